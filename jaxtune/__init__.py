@@ -1,0 +1,55 @@
+"""Tune reinforcement learning by training every trial at once, in one JAX program.
+
+This page is the whole public API. Names load on first use, so that importing jaxtune is quick
+and leaves the JAX backend alone.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxtune.api import tune as tune
+    from jaxtune.config.values import Choice as Choice
+    from jaxtune.config.values import Grid as Grid
+    from jaxtune.config.values import Range as Range
+    from jaxtune.config.values import Schedule as Schedule
+    from jaxtune.envs.protocol import Box as Box
+    from jaxtune.envs.protocol import Discrete as Discrete
+    from jaxtune.envs.protocol import Env as Env
+    from jaxtune.envs.protocol import Step as Step
+    from jaxtune.errors import ConfigError as ConfigError
+    from jaxtune.errors import JaxtuneWarning as JaxtuneWarning
+    from jaxtune.hyperparameters import Hyperparameter as Hyperparameter
+    from jaxtune.learners.a2c import A2C as A2C
+    from jaxtune.learners.ppo import PPO as PPO
+    from jaxtune.learners.protocol import Learner as Learner
+    from jaxtune.learners.protocol import Transition as Transition
+    from jaxtune.learners.protocol import Update as Update
+    from jaxtune.store.result import Result as Result
+    from jaxtune.store.result import load as load
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "api": ["tune"],
+    "config.values": ["Choice", "Grid", "Range", "Schedule"],
+    "envs.protocol": ["Box", "Discrete", "Env", "Step"],
+    "errors": ["ConfigError", "JaxtuneWarning"],
+    "hyperparameters": ["Hyperparameter"],
+    "learners.a2c": ["A2C"],
+    "learners.ppo": ["PPO"],
+    "learners.protocol": ["Learner", "Transition", "Update"],
+    "store.result": ["Result", "load"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jaxtune' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxtune.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

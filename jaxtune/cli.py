@@ -1,0 +1,118 @@
+"""The command line: arguments in, exit status out."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxtune
+from jaxtune.config.schema import parse_experiment
+from jaxtune.config.source import Source
+from jaxtune.errors import ConfigError, JaxtuneWarning
+
+_FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
+_STYLE: dict[str, Any] = {
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+}
+
+app = typer.Typer(no_args_is_help=True, **_STYLE)
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Turn what users can mend into a line on stderr and an exit status."""
+    show_others = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, JaxtuneWarning):
+            print(f"warning: {message}", file=sys.stderr)
+        else:
+            show_others(message, category, *where)
+
+    warnings.showwarning = show  # type: ignore[assignment]
+    try:
+        yield
+    except ConfigError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(_BAD_INPUT) from None
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", file=sys.stderr)
+        raise typer.Exit(_SIGNALLED + getattr(interrupt, "signal_number", signal.SIGINT)) from None
+    finally:
+        warnings.showwarning = show_others
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jaxtune {jaxtune.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Tune reinforcement learning by training every trial at once."""
+
+
+def _source_of(arguments: list[str]) -> Source:
+    has_file = bool(arguments) and ("=" not in arguments[0] or Path(arguments[0]).exists())
+    source = Source(Path(arguments[0]) if has_file else None)
+    for assignment in arguments[has_file:]:
+        source.override(assignment)
+    return source
+
+
+@app.command()
+def sweep(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[CONFIG] [dotted.key=value ...]", help="A file, and changes to it."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; runs/<name>-<time>.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the trials, programs and memory, and stop.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Train every trial of an experiment, and name the best."""
+    with _plain_messages():
+        source = _source_of(arguments or [])
+        # JAX takes seconds to import, which a slip in the file need not wait for.
+        with source.locating_errors():
+            parse_experiment(source.data)
+        from jaxtune import api
+        from jaxtune.report.outcome import outcome
+        from jaxtune.tuning.preview import preview
+        from jaxtune.tuning.study import prepare
+
+        if dry_run:
+            print(preview(prepare(source)))
+            return
+        result = api.run(source, out, quiet)
+        print(outcome(result))
+    if result.best is None:
+        raise typer.Exit(_FAILED)
+
+
+def main() -> None:
+    app(prog_name="jaxtune")
+
+
+def sweep_main() -> None:
+    only_sweep = typer.Typer(**_STYLE)
+    only_sweep.command()(sweep)
+    only_sweep(prog_name="python -m jaxtune.sweep")

@@ -1,0 +1,80 @@
+"""An experiment as its owner gave it: a file, overrides and keywords, and who said what."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxtune.config.values import as_written
+from jaxtune.config.yaml_text import Document, read_text
+from jaxtune.errors import ConfigError, Key, dotted
+
+_SECTIONS = ("hparams", "eval", "stop", "run")
+_SHORT_FORMS = {("env",): "id", ("search",): "type", ("scheduler",): "type"}
+
+
+class Source:
+    """Attributes: `data` is unchecked plain data; `folder` is what its paths are relative to."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.folder = Path.cwd() if path is None else path.resolve().parent
+        self.data: dict[Any, Any] = {}
+        self._places: dict[Key, str] = {}
+        if path is not None:
+            document = Document(read_text(path), str(path))
+            if not isinstance(document.data, dict):
+                problem = "expected keys and values, such as `env: CartPole-v1`."
+                raise ConfigError(problem, place=str(path))
+            self.data = document.data
+            self._places = {key: document.place(line) for key, line in document.lines.items()}
+            self._places[()] = str(path)
+
+    def override(self, assignment: str) -> None:
+        """Apply ``dotted.key=value``, where the value is YAML."""
+        name, is_assignment, text = assignment.partition("=")
+        place = f"in the override {assignment[:80]}"
+        if not is_assignment or not all(name.split(".")):
+            raise ConfigError("write overrides as dotted.key=value.", place=place)
+        self._set(tuple(name.split(".")), Document(text, place, has_lines=False).data, place)
+
+    def update(self, keywords: Mapping[str, Any]) -> None:
+        """Apply Python keywords. Sections are laid over the file's, key by key."""
+        for name, value in as_written(keywords).items():
+            is_merged = name in _SECTIONS and isinstance(value, Mapping)
+            changes = {(name, k): v for k, v in value.items()} if is_merged else {(name,): value}
+            for key, change in changes.items():
+                self._set(key, change, place="")
+
+    def _set(self, key: Key, value: Any, place: str) -> None:
+        holder: Any = self.data
+        for depth, name in enumerate(key, start=1):
+            if isinstance(holder, list):
+                if not str(name).isdecimal() or int(name) >= len(holder):
+                    problem = f"the list has {len(holder)} items, numbered from 0."
+                    raise ConfigError(problem, key[:depth], place)
+                name = int(name)
+            else:
+                name = next((known for known in holder if str(known) == name), name)
+                holder.setdefault(name, None)
+            key = (*key[: depth - 1], name, *key[depth:])
+            if depth == len(key):
+                holder[name] = value
+            elif not isinstance(holder[name], dict | list):
+                short = _SHORT_FORMS.get(key[:depth])
+                holder[name] = {short: holder[name]} if short and holder[name] else {}
+                self._places.setdefault(key[:depth], place)
+            holder = holder[name]
+        self._places = {k: v for k, v in self._places.items() if k[: len(key)] != key}
+        self._places[key] = place
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Add to a ConfigError where its key was written."""
+        try:
+            yield
+        except ConfigError as error:
+            places = {dotted(key): place for key, place in self._places.items()}
+            keys = (dotted(error.key[:depth]) for depth in range(len(error.key), -1, -1))
+            error.place = error.place or next((places[k] for k in keys if k in places), "")
+            raise

@@ -1,0 +1,196 @@
+"""The search space: `hparams` and `include`, checked against a learner's declarations."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from jaxtune.config.values import Choice, Grid, Range, Schedule, draw
+from jaxtune.errors import ConfigError, suggest, under
+from jaxtune.hyperparameters import Hyperparameter, by_name, declaration_of
+from jaxtune.parsing import shown, to_bool, to_float, to_int
+
+Config = dict[str, Any]
+"""One trial: a fixed value or a Schedule for every declared hyperparameter."""
+
+_RANGE_KEYS = ("low", "high", "log", "step")
+_FORMS = ("choice", "grid", "schedule")
+_RANGE_KEY_MEANT = {"min": "low", "lower": "low", "max": "high", "upper": "high", "q": "step"}
+
+
+class Space:
+    """Attributes: `forms` has every declared hyperparameter, `included` only what was listed."""
+
+    def __init__(
+        self,
+        declarations: Iterable[Hyperparameter],
+        hparams: Mapping[Any, Any],
+        include: Sequence[Mapping[Any, Any]] = (),
+    ) -> None:
+        self.declared = by_name(declarations)
+        with under("hparams"):
+            given = self._parsed(hparams)
+        self.forms = {name: given.get(name, d.default) for name, d in self.declared.items()}
+        self.included = []
+        for nth, listed in enumerate(include):
+            with under("include", nth):
+                self.included.append(self._parsed(listed))
+                for name, form in self.included[-1].items():
+                    if isinstance(form, Range | Choice | Grid):
+                        mend = "Give one value or a schedule, and search under hparams."
+                        raise ConfigError(f"an included trial is one config. {mend}", (name,))
+
+    def _parsed(self, written: Mapping[Any, Any]) -> dict[str, Any]:
+        parsed = {}
+        for name, value in written.items():
+            declaration = declaration_of(name, self.declared)
+            with under(name):
+                parsed[name] = parse_form(declaration, value)
+        return parsed
+
+    def _forms_of_type(self, kind: Any) -> dict[str, Any]:
+        return {name: form for name, form in self.forms.items() if isinstance(form, kind)}
+
+    @property
+    def drawn(self) -> dict[str, Range | Choice]:
+        return self._forms_of_type(Range | Choice)
+
+    @property
+    def grids(self) -> dict[str, Grid]:
+        return self._forms_of_type(Grid)
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(len(grid.values) for grid in self.grids.values())
+
+    @property
+    def varied(self) -> list[str]:
+        """The names that are searched, scheduled or listed under `include`."""
+        names = {*self._forms_of_type(Range | Choice | Grid | Schedule)}.union(*self.included)
+        return [name for name in self.declared if name in names]
+
+    def included_configs(self) -> list[Config]:
+        searched = self._forms_of_type(Range | Choice | Grid)
+        fixed = self.forms | {name: self.declared[name].default for name in searched}
+        return [fixed | listed for listed in self.included]
+
+    def configs_at(self, units: Sequence[float]) -> Iterator[Config]:
+        """One draw, from a point of the unit cube, crossed with every grid point."""
+        drawn = {n: draw(form, u) for (n, form), u in zip(self.drawn.items(), units, strict=True)}
+        grids = self.grids
+        for point in itertools.product(*(grid.values for grid in grids.values())):
+            yield self.forms | drawn | dict(zip(grids, point, strict=True))
+
+    def reach(self, name: str) -> list[Any]:
+        """Every value that `name` can take, without repeats; of a range, its two bounds."""
+        values: list[Any] = []
+        for form in [self.forms[name], *(config[name] for config in self.included_configs())]:
+            values += [value for value in _reach(form) if value not in values]
+        return values
+
+    def refuse_settings_without_effect(self, continuous_actions: bool) -> None:
+        for name, declaration in self.declared.items():
+            if self.reach(name) == [declaration.default]:
+                continue
+            key = ("hparams", name)
+            if declaration.continuous_only and not continuous_actions:
+                raise ConfigError("has no effect, as the actions are discrete. Remove it.", key)
+            if declaration.only_with:
+                other, needed = declaration.only_with
+                if needed not in self.reach(other):
+                    problem = f"has no effect unless {other} is {shown(needed)}."
+                    raise ConfigError(f"{problem} Set that, or remove it.", key)
+
+
+def _reach(form: Any) -> Iterable[Any]:
+    match form:
+        case Range(low, high):
+            return [low, high]
+        case Choice(values) | Grid(values):
+            return values
+        case Schedule(points):
+            return points.values()
+    return [form]
+
+
+def parse_form(declaration: Hyperparameter, written: Any) -> Any:
+    """A checked Range, Choice, Grid, Schedule or fixed value."""
+    is_scalar = declaration.type in (float, int, bool) or isinstance(declaration.type, tuple)
+    if isinstance(written, list) and is_scalar:
+        raise ConfigError(
+            "a bare list is ambiguous. Write {grid: [...]} to try every value, {choice: [...]} "
+            "to draw one, or {low: ..., high: ...} for a range."
+        )
+    if not isinstance(written, Mapping):
+        return declaration.parse(written)
+    form = next((key for key in written if key in _FORMS), None)
+    if form is None:
+        if is_scalar or "low" in written:
+            return _parse_range(declaration, written)
+        return declaration.parse(written)
+    if len(written) > 1:
+        raise ConfigError(f"{form} stands alone, but here are {', '.join(map(str, written))}.")
+    with under(form):
+        if form == "schedule":
+            return _parse_schedule(declaration, written[form])
+        return (Choice if form == "choice" else Grid)(_parse_list(declaration, written[form]))
+
+
+def _parse_list(declaration: Hyperparameter, written: Any) -> list[Any]:
+    if not isinstance(written, list) or not written:
+        raise ConfigError(f"expected a list of at least one value, got {shown(written)}.")
+    return [_parse_at(nth, declaration.parse, value) for nth, value in enumerate(written)]
+
+
+def _parse_at(key: str | int, parse: Callable[[Any], Any], written: Any) -> Any:
+    with under(key):
+        return parse(written)
+
+
+def _parse_range(declaration: Hyperparameter, written: Mapping[Any, Any]) -> Range:
+    for key in written:
+        if key not in _RANGE_KEYS:
+            hint = suggest(_RANGE_KEY_MEANT.get(key, key), _RANGE_KEYS + _FORMS)
+            raise ConfigError(f"unknown key. {hint}", (key,))
+    if not declaration.is_number:
+        raise ConfigError("only numbers have ranges. Write {choice: [...]}.")
+    if written.get("low") is None or written.get("high") is None:
+        raise ConfigError("a range needs both bounds: {low: ..., high: ...}.")
+    low, high = (_parse_at(key, declaration.parse, written[key]) for key in ("low", "high"))
+    log = _parse_at("log", to_bool, written.get("log", False))
+    if low is None or high is None or low == high:
+        raise ConfigError("a range needs two different numbers. Write a fixed value on its own.")
+    if low > high:
+        raise ConfigError(f"low ({low}) is above high ({high}). Swap them.")
+    if log and low <= 0:
+        raise ConfigError(f"a log range cannot start at {low}. Raise low above 0, or drop log.")
+    if written.get("step") is None:
+        return Range(low, high, log)
+
+    step = _parse_at("step", to_int if declaration.type is int else to_float, written["step"])
+    if log:
+        raise ConfigError("a range takes log or step, not both. Drop one, or list a choice.")
+    if not (high - low) * 1e-15 < step <= high - low:
+        raise ConfigError(f"must be above 0 and at most high - low, got {step}.", ("step",))
+    if rest := (Decimal(str(high)) - Decimal(str(low))) % Decimal(str(step)):
+        nearest = Decimal(str(high)) - rest
+        raise ConfigError(f"steps of {step} from {low} miss {high}. Set high to {nearest}.")
+    return Range(low, high, log, step)
+
+
+def _parse_schedule(declaration: Hyperparameter, written: Any) -> Schedule:
+    if not declaration.can_change:
+        raise ConfigError(f"{declaration.name} cannot change during training. Give one value.")
+    if not isinstance(written, Mapping):
+        raise ConfigError("expected steps and values, such as {0: 0.01, 50_000: 0.0}.")
+    points = {}
+    for written_step, value in written.items():
+        with under(written_step):
+            step = to_int(written_step)
+            if not 0 <= step <= 2**53 or step in points:
+                raise ConfigError("steps must be 0 or more, and each may appear once.")
+            points[step] = declaration.parse(value)
+    if 0 not in points:
+        raise ConfigError("no value is given for the start. Add one for step 0.")
+    return Schedule(dict(sorted(points.items())))

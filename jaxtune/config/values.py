@@ -1,0 +1,100 @@
+"""The forms that a hyperparameter's value can take."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Range:
+    """Numbers from `low` to `high`, both included: evenly, evenly in the log, or on a `step`."""
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of `values`, drawn for each trial."""
+
+    values: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every one of `values`, crossed with the other grids and with each draw."""
+
+    values: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """``{step: value}``: each value holds for the rollouts that start at or after its step."""
+
+    points: Mapping[int, Any]
+
+
+def as_written(value: Any) -> Any:
+    """`value` as the plain data that an experiment file would hold. Other objects pass through."""
+    match value:
+        case Range(low, high, log, step):
+            extras = ({"log": log} if log else {}) | ({} if step is None else {"step": step})
+            return as_written({"low": low, "high": high} | extras)
+        case Choice(values):
+            return {"choice": as_written(values)}
+        case Grid(values):
+            return {"grid": as_written(values)}
+        case Schedule(points):
+            return {"schedule": as_written(points)}
+        case Mapping():
+            return {as_written(key): as_written(item) for key, item in value.items()}
+        case list() | tuple() | range():
+            return [as_written(item) for item in value]
+        case np.ndarray() | np.generic():
+            return value.tolist()
+    return value
+
+
+def value_at(value: Any, step: int) -> Any:
+    """What a fixed or scheduled value is for a rollout that starts at `step`."""
+    if not isinstance(value, Schedule):
+        return value
+    return value.points[max(start for start in value.points if start <= step)]
+
+
+def n_points(stepped: Range) -> int:
+    return round((stepped.high - stepped.low) / (stepped.step or 1)) + 1
+
+
+def draw(form: Range | Choice, unit: float) -> Any:
+    """The value that lies `unit`, from 0 up to 1, of the way through a checked form."""
+    if isinstance(form, Choice):
+        return form.values[int(unit * len(form.values))]
+    low, high, is_whole = form.low, form.high, isinstance(form.low, int)
+    if form.step or (is_whole and not form.log):
+        # In decimal, so that three steps of 0.1 are 0.3.
+        offset = int(unit * n_points(form)) * Decimal(str(form.step or 1))
+        return type(low)(Decimal(str(low)) + offset)
+    if is_whole:
+        # Half a unit of room at each end gives the bounds their fair share.
+        value: float = round(_between_logs(low - 0.5, high + 0.5, unit))
+    else:
+        value = as_trained(
+            _between_logs(low, high, unit) if form.log else low + unit * (high - low)
+        )
+    return min(max(value, low), high)
+
+
+def _between_logs(low: float, high: float, unit: float) -> float:
+    return math.exp(math.log(low) + unit * (math.log(high) - math.log(low)))
+
+
+def as_trained(value: float) -> float:
+    """The shortest decimal that means the float32 with which a member trains."""
+    return float(str(np.float32(value)))

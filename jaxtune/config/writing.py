@@ -1,0 +1,55 @@
+"""Experiments as YAML text that reads back the same."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from jaxtune.config.references import reference_to
+from jaxtune.config.schema import Experiment, Section
+from jaxtune.config.values import as_written
+
+
+def as_data(value: Any) -> Any:
+    """Plain data that JSON and YAML can hold, with references in place of objects."""
+    if isinstance(value, Section):
+        fields = type(value).model_fields
+        return {
+            field.alias or name: as_data(getattr(value, name)) for name, field in fields.items()
+        }
+    value = as_written(value)
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_data(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else reference_to(value)
+
+
+def as_yaml(experiment: Experiment) -> str:
+    data = as_data(experiment)
+    if not (experiment.env.kwargs or experiment.env.params):
+        data["env"] = data["env"]["id"]
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.representer.add_representer(
+        type(None),
+        lambda representer, _: representer.represent_scalar("tag:yaml.org,2002:null", "null"),
+    )
+    yaml.dump(_styled(data, depth=0), text)
+    return text.getvalue()
+
+
+def _styled(value: Any, depth: int) -> Any:
+    """One line for each key of a section, as people write them."""
+    styled: Any
+    if isinstance(value, dict):
+        styled = CommentedMap({key: _styled(item, depth + 1) for key, item in value.items()})
+    elif isinstance(value, list):
+        styled = CommentedSeq(_styled(item, depth + 1) for item in value)
+    else:
+        return value
+    if depth >= 2:
+        styled.fa.set_flow_style()
+    return styled

@@ -1,0 +1,1 @@
+"""The only part that knows the hardware: vmap, blocks, devices and memory."""

@@ -1,0 +1,75 @@
+"""Starting JAX, and what the machine offers."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import jax
+import psutil
+
+from jaxtune.errors import warn
+
+_CGROUP = Path("/sys/fs/cgroup")
+_NVIDIA_DEVICES = Path("/dev")
+_CACHE_BYTES = 2 * 10**9
+
+
+def start() -> list[jax.Device]:
+    """Start the backend with one CPU device a core, unless the user has chosen or started it."""
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] < 1:
+        # JAX refuses once the backend runs. Its devices then serve as they are.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", usable_cores())
+    devices = jax.local_devices()
+    if devices[0].platform == "cpu" and _has_idle_nvidia_gpu():
+        warn(
+            "this machine has an NVIDIA GPU, but JAX is using the CPU. Install jaxtune with its "
+            "cuda extra, or set JAX_PLATFORMS=cpu to say that you mean it."
+        )
+    return devices
+
+
+def _has_idle_nvidia_gpu() -> bool:
+    return jax.config.values["jax_platforms"] != "cpu" and any(_NVIDIA_DEVICES.glob("nvidia[0-9]*"))
+
+
+def _container_limit(name: str) -> list[int]:
+    try:
+        return [int(word) for word in (_CGROUP / name).read_text().split()]
+    except (OSError, ValueError):  # no cgroup, or "max"
+        return []
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = _container_limit("cpu.max")
+    return min(cores or 1, math.ceil(quota[0] / quota[1])) if quota else cores or 1
+
+
+def usable_memory(devices: list[jax.Device]) -> int:
+    """Bytes that a run may plan to fill. It reads capacities only, so that plans repeat."""
+    if devices[0].platform == "cpu":
+        return min([psutil.virtual_memory().total, *_container_limit("memory.max")]) // 2
+    return int(0.8 * sum(device.memory_stats()["bytes_limit"] for device in devices))
+
+
+def describe(devices: list[jax.Device]) -> str:
+    kind = "CPU device" if devices[0].platform == "cpu" else devices[0].device_kind
+    return f"{len(devices)} × {kind}"
+
+
+def cache_compiled_programs() -> None:
+    """Turn on JAX's disk cache, unless the user has set it up."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        try:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtune"
+            folder.mkdir(parents=True, exist_ok=True)
+        except (OSError, RuntimeError) as error:
+            warn(f"compiled programs will not be cached: {error}. Set XDG_CACHE_HOME.")
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,99 @@
+"""Members side by side in the lanes of a block, and more members than lanes taking turns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.static import select
+
+T = TypeVar("T")
+
+
+class Trips(NamedTuple):
+    """Turns of the innermost loops, each as wide as its block, padding included."""
+
+    steps: Any = 0
+    spans: Any = 0
+    pieces: Any = 0
+
+    def plus(self, other: "Trips") -> "Trips":
+        return Trips(*(a + b for a, b in zip(self, other, strict=True)))
+
+
+NO_TRIPS = Trips(*np.zeros(3, np.int32))
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A block of `width` members.
+
+    A block of one has no member axis and no vmap, so its branches and loops stay real ones.
+    """
+
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.width == 1 else (self.width,)
+
+    def map(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function if self.width == 1 else jax.vmap(function, axis_size=self.width)
+
+    def keep(self, live: jax.Array, new: T, old: T) -> T:
+        """`new` in the live lanes. A block of one runs only while it is live."""
+        return new if self.width == 1 else select(live, new, old)
+
+    def zeros(self, shapes: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jnp.zeros(self.shape + x.shape, x.dtype), shapes)
+
+    def rows(self, buffer: T, first: jax.Array, count: int) -> T:
+        axis = len(self.shape)
+        return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, count, axis), buffer)
+
+    def write(self, buffer: T, rows: PyTree, first: jax.Array) -> T:
+        """Put one row, or several, at the same place in every lane's buffer."""
+        axis = len(self.shape)
+        update = jax.lax.dynamic_update_index_in_dim
+        return jax.tree.map(lambda x, new: update(x, new, first, axis), buffer, rows)
+
+    def split(self, tree: T) -> T:
+        """Members [n, ...] as blocks [n / width, *shape, ...]."""
+        return jax.tree.map(lambda x: x.reshape(-1, *self.shape, *x.shape[1:]), tree)
+
+    def join(self, tree: T) -> T:
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[1 + len(self.shape) :]), tree)
+
+
+Turn = Callable[[T, PyTree, jax.Array], tuple[T, jax.Array, Trips]]
+"""(state, inputs, work left) to (state, work left, trips made), for one block."""
+
+
+def take_turns(
+    group: Lanes, block: Lanes, turn: Turn[T], state: T, inputs: PyTree, left: jax.Array
+) -> tuple[T, Trips]:
+    """Give `turn` the members with the most work `left`, until none has any. Counts the trips.
+
+    So members with like amounts of work share a block, and those with none take no lane.
+    """
+    if block == group:
+        state, _, trips = turn(state, inputs, left)
+        return state, trips
+
+    def next_turn(carry: tuple[T, jax.Array, Trips]) -> tuple[T, jax.Array, Trips]:
+        state, left, trips = carry
+        chosen = jnp.argsort(-left)[: block.width].reshape(block.shape)
+        how: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
+        how["wrap_negative_indices"] = False
+        taken = jax.tree.map(lambda x: x.at[chosen].get(**how), (state, inputs, left))
+        *changed, made = turn(*taken)
+        put = jax.tree.map(lambda x, new: x.at[chosen].set(new, **how), [state, left], changed)
+        return put[0], put[1], trips.plus(made)
+
+    start = (state, left, NO_TRIPS)
+    state, _, trips = jax.lax.while_loop(lambda carry: carry[1].any(), next_turn, start)
+    return state, trips

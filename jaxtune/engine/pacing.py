@@ -1,0 +1,60 @@
+"""Sharing out work: members among devices, and updates among calls. Neither changes a result."""
+
+import numpy as np
+
+from jaxtune.engine.plan import Plan
+
+CALL_SECONDS = 2.0
+_FASTEST_GROWTH = 50
+
+
+def assign_slots(plan: Plan, costs: np.ndarray) -> np.ndarray:
+    """A slot for each member, so that devices finish each stretch of training together.
+
+    `costs` is [members, stretches]. The dearest members go first, each to the device where it
+    lengthens the stretches least.
+    """
+    per_device = plan.groups * plan.group
+    if (costs == costs[0]).all():
+        nth, device = np.divmod(np.arange(len(costs)), plan.devices)
+        return device * per_device + nth
+    loads = np.zeros((plan.devices, costs.shape[1]))
+    filled = np.zeros(plan.devices, int)
+    slots = np.empty(len(costs), int)
+    for member in np.argsort(-costs.sum(axis=1), kind="stable"):
+        overlap = np.where(filled < per_device, loads @ costs[member], np.inf)
+        device = int(overlap.argmin())
+        slots[member] = device * per_device + filled[device]
+        loads[device] += costs[member]
+        filled[device] += 1
+    return slots
+
+
+class Pacer:
+    """Sizes calls to about CALL_SECONDS, which keeps progress, saving and Ctrl-C alive."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._shape = (plan.devices, plan.groups, plan.group)
+        self._budget = 0.0  # the cost that one device gets through in a call
+        self._given = 0.0
+
+    def next_quota(self, owed: np.ndarray, steps: np.ndarray, cost: np.ndarray) -> np.ndarray:
+        """The part of the `owed` units of work, each of `cost`, to do now. All are [slots]."""
+        heaviest = (owed * cost).reshape(self._shape).sum(axis=(1, 2)).max()
+        share = min(max(self._budget / heaviest, 1e-18), 1)
+        quota = np.minimum(np.ceil(owed * share), 2**30).reshape(self._shape)
+
+        # Even one unit each may be too much. Then the groups that are furthest behind go first.
+        group_cost = (quota * cost.reshape(self._shape)).sum(axis=2)
+        behind = np.where(quota > 0, steps.reshape(self._shape), np.inf).min(axis=2)
+        order = np.argsort(behind, axis=1, kind="stable")
+        in_order = np.take_along_axis(group_cost, order, axis=1)
+        goes = np.empty(order.shape, bool)
+        np.put_along_axis(goes, order, in_order.cumsum(axis=1) - in_order <= 1.5 * self._budget, 1)
+        self._given = (group_cost * goes).sum(axis=1).max()
+        return (quota * goes[..., None]).astype(np.int32).ravel()
+
+    def took(self, seconds: float) -> None:
+        affordable = self._given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
+        # A short call, such as the rest of a stretch, says little about what a full one can do.
+        self._budget = max(affordable, self._budget) if seconds < CALL_SECONDS else affordable

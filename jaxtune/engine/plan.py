@@ -1,0 +1,96 @@
+"""How a population is laid out on devices. Plans follow from rules, never from timing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtune.engine.member import Workload
+from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.protocol import Learner
+from jaxtune.learners.static import ceil_div, is_static
+
+BLOCKS, VMAP = "blocks", "vmap"
+
+# A piece of an update costs about this many samples on top of its own. Measured on a CPU.
+_PIECE_OVERHEAD = 40
+_TILES = (16, 32, 64, 128, 256, 512)
+_LARGEST_TILE = {BLOCKS: 512, VMAP: 4096}
+
+# On a CPU a rollout wants width for as long as its members stay in cache; an update wants less.
+_WIDEST_ROLLOUT = 16
+_CACHE_BYTES = 2_000_000
+_ROLLOUT_LANES_PER_UPDATE_LANE = 4
+
+# On an accelerator, members whose loops differ take turns in at least this many lanes.
+_FEWEST_LANES = 64
+_MEMBERS_PER_LANE = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each device holds `groups` groups of `group` members, which run in blocks of these widths."""
+
+    name: str
+    devices: int
+    groups: int
+    group: int
+    act_width: int
+    learn_width: int
+    eval_width: int
+
+    @property
+    def slots(self) -> int:
+        return self.devices * self.groups * self.group
+
+
+def bytes_of(shapes: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def update_cost(work: Workload, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Roughly how long a rollout and its update take, in samples learnt from."""
+    pieces = np.asarray(work.learner.n_pieces({**values, **work.constants}), float)
+    return pieces * (work.tile + _PIECE_OVERHEAD) + 2.0 * values["n_steps"] * work.n_envs
+
+
+def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, Any]) -> int:
+    """The tile that wastes least, between padding and overhead, over `probes` of the space."""
+    if is_static(make(_LARGEST_TILE[name]).n_pieces(probes)):
+        return _LARGEST_TILE[name]
+
+    def cost_per_step(tile: int) -> float:
+        return np.mean(make(tile).n_pieces(probes) / probes["n_steps"]) * (tile + _PIECE_OVERHEAD)
+
+    return min(_TILES, key=cost_per_step)
+
+
+def choose_plan(name: str, work: Workload, members: int, devices: int, widest: int) -> Plan:
+    """Lay out `members`, in groups of at most about `widest`."""
+    devices = min(devices, members)
+    per_device = ceil_div(members, devices)
+    same_rollouts = "n_steps" in work.constants
+    probe = {name: np.ones(1, shape.dtype) for name, shape in work.traced.items()}
+    same_updates = is_static(work.learner.n_pieces(work.hp(probe)))
+
+    if name == BLOCKS:
+        in_cache = _CACHE_BYTES // bytes_of(work.member_shapes)
+        widest = min(widest, _WIDEST_ROLLOUT, max(in_cache, 1)) if same_rollouts else 1
+    groups = ceil_div(per_device, widest)
+    group = ceil_div(per_device, groups)
+
+    if name == BLOCKS:
+        learn_width = _update_width(group, widest) if same_updates else 1
+        return Plan(name, devices, groups, group, group, learn_width, eval_width=1)
+    lanes = max(_FEWEST_LANES, group // _MEMBERS_PER_LANE)
+    lanes = lanes if group >= 2 * lanes else group
+    widths = [group if same else lanes for same in (same_rollouts, same_updates)]
+    return Plan(name, devices, groups, group, widths[0], widths[1], eval_width=group)
+
+
+def _update_width(group: int, widest: int) -> int:
+    """A width that leaves no lane empty: an empty lane costs more than a narrow block does."""
+    limit = max(widest // _ROLLOUT_LANES_PER_UPDATE_LANE, 1)
+    return max(width for width in range(1, limit + 1) if group % width == 0)

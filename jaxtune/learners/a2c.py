@@ -1,0 +1,51 @@
+"""Advantage actor-critic (Mnih et al. 2016), as Stable-Baselines3 defines it."""
+
+from typing import Any
+
+import jax
+import optax
+
+from jaxtune.hyperparameters import LARGEST_INT
+from jaxtune.hyperparameters import Hyperparameter as Declare
+from jaxtune.learners.acting import Reviewed
+from jaxtune.learners.actor_critic import ActorCritic
+from jaxtune.learners.common_hyperparameters import common_hyperparameters
+from jaxtune.learners.protocol import Hparams
+
+
+class A2C(ActorCritic):
+    """A2C for one member: one gradient step on each whole rollout. See `Learner`."""
+
+    # fmt: off
+    hyperparameters = (
+        *common_hyperparameters(
+            learning_rate=7e-4, n_steps=5, gae_lambda=1.0, normalize_advantage=False
+        ),
+        Declare("use_rms_prop", "structure", bool, True,
+                "Use RMSprop; false uses Adam."),
+        Declare("rms_prop_eps", "value", float, 1e-5,
+                "RMSprop's epsilon, added outside the root.",
+                low=1e-30, only_with=("use_rms_prop", True)),
+    )
+    # fmt: on
+
+    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]:
+        return 1, LARGEST_INT
+
+    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
+        if self.config["use_rms_prop"]:
+            return optax.scale_by_rms(decay=0.99, eps=hp["rms_prop_eps"], eps_in_sqrt=False)
+        return optax.scale_by_adam(eps=1e-5)
+
+    def loss_terms(
+        self,
+        hp: Hparams,
+        old: Reviewed,
+        advantage: jax.Array,
+        log_prob: jax.Array,
+        value: jax.Array,
+    ) -> dict[str, jax.Array]:
+        return {
+            "policy_loss": -advantage * log_prob,
+            "value_loss": (old.value + old.advantage - value) ** 2,
+        }

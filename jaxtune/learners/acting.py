@@ -1,0 +1,188 @@
+"""The half of an actor-critic that meets the environment: acting, recording and reviewing."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxtune.envs.protocol import Discrete, PyTree, Space
+from jaxtune.errors import ConfigError
+from jaxtune.learners.advantages import Ahead, advantages, bootstrap_values
+from jaxtune.learners.distributions import distribution_for
+from jaxtune.learners.moments import Moments
+from jaxtune.learners.networks import TOWERS, build_network
+from jaxtune.learners.protocol import Hparams, Transition
+from jaxtune.learners.static import choose, select
+
+
+class Params(NamedTuple):
+    network: PyTree
+    distribution: PyTree
+
+
+class Agent(NamedTuple):
+    params: Params
+    optimiser: PyTree
+    obs_moments: Moments
+    return_moments: Moments
+
+
+class Memory(NamedTuple):
+    recurrent: dict[str, jax.Array]  # [E, ...] for each tower; empty without an LSTM
+    discounted_return: jax.Array  # [E], whose deviation scales rewards
+
+
+class Decision(NamedTuple):
+    """What the policy saw and did; leaves are [E, ...]."""
+
+    obs: jax.Array  # normalised
+    recurrent: dict[str, jax.Array]  # before this step
+    outputs: jax.Array
+    action: jax.Array  # as drawn, before any clipping
+
+
+class Row(NamedTuple):
+    """One step of a rollout; leaves are [E, ...]."""
+
+    decision: Decision
+    reward: jax.Array  # normalised
+    terminated: jax.Array
+    ended: jax.Array  # the episode or the rollout ends here
+    final_obs: jax.Array  # normalised
+
+
+class Reviewed(NamedTuple):
+    """What the weights that acted make of each sample."""
+
+    log_prob: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+
+
+class Acting:
+    def __init__(self, observation_space: Space, action_space: Space, config: dict[str, Any]):
+        self.observation_space = observation_space
+        self.n_envs: int = config["n_envs"]
+        self.distribution = distribution_for(action_space)
+        one_hot = isinstance(observation_space, Discrete)
+        self._input_shape = (observation_space.n,) if one_hot else tuple(observation_space.shape)  # type: ignore[union-attr]
+        self.network = build_network(config, self._input_shape, self.distribution.n_outputs)
+
+    def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> Agent:
+        """An agent without optimiser state."""
+        inputs = self._as_floats(obs)
+        state = self.network.initial_state(len(obs))
+        variables = self.network.init(key, inputs[None], state, jnp.zeros((1, len(obs)), bool))
+        if extra := sorted(set(variables) - {"params"}):
+            raise ConfigError(
+                f"the module keeps {', '.join(extra)}, and only parameters are trained. "
+                "Use LayerNorm in place of BatchNorm.",
+                ("network",),
+            )
+        params = Params(variables["params"], self.distribution.init(hp["log_std_init"]))
+        agent = Agent(params, None, Moments.prior(self._input_shape), Moments.prior())
+        return self._having_seen(agent, hp, obs)
+
+    def initial_memory(self, n_envs: int) -> Memory:
+        return Memory(self.network.initial_state(n_envs), jnp.zeros(n_envs, jnp.float32))
+
+    def predict(
+        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array | None
+    ) -> tuple[jax.Array, Memory]:
+        return self._decide(agent, hp, memory, obs, key, ("pi",))[:2]
+
+    def act(
+        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Memory, Decision]:
+        # Values wait for the review, which is one wide pass. Only a critic's state cannot wait.
+        return self._decide(agent, hp, memory, obs, key, TOWERS if memory.recurrent else ("pi",))
+
+    def observe(
+        self, agent: Agent, hp: Hparams, memory: Memory, note: Decision, transition: Transition
+    ) -> tuple[Agent, Memory, Row]:
+        reward, terminated = transition.reward, transition.terminated
+        chex.assert_shape([reward, terminated, transition.truncated], (self.n_envs,))
+        agent = self._having_seen(agent, hp, transition.next_obs)
+
+        def scaled() -> tuple[jax.Array, jax.Array, Moments]:
+            discounted = hp["gamma"] * memory.discounted_return + reward
+            moments = agent.return_moments.merged(Moments.of_rows(discounted))
+            return moments.scale(reward), discounted, moments
+
+        unscaled = (reward, memory.discounted_return, agent.return_moments)
+        reward, discounted, moments = choose(hp["norm_reward"], scaled, unscaled)
+
+        done = terminated | transition.truncated
+        memory = select(done, self.initial_memory(self.n_envs), Memory(memory[0], discounted))
+        final_obs = self._inputs(agent, hp, transition.final_obs)
+        row = Row(note, reward, terminated, done | transition.last, final_obs)
+        return agent._replace(return_moments=moments), memory, row
+
+    def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
+        zeros = jnp.zeros(self.n_envs, jnp.float32)
+        return Ahead(zeros, zeros)
+
+    def review(self, agent: Agent, hp: Hparams, span: Row, carry: Ahead) -> tuple[Reviewed, Ahead]:
+        params, decision = agent.params, span.decision
+
+        def value_after(rows: jax.Array) -> jax.Array:
+            row = jax.tree.map(lambda column: column[rows, jnp.arange(self.n_envs)], span)
+            state = row.decision.recurrent
+            if state:
+                _, state = self._one_step(params, row.decision.obs, state, ("vf",))
+            return self._one_step(params, row.final_obs, state, ("vf",))[0]["vf"][:, 0]
+
+        flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), decision)
+        outputs, _ = self._one_step(params, flat.obs, flat.recurrent, ("vf",))
+        value = outputs["vf"].reshape(span.reward.shape)
+        bootstrap = bootstrap_values(span.ended & ~span.terminated, value_after)
+        advantage, carry = advantages(
+            span.reward, value, span.ended, bootstrap, carry, hp["gamma"], hp["gae_lambda"]
+        )
+        log_prob, _ = self.distribution.log_prob_and_entropy(
+            params.distribution, decision.outputs, decision.action
+        )
+        return Reviewed(log_prob, value, advantage), carry
+
+    def _decide(
+        self,
+        agent: Agent,
+        hp: Hparams,
+        memory: Memory,
+        obs: jax.Array,
+        key: jax.Array | None,
+        towers: tuple[str, ...],
+    ) -> tuple[jax.Array, Memory, Decision]:
+        chex.assert_shape(obs, (len(memory.discounted_return), *self.observation_space.shape))
+        inputs = self._inputs(agent, hp, obs)
+        outputs, recurrent = self._one_step(agent.params, inputs, memory.recurrent, towers)
+        action = self.distribution.draw(agent.params.distribution, outputs["pi"], key)
+        decision = Decision(inputs, memory.recurrent, outputs["pi"], action)
+        return self.distribution.for_env(action), memory._replace(recurrent=recurrent), decision
+
+    def _one_step(
+        self, params: Params, inputs: jax.Array, state: PyTree, towers: tuple[str, ...]
+    ) -> tuple[dict[str, jax.Array], PyTree]:
+        outputs, state = self.forward(
+            params, inputs[None], state, jnp.zeros((1, len(inputs)), bool), towers
+        )
+        return {name: values[0] for name, values in outputs.items()}, state
+
+    def forward(self, params: Params, *args: Any) -> Any:
+        return self.network.apply({"params": params.network}, *args)
+
+    def _as_floats(self, obs: jax.Array) -> jax.Array:
+        if isinstance(self.observation_space, Discrete):
+            return jax.nn.one_hot(obs, self.observation_space.n, dtype=jnp.float32)
+        return obs
+
+    def _inputs(self, agent: Agent, hp: Hparams, obs: jax.Array) -> jax.Array:
+        floats, moments = self._as_floats(obs), agent.obs_moments
+        return choose(hp["norm_obs"], lambda: moments.scale(floats - moments.mean), floats)
+
+    def _having_seen(self, agent: Agent, hp: Hparams, obs: jax.Array) -> Agent:
+        def merged() -> Moments:
+            return agent.obs_moments.merged(Moments.of_rows(self._as_floats(obs)))
+
+        return agent._replace(obs_moments=choose(hp["norm_obs"], merged, agent.obs_moments))

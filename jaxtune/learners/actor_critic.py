@@ -1,0 +1,216 @@
+"""The update that PPO and A2C share: gradients summed over tiles, one step a minibatch."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxtune.envs.protocol import PyTree, Space
+from jaxtune.hyperparameters import with_defaults
+from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, Row
+from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
+from jaxtune.learners.minibatches import Minibatches, Picked, Place, gather
+from jaxtune.learners.moments import Moments
+from jaxtune.learners.protocol import Hparams, Learner, Update
+from jaxtune.learners.static import ceil_div, choose, select
+
+# Advantages are only scalars, so their moments are gathered over this many tiles at a time.
+_TILES_PER_GLANCE = 16
+
+
+class Sums(NamedTuple):
+    """Sums over the samples of a minibatch."""
+
+    gradient: Params
+    terms: dict[str, jax.Array]
+    n: jax.Array
+
+
+class Work(NamedTuple):
+    seed: jax.Array  # uint32 [], of the shuffle
+    learning_rate: jax.Array
+    n_batches: jax.Array  # finished so far
+    # The minibatch under way, where it can take more than one tile:
+    sums: Sums | None
+    advantage_moments: Moments | None
+
+
+class ActorCritic(Acting, Learner):
+    """A subclass gives the loss, the optimiser and the size of its epochs.
+
+    Attributes:
+        hparams: the constructor's value and loop hyperparameters over the defaults, in the form
+            that the methods take as `hp`.
+    """
+
+    term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
+
+    def __init__(
+        self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
+    ) -> None:
+        self.config = with_defaults(self.hyperparameters, hparams)
+        super().__init__(observation_space, action_space, self.config)
+        self.hparams = {
+            declared.name: declared.encode(self.config[declared.name])
+            for declared in self.hyperparameters
+            if declared.kind != "structure"
+        }
+        self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
+        self._largest_batch = self._minibatches(self.hparams).chunks_per_batch
+        self._tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
+        self._tile = ceil_div(self._largest_batch, self._tiles_per_batch)
+
+    @abstractmethod
+    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]: ...
+
+    @abstractmethod
+    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
+        """The direction of a step, before the learning rate."""
+
+    @abstractmethod
+    def loss_terms(
+        self,
+        hp: Hparams,
+        old: Reviewed,
+        advantage: jax.Array,
+        log_prob: jax.Array,
+        value: jax.Array,
+    ) -> dict[str, jax.Array]:
+        """``policy_loss``, ``value_loss`` and any further figures, for each sample."""
+
+    def has_gone_too_far(self, hp: Hparams, means: dict[str, jax.Array]) -> jax.Array | None:
+        """Whether to end the update before this minibatch's step. None if that never happens."""
+        return None
+
+    def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> Agent:
+        agent = super().init(key, hp, obs)
+        return agent._replace(optimiser=self.optimiser(hp).init(agent.params))
+
+    def n_pieces(self, hp: Hparams) -> Any:
+        return self.epochs_and_batch_size(hp)[0] * self._minibatches(hp).tiles_per_epoch(self._tile)
+
+    def begin_update(
+        self, agent: Agent, hp: Hparams, key: jax.Array, budget_left: jax.Array
+    ) -> Update:
+        rate, zero = jnp.float32(hp["learning_rate"]), jnp.float32(0)
+        rate = choose(
+            hp["lr_schedule"] == LR_SCHEDULES.index("linear"), lambda: rate * budget_left, rate
+        )
+        terms = dict.fromkeys(self.term_names, zero)
+        work = Work(jax.random.bits(key, dtype=jnp.uint32), rate, zero, None, None)
+        if self._tiles_per_batch > 1:
+            sums = Sums(optax.tree.zeros_like(agent.params), terms, zero)
+            work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
+        finished = None if self.has_gone_too_far(hp, terms) is None else jnp.bool_(False)
+        return Update(terms | {"grad_norm": zero}, work, finished)
+
+    def learn(
+        self,
+        agent: Agent,
+        hp: Hparams,
+        rollout: Row,
+        reviewed: Reviewed,
+        update: Update,
+        piece: jax.Array,
+    ) -> tuple[Agent, Update]:
+        chex.assert_tree_shape_prefix((rollout, reviewed), (len(reviewed.value), self.n_envs))
+        work, minibatches = update.work, self._minibatches(hp)
+        place = minibatches.place_of(piece, self._tile)
+        picked = minibatches.pick(place, place.tile_start, self._tile, work.seed)
+        old = gather(reviewed, picked.index)
+
+        if work.sums is None:
+            moments = Moments.of_masked(old.advantage, picked.real)
+            sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
+            return self._step(agent, hp, update, sums)
+
+        moments = choose(
+            hp["normalize_advantage"],
+            lambda: self._advantage_moments(reviewed.advantage, minibatches, place, work),
+            work.advantage_moments,
+        )
+        sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
+        is_first = place.tile_start == place.start
+        sums = jax.tree.map(
+            lambda new, so_far: new + jnp.where(is_first, 0, so_far), sums, work.sums
+        )
+        update = update._replace(work=work._replace(sums=sums, advantage_moments=moments))
+        is_last = place.tile_start + self._tile >= place.stop
+        return jax.lax.cond(
+            is_last, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
+        )
+
+    def _minibatches(self, hp: Hparams) -> Minibatches:
+        _, batch_size = self.epochs_and_batch_size(hp)
+        largest_rollout = self.config["n_steps"] * self.n_envs
+        return Minibatches(
+            hp["n_steps"], batch_size, self.n_envs, self._chunk_length, largest_rollout
+        )
+
+    def _advantage_moments(
+        self, advantage: jax.Array, minibatches: Minibatches, place: Place, work: Work
+    ) -> Moments:
+        """Of the whole minibatch: gathered at its first tile, and kept for the others."""
+        count = min(self._largest_batch, _TILES_PER_GLANCE * self._tile)
+        is_first = place.tile_start == place.start
+
+        def glance(nth: jax.Array, moments: Moments) -> Moments:
+            picked = minibatches.pick(place, place.start + nth * count, count, work.seed)
+            return moments.merged(Moments.of_masked(gather(advantage, picked.index), picked.real))
+
+        glances = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
+        start = select(is_first, Moments.prior(n=0), work.advantage_moments)
+        return jax.lax.fori_loop(0, glances, glance, start)
+
+    def _tile_sums(
+        self,
+        params: Params,
+        hp: Hparams,
+        rollout: Row,
+        old: Reviewed,
+        picked: Picked,
+        moments: Moments,
+    ) -> Sums:
+        decision = rollout.decision
+        obs, action, ended = gather((decision.obs, decision.action, rollout.ended), picked.index)
+        state = gather(decision.recurrent, picked.index[0])
+        advantage = choose(
+            hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
+        )
+
+        def summed_loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
+            outputs, _ = self.forward(params, obs, state, ended)
+            log_prob, entropy = self.distribution.log_prob_and_entropy(
+                params.distribution, outputs["pi"], action
+            )
+            terms = self.loss_terms(hp, old, advantage, log_prob, outputs["vf"][..., 0])
+            terms["entropy"] = entropy
+            sums = {name: jnp.where(picked.real, term, 0).sum() for name, term in terms.items()}
+            loss = sums["policy_loss"] + hp["vf_coef"] * sums["value_loss"]
+            return loss - hp["ent_coef"] * sums["entropy"], sums
+
+        gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
+        return Sums(gradient, terms, picked.real.sum(dtype=jnp.float32))
+
+    def _step(self, agent: Agent, hp: Hparams, update: Update, sums: Sums) -> tuple[Agent, Update]:
+        """Finish a minibatch: clip its mean gradient, and step."""
+        work = update.work
+        means = {name: total / sums.n for name, total in sums.terms.items()}
+        means["grad_norm"] = optax.tree.norm(sums.gradient) / sums.n
+        clipping = jnp.minimum(hp["max_grad_norm"] / (means["grad_norm"] + 1e-6), 1)
+        gradient = optax.tree.scale(clipping / sums.n, sums.gradient)
+        direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
+        params: PyTree = optax.tree.add_scale(agent.params, -work.learning_rate, direction)
+        stepped = agent._replace(params=params, optimiser=optimiser)
+
+        finished = self.has_gone_too_far(hp, means)
+        if finished is not None:
+            stepped = select(finished, agent, stepped)
+        n_batches = work.n_batches + 1
+        losses = {
+            name: mean + (means[name] - mean) / n_batches for name, mean in update.losses.items()
+        }
+        return stepped, Update(losses, work._replace(n_batches=n_batches), finished)

@@ -1,0 +1,57 @@
+"""The hyperparameters that PPO and A2C share, with Stable-Baselines3's names and meanings."""
+
+from jaxtune.hyperparameters import Hyperparameter as Declare
+from jaxtune.learners.networks import ACTIVATIONS, parse_net_arch, parse_network
+
+LR_SCHEDULES = ("constant", "linear")
+_LSTM = ("network", "lstm")
+
+
+# fmt: off
+def common_hyperparameters(
+    *, learning_rate: float, n_steps: int, gae_lambda: float, normalize_advantage: bool
+) -> tuple[Declare, ...]:
+    """The arguments are the defaults in which the learners differ."""
+    return (
+        Declare("learning_rate", "value", float, learning_rate,
+                "The optimiser's step size.", low=0),
+        Declare("lr_schedule", "value", LR_SCHEDULES, "constant",
+                "With linear, the learning rate falls with the share of the budget left."),
+        Declare("n_steps", "loop", int, n_steps,
+                "Steps of each environment in one rollout.", low=1),
+        Declare("n_envs", "structure", int, 1,
+                "Environments that each member steps together.", low=1),
+        Declare("gamma", "value", float, 0.99,
+                "The discount factor.", low=0, high=1),
+        Declare("gae_lambda", "value", float, gae_lambda,
+                "From one-step advantages (0) to whole returns (1).", low=0, high=1),
+        Declare("ent_coef", "value", float, 0.0,
+                "The weight of the entropy bonus.", low=0),
+        Declare("vf_coef", "value", float, 0.5,
+                "The weight of the value loss.", low=0),
+        Declare("max_grad_norm", "value", float, 0.5,
+                "Longer gradients are scaled to this norm; null never scales.",
+                low=0, nullable=True),
+        Declare("normalize_advantage", "value", bool, normalize_advantage,
+                "Standardise the advantages of each minibatch."),
+        Declare("norm_obs", "value", bool, False,
+                "Standardise observations by their running moments, as VecNormalize does."),
+        Declare("norm_reward", "value", bool, False,
+                "Scale rewards by the running deviation of the return, as VecNormalize does."),
+        Declare("log_std_init", "value", float, 0.0,
+                "The log deviation that continuous actions start with.",
+                continuous_only=True, start_only=True),
+        Declare("network", "structure", parse_network, "mlp",
+                "mlp, cnn, lstm, or a Flax module of your own as file.py:object."),
+        Declare("net_arch", "structure", parse_net_arch, [64, 64],
+                "Hidden widths of both towers, or of each as {pi: [...], vf: [...]}."),
+        Declare("activation_fn", "structure", tuple(ACTIVATIONS), "tanh",
+                "The towers' activation."),
+        Declare("layer_norm", "structure", bool, False,
+                "Layer normalisation in the towers and inside an LSTM."),
+        Declare("lstm_hidden_size", "structure", int, 256,
+                "Units in each tower's LSTM.", low=1, high=2**16, only_with=_LSTM),
+        Declare("lstm_chunk_length", "structure", int, 16,
+                "Steps that gradients flow back through.", low=1, high=2**16, only_with=_LSTM),
+    )
+# fmt: on

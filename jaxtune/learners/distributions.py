@@ -1,0 +1,72 @@
+"""Action distributions, each over a network's outputs [..., n_outputs]."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from jaxtune.envs.protocol import Box, Discrete, PyTree, Space
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """The outputs are logits."""
+
+    n_outputs: int
+
+    def init(self, log_std: jax.Array) -> PyTree:
+        return None
+
+    def draw(self, params: PyTree, outputs: jax.Array, key: jax.Array | None) -> jax.Array:
+        if key is not None:
+            outputs += jax.random.gumbel(key, outputs.shape, jnp.float32)
+        return jnp.argmax(outputs, axis=-1).astype(jnp.int32)
+
+    def log_prob_and_entropy(
+        self, params: PyTree, outputs: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        log_probs = jax.nn.log_softmax(outputs)
+        # A mask, as the gradient of a gather is a slow scatter.
+        taken = action[..., None] == jnp.arange(self.n_outputs)
+        return jnp.where(taken, log_probs, 0).sum(-1), -(jnp.exp(log_probs) * log_probs).sum(-1)
+
+    def for_env(self, action: jax.Array) -> jax.Array:
+        return action
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The outputs are means, and the parameters are log deviations that no state changes."""
+
+    space: Box
+
+    @property
+    def n_outputs(self) -> int:
+        return math.prod(self.space.shape)
+
+    def init(self, log_std: jax.Array) -> PyTree:
+        return jnp.full(self.n_outputs, log_std, jnp.float32)
+
+    def draw(self, params: PyTree, outputs: jax.Array, key: jax.Array | None) -> jax.Array:
+        if key is None:
+            return outputs
+        return outputs + jnp.exp(params) * jax.random.normal(key, outputs.shape, jnp.float32)
+
+    def log_prob_and_entropy(
+        self, params: PyTree, outputs: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        log_norm = (params + _HALF_LOG_TAU).sum()
+        log_prob = -0.5 * (((action - outputs) * jnp.exp(-params)) ** 2).sum(-1) - log_norm
+        return log_prob, jnp.broadcast_to(log_norm + 0.5 * self.n_outputs, log_prob.shape)
+
+    def for_env(self, action: jax.Array) -> jax.Array:
+        """Only the environment sees the clipped action; the loss sees the one drawn."""
+        shaped = action.reshape(*action.shape[:-1], *self.space.shape)
+        return jnp.clip(shaped, self.space.low, self.space.high).astype(jnp.float32)
+
+
+def distribution_for(space: Space) -> Categorical | Gaussian:
+    return Categorical(space.n) if isinstance(space, Discrete) else Gaussian(space)

@@ -1,0 +1,98 @@
+"""Which samples each piece of an update takes.
+
+A rollout is cut into *chunks*: runs of consecutive steps of one environment, one step long unless
+the network is recurrent. An epoch shuffles the chunks and cuts them into minibatches, the last of
+which may be short. A minibatch is worked through in *tiles* of a fixed size, the last of which
+may be partly padding. So every size may be traced while every array keeps one shape.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtune.learners.shuffle import shuffled
+from jaxtune.learners.static import ceil_div, is_static, smaller
+
+
+class Place(NamedTuple):
+    """Where a piece lies, in positions along an epoch's order of chunks."""
+
+    epoch: Any
+    start: Any  # of the minibatch
+    stop: Any
+    tile_start: Any
+
+
+class Picked(NamedTuple):
+    """B chunks of length L. Padding repeats real samples, so it is safe to compute on."""
+
+    index: jax.Array  # int32 [L, B], into a buffer [T, E] laid flat
+    real: jax.Array  # bool [L, B]
+
+
+@dataclass(frozen=True)
+class Minibatches:
+    """One member's sizes. Those typed Any are Python integers or traced."""
+
+    n_steps: Any
+    batch_size: Any
+    n_envs: int
+    chunk_length: int
+    largest_rollout: int
+
+    @property
+    def n_chunks(self) -> Any:
+        return ceil_div(self.n_steps, self.chunk_length) * self.n_envs
+
+    @property
+    def is_always_whole(self) -> bool:
+        """Whether a minibatch is known to be the whole rollout, whose order is then of no use."""
+        return is_static(self.batch_size) and self.batch_size >= self.largest_rollout
+
+    @property
+    def chunks_per_batch(self) -> Any:
+        if self.is_always_whole:
+            return self.n_chunks
+        if self.chunk_length == 1:
+            return smaller(self.batch_size, self.n_chunks)
+        # Short last chunks make more chunks than the rollout's size alone would.
+        whole = self.batch_size >= self.n_steps * self.n_envs
+        wanted = smaller(ceil_div(self.batch_size, self.chunk_length), self.n_chunks)
+        return wanted + whole * (self.n_chunks - wanted)
+
+    def tiles_per_epoch(self, tile: int) -> Any:
+        full_batches, rest = divmod(self.n_chunks, self.chunks_per_batch)
+        return full_batches * ceil_div(self.chunks_per_batch, tile) + ceil_div(rest, tile)
+
+    def place_of(self, piece: jax.Array, tile: int) -> Place:
+        epoch, nth_tile = divmod(piece, self.tiles_per_epoch(tile))
+        nth_batch, nth_tile = divmod(nth_tile, ceil_div(self.chunks_per_batch, tile))
+        start = nth_batch * self.chunks_per_batch
+        stop = jnp.minimum(start + self.chunks_per_batch, self.n_chunks)
+        return Place(epoch, start, stop, start + nth_tile * tile)
+
+    def pick(self, place: Place, first: Any, count: int, seed: jax.Array) -> Picked:
+        """`count` chunks of the minibatch at `place`, from position `first` on."""
+        positions = first + jnp.arange(count, dtype=jnp.int32)
+        chunks = jnp.minimum(positions, place.stop - 1)
+        if not self.is_always_whole:
+            chunks = shuffled(chunks, self.n_chunks, seed, place.epoch)
+        real = positions < place.stop
+        if self.chunk_length == 1:
+            return Picked(chunks[None], real[None])
+        nth_chunk, env = divmod(chunks, self.n_envs)
+        rows = nth_chunk * self.chunk_length + jnp.arange(self.chunk_length)[:, None]
+        index = jnp.minimum(rows, self.n_steps - 1) * self.n_envs + env
+        return Picked(index, real & (rows < self.n_steps))
+
+
+def gather(buffer: Any, index: jax.Array) -> Any:
+    """The samples at `index` of every leaf [T, E, ...]."""
+
+    def leaf(column: jax.Array) -> jax.Array:
+        flat = column.reshape(-1, *column.shape[2:])
+        return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return jax.tree.map(leaf, buffer)

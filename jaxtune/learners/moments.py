@@ -1,0 +1,48 @@
+"""Running means and variances, for normalising observations, rewards and advantages."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+_EPSILON = 1e-8
+_CLIP = 10.0
+
+
+class Moments(NamedTuple):
+    n: jax.Array  # float32 []
+    mean: jax.Array
+    var: jax.Array  # biased
+
+    @classmethod
+    def prior(cls, shape: tuple[int, ...] = (), n: float = 1e-4) -> Self:
+        """Where Stable-Baselines3's VecNormalize starts."""
+        return cls(jnp.float32(n), jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
+
+    @classmethod
+    def of_rows(cls, rows: jax.Array) -> Self:
+        return cls(jnp.float32(len(rows)), rows.mean(axis=0), rows.var(axis=0))
+
+    @classmethod
+    def of_masked(cls, values: jax.Array, real: jax.Array) -> Self:
+        """Scalar moments of the values where `real` holds, which is at least one."""
+        n = real.sum(dtype=jnp.float32)
+        mean = jnp.where(real, values, 0).sum() / n
+        return cls(n, mean, jnp.where(real, (values - mean) ** 2, 0).sum() / n)
+
+    def merged(self, other: Self) -> "Moments":
+        # Written with a weight, so that it stays an average when float32 `n` stops growing.
+        n = self.n + other.n
+        weight = other.n / n
+        shift = other.mean - self.mean
+        var = (1 - weight) * (self.var + weight * shift**2) + weight * other.var
+        return Moments(n, self.mean + weight * shift, var)
+
+    def scale(self, values: jax.Array) -> jax.Array:
+        """Divide by the deviation and clip, as VecNormalize does."""
+        return jnp.clip(values / jnp.sqrt(self.var + _EPSILON), -_CLIP, _CLIP)
+
+    def standardise(self, values: jax.Array) -> jax.Array:
+        """Centre, and divide by the unbiased deviation. A single sample is left as it is."""
+        deviation = jnp.sqrt(self.var * self.n / jnp.maximum(self.n - 1, 1))
+        return jnp.where(self.n > 1, (values - self.mean) / (deviation + _EPSILON), values)

@@ -1,0 +1,191 @@
+"""The actor-critic network: shared features, then a tower each for the policy and the value."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxtune.envs.protocol import PyTree
+from jaxtune.errors import ConfigError, under
+from jaxtune.parsing import shown, to_int, to_option
+
+TOWERS = ("pi", "vf")
+ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+_HIDDEN_GAIN = math.sqrt(2)
+_HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
+
+
+def parse_network(written: Any) -> Any:
+    """A built-in's name, a reference to a Flax module, or the module."""
+    if isinstance(written, str):
+        return written if ":" in written else to_option(written, ("mlp", "cnn", "lstm"))
+    if not callable(written):
+        raise ConfigError(f"expected mlp, cnn, lstm or a Flax module, got {shown(written)}.")
+    return written
+
+
+def parse_net_arch(written: Any) -> list[int] | dict[str, list[int]]:
+    if not isinstance(written, Mapping):
+        return _parse_widths(written)
+    if set(written) != set(TOWERS):
+        raise ConfigError("name both towers and nothing else: {pi: [64, 64], vf: [64, 64]}.")
+    towers = {}
+    for tower in TOWERS:
+        with under(tower):
+            towers[tower] = _parse_widths(written[tower])
+    return towers
+
+
+def _parse_widths(written: Any) -> list[int]:
+    if not isinstance(written, list | tuple):
+        raise ConfigError(f"expected a list of widths such as [64, 64], got {shown(written)}.")
+    widths = [to_int(width) for width in written]
+    if not all(1 <= width <= 2**20 for width in widths) or len(widths) > 100:
+        raise ConfigError(f"give at most 100 widths from 1 to {2**20:,}, got {shown(widths)}.")
+    return widths
+
+
+def _dense(width: int, gain: float, name: str | None = None) -> nn.Dense:
+    return nn.Dense(width, kernel_init=nn.initializers.orthogonal(gain), name=name)
+
+
+class GridFeatures(nn.Module):
+    """MinAtar's network: unlike the Nature CNN, it takes grids as small as 3×3."""
+
+    @nn.compact
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        """[batch, height, width] or [batch, height, width, channels] to [batch, 128]."""
+        x = obs.reshape(*obs.shape[:3], -1)
+        init = nn.initializers.orthogonal(_HIDDEN_GAIN)
+        x = nn.relu(nn.Conv(16, (3, 3), padding="VALID", kernel_init=init)(x))
+        return nn.relu(_dense(128, _HIDDEN_GAIN)(x.reshape(len(x), -1)))
+
+
+def _layer_norm(x: jax.Array, gain: jax.Array, bias: jax.Array) -> jax.Array:
+    return jax.nn.standardize(x, epsilon=1e-5) * gain + bias
+
+
+class LSTM(nn.Module):
+    """Flax's cells have no layer norm, and project the input inside the loop over time."""
+
+    size: int
+    layer_norm: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, state: jax.Array, ended: jax.Array) -> tuple[jax.Array, ...]:
+        """Run over x [L, B, F] from state [B, 2 × size], which is zeroed after `ended` [L, B]."""
+        bound = self.size**-0.5
+
+        def uniform(key: jax.Array, shape: Sequence[int], dtype: Any = jnp.float32) -> jax.Array:
+            return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+        def norm(name: str, width: int) -> Callable[[jax.Array], jax.Array]:
+            if not self.layer_norm:
+                return lambda values: values
+            gain = self.param(f"{name}_gain", nn.initializers.ones, (width,), jnp.float32)
+            bias = self.param(f"{name}_bias", nn.initializers.zeros, (width,), jnp.float32)
+            return lambda values: _layer_norm(values, gain, bias)
+
+        project = nn.Dense(4 * self.size, kernel_init=uniform, bias_init=uniform, name="input")
+        recurrent = self.param("recurrent", uniform, (self.size, 4 * self.size))
+        norm_gates, norm_cell = norm("gates", 4 * self.size), norm("cell", self.size)
+
+        def step(state: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+            projected, ended = inputs
+            hidden, cell = jnp.split(state, 2, axis=-1)
+            write, keep, new, read = jnp.split(norm_gates(projected + hidden @ recurrent), 4, -1)
+            cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * jnp.tanh(new)
+            hidden = nn.sigmoid(read) * jnp.tanh(norm_cell(cell))
+            return jnp.where(ended[:, None], 0, jnp.concatenate([hidden, cell], -1)), hidden
+
+        state, hidden = jax.lax.scan(step, state, (project(x), ended))  # type: ignore[arg-type]
+        return hidden, state
+
+
+class Tower(nn.Module):
+    widths: tuple[int, ...]
+    n_outputs: int
+    head_gain: float
+    activation: str
+    layer_norm: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for depth, width in enumerate(self.widths):
+            x = _dense(width, _HIDDEN_GAIN, f"layer_{depth}")(x)
+            if self.layer_norm:
+                x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{depth}")(x)
+            x = ACTIVATIONS[self.activation](x)  # type: ignore[operator]
+        return _dense(self.n_outputs, self.head_gain, "head")(x)
+
+
+class Network(nn.Module):
+    features: nn.Module | None
+    widths: tuple[tuple[int, ...], ...]  # in the order of TOWERS
+    n_outputs: int
+    activation: str
+    layer_norm: bool
+    lstm_size: int | None
+
+    @nn.compact
+    def __call__(
+        self, obs: jax.Array, state: PyTree, ended: jax.Array, towers: Sequence[str] = TOWERS
+    ) -> tuple[dict[str, jax.Array], PyTree]:
+        """Map B sequences obs [L, B, ...] to each tower's outputs [L, B, n], and the next state."""
+        length, batch = ended.shape
+        x = obs.reshape(length * batch, *obs.shape[2:])
+        if self.features is not None:
+            x = self.features(x)
+        x = x.reshape(length * batch, -1)
+
+        outputs, state = {}, dict(state)
+        for name in towers:
+            y = x
+            if self.lstm_size:
+                lstm = LSTM(self.lstm_size, self.layer_norm, name=f"{name}_lstm")
+                y, state[name] = lstm(x.reshape(length, batch, -1), state[name], ended)
+                y = y.reshape(length * batch, -1)
+            widths = self.widths[TOWERS.index(name)]
+            n_outputs = self.n_outputs if name == "pi" else 1
+            shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
+            outputs[name] = Tower(*shape, name=name)(y).reshape(length, batch, n_outputs)
+        return outputs, state
+
+    @nn.nowrap
+    def initial_state(self, batch: int) -> dict[str, jax.Array]:
+        if not self.lstm_size:
+            return {}
+        return {name: jnp.zeros((batch, 2 * self.lstm_size), jnp.float32) for name in TOWERS}
+
+
+def build_network(config: Mapping[str, Any], obs_shape: tuple[int, ...], n_outputs: int) -> Network:
+    arch = config["net_arch"]
+    with under("network"):
+        features = _features(config["network"], obs_shape)
+    return Network(
+        features=features,
+        widths=tuple(tuple(arch[name] if isinstance(arch, dict) else arch) for name in TOWERS),
+        n_outputs=n_outputs,
+        activation=config["activation_fn"],
+        layer_norm=config["layer_norm"],
+        lstm_size=config["lstm_hidden_size"] if config["network"] == "lstm" else None,
+    )
+
+
+def _features(network: Any, obs_shape: tuple[int, ...]) -> nn.Module | None:
+    if network in ("mlp", "lstm"):
+        return None
+    if network == "cnn":
+        if len(obs_shape) not in (2, 3) or min(obs_shape[:2]) < 3:
+            raise ConfigError(
+                "cnn needs observations of shape (height, width) or (height, width, channels), "
+                f"at least 3×3, and these are {obs_shape}. Use mlp."
+            )
+        return GridFeatures()
+    module = network() if callable(network) and not isinstance(network, nn.Module) else network
+    if not isinstance(module, nn.Module):
+        raise ConfigError(f"expected a flax.linen.Module, got {shown(module)}.")
+    return module

@@ -1,0 +1,76 @@
+"""Proximal policy optimisation (Schulman et al. 2017), as Stable-Baselines3 defines it."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxtune.hyperparameters import Hyperparameter as Declare
+from jaxtune.learners.acting import Reviewed
+from jaxtune.learners.actor_critic import ActorCritic
+from jaxtune.learners.common_hyperparameters import common_hyperparameters
+from jaxtune.learners.protocol import Hparams
+from jaxtune.learners.static import is_static
+
+
+def _is_null(limit: Any) -> bool:
+    return is_static(limit) and limit == math.inf
+
+
+class PPO(ActorCritic):
+    """PPO for one member. See `Learner` for the methods."""
+
+    # fmt: off
+    hyperparameters = (
+        *common_hyperparameters(
+            learning_rate=3e-4, n_steps=2048, gae_lambda=0.95, normalize_advantage=True
+        ),
+        Declare("n_epochs", "loop", int, 10,
+                "Passes over each rollout.", low=1, high=10_000),
+        Declare("batch_size", "loop", int, 64,
+                "Samples in a minibatch; null, or more than a rollout, is the whole rollout.",
+                low=1, nullable=True),
+        Declare("clip_range", "value", float, 0.2,
+                "How far the probability ratio may move from 1 and still be rewarded.", low=0),
+        Declare("clip_range_vf", "value", float, None,
+                "How far a value may move in one update; null sets no limit.",
+                low=0, nullable=True),
+        Declare("target_kl", "value", float, None,
+                "End an update when the KL divergence passes 1.5 times this; null never does.",
+                low=0, nullable=True),
+    )
+    # fmt: on
+    term_names = (*ActorCritic.term_names, "approx_kl", "clip_fraction")
+
+    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]:
+        return hp["n_epochs"], hp["batch_size"]
+
+    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
+        return optax.scale_by_adam(eps=1e-5)
+
+    def loss_terms(
+        self,
+        hp: Hparams,
+        old: Reviewed,
+        advantage: jax.Array,
+        log_prob: jax.Array,
+        value: jax.Array,
+    ) -> dict[str, jax.Array]:
+        log_ratio = log_prob - old.log_prob
+        ratio = jnp.exp(log_ratio)
+        clipped = jnp.clip(ratio, 1 - hp["clip_range"], 1 + hp["clip_range"])
+        value_change = value - old.value
+        if not _is_null(hp["clip_range_vf"]):
+            value_change = jnp.clip(value_change, -hp["clip_range_vf"], hp["clip_range_vf"])
+        return {
+            "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage),
+            # The target is the old value plus the advantage.
+            "value_loss": (old.advantage - value_change) ** 2,
+            "approx_kl": ratio - 1 - log_ratio,
+            "clip_fraction": (jnp.abs(ratio - 1) > hp["clip_range"]).astype(jnp.float32),
+        }
+
+    def has_gone_too_far(self, hp: Hparams, means: dict[str, jax.Array]) -> jax.Array | None:
+        return None if _is_null(hp["target_kl"]) else means["approx_kl"] > 1.5 * hp["target_kl"]

@@ -1,0 +1,140 @@
+"""What jaxtune asks of a learner.
+
+A learner is written for one member and offers steps. The engine owns the loops around them::
+
+    for t in range(hp["n_steps"]):                    # the rollout
+        action, memory, note = act(agent, hp, memory, obs, key)
+        agent, memory, rollout[t] = observe(agent, hp, memory, note, step_envs(action))
+    for span in reversed(spans_of_time):              # the review
+        reviewed[span], carry = review(agent, hp, rollout[span], carry)
+    update = begin_update(agent, hp, key, budget_left)
+    for piece in range(n_pieces(hp)):                 # the update
+        agent, update = learn(agent, hp, rollout, reviewed, update, piece)
+
+Shapes are written with E for `n_envs`, T for the largest `n_steps` and S for a span's length.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax
+
+from jaxtune.envs.protocol import PyTree, Space
+from jaxtune.hyperparameters import Hyperparameter
+
+Hparams = Mapping[str, Any]
+"""Every value and loop hyperparameter of one member, as scalars.
+
+Floats are always traced. The others stay Python values where all members share them.
+"""
+
+
+class Transition(NamedTuple):
+    """One step of a member's environments.
+
+    Attributes:
+        reward: float32 [E].
+        terminated: bool [E], the task is over.
+        truncated: bool [E], the episode was cut short.
+        last: bool [], this step ends the rollout.
+        final_obs: [E, ...], what the action led to, before any reset.
+        next_obs: [E, ...], what the next action is chosen from.
+    """
+
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    last: jax.Array
+    final_obs: jax.Array
+    next_obs: jax.Array
+
+
+class Update(NamedTuple):
+    """An update under way.
+
+    Attributes:
+        losses: float32 scalars, the columns of metrics.csv. A non-finite one at the end of the
+            update marks the member as diverged.
+        work: whatever else the learner carries from piece to piece.
+        finished: bool [], set to skip the pieces that remain. None if that never happens.
+    """
+
+    losses: Mapping[str, jax.Array]
+    work: PyTree = None
+    finished: jax.Array | None = None
+
+
+class Learner(Protocol):
+    """An on-policy learner for one member. Every method is pure.
+
+    The *agent* is all that a member has learnt: weights, optimiser state and normalisers.
+    The *memory* belongs to the episodes under way: a recurrent state, for example.
+    """
+
+    hyperparameters: ClassVar[Sequence[Hyperparameter]]
+    """Among them must be ``n_envs`` (a structure) and ``n_steps`` (a loop)."""
+
+    def __init__(
+        self, observation_space: Space, action_space: Space, *, tile: int, **hparams: Any
+    ) -> None:
+        """`hparams` holds the structure, and each loop hyperparameter's largest value.
+
+        `tile` is the most samples that one piece of an update should take.
+        """
+
+    def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> PyTree:
+        """A new agent, given the first observations [E, ...]."""
+
+    def initial_memory(self, n_envs: int) -> PyTree:
+        """The memory at the start of `n_envs` episodes."""
+        return None
+
+    def predict(
+        self, agent: PyTree, hp: Hparams, memory: PyTree, obs: jax.Array, key: jax.Array | None
+    ) -> tuple[jax.Array, PyTree]:
+        """Actions for a batch of raw observations, and the next memory. No key, no sampling."""
+
+    def act(
+        self, agent: PyTree, hp: Hparams, memory: PyTree, obs: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, PyTree, PyTree]:
+        """Actions [E, ...] for training, the next memory, and a note for `observe`."""
+
+    def observe(
+        self, agent: PyTree, hp: Hparams, memory: PyTree, note: PyTree, transition: Transition
+    ) -> tuple[PyTree, PyTree, PyTree]:
+        """The agent, the memory, and this step's row of the rollout, with leaves [E, ...]."""
+
+    def begin_review(self, agent: PyTree, hp: Hparams) -> PyTree:
+        """The first carry of `review`."""
+        return None
+
+    def review(
+        self, agent: PyTree, hp: Hparams, span: PyTree, carry: PyTree
+    ) -> tuple[PyTree, PyTree]:
+        """Look back over rows [S, E, ...] of the rollout, later spans first.
+
+        Returns new columns [S, E, ...], such as advantages, and the carry for the span before.
+        Rows after the one whose transition was `last` hold leftovers and must have no effect.
+        """
+
+    def n_pieces(self, hp: Hparams) -> Any:
+        """How many calls of `learn` make an update.
+
+        It is also called on the host, with NumPy arrays of many members' values.
+        """
+
+    def begin_update(
+        self, agent: PyTree, hp: Hparams, key: jax.Array, budget_left: jax.Array
+    ) -> Update:
+        """`budget_left` is the share of `total_steps` that was left when the rollout started."""
+
+    def learn(
+        self,
+        agent: PyTree,
+        hp: Hparams,
+        rollout: PyTree,
+        reviewed: PyTree,
+        update: Update,
+        piece: jax.Array,
+    ) -> tuple[PyTree, Update]:
+        """Learn from one piece. The buffers are [at least T, E, ...]; ``n_steps`` rows count."""

@@ -1,0 +1,46 @@
+"""Arithmetic that stays in Python when its inputs are Python values.
+
+A switch or bound that all members share then costs nothing in the compiled program.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+T = TypeVar("T")
+
+
+def is_static(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    if is_static(a) and is_static(b):
+        return min(a, b)
+    traced = isinstance(a, jax.Array) or isinstance(b, jax.Array)
+    return jnp.minimum(a, b) if traced else np.minimum(a, b)
+
+
+def choose(flag: Any, if_set: Callable[[], T], otherwise: T) -> T:
+    """``if_set() if flag else otherwise``, for a Python flag or a traced scalar."""
+    if is_static(flag):
+        return if_set() if flag else otherwise
+    return select(flag, if_set(), otherwise)
+
+
+def select(mask: jax.Array, new: T, old: T) -> T:
+    """`new` where `mask` holds, else `old`. The mask spans each leaf's leading axes."""
+
+    def leaf(a: jax.Array, b: jax.Array) -> jax.Array:
+        if a is b:
+            return a
+        return jnp.where(jnp.expand_dims(mask, range(jnp.ndim(mask), jnp.ndim(a))), a, b)
+
+    return jax.tree.map(leaf, new, old)

@@ -1,0 +1,1 @@
+"""What people read: progress while a run goes, and its outcome."""

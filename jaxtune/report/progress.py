@@ -1,0 +1,103 @@
+"""Progress on stderr: a live display on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from jaxtune.report.text import brief, duration, table
+
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+class Leader(NamedTuple):
+    trial: int
+    score: float
+    hparams: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    title: str
+    activity: str  # compiling, training or done
+    steps: int
+    steps_left: int
+    train_seconds: float
+    eval_seconds: float
+    diverged: int
+    leaders: list[Leader]
+
+    @property
+    def share_done(self) -> float:
+        return self.steps / max(self.steps + self.steps_left, 1)
+
+    @property
+    def status(self) -> str:
+        if self.activity == "compiling" or not self.steps:
+            return self.activity
+        parts = [f"{self.share_done:.0%}", f"{self.steps / self.train_seconds:,.0f} steps/s"]
+        if self.steps_left:
+            left = self.steps_left * (self.train_seconds + self.eval_seconds) / self.steps
+            parts.append(f"{duration(left)} left")
+        if self.diverged:
+            parts.append(f"{self.diverged:,} diverged")
+        return ", ".join(parts)
+
+
+class Display(Protocol):
+    def show(self, snapshot: Snapshot) -> None: ...
+
+
+class Silence:
+    def show(self, snapshot: Snapshot) -> None:
+        pass
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._activity: str | None = None
+        self._shown_at = 0.0
+
+    def show(self, snapshot: Snapshot) -> None:
+        now = time.monotonic()
+        if self._activity is None:
+            print(snapshot.title, file=sys.stderr)
+        is_news = snapshot.activity != self._activity and snapshot.activity != "training"
+        self._activity = snapshot.activity
+        if is_news or now - self._shown_at >= _SECONDS_BETWEEN_LINES:
+            self._shown_at = now
+            leaders = ", ".join(f"trial {x.trial} ({brief(x.score)})" for x in snapshot.leaders[:3])
+            line = f"{snapshot.status}; leading: {leaders}" if leaders else snapshot.status
+            print(line, file=sys.stderr, flush=True)
+
+
+class Dashboard:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+
+    def show(self, snapshot: Snapshot) -> None:
+        bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
+        parts: list[Any] = [Text(snapshot.title, "bold"), bar, Text(f" {snapshot.status}")]
+        if leaders := snapshot.leaders:
+            rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
+            parts += [Text(), table(["trial", "score", *leaders[0].hparams], rows)]
+        self._live.update(Group(*parts))
+
+
+@contextmanager
+def open_display(quiet: bool) -> Iterator[Display]:
+    console = Console(stderr=True)
+    if quiet:
+        yield Silence()
+    elif console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal):
+        with Live(console=console, transient=True, redirect_stdout=False) as live:
+            yield Dashboard(live)
+    else:
+        yield Lines()

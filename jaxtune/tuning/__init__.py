@@ -1,0 +1,1 @@
+"""The one loop, and what it is planned from and keeps track of."""

@@ -1,0 +1,139 @@
+"""Cohorts: the members that share a structure, and so one compiled program."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtune.config.references import resolve
+from jaxtune.config.space import Config, Space
+from jaxtune.config.values import Range, draw
+from jaxtune.engine.member import Scoring, Workload
+from jaxtune.engine.memory import Footprint, fit, footprint_of
+from jaxtune.engine.plan import Plan, choose_tile
+from jaxtune.envs.checked import CheckedEnv
+from jaxtune.errors import ConfigError, under, users_code
+from jaxtune.hyperparameters import LARGEST_INT
+from jaxtune.learners.protocol import Learner
+
+_PROBES = 256
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: Sequence[jax.Device]
+    plan_name: str
+    memory: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """`members` index the population. A plan with fewer slots than that runs in waves."""
+
+    structure: Mapping[str, Any]
+    members: np.ndarray
+    work: Workload
+    footprint: Footprint
+    plan: Plan
+
+
+def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Config, list[int]]]:
+    """Each distinct structure with its trials. Settings that have no effect do not set one apart."""
+    declared = [d for d in space.declared.values() if d.kind == "structure"]
+    groups: dict[str, tuple[Config, list[int]]] = {}
+    for trial, config in enumerate(configs):
+        structure = {
+            d.name: d.default
+            if d.only_with and config[d.only_with[0]] != d.only_with[1]
+            else config[d.name]
+            for d in declared
+        }
+        groups.setdefault(repr(structure), (structure, []))[1].append(trial)
+    return list(groups.values())
+
+
+class CohortPlanner:
+    """Bounds and constants come from the declared space, never from the draws."""
+
+    def __init__(
+        self,
+        learner: type[Learner],
+        env: CheckedEnv,
+        space: Space,
+        scoring: Scoring,
+        hardware: Hardware,
+    ) -> None:
+        self._learner, self._env, self._space = learner, env, space
+        self._scoring, self._hardware = scoring, hardware
+        self._constants: dict[str, Any] = {}
+        self._traced: dict[str, jax.ShapeDtypeStruct] = {}
+        self._largest: dict[str, Any] = {}
+        for name, declared in space.declared.items():
+            if declared.kind == "structure":
+                continue
+            reach = space.reach(name)
+            # A shared float is traced too, so that another value finds the same program cached.
+            if len(reach) == 1 and (declared.type is not float or reach == [None]):
+                self._constants[name] = declared.encode(reach[0])
+            else:
+                self._traced[name] = jax.ShapeDtypeStruct((), declared.dtype)
+            if declared.kind == "loop":
+                self._largest[name] = max(reach, key=declared.encode)
+
+    def plan(self, structure: Config, members: np.ndarray) -> Cohort:
+        with under("hparams"):
+            settings = {name: self._resolved(name, value) for name, value in structure.items()}
+            is_ours = self._learner.__module__.startswith("jaxtune.") and isinstance(
+                settings.get("network"), str
+            )
+            # An exception in jaxtune's own code is no bad input, and keeps its traceback.
+            with nullcontext() if is_ours else users_code("the learner or its network"):
+                work = self._workload(settings | self._largest)
+                footprint = footprint_of(work)
+        hardware = self._hardware
+        with under("run", "max_memory"):
+            plan = fit(
+                hardware.plan_name,
+                work,
+                footprint,
+                len(members),
+                len(hardware.devices),
+                hardware.memory,
+            )
+        return Cohort(structure, members, work, footprint, plan)
+
+    @staticmethod
+    def _resolved(name: str, value: Any) -> Any:
+        with under(name):
+            return resolve(value)
+
+    def _workload(self, settings: Config) -> Workload:
+        env, n_envs, n_steps = self._env, settings["n_envs"], settings["n_steps"]
+        if n_envs * n_steps > LARGEST_INT // 2:
+            problem = f"a rollout of {n_envs * n_steps:,} samples is too long."
+            raise ConfigError(f"{problem} Reduce n_steps or n_envs.", ("n_steps",))
+
+        def make(tile: int) -> Learner:
+            return self._learner(env.observation_space, env.action_space, tile=tile, **settings)
+
+        probes = self._probes()
+        tile = choose_tile(self._hardware.plan_name, make, probes)
+        learner = make(tile)
+        if np.max(learner.n_pieces(probes | {"n_steps": n_steps})) > LARGEST_INT // 2:
+            raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
+        return Workload(
+            env, learner, n_envs, n_steps, self._constants, self._traced, tile, self._scoring
+        )
+
+    def _probes(self) -> dict[str, Any]:
+        """Hyperparameters spread over the space, the same whatever the experiment's seed."""
+        rng, probes = np.random.default_rng(0), dict(self._constants)
+        for name in self._traced:
+            form, pool = self._space.forms[name], self._space.reach(name)
+            if isinstance(form, Range):
+                pool = [draw(form, unit) for unit in np.arange(_PROBES) / _PROBES]
+            probes[name] = rng.choice([self._space.declared[name].encode(v) for v in pool], _PROBES)
+        return probes

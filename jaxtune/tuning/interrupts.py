@@ -1,0 +1,41 @@
+"""Ctrl-C and SIGTERM, held until the run is at a point where it can stop cleanly."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal.Signals(signal_number).name)
+        self.signal_number = signal_number
+
+
+@contextmanager
+def held_interrupts() -> Iterator[Callable[[], None]]:
+    """Gives a function that raises Interrupted once a signal has come. A second signal is not held."""
+    received: list[int] = []
+
+    def hold(signal_number: int, _: Any) -> None:
+        if received:
+            raise Interrupted(signal_number)
+        received.append(signal_number)
+
+    def check() -> None:
+        if received:
+            raise Interrupted(received[0])
+
+    # Only the main thread may set handlers, and a signal that is ignored stays so.
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    signals = [signal.SIGINT, signal.SIGTERM] if on_main_thread else []
+    signals = [
+        number for number in signals if signal.getsignal(number) not in (signal.SIG_IGN, None)
+    ]
+    previous = {number: signal.signal(number, hold) for number in signals}
+    try:
+        yield check
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

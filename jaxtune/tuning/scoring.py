@@ -1,0 +1,27 @@
+"""From episodes to scores."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from jaxtune.config.schema import Eval
+from jaxtune.engine.evaluation import Played
+
+
+def _interquartile_mean(values: np.ndarray) -> np.ndarray:
+    n = values.shape[1]
+    return np.sort(values, axis=1)[:, n // 4 : n - n // 4].mean(axis=1)
+
+
+_AGGREGATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "iqm": _interquartile_mean,
+    **{name: partial(getattr(np, name), axis=1) for name in ("mean", "median", "min", "max")},
+}
+
+
+def scores_of(played: Played, settings: Eval) -> np.ndarray:
+    """[members], from arrays [members, episodes]."""
+    measured = played.returns if settings.metric == "return" else played.lengths
+    with np.errstate(invalid="ignore"):  # diverged members hold NaN and infinities
+        return _AGGREGATES[settings.aggregate](measured.astype(np.float64))
