@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out."""
 
+import gc
 import signal
 import sys
 import warnings
@@ -108,11 +109,21 @@ def sweep(
         raise typer.Exit(_FAILED)
 
 
+def _run(commands: typer.Typer, name: str) -> None:
+    # Importing and tracing make millions of objects that live on. Searching them for garbage,
+    # again and again and once more at exit, would cost every command about two seconds.
+    gc.set_threshold(1_000_000)
+    try:
+        commands(prog_name=name)
+    finally:
+        gc.freeze()
+
+
 def main() -> None:
-    app(prog_name="jaxtune")
+    _run(app, "jaxtune")
 
 
 def sweep_main() -> None:
     only_sweep = typer.Typer(**_STYLE)
     only_sweep.command()(sweep)
-    only_sweep(prog_name="python -m jaxtune.sweep")
+    _run(only_sweep, "python -m jaxtune.sweep")

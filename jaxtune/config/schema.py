@@ -107,47 +107,51 @@ class Section(BaseModel):
 
 class EnvSpec(Section):
     id: Any = Field(description="A gymnax id, or an environment as file.py:object.")
-    kwargs: Table = Field({}, description="Arguments of its constructor.")
-    params: Table = Field({}, description="Changes to a gymnax environment's parameters.")
+    kwargs: Table = Field(default={}, description="Arguments of its constructor.")
+    params: Table = Field(default={}, description="Changes to a gymnax environment's parameters.")
 
 
 class Eval(Section):
-    every: Steps | None = Field(None, description="Steps between evaluations; a tenth of the run.")
-    episodes: Count = Field(16, description="Episodes behind each score.")
-    deterministic: Switch = Field(True, description="Take the likeliest action.")
+    every: Steps | None = Field(
+        default=None, description="Steps between evaluations; a tenth of the run."
+    )
+    episodes: Count = Field(default=16, description="Episodes behind each score.")
+    deterministic: Switch = Field(default=True, description="Take the likeliest action.")
     metric: Annotated[str, _one_of("return", "length")] = Field(
-        "return", description="What is measured of an episode: return or length."
+        default="return", description="What is measured of an episode: return or length."
     )
     aggregate: Annotated[str, _one_of("mean", "median", "iqm", "min", "max")] = Field(
-        "mean", description="From episodes to a score: mean, median, iqm, min or max."
+        default="mean", description="From episodes to a score: mean, median, iqm, min or max."
     )
     mode: Annotated[str, _one_of("max", "min")] = Field(
-        "max", description="Whether a higher (max) or a lower (min) score is better."
+        default="max", description="Whether a higher (max) or a lower (min) score is better."
     )
     max_steps: Count | None = Field(
-        None, description="Cut episodes here; the environment's limit, or else 10,000."
+        default=None, description="Cut episodes here; the environment's limit, or else 10,000."
     )
     env: Null = None
 
 
 class Stop(Section):
     time: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] | None = Field(
-        None, description="Finish after this long, such as 30m."
+        default=None, description="Finish after this long, such as 30m."
     )
     score: Annotated[float, BeforeValidator(to_float)] | None = Field(
-        None, description="Finish when a trial reaches this score."
+        default=None, description="Finish when a trial reaches this score."
     )
 
 
 class Run(Section):
-    devices: Annotated[int | str, _auto_or(_whole(1).func)] = Field(  # type: ignore[arg-type]
-        "auto", description="How many devices to use; auto is all."
+    devices: Annotated[int | str, _auto_or(_whole(1).func)] = Field(
+        # type: ignore[arg-type]
+        default="auto",
+        description="How many devices to use; auto is all.",
     )
     plan: Annotated[str, _one_of("auto", "blocks", "vmap")] = Field(
-        "auto", description="blocks suits a CPU and vmap an accelerator; auto picks."
+        default="auto", description="blocks suits a CPU and vmap an accelerator; auto picks."
     )
     max_memory: Annotated[str, _auto_or(_as_written_if(to_bytes))] = Field(
-        "auto", description="Memory for the population, such as 2GB; beyond it, waves."
+        default="auto", description="Memory for the population, such as 2GB; beyond it, waves."
     )
 
 
@@ -157,31 +161,36 @@ def _env_spec(written: Any) -> Any:
 
 class Experiment(Section):
     name: Annotated[str, BeforeValidator(_folder_name)] | None = Field(
-        None, description="Names the run folder; the file's name."
+        default=None, description="Names the run folder; the file's name."
     )
     env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
         description="A gymnax id such as CartPole-v1, or {id, kwargs, params}."
     )
-    algo: Any = Field("ppo", description="ppo, a2c, or a learner as file.py:object.")
+    algo: Any = Field(default="ppo", description="ppo, a2c, or a learner as file.py:object.")
     total_steps: Steps = Field(description="Environment steps for each member, such as 100_000.")
     trials: Annotated[int, _whole(0, MOST_MEMBERS)] | None = Field(
-        None, description="Configs to try, besides the included ones; 32 draws, or the grid."
+        default=None,
+        description="Configs to try, besides the included ones; 32 draws, or the grid.",
     )
-    seeds: Annotated[int, _whole(1, MOST_MEMBERS)] = Field(1, description="Members for each trial.")
-    seed: Annotated[int, _whole(0, 2**32 - 1)] = Field(0, description="The root of all randomness.")
+    seeds: Annotated[int, _whole(1, MOST_MEMBERS)] = Field(
+        default=1, description="Members for each trial."
+    )
+    seed: Annotated[int, _whole(0, 2**32 - 1)] = Field(
+        default=0, description="The root of all randomness."
+    )
     space: Null = None
-    hparams: Table = Field({}, description="Fixed, searched and scheduled hyperparameters.")
+    hparams: Table = Field(default={}, description="Fixed, searched and scheduled hyperparameters.")
     include: Annotated[list[Table], _or_empty(list)] = Field(
-        [], description="Further configs, listed by hand; they come first."
+        default=[], description="Further configs, listed by hand; they come first."
     )
     search: Annotated[str, BeforeValidator(_search_type)] = Field(
-        "sobol", description="How ranges and choices are drawn: sobol or random."
+        default="sobol", description="How ranges and choices are drawn: sobol or random."
     )
     scheduler: Null = None
-    eval: Eval = Field(Eval(), description="How members are scored.")
-    validation: Null = Field(None, alias="validate")
-    stop: Stop = Field(Stop(), description="When to finish early.")
-    run: Run = Field(Run(), description="How the work is laid out.")
+    eval: Eval = Field(default=Eval(), description="How members are scored.")
+    validation: Null = Field(default=None, alias="validate")
+    stop: Stop = Field(default=Stop(), description="When to finish early.")
+    run: Run = Field(default=Run(), description="How the work is laid out.")
 
 
 def parse_experiment(written: Any) -> Experiment:

@@ -10,7 +10,7 @@ from jaxtune.config.yaml_text import Document, read_text
 from jaxtune.errors import ConfigError, Key, dotted
 
 _SECTIONS = ("hparams", "eval", "stop", "run")
-_SHORT_FORMS = {("env",): "id", ("search",): "type", ("scheduler",): "type"}
+_SHORT_FORMS: dict[Key, str] = {("env",): "id", ("search",): "type", ("scheduler",): "type"}
 
 
 class Source:

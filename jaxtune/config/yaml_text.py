@@ -105,7 +105,7 @@ class Document:
             return self._scalar(node, key)
         if node.tag not in (f"{_TAG}map", f"{_TAG}seq"):
             raise self._refusal(f"the tag {node.tag} is not supported. Remove it.", node, key)
-        if node.flow_style:
+        if getattr(node, "flow_style", False):
             self._refuse_decimal_commas(node, key)
         if isinstance(node, MappingNode):
             return self._mapping(node, key, merges)

@@ -1,6 +1,7 @@
 """Playing whole episodes with members' current weights, on one device."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -46,7 +47,7 @@ class Evaluator:
 
             def step(carry: tuple[jax.Array, Playing]) -> tuple[jax.Array, Playing]:
                 t, playing = carry
-                return t + 1, block.map(lambda *a: self.step(*a, t))(members.agent, traced, playing)
+                return t + 1, block.map(partial(self.step, t=t))(members.agent, traced, playing)
 
             start = block.map(self.begin)(members, wanted)
             _, end = jax.lax.while_loop(is_going, step, (jnp.int32(0), start))

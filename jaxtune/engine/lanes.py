@@ -76,7 +76,7 @@ Turn = Callable[[T, PyTree, jax.Array], tuple[T, jax.Array, Trips]]
 def take_turns(
     group: Lanes, block: Lanes, turn: Turn[T], state: T, inputs: PyTree, left: jax.Array
 ) -> tuple[T, Trips]:
-    """Give `turn` the members with the most work `left`, until none has any. Counts the trips.
+    """Give `turn` the members with the most work `left`, until none has any.
 
     So members with like amounts of work share a block, and those with none take no lane.
     """
@@ -87,11 +87,13 @@ def take_turns(
     def next_turn(carry: tuple[T, jax.Array, Trips]) -> tuple[T, jax.Array, Trips]:
         state, left, trips = carry
         chosen = jnp.argsort(-left)[: block.width].reshape(block.shape)
-        how: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
-        how["wrap_negative_indices"] = False
-        taken = jax.tree.map(lambda x: x.at[chosen].get(**how), (state, inputs, left))
+        taken = jax.tree.map(lambda x: x[chosen], (state, inputs, left))
         *changed, made = turn(*taken)
-        put = jax.tree.map(lambda x, new: x.at[chosen].set(new, **how), [state, left], changed)
+        # A member with no work left only fills a lane, and is not written back.
+        places = jnp.where(left[chosen] > 0, chosen, group.width)
+        put = jax.tree.map(
+            lambda x, new: x.at[places].set(new, mode="drop"), [state, left], changed
+        )
         return put[0], put[1], trips.plus(made)
 
     start = (state, left, NO_TRIPS)

@@ -15,15 +15,15 @@ from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
 from jaxtune.learners.static import ceil_div, select
 
-Traced = Mapping[str, jax.Array]
+Traced = Mapping[str, Any]
 """The hyperparameters that are arguments of the program, not constants in it."""
 
 
 class Tally(NamedTuple):
     """Training episodes that have ended since the last evaluation."""
 
-    reward_sum: jax.Array
-    episodes: jax.Array
+    reward_sum: Any
+    episodes: Any
 
 
 class Member(NamedTuple):
@@ -35,7 +35,7 @@ class Member(NamedTuple):
     steps: jax.Array  # see counter.py
     diverged: jax.Array
     tally: Tally
-    losses: Mapping[str, jax.Array]  # of the last update
+    losses: jax.Array  # of the last update
 
 
 class Scratch(NamedTuple):
@@ -101,7 +101,6 @@ class Workload:
         hp = self.hp(traced)
         episodes = self.start_episodes(keys[3:], env_params)
         agent = self.learner.init(keys[2], hp, episodes.obs)
-        losses = self.learner.begin_update(agent, hp, keys[2], jnp.float32(1)).losses
         return Member(
             agent=agent,
             memory=self.learner.initial_memory(self.n_envs),
@@ -111,7 +110,7 @@ class Workload:
             steps=counter.zero(),
             diverged=jnp.bool_(False),
             tally=Tally(jnp.float32(0), jnp.int32(0)),
-            losses=losses,
+            losses=jnp.zeros(len(self.learner.loss_names), jnp.float32),
         )
 
     def take_step(
@@ -128,7 +127,12 @@ class Workload:
             step_keys, member.episodes, action, env_params
         )
         done = terminated | truncated
-        episodes = select(done, self.start_episodes(reset_keys, env_params), stepped)
+        # Under vmap this is a select; a member on its own skips resets that nothing needs.
+        episodes = jax.lax.cond(
+            done.any(),
+            lambda: select(done, self.start_episodes(reset_keys, env_params), stepped),
+            lambda: stepped,
+        )
         last = t == hp["n_steps"] - 1
         transition = Transition(reward, terminated, truncated, last, stepped.obs, episodes.obs)
         agent, memory, row = self.learner.observe(member.agent, hp, memory, note, transition)
@@ -163,7 +167,7 @@ class Workload:
         return member._replace(
             agent=agent,
             steps=counter.add(member.steps, self.hp(traced)["n_steps"] * self.n_envs),
-            diverged=~all_finite(update.losses),
+            diverged=~jnp.isfinite(update.losses).all(),
             losses=update.losses,
         )
 

@@ -16,8 +16,8 @@ def assign_slots(plan: Plan, costs: np.ndarray) -> np.ndarray:
     """
     per_device = plan.groups * plan.group
     if (costs == costs[0]).all():
-        nth, device = np.divmod(np.arange(len(costs)), plan.devices)
-        return device * per_device + nth
+        members = np.arange(len(costs))
+        return members % plan.devices * per_device + members // plan.devices
     loads = np.zeros((plan.devices, costs.shape[1]))
     filled = np.zeros(plan.devices, int)
     slots = np.empty(len(costs), int)
@@ -47,7 +47,7 @@ class Pacer:
         # Even one unit each may be too much. Then the groups that are furthest behind go first.
         group_cost = (quota * cost.reshape(self._shape)).sum(axis=2)
         behind = np.where(quota > 0, steps.reshape(self._shape), np.inf).min(axis=2)
-        order = np.argsort(behind, axis=1, kind="stable")
+        order = np.lexsort((group_cost, behind), axis=1)
         in_order = np.take_along_axis(group_cost, order, axis=1)
         goes = np.empty(order.shape, bool)
         np.put_along_axis(goes, order, in_order.cumsum(axis=1) - in_order <= 1.5 * self._budget, 1)

@@ -77,7 +77,8 @@ def choose_plan(name: str, work: Workload, members: int, devices: int, widest: i
 
     if name == BLOCKS:
         in_cache = _CACHE_BYTES // bytes_of(work.member_shapes)
-        widest = min(widest, _WIDEST_ROLLOUT, max(in_cache, 1)) if same_rollouts else 1
+        gains_from_width = same_rollouts and in_cache >= _ROLLOUT_LANES_PER_UPDATE_LANE
+        widest = min(widest, _WIDEST_ROLLOUT, in_cache) if gains_from_width else 1
     groups = ceil_div(per_device, widest)
     group = ceil_div(per_device, groups)
 

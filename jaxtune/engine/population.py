@@ -30,7 +30,9 @@ class Evaluation(NamedTuple):
 
 
 class Population:
-    """Attributes: `steps` (int64) and `diverged`, each [members], as of the last call."""
+    # Each is [members], as of the last call.
+    steps: np.ndarray
+    diverged: np.ndarray
 
     def __init__(
         self,
@@ -104,7 +106,8 @@ class Population:
         self.members = self.members._replace(
             tally=self.put(fresh), diverged=self.put(self.diverged)
         )
-        return Evaluation(played, tally, losses)
+        names = self.program.work.learner.loss_names
+        return Evaluation(played, tally, dict(zip(names, losses.T, strict=True)))
 
     def put(self, tree: PyTree) -> PyTree:
         """Arrays with a row for each member, placed on the devices with a row for each slot."""
@@ -122,7 +125,7 @@ class Population:
 
     def _read_progress(self) -> None:
         steps, self.diverged = self.fetch((self.members.steps, self.members.diverged))
-        self.steps: np.ndarray = counter.to_int64(steps)
+        self.steps = counter.to_int64(steps)
 
 
 def _merged(now: np.ndarray, new: Played, so_far: Played | None) -> Played:

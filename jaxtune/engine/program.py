@@ -22,9 +22,18 @@ _BY_MEMBER, _WHOLE = PartitionSpec("members"), PartitionSpec()
 class Phases(NamedTuple):
     """Each takes what all members share, then arrays with a row for each slot."""
 
-    train: Any
     start: Any
     evaluate: Any
+    train: Any
+
+
+# Beyond these settings LLVM compiles for longer, and the programs run no faster.
+_LEVEL = "xla_backend_optimization_level"
+_CPU_OPTIONS = Phases(
+    train={_LEVEL: 1},
+    start={_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"},
+    evaluate={_LEVEL: 1},
+)
 
 
 class Shared(NamedTuple):
@@ -51,7 +60,12 @@ class Program:
         if self._compiled is None:
             # XLA releases the GIL, so each phase compiles while the next is traced.
             with ThreadPoolExecutor() as pool:
-                jobs = [pool.submit(f.lower(*args).compile) for f, args in self.signatures()]
+                jobs = [
+                    pool.submit(function.lower(*args).compile, options if self._is_cpu else {})
+                    for (function, args), options in zip(
+                        self.signatures(), _CPU_OPTIONS, strict=True
+                    )
+                ]
                 self._compiled = Phases(*(job.result() for job in jobs))
         return self._compiled
 

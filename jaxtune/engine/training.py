@@ -8,6 +8,7 @@ would select over its whole carry, buffers included, at every turn.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -90,7 +91,7 @@ class Trainer:
 
         def step(t: jax.Array, carry: tuple[Member, PyTree]) -> tuple[Member, PyTree]:
             members, rollout = carry
-            take_step = block.map(lambda *member: work.take_step(*member, t, self.env_params))
+            take_step = block.map(partial(work.take_step, t=t, env_params=self.env_params))
             stepped, row = take_step(members, traced)
             if not is_static(n_steps):
                 stepped = block.keep(t < left, stepped, members)

@@ -95,7 +95,7 @@ class CheckedEnv:
         for field in ("reward", "terminated", "truncated"):
             if getattr(getattr(step, field), "size", None) != 1:
                 raise ConfigError(f"step must give a single number as {field}.")
-        if jax.tree.structure(step.state) != jax.tree.structure(state):
+        if len({jax.tree.structure(tree) for tree in (state, step.state)}) > 1:
             raise ConfigError("reset and step give states with different fields. Make them agree.")
         stepped = jax.tree.leaves(step.state)
         for (path, before), after in zip(jax.tree.leaves_with_path(state), stepped, strict=True):

@@ -7,8 +7,9 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
-from jaxtune.envs.protocol import PyTree, Space
+from jaxtune.envs.protocol import Space
 from jaxtune.hyperparameters import with_defaults
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, Row
 from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
@@ -24,8 +25,9 @@ _TILES_PER_GLANCE = 16
 class Sums(NamedTuple):
     """Sums over the samples of a minibatch."""
 
-    gradient: Params
-    terms: dict[str, jax.Array]
+    # One flat vector: an optimiser step is then a few kernels, not a few for each layer.
+    gradient: jax.Array
+    terms: jax.Array  # in the order of term_names
     n: jax.Array
 
 
@@ -58,6 +60,7 @@ class ActorCritic(Acting, Learner):
             for declared in self.hyperparameters
             if declared.kind != "structure"
         }
+        self.loss_names = (*self.term_names, "grad_norm")
         self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
         self._largest_batch = self._minibatches(self.hparams).chunks_per_batch
         self._tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
@@ -87,7 +90,7 @@ class ActorCritic(Acting, Learner):
 
     def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> Agent:
         agent = super().init(key, hp, obs)
-        return agent._replace(optimiser=self.optimiser(hp).init(agent.params))
+        return agent._replace(optimiser=self.optimiser(hp).init(ravel_pytree(agent.params)[0]))
 
     def n_pieces(self, hp: Hparams) -> Any:
         return self.epochs_and_batch_size(hp)[0] * self._minibatches(hp).tiles_per_epoch(self._tile)
@@ -99,13 +102,13 @@ class ActorCritic(Acting, Learner):
         rate = choose(
             hp["lr_schedule"] == LR_SCHEDULES.index("linear"), lambda: rate * budget_left, rate
         )
-        terms = dict.fromkeys(self.term_names, zero)
+        terms = jnp.zeros(len(self.term_names), jnp.float32)
         work = Work(jax.random.bits(key, dtype=jnp.uint32), rate, zero, None, None)
         if self._tiles_per_batch > 1:
-            sums = Sums(optax.tree.zeros_like(agent.params), terms, zero)
+            sums = Sums(jnp.zeros(optax.tree.size(agent.params), jnp.float32), terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
-        finished = None if self.has_gone_too_far(hp, terms) is None else jnp.bool_(False)
-        return Update(terms | {"grad_norm": zero}, work, finished)
+        may_stop = self.has_gone_too_far(hp, self._named(terms)) is not None
+        return Update(jnp.append(terms, zero), work, jnp.bool_(False) if may_stop else None)
 
     def learn(
         self,
@@ -120,7 +123,7 @@ class ActorCritic(Acting, Learner):
         work, minibatches = update.work, self._minibatches(hp)
         place = minibatches.place_of(piece, self._tile)
         picked = minibatches.pick(place, place.tile_start, self._tile, work.seed)
-        old = gather(reviewed, picked.index)
+        old = gather(reviewed, picked.samples)
 
         if work.sums is None:
             moments = Moments.of_masked(old.advantage, picked.real)
@@ -143,6 +146,9 @@ class ActorCritic(Acting, Learner):
             is_last, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
         )
 
+    def _named(self, terms: jax.Array) -> dict[str, jax.Array]:
+        return dict(zip(self.term_names, terms, strict=True))
+
     def _minibatches(self, hp: Hparams) -> Minibatches:
         _, batch_size = self.epochs_and_batch_size(hp)
         largest_rollout = self.config["n_steps"] * self.n_envs
@@ -159,7 +165,7 @@ class ActorCritic(Acting, Learner):
 
         def glance(nth: jax.Array, moments: Moments) -> Moments:
             picked = minibatches.pick(place, place.start + nth * count, count, work.seed)
-            return moments.merged(Moments.of_masked(gather(advantage, picked.index), picked.real))
+            return moments.merged(Moments.of_masked(gather(advantage, picked.samples), picked.real))
 
         glances = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
         start = select(is_first, Moments.prior(n=0), work.advantage_moments)
@@ -175,8 +181,8 @@ class ActorCritic(Acting, Learner):
         moments: Moments,
     ) -> Sums:
         decision = rollout.decision
-        obs, action, ended = gather((decision.obs, decision.action, rollout.ended), picked.index)
-        state = gather(decision.recurrent, picked.index[0])
+        obs, action, ended = gather((decision.obs, decision.action, rollout.ended), picked.samples)
+        state = gather(decision.recurrent, picked.samples[0])
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
         )
@@ -187,30 +193,29 @@ class ActorCritic(Acting, Learner):
                 params.distribution, outputs["pi"], action
             )
             terms = self.loss_terms(hp, old, advantage, log_prob, outputs["vf"][..., 0])
-            terms["entropy"] = entropy
-            sums = {name: jnp.where(picked.real, term, 0).sum() for name, term in terms.items()}
-            loss = sums["policy_loss"] + hp["vf_coef"] * sums["value_loss"]
-            return loss - hp["ent_coef"] * sums["entropy"], sums
+            loss = terms["policy_loss"] + hp["vf_coef"] * terms["value_loss"]
+            loss = jnp.where(picked.real, loss - hp["ent_coef"] * entropy, 0).sum()
+            return loss, terms | {"entropy": entropy}
 
         gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
-        return Sums(gradient, terms, picked.real.sum(dtype=jnp.float32))
+        stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self.term_names])
+        n = picked.real.sum(dtype=jnp.float32)
+        return Sums(ravel_pytree(gradient)[0], stacked.sum(axis=(1, 2)), n)
 
     def _step(self, agent: Agent, hp: Hparams, update: Update, sums: Sums) -> tuple[Agent, Update]:
         """Finish a minibatch: clip its mean gradient, and step."""
-        work = update.work
-        means = {name: total / sums.n for name, total in sums.terms.items()}
-        means["grad_norm"] = optax.tree.norm(sums.gradient) / sums.n
-        clipping = jnp.minimum(hp["max_grad_norm"] / (means["grad_norm"] + 1e-6), 1)
-        gradient = optax.tree.scale(clipping / sums.n, sums.gradient)
+        work, means = update.work, sums.terms / sums.n
+        norm = jnp.sqrt(sums.gradient @ sums.gradient) / sums.n
+        clipping = jnp.minimum(hp["max_grad_norm"] / (norm + 1e-6), 1)
+        gradient = sums.gradient * (clipping / sums.n)
         direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
-        params: PyTree = optax.tree.add_scale(agent.params, -work.learning_rate, direction)
+        _, unravel = ravel_pytree(agent.params)
+        params = jax.tree.map(jnp.subtract, agent.params, unravel(work.learning_rate * direction))
         stepped = agent._replace(params=params, optimiser=optimiser)
 
-        finished = self.has_gone_too_far(hp, means)
+        finished = self.has_gone_too_far(hp, self._named(means))
         if finished is not None:
             stepped = select(finished, agent, stepped)
         n_batches = work.n_batches + 1
-        losses = {
-            name: mean + (means[name] - mean) / n_batches for name, mean in update.losses.items()
-        }
+        losses = update.losses + (jnp.append(means, norm) - update.losses) / n_batches
         return stepped, Update(losses, work._replace(n_batches=n_batches), finished)

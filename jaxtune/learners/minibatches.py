@@ -28,7 +28,7 @@ class Place(NamedTuple):
 class Picked(NamedTuple):
     """B chunks of length L. Padding repeats real samples, so it is safe to compute on."""
 
-    index: jax.Array  # int32 [L, B], into a buffer [T, E] laid flat
+    samples: jax.Array  # int32 [L, B], into a buffer [T, E] laid flat
     real: jax.Array  # bool [L, B]
 
 

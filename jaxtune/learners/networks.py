@@ -93,7 +93,7 @@ class LSTM(nn.Module):
         recurrent = self.param("recurrent", uniform, (self.size, 4 * self.size))
         norm_gates, norm_cell = norm("gates", 4 * self.size), norm("cell", self.size)
 
-        def step(state: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        def step(state: jax.Array, inputs: PyTree) -> tuple[jax.Array, jax.Array]:
             projected, ended = inputs
             hidden, cell = jnp.split(state, 2, axis=-1)
             write, keep, new, read = jnp.split(norm_gates(projected + hidden @ recurrent), 4, -1)
@@ -101,7 +101,7 @@ class LSTM(nn.Module):
             hidden = nn.sigmoid(read) * jnp.tanh(norm_cell(cell))
             return jnp.where(ended[:, None], 0, jnp.concatenate([hidden, cell], -1)), hidden
 
-        state, hidden = jax.lax.scan(step, state, (project(x), ended))  # type: ignore[arg-type]
+        state, hidden = jax.lax.scan(step, state, (project(x), ended))
         return hidden, state
 
 
@@ -118,7 +118,7 @@ class Tower(nn.Module):
             x = _dense(width, _HIDDEN_GAIN, f"layer_{depth}")(x)
             if self.layer_norm:
                 x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{depth}")(x)
-            x = ACTIVATIONS[self.activation](x)  # type: ignore[operator]
+            x = ACTIVATIONS[self.activation](x)
         return _dense(self.n_outputs, self.head_gain, "head")(x)
 
 

@@ -53,13 +53,13 @@ class Update(NamedTuple):
     """An update under way.
 
     Attributes:
-        losses: float32 scalars, the columns of metrics.csv. A non-finite one at the end of the
-            update marks the member as diverged.
+        losses: float32, one for each of the learner's `loss_names`. A non-finite one at the end of
+            the update marks the member as diverged.
         work: whatever else the learner carries from piece to piece.
         finished: bool [], set to skip the pieces that remain. None if that never happens.
     """
 
-    losses: Mapping[str, jax.Array]
+    losses: jax.Array
     work: PyTree = None
     finished: jax.Array | None = None
 
@@ -73,6 +73,9 @@ class Learner(Protocol):
 
     hyperparameters: ClassVar[Sequence[Hyperparameter]]
     """Among them must be ``n_envs`` (a structure) and ``n_steps`` (a loop)."""
+
+    loss_names: Sequence[str]
+    """The learner's columns in metrics.csv."""
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int, **hparams: Any

@@ -42,8 +42,9 @@ def _costs(result: Result) -> list[str]:
     summary = result.summary
     steps, training = summary["env_steps"], summary["train_seconds"]
     rate = f" ({steps / training:,.0f} a second)" if training else ""
+    compiling, evaluating = (duration(summary[f"{name}_seconds"]) for name in ("compile", "eval"))
     return [
-        f"Trained {steps:,} steps in {duration(training)}{rate}; compiling took "
-        f"{duration(summary['compile_seconds'])} and evaluating {duration(summary['eval_seconds'])}.",
+        f"Trained {steps:,} steps in {duration(training)}{rate}; compiling took {compiling} and "
+        f"evaluating {evaluating}.",
         f"Run folder: {result.path}",
     ]

@@ -41,7 +41,7 @@ class Cohort:
 
 
 def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Config, list[int]]]:
-    """Each distinct structure with its trials. Settings that have no effect do not set one apart."""
+    """Each distinct structure with its trials. Settings without effect set none apart."""
     declared = [d for d in space.declared.values() if d.kind == "structure"]
     groups: dict[str, tuple[Config, list[int]]] = {}
     for trial, config in enumerate(configs):

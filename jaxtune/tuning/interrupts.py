@@ -15,7 +15,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def held_interrupts() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises Interrupted once a signal has come. A second signal is not held."""
+    """Gives a function that raises Interrupted once a signal has come. A second is not held."""
     received: list[int] = []
 
     def hold(signal_number: int, _: Any) -> None:

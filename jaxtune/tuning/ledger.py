@@ -44,7 +44,7 @@ class Ledger:
         ]
 
     def metrics_columns(self) -> list[str]:
-        losses = {name: 0 for c in self._study.cohorts for name in c.work.member_shapes.losses}
+        losses = {name: 0 for c in self._study.cohorts for name in c.work.learner.loss_names}
         fixed = ["trial", "seed", "step", "score", "train_return"]
         return [*fixed, *losses, "cut_episodes", *self._varied]
 

@@ -1,6 +1,5 @@
 """From an experiment to a study: checked, drawn and planned, with nothing compiled or written."""
 
-import inspect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -153,7 +152,7 @@ def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
         algo = LEARNERS[to_option(algo, list(LEARNERS))]
     learner = resolve(algo)
     kinds = {declared.name: declared.kind for declared in getattr(learner, "hyperparameters", ())}
-    if not inspect.isclass(learner) or not kinds:
+    if not callable(learner) or not kinds:
         raise ConfigError(f"expected ppo, a2c or a jaxtune.Learner class, got {shown(learner)}.")
     if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
         raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
@@ -207,7 +206,7 @@ def _warn_of_overshoot(study: Study) -> None:
     total, steps = study.experiment.total_steps, study.final_steps()
     if over := int((steps > total * (1 + _LARGE_OVERSHOOT)).sum()):
         warn(
-            f"a member ends at a whole rollout, so {over:,} of {len(steps):,} will pass total_steps "
-            f"({total:,}) by more than 10%, taking up to {steps.max():,} steps. Raise total_steps, "
-            "or lower n_steps or n_envs, for a fair comparison."
+            f"a member ends at a whole rollout, so {over:,} of {len(steps):,} will pass "
+            f"total_steps ({total:,}) by more than 10%, taking up to {steps.max():,} steps. Raise "
+            "total_steps, or lower n_steps or n_envs, for a fair comparison."
         )

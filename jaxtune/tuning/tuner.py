@@ -109,7 +109,7 @@ class Tuner:
                 f"evaluation episodes were cut short at {self._experiment.eval.max_steps:,} steps; "
                 "metrics.csv counts them as cut_episodes. Raise eval.max_steps to see them end."
             )
-        return [ledger.metrics(squad.members[row], evaluation, row) for row in rows]
+        return [ledger.metrics(squad.members[row], evaluation, row) for row in rows.tolist()]
 
     def _note_progress(self, squad: Squad) -> None:
         ledger, members, population = self._ledger, squad.members, squad.population

@@ -1,0 +1,123 @@
+"""What the benchmarks share: timed commands, peers in environments of their own, and verdicts.
+
+A benchmark that times commands never starts JAX itself, which would take GPU memory from them.
+"""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import jaxtune as jt
+
+HERE = Path(__file__).parent
+EXPERIMENTS = HERE.parent / "experiments"
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFORMS") != "cpu"
+
+_JAX = f"jax{'[cuda12]' * HAS_GPU}=={version('jax')}"
+PEERS = {
+    # rejax expects the five-value step of gymnax 0.0.9.
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", _JAX],
+    "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
+}
+
+_scratch = tempfile.TemporaryDirectory(prefix="jaxtune-benchmark-")
+
+
+def scratch_folder():
+    return Path(tempfile.mkdtemp(dir=_scratch.name))
+
+
+@dataclass
+class Timed:
+    seconds: float
+    peak_bytes: int
+    output: object
+
+
+def timed(command, **env):
+    """Run a command to its end, with its wall time and peak resident memory."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | env)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0), err.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{err.read()}")
+        return Timed(
+            seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), out.read()
+        )
+
+
+def sweep(experiment, *overrides, cache=None):
+    """The whole command, with a cold compilation cache unless given one. Outputs its Result."""
+    out = scratch_folder()
+    command = [sys.executable, "-m", "jaxtune.sweep", experiment, *overrides, "--out", out]
+    run = timed([*command, "--quiet"], JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()))
+    run.output = jt.load(out)
+    return run
+
+
+def steps_per_second(run):
+    return run.output.summary["env_steps"] / run.output.summary["train_seconds"]
+
+
+def peer_python(name):
+    """The peer's interpreter. Its environment is made on first use, and kept."""
+    suffix = f"-jax{version('jax')}{'-cuda' * HAS_GPU}" if name == "rejax" else ""
+    folder = Path.home() / ".cache" / "jaxtune-peers" / f"{name}{suffix}"
+    python = folder / "bin" / "python"
+    if not (folder / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[name]], check=True)
+        (folder / "ready").touch()
+    return python
+
+
+def peer(name, script, job):
+    """Run one of peers/ on a job. Outputs the JSON that it prints last."""
+    job_file = scratch_folder() / "job.json"
+    job_file.write_text(json.dumps(job))
+    run = timed([peer_python(name), HERE / "peers" / script, job_file])
+    run.output = json.loads(run.output.splitlines()[-1])
+    return run
+
+
+def configs_of(result):
+    """Each trial's whole config, in order."""
+    varied = result.members.drop_duplicates("trial")[result.varied].to_dict("records")
+    return [result.best.hparams | values for values in varied]
+
+
+def heading(title):
+    machine = f"{CORES} cores, Python {platform.python_version()}, jax {version('jax')}"
+    print(f"\n{title} ({machine})", flush=True)
+
+
+class Verdicts:
+    """Prints figures, and makes the exit status 1 if any misses its target."""
+
+    def __init__(self):
+        self.missed = 0
+
+    def figure(self, label, text):
+        print(f"  {label:<58} {text}", flush=True)
+
+    def check(self, label, value, *, at_least=None, at_most=None, unit=""):
+        met = value >= at_least if at_most is None else value <= at_most
+        target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
+        self.figure(label, f"{value:.4g}{unit} ({target}{unit}: {'met' if met else 'MISSED'})")
+        self.missed += not met
+
+    def exit(self):
+        sys.exit(int(self.missed > 0))

@@ -1,0 +1,88 @@
+"""Training steps a second beside rejax under vmap, on whatever device JAX finds."""
+
+import argparse
+import sys
+
+import harness
+from harness import steps_per_second
+
+STANDARD, BREAKOUT = (harness.HERE / "workloads" / f"{n}.yaml" for n in ("standard", "breakout"))
+REPEATS = 3
+
+# The standard workload: each tower is 4 → 64 → 64 → its outputs. A step takes one forward pass of
+# both, and in each of 4 epochs a forward and a backward pass, which costs as much as two.
+FLOP_PER_STEP = 2 * sum(4 * 64 + 64 * 64 + 64 * outputs for outputs in (2, 1)) * (1 + 4 * 3)
+
+MATRIX_RATE = """
+import time, jax, jax.numpy as jnp
+n = 2048 if jax.default_backend() == "cpu" else 8192
+a, product, times = jnp.ones((n, n)), jax.jit(jnp.matmul), []
+for _ in range(8):
+    started = time.perf_counter()
+    product(a, a).block_until_ready()
+    times.append(time.perf_counter() - started)
+print(2 * n**3 / min(times))
+"""
+
+
+def beside_rejax(verdicts, workload, env, members, steps, repeats, target=None):
+    """Returns jaxtune's runs, of which the first is cold."""
+    cache, overrides = harness.scratch_folder(), [f"trials={members}", f"total_steps={steps}"]
+    runs = [harness.sweep(workload, *overrides, cache=cache) for _ in range(repeats)]
+    job = {"env": env, "total_steps": steps, "vmap": True, "repeats": repeats}
+    job["configs"] = harness.configs_of(runs[0].output)
+    theirs = harness.peer("rejax", "rejax_ppo.py", job).output
+    ours, name = max(map(steps_per_second, runs)), f"{env}, {members:,} members"
+    verdicts.figure(f"{name}: jaxtune, steps/s", f"{ours:,.0f}")
+    verdicts.figure(f"{name}: rejax, steps/s", f"{theirs['steps_per_second']:,.0f}")
+    compiling = runs[0].output.summary["compile_seconds"], theirs["compile_seconds"]
+    verdicts.figure(
+        f"{name}: compiling, jaxtune and rejax", "{:.1f} s and {:.1f} s".format(*compiling)
+    )
+    ratio = ours / theirs["steps_per_second"]
+    if target is None or harness.HAS_GPU:  # the targets are for a CPU
+        verdicts.figure(f"{name}: ratio", f"{ratio:.2f}×")
+    else:
+        verdicts.check(f"{name}: ratio", ratio, at_least=target, unit="×")
+    return runs
+
+
+def around_the_standard(verdicts, runs, steps):
+    cold, *cached = runs
+    rate = float(harness.timed([sys.executable, "-c", MATRIX_RATE]).output)
+    share = max(map(steps_per_second, runs)) * FLOP_PER_STEP / rate
+    verdicts.figure("share of the matrix rate", f"{share:.0%} of {rate / 1e9:,.0f} GFLOP/s")
+    verdicts.figure("whole command, cold", f"{cold.seconds:.1f} s")
+    verdicts.figure("whole command, cached", f"{min(run.seconds for run in cached):.1f} s")
+    if harness.HAS_GPU:
+        return
+    longer = harness.sweep(STANDARD, f"total_steps={10 * steps}")
+    verdicts.check("peak memory", cold.peak_bytes / 1e9, at_most=2, unit=" GB")
+    growth = longer.peak_bytes / cold.peak_bytes
+    verdicts.check("peak memory at ten times the steps", growth, at_most=1.1, unit="×")
+
+    configs = harness.configs_of(cold.output)[: harness.CORES]
+    job = {"env": "CartPole-v1", "total_steps": steps, "eval_every": steps, "configs": configs}
+    trials = harness.peer("sb3", "sb3_ppo.py", job | {"processes": harness.CORES}).output
+    together = sum(steps / trial["train_seconds"] for trial in trials)
+    verdicts.figure("Stable-Baselines3, one process a core, steps/s", f"{together:,.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", action="store_true", help="only the two workloads of 32 members")
+    short = parser.parse_args().short
+    harness.heading("Speed")
+    verdicts = harness.Verdicts()
+    steps, target = 51_200, 2.5 if harness.version("jax").startswith("0.10.") else 2
+    runs = beside_rejax(verdicts, STANDARD, "CartPole-v1", 32, steps, REPEATS, target)
+    beside_rejax(verdicts, BREAKOUT, "Breakout-MinAtar", 32, 10_240, 2, target=1.5)
+    if not short:
+        around_the_standard(verdicts, runs, steps)
+        beside_rejax(verdicts, STANDARD, "CartPole-v1", 1, 204_800, 2)
+        beside_rejax(verdicts, STANDARD, "CartPole-v1", 1024, steps if harness.HAS_GPU else 2560, 1)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

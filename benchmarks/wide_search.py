@@ -1,0 +1,83 @@
+"""Searches over rollout length and epochs beside peers: whole commands, with cold caches.
+
+Where a peer would take too long, it runs the first trials and its time is scaled up by the count.
+The first 2^k Sobol points are spread evenly over the space, so they are a fair sample.
+"""
+
+import argparse
+import statistics
+
+import harness
+
+WIDE = harness.EXPERIMENTS / "ppo_wide_search.yaml"
+LSTM = harness.EXPERIMENTS / "ppo_lstm_search.yaml"
+JOB = {"env": "CartPole-v1", "total_steps": 10_000, "eval_every": 1000}
+
+
+def ours(verdicts, experiment, trials):
+    run = harness.sweep(experiment, f"trials={trials}", "search=sobol", "validate=null")
+    spent = [
+        f"{name} {run.output.summary[f'{name}_seconds']:.1f}"
+        for name in ("compile", "train", "eval")
+    ]
+    text = f"{run.seconds:.1f} s ({', '.join(spent)}), {run.peak_bytes / 1e9:.2f} GB"
+    verdicts.figure(f"jaxtune, {trials:,} trials", text)
+    return run, harness.configs_of(run.output)
+
+
+def sb3_seconds(verdicts, name, configs, sample):
+    job = JOB | {"configs": configs[:sample], "processes": harness.CORES}
+    run = harness.peer("sb3", "sb3_ppo.py", job)
+    busy, training = (
+        sum(trial[key] for trial in run.output) for key in ("seconds", "train_seconds")
+    )
+    # Trials that were not run are counted as keeping every core busy.
+    seconds = run.seconds + busy / harness.CORES * (len(configs) / sample - 1)
+    verdicts.figure(
+        f"{name}, {sample} trials run", f"{seconds:.0f} s, {training / busy:.0%} training"
+    )
+    return seconds
+
+
+def first_32(verdicts):
+    """jaxtune's run is short, so it is timed before, between and after the peers'."""
+    first, configs = ours(verdicts, WIDE, 32)
+    sb3 = sb3_seconds(verdicts, "Stable-Baselines3", configs, sample=32)
+    second, _ = ours(verdicts, WIDE, 32)
+    sample = 8
+    run = harness.peer("rejax", "rejax_ppo.py", JOB | {"configs": configs[:sample], "vmap": False})
+    rejax = run.seconds + sum(run.output["seconds"]) * (32 / sample - 1)
+    verdicts.figure(f"rejax, compiling each config, {sample} trials run", f"{rejax:.0f} s")
+    third, _ = ours(verdicts, WIDE, 32)
+    seconds = statistics.median(run.seconds for run in (first, second, third))
+    verdicts.check("Stable-Baselines3 to jaxtune's median", sb3 / seconds, at_least=4, unit="×")
+    verdicts.check("rejax to jaxtune's median", rejax / seconds, at_least=15, unit="×")
+
+
+def all_1000(verdicts):
+    run, configs = ours(verdicts, WIDE, 1000)
+    verdicts.check("peak memory", run.peak_bytes / 1e9, at_most=4, unit=" GB")
+    sb3 = sb3_seconds(verdicts, "Stable-Baselines3", configs, sample=64)
+    verdicts.check("ratio", sb3 / run.seconds, at_least=15, unit="×")
+
+
+def lstm(verdicts):
+    run, configs = ours(verdicts, LSTM, 64)
+    recurrent_ppo = sb3_seconds(verdicts, "RecurrentPPO, without layer norm", configs, sample=8)
+    verdicts.figure("ratio", f"{recurrent_ppo / run.seconds:.1f}×")
+
+
+def main():
+    parts = {part.__name__: part for part in (first_32, all_1000, lstm)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    verdicts = harness.Verdicts()
+    for name in [only] if only else parts:
+        harness.heading(f"Wide search: {name}")
+        parts[name](verdicts)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

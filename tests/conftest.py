@@ -1,0 +1,27 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for the processes that tests start
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilation_cache(tmp_path_factory):
+    """One cache for all workers and child processes, and not the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
+    from jaxtune.engine.backend import cache_compiled_programs
+
+    cache_compiled_programs()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,122 @@
+import chex
+import jax
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.engine import counter
+from tests.support import flat, members_of, population_of, program_of, row, small, study_of, train
+
+OTHER_VALUE = {
+    "learning_rate": 1e-3,
+    "lr_schedule": "linear",
+    "n_steps": 7,
+    "gamma": 0.5,
+    "gae_lambda": 0.5,
+    "ent_coef": 0.5,
+    "vf_coef": 0.1,
+    "max_grad_norm": 100,
+    "norm_obs": True,
+    "norm_reward": True,
+    "log_std_init": -1,
+    "n_epochs": 3,
+    "batch_size": 5,
+    "clip_range": 0.001,
+    "clip_range_vf": 0.001,
+    "target_kl": 1e-7,
+    "rms_prop_eps": 0.1,
+}
+
+
+@pytest.mark.parametrize("algo", [jt.PPO, jt.A2C])
+def test_every_hyperparameter_has_an_effect_from_the_start_and_mid_run(algo):
+    declared = [d for d in algo.hyperparameters if d.kind != "structure"]
+    others = {d.name: OTHER_VALUE.get(d.name, not d.default) for d in declared}
+    experiment = small({"learning_rate": 0.01}, algo=algo, trials=0)
+    experiment["include"] = [{}, {}, *({name: value} for name, value in others.items())]
+    if algo is jt.A2C:
+        del experiment["hparams"]["n_epochs"], experiment["hparams"]["batch_size"]
+    study = study_of(experiment)
+    program, n = program_of(study), study.n_members
+    values = study.timetable(np.arange(n)).values_at(np.zeros(n, int))
+
+    def unchanged(population):
+        params = members_of(population).agent.params
+        gaps = [abs(flat(row(params, nth)) - flat(row(params, 0))).max() for nth in range(1, n)]
+        return [name for name, gap in zip(["twin", *others], gaps, strict=True) if gap < 1e-5]
+
+    assert unchanged(train(population_of(study, program, [0] * n), 64)) == ["twin"]
+
+    population = population_of(study, program, [0] * n)
+    population.set_values(row(values, [0] * n))
+    # Only log_std_init has had its effect by now, and it cannot change.
+    assert unchanged(train(population, 32)) == [n for n in ["twin", *others] if n != "log_std_init"]
+    population.set_values(values)
+    assert unchanged(train(population, 96)) == ["twin"]
+
+
+@pytest.fixture(scope="module")
+def study():
+    return study_of(small(trials=8, run={"devices": 1}, total_steps=2**33))
+
+
+@pytest.fixture(scope="module")
+def program(study):
+    return program_of(study)
+
+
+def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other(study, program):
+    clean = members_of(train(population_of(study, program), 160))
+    population = train(population_of(study, program), 48)
+    values = study.timetable(np.arange(8)).values_at(np.zeros(8, int))
+    values["learning_rate"][1] = 1e30
+    population.set_values(values)
+    train(population, 160)
+    assert population.diverged.tolist() == [nth == 1 for nth in range(8)]
+    assert population.steps.tolist() == [160, 64, *[160] * 6]
+    others = np.arange(8) != 1
+    chex.assert_trees_all_equal(row(members_of(population), others), row(clean, others))
+
+
+@pytest.mark.parametrize("edge", [2**31, 2**32])
+def test_step_counts_are_exact_past_32_bits(study, program, edge):
+    population = population_of(study, program)
+    population.steps = np.full(8, edge - 17)
+    words = np.stack(np.divmod(population.steps, 2**32), axis=1).astype(np.uint32)
+    population.members = population.members._replace(steps=population.put(words))
+    assert train(population, edge + 20).steps.tolist() == [edge + 31] * 8
+    assert counter.to_float(members_of(population).steps[0]) == pytest.approx(edge)
+
+
+def test_evaluating_leaves_training_alone_and_plays_different_episodes(study, program):
+    everyone = np.ones(8, bool)
+    watched, unwatched = population_of(study, program), train(population_of(study, program), 64)
+    train(watched, 32).evaluate(everyone, lambda: None)
+    played = [p.evaluate(everyone, lambda: None).played for p in (train(watched, 64), unwatched)]
+    chex.assert_trees_all_equal(*played)
+    chex.assert_trees_all_equal(members_of(watched), members_of(unwatched))
+    assert len(np.unique(played[0].returns)) == 8 * 4
+
+
+def test_each_training_episode_starts_afresh():
+    class Once(jt.Env):
+        observation_space, action_space = jt.Box(0, 1, (1,)), jt.Discrete(2)
+
+        def reset(self, key, params):
+            return 0, jax.random.uniform(key, (1,))
+
+        def step(self, key, state, action, params):
+            return jt.Step(state, np.zeros(1), 0, True)
+
+    study = study_of(small(env=Once, trials=1))
+    work = study.cohorts[0].work
+    traced = {name: np.ones((), x.dtype) for name, x in work.traced.items()}
+    member, step, starts = (
+        jax.jit(work.init)(np.zeros(3, np.uint32), traced, None),
+        jax.jit(work.take_step),
+        [],
+    )
+    for t in range(5):
+        starts.append(member.episodes.obs)
+        member, _ = step(member, traced, t, None)
+    assert len(np.unique(starts)) == 5 * 2

@@ -1,0 +1,204 @@
+"""One member's rollout and update on a fixed batch, driven by hand as a user's own loop would."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.learners.shuffle import shuffled
+from tests.learners import numpy_reference as reference
+from tests.support import flat, row
+
+OBS = jt.Box(-5, 5, (3,))
+DISCRETE, CONTINUOUS = jt.Discrete(3), jt.Box(-1, 1, (2,))
+SETTINGS = {"n_steps": 11, "n_envs": 3, "net_arch": [5], "gamma": 0.9, "gae_lambda": 0.8}
+SETTINGS |= {"ent_coef": 0.03, "vf_coef": 0.7, "learning_rate": 0.05}
+
+
+def fixed_batch(n_steps=11, n_envs=3):
+    rng, shape = np.random.default_rng(0), (n_steps, n_envs)
+    seen, terminated, truncated = (
+        rng.normal(size=(n_steps + 1, n_envs, 3)),
+        *(rng.random((2, *shape)) < 0.2),
+    )
+    final_obs = np.where(
+        (terminated | truncated)[..., None], rng.normal(size=(*shape, 3)), seen[1:]
+    )
+    data = {
+        "obs": seen[:-1],
+        "next_obs": seen[1:],
+        "final_obs": final_obs,
+        "reward": rng.normal(size=shape),
+    }
+    data = {name: column.astype(np.float32) for name, column in data.items()}
+    last = np.arange(n_steps) == n_steps - 1
+    return data | {"terminated": terminated, "truncated": truncated, "last": last}
+
+
+def play(learner, data, budget_left=1.0):
+    """Returns the agent before and after the update, the rollout, its review and the update."""
+    hp, keys = learner.hparams, jax.random.split(jax.random.key(0), len(data["obs"]))
+
+    def step(carry, inputs):
+        (agent, memory), (key, now) = carry, inputs
+        _, memory, note = learner.act(agent, hp, memory, now.pop("obs"), key)
+        agent, memory, recorded = learner.observe(agent, hp, memory, note, jt.Transition(**now))
+        return (agent, memory), recorded
+
+    def whole():
+        start = learner.init(keys[0], hp, data["obs"][0]), learner.initial_memory(learner.n_envs)
+        (agent, _), rollout = jax.lax.scan(step, start, (keys, data))
+        late, ahead = learner.review(
+            agent, hp, row(rollout, np.s_[5:]), learner.begin_review(agent, hp)
+        )
+        early, _ = learner.review(agent, hp, row(rollout, np.s_[:5]), ahead)
+        reviewed = jax.tree.map(lambda *spans: jnp.concatenate(spans), early, late)
+
+        def learn(piece, carry):
+            return learner.learn(carry[0], hp, rollout, reviewed, carry[1], piece)
+
+        update = learner.begin_update(agent, hp, keys[1], budget_left)
+        after, update = jax.lax.fori_loop(0, learner.n_pieces(hp), learn, (agent, update))
+        return agent, after, rollout, reviewed, update
+
+    return jax.device_get(jax.jit(whole)())
+
+
+@pytest.mark.parametrize(
+    ("kind", "actions", "tile", "changes"),
+    [
+        (jt.PPO, DISCRETE, 64, {"n_epochs": 1, "batch_size": None}),
+        (jt.PPO, DISCRETE, 64, {"n_epochs": 2, "batch_size": 16, "clip_range_vf": 0.05}),
+        (jt.PPO, CONTINUOUS, 4, {"n_epochs": 3, "batch_size": 13, "log_std_init": -0.5}),
+        (jt.PPO, CONTINUOUS, 1, {"n_epochs": 2, "batch_size": 20, "max_grad_norm": None}),
+        (jt.A2C, DISCRETE, 64, {}),
+        (jt.A2C, CONTINUOUS, 7, {"use_rms_prop": False, "normalize_advantage": True}),
+    ],
+)
+def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, changes):
+    learner, data = kind(OBS, actions, tile=tile, **SETTINGS | changes), fixed_batch()
+    before, after, rollout, reviewed, update = play(learner, data)
+    hp, params = learner.hparams, jax.tree.map(np.float64, tuple(before.params))
+
+    advantage, value = reference.advantages(params[0]["vf"], data, hp["gamma"], hp["gae_lambda"])
+    np.testing.assert_allclose(reviewed.advantage, advantage, atol=1e-5)
+
+    samples = {
+        "obs": data["obs"],
+        "action": rollout.decision.action,
+        "value": value,
+        "advantage": advantage,
+    }
+    samples = {name: column.reshape(33, *column.shape[2:]) for name, column in samples.items()}
+    outputs, _ = reference.forward(params[0]["pi"], samples["obs"])
+    samples["log_prob"] = reference.policy(outputs, params[1], samples["action"])[0]
+    uses_rms_prop = learner.config.get("use_rms_prop")
+    optimisers = jax.tree.map(
+        lambda _: reference.RMSprop() if uses_rms_prop else reference.Adam(), params
+    )
+    losses, size = [], min(hp.get("batch_size", 33), 33)
+    for epoch in range(hp.get("n_epochs", 1)):
+        order = np.asarray(shuffled(jnp.arange(33), 33, update.work.seed, epoch))
+        for start in range(0, 33, size):
+            batch = row(samples, order[start : start + size])
+            batch_losses, gradient = reference.losses_and_gradient(*params, batch, hp)
+            norm = np.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)))
+            scale = min(hp["max_grad_norm"] / (norm + 1e-6), 1)
+            params = jax.tree.map(
+                lambda p, g, o, scale=scale: p - hp["learning_rate"] * o.direction(g * scale),
+                *(params, gradient, optimisers),
+            )
+            losses.append([*batch_losses, norm])
+
+    np.testing.assert_allclose(update.losses[[0, 1, 2, -1]], np.mean(losses, axis=0), atol=2e-5)
+    np.testing.assert_allclose(flat(after.params), flat(params), atol=1e-4)
+    assert abs(flat(after.params) - flat(before.params)).max() > 0.04
+
+
+def test_normalisers_follow_vec_normalize():
+    learner = jt.A2C(OBS, DISCRETE, norm_obs=True, norm_reward=True, **SETTINGS)
+    data = fixed_batch()
+    _, _, rollout, _, _ = play(learner, data)
+
+    def moments(rows):
+        """With the prior of weight 1e-4, mean 0 and variance 1."""
+        n = len(rows) + 1e-4
+        return rows.sum(0) / n, ((rows**2).sum(0) + 1e-4) / n - (rows.sum(0) / n) ** 2
+
+    discounted, returns = np.zeros(3), []
+    for t in range(11):
+        mean, var = moments(data["obs"][: t + 1].reshape(-1, 3))
+        np.testing.assert_allclose(
+            rollout.decision.obs[t], (data["obs"][t] - mean) / var**0.5, atol=1e-4
+        )
+        returns.append(0.9 * discounted + data["reward"][t])
+        discounted = returns[-1] * ~(data["terminated"][t] | data["truncated"][t])
+        _, var = moments(np.concatenate(returns))
+        np.testing.assert_allclose(rollout.reward[t], data["reward"][t] / var**0.5, rtol=1e-4)
+
+
+def test_linear_annealing_scales_the_step_by_the_budget_left():
+    def step(schedule):
+        before, after, *_ = play(
+            jt.A2C(OBS, DISCRETE, lr_schedule=schedule, **SETTINGS), fixed_batch(), 0.25
+        )
+        return flat(after.params) - flat(before.params)
+
+    np.testing.assert_allclose(step("linear"), 0.25 * step("constant"), atol=1e-6)
+
+
+def test_a_recurrent_update_replays_what_the_policy_did():
+    """From stored states and across episode ends, so before any step the ratio is exactly 1."""
+    recurrent = {
+        "network": "lstm",
+        "lstm_hidden_size": 4,
+        "lstm_chunk_length": 4,
+        "layer_norm": True,
+    }
+    frozen = SETTINGS | {"learning_rate": 0, "n_epochs": 1, "batch_size": None, "clip_range": 1e-5}
+    learner, data = jt.PPO(OBS, CONTINUOUS, tile=8, **frozen | recurrent), fixed_batch()
+    _, _, rollout, reviewed, update = play(learner, data)
+    losses = dict(zip(learner.loss_names, update.losses, strict=True))
+    assert losses["clip_fraction"] == 0
+    assert losses["value_loss"] == pytest.approx((reviewed.advantage**2).mean(), rel=1e-5)
+
+    ended = (data["terminated"] | data["truncated"])[:-1]
+    for state in rollout.decision.recurrent.values():
+        np.testing.assert_array_equal((state[1:] == 0).all(-1), ended)
+
+
+@pytest.mark.parametrize(
+    ("kind", "base", "change"),
+    [
+        (jt.PPO, {}, {"net_arch": {"pi": [5], "vf": [6]}}),
+        (jt.PPO, {}, {"activation_fn": "relu"}),
+        (jt.PPO, {}, {"layer_norm": True}),
+        (jt.PPO, {}, {"network": "lstm"}),
+        (jt.PPO, {"network": "lstm"}, {"lstm_hidden_size": 3}),
+        (jt.A2C, {"network": "lstm"}, {"lstm_chunk_length": 2}),
+        (jt.A2C, {}, {"use_rms_prop": False}),
+    ],
+)
+def test_each_structure_changes_the_weights(kind, base, change):
+    settings = SETTINGS | {"lstm_hidden_size": 4} | base
+    a, b = (
+        flat(play(kind(OBS, DISCRETE, **s), fixed_batch())[1].params)
+        for s in (settings, settings | change)
+    )
+    assert a.shape != b.shape or abs(a - b).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("kind", "defaults"),
+    [
+        (jt.PPO, {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64, "n_epochs": 10}),
+        (jt.PPO, {"gae_lambda": 0.95, "clip_range": 0.2, "normalize_advantage": True}),
+        (jt.A2C, {"learning_rate": 7e-4, "n_steps": 5, "gae_lambda": 1, "rms_prop_eps": 1e-5}),
+        (jt.A2C, {"normalize_advantage": False, "use_rms_prop": True}),
+    ],
+)
+def test_defaults_are_stable_baselines3s(kind, defaults):
+    shared = {"gamma": 0.99, "ent_coef": 0, "vf_coef": 0.5, "max_grad_norm": 0.5, "n_envs": 1}
+    config = kind(OBS, DISCRETE).config
+    assert {name: config[name] for name in defaults | shared} == defaults | shared

@@ -1,0 +1,84 @@
+"""Learners reach the values that probe environments are known to have."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from tests import probes
+from tests.support import members_of, population_of, row, study_of, train, tune
+
+QUICK = {"n_envs": 8, "n_steps": 8, "learning_rate": 0.02, "lr_schedule": "linear", "gamma": 0.9}
+
+
+def learnt_values(algo, env, inputs):
+    hparams = QUICK | {"net_arch": [8], "max_grad_norm": None}
+    study = study_of({"env": env, "algo": algo, "total_steps": 100_000, "hparams": hparams})
+    agent = row(members_of(train(population_of(study), 100_000)).agent, 0)
+    ended = jnp.zeros((1, len(inputs)), bool)
+    outputs, _ = study.cohorts[0].work.learner.forward(agent.params, inputs[None], {}, ended)
+    return outputs["vf"][0, :, 0]
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_time_limits_bootstrap(algo):
+    value = learnt_values(algo, probes.Constant(max_steps=5), jnp.ones((1, 1)))
+    np.testing.assert_allclose(value, 10, atol=0.05)
+
+
+def test_terminations_do_not_bootstrap_even_at_the_limit():
+    value = learnt_values("a2c", probes.Constant(max_steps=1, ends_at=1), jnp.ones((1, 1)))
+    np.testing.assert_allclose(value, 1, atol=0.02)
+
+
+def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one():
+    values = learnt_values("ppo", probes.Corridor(), jnp.eye(3))
+    np.testing.assert_allclose(values, [0.81, 0.9, 1], atol=0.02)
+
+
+def test_a_continuous_policy_finds_the_best_action():
+    result = tune(
+        QUICK | {"batch_size": 32},
+        env=probes.Aim,
+        trials=1,
+        total_steps=12_800,
+        eval={"every": 12_800},
+    )
+    assert result.best.score > -0.002
+
+
+def test_a_users_own_module_learns():
+    hparams = {"network": probes.Features, "net_arch": [], "learning_rate": 0.03}
+    assert tune(hparams, env=probes.Recall, trials=1, total_steps=640).best.score == 1
+
+
+def test_a_cnn_learns_to_catch():
+    hparams = {
+        "network": "cnn",
+        "n_envs": 16,
+        "batch_size": 64,
+        "learning_rate": 2e-3,
+        "net_arch": [],
+    }
+    evaluation = {"every": 10**6, "episodes": 32}
+    result = tune(hparams, env="Catch-bsuite", trials=1, total_steps=12_800, eval=evaluation)
+    assert result.best.score > 0.8
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_an_lstm_solves_a_memory_task_that_an_mlp_cannot(algo):
+    hparams = {"n_envs": 16, "net_arch": [], "learning_rate": 0.02, "lstm_hidden_size": 8}
+    hparams |= {"n_steps": jt.Grid([7, 12]), "lstm_chunk_length": 8, "layer_norm": algo == "ppo"}
+    hparams |= {"network": jt.Grid(["mlp", "lstm"])} | ({"n_epochs": 2} if algo == "ppo" else {})
+    result = jt.tune(
+        env=probes.Recall(delay=3),
+        algo=algo,
+        total_steps=30_000,
+        hparams=hparams,
+        eval={"every": 30_000, "episodes": 200},
+        quiet=True,
+    )
+    scores = result.members.groupby("network")["score"]
+    assert scores.min()["lstm"] == 1
+    assert scores.max()["mlp"] < 0.65
+    assert result.summary["programs"] == 2

@@ -1,0 +1,96 @@
+"""Ways into the engine and the learners, for tests that look below a run folder."""
+
+import dataclasses
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+import jaxtune as jt
+from jaxtune.config.source import Source
+from jaxtune.engine.population import Population
+from jaxtune.engine.program import Program
+from jaxtune.tuning.study import prepare
+
+ROOT = Path(__file__).parent.parent
+PROBES = ROOT / "tests" / "probes.py"
+
+
+def small(hparams=(), **keys):
+    """An experiment on which most tests of whole runs agree, so that they share programs."""
+    fixed = {"n_envs": 2, "n_steps": 8, "n_epochs": 2, "batch_size": 8, "net_arch": [8]}
+    defaults = {"env": f"{PROBES}:Drift", "total_steps": 160, "trials": 4, "run": {"devices": 2}}
+    searched = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
+    evaluation = {"every": 32, "episodes": 4} | keys.pop("eval", {})
+    return defaults | keys | {"hparams": fixed | searched | dict(hparams), "eval": evaluation}
+
+
+def tune(hparams=(), out=None, **keys):
+    return jt.tune(small(hparams, **keys), out=out, quiet=True)
+
+
+def study_of(experiment):
+    source = Source()
+    source.update(experiment)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "a member ends at a whole rollout")
+        return prepare(source)
+
+
+def program_of(study, **plan_changes):
+    (cohort,) = study.cohorts
+    plan = dataclasses.replace(cohort.plan, **plan_changes)
+    return Program(cohort.work, plan, study.hardware.devices)
+
+
+def population_of(study, program=None, trials=None):
+    """The study's members, with the random streams of `trials` if those are given."""
+    members = np.arange(study.n_members)
+    identities = np.array([(0, trial, 0) for trial in (members if trials is None else trials)])
+    values = study.timetable(members).values_at(0 * members)
+    updates, total = np.ones((len(members), 1)), study.experiment.total_steps
+    return Population(program or program_of(study), identities, values, total, updates)
+
+
+def train(population, targets):
+    targets = np.broadcast_to(targets, population.steps.shape)
+    while population.is_short_of(targets).any():
+        population.train_towards(targets)
+    return population
+
+
+def members_of(population):
+    """All state on the host, with a row for each member."""
+
+    def plain(x):
+        return jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+
+    return population.fetch(jax.tree.map(plain, population.members))
+
+
+def row(tree, nth):
+    return jax.tree.map(lambda x: x[nth], tree)
+
+
+def flat(tree):
+    return np.asarray(ravel_pytree(tree)[0])
+
+
+@contextmanager
+def counting_compiles():
+    """Gives a list of the programs that XLA is asked for, cached on disk or not."""
+    compiled = []
+
+    def listen(event, seconds, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            compiled.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from jaxtune.cli import app
+from tests.support import ROOT, counting_compiles, small
+
+
+@pytest.fixture
+def experiment():
+    Path("small.json").write_text(json.dumps(small()))
+    return "small.json"
+
+
+def test_the_module_prints_results_to_stdout_and_plain_progress_to_stderr(experiment):
+    command = [sys.executable, "-m", "jaxtune.sweep", experiment, "seed=3"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert run.returncode == 0, run.stderr
+    (folder,) = Path("runs").glob("small-*")
+    best = json.loads((folder / "summary.json").read_text())["best"]
+    assert f"Best: trial {best['trial']}," in run.stdout
+    assert "seed: 3" in (folder / "config.yaml").read_text()
+    assert run.stderr.startswith("small: 4 members on 2 × ")
+    assert f"steps/s; leading: trial {best['trial']} (" in run.stderr
+    assert "\x1b" not in run.stderr + run.stdout
+
+
+def test_quiet_shows_no_progress_and_no_score_is_status_1(experiment):
+    run = CliRunner().invoke(app, ["sweep", experiment, "hparams.learning_rate=1e30", "--quiet"])
+    assert (run.exit_code, run.stderr) == (1, "")
+    assert "4 members diverged" in run.stdout
+    assert "No trial gave a score" in run.stdout
+
+
+def test_a_dry_run_needs_no_file_and_trains_and_writes_nothing():
+    arguments = ["env=CartPole-v1", "total_steps=4096", "seeds=3", "hparams.n_envs={grid: [1, 2]}"]
+    with counting_compiles() as compiled:
+        run = CliRunner().invoke(app, ["sweep", *arguments, "--dry-run", "--out", "here"])
+    assert run.exit_code == 0
+    assert "2 trials × 3 seeds = 6 members, 24,576 steps in all" in run.stdout
+    assert "Programs: 2 to compile" in run.stdout
+    assert "Memory:   about" in run.stdout
+    assert "jit(train)" not in compiled
+    assert not list(Path().iterdir())
+
+
+def test_a_missing_file_is_bad_input():
+    run = subprocess.run([sys.executable, "-m", "jaxtune", "sweep", "no.yaml"], capture_output=True)
+    assert run.returncode == 2
+    assert run.stderr.startswith(b"error: no.yaml: cannot be read")
+
+
+@pytest.mark.filterwarnings("ignore:a member ends at a whole rollout")
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("experiments/*.yaml")), ids=lambda path: path.stem
+)
+def test_every_experiment_plans_one_program(path):
+    run = CliRunner().invoke(app, ["sweep", str(path), "--dry-run"])
+    assert run.exit_code == 0, run.output
+    assert "Programs: 1 to compile" in run.stdout
