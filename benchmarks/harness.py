@@ -29,6 +29,8 @@ PEERS = {
     "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
 }
 
+PEERS["sb3-with-jaxtune"] = PEERS["sb3"]
+
 _scratch = tempfile.TemporaryDirectory(prefix="jaxtune-benchmark-")
 
 
@@ -84,11 +86,12 @@ def peer_python(name):
     return python
 
 
-def peer(name, script, job):
+def peer(name, script, job, cache=None):
     """Run one of peers/ on a job. Outputs the JSON that it prints last."""
     job_file = scratch_folder() / "job.json"
     job_file.write_text(json.dumps(job))
-    run = timed([peer_python(name), HERE / "peers" / script, job_file])
+    command = [peer_python(name), HERE / "peers" / script, job_file]
+    run = timed(command, JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()))
     run.output = json.loads(run.output.splitlines()[-1])
     return run
 

@@ -7,7 +7,7 @@ import harness
 from harness import steps_per_second
 
 STANDARD, BREAKOUT = (harness.HERE / "workloads" / f"{n}.yaml" for n in ("standard", "breakout"))
-REPEATS = 3
+ENVS = {STANDARD: "CartPole-v1", BREAKOUT: "Breakout-MinAtar"}
 
 # The standard workload: each tower is 4 → 64 → 64 → its outputs. A step takes one forward pass of
 # both, and in each of 4 epochs a forward and a backward pass, which costs as much as two.
@@ -25,21 +25,32 @@ print(2 * n**3 / min(times))
 """
 
 
-def beside_rejax(verdicts, workload, env, members, steps, repeats, target=None):
-    """Returns jaxtune's runs, of which the first is cold."""
-    cache, overrides = harness.scratch_folder(), [f"trials={members}", f"total_steps={steps}"]
-    runs = [harness.sweep(workload, *overrides, cache=cache) for _ in range(repeats)]
-    job = {"env": env, "total_steps": steps, "vmap": True, "repeats": repeats}
-    job["configs"] = harness.configs_of(runs[0].output)
-    theirs = harness.peer("rejax", "rejax_ppo.py", job).output
-    ours, name = max(map(steps_per_second, runs)), f"{env}, {members:,} members"
-    verdicts.figure(f"{name}: jaxtune, steps/s", f"{ours:,.0f}")
-    verdicts.figure(f"{name}: rejax, steps/s", f"{theirs['steps_per_second']:,.0f}")
-    compiling = runs[0].output.summary["compile_seconds"], theirs["compile_seconds"]
+def beside_rejax(verdicts, workload, members, steps, turns, target=None):
+    """The two take turns, so that both meet the machine in the same moods. Each keeps its best.
+
+    Returns jaxtune's runs, of which only the first is cold.
+    """
+    cache, runs, theirs = harness.scratch_folder(), [], []
+    for _ in range(turns):
+        runs.append(
+            harness.sweep(workload, f"trials={members}", f"total_steps={steps}", cache=cache)
+        )
+        job = {"env": ENVS[workload], "total_steps": steps, "vmap": True}
+        job["configs"] = harness.configs_of(runs[0].output)
+        theirs.append(harness.peer("rejax", "rejax_ppo.py", job, cache=cache).output)
+
+    name = f"{ENVS[workload]}, {members:,} members"
+    rates = {
+        "jaxtune": [steps_per_second(run) for run in runs],
+        "rejax": [run["steps_per_second"] for run in theirs],
+    }
+    for who, measured in rates.items():
+        verdicts.figure(f"{name}: {who}, steps/s", " ".join(f"{rate:,.0f}" for rate in measured))
+    compiling = runs[0].output.summary["compile_seconds"], theirs[0]["compile_seconds"]
     verdicts.figure(
         f"{name}: compiling, jaxtune and rejax", "{:.1f} s and {:.1f} s".format(*compiling)
     )
-    ratio = ours / theirs["steps_per_second"]
+    ratio = max(rates["jaxtune"]) / max(rates["rejax"])
     if target is None or harness.HAS_GPU:  # the targets are for a CPU
         verdicts.figure(f"{name}: ratio", f"{ratio:.2f}×")
     else:
@@ -75,12 +86,12 @@ def main():
     harness.heading("Speed")
     verdicts = harness.Verdicts()
     steps, target = 51_200, 2.5 if harness.version("jax").startswith("0.10.") else 2
-    runs = beside_rejax(verdicts, STANDARD, "CartPole-v1", 32, steps, REPEATS, target)
-    beside_rejax(verdicts, BREAKOUT, "Breakout-MinAtar", 32, 10_240, 2, target=1.5)
+    runs = beside_rejax(verdicts, STANDARD, 32, steps, 2 if harness.HAS_GPU else 4, target)
+    beside_rejax(verdicts, BREAKOUT, 32, 10_240, 1 if harness.HAS_GPU else 3, target=1.5)
     if not short:
         around_the_standard(verdicts, runs, steps)
-        beside_rejax(verdicts, STANDARD, "CartPole-v1", 1, 204_800, 2)
-        beside_rejax(verdicts, STANDARD, "CartPole-v1", 1024, steps if harness.HAS_GPU else 2560, 1)
+        beside_rejax(verdicts, STANDARD, 1, steps * (1 if harness.HAS_GPU else 4), 1)
+        beside_rejax(verdicts, STANDARD, 1024, steps if harness.HAS_GPU else 2560, 1)
     verdicts.exit()
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxtune.api import tune as tune
+    from jaxtune.config.values import PB2 as PB2
+    from jaxtune.config.values import PBT as PBT
     from jaxtune.config.values import Choice as Choice
     from jaxtune.config.values import Grid as Grid
     from jaxtune.config.values import Range as Range
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from jaxtune.learners.protocol import Learner as Learner
     from jaxtune.learners.protocol import Transition as Transition
     from jaxtune.learners.protocol import Update as Update
+    from jaxtune.schedulers.pbt import pbt_step as pbt_step
     from jaxtune.store.result import Result as Result
     from jaxtune.store.result import load as load
 
@@ -32,13 +35,14 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "api": ["tune"],
-    "config.values": ["Choice", "Grid", "Range", "Schedule"],
+    "config.values": ["PB2", "PBT", "Choice", "Grid", "Range", "Schedule"],
     "envs.protocol": ["Box", "Discrete", "Env", "Step"],
     "errors": ["ConfigError", "JaxtuneWarning"],
     "hyperparameters": ["Hyperparameter"],
     "learners.a2c": ["A2C"],
     "learners.ppo": ["PPO"],
     "learners.protocol": ["Learner", "Transition", "Update"],
+    "schedulers.pbt": ["pbt_step"],
     "store.result": ["Result", "load"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out."""
 
 import gc
+import os
 import signal
 import sys
 import warnings
@@ -14,7 +15,10 @@ import typer
 import jaxtune
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.errors import ConfigError, JaxtuneWarning
+from jaxtune.errors import ConfigError, JaxtuneWarning, StorageError
+from jaxtune.report.ancestry import tell_ancestry
+from jaxtune.store.folder import open_source, stored_manifest
+from jaxtune.store.result import load
 
 _FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
 _STYLE: dict[str, Any] = {
@@ -40,11 +44,10 @@ def _plain_messages() -> Iterator[None]:
     warnings.showwarning = show  # type: ignore[assignment]
     try:
         yield
-    except ConfigError as error:
+    except (ConfigError, StorageError) as error:
         print(f"error: {error}", file=sys.stderr)
-        raise typer.Exit(_BAD_INPUT) from None
+        raise typer.Exit(_BAD_INPUT if isinstance(error, ConfigError) else _FAILED) from None
     except KeyboardInterrupt as interrupt:
-        print("Interrupted.", file=sys.stderr)
         raise typer.Exit(_SIGNALLED + getattr(interrupt, "signal_number", signal.SIGINT)) from None
     finally:
         warnings.showwarning = show_others
@@ -65,12 +68,12 @@ def _options(
     """Tune reinforcement learning by training every trial at once."""
 
 
-def _source_of(arguments: list[str]) -> Source:
-    has_file = bool(arguments) and ("=" not in arguments[0] or Path(arguments[0]).exists())
-    source = Source(Path(arguments[0]) if has_file else None)
+def _source_of(arguments: list[str], out: Path | None) -> tuple[Source, Path | None]:
+    has_file = bool(arguments) and ("=" not in arguments[0] or os.path.lexists(arguments[0]))
+    source, out = open_source(Path(arguments[0]), out) if has_file else (Source(), out)
     for assignment in arguments[has_file:]:
         source.override(assignment)
-    return source
+    return source, out
 
 
 @app.command()
@@ -78,7 +81,7 @@ def sweep(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[CONFIG] [dotted.key=value ...]", help="A file, and changes to it."
+            metavar="[CONFIG] [dotted.key=value ...]", help="A file or a run folder, and changes."
         ),
     ] = None,
     out: Annotated[
@@ -91,7 +94,7 @@ def sweep(
 ) -> None:
     """Train every trial of an experiment, and name the best."""
     with _plain_messages():
-        source = _source_of(arguments or [])
+        source, out = _source_of(arguments or [], out)
         # JAX takes seconds to import, which a slip in the file need not wait for.
         with source.locating_errors():
             parse_experiment(source.data)
@@ -101,12 +104,41 @@ def sweep(
         from jaxtune.tuning.study import prepare
 
         if dry_run:
-            print(preview(prepare(source)))
+            print(preview(prepare(source, stored_manifest(out))))
             return
         result = api.run(source, out, quiet)
         print(outcome(result))
     if result.best is None:
         raise typer.Exit(_FAILED)
+
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Trial = Annotated[int | None, typer.Option(metavar="N", help="The member's trial; the best.")]
+Seed = Annotated[int | None, typer.Option(metavar="K", help="The member's seed; the best.")]
+
+
+@app.command()
+def lineage(folder: Folder, trial: Trial = None, seed: Seed = None) -> None:
+    """Tell whom a member of a PBT run descends from, and how its values changed."""
+    with _plain_messages():
+        print(tell_ancestry(load(folder), trial, seed))
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    trial: Trial = None,
+    seed: Seed = None,
+    episodes: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10**6, help="Episodes to play.")
+    ] = 100,
+) -> None:
+    """Score a member's policy on new episodes."""
+    with _plain_messages():
+        result = load(folder)
+        from jaxtune.tuning.replay import evaluate_member
+
+        print(evaluate_member(result, trial, seed, episodes))
 
 
 def _run(commands: typer.Typer, name: str) -> None:

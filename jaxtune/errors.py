@@ -1,9 +1,12 @@
 """What jaxtune raises and warns with."""
 
 import difflib
+import errno
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 Key = tuple[str | int, ...]
 """The path to a value in an experiment, such as ``("hparams", "gamma", "low")``."""
@@ -18,6 +21,21 @@ class ConfigError(ValueError):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.place, dotted(self.key), self.problem) if part)
+
+
+class StorageError(OSError):
+    """The run folder could not be written. What it held before is still good."""
+
+    @classmethod
+    def writing(cls, path: Path, cause: Exception) -> "StorageError":
+        full = os.strerror(errno.ENOSPC)
+        reason = (
+            full if full in str(cause) else getattr(cause, "strerror", None) or str(cause)[:200]
+        )
+        return cls(
+            f"could not write {path}: {reason}. The last checkpoint is unharmed. Make room on the "
+            "disk, and carry the run on."
+        )
 
 
 class JaxtuneWarning(UserWarning):

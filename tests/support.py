@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
@@ -44,7 +43,7 @@ def study_of(experiment):
 def program_of(study, **plan_changes):
     (cohort,) = study.cohorts
     plan = dataclasses.replace(cohort.plan, **plan_changes)
-    return Program(cohort.work, plan, study.hardware.devices)
+    return Program(cohort.work, plan, study.hardware.devices, bool(study.experiment.scheduler))
 
 
 def population_of(study, program=None, trials=None):
@@ -61,15 +60,6 @@ def train(population, targets):
     while population.is_short_of(targets).any():
         population.train_towards(targets)
     return population
-
-
-def members_of(population):
-    """All state on the host, with a row for each member."""
-
-    def plain(x):
-        return jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
-
-    return population.fetch(jax.tree.map(plain, population.members))
 
 
 def row(tree, nth):
@@ -94,3 +84,11 @@ def counting_compiles():
         yield compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def small_pbt(hparams=(), **keys):
+    """Loop hyperparameters are mutated too."""
+    mutated = {"n_steps": {"low": 4, "high": 12, "step": 4}, "n_epochs": {"low": 1, "high": 3}}
+    mutated |= {"norm_obs": True, "lr_schedule": "linear"}
+    defaults = {"scheduler": {"type": "pbt", "interval": 48}, "total_steps": 320, "seeds": 2}
+    return small(mutated | dict(hparams), **defaults | keys)

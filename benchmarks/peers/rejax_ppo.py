@@ -52,12 +52,9 @@ def vmapped(job):
 
     started = time.perf_counter()
     compiled = jax.jit(jax.vmap(train)).lower(rates, keys).compile()
-    compile_seconds, times = time.perf_counter() - started, []
-    for _ in range(job["repeats"]):
-        started = time.perf_counter()
-        jax.block_until_ready(compiled(rates, keys))
-        times.append(time.perf_counter() - started)
-    rate = len(rates) * algo.total_timesteps / min(times)
+    compile_seconds, started = time.perf_counter() - started, time.perf_counter()
+    jax.block_until_ready(compiled(rates, keys))
+    rate = len(rates) * algo.total_timesteps / (time.perf_counter() - started)
     return {"compile_seconds": compile_seconds, "steps_per_second": rate}
 
 

@@ -18,17 +18,19 @@ def is_reference(value: Any) -> bool:
     return isinstance(value, str) and ":" in value
 
 
+def file_of(value: Any) -> Path | None:
+    where = value.strip().rpartition(":")[0] if is_reference(value) else ""
+    return Path(where) if where.endswith(".py") else None
+
+
 def anchored(value: Any, folder: Path) -> Any:
     """`value`, with a reference's path made absolute, so that it resolves from any folder."""
-    if not is_reference(value):
-        return value
-    where, _, name = value.strip().rpartition(":")
-    if not where.endswith(".py"):
+    if (where := file_of(value)) is None:
         return value
     # The working folder comes second, for paths typed on the command line.
-    for path in (folder / Path(where).expanduser(), Path(where)):
+    for path in (folder / where.expanduser(), where):
         if path.is_file():
-            return f"{path.resolve()}:{name}"
+            return f"{path.resolve()}:{value.strip().rpartition(':')[2]}"
     raise ConfigError(f"there is no file {where} in {folder}. Paths start at the experiment file.")
 
 
@@ -37,7 +39,7 @@ def resolve(value: Any) -> Any:
     if not is_reference(value):
         return value
     where, _, name = value.strip().rpartition(":")
-    if where == _IN_MEMORY:
+    if is_in_memory(value):
         raise ConfigError(
             f"this run was given {name} as a Python object. Pass it to jaxtune.tune again, or put "
             "it in a file and name it here as file.py:object."
@@ -69,6 +71,10 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def is_in_memory(value: Any) -> bool:
+    return is_reference(value) and value.startswith(_IN_MEMORY)
 
 
 def reference_to(thing: Any) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -23,7 +23,11 @@ _KEY_MEANT = {
     "param_space": "hparams",
     "config": "hparams",
     "sampler": "search",
-    "interval": "every",
+    "perturbation_interval": "interval",
+    "quantile_fraction": "quantile",
+    "perturbation_factors": "factors",
+    "burn_in_period": "burn_in",
+    "hyperparam_mutations": "mutate",
 }
 
 
@@ -105,6 +109,9 @@ class Section(BaseModel):
         return written
 
 
+S = TypeVar("S", bound=Section)
+
+
 class EnvSpec(Section):
     id: Any = Field(description="A gymnax id, or an environment as file.py:object.")
     kwargs: Table = Field(default={}, description="Arguments of its constructor.")
@@ -143,7 +150,6 @@ class Stop(Section):
 
 class Run(Section):
     devices: Annotated[int | str, _auto_or(_whole(1).func)] = Field(
-        # type: ignore[arg-type]
         default="auto",
         description="How many devices to use; auto is all.",
     )
@@ -153,6 +159,73 @@ class Run(Section):
     max_memory: Annotated[str, _auto_or(_as_written_if(to_bytes))] = Field(
         default="auto", description="Memory for the population, such as 2GB; beyond it, waves."
     )
+    checkpoint_every: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
+        default="60s", description="Time between checkpoints."
+    )
+
+
+def _share(low: float, high: float) -> BeforeValidator:
+    def parse(written: Any) -> float:
+        if not low <= to_float(written) <= high:
+            raise ConfigError(f"must be from {low} to {high}, got {shown(written)}.")
+        return to_float(written)
+
+    return BeforeValidator(parse)
+
+
+def _factors(written: Any) -> list[float]:
+    factors = [to_float(factor) for factor in written] if isinstance(written, list) else []
+    if not factors or not all(0.01 <= factor <= 100 for factor in factors):
+        raise ConfigError("expected a list of numbers from 0.01 to 100, such as [0.8, 1.25].")
+    return factors
+
+
+def _names(written: Any) -> list[str]:
+    if not isinstance(written, list) or not all(isinstance(name, str) for name in written):
+        raise ConfigError("expected names, such as [learning_rate]. Their ranges go under hparams.")
+    return written
+
+
+class SchedulerSpec(Section):
+    type: Annotated[str, _one_of("pbt", "pb2")] = Field(default="pbt", description="pbt or pb2.")
+    interval: Steps | None = Field(
+        default=None, description="Steps between rounds; a tenth of the run."
+    )
+    quantile: Annotated[float, _share(0.001, 0.5)] = Field(
+        default=0.25, description="The share that is replaced, and the share that donates."
+    )
+    burn_in: Annotated[int, _whole(0, _MOST_STEPS)] = Field(
+        default=0, description="No round comes before this step."
+    )
+    mutate: Annotated[list[str], BeforeValidator(_names)] | None = Field(
+        default=None, description="What is mutated; every range and choice that can change."
+    )
+
+
+class PbtSpec(SchedulerSpec):
+    resample_probability: Annotated[float, _share(0, 1)] = Field(
+        default=0.25, description="The chance that a value is drawn afresh, and not moved."
+    )
+    factors: Annotated[list[float], BeforeValidator(_factors)] = Field(
+        default=[0.8, 1.25], description="A value moves by one of these."
+    )
+
+
+class Pb2Spec(SchedulerSpec):
+    window: Annotated[int, _whole(8, 2048)] = Field(
+        default=256, description="The latest results that the bandit learns from."
+    )
+
+
+def _scheduler_spec(written: Any) -> SchedulerSpec | None:
+    if written is None:
+        return None
+    written = written if isinstance(written, Mapping) else {"type": written}
+    with under("type"):
+        if "type" not in written:
+            raise ConfigError("is missing. Choose from pbt, pb2.")
+        kind = to_option(written["type"], ("pbt", "pb2"))
+    return parse_section(PbtSpec if kind == "pbt" else Pb2Spec, written)
 
 
 def _env_spec(written: Any) -> Any:
@@ -186,7 +259,9 @@ class Experiment(Section):
     search: Annotated[str, BeforeValidator(_search_type)] = Field(
         default="sobol", description="How ranges and choices are drawn: sobol or random."
     )
-    scheduler: Null = None
+    scheduler: Annotated[Any, BeforeValidator(_scheduler_spec)] = Field(
+        default=None, description="{type: pbt} or {type: pb2}, with their settings."
+    )
     eval: Eval = Field(default=Eval(), description="How members are scored.")
     validation: Null = Field(default=None, alias="validate")
     stop: Stop = Field(default=Stop(), description="When to finish early.")
@@ -194,8 +269,12 @@ class Experiment(Section):
 
 
 def parse_experiment(written: Any) -> Experiment:
+    return parse_section(Experiment, written)
+
+
+def parse_section(section: type[S], written: Any) -> S:
     try:
-        return Experiment.model_validate(written)
+        return section.model_validate(written)
     except ValidationError as failure:
         first = failure.errors()[0]
     with under(*first["loc"]):

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxtune.config.values import Choice, Grid, Range, Schedule, draw
 from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.hyperparameters import Hyperparameter, by_name, declaration_of
+from jaxtune.hyperparameters import LARGEST_INT, Hyperparameter, by_name, declaration_of
 from jaxtune.parsing import shown, to_bool, to_float, to_int
 
 Config = dict[str, Any]
@@ -171,8 +171,8 @@ def _parse_range(declaration: Hyperparameter, written: Mapping[Any, Any]) -> Ran
     step = _parse_at("step", to_int if declaration.type is int else to_float, written["step"])
     if log:
         raise ConfigError("a range takes log or step, not both. Drop one, or list a choice.")
-    if not (high - low) * 1e-15 < step <= high - low:
-        raise ConfigError(f"must be above 0 and at most high - low, got {step}.", ("step",))
+    if not (high - low) / LARGEST_INT < step <= (high - low) * (1 + 1e-9):
+        raise ConfigError(f"must split the range into 1 to 2e9 parts, got {step}.", ("step",))
     if rest := (Decimal(str(high)) - Decimal(str(low))) % Decimal(str(step)):
         nearest = Decimal(str(high)) - rest
         raise ConfigError(f"steps of {step} from {low} miss {high}. Set high to {nearest}.")

@@ -1,4 +1,4 @@
-"""The forms that a hyperparameter's value can take."""
+"""The forms that a hyperparameter's value can take, and Python's spelling of other settings."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -40,6 +40,29 @@ class Schedule:
     points: Mapping[int, Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class PBT:
+    """Population Based Training, as `scheduler`. docs/pbt.md explains the settings."""
+
+    interval: int | None = None
+    quantile: float = 0.25
+    resample_probability: float = 0.25
+    factors: Sequence[float] = (0.8, 1.25)
+    burn_in: int = 0
+    mutate: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PB2:
+    """Population Based Bandits, as `scheduler`. docs/pbt.md explains the settings."""
+
+    interval: int | None = None
+    quantile: float = 0.25
+    window: int = 256
+    burn_in: int = 0
+    mutate: Sequence[str] | None = None
+
+
 def as_written(value: Any) -> Any:
     """`value` as the plain data that an experiment file would hold. Other objects pass through."""
     match value:
@@ -52,6 +75,8 @@ def as_written(value: Any) -> Any:
             return {"grid": as_written(values)}
         case Schedule(points):
             return {"schedule": as_written(points)}
+        case PBT() | PB2():
+            return as_written({"type": type(value).__name__.lower(), **vars(value)})
         case Mapping():
             return {as_written(key): as_written(item) for key, item in value.items()}
         case list() | tuple() | range():
@@ -78,9 +103,7 @@ def draw(form: Range | Choice, unit: float) -> Any:
         return form.values[int(unit * len(form.values))]
     low, high, is_whole = form.low, form.high, isinstance(form.low, int)
     if form.step or (is_whole and not form.log):
-        # In decimal, so that three steps of 0.1 are 0.3.
-        offset = int(unit * n_points(form)) * Decimal(str(form.step or 1))
-        return type(low)(Decimal(str(low)) + offset)
+        return _nth_point(form, int(unit * n_points(form)))
     if is_whole:
         # Half a unit of room at each end gives the bounds their fair share.
         value: float = round(_between_logs(low - 0.5, high + 0.5, unit))
@@ -89,6 +112,19 @@ def draw(form: Range | Choice, unit: float) -> Any:
             _between_logs(low, high, unit) if form.log else low + unit * (high - low)
         )
     return min(max(value, low), high)
+
+
+def nearest_in(form: Range, number: float) -> Any:
+    """The value of a checked range that a float32 or an integer stands for."""
+    number = min(max(number, form.low), form.high)
+    if form.step or isinstance(form.low, int):
+        return _nth_point(form, round((number - form.low) / (form.step or 1)))
+    return min(max(as_trained(number), form.low), form.high)
+
+
+def _nth_point(stepped: Range, nth: int) -> Any:
+    """In decimal, so that three steps of 0.1 are 0.3."""
+    return type(stepped.low)(Decimal(str(stepped.low)) + nth * Decimal(str(stepped.step or 1)))
 
 
 def _between_logs(low: float, high: float, unit: float) -> float:

@@ -27,6 +27,15 @@ def as_data(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else reference_to(value)
 
 
+def objects_in(value: Any) -> dict[str, Any]:
+    """The Python objects in an experiment, by the references that are written for them."""
+    value = as_written(dict(value) if isinstance(value, Section) else value)
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return {name: thing for item in items for name, thing in objects_in(item).items()}
+    return {} if isinstance(value, str | int | float | None) else {reference_to(value): value}
+
+
 def as_yaml(experiment: Experiment) -> str:
     data = as_data(experiment)
     if not (experiment.env.kwargs or experiment.env.params):

@@ -26,6 +26,7 @@ class Footprint:
     acting: int
     learning: int
     evaluating: int
+    cloning: int
 
     def resident(self, plan: Plan) -> int:
         return plan.slots * self.state
@@ -39,13 +40,14 @@ class Footprint:
         training = plan.group * (3 * self.state + self.scratch) + max(
             in_block(plan.act_width, self.acting), in_block(plan.learn_width, self.learning)
         )
-        return plan.devices * max(training, plan.eval_width * (self.state + self.evaluating))
+        evaluating = plan.eval_width * (self.state + self.evaluating)
+        return max(plan.devices * max(training, evaluating), plan.slots * self.cloning)
 
     def total(self, plan: Plan) -> int:
         return self.resident(plan) + self.working(plan)
 
 
-def footprint_of(work: Workload) -> Footprint:
+def footprint_of(work: Workload, clones: bool) -> Footprint:
     def act(member: Member, traced: Traced, scratch: Scratch, env_params: PyTree) -> Any:
         span = jax.tree.map(lambda column: column[: work.span], scratch.rollout)
         carry = work.begin_review(member.agent, traced)
@@ -67,7 +69,13 @@ def footprint_of(work: Workload) -> Footprint:
         return _peak_bytes(jax.make_jaxpr(phase)(*shapes).jaxpr)
 
     held = bytes_of(work.member_shapes), bytes_of(work.scratch_shapes)
-    return Footprint(*held, acting=peak(act), learning=peak(learn), evaluating=peak(evaluate))
+    return Footprint(
+        *held,
+        acting=peak(act),
+        learning=peak(learn),
+        evaluating=peak(evaluate),
+        cloning=3 * held[0] * clones,
+    )
 
 
 def _peak_bytes(jaxpr: Jaxpr) -> int:
@@ -95,14 +103,24 @@ def fit(
         at_once = ceil_div(members, waves)
         plan = choose_plan(name, work, at_once, devices, widest=at_once)
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
-        may_narrow = footprint.resident(plan) <= limit // 2
+        may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
         while may_narrow and plan.group > 1 and footprint.total(plan) > limit:
             plan = choose_plan(name, work, at_once, devices, widest=plan.group // 2)
         if footprint.total(plan) <= limit:
             return plan
+        if footprint.cloning and footprint.total(choose_plan(name, work, 1, 1, 1)) <= limit:
+            raise cannot_stay_together(footprint.total(plan), limit)
         if at_once == 1:
             raise _too_large(footprint, plan, limit)
         waves += ceil_div(waves, 8)
+
+
+def cannot_stay_together(needed: int, limit: int) -> ConfigError:
+    return ConfigError(
+        f"a scheduler keeps every member on the device, which takes {size_text(needed)}, and only "
+        f"{size_text(limit)} may be used. Reduce trials, seeds or net_arch, or raise "
+        "run.max_memory."
+    )
 
 
 def _too_large(footprint: Footprint, plan: Plan, limit: int) -> ConfigError:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtune.engine import counter
+from jaxtune.engine import counter, keys
 from jaxtune.engine.evaluation import Played
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member, Tally
@@ -48,11 +48,7 @@ class Population:
         """
         self.program = program
         plan, work = program.plan, program.work
-        self._slot_of = assign_slots(plan, updates * update_cost(work, values)[:, None])
-        # Spare slots hold copies of the first member, and are never given work.
-        self._member_in = np.zeros(plan.slots, int)
-        self._member_in[self._slot_of] = np.arange(len(identities))
-
+        self._lay_out(values, updates)
         self._train_pacer, self._eval_pacer = Pacer(plan), Pacer(plan)
         shared = Shared(np.float32(total_steps), work.env.params)
         self._shared = jax.device_put(shared, program.whole)
@@ -60,6 +56,22 @@ class Population:
         identities = self.put(identities.astype(np.uint32))
         self.members: Member = program.phases.start(self._shared, identities, self._traced)
         self.trips = Trips()
+        self._read_progress()
+
+    def _lay_out(self, values: Values, updates: np.ndarray) -> None:
+        plan, cost = self.program.plan, update_cost(self.program.work, values)
+        self._slot_of = assign_slots(plan, updates * cost[:, None])
+        # Spare slots hold copies of the first member, and are never given work.
+        self._member_in = np.zeros(plan.slots, int)
+        self._member_in[self._slot_of] = np.arange(len(updates))
+
+    def clone(self, donors: np.ndarray, values: Values, updates: np.ndarray) -> None:
+        """Make each member a clone of its donor, and balance the devices for the new `values`."""
+        was_in = self._slot_of.astype(np.int32)
+        self._lay_out(values, updates)
+        sources = self.put((was_in[donors], was_in))
+        self.members = self.program.phases.clone(self._shared, self.members, *sources)
+        self.set_values(values)
         self._read_progress()
 
     def set_values(self, values: Values) -> None:
@@ -83,10 +95,7 @@ class Population:
         self._train_pacer.took(time.perf_counter() - started)
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
-        """Play the `wanted` members, and start their tallies afresh.
-
-        Nothing changes until all have played, so `between_calls` may raise to give up.
-        """
+        """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
         owed, steps = self._in_slots(wanted)
         played: Any = None
         while owed.any():
@@ -100,14 +109,37 @@ class Population:
 
         played = jax.tree.map(lambda x: x[self._slot_of], played)
         tally, losses = self.fetch((self.members.tally, self.members.losses))
+        names = self.program.work.learner.loss_names
+        return Evaluation(played, tally, dict(zip(names, losses.T, strict=True)))
+
+    def settle(self, wanted: np.ndarray, evaluation: Evaluation) -> None:
+        """Start the evaluated members' tallies afresh, and mark those that proved non-finite."""
+        played = evaluation.played
         is_finite = played.agent_is_finite & np.isfinite(played.returns).all(axis=1)
         self.diverged = self.diverged | (wanted & ~is_finite)
-        fresh = Tally(*(np.where(wanted, 0, column) for column in tally))
+        fresh = Tally(*(np.where(wanted, 0, column) for column in evaluation.tally))
         self.members = self.members._replace(
             tally=self.put(fresh), diverged=self.put(self.diverged)
         )
-        names = self.program.work.learner.loss_names
-        return Evaluation(played, tally, dict(zip(names, losses.T, strict=True)))
+
+    @property
+    def plain_shapes(self) -> Member:
+        """One member as `dump` gives it."""
+        return jax.eval_shape(keys.unwrapped, self.program.work.member_shapes)
+
+    def dump(self) -> Member:
+        """All state as NumPy arrays, with a row for each member."""
+        return self.fetch(keys.unwrapped(self.members))
+
+    def load(self, which: np.ndarray, saved: Member) -> None:
+        """Replace the members where `which` holds by the rows of an earlier `dump`."""
+        state = self.dump()
+        for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
+            column[which] = rows
+        like = self.program.work.member_shapes
+        del self.members  # so that the devices never hold two populations
+        self.members = keys.wrapped(self.put(state), like)
+        self._read_progress()
 
     def put(self, tree: PyTree) -> PyTree:
         """Arrays with a row for each member, placed on the devices with a row for each slot."""

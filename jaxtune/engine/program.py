@@ -1,4 +1,4 @@
-"""The compiled phases of one workload under one plan: start, train and evaluate."""
+"""The compiled phases of one workload under one plan: start, train, evaluate and clone."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtune.engine.cloning import clone
 from jaxtune.engine.evaluation import Evaluator, Played
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member, Traced, Workload
@@ -24,6 +25,7 @@ class Phases(NamedTuple):
 
     start: Any
     evaluate: Any
+    clone: Any  # None unless members copy each other
     train: Any
 
 
@@ -33,6 +35,7 @@ _CPU_OPTIONS = Phases(
     train={_LEVEL: 1},
     start={_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"},
     evaluate={_LEVEL: 1},
+    clone={_LEVEL: 1},
 )
 
 
@@ -42,10 +45,12 @@ class Shared(NamedTuple):
 
 
 class Program:
-    """Every device runs the same code on its own members, and none talks to another."""
+    """Every device runs the same code on its own members, and only cloning talks to another."""
 
-    def __init__(self, work: Workload, plan: Plan, devices: Sequence[jax.Device]) -> None:
-        self.work, self.plan = work, plan
+    def __init__(
+        self, work: Workload, plan: Plan, devices: Sequence[jax.Device], clones: bool = False
+    ) -> None:
+        self.work, self.plan, self._clones = work, plan, clones
         self._mesh = Mesh(np.array(devices[: plan.devices]), ("members",))
         self._is_cpu = devices[0].platform == "cpu"
         self.by_member = NamedSharding(self._mesh, _BY_MEMBER)
@@ -61,12 +66,13 @@ class Program:
             # XLA releases the GIL, so each phase compiles while the next is traced.
             with ThreadPoolExecutor() as pool:
                 jobs = [
-                    pool.submit(function.lower(*args).compile, options if self._is_cpu else {})
-                    for (function, args), options in zip(
-                        self.signatures(), _CPU_OPTIONS, strict=True
+                    phase
+                    and pool.submit(
+                        phase[0].lower(*phase[1]).compile, options if self._is_cpu else {}
                     )
+                    for phase, options in zip(self.signatures(), _CPU_OPTIONS, strict=True)
                 ]
-                self._compiled = Phases(*(job.result() for job in jobs))
+                self._compiled = Phases(*(job and job.result() for job in jobs))
         return self._compiled
 
     def signatures(self) -> Phases:
@@ -85,7 +91,9 @@ class Program:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.whole),
             jax.eval_shape(lambda: Shared(jnp.float32(0), self.work.env.params)),
         )
+        cloning = (self._sharded(self._clone, donate_argnums=1), (shared, members, quota, quota))
         return Phases(
+            clone=cloning if self._clones else None,
             train=(self._sharded(self._train, donate_argnums=1), (shared, members, traced, quota)),
             start=(self._sharded(self._start), (shared, identities, traced)),
             evaluate=(self._sharded(self._evaluate), (shared, members, traced, wanted)),
@@ -114,6 +122,9 @@ class Program:
     ) -> tuple[Member, Trips]:
         members, trips = Trainer(self.work, self.plan, *shared).train(members, traced, quota)
         return members, jax.tree.map(jnp.atleast_1d, trips)
+
+    def _clone(self, shared: Shared, members: Member, donors: jax.Array, own: jax.Array) -> Member:
+        return clone(members, donors, own, "members")
 
     def _evaluate(
         self, shared: Shared, members: Member, traced: Traced, wanted: jax.Array

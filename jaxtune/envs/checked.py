@@ -115,14 +115,14 @@ def _checked_space(env: Env, name: str) -> Space:
     return space
 
 
-def _is_key(leaf: jax.ShapeDtypeStruct) -> bool:
+def is_key(leaf: jax.ShapeDtypeStruct) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _widest(a: jax.ShapeDtypeStruct, b: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-    dtype = a.dtype if _is_key(a) else jnp.promote_types(a.dtype, b.dtype)
+    dtype = a.dtype if is_key(a) else jnp.promote_types(a.dtype, b.dtype)
     return jax.ShapeDtypeStruct(a.shape, dtype)
 
 
 def _cast(leaf: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
-    return leaf if _is_key(like) else jnp.asarray(leaf, like.dtype)
+    return leaf if is_key(like) else jnp.asarray(leaf, like.dtype)

@@ -15,12 +15,18 @@ def outcome(result: Result) -> str:
 
 
 def _leaderboard(result: Result) -> str:
-    trials = result.trials
-    spread = ["score_std"] if len(result.members) > len(trials) else []
-    lost = ["diverged"] if trials["diverged"].head(_ROWS).any() else []
-    shown = trials.head(_ROWS)[["trial", "score", *spread, *lost, "steps", *result.varied]]
+    has_seeds = len(result.members) > len(result.trials)
+    if result.summary["scheduler"]:
+        is_lower_better = result.summary["mode"] == "min"
+        ranked = result.members.sort_values("score", ascending=is_lower_better, kind="stable")
+        columns = ["trial", *["seed"] * has_seeds, "score"]
+    else:
+        ranked = result.trials
+        has_lost = bool(ranked["diverged"].head(_ROWS).any())
+        columns = ["trial", "score", *["score_std"] * has_seeds, *["diverged"] * has_lost]
+    shown = ranked.head(_ROWS)[[*columns, "steps", *result.varied]]
     text = plain(table(list(shown.columns), shown.astype(object).itertuples(index=False)))
-    more = len(trials) - len(shown)
+    more = len(ranked) - len(shown)
     return f"{text}\n... and {more:,} more in {folder.RESULTS}" if more else text
 
 
@@ -30,12 +36,12 @@ def _verdict(result: Result) -> list[str]:
         lines.append(f"{counted(diverged, 'member')} diverged; {folder.RESULTS} gives the steps.")
     if result.best is None:
         return [*lines, "No trial gave a score. Try a lower learning_rate, and check the rewards."]
-    retrain = shlex.quote(str(result.path / folder.BEST))
-    return [
-        *lines,
-        f"Best: trial {result.best.trial}, scoring {brief(result.best.score)}.",
-        f"Retrain it: python -m jaxtune.sweep {retrain}",
-    ]
+    best, retrain = result.best, shlex.quote(str(result.path / folder.BEST))
+    seed = "" if best.seed is None else f", seed {best.seed}"
+    lines.append(f"Best: trial {best.trial}{seed}, scoring {brief(best.score)}.")
+    if result.summary["scheduler"]:
+        lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))}")
+    return [*lines, f"Retrain it: python -m jaxtune.sweep {retrain}"]
 
 
 def _costs(result: Result) -> list[str]:

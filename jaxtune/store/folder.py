@@ -1,73 +1,125 @@
-"""Writing a run folder."""
+"""Claiming and writing a run folder. Each file is replaced whole, so a reader never sees a part."""
 
 import itertools
 import json
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from jaxtune.errors import ConfigError
-from jaxtune.store.tables import Row, csv_text
+import filelock
+
+from jaxtune.config.source import Source
+from jaxtune.errors import ConfigError, StorageError
 
 FORMAT = 1
-CONFIG, SUMMARY, BEST = "config.yaml", "summary.json", "best.yaml"
-RESULTS, METRICS = "results.csv", "metrics.csv"
+CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
+RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
+_LOCK = ".jaxtune.lock"
+_DRAFT = ".jaxtune.draft"
 
 
-def check_is_free(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ConfigError(f"{out} is in use, and is left as it is. Name a new or empty folder.")
+def read_json(folder: Path, name: str) -> dict[str, Any]:
+    """summary.json or manifest.json, once its format is known to be readable."""
+    try:
+        content = json.loads((folder / name).read_bytes())
+        written_in = content["format"]
+    except (OSError, ValueError, KeyError, TypeError):
+        problem = f"{folder} is no run folder: it has no readable {name}."
+        raise ConfigError(f"{problem} Name the folder that a sweep wrote.") from None
+    if written_in != FORMAT:
+        problem = f"{folder} is in format {written_in}, and this jaxtune reads format {FORMAT}."
+        raise ConfigError(f"{problem} Upgrade jaxtune.")
+    return content
+
+
+def stored_manifest(out: Path | None) -> dict[str, Any] | None:
+    """What the run in `out` was started with, or None if there is room for a new run."""
+    try:
+        if out is None or not out.exists():
+            return None
+        names = {entry.name for entry in out.iterdir()} if out.is_dir() else {out.name}
+    except OSError as error:
+        raise ConfigError(f"cannot read {out}: {error.strerror}. Name another folder.") from None
+    if names <= {_LOCK, _DRAFT}:
+        return None
+    if MANIFEST not in names:
+        raise ConfigError(
+            f"{out} holds other files, and is left as it is. Name a new or empty folder."
+        )
+    if SUMMARY in names:
+        read_json(out, SUMMARY)
+    return read_json(out, MANIFEST)
+
+
+def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
+    """The experiment that a file or a run folder holds, and the folder to run it in."""
+    if not config.is_dir():
+        return Source(config), out
+    read_json(config, MANIFEST)
+    if out is not None and out.resolve() != config.resolve():
+        raise ConfigError(
+            f"{config} is a run folder, which carries on where it is. Drop --out, or name "
+            f"{config / CONFIG} to run its experiment anew."
+        )
+    return Source(config / CONFIG), config
+
+
+def new_folder(name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (Path("runs", f"{stem}-{nth}" if nth > 1 else stem) for nth in itertools.count(1))
+    with _as_bad_input():
+        Path("runs").mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (path := next(paths)).mkdir()
+                return path
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        problem = f"cannot create {error.filename}: {error.strerror}. Name another folder."
+        raise ConfigError(problem) from None
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator["RunFolder"]:
+    """Hold a folder against other processes. The system lifts the lock when its holder dies."""
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    with _as_bad_input():
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            problem = f"another process is running in {path}. Wait for it, or name another folder."
+            raise ConfigError(problem) from None
+    try:
+        yield RunFolder(path)
+    finally:
+        lock.release()
 
 
 class RunFolder:
-    def __init__(self, out: Path | None, name: str) -> None:
-        """Create `out`, or else a new folder under runs/."""
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def write_json(self, name: str, content: Mapping[str, Any], indent: int | None = 2) -> None:
+        self.write(name, json.dumps({"format": FORMAT, **content}, indent=indent) + "\n")
+
+    def write(self, name: str, text: str) -> None:
+        draft = self.path / _DRAFT
         try:
-            if out is None:
-                out = _new_folder(Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
-            check_is_free(out)
-            out.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / name)
         except OSError as error:
-            problem = f"cannot create {error.filename}: {error.strerror}. Name another folder."
-            raise ConfigError(problem) from None
-        self.path = out
-        self._metrics_columns: Sequence[str] = ()
-
-    def write_config(self, text: str) -> None:
-        self._replace(CONFIG, text)
-
-    def write_best(self, text: str) -> None:
-        self._replace(BEST, text)
-
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **summary}, indent=2, allow_nan=False)
-        self._replace(SUMMARY, text + "\n")
-
-    def write_results(self, rows: Sequence[Row]) -> None:
-        self._replace(RESULTS, csv_text(list(rows[0]), rows))
-
-    def start_metrics(self, columns: Sequence[str]) -> None:
-        self._metrics_columns = columns
-        self._replace(METRICS, csv_text(columns, []))
-
-    def add_metrics(self, rows: Sequence[Row]) -> None:
-        with (self.path / METRICS).open("ab") as file:
-            file.write(csv_text(self._metrics_columns, rows, header=False).encode())
-
-    def _replace(self, name: str, text: str) -> None:
-        """A reader sees the old file or the new one, never a part."""
-        draft = self.path / f".{name}.tmp"
-        draft.write_bytes(text.encode())
-        draft.replace(self.path / name)
-
-
-def _new_folder(wanted: Path) -> Path:
-    for nth in itertools.count(1):
-        path = wanted if nth == 1 else wanted.with_name(f"{wanted.name}-{nth}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return path
-    raise AssertionError
+            with suppress(OSError):
+                draft.unlink()
+            raise StorageError.writing(self.path / name, error) from error

@@ -15,11 +15,11 @@ def _badness(score: np.ndarray, mode: str) -> np.ndarray:
     return np.nan_to_num(-score if mode == "max" else score, nan=np.inf)
 
 
-def rank_trials(status: np.ndarray, score: np.ndarray, mode: str) -> Standings:
+def rank_trials(is_lost: np.ndarray, score: np.ndarray, mode: str) -> Standings:
     """Both arrays are [trials, seeds]. A lost seed ranks its trial down; ties go to the lower."""
     scored = (~np.isnan(score)).sum(axis=1)
     mean = np.where(scored, np.nansum(score, axis=1) / np.maximum(scored, 1), np.nan)
-    has_lost_a_seed = np.isin(status, ("diverged", "failed")).any(axis=1)
+    has_lost_a_seed = is_lost.any(axis=1)
     is_whole = scored == score.shape[1]
     order = np.lexsort((_badness(mean, mode), ~is_whole, has_lost_a_seed, scored == 0))
     return Standings(order, mean, is_whole)

@@ -1,19 +1,21 @@
-"""Reading a run folder. It needs neither JAX nor the user's code."""
+"""Reading a run folder. Its tables need neither JAX nor the user's code."""
 
 import io
-import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.errors import ConfigError
-from jaxtune.store import folder
-from jaxtune.store.ranking import rank_trials
+from jaxtune.errors import ConfigError, warn
+from jaxtune.store import folder, lineage
+from jaxtune.store.ranking import best_member, rank_trials
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from jaxtune.store.policy import Policy
 
 _MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score")
 
@@ -47,15 +49,22 @@ class Result:
         best, best_agent: None if no member has a score.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, objects: Mapping[str, Any] | None = None) -> None:
         self.path = path
-        self.summary = _read_summary(path)
+        self.summary = folder.read_json(path, folder.SUMMARY)
         best, agent = self.summary["best"], self.summary["best_agent"]
         self.best = best and Best(**best | {"hparams": _with_whole_steps(best["hparams"])})
         self.best_agent = agent and BestAgent(**agent)
-        self._tables = {
-            name: (path / name).read_bytes() for name in (folder.RESULTS, folder.METRICS)
-        }
+        tables = [
+            folder.RESULTS,
+            folder.METRICS,
+            *[folder.LINEAGE] * bool(self.summary["scheduler"]),
+        ]
+        try:
+            self._tables = {name: (path / name).read_bytes() for name in tables}
+        except OSError as error:
+            raise ConfigError(f"cannot read {error.filename}: {error.strerror}.") from None
+        self._objects = objects or {}
 
     def __repr__(self) -> str:
         best = f"trial {self.best.trial} scored {self.best.score:.6g}" if self.best else "no score"
@@ -71,6 +80,12 @@ class Result:
         """metrics.csv: a row for each evaluation of each member."""
         return self._table(folder.METRICS)
 
+    @cached_property
+    def lineage(self) -> "pd.DataFrame":
+        """lineage.csv: a row for each copy that a scheduler made."""
+        self._tables.setdefault(folder.LINEAGE, ",".join(lineage.columns([])).encode())
+        return self._table(folder.LINEAGE)
+
     @property
     def varied(self) -> list[str]:
         """The names of the hyperparameters that were searched, listed or scheduled."""
@@ -81,9 +96,16 @@ class Result:
         """A row for each trial, with the spread over its seeds; the best first."""
         members = self.members
         by_trial = (members["trial"].nunique(), -1)
-        status = members["status"].to_numpy(str).reshape(by_trial)
+        diverged = (members["status"] == "diverged").to_numpy().reshape(by_trial)
         score = members["score"].to_numpy(float).reshape(by_trial)
-        standings = rank_trials(status, score, self.summary["mode"])
+        mode = self.summary["mode"]
+        standings = rank_trials(diverged, score, mode)
+        order = standings.order
+        if self.summary["scheduler"]:  # members are ranked, and a trial stands where its best does
+            members_in_order = rank_trials(
+                diverged.reshape(-1, 1), score.reshape(-1, 1), mode
+            ).order
+            order = members["trial"].iloc[members_in_order].unique()
         trials = members.groupby("trial").agg(
             score_std=("score", "std"),
             score_min=("score", "min"),
@@ -92,36 +114,49 @@ class Result:
             steps=("steps", "max"),
         )
         trials.insert(0, "score", standings.score)
-        trials.insert(5, "diverged", (status == "diverged").sum(axis=1))
+        trials.insert(5, "diverged", diverged.sum(axis=1))
         hparams = members.drop_duplicates("trial").set_index("trial")[self.varied]
-        return trials.join(hparams).iloc[standings.order].reset_index()
+        return trials.join(hparams).iloc[order].reset_index()
+
+    def policy(self, trial: int | None = None, seed: int | None = None) -> "Policy":
+        """A member's policy, as its newest checkpoint holds it; by default the best agent's.
+
+        This imports the user's code only if the network or the learner is the user's own.
+        """
+        from jaxtune.store.policy import load_policy  # imports JAX
+
+        trial, seed = pick_member(self, trial, seed)
+        member = trial * self.members["seed"].nunique() + seed
+        if self.members["status"][member] == "diverged":
+            warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
+        return load_policy(self.path, member, self._objects)
 
     def _table(self, name: str) -> "pd.DataFrame":
         import pandas as pd  # slow to import
 
-        raw = self._tables[name]
-        whole_lines = raw[: raw.rfind(b"\n") + 1]  # a live run may be writing the last
-        return pd.read_csv(io.BytesIO(whole_lines), float_precision="round_trip")
+        return pd.read_csv(io.BytesIO(self._tables[name]), float_precision="round_trip")
+
+
+def pick_member(result: Result, trial: int | None, seed: int | None) -> tuple[int, int]:
+    """The best member of those with the trial and the seed given."""
+    members = result.members
+    for name, wanted in (("trial", trial), ("seed", seed)):
+        if wanted is not None:
+            if wanted not in set(members[name]):
+                raise ConfigError(
+                    f"there is no {name} {wanted}. Choose from 0 to {members[name].max()}."
+                )
+            members = members[members[name] == wanted]
+    best = best_member(members["score"].to_numpy(float), result.summary["mode"])
+    if best is None and trial is None:
+        raise ConfigError("no member has a score, so none is the best. Name a trial.")
+    picked = members.iloc[best or 0]
+    return int(picked["trial"]), int(picked["seed"])
 
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Open a run folder, finished or not."""
     return Result(Path(path).expanduser())
-
-
-def _read_summary(path: Path) -> dict[str, Any]:
-    try:
-        summary = json.loads((path / folder.SUMMARY).read_bytes())
-        written_in = summary["format"]
-    except (OSError, ValueError, KeyError, TypeError):
-        problem = f"{path} is no run folder: it has no readable {folder.SUMMARY}."
-        raise ConfigError(f"{problem} Name the folder that a sweep wrote.") from None
-    if written_in != folder.FORMAT:
-        raise ConfigError(
-            f"{path} is in format {written_in}, and this jaxtune reads format {folder.FORMAT}. "
-            "Upgrade jaxtune."
-        )
-    return summary
 
 
 def _with_whole_steps(hparams: dict[str, Any]) -> dict[str, Any]:

@@ -83,7 +83,7 @@ class CohortPlanner:
             if declared.kind == "loop":
                 self._largest[name] = max(reach, key=declared.encode)
 
-    def plan(self, structure: Config, members: np.ndarray) -> Cohort:
+    def plan(self, structure: Config, members: np.ndarray, clones: bool) -> Cohort:
         with under("hparams"):
             settings = {name: self._resolved(name, value) for name, value in structure.items()}
             is_ours = self._learner.__module__.startswith("jaxtune.") and isinstance(
@@ -92,7 +92,7 @@ class CohortPlanner:
             # An exception in jaxtune's own code is no bad input, and keeps its traceback.
             with nullcontext() if is_ours else users_code("the learner or its network"):
                 work = self._workload(settings | self._largest)
-                footprint = footprint_of(work)
+                footprint = footprint_of(work, clones)
         hardware = self._hardware
         with under("run", "max_memory"):
             plan = fit(

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class Interrupted(KeyboardInterrupt):
+    """Raised only where the run is whole, and so can be saved."""
+
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal.Signals(signal_number).name)
         self.signal_number = signal_number
@@ -20,7 +22,7 @@ def held_interrupts() -> Iterator[Callable[[], None]]:
 
     def hold(signal_number: int, _: Any) -> None:
         if received:
-            raise Interrupted(signal_number)
+            raise KeyboardInterrupt
         received.append(signal_number)
 
     def check() -> None:

@@ -1,5 +1,8 @@
-"""Where every member stands, and the tables and summary that follow from it."""
+"""All that the host knows of a run: where each member stands, and what has happened so far."""
 
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,77 +11,174 @@ from jaxtune.config.space import Config
 from jaxtune.config.values import value_at
 from jaxtune.config.writing import as_data
 from jaxtune.engine.population import Evaluation
-from jaxtune.store.ranking import Standings, best_member, rank_trials
-from jaxtune.store.tables import Row
+from jaxtune.store import lineage
+from jaxtune.store.ranking import Standings, rank_trials
+from jaxtune.store.tables import Row, csv_text
+from jaxtune.tuning.scheduling import round_step
 from jaxtune.tuning.study import Study
+
+_COLUMNS = ("steps", "scored_at", "set_at", "score", "diverged", "kept_in")
+_ACTIVITIES = ("compile", "train", "schedule", "eval", "save")
 
 
 class Ledger:
-    """Arrays have a row for each member of the study. NaN is no score."""
+    """Arrays have a row for each member of the study.
+
+    Attributes:
+        scored_at: the steps at its last evaluation.
+        set_at: the step whose scheduled values its last update used.
+        score: NaN is no score.
+        kept_in: the checkpoint that holds its state, or -1.
+        metrics: the text of metrics.csv, in pieces.
+        copies: the rows of lineage.csv.
+        built: the cohorts whose programs have been built, each by its first member.
+    """
 
     def __init__(self, study: Study) -> None:
-        self._study, self._varied = study, study.space.varied
-        self._seeds, self._mode = study.experiment.seeds, study.experiment.eval.mode
-        self.status = np.full(study.n_members, "pending", "U8")
-        self.steps = np.zeros(study.n_members, np.int64)
-        self.set_at = np.zeros(study.n_members, np.int64)
-        self.score = np.full(study.n_members, np.nan)
+        self._study, self._experiment = study, study.experiment
+        self._seeds, n = study.experiment.seeds, study.n_members
+        self.varied = study.space.varied
+        self.inherited = [
+            name for name in self.varied if study.space.declared[name].kind != "structure"
+        ]
+        self.steps, self.scored_at, self.set_at = np.zeros((3, n), np.int64)
+        self.score, self.diverged, self.kept_in = (
+            np.full(n, np.nan),
+            np.zeros(n, bool),
+            np.full(n, -1),
+        )
+
+        losses = {name: 0 for cohort in study.cohorts for name in cohort.work.learner.loss_names}
+        fixed = ["trial", "seed", "step", "score", "train_return"]
+        self._metrics_columns = [*fixed, *losses, "cut_episodes", *self.varied]
+        self.metrics = [csv_text(self._metrics_columns, [])]
+        self.copies: list[Row] = []
+        self.rounds_held = 0
+        self.built: set[int] = set()
+        self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
+        self._started = time.monotonic()
+        self._cloned_configs: dict[int, Config] = {}
+
+    def saved(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Copies, as arrays and as JSON."""
+        arrays = {name: getattr(self, name).copy() for name in _COLUMNS}
+        return arrays, {
+            "metrics": "".join(self.metrics),
+            "copies": list(self.copies),
+            "rounds_held": self.rounds_held,
+            "built": sorted(self.built),
+            "seconds": dict(self.seconds),
+            "elapsed": self.elapsed,
+        }
+
+    def restore(self, arrays: Mapping[str, np.ndarray], notes: Mapping[str, Any]) -> None:
+        """Members that were added since stay as they start."""
+        for name in _COLUMNS:
+            getattr(self, name)[: len(arrays[name])] = arrays[name]
+        self.metrics, self.rounds_held = [notes["metrics"]], notes["rounds_held"]
+        self.built, self.seconds = set(notes["built"]), notes["seconds"]
+        self._started -= notes["elapsed"]
+        for copy in notes["copies"]:
+            self._follow(copy)
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds that the run has had, in all its sittings."""
+        return time.monotonic() - self._started
+
+    @contextmanager
+    def timing(self, *activities: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            for activity in activities:
+                self.seconds[activity] += time.perf_counter() - started
+
+    @property
+    def meeting_point(self) -> int:
+        """The step of the next round, or else the end."""
+        scheduler, total = self._experiment.scheduler, self._experiment.total_steps
+        return min(round_step(scheduler, self.rounds_held + 1), total) if scheduler else total
+
+    @property
+    def has_work_left(self) -> np.ndarray:
+        return (self.scored_at < self._experiment.total_steps) & ~self.diverged
+
+    def status(self, is_over: bool = False) -> np.ndarray:
+        conditions = [self.diverged, ~self.has_work_left, self.steps > 0]
+        return np.select(
+            conditions, ["diverged", "finished", "stopped" if is_over else "running"], "pending"
+        )
+
+    def note(self, members: np.ndarray, steps: np.ndarray, diverged: np.ndarray) -> None:
+        self.steps[members], self.diverged[members] = steps, diverged
+        self.score[members[diverged]] = np.nan
 
     def config_of(self, member: int) -> Config:
-        return self._study.configs[member // self._seeds]
+        return self._cloned_configs.get(member) or self._study.configs[member // self._seeds]
 
     def in_force(self, member: int) -> Row:
         """The varied hyperparameters, as the member's last update used them."""
         config, step = self.config_of(member), self.set_at[member]
-        return {name: as_data(value_at(config[name], step)) for name in self._varied}
+        return {name: as_data(value_at(config[name], step)) for name in self.varied}
 
-    def _identity(self, member: int) -> Row:
+    def identity(self, member: int) -> Row:
         return dict(zip(("trial", "seed"), divmod(int(member), self._seeds), strict=True))
 
-    def results(self) -> list[Row]:
-        return [
-            self._identity(member)
-            | {"status": str(status), "steps": int(self.steps[member]), "score": self.score[member]}
-            | self.in_force(member)
-            for member, status in enumerate(self.status)
-        ]
+    def add_metrics(self, members: np.ndarray, rows: np.ndarray, evaluation: Evaluation) -> None:
+        """Record the evaluation of ``members[rows]``, whose scores are already in."""
 
-    def metrics_columns(self) -> list[str]:
-        losses = {name: 0 for c in self._study.cohorts for name in c.work.learner.loss_names}
-        fixed = ["trial", "seed", "step", "score", "train_return"]
-        return [*fixed, *losses, "cut_episodes", *self._varied]
+        def record(row: int) -> Row:
+            member = int(members[row])
+            reward_sum, episodes = (column[row] for column in evaluation.tally)
+            return {
+                **self.identity(member),
+                "step": int(self.steps[member]),
+                "score": self.score[member],
+                "train_return": reward_sum / np.float32(episodes) if episodes else np.nan,
+                **{name: column[row] for name, column in evaluation.losses.items()},
+                "cut_episodes": int(evaluation.played.cut[row].sum()),
+                **self.in_force(member),
+            }
 
-    def metrics(self, member: int, evaluation: Evaluation, row: int) -> Row:
-        """The record of an evaluation, in whose arrays the member has `row`."""
-        reward_sum, episodes = (column[row] for column in evaluation.tally)
-        return {
-            **self._identity(member),
-            "step": int(self.steps[member]),
-            "score": self.score[member],
-            "train_return": reward_sum / np.float32(episodes) if episodes else np.nan,
-            **{name: column[row] for name, column in evaluation.losses.items()},
-            "cut_episodes": int(evaluation.played.cut[row].sum()),
-            **self.in_force(member),
-        }
+        self.metrics.append(csv_text(self._metrics_columns, map(record, rows), header=False))
+
+    def add_copy(self, member: int, donor: int, mutated: Config) -> None:
+        """Record that `member` becomes a clone of `donor`, in the round under way."""
+        old, donors = self.in_force(member), self.in_force(donor)
+        values = dict(zip(lineage.ROLES, (old, donors, donors | mutated), strict=True))
+        self._follow(
+            {
+                "step": int(self.steps[member]),
+                **self.identity(member),
+                "donor": self.identity(donor)["trial"],
+                "trial_score": float(self.score[member]),
+                "donor_score": float(self.score[donor]),
+                **{
+                    f"{name}_{role}": values[role][name]
+                    for name in self.inherited
+                    for role in values
+                },
+                "round": self.rounds_held + 1,
+                "donor_step": int(self.steps[donor]),
+            }
+        )
+        self.score[member], self.scored_at[member] = self.score[donor], self.steps[member]
+
+    def _follow(self, copy: Row) -> None:
+        member, donor = (copy[who] * self._seeds + copy["seed"] for who in ("trial", "donor"))
+        mutated = {name: copy[f"{name}_new"] for name in self._experiment.scheduler.mutate}
+        self._cloned_configs[member] = self.config_of(donor) | mutated
+        self.copies.append(copy)
+
+    @property
+    def ranked_together(self) -> int:
+        """Members in each entry of the standings: a trial's seeds, but one under a scheduler."""
+        return 1 if self._experiment.scheduler else self._seeds
 
     def standings(self) -> Standings:
-        by_trial = (-1, self._seeds)
-        return rank_trials(self.status.reshape(by_trial), self.score.reshape(by_trial), self._mode)
-
-    def best(self) -> tuple[Config, dict[str, Any]] | None:
-        """The winning config, and what the summary says of it."""
-        standings = self.standings()
-        trial = int(standings.order[0])
-        if np.isnan(standings.score[trial]):
-            return None
-        config, score = self._study.configs[trial], float(standings.score[trial])
-        described = {"trial": trial, "seed": None, "hparams": as_data(config), "score": score}
-        return config, described | {"validation": None}
-
-    def best_agent(self) -> Row | None:
-        member = best_member(self.score, self._mode)
-        return (
-            None
-            if member is None
-            else self._identity(member) | {"score": float(self.score[member])}
+        shape = (-1, self.ranked_together)
+        return rank_trials(
+            self.diverged.reshape(shape), self.score.reshape(shape), self._experiment.eval.mode
         )

@@ -1,5 +1,6 @@
 """What a study would do, as text, for ``--dry-run``."""
 
+from jaxtune.config.schema import Experiment
 from jaxtune.config.writing import as_data
 from jaxtune.engine import backend
 from jaxtune.parsing import size_text
@@ -25,6 +26,7 @@ def preview(study: Study) -> str:
         "",
         f"Trials:   {counted(len(study.configs), 'trial')} × {counted(experiment.seeds, 'seed')} = "
         f"{counted(study.n_members, 'member')}, {sum(study.final_steps().tolist()):,} steps in all",
+        *_scheduler(experiment),
         f"Plan:     {study.hardware.plan_name}, on {backend.describe(study.devices)}",
         f"Programs: {len(study.cohorts)} to compile",
         *(f"          {_describe(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
@@ -32,6 +34,15 @@ def preview(study: Study) -> str:
         f"allowed, in {counted(len(study.waves), 'wave')}",
     ]
     return "\n".join(lines)
+
+
+def _scheduler(experiment: Experiment) -> list[str]:
+    spec = experiment.scheduler
+    if spec is None:
+        return []
+    return [
+        f"Rounds:   {spec.type} every {spec.interval:,} steps, mutating {', '.join(spec.mutate)}"
+    ]
 
 
 def _describe(cohort: Cohort, varied: list[str]) -> str:

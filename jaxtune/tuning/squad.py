@@ -1,53 +1,61 @@
-"""A squad: part of a cohort while it is on the devices, with its timetable."""
+"""A squad: part of a cohort while it is on the devices."""
+
+from typing import Any
 
 import numpy as np
 
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
-from jaxtune.tuning.study import Study
+from jaxtune.tuning.ledger import Ledger
+from jaxtune.tuning.study import Part, Study
+from jaxtune.tuning.timetable import Timetable
 
 # Devices are balanced by the work of this many stretches between evaluations.
-_FORECAST_STRETCHES = 20
+_FORECAST_STRETCHES = 12
 
 
 class Squad:
-    """Arrays have a row for each of `members`.
+    """Arrays have a row for each of `members`. The squad keeps their ledger entries up to date."""
 
-    Attributes:
-        scored_at: each member's steps at its last evaluation.
-        set_at: the step whose values its last update used.
-    """
-
-    def __init__(self, study: Study, program: Program, members: np.ndarray) -> None:
-        self.members = members
-        self._experiment = experiment = study.experiment
-        self.timetable = study.timetable(members)
-        self.scored_at = np.zeros(len(members), np.int64)
-        self.set_at = self.scored_at.copy()
-
-        steps, updates = self.scored_at, []
-        for _ in range(_FORECAST_STRETCHES):
-            steps, made = self.timetable.forecast(steps, self._mark_after(steps))
-            updates.append(made)
-        trial, seed = np.divmod(members, experiment.seeds)
+    def __init__(self, study: Study, ledger: Ledger, program: Program, part: Part) -> None:
+        self.cohort, self.members = part
+        self._study, self._ledger = study, ledger
+        self.scheduler_state: Any = None
+        self.timetable = self._new_timetable()
+        experiment = study.experiment
+        trial, seed = np.divmod(self.members, experiment.seeds)
         identities = np.stack([np.full_like(trial, experiment.seed), trial, seed], axis=1)
-        values = self.timetable.values_at(self.set_at)
+        self._values_at = ledger.steps[self.members]
+        values = self.timetable.values_at(self._values_at)
         self.population = Population(
-            program, identities, values, experiment.total_steps, np.stack(updates, axis=1)
+            program, identities, values, experiment.total_steps, self._forecast()
         )
 
+    def _new_timetable(self) -> Timetable:
+        configs = [self._ledger.config_of(member) for member in self.members.tolist()]
+        return Timetable(self._study.space.declared, configs)
+
+    def _forecast(self) -> np.ndarray:
+        """Updates [members, stretches]. From step 0, so that a resumed run has the same layout."""
+        steps, updates = np.zeros_like(self.members), []
+        for _ in range(1 if "n_steps" in self.cohort.work.constants else _FORECAST_STRETCHES):
+            steps, made = self.timetable.forecast(steps, self._mark_after(steps))
+            updates.append(made)
+        return np.stack(updates, axis=1)
+
     def _mark_after(self, steps: np.ndarray) -> np.ndarray:
-        every = self._experiment.eval.every
+        every = self._study.experiment.eval.every
         assert every is not None
-        return np.minimum((steps // every + 1) * every, self._experiment.total_steps)
+        return (steps // every + 1) * every
 
     @property
     def targets(self) -> np.ndarray:
-        """Each member heads for its own next evaluation.
+        """Each member heads for its own next evaluation, as far as the point where all must meet.
 
         So members with long rollouts update in the same stretch, where they fill blocks together.
         """
-        return self._mark_after(self.scored_at)
+        marks = self._mark_after(self._ledger.scored_at[self.members])
+        return np.minimum(marks, self._ledger.meeting_point)
 
     @property
     def is_training(self) -> bool:
@@ -55,12 +63,24 @@ class Squad:
 
     @property
     def unscored(self) -> np.ndarray:
-        return (self.population.steps > self.scored_at) & ~self.population.diverged
+        population = self.population
+        return (population.steps > self._ledger.scored_at[self.members]) & ~population.diverged
 
     def train_a_moment(self) -> None:
-        population, targets = self.population, self.targets
-        before = population.steps
-        if (self.timetable.next_change(self.set_at) <= before).any():
+        population, before = self.population, self.population.steps
+        if (self.timetable.next_change(self._values_at) <= before).any():
+            self._values_at = before
             population.set_values(self.timetable.values_at(before))
-        population.train_towards(np.minimum(targets, self.timetable.next_change(before)))
-        self.set_at = np.where(population.steps > before, before, self.set_at)
+        population.train_towards(np.minimum(self.targets, self.timetable.next_change(before)))
+        moved = population.steps > before
+        self._ledger.set_at[self.members[moved]] = before[moved]
+        self.note_progress()
+
+    def clone(self, donors: np.ndarray) -> None:
+        """Follow the copies that the ledger has just recorded."""
+        self.timetable, self._values_at = self._new_timetable(), self.population.steps
+        self.population.clone(donors, self.timetable.values_at(self._values_at), self._forecast())
+        self.note_progress()
+
+    def note_progress(self) -> None:
+        self._ledger.note(self.members, self.population.steps, self.population.diverged)

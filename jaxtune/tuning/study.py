@@ -13,21 +13,27 @@ from jaxtune.config.source import Source
 from jaxtune.config.space import Config, Space
 from jaxtune.engine import backend
 from jaxtune.engine.member import Scoring
+from jaxtune.engine.memory import cannot_stay_together
 from jaxtune.engine.plan import BLOCKS, VMAP
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.protocol import Box
 from jaxtune.envs.registry import gymnax_id, make_env
 from jaxtune.errors import ConfigError, under, warn
-from jaxtune.learners.a2c import A2C
-from jaxtune.learners.ppo import PPO
 from jaxtune.learners.protocol import Learner
+from jaxtune.learners.registry import LEARNERS
 from jaxtune.learners.static import ceil_div
 from jaxtune.parsing import shown, to_bytes, to_option
 from jaxtune.search.sampling import count_trials, draw_configs
 from jaxtune.tuning.cohorts import Cohort, CohortPlanner, Hardware, group_by_structure
+from jaxtune.tuning.manifest import (
+    Manifest,
+    check_carries_on,
+    use_stored_draws,
+    with_stored_defaults,
+)
+from jaxtune.tuning.scheduling import check_populations, filled_scheduler
 from jaxtune.tuning.timetable import Timetable
 
-LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "a2c": A2C}
 _EVALUATIONS = 10
 _EPISODE_LIMIT = 10_000
 _MANY_STRUCTURES = 16
@@ -84,10 +90,15 @@ class Study:
         return steps
 
 
-def prepare(source: Source) -> Study:
-    """Raises ConfigError for anything that would make the run fail or mislead."""
+def prepare(source: Source, stored: Manifest | None = None) -> Study:
+    """Raises ConfigError for anything that would make the run fail or mislead.
+
+    `stored` is the manifest of the run that this one carries on.
+    """
     with source.locating_errors():
         experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
+        if stored:
+            experiment = with_stored_defaults(experiment, stored)
         with under("algo"):
             algo, learner = _learner_of(experiment.algo)
         space = Space(learner.hyperparameters, experiment.hparams, experiment.include)
@@ -99,6 +110,7 @@ def prepare(source: Source) -> Study:
             env_id, env = _env_of(experiment)
         space.refuse_settings_without_effect(isinstance(env.action_space, Box))
 
+        configs = draw_configs(space, experiment.search, trials, experiment.seed)
         evaluation = experiment.eval
         max_steps = evaluation.max_steps or env.max_steps or _EPISODE_LIMIT
         every = evaluation.every or ceil_div(experiment.total_steps, _EVALUATIONS)
@@ -109,27 +121,42 @@ def prepare(source: Source) -> Study:
             "trials": trials,
             "hparams": space.forms,
             "include": space.included,
+            "scheduler": filled_scheduler(experiment, space),
             "eval": evaluation.model_copy(update={"every": every, "max_steps": max_steps}),
         }
         experiment = experiment.model_copy(update=filled)
+        if stored:
+            check_carries_on(experiment, space, stored)
+            use_stored_draws(configs, space, stored)
 
-        configs = draw_configs(space, experiment.search, trials, experiment.seed)
-        structures = group_by_structure(space, configs)
-        if len(structures) > _MANY_STRUCTURES:
-            warn(
-                f"the trials have {len(structures)} distinct structures, and each compiles a "
-                "program of its own. List fewer values of n_envs and the network's settings."
-            )
         scoring = Scoring(evaluation.episodes, evaluation.deterministic, max_steps)
         planner = CohortPlanner(learner, env, space, scoring, hardware)
-        seeds = np.arange(experiment.seeds)
-        cohorts = [
-            planner.plan(structure, np.add.outer(np.multiply(its, len(seeds)), seeds).ravel())
-            for structure, its in structures
-        ]
-    study = Study(experiment, space, configs, hardware, cohorts, _waves(cohorts, hardware.memory))
+        cohorts = _cohorts(experiment, group_by_structure(space, configs), planner)
+        waves = _waves(cohorts, hardware.memory)
+        if experiment.scheduler and len(waves) > 1:
+            with under("run", "max_memory"):
+                together = [part for wave in waves for part in wave]
+                raise cannot_stay_together(_memory_of(together), hardware.memory)
+    study = Study(experiment, space, configs, hardware, cohorts, waves)
     _warn_of_overshoot(study)
     return study
+
+
+def _cohorts(
+    experiment: Experiment, structures: list[tuple[Config, list[int]]], planner: CohortPlanner
+) -> list[Cohort]:
+    if len(structures) > _MANY_STRUCTURES:
+        warn(
+            f"the trials have {len(structures)} distinct structures, and each compiles a program "
+            "of its own. List fewer values of n_envs and the network's settings."
+        )
+    if clones := experiment.scheduler is not None:
+        check_populations([trials for _, trials in structures])
+    seeds = np.arange(experiment.seeds)
+    return [
+        planner.plan(structure, np.add.outer(np.array(trials) * len(seeds), seeds).ravel(), clones)
+        for structure, trials in structures
+    ]
 
 
 def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:

@@ -1,137 +1,171 @@
-"""The one loop: advance the population, score it, record."""
+"""The one loop: advance the population, score it, schedule, record."""
 
-import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 
 import numpy as np
 
 from jaxtune.engine import backend
 from jaxtune.engine.program import Program
-from jaxtune.errors import warn
+from jaxtune.errors import StorageError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.report.progress import Display
 from jaxtune.store.folder import RunFolder
-from jaxtune.store.tables import Row
 from jaxtune.tuning.cohorts import Cohort
-from jaxtune.tuning.interrupts import held_interrupts
+from jaxtune.tuning.interrupts import Interrupted, held_interrupts
+from jaxtune.tuning.keeper import Keeper
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.recorder import Recorder
+from jaxtune.tuning.rounds import Rounds
 from jaxtune.tuning.scoring import scores_of
 from jaxtune.tuning.squad import Squad
 from jaxtune.tuning.study import Part, Study
 
 
-def run_study(study: Study, folder: RunFolder, display: Display) -> None:
+def run_study(study: Study, out: RunFolder, display: Display) -> None:
+    """Run a study, or carry it on from the folder's newest checkpoint."""
     backend.cache_compiled_programs()
     ledger = Ledger(study)
-    with held_interrupts() as check_interrupts:
-        recorder = Recorder(study, ledger, folder, display)
-        status = "failed"
+    with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
+        recorder = Recorder(study, ledger, out, display)
         try:
-            Tuner(study, ledger, recorder, check_interrupts).run()
-            status = "finished" if ledger.best() else "failed"
-        except KeyboardInterrupt:
-            status = "interrupted"
+            Tuner(study, ledger, keeper, recorder, check_interrupts).run()
+        except BaseException as cause:
+            with suppress(StorageError):
+                recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
             raise
-        finally:
-            recorder.write(status)
+        recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
 
 
 class Tuner:
+    """`check_interrupts` raises Interrupted, so it is called only where the run can be saved."""
+
     def __init__(
-        self, study: Study, ledger: Ledger, recorder: Recorder, check_interrupts: Callable[[], None]
+        self,
+        study: Study,
+        ledger: Ledger,
+        keeper: Keeper,
+        recorder: Recorder,
+        check_interrupts: Callable[[], None],
     ) -> None:
-        self._study, self._ledger, self._recorder = study, ledger, recorder
-        self._experiment = study.experiment
-        self._check_interrupts = check_interrupts
+        self._study, self._experiment, self._ledger = study, study.experiment, ledger
+        self._keeper, self._recorder, self._check_interrupts = keeper, recorder, check_interrupts
         self._programs: dict[Cohort, Program] = {}
-        limit = self._experiment.stop.time
-        self._deadline = time.monotonic() + (to_seconds(limit) if limit else np.inf)
         self._has_warned_of_cuts = False
 
     def run(self) -> None:
-        for wave in self._study.waves:
-            self._run_wave(wave)
-            if self._should_stop():
-                break
-        self._ledger.status[self._ledger.status == "running"] = "stopped"
+        try:
+            for wave in self._study.waves:
+                has_work = any(self._ledger.has_work_left[part.members].any() for part in wave)
+                if has_work and not self._should_stop():
+                    self._run_wave(wave)
+        finally:
+            with self._ledger.timing("save"):
+                self._keeper.wait()
         self._recorder.show("done")
 
     def _run_wave(self, wave: list[Part]) -> None:
         # A finished cohort's program goes, as its members do when this returns.
         self._programs = {c: p for c, p in self._programs.items() if c in dict(wave)}
         squads = [self._start(part) for part in wave]
-        while any(squad.is_training for squad in squads):
-            self._advance(squads)
-            self._recorder.record([row for squad in squads for row in self._score(squad)])
-            if self._should_stop():
+        with self._ledger.timing("compile"):
+            scheduled = squads if self._experiment.scheduler else []
+            rounds = [Rounds(self._study, self._ledger, squad) for squad in scheduled]
+        for squad in squads:
+            self._keeper.restore(squad)
+        try:
+            self._train(squads, rounds)
+        except Interrupted:
+            self._save(squads)
+            raise
+        self._save(squads)
+
+    def _train(self, squads: list[Squad], rounds: list[Rounds]) -> None:
+        ledger = self._ledger
+        while True:
+            if any(squad.is_training or squad.unscored.any() for squad in squads):
+                self._advance(squads)
+                self._score(squads)
+                self._recorder.write_if_due()
+                if self._should_stop():
+                    return
+            elif ledger.meeting_point < self._experiment.total_steps and not ledger.diverged.all():
+                with ledger.timing("train", "schedule"):
+                    for of_one_cohort in rounds:
+                        of_one_cohort.hold()
+                ledger.rounds_held += 1
+            else:
                 return
 
     def _start(self, part: Part) -> Squad:
-        cohort = part.cohort
+        cohort, ledger = part.cohort, self._ledger
         if cohort not in self._programs:
             self._check_interrupts()
             self._recorder.show("compiling")
-            with self._recorder.timing("compile"):
-                self._programs[cohort] = Program(cohort.work, cohort.plan, self._study.devices)
-                self._programs[cohort].compile()
-            self._recorder.programs += 1
-        with self._recorder.timing("train"):
-            return Squad(self._study, self._programs[cohort], part.members)
+            with ledger.timing("compile"):
+                clones = self._experiment.scheduler is not None
+                program = Program(cohort.work, cohort.plan, self._study.devices, clones)
+                program.compile()
+            self._programs[cohort] = program
+            ledger.built.add(int(cohort.members[0]))
+        with ledger.timing("train"):
+            return Squad(self._study, ledger, self._programs[cohort], part)
 
     def _advance(self, squads: list[Squad]) -> None:
         """Train every member up to its next evaluation, or until time is up."""
         while training := [squad for squad in squads if squad.is_training]:
             for squad in training:
                 self._check_interrupts()
-                with self._recorder.timing("train"):
+                with self._ledger.timing("train"):
                     squad.train_a_moment()
-                self._note_progress(squad)
                 self._recorder.show("training")
-            if time.monotonic() > self._deadline:
+            if self._keeper.is_due():
+                self._save(squads)
+            if self._is_out_of_time():
                 return
 
-    def _score(self, squad: Squad) -> list[Row]:
-        wanted, ledger = squad.unscored, self._ledger
-        if not wanted.any():
-            return []
-        with self._recorder.timing("eval"):
-            evaluation = squad.population.evaluate(wanted, self._check_interrupts)
-        squad.scored_at = squad.population.steps
-        ledger.score[squad.members[wanted]] = scores_of(evaluation.played, self._experiment.eval)[
-            wanted
-        ]
-        self._note_progress(squad)
-        rows = np.flatnonzero(wanted & ~squad.population.diverged)
-        if evaluation.played.cut[rows].any() and not self._has_warned_of_cuts:
+    def _score(self, squads: list[Squad]) -> None:
+        ledger = self._ledger
+        due = [(squad, squad.unscored) for squad in squads if squad.unscored.any()]
+        # All play before anything is recorded, so that an interrupt leaves no half of a stretch.
+        with ledger.timing("eval"):
+            played = [s.population.evaluate(wanted, self._check_interrupts) for s, wanted in due]
+        for (squad, wanted), evaluation in zip(due, played, strict=True):
+            squad.population.settle(wanted, evaluation)
+            members = squad.members[wanted]
+            ledger.score[members] = scores_of(evaluation.played, self._experiment.eval)[wanted]
+            ledger.scored_at[members] = ledger.steps[members]
+            squad.note_progress()
+            rows = np.flatnonzero(wanted & ~squad.population.diverged)
+            ledger.add_metrics(squad.members, rows, evaluation)
+            if evaluation.played.cut[rows].any():
+                self._warn_of_cuts()
+
+    def _warn_of_cuts(self) -> None:
+        if not self._has_warned_of_cuts:
             self._has_warned_of_cuts = True
             warn(
                 f"evaluation episodes were cut short at {self._experiment.eval.max_steps:,} steps; "
                 "metrics.csv counts them as cut_episodes. Raise eval.max_steps to see them end."
             )
-        return [ledger.metrics(squad.members[row], evaluation, row) for row in rows.tolist()]
 
-    def _note_progress(self, squad: Squad) -> None:
-        ledger, members, population = self._ledger, squad.members, squad.population
-        ledger.steps[members], ledger.set_at[members] = population.steps, squad.set_at
-        ledger.score[members[population.diverged]] = np.nan
-        ledger.status[members] = np.select(
-            [
-                population.diverged,
-                squad.scored_at >= self._experiment.total_steps,
-                population.steps > 0,
-            ],
-            ["diverged", "finished", "running"],
-            default="pending",
-        )
+    def _save(self, squads: list[Squad]) -> None:
+        with self._ledger.timing("save"):
+            self._keeper.save(squads)
+
+    def _is_out_of_time(self) -> bool:
+        limit = self._experiment.stop.time
+        return limit is not None and self._ledger.elapsed > to_seconds(limit)
 
     def _should_stop(self) -> bool:
-        if time.monotonic() > self._deadline:
-            return True
-        goal, standings = self._experiment.stop.score, self._ledger.standings()
-        if goal is None:
+        """Never while a member that has trained awaits its score, nor before any has one."""
+        ledger, goal = self._ledger, self._experiment.stop.score
+        if (
+            np.isnan(ledger.score).all()
+            or ((ledger.steps > ledger.scored_at) & ~ledger.diverged).any()
+        ):
             return False
+        standings = ledger.standings()
+        sign = 1 if self._experiment.eval.mode == "max" else -1
         scores = standings.score[standings.is_whole]
-        return bool(
-            (scores >= goal if self._experiment.eval.mode == "max" else scores <= goal).any()
-        )
+        return self._is_out_of_time() or (goal is not None and (sign * scores >= sign * goal).any())

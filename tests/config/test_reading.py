@@ -161,6 +161,9 @@ EXPERIMENTS = st.fixed_dictionaries(
                 "norm_obs": st.booleans(),
             },
         ),
+        "scheduler": st.none()
+        | st.builds(jt.PBT, interval=st.integers(1, 99), quantile=st.floats(0.01, 0.5))
+        | st.builds(jt.PB2, mutate=st.just(["gamma"])),
         "include": st.lists(
             st.fixed_dictionaries({}, optional={"gamma": st.floats(0, 1)}), max_size=2
         ),

@@ -9,6 +9,7 @@ from jaxtune.cli import app
 from tests.support import PROBES, counting_compiles
 
 HEAD = "env: CartPole-v1\ntotal_steps: 10240\n"
+PBT = HEAD + "hparams: {gamma: {low: 0.9, high: 1}}\n"
 
 
 def refusal(text, *arguments):
@@ -89,6 +90,20 @@ def test_bad_hyperparameters(line, message):
     (HEAD + "algo: dqn", "line 3: algo: 'dqn' is not an option. Choose from ppo, a2c"),
     (HEAD + "algo: json:dumps", "expected ppo, a2c or a jaxtune.Learner class"),
     (HEAD + "algo: no_such_module:X", "importing no_such_module raised ModuleNotFoundError"),
+    (PBT + "trials: 1\nscheduler: pbt", "line 5: scheduler: needs at least 2 trials"),
+    (PBT + "scheduler: {type: pbt, interval: 1e6}", "scheduler.interval: the first round would"),
+    (PBT + "scheduler: {type: pbt, burn_in: 1e6}", "Lower burn_in, or raise total_steps"),
+    (PBT + "scheduler: {type: pbt, interval: 100}", "below the largest rollout, 2,048 steps"),
+    (PBT + "scheduler: {type: pbt, quantile: 0.7}", "scheduler.quantile: must be from"),
+    (PBT + "scheduler: {type: pbt, factors: [0]}", "scheduler.factors: expected a list"),
+    (PBT + "scheduler: {type: pb2, factors: [2]}", "scheduler.factors: unknown key"),
+    (PBT + "scheduler: {type: pbt, mutate: [n_envs]}", "n_envs cannot change during training"),
+    (PBT + "scheduler: {type: pbt, mutate: [vf_coef]}", "vf_coef has no range or choice"),
+    (PBT + "scheduler: {type: pbt, mutate: [lr]}", "Here it is called learning_rate"),
+    (PBT + "scheduler: {type: pbt, perturbation_interval: 5}", "Did you mean interval?"),
+    (PBT + "scheduler: {interval: 5}", "scheduler.type: is missing"),
+    (PBT + "scheduler: pbt\nrun: {max_memory: 8MB}", "keeps every member on the device"),
+    (HEAD + "scheduler: pbt\nhparams: {gamma: {grid: [0, 1]}}", "there is nothing to mutate"),
     (HEAD + "search: tpe", "Choose from sobol, random"),
     (HEAD + "trials: 3\nhparams: {gamma: {grid: [0, 1]}}", "line 3: trials: each draw is crossed"),
     (HEAD + "trials: 0", "there is nothing to train"),

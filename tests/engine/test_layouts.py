@@ -11,7 +11,6 @@ from jaxtune.engine import pacing
 from jaxtune.engine.plan import Plan
 from tests.support import (
     counting_compiles,
-    members_of,
     population_of,
     program_of,
     row,
@@ -45,7 +44,7 @@ def assert_same_member(member, expected):
 @pytest.fixture(scope="module")
 def third_alone():
     study = study_of(small(NORMALISED, trials=1))
-    return row(members_of(train(population_of(study, trials=[2]), 32)), 0)
+    return row(train(population_of(study, trials=[2]), 32).dump(), 0)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +53,7 @@ def third_alone():
 )
 def test_a_member_is_the_same_alone_and_under_every_plan(third_alone, trials, run):
     study = study_of(small(NORMALISED, trials=trials, run=run))
-    members = members_of(train(population_of(study), 32))
+    members = train(population_of(study), 32).dump()
     assert_same_member(row(members, 2), third_alone)
     assert len(np.unique(members.episodes.obs.reshape(trials, -1), axis=0)) == trials
 
@@ -72,7 +71,7 @@ def alone(request):
             study = study_of(small(hparams | shape, trials=1))
             assert not {*shape} & {*study.cohorts[0].work.traced}
             population = train(population_of(study, trials=[trial]), two_updates(shape))
-            members[trial] = row(members_of(population), 0)
+            members[trial] = row(population.dump(), 0)
     return hparams, members
 
 
@@ -82,7 +81,7 @@ def test_members_of_mixed_shapes_equal_themselves_alone(alone, plan):
     study = study_of(small(hparams, trials=0, include=SHAPES, run=run))
     assert study.cohorts[0].work.tile < 64, "minibatches should span tiles"
     population = population_of(study, program_of(study, **widths))
-    members = members_of(train(population, [two_updates(shape) for shape in SHAPES]))
+    members = train(population, [two_updates(shape) for shape in SHAPES]).dump()
     for trial, member in expected.items():
         assert_same_member(row(members, trial), member)
 
@@ -94,7 +93,7 @@ def test_how_work_is_cut_into_calls_changes_no_bit(plan, monkeypatch):
     program, results = program_of(study, **widths), []
     for seconds in (0, 1000):
         monkeypatch.setattr(pacing, "CALL_SECONDS", seconds)
-        results.append(members_of(train(population_of(study, program), 200)))
+        results.append(train(population_of(study, program), 200).dump())
     chex.assert_trees_all_equal(*results)
 
 
@@ -122,7 +121,7 @@ def test_the_accelerator_plan_lowers_for_cuda_with_no_callback_or_collective():
     study = study_of(small(mixed, trials=256, run={"devices": 2, "plan": "vmap"}))
     program = program_of(study)
     assert (program.plan.group, program.plan.act_width, program.plan.learn_width) == (128, 64, 64)
-    for function, shapes in program.signatures():
+    for function, shapes in filter(None, program.signatures()):
         text = jax.export.export(function, platforms=["cuda"])(*shapes).mlir_module()
         assert not re.search(r"@\w*callback|stablehlo\.(all_|collective)", text)
     population = train(population_of(study, program), 100)

@@ -5,7 +5,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine import counter
-from tests.support import flat, members_of, population_of, program_of, row, small, study_of, train
+from tests.support import flat, population_of, program_of, row, small, study_of, train
 
 OTHER_VALUE = {
     "learning_rate": 1e-3,
@@ -41,7 +41,7 @@ def test_every_hyperparameter_has_an_effect_from_the_start_and_mid_run(algo):
     values = study.timetable(np.arange(n)).values_at(np.zeros(n, int))
 
     def unchanged(population):
-        params = members_of(population).agent.params
+        params = population.dump().agent.params
         gaps = [abs(flat(row(params, nth)) - flat(row(params, 0))).max() for nth in range(1, n)]
         return [name for name, gap in zip(["twin", *others], gaps, strict=True) if gap < 1e-5]
 
@@ -66,7 +66,7 @@ def program(study):
 
 
 def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other(study, program):
-    clean = members_of(train(population_of(study, program), 160))
+    clean = train(population_of(study, program), 160).dump()
     population = train(population_of(study, program), 48)
     values = study.timetable(np.arange(8)).values_at(np.zeros(8, int))
     values["learning_rate"][1] = 1e30
@@ -75,7 +75,7 @@ def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other(study, pro
     assert population.diverged.tolist() == [nth == 1 for nth in range(8)]
     assert population.steps.tolist() == [160, 64, *[160] * 6]
     others = np.arange(8) != 1
-    chex.assert_trees_all_equal(row(members_of(population), others), row(clean, others))
+    chex.assert_trees_all_equal(row(population.dump(), others), row(clean, others))
 
 
 @pytest.mark.parametrize("edge", [2**31, 2**32])
@@ -85,16 +85,16 @@ def test_step_counts_are_exact_past_32_bits(study, program, edge):
     words = np.stack(np.divmod(population.steps, 2**32), axis=1).astype(np.uint32)
     population.members = population.members._replace(steps=population.put(words))
     assert train(population, edge + 20).steps.tolist() == [edge + 31] * 8
-    assert counter.to_float(members_of(population).steps[0]) == pytest.approx(edge)
+    assert counter.to_float(population.dump().steps[0]) == pytest.approx(edge)
 
 
 def test_evaluating_leaves_training_alone_and_plays_different_episodes(study, program):
     everyone = np.ones(8, bool)
     watched, unwatched = population_of(study, program), train(population_of(study, program), 64)
-    train(watched, 32).evaluate(everyone, lambda: None)
+    watched.settle(everyone, train(watched, 32).evaluate(everyone, lambda: None))
     played = [p.evaluate(everyone, lambda: None).played for p in (train(watched, 64), unwatched)]
     chex.assert_trees_all_equal(*played)
-    chex.assert_trees_all_equal(members_of(watched), members_of(unwatched))
+    chex.assert_trees_all_equal(*(p.dump()._replace(tally=None) for p in (watched, unwatched)))
     assert len(np.unique(played[0].returns)) == 8 * 4
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxtune as jt
 from tests import probes
-from tests.support import members_of, population_of, row, study_of, train, tune
+from tests.support import population_of, row, study_of, train, tune
 
 QUICK = {"n_envs": 8, "n_steps": 8, "learning_rate": 0.02, "lr_schedule": "linear", "gamma": 0.9}
 
@@ -14,7 +14,7 @@ QUICK = {"n_envs": 8, "n_steps": 8, "learning_rate": 0.02, "lr_schedule": "linea
 def learnt_values(algo, env, inputs):
     hparams = QUICK | {"net_arch": [8], "max_grad_norm": None}
     study = study_of({"env": env, "algo": algo, "total_steps": 100_000, "hparams": hparams})
-    agent = row(members_of(train(population_of(study), 100_000)).agent, 0)
+    agent = row(train(population_of(study), 100_000).dump().agent, 0)
     ended = jnp.zeros((1, len(inputs)), bool)
     outputs, _ = study.cohorts[0].work.learner.forward(agent.params, inputs[None], {}, ended)
     return outputs["vf"][0, :, 0]

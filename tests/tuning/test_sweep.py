@@ -1,7 +1,6 @@
 """Whole runs through jaxtune.tune, judged by their folders."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import jaxtune as jt
 from jaxtune.config.schema import Eval
 from jaxtune.engine.evaluation import Played
 from jaxtune.store.ranking import rank_trials
-from jaxtune.tuning import tuner
+from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scoring import scores_of
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
@@ -138,9 +137,8 @@ def test_aggregates(aggregate, score):
 
 def test_a_lost_seed_ranks_its_trial_down_and_ties_go_to_the_lower():
     score = np.array([[99, np.nan], [np.nan, np.nan], [1, 3], [2, 2], [0, 0]])
-    status = np.where(np.isnan(score), "diverged", "finished")
-    assert rank_trials(status, score, "max").order.tolist() == [2, 3, 4, 0, 1]
-    assert rank_trials(status, score, "min").order.tolist() == [4, 2, 3, 0, 1]
+    assert rank_trials(np.isnan(score), score, "max").order.tolist() == [2, 3, 4, 0, 1]
+    assert rank_trials(np.isnan(score), score, "min").order.tolist() == [4, 2, 3, 0, 1]
 
 
 def test_reaching_the_score_stops_early_with_a_winner():
@@ -154,7 +152,7 @@ def test_reaching_the_score_stops_early_with_a_winner():
 
 def test_running_out_of_time_stops_mid_interval_with_a_winner(monkeypatch):
     ticks = iter(range(10**6))
-    monkeypatch.setattr(tuner, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(Ledger, "elapsed", property(lambda _: next(ticks)))
     result = tune(total_steps=10**12, eval={"every": 10**11}, stop={"time": "2s"})
     assert set(result.members["status"]) == {"stopped"}
     assert result.members["score"].notna().all()

@@ -1,0 +1,37 @@
+"""Moving members between slots, on the devices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxtune.engine.member import Member
+from jaxtune.learners.static import select
+
+# A clone also takes over its donor's episodes under way, since its own may hold NaN.
+_OWN_FIELDS = ("key", "eval_key", "steps")
+
+
+def clone(members: Member, donor_slots: jax.Array, own_slots: jax.Array, axis: str) -> Member:
+    """Fill this device's slots, each from the slots of its member's donor and of the member.
+
+    The devices pass their members round a ring, so none ever holds the whole population.
+    """
+    devices, per_device = jax.lax.axis_size(axis), len(donor_slots)
+    ring = [(device, (device + 1) % devices) for device in range(devices)]
+
+    def take(turn: Any, visiting: Member, filled: Member) -> Member:
+        origin = (jax.lax.axis_index(axis) - turn) % devices
+
+        def field(name: str) -> Any:
+            device, slot = jnp.divmod(own_slots if name in _OWN_FIELDS else donor_slots, per_device)
+            taken = jax.tree.map(lambda x: x[slot], getattr(visiting, name))
+            return select(device == origin, taken, getattr(filled, name))
+
+        return Member(*map(field, Member._fields))
+
+    def next_turn(turn: jax.Array, carry: tuple[Member, Member]) -> tuple[Member, Member]:
+        visiting = jax.lax.ppermute(carry[0], axis, ring)
+        return visiting, take(turn, visiting, carry[1])
+
+    return jax.lax.fori_loop(1, devices, next_turn, (members, take(0, members, members)))[1]

@@ -1,0 +1,1 @@
+"""Schedulers: pure functions from scores to who copies whom, with what values."""

@@ -1,0 +1,122 @@
+"""A trained member's policy, from a checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtune.config.references import resolve
+from jaxtune.envs.checked import example_of
+from jaxtune.envs.protocol import Box, Discrete, PyTree, Space
+from jaxtune.errors import ConfigError
+from jaxtune.learners.protocol import Hparams, Learner
+from jaxtune.learners.registry import LEARNERS
+from jaxtune.learners.static import select
+from jaxtune.store.arrays import shaped_like
+from jaxtune.store.checkpoints import Checkpoints
+
+_TILE = 128  # a policy never learns, so any would do
+
+
+def space_as_data(space: Space) -> dict[str, Any]:
+    if isinstance(space, Discrete):
+        return {"n": int(space.n)}
+    low, high = (np.asarray(bound, np.float32).tolist() for bound in (space.low, space.high))
+    return {"low": low, "high": high, "shape": [int(size) for size in space.shape]}
+
+
+def _space_from(data: Mapping[str, Any]) -> Space:
+    if "n" in data:
+        return Discrete(data["n"])
+    return Box(np.float32(data["low"]), np.float32(data["high"]), tuple(data["shape"]))
+
+
+class Policy:
+    """A member's weights with its observation normaliser.
+
+    Attributes:
+        observation_space, action_space: those that it was trained on.
+    """
+
+    def __init__(
+        self, learner: Learner, agent: PyTree, hp: Hparams, spaces: tuple[Space, Space]
+    ) -> None:
+        self.observation_space, self.action_space = spaces
+        self._learner, self._agent, self._hp = learner, jax.device_put(agent), hp
+        self._rng = np.random.default_rng(0)
+        self._act = jax.jit(self._traced_act)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, Any]:
+        """Act on one raw observation or on a batch, as Stable-Baselines3's models do.
+
+        Args:
+            state: what the last call returned, if the policy is recurrent.
+            episode_start: where that state is to be reset: one flag for each observation.
+
+        Returns:
+            The action or actions, and the next state, which is None unless the policy is recurrent.
+        """
+        like = example_of(self.observation_space)
+        obs = np.asarray(observation, like.dtype)
+        is_single = obs.shape == like.shape
+        batch = obs[None] if is_single else obs
+        if batch.shape[1:] != like.shape or not batch.ndim:
+            problem = f"expected an observation of shape {like.shape}, or a batch of them"
+            raise ConfigError(f"{problem}, got shape {obs.shape}.")
+        starts = np.broadcast_to(
+            np.asarray(False if episode_start is None else episode_start, bool), len(batch)
+        )
+        seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
+        action, state = self._act(self._agent, batch, state, starts, seed)
+        return np.array(action)[0 if is_single else slice(None), ...], jax.device_get(state)
+
+    def _traced_act(
+        self, agent: PyTree, obs: jax.Array, state: PyTree, starts: jax.Array, seed: Any
+    ) -> tuple[jax.Array, PyTree]:
+        fresh = self._learner.initial_memory(len(obs))
+        before = fresh if state is None else select(starts, fresh, state)
+        key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
+        action, after = self._learner.predict(agent, self._hp, before, obs, key)
+        is_stateless = all(jax.tree.leaves(jax.tree.map(lambda a, b: a is b, before, after)))
+        return action, None if is_stateless else after
+
+
+def load_policy(folder: Path, member: int, objects: Mapping[str, Any]) -> Policy:
+    """`objects` are those that the run was given in memory, by the references written for them."""
+    checkpoints = Checkpoints(folder)
+    checkpoint = checkpoints.newest()
+    kept_in = np.array([]) if checkpoint is None else checkpoint.sections["ledger"]["kept_in"]
+    if checkpoint is None or member >= len(kept_in) or kept_in[member] < 0:
+        raise ConfigError(f"no checkpoint in {folder} holds this member yet. Let the run go on.")
+    if kept_in[member] != checkpoint.number:
+        checkpoint = checkpoints.read(int(kept_in[member]))
+    notes = checkpoint.notes
+    name, arrays = next(
+        (name, checkpoint.sections[name])
+        for name in notes["structures"]
+        if member in checkpoint.sections[name]["members"]
+    )
+    row = arrays["members"].tolist().index(member)
+
+    def made(value: Any) -> Any:
+        return objects[value] if isinstance(value, str) and value in objects else resolve(value)
+
+    spaces = _space_from(notes["observation_space"]), _space_from(notes["action_space"])
+    structure = {key: made(value) for key, value in notes["structures"][name].items()}
+    kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
+    hp = {
+        key[7:]: column[row].item() for key, column in arrays.items() if key.startswith("values.")
+    }
+    learner = kind(*spaces, tile=_TILE, n_steps=hp["n_steps"], **structure)
+    obs = example_of(spaces[0], structure["n_envs"])
+    like = jax.eval_shape(lambda obs: learner.init(jax.random.key(0), hp, obs), obs)
+    agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
+    return Policy(learner, agent, hp, spaces)

@@ -1,0 +1,108 @@
+"""What a run was started with, and whether an experiment may carry it on."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxtune.config.references import file_of
+from jaxtune.config.schema import Experiment
+from jaxtune.config.space import Config, Space
+from jaxtune.config.writing import as_data
+from jaxtune.errors import ConfigError, Key, dotted, warn
+from jaxtune.parsing import shown
+
+Manifest = Mapping[str, Any]
+
+_FREE = ("run", "stop")
+_ABSENT = "nothing"
+
+
+def manifest_of(experiment: Experiment, space: Space, configs: Sequence[Config]) -> Manifest:
+    """The draws are kept, since another version of SciPy or NumPy might not repeat them."""
+    drawn = configs[len(space.included) :]
+    return {
+        "experiment": as_data(experiment),
+        "draws": {name: [as_data(config[name]) for config in drawn] for name in space.drawn},
+        "files": _digests(experiment),
+    }
+
+
+def with_stored_defaults(experiment: Experiment, stored: Manifest) -> Experiment:
+    """Defaults that follow from the file's name or from `total_steps` stay as they were."""
+    before = stored["experiment"]
+    every = experiment.eval.every or before["eval"]["every"]
+    update = {
+        "name": experiment.name or before["name"],
+        "eval": experiment.eval.model_copy(update={"every": every}),
+    }
+    if experiment.scheduler and before["scheduler"] and not experiment.scheduler.interval:
+        interval = {"interval": before["scheduler"]["interval"]}
+        update["scheduler"] = experiment.scheduler.model_copy(update=interval)
+    return experiment.model_copy(update=update)
+
+
+def use_stored_draws(configs: list[Config], space: Space, stored: Manifest) -> None:
+    for name, form in space.drawn.items():
+        listed = getattr(form, "values", None)
+        written = [as_data(value) for value in listed or []]
+        for config, value in zip(
+            configs[len(space.included) :], stored["draws"].get(name, []), strict=False
+        ):
+            if listed is None:
+                config[name] = value
+            elif value in written:  # otherwise its file has moved
+                config[name] = listed[written.index(value)]
+
+
+def check_carries_on(experiment: Experiment, space: Space, stored: Manifest) -> None:
+    """Refuse any change but a larger budget, `run` and `stop`."""
+    before, now = stored["experiment"], json.loads(json.dumps(as_data(experiment)))
+    anneals = "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule")
+    obstacle = {
+        "total_steps": "the learning rate has been annealed towards the old end" if anneals else "",
+        "trials": "a scheduler's population is fixed" if experiment.scheduler else "",
+    }
+    changes = []
+    for key, old, new in _differences(before, now):
+        is_raised = key[0] in obstacle and new > old
+        if key[0] in _FREE or (is_raised and not obstacle[str(key[0])]):
+            continue
+        reason = f" ({obstacle[str(key[0])]})" if is_raised else ""
+        changes.append(f"  {dotted(key)}: {shown(old)} → {shown(new)}{reason}")
+    if changes:
+        raise ConfigError(
+            "\n".join(["the run folder holds another experiment:", *changes[:20]])
+            + "\nUndo these changes to carry the run on, or name another folder."
+        )
+    for name, digest in _digests(experiment).items():
+        if stored["files"].get(name) != digest:
+            warn(f"{name} has changed since this run began, so its results may mix both versions.")
+
+
+def _differences(old: Any, new: Any, key: Key = ()) -> Iterator[tuple[Key, Any, Any]]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name, _ABSENT), new.get(name, _ABSENT), (*key, name))
+    elif _wherever_it_is(old) != _wherever_it_is(new):
+        yield key, old, new
+
+
+def _wherever_it_is(value: Any) -> Any:
+    """A user's file may move with its project. Its digest tells if it is still the same."""
+    return Path(value).name if file_of(value) else value
+
+
+def _digests(experiment: Experiment) -> dict[str, str]:
+    def files(value: Any) -> Iterator[Path]:
+        if isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from files(item)
+        elif (path := file_of(value)) and path.is_file():
+            yield path
+
+    paths = files(as_data(experiment))
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}

@@ -1,0 +1,19 @@
+"""The environment of the stored run. Its digest is in the manifest, so it must not change."""
+
+import jax
+
+import jaxtune as jt
+
+
+class Drift(jt.Env):
+    observation_space = jt.Box(-9, 9, (2,))
+    action_space = jt.Box(-2, 2, (2,))
+    max_steps = 6
+
+    def reset(self, key, params):
+        position = jax.random.normal(key, (2,))
+        return position, position
+
+    def step(self, key, position, action, params):
+        position = position + 0.5 * action
+        return jt.Step(position, position, -(position**2).sum(), False)

@@ -1,0 +1,66 @@
+"""Folders that earlier releases wrote. They are never regenerated: a new format adds a fixture."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxtune as jt
+from jaxtune.store.checkpoints import Checkpoints
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def folder():
+    return shutil.copytree(FORMAT_1 / "run", Path("run"))
+
+
+def test_format_1_opens_in_a_new_process_without_the_users_code(folder):
+    code = """
+import sys, jaxtune as jt
+result = jt.load("run")
+assert len(result.trials) == 4 and len(result.lineage) and len(result.metrics)
+assert "jax" not in sys.modules
+print(result.policy().predict([0.5, -1], deterministic=True)[0].tolist())
+assert "gymnax" not in sys.modules
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=200)
+    assert run.returncode == 0, run.stderr
+    assert json.loads(run.stdout) == pytest.approx(
+        json.loads((FORMAT_1 / "action.json").read_text()), abs=1e-6
+    )
+
+
+def test_format_1_carries_on_with_another_device_count(folder):
+    before = jt.load(folder)
+    after = jt.tune(
+        folder,
+        env=f"{FORMAT_1 / 'drift.py'}:Drift",
+        total_steps=192,
+        run={"devices": 4},
+        quiet=True,
+    )
+    assert after.metrics.head(len(before.metrics)).equals(before.metrics)
+    assert len(after.lineage) > len(before.lineage)
+    assert set(after.members["steps"]) == {192}
+    adam_steps = Checkpoints(folder).newest().sections["part0"]["state.agent.optimiser.count"]
+    assert adam_steps.tolist() == [192 // 16 * 4] * 4
+
+
+def test_a_checkpoint_holds_only_numbers(folder):
+    sections = Checkpoints(folder).newest().sections
+    assert {array.dtype.kind for arrays in sections.values() for array in arrays.values()} <= set(
+        "biuf"
+    )
+
+
+def test_an_unknown_format_gets_a_plain_message(folder):
+    summary = folder / "summary.json"
+    summary.write_text(json.dumps({"format": 99}))
+    for attempt in (jt.load, jt.tune):
+        with pytest.raises(jt.ConfigError, match=r"is in format 99, .* Upgrade jaxtune"):
+            attempt(folder)

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from tests import probes
+from tests.support import small, tune
+
+
+def test_a_policy_normalises_raw_observations_and_each_member_has_its_own():
+    result = tune({"norm_obs": jt.Grid([False, True])}, trials=2, seeds=2)
+    obs = np.array([[0.5, -1], [3, 2], [1e6, 0]])
+    actions = []
+    for trial, seed in np.ndindex(2, 2):
+        policy = jt.load(result.path).policy(trial=trial, seed=seed)
+        action, state = policy.predict(obs, deterministic=True)
+        (params, _), _, moments, _ = policy._agent
+        x = ((obs - moments.mean) / np.sqrt(moments.var)).clip(-10, 10) if trial else obs
+        layer, head = params["pi"]["layer_0"], params["pi"]["head"]
+        expected = np.tanh(x @ layer["kernel"] + layer["bias"]) @ head["kernel"] + head["bias"]
+        np.testing.assert_allclose(action, expected, atol=1e-5)
+        assert float(moments.n) == pytest.approx(162 if trial else 0, abs=0.01)
+        assert state is None
+        actions.append(action)
+    assert len(np.unique(actions, axis=0)) == 4
+
+    best = actions[2 * result.best_agent.trial + result.best_agent.seed]
+    policy = result.policy()
+    np.testing.assert_allclose(policy.predict([3, 2], deterministic=True)[0], best[1], atol=1e-6)
+    sampled = np.array([policy.predict(obs[0])[0] for _ in range(100)])
+    assert sampled.std() > 0.5
+    assert abs(sampled).max() == 2
+    with pytest.raises(jt.ConfigError, match=r"shape \(2,\), or a batch of them, got shape \(3,\)"):
+        policy.predict([1, 2, 3])
+
+
+def test_a_recurrent_policy_carries_its_state_and_the_command_scores_it():
+    hparams = {"network": "lstm", "lstm_hidden_size": 8, "n_envs": 16, "batch_size": None}
+    hparams |= {"learning_rate": 0.02, "net_arch": []}
+    env = {"id": probes.Recall, "kwargs": {"delay": 1}}
+    result = tune(hparams, env=env, trials=1, total_steps=12_800, eval={"every": 12_800})
+    policy, asked = result.policy(), [[0, 1], [0, 1]]
+    _, state = policy.predict([[-1, 0], [1, 0]], deterministic=True)
+    assert policy.predict(asked, state, deterministic=True)[0].tolist() == [0, 1]
+    forgotten, _ = policy.predict(asked, state, episode_start=[True, True], deterministic=True)
+    assert forgotten[0] == forgotten[1]
+    action, _ = policy.predict([0, 1], policy.predict([1, 0])[1], deterministic=True)
+    assert (action.shape, action) == ((), 1)
+
+    scored = CliRunner().invoke(app, ["evaluate", str(result.path), "--episodes", "50"])
+    assert scored.stdout.startswith("Trial 0, seed 0: score 1 over 50 new episodes."), scored.output
+
+
+def test_a_network_from_memory_serves_the_result_that_tune_returns():
+    result = jt.tune(small({"network": probes.Features()}, trials=1), quiet=True)
+    assert result.policy().predict([0, 0])[0].shape == (2,)
+    with pytest.raises(jt.ConfigError, match="was given Features as a Python object"):
+        jt.load(result.path).policy()

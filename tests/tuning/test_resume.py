@@ -1,0 +1,273 @@
+"""A run that is stopped, killed or damaged carries on to the results of an unbroken one."""
+
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from jaxtune.engine.population import Population
+from jaxtune.search import sampling
+from jaxtune.store.checkpoints import Checkpoints
+from jaxtune.store.folder import claimed
+from tests import probes
+from tests.support import PROBES, counting_compiles, flat, small, small_pbt
+
+ALWAYS = {"devices": 2, "checkpoint_every": "0.0001s"}
+EXPERIMENTS = {
+    "sweep": small(),
+    "pbt": small_pbt(),
+    "pb2": small_pbt(scheduler=jt.PB2(interval=48, window=16)),
+}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return lambda kind: jt.tune(EXPERIMENTS[kind], out=folder / kind, quiet=True)
+
+
+def assert_same_results(result, expected):
+    assert result.summary["status"] == "finished"
+    for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
+        assert (result.path / path.name).read_text() == path.read_text()
+    assert (flat(result.policy()._agent) == flat(expected.policy()._agent)).all()
+
+
+def files_in(folder):
+    return {
+        path: path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file() and "lock" not in path.name
+    }
+
+
+def doomed(experiment, point, count, signal_name):
+    Path("sweep.json").write_text(json.dumps(experiment))
+    script = [sys.executable, Path(__file__).with_name("doomed.py"), point, str(count), signal_name]
+    command = [*script, "sweep.json", "--out", "my run"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Ctrl-C within this process, at the nth call of one of Population's methods."""
+
+    def arrange(method, nth):
+        original, calls = getattr(Population, method), iter(range(1, 10**6))
+
+        def wrapped(*args):
+            if next(calls) == nth:
+                signal.raise_signal(signal.SIGINT)
+            return original(*args)
+
+        monkeypatch.setattr(Population, method, wrapped)
+
+    return arrange
+
+
+@pytest.mark.parametrize(
+    ("kind", "deaths"),
+    [
+        ("sweep", [("evaluate", 2), ("saving", 2)]),
+        ("pbt", [("clone", 1), ("saving", 3), ("train_towards", 3)]),
+    ],
+)
+def test_sigkill_at_several_points_loses_nothing(unbroken, kind, deaths):
+    expected, steps = unbroken(kind), 0
+    for point, count in deaths:
+        killed = doomed(EXPERIMENTS[kind] | {"run": ALWAYS}, point, count, "SIGKILL")
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
+        assert point != "saving" or list(Path("my run/checkpoints").glob("*-tmp"))
+        steps, before = (
+            Checkpoints(Path("my run")).newest().sections["ledger"]["steps"].sum(),
+            steps,
+        )
+        assert steps > before
+    assert_same_results(jt.tune("my run", run={"checkpoint_every": "60s"}, quiet=True), expected)
+    assert not list(Path("my run").rglob("*-tmp"))
+
+
+def test_sigterm_saves_and_prints_the_command_that_carries_on(unbroken):
+    stopped = doomed(small(), "train_towards", 3, "SIGTERM")
+    assert stopped.returncode == 143
+    assert stopped.stderr.endswith("To carry on: python -m jaxtune.sweep 'my run'\n")
+    summary = jt.load("my run").summary
+    assert (summary["status"], summary["env_steps"]) == ("interrupted", 3 * 4 * 16)
+    assert Checkpoints(Path("my run")).newest().sections["ledger"]["steps"].sum() == 3 * 4 * 16
+    Path("my run").rename("moved é")
+    assert CliRunner().invoke(app, ["sweep", "moved é"]).exit_code == 0
+    assert_same_results(jt.load("moved é"), unbroken("sweep"))
+
+
+@pytest.mark.parametrize(("kind", "method"), [("pb2", "clone"), ("pbt", "evaluate")])
+def test_ctrl_c_saves_a_schedulers_state(unbroken, interrupt_at, kind, method):
+    expected = unbroken(kind)
+    interrupt_at(method, 3)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(EXPERIMENTS[kind], out="run", quiet=True)
+    assert_same_results(jt.tune(EXPERIMENTS[kind], out="run", quiet=True), expected)
+
+
+def test_ctrl_c_is_status_130(interrupt_at):
+    Path("x.json").write_text(json.dumps(small()))
+    interrupt_at("train_towards", 1)
+    assert CliRunner().invoke(app, ["sweep", "x.json"]).exit_code == 130
+
+
+def test_finished_waves_are_saved_once_and_the_layout_may_change(interrupt_at):
+    experiment = small(trials=12, run={"devices": 2, "max_memory": "20kB"})
+    expected = jt.tune(experiment, quiet=True)
+    interrupt_at("evaluate", 7)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(experiment, out="run", quiet=True)
+    first_wave = files_in("run/checkpoints/0")
+    shutil.copytree("run", "copy")
+    assert_same_results(jt.tune("run", quiet=True), expected)
+    assert files_in("run/checkpoints/0") == first_wave
+
+    elsewhere = jt.tune("copy", run={"devices": 3, "max_memory": "auto"}, quiet=True)
+    assert elsewhere.members["score"].tolist() == pytest.approx(
+        expected.members["score"].tolist(), rel=1e-3
+    )
+    assert len(elsewhere.metrics) == len(expected.metrics)
+
+
+def test_a_finished_run_has_nothing_left_to_do(unbroken):
+    before = unbroken("sweep")
+    with counting_compiles() as compiled:
+        assert unbroken("sweep").members.equals(before.members)
+    assert "jit(train)" not in compiled
+
+
+@pytest.mark.parametrize("kind", [small, small_pbt])
+def test_raising_total_steps_extends_a_run(kind):
+    experiment = kind({"lr_schedule": "constant"}, total_steps=320, eval={"every": None})
+    jt.tune(experiment, out="run", quiet=True)
+    extended = jt.tune(experiment, total_steps=480, out="run", quiet=True)
+    assert_same_results(
+        extended, jt.tune(experiment, total_steps=480, eval={"every": 32}, quiet=True)
+    )
+
+
+def test_raising_trials_adds_to_a_run_whose_draws_are_kept(unbroken, monkeypatch):
+    before = unbroken("sweep")
+    shutil.copytree(before.path, "run")
+    monkeypatch.setattr(
+        sampling, "_unit_points", lambda _, n, d, seed: sampling.np.full((n, d), 0.5)
+    )
+    grown = jt.tune("run", trials=8, quiet=True)
+    assert grown.members.head(4).equals(before.members)
+    assert grown.members.tail(4)["learning_rate"].tolist() == [1e-3] * 4
+    assert grown.metrics["trial"].value_counts().tolist() == [5] * 8
+
+
+def test_lifting_a_stop_carries_on(unbroken):
+    for _ in range(2):
+        assert set(
+            jt.tune(small(stop={"score": -1000}), out="run", quiet=True).members["steps"]
+        ) == {32}
+    assert_same_results(jt.tune(small(), out="run", quiet=True), unbroken("sweep"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        (
+            "sweep",
+            {"hparams": {"gamma": 0.5}, "seed": 1},
+            r"seed: 0 → 1\n  hparams.gamma: 0.99 → 0.5",
+        ),
+        ("sweep", {"total_steps": 80}, "total_steps: 160 → 80"),
+        ("pbt", {"total_steps": 640}, r"320 → 640 \(the learning rate has been annealed"),
+        ("pbt", {"trials": 8}, r"4 → 8 \(a scheduler's population is fixed"),
+    ],
+)
+def test_another_experiment_is_refused_with_the_difference(unbroken, kind, changes, message):
+    path = unbroken(kind).path
+    before = files_in(path)
+    with pytest.raises(jt.ConfigError, match=message):
+        jt.tune(path, **changes)
+    assert files_in(path) == before
+
+
+def test_an_environment_file_may_move_and_a_changed_one_gets_a_warning(unbroken):
+    shutil.copytree(unbroken("sweep").path, "run")
+    shutil.copy(PROBES, "probes.py")
+    jt.tune("run", env="probes.py:Drift", quiet=True)
+    Path("probes.py").write_text(PROBES.read_text() + "# edited\n")
+    with pytest.warns(jt.JaxtuneWarning, match="probes.py has changed"):
+        jt.tune("run", quiet=True)
+
+
+def test_an_object_from_memory_is_needed_again(interrupt_at, capsys):
+    interrupt_at("evaluate", 1)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(small(env=probes.Drift()), out="run", quiet=True)
+    assert "with the same objects" in capsys.readouterr().err
+    with pytest.raises(jt.ConfigError, match="was given Drift as a Python object"):
+        jt.tune("run")
+    assert jt.tune("run", env=probes.Drift(), quiet=True).summary["status"] == "finished"
+
+
+def test_a_live_folder_is_refused(unbroken):
+    path = unbroken("sweep").path
+    with claimed(path):
+        second = subprocess.run(
+            [sys.executable, "-m", "jaxtune.sweep", path], capture_output=True, text=True
+        )
+    assert second.returncode == 2
+    assert "another process is running in" in second.stderr
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, flip_a_bit, lambda path: path.write_bytes(b"")])
+def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(unbroken, interrupt_at, harm):
+    expected = unbroken("sweep")
+    interrupt_at("evaluate", 2)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(small(), out="run", quiet=True)
+    jt.tune("run", quiet=True)
+    newest = Path("run/checkpoints/1")
+    harm(max((p for p in newest.rglob("d/*") if p.is_file()), key=lambda p: p.stat().st_size))
+    with pytest.warns(jt.JaxtuneWarning, match="is damaged; going back to the one before"):
+        result = jt.tune("run", quiet=True)
+    assert_same_results(result, expected)
+    assert newest.with_suffix(".damaged").exists()
+
+
+def test_results_without_checkpoints_are_not_overwritten(unbroken):
+    shutil.copytree(unbroken("sweep").path, "run", ignore=shutil.ignore_patterns("checkpoints"))
+    with pytest.raises(jt.ConfigError, match="no checkpoints to carry on from"):
+        jt.tune("run")
+
+
+@pytest.mark.parametrize("victim", ["orbax.checkpoint.v1.save", "jaxtune.store.folder.os.fsync"])
+def test_a_full_disk_is_a_clear_error_and_the_last_checkpoint_stays_good(
+    unbroken, interrupt_at, monkeypatch, victim
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected = unbroken("sweep")
+    interrupt_at("evaluate", 2)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(small(), out="run", quiet=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(victim, full)
+        failed = CliRunner().invoke(app, ["sweep", "run", "--quiet"])
+    assert failed.exit_code == 1
+    assert "No space left on device. The last checkpoint is unharmed" in failed.stderr
+    assert_same_results(jt.tune("run", quiet=True), expected)
