@@ -63,7 +63,7 @@ def all_1000(verdicts):
 
 def lstm(verdicts):
     run, configs = ours(verdicts, LSTM, 64)
-    recurrent_ppo = sb3_seconds(verdicts, "RecurrentPPO, without layer norm", configs, sample=8)
+    recurrent_ppo = sb3_seconds(verdicts, "RecurrentPPO, without layer norm", configs, sample=4)
     verdicts.figure("ratio", f"{recurrent_ppo / run.seconds:.1f}×")
 
 

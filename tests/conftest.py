@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -7,6 +8,8 @@ from hypothesis import settings
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for the processes that tests start
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
+
+gc.set_threshold(200_000)  # tracing makes many objects, and searching them is slow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -61,7 +61,8 @@ class Program:
     def phases(self) -> Phases:
         return self._compiled or self.compile()
 
-    def compile(self) -> Phases:
+    def compile(self, meanwhile: Callable[[], Any] = lambda: None) -> Phases:
+        """`meanwhile` is called once Python has nothing to do but wait for XLA."""
         if self._compiled is None:
             # XLA releases the GIL, so each phase compiles while the next is traced.
             with ThreadPoolExecutor() as pool:
@@ -72,6 +73,7 @@ class Program:
                     )
                     for phase, options in zip(self.signatures(), _CPU_OPTIONS, strict=True)
                 ]
+                meanwhile()
                 self._compiled = Phases(*(job and job.result() for job in jobs))
         return self._compiled
 

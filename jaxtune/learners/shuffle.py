@@ -31,4 +31,5 @@ def shuffled(positions: jax.Array, n: int | jax.Array, seed: jax.Array, epoch: i
         coin = (coin ^ (coin >> 15)) * jnp.uint32(0xC2B2AE35)
         return jnp.where(coin >> 31 == 1, mirror, index), None
 
-    return jax.lax.scan(swap_or_not, positions, (pivots, salts), unroll=True)[0]
+    # Unrolled in full, XLA would fuse the shuffle into every gather that reads it, and repeat it.
+    return jax.lax.scan(swap_or_not, positions, (pivots, salts), unroll=_ROUNDS // 4)[0]

@@ -20,7 +20,7 @@ from jaxtune.schedulers.protocol import Decision, Values
 from jaxtune.schedulers.truncation import choose_donors
 
 _CANDIDATES = 512
-_DEVIATIONS = 1.5  # of optimism in the upper confidence bound
+_DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 _FEWEST_ROUNDS_IN_WINDOW = 4
 # Length scale, share forgotten each round, and noise variance. The likeliest of these is used.
 _MODELS = np.array([*itertools.product((0.15, 0.4, 1.0), (0.02, 0.3), (0.05, 0.5))], np.float32)

@@ -134,7 +134,10 @@ class Result:
     def _table(self, name: str) -> "pd.DataFrame":
         import pandas as pd  # slow to import
 
-        return pd.read_csv(io.BytesIO(self._tables[name]), float_precision="round_trip")
+        # Before 3.1, pandas reads floats exactly only when asked.
+        is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+        exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
+        return pd.read_csv(io.BytesIO(self._tables[name]), **exact)
 
 
 def pick_member(result: Result, trial: int | None, seed: int | None) -> tuple[int, int]:

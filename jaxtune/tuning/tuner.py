@@ -1,5 +1,6 @@
 """The one loop: advance the population, score it, schedule, record."""
 
+import importlib
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -35,6 +36,11 @@ def run_study(study: Study, out: RunFolder, display: Display) -> None:
                 recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
             raise
         recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
+
+
+def _import_what_the_end_needs() -> None:
+    for slow in ("orbax.checkpoint", "pandas"):
+        importlib.import_module(slow)
 
 
 class Tuner:
@@ -105,7 +111,7 @@ class Tuner:
             with ledger.timing("compile"):
                 clones = self._experiment.scheduler is not None
                 program = Program(cohort.work, cohort.plan, self._study.devices, clones)
-                program.compile()
+                program.compile(meanwhile=_import_what_the_end_needs)
             self._programs[cohort] = program
             ledger.built.add(int(cohort.members[0]))
         with ledger.timing("train"):

@@ -199,7 +199,7 @@ def test_members_copy_only_their_own_structure_and_keep_it():
     assert set(takers) == {"[8]", "[3]"}
     assert "net_arch_new" not in result.lineage
     with pytest.raises(jt.JaxtuneWarning, match="1 have none to copy, such as trial 0"):
-        study_of(small_pbt(include=[{"n_envs": 1}]))
+        study_of(small_pbt(include=[{"n_envs": 1, "n_steps": 4}]))
 
 
 def test_pb2_runs_on_the_same_exploit_step(result):
