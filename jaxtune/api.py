@@ -3,16 +3,16 @@
 import os
 import shlex
 import signal
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxtune.config.references import is_in_memory
+from jaxtune.config.references import is_in_memory, references_in
+from jaxtune.config.schema import Experiment
 from jaxtune.config.source import Source
-from jaxtune.config.writing import objects_in
+from jaxtune.config.writing import as_data, objects_in
 from jaxtune.errors import StorageError
-from jaxtune.report.progress import open_display
+from jaxtune.report.progress import open_display, say
 from jaxtune.store.folder import claimed, new_folder, open_source, stored_manifest
 from jaxtune.store.result import Result
 from jaxtune.tuning.interrupts import Interrupted
@@ -69,17 +69,17 @@ def run(source: Source, out: Path | None, quiet: bool) -> Result:
         stored = stored_manifest(out)
         if stored or study is None:
             study = prepare(source, stored)
-        objects = objects_in(study.experiment)
         try:
             with open_display(quiet) as display:
                 run_study(study, folder, display)
         except (KeyboardInterrupt, StorageError):
-            print(_how_to_carry_on(folder.path, objects), file=sys.stderr)
+            if stored_manifest(out):
+                say(_how_to_carry_on(out, study.experiment))
             raise
-    return Result(folder.path, objects)
+    return Result(out, objects_in(study.experiment))
 
 
-def _how_to_carry_on(path: Path, objects: Mapping[str, Any]) -> str:
-    if any(map(is_in_memory, objects)):
+def _how_to_carry_on(path: Path, experiment: Experiment) -> str:
+    if any(map(is_in_memory, references_in(as_data(experiment)))):
         return f"To carry on, call jaxtune.tune again with the same objects and out={str(path)!r}."
     return f"To carry on: python -m jaxtune.sweep {shlex.quote(str(path))}"

@@ -3,7 +3,6 @@
 import gc
 import os
 import signal
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.errors import ConfigError, JaxtuneWarning, StorageError
 from jaxtune.report.ancestry import tell_ancestry
+from jaxtune.report.progress import say
 from jaxtune.store.folder import open_source, stored_manifest
 from jaxtune.store.result import load
 
@@ -37,7 +37,7 @@ def _plain_messages() -> Iterator[None]:
 
     def show(message: Any, category: type[Warning], *where: Any) -> None:
         if issubclass(category, JaxtuneWarning):
-            print(f"warning: {message}", file=sys.stderr)
+            say(f"warning: {message}")
         else:
             show_others(message, category, *where)
 
@@ -45,7 +45,7 @@ def _plain_messages() -> Iterator[None]:
     try:
         yield
     except (ConfigError, StorageError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}")
         raise typer.Exit(_BAD_INPUT if isinstance(error, ConfigError) else _FAILED) from None
     except KeyboardInterrupt as interrupt:
         raise typer.Exit(_SIGNALLED + getattr(interrupt, "signal_number", signal.SIGINT)) from None

@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -62,6 +62,21 @@ def to_bool(value: Any) -> bool:
     if word not in _SWITCHES:
         raise ConfigError(f"expected true or false, got {shown(value)}.")
     return _SWITCHES[word]
+
+
+def as_declared(value: Any, annotation: Any, default: Any) -> Any:
+    """A scalar for someone else's code, as the type that its annotation or its default shows."""
+    parsers: dict[str, Callable[[Any], Any]] = {"bool": to_bool, "int": to_int, "float": to_float}
+    declared = parsers.get(getattr(annotation, "__name__", str(annotation)))
+    if declared and isinstance(value, str | int | float) and value not in (math.inf, -math.inf):
+        return declared(value)
+    # A default of 1 does not rule out 0.5, so it only tells how to read text.
+    if isinstance(value, str) and isinstance(default, int | float):
+        if isinstance(default, bool):
+            return to_bool(value)
+        number = to_float(value)
+        return int(number) if isinstance(default, int) and number.is_integer() else number
+    return value
 
 
 def to_option(value: Any, options: Sequence[str]) -> str:

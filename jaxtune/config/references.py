@@ -1,13 +1,18 @@
 """The user's own objects, named as ``file.py:object`` or ``module:object``."""
 
+import functools
 import hashlib
 import importlib
 import importlib.util
 import operator
 import sys
-from pathlib import Path
-from types import ModuleType
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
+from types import FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from jaxtune.errors import ConfigError, suggest, users_code
 
@@ -21,6 +26,11 @@ def is_reference(value: Any) -> bool:
 def file_of(value: Any) -> Path | None:
     where = value.strip().rpartition(":")[0] if is_reference(value) else ""
     return Path(where) if where.endswith(".py") else None
+
+
+def wherever_it_is(value: Any) -> Any:
+    """A reference without its folder, since a user's files may move with their project."""
+    return Path(value).name if file_of(value) else value
 
 
 def anchored(value: Any, folder: Path) -> Any:
@@ -41,8 +51,8 @@ def resolve(value: Any) -> Any:
     where, _, name = value.strip().rpartition(":")
     if is_in_memory(value):
         raise ConfigError(
-            f"this run was given {name} as a Python object. Pass it to jaxtune.tune again, or put "
-            "it in a file and name it here as file.py:object."
+            f"this run was given {name.partition('#')[0]} as a Python object. Pass it to "
+            "jaxtune.tune again, or put it in a file and name it here as file.py:object."
         )
     with users_code(f"importing {where}"):
         module = (
@@ -83,4 +93,49 @@ def reference_to(thing: Any) -> str:
     module = sys.modules.get(getattr(thing, "__module__", ""))
     if name and module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
         return f"{module.__name__}:{name}"
-    return f"{_IN_MEMORY}:{(name or type(thing).__name__).rpartition('.')[2]}"
+    return in_memory_reference(thing)
+
+
+def in_memory_reference(thing: Any) -> str:
+    """With a digest of the object's settings, which tells two of one class apart."""
+    name = getattr(thing, "__name__", type(thing).__name__)
+    return f"{_IN_MEMORY}:{name}#{hashlib.sha256(_settings(thing).encode()).hexdigest()[:8]}"
+
+
+def _settings(thing: Any, depth: int = 4) -> str:
+    """Text that is the same for a like object in another process, so it holds no address."""
+    if isinstance(thing, str | bytes | int | float | PurePath | None):
+        return repr(thing)
+    if hasattr(thing, "__array__") and not isinstance(thing, type):
+        array = np.asarray(thing)
+        return repr(array.shape) + (
+            "" if array.dtype.hasobject else str(zlib.crc32(array.tobytes()))
+        )
+    parts: Any = getattr(thing, "__dict__", {})
+    if isinstance(thing, type | ModuleType) or not depth:
+        parts = {}
+    elif isinstance(thing, Mapping | list | tuple):
+        parts = thing if isinstance(thing, Mapping) else dict(enumerate(thing))
+    elif isinstance(thing, functools.partial):
+        parts = dict(enumerate([thing.func, thing.args, thing.keywords]))
+    elif isinstance(thing, FunctionType):
+        enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
+        parts = dict(enumerate([thing.__code__.co_consts, thing.__defaults__, enclosed]))
+    public = {key: part for key, part in parts.items() if not str(key).startswith("_")}
+    inner = ",".join(f"{key}={_settings(part, depth - 1)}" for key, part in public.items())
+    return f"{getattr(thing, '__name__', type(thing).__name__)}({inner})"
+
+
+def source_of(value: Any) -> Path | None:
+    """The file behind a reference that has been resolved."""
+    module = sys.modules.get(value.rpartition(":")[0]) if is_reference(value) else None
+    module_file = getattr(module, "__file__", None)
+    return Path(module_file) if module_file else file_of(value)
+
+
+def references_in(data: Any) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from references_in(item)
+    elif is_reference(data):
+        yield data

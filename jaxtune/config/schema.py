@@ -12,6 +12,7 @@ from jaxtune.parsing import shown, to_bool, to_bytes, to_float, to_int, to_optio
 
 MOST_MEMBERS = 1_000_000
 _MOST_STEPS = 2**53
+_NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
 
 _KEY_MEANT = {
     "total_timesteps": "total_steps",
@@ -62,9 +63,19 @@ def _null_only(written: Any) -> None:
         raise ConfigError("this version supports only null here. Remove the key.")
 
 
+def default_name(file_stem: str) -> str:
+    return (
+        re.sub(_NOT_IN_A_NAME, "-", file_stem)
+        .encode(errors="replace")[:200]
+        .decode(errors="ignore")
+        .strip()
+        or "sweep"
+    )
+
+
 def _folder_name(written: Any) -> str:
     name = str(written).strip() if isinstance(written, str | int | float) else ""
-    if not re.fullmatch(r"[^/\\:\x00-\x1f\x7f]+", name) or len(name.encode()) > 200:
+    if not name or re.search(_NOT_IN_A_NAME, name) or len(name.encode()) > 200:
         raise ConfigError(
             f"{shown(written)} cannot name a folder. Use up to 200 bytes, without / \\ or :."
         )

@@ -40,7 +40,11 @@ class Source:
 
     def update(self, keywords: Mapping[str, Any]) -> None:
         """Apply Python keywords. Sections are laid over the file's, key by key."""
-        for name, value in as_written(keywords).items():
+        for name, given in keywords.items():
+            # An environment's arguments reach it as they are, tuples and arrays included.
+            value = (
+                dict(given) if name == "env" and isinstance(given, Mapping) else as_written(given)
+            )
             is_merged = name in _SECTIONS and isinstance(value, Mapping)
             changes = {(name, k): v for k, v in value.items()} if is_merged else {(name,): value}
             for key, change in changes.items():

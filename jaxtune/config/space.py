@@ -89,6 +89,12 @@ class Space:
             values += [value for value in _reach(form) if value not in values]
         return values
 
+    def without_idle_settings(self, config: Config) -> Config:
+        """`config`, with the default for each setting that the others leave without effect."""
+        needs = {name: d.only_with for name, d in self.declared.items() if d.only_with}
+        idle = [name for name, (other, needed) in needs.items() if config[other] != needed]
+        return config | {name: self.declared[name].default for name in idle}
+
     def refuse_settings_without_effect(self, continuous_actions: bool) -> None:
         for name, declaration in self.declared.items():
             if self.reach(name) == [declaration.default]:

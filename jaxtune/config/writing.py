@@ -4,16 +4,20 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from jaxtune.config.references import reference_to
-from jaxtune.config.schema import Experiment, Section
+from jaxtune.config.references import in_memory_reference, reference_to
+from jaxtune.config.schema import EnvSpec, Experiment, Section
 from jaxtune.config.values import as_written
 
 
 def as_data(value: Any) -> Any:
     """Plain data that JSON and YAML can hold, with references in place of objects."""
+    if isinstance(value, EnvSpec):
+        arguments = {"kwargs": value.kwargs, "params": value.params}
+        return {"id": as_data(value.id), **_argument(arguments)}
     if isinstance(value, Section):
         fields = type(value).model_fields
         return {
@@ -27,8 +31,21 @@ def as_data(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else reference_to(value)
 
 
+def _argument(value: Any) -> Any:
+    """Text in an environment's arguments is never imported, so no object there has a name."""
+    if isinstance(value, dict):
+        return {key: _argument(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_argument(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, str | int | float | None) else in_memory_reference(value)
+
+
 def objects_in(value: Any) -> dict[str, Any]:
     """The Python objects in an experiment, by the references that are written for them."""
+    if isinstance(value, EnvSpec):
+        return objects_in(value.id)
     value = as_written(dict(value) if isinstance(value, Section) else value)
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value

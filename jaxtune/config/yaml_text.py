@@ -99,7 +99,8 @@ class Document:
         return ConfigError(problem, place=self.place(line))
 
     def _plain(self, node: Node, key: Key, merges: int = 0) -> Any:
-        self._values += 1
+        # Long text counts as many values, or aliases could multiply it out of all memory.
+        self._values += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
         self._check_limits(len(key) + merges, self._values, node)
         if isinstance(node, ScalarNode):
             return self._scalar(node, key)

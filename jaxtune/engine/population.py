@@ -122,11 +122,6 @@ class Population:
             tally=self.put(fresh), diverged=self.put(self.diverged)
         )
 
-    @property
-    def plain_shapes(self) -> Member:
-        """One member as `dump` gives it."""
-        return jax.eval_shape(keys.unwrapped, self.program.work.member_shapes)
-
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""
         return self.fetch(keys.unwrapped(self.members))

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxtune.envs.protocol import Box, Discrete, Env, PyTree, Space, Step
 from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.parsing import to_bool, to_float, to_int
+from jaxtune.parsing import as_declared
 
 _PLOTTING_MODULES = ("matplotlib.pyplot", "seaborn")
 
@@ -83,15 +83,15 @@ class GymnaxEnv(Env):
 
 def _changed(params: Any, changes: Mapping[str, Any]) -> Any:
     fields = {field.name: field.type for field in dataclasses.fields(params)}
-    parsers: dict[Any, Any] = {bool: to_bool, int: to_int, float: to_float}
     for name, value in changes.items():
         with under(name):
             if name not in fields:
                 raise ConfigError(f"the environment has no such parameter. {suggest(name, fields)}")
             if isinstance(value, list):
                 value = np.asarray(value)
-            parse = parsers.get(fields[name]) if np.ndim(value) == 0 else None
-            params = params.replace(**{name: parse(value) if parse else value})
+            params = params.replace(
+                **{name: as_declared(value, fields[name], getattr(params, name))}
+            )
     return params
 
 

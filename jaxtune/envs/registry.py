@@ -1,12 +1,13 @@
 """From what an experiment names as `env` to an environment."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
-from jaxtune.errors import ConfigError, suggest, users_code
-from jaxtune.parsing import shown
+from jaxtune.errors import ConfigError, suggest, under, users_code
+from jaxtune.parsing import as_declared, shown
 
 
 def gymnax_id(written: str) -> str:
@@ -26,10 +27,11 @@ def make_env(
     if isinstance(source, str):
         env_id = gymnax_id(source)
         with users_code(f"making {env_id}", *["kwargs"] * bool(kwargs)):
-            env, _ = import_gymnax().make(env_id, **kwargs)
+            make = import_gymnax().make
+            env, _ = make(env_id, **(kwargs and _typed(kwargs, type(make(env_id)[0]))))
     elif isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
         with users_code("making the environment", *["kwargs"] * bool(kwargs)):
-            env = source(**kwargs)
+            env = source(**_typed(kwargs, source))
     elif kwargs:
         raise ConfigError("the environment is already made. Name its class instead.", ("kwargs",))
     else:
@@ -43,3 +45,13 @@ def make_env(
     if params:
         raise ConfigError("only gymnax environments take params. Use kwargs.", ("params",))
     return CheckedEnv(env)
+
+
+def _typed(kwargs: Mapping[str, Any], maker: Any) -> dict[str, Any]:
+    """So that ``no`` is false and ``"10"`` is ten, where the constructor says that they should be."""
+    typed = dict(kwargs)
+    for name, parameter in inspect.signature(maker).parameters.items():
+        if name in typed:
+            with under(name):
+                typed[name] = as_declared(typed[name], parameter.annotation, parameter.default)
+    return typed

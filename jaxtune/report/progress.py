@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,12 @@ from rich.text import Text
 from jaxtune.report.text import brief, duration, table
 
 _SECONDS_BETWEEN_LINES = 10.0
+
+
+def say(line: str) -> None:
+    """A closed pipe or a full log must not end a run, least of all one that is about to save."""
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
 
 
 class Leader(NamedTuple):
@@ -68,14 +74,14 @@ class Lines:
     def show(self, snapshot: Snapshot) -> None:
         now = time.monotonic()
         if self._activity is None:
-            print(snapshot.title, file=sys.stderr)
+            say(snapshot.title)
         is_news = snapshot.activity != self._activity and snapshot.activity != "training"
         self._activity = snapshot.activity
         if is_news or now - self._shown_at >= _SECONDS_BETWEEN_LINES:
             self._shown_at = now
             leaders = ", ".join(f"trial {x.trial} ({brief(x.score)})" for x in snapshot.leaders[:3])
             line = f"{snapshot.status}; leading: {leaders}" if leaders else snapshot.status
-            print(line, file=sys.stderr, flush=True)
+            say(line)
 
 
 class Dashboard:

@@ -15,8 +15,8 @@ def count_trials(experiment: Experiment, space: Space) -> int:
     if trials is None:
         only_included = space.included and not space.drawn and not space.grids
         trials = 0 if only_included else grid * (_DEFAULT_DRAWS if space.drawn else 1)
-    members = (max(trials, grid) + len(space.included)) * experiment.seeds
-    if members > MOST_MEMBERS and trials:
+    members = ((trials and max(trials, grid)) + len(space.included)) * experiment.seeds
+    if members > MOST_MEMBERS:
         raise ConfigError(
             f"this makes {members:,} members, and the limit is {MOST_MEMBERS:,}. Use fewer trials "
             "or seeds, or ranges in place of grids.",

@@ -60,6 +60,8 @@ class Checkpoints:
             is_whole = sections.pop("crc32")[0] == _checksum(sections)
         except (MemoryError, ImportError):
             raise
+        except PermissionError as error:
+            raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
         except Exception:  # damage surfaces as almost any exception
             is_whole = False
         if not is_whole:
@@ -67,17 +69,15 @@ class Checkpoints:
         return Checkpoint(number, json.loads(sections.pop("notes")["json"].tobytes()), sections)
 
     def newest(self) -> Checkpoint | None:
-        """The newest whole checkpoint, or None to start from the beginning."""
-        for number in reversed(self.numbers()):
+        """The newest whole checkpoint, or None if none has been written."""
+        numbers = self.numbers()
+        for number in reversed(numbers):
             try:
                 return self.read(number)
             except Damaged:
-                if number > 0 and number == self.numbers()[0]:
+                if number == numbers[0]:
                     raise
-                before = "the one before it" if number else "the start of the run"
-                warn(
-                    f"the checkpoint {self.path / str(number)} is damaged; going back to {before}."
-                )
+                warn(f"{self.path / str(number)} is damaged; going back to the one before it.")
         return None
 
     def set_aside_after(self, number: int) -> None:

@@ -54,6 +54,10 @@ def stored_manifest(out: Path | None) -> dict[str, Any] | None:
     return read_json(out, MANIFEST)
 
 
+def stored_status(out: Path) -> str | None:
+    return read_json(out, SUMMARY)["status"] if (out / SUMMARY).exists() else None
+
+
 def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
     """The experiment that a file or a run folder holds, and the folder to run it in."""
     if not config.is_dir():

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtune.config.references import resolve
+from jaxtune.config.references import anchored, file_of, references_in, resolve, wherever_it_is
+from jaxtune.config.source import Source
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.protocol import Box, Discrete, PyTree, Space
 from jaxtune.errors import ConfigError
@@ -16,6 +17,7 @@ from jaxtune.learners.registry import LEARNERS
 from jaxtune.learners.static import select
 from jaxtune.store.arrays import shaped_like
 from jaxtune.store.checkpoints import Checkpoints
+from jaxtune.store.folder import CONFIG
 
 _TILE = 128  # a policy never learns, so any would do
 
@@ -107,6 +109,10 @@ def load_policy(folder: Path, member: int, objects: Mapping[str, Any]) -> Policy
     row = arrays["members"].tolist().index(member)
 
     def made(value: Any) -> Any:
+        if file_of(value):  # config.yaml says where the file is now
+            written = references_in(Source(folder / CONFIG).data)
+            moved = [now for now in written if wherever_it_is(now) == wherever_it_is(value)]
+            return resolve(anchored(value if value in moved or not moved else moved[0], folder))
         return objects[value] if isinstance(value, str) and value in objects else resolve(value)
 
     spaces = _space_from(notes["observation_space"]), _space_from(notes["action_space"])

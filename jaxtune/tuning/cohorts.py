@@ -42,15 +42,10 @@ class Cohort:
 
 def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Config, list[int]]]:
     """Each distinct structure with its trials. Settings without effect set none apart."""
-    declared = [d for d in space.declared.values() if d.kind == "structure"]
+    names = [name for name, declared in space.declared.items() if declared.kind == "structure"]
     groups: dict[str, tuple[Config, list[int]]] = {}
-    for trial, config in enumerate(configs):
-        structure = {
-            d.name: d.default
-            if d.only_with and config[d.only_with[0]] != d.only_with[1]
-            else config[d.name]
-            for d in declared
-        }
+    for trial, config in enumerate(map(space.without_idle_settings, configs)):
+        structure = {name: config[name] for name in names}
         groups.setdefault(repr(structure), (structure, []))[1].append(trial)
     return list(groups.values())
 

@@ -1,9 +1,10 @@
 """Ctrl-C and SIGTERM, held until the run is at a point where it can stop cleanly."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -17,12 +18,15 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def held_interrupts() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises Interrupted once a signal has come. A second is not held."""
+    """Gives a function that raises Interrupted after a signal. A second Ctrl-C is not held."""
     received: list[int] = []
 
     def hold(signal_number: int, _: Any) -> None:
-        if received:
+        if signal_number == signal.SIGINT and signal_number in received:
             raise KeyboardInterrupt
+        if not received:
+            with suppress(OSError):  # not print, which the signal may have cut into
+                os.write(2, b"\nSaving, and then stopping.\n")
         received.append(signal_number)
 
     def check() -> None:

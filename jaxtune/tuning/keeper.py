@@ -5,7 +5,7 @@ checkpoint holds each member, so a finished wave is saved once, and its checkpoi
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,14 @@ import jax
 import numpy as np
 
 from jaxtune.config.writing import as_data
-from jaxtune.errors import ConfigError
+from jaxtune.engine import keys
+from jaxtune.errors import ConfigError, warn
 from jaxtune.parsing import to_seconds
-from jaxtune.store import folder
-from jaxtune.store.arrays import named, shaped_like
+from jaxtune.store.arrays import Arrays, named, shaped_like
 from jaxtune.store.checkpoints import Checkpoint, Checkpoints
+from jaxtune.store.folder import stored_status
 from jaxtune.store.policy import space_as_data
+from jaxtune.tuning.cohorts import Cohort
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.squad import Squad
 from jaxtune.tuning.study import Study
@@ -36,33 +38,44 @@ class Keeper:
         self._number = -1 if self._opened is None else self._opened.number
         if self._opened is not None:
             ledger.restore(self._opened.sections["ledger"], self._opened.notes["ledger"])
-        elif not self._checkpoints.numbers() and _has_ended_with_results(path):
+        elif stored_status(path) == "finished":
             raise ConfigError(
                 f"{path} has results but no checkpoints to carry on from, and is left as it is. "
                 "Name another folder."
             )
+        elif stored_status(path) is not None:
+            warn(f"{path} has no checkpoint, so its run starts from the beginning.")
+        # Whatever could refuse the run does so now, before its folder is touched.
+        for cohort in study.cohorts:
+            for _ in self._saved(cohort, cohort.members[ledger.has_work_left[cohort.members]]):
+                pass
         self._checkpoints.set_aside_after(self._number)
         self._needed = set(ledger.kept_in.tolist())
 
-    def restore(self, squad: Squad) -> None:
-        """Put back the members of a new squad that have trained before."""
-        kept_in, population = self._ledger.kept_in[squad.members], squad.population
+    def _saved(
+        self, cohort: Cohort, members: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Any, Arrays]]:
+        """For each saved part with some of `members`: which, their state, and all its arrays."""
+        kept_in = self._ledger.kept_in[members]
         for number in np.unique(kept_in[kept_in >= 0]).tolist():
             if self._opened is None or self._opened.number != number:
                 self.wait()
                 self._opened = self._checkpoints.read(number)
             for name in self._opened.notes["structures"]:
                 arrays = self._opened.sections[name]
-                is_here = (kept_in == number) & np.isin(squad.members, arrays["members"])
-                if not is_here.any():
-                    continue
-                rows = arrays["members"].searchsorted(squad.members[is_here])
-                saved = shaped_like({"state": population.plain_shapes}, arrays, rows)
-                population.load(is_here, saved["state"])
-                if squad.scheduler_state is not None:
-                    like = {"scheduler": _first_row(squad.scheduler_state)}
-                    seeds = np.arange(self._study.experiment.seeds)
-                    squad.scheduler_state = shaped_like(like, arrays, seeds)["scheduler"]
+                is_here = (kept_in == number) & np.isin(members, arrays["members"])
+                if is_here.any():
+                    like = {"state": jax.eval_shape(keys.unwrapped, cohort.work.member_shapes)}
+                    rows = arrays["members"].searchsorted(members[is_here])
+                    yield is_here, shaped_like(like, arrays, rows)["state"], arrays
+
+    def restore(self, squad: Squad) -> None:
+        """Put back the members of a new squad that have trained before."""
+        for which, state, arrays in self._saved(squad.cohort, squad.members):
+            squad.population.load(which, state)
+            like = {"scheduler": jax.tree.map(lambda x: x[0], squad.scheduler_state)}
+            seeds = np.arange(self._study.experiment.seeds)
+            squad.scheduler_state = shaped_like(like, arrays, seeds)["scheduler"]
         self._opened = None
 
     def is_due(self) -> bool:
@@ -112,13 +125,3 @@ class Keeper:
 
     def close(self) -> None:
         self._writer.shutdown()
-
-
-def _first_row(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x[0], tree)
-
-
-def _has_ended_with_results(path: Path) -> bool:
-    if not (path / folder.SUMMARY).exists():
-        return False
-    return folder.read_json(path, folder.SUMMARY)["status"] == "finished"

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from jaxtune.config.references import file_of
+from jaxtune.config.references import references_in, source_of, wherever_it_is
 from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config, Space
 from jaxtune.config.writing import as_data
@@ -87,22 +87,14 @@ def _differences(old: Any, new: Any, key: Key = ()) -> Iterator[tuple[Key, Any, 
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name, _ABSENT), new.get(name, _ABSENT), (*key, name))
-    elif _wherever_it_is(old) != _wherever_it_is(new):
+    elif wherever_it_is(old) != wherever_it_is(new):
         yield key, old, new
 
 
-def _wherever_it_is(value: Any) -> Any:
-    """A user's file may move with its project. Its digest tells if it is still the same."""
-    return Path(value).name if file_of(value) else value
-
-
 def _digests(experiment: Experiment) -> dict[str, str]:
-    def files(value: Any) -> Iterator[Path]:
-        if isinstance(value, dict | list):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from files(item)
-        elif (path := file_of(value)) and path.is_file():
-            yield path
-
-    paths = files(as_data(experiment))
-    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+    """By the file's name alone, so files of one name share a digest."""
+    digests: dict[str, Any] = defaultdict(hashlib.sha256)
+    for path in map(source_of, references_in(as_data(experiment))):
+        if path and path.is_file():
+            digests[path.name].update(path.read_bytes())
+    return {name: digest.hexdigest() for name, digest in digests.items()}

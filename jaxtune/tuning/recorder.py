@@ -35,11 +35,13 @@ class Recorder:
         self._next_write = 0.0
         self._versions = {"jaxtune": jaxtune.__version__, "python": platform.python_version()}
         self._versions |= {name: version(name) for name in _LIBRARIES}
-        # The manifest comes first: it is what marks the folder as this run's.
-        out.write_json(
-            folder.MANIFEST, manifest_of(study.experiment, study.space, study.configs), None
-        )
-        out.write(folder.CONFIG, as_yaml(study.experiment))
+        # The manifest marks a new folder as this run's, and config.yaml must never lag behind it.
+        config = as_yaml(study.experiment)
+        if folder.stored_manifest(out.path):
+            out.write(folder.CONFIG, config)
+        manifest = manifest_of(study.experiment, study.space, study.configs)
+        out.write_json(folder.MANIFEST, manifest, indent=None)
+        out.write(folder.CONFIG, config)
         self.write("running")
 
     def write_if_due(self) -> None:

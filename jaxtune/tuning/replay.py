@@ -3,19 +3,19 @@
 import jax
 import numpy as np
 
-from jaxtune.config.references import anchored, resolve
+from jaxtune.config.references import anchored
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.engine import counter
 from jaxtune.engine.evaluation import Evaluator, Played
 from jaxtune.engine.member import Member, Scoring, Workload
 from jaxtune.envs.protocol import PyTree
-from jaxtune.envs.registry import make_env
 from jaxtune.errors import under
 from jaxtune.report.text import brief, counted
 from jaxtune.store import folder
 from jaxtune.store.result import Result, pick_member
 from jaxtune.tuning.scoring import scores_of
+from jaxtune.tuning.study import env_from
 
 
 def evaluate_member(result: Result, trial: int | None, seed: int | None, episodes: int) -> str:
@@ -25,7 +25,7 @@ def evaluate_member(result: Result, trial: int | None, seed: int | None, episode
         experiment = parse_experiment(source.data)
         with under("env"):
             spec = experiment.env
-            env = make_env(resolve(anchored(spec.id, source.folder)), spec.kwargs, spec.params)
+            env = env_from(spec.model_copy(update={"id": anchored(spec.id, source.folder)}))
     policy, settings = result.policy(trial, seed), experiment.eval
     assert settings.max_steps is not None
     scoring = Scoring(episodes, settings.deterministic, settings.max_steps)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtune.config.references import anchored, is_reference, resolve
-from jaxtune.config.schema import Experiment, parse_experiment
+from jaxtune.config.references import anchored, is_in_memory, is_reference, references_in, resolve
+from jaxtune.config.schema import EnvSpec, Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.space import Config, Space
 from jaxtune.engine import backend
@@ -115,7 +115,7 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
         max_steps = evaluation.max_steps or env.max_steps or _EPISODE_LIMIT
         every = evaluation.every or ceil_div(experiment.total_steps, _EVALUATIONS)
         filled = {
-            "name": experiment.name or (source.path.stem if source.path else "sweep"),
+            "name": experiment.name or default_name(source.path.stem if source.path else ""),
             "env": experiment.env.model_copy(update={"id": env_id}),
             "algo": algo,
             "trials": trials,
@@ -192,7 +192,13 @@ def _env_of(experiment: Experiment) -> tuple[Any, CheckedEnv]:
     env_id = (
         gymnax_id(spec.id) if isinstance(spec.id, str) and not is_reference(spec.id) else spec.id
     )
-    return env_id, make_env(resolve(env_id), spec.kwargs, spec.params)
+    return env_id, env_from(spec.model_copy(update={"id": env_id}))
+
+
+def env_from(spec: EnvSpec) -> CheckedEnv:
+    for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
+        resolve(lost)  # which says that the object is needed again
+    return make_env(resolve(spec.id), spec.kwargs, spec.params)
 
 
 def _hardware_for(experiment: Experiment) -> Hardware:

@@ -11,7 +11,7 @@ from jaxtune.engine.program import Program
 from jaxtune.errors import StorageError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.report.progress import Display
-from jaxtune.store.folder import RunFolder
+from jaxtune.store.folder import RunFolder, stored_manifest, stored_status
 from jaxtune.tuning.cohorts import Cohort
 from jaxtune.tuning.interrupts import Interrupted, held_interrupts
 from jaxtune.tuning.keeper import Keeper
@@ -28,6 +28,8 @@ def run_study(study: Study, out: RunFolder, display: Display) -> None:
     backend.cache_compiled_programs()
     ledger = Ledger(study)
     with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
+        if _is_complete(study, ledger, out):
+            return
         recorder = Recorder(study, ledger, out, display)
         try:
             Tuner(study, ledger, keeper, recorder, check_interrupts).run()
@@ -36,6 +38,18 @@ def run_study(study: Study, out: RunFolder, display: Display) -> None:
                 recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
             raise
         recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
+        check_interrupts()
+
+
+def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
+    """Then the folder is left alone, so that it still names the machine that made its results."""
+    stored = stored_manifest(out.path)
+    return (
+        stored is not None
+        and not ledger.has_work_left.any()
+        and stored_status(out.path) == "finished"
+        and stored["experiment"]["total_steps"] == study.experiment.total_steps
+    )
 
 
 def _import_what_the_end_needs() -> None:

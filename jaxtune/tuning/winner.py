@@ -38,7 +38,7 @@ def find_winner(study: Study, ledger: Ledger) -> Winner | None:
         "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
         "total_steps": total_steps,
         "trials": 1,
-        "hparams": config,
+        "hparams": study.space.without_idle_settings(config),
         "include": [],
         "scheduler": None,
     }

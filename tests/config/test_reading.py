@@ -16,6 +16,7 @@ from jaxtune.config.values import as_written
 from jaxtune.config.writing import as_yaml
 from jaxtune.config.yaml_text import Document
 from jaxtune.tuning.study import prepare
+from tests.probes import Constant
 from tests.support import PROBES
 
 CLEAN = """\
@@ -81,6 +82,27 @@ def test_names_may_be_in_any_case_and_default_to_the_files():
     experiment = prepare(read("env: cartpole-V1\nalgo: A2C\ntotal_steps: 50\n")).experiment
     assert (experiment.env.id, experiment.algo) == ("CartPole-v1", "a2c")
     assert experiment.name == "my experiment é"
+
+
+def test_a_default_name_is_one_that_reads_back():
+    Path("ppo 12:30.yaml").write_text("env: CartPole-v1\ntotal_steps: 2048\n")
+    written = as_yaml(prepare(Source(Path("ppo 12:30.yaml"))).experiment)
+    assert checked(read(written).data).name == "ppo 12-30"
+
+
+def test_objects_in_memory_are_told_apart_and_asked_for_again():
+    def written(env):
+        source = Source()
+        source.update({"env": env, "total_steps": 2048})
+        return as_yaml(prepare(source).experiment)
+
+    assert written(Constant(5)) == written(Constant(5)) != written(Constant(6))
+    assert written(lambda: Constant(5)) != written(lambda: Constant(6))
+    with_array = written(
+        {"id": lambda table: Constant(table.size), "kwargs": {"table": np.ones(3)}}
+    )
+    with pytest.raises(jt.ConfigError, match="was given ndarray as a Python object"):
+        prepare(read(with_array, "env.id=CartPole-v1"))
 
 
 def test_overrides_reach_any_depth():

@@ -151,8 +151,21 @@ HUNDRED = [n / 100 for n in range(100)]
         ("a: [" + "1, " * 300_000 + "]", "values, counting"),
         (HEAD + "hparams:\n" + "".join(f"  {n}: {{grid: {HUNDRED}}}\n" for n in GRIDS), "limit is"),
         (HEAD + "trials: 1e6\nseeds: 1e6", "1,000,000,000,000 members"),
+        (HEAD + "seeds: 1e6\ninclude: [{}, {}]", "2,000,000 members"),
+        (f"name: &a {'x' * 10**5}\nsearch: [{'*a, ' * 999}]", "counting each use of an alias"),
     ],
-    ids=["size", "nesting", "cycle", "merge cycle", "aliases", "values", "grid", "members"],
+    ids=[
+        "size",
+        "nesting",
+        "cycle",
+        "merge cycle",
+        "aliases",
+        "values",
+        "grid",
+        "members",
+        "included",
+        "text",
+    ],
 )
 def test_input_past_the_limits_is_refused_without_being_built(text, message):
     assert message in refusal(text)

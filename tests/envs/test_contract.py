@@ -71,7 +71,9 @@ def test_a_time_limit_truncates_and_does_not_terminate():
 
 
 def test_kwargs_and_params_reach_the_environment():
-    assert make_env("DeepSea-bsuite", kwargs={"size": 5}).observation_space.shape == (5, 5)
+    assert make_env("DeepSea-bsuite", kwargs={"size": "5"}).observation_space.shape == (5, 5)
+    assert make_env("Breakout-MinAtar", kwargs={"use_minimal_action_set": "no"}).action_space.n == 6
+    assert make_env(probes.Constant, kwargs={"max_steps": "1e1"}).max_steps == 10
     still, moved = (play(make_env("CartPole-v1", params={"tau": tau}), 2)[0] for tau in (0, 0.02))
     assert (still[:, 0] == still[:, 1]).all()
     assert (moved[:, 0] != moved[:, 1]).all()

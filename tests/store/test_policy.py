@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -5,7 +8,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from tests import probes
-from tests.support import small, tune
+from tests.support import PROBES, small, tune
 
 
 def test_a_policy_normalises_raw_observations_and_each_member_has_its_own():
@@ -50,6 +53,18 @@ def test_a_recurrent_policy_carries_its_state_and_the_command_scores_it():
 
     scored = CliRunner().invoke(app, ["evaluate", str(result.path), "--episodes", "50"])
     assert scored.stdout.startswith("Trial 0, seed 0: score 1 over 50 new episodes."), scored.output
+
+
+def test_a_network_whose_file_has_moved_is_found_through_config_yaml():
+    Path("old").mkdir()
+    shutil.copy(PROBES, "old/nets.py")
+    path = tune({"network": "old/nets.py:Features"}, trials=1).path
+    Path("old").rename("new")
+    with pytest.raises(jt.ConfigError, match="there is no file"):
+        jt.load(path).policy()
+    config = path / "config.yaml"
+    config.write_text(config.read_text().replace("old/nets.py", "new/nets.py"))
+    assert jt.load(path).policy().predict([0, 0])[0].shape == (2,)
 
 
 def test_a_network_from_memory_serves_the_result_that_tune_returns():

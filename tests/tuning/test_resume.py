@@ -118,7 +118,7 @@ def test_ctrl_c_saves_a_schedulers_state(unbroken, interrupt_at, kind, method):
 
 def test_ctrl_c_is_status_130(interrupt_at):
     Path("x.json").write_text(json.dumps(small()))
-    interrupt_at("train_towards", 1)
+    interrupt_at("settle", 5)  # the last, after which nothing is left to train
     assert CliRunner().invoke(app, ["sweep", "x.json"]).exit_code == 130
 
 
@@ -142,8 +142,10 @@ def test_finished_waves_are_saved_once_and_the_layout_may_change(interrupt_at):
 
 def test_a_finished_run_has_nothing_left_to_do(unbroken):
     before = unbroken("sweep")
+    files = files_in(before.path)
     with counting_compiles() as compiled:
-        assert unbroken("sweep").members.equals(before.members)
+        jt.tune(before.path, run={"devices": 1}, quiet=True)
+    assert files_in(before.path) == files
     assert "jit(train)" not in compiled
 
 
@@ -204,7 +206,13 @@ def test_an_environment_file_may_move_and_a_changed_one_gets_a_warning(unbroken)
     jt.tune("run", env="probes.py:Drift", quiet=True)
     Path("probes.py").write_text(PROBES.read_text() + "# edited\n")
     with pytest.warns(jt.JaxtuneWarning, match="probes.py has changed"):
-        jt.tune("run", quiet=True)
+        jt.tune("run", env="probes.py:Drift", quiet=True)
+
+    before = files_in("run")
+    Path("probes.py").write_text(PROBES.read_text().replace('"noise":', '"wind":'))
+    with pytest.warns(jt.JaxtuneWarning), pytest.raises(jt.ConfigError, match="the code now needs"):
+        jt.tune("run", env="probes.py:Drift", total_steps=320)
+    assert files_in("run") == before
 
 
 def test_an_object_from_memory_is_needed_again(interrupt_at, capsys):
@@ -252,6 +260,10 @@ def test_results_without_checkpoints_are_not_overwritten(unbroken):
     shutil.copytree(unbroken("sweep").path, "run", ignore=shutil.ignore_patterns("checkpoints"))
     with pytest.raises(jt.ConfigError, match="no checkpoints to carry on from"):
         jt.tune("run")
+    Path("run/checkpoints/0").mkdir(parents=True)
+    with pytest.raises(jt.ConfigError, match="is missing or damaged"):
+        jt.tune("run")
+    assert jt.load("run").members.equals(unbroken("sweep").members)
 
 
 @pytest.mark.parametrize("victim", ["orbax.checkpoint.v1.save", "jaxtune.store.folder.os.fsync"])

@@ -7,10 +7,12 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import Eval
+from jaxtune.config.writing import as_data
 from jaxtune.engine.evaluation import Played
 from jaxtune.store.ranking import rank_trials
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scoring import scores_of
+from jaxtune.tuning.winner import find_winner
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
 
@@ -200,6 +202,15 @@ def test_many_structures_get_a_warning_and_idle_settings_make_none():
         study_of(small({"n_envs": jt.Grid(range(1, 18))}, trials=None))
     grid = {"network": jt.Grid(["mlp", "lstm"]), "lstm_hidden_size": jt.Grid([2, 3])}
     assert [len(cohort.members) for cohort in study_of(small(grid)).cohorts] == [2, 1, 1]
+
+
+def test_a_winner_is_written_without_the_settings_that_had_no_effect_on_it():
+    study = study_of(small({"network": jt.Grid(["mlp", "lstm"]), "lstm_hidden_size": 2}))
+    ledger = Ledger(study)
+    for scores, size in [([1, 0, 0, 0], 256), ([0, 1, 0, 0], 2)]:
+        ledger.score[:] = scores
+        retraining = study_of(as_data(find_winner(study, ledger).experiment))
+        assert retraining.configs[0]["lstm_hidden_size"] == size
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):
