@@ -16,7 +16,7 @@ from jaxtune.report.progress import open_display, say
 from jaxtune.store.folder import claimed, new_folder, open_source, stored_manifest
 from jaxtune.store.result import Result
 from jaxtune.tuning.interrupts import Interrupted
-from jaxtune.tuning.study import prepare
+from jaxtune.tuning.preparation import prepare
 from jaxtune.tuning.tuner import run_study
 
 PathLike = str | os.PathLike[str]

@@ -100,8 +100,8 @@ def sweep(
             parse_experiment(source.data)
         from jaxtune import api
         from jaxtune.report.outcome import outcome
+        from jaxtune.tuning.preparation import prepare
         from jaxtune.tuning.preview import preview
-        from jaxtune.tuning.study import prepare
 
         if dry_run:
             print(preview(prepare(source, stored_manifest(out))))

@@ -13,7 +13,7 @@ import jaxtune as jt
 from jaxtune.config.source import Source
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
-from jaxtune.tuning.study import prepare
+from jaxtune.tuning.preparation import prepare
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "tests" / "probes.py"
@@ -58,7 +58,7 @@ def population_of(study, program=None, trials=None):
 def train(population, targets):
     targets = np.broadcast_to(targets, population.steps.shape)
     while population.is_short_of(targets).any():
-        population.train_towards(targets)
+        population.train_towards(targets)()
     return population
 
 

@@ -1,5 +1,6 @@
 """The search space: `hparams` and `include`, checked against a learner's declarations."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -81,6 +82,15 @@ class Space:
         grids = self.grids
         for point in itertools.product(*(grid.values for grid in grids.values())):
             yield self.forms | drawn | dict(zip(grids, point, strict=True))
+
+    def narrowed(self, trials: Sequence[int]) -> "Space":
+        """The part of the space that `trials` come from."""
+        part = copy.copy(self)
+        configs = self.included_configs()
+        part.included = [configs[trial] for trial in trials if trial < len(configs)]
+        if len(part.included) == len(trials):
+            part.forms = part.included[0]
+        return part
 
     def reach(self, name: str) -> list[Any]:
         """Every value that `name` can take, without repeats; of a range, its two bounds."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import psutil
 
-from jaxtune.errors import warn
+from jaxtune.errors import ConfigError, warn
 
 _CGROUP = Path("/sys/fs/cgroup")
 _NVIDIA_DEVICES = Path("/dev")
@@ -52,7 +52,11 @@ def usable_memory(devices: list[jax.Device]) -> int:
     """Bytes that a run may plan to fill. It reads capacities only, so that plans repeat."""
     if devices[0].platform == "cpu":
         return min([psutil.virtual_memory().total, *_container_limit("memory.max")]) // 2
-    return int(0.8 * sum(device.memory_stats()["bytes_limit"] for device in devices))
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in devices]
+    if not all(limits):
+        problem = "JAX does not tell this device's memory. Give a size, such as 16GB."
+        raise ConfigError(problem, ("run", "max_memory"))
+    return int(0.8 * sum(limits))
 
 
 def describe(devices: list[jax.Device]) -> str:

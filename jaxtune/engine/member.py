@@ -19,6 +19,9 @@ Traced = Mapping[str, Any]
 """The hyperparameters that are arguments of the program, not constants in it."""
 
 
+_TILES_PER_SHARED_SPAN = 2
+
+
 class Tally(NamedTuple):
     """Training episodes that have ended since the last evaluation."""
 
@@ -59,7 +62,7 @@ class Workload:
     Attributes:
         constants: the hyperparameters that all members share, as Python values.
         traced: a scalar's type for each of the others.
-        tile: the most samples that one review span or one piece of an update takes.
+        tile: the most samples that one piece of an update takes.
     """
 
     env: CheckedEnv
@@ -73,7 +76,9 @@ class Workload:
 
     @property
     def n_spans(self) -> int:
-        return ceil_div(self.largest_n_steps, max(self.tile // self.n_envs, 1))
+        # Rollouts of one length need no padding, so their spans can be longer, and fewer.
+        samples = self.tile * (_TILES_PER_SHARED_SPAN if "n_steps" in self.constants else 1)
+        return ceil_div(self.largest_n_steps, max(samples // self.n_envs, 1))
 
     @property
     def span(self) -> int:

@@ -83,16 +83,23 @@ class Population:
     def is_short_of(self, targets: np.ndarray) -> np.ndarray:
         return (self.steps < targets) & ~self.diverged
 
-    def train_towards(self, targets: np.ndarray) -> None:
-        """Train for a moment. A member stops at its first update at or past its target."""
+    def train_towards(self, targets: np.ndarray) -> Callable[[], None]:
+        """Start to train for a moment, and return the function that waits for it.
+
+        A member stops at its first update at or past its target.
+        """
         owed = ceil_div(targets - self.steps, self._rollout) * self.is_short_of(targets)
         started = time.perf_counter()
         quota = self._train_pacer.next_quota(*self._in_slots(owed), self._cost)
         train = self.program.phases.train
         self.members, trips = train(self._shared, self.members, self._traced, quota)
-        self.trips = self.trips.plus(Trips(*(int(np.sum(n)) for n in jax.device_get(trips))))
-        self._read_progress()
-        self._train_pacer.took(time.perf_counter() - started)
+
+        def wait() -> None:
+            self.trips = self.trips.plus(Trips(*(int(np.sum(n)) for n in jax.device_get(trips))))
+            self._read_progress()
+            self._train_pacer.took(time.perf_counter() - started)
+
+        return wait
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""

@@ -37,6 +37,11 @@ def make_env(
     else:
         env = source
 
+    if is_gymnax(env) and not hasattr(type(env), "step_env"):
+        raise ConfigError(
+            f"{type(env).__name__} wraps a gymnax environment, and jaxtune would bypass it. Pass "
+            "the environment itself, which needs no flattening or logging, or subclass it."
+        )
     if is_gymnax(env):
         with users_code("the environment"):
             return CheckedEnv(GymnaxEnv(env, params))
@@ -48,7 +53,7 @@ def make_env(
 
 
 def _typed(kwargs: Mapping[str, Any], maker: Any) -> dict[str, Any]:
-    """So that ``no`` is false and ``"10"`` is ten, where the constructor says that they should be."""
+    """So that ``no`` is false and ``"10"`` is ten, where the constructor expects such types."""
     typed = dict(kwargs)
     for name, parameter in inspect.signature(maker).parameters.items():
         if name in typed:

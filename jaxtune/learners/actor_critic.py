@@ -104,7 +104,8 @@ class ActorCritic(Acting, Learner):
         )
         terms = jnp.zeros(len(self.term_names), jnp.float32)
         work = Work(jax.random.bits(key, dtype=jnp.uint32), rate, zero, None, None)
-        if self._tiles_per_batch > 1:
+        # A shorter rollout has shorter chunks, so its minibatch may hold more than the largest's.
+        if self._tiles_per_batch > 1 or self._chunk_length > 1:
             sums = Sums(jnp.zeros(optax.tree.size(agent.params), jnp.float32), terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
         may_stop = self.has_gone_too_far(hp, self._named(terms)) is not None

@@ -59,7 +59,8 @@ class Minibatches:
             return smaller(self.batch_size, self.n_chunks)
         # Short last chunks make more chunks than the rollout's size alone would.
         whole = self.batch_size >= self.n_steps * self.n_envs
-        wanted = smaller(ceil_div(self.batch_size, self.chunk_length), self.n_chunks)
+        length = smaller(self.chunk_length, self.n_steps)
+        wanted = smaller(ceil_div(self.batch_size, length), self.n_chunks)
         return wanted + whole * (self.n_chunks - wanted)
 
     def tiles_per_epoch(self, tile: int) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -38,6 +38,11 @@ class Cohort:
     work: Workload
     footprint: Footprint
     plan: Plan
+    first_device: int = 0
+
+    @property
+    def devices(self) -> range:
+        return range(self.first_device, self.first_device + self.plan.devices)
 
 
 def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Config, list[int]]]:
@@ -48,6 +53,32 @@ def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Co
         structure = {name: config[name] for name in names}
         groups.setdefault(repr(structure), (structure, []))[1].append(trial)
     return list(groups.values())
+
+
+def fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
+    """The cohort with a plan that leaves `reserved` bytes to others."""
+    plan = _fit(cohort.work, cohort.footprint, len(cohort.members), hardware, reserved)
+    return replace(cohort, plan=plan)
+
+
+def _fit(
+    work: Workload, footprint: Footprint, members: int, hardware: Hardware, reserved: int = 0
+) -> Plan:
+    devices, limit = len(hardware.devices), max(hardware.memory - reserved, 0)
+    if hardware.devices[0].platform != "cpu":  # the memory of devices left idle is out of reach
+        limit = limit * min(members, devices) // devices
+    with under("run", "max_memory"):
+        return fit(hardware.plan_name, work, footprint, members, devices, limit)
+
+
+def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
+    """Cohorts too small for all devices get different ones, so that they can train at once."""
+    placed, first = [], 0
+    for cohort in cohorts:
+        first = first if first + cohort.plan.devices <= n_devices else 0
+        placed.append(replace(cohort, first_device=first))
+        first += cohort.plan.devices
+    return placed
 
 
 class CohortPlanner:
@@ -81,23 +112,13 @@ class CohortPlanner:
     def plan(self, structure: Config, members: np.ndarray, clones: bool) -> Cohort:
         with under("hparams"):
             settings = {name: self._resolved(name, value) for name, value in structure.items()}
-            is_ours = self._learner.__module__.startswith("jaxtune.") and isinstance(
-                settings.get("network"), str
-            )
+            is_built_in = isinstance(settings.get("network"), str)
+            is_ours = is_built_in and self._learner.__module__.startswith("jaxtune.")
             # An exception in jaxtune's own code is no bad input, and keeps its traceback.
             with nullcontext() if is_ours else users_code("the learner or its network"):
                 work = self._workload(settings | self._largest)
                 footprint = footprint_of(work, clones)
-        hardware = self._hardware
-        with under("run", "max_memory"):
-            plan = fit(
-                hardware.plan_name,
-                work,
-                footprint,
-                len(members),
-                len(hardware.devices),
-                hardware.memory,
-            )
+        plan = _fit(work, footprint, len(members), self._hardware)
         return Cohort(structure, members, work, footprint, plan)
 
     @staticmethod

@@ -14,8 +14,8 @@ from jaxtune.errors import under
 from jaxtune.report.text import brief, counted
 from jaxtune.store import folder
 from jaxtune.store.result import Result, pick_member
+from jaxtune.tuning.preparation import env_from
 from jaxtune.tuning.scoring import scores_of
-from jaxtune.tuning.study import env_from
 
 
 def evaluate_member(result: Result, trial: int | None, seed: int | None, episodes: int) -> str:

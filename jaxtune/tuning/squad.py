@@ -1,5 +1,7 @@
 """A squad: part of a cohort while it is on the devices."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -66,12 +68,18 @@ class Squad:
         population = self.population
         return (population.steps > self._ledger.scored_at[self.members]) & ~population.diverged
 
-    def train_a_moment(self) -> None:
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Train for a moment: start on entry, and wait on exit."""
         population, before = self.population, self.population.steps
         if (self.timetable.next_change(self._values_at) <= before).any():
             self._values_at = before
             population.set_values(self.timetable.values_at(before))
-        population.train_towards(np.minimum(self.targets, self.timetable.next_change(before)))
+        wait = population.train_towards(
+            np.minimum(self.targets, self.timetable.next_change(before))
+        )
+        yield
+        wait()
         moved = population.steps > before
         self._ledger.set_at[self.members[moved]] = before[moved]
         self.note_progress()

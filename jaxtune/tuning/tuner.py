@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 
@@ -55,6 +55,15 @@ def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
 def _import_what_the_end_needs() -> None:
     for slow in ("orbax.checkpoint", "pandas"):
         importlib.import_module(slow)
+
+
+def _on_different_devices(squads: list[Squad]) -> list[list[Squad]]:
+    batches: list[list[Squad]] = []
+    for squad in squads:
+        if not batches or squad.cohort.first_device < batches[-1][-1].cohort.devices.stop:
+            batches.append([])
+        batches[-1].append(squad)
+    return batches
 
 
 class Tuner:
@@ -124,7 +133,9 @@ class Tuner:
             self._recorder.show("compiling")
             with ledger.timing("compile"):
                 clones = self._experiment.scheduler is not None
-                program = Program(cohort.work, cohort.plan, self._study.devices, clones)
+                program = Program(
+                    cohort.work, cohort.plan, self._study.devices[cohort.first_device :], clones
+                )
                 program.compile(meanwhile=_import_what_the_end_needs)
             self._programs[cohort] = program
             ledger.built.add(int(cohort.members[0]))
@@ -134,10 +145,11 @@ class Tuner:
     def _advance(self, squads: list[Squad]) -> None:
         """Train every member up to its next evaluation, or until time is up."""
         while training := [squad for squad in squads if squad.is_training]:
-            for squad in training:
+            for together in _on_different_devices(training):
                 self._check_interrupts()
-                with self._ledger.timing("train"):
-                    squad.train_a_moment()
+                with self._ledger.timing("train"), ExitStack() as under_way:
+                    for squad in together:
+                        under_way.enter_context(squad.training())
                 self._recorder.show("training")
             if self._keeper.is_due():
                 self._save(squads)

@@ -1,12 +1,14 @@
 """The config or schedule to reuse, as an experiment of one trial."""
 
-from typing import NamedTuple
+import itertools
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config
-from jaxtune.config.values import Schedule
+from jaxtune.config.values import Schedule, value_at
 from jaxtune.store import lineage
 from jaxtune.store.tables import Row
 from jaxtune.tuning.ledger import Ledger
@@ -47,13 +49,18 @@ def find_winner(study: Study, ledger: Ledger) -> Winner | None:
 
 
 def _lived_through(first: Config, chain: list[Row], mutated: list[str]) -> Config:
-    """The first ancestor's config, with the changes that each copy made as schedules."""
-    config, ages = dict(first), lineage.ages(chain)
-    for name in mutated:
-        start = first[name].points if isinstance(first[name], Schedule) else {0: first[name]}
-        points = {step: value for step, value in start.items() if step < ages[0]}
-        for age, copy in zip(ages, chain, strict=True):
-            if copy[f"{name}_new"] != points[max(points)]:
-                points[age] = copy[f"{name}_new"]
+    """The first ancestor's config, with each change at the age that the weights then had."""
+    ages = [0, *lineage.ages(chain), math.inf]
+    config = dict(first)
+    for name in [n for n, form in first.items() if n in mutated or isinstance(form, Schedule)]:
+        points: dict[int, Any] = {}
+        for copy, (start, end) in zip([None, *chain], itertools.pairwise(ages), strict=True):
+            form = copy[f"{name}_new"] if copy and name in mutated else first[name]
+            # A clone follows a schedule by its own count, which is this far behind its weights.
+            lead = int(start) - (copy["step"] if copy else 0)
+            changes = [step + lead for step in getattr(form, "points", ())]
+            for age in [int(start), *(age for age in changes if start < age < end)]:
+                if not points or value_at(form, age - lead) != points[max(points)]:
+                    points[age] = value_at(form, age - lead)
         config[name] = Schedule(points) if len(points) > 1 else points[0]
     return config

@@ -79,6 +79,13 @@ def test_kwargs_and_params_reach_the_environment():
     assert (moved[:, 0] != moved[:, 1]).all()
 
 
+def test_a_gymnax_wrapper_is_refused_and_not_bypassed():
+    from gymnax.wrappers import LogWrapper
+
+    with pytest.raises(jt.ConfigError, match="LogWrapper wraps a gymnax environment"):
+        make_env(LogWrapper(import_gymnax().make("CartPole-v1")[0]))
+
+
 def test_rendering_still_works_after_the_lazy_import():
     env, params = import_gymnax().make("Catch-bsuite")
     figure, _ = env.render(env.reset(jax.random.key(0), params)[1], params)

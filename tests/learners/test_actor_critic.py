@@ -148,6 +148,14 @@ def test_linear_annealing_scales_the_step_by_the_budget_left():
     np.testing.assert_allclose(step("linear"), 0.25 * step("constant"), atol=1e-6)
 
 
+def test_a_short_recurrent_rollout_is_one_minibatch_whatever_the_largest_is():
+    recurrent = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 12}
+    learner = jt.PPO(OBS, DISCRETE, **SETTINGS | recurrent | {"n_steps": 99, "batch_size": 18})
+    learner.hparams["n_steps"] = 6
+    assert learner.n_pieces(learner.hparams) == 2 * 10
+    assert play(learner, fixed_batch(n_steps=6))[1].optimiser.count == 10
+
+
 def test_a_recurrent_update_replays_what_the_policy_did():
     """From stored states and across episode ends, so before any step the ratio is exactly 1."""
     recurrent = {

@@ -54,7 +54,15 @@ def test_an_epoch_takes_every_sample_once_in_minibatches_of_the_right_size(chunk
 
         return sizes.tiles_per_epoch(tile), jax.vmap(piece)(jnp.arange(200))
 
-    for n_steps, batch_size in [(1, 64), (65, 64), (13, 7), (5, 1), (13, 39), (31, LARGEST_INT)]:
+    for n_steps, batch_size in [
+        (1, 64),
+        (65, 64),
+        (13, 7),
+        (5, 1),
+        (2, 3),
+        (13, 39),
+        (31, LARGEST_INT),
+    ]:
         count, (batch, picked) = jax.device_get(pieces(n_steps, batch_size))
         batch, index, real = batch[:count], picked.samples[:count], picked.real[:count]
         assert sorted(index[real]) == list(range(n_steps * n_envs))
@@ -63,7 +71,7 @@ def test_an_epoch_takes_every_sample_once_in_minibatches_of_the_right_size(chunk
         if batch_size >= n_steps * n_envs:
             assert len(chunks) == 1
         else:
-            assert set(chunks[:-1]) == {-(-batch_size // chunk_length)}
+            assert set(chunks[:-1]) == {-(-batch_size // min(chunk_length, n_steps))}
 
 
 def test_running_moments_stay_right_after_the_count_stops_growing():

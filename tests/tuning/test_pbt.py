@@ -104,6 +104,24 @@ def test_the_winners_schedule_follows_its_ancestors():
     assert winner.scheduler is None
 
 
+def test_a_revived_ancestor_takes_its_weights_through_a_schedule_again():
+    study = study_of(
+        small({"ent_coef": jt.Schedule({0: 0.5, 20: 0})}, scheduler=jt.PBT(interval=32))
+    )
+    ledger = Ledger(study)
+    ledger.steps[:] = [16, 32, 32, 32]
+    ledger.add_copy(0, 1, {"learning_rate": 0.002})
+    ledger.score[0] = 1
+    winner = find_winner(study, ledger).experiment
+    assert winner.hparams["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
+    assert winner.total_steps == 160 + 16
+
+
+def test_members_that_have_finished_are_not_replaced():
+    late = jt.tune(small_pbt(total_steps=48, scheduler=jt.PBT(interval=47)), quiet=True)
+    assert late.lineage.empty
+
+
 def test_the_lineage_command_tells_the_ancestry_in_plain_lines(result):
     last = result.lineage.iloc[-1:].to_dict("records")[0]
     member = ["--trial", str(last["trial"]), "--seed", str(last["seed"])]

@@ -12,6 +12,8 @@ from jaxtune.engine.evaluation import Played
 from jaxtune.store.ranking import rank_trials
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scoring import scores_of
+from jaxtune.tuning.squad import Squad
+from jaxtune.tuning.tuner import _on_different_devices
 from jaxtune.tuning.winner import find_winner
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
@@ -195,6 +197,27 @@ def test_structures_share_one_run_and_one_leaderboard():
     assert result.trials["score"].is_monotonic_decreasing
     assert result.members["n_envs"].tolist() == [2, 4] * 4
     assert result.metrics["step"].is_monotonic_increasing
+
+
+def test_small_structures_train_side_by_side_on_different_devices(monkeypatch):
+    started, training = [], Squad.training
+    monkeypatch.setattr(Squad, "training", lambda squad: started.append(squad) or training(squad))
+    result = tune({"n_envs": jt.Grid([1, 2])}, trials=2)
+    assert len({squad.population.members.steps.devices().pop() for squad in started[:2]}) == 2
+    assert _on_different_devices(started[:4]) == [started[:2], started[2:4]]
+    assert set(result.members["status"]) == {"finished"}
+
+
+def test_buffers_are_sized_for_the_trials_that_there_are():
+    study = study_of(
+        small(trials=0, include=[{"n_envs": 1, "n_steps": 99}, {"n_envs": 9, "n_steps": 3}])
+    )
+    assert [cohort.work.largest_n_steps for cohort in study.cohorts] == [99, 3]
+
+
+def test_a_change_scheduled_after_the_end_gets_a_warning():
+    with pytest.warns(jt.JaxtuneWarning, match="schedule of gamma changes at or after"):
+        study_of(small({"gamma": jt.Schedule({0: 0.9, 160: 1})}))
 
 
 def test_many_structures_get_a_warning_and_idle_settings_make_none():

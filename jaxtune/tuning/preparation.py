@@ -1,0 +1,214 @@
+"""From an experiment to a study: checked, drawn and planned, with nothing compiled or written."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtune.config.references import anchored, is_in_memory, is_reference, references_in, resolve
+from jaxtune.config.schema import EnvSpec, Experiment, default_name, parse_experiment
+from jaxtune.config.source import Source
+from jaxtune.config.space import Config, Space
+from jaxtune.config.values import Schedule
+from jaxtune.engine import backend
+from jaxtune.engine.member import Scoring
+from jaxtune.engine.memory import cannot_stay_together
+from jaxtune.engine.plan import BLOCKS, VMAP
+from jaxtune.envs.checked import CheckedEnv
+from jaxtune.envs.protocol import Box
+from jaxtune.envs.registry import gymnax_id, make_env
+from jaxtune.errors import ConfigError, under, warn
+from jaxtune.learners.protocol import Learner
+from jaxtune.learners.registry import LEARNERS
+from jaxtune.learners.static import ceil_div
+from jaxtune.parsing import shown, to_bytes, to_option
+from jaxtune.search.sampling import count_trials, draw_configs
+from jaxtune.tuning.cohorts import (
+    Cohort,
+    CohortPlanner,
+    Hardware,
+    fitted,
+    group_by_structure,
+    side_by_side,
+)
+from jaxtune.tuning.manifest import (
+    Manifest,
+    check_carries_on,
+    use_stored_draws,
+    with_stored_defaults,
+)
+from jaxtune.tuning.scheduling import check_populations, filled_scheduler
+from jaxtune.tuning.study import Study, memory_of, waves_of
+
+_EVALUATIONS = 10
+_EPISODE_LIMIT = 10_000
+_MANY_STRUCTURES = 16
+_LARGE_OVERSHOOT = 0.1
+
+
+def prepare(source: Source, stored: Manifest | None = None) -> Study:
+    """Raises ConfigError for anything that would make the run fail or mislead.
+
+    `stored` is the manifest of the run that this one carries on.
+    """
+    with source.locating_errors():
+        experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
+        if stored:
+            experiment = with_stored_defaults(experiment, stored)
+        with under("algo"):
+            algo, learner = _learner_of(experiment.algo)
+        space = Space(learner.hyperparameters, experiment.hparams, experiment.include)
+        trials = count_trials(experiment, space)
+
+        # Before the environment, whose import may start the backend with one CPU device.
+        hardware = _hardware_for(experiment)
+        with under("env"):
+            env_id, env = _env_of(experiment)
+        space.refuse_settings_without_effect(isinstance(env.action_space, Box))
+
+        configs = draw_configs(space, experiment.search, trials, experiment.seed)
+        evaluation = experiment.eval
+        max_steps = evaluation.max_steps or env.max_steps or _EPISODE_LIMIT
+        every = evaluation.every or ceil_div(experiment.total_steps, _EVALUATIONS)
+        filled = {
+            "name": experiment.name or default_name(source.path.stem if source.path else ""),
+            "env": experiment.env.model_copy(update={"id": env_id}),
+            "algo": algo,
+            "trials": trials,
+            "hparams": space.forms,
+            "include": space.included,
+            "scheduler": filled_scheduler(experiment, space),
+            "eval": evaluation.model_copy(update={"every": every, "max_steps": max_steps}),
+        }
+        experiment = experiment.model_copy(update=filled)
+        if stored:
+            check_carries_on(experiment, space, stored)
+            use_stored_draws(configs, space, stored)
+
+        scoring = Scoring(evaluation.episodes, evaluation.deterministic, max_steps)
+        planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
+        cohorts = side_by_side(
+            _cohorts(experiment, space, configs, planner_for), len(hardware.devices)
+        )
+        if experiment.scheduler:
+            cohorts = _in_one_wave(cohorts, hardware)
+    study = Study(experiment, space, configs, hardware, cohorts, waves_of(cohorts, hardware.memory))
+    _warn_of_overshoot(study)
+    _warn_of_late_changes(experiment.total_steps, space)
+    return study
+
+
+def _cohorts(
+    experiment: Experiment,
+    space: Space,
+    configs: list[Config],
+    planner_for: Callable[[Space], CohortPlanner],
+) -> list[Cohort]:
+    structures = group_by_structure(space, configs)
+    if len(structures) > _MANY_STRUCTURES:
+        warn(
+            f"the trials have {len(structures)} distinct structures, and each compiles a program "
+            "of its own. List fewer values of n_envs and the network's settings."
+        )
+    if clones := experiment.scheduler is not None:
+        check_populations([trials for _, trials in structures])
+    cohorts, seeds = [], np.arange(experiment.seeds)
+    for structure, trials in structures:
+        # Mutation can take an included trial anywhere in the space.
+        planner = planner_for(space if clones else space.narrowed(trials))
+        members = np.add.outer(np.array(trials) * len(seeds), seeds).ravel()
+        cohorts.append(planner.plan(structure, members, clones))
+    return cohorts
+
+
+def _in_one_wave(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
+    """Each with room for the others' members, as a scheduler needs."""
+    resident = [cohort.footprint.resident(cohort.plan) for cohort in cohorts]
+    pairs = zip(cohorts, resident, strict=True)
+    with suppress(ConfigError):  # the refusal below speaks of the whole population
+        cohorts = [fitted(cohort, hardware, sum(resident) - own) for cohort, own in pairs]
+    if (needed := memory_of(cohorts)) > hardware.memory:
+        with under("run", "max_memory"):
+            raise cannot_stay_together(needed, hardware.memory)
+    return cohorts
+
+
+def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
+    def anchor(value: Any, *key: str | int) -> Any:
+        with under(*key):
+            if isinstance(value, dict):
+                return {name: anchor(item, name) for name, item in value.items()}
+            if isinstance(value, list):
+                return [anchor(item, nth) for nth, item in enumerate(value)]
+            return anchored(value, folder)
+
+    update = {key: anchor(getattr(experiment, key), key) for key in ("algo", "hparams", "include")}
+    update["env"] = experiment.env.model_copy(update={"id": anchor(experiment.env.id, "env")})
+    return experiment.model_copy(update=update)
+
+
+def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
+    """The name to write for `algo`, and its class."""
+    if isinstance(algo, str) and not is_reference(algo):
+        algo = LEARNERS[to_option(algo, list(LEARNERS))]
+    learner = resolve(algo)
+    kinds = {declared.name: declared.kind for declared in getattr(learner, "hyperparameters", ())}
+    if not callable(learner) or not kinds:
+        raise ConfigError(f"expected ppo, a2c or a jaxtune.Learner class, got {shown(learner)}.")
+    if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
+        raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
+    return next((name for name, known in LEARNERS.items() if known is learner), algo), learner
+
+
+def _env_of(experiment: Experiment) -> tuple[Any, CheckedEnv]:
+    """The id to write for the environment, and the environment."""
+    spec = experiment.env
+    env_id = (
+        gymnax_id(spec.id) if isinstance(spec.id, str) and not is_reference(spec.id) else spec.id
+    )
+    return env_id, env_from(spec.model_copy(update={"id": env_id}))
+
+
+def env_from(spec: EnvSpec) -> CheckedEnv:
+    for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
+        resolve(lost)  # which says that the object is needed again
+    return make_env(resolve(spec.id), spec.kwargs, spec.params)
+
+
+def _hardware_for(experiment: Experiment) -> Hardware:
+    run, devices = experiment.run, backend.start()
+    if isinstance(run.devices, int):
+        if run.devices > len(devices):
+            problem = f"there are only {backend.describe(devices)}. Use fewer, or auto."
+            raise ConfigError(problem, ("run", "devices"))
+        devices = devices[: run.devices]
+    suited = BLOCKS if devices[0].platform == "cpu" else VMAP
+    memory = (
+        backend.usable_memory(devices) if run.max_memory == "auto" else to_bytes(run.max_memory)
+    )
+    return Hardware(devices, suited if run.plan == "auto" else run.plan, memory)
+
+
+def _warn_of_overshoot(study: Study) -> None:
+    total, steps = study.experiment.total_steps, study.final_steps()
+    if over := int((steps > total * (1 + _LARGE_OVERSHOOT)).sum()):
+        warn(
+            f"a member ends at a whole rollout, so {over:,} of {len(steps):,} will pass "
+            f"total_steps ({total:,}) by more than 10%, taking up to {steps.max():,} steps. Raise "
+            "total_steps, or lower n_steps or n_envs, for a fair comparison."
+        )
+
+
+def _warn_of_late_changes(total_steps: int, space: Space) -> None:
+    forms = [pair for listed in [space.forms, *space.included] for pair in listed.items()]
+    late = {
+        n for n, form in forms if isinstance(form, Schedule) and max(form.points) >= total_steps
+    }
+    if late:
+        warn(
+            f"the schedule of {', '.join(sorted(late))} changes at or after total_steps "
+            f"({total_steps:,}), which no rollout will see. Move that change, or raise total_steps."
+        )
