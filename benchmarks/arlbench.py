@@ -17,14 +17,17 @@ CONFIGS = 64
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", help="a row a config: its hyperparameters, and mean_return")
-    published = pd.read_csv(parser.parse_args().csv).head(CONFIGS)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    published = pd.read_csv(arguments.csv).head(CONFIGS)
     experiment = {
         "env": "CartPole-v1",
         "total_steps": 100_000,
         "seeds": 2,
+        "seed": arguments.seed,
         "hparams": {"n_envs": 8, "n_steps": 32, "n_epochs": 20},
         "include": published.drop(columns="mean_return").to_dict("records"),
-        "eval": {"every": 100_000},
+        "eval": {"every": 100_000, "episodes": 128},
     }
     path = harness.scratch_folder() / "arlbench.json"
     path.write_text(json.dumps(experiment))

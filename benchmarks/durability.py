@@ -1,5 +1,6 @@
 """Kills at random moments lose nothing, and checkpoints cost little."""
 
+import argparse
 import os
 import random
 import subprocess
@@ -65,10 +66,14 @@ def cost(verdicts):
 
 
 def main():
+    parts = {part.__name__: part for part in (kills, cost)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
     harness.heading("Durability")
     verdicts = harness.Verdicts()
-    kills(verdicts)
-    cost(verdicts)
+    for name in [only] if only else parts:
+        parts[name](verdicts)
     verdicts.exit()
 
 

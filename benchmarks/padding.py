@@ -3,6 +3,8 @@
 It is counted, not timed, so a CPU gives the figure too: the program counts its own loops' trips.
 """
 
+import argparse
+import json
 import warnings
 from unittest import mock
 
@@ -13,6 +15,10 @@ from jaxtune.tuning import squad
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    help_text = "such as [8]: the count does not depend on the network, and a CPU is done sooner"
+    parser.add_argument("--net-arch", type=json.loads, default=[64, 64], help=help_text)
+    net_arch = parser.parse_args().net_arch
     harness.heading("Padding under the accelerator plan")
     populations = []
 
@@ -24,6 +30,7 @@ def main():
     with mock.patch.object(squad, "Population", Watched), warnings.catch_warnings(action="ignore"):
         result = jt.tune(
             harness.EXPERIMENTS / "ppo_wide_search.yaml",
+            hparams={"net_arch": net_arch},
             search="sobol",
             validate=None,
             run={"plan": "vmap", "devices": 1},

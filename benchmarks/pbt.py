@@ -1,5 +1,7 @@
 """What PBT and PB2 cost beside training, and the PBT experiment at both ends of its size."""
 
+import argparse
+
 import harness
 
 STANDARD = harness.HERE / "workloads" / "standard.yaml"
@@ -25,12 +27,15 @@ def cost(verdicts, kind, members, intervals):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("cost", "job"))
+    only = parser.parse_args().only
     harness.heading("Population Based Training")
     verdicts = harness.Verdicts()
-    for members, intervals in ((32, 10), (1024, 2)):
+    for members, intervals in ((32, 10), (1024, 2)) if only != "job" else ():
         for kind in ("pbt", "pb2"):
             cost(verdicts, kind, members, intervals)
-    for members in (4, 64):
+    for members in (4, 64) if only != "cost" else ():
         run = harness.sweep(harness.EXPERIMENTS / "pbt_ppo.yaml", f"trials={members}")
         result, name = run.output, f"pbt_ppo.yaml, {members} members"
         verdicts.figure(name, f"{run.seconds:.0f} s, best score {result.best.score:.1f}")

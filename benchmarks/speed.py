@@ -86,8 +86,8 @@ def main():
     harness.heading("Speed")
     verdicts = harness.Verdicts()
     steps, target = 51_200, 2.5 if harness.version("jax").startswith("0.10.") else 2
-    runs = beside_rejax(verdicts, STANDARD, 32, steps, 2 if harness.HAS_GPU else 4, target)
-    beside_rejax(verdicts, BREAKOUT, 32, 10_240, 1 if harness.HAS_GPU else 4, target=1.5)
+    runs = beside_rejax(verdicts, STANDARD, 32, steps, 2 if harness.HAS_GPU else 3, target)
+    beside_rejax(verdicts, BREAKOUT, 32, 10_240, 1 if harness.HAS_GPU else 3, target=1.5)
     if not short:
         around_the_standard(verdicts, runs, steps)
         beside_rejax(verdicts, STANDARD, 1, steps * (1 if harness.HAS_GPU else 4), 1)
