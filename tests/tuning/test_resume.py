@@ -249,7 +249,9 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(unbroken, inte
         jt.tune(small(), out="run", quiet=True)
     jt.tune("run", quiet=True)
     newest = Path("run/checkpoints/1")
-    harm(max((p for p in newest.rglob("d/*") if p.is_file()), key=lambda p: p.stat().st_size))
+    # Which of Orbax's data files are still read varies from save to save.
+    for data_file in newest.rglob("d/*"):
+        harm(data_file)
     with pytest.warns(jt.JaxtuneWarning, match="is damaged; going back to the one before"):
         result = jt.tune("run", quiet=True)
     assert_same_results(result, expected)
