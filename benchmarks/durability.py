@@ -1,6 +1,5 @@
 """Kills at random moments lose nothing, and checkpoints cost little."""
 
-import argparse
 import os
 import random
 import subprocess
@@ -65,17 +64,5 @@ def cost(verdicts):
     verdicts.check("saving to training", 100 * share, at_most=2, unit="%")
 
 
-def main():
-    parts = {part.__name__: part for part in (kills, cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    harness.heading("Durability")
-    verdicts = harness.Verdicts()
-    for name in [only] if only else parts:
-        parts[name](verdicts)
-    verdicts.exit()
-
-
 if __name__ == "__main__":
-    main()
+    harness.run_parts(__doc__, "Durability", kills, cost)

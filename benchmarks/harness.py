@@ -3,6 +3,7 @@
 A benchmark that times commands never starts JAX itself, which would take GPU memory from them.
 """
 
+import argparse
 import json
 import os
 import platform
@@ -27,6 +28,7 @@ PEERS = {
     # rejax expects the five-value step of gymnax 0.0.9.
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", _JAX],
     "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
+    "magent": ["torch==2.13.0", "magent2==0.3.4"],
 }
 
 PEERS["sb3-with-jaxtune"] = PEERS["sb3"]
@@ -87,10 +89,10 @@ def peer_python(name):
 
 
 def peer(name, script, job, cache=None):
-    """Run one of peers/ on a job. Outputs the JSON that it prints last."""
+    """Run one of peers/ on a job. Outputs the JSON that it prints last. No name, no install."""
     job_file = scratch_folder() / "job.json"
     job_file.write_text(json.dumps(job))
-    command = [peer_python(name), HERE / "peers" / script, job_file]
+    command = [peer_python(name) if name else sys.executable, HERE / "peers" / script, job_file]
     run = timed(command, JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()))
     run.output = json.loads(run.output.splitlines()[-1])
     return run
@@ -105,6 +107,19 @@ def configs_of(result):
 def heading(title):
     machine = f"{CORES} cores, Python {platform.python_version()}, jax {version('jax')}"
     print(f"\n{title} ({machine})", flush=True)
+
+
+def run_parts(description, title, *parts):
+    """The command line of a benchmark whose parts each take the Verdicts."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts])
+    only = parser.parse_args().only
+    heading(title)
+    verdicts = Verdicts()
+    for part in parts:
+        if only is None or part.__name__ in only:
+            part(verdicts)
+    verdicts.exit()
 
 
 class Verdicts:

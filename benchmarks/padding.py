@@ -42,7 +42,7 @@ def main():
     steps, epochs = result.members["steps"], result.members["n_epochs"]
     phases = {
         "acting": (steps.sum(), trips.steps * plan.act_width * work.n_envs),
-        "reviewing": (steps.sum(), trips.spans * plan.act_width * work.span * work.n_envs),
+        "reviewing": (steps.sum(), trips.spans * plan.review_width * work.span * work.n_envs),
         "learning": ((steps * epochs).sum(), trips.pieces * plan.learn_width * work.tile),
     }
     verdicts = harness.Verdicts()

@@ -74,7 +74,7 @@ def around_the_standard(verdicts, runs, steps):
 
     configs = harness.configs_of(cold.output)[: harness.CORES]
     job = {"env": "CartPole-v1", "total_steps": steps, "eval_every": steps, "configs": configs}
-    trials = harness.peer("sb3", "sb3_ppo.py", job | {"processes": harness.CORES}).output
+    trials = harness.peer("sb3", "sb3.py", job | {"processes": harness.CORES}).output
     together = sum(steps / trial["train_seconds"] for trial in trials)
     verdicts.figure("Stable-Baselines3, one process a core, steps/s", f"{together:,.0f}")
 

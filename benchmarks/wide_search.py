@@ -4,7 +4,6 @@ Where a peer would take too long, it runs the first trials and its time is scale
 The first 2^k Sobol points are spread evenly over the space, so they are a fair sample.
 """
 
-import argparse
 import statistics
 
 import harness
@@ -27,7 +26,7 @@ def ours(verdicts, experiment, trials):
 
 def sb3_seconds(verdicts, name, configs, sample):
     job = JOB | {"configs": configs[:sample], "processes": harness.CORES}
-    run = harness.peer("sb3", "sb3_ppo.py", job)
+    run = harness.peer("sb3", "sb3.py", job)
     busy, training = (
         sum(trial[key] for trial in run.output) for key in ("seconds", "train_seconds")
     )
@@ -67,17 +66,5 @@ def lstm(verdicts):
     verdicts.figure("ratio", f"{recurrent_ppo / run.seconds:.1f}×")
 
 
-def main():
-    parts = {part.__name__: part for part in (first_32, all_1000, lstm)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    verdicts = harness.Verdicts()
-    for name in [only] if only else parts:
-        harness.heading(f"Wide search: {name}")
-        parts[name](verdicts)
-    verdicts.exit()
-
-
 if __name__ == "__main__":
-    main()
+    harness.run_parts(__doc__, "Wide search", first_32, all_1000, lstm)

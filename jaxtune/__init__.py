@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from jaxtune.config.values import Grid as Grid
     from jaxtune.config.values import Range as Range
     from jaxtune.config.values import Schedule as Schedule
-    from jaxtune.envs.protocol import Box as Box
-    from jaxtune.envs.protocol import Discrete as Discrete
     from jaxtune.envs.protocol import Env as Env
+    from jaxtune.envs.protocol import MultiAgentEnv as MultiAgentEnv
     from jaxtune.envs.protocol import Step as Step
+    from jaxtune.envs.spaces import Box as Box
+    from jaxtune.envs.spaces import Discrete as Discrete
+    from jaxtune.envs.spaces import MultiBinary as MultiBinary
+    from jaxtune.envs.spaces import MultiDiscrete as MultiDiscrete
     from jaxtune.errors import ConfigError as ConfigError
     from jaxtune.errors import JaxtuneWarning as JaxtuneWarning
     from jaxtune.hyperparameters import Hyperparameter as Hyperparameter
@@ -36,7 +39,8 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "api": ["tune"],
     "config.values": ["PB2", "PBT", "Choice", "Grid", "Range", "Schedule"],
-    "envs.protocol": ["Box", "Discrete", "Env", "Step"],
+    "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
+    "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
     "errors": ["ConfigError", "JaxtuneWarning"],
     "hyperparameters": ["Hyperparameter"],
     "learners.a2c": ["A2C"],

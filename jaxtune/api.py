@@ -11,7 +11,7 @@ from jaxtune.config.references import is_in_memory, references_in
 from jaxtune.config.schema import Experiment
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data, objects_in
-from jaxtune.errors import StorageError
+from jaxtune.errors import RunError, StorageError
 from jaxtune.report.progress import open_display, say
 from jaxtune.store.folder import claimed, new_folder, open_source, stored_manifest
 from jaxtune.store.result import Result
@@ -72,7 +72,7 @@ def run(source: Source, out: Path | None, quiet: bool) -> Result:
         try:
             with open_display(quiet) as display:
                 run_study(study, folder, display)
-        except (KeyboardInterrupt, StorageError):
+        except (KeyboardInterrupt, RunError, StorageError):
             if stored_manifest(out):
                 say(_how_to_carry_on(out, study.experiment))
             raise

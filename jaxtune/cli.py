@@ -14,7 +14,7 @@ import typer
 import jaxtune
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.errors import ConfigError, JaxtuneWarning, StorageError
+from jaxtune.errors import ConfigError, JaxtuneWarning, RunError, StorageError
 from jaxtune.report.ancestry import tell_ancestry
 from jaxtune.report.progress import say
 from jaxtune.store.folder import open_source, stored_manifest
@@ -44,7 +44,7 @@ def _plain_messages() -> Iterator[None]:
     warnings.showwarning = show  # type: ignore[assignment]
     try:
         yield
-    except (ConfigError, StorageError) as error:
+    except (ConfigError, RunError, StorageError) as error:
         say(f"error: {error}")
         raise typer.Exit(_BAD_INPUT if isinstance(error, ConfigError) else _FAILED) from None
     except KeyboardInterrupt as interrupt:
@@ -132,13 +132,35 @@ def evaluate(
     episodes: Annotated[
         int, typer.Option(metavar="N", min=1, max=10**6, help="Episodes to play.")
     ] = 100,
+    env: Annotated[
+        str | None,
+        typer.Option(metavar="ENV", help="Another environment, or changes: '{kwargs: {...}}'."),
+    ] = None,
+    gif: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw an episode.")] = None,
 ) -> None:
     """Score a member's policy on new episodes."""
     with _plain_messages():
         result = load(folder)
         from jaxtune.tuning.replay import evaluate_member
 
-        print(evaluate_member(result, trial, seed, episodes))
+        print(evaluate_member(result, trial, seed, episodes, env, gif))
+
+
+@app.command()
+def check_env(
+    env: Annotated[
+        str,
+        typer.Argument(metavar="ENV", help="An id, file.py:object, or '{id: ..., kwargs: ...}'."),
+    ],
+) -> None:
+    """Check that an environment can be tuned on, and measure its speed."""
+    with _plain_messages():
+        from jaxtune.tuning.checkup import check_up
+
+        findings = check_up(env)
+    print("\n".join(map(str, findings)))
+    if any(finding.verdict == "FAIL" for finding in findings):
+        raise typer.Exit(_FAILED)
 
 
 def _run(commands: typer.Typer, name: str) -> None:

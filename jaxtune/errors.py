@@ -3,6 +3,8 @@
 import difflib
 import errno
 import os
+import sysconfig
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +12,20 @@ from pathlib import Path
 
 Key = tuple[str | int, ...]
 """The path to a value in an experiment, such as ``("hparams", "gamma", "low")``."""
+
+# What JAX raises for code that it cannot compile, and what to write in its place.
+_UNTRACEABLE = {
+    "TracerBoolConversionError": "Compiled code cannot use if, and, or or not on a computed value. "
+    "Use jnp.where, &, | and ~.",
+    "TracerArrayConversionError": "NumPy cannot take a computed value in compiled code. Use "
+    "jax.numpy, and index data as jnp.asarray(data)[i].",
+    "TracerIntegerConversionError": "A computed value cannot index a list or size a range in "
+    "compiled code. Index a jnp array, and loop with jax.lax.fori_loop.",
+    "NonConcreteBooleanIndexError": "Compiled code cannot select by a mask, as shapes are fixed. "
+    "Use jnp.where.",
+    "ConcretizationTypeError": "Compiled code cannot call float, int or item on a computed value, "
+    "or size an array by one. Keep it an array.",
+}
 
 
 class ConfigError(ValueError):
@@ -36,6 +52,10 @@ class StorageError(OSError):
             f"could not write {path}: {reason}. The last checkpoint is unharmed. Make room on the "
             "disk, and carry the run on."
         )
+
+
+class RunError(RuntimeError):
+    """The run cannot go on. Its last checkpoint is still good."""
 
 
 class JaxtuneWarning(UserWarning):
@@ -70,7 +90,25 @@ def users_code(what: str, *key: str | int) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        raise ConfigError(f"{what} raised {type(error).__name__}: {cause}", key) from error
+        problem = f"{what} raised {type(error).__name__}{_users_line(error)}: {cause}"
+        raise ConfigError(f"{problem} {_mend_for(error)}".rstrip(), key) from error
+
+
+def _users_line(error: Exception) -> str:
+    libraries = (
+        str(Path(__file__).parent),
+        *map(sysconfig.get_path, ("stdlib", "purelib")),
+        "<frozen",
+    )
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(libraries):
+            return f" at {Path(frame.filename).name}:{frame.lineno}"
+    return ""
+
+
+def _mend_for(error: Exception) -> str:
+    kinds = [kind.__name__ for kind in type(error).__mro__]
+    return next((_UNTRACEABLE[kind] for kind in kinds if kind in _UNTRACEABLE), "")
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

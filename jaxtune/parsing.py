@@ -67,7 +67,7 @@ def to_bool(value: Any) -> bool:
 def as_declared(value: Any, annotation: Any, default: Any) -> Any:
     """A scalar for someone else's code, as the type that its annotation or its default shows."""
     parsers: dict[str, Callable[[Any], Any]] = {"bool": to_bool, "int": to_int, "float": to_float}
-    declared = parsers.get(getattr(annotation, "__name__", str(annotation)))
+    declared = parsers.get(getattr(annotation, "__name__", str(annotation)).removesuffix(" | None"))
     if declared and isinstance(value, str | int | float) and value not in (math.inf, -math.inf):
         return declared(value)
     # A default of 1 does not rule out 0.5, so it only tells how to read text.

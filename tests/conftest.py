@@ -25,6 +25,15 @@ def _shared_compilation_cache(tmp_path_factory):
     cache_compiled_programs()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _shared_programs():
+    from tests.sharing import share_programs
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        share_programs(monkeypatch)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

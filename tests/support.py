@@ -14,6 +14,7 @@ from jaxtune.config.source import Source
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
 from jaxtune.tuning.preparation import prepare
+from tests.sharing import unshared
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "tests" / "probes.py"
@@ -81,7 +82,8 @@ def counting_compiles():
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        yield compiled
+        with unshared():
+            yield compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
 

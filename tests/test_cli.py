@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,8 @@ def test_the_module_prints_results_to_stdout_and_plain_progress_to_stderr(experi
     (folder,) = Path("runs").glob("small-*")
     best = json.loads((folder / "summary.json").read_text())["best"]
     assert f"Best: trial {best['trial']}," in run.stdout
+    times = "Time: compiling .* environment about .* learning .* evaluating .* saving "
+    assert re.search(times, run.stdout)
     assert "seed: 3" in (folder / "config.yaml").read_text()
     assert run.stderr.startswith("small: 4 members on 2 × ")
     assert f"steps/s; leading: trial {best['trial']} (" in run.stderr

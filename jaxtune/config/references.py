@@ -17,10 +17,12 @@ import numpy as np
 from jaxtune.errors import ConfigError, suggest, users_code
 
 _IN_MEMORY = "<in memory>"
+_LIBRARIES = ("gymnasium", "brax", "jaxmarl")  # whose names lead an environment's id
 
 
 def is_reference(value: Any) -> bool:
-    return isinstance(value, str) and ":" in value
+    library, colon, _ = value.strip().partition(":") if isinstance(value, str) else ("", "", "")
+    return bool(colon) and library.lower() not in _LIBRARIES
 
 
 def file_of(value: Any) -> Path | None:

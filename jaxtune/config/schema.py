@@ -124,9 +124,24 @@ S = TypeVar("S", bound=Section)
 
 
 class EnvSpec(Section):
-    id: Any = Field(description="A gymnax id, or an environment as file.py:object.")
+    id: Any = Field(description="An id such as CartPole-v1, or an environment as file.py:object.")
     kwargs: Table = Field(default={}, description="Arguments of its constructor.")
-    params: Table = Field(default={}, description="Changes to a gymnax environment's parameters.")
+    params: Table = Field(default={}, description="Changes to a JAX environment's parameters.")
+
+
+class OtherEnv(EnvSpec):
+    id: Any = Field(default=None, description="Without one, the same environment, with changes.")
+
+
+def _env_spec(written: Any) -> Any:
+    return written if isinstance(written, Mapping) else {"id": written}
+
+
+def _metric(written: Any) -> str:
+    kind, dot, key = str(written).strip().partition(".")
+    if kind.lower() == "info" and dot and key:
+        return f"info.{key}"
+    return to_option(written, ("return", "length", "info.<key>"))
 
 
 class Eval(Section):
@@ -135,8 +150,8 @@ class Eval(Section):
     )
     episodes: Count = Field(default=16, description="Episodes behind each score.")
     deterministic: Switch = Field(default=True, description="Take the likeliest action.")
-    metric: Annotated[str, _one_of("return", "length")] = Field(
-        default="return", description="What is measured of an episode: return or length."
+    metric: Annotated[str, BeforeValidator(_metric)] = Field(
+        default="return", description="What is measured of an episode: return, length, info.<key>."
     )
     aggregate: Annotated[str, _one_of("mean", "median", "iqm", "min", "max")] = Field(
         default="mean", description="From episodes to a score: mean, median, iqm, min or max."
@@ -147,7 +162,17 @@ class Eval(Section):
     max_steps: Count | None = Field(
         default=None, description="Cut episodes here; the environment's limit, or else 10,000."
     )
-    env: Null = None
+    env: Annotated[OtherEnv, BeforeValidator(_env_spec)] | None = Field(
+        default=None, description="Another environment to score on."
+    )
+    opponent: Annotated[str, _one_of("random", "scripted")] | None = Field(
+        default=None, description="With many agents, who plays the other teams: random or scripted."
+    )
+
+    @property
+    def figure(self) -> str | None:
+        """The key of the info that is measured, if one is."""
+        return self.metric.partition(".")[2] or None
 
 
 class Stop(Section):
@@ -172,6 +197,9 @@ class Run(Section):
     )
     checkpoint_every: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
         default="60s", description="Time between checkpoints."
+    )
+    env_timeout: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
+        default="60s", description="A Gymnasium environment that takes longer over a call has hung."
     )
 
 
@@ -239,8 +267,11 @@ def _scheduler_spec(written: Any) -> SchedulerSpec | None:
     return parse_section(PbtSpec if kind == "pbt" else Pb2Spec, written)
 
 
-def _env_spec(written: Any) -> Any:
-    return written if isinstance(written, Mapping) else {"id": written}
+def _team_names(written: Any) -> list[str]:
+    names = written if isinstance(written, list) else [written]
+    if not names or not all(isinstance(name, str | int) for name in names):
+        raise ConfigError("expected at least one team's name, such as [red].")
+    return [str(name) for name in names]
 
 
 class Experiment(Section):
@@ -248,9 +279,15 @@ class Experiment(Section):
         default=None, description="Names the run folder; the file's name."
     )
     env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
-        description="A gymnax id such as CartPole-v1, or {id, kwargs, params}."
+        description="An id such as CartPole-v1, or {id, kwargs, params}."
     )
     algo: Any = Field(default="ppo", description="ppo, a2c, or a learner as file.py:object.")
+    policies: Annotated[str, _one_of("independent", "team", "shared")] | None = Field(
+        default=None, description="With many agents, who shares weights: independent, team, shared."
+    )
+    train_teams: Annotated[list[str], BeforeValidator(_team_names)] | None = Field(
+        default=None, description="The teams that learn; all. The first one is scored."
+    )
     total_steps: Steps = Field(description="Environment steps for each member, such as 100_000.")
     trials: Annotated[int, _whole(0, MOST_MEMBERS)] | None = Field(
         default=None,

@@ -5,12 +5,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jaxtune.config.schema import OtherEnv, parse_section
 from jaxtune.config.values import as_written
 from jaxtune.config.yaml_text import Document, read_text
 from jaxtune.errors import ConfigError, Key, dotted
 
 _SECTIONS = ("hparams", "eval", "stop", "run")
-_SHORT_FORMS: dict[Key, str] = {("env",): "id", ("search",): "type", ("scheduler",): "type"}
+_ENVIRONMENTS = (("env",), ("eval", "env"))
+_SHORT_FORMS: dict[Key, str] = {("search",): "type", ("scheduler",): "type"}
+_SHORT_FORMS |= dict.fromkeys(_ENVIRONMENTS, "id")
+
+
+def env_written_as(text: str) -> OtherEnv:
+    """An environment on the command line: an id, a reference, or ``{id: ..., kwargs: {...}}``."""
+    is_table = text.lstrip().startswith("{")
+    return parse_section(
+        OtherEnv, Document(text, "", has_lines=False).data if is_table else {"id": text}
+    )
 
 
 class Source:
@@ -40,15 +51,13 @@ class Source:
 
     def update(self, keywords: Mapping[str, Any]) -> None:
         """Apply Python keywords. Sections are laid over the file's, key by key."""
-        for name, given in keywords.items():
-            # An environment's arguments reach it as they are, tuples and arrays included.
-            value = (
-                dict(given) if name == "env" and isinstance(given, Mapping) else as_written(given)
-            )
+        for name, value in keywords.items():
             is_merged = name in _SECTIONS and isinstance(value, Mapping)
             changes = {(name, k): v for k, v in value.items()} if is_merged else {(name,): value}
             for key, change in changes.items():
-                self._set(key, change, place="")
+                # An environment's arguments reach it as they are, tuples and arrays included.
+                is_raw = key in _ENVIRONMENTS and isinstance(change, Mapping)
+                self._set(key, dict(change) if is_raw else as_written(change), place="")
 
     def _set(self, key: Key, value: Any, place: str) -> None:
         holder: Any = self.data

@@ -55,8 +55,9 @@ def objects_in(value: Any) -> dict[str, Any]:
 
 def as_yaml(experiment: Experiment) -> str:
     data = as_data(experiment)
-    if not (experiment.env.kwargs or experiment.env.params):
-        data["env"] = data["env"]["id"]
+    for section in (data, data["eval"]):
+        if section["env"] and not (section["env"]["kwargs"] or section["env"]["params"]):
+            section["env"] = section["env"]["id"]
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
     yaml.representer.add_representer(

@@ -8,10 +8,37 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.engine.lanes import Lanes
-from jaxtune.engine.member import Member, Traced, Workload, all_finite
+from jaxtune.engine.member import (
+    Member,
+    Scoring,
+    Traced,
+    all_finite,
+    start_episodes,
+    step_episodes,
+)
+from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import Episode
+from jaxtune.envs.figures import figure_in
 from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.protocol import Learner
 from jaxtune.learners.static import select
+
+
+class Player(NamedTuple):
+    """The part of a member that an evaluation reads."""
+
+    agent: PyTree
+    eval_key: jax.Array
+    steps: Any
+
+    @classmethod
+    def of(cls, member: Member) -> "Player":
+        return cls(member.agent, member.eval_key, member.steps)
+
+    @property
+    def key(self) -> jax.Array:
+        """By the step count, so that a score does not depend on the evaluations before it."""
+        return jax.random.fold_in(jax.random.fold_in(self.eval_key, self.steps[0]), self.steps[1])
 
 
 class Played(NamedTuple):
@@ -21,6 +48,8 @@ class Played(NamedTuple):
     lengths: Any
     cut: Any  # still going at `eval.max_steps`
     agent_is_finite: Any
+    figure: Any = None  # from the last step's info, if the score is
+    won: Any = None  # where the environment names a winner
 
 
 class Playing(NamedTuple):
@@ -28,54 +57,90 @@ class Playing(NamedTuple):
     memory: PyTree
     episodes: Episode
     going: jax.Array  # bool [episodes]
+    figure: jax.Array | None
+    won: jax.Array | None
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    work: Workload
+    """Attributes: `constants` are the hyperparameters that are not traced."""
+
+    learner: Learner
+    constants: Traced
+    scoring: Scoring
     env_params: PyTree
 
-    def evaluate(self, width: int, members: Member, traced: Traced, wanted: jax.Array) -> Played:
+    def evaluate(self, width: int, players: Player, traced: Traced, wanted: jax.Array) -> Played:
         """Play the `wanted` members, `width` at a time. The others' results mean nothing."""
         block = Lanes(width)
 
-        def play(inputs: tuple[Member, Traced, jax.Array]) -> Played:
-            members, traced, wanted = inputs
+        def play(inputs: tuple[Player, Traced, jax.Array]) -> Played:
+            players, traced, wanted = inputs
 
             def is_going(carry: tuple[jax.Array, Playing]) -> jax.Array:
-                return (carry[0] < self.work.scoring.max_steps) & carry[1].going.any()
+                return (carry[0] < self.scoring.max_steps) & carry[1].going.any()
 
             def step(carry: tuple[jax.Array, Playing]) -> tuple[jax.Array, Playing]:
                 t, playing = carry
-                return t + 1, block.map(partial(self.step, t=t))(members.agent, traced, playing)
+                return t + 1, block.map(partial(self.step, t=t))(agent, traced, playing)
 
-            start = block.map(self.begin)(members, wanted)
+            agent = block.map(self._policies.first)(players.agent)
+            start = block.map(self.begin)(players, wanted)
             _, end = jax.lax.while_loop(is_going, step, (jnp.int32(0), start))
-            finite = block.map(all_finite)(members.agent)
-            return Played(end.episodes.reward_sum, end.episodes.length, end.going, finite)
+            finite, episodes = block.map(all_finite)(players.agent), end.episodes
+            return Played(
+                episodes.reward_sum, episodes.length, end.going, finite, end.figure, end.won
+            )
 
-        return block.join(jax.lax.map(play, block.split((members, traced, wanted))))
+        return block.join(jax.lax.map(play, block.split((players, traced, wanted))))
 
-    def begin(self, member: Member, wanted: jax.Array) -> Playing:
-        n = self.work.scoring.episodes
-        # Keyed by the step count, so that a score does not depend on the evaluations before it.
-        key = jax.random.fold_in(
-            jax.random.fold_in(member.eval_key, member.steps[0]), member.steps[1]
+    @property
+    def _policies(self) -> Policies:
+        return Policies.of(self.scoring.env)
+
+    def initial_memory(self, episodes: int) -> PyTree:
+        width = episodes * self._policies.seats
+        return self._policies.map(lambda: self.learner.initial_memory(width))()
+
+    def begin(self, player: Player, wanted: jax.Array) -> Playing:
+        env, n = self.scoring.env, self.scoring.episodes
+        keys = jax.random.split(player.key, 1 + n)
+        return Playing(
+            keys[0],
+            self.initial_memory(n),
+            start_episodes(env, keys[1:], self.env_params),
+            going=jnp.full(n, wanted),
+            figure=jnp.zeros(n, jnp.float32) if self.scoring.figure else None,
+            won=jnp.zeros(n, bool) if env.teams and env.has_winner else None,
         )
-        keys = jax.random.split(key, 1 + n)
-        episodes = self.work.start_episodes(keys[1:], self.env_params)
-        return Playing(keys[0], self.work.learner.initial_memory(n), episodes, jnp.full(n, wanted))
+
+    def decide(
+        self, agent: PyTree, traced: Traced, memory: PyTree, obs: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
+        def predict(agent: PyTree, memory: PyTree, obs: jax.Array, key: Any) -> Any:
+            return self.learner.predict(agent, {**self.constants, **traced}, memory, obs, key)
+
+        policies = self._policies
+        keys = policies.keys(None if self.scoring.deterministic else key)
+        action, memory = policies.map(predict)(
+            policies.first(agent), memory, policies.deal(obs), keys
+        )
+        return policies.collect(action), memory
 
     def step(self, agent: PyTree, traced: Traced, playing: Playing, t: jax.Array) -> Playing:
-        work, before = self.work, playing.episodes
-        keys = jax.random.split(jax.random.fold_in(playing.key, t), 1 + work.scoring.episodes)
-        action_key = None if work.scoring.deterministic else keys[0]
-        action, memory = work.learner.predict(
-            agent, work.hp(traced), playing.memory, before.obs, action_key
-        )
-        after, _, terminated, truncated = work.step_episodes(
-            keys[1:], before, action, self.env_params
-        )
+        scoring, before = self.scoring, playing.episodes
+        keys = jax.random.split(jax.random.fold_in(playing.key, t), 1 + scoring.episodes)
+        action, memory = self.decide(agent, traced, playing.memory, before.obs, keys[0])
+        outcome = step_episodes(scoring.env, keys[1:], before, action, self.env_params)
+
+        def read(key: Any, so_far: jax.Array | None) -> jax.Array | None:
+            if so_far is None:
+                return None
+            figure = jax.vmap(partial(figure_in, key=key), axis_size=len(so_far))(outcome.info)
+            return figure.astype(so_far.dtype).reshape(so_far.shape)
+
         # An episode that is over keeps its last state, so the environment never runs on from there.
-        episodes = select(playing.going, after, before)
-        return Playing(playing.key, memory, episodes, playing.going & ~(terminated | truncated))
+        new = (outcome.episode, read(scoring.figure, playing.figure), read("won", playing.won))
+        episodes, *figures = select(playing.going, new, (before, playing.figure, playing.won))
+        going = playing.going & ~(outcome.terminated | outcome.truncated)
+        return Playing(playing.key, memory, episodes, going, *figures)  # type: ignore[arg-type]

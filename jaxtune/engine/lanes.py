@@ -55,9 +55,9 @@ class Lanes:
         axis = len(self.shape)
         return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, count, axis), buffer)
 
-    def write(self, buffer: T, rows: PyTree, first: jax.Array) -> T:
+    def write(self, buffer: T, rows: PyTree, first: jax.Array, inner_axes: int = 0) -> T:
         """Put one row, or several, at the same place in every lane's buffer."""
-        axis = len(self.shape)
+        axis = len(self.shape) + inner_axes
         update = jax.lax.dynamic_update_index_in_dim
         return jax.tree.map(lambda x, new: update(x, new, first, axis), buffer, rows)
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.engine import counter
-from jaxtune.envs.checked import CheckedEnv, Episode
+from jaxtune.engine.policies import Policies
+from jaxtune.envs.checked import Episode, Outcome, example_of
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
 from jaxtune.learners.static import ceil_div, select
@@ -42,17 +43,43 @@ class Member(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Buffers [rows, n_envs, ...] that matter only during an update."""
+    """One policy's buffers [rows, width, ...], which matter only during an update."""
 
     rollout: PyTree
     reviewed: PyTree
 
 
-@dataclass(frozen=True)
+class Pending(NamedTuple):
+    """What a learner keeps between choosing actions and seeing what they led to."""
+
+    memory: PyTree
+    note: PyTree
+
+
+@dataclass(frozen=True, eq=False)
 class Scoring:
+    """Attributes: `figure` is the key to read from the info of an episode's last step."""
+
+    env: Any
     episodes: int
     deterministic: bool
     max_steps: int
+    figure: str | None = None
+
+
+def start_episodes(env: Any, keys: jax.Array, params: PyTree) -> Episode:
+    return jax.vmap(env.start, (0, None))(keys, params)
+
+
+def step_episodes(
+    env: Any, keys: jax.Array, episodes: Episode, actions: jax.Array, params: PyTree
+) -> Outcome:
+    return jax.vmap(env.step, (0, 0, 0, None))(keys, episodes, actions, params)
+
+
+def fresh_episodes(obs: jax.Array) -> Episode:
+    """Of an environment that is stepped on the host, and keeps its state there."""
+    return Episode(None, obs, jnp.zeros(len(obs), jnp.float32), jnp.zeros(len(obs), jnp.int32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +87,13 @@ class Workload:
     """All that one compiled program fixes about its members.
 
     Attributes:
+        env: a CheckedEnv, a Match or a HostEnv.
         constants: the hyperparameters that all members share, as Python values.
         traced: a scalar's type for each of the others.
         tile: the most samples that one piece of an update takes.
     """
 
-    env: CheckedEnv
+    env: Any
     learner: Learner
     n_envs: int
     largest_n_steps: int
@@ -74,11 +102,20 @@ class Workload:
     tile: int
     scoring: Scoring
 
+    @cached_property
+    def policies(self) -> Policies:
+        return Policies.of(self.env)
+
+    @property
+    def width(self) -> int:
+        """Samples that one step gives each policy."""
+        return self.n_envs * self.policies.seats
+
     @property
     def n_spans(self) -> int:
         # Rollouts of one length need no padding, so their spans can be longer, and fewer.
         samples = self.tile * (_TILES_PER_SHARED_SPAN if "n_steps" in self.constants else 1)
-        return ceil_div(self.largest_n_steps, max(samples // self.n_envs, 1))
+        return ceil_div(self.largest_n_steps, max(samples // self.width, 1))
 
     @property
     def span(self) -> int:
@@ -88,27 +125,30 @@ class Workload:
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
 
-    def start_episodes(self, keys: jax.Array, env_params: PyTree) -> Episode:
-        return jax.vmap(self.env.start, (0, None))(keys, env_params)
+    def init(
+        self, identity: jax.Array, traced: Traced, env_params: PyTree, obs: jax.Array | None = None
+    ) -> Member:
+        """A new member. Its random stream follows from uint32 (seed, trial, member seed) alone.
 
-    def step_episodes(
-        self, keys: jax.Array, episodes: Episode, actions: jax.Array, env_params: PyTree
-    ) -> tuple[Episode, jax.Array, jax.Array, jax.Array]:
-        return jax.vmap(self.env.step, (0, 0, 0, None))(keys, episodes, actions, env_params)
-
-    def init(self, identity: jax.Array, traced: Traced, env_params: PyTree) -> Member:
-        """A new member. Its random stream follows from uint32 (seed, trial, member seed) alone."""
+        `obs` are the first observations, if the environments are on the host.
+        """
         chex.assert_shape(identity, (3,))
         key = jax.random.fold_in(
             jax.random.wrap_key_data(identity[:2], impl="threefry2x32"), identity[2]
         )
-        keys = jax.random.split(key, 3 + self.n_envs)
-        hp = self.hp(traced)
-        episodes = self.start_episodes(keys[3:], env_params)
-        agent = self.learner.init(keys[2], hp, episodes.obs)
+        keys, policies = jax.random.split(key, 3 + self.n_envs), self.policies
+        episodes = (
+            start_episodes(self.env, keys[3:], env_params) if obs is None else fresh_episodes(obs)
+        )
+
+        def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
+            return self.learner.init(key, self.hp(traced), obs, *[alive] * (alive is not None))
+
+        seen = map(policies.deal, (episodes.obs, episodes.alive))
         return Member(
-            agent=agent,
-            memory=self.learner.initial_memory(self.n_envs),
+            # Not vmapped: on a CPU, the batched QR of orthogonal initialisers can deadlock.
+            agent=policies.in_turn(new_agent)(policies.keys(keys[2]), *seen),
+            memory=self.initial_memory(),
             episodes=episodes,
             key=keys[0],
             eval_key=keys[1],
@@ -118,36 +158,80 @@ class Workload:
             losses=jnp.zeros(len(self.learner.loss_names), jnp.float32),
         )
 
+    def initial_memory(self) -> PyTree:
+        return self.policies.map(lambda: self.learner.initial_memory(self.width))()
+
     def take_step(
-        self, member: Member, traced: Traced, t: jax.Array, env_params: PyTree
+        self, member: Member, traced: Traced, t: jax.Array, env_params: PyTree, alone: bool = False
     ) -> tuple[Member, PyTree]:
-        """Step `t` of a rollout, and the row that records it."""
-        hp = self.hp(traced)
+        """Step `t` of a rollout, and the row that records it. A member `alone` is not vmapped."""
         keys = jax.random.split(member.key, 2 + 2 * self.n_envs)
-        step_keys, reset_keys = keys[2:].reshape(2, self.n_envs)
-        action, memory, note = self.learner.act(
-            member.agent, hp, member.memory, member.episodes.obs, keys[1]
+        action, pending = self.choose(member, traced, keys[1])
+        outcome, episodes = self.advance(keys[2:], member.episodes, action, env_params, alone)
+        return self.record(member._replace(key=keys[0]), traced, t, pending, outcome, episodes)
+
+    def choose(self, member: Member, traced: Traced, key: jax.Array) -> tuple[jax.Array, Pending]:
+        def act(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array) -> Any:
+            return self.learner.act(agent, self.hp(traced), memory, obs, key)
+
+        policies = self.policies
+        action, *pending = policies.map(act)(
+            member.agent, member.memory, policies.deal(member.episodes.obs), policies.keys(key)
         )
-        stepped, reward, terminated, truncated = self.step_episodes(
-            step_keys, member.episodes, action, env_params
+        return policies.collect(action), Pending(*pending)
+
+    def advance(
+        self, keys: jax.Array, episodes: Episode, action: jax.Array, params: PyTree, alone: bool
+    ) -> tuple[Outcome, Episode]:
+        """Step the environments with `keys` [2 × n_envs], and restart the episodes that end."""
+        step_keys, reset_keys = keys.reshape(2, self.n_envs)
+        outcome = step_episodes(self.env, step_keys, episodes, action, params)
+        done = outcome.terminated | outcome.truncated
+
+        def restarted() -> Episode:
+            return select(done, start_episodes(self.env, reset_keys, params), outcome.episode)
+
+        # Under vmap a branch would save nothing, and would copy `params` for every member.
+        if alone:
+            return outcome, jax.lax.cond(done.any(), restarted, lambda: outcome.episode)
+        return outcome, restarted()
+
+    def record(
+        self,
+        member: Member,
+        traced: Traced,
+        t: jax.Array,
+        pending: Pending,
+        outcome: Outcome,
+        episodes: Episode,
+    ) -> tuple[Member, PyTree]:
+        """Show the learner an `outcome`, after which `episodes` go on."""
+        hp, policies, stepped = self.hp(traced), self.policies, outcome.episode
+        terminated = policies.spread(outcome.terminated)
+        if stepped.alive is not None:
+            terminated |= ~policies.deal(stepped.alive)
+        seen = (stepped.obs, episodes.obs, member.episodes.alive, episodes.alive)
+        transition = Transition(
+            policies.deal(outcome.reward),
+            terminated,
+            policies.spread(outcome.truncated),
+            jnp.broadcast_to(t == hp["n_steps"] - 1, policies.shape),
+            *map(policies.deal, seen),
         )
-        done = terminated | truncated
-        # Under vmap this is a select; a member on its own skips resets that nothing needs.
-        episodes = jax.lax.cond(
-            done.any(),
-            lambda: select(done, self.start_episodes(reset_keys, env_params), stepped),
-            lambda: stepped,
-        )
-        last = t == hp["n_steps"] - 1
-        transition = Transition(reward, terminated, truncated, last, stepped.obs, episodes.obs)
-        agent, memory, row = self.learner.observe(member.agent, hp, memory, note, transition)
-        chex.assert_tree_shape_prefix(row, (self.n_envs,))
+
+        def observe(agent: PyTree, pending: Pending, transition: Transition) -> Any:
+            return self.learner.observe(agent, hp, pending.memory, pending.note, transition)
+
+        agent, memory, row = policies.map(observe)(member.agent, pending, transition)
+        chex.assert_tree_shape_prefix(row, (*policies.shape, self.width))
+        done = outcome.terminated | outcome.truncated
         tally = Tally(
             member.tally.reward_sum + jnp.where(done, stepped.reward_sum, 0).sum(),
             member.tally.episodes + done.sum(dtype=jnp.int32),
         )
-        changes = {"agent": agent, "memory": memory, "episodes": episodes, "tally": tally}
-        return member._replace(key=keys[0], **changes), row
+        return member._replace(agent=agent, memory=memory, episodes=episodes, tally=tally), row
+
+    # The next three are for one policy.
 
     def begin_review(self, agent: PyTree, traced: Traced) -> PyTree:
         return self.learner.begin_review(agent, self.hp(traced))
@@ -155,44 +239,80 @@ class Workload:
     def review(self, agent: PyTree, traced: Traced, span: PyTree, carry: PyTree) -> Any:
         return self.learner.review(agent, self.hp(traced), span, carry)
 
+    def learn(
+        self, agent: PyTree, traced: Traced, scratch: Scratch, update: Update, piece: jax.Array
+    ) -> tuple[PyTree, Update]:
+        return self.learner.learn(agent, self.hp(traced), *scratch, update, piece)
+
     def begin_update(
         self, member: Member, traced: Traced, total_steps: jax.Array
     ) -> tuple[Member, Update]:
         key, update_key = jax.random.split(member.key)
         budget_left = jnp.maximum(1 - counter.to_float(member.steps) / total_steps, 0)
-        update = self.learner.begin_update(member.agent, self.hp(traced), update_key, budget_left)
-        return member._replace(key=key), update
 
-    def learn(
-        self, agent: PyTree, traced: Traced, scratch: Scratch, update: Update, piece: jax.Array
-    ) -> tuple[PyTree, Update]:
-        return self.learner.learn(agent, self.hp(traced), *scratch, update, piece)
+        def begin(agent: PyTree, key: jax.Array) -> Update:
+            return self.learner.begin_update(agent, self.hp(traced), key, budget_left)
+
+        update = self.policies.map(begin)(member.agent, self.policies.keys(update_key))
+        return member._replace(key=key), update
 
     def end_update(self, member: Member, traced: Traced, agent: PyTree, update: Update) -> Member:
         return member._replace(
             agent=agent,
             steps=counter.add(member.steps, self.hp(traced)["n_steps"] * self.n_envs),
             diverged=~jnp.isfinite(update.losses).all(),
-            losses=update.losses,
+            losses=self.policies.mean_losses(update.losses),
         )
+
+    def rehearse_step(self, member: Member, traced: Traced, env_params: PyTree) -> Any:
+        """A step with the right shapes, wherever the environments are."""
+        if not self.env.on_host:
+            return self.take_step(member, traced, jnp.int32(0), env_params)
+        episodes, never = member.episodes, jnp.zeros(self.n_envs, bool)
+        _, pending = self.choose(member, traced, member.key)
+        outcome = Outcome(episodes, episodes.reward_sum, never, never)
+        return self.record(member, traced, jnp.int32(0), pending, outcome, episodes)
+
+    @property
+    def first_obs_shape(self) -> jax.ShapeDtypeStruct | None:
+        return example_of(self.env.spaces.observed, self.n_envs) if self.env.on_host else None
 
     @cached_property
     def member_shapes(self) -> Member:
         identity = jax.ShapeDtypeStruct((3,), jnp.uint32)
-        return jax.eval_shape(self.init, identity, self.traced, self.env.params)
+        arguments = (identity, self.traced, self.env.params, self.first_obs_shape)
+        return jax.eval_shape(self.init, *arguments)
 
     @cached_property
     def scratch_shapes(self) -> Scratch:
+        """Of one policy."""
+
         def one_span(member: Member, traced: Traced, env_params: PyTree) -> Scratch:
-            _, row = self.take_step(member, traced, jnp.int32(0), env_params)
+            _, row = self.rehearse_step(member, traced, env_params)
+            agent, row = self.one_policy((member.agent, row))
             span = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.span, *x.shape)), row)
-            carry = self.begin_review(member.agent, traced)
-            return Scratch(span, self.review(member.agent, traced, span, carry)[0])
+            return Scratch(
+                span, self.review(agent, traced, span, self.begin_review(agent, traced))[0]
+            )
 
         span = jax.eval_shape(one_span, self.member_shapes, self.traced, self.env.params)
-        chex.assert_tree_shape_prefix(span, (self.span, self.n_envs))
+        chex.assert_tree_shape_prefix(span, (self.span, self.width))
         rows = self.n_spans * self.span
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), span)
+
+    def one_policy(self, tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x[0], tree) if self.policies.shape else tree
+
+    @property
+    def member_scratch_shapes(self) -> Scratch:
+        return stacked(self.scratch_shapes, *self.policies.shape)
+
+
+def stacked(shapes: PyTree, *axes: int, **placement: Any) -> PyTree:
+    def leaf(x: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*axes, *x.shape), x.dtype, **placement)
+
+    return jax.tree.map(leaf, shapes)
 
 
 def all_finite(tree: PyTree) -> jax.Array:

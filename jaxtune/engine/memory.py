@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
-from jaxtune.engine.evaluation import Evaluator
-from jaxtune.engine.member import Member, Scratch, Traced, Workload
+from jaxtune.engine.evaluation import Evaluator, Player
+from jaxtune.engine.member import Scratch, Traced, Workload
 from jaxtune.engine.plan import Plan, bytes_of, choose_plan
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError
@@ -19,26 +19,40 @@ from jaxtune.parsing import size_text
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes for one member: what it always holds, and what each phase adds while it runs."""
+    """Bytes for one member: what it always holds, and what each phase adds while it runs.
+
+    `scratch`, `reviewing` and `learning` are for one of its `policies`. `shared` is held once a
+    device. With environments on the host, a member keeps its buffers.
+    """
 
     state: int
     scratch: int
     acting: int
+    reviewing: int
     learning: int
     evaluating: int
     cloning: int
+    shared: int
+    policies: int
+    on_host: bool
+
+    @property
+    def buffers(self) -> int:
+        return self.policies * self.scratch
 
     def resident(self, plan: Plan) -> int:
-        return plan.slots * self.state
+        return plan.slots * (self.state + self.on_host * self.buffers) + plan.devices * self.shared
 
     def working(self, plan: Plan) -> int:
-        def in_block(width: int, phase: int) -> int:
-            is_copied = width < plan.group
-            return width * (phase + is_copied * (self.state + self.scratch))
+        def in_block(width: int, phase: int, lanes_each: int) -> int:
+            is_copied = width < plan.group * lanes_each
+            return width * (phase + is_copied * (self.state + self.buffers) // lanes_each)
 
         # A group is held before, during and after an update, beside its buffers.
-        training = plan.group * (3 * self.state + self.scratch) + max(
-            in_block(plan.act_width, self.acting), in_block(plan.learn_width, self.learning)
+        training = plan.group * (3 * self.state + (not self.on_host) * self.buffers) + max(
+            in_block(plan.act_width, self.acting, 1),
+            in_block(plan.review_width, self.reviewing, self.policies),
+            in_block(plan.learn_width, self.learning, self.policies),
         )
         evaluating = plan.eval_width * (self.state + self.evaluating)
         return max(plan.devices * max(training, evaluating), plan.slots * self.cloning)
@@ -48,33 +62,45 @@ class Footprint:
 
 
 def footprint_of(work: Workload, clones: bool) -> Footprint:
-    def act(member: Member, traced: Traced, scratch: Scratch, env_params: PyTree) -> Any:
+    member, traced, scratch, scoring = (
+        work.member_shapes,
+        work.traced,
+        work.scratch_shapes,
+        work.scoring,
+    )
+    agent = jax.eval_shape(work.one_policy, member.agent)
+
+    def review(agent: PyTree, traced: Traced, scratch: Scratch) -> Any:
         span = jax.tree.map(lambda column: column[: work.span], scratch.rollout)
-        carry = work.begin_review(member.agent, traced)
-        reviewed = work.review(member.agent, traced, span, carry)
-        return work.take_step(member, traced, jnp.int32(0), env_params), reviewed
+        return work.review(agent, traced, span, work.begin_review(agent, traced))
 
-    def learn(member: Member, traced: Traced, scratch: Scratch, env_params: PyTree) -> Any:
-        _, update = work.begin_update(member, traced, jnp.float32(1))
-        return work.learn(member.agent, traced, scratch, update, jnp.int32(0))
+    def learn(agent: PyTree, traced: Traced, scratch: Scratch, key: jax.Array) -> Any:
+        update = work.learner.begin_update(agent, work.hp(traced), key, jnp.float32(1))
+        return work.learn(agent, traced, scratch, update, jnp.int32(0))
 
-    def evaluate(member: Member, traced: Traced, scratch: Scratch, env_params: PyTree) -> Any:
-        evaluator = Evaluator(work, env_params)
-        playing = evaluator.begin(member, jnp.bool_(True))
-        return evaluator.step(member.agent, traced, playing, jnp.int32(0))
+    def evaluate(player: Player, traced: Traced, env_params: PyTree) -> Any:
+        evaluator = Evaluator(work.learner, work.constants, scoring, env_params)
+        playing = evaluator.begin(player, jnp.bool_(True))
+        return evaluator.step(player.agent, traced, playing, jnp.int32(0))
 
-    shapes = (work.member_shapes, work.traced, work.scratch_shapes, work.env.params)
-
-    def peak(phase: Callable[..., Any]) -> int:
+    def peak(phase: Callable[..., Any], *shapes: PyTree) -> int:
         return _peak_bytes(jax.make_jaxpr(phase)(*shapes).jaxpr)
 
-    held = bytes_of(work.member_shapes), bytes_of(work.scratch_shapes)
+    acting, state = peak(work.rehearse_step, member, traced, work.env.params), bytes_of(member)
+    all_params = {id(env.params): env.params for env in (work.env, scoring.env)}
     return Footprint(
-        *held,
-        acting=peak(act),
-        learning=peak(learn),
-        evaluating=peak(evaluate),
-        cloning=3 * held[0] * clones,
+        state,
+        bytes_of(scratch),
+        acting,
+        reviewing=peak(review, agent, traced, scratch),
+        learning=peak(learn, agent, traced, scratch, member.key),
+        evaluating=acting
+        if scoring.env.on_host
+        else peak(evaluate, Player.of(member), traced, scoring.env.params),
+        cloning=3 * state * clones,
+        shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
+        policies=work.policies.count,
+        on_host=work.env.on_host,
     )
 
 
@@ -104,7 +130,12 @@ def fit(
         plan = choose_plan(name, work, at_once, devices, widest=at_once)
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
         may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
-        while may_narrow and plan.group > 1 and footprint.total(plan) > limit:
+        while (
+            may_narrow
+            and not footprint.on_host
+            and plan.group > 1
+            and footprint.total(plan) > limit
+        ):
             plan = choose_plan(name, work, at_once, devices, widest=plan.group // 2)
         if footprint.total(plan) <= limit:
             return plan
@@ -126,12 +157,15 @@ def cannot_stay_together(needed: int, limit: int) -> ConfigError:
 def _too_large(footprint: Footprint, plan: Plan, limit: int) -> ConfigError:
     causes = [
         (4 * footprint.state, "its weights and environments", "net_arch or n_envs"),
-        (footprint.scratch, "its rollout", "n_steps or n_envs"),
+        (footprint.buffers, "its rollout", "n_steps or n_envs"),
+        (footprint.shared, "the environment's data", "that data"),
         (footprint.learning, "its gradients", "net_arch or batch_size"),
         (footprint.acting, "stepping its environments", "n_envs or net_arch"),
         (footprint.evaluating, "its evaluation", "eval.episodes"),
     ]
     _, cause, settings = max(causes)
+    if footprint.policies > 2:
+        settings += f", or its {footprint.policies:,} policies (by policies: team or train_teams)"
     return ConfigError(
         f"one member needs {size_text(footprint.total(plan))}, most of it for {cause}, and only "
         f"{size_text(limit)} may be used. Reduce {settings}, or raise run.max_memory."

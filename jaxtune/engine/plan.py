@@ -31,13 +31,17 @@ _MEMBERS_PER_LANE = 16
 
 @dataclass(frozen=True)
 class Plan:
-    """Each device holds `groups` groups of `group` members, which run in blocks of these widths."""
+    """Each device holds `groups` groups of `group` members, which run in blocks of these widths.
+
+    Reviewing and learning count policies, and the others members.
+    """
 
     name: str
     devices: int
     groups: int
     group: int
     act_width: int
+    review_width: int
     learn_width: int
     eval_width: int
 
@@ -53,7 +57,7 @@ def bytes_of(shapes: PyTree) -> int:
 def update_cost(work: Workload, values: Mapping[str, np.ndarray]) -> np.ndarray:
     """Roughly how long a rollout and its update take, in samples learnt from."""
     pieces = np.asarray(work.learner.n_pieces({**values, **work.constants}), float)
-    return pieces * (work.tile + _PIECE_OVERHEAD) + 2.0 * values["n_steps"] * work.n_envs
+    return pieces * (work.tile + _PIECE_OVERHEAD) + 2.0 * values["n_steps"] * work.width
 
 
 def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, Any]) -> int:
@@ -74,21 +78,33 @@ def choose_plan(name: str, work: Workload, members: int, devices: int, widest: i
     same_rollouts = "n_steps" in work.constants
     probe = {name: np.ones(1, shape.dtype) for name, shape in work.traced.items()}
     same_updates = is_static(work.learner.n_pieces(work.hp(probe)))
+    on_host, policies = work.env.on_host, work.policies.count
 
-    if name == BLOCKS:
-        in_cache = _CACHE_BYTES // bytes_of(work.member_shapes)
-        gains_from_width = same_rollouts and in_cache >= _ROLLOUT_LANES_PER_UPDATE_LANE
-        widest = min(widest, _WIDEST_ROLLOUT, in_cache) if gains_from_width else 1
+    in_cache = min(_CACHE_BYTES * policies // bytes_of(work.member_shapes), _WIDEST_ROLLOUT)
+    if on_host:  # one call acts for all
+        widest = per_device
+    elif name == BLOCKS:
+        gains_from_width = same_rollouts and in_cache >= _ROLLOUT_LANES_PER_UPDATE_LANE * policies
+        widest = min(widest, in_cache // policies) if gains_from_width else 1
     groups = ceil_div(per_device, widest)
     group = ceil_div(per_device, groups)
 
     if name == BLOCKS:
-        learn_width = _update_width(group, widest) if same_updates else 1
-        return Plan(name, devices, groups, group, group, learn_width, eval_width=1)
-    lanes = max(_FEWEST_LANES, group // _MEMBERS_PER_LANE)
-    lanes = lanes if group >= 2 * lanes else group
-    widths = [group if same else lanes for same in (same_rollouts, same_updates)]
-    return Plan(name, devices, groups, group, widths[0], widths[1], eval_width=group)
+        learn = _update_width(group * policies, min(in_cache, widest * policies))
+        learn = learn if same_updates else 1
+        review = learn if on_host or policies > 1 else group
+        return Plan(name, devices, groups, group, group, review, learn, eval_width=1)
+    act = group if same_rollouts or on_host else _lanes_for(group)
+    review, learn = (
+        group * policies if same else _lanes_for(group * policies)
+        for same in (same_rollouts, same_updates)
+    )
+    return Plan(name, devices, groups, group, act, review, learn, eval_width=group)
+
+
+def _lanes_for(takers: int) -> int:
+    lanes = max(_FEWEST_LANES, takers // _MEMBERS_PER_LANE)
+    return lanes if takers >= 2 * lanes else takers
 
 
 def _update_width(group: int, widest: int) -> int:

@@ -8,31 +8,39 @@ import jax
 import numpy as np
 
 from jaxtune.engine import counter, keys
-from jaxtune.engine.evaluation import Played
+from jaxtune.engine.evaluation import Played, Player
+from jaxtune.engine.host_evaluation import EVALUATION_STREAM, HostEpisodes, shapes_of
+from jaxtune.engine.host_training import HostRollouts
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member, Tally
 from jaxtune.engine.pacing import Pacer, assign_slots
 from jaxtune.engine.plan import update_cost
-from jaxtune.engine.program import Program, Shared
+from jaxtune.engine.program import Program
+from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.static import ceil_div
 
 Values = Mapping[str, np.ndarray]
 """Encoded value and loop hyperparameters, each [members]."""
 
+_SECONDS_TIMING_ENVIRONMENTS = 0.01
+
 
 class Evaluation(NamedTuple):
     """Arrays with a row for each member."""
 
     played: Played
+    failures: Mapping[int, str]
     tally: Tally
     losses: Mapping[str, np.ndarray]
 
 
 class Population:
+    """Attributes: `failures` are (member, reason) of environments that failed, for the taking."""
+
     # Each is [members], as of the last call.
     steps: np.ndarray
-    diverged: np.ndarray
+    diverged: np.ndarray  # or failed
 
     def __init__(
         self,
@@ -41,22 +49,37 @@ class Population:
         values: Values,
         total_steps: int,
         updates: np.ndarray,
+        workers: Workers | None = None,
     ) -> None:
         """Start members from their `identities` [members, 3]: seed, trial and member seed.
 
-        `updates` [members, stretches] forecasts their work, to balance the devices.
+        `updates` [members, stretches] forecasts their work, to balance the devices. `workers` step
+        any environment that is on the host.
         """
-        self.program = program
-        plan, work = program.plan, program.work
+        self.program, self.identities = program, identities
+        plan, work, n = program.plan, program.work, len(identities)
         self._lay_out(values, updates)
         self._train_pacer, self._eval_pacer = Pacer(plan), Pacer(plan)
-        shared = Shared(np.float32(total_steps), work.env.params)
-        self._shared = jax.device_put(shared, program.whole)
+        self._shared = jax.device_put(program.shared(total_steps), program.whole)
         self.set_values(values)
-        identities = self.put(identities.astype(np.uint32))
-        self.members: Member = program.phases.start(self._shared, identities, self._traced)
+        self.steps, self.diverged = np.zeros(n, np.int64), np.zeros(n, bool)
+        self.failures: list[tuple[int, str]] = []
         self.trips = Trips()
-        self._read_progress()
+        self._rollouts = self._episodes = None
+        if workers and work.env.on_host:
+            self._rollouts = HostRollouts(self, workers)
+        if workers and work.scoring.env.on_host:
+            self._episodes = HostEpisodes(work.scoring, n, workers)
+        obs = self._rollouts and self._rollouts.first_obs()
+        arguments = self.put(identities.astype(np.uint32)), self._traced, self.put(obs)
+        self.members: Member = program.phases.start(self._shared, *arguments)
+        self._write_diverged()
+
+    def close(self) -> None:
+        """Free the environments on the host."""
+        for part in filter(None, (self._rollouts, self._episodes)):
+            part.bank.close()
+        self._rollouts = self._episodes = None
 
     def _lay_out(self, values: Values, updates: np.ndarray) -> None:
         plan, cost = self.program.plan, update_cost(self.program.work, values)
@@ -73,6 +96,12 @@ class Population:
         self.members = self.program.phases.clone(self._shared, self.members, *sources)
         self.set_values(values)
         self._read_progress()
+        self._restart_on_host(donors != np.arange(len(donors)))
+
+    def _restart_on_host(self, which: np.ndarray) -> None:
+        """Environments there cannot be copied or saved, so these members start new episodes."""
+        if self._rollouts:
+            self._rollouts.restart_later(which)
 
     def set_values(self, values: Values) -> None:
         work = self.program.work
@@ -91,8 +120,13 @@ class Population:
         owed = ceil_div(targets - self.steps, self._rollout) * self.is_short_of(targets)
         started = time.perf_counter()
         quota = self._train_pacer.next_quota(*self._in_slots(owed), self._cost)
-        train = self.program.phases.train
-        self.members, trips = train(self._shared, self.members, self._traced, quota)
+        if self._rollouts:
+            self._rollouts.train(quota[self._slot_of], self._rollout // self.program.work.n_envs)
+            self._write_diverged()
+            trips = Trips()
+        else:
+            train = self.program.phases.train
+            self.members, trips = train(self._shared, self.members, self._traced, quota)
 
         def wait() -> None:
             self.trips = self.trips.plus(Trips(*(int(np.sum(n)) for n in jax.device_get(trips))))
@@ -103,31 +137,98 @@ class Population:
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
+        played = (self._play_on_host if self._episodes else self._play)(wanted, between_calls)
+        tally, losses = self.fetch((self.members.tally, self.members.losses))
+        names = self.program.work.learner.loss_names
+        return Evaluation(*played, tally, dict(zip(names, losses.T, strict=True)))
+
+    def _play(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> tuple[Played, Any]:
         owed, steps = self._in_slots(wanted)
-        played: Any = None
+        players, played = Player.of(self.members), None
         while owed.any():
             between_calls()
             started = time.perf_counter()
             now = self._eval_pacer.next_quota(owed, steps, np.ones_like(owed)) > 0
-            some = self.program.phases.evaluate(self._shared, self.members, self._traced, now)
+            some = self.program.phases.evaluate(self._shared, players, self._traced, now)
             played = _merged(now, jax.device_get(some), played)
             owed[now] = 0
             self._eval_pacer.took(time.perf_counter() - started)
+        return self.fetch(played), {}
 
-        played = jax.tree.map(lambda x: x[self._slot_of], played)
-        tally, losses = self.fetch((self.members.tally, self.members.losses))
-        names = self.program.work.learner.loss_names
-        return Evaluation(played, tally, dict(zip(names, losses.T, strict=True)))
+    def _play_on_host(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Any:
+        players = Player.of(self.members)
+        minds = self.zeros(shapes_of(self.program.evaluator(self._shared))[0])
+
+        def responder(sights: np.ndarray) -> Any:
+            nonlocal minds
+            arguments = players, self._traced, minds, sights[self._member_in]
+            minds, *answer = self.program.phases.evaluate(self._shared, *arguments)
+            return self.fetch(answer)
+
+        assert self._episodes is not None
+        return self._episodes.play(
+            responder, self.streams(EVALUATION_STREAM), wanted, between_calls
+        )
 
     def settle(self, wanted: np.ndarray, evaluation: Evaluation) -> None:
         """Start the evaluated members' tallies afresh, and mark those that proved non-finite."""
         played = evaluation.played
         is_finite = played.agent_is_finite & np.isfinite(played.returns).all(axis=1)
-        self.diverged = self.diverged | (wanted & ~is_finite)
+        self.retire(wanted & ~is_finite)
+        self.fail(evaluation.failures)
         fresh = Tally(*(np.where(wanted, 0, column) for column in evaluation.tally))
-        self.members = self.members._replace(
-            tally=self.put(fresh), diverged=self.put(self.diverged)
+        self.members = self.members._replace(tally=self.put(fresh))
+        self._write_diverged()
+
+    def retire(self, which: np.ndarray) -> None:
+        self.diverged = self.diverged | which
+
+    def fail(self, failures: Mapping[int, str]) -> None:
+        if failures:
+            self.failures += failures.items()
+            self.retire(np.isin(np.arange(len(self.steps)), [*failures]))
+
+    def _write_diverged(self) -> None:
+        self.members = self.members._replace(diverged=self.put(self.diverged))
+
+    def streams(self, purpose: int) -> np.ndarray:
+        """What the seeds of environments on the host follow from."""
+        return np.column_stack([self.identities, self.steps, np.full_like(self.steps, purpose)])
+
+    def exchange(self, underway: PyTree, news: np.ndarray) -> tuple[PyTree, np.ndarray]:
+        arguments = self.members, underway, self._traced, news[self._member_in]
+        self.members, underway, actions = self.program.phases.exchange(self._shared, *arguments)
+        return underway, np.asarray(actions)[self._slot_of]
+
+    def digest(self, underway: PyTree, ready: np.ndarray) -> PyTree:
+        arguments = self.members, underway, self._traced, self._in_slots(ready)[0] > 0
+        self.members, underway = self.program.phases.train(self._shared, *arguments)
+        retired = self.diverged
+        self._read_progress()
+        self.retire(retired)
+        return underway
+
+    @property
+    def seconds_on_host(self) -> tuple[float, float]:
+        """Spent waiting for environments, while training and while evaluating."""
+        training, evaluating = (
+            p.bank.seconds if p else 0.0 for p in (self._rollouts, self._episodes)
         )
+        return training, evaluating
+
+    def time_environments(self) -> float:
+        """Seconds that compiled environments add for each step of the population."""
+        plan, steps = self.program.plan, 2
+        while True:
+            started = time.perf_counter()
+            counts = np.full(plan.slots, steps, np.int32)
+            jax.block_until_ready(
+                self.program.phases.environments(self._shared, self.members, counts)
+            )
+            seconds = time.perf_counter() - started
+            if seconds > _SECONDS_TIMING_ENVIRONMENTS and steps > 2:
+                return seconds / (steps * plan.devices * plan.act_width * self.program.work.n_envs)
+            steps *= 4
 
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""
@@ -142,6 +243,14 @@ class Population:
         del self.members  # so that the devices never hold two populations
         self.members = keys.wrapped(self.put(state), like)
         self._read_progress()
+        self._restart_on_host(which)
+        self.failures = [failure for failure in self.failures if not which[failure[0]]]
+
+    def zeros(self, shapes: PyTree) -> PyTree:
+        """A member's `shapes`, for every slot."""
+        slots = self.program.plan.slots
+        empty = jax.tree.map(lambda x: np.zeros((slots, *x.shape), x.dtype), shapes)
+        return jax.device_put(empty, self.program.by_member, may_alias=False)
 
     def put(self, tree: PyTree) -> PyTree:
         """Arrays with a row for each member, placed on the devices with a row for each slot."""
@@ -164,7 +273,7 @@ class Population:
 
 def _merged(now: np.ndarray, new: Played, so_far: Played | None) -> Played:
     if so_far is None:
-        return Played(*(np.array(column) for column in new))
-    for kept, column in zip(so_far, new, strict=True):
+        return jax.tree.map(np.array, new)
+    for kept, column in zip(jax.tree.leaves(so_far), jax.tree.leaves(new), strict=True):
         kept[now] = column[now]
     return so_far

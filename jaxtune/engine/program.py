@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,39 +10,45 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtune.engine import host_evaluation, host_training
 from jaxtune.engine.cloning import clone
-from jaxtune.engine.evaluation import Evaluator, Played
-from jaxtune.engine.lanes import Trips
-from jaxtune.engine.member import Member, Traced, Workload
+from jaxtune.engine.evaluation import Evaluator, Played, Player
+from jaxtune.engine.host_training import Underway
+from jaxtune.engine.lanes import Lanes, Trips
+from jaxtune.engine.member import Member, Traced, Workload, stacked
 from jaxtune.engine.plan import Plan
 from jaxtune.engine.training import Trainer
 from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.static import select
 
 _BY_MEMBER, _WHOLE = PartitionSpec("members"), PartitionSpec()
 
 
 class Phases(NamedTuple):
-    """Each takes what all members share, then arrays with a row for each slot."""
+    """Each takes what all members share, then arrays with a row for each slot.
+
+    Where an environment is on the host, `train` is one update, and `evaluate` one step.
+    """
 
     start: Any
     evaluate: Any
     clone: Any  # None unless members copy each other
+    exchange: Any  # None unless the environments are on the host
+    environments: Any  # None if they are
     train: Any
 
 
 # Beyond these settings LLVM compiles for longer, and the programs run no faster.
 _LEVEL = "xla_backend_optimization_level"
-_CPU_OPTIONS = Phases(
-    train={_LEVEL: 1},
-    start={_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"},
-    evaluate={_LEVEL: 1},
-    clone={_LEVEL: 1},
+_CPU_OPTIONS = Phases(*[{_LEVEL: 1}] * len(Phases._fields))._replace(
+    start={_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
 )
 
 
 class Shared(NamedTuple):
     total_steps: Any  # float32 []
     env_params: PyTree
+    eval_params: PyTree  # None where the environment is the same
 
 
 class Program:
@@ -77,29 +84,48 @@ class Program:
                 self._compiled = Phases(*(job and job.result() for job in jobs))
         return self._compiled
 
+    def shared(self, total_steps: int) -> Shared:
+        params, eval_params = self.work.env.params, self.work.scoring.env.params
+        return Shared(
+            np.float32(total_steps), params, None if eval_params is params else eval_params
+        )
+
+    def evaluator(self, shared: Shared) -> Evaluator:
+        work = self.work
+        params = shared.env_params if shared.eval_params is None else shared.eval_params
+        return Evaluator(work.learner, work.constants, work.scoring, params)
+
     def signatures(self) -> Phases:
         """Each phase as a jitted function, with the shapes of its arguments."""
+        work, on_host = self.work, self.work.env.on_host
+        shared = stacked(jax.eval_shape(lambda x: x, self.shared(0)), sharding=self.whole)
 
-        def for_all(shapes: PyTree) -> PyTree:
-            def leaf(x: Any) -> jax.ShapeDtypeStruct:
-                shape = (self.plan.slots, *x.shape)
-                return jax.ShapeDtypeStruct(shape, x.dtype, sharding=self.by_member)
+        def phase(function: Any, *shapes: PyTree, donated: tuple[int, ...] = ()) -> Any:
+            by_slot = stacked(shapes, self.plan.slots, sharding=self.by_member)
+            return self._sharded(function, donate_argnums=donated), (shared, *by_slot)
 
-            return jax.tree.map(leaf, shapes)
-
-        members, traced = for_all((self.work.member_shapes, self.work.traced))
-        identities, quota, wanted = for_all((np.zeros(3, "u4"), np.int32(0), np.bool_(0)))
-        shared = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.whole),
-            jax.eval_shape(lambda: Shared(jnp.float32(0), self.work.env.params)),
+        member, player, traced = work.member_shapes, Player.of(work.member_shapes), work.traced
+        count, flag = np.int32(0), np.bool_(False)
+        phases = Phases(
+            start=phase(self._start, np.zeros(3, "u4"), traced, work.first_obs_shape),
+            evaluate=phase(self._evaluate, player, traced, flag),
+            clone=phase(self._clone, member, count, count, donated=(1,)) if self._clones else None,
+            exchange=None,
+            environments=None if on_host else phase(self._environments, member, count),
+            train=phase(self._train, member, traced, count, donated=(1,)),
         )
-        cloning = (self._sharded(self._clone, donate_argnums=1), (shared, members, quota, quota))
-        return Phases(
-            clone=cloning if self._clones else None,
-            train=(self._sharded(self._train, donate_argnums=1), (shared, members, traced, quota)),
-            start=(self._sharded(self._start), (shared, identities, traced)),
-            evaluate=(self._sharded(self._evaluate), (shared, members, traced, wanted)),
-        )
+        if work.scoring.env.on_host:
+            shapes = host_evaluation.shapes_of(self.evaluator(shared))
+            phases = phases._replace(evaluate=phase(self._respond, player, traced, *shapes))
+        if on_host:
+            state = (member, host_training.underway_shapes(work), traced)
+            phases = phases._replace(
+                exchange=phase(
+                    self._exchange, *state, host_training.news_shape(work), donated=(1, 2)
+                ),
+                train=phase(self._digest, *state, flag, donated=(1, 2)),
+            )
+        return phases
 
     def _sharded(self, phase: Callable[..., Any], **options: Any) -> Any:
         def on_every_device(shared: Shared, *by_member: Any) -> Any:
@@ -111,25 +137,44 @@ class Program:
         on_every_device.__name__ = phase.__name__.strip("_")
         return jax.jit(on_every_device, out_shardings=self.by_member, **options)
 
-    def _start(self, shared: Shared, identities: jax.Array, traced: Traced) -> Member:
-        def init(member: tuple[jax.Array, Traced]) -> Member:
-            return self.work.init(*member, shared.env_params)
+    def _trainer(self, shared: Shared) -> Trainer:
+        return Trainer(self.work, self.plan, shared.total_steps, shared.env_params)
+
+    def _start(self, shared: Shared, identities: jax.Array, traced: Traced, obs: Any) -> Member:
+        def init(member: tuple[jax.Array, Traced, Any]) -> Member:
+            return self.work.init(member[0], member[1], shared.env_params, member[2])
 
         # On a CPU, the batched QR of vmapped orthogonal initialisers can deadlock.
         width = None if self._is_cpu else self.plan.group
-        return jax.lax.map(init, (identities, traced), batch_size=width)
+        return jax.lax.map(init, (identities, traced, obs), batch_size=width)
 
     def _train(
         self, shared: Shared, members: Member, traced: Traced, quota: jax.Array
     ) -> tuple[Member, Trips]:
-        members, trips = Trainer(self.work, self.plan, *shared).train(members, traced, quota)
+        members, trips = self._trainer(shared).train(members, traced, quota)
         return members, jax.tree.map(jnp.atleast_1d, trips)
+
+    def _environments(self, shared: Shared, members: Member, steps: jax.Array) -> PyTree:
+        episodes = self._trainer(shared).step_environments(members, steps[0])
+        return jax.tree.map(lambda x: x[None], episodes)
 
     def _clone(self, shared: Shared, members: Member, donors: jax.Array, own: jax.Array) -> Member:
         return clone(members, donors, own, "members")
 
     def _evaluate(
-        self, shared: Shared, members: Member, traced: Traced, wanted: jax.Array
+        self, shared: Shared, players: Player, traced: Traced, wanted: jax.Array
     ) -> Played:
-        evaluator = Evaluator(self.work, shared.env_params)
-        return evaluator.evaluate(self.plan.eval_width, members, traced, wanted)
+        return self.evaluator(shared).evaluate(self.plan.eval_width, players, traced, wanted)
+
+    def _respond(self, shared: Shared, *by_member: Any) -> Any:
+        return host_evaluation.respond(self.evaluator(shared), *by_member)
+
+    def _exchange(self, shared: Shared, *by_member: Any) -> Any:
+        return jax.vmap(partial(host_training.exchange, self.work))(*by_member)
+
+    def _digest(self, shared: Shared, *by_member: Any) -> tuple[Member, Underway]:
+        group = Lanes(self.plan.group)
+        before, underway, traced, ready = jax.tree.map(lambda x: x[0], group.split(by_member))
+        members, scratch, _ = self._trainer(shared).digest(before, traced, underway.scratch, ready)
+        after = select(ready, members, before), underway._replace(scratch=scratch)
+        return group.join(jax.tree.map(lambda x: x[None], after))

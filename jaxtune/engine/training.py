@@ -1,7 +1,8 @@
 """The training loops of one device.
 
 Groups of members train one after another, through one set of scratch buffers. Within a group, an
-update has two phases, collecting and learning, and each runs in blocks of its own width.
+update has three phases, collecting, reviewing and learning, and each runs in blocks of its own
+width. In the last two a lane holds a policy, of which a member with many agents may have many.
 
 Loops are written around the vmap, never inside it: a vmapped loop with a bound for each member
 would select over its whole carry, buffers included, at every turn.
@@ -17,6 +18,7 @@ import jax.numpy as jnp
 from jaxtune.engine.lanes import NO_TRIPS, Lanes, Trips, take_turns
 from jaxtune.engine.member import Member, Scratch, Traced, Workload
 from jaxtune.engine.plan import Plan
+from jaxtune.envs.checked import Episode, random_actions
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.protocol import Update
 from jaxtune.learners.static import ceil_div, is_static
@@ -55,65 +57,113 @@ class Trainer:
             groups = jax.tree.map(lambda x, new: x.at[nth].set(new), groups, members)
             return groups, scratch, trips
 
-        start = (group.split(members), group.zeros(self.work.scratch_shapes), NO_TRIPS)
+        start = (group.split(members), group.zeros(self.work.member_scratch_shapes), NO_TRIPS)
         groups, _, trips = jax.lax.fori_loop(0, self.plan.groups, next_group, start)
         return group.join(groups), trips
+
+    def step_environments(self, members: Member, steps: jax.Array) -> Episode:
+        """Only the environments of one block, to time their share of training."""
+        work, block = self.work, Lanes(self.plan.act_width)
+        first = jnp.arange(block.width).reshape(block.shape)
+        batch = (work.n_envs, *work.env.seats.shape) if work.env.teams else (work.n_envs,)
+
+        def run(key: jax.Array, episodes: Episode) -> Episode:
+            action = random_actions(work.env.spaces.chosen, key, *batch)
+
+            def step(_: jax.Array, carry: Any) -> Any:
+                keys = jax.random.split(carry[0], 1 + 2 * work.n_envs)
+                alone = block.width == 1
+                return keys[0], work.advance(keys[1:], carry[1], action, self.env_params, alone)[1]
+
+            return jax.lax.fori_loop(0, steps, step, (key, episodes))[1]
+
+        taken = jax.tree.map(lambda x: x[first], (members.key, members.episodes))
+        return block.map(run)(*taken)
 
     def _update(
         self, before: Member, traced: Traced, scratch: Scratch, active: jax.Array
     ) -> tuple[Member, Scratch, Trips]:
-        work, group = self.work, Lanes(self.plan.group)
-        hp = work.hp(traced)
+        group, block = Lanes(self.plan.group), Lanes(self.plan.act_width)
+        left = jnp.where(active, self.work.hp(traced)["n_steps"], 0).astype(jnp.int32)
+        (members, rollout), collecting = take_turns(
+            group, block, self._collect, (before, scratch.rollout), traced, left
+        )
+        members, scratch, trips = self.digest(
+            members, traced, scratch._replace(rollout=rollout), active
+        )
+        return group.keep(active, members, before), scratch, trips.plus(collecting)
+
+    def digest(
+        self, members: Member, traced: Traced, scratch: Scratch, active: jax.Array
+    ) -> tuple[Member, Scratch, Trips]:
+        """Review a group's rollouts and learn from them. Only `active` members come out right."""
+        work, plan, group = self.work, self.plan, Lanes(self.plan.group)
+        lanes, by_member = self._policy_lanes, group.shape + work.policies.shape
+
+        def reshaped(tree: PyTree, old: tuple[int, ...], new: tuple[int, ...]) -> PyTree:
+            return jax.tree.map(lambda x: x.reshape(new + x.shape[len(old) :]), tree)
+
+        begin = partial(work.begin_update, total_steps=self.total_steps)
+        members, update = group.map(begin)(members, traced)
+        repeated = group.map(lambda *tree: work.policies.map(lambda: tree)())(traced, active)
+        agent, update, buffers, (values, active) = reshaped(
+            (members.agent, update, scratch, repeated), by_member, lanes.shape
+        )
+        hp = work.hp(values)
 
         left = jnp.where(active, hp["n_steps"], 0).astype(jnp.int32)
-        (members, scratch), collecting = take_turns(
-            group, Lanes(self.plan.act_width), self._collect, (before, scratch), traced, left
+        inputs = (agent, values, buffers.rollout)
+        reviewed, reviewing = take_turns(
+            lanes, Lanes(plan.review_width), self._review, buffers.reviewed, inputs, left
         )
-
-        begin = group.map(
-            lambda member, traced: work.begin_update(member, traced, self.total_steps)
-        )
-        members, update = begin(members, traced)
         left = jnp.where(active, work.learner.n_pieces(hp), 0).astype(jnp.int32)
-        block, state = Lanes(self.plan.learn_width), (members.agent, update)
-        (agent, update), learning = take_turns(
-            group, block, self._learn, state, (traced, scratch), left
+        inputs = (values, buffers._replace(reviewed=reviewed))
+        learnt, learning = take_turns(
+            lanes, Lanes(plan.learn_width), self._learn, (agent, update), inputs, left
         )
 
+        (agent, update), reviewed = reshaped((learnt, reviewed), lanes.shape, by_member)
         members = group.map(work.end_update)(members, traced, agent, update)
-        return group.keep(active, members, before), scratch, collecting.plus(learning)
+        return members, scratch._replace(reviewed=reviewed), reviewing.plus(learning)
 
-    def _collect(self, state: tuple[Member, Scratch], traced: Traced, left: jax.Array) -> Any:
-        """One rollout for each member of a block, and its review."""
+    @property
+    def _policy_lanes(self) -> Lanes:
+        return Lanes(self.plan.group * self.work.policies.count)
+
+    def _collect(self, state: tuple[Member, PyTree], traced: Traced, left: jax.Array) -> Any:
+        """One rollout for each member of a block."""
         work, block = self.work, Lanes(self.plan.act_width)
-        members, (rollout, reviewed) = state
         n_steps = work.constants.get("n_steps") or left.max()
 
         def step(t: jax.Array, carry: tuple[Member, PyTree]) -> tuple[Member, PyTree]:
             members, rollout = carry
-            take_step = block.map(partial(work.take_step, t=t, env_params=self.env_params))
-            stepped, row = take_step(members, traced)
+            take = partial(work.take_step, t=t, env_params=self.env_params, alone=block.width == 1)
+            stepped, row = block.map(take)(members, traced)
             if not is_static(n_steps):
                 stepped = block.keep(t < left, stepped, members)
-            return stepped, block.write(rollout, row, t)
+            return stepped, block.write(rollout, row, t, len(work.policies.shape))
 
-        members, rollout = jax.lax.fori_loop(0, n_steps, step, (members, rollout))
-        n_spans = ceil_div(n_steps, work.span)
+        state = jax.lax.fori_loop(0, n_steps, step, state)
+        return state, jnp.zeros_like(left), Trips(steps=n_steps)
+
+    def _review(self, reviewed: PyTree, inputs: PyTree, left: jax.Array) -> Any:
+        work, block = self.work, Lanes(self.plan.review_width)
+        agent, traced, rollout = inputs
+        n_spans = ceil_div(work.constants.get("n_steps") or left.max(), work.span)
 
         def look_back(nth: jax.Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             reviewed, ahead = carry
             first = (n_spans - 1 - nth) * work.span
             span = block.rows(rollout, first, work.span)
-            columns, ahead = block.map(work.review)(members.agent, traced, span, ahead)
+            columns, ahead = block.map(work.review)(agent, traced, span, ahead)
             return block.write(reviewed, columns, first), ahead
 
-        ahead = block.map(work.begin_review)(members.agent, traced)
+        ahead = block.map(work.begin_review)(agent, traced)
         reviewed, _ = jax.lax.fori_loop(0, n_spans, look_back, (reviewed, ahead))
-        trips = Trips(steps=n_steps, spans=n_spans)
-        return (members, Scratch(rollout, reviewed)), jnp.zeros_like(left), trips
+        return reviewed, jnp.zeros_like(left), Trips(spans=n_spans)
 
     def _learn(self, state: tuple[PyTree, Update], inputs: PyTree, left: jax.Array) -> Any:
-        """Some pieces of the update of each member of a block."""
+        """Some pieces of the update of each policy of a block."""
         work, block = self.work, Lanes(self.plan.learn_width)
         traced, scratch = inputs
         n_pieces = work.learner.n_pieces(work.hp(traced))
@@ -131,7 +181,7 @@ class Trainer:
             state = jax.lax.fori_loop(0, n_pieces, learn, state)
             return state, jnp.zeros_like(left), Trips(pieces=n_pieces)
 
-        if shared or block.width == self.plan.group:
+        if shared or block == self._policy_lanes:
             bound = left.max()
         else:
             # Stop when a lane falls idle, so that a waiting member can take it.

@@ -1,118 +1,172 @@
 """The border between an environment and the rest: fixed shapes, fixed types, a time limit."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from jaxtune.envs.protocol import Box, Discrete, Env, PyTree, Space, Step
+from jaxtune.envs.constants import Hoisted
+from jaxtune.envs.protocol import Env, PyTree, Step
+from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of
 from jaxtune.errors import ConfigError, users_code
+from jaxtune.parsing import shown
 
 
 class Episode(NamedTuple):
     """One episode under way."""
 
     state: PyTree
-    obs: jax.Array  # [*observation shape]
-    reward_sum: jax.Array  # float32 []
+    obs: jax.Array  # as a learner sees it
+    reward_sum: jax.Array  # float32
     length: jax.Array  # int32 []
+    alive: jax.Array | None = None  # where there are many agents
+
+
+class Outcome(NamedTuple):
+    """The episode one step on, and what that step gave."""
+
+    episode: Episode
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    info: Mapping[str, Any] | None = None
 
 
 def example_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((*batch, *space.shape), _dtype_of(space))
+    return jax.ShapeDtypeStruct((*batch, *space.shape), dtype_of(space))
 
 
-def _dtype_of(space: Space) -> Any:
-    return jnp.int32 if isinstance(space, Discrete) else jnp.float32
+def random_actions(space: Space, key: jax.Array, *batch: int) -> jax.Array:
+    """Uniform over the space, or standard normal where it has no bounds."""
+    shape, (low, high) = (*batch, *space.shape), bounds_of(space)
+    if not isinstance(space, Box):
+        return jax.random.randint(key, shape, low, high + 1, jnp.int32)
+    uniform = jax.random.uniform(key, shape, jnp.float32, low, high)
+    normal = jnp.clip(jax.random.normal(key, shape, jnp.float32), low, high)
+    return jnp.where(jnp.isfinite(uniform), uniform, normal)
 
 
 class CheckedEnv:
-    """An environment that has been traced once and found to follow the protocol."""
+    """An environment that has been traced and found to follow the protocol.
+
+    Attributes:
+        teams: empty for a single agent. Otherwise observations, actions and rewards are [A, ...].
+        params: all arrays that the copies share, to be passed to `start` and `step`.
+        info: the shapes of a step's info.
+    """
+
+    on_host = False
 
     def __init__(self, env: Env) -> None:
-        self._env = env
-        self.observation_space = _checked_space(env, "observation_space")
-        self.action_space = _checked_space(env, "action_space")
+        self.original: Any = env
+        self.spaces = Spaces.of(
+            *(getattr(env, f"{n}_space", None) for n in ("observation", "action"))
+        )
         self.max_steps: int | None = getattr(env, "max_steps", None)
-        self.params: PyTree = getattr(env, "params", None)
-        self._state_types = self._settle_state_types()
+        self.teams = _checked_teams(getattr(env, "teams", None))
+        self._agents = (sum(self.teams.values()),) if self.teams else ()
+
+        own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
+        hoisted = Hoisted()
+        with users_code("the environment's reset"):
+            self._reset, (state, _) = hoisted.traced(self._plain_reset, key, own)
+        # The state's types are widened until they hold it after `reset` and after any step.
+        action = example_of(self.spaces.action, *self._agents)
+        types = jax.tree.map(_widest, state, state)
+        while True:
+            with users_code("the environment's step"):
+                self._step, step = hoisted.traced(self._plain_step, key, types, action, own)
+            _check_state(types, step.state)
+            before, types = types, jax.tree.map(_widest, types, step.state)
+            if jax.tree.leaves(before) == jax.tree.leaves(types):
+                break
+        self._state_types, self.info = types, step.info
+        self.params: PyTree = (own, hoisted.arrays)
+        self.baked_bytes = hoisted.baked_bytes
+        with users_code("the environment's alive"):
+            jax.eval_shape(self._alive, types, self.params)
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
-        state, obs = self._env.reset(key, params)
-        return Episode(self._typed(state), self._observation(obs), jnp.float32(0), jnp.int32(0))
+        state, obs = self._reset(params[1], key, params[0])
+        state, nothing = self._typed(state), jnp.zeros(self._agents, jnp.float32)
+        return Episode(state, obs, nothing, jnp.int32(0), self._alive(state, params))
 
-    def step(
-        self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree
-    ) -> tuple[Episode, jax.Array, jax.Array, jax.Array]:
-        """Returns the episode one step on, the reward, `terminated` and `truncated`."""
-        chex.assert_shape(action, self.action_space.shape)
-        step = self._env.step(key, episode.state, action, params)
-        reward = jnp.asarray(step.reward, jnp.float32).reshape(())
-        terminated = jnp.asarray(step.terminated, bool).reshape(())
-        truncated = jnp.asarray(step.truncated, bool).reshape(())
-        length = episode.length + 1
+    def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
+        chex.assert_shape(action, self._agents + self.spaces.action.shape)
+        step = self._step(params[1], key, episode.state, self.spaces.act(action), params[0])
+        state, length, truncated = self._typed(step.state), episode.length + 1, step.truncated
         if self.max_steps is not None:
             truncated |= length >= self.max_steps
-        obs = self._observation(step.obs)
-        episode = Episode(self._typed(step.state), obs, episode.reward_sum + reward, length)
-        return episode, reward, terminated, truncated
+        reward = step.reward if episode.alive is None else jnp.where(episode.alive, step.reward, 0)
+        alive = self._alive(state, params)
+        episode = Episode(state, step.obs, episode.reward_sum + reward, length, alive)
+        return Outcome(episode, reward, step.terminated, truncated, step.info)
 
-    def _observation(self, obs: Any) -> jax.Array:
-        return jnp.asarray(obs, _dtype_of(self.observation_space))
+    def _alive(self, state: PyTree, params: PyTree) -> jax.Array | None:
+        if not self.teams:
+            return None
+        alive = self.original.alive(state, params[0]) if hasattr(self.original, "alive") else True
+        return jnp.broadcast_to(jnp.asarray(alive, bool), self._agents)
 
     def _typed(self, state: PyTree) -> PyTree:
         return jax.tree.map(_cast, state, self._state_types)
 
-    def _settle_state_types(self) -> PyTree:
-        """Types that hold the state after `reset` and after any step, which may be wider."""
-        key = jax.eval_shape(jax.random.key, 0)
-        with users_code("the environment's reset"):
-            state, obs = jax.eval_shape(self._env.reset, key, self.params)
-        self._check_observation("reset", obs)
-        types = jax.tree.map(_widest, state, state)
-        while True:
-            with users_code("the environment's step"):
-                action = example_of(self.action_space)
-                step = jax.eval_shape(self._env.step, key, types, action, self.params)
-            self._check_step(step, types)
-            before, types = types, jax.tree.map(_widest, types, step.state)
-            if jax.tree.leaves(before) == jax.tree.leaves(types):
-                return types
+    def _plain_reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, jax.Array]:
+        started = self.original.reset(key, params)
+        if not isinstance(started, tuple | list) or len(started) != 2:
+            raise ConfigError("reset must return the state and the observation.")
+        return started[0], self._observed("reset", started[1])
 
-    def _check_observation(self, method: str, obs: Any) -> None:
-        declared = tuple(self.observation_space.shape)
-        if getattr(obs, "shape", None) != declared:
-            raise ConfigError(
-                f"{method} gives an observation of shape {getattr(obs, 'shape', type(obs))}, but "
-                f"observation_space says {declared}. Make them agree."
-            )
-
-    def _check_step(self, step: Any, state: PyTree) -> None:
+    def _plain_step(self, key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> Step:
+        step = self.original.step(key, state, action, params)
         if not isinstance(step, Step):
             raise ConfigError("step must return jaxtune.Step(state, obs, reward, terminated).")
-        self._check_observation("step", step.obs)
-        for field in ("reward", "terminated", "truncated"):
-            if getattr(getattr(step, field), "size", None) != 1:
-                raise ConfigError(f"step must give a single number as {field}.")
-        if len({jax.tree.structure(tree) for tree in (state, step.state)}) > 1:
-            raise ConfigError("reset and step give states with different fields. Make them agree.")
-        stepped = jax.tree.leaves(step.state)
-        for (path, before), after in zip(jax.tree.leaves_with_path(state), stepped, strict=True):
-            if before.shape != after.shape:
-                raise ConfigError(
-                    f"state{jax.tree_util.keystr(path)} has shape {before.shape} after reset and "
-                    f"{after.shape} after step. Make them agree."
-                )
-
-
-def _checked_space(env: Env, name: str) -> Space:
-    space = getattr(env, name, None)
-    if not isinstance(space, Box | Discrete):
-        raise ConfigError(
-            f"{name} is {type(space).__name__}. It must be a jaxtune.Box or a jaxtune.Discrete."
+        return Step(
+            step.state,
+            self._observed("step", step.obs),
+            _numbers("reward", step.reward, jnp.float32, self._agents),
+            _numbers("terminated", step.terminated, bool),
+            _numbers("truncated", step.truncated, bool),
+            step.info,
         )
-    return space
+
+    def _observed(self, method: str, obs: PyTree) -> jax.Array:
+        try:
+            return self.spaces.observe(obs, jnp, self._agents)
+        except ConfigError as error:
+            raise ConfigError(f"after {method}, {error.problem}") from None
+
+
+def _checked_teams(teams: Any) -> dict[str, int]:
+    if teams is None:
+        return {}
+    if not isinstance(teams, Mapping) or not teams or not all(int(n) > 0 for n in teams.values()):
+        raise ConfigError(
+            f'teams must be names and sizes, such as {{"red": 2}}, got {shown(teams)}.'
+        )
+    return {str(name): int(size) for name, size in teams.items()}
+
+
+def _numbers(name: str, given: Any, dtype: Any, shape: tuple[int, ...] = ()) -> jax.Array:
+    array = jnp.asarray(given, dtype)
+    if array.shape != shape and (shape or array.size != 1):
+        wanted = f"{shape[0]} numbers, one an agent," if shape else "a single number"
+        raise ConfigError(f"step must give {wanted} as {name}, and gives shape {array.shape}.")
+    return array.reshape(shape)
+
+
+def _check_state(started: PyTree, stepped: PyTree) -> None:
+    if len({jax.tree.structure(tree) for tree in (started, stepped)}) > 1:
+        raise ConfigError("reset and step give states with different fields. Make them agree.")
+    pairs = zip(jax.tree.leaves_with_path(started), jax.tree.leaves(stepped), strict=True)
+    for (path, before), after in pairs:
+        if before.shape != after.shape:
+            raise ConfigError(
+                f"state{jax.tree_util.keystr(path)} has shape {before.shape} after reset and "
+                f"{after.shape} after step. Make them agree."
+            )
 
 
 def is_key(leaf: jax.ShapeDtypeStruct) -> bool:

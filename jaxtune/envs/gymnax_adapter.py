@@ -1,6 +1,6 @@
 """gymnax's environments in jaxtune's protocol."""
 
-import dataclasses
+import copy
 import importlib
 import sys
 from collections.abc import Mapping
@@ -8,12 +8,13 @@ from types import ModuleType
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from jaxtune.envs.protocol import Box, Discrete, Env, PyTree, Space, Step
-from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.parsing import as_declared
+from jaxtune.envs.arguments import changed
+from jaxtune.envs.protocol import Env, PyTree, Step
+from jaxtune.errors import ConfigError
 
+_LIMIT = "max_steps_in_episode"
 _PLOTTING_MODULES = ("matplotlib.pyplot", "seaborn")
 
 
@@ -47,58 +48,58 @@ def is_gymnax(env: Any) -> bool:
 
 
 class GymnaxEnv(Env):
-    """Calls `reset_env` and `step_env`, so that jaxtune alone resets episodes."""
+    """Calls `reset_env` and `step_env`, so that jaxtune alone resets episodes.
 
-    def __init__(self, env: Any, changed_params: Mapping[str, Any]) -> None:
-        self._env = env
-        with under("params"):
-            params = _changed(env.default_params, changed_params)
-        self.observation_space = _space(env.observation_space(params))
-        self.action_space = _space(env.action_space(params))
+    It takes subclasses written for gymnax 1.x and for 0.0.9.
+    """
 
-        base = import_gymnax().environments.environment.Environment
-        self._has_own_limit = type(env).is_truncated is not base.is_truncated
-        self.max_steps = None if self._has_own_limit else int(params.max_steps_in_episode)
+    def __init__(self, env: Any, changes: Mapping[str, Any]) -> None:
+        base = import_gymnax().environments.environment
+
+        def defines(method: str) -> bool:
+            inherited = getattr(base.Environment, method)
+            return getattr(type(env), method, inherited) is not inherited
+
+        self._env = env = copy.copy(env)
+        if defines("is_terminal") and not defines("is_terminated"):
+            env.is_terminated = env.is_terminal  # which the base class's `discount` now calls
+        self._written = params = changed(env.default_params, changes)
+        self.observation_space = env.observation_space(params)
+        self.action_space = env.action_space(params)
+
+        self._has_own_limit = defines("is_truncated")
+        limit = getattr(params, _LIMIT, None)
+        declared_by = [kind for kind in type(params).__mro__ if _LIMIT in vars(kind)]
+        # The base class's limit of 1 is a placeholder, which 0.0.9 never applied.
+        is_unset = limit == 1 and declared_by == [base.EnvParams] and _LIMIT not in changes
+        has_limit = limit is not None and not is_unset and not self._has_own_limit
+        self.max_steps = int(limit or 0) if has_limit else None
         if self.max_steps is not None and self.max_steps < 1:
-            raise ConfigError("must be at least 1.", ("params", "max_steps_in_episode"))
+            raise ConfigError("must be at least 1.", ("params", _LIMIT))
+        self._may_end_on_time = has_limit and not defines("is_terminated")
 
-        # Scalars stay constants, which XLA folds. Arrays may be large, so they are passed in.
-        self._all_params = params
-        self.params = [leaf for leaf in jax.tree.leaves(params) if np.ndim(leaf)]
+    @property
+    def _params(self) -> Any:
+        """Scalars stay constants, which XLA folds. Arrays must take computed indices."""
+        return jax.tree.map(lambda x: jnp.asarray(x) if jnp.ndim(x) else x, self._written)
 
-    def _whole(self, arrays: PyTree) -> Any:
-        passed = iter(arrays)
-        return jax.tree.map(lambda leaf: next(passed) if np.ndim(leaf) else leaf, self._all_params)
-
-    def reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, jax.Array]:
-        obs, state = self._env.reset_env(key, self._whole(params))
+    def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
+        obs, state = self._env.reset_env(key, self._params)
         return state, obs
 
-    def step(self, key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> Step:
-        params = self._whole(params)
-        obs, state, reward, terminated, info = self._env.step_env(key, state, action, params)
-        truncated = self._has_own_limit and self._env.is_truncated(state, params)
-        return Step(state, obs, reward, terminated, truncated, info)
+    def step(self, key: jax.Array, before: PyTree, action: jax.Array, params: None) -> Step:
+        obs, state, reward, done, info = self._env.step_env(key, before, action, self._params)
+        if self._may_end_on_time:
+            done = jnp.asarray(done, bool)
+            terminated = done & self._ends_with_time_to_spare(key, before, action)
+            return Step(state, obs, reward, terminated, done & ~terminated, info)
+        truncated = self._has_own_limit and self._env.is_truncated(state, self._params)
+        return Step(state, obs, reward, done, truncated, info)
 
-
-def _changed(params: Any, changes: Mapping[str, Any]) -> Any:
-    fields = {field.name: field.type for field in dataclasses.fields(params)}
-    for name, value in changes.items():
-        with under(name):
-            if name not in fields:
-                raise ConfigError(f"the environment has no such parameter. {suggest(name, fields)}")
-            if isinstance(value, list):
-                value = np.asarray(value)
-            params = params.replace(
-                **{name: as_declared(value, fields[name], getattr(params, name))}
-            )
-    return params
-
-
-def _space(space: Any) -> Space:
-    if hasattr(space, "n"):
-        return Discrete(int(space.n))
-    if hasattr(space, "low"):
-        shape = tuple(int(size) for size in np.atleast_1d(space.shape))
-        return Box(np.asarray(space.low, np.float32), np.asarray(space.high, np.float32), shape)
-    raise ConfigError(f"{type(space).__name__} spaces are not supported. Use Box or Discrete.")
+    def _ends_with_time_to_spare(self, key: jax.Array, state: PyTree, action: jax.Array) -> Any:
+        """0.0.9's `done` includes the time limit. XLA shares this step's work with the real one."""
+        later = changed(self._params, {_LIMIT: int(self.max_steps or 0) + 2})
+        try:
+            return jnp.asarray(self._env.step_env(key, state, action, later)[3], bool)
+        except (TypeError, ValueError):  # shapes follow from the limit, so it is part of the task
+            return jnp.bool_(True)

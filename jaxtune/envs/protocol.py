@@ -1,36 +1,12 @@
-"""What jaxtune asks of an environment."""
+"""What jaxtune asks of an environment that is written in JAX."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
 from jax.typing import ArrayLike
 
 PyTree = Any
-
-
-@dataclass(frozen=True)
-class Discrete:
-    """The integers ``0 .. n - 1``."""
-
-    n: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return ()
-
-
-@dataclass(frozen=True, eq=False)
-class Box:
-    """Arrays of `shape`, between bounds that broadcast to it."""
-
-    low: ArrayLike
-    high: ArrayLike
-    shape: tuple[int, ...]
-
-
-Space = Discrete | Box
 
 
 class Step(NamedTuple):
@@ -41,10 +17,11 @@ class Step(NamedTuple):
         reward: a scalar.
         terminated: the task is over, so no further reward could follow.
         truncated: the episode is cut short, so learners bootstrap from `obs`.
+        info: figures of your own, which ``eval.metric: info.<key>`` can score by.
     """
 
     state: PyTree
-    obs: ArrayLike
+    obs: PyTree
     reward: ArrayLike
     terminated: ArrayLike
     truncated: ArrayLike = False
@@ -55,18 +32,44 @@ class Env(Protocol):
     """One environment as pure functions. jaxtune batches it, and resets it when an episode ends.
 
     Attributes:
+        observation_space: a space of jaxtune, Gymnasium or gymnax, or a dict or tuple of them.
+        action_space: a Discrete, MultiDiscrete, MultiBinary or Box.
         max_steps: jaxtune truncates episodes at this length. None sets no limit.
-        params: arrays that all copies share. They reach `reset` and `step` as an argument, so
-            they are held once and not baked into compiled programs.
+        params: what all copies share. It reaches `reset` and `step` as an argument, and an
+            experiment's ``env.params`` can change it.
     """
 
-    observation_space: Space
-    action_space: Space
+    observation_space: Any
+    action_space: Any
     max_steps: int | None = None
     params: PyTree = None
 
-    def reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, ArrayLike]:
+    def reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, PyTree]:
         """Start an episode, and return its state and first observation."""
 
     def step(self, key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> Step:
         """Take one action. The state keeps the shapes that `reset` gave it."""
+
+
+class MultiAgentEnv(Env, Protocol):
+    """An environment with A agents, who all act at every step.
+
+    The spaces are those of one agent. Observations, actions and rewards have a leading axis [A],
+    while `terminated` and `truncated` stay scalars, and end the episode for all. The dead keep
+    their places: their actions mean nothing, and nothing is learnt from what they observe.
+
+    Three further parts are optional:
+
+    - ``info["winner"]`` at an episode's last step: a team's number, or -1. It gives `win_rate`.
+    - ``scripted(key, state, params)``: actions [A] for ``eval.opponent: scripted``.
+    - ``render(state)``: a uint8 image [height, width, 3] of a NumPy state, for ``--gif``.
+
+    Attributes:
+        teams: each team's name and size. Agents are numbered team by team, in this order.
+    """
+
+    teams: Mapping[str, int]
+
+    def alive(self, state: PyTree, params: PyTree) -> ArrayLike:
+        """Who takes part in the next step, as bool [A]. By default, everyone."""
+        return True

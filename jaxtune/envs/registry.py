@@ -1,62 +1,134 @@
 """From what an experiment names as `env` to an environment."""
 
-import inspect
-from collections.abc import Mapping
+import copy
+import importlib
+import io
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import redirect_stdout
+from functools import partial
+from types import ModuleType
 from typing import Any
 
+from jaxtune.envs.arguments import changed, typed
+from jaxtune.envs.battle.env import Battle
+from jaxtune.envs.brax_adapter import BraxEnv, is_brax
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
-from jaxtune.errors import ConfigError, suggest, under, users_code
-from jaxtune.parsing import as_declared, shown
+from jaxtune.envs.host.recipe import HostEnv, Recipe, is_gymnasium, is_maker
+from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
+from jaxtune.errors import ConfigError, suggest, users_code
+from jaxtune.parsing import shown, to_int
+
+AnyEnv = CheckedEnv | HostEnv
 
 
-def gymnax_id(written: str) -> str:
-    """The registered id that `written` spells, in any case."""
-    known = import_gymnax().registered_envs
-    for env_id in known:
-        if env_id.lower() == written.strip().lower():
-            return env_id
-    raise ConfigError(f"there is no environment {shown(written)}. {suggest(written, known)}")
+def _library(name: str) -> ModuleType:
+    """Both libraries talk while they are imported."""
+    try:
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        extra = name.partition(".")[0]
+        raise ConfigError(
+            f'{error.name} is not installed. In jaxtune\'s clone, run: pip install ".[{extra}]"'
+        ) from None
+
+
+def _spelt(written: str, known: Iterable[str], hint: str = "") -> str:
+    for name in known:
+        if name.lower() == written.lower():
+            return name
+    raise ConfigError(
+        f"there is no environment {shown(written)}. {hint or suggest(written, known)}"
+    )
+
+
+def full_id(written: str) -> str:
+    """The id that `written` spells, in any case."""
+    library, _, name = written.strip().partition(":")
+    match library.lower():
+        case "battle":
+            return "Battle"
+        case "brax":
+            return f"brax:{_spelt(name, _library('brax.envs')._envs)}"
+        case "jaxmarl":
+            return f"jaxmarl:{_spelt(name, _library('jaxmarl').registered_envs)}"
+        case "gymnasium":
+            module, _, name = name.rpartition(":")
+            with users_code(f"importing {module}"):
+                importlib.import_module(module or "gymnasium")
+            name = _spelt(name, _library("gymnasium").registry)
+            return ":".join(filter(None, ["gymnasium", module, name]))
+    known = [*import_gymnax().registered_envs, "Battle"]
+    in_gymnasium = library in getattr(sys.modules.get("gymnasium"), "registry", ())
+    return _spelt(library, known, f"Did you mean gymnasium:{library}?" * in_gymnasium)
 
 
 def make_env(
-    source: Any, kwargs: Mapping[str, Any] | None = None, params: Mapping[str, Any] | None = None
-) -> CheckedEnv:
-    """`source` is a gymnax id, an environment, its class, or a function that makes one."""
+    source: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    reload: Callable[[], Any] | None = None,
+) -> AnyEnv:
+    """`source` is an id, an environment, its class, or a function that makes one.
+
+    `reload` gives `source` again in a worker process. Without it, `source` is sent there.
+    """
     kwargs, params = kwargs or {}, params or {}
     if isinstance(source, str):
-        env_id = gymnax_id(source)
-        with users_code(f"making {env_id}", *["kwargs"] * bool(kwargs)):
-            make = import_gymnax().make
-            env, _ = make(env_id, **(kwargs and _typed(kwargs, type(make(env_id)[0]))))
-    elif isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
+        source, kwargs = _maker_of(full_id(source), kwargs)
+    if is_maker(source):
+        kwargs = typed(kwargs, source)
         with users_code("making the environment", *["kwargs"] * bool(kwargs)):
-            env = source(**_typed(kwargs, source))
+            env = source(**kwargs)
     elif kwargs:
         raise ConfigError("the environment is already made. Name its class instead.", ("kwargs",))
     else:
         env = source
 
+    if is_gymnasium(env):
+        changed(None, params)  # which refuses any
+        return HostEnv(env, Recipe(reload or (lambda: source), kwargs), owns=env is not source)
+    with users_code("the environment"):
+        return CheckedEnv(_in_protocol(env, params))
+
+
+def _maker_of(env_id: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    library, name = env_id.partition(":")[0], env_id.rpartition(":")[2]
+    if library == "gymnasium":
+        gymnasium = _library("gymnasium")
+        # The spec travels, as the script that registered it does not run in a worker.
+        return partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True), kwargs
+    if library == "brax":
+        return partial(_make_brax, name), kwargs
+    if library == "jaxmarl":
+        return partial(_library("jaxmarl").make, name), kwargs
+    if library == "Battle":
+        return Battle, kwargs
+    make = import_gymnax().make
+    return lambda **given: make(name, **given)[0], kwargs and typed(kwargs, type(make(name)[0]))
+
+
+def _make_brax(name: str, episode_length: int = 1000, **kwargs: Any) -> BraxEnv:
+    with warnings.catch_warnings(action="ignore"):  # that Brax no longer maintains them
+        env = _library("brax.envs").get_environment(name, **kwargs)
+    return BraxEnv(env, to_int(episode_length))
+
+
+def _in_protocol(env: Any, params: Mapping[str, Any]) -> Any:
     if is_gymnax(env) and not hasattr(type(env), "step_env"):
         raise ConfigError(
             f"{type(env).__name__} wraps a gymnax environment, and jaxtune would bypass it. Pass "
             "the environment itself, which needs no flattening or logging, or subclass it."
         )
     if is_gymnax(env):
-        with users_code("the environment"):
-            return CheckedEnv(GymnaxEnv(env, params))
+        return GymnaxEnv(env, params)
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise ConfigError(f"{shown(env)} is no environment: it needs reset and step methods.")
+    env = BraxEnv(env) if is_brax(env) else JaxMarlEnv(env) if is_jaxmarl(env) else env
     if params:
-        raise ConfigError("only gymnax environments take params. Use kwargs.", ("params",))
-    return CheckedEnv(env)
-
-
-def _typed(kwargs: Mapping[str, Any], maker: Any) -> dict[str, Any]:
-    """So that ``no`` is false and ``"10"`` is ten, where the constructor expects such types."""
-    typed = dict(kwargs)
-    for name, parameter in inspect.signature(maker).parameters.items():
-        if name in typed:
-            with under(name):
-                typed[name] = as_declared(typed[name], parameter.annotation, parameter.default)
-    return typed
+        env = copy.copy(env)
+        env.params = changed(getattr(env, "params", None), params)
+    return env

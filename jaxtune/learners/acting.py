@@ -6,7 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxtune.envs.protocol import Discrete, PyTree, Space
+from jaxtune.envs.protocol import PyTree
+from jaxtune.envs.spaces import Discrete, Space
 from jaxtune.errors import ConfigError
 from jaxtune.learners.advantages import Ahead, advantages, bootstrap_values
 from jaxtune.learners.distributions import distribution_for
@@ -50,6 +51,7 @@ class Row(NamedTuple):
     terminated: jax.Array
     ended: jax.Array  # the episode or the rollout ends here
     final_obs: jax.Array  # normalised
+    alive: jax.Array | None = None
 
 
 class Reviewed(NamedTuple):
@@ -69,7 +71,9 @@ class Acting:
         self._input_shape = (observation_space.n,) if one_hot else tuple(observation_space.shape)  # type: ignore[union-attr]
         self.network = build_network(config, self._input_shape, self.distribution.n_outputs)
 
-    def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> Agent:
+    def init(
+        self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
+    ) -> Agent:
         """An agent without optimiser state."""
         inputs = self._as_floats(obs)
         state = self.network.initial_state(len(obs))
@@ -82,7 +86,7 @@ class Acting:
             )
         params = Params(variables["params"], self.distribution.init(hp["log_std_init"]))
         agent = Agent(params, None, Moments.prior(self._input_shape), Moments.prior())
-        return self._having_seen(agent, hp, obs)
+        return self._having_seen(agent, hp, obs, alive)
 
     def initial_memory(self, n_envs: int) -> Memory:
         return Memory(self.network.initial_state(n_envs), jnp.zeros(n_envs, jnp.float32))
@@ -103,11 +107,11 @@ class Acting:
     ) -> tuple[Agent, Memory, Row]:
         reward, terminated = transition.reward, transition.terminated
         chex.assert_shape([reward, terminated, transition.truncated], (self.n_envs,))
-        agent = self._having_seen(agent, hp, transition.next_obs)
+        agent = self._having_seen(agent, hp, transition.next_obs, transition.next_alive)
 
         def scaled() -> tuple[jax.Array, jax.Array, Moments]:
             discounted = hp["gamma"] * memory.discounted_return + reward
-            moments = agent.return_moments.merged(Moments.of_rows(discounted))
+            moments = agent.return_moments.merged(Moments.of_rows(discounted, transition.alive))
             return moments.scale(reward), discounted, moments
 
         unscaled = (reward, memory.discounted_return, agent.return_moments)
@@ -116,7 +120,7 @@ class Acting:
         done = terminated | transition.truncated
         memory = select(done, self.initial_memory(self.n_envs), Memory(memory[0], discounted))
         final_obs = self._inputs(agent, hp, transition.final_obs)
-        row = Row(note, reward, terminated, done | transition.last, final_obs)
+        row = Row(note, reward, terminated, done | transition.last, final_obs, transition.alive)
         return agent._replace(return_moments=moments), memory, row
 
     def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
@@ -181,8 +185,10 @@ class Acting:
         floats, moments = self._as_floats(obs), agent.obs_moments
         return choose(hp["norm_obs"], lambda: moments.scale(floats - moments.mean), floats)
 
-    def _having_seen(self, agent: Agent, hp: Hparams, obs: jax.Array) -> Agent:
+    def _having_seen(
+        self, agent: Agent, hp: Hparams, obs: jax.Array, alive: jax.Array | None
+    ) -> Agent:
         def merged() -> Moments:
-            return agent.obs_moments.merged(Moments.of_rows(self._as_floats(obs)))
+            return agent.obs_moments.merged(Moments.of_rows(self._as_floats(obs), alive))
 
         return agent._replace(obs_moments=choose(hp["norm_obs"], merged, agent.obs_moments))

@@ -1,6 +1,7 @@
 """The update that PPO and A2C share: gradients summed over tiles, one step a minibatch."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jaxtune.envs.protocol import Space
+from jaxtune.envs.spaces import Space
 from jaxtune.hyperparameters import with_defaults
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, Row
 from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
@@ -88,8 +89,10 @@ class ActorCritic(Acting, Learner):
         """Whether to end the update before this minibatch's step. None if that never happens."""
         return None
 
-    def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> Agent:
-        agent = super().init(key, hp, obs)
+    def init(
+        self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
+    ) -> Agent:
+        agent = super().init(key, hp, obs, alive)
         return agent._replace(optimiser=self.optimiser(hp).init(ravel_pytree(agent.params)[0]))
 
     def n_pieces(self, hp: Hparams) -> Any:
@@ -123,17 +126,31 @@ class ActorCritic(Acting, Learner):
         chex.assert_tree_shape_prefix((rollout, reviewed), (len(reviewed.value), self.n_envs))
         work, minibatches = update.work, self._minibatches(hp)
         place = minibatches.place_of(piece, self._tile)
-        picked = minibatches.pick(place, place.tile_start, self._tile, work.seed)
+
+        def pick(first: Any, count: int) -> Picked:
+            samples, real = minibatches.pick(place, first, count, work.seed)
+            is_alive = True if rollout.alive is None else gather(rollout.alive, samples)
+            return Picked(samples, real & is_alive)
+
+        def step(update: Update, sums: Sums) -> tuple[Agent, Update]:
+            if rollout.alive is None:
+                return self._step(agent, hp, update, sums)
+            # A minibatch of the dead makes no step, not even by the optimiser's momentum.
+            return jax.lax.cond(
+                sums.n > 0, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
+            )
+
+        picked = pick(place.tile_start, self._tile)
         old = gather(reviewed, picked.samples)
 
         if work.sums is None:
             moments = Moments.of_masked(old.advantage, picked.real)
             sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
-            return self._step(agent, hp, update, sums)
+            return step(update, sums)
 
         moments = choose(
             hp["normalize_advantage"],
-            lambda: self._advantage_moments(reviewed.advantage, minibatches, place, work),
+            lambda: self._advantage_moments(reviewed.advantage, pick, place, work),
             work.advantage_moments,
         )
         sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
@@ -143,9 +160,7 @@ class ActorCritic(Acting, Learner):
         )
         update = update._replace(work=work._replace(sums=sums, advantage_moments=moments))
         is_last = place.tile_start + self._tile >= place.stop
-        return jax.lax.cond(
-            is_last, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
-        )
+        return jax.lax.cond(is_last, lambda: step(update, sums), lambda: (agent, update))
 
     def _named(self, terms: jax.Array) -> dict[str, jax.Array]:
         return dict(zip(self.term_names, terms, strict=True))
@@ -158,14 +173,14 @@ class ActorCritic(Acting, Learner):
         )
 
     def _advantage_moments(
-        self, advantage: jax.Array, minibatches: Minibatches, place: Place, work: Work
+        self, advantage: jax.Array, pick: Callable[[Any, int], Picked], place: Place, work: Work
     ) -> Moments:
         """Of the whole minibatch: gathered at its first tile, and kept for the others."""
         count = min(self._largest_batch, _TILES_PER_GLANCE * self._tile)
         is_first = place.tile_start == place.start
 
         def glance(nth: jax.Array, moments: Moments) -> Moments:
-            picked = minibatches.pick(place, place.start + nth * count, count, work.seed)
+            picked = pick(place.start + nth * count, count)
             return moments.merged(Moments.of_masked(gather(advantage, picked.samples), picked.real))
 
         glances = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)

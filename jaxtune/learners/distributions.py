@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxtune.envs.protocol import Box, Discrete, PyTree, Space
+from jaxtune.envs.protocol import PyTree
+from jaxtune.envs.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
@@ -35,6 +37,52 @@ class Categorical:
 
     def for_env(self, action: jax.Array) -> jax.Array:
         return action
+
+
+@dataclass(frozen=True)
+class Categoricals:
+    """Independent choices. The outputs are the logits of one after another."""
+
+    space: MultiDiscrete
+
+    @property
+    def n_outputs(self) -> int:
+        return int(np.sum(self.space.nvec))
+
+    def init(self, log_std: jax.Array) -> PyTree:
+        return None
+
+    def _padded(self, outputs: jax.Array) -> jax.Array:
+        """[..., choices, most options], with no chance for an option that a choice lacks."""
+        sizes = np.ravel(self.space.nvec)[:, None]
+        options = np.arange(sizes.max())
+        index = np.minimum(sizes.cumsum()[:, None] - sizes + options, self.n_outputs - 1)
+        return jnp.where(options < sizes, outputs[..., index], -1e30)
+
+    def draw(self, params: PyTree, outputs: jax.Array, key: jax.Array | None) -> jax.Array:
+        logits = self._padded(outputs)
+        return Categorical(logits.shape[-1]).draw(None, logits, key)
+
+    def log_prob_and_entropy(
+        self, params: PyTree, outputs: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        logits = self._padded(outputs)
+        log_prob, entropy = Categorical(logits.shape[-1]).log_prob_and_entropy(None, logits, action)
+        return log_prob.sum(-1), entropy.sum(-1)
+
+    def for_env(self, action: jax.Array) -> jax.Array:
+        return action.reshape(*action.shape[:-1], *self.space.shape)
+
+
+class Bernoullis(Categoricals):
+    """Each output is the logit of a 1."""
+
+    @property
+    def n_outputs(self) -> int:
+        return math.prod(self.space.shape)
+
+    def _padded(self, outputs: jax.Array) -> jax.Array:
+        return jnp.stack([jnp.zeros_like(outputs), outputs], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -68,5 +116,9 @@ class Gaussian:
         return jnp.clip(shaped, self.space.low, self.space.high).astype(jnp.float32)
 
 
-def distribution_for(space: Space) -> Categorical | Gaussian:
+def distribution_for(space: Space) -> Categorical | Categoricals | Gaussian:
+    if isinstance(space, MultiBinary):
+        return Bernoullis(MultiDiscrete(np.full(space.shape, 2)))
+    if isinstance(space, MultiDiscrete):
+        return Categoricals(space)
     return Categorical(space.n) if isinstance(space, Discrete) else Gaussian(space)

@@ -20,20 +20,23 @@ class Moments(NamedTuple):
         return cls(jnp.float32(n), jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
 
     @classmethod
-    def of_rows(cls, rows: jax.Array) -> Self:
-        return cls(jnp.float32(len(rows)), rows.mean(axis=0), rows.var(axis=0))
+    def of_rows(cls, rows: jax.Array, real: jax.Array | None = None) -> Self:
+        if real is None:
+            return cls(jnp.float32(len(rows)), rows.mean(axis=0), rows.var(axis=0))
+        return cls.of_masked(rows, real)
 
     @classmethod
     def of_masked(cls, values: jax.Array, real: jax.Array) -> Self:
-        """Scalar moments of the values where `real` holds, which is at least one."""
-        n = real.sum(dtype=jnp.float32)
-        mean = jnp.where(real, values, 0).sum() / n
-        return cls(n, mean, jnp.where(real, (values - mean) ** 2, 0).sum() / n)
+        """Over the leading axes that `real` spans, of the values where it holds."""
+        n, axes = real.sum(dtype=jnp.float32), tuple(range(real.ndim))
+        real = jnp.expand_dims(real, range(real.ndim, values.ndim))
+        mean = jnp.where(real, values, 0).sum(axes) / jnp.maximum(n, 1)
+        return cls(n, mean, jnp.where(real, (values - mean) ** 2, 0).sum(axes) / jnp.maximum(n, 1))
 
     def merged(self, other: Self) -> "Moments":
         # Written with a weight, so that it stays an average when float32 `n` stops growing.
         n = self.n + other.n
-        weight = other.n / n
+        weight = other.n / jnp.maximum(n, _EPSILON)
         shift = other.mean - self.mean
         var = (1 - weight) * (self.var + weight * shift**2) + weight * other.var
         return Moments(n, self.mean + weight * shift, var)

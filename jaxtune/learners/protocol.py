@@ -12,6 +12,9 @@ A learner is written for one member and offers steps. The engine owns the loops 
         agent, update = learn(agent, hp, rollout, reviewed, update, piece)
 
 Shapes are written with E for `n_envs`, T for the largest `n_steps` and S for a span's length.
+With many agents, a learner is one policy, and each of its agents counts as an environment.
+
+A learner observes a Box, or a Discrete that starts at 0: jaxtune lays other spaces flat.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,7 +22,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 
-from jaxtune.envs.protocol import PyTree, Space
+from jaxtune.envs.protocol import PyTree
+from jaxtune.envs.spaces import Space
 from jaxtune.hyperparameters import Hyperparameter
 
 Hparams = Mapping[str, Any]
@@ -39,6 +43,8 @@ class Transition(NamedTuple):
         last: bool [], this step ends the rollout.
         final_obs: [E, ...], what the action led to, before any reset.
         next_obs: [E, ...], what the next action is chosen from.
+        alive, next_alive: bool [E] where there are many agents, and else None: who took this
+            step, and who takes the next. Nothing may be learnt from the others.
     """
 
     reward: jax.Array
@@ -47,6 +53,8 @@ class Transition(NamedTuple):
     last: jax.Array
     final_obs: jax.Array
     next_obs: jax.Array
+    alive: jax.Array | None = None
+    next_alive: jax.Array | None = None
 
 
 class Update(NamedTuple):
@@ -86,7 +94,10 @@ class Learner(Protocol):
         """
 
     def init(self, key: jax.Array, hp: Hparams, obs: jax.Array) -> PyTree:
-        """A new agent, given the first observations [E, ...]."""
+        """A new agent, given the first observations [E, ...].
+
+        A learner that can serve many agents says so by also taking ``alive``, as bool [E].
+        """
 
     def initial_memory(self, n_envs: int) -> PyTree:
         """The memory at the start of `n_envs` episodes."""

@@ -1,6 +1,7 @@
 """What a run found, as text."""
 
 import shlex
+from typing import Any
 
 from jaxtune.report.text import brief, counted, duration, plain, table
 from jaxtune.store import folder
@@ -16,14 +17,15 @@ def outcome(result: Result) -> str:
 
 def _leaderboard(result: Result) -> str:
     has_seeds = len(result.members) > len(result.trials)
+    wins = ["win_rate"] * ("win_rate" in result.members)
     if result.summary["scheduler"]:
         is_lower_better = result.summary["mode"] == "min"
         ranked = result.members.sort_values("score", ascending=is_lower_better, kind="stable")
-        columns = ["trial", *["seed"] * has_seeds, "score"]
+        columns = ["trial", *["seed"] * has_seeds, "score", *wins]
     else:
         ranked = result.trials
-        has_lost = bool(ranked["diverged"].head(_ROWS).any())
-        columns = ["trial", "score", *["score_std"] * has_seeds, *["diverged"] * has_lost]
+        lost = [name for name in ("diverged", "failed") if ranked[name].head(_ROWS).any()]
+        columns = ["trial", "score", *["score_std"] * has_seeds, *wins, *lost]
     shown = ranked.head(_ROWS)[[*columns, "steps", *result.varied]]
     text = plain(table(list(shown.columns), shown.astype(object).itertuples(index=False)))
     more = len(ranked) - len(shown)
@@ -31,11 +33,11 @@ def _leaderboard(result: Result) -> str:
 
 
 def _verdict(result: Result) -> list[str]:
-    lines = []
-    if diverged := int((result.members["status"] == "diverged").sum()):
-        lines.append(f"{counted(diverged, 'member')} diverged; {folder.RESULTS} gives the steps.")
+    lines = _losses(result)
     if result.best is None:
-        return [*lines, "No trial gave a score. Try a lower learning_rate, and check the rewards."]
+        has_diverged = (result.members["status"] == "diverged").any()
+        advice = " Try a lower learning_rate, and check the rewards." * bool(has_diverged)
+        return [*lines, f"No trial gave a score.{advice}"]
     best, retrain = result.best, shlex.quote(str(result.path / folder.BEST))
     seed = "" if best.seed is None else f", seed {best.seed}"
     lines.append(f"Best: trial {best.trial}{seed}, scoring {brief(best.score)}.")
@@ -44,13 +46,47 @@ def _verdict(result: Result) -> list[str]:
     return [*lines, f"Retrain it: python -m jaxtune.sweep {retrain}"]
 
 
+def _losses(result: Result) -> list[str]:
+    lines, counts = [], result.members["status"].value_counts()
+    if diverged := int(counts.get("diverged", 0)):
+        lines.append(f"{counted(diverged, 'member')} diverged; {folder.RESULTS} gives the steps.")
+    if (path := result.path / folder.FAILURES).exists():
+        last_line = path.read_text(encoding="utf-8").strip().splitlines()[-1]
+        failed = int(counts.get("failed", 0))
+        who = (
+            f"{counted(failed, 'member')} failed" if failed else "Members failed and were replaced"
+        )
+        lines += [f"{who}; {path} has the tracebacks. The last says:", f"  {brief(last_line)}"]
+    return lines
+
+
 def _costs(result: Result) -> list[str]:
     summary = result.summary
     steps, training = summary["env_steps"], summary["train_seconds"]
     rate = f" ({steps / training:,.0f} a second)" if training else ""
-    compiling, evaluating = (duration(summary[f"{name}_seconds"]) for name in ("compile", "eval"))
-    return [
-        f"Trained {steps:,} steps in {duration(training)}{rate}; compiling took {compiling} and "
-        f"evaluating {evaluating}.",
-        f"Run folder: {result.path}",
+    spent = time_spent(summary)
+    about = {"environment": "about "} if not summary["env_on_host"] else {}
+    parts = [f"{name} {about.get(name, '')}{duration(seconds)}" for name, seconds in spent.items()]
+    lines = [
+        f"Trained {steps:,} steps in {duration(training)}{rate}.",
+        f"Time: {', '.join(parts)}.",
     ]
+    on_host = summary["env_seconds"] * summary["env_on_host"] + summary["eval_env_seconds"]
+    if (share := on_host / max(training + summary["eval_seconds"], 1e-9)) > 0.5:
+        lines.append(
+            f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
+            'no GPU can speed that up. To port it to JAX, see "Porting" in docs/environments.md.'
+        )
+    return [*lines, f"Run folder: {result.path}"]
+
+
+def time_spent(summary: dict[str, Any]) -> dict[str, float]:
+    """Compiled environments run inside the training program, so their part is an estimate."""
+    environment = min(summary["env_seconds"], summary["train_seconds"])
+    return {
+        "compiling": summary["compile_seconds"],
+        "environment": environment,
+        "learning": summary["train_seconds"] - environment,
+        "evaluating": summary["eval_seconds"],
+        "saving": summary["save_seconds"],
+    }

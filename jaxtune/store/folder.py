@@ -17,8 +17,13 @@ from jaxtune.errors import ConfigError, StorageError
 FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
+FAILURES = "failures.txt"
 _LOCK = ".jaxtune.lock"
 _DRAFT = ".jaxtune.draft"
+
+
+def json_text(content: Mapping[str, Any], indent: int | None = 2) -> str:
+    return json.dumps({"format": FORMAT, **content}, indent=indent) + "\n"
 
 
 def read_json(folder: Path, name: str) -> dict[str, Any]:
@@ -111,9 +116,6 @@ def claimed(path: Path) -> Iterator["RunFolder"]:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-
-    def write_json(self, name: str, content: Mapping[str, Any], indent: int | None = 2) -> None:
-        self.write(name, json.dumps({"format": FORMAT, **content}, indent=indent) + "\n")
 
     def write(self, name: str, text: str) -> None:
         draft = self.path / _DRAFT

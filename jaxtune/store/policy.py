@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from jaxtune.config.references import anchored, file_of, references_in, resolve, wherever_it_is
 from jaxtune.config.source import Source
 from jaxtune.envs.checked import example_of
-from jaxtune.envs.protocol import Box, Discrete, PyTree, Space
+from jaxtune.envs.match import EMPTY, agents_of
+from jaxtune.envs.protocol import PyTree
+from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.errors import ConfigError
 from jaxtune.learners.protocol import Hparams, Learner
 from jaxtune.learners.registry import LEARNERS
@@ -22,17 +24,30 @@ from jaxtune.store.folder import CONFIG
 _TILE = 128  # a policy never learns, so any would do
 
 
-def space_as_data(space: Space) -> dict[str, Any]:
-    if isinstance(space, Discrete):
-        return {"n": int(space.n)}
-    low, high = (np.asarray(bound, np.float32).tolist() for bound in (space.low, space.high))
-    return {"low": low, "high": high, "shape": [int(size) for size in space.shape]}
+class Trained(NamedTuple):
+    """A member as a checkpoint holds it. With many agents, `agent` has a row for each policy."""
 
+    learner: Learner
+    agent: PyTree
+    hp: Hparams
+    spaces: Spaces
+    teams: Mapping[str, int]
+    seats: np.ndarray | None
 
-def _space_from(data: Mapping[str, Any]) -> Space:
-    if "n" in data:
-        return Discrete(data["n"])
-    return Box(np.float32(data["low"]), np.float32(data["high"]), tuple(data["shape"]))
+    def policy(self, agent: int | None) -> "Policy":
+        if self.seats is None:
+            if agent is not None:
+                raise ConfigError("this run's environment has one agent. Drop `agent`.")
+            return Policy(self)
+        trained = self.seats[self.seats != EMPTY]
+        agent = int(trained[0]) if agent is None else agent
+        if agent not in trained:
+            numbers = (
+                f"{a[0]} to {a[-1]}" for a in agents_of(self.teams).values() if a[0] in trained
+            )
+            raise ConfigError(f"agent {agent} has no policy. Choose from {', '.join(numbers)}.")
+        nth = int((self.seats == agent).any(axis=1).argmax())
+        return Policy(self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent)))
 
 
 class Policy:
@@ -42,11 +57,11 @@ class Policy:
         observation_space, action_space: those that it was trained on.
     """
 
-    def __init__(
-        self, learner: Learner, agent: PyTree, hp: Hparams, spaces: tuple[Space, Space]
-    ) -> None:
-        self.observation_space, self.action_space = spaces
-        self._learner, self._agent, self._hp = learner, jax.device_put(agent), hp
+    def __init__(self, trained: Trained) -> None:
+        self._spaces = spaces = trained.spaces
+        self.observation_space, self.action_space = spaces.observation, spaces.action
+        self._learner, self._hp = trained.learner, trained.hp
+        self._agent = jax.device_put(trained.agent)
         self._rng = np.random.default_rng(0)
         self._act = jax.jit(self._traced_act)
 
@@ -66,19 +81,20 @@ class Policy:
         Returns:
             The action or actions, and the next state, which is None unless the policy is recurrent.
         """
-        like = example_of(self.observation_space)
-        obs = np.asarray(observation, like.dtype)
-        is_single = obs.shape == like.shape
-        batch = obs[None] if is_single else obs
-        if batch.shape[1:] != like.shape or not batch.ndim:
-            problem = f"expected an observation of shape {like.shape}, or a batch of them"
-            raise ConfigError(f"{problem}, got shape {obs.shape}.")
+        leading = self._spaces.batch_of(observation)
+        try:
+            obs = self._spaces.observe(observation, np, leading)
+        except ConfigError as error:
+            found = error.problem.partition(", but")[0]
+            problem = f"expected an observation of {describe(self.observation_space)}"
+            raise ConfigError(f"{problem}, or a batch of them, but {found}.") from None
+        batch = obs if leading else obs[None]
         starts = np.broadcast_to(
             np.asarray(False if episode_start is None else episode_start, bool), len(batch)
         )
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
         action, state = self._act(self._agent, batch, state, starts, seed)
-        return np.array(action)[0 if is_single else slice(None), ...], jax.device_get(state)
+        return np.array(action)[slice(None) if leading else 0, ...], jax.device_get(state)
 
     def _traced_act(
         self, agent: PyTree, obs: jax.Array, state: PyTree, starts: jax.Array, seed: Any
@@ -88,10 +104,10 @@ class Policy:
         key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
         action, after = self._learner.predict(agent, self._hp, before, obs, key)
         is_stateless = all(jax.tree.leaves(jax.tree.map(lambda a, b: a is b, before, after)))
-        return action, None if is_stateless else after
+        return self._spaces.act(action), None if is_stateless else after
 
 
-def load_policy(folder: Path, member: int, objects: Mapping[str, Any]) -> Policy:
+def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Trained:
     """`objects` are those that the run was given in memory, by the references written for them."""
     checkpoints = Checkpoints(folder)
     checkpoint = checkpoints.newest()
@@ -115,14 +131,16 @@ def load_policy(folder: Path, member: int, objects: Mapping[str, Any]) -> Policy
             return resolve(anchored(value if value in moved or not moved else moved[0], folder))
         return objects[value] if isinstance(value, str) and value in objects else resolve(value)
 
-    spaces = _space_from(notes["observation_space"]), _space_from(notes["action_space"])
+    spaces, seats = Spaces.from_data(notes), notes["seats"] and np.array(notes["seats"])
     structure = {key: made(value) for key, value in notes["structures"][name].items()}
     kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
     hp = {
         key[7:]: column[row].item() for key, column in arrays.items() if key.startswith("values.")
     }
-    learner = kind(*spaces, tile=_TILE, n_steps=hp["n_steps"], **structure)
-    obs = example_of(spaces[0], structure["n_envs"])
+    learner = kind(spaces.observed, spaces.chosen, tile=_TILE, n_steps=hp["n_steps"], **structure)
+    obs = example_of(spaces.observed, structure["n_envs"])
     like = jax.eval_shape(lambda obs: learner.init(jax.random.key(0), hp, obs), obs)
+    if seats is not None:
+        like = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(seats), *x.shape), x.dtype), like)
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
-    return Policy(learner, agent, hp, spaces)
+    return Trained(learner, agent, hp, spaces, notes["teams"], seats)

@@ -15,9 +15,9 @@ from jaxtune.store.ranking import best_member, rank_trials
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxtune.store.policy import Policy
+    from jaxtune.store.policy import Policy, Trained
 
-_MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score")
+_MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score", "win_rate")
 
 
 @dataclass(frozen=True)
@@ -96,15 +96,14 @@ class Result:
         """A row for each trial, with the spread over its seeds; the best first."""
         members = self.members
         by_trial = (members["trial"].nunique(), -1)
-        diverged = (members["status"] == "diverged").to_numpy().reshape(by_trial)
+        status = members["status"].to_numpy().reshape(by_trial)
+        is_lost = (status == "diverged") | (status == "failed")
         score = members["score"].to_numpy(float).reshape(by_trial)
         mode = self.summary["mode"]
-        standings = rank_trials(diverged, score, mode)
+        standings = rank_trials(is_lost, score, mode)
         order = standings.order
         if self.summary["scheduler"]:  # members are ranked, and a trial stands where its best does
-            members_in_order = rank_trials(
-                diverged.reshape(-1, 1), score.reshape(-1, 1), mode
-            ).order
+            members_in_order = rank_trials(is_lost.reshape(-1, 1), score.reshape(-1, 1), mode).order
             order = members["trial"].iloc[members_in_order].unique()
         trials = members.groupby("trial").agg(
             score_std=("score", "std"),
@@ -114,22 +113,22 @@ class Result:
             steps=("steps", "max"),
         )
         trials.insert(0, "score", standings.score)
-        trials.insert(5, "diverged", diverged.sum(axis=1))
+        trials.insert(5, "diverged", (status == "diverged").sum(axis=1))
+        trials.insert(6, "failed", (status == "failed").sum(axis=1))
+        if "win_rate" in members:
+            trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
         hparams = members.drop_duplicates("trial").set_index("trial")[self.varied]
         return trials.join(hparams).iloc[order].reset_index()
 
-    def policy(self, trial: int | None = None, seed: int | None = None) -> "Policy":
-        """A member's policy, as its newest checkpoint holds it; by default the best agent's.
+    def policy(
+        self, trial: int | None = None, seed: int | None = None, agent: int | None = None
+    ) -> "Policy":
+        """A member's policy, as its newest checkpoint holds it; by default the best member's.
 
+        Where there are many agents, it is the policy of `agent`; by default the first one trained.
         This imports the user's code only if the network or the learner is the user's own.
         """
-        from jaxtune.store.policy import load_policy  # imports JAX
-
-        trial, seed = pick_member(self, trial, seed)
-        member = trial * self.members["seed"].nunique() + seed
-        if self.members["status"][member] == "diverged":
-            warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
-        return load_policy(self.path, member, self._objects)
+        return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
 
     def _table(self, name: str) -> "pd.DataFrame":
         import pandas as pd  # slow to import
@@ -138,6 +137,15 @@ class Result:
         is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
         return pd.read_csv(io.BytesIO(self._tables[name]), **exact)
+
+
+def trained_member(result: Result, trial: int, seed: int) -> "Trained":
+    from jaxtune.store.policy import load_trained  # imports JAX
+
+    member = trial * result.members["seed"].nunique() + seed
+    if result.members["status"][member] == "diverged":
+        warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
+    return load_trained(result.path, member, result._objects)
 
 
 def pick_member(result: Result, trial: int | None, seed: int | None) -> tuple[int, int]:

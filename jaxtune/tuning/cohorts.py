@@ -14,7 +14,7 @@ from jaxtune.config.values import Range, draw
 from jaxtune.engine.member import Scoring, Workload
 from jaxtune.engine.memory import Footprint, fit, footprint_of
 from jaxtune.engine.plan import Plan, choose_tile
-from jaxtune.envs.checked import CheckedEnv
+from jaxtune.engine.policies import Policies
 from jaxtune.errors import ConfigError, under, users_code
 from jaxtune.hyperparameters import LARGEST_INT
 from jaxtune.learners.protocol import Learner
@@ -87,7 +87,7 @@ class CohortPlanner:
     def __init__(
         self,
         learner: type[Learner],
-        env: CheckedEnv,
+        env: Any,
         space: Space,
         scoring: Scoring,
         hardware: Hardware,
@@ -128,12 +128,14 @@ class CohortPlanner:
 
     def _workload(self, settings: Config) -> Workload:
         env, n_envs, n_steps = self._env, settings["n_envs"], settings["n_steps"]
-        if n_envs * n_steps > LARGEST_INT // 2:
-            problem = f"a rollout of {n_envs * n_steps:,} samples is too long."
+        width = n_envs * Policies.of(env).seats
+        if width * n_steps > LARGEST_INT // 2:
+            problem = f"a rollout of {width * n_steps:,} samples is too long."
             raise ConfigError(f"{problem} Reduce n_steps or n_envs.", ("n_steps",))
 
         def make(tile: int) -> Learner:
-            return self._learner(env.observation_space, env.action_space, tile=tile, **settings)
+            spaces = env.spaces.observed, env.spaces.chosen
+            return self._learner(*spaces, tile=tile, **settings | {"n_envs": width})
 
         probes = self._probes()
         tile = choose_tile(self._hardware.plan_name, make, probes)

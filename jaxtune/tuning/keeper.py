@@ -20,7 +20,6 @@ from jaxtune.parsing import to_seconds
 from jaxtune.store.arrays import Arrays, named, shaped_like
 from jaxtune.store.checkpoints import Checkpoint, Checkpoints
 from jaxtune.store.folder import stored_status
-from jaxtune.store.policy import space_as_data
 from jaxtune.tuning.cohorts import Cohort
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.squad import Squad
@@ -103,8 +102,9 @@ class Keeper:
         env = self._study.cohorts[0].work.env
         notes = {
             "algo": as_data(self._study.experiment.algo),
-            "observation_space": space_as_data(env.observation_space),
-            "action_space": space_as_data(env.action_space),
+            **env.spaces.as_data(),
+            "teams": dict(env.teams),
+            "seats": env.seats.tolist() if env.teams else None,
             "structures": structures,
             "ledger": ledger_notes,
         }

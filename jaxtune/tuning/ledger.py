@@ -17,8 +17,8 @@ from jaxtune.store.tables import Row, csv_text
 from jaxtune.tuning.scheduling import round_step
 from jaxtune.tuning.study import Study
 
-_COLUMNS = ("steps", "scored_at", "set_at", "score", "diverged", "kept_in")
-_ACTIVITIES = ("compile", "train", "schedule", "eval", "save")
+_COLUMNS = ("steps", "scored_at", "set_at", "score", "diverged", "failed", "win_rate", "kept_in")
+_ACTIVITIES = ("compile", "train", "env", "schedule", "eval", "eval_env", "save")
 
 
 class Ledger:
@@ -28,9 +28,11 @@ class Ledger:
         scored_at: the steps at its last evaluation.
         set_at: the step whose scheduled values its last update used.
         score: NaN is no score.
+        diverged: it has dropped out, by diverging or because its environment `failed`.
         kept_in: the checkpoint that holds its state, or -1.
         metrics: the text of metrics.csv, in pieces.
         copies: the rows of lineage.csv.
+        failures: each failure of an environment, with its member, step and reason.
         built: the cohorts whose programs have been built, each by its first member.
     """
 
@@ -42,17 +44,17 @@ class Ledger:
             name for name in self.varied if study.space.declared[name].kind != "structure"
         ]
         self.steps, self.scored_at, self.set_at = np.zeros((3, n), np.int64)
-        self.score, self.diverged, self.kept_in = (
-            np.full(n, np.nan),
-            np.zeros(n, bool),
-            np.full(n, -1),
-        )
+        self.score, self.win_rate = np.full((2, n), np.nan)
+        self.diverged, self.failed = np.zeros((2, n), bool)
+        self.kept_in = np.full(n, -1)
+        self.has_wins = getattr(study.cohorts[0].work.scoring.env, "has_winner", False)
 
         losses = {name: 0 for cohort in study.cohorts for name in cohort.work.learner.loss_names}
-        fixed = ["trial", "seed", "step", "score", "train_return"]
+        fixed = ["trial", "seed", "step", "score", *["win_rate"] * self.has_wins, "train_return"]
         self._metrics_columns = [*fixed, *losses, "cut_episodes", *self.varied]
         self.metrics = [csv_text(self._metrics_columns, [])]
         self.copies: list[Row] = []
+        self.failures: list[Row] = []
         self.rounds_held = 0
         self.built: set[int] = set()
         self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
@@ -65,6 +67,7 @@ class Ledger:
         return arrays, {
             "metrics": "".join(self.metrics),
             "copies": list(self.copies),
+            "failures": list(self.failures),
             "rounds_held": self.rounds_held,
             "built": sorted(self.built),
             "seconds": dict(self.seconds),
@@ -77,6 +80,7 @@ class Ledger:
             getattr(self, name)[: len(arrays[name])] = arrays[name]
         self.metrics, self.rounds_held = [notes["metrics"]], notes["rounds_held"]
         self.built, self.seconds = set(notes["built"]), notes["seconds"]
+        self.failures = notes["failures"]
         self._started -= notes["elapsed"]
         for copy in notes["copies"]:
             self._follow(copy)
@@ -106,14 +110,19 @@ class Ledger:
         return (self.scored_at < self._experiment.total_steps) & ~self.diverged
 
     def status(self, is_over: bool = False) -> np.ndarray:
-        conditions = [self.diverged, ~self.has_work_left, self.steps > 0]
-        return np.select(
-            conditions, ["diverged", "finished", "stopped" if is_over else "running"], "pending"
-        )
+        conditions = [self.failed, self.diverged, ~self.has_work_left, self.steps > 0]
+        names = ["failed", "diverged", "finished", "stopped" if is_over else "running"]
+        return np.select(conditions, names, "pending")
 
     def note(self, members: np.ndarray, steps: np.ndarray, diverged: np.ndarray) -> None:
         self.steps[members], self.diverged[members] = steps, diverged
-        self.score[members[diverged]] = np.nan
+        self.failed[members] &= diverged
+        self.score[members[diverged]] = self.win_rate[members[diverged]] = np.nan
+
+    def add_failure(self, member: int, reason: str) -> None:
+        self.failed[member] = True
+        step = int(self.steps[member])
+        self.failures.append(self.identity(member) | {"step": step, "reason": reason})
 
     def config_of(self, member: int) -> Config:
         return self._cloned_configs.get(member) or self._study.configs[member // self._seeds]
@@ -136,6 +145,7 @@ class Ledger:
                 **self.identity(member),
                 "step": int(self.steps[member]),
                 "score": self.score[member],
+                "win_rate": self.win_rate[member],
                 "train_return": reward_sum / np.float32(episodes) if episodes else np.nan,
                 **{name: column[row] for name, column in evaluation.losses.items()},
                 "cut_episodes": int(evaluation.played.cut[row].sum()),
@@ -165,6 +175,7 @@ class Ledger:
             }
         )
         self.score[member], self.scored_at[member] = self.score[donor], self.steps[member]
+        self.win_rate[member] = self.win_rate[donor]
 
     def _follow(self, copy: Row) -> None:
         member, donor = (copy[who] * self._seeds + copy["seed"] for who in ("trial", "donor"))

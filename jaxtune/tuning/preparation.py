@@ -1,5 +1,6 @@
 """From an experiment to a study: checked, drawn and planned, with nothing compiled or written."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -8,18 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.config.references import anchored, is_in_memory, is_reference, references_in, resolve
-from jaxtune.config.schema import EnvSpec, Experiment, default_name, parse_experiment
+from jaxtune.config.references import anchored, is_reference, resolve
+from jaxtune.config.schema import Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.space import Config, Space
 from jaxtune.config.values import Schedule
 from jaxtune.engine import backend
-from jaxtune.engine.member import Scoring
 from jaxtune.engine.memory import cannot_stay_together
 from jaxtune.engine.plan import BLOCKS, VMAP
-from jaxtune.envs.checked import CheckedEnv
-from jaxtune.envs.protocol import Box
-from jaxtune.envs.registry import gymnax_id, make_env
+from jaxtune.envs.spaces import Box
 from jaxtune.errors import ConfigError, under, warn
 from jaxtune.learners.protocol import Learner
 from jaxtune.learners.registry import LEARNERS
@@ -34,6 +32,7 @@ from jaxtune.tuning.cohorts import (
     group_by_structure,
     side_by_side,
 )
+from jaxtune.tuning.environments import set_up
 from jaxtune.tuning.manifest import (
     Manifest,
     check_carries_on,
@@ -44,7 +43,6 @@ from jaxtune.tuning.scheduling import check_populations, filled_scheduler
 from jaxtune.tuning.study import Study, memory_of, waves_of
 
 _EVALUATIONS = 10
-_EPISODE_LIMIT = 10_000
 _MANY_STRUCTURES = 16
 _LARGE_OVERSHOOT = 0.1
 
@@ -65,37 +63,37 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
 
         # Before the environment, whose import may start the backend with one CPU device.
         hardware = _hardware_for(experiment)
-        with under("env"):
-            env_id, env = _env_of(experiment)
-        space.refuse_settings_without_effect(isinstance(env.action_space, Box))
+        experiment, env, scoring = set_up(experiment, source.folder)
+        space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
+        if env.teams and "alive" not in inspect.signature(learner.init).parameters:
+            problem = "this learner's init takes no `alive`, so it would learn from dead agents."
+            raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
 
         configs = draw_configs(space, experiment.search, trials, experiment.seed)
         evaluation = experiment.eval
-        max_steps = evaluation.max_steps or env.max_steps or _EPISODE_LIMIT
         every = evaluation.every or ceil_div(experiment.total_steps, _EVALUATIONS)
         filled = {
             "name": experiment.name or default_name(source.path.stem if source.path else ""),
-            "env": experiment.env.model_copy(update={"id": env_id}),
             "algo": algo,
             "trials": trials,
             "hparams": space.forms,
             "include": space.included,
             "scheduler": filled_scheduler(experiment, space),
-            "eval": evaluation.model_copy(update={"every": every, "max_steps": max_steps}),
+            "eval": evaluation.model_copy(update={"every": every}),
         }
         experiment = experiment.model_copy(update=filled)
         if stored:
             check_carries_on(experiment, space, stored)
             use_stored_draws(configs, space, stored)
 
-        scoring = Scoring(evaluation.episodes, evaluation.deterministic, max_steps)
         planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
         cohorts = side_by_side(
             _cohorts(experiment, space, configs, planner_for), len(hardware.devices)
         )
         if experiment.scheduler:
             cohorts = _in_one_wave(cohorts, hardware)
-    study = Study(experiment, space, configs, hardware, cohorts, waves_of(cohorts, hardware.memory))
+    waves = waves_of(cohorts, hardware.memory)
+    study = Study(experiment, space, configs, hardware, cohorts, waves, stored)
     _warn_of_overshoot(study)
     _warn_of_late_changes(experiment.total_steps, space)
     return study
@@ -146,7 +144,6 @@ def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
             return anchored(value, folder)
 
     update = {key: anchor(getattr(experiment, key), key) for key in ("algo", "hparams", "include")}
-    update["env"] = experiment.env.model_copy(update={"id": anchor(experiment.env.id, "env")})
     return experiment.model_copy(update=update)
 
 
@@ -161,21 +158,6 @@ def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
     if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
         raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
     return next((name for name, known in LEARNERS.items() if known is learner), algo), learner
-
-
-def _env_of(experiment: Experiment) -> tuple[Any, CheckedEnv]:
-    """The id to write for the environment, and the environment."""
-    spec = experiment.env
-    env_id = (
-        gymnax_id(spec.id) if isinstance(spec.id, str) and not is_reference(spec.id) else spec.id
-    )
-    return env_id, env_from(spec.model_copy(update={"id": env_id}))
-
-
-def env_from(spec: EnvSpec) -> CheckedEnv:
-    for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
-        resolve(lost)  # which says that the object is needed again
-    return make_env(resolve(spec.id), spec.kwargs, spec.params)
 
 
 def _hardware_for(experiment: Experiment) -> Hardware:

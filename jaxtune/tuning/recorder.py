@@ -25,6 +25,7 @@ from jaxtune.tuning.winner import Winner, find_winner
 _SHORTEST_PAUSE = 2.0
 _PAUSE_PER_SECOND_WRITING = 200
 _LEADERS = 5
+_FAILURE = "Trial {trial}, seed {seed}, after {step:,} steps:\n{reason}"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 
 
@@ -36,12 +37,13 @@ class Recorder:
         self._versions = {"jaxtune": jaxtune.__version__, "python": platform.python_version()}
         self._versions |= {name: version(name) for name in _LIBRARIES}
         # The manifest marks a new folder as this run's, and config.yaml must never lag behind it.
-        config = as_yaml(study.experiment)
-        if folder.stored_manifest(out.path):
-            out.write(folder.CONFIG, config)
         manifest = manifest_of(study.experiment, study.space, study.configs)
-        out.write_json(folder.MANIFEST, manifest, indent=None)
-        out.write(folder.CONFIG, config)
+        files = [
+            (folder.MANIFEST, folder.json_text(manifest, indent=None)),
+            (folder.CONFIG, as_yaml(study.experiment)),
+        ]
+        for name, text in reversed(files) if study.stored else files:
+            out.write(name, text)
         self.write("running")
 
     def write_if_due(self) -> None:
@@ -58,11 +60,13 @@ class Recorder:
                 out.write(
                     folder.LINEAGE, csv_text(lineage.columns(ledger.inherited), ledger.copies)
                 )
+            if ledger.failures:
+                out.write(folder.FAILURES, "\n".join(map(_FAILURE.format_map, ledger.failures)))
             if winner := find_winner(self._study, ledger):
                 out.write(folder.BEST, as_yaml(winner.experiment))
             else:  # an earlier leader may have diverged since
                 (out.path / folder.BEST).unlink(missing_ok=True)
-            out.write_json(folder.SUMMARY, self._summary(status, winner))
+            out.write(folder.SUMMARY, folder.json_text(self._summary(status, winner)))
         pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
         self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
 
@@ -71,6 +75,7 @@ class Recorder:
         return [
             ledger.identity(member)
             | {"status": status, "steps": int(ledger.steps[member]), "score": ledger.score[member]}
+            | ({"win_rate": ledger.win_rate[member]} if ledger.has_wins else {})
             | ledger.in_force(member)
             for member, status in enumerate(ledger.status(is_over).tolist())
         ]
@@ -98,6 +103,7 @@ class Recorder:
             "scheduler": experiment.scheduler and experiment.scheduler.type,
             "env_steps": int(ledger.steps.sum()),
             **{f"{name}_seconds": round(spent, 4) for name, spent in ledger.seconds.items()},
+            "env_on_host": study.cohorts[0].work.env.on_host,
             "programs": len(ledger.built),
             "versions": self._versions,
             "devices": [device.device_kind for device in study.devices],

@@ -1,58 +1,157 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
 import jax
 import numpy as np
 
-from jaxtune.config.references import anchored
-from jaxtune.config.schema import parse_experiment
-from jaxtune.config.source import Source
-from jaxtune.engine import counter
-from jaxtune.engine.evaluation import Evaluator, Played
-from jaxtune.engine.member import Member, Scoring, Workload
+from jaxtune.config.schema import Experiment, parse_experiment
+from jaxtune.config.source import Source, env_written_as
+from jaxtune.engine import counter, host_evaluation
+from jaxtune.engine.evaluation import Evaluator, Played, Player
 from jaxtune.envs.protocol import PyTree
-from jaxtune.errors import under
+from jaxtune.errors import ConfigError, RunError, under
+from jaxtune.report.animation import write_gif
 from jaxtune.report.text import brief, counted
 from jaxtune.store import folder
-from jaxtune.store.result import Result, pick_member
-from jaxtune.tuning.preparation import env_from
-from jaxtune.tuning.scoring import scores_of
+from jaxtune.store.result import Result, pick_member, trained_member
+from jaxtune.tuning import environments
+from jaxtune.tuning.scoring import measured, scores_of
+
+# Episodes are played in batches, so that memory does not grow with their number.
+_AGENTS_AT_ONCE = 4096
+_REPLAY_STREAM = 2
 
 
-def evaluate_member(result: Result, trial: int | None, seed: int | None, episodes: int) -> str:
+def evaluate_member(
+    result: Result,
+    trial: int | None,
+    seed: int | None,
+    episodes: int,
+    other_env: str | None = None,
+    gif: Path | None = None,
+) -> str:
     trial, seed = pick_member(result, trial, seed)
+    experiment, env = _environment(result, other_env)
+    trained = trained_member(result, trial, seed)
+    with under("--env" if other_env else "env"):
+        environments.check_suits(trained.spaces, trained.teams, env)
+    if gif and not hasattr(getattr(env, "original", None), "render"):
+        raise ConfigError("--gif needs a JAX environment with a render method, such as Battle.")
+
+    def evaluator_of(episodes: int) -> Evaluator:
+        settings = experiment.eval.model_copy(update={"episodes": episodes})
+        scoring = environments.scoring_on(env, experiment.model_copy(update={"eval": settings}))
+        return Evaluator(trained.learner, trained.hp, scoring, None)
+
+    # No member's stream starts from this key, so the episodes played no part in tuning.
+    player = Player(jax.device_put(trained.agent), jax.random.key(experiment.seed), counter.zero())
+    if env.on_host:
+        played = _play_on_host(evaluator_of(episodes), player, experiment)
+    else:
+        at_once = min(episodes, max(_AGENTS_AT_ONCE // max(sum(env.teams.values()), 1), 1))
+        played = _play(evaluator_of(at_once), player, episodes)
+    lines = _told(played, experiment, evaluator_of(1).scoring.max_steps)
+    lines[0] = f"Trial {trial}, seed {seed}: {lines[0]}"
+    if gif:
+        frames = write_gif(gif, map(env.original.render, _states(evaluator_of(1), player)))
+        lines.append(f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}.")
+    return "\n".join(lines)
+
+
+def _environment(result: Result, other_env: str | None) -> tuple[Experiment, Any]:
     source = Source(result.path / folder.CONFIG)
     with source.locating_errors():
         experiment = parse_experiment(source.data)
-        with under("env"):
-            spec = experiment.env
-            env = env_from(spec.model_copy(update={"id": anchored(spec.id, source.folder)}))
-    policy, settings = result.policy(trial, seed), experiment.eval
-    assert settings.max_steps is not None
-    scoring = Scoring(episodes, settings.deterministic, settings.max_steps)
-    work = Workload(env, policy._learner, 1, 1, policy._hp, {}, 1, scoring)
+        spec = experiment.eval.env or experiment.env
+        if other_env is None:
+            with under(*("eval", "env") if experiment.eval.env else ("env",)):
+                return experiment, environments.env_from(environments.located(spec, source.folder))
+    with under("--env"):
+        spec = environments.laid_over(spec, env_written_as(other_env))
+        env = environments.env_from(environments.located(spec, Path.cwd()))
+    # The stored limit is that of the run's environment.
+    settings = experiment.eval.model_copy(
+        update={"max_steps": env.max_steps or experiment.eval.max_steps}
+    )
+    return experiment.model_copy(update={"eval": settings}), env
 
-    def play(agent: PyTree, env_params: PyTree) -> Played:
-        # No member's stream starts from this key, so the episodes played no part in tuning.
-        known = {
-            "agent": agent,
-            "eval_key": jax.random.key(experiment.seed),
-            "steps": counter.zero(),
-        }
-        member = Member(**dict.fromkeys(Member._fields) | known)  # type: ignore[arg-type]
-        members = jax.tree.map(lambda x: x[None], member)
-        return Evaluator(work, env_params).evaluate(1, members, {}, np.ones(1, bool))  # type: ignore[arg-type]
 
-    played = jax.device_get(jax.jit(play)(policy._agent, env.params))
-    measured = played.returns if settings.metric == "return" else played.lengths
+def _with_params(evaluator: Evaluator, params: PyTree) -> Evaluator:
+    return Evaluator(evaluator.learner, evaluator.constants, evaluator.scoring, params)
+
+
+def _as_row(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[None], tree)
+
+
+def _play(evaluator: Evaluator, player: Player, episodes: int) -> Played:
+    @jax.jit
+    def play(player: Player, params: PyTree) -> Played:
+        return _with_params(evaluator, params).evaluate(1, _as_row(player), {}, np.ones(1, bool))  # type: ignore[arg-type]
+
+    batches = [
+        play(player._replace(steps=np.uint32([0, first])), evaluator.scoring.env.params)
+        for first in range(0, episodes, evaluator.scoring.episodes)
+    ]
+    return jax.tree.map(lambda *parts: np.hstack(parts)[..., :episodes], *batches)
+
+
+def _play_on_host(evaluator: Evaluator, player: Player, experiment: Experiment) -> Played:
+    mind = host_evaluation.shapes_of(evaluator)[0]
+    minds = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), mind)
+    respond, players = jax.jit(partial(host_evaluation.respond, evaluator)), _as_row(player)
+
+    def responder(sights: np.ndarray) -> Any:
+        nonlocal minds
+        minds, *answer = respond(players, {}, minds, sights)
+        return jax.device_get(answer)
+
+    with closing(environments.workers_for(experiment.run, evaluator.scoring.env)) as workers:
+        episodes = host_evaluation.HostEpisodes(evaluator.scoring, 1, workers)
+        streams = np.array([[experiment.seed, 0, 0, 0, _REPLAY_STREAM]])
+        played, failures = episodes.play(responder, streams, np.ones(1, bool), lambda: None)
+    if failures:
+        raise RunError(f"the environment failed:\n{failures[0].rstrip()}")
+    return played
+
+
+def _states(evaluator: Evaluator, player: Player) -> Any:
+    """Those of one episode, as the environment's own, in NumPy."""
+    env = evaluator.scoring.env
+    player = player._replace(steps=np.uint32([1, 0]))
+    playing = jax.jit(lambda params: _with_params(evaluator, params).begin(player, True))(
+        env.params
+    )  # type: ignore[arg-type]
+    step = jax.jit(lambda params, *arguments: _with_params(evaluator, params).step(*arguments))
+    for t in range(evaluator.scoring.max_steps + 1):
+        state = playing.episodes.state[0] if env.teams else playing.episodes.state
+        yield jax.tree.map(lambda x: x[0], jax.device_get(state))
+        if not playing.going[0]:
+            return
+        playing = step(env.params, player.agent, {}, playing, t)
+
+
+def _told(played: Played, experiment: Experiment, max_steps: int) -> list[str]:
+    settings = experiment.eval
+    values, score = measured(played, settings), float(scores_of(played, settings)[0])
     spread = (
-        f"{name} {brief(float(getattr(np, name)(measured)))}"
+        f"{name} {brief(float(getattr(np, name)(values)))}"
         for name in ("mean", "std", "min", "max")
     )
     lines = [
-        f"Trial {trial}, seed {seed}: score {brief(float(scores_of(played, settings)[0]))} "
-        f"over {counted(episodes, 'new episode')}.",
+        f"score {brief(score)} over {counted(values.size, 'new episode')}.",
         f"Episode {settings.metric}: {', '.join(spread)}.",
     ]
+    if played.won is not None:
+        team = (experiment.train_teams or [])[0]
+        lines.append(
+            f"Team {team} won {played.won.sum():,} of {values.size:,} against the "
+            f"{settings.opponent} opponent."
+        )
     if played.cut.any():
-        lines.append(f"{played.cut.sum():,} were cut short at {settings.max_steps:,} steps.")
-    return "\n".join(lines)
+        lines.append(f"{played.cut.sum():,} were cut short at {max_steps:,} steps.")
+    return lines

@@ -20,8 +20,13 @@ _AGGREGATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+def measured(played: Played, settings: Eval) -> np.ndarray:
+    return {"return": played.returns, "length": played.lengths}.get(settings.metric, played.figure)
+
+
 def scores_of(played: Played, settings: Eval) -> np.ndarray:
-    """[members], from arrays [members, episodes]."""
-    measured = played.returns if settings.metric == "return" else played.lengths
+    """[members], from arrays [members, episodes]. An episode without a number leaves no score."""
+    values = measured(played, settings).astype(np.float64)
     with np.errstate(invalid="ignore"):  # diverged members hold NaN and infinities
-        return _AGGREGATES[settings.aggregate](measured.astype(np.float64))
+        scores = _AGGREGATES[settings.aggregate](values)
+    return np.where(np.isfinite(values).all(axis=1), scores, np.nan)

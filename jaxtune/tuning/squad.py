@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
+from jaxtune.envs.host.workers import Workers
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Part, Study
 from jaxtune.tuning.timetable import Timetable
@@ -19,7 +20,9 @@ _FORECAST_STRETCHES = 12
 class Squad:
     """Arrays have a row for each of `members`. The squad keeps their ledger entries up to date."""
 
-    def __init__(self, study: Study, ledger: Ledger, program: Program, part: Part) -> None:
+    def __init__(
+        self, study: Study, ledger: Ledger, program: Program, part: Part, workers: Workers
+    ) -> None:
         self.cohort, self.members = part
         self._study, self._ledger = study, ledger
         self.scheduler_state: Any = None
@@ -30,8 +33,10 @@ class Squad:
         self._values_at = ledger.steps[self.members]
         values = self.timetable.values_at(self._values_at)
         self.population = Population(
-            program, identities, values, experiment.total_steps, self._forecast()
+            program, identities, values, experiment.total_steps, self._forecast(), workers
         )
+        self._seconds_on_host = np.zeros(2)
+        self.env_seconds_per_step = 0.0  # of compiled environments
 
     def _new_timetable(self) -> Timetable:
         configs = [self._ledger.config_of(member) for member in self.members.tolist()]
@@ -82,6 +87,7 @@ class Squad:
         wait()
         moved = population.steps > before
         self._ledger.set_at[self.members[moved]] = before[moved]
+        self._ledger.seconds["env"] += self.env_seconds_per_step * (population.steps - before).sum()
         self.note_progress()
 
     def clone(self, donors: np.ndarray) -> None:
@@ -91,4 +97,13 @@ class Squad:
         self.note_progress()
 
     def note_progress(self) -> None:
-        self._ledger.note(self.members, self.population.steps, self.population.diverged)
+        population, ledger = self.population, self._ledger
+        ledger.note(self.members, population.steps, population.diverged)
+        while population.failures:
+            row, reason = population.failures.pop(0)
+            ledger.add_failure(int(self.members[row]), reason)
+        before, self._seconds_on_host = self._seconds_on_host, np.array(population.seconds_on_host)
+        for activity, spent in zip(
+            ("env", "eval_env"), self._seconds_on_host - before, strict=True
+        ):
+            ledger.seconds[activity] += float(spent)

@@ -11,10 +11,8 @@ import numpy as np
 from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config, Space
 from jaxtune.learners.static import ceil_div
-from jaxtune.tuning.cohorts import (
-    Cohort,
-    Hardware,
-)
+from jaxtune.tuning.cohorts import Cohort, Hardware
+from jaxtune.tuning.manifest import Manifest
 from jaxtune.tuning.timetable import Timetable
 
 
@@ -32,6 +30,7 @@ class Study:
     Attributes:
         experiment: with every default filled in.
         waves: what is on the devices together, one wave after another.
+        stored: the manifest of the run that this one carries on.
     """
 
     experiment: Experiment
@@ -40,6 +39,7 @@ class Study:
     hardware: Hardware
     cohorts: list[Cohort]
     waves: list[list[Part]]
+    stored: Manifest | None
 
     @property
     def n_members(self) -> int:

@@ -8,11 +8,13 @@ import numpy as np
 
 from jaxtune.engine import backend
 from jaxtune.engine.program import Program
+from jaxtune.envs.host.workers import Workers
 from jaxtune.errors import StorageError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.report.progress import Display
-from jaxtune.store.folder import RunFolder, stored_manifest, stored_status
+from jaxtune.store.folder import RunFolder, stored_status
 from jaxtune.tuning.cohorts import Cohort
+from jaxtune.tuning.environments import workers_for
 from jaxtune.tuning.interrupts import Interrupted, held_interrupts
 from jaxtune.tuning.keeper import Keeper
 from jaxtune.tuning.ledger import Ledger
@@ -32,7 +34,9 @@ def run_study(study: Study, out: RunFolder, display: Display) -> None:
             return
         recorder = Recorder(study, ledger, out, display)
         try:
-            Tuner(study, ledger, keeper, recorder, check_interrupts).run()
+            work = study.cohorts[0].work
+            with closing(workers_for(study.experiment.run, work.env, work.scoring.env)) as workers:
+                Tuner(study, ledger, keeper, recorder, workers, check_interrupts).run()
         except BaseException as cause:
             with suppress(StorageError):
                 recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
@@ -43,7 +47,7 @@ def run_study(study: Study, out: RunFolder, display: Display) -> None:
 
 def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
     """Then the folder is left alone, so that it still names the machine that made its results."""
-    stored = stored_manifest(out.path)
+    stored = study.stored
     return (
         stored is not None
         and not ledger.has_work_left.any()
@@ -75,10 +79,12 @@ class Tuner:
         ledger: Ledger,
         keeper: Keeper,
         recorder: Recorder,
+        workers: Workers,
         check_interrupts: Callable[[], None],
     ) -> None:
         self._study, self._experiment, self._ledger = study, study.experiment, ledger
         self._keeper, self._recorder, self._check_interrupts = keeper, recorder, check_interrupts
+        self._workers = workers
         self._programs: dict[Cohort, Program] = {}
         self._has_warned_of_cuts = False
 
@@ -102,12 +108,15 @@ class Tuner:
             rounds = [Rounds(self._study, self._ledger, squad) for squad in scheduled]
         for squad in squads:
             self._keeper.restore(squad)
+            squad.note_progress()
         try:
             self._train(squads, rounds)
         except Interrupted:
             self._save(squads)
             raise
         self._save(squads)
+        for squad in squads:
+            squad.population.close()
 
     def _train(self, squads: list[Squad], rounds: list[Rounds]) -> None:
         ledger = self._ledger
@@ -140,7 +149,10 @@ class Tuner:
             self._programs[cohort] = program
             ledger.built.add(int(cohort.members[0]))
         with ledger.timing("train"):
-            return Squad(self._study, ledger, self._programs[cohort], part)
+            squad = Squad(self._study, ledger, self._programs[cohort], part, self._workers)
+        if not cohort.work.env.on_host:
+            squad.env_seconds_per_step = squad.population.time_environments()
+        return squad
 
     def _advance(self, squads: list[Squad]) -> None:
         """Train every member up to its next evaluation, or until time is up."""
@@ -166,6 +178,8 @@ class Tuner:
             squad.population.settle(wanted, evaluation)
             members = squad.members[wanted]
             ledger.score[members] = scores_of(evaluation.played, self._experiment.eval)[wanted]
+            if ledger.has_wins:
+                ledger.win_rate[members] = evaluation.played.won.mean(axis=1)[wanted]
             ledger.scored_at[members] = ledger.steps[members]
             squad.note_progress()
             rows = np.flatnonzero(wanted & ~squad.population.diverged)

@@ -30,7 +30,10 @@ SHAPES = [
 PLANS = {
     "blocks": ({"devices": 2}, {}),
     "vmap": ({"devices": 1, "plan": "vmap"}, {}),
-    "vmap, taking turns": ({"devices": 1, "plan": "vmap"}, {"act_width": 3, "learn_width": 2}),
+    "vmap, taking turns": (
+        {"devices": 1, "plan": "vmap"},
+        {"act_width": 3, "review_width": 3, "learn_width": 2},
+    ),
 }
 
 
@@ -131,14 +134,14 @@ def test_the_accelerator_plan_lowers_for_cuda_with_no_callback_or_collective():
 
 def test_devices_get_equal_work():
     costs = np.random.default_rng(0).lognormal(size=(101, 1))
-    slots = pacing.assign_slots(Plan("blocks", 4, 26, 1, 1, 1, 1), costs)
+    slots = pacing.assign_slots(Plan("blocks", 4, 26, 1, 1, 1, 1, 1), costs)
     loads = np.bincount(slots // 26, weights=costs[:, 0])
     assert len(set(slots)) == 101
     assert loads.max() < 1.02 * loads.mean()
 
 
 def test_a_call_is_cut_to_its_budget_and_laggards_go_first():
-    pacer = pacing.Pacer(Plan("blocks", 1, 100, 1, 1, 1, 1))
+    pacer = pacing.Pacer(Plan("blocks", 1, 100, 1, 1, 1, 1, 1))
     owed, steps, cost = np.full(100, 7.0), np.arange(100)[::-1], np.ones(100)
     assert np.flatnonzero(pacer.next_quota(owed, steps, cost)).tolist() == [99]
     pacer.took(pacing.CALL_SECONDS / 10)

@@ -51,7 +51,7 @@ def test_a_population_beyond_the_limit_runs_in_waves_of_one_program(monkeypatch)
         waves = tune(trials=12, run=run)
     assert waves.summary["waves"] == len(held) > 1
     assert len(set(held)) == 1, "a finished wave should hold no memory"
-    assert sorted(compiled) == ["jit(evaluate)", "jit(start)", "jit(train)"]
+    assert sorted(compiled) == ["jit(environments)", "jit(evaluate)", "jit(start)", "jit(train)"]
     pd.testing.assert_frame_equal(waves.members, whole.members, rtol=1e-3)
 
 

@@ -34,7 +34,7 @@ def test_a_policy_normalises_raw_observations_and_each_member_has_its_own():
     sampled = np.array([policy.predict(obs[0])[0] for _ in range(100)])
     assert sampled.std() > 0.5
     assert abs(sampled).max() == 2
-    with pytest.raises(jt.ConfigError, match=r"shape \(2,\), or a batch of them, got shape \(3,\)"):
+    with pytest.raises(jt.ConfigError, match=r"Box\(\[2\]\), or a batch of them, but .* \(3,\)"):
         policy.predict([1, 2, 3])
 
 

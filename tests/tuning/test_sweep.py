@@ -47,7 +47,7 @@ def test_the_folder_holds_what_the_interface_promises(result):
     summary = json.loads((result.path / "summary.json").read_text())
     assert (summary["status"], summary["env_steps"], summary["programs"]) == ("finished", 640, 1)
     assert (summary["format"], summary["plan"], len(summary["devices"])) == (1, "blocks", 2)
-    assert min(summary["compile_seconds"], summary["train_seconds"]) > 0
+    assert min(summary["compile_seconds"], summary["train_seconds"], summary["env_seconds"]) > 0
 
 
 def test_the_best_trial_has_the_best_mean_and_the_best_agent_the_best_score(result):
@@ -129,6 +129,19 @@ def test_evaluation_settings_take_effect():
     assert set(lengths.members["score"]) <= {1, 2, 3, 4, 5, 6}
     assert lengths.best.score == lengths.members["score"].min()
     assert (tune(eval={"deterministic": False}).members["score"] != tune().members["score"]).all()
+
+
+def test_a_score_can_be_a_figure_of_the_last_step_in_another_environment():
+    class Counting(probes.Constant):
+        def step(self, key, state, action, params):
+            return super().step(key, state, action, params)._replace(info={"ten": 10 * state + 10})
+
+    other = {"env": {"kwargs": {"max_steps": 3}}, "metric": "info.ten"}
+    result = tune(env=Counting, eval=other)
+    assert set(result.metrics["score"]) == {30}
+    assert set(result.metrics["train_return"]) == {5}
+    with pytest.raises(jt.ConfigError, match=r"eval.metric: .* has no tin. Did you mean ten"):
+        tune(env=Counting, eval={"metric": "info.tin"})
 
 
 @pytest.mark.parametrize(

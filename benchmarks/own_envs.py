@@ -1,0 +1,60 @@
+"""Environments written in Python, beside Stable-Baselines3 on the same cores."""
+
+import re
+import sys
+
+import harness
+from harness import EXPERIMENTS, steps_per_second
+
+STANDARD = harness.HERE / "workloads" / "standard.yaml"
+GRID, PANDAS = EXPERIMENTS / "a2c_trading_grid.yaml", f"{EXPERIMENTS}/trading_pandas.py:Trading"
+
+
+def cartpole(verdicts):
+    steps = 20_480
+    ours = harness.sweep(STANDARD, "env=gymnasium:CartPole-v1", f"total_steps={steps}")
+    configs = harness.configs_of(ours.output)[: harness.CORES]
+    job = {"env": "CartPole-v1", "total_steps": steps, "eval_every": steps, "configs": configs}
+    trials = harness.peer("sb3", "sb3.py", job | {"processes": harness.CORES}).output
+    theirs = sum(steps / trial["train_seconds"] for trial in trials)
+    rates = f"{steps_per_second(ours):,.0f} and {theirs:,.0f}"
+    verdicts.figure("Gymnasium's CartPole-v1: jaxtune and SB3, steps/s", rates)
+    verdicts.check("ratio", steps_per_second(ours) / theirs, at_least=5, unit="×")
+
+
+def pandas(verdicts):
+    steps = 10_240
+    summary = harness.sweep(STANDARD, f"env={PANDAS}", f"total_steps={steps}").output.summary
+    job = {"env": PANDAS, "copies": 32 * 4, "steps": steps // 4, "processes": harness.CORES}
+    alone = harness.peer(None, "stepping.py", job).output
+    times = f"{summary['train_seconds']:.1f} s and {alone:.1f} s"
+    verdicts.figure("pandas, 32 PPO trials: training, and stepping alone", times)
+    verdicts.check("ratio", summary["train_seconds"] / alone, at_most=1.5, unit="×")
+
+
+def grid(verdicts):
+    """Whole commands with cold caches. All evaluate alike: ten times, on 16 episodes."""
+    pure = harness.sweep(GRID, "validate=null")
+    hosted = harness.sweep(GRID, "validate=null", f"env={PANDAS}")
+    # Trials that do not diverge all take as long, and those that do are not counted against it.
+    members, configs = pure.output.members, harness.configs_of(pure.output)
+    whole = members.index[members["status"] == "finished"]
+    job = {"env": PANDAS, "eval_kwargs": {"period": "score"}, "algo": "a2c"}
+    job |= {"total_steps": 50_000, "eval_every": 5000, "processes": harness.CORES}
+    job["configs"] = [configs[trial] for trial in whole[-harness.CORES :]]
+    trials = harness.peer("sb3", "sb3.py", job).output
+    theirs = min(trial["seconds"] for trial in trials) * len(whole) / harness.CORES
+    verdicts.figure(f"the grid: SB3, from {len(trials)} of {len(whole)} trials", f"{theirs:.0f} s")
+    verdicts.figure("the pandas class", f"{hosted.seconds:.0f} s ({theirs / hosted.seconds:.1f}×)")
+    verdicts.check(
+        f"pure functions, {pure.seconds:.0f} s", theirs / pure.seconds, at_least=30, unit="×"
+    )
+
+    command = [sys.executable, "-m", "jaxtune", "evaluate", pure.output.path, "--episodes", "1000"]
+    told = harness.timed([*command, "--env", "{kwargs: {period: test}}"]).output
+    excess = float(re.search(r"score (\S+)", told)[1])
+    verdicts.check("the winner beyond buy-and-hold, in 100 test days", excess, at_least=0, unit="%")
+
+
+if __name__ == "__main__":
+    harness.run_parts(__doc__, "Environments of one's own", cartpole, pandas, grid)

@@ -1,0 +1,131 @@
+"""Playing whole episodes in environments on the host, a few at a time for each member."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.engine import keys
+from jaxtune.engine.evaluation import Evaluator, Played, Player
+from jaxtune.engine.member import Scoring, Traced, all_finite
+from jaxtune.envs.checked import example_of
+from jaxtune.envs.host.bank import Answer, Bank, Stepped, seeds_for
+from jaxtune.envs.host.workers import Workers
+from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.static import ceil_div, select
+
+# Each episode under way is one more copy of an environment, which may be large.
+_EPISODES_AT_ONCE = 4
+EVALUATION_STREAM = 1
+
+
+class Mind(NamedTuple):
+    """What stays on the device from step to step, for one member."""
+
+    key: jax.Array  # as plain numbers
+    memory: PyTree
+
+
+def _width(scoring: Scoring) -> int:
+    return min(scoring.episodes, _EPISODES_AT_ONCE)
+
+
+def shapes_of(evaluator: Evaluator) -> tuple[Mind, jax.ShapeDtypeStruct]:
+    """One member's mind, and its sight: flat observations, and a column that starts a batch."""
+    width, space = _width(evaluator.scoring), evaluator.scoring.env.spaces.observed
+    memory = jax.eval_shape(lambda: evaluator.initial_memory(width))
+    sight = jax.ShapeDtypeStruct((width, example_of(space).size + 1), jnp.float32)
+    return Mind(jax.ShapeDtypeStruct((2,), jnp.uint32), memory), sight  # type: ignore[arg-type]
+
+
+def respond(
+    evaluator: Evaluator, players: Player, traced: Traced, minds: Mind, sights: jax.Array
+) -> tuple[Mind, jax.Array, jax.Array]:
+    """Members' actions, and as a batch of episodes starts, whether their agents are finite."""
+    batch, width = sights[0, 0, -1].astype(jnp.uint32), sights.shape[1]
+    like = example_of(evaluator.scoring.env.spaces.observed, width)
+
+    def one(player: Player, traced: Traced, mind: Mind, sight: jax.Array) -> Any:
+        first_key = keys.unwrapped(jax.random.fold_in(player.key, batch))
+        mind = select(batch > 0, Mind(first_key, evaluator.initial_memory(width)), mind)
+        later, now = jax.random.split(keys.wrapped(mind.key, player.eval_key))
+        obs = sight[:, :-1].reshape(like.shape).astype(like.dtype)
+        action, memory = evaluator.decide(player.agent, traced, mind.memory, obs, now)
+        return Mind(keys.unwrapped(later), memory), action
+
+    unchecked = jnp.ones(len(sights), bool)
+    is_finite = jax.lax.cond(batch > 0, jax.vmap(all_finite), lambda _: unchecked, players.agent)
+    return *jax.vmap(one)(players, traced, minds, sights), is_finite
+
+
+Responder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From sights [members, ...] to actions and whether agents are finite: `respond`, compiled."""
+
+
+class HostEpisodes:
+    def __init__(self, scoring: Scoring, members: int, workers: Workers) -> None:
+        self._scoring = scoring
+        self.bank = Bank(
+            workers, scoring.env, members, _width(scoring), resets=False, figure=scoring.figure
+        )
+
+    def play(
+        self,
+        responder: Responder,
+        streams: np.ndarray,
+        wanted: np.ndarray,
+        between_steps: Callable[[], None],
+    ) -> tuple[Played, dict[int, str]]:
+        """The episodes of the `wanted` members, and why those that failed did so."""
+        (members, width), episodes = self.bank.shape, self._scoring.episodes
+        n_batches = ceil_div(episodes, width)
+        seeds = seeds_for(streams, n_batches * width).reshape(members, n_batches, width)
+        totals = np.zeros((4, members, n_batches, width))
+        failures: dict[int, str] = {}
+        is_finite = np.ones(members, bool)
+        for batch in range(n_batches):
+            owed = wanted.copy()
+            # Those who shared a worker with a member that killed it play the batch again.
+            while (owed := owed & is_finite & ~np.isin(np.arange(members), [*failures])).any():
+                going = owed[:, None] & (batch * width + np.arange(width) < episodes)
+                bout = _Bout(going, failures, is_finite)
+                bout.hear(self.bank.start(going, seeds[:, batch]), is_start=True)
+                self._play_out(bout, responder, batch, between_steps)
+                totals[:, owed, batch], owed = bout.totals[:, owed], bout.lost
+        returns, lengths, cut, figure = totals.reshape(4, members, -1)[..., :episodes]
+        figure = figure if self._scoring.figure else None
+        return Played(returns, lengths.astype(np.int64), cut > 0, is_finite, figure), failures
+
+    def _play_out(
+        self, bout: "_Bout", responder: Responder, batch: int, between_steps: Callable[[], None]
+    ) -> None:
+        for t in range(self._scoring.max_steps):
+            if not bout.going.any():
+                return
+            between_steps()
+            marks = np.full((*bout.going.shape, 1), (batch + 1) * (t == 0), np.float32)
+            actions, is_finite = responder(np.concatenate([bout.obs, marks], axis=-1))
+            is_wild = ~np.isfinite(actions.reshape(*bout.going.shape, -1)).all(axis=2) & bout.going
+            bout.is_finite &= is_finite & ~is_wild.any(axis=1)
+            bout.going &= bout.is_finite[:, None]
+            bout.hear(self.bank.step(bout.going, actions, cut=t + 1 == self._scoring.max_steps))
+
+
+class _Bout:
+    """One batch of episodes. `totals` are their returns, lengths, cuts and figures."""
+
+    def __init__(self, going: np.ndarray, failures: dict[int, str], is_finite: np.ndarray) -> None:
+        self.going, self._failures, self.is_finite = going.copy(), failures, is_finite
+        self.totals, self.lost = np.zeros((4, *going.shape)), np.zeros(len(going), bool)
+
+    def hear(self, answer: Answer, is_start: bool = False) -> None:
+        rows, going = Stepped.of(answer.rows), self.going
+        self.obs = rows.first_obs if is_start else rows.final_obs
+        self.going = going & (rows.terminated + rows.truncated == 0) & ~answer.lost[:, None]
+        if not is_start:
+            self.totals[:2] += [rows.reward, going]
+            self.totals[2], self.totals[3, going] = self.going, rows.figure[going]
+        self.lost |= answer.lost
+        self._failures |= answer.failures

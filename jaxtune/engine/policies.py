@@ -1,0 +1,65 @@
+"""A member's policies, where it has many agents: one more vmapped axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxtune.envs.protocol import PyTree
+
+
+@dataclass(frozen=True)
+class Policies:
+    """P policies of S seats each, or with `shape` (), the one policy of a single agent.
+
+    To its learner, each seat in each of E environments is one environment of E × S.
+    """
+
+    shape: tuple[int, ...] = ()
+    seats: int = 1
+
+    @classmethod
+    def of(cls, env: Any) -> "Policies":
+        return cls(env.seats.shape[:1], env.seats.shape[1]) if env.teams else cls()
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def map(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.vmap(function, axis_size=self.count) if self.shape else function
+
+    def in_turn(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """As `map`, but one after another."""
+        return (lambda *xs: jax.lax.map(lambda x: function(*x), xs)) if self.shape else function
+
+    def keys(self, key: Any) -> Any:
+        return jax.random.split(key, self.count) if self.shape and key is not None else key
+
+    def first(self, agent: PyTree) -> PyTree:
+        """These policies, from those of a member that may have more."""
+        return jax.tree.map(lambda x: x[: self.count], agent) if self.shape else agent
+
+    def deal(self, x: Any) -> Any:
+        """[E, P, S, ...] as [P, E × S, ...]."""
+        return x.swapaxes(0, 1).reshape(self.count, -1, *x.shape[3:]) if self.shape else x
+
+    def spread(self, x: jax.Array) -> jax.Array:
+        """A value for each environment [E], as one for each seat [P, E × S]."""
+        if not self.shape:
+            return x
+        return self.deal(jnp.broadcast_to(x[:, None, None], (len(x), self.count, self.seats)))
+
+    def collect(self, x: jax.Array) -> jax.Array:
+        """[P, E × S, ...] as [E, P, S, ...]."""
+        if not self.shape:
+            return x
+        return x.reshape(self.count, -1, self.seats, *x.shape[2:]).swapaxes(0, 1)
+
+    def mean_losses(self, losses: jax.Array) -> jax.Array:
+        """Over the policies that learnt. One with no living agent leaves its losses at zero."""
+        if not self.shape:
+            return losses
+        return losses.sum(axis=0) / jnp.maximum((losses != 0).any(axis=1).sum(), 1)

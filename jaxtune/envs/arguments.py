@@ -1,0 +1,47 @@
+"""An experiment's `kwargs` and `params`, as the types that an environment expects."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxtune.errors import ConfigError, suggest, under
+from jaxtune.parsing import as_declared
+
+
+def typed(kwargs: Mapping[str, Any], maker: Any) -> dict[str, Any]:
+    """So that ``no`` is false and ``"10"`` is ten, where the constructor expects such types."""
+    result = dict(kwargs)
+    for name, parameter in inspect.signature(maker).parameters.items() if kwargs else ():
+        if name in result:
+            with under("kwargs", name):
+                result[name] = as_declared(result[name], parameter.annotation, parameter.default)
+    return result
+
+
+def changed(params: Any, changes: Mapping[str, Any]) -> Any:
+    """A dataclass, a named tuple or a dict, with `changes` made."""
+    if not changes:
+        return params
+    is_dataclass, is_dict = dataclasses.is_dataclass(params), isinstance(params, Mapping)
+    if is_dataclass:
+        declared: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(params)}
+    else:
+        declared = dict.fromkeys(params if is_dict else getattr(params, "_fields", ()))
+    if not declared:
+        raise ConfigError("this environment has no named params. Use kwargs.", ("params",))
+    new = {}
+    for name, value in changes.items():
+        with under("params", name):
+            if name not in declared:
+                raise ConfigError(
+                    f"the environment has no such parameter. {suggest(name, declared)}"
+                )
+            old = params[name] if is_dict else getattr(params, name)
+            value = np.asarray(value) if isinstance(value, list) else value
+            new[name] = as_declared(value, declared[name], old)
+    if is_dataclass:
+        return dataclasses.replace(params, **new)
+    return {**params, **new} if is_dict else params._replace(**new)

@@ -1,0 +1,59 @@
+"""Turning the large arrays that an environment closes over into arguments.
+
+XLA would otherwise bake a copy of each into every program, and hash it for the cache.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
+
+from jaxtune.envs.protocol import PyTree
+
+_LARGE = 4096  # elements
+
+
+class Hoisted:
+    """The arrays that some functions close over, each held once.
+
+    Attributes:
+        baked_bytes: those that stay constants, as they are behind a jit of the function's own.
+    """
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.baked_bytes = 0
+
+    def traced(self, function: Callable[..., Any], *examples: Any) -> tuple[Any, PyTree]:
+        """`function`, taking `arrays` before its own arguments, and the shapes that it returns."""
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+        inner = sum(np.asarray(array).nbytes for array in _inner_constants(closed.jaxpr))
+        self.baked_bytes = max(self.baked_bytes, inner)
+        places = [self._place_of(x) if np.size(x) >= _LARGE else None for x in closed.consts]
+
+        def call(arrays: list[jax.Array], *arguments: Any) -> Any:
+            pairs = zip(closed.consts, places, strict=True)
+            constants = [small if place is None else arrays[place] for small, place in pairs]
+            results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
+            return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+        return call, shapes
+
+    def _place_of(self, constant: Any) -> int:
+        array = np.asarray(constant)
+        array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+        for place, known in enumerate(self.arrays):
+            if known.dtype == array.dtype and np.array_equal(known, array, equal_nan=True):
+                return place
+        self.arrays.append(array)
+        return len(self.arrays) - 1
+
+
+def _inner_constants(jaxpr: Jaxpr) -> Iterator[Any]:
+    for eqn in jaxpr.eqns:
+        for inner in jax.tree.leaves(eqn.params):
+            if isinstance(inner, ClosedJaxpr):
+                yield from (array for array in inner.consts if np.size(array) >= _LARGE)
+                yield from _inner_constants(inner.jaxpr)

@@ -1,0 +1,168 @@
+"""A worker process: it holds many copies of environments, and starts or steps them on request."""
+
+import ctypes
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtune.envs.figures import figure_in
+from jaxtune.envs.spaces import Box, Discrete, Spaces
+from jaxtune.errors import ConfigError
+
+IDLE = -1
+PULSE_BYTES = 16
+"""Two int64 that the main process can read: the copy being called, and the calls so far."""
+
+
+class Opening(NamedTuple):
+    """What a worker must be told once, of each set of copies.
+
+    Attributes:
+        resets: whether a copy starts a new episode as soon as one ends.
+        figure: the key to read from the info of an episode's last step.
+    """
+
+    recipe: bytes
+    spaces: Spaces
+    resets: bool
+    figure: str | None
+
+
+class Request(NamedTuple):
+    """Start `copies` from `seeds`, or step them with `actions`. With neither, close the set."""
+
+    bank: int
+    opening: Opening | None
+    copies: list[int]
+    seeds: list[int] | None = None
+    actions: Any = None
+    cut: bool = False  # this step is an episode's last, whatever the environment says
+
+
+def row_size(spaces: Spaces) -> int:
+    """A copy's answer is float32: two observations, reward, terminated, truncated and figure."""
+    return 2 * int(np.prod(spaces.observed.shape)) + 4
+
+
+def as_actions(spaces: Spaces, chosen: np.ndarray, dtype: Any) -> Any:
+    """A batch of a learner's choices, in the types that a Gymnasium environment expects."""
+    actions = spaces.act(chosen)
+    if isinstance(spaces.action, Discrete):
+        return actions.tolist()
+    is_whole = isinstance(spaces.action, Box) and np.dtype(dtype).kind != "f"
+    return (actions.round() if is_whole else actions).astype(dtype)
+
+
+class Copies:
+    def __init__(self, opening: Opening, pulse: Any) -> None:
+        self._opening, self._spaces, self._pulse = opening, opening.spaces, pulse
+        self._size = (row_size(self._spaces) - 4) // 2
+        self._recipe: Any = None
+        self._envs: dict[int, Any] = {}
+        self._action_dtype: Any = None
+
+    def answer(self, request: Request) -> tuple[np.ndarray, dict[int, str | None]]:
+        """A row for each copy, and those that are gone, with a traceback if it is their fault."""
+        rows = np.zeros((len(request.copies), row_size(self._spaces)), np.float32)
+        gone: dict[int, str | None] = {}
+        given = request.seeds or as_actions(self._spaces, request.actions, self._action_dtype)
+        for copy, row, argument in zip(request.copies, rows, given, strict=True):
+            self._pulse[0], self._pulse[1] = copy, self._pulse[1] + 1
+            try:
+                if request.seeds:
+                    self._start(copy, argument, row)
+                elif copy in self._envs:
+                    self._step(self._envs[copy], argument, row, request.cut)
+                else:  # it was in a worker that died
+                    gone[copy] = None
+            except BaseException as error:  # sys.exit in an environment ends only its member
+                gone[copy] = _told(error)
+                self.close(copy)
+        self._pulse[0] = IDLE
+        return rows, gone
+
+    def _start(self, copy: int, seed: int, row: np.ndarray) -> None:
+        if copy not in self._envs:
+            self._recipe = self._recipe or pickle.loads(self._opening.recipe)
+            self._envs[copy] = env = self._recipe.make()
+            self._action_dtype = getattr(env.action_space, "dtype", "f4")
+        self._reset(self._envs[copy], row, seed=seed)
+
+    def _reset(self, env: Any, row: np.ndarray, **seed: int) -> None:
+        started = env.reset(**seed)
+        if not isinstance(started, tuple) or len(started) != 2:
+            raise ConfigError("reset must return (observation, info), as Gymnasium's does.")
+        row[self._size : -4] = self._spaces.observe(started[0]).ravel()
+
+    def _step(self, env: Any, action: Any, row: np.ndarray, cut: bool) -> None:
+        stepped = env.step(action)
+        if len(stepped) != 5:
+            raise ConfigError(
+                "step must return (observation, reward, terminated, truncated, info), as "
+                f"Gymnasium's does, and it returned {len(stepped)} values."
+            )
+        obs, reward, terminated, truncated, info = stepped
+        row[: self._size] = self._spaces.observe(obs).ravel()
+        row[-4:-3] = reward
+        if terminated or truncated or cut:
+            row[-3], row[-2] = bool(terminated), bool(truncated)
+            if self._opening.figure:
+                row[-1:] = figure_in(info, self._opening.figure)
+            if self._opening.resets:
+                self._reset(env, row)
+
+    def close(self, *copies: int) -> None:
+        for copy in copies or list(self._envs):
+            with suppress(Exception):
+                self._envs.pop(copy).close()
+
+
+def _told(error: BaseException) -> str:
+    if isinstance(error, ConfigError):
+        return f"{error}\n"
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _die_with(parent: int) -> None:
+    """Even while an environment hangs. The thread serves where the system cannot."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(1, int(signal.SIGKILL))  # PR_SET_PDEATHSIG
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def serve(socket: int, pulse_file: int, parent: int) -> None:
+    _die_with(parent)
+    # Schedulers signal every process of a job, and the main one needs its workers in order to save.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    connection, pulse = Connection(socket), memoryview(mmap.mmap(pulse_file, PULSE_BYTES)).cast("q")
+    banks: dict[int, Copies] = {}
+    with suppress(EOFError, ConnectionError):
+        while True:
+            request = connection.recv()
+            if request.opening:
+                banks[request.bank] = Copies(request.opening, pulse)
+            if request.copies:
+                connection.send(banks[request.bank].answer(request))
+            else:
+                banks.pop(request.bank).close()
+    for copies in banks.values():
+        copies.close()

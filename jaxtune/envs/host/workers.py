@@ -1,0 +1,137 @@
+"""Starting worker processes, asking them, and replacing those that die or hang."""
+
+import mmap
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from jaxtune.envs.host.worker import IDLE, PULSE_BYTES, Opening, Request
+from jaxtune.errors import ConfigError, RunError
+
+# Not multiprocessing: a fork can deadlock in JAX's threads, and a spawn reruns the user's script.
+_SERVE = (
+    "import sys; sys.path[:] = sys.argv[4:]; from jaxtune.envs.host.worker import serve; "
+    "serve(*map(int, sys.argv[1:4]))"
+)
+# The workers already fill the cores, and the accelerator is the main process's.
+_LIMITS = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+_SECONDS_TO_START, _SECONDS_TO_CLOSE = 60.0, 2.0
+_MOST_UNEXPLAINED_DEATHS = 3
+
+
+class Lost(Exception):
+    """A worker is gone, with all that it held. `copy` is the one that it was calling, if any."""
+
+    def __init__(self, copy: int, reason: str) -> None:
+        super().__init__(reason)
+        self.copy = copy
+
+
+class Worker:
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._unexplained_deaths = timeout, 0
+        self._spawn()
+
+    def _spawn(self) -> None:
+        self._opened: set[int] = set()
+        ours, theirs = socket.socketpair()
+        with theirs, tempfile.TemporaryFile() as pulse:
+            pulse.truncate(PULSE_BYTES)
+            self._pulse = memoryview(mmap.mmap(pulse.fileno(), PULSE_BYTES)).cast("q")
+            self._pulse[0] = IDLE
+            files = theirs.fileno(), pulse.fileno()
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _SERVE, *map(str, [*files, os.getpid(), *sys.path])],
+                pass_fds=files,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # stdout is for results
+                env=_LIMITS | dict(os.environ) | {"JAX_PLATFORMS": "cpu"},
+                start_new_session=True,  # out of Ctrl-C's way, and with what it starts in one group
+            )
+        self._connection = Connection(ours.detach())
+
+    def send(self, request: Request, opening: Opening) -> None:
+        if request.bank not in self._opened:
+            self._opened.add(request.bank)
+            request = request._replace(opening=opening)
+        with suppress(ConnectionError):  # `receive` finds it dead
+            self._connection.send(request)
+
+    def receive(self) -> Any:
+        """The answer to the last request. Raises Lost, once a new worker has been started."""
+        calls, since = self._pulse[1], time.monotonic()
+        with suppress(EOFError, ConnectionError):
+            while not self._connection.poll(min(self._timeout, 0.5)):
+                if self.process.poll() is not None:  # what it started may hold its socket open
+                    break
+                if self._pulse[1] != calls:
+                    calls, since = self._pulse[1], time.monotonic()
+                elif time.monotonic() - since > self._patience:
+                    raise self._replaced(
+                        f"The environment did not answer within {self._patience:g} s, so its "
+                        "process was ended. If it is only slow, raise run.env_timeout."
+                    )
+            else:
+                answer, self._unexplained_deaths = self._connection.recv(), 0
+                return answer
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(_SECONDS_TO_CLOSE)
+        code = self.process.returncode or 0
+        how = (
+            f"by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"with status {code}"
+        )
+        raise self._replaced(f"The environment's process ended {how}.")
+
+    @property
+    def _patience(self) -> float:
+        # The first call also imports the user's code.
+        return self._timeout + _SECONDS_TO_START * (self._pulse[1] <= 1)
+
+    def _replaced(self, reason: str) -> Lost:
+        self.kill()
+        copy = self._pulse[0]
+        self._unexplained_deaths += copy == IDLE
+        if self._unexplained_deaths >= _MOST_UNEXPLAINED_DEATHS:
+            raise RunError(f"worker processes keep dying. {reason} Check that memory suffices.")
+        self._spawn()
+        return Lost(copy, f"{reason}\n")
+
+    def forget(self, bank: int) -> None:
+        if bank in self._opened:
+            self._opened.remove(bank)
+            with suppress(OSError):
+                self._connection.send(Request(bank, None, []))
+
+    def hang_up(self) -> None:
+        self._connection.close()
+
+    def kill(self, grace: float = 0) -> None:
+        self.hang_up()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class Workers(list[Worker]):
+    """`timeout` is the seconds that one call of an environment may take."""
+
+    def __init__(self, count: int, timeout: float) -> None:
+        if count and os.name != "posix":
+            raise ConfigError("Gymnasium environments need Linux or macOS. On Windows, use WSL.")
+        super().__init__(Worker(timeout) for _ in range(count))
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for worker in self:
+            worker.hang_up()
+        for worker in self:
+            worker.kill(grace=max(deadline - time.monotonic(), 0))

@@ -1,0 +1,73 @@
+"""JaxMARL's environments in jaxtune's protocol."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.envs.protocol import MultiAgentEnv, PyTree, Step
+from jaxtune.envs.spaces import Box, Spaces, describe
+from jaxtune.errors import ConfigError
+
+
+def is_jaxmarl(env: Any) -> bool:
+    return hasattr(env, "step_env") and hasattr(env, "agents") and not hasattr(env, "reset_env")
+
+
+class State(NamedTuple):
+    inner: PyTree
+    alive: jax.Array
+    time: jax.Array
+
+
+def _team_of(agent: str) -> str:
+    return agent.rstrip("0123456789").rstrip("_") or "agent"
+
+
+class JaxMarlEnv(MultiAgentEnv):
+    """Names such as ``adversary_0`` give the teams. Shorter observations are padded with zeros."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        names = list(dict.fromkeys(map(_team_of, env.agents)))
+        self._agents = sorted(env.agents, key=lambda agent: names.index(_team_of(agent)))
+        self.teams = {name: len([*its]) for name, its in itertools.groupby(self._agents, _team_of)}
+
+        # The declared observation spaces are not always those of the observations.
+        obs = jax.eval_shape(env.reset, jax.random.key(0))[0]
+        shape = np.max([obs[agent].shape for agent in self._agents], axis=0)
+        self.observation_space = Box(-np.inf, np.inf, tuple(shape))
+        spaces = [Spaces.of(self.observation_space, env.action_space(a)) for a in self._agents]
+        self.action_space = spaces[0].action
+        for agent, its in zip(self._agents, spaces, strict=True):
+            if not its.suits(spaces[0]):
+                raise ConfigError(
+                    f"all agents must have one action space, but {self._agents[0]} has "
+                    f"{describe(self.action_space)} and {agent} has {describe(its.action)}."
+                )
+
+    def _stacked(self, obs: PyTree) -> jax.Array:
+        def padded(x: jax.Array) -> jax.Array:
+            sizes = zip(self.observation_space.shape, x.shape, strict=True)
+            return jnp.pad(x, [(0, wanted - size) for wanted, size in sizes])
+
+        return jnp.stack([padded(obs[agent]) for agent in self._agents])
+
+    def reset(self, key: jax.Array, params: None) -> tuple[State, jax.Array]:
+        obs, inner = self._env.reset(key)
+        return State(inner, jnp.ones(len(self._agents), bool), jnp.int32(0)), self._stacked(obs)
+
+    def step(self, key: jax.Array, state: State, action: jax.Array, params: None) -> Step:
+        actions = dict(zip(self._agents, action, strict=True))
+        obs, inner, rewards, dones, info = self._env.step_env(key, state.inner, actions)
+        reward, done = (jnp.stack([each[a] for a in self._agents]) for each in (rewards, dones))
+        # Its `done` includes the time limit, at which nobody dies.
+        time = state.time + 1
+        on_time = dones["__all__"] & (time >= getattr(self._env, "max_steps", np.inf))
+        state = State(inner, jnp.where(on_time, state.alive, ~done.astype(bool)), time)
+        return Step(state, self._stacked(obs), reward, dones["__all__"] & ~on_time, on_time, info)
+
+    def alive(self, state: State, params: None) -> jax.Array:
+        return state.alive

@@ -1,0 +1,95 @@
+"""Many agents as learners see them: seated at their policies, against a fixed opponent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_actions
+from jaxtune.envs.protocol import PyTree
+
+EMPTY = -1
+
+
+def agents_of(teams: Mapping[str, int]) -> dict[str, np.ndarray]:
+    ends = np.cumsum(list(teams.values()))
+    return {name: np.arange(end - teams[name], end) for name, end in zip(teams, ends, strict=True)}
+
+
+def seating(teams: Mapping[str, int], playing: Sequence[str], policies: str) -> np.ndarray:
+    """The agent in each seat [P, S] of each policy. A smaller team leaves seats EMPTY."""
+    agents = [agents_of(teams)[name] for name in playing]
+    if policies == "team":
+        size = max(map(len, agents))
+        return np.stack([np.pad(a, (0, size - len(a)), constant_values=EMPTY) for a in agents])
+    everyone = np.concatenate(agents)
+    return everyone[:, None] if policies == "independent" else everyone[None]
+
+
+class Match:
+    """Observations, actions, rewards and `alive` are [P, S, ...], a place for each seat.
+
+    An episode's `reward_sum` is the mean over the first of the teams `playing`, and its info has
+    ``won`` where the environment names a winner.
+    """
+
+    on_host = False
+
+    def __init__(self, env: CheckedEnv, playing: Sequence[str], policies: str, opponent: str):
+        self._env, self._opponent = env, opponent
+        self.original, self.spaces, self.teams = env.original, env.spaces, env.teams
+        self.max_steps, self.params = env.max_steps, env.params
+        self.seats = seating(env.teams, playing, policies)
+        self.has_winner = "winner" in (env.info or {})
+        self._team, self._scored = (
+            list(env.teams).index(playing[0]),
+            agents_of(env.teams)[playing[0]],
+        )
+        self._seat_of = np.full(sum(env.teams.values()), EMPTY)
+        self._seat_of[self.seats[self.seats != EMPTY]] = np.flatnonzero(self.seats != EMPTY)
+
+    def start(self, key: jax.Array, params: PyTree) -> Episode:
+        return self._seated(self._env.start(key, params), jnp.float32(0))
+
+    def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
+        state, alive = episode.state
+        flat = action.reshape(-1, *action.shape[2:])
+        actions = flat[self._seat_of]
+        if (is_fixed := self._seat_of == EMPTY).any():
+            key, opponent_key = jax.random.split(key)
+            fixed = self._opponents_actions(opponent_key, state, params)
+            actions = jnp.where(is_fixed.reshape(-1, *[1] * (actions.ndim - 1)), fixed, actions)
+        whole = Episode(state, episode.obs, jnp.float32(0), episode.length, alive)
+        outcome = self._env.step(key, whole, actions, params)
+        reward_sum = episode.reward_sum + outcome.reward[self._scored].mean()
+        info: Any = outcome.info
+        if self.has_winner:
+            info = {**info, "won": info["winner"] == self._team}
+        return outcome._replace(
+            episode=self._seated(outcome.episode, reward_sum),
+            reward=self._in_seats(outcome.reward),
+            info=info,
+        )
+
+    def _opponents_actions(self, key: jax.Array, state: PyTree, params: PyTree) -> jax.Array:
+        if self._opponent == "random":
+            return random_actions(self.spaces.chosen, key, len(self._seat_of))
+        scripted = self.original.scripted(key, state, params[0])
+        return scripted - getattr(self.spaces.action, "start", 0)
+
+    def _in_seats(self, by_agent: jax.Array) -> jax.Array:
+        seated, first = self.seats.ravel(), self.seats[0, 0]
+        # A slice is free, where a gather would copy every observation.
+        is_run = (seated == first + np.arange(len(seated))).all()
+        taken = by_agent[first : first + len(seated)] if is_run else by_agent[seated]
+        return taken.reshape(*self.seats.shape, *by_agent.shape[1:])
+
+    def _seated(self, whole: Episode, reward_sum: jax.Array) -> Episode:
+        assert whole.alive is not None
+        alive = self._in_seats(whole.alive) & (self.seats != EMPTY)
+        obs = self._in_seats(whole.obs)
+        # Whatever the dead observe, NaN included, must not reach a gradient.
+        obs = jnp.where(alive.reshape(*alive.shape, *[1] * (obs.ndim - 2)), obs, 0)
+        return Episode((whole.state, whole.alive), obs, reward_sum, whole.length, alive)

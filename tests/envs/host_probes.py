@@ -1,0 +1,91 @@
+"""Gymnasium environments that misbehave on cue. Workers import this, so it holds no JAX."""
+
+import os
+import signal
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Drift(gym.Env):
+    """Noise to be steered towards 0. The copy seeded with `victim` meets with `fault`."""
+
+    observation_space = spaces.Box(-99, 99, (2,))
+    action_space = spaces.Box(-2, 2, (2,))
+
+    def __init__(self, fault=None, victim=None, after=20, limit=6):
+        self.fault, self.victim, self.after, self.limit = fault, victim, after, limit
+        self.seed, self.steps = None, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seed = self.seed if seed is None else seed
+        self.position, self.time = self.np_random.normal(size=2), 0
+        return self.position, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.steps, self.time = self.steps + 1, self.time + 1
+        if self.victim in (self.seed, "all") and self.steps > self.after:
+            getattr(self, self.fault)()
+        self.position = self.position + 0.5 * action + 0.1 * self.np_random.normal(size=2)
+        info = {"deep": {"time": self.time}}
+        return self.position, -(self.position**2).sum(), False, self.time == self.limit, info
+
+    def raises(self):
+        raise KeyError("no price for this day")
+
+    def exits(self):
+        raise SystemExit(3)
+
+    def crashes(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def hangs(self):
+        with open("hung", "w") as file:  # noqa: PTH123
+            file.write(str(os.getpid()))
+        time.sleep(600)
+
+
+class Everything(gym.Env):
+    """Pays 1 for each part of the action that repeats the cue, which is hidden in a nest."""
+
+    observation_space = spaces.Dict(
+        nest=spaces.Tuple([spaces.Discrete(2, start=-1), spaces.MultiBinary(2)]),
+        dice=spaces.MultiDiscrete([2, 3], start=[5, 0]),
+        level=spaces.Box(0, 1, (1, 2)),
+    )
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.showing(self.cue), {}
+
+    @staticmethod
+    def showing(cue):
+        return {"nest": (cue - 1, np.int8([1, 0])), "dice": [6, 2], "level": np.zeros((1, 2))}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward = np.sum(action - getattr(self.action_space, "start", 0) == self.cue)
+        return self.showing(self.cue), reward, True, False, {}
+
+
+class OldGym(Drift):
+    def step(self, action):
+        return super().step(action)[:4]
+
+
+class Gaps(Drift):
+    """Its data has gaps, its seed is ignored, and it never ends."""
+
+    def reset(self, *, seed=None, options=None):
+        return np.random.normal(size=2), {}
+
+    def step(self, action):
+        return np.array([np.nan, 500]), 1.0, False, False, {}

@@ -1,0 +1,65 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from tests import probes
+from tests.support import ROOT
+
+HERE, HOST = "tests.envs.test_checkup", ROOT / "tests" / "envs" / "host_probes.py"
+
+
+class Branching(probes.Constant):
+    def step(self, key, state, action, params):
+        return jt.Step(state, jnp.ones(1), 1 if action == 1 else 0, False)
+
+
+class Indexing(probes.Constant):
+    def step(self, key, state, action, params):
+        return jt.Step(state, jnp.ones(1), np.arange(2)[action], False)
+
+
+class Sloppy(probes.Corridor):
+    def step(self, key, cell, action, params):
+        return jt.Step(cell, cell + 1.5, 1 / (0.0 * action), False)
+
+
+@pytest.mark.parametrize(
+    ("env", "status", "lines"),
+    [
+        ("cartpole-v1", 0, ["ok    jit and vmap", "ok    episode ends", "steps a second"]),
+        ("gymnasium:Blackjack-v1", 0, ["Tuple(Discrete(32), ", "ok    seeding", "steps a second"]),
+        ("{id: Battle, kwargs: {map_size: 12, max_cycles: 9}}", 0, ["'red': 2", "ok    bounds"]),
+        (f"{HERE}:Branching", 1, ["at test_checkup.py:16", "Use jnp.where"]),
+        (f"{HERE}:Indexing", 1, ["index data as jnp.asarray(data)[i]"]),
+        (
+            f"{HERE}:Sloppy",
+            1,
+            ["holds fractions", "the reward is NaN or infinite", "reaches 2.5, outside 0 to 2"],
+        ),
+        (
+            f"{HOST}:Gaps",
+            1,
+            [
+                "FAIL  values: the observation",
+                "warn  bounds",
+                "warn  seeding",
+                "warn  episode ends",
+            ],
+        ),
+        (
+            f"{{id: '{HOST}:Drift', kwargs: {{fault: crashes, victim: all}}}}",
+            1,
+            ["ended by Killed"],
+        ),
+        ("Taxi-v4", 2, ["Did you mean gymnasium:Taxi-v4?"]),
+    ],
+    ids=lambda value: value.rpartition(":")[2] if isinstance(value, str) else "",
+)
+def test_each_finding_is_told_in_the_users_terms(env, status, lines):
+    checked = CliRunner().invoke(app, ["check-env", env])
+    assert checked.exit_code == status, checked.output
+    for line in lines:
+        assert line in checked.output

@@ -1,0 +1,225 @@
+"""Gymnasium environments in worker processes: whole runs, and every way for one to go wrong."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from gymnasium import spaces
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from jaxtune.envs.host.bank import seeds_for
+from jaxtune.envs.host.recipe import Recipe
+from tests.envs import host_probes
+from tests.support import PROBES, ROOT, small, tune
+
+FILE = ROOT / "tests" / "envs" / "host_probes.py"
+TRAINING, EVALUATING = 0, 1
+
+
+def drift(**kwargs):
+    return {"id": f"{FILE}:Drift", "kwargs": kwargs}
+
+
+def first_seed(trial, steps=0, purpose=TRAINING):
+    return int(seeds_for(np.array([[0, trial, 0, steps, purpose]]), 1)[0, 0])
+
+
+def on_host(env=None, hparams=(), **keys):
+    evaluation = {"every": 80, "episodes": 6, "max_steps": 9} | keys.pop("eval", {})
+    return small(hparams, env=env or drift(), eval=evaluation, **keys)
+
+
+def run(*arguments, **keys):
+    return jt.tune(on_host(*arguments, **keys), quiet=True)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture(autouse=True)
+def _no_worker_outlives_a_run():
+    yield
+    assert not [child for child in psutil.Process().children() if "serve" in str(child.cmdline())]
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return jt.tune(on_host(), out=tmp_path_factory.mktemp("clean"), quiet=True)
+
+
+def test_a_run_repeats_whatever_the_number_of_workers(clean, monkeypatch):
+    monkeypatch.setattr("jaxtune.engine.backend.usable_cores", lambda: 3)
+    assert run().metrics.equals(clean.metrics)
+    assert clean.members["score"].nunique() == 4
+    assert clean.members["steps"].tolist() == [160] * 4
+    assert clean.metrics["train_return"].lt(0).all()
+    assert 0 < clean.summary["env_seconds"] < clean.summary["train_seconds"]
+
+
+def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
+    class Walk(jt.Env):
+        observation_space, action_space = jt.Box(0, 9, (1,)), jt.Discrete(2)
+        max_steps = 3
+
+        def reset(self, key, params):
+            return 0, np.zeros(1)
+
+        def step(self, key, time, action, params):
+            return jt.Step(time + 1, (time + 1) * np.ones(1), time, False)
+
+    class HostWalk(gym.Env):  # as in a notebook, no worker can import this
+        observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            self.time = 0
+            return [0], {}
+
+        def step(self, action):
+            self.time += 1
+            return [self.time], self.time - 1, False, self.time == 3, {}
+
+    # Nothing here depends on the actions, which are drawn differently, except the policy's loss.
+    hparams = {"n_steps": jt.Grid([1, 5, 8, 20]), "batch_size": None, "max_grad_norm": None}
+    hparams |= {"norm_obs": True, "norm_reward": True}
+    compiled, hosted = (run(env, hparams).metrics for env in (Walk, HostWalk))
+    columns = ["trial", "step", "score", "train_return", "value_loss"]
+    pd.testing.assert_frame_equal(hosted[columns], compiled[columns], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("raises", 'in raises\n    raise KeyError("no price'),
+        ("exits", "SystemExit: 3"),
+        ("crashes", "process ended by Killed"),
+        ("hangs", "did not answer within 2 s"),
+    ],
+)
+def test_a_faulty_environment_fails_its_member_alone(clean, fault, reason):
+    result = run(drift(fault=fault, victim=first_seed(1)), run={"devices": 2, "env_timeout": "2s"})
+    assert result.members["status"].tolist() == ["finished", "failed", "finished", "finished"]
+    assert result.members["steps"].tolist() == [160, 32, 160, 160]
+    assert result.trials[["trial", "failed"]].iloc[-1].tolist() == [1, 1]
+    kept = (result.path / "failures.txt").read_text()
+    assert kept.startswith("Trial 1, seed 0, after 32 steps:")
+    assert reason in kept
+    if fault in ("raises", "exits"):
+        assert result.members.drop(index=1).equals(clean.members.drop(index=1))
+
+
+def test_a_crash_while_evaluating_changes_no_other_first_score(clean):
+    victim = first_seed(2, steps=80, purpose=EVALUATING)
+    result = run(drift(fault="crashes", victim=victim, after=2))
+    assert result.members["status"].tolist() == ["finished", "finished", "failed", "finished"]
+    assert result.metrics["score"].head(3).tolist() == clean.metrics["score"][[0, 1, 3]].tolist()
+
+
+def test_when_all_fail_the_command_says_why():
+    Path("x.json").write_text(json.dumps(on_host(f"{FILE}:OldGym")))
+    failed = CliRunner().invoke(app, ["sweep", "x.json", "--quiet"])
+    assert failed.exit_code == 1
+    assert "4 members failed" in failed.stdout
+    assert "and it returned 4 values" in failed.stdout
+
+
+def test_a_wild_member_diverges_before_its_environment_sees_nan():
+    result = run(hparams={"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])})
+    assert result.members["status"].tolist() == ["finished", "diverged", "finished", "finished"]
+
+
+def test_pbt_replaces_a_failed_member_and_a_run_carries_on():
+    env = drift(fault="raises", victim=first_seed(1))
+    experiment = on_host(env, scheduler={"type": "pbt", "interval": 80})
+    first = jt.tune(experiment, out="run", quiet=True)
+    assert set(first.members["status"]) == {"finished"}
+    assert first.lineage["trial"].tolist() == [1]
+    longer = jt.tune("run", total_steps=240, quiet=True)
+    assert longer.metrics.head(len(first.metrics)).equals(first.metrics)
+    assert longer.members["steps"].tolist() == [240] * 4
+    assert (longer.path / "failures.txt").read_text().count("Trial") == 1
+
+
+def test_an_endless_episode_is_cut_and_scored_by_its_last_info():
+    with pytest.warns(jt.JaxtuneWarning, match="cut short at 9 steps"):
+        result = run(drift(limit=None), eval={"metric": "info.deep.time"})
+    assert set(result.metrics["score"]) == {9}
+    assert set(result.metrics["cut_episodes"]) == {6}
+
+
+def test_a_compiled_environment_can_be_scored_on_a_python_one():
+    result = tune(eval={"env": drift(limit=4), "metric": "length"})
+    assert set(result.metrics["score"]) == {4}
+    arguments = ["evaluate", str(result.path), "--episodes", "5", "--env"]
+    scored = CliRunner().invoke(app, [*arguments, "{kwargs: {limit: 3}}"])
+    assert "score 3 over 5 new episodes" in scored.stdout, scored.output
+    refused = CliRunner().invoke(app, [*arguments, f"{PROBES}:Corridor"])
+    assert refused.exit_code == 2
+    assert "it observes Discrete(3) and takes Discrete(2), but" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("action_space", "best"),
+    [
+        (spaces.Discrete(2, start=7), [7, 8]),
+        (spaces.MultiDiscrete([2, 3], start=[0, -4]), [[0, -4], [1, -3]]),
+        (spaces.MultiBinary([1, 2]), [[[0, 0]], [[1, 1]]]),
+    ],
+    ids=str,
+)
+def test_every_kind_of_space_is_learnt_and_the_policy_takes_raw_observations(action_space, best):
+    hparams = {"n_envs": 8, "learning_rate": 0.05, "net_arch": [], "batch_size": None}
+    env = host_probes.Everything(action_space)
+    result = run(env, hparams, trials=1, total_steps=2560, eval={"every": 2560})
+    assert result.best.score == np.size(best[0])
+    policy = jt.load(result.path).policy()
+    assert [policy.predict(env.showing(c), deterministic=True)[0].tolist() for c in (0, 1)] == best
+    batch = {"nest": ([-1, 0], [[1, 0]] * 2), "dice": [[6, 2]] * 2, "level": np.zeros((2, 1, 2))}
+    assert policy.predict(batch, deterministic=True)[0].tolist() == best
+
+
+def test_copies_of_an_instance_share_its_tables_until_they_write():
+    env = host_probes.Drift()
+    env.frame = pd.DataFrame({"close": np.arange(5.0)})
+    recipe = Recipe(lambda: env, {})
+    one, other = recipe.make(), recipe.make()
+    assert np.shares_memory(one.frame["close"].to_numpy(), other.frame["close"].to_numpy())
+    one.frame.loc[0, "close"] = 9
+    assert other.frame["close"][0] == 0
+
+
+def test_a_hung_worker_dies_with_a_killed_run():
+    script = """
+import numpy as np
+from jaxtune.envs.host.bank import Bank
+from jaxtune.envs.host.recipe import HostEnv, Recipe
+from jaxtune.envs.host.workers import Workers
+from tests.envs.host_probes import Drift
+env = HostEnv(Drift(), Recipe(lambda: Drift("hangs", "all", 0), {}), False)
+bank, every = Bank(Workers(1, 600), env, 1, 1, resets=True), np.ones((1, 1), bool)
+bank.start(every, np.ones((1, 1), int)), bank.step(every, np.zeros((1, 1, 2)))
+"""
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as main:
+        while main.poll() is None and not (Path("hung").exists() and Path("hung").read_text()):
+            time.sleep(0.05)
+        worker = int(Path("hung").read_text())
+        main.send_signal(signal.SIGKILL)
+    deadline = time.monotonic() + 10
+    while not is_gone(worker) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert is_gone(worker)

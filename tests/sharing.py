@@ -1,0 +1,55 @@
+"""Tests of whole runs mostly train one program. Tracing it anew would be most of their time."""
+
+from contextlib import contextmanager
+
+from jaxtune.config.references import in_memory_reference
+from jaxtune.engine.program import Program
+from jaxtune.tuning import cohorts
+
+_known = {}
+_is_on = True
+
+
+@contextmanager
+def unshared():
+    global _is_on
+    _is_on = False
+    try:
+        yield
+    finally:
+        _is_on = True
+
+
+def _env_key(env):
+    if env.on_host:
+        return str(env.spaces.as_data())
+    # The probes keep all their settings in public attributes, which the reference covers.
+    kind = type(env.original)
+    return "probes" in kind.__module__ and (kind, in_memory_reference(env.original))
+
+
+def _once(work, detail, make):
+    envs = _env_key(work.env), _env_key(work.scoring.env)
+    if not (_is_on and all(envs) and hasattr(work.learner, "config")):
+        return make()
+    scoring = vars(work.scoring) | {"env": None}
+    settings = (work.learner.config, work.constants, work.traced, work.tile, scoring, detail)
+    key = (*envs, type(work.learner), repr(settings))
+    if key not in _known:
+        _known[key] = make()
+    return _known[key]
+
+
+def share_programs(monkeypatch):
+    compile_phases, footprint_of = Program.compile, cohorts.footprint_of
+
+    def shared_phases(program, **options):
+        detail = (program.plan, program._mesh.devices, program._clones)
+        program._compiled = _once(program.work, detail, lambda: compile_phases(program, **options))
+        return program._compiled
+
+    def shared_footprint(work, clones):
+        return _once(work, clones, lambda: footprint_of(work, clones))
+
+    monkeypatch.setattr(Program, "compile", shared_phases)
+    monkeypatch.setattr(cohorts, "footprint_of", shared_footprint)
