@@ -20,7 +20,7 @@ def kills(verdicts):
     cache, out, rng = harness.scratch_folder(), harness.scratch_folder(), random.Random(0)
     unbroken = harness.sweep(*experiment, cache=cache).output
     command = [sys.executable, "-m", "jaxtune.sweep", *experiment, "run.checkpoint_every=0.3s"]
-    command += ["--out", out, "--quiet"]
+    command += ["validate=null", "--out", out, "--quiet"]
     env, checkpoints = {"JAX_COMPILATION_CACHE_DIR": str(cache)}, Checkpoints(out)
     killed = mid_save = 0
     for _ in range(KILLS):

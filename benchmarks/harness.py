@@ -64,10 +64,16 @@ def timed(command, **env):
 
 
 def sweep(experiment, *overrides, cache=None):
-    """The whole command, with a cold compilation cache unless given one. Outputs its Result."""
+    """The whole command, with a cold compilation cache unless given one. Outputs its Result.
+
+    Peers do not validate their winners, so neither does this.
+    """
     out = scratch_folder()
-    command = [sys.executable, "-m", "jaxtune.sweep", experiment, *overrides, "--out", out]
-    run = timed([*command, "--quiet"], JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()))
+    command = [sys.executable, "-m", "jaxtune.sweep", experiment, "validate=null", *overrides]
+    run = timed(
+        [*command, "--out", out, "--quiet"],
+        JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()),
+    )
     run.output = jt.load(out)
     return run
 

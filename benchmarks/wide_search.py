@@ -14,7 +14,7 @@ JOB = {"env": "CartPole-v1", "total_steps": 10_000, "eval_every": 1000}
 
 
 def ours(verdicts, experiment, trials):
-    run = harness.sweep(experiment, f"trials={trials}", "search=sobol", "validate=null")
+    run = harness.sweep(experiment, f"trials={trials}", "search=sobol")
     spent = [
         f"{name} {run.output.summary[f'{name}_seconds']:.1f}"
         for name in ("compile", "train", "eval")

@@ -4,6 +4,7 @@ env: CartPole-v1
 algo: ppo
 total_steps: 10_000
 trials: 1000
+search: tpe
 hparams:
   n_envs: 4
   network: lstm

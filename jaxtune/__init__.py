@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxtune.config.values import PBT as PBT
     from jaxtune.config.values import Choice as Choice
     from jaxtune.config.values import Grid as Grid
+    from jaxtune.config.values import Halving as Halving
     from jaxtune.config.values import Range as Range
     from jaxtune.config.values import Schedule as Schedule
     from jaxtune.envs.protocol import Env as Env
@@ -38,7 +39,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "api": ["tune"],
-    "config.values": ["PB2", "PBT", "Choice", "Grid", "Range", "Schedule"],
+    "config.values": ["PB2", "PBT", "Choice", "Grid", "Halving", "Range", "Schedule"],
     "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
     "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
     "errors": ["ConfigError", "JaxtuneWarning"],

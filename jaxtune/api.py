@@ -17,7 +17,7 @@ from jaxtune.store.folder import claimed, new_folder, open_source, stored_manife
 from jaxtune.store.result import Result
 from jaxtune.tuning.interrupts import Interrupted
 from jaxtune.tuning.preparation import prepare
-from jaxtune.tuning.tuner import run_study
+from jaxtune.tuning.running import run_study
 
 PathLike = str | os.PathLike[str]
 

@@ -24,6 +24,7 @@ def small(hparams=(), **keys):
     """An experiment on which most tests of whole runs agree, so that they share programs."""
     fixed = {"n_envs": 2, "n_steps": 8, "n_epochs": 2, "batch_size": 8, "net_arch": [8]}
     defaults = {"env": f"{PROBES}:Drift", "total_steps": 160, "trials": 4, "run": {"devices": 2}}
+    defaults["validate"] = None
     searched = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
     evaluation = {"every": 32, "episodes": 4} | keys.pop("eval", {})
     return defaults | keys | {"hparams": fixed | searched | dict(hparams), "eval": evaluation}
@@ -44,7 +45,7 @@ def study_of(experiment):
 def program_of(study, **plan_changes):
     (cohort,) = study.cohorts
     plan = dataclasses.replace(cohort.plan, **plan_changes)
-    return Program(cohort.work, plan, study.hardware.devices, bool(study.experiment.scheduler))
+    return Program(cohort.work, plan, study.hardware.devices, bool(study.experiment.pbt))
 
 
 def population_of(study, program=None, trials=None):

@@ -29,6 +29,11 @@ _KEY_MEANT = {
     "perturbation_factors": "factors",
     "burn_in_period": "burn_in",
     "hyperparam_mutations": "mutate",
+    "reduction_factor": "factor",
+    "eta": "factor",
+    "grace_period": "min_steps",
+    "min_resource": "min_steps",
+    "validation": "validate",
 }
 
 
@@ -58,11 +63,6 @@ def _as_written_if(parse: Callable[[Any], Any]) -> Callable[[Any], str]:
     return check
 
 
-def _null_only(written: Any) -> None:
-    if written is not None:
-        raise ConfigError("this version supports only null here. Remove the key.")
-
-
 def default_name(file_stem: str) -> str:
     return (
         re.sub(_NOT_IN_A_NAME, "-", file_stem)
@@ -82,14 +82,6 @@ def _folder_name(written: Any) -> str:
     return name
 
 
-def _search_type(written: Any) -> str:
-    if isinstance(written, Mapping) and set(written) == {"type"}:
-        written = written["type"]
-    if str(written).lower() == "grid":
-        raise ConfigError("a grid is set under hparams, as {grid: [...]}. Remove this key.")
-    return to_option(written, ("sobol", "random"))
-
-
 def _or_empty(kind: type) -> BeforeValidator:
     """A key with nothing under it, as when all its lines are commented out."""
     return BeforeValidator(lambda written: kind() if written is None else written)
@@ -98,7 +90,6 @@ def _or_empty(kind: type) -> BeforeValidator:
 Count = Annotated[int, _whole(1)]
 Steps = Annotated[int, _whole(1, _MOST_STEPS)]
 Switch = Annotated[bool, BeforeValidator(to_bool)]
-Null = Annotated[None, BeforeValidator(_null_only)]
 Table = Annotated[dict[Any, Any], _or_empty(dict)]
 
 
@@ -256,15 +247,67 @@ class Pb2Spec(SchedulerSpec):
     )
 
 
-def _scheduler_spec(written: Any) -> SchedulerSpec | None:
+class HalvingSpec(Section):
+    type: Annotated[str, _one_of("halving")] = Field(default="halving", description="halving.")
+    factor: Annotated[int, _whole(2, 1000)] = Field(
+        default=3, description="One trial in this many goes on, for this many times the steps."
+    )
+    min_steps: Steps | None = Field(
+        default=None, description="The first rung; total_steps over the factor squared."
+    )
+
+
+_SCHEDULERS: dict[str, type[Section]] = {"pbt": PbtSpec, "pb2": Pb2Spec, "halving": HalvingSpec}
+
+
+def _typed(written: Any) -> Any:
+    return written if isinstance(written, Mapping) else {"type": written}
+
+
+def _scheduler_spec(written: Any) -> Section | None:
     if written is None:
         return None
-    written = written if isinstance(written, Mapping) else {"type": written}
+    written = _typed(written)
     with under("type"):
         if "type" not in written:
-            raise ConfigError("is missing. Choose from pbt, pb2.")
-        kind = to_option(written["type"], ("pbt", "pb2"))
-    return parse_section(PbtSpec if kind == "pbt" else Pb2Spec, written)
+            raise ConfigError(f"is missing. Choose from {', '.join(_SCHEDULERS)}.")
+        kind = to_option(written["type"], [*_SCHEDULERS])
+    return parse_section(_SCHEDULERS[kind], written)
+
+
+def _search_type(written: Any) -> str:
+    if str(written).lower() == "grid":
+        raise ConfigError("a grid is set under hparams, as {grid: [...]}. Remove this key.")
+    return to_option(written, ("sobol", "random", "tpe", "gp"))
+
+
+class Search(Section):
+    type: Annotated[str, BeforeValidator(_search_type)] = Field(
+        default="sobol", description="sobol, random, tpe or gp."
+    )
+    wave: Count | None = Field(
+        default=None, description="Under tpe and gp, the trials that are drawn together."
+    )
+
+    @property
+    def learns(self) -> bool:
+        return self.type in ("tpe", "gp")
+
+
+class Validation(Section):
+    top: Count = Field(default=3, description="The leading trials that are retrained.")
+    seeds: Annotated[int, _whole(2, 10_000)] = Field(
+        default=5, description="Unused seeds that each is retrained on."
+    )
+
+
+def _validation(written: Any) -> Any:
+    if isinstance(written, Mapping):
+        return parse_section(Validation, written)
+    word = str(written).strip().lower()
+    if word not in ("auto", "true", "none", "false"):
+        raise ConfigError(f"expected auto, null or {{top: 3, seeds: 5}}, got {shown(written)}.")
+    return "auto" if word in ("auto", "true") else None
 
 
 def _team_names(written: Any) -> list[str]:
@@ -299,21 +342,36 @@ class Experiment(Section):
     seed: Annotated[int, _whole(0, 2**32 - 1)] = Field(
         default=0, description="The root of all randomness."
     )
-    space: Null = None
+    space: Annotated[str, _one_of("default")] | None = Field(
+        default=None, description="default: the learner's own search space, under hparams."
+    )
     hparams: Table = Field(default={}, description="Fixed, searched and scheduled hyperparameters.")
     include: Annotated[list[Table], _or_empty(list)] = Field(
         default=[], description="Further configs, listed by hand; they come first."
     )
-    search: Annotated[str, BeforeValidator(_search_type)] = Field(
-        default="sobol", description="How ranges and choices are drawn: sobol or random."
+    search: Annotated[Search, BeforeValidator(_typed)] = Field(
+        default=Search(), description="How ranges and choices are drawn: sobol, random, tpe or gp."
     )
     scheduler: Annotated[Any, BeforeValidator(_scheduler_spec)] = Field(
-        default=None, description="{type: pbt} or {type: pb2}, with their settings."
+        default=None, description="{type: pbt}, {type: pb2} or {type: halving}, with settings."
     )
     eval: Eval = Field(default=Eval(), description="How members are scored.")
-    validation: Null = Field(default=None, alias="validate")
+    validation: Annotated[Any, BeforeValidator(_validation)] = Field(
+        default="auto",
+        alias="validate",
+        description="Retrain the leaders: auto, null, {top, seeds}.",
+    )
     stop: Stop = Field(default=Stop(), description="When to finish early.")
     run: Run = Field(default=Run(), description="How the work is laid out.")
+
+    @property
+    def pbt(self) -> Any:
+        """The scheduler, if it is one under which members copy each other."""
+        return self.scheduler if isinstance(self.scheduler, SchedulerSpec) else None
+
+    @property
+    def halving(self) -> Any:
+        return self.scheduler if isinstance(self.scheduler, HalvingSpec) else None
 
 
 def parse_experiment(written: Any) -> Experiment:

@@ -76,9 +76,12 @@ class Space:
         fixed = self.forms | {name: self.declared[name].default for name in searched}
         return [fixed | listed for listed in self.included]
 
-    def configs_at(self, units: Sequence[float]) -> Iterator[Config]:
-        """One draw, from a point of the unit cube, crossed with every grid point."""
-        drawn = {n: draw(form, u) for (n, form), u in zip(self.drawn.items(), units, strict=True)}
+    def draw_at(self, units: Sequence[float]) -> Config:
+        """The values of the ranges and choices, at a point of the unit cube."""
+        return {n: draw(form, u) for (n, form), u in zip(self.drawn.items(), units, strict=True)}
+
+    def crossed(self, drawn: Config) -> Iterator[Config]:
+        """One draw with every grid point."""
         grids = self.grids
         for point in itertools.product(*(grid.values for grid in grids.values())):
             yield self.forms | drawn | dict(zip(grids, point, strict=True))

@@ -63,6 +63,14 @@ class PB2:
     mutate: Sequence[str] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Halving:
+    """Successive halving, as `scheduler`. docs/searching.md explains the settings."""
+
+    factor: int = 3
+    min_steps: int | None = None
+
+
 def as_written(value: Any) -> Any:
     """`value` as the plain data that an experiment file would hold. Other objects pass through."""
     match value:
@@ -75,7 +83,7 @@ def as_written(value: Any) -> Any:
             return {"grid": as_written(values)}
         case Schedule(points):
             return {"schedule": as_written(points)}
-        case PBT() | PB2():
+        case PBT() | PB2() | Halving():
             return as_written({"type": type(value).__name__.lower(), **vars(value)})
         case Mapping():
             return {as_written(key): as_written(item) for key, item in value.items()}
@@ -112,6 +120,20 @@ def draw(form: Range | Choice, unit: float) -> Any:
             _between_logs(low, high, unit) if form.log else low + unit * (high - low)
         )
     return min(max(value, low), high)
+
+
+def position(form: Range, value: float) -> float:
+    """Where `value` lies, from 0 to 1, if it is inside the range."""
+    scale = math.log if form.log else float
+    return (scale(value) - scale(form.low)) / (scale(form.high) - scale(form.low))
+
+
+def holds(form: Range | Choice, value: Any) -> bool:
+    if isinstance(form, Choice):
+        return value in form.values
+    if not isinstance(value, int | float) or not form.low <= value <= form.high:
+        return False
+    return not form.step or nearest_in(form, value) == value
 
 
 def nearest_in(form: Range, number: float) -> Any:

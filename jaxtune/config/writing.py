@@ -58,6 +58,8 @@ def as_yaml(experiment: Experiment) -> str:
     for section in (data, data["eval"]):
         if section["env"] and not (section["env"]["kwargs"] or section["env"]["params"]):
             section["env"] = section["env"]["id"]
+    if not experiment.search.wave:
+        data["search"] = experiment.search.type
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
     yaml.representer.add_representer(

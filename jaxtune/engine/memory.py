@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from jaxtune.engine.evaluation import Evaluator, Player
 from jaxtune.engine.member import Scratch, Traced, Workload
-from jaxtune.engine.plan import Plan, bytes_of, choose_plan
+from jaxtune.engine.plan import Plan, bytes_of, choose_plan, widest_for
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError
 from jaxtune.learners.static import ceil_div
@@ -121,13 +121,22 @@ def _peak_bytes(jaxpr: Jaxpr) -> int:
 
 
 def fit(
-    name: str, work: Workload, footprint: Footprint, members: int, devices: int, limit: int
+    name: str,
+    work: Workload,
+    footprint: Footprint,
+    members: int,
+    devices: int,
+    limit: int,
+    fewest: int,
 ) -> Plan:
-    """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in waves."""
+    """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in waves.
+
+    Its groups stay full when only the `fewest` are left.
+    """
     waves = 1
     while True:
         at_once = ceil_div(members, waves)
-        plan = choose_plan(name, work, at_once, devices, widest=at_once)
+        plan = choose_plan(name, work, at_once, devices, widest_for(name, fewest, devices))
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
         may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
         while (

@@ -28,6 +28,9 @@ _ROLLOUT_LANES_PER_UPDATE_LANE = 4
 _FEWEST_LANES = 64
 _MEMBERS_PER_LANE = 16
 
+# An accelerator takes about as long over a narrower group.
+_NARROWEST_GROUP = {BLOCKS: 1, VMAP: 1024}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -71,6 +74,11 @@ def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, 
     return min(_TILES, key=cost_per_step)
 
 
+def widest_for(name: str, fewest: int, devices: int) -> int:
+    """A group costs as much half empty as full, so stopping members saves only whole groups."""
+    return max(ceil_div(fewest, devices), _NARROWEST_GROUP[name])
+
+
 def choose_plan(name: str, work: Workload, members: int, devices: int, widest: int) -> Plan:
     """Lay out `members`, in groups of at most about `widest`."""
     devices = min(devices, members)
@@ -90,7 +98,7 @@ def choose_plan(name: str, work: Workload, members: int, devices: int, widest: i
     group = ceil_div(per_device, groups)
 
     if name == BLOCKS:
-        learn = _update_width(group * policies, min(in_cache, widest * policies))
+        learn = _update_width(group * policies, in_cache if same_rollouts or on_host else 1)
         learn = learn if same_updates else 1
         review = learn if on_host or policies > 1 else group
         return Plan(name, devices, groups, group, group, review, learn, eval_width=1)

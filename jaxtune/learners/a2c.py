@@ -9,7 +9,7 @@ from jaxtune.hyperparameters import LARGEST_INT
 from jaxtune.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
-from jaxtune.learners.common_hyperparameters import common_hyperparameters
+from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters
 from jaxtune.learners.protocol import Hparams
 
 
@@ -28,6 +28,10 @@ class A2C(ActorCritic):
                 low=1e-30, only_with=("use_rms_prop", True)),
     )
     # fmt: on
+    search_space = COMMON_SEARCH_SPACE | {
+        "n_steps": {"choice": [4, 8, 16, 32]},
+        "normalize_advantage": {"choice": [False, True]},
+    }
 
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]:
         return 1, LARGEST_INT

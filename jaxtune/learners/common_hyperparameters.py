@@ -6,6 +6,16 @@ from jaxtune.learners.networks import ACTIVATIONS, parse_net_arch, parse_network
 LR_SCHEDULES = ("constant", "linear")
 _LSTM = ("network", "lstm")
 
+COMMON_SEARCH_SPACE = {
+    "n_envs": 8,
+    "norm_obs": True,
+    "norm_reward": True,
+    "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "gamma": {"choice": [0.9, 0.95, 0.98, 0.99, 0.995]},
+    "gae_lambda": {"low": 0.8, "high": 1},
+    "ent_coef": {"low": 1e-4, "high": 0.05, "log": True},
+}
+
 
 # fmt: off
 def common_hyperparameters(

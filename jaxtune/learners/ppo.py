@@ -10,7 +10,7 @@ import optax
 from jaxtune.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
-from jaxtune.learners.common_hyperparameters import common_hyperparameters
+from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters
 from jaxtune.learners.protocol import Hparams
 from jaxtune.learners.static import is_static
 
@@ -42,6 +42,12 @@ class PPO(ActorCritic):
                 low=0, nullable=True),
     )
     # fmt: on
+    search_space = COMMON_SEARCH_SPACE | {
+        "n_steps": {"choice": [32, 64, 128, 256]},
+        "n_epochs": {"low": 2, "high": 10},
+        "batch_size": {"choice": [128, 256]},
+        "clip_range": {"low": 0.1, "high": 0.4},
+    }
     term_names = (*ActorCritic.term_names, "approx_kl", "clip_fraction")
 
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]:

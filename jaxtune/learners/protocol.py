@@ -82,6 +82,9 @@ class Learner(Protocol):
     hyperparameters: ClassVar[Sequence[Hyperparameter]]
     """Among them must be ``n_envs`` (a structure) and ``n_steps`` (a loop)."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {}
+    """What ``space: default`` searches, written as `hparams` is in an experiment file."""
+
     loss_names: Sequence[str]
     """The learner's columns in metrics.csv."""
 

@@ -6,13 +6,13 @@ from typing import Any
 from jaxtune.errors import ConfigError
 from jaxtune.report.text import brief
 from jaxtune.store.lineage import ancestry
-from jaxtune.store.result import Result, pick_member
+from jaxtune.store.result import Result, is_pbt, pick_member
 from jaxtune.store.tables import Row
 
 
 def tell_ancestry(result: Result, trial: int | None, seed: int | None) -> str:
-    if result.summary["scheduler"] is None:
-        raise ConfigError(f"{result.path} ran without a scheduler, so no member copied another.")
+    if not is_pbt(result):
+        raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
     trial, seed = pick_member(result, trial, seed)
     member: Any = result.members.set_index(["trial", "seed"]).loc[trial, seed]
     chain = ancestry(result.lineage.to_dict("records"), trial, seed)  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtune.report.text import brief, counted, duration, plain, table
 from jaxtune.store import folder
-from jaxtune.store.result import Result
+from jaxtune.store.result import Result, is_pbt
 
 _ROWS = 10
 
@@ -18,7 +18,7 @@ def outcome(result: Result) -> str:
 def _leaderboard(result: Result) -> str:
     has_seeds = len(result.members) > len(result.trials)
     wins = ["win_rate"] * ("win_rate" in result.members)
-    if result.summary["scheduler"]:
+    if is_pbt(result):
         is_lower_better = result.summary["mode"] == "min"
         ranked = result.members.sort_values("score", ascending=is_lower_better, kind="stable")
         columns = ["trial", *["seed"] * has_seeds, "score", *wins]
@@ -26,6 +26,12 @@ def _leaderboard(result: Result) -> str:
         ranked = result.trials
         lost = [name for name in ("diverged", "failed") if ranked[name].head(_ROWS).any()]
         columns = ["trial", "score", *["score_std"] * has_seeds, *wins, *lost]
+    if result.summary["validation"] and not is_pbt(result):
+        means = {
+            leader["trial"]: leader["mean"] for leader in result.summary["validation"]["leaders"]
+        }
+        ranked = ranked.assign(validated=ranked["trial"].map(means))
+        columns.insert(1, "validated")
     shown = ranked.head(_ROWS)[[*columns, "steps", *result.varied]]
     text = plain(table(list(shown.columns), shown.astype(object).itertuples(index=False)))
     more = len(ranked) - len(shown)
@@ -38,12 +44,52 @@ def _verdict(result: Result) -> list[str]:
         has_diverged = (result.members["status"] == "diverged").any()
         advice = " Try a lower learning_rate, and check the rewards." * bool(has_diverged)
         return [*lines, f"No trial gave a score.{advice}"]
-    best, retrain = result.best, shlex.quote(str(result.path / folder.BEST))
-    seed = "" if best.seed is None else f", seed {best.seed}"
-    lines.append(f"Best: trial {best.trial}{seed}, scoring {brief(best.score)}.")
-    if result.summary["scheduler"]:
-        lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))}")
+    retrain = shlex.quote(str(result.path / folder.BEST))
+    lines += answer(result)
+    if is_pbt(result):
+        member = f"--trial {result.best.trial} --seed {result.best.seed}"
+        lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
     return [*lines, f"Retrain it: python -m jaxtune.sweep {retrain}"]
+
+
+def _named(trial: int, seed: int | None) -> str:
+    return f"trial {trial}" + f", seed {seed}" * (seed is not None)
+
+
+def _interval(estimate: dict[str, Any]) -> str:
+    mean, low, high = (estimate[key] for key in ("mean", "low", "high"))
+    text = brief(mean) + ("" if low is None else f" (95% interval {brief(low)} to {brief(high)})")
+    return text + f", not counting {estimate['lost']} that gave no score" * bool(estimate["lost"])
+
+
+def answer(result: Result) -> list[str]:
+    """Who won, and how sure that is."""
+    best, agent, validation = result.best, result.best_agent, result.summary["validation"]
+    assert best is not None
+    assert agent is not None
+    lines = [f"Best: {_named(best.trial, best.seed)}, scoring {brief(best.score)}."]
+    if validation is None:
+        lines += ["It was not validated, so that score is partly luck."] * (len(result.trials) > 1)
+    elif not validation["leaders"]:
+        lines.append("No retraining of a leader gave a score, so do not rely on it.")
+    else:
+        first, *rivals = validation["leaders"]
+        seeds = counted(first["seeds"] + first["lost"], "new seed")
+        lines.append(f"Retrained on {seeds}, it scores {_interval(first)}.")
+        lines.append(_rivalry(rivals, validation["clearly_ahead"]))
+    if is_pbt(result) and (agent.trial, agent.seed) != (best.trial, best.seed):
+        who = _named(agent.trial, agent.seed)
+        lines.append(f"The best trained agent is another: {who}, scoring {brief(agent.score)}.")
+    return lines
+
+
+def _rivalry(rivals: list[dict[str, Any]], is_clear: bool) -> str:
+    if not rivals:
+        return "No trial is clearly ahead, as no rival was retrained. Set validate.top to compare."
+    second = f"{_named(rivals[0]['trial'], rivals[0]['seed'])} scores {_interval(rivals[0])}"
+    return (
+        f"It is clearly ahead: {second}." if is_clear else f"No trial is clearly ahead: {second}."
+    )
 
 
 def _losses(result: Result) -> list[str]:
@@ -88,5 +134,10 @@ def time_spent(summary: dict[str, Any]) -> dict[str, float]:
         "environment": environment,
         "learning": summary["train_seconds"] - environment,
         "evaluating": summary["eval_seconds"],
+        **{
+            name: summary[f"{key}_seconds"]
+            for name, key in (("searching", "search"), ("validating", "validate"))
+            if summary[f"{key}_seconds"]
+        },
         "saving": summary["save_seconds"],
     }

@@ -38,6 +38,7 @@ class Snapshot:
     train_seconds: float
     eval_seconds: float
     diverged: int
+    failed: int
     leaders: list[Leader]
 
     @property
@@ -52,8 +53,8 @@ class Snapshot:
         if self.steps_left:
             left = self.steps_left * (self.train_seconds + self.eval_seconds) / self.steps
             parts.append(f"{duration(left)} left")
-        if self.diverged:
-            parts.append(f"{self.diverged:,} diverged")
+        lost = {"diverged": self.diverged, "failed": self.failed}
+        parts += [f"{n:,} {how}" for how, n in lost.items() if n]
         return ", ".join(parts)
 
 
@@ -68,12 +69,13 @@ class Silence:
 
 class Lines:
     def __init__(self) -> None:
-        self._activity: str | None = None
+        self._title = self._activity = ""
         self._shown_at = 0.0
 
     def show(self, snapshot: Snapshot) -> None:
         now = time.monotonic()
-        if self._activity is None:
+        if snapshot.title != self._title and snapshot.activity != "done":
+            self._title = snapshot.title
             say(snapshot.title)
         is_news = snapshot.activity != self._activity and snapshot.activity != "training"
         self._activity = snapshot.activity

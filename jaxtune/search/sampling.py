@@ -33,8 +33,9 @@ def count_trials(experiment: Experiment, space: Space) -> int:
 
 
 def draw_configs(space: Space, search: str, trials: int, seed: int) -> list[Config]:
+    """A search that learns starts as Sobol does, and replaces the later draws as it goes."""
     units = _unit_points(search, trials // space.grid_size, len(space.drawn), seed)
-    drawn = (config for point in units.tolist() for config in space.configs_at(point))
+    drawn = (config for point in units.tolist() for config in space.crossed(space.draw_at(point)))
     return [*space.included_configs(), *drawn]
 
 

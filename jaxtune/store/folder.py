@@ -17,7 +17,7 @@ from jaxtune.errors import ConfigError, StorageError
 FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
-FAILURES = "failures.txt"
+VALIDATION, FAILURES = "validation.csv", "failures.txt"
 _LOCK = ".jaxtune.lock"
 _DRAFT = ".jaxtune.draft"
 

@@ -8,21 +8,29 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxtune.errors import ConfigError, warn
 from jaxtune.store import folder, lineage
-from jaxtune.store.ranking import best_member, rank_trials
+from jaxtune.store.ranking import best_member, rank_members, rank_trials
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
 
     from jaxtune.store.policy import Policy, Trained
 
-_MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score", "win_rate")
+_MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score", "win_rate", "rung")
 
 
 @dataclass(frozen=True)
 class Best:
-    """The config to reuse. `hparams` is whole, and can be passed to `tune` as it is."""
+    """The config to reuse. `hparams` is whole, and can be passed to `tune` as it is.
+
+    Attributes:
+        score: the one that got it picked, which is partly luck.
+        validation: the `mean` of its retrainings, between `low` and `high` with 95% confidence.
+    """
 
     trial: int
     seed: int | None
@@ -55,11 +63,8 @@ class Result:
         best, agent = self.summary["best"], self.summary["best_agent"]
         self.best = best and Best(**best | {"hparams": _with_whole_steps(best["hparams"])})
         self.best_agent = agent and BestAgent(**agent)
-        tables = [
-            folder.RESULTS,
-            folder.METRICS,
-            *[folder.LINEAGE] * bool(self.summary["scheduler"]),
-        ]
+        tables = [folder.RESULTS, folder.METRICS, *[folder.LINEAGE] * is_pbt(self)]
+        tables += [folder.VALIDATION] * bool(self.summary["validation"])
         try:
             self._tables = {name: (path / name).read_bytes() for name in tables}
         except OSError as error:
@@ -86,6 +91,12 @@ class Result:
         self._tables.setdefault(folder.LINEAGE, ",".join(lineage.columns([])).encode())
         return self._table(folder.LINEAGE)
 
+    @cached_property
+    def validation(self) -> "pd.DataFrame":
+        """validation.csv: a row for each retraining of a leader."""
+        self._tables.setdefault(folder.VALIDATION, b"trial,seed,score,status,steps")
+        return self._table(folder.VALIDATION)
+
     @property
     def varied(self) -> list[str]:
         """The names of the hyperparameters that were searched, listed or scheduled."""
@@ -100,11 +111,14 @@ class Result:
         is_lost = (status == "diverged") | (status == "failed")
         score = members["score"].to_numpy(float).reshape(by_trial)
         mode = self.summary["mode"]
-        standings = rank_trials(is_lost, score, mode)
+        standings = rank_trials(is_lost, score, mode, _rungs(members).reshape(by_trial))
         order = standings.order
-        if self.summary["scheduler"]:  # members are ranked, and a trial stands where its best does
-            members_in_order = rank_trials(is_lost.reshape(-1, 1), score.reshape(-1, 1), mode).order
-            order = members["trial"].iloc[members_in_order].unique()
+        if is_pbt(self):  # a trial stands where its best member does
+            order = members["trial"].iloc[rank_members(score.ravel(), mode)].unique()
+        validated = [
+            leader["trial"] for leader in (self.summary["validation"] or {}).get("leaders", [])
+        ]
+        order = list(dict.fromkeys([*validated, *order]))
         trials = members.groupby("trial").agg(
             score_std=("score", "std"),
             score_min=("score", "min"),
@@ -117,6 +131,8 @@ class Result:
         trials.insert(6, "failed", (status == "failed").sum(axis=1))
         if "win_rate" in members:
             trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
+        if "rung" in members:
+            trials["rung"] = members.groupby("trial")["rung"].max()
         hparams = members.drop_duplicates("trial").set_index("trial")[self.varied]
         return trials.join(hparams).iloc[order].reset_index()
 
@@ -130,6 +146,17 @@ class Result:
         """
         return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
 
+    def to_optuna(self, storage: Any = None, study_name: str | None = None) -> "optuna.Study":
+        """The run as a study, for Optuna's plots and dashboard.
+
+        Args:
+            storage: where to keep it, such as ``"sqlite:///runs.db"``. By default, in memory.
+            study_name: by default, the run folder's name.
+        """
+        from jaxtune.store.to_optuna import study_of
+
+        return study_of(self, storage, study_name or self.path.resolve().name)
+
     def _table(self, name: str) -> "pd.DataFrame":
         import pandas as pd  # slow to import
 
@@ -137,6 +164,15 @@ class Result:
         is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
         return pd.read_csv(io.BytesIO(self._tables[name]), **exact)
+
+
+def is_pbt(result: Result) -> bool:
+    """Then members copied each other, and are ranked in place of trials."""
+    return result.summary["scheduler"] in ("pbt", "pb2")
+
+
+def _rungs(members: "pd.DataFrame") -> np.ndarray:
+    return members["rung"].to_numpy() if "rung" in members else np.zeros(len(members), int)
 
 
 def trained_member(result: Result, trial: int, seed: int) -> "Trained":
@@ -158,7 +194,7 @@ def pick_member(result: Result, trial: int | None, seed: int | None) -> tuple[in
                     f"there is no {name} {wanted}. Choose from 0 to {members[name].max()}."
                 )
             members = members[members[name] == wanted]
-    best = best_member(members["score"].to_numpy(float), result.summary["mode"])
+    best = best_member(members["score"].to_numpy(float), result.summary["mode"], _rungs(members))
     if best is None and trial is None:
         raise ConfigError("no member has a score, so none is the best. Name a trial.")
     picked = members.iloc[best or 0]

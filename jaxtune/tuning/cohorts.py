@@ -1,5 +1,7 @@
 """Cohorts: the members that share a structure, and so one compiled program."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -10,7 +12,7 @@ import numpy as np
 
 from jaxtune.config.references import resolve
 from jaxtune.config.space import Config, Space
-from jaxtune.config.values import Range, draw
+from jaxtune.config.values import Choice, Range, draw
 from jaxtune.engine.member import Scoring, Workload
 from jaxtune.engine.memory import Footprint, fit, footprint_of
 from jaxtune.engine.plan import Plan, choose_tile
@@ -20,6 +22,7 @@ from jaxtune.hyperparameters import LARGEST_INT
 from jaxtune.learners.protocol import Learner
 
 _PROBES = 256
+_MOST_STRUCTURES = 64
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,10 @@ class Hardware:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """`members` index the population. A plan with fewer slots than that runs in waves."""
+    """`size` is the most members that train at one stage. Fewer slots than that mean waves."""
 
     structure: Mapping[str, Any]
-    members: np.ndarray
+    size: int
     work: Workload
     footprint: Footprint
     plan: Plan
@@ -47,28 +50,55 @@ class Cohort:
 
 def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Config, list[int]]]:
     """Each distinct structure with its trials. Settings without effect set none apart."""
-    names = [name for name, declared in space.declared.items() if declared.kind == "structure"]
     groups: dict[str, tuple[Config, list[int]]] = {}
-    for trial, config in enumerate(map(space.without_idle_settings, configs)):
-        structure = {name: config[name] for name in names}
+    for trial, config in enumerate(configs):
+        structure = structure_of(space, config)
         groups.setdefault(repr(structure), (structure, []))[1].append(trial)
     return list(groups.values())
 
 
+def structure_of(space: Space, config: Config) -> Config:
+    config = space.without_idle_settings(config)
+    return {name: config[name] for name, d in space.declared.items() if d.kind == "structure"}
+
+
+def every_structure(space: Space) -> list[Config]:
+    """A config for each structure that a search could draw."""
+    options = {
+        name: form.values
+        if isinstance(form, Choice)
+        else range(int(form.low), int(form.high) + 1, int(form.step or 1))
+        for name, form in space.drawn.items()
+        if space.declared[name].kind == "structure"
+    }
+    if (count := math.prod(map(len, options.values()))) > _MOST_STRUCTURES:
+        problem = f"it could draw {count:,} structures, and each would be planned and compiled."
+        raise ConfigError(f"{problem} List fewer values of {', '.join(options)}.", ("search",))
+    draws = (
+        dict(zip(options, point, strict=True)) for point in itertools.product(*options.values())
+    )
+    return [config for drawn in draws for config in space.crossed(drawn)]
+
+
 def fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
     """The cohort with a plan that leaves `reserved` bytes to others."""
-    plan = _fit(cohort.work, cohort.footprint, len(cohort.members), hardware, reserved)
+    plan = _fit(cohort.work, cohort.footprint, cohort.size, cohort.size, hardware, reserved)
     return replace(cohort, plan=plan)
 
 
 def _fit(
-    work: Workload, footprint: Footprint, members: int, hardware: Hardware, reserved: int = 0
+    work: Workload,
+    footprint: Footprint,
+    members: int,
+    fewest: int,
+    hardware: Hardware,
+    reserved: int = 0,
 ) -> Plan:
     devices, limit = len(hardware.devices), max(hardware.memory - reserved, 0)
     if hardware.devices[0].platform != "cpu":  # the memory of devices left idle is out of reach
         limit = limit * min(members, devices) // devices
     with under("run", "max_memory"):
-        return fit(hardware.plan_name, work, footprint, members, devices, limit)
+        return fit(hardware.plan_name, work, footprint, members, devices, limit, fewest)
 
 
 def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
@@ -109,7 +139,8 @@ class CohortPlanner:
             if declared.kind == "loop":
                 self._largest[name] = max(reach, key=declared.encode)
 
-    def plan(self, structure: Config, members: np.ndarray, clones: bool) -> Cohort:
+    def plan(self, structure: Config, size: int, fewest: int, clones: bool) -> Cohort:
+        """`fewest` are the members that are left at the end."""
         with under("hparams"):
             settings = {name: self._resolved(name, value) for name, value in structure.items()}
             is_built_in = isinstance(settings.get("network"), str)
@@ -118,8 +149,8 @@ class CohortPlanner:
             with nullcontext() if is_ours else users_code("the learner or its network"):
                 work = self._workload(settings | self._largest)
                 footprint = footprint_of(work, clones)
-        plan = _fit(work, footprint, len(members), self._hardware)
-        return Cohort(structure, members, work, footprint, plan)
+        plan = _fit(work, footprint, size, fewest, self._hardware)
+        return Cohort(structure, size, work, footprint, plan)
 
     @staticmethod
     def _resolved(name: str, value: Any) -> Any:

@@ -45,11 +45,11 @@ class Keeper:
         elif stored_status(path) is not None:
             warn(f"{path} has no checkpoint, so its run starts from the beginning.")
         # Whatever could refuse the run does so now, before its folder is touched.
-        for cohort in study.cohorts:
-            for _ in self._saved(cohort, cohort.members[ledger.has_work_left[cohort.members]]):
+        for cohort, members in study.parts_of(range(study.n_drawn)):
+            for _ in self._saved(cohort, members[ledger.has_work_left[members]]):
                 pass
         self._checkpoints.set_aside_after(self._number)
-        self._needed = set(ledger.kept_in.tolist())
+        self._needed = {self._number, *ledger.kept_in.tolist()}
 
     def _saved(
         self, cohort: Cohort, members: np.ndarray
@@ -109,7 +109,7 @@ class Keeper:
             "ledger": ledger_notes,
         }
         # What the checkpoint before this one needs stays too, to fall back on.
-        needed_before, self._needed = self._needed, set(self._ledger.kept_in.tolist())
+        needed_before, self._needed = self._needed, {self._number, *self._ledger.kept_in.tolist()}
         checkpoint = Checkpoint(self._number, notes, sections)
         self._writing = self._writer.submit(self._write, checkpoint, needed_before | self._needed)
 

@@ -1,7 +1,7 @@
 """All that the host knows of a run: where each member stands, and what has happened so far."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,14 +11,36 @@ from jaxtune.config.space import Config
 from jaxtune.config.values import value_at
 from jaxtune.config.writing import as_data
 from jaxtune.engine.population import Evaluation
+from jaxtune.schedulers.halving import survivors
 from jaxtune.store import lineage
 from jaxtune.store.ranking import Standings, rank_trials
 from jaxtune.store.tables import Row, csv_text
 from jaxtune.tuning.scheduling import round_step
 from jaxtune.tuning.study import Study
 
-_COLUMNS = ("steps", "scored_at", "set_at", "score", "diverged", "failed", "win_rate", "kept_in")
-_ACTIVITIES = ("compile", "train", "env", "schedule", "eval", "eval_env", "save")
+_COLUMNS = (
+    "steps",
+    "scored_at",
+    "set_at",
+    "score",
+    "diverged",
+    "failed",
+    "win_rate",
+    "rung",
+    "stopped",
+    "kept_in",
+)
+_ACTIVITIES = (
+    "compile",
+    "train",
+    "env",
+    "schedule",
+    "eval",
+    "eval_env",
+    "search",
+    "validate",
+    "save",
+)
 
 
 class Ledger:
@@ -29,11 +51,13 @@ class Ledger:
         set_at: the step whose scheduled values its last update used.
         score: NaN is no score.
         diverged: it has dropped out, by diverging or because its environment `failed`.
+        rung: the cuts that it has survived under halving, before it was perhaps `stopped`.
         kept_in: the checkpoint that holds its state, or -1.
         metrics: the text of metrics.csv, in pieces.
         copies: the rows of lineage.csv.
         failures: each failure of an environment, with its member, step and reason.
-        built: the cohorts whose programs have been built, each by its first member.
+        built: the cohorts whose programs have been built, by their numbers.
+        retrained: the rows of validation.csv, once they are all in.
     """
 
     def __init__(self, study: Study) -> None:
@@ -43,10 +67,10 @@ class Ledger:
         self.inherited = [
             name for name in self.varied if study.space.declared[name].kind != "structure"
         ]
-        self.steps, self.scored_at, self.set_at = np.zeros((3, n), np.int64)
+        self.steps, self.scored_at, self.set_at, self.rung = np.zeros((4, n), np.int64)
         self.score, self.win_rate = np.full((2, n), np.nan)
-        self.diverged, self.failed = np.zeros((2, n), bool)
-        self.kept_in = np.full(n, -1)
+        self.diverged, self.failed, self.stopped = np.zeros((3, n), bool)
+        self.kept_in, self._rungs = np.full(n, -1), study.rungs
         self.has_wins = getattr(study.cohorts[0].work.scoring.env, "has_winner", False)
 
         losses = {name: 0 for cohort in study.cohorts for name in cohort.work.learner.loss_names}
@@ -55,6 +79,7 @@ class Ledger:
         self.metrics = [csv_text(self._metrics_columns, [])]
         self.copies: list[Row] = []
         self.failures: list[Row] = []
+        self.retrained: list[Row] = []
         self.rounds_held = 0
         self.built: set[int] = set()
         self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
@@ -68,6 +93,7 @@ class Ledger:
             "metrics": "".join(self.metrics),
             "copies": list(self.copies),
             "failures": list(self.failures),
+            "retrained": list(self.retrained),
             "rounds_held": self.rounds_held,
             "built": sorted(self.built),
             "seconds": dict(self.seconds),
@@ -81,6 +107,8 @@ class Ledger:
         self.metrics, self.rounds_held = [notes["metrics"]], notes["rounds_held"]
         self.built, self.seconds = set(notes["built"]), notes["seconds"]
         self.failures = notes["failures"]
+        # A run that has been extended may find other leaders.
+        self.retrained = [] if self.has_work_left.any() else notes["retrained"]
         self._started -= notes["elapsed"]
         for copy in notes["copies"]:
             self._follow(copy)
@@ -102,16 +130,21 @@ class Ledger:
     @property
     def meeting_point(self) -> int:
         """The step of the next round, or else the end."""
-        scheduler, total = self._experiment.scheduler, self._experiment.total_steps
+        scheduler, total = self._experiment.pbt, self._experiment.total_steps
         return min(round_step(scheduler, self.rounds_held + 1), total) if scheduler else total
 
     @property
+    def goals(self) -> np.ndarray:
+        """The step at which each member must wait for a scheduler, or else the end."""
+        return np.minimum(self._rungs[self.rung], self.meeting_point)
+
+    @property
     def has_work_left(self) -> np.ndarray:
-        return (self.scored_at < self._experiment.total_steps) & ~self.diverged
+        return (self.scored_at < self._experiment.total_steps) & ~self.diverged & ~self.stopped
 
     def status(self, is_over: bool = False) -> np.ndarray:
-        conditions = [self.failed, self.diverged, ~self.has_work_left, self.steps > 0]
-        names = ["failed", "diverged", "finished", "stopped" if is_over else "running"]
+        conditions = [self.failed, self.diverged, self.stopped, ~self.has_work_left, self.steps > 0]
+        names = ["failed", "diverged", "stopped", "finished", "stopped" if is_over else "running"]
         return np.select(conditions, names, "pending")
 
     def note(self, members: np.ndarray, steps: np.ndarray, diverged: np.ndarray) -> None:
@@ -129,6 +162,8 @@ class Ledger:
 
     def in_force(self, member: int) -> Row:
         """The varied hyperparameters, as the member's last update used them."""
+        if member // self._seeds >= self._study.n_drawn:
+            return dict.fromkeys(self.varied, np.nan)
         config, step = self.config_of(member), self.set_at[member]
         return {name: as_data(value_at(config[name], step)) for name in self.varied}
 
@@ -179,17 +214,25 @@ class Ledger:
 
     def _follow(self, copy: Row) -> None:
         member, donor = (copy[who] * self._seeds + copy["seed"] for who in ("trial", "donor"))
-        mutated = {name: copy[f"{name}_new"] for name in self._experiment.scheduler.mutate}
+        mutated = {name: copy[f"{name}_new"] for name in self._experiment.pbt.mutate}
         self._cloned_configs[member] = self.config_of(donor) | mutated
         self.copies.append(copy)
 
     @property
     def ranked_together(self) -> int:
-        """Members in each entry of the standings: a trial's seeds, but one under a scheduler."""
-        return 1 if self._experiment.scheduler else self._seeds
+        """Members in each entry of the standings: a trial's seeds, but one under PBT."""
+        return 1 if self._experiment.pbt else self._seeds
 
     def standings(self) -> Standings:
         shape = (-1, self.ranked_together)
-        return rank_trials(
-            self.diverged.reshape(shape), self.score.reshape(shape), self._experiment.eval.mode
-        )
+        is_lost, score, rung = (x.reshape(shape) for x in (self.diverged, self.score, self.rung))
+        return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
+
+    def cut(self, trials: Sequence[int]) -> None:
+        """Move the best of `trials`, which have met at a rung, on to the next. Stop the others."""
+        standings = self.standings()
+        ranked = standings.order[np.isin(standings.order, trials)]
+        best = ranked[: survivors(self._experiment.halving, len(trials))]
+        going_on = self._study.members_of(best[~np.isnan(standings.score[best])])
+        self.stopped[np.setdiff1d(self._study.members_of(trials), going_on)] = True
+        self.rung[going_on] += 1

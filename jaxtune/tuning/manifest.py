@@ -30,20 +30,22 @@ def manifest_of(experiment: Experiment, space: Space, configs: Sequence[Config])
 
 
 def with_stored_defaults(experiment: Experiment, stored: Manifest) -> Experiment:
-    """Defaults that follow from the file's name or from `total_steps` stay as they were."""
+    """Defaults that follow from the file's name or from the budget stay as they were."""
     before = stored["experiment"]
     every = experiment.eval.every or before["eval"]["every"]
     update = {
         "name": experiment.name or before["name"],
         "eval": experiment.eval.model_copy(update={"every": every}),
     }
-    if experiment.scheduler and before["scheduler"] and not experiment.scheduler.interval:
-        interval = {"interval": before["scheduler"]["interval"]}
-        update["scheduler"] = experiment.scheduler.model_copy(update=interval)
+    for section, key in [("scheduler", "interval"), ("scheduler", "min_steps"), ("search", "wave")]:
+        now, was = getattr(experiment, section), before[section] or {}
+        if now and now.type == was.get("type") and key in was and not getattr(now, key):
+            update[section] = now.model_copy(update={key: was[key]})
     return experiment.model_copy(update=update)
 
 
-def use_stored_draws(configs: list[Config], space: Space, stored: Manifest) -> None:
+def use_stored_draws(configs: list[Config], space: Space, stored: Manifest) -> int:
+    """Returns how many trials that settles."""
     for name, form in space.drawn.items():
         listed = getattr(form, "values", None)
         written = [as_data(value) for value in listed or []]
@@ -54,6 +56,7 @@ def use_stored_draws(configs: list[Config], space: Space, stored: Manifest) -> N
                 config[name] = value
             elif value in written:  # otherwise its file has moved
                 config[name] = listed[written.index(value)]
+    return len(space.included) + max(map(len, stored["draws"].values()), default=0)
 
 
 def check_carries_on(experiment: Experiment, space: Space, stored: Manifest) -> None:
@@ -64,6 +67,8 @@ def check_carries_on(experiment: Experiment, space: Space, stored: Manifest) -> 
         "total_steps": "the learning rate has been annealed towards the old end" if anneals else "",
         "trials": "a scheduler's population is fixed" if experiment.scheduler else "",
     }
+    if experiment.halving:
+        obstacle["total_steps"] = "halving has stopped trials by the old rungs"
     changes = []
     for key, old, new in _differences(before, now):
         is_raised = key[0] in obstacle and new > old

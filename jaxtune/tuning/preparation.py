@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
@@ -23,11 +21,14 @@ from jaxtune.learners.protocol import Learner
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.learners.static import ceil_div
 from jaxtune.parsing import shown, to_bytes, to_option
+from jaxtune.schedulers.halving import rungs_of, survivors
 from jaxtune.search.sampling import count_trials, draw_configs
+from jaxtune.search.waves import filled_search, waves_of_trials
 from jaxtune.tuning.cohorts import (
     Cohort,
     CohortPlanner,
     Hardware,
+    every_structure,
     fitted,
     group_by_structure,
     side_by_side,
@@ -40,7 +41,7 @@ from jaxtune.tuning.manifest import (
     with_stored_defaults,
 )
 from jaxtune.tuning.scheduling import check_populations, filled_scheduler
-from jaxtune.tuning.study import Study, memory_of, waves_of
+from jaxtune.tuning.study import Study, memory_of
 
 _EVALUATIONS = 10
 _MANY_STRUCTURES = 16
@@ -58,7 +59,7 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
             experiment = with_stored_defaults(experiment, stored)
         with under("algo"):
             algo, learner = _learner_of(experiment.algo)
-        space = Space(learner.hyperparameters, experiment.hparams, experiment.include)
+        space = Space(learner.hyperparameters, _searched(experiment, learner), experiment.include)
         trials = count_trials(experiment, space)
 
         # Before the environment, whose import may start the backend with one CPU device.
@@ -69,57 +70,85 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
             problem = "this learner's init takes no `alive`, so it would learn from dead agents."
             raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
 
-        configs = draw_configs(space, experiment.search, trials, experiment.seed)
         evaluation = experiment.eval
         every = evaluation.every or ceil_div(experiment.total_steps, _EVALUATIONS)
+        with under("search"):
+            search = filled_search(experiment, space, trials)
         filled = {
             "name": experiment.name or default_name(source.path.stem if source.path else ""),
             "algo": algo,
             "trials": trials,
             "hparams": space.forms,
             "include": space.included,
+            "search": search,
             "scheduler": filled_scheduler(experiment, space),
             "eval": evaluation.model_copy(update={"every": every}),
         }
         experiment = experiment.model_copy(update=filled)
+        configs = draw_configs(space, search.type, trials, experiment.seed)
+        first = waves_of_trials(search, len(space.included), trials)[0]
+        n_drawn = len(first)
         if stored:
             check_carries_on(experiment, space, stored)
-            use_stored_draws(configs, space, stored)
+            n_drawn = max(n_drawn, use_stored_draws(configs, space, stored))
 
         planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
-        cohorts = side_by_side(
-            _cohorts(experiment, space, configs, planner_for), len(hardware.devices)
-        )
-        if experiment.scheduler:
+        cohorts = _cohorts(experiment, space, configs[: len(first)], planner_for)
+        cohorts = side_by_side(cohorts, len(hardware.devices))
+        if experiment.pbt:
             cohorts = _in_one_wave(cohorts, hardware)
-    waves = waves_of(cohorts, hardware.memory)
-    study = Study(experiment, space, configs, hardware, cohorts, waves, stored)
+        study = Study(experiment, space, configs, n_drawn, hardware, cohorts, stored)
+        _check_stages(study)
     _warn_of_overshoot(study)
     _warn_of_late_changes(experiment.total_steps, space)
     return study
 
 
+def _searched(experiment: Experiment, learner: type[Learner]) -> dict[Any, Any]:
+    built_in = getattr(learner, "search_space", {}) if experiment.space else {}
+    if experiment.space and not built_in:
+        raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
+    return {**built_in, **experiment.hparams}
+
+
 def _cohorts(
     experiment: Experiment,
     space: Space,
-    configs: list[Config],
+    first: list[Config],
     planner_for: Callable[[Space], CohortPlanner],
 ) -> list[Cohort]:
-    structures = group_by_structure(space, configs)
+    """Planned for the `first` trials to be drawn, and for whatever may be drawn after them."""
+    learns, clones = experiment.search.learns, experiment.pbt is not None
+    structures = group_by_structure(space, first + (every_structure(space) if learns else []))
     if len(structures) > _MANY_STRUCTURES:
         warn(
             f"the trials have {len(structures)} distinct structures, and each compiles a program "
             "of its own. List fewer values of n_envs and the network's settings."
         )
-    if clones := experiment.scheduler is not None:
+    if clones:
         check_populations([trials for _, trials in structures])
-    cohorts, seeds = [], np.arange(experiment.seeds)
+    draws_structures = learns and any(space.declared[n].kind == "structure" for n in space.drawn)
+    cuts = len(rungs_of(experiment.halving, experiment.total_steps)) - 1
+    cohorts, seeds = [], experiment.seeds
     for structure, trials in structures:
-        # Mutation can take an included trial anywhere in the space.
-        planner = planner_for(space if clones else space.narrowed(trials))
-        members = np.add.outer(np.array(trials) * len(seeds), seeds).ravel()
-        cohorts.append(planner.plan(structure, members, clones))
+        # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
+        planner = planner_for(space if clones or learns else space.narrowed(trials))
+        size = len(first) if draws_structures else sum(trial < len(first) for trial in trials)
+        fewest = survivors(experiment.halving, size, cuts)
+        cohorts.append(planner.plan(structure, size * seeds, fewest * seeds, clones))
     return cohorts
+
+
+def _check_stages(study: Study) -> None:
+    experiment, first = study.experiment, len(study.stages[0])
+    if experiment.halving and first < 2:
+        problem = "needs at least 2 trials at a time, to choose between. Raise trials."
+        raise ConfigError(problem, ("scheduler",))
+    if experiment.search.learns and len(study.stages) == 1:
+        warn(
+            f"all trials fall in the first wave, so {experiment.search.type} has nothing to learn "
+            "from. Raise trials, or lower search.wave."
+        )
 
 
 def _in_one_wave(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:

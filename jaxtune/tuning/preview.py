@@ -1,32 +1,35 @@
 """What a study would do, as text, for ``--dry-run``."""
 
-from jaxtune.config.schema import Experiment
+from collections.abc import Iterator
+
 from jaxtune.config.writing import as_data
 from jaxtune.engine import backend
 from jaxtune.parsing import size_text
 from jaxtune.report.text import brief, counted, plain, table
+from jaxtune.schedulers.halving import survivors
 from jaxtune.tuning.cohorts import Cohort
 from jaxtune.tuning.study import Study
+from jaxtune.tuning.validation import validation_of
 
 _ROWS = 64
 
 
 def preview(study: Study) -> str:
     experiment, varied = study.experiment, study.space.varied
-    rows = (
-        [trial, *(as_data(config[name]) for name in varied)]
-        for trial, config in enumerate(study.configs[:_ROWS])
-    )
-    more = len(study.configs) - _ROWS
+    shown = study.configs[: min(_ROWS, study.n_drawn)]
+    rows = ([nth, *(as_data(config[name]) for name in varied)] for nth, config in enumerate(shown))
+    more, seeds = len(study.configs) - len(shown), counted(experiment.seeds, "seed")
+    steps = study.budget() if experiment.halving else sum(study.final_steps().tolist())
     lines = [
         f"{experiment.name}: {as_data(experiment.algo)} on {as_data(experiment.env.id)}",
         "",
         plain(table(["trial", *varied], rows)),
         *([f"... and {more:,} more"] if more > 0 else []),
         "",
-        f"Trials:   {counted(len(study.configs), 'trial')} × {counted(experiment.seeds, 'seed')} = "
-        f"{counted(study.n_members, 'member')}, {sum(study.final_steps().tolist()):,} steps in all",
-        *_scheduler(experiment),
+        f"Trials:   {counted(len(study.configs), 'trial')} × {seeds} = "
+        f"{counted(study.n_members, 'member')}, {steps:,} steps in all",
+        *_stages(study),
+        f"Validate: {_validation(study, steps)}",
         f"Plan:     {study.hardware.plan_name}, on {backend.describe(study.devices)}",
         f"Programs: {len(study.cohorts)} to compile",
         *(f"          {_describe(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
@@ -36,16 +39,33 @@ def preview(study: Study) -> str:
     return "\n".join(lines)
 
 
-def _scheduler(experiment: Experiment) -> list[str]:
-    spec = experiment.scheduler
-    if spec is None:
-        return []
-    return [
-        f"Rounds:   {spec.type} every {spec.interval:,} steps, mutating {', '.join(spec.mutate)}"
-    ]
+def _stages(study: Study) -> Iterator[str]:
+    experiment, first = study.experiment, len(study.stages[0])
+    if experiment.search.learns:
+        waves = counted(len(study.stages), "wave")
+        yield f"Search:   {experiment.search.type}, in {waves} of {experiment.search.wave:,} trials"
+    if spec := experiment.pbt:
+        mutated = ", ".join(spec.mutate)
+        yield f"Rounds:   {spec.type} every {spec.interval:,} steps, mutating {mutated}"
+    if spec := experiment.halving:
+        rungs = (f"{survivors(spec, first, n):,} to {step:,}" for n, step in enumerate(study.rungs))
+        yield f"Rungs:    {', then '.join(rungs)} steps"
+
+
+def _validation(study: Study, tuning_steps: int) -> str:
+    settings = validation_of(study)
+    if settings is None:
+        return (
+            "no, as the run is too small to spare the steps"
+            if study.experiment.validation
+            else "no"
+        )
+    steps = settings.top * settings.seeds * study.experiment.total_steps
+    who = f"the top {settings.top:,} on {settings.seeds:,} new seeds each"
+    return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
 
 
 def _describe(cohort: Cohort, varied: list[str]) -> str:
     structure = [f"{k} {brief(as_data(v))}" for k, v in cohort.structure.items() if k in varied]
     widths = f"acting {cohort.plan.act_width} and learning {cohort.plan.learn_width} at a time"
-    return ", ".join([*structure, counted(len(cohort.members), "member"), widths])
+    return ", ".join([*structure, counted(cohort.size, "member"), widths])

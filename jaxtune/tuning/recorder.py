@@ -1,30 +1,30 @@
 """Telling the run folder and the display what the ledger says."""
 
+import math
 import platform
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
 import jaxtune
 from jaxtune.config.writing import as_data, as_yaml
-from jaxtune.engine import backend
-from jaxtune.report.progress import Display, Leader, Snapshot
-from jaxtune.report.text import counted
+from jaxtune.report.progress import Display
 from jaxtune.store import folder, lineage
 from jaxtune.store.ranking import best_member
 from jaxtune.store.tables import Row, csv_text
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.manifest import manifest_of
+from jaxtune.tuning.progress import Progress
 from jaxtune.tuning.study import Study
+from jaxtune.tuning.validation import is_clearly_ahead
 from jaxtune.tuning.winner import Winner, find_winner
 
 # Files are rewritten whole, so the pause between writes grows with the time that they take.
 _SHORTEST_PAUSE = 2.0
 _PAUSE_PER_SECOND_WRITING = 200
-_LEADERS = 5
 _FAILURE = "Trial {trial}, seed {seed}, after {step:,} steps:\n{reason}"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 
@@ -32,19 +32,30 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 class Recorder:
     def __init__(self, study: Study, ledger: Ledger, out: folder.RunFolder, display: Display):
         self._study, self._ledger, self._out, self._display = study, ledger, out, display
-        self._final_steps = study.final_steps()
-        self._next_write = 0.0
+        self._progress = Progress(study, ledger, ledger)
+        self._next_write, self._waves = 0.0, len(study.waves)
         self._versions = {"jaxtune": jaxtune.__version__, "python": platform.python_version()}
         self._versions |= {name: version(name) for name in _LIBRARIES}
         # The manifest marks a new folder as this run's, and config.yaml must never lag behind it.
-        manifest = manifest_of(study.experiment, study.space, study.configs)
-        files = [
-            (folder.MANIFEST, folder.json_text(manifest, indent=None)),
-            (folder.CONFIG, as_yaml(study.experiment)),
-        ]
-        for name, text in reversed(files) if study.stored else files:
-            out.write(name, text)
+        writes = [self.write_manifest, lambda: out.write(folder.CONFIG, as_yaml(study.experiment))]
+        for write in reversed(writes) if study.stored else writes:
+            write()
         self.write("running")
+
+    def write_manifest(self) -> None:
+        study = self._study
+        manifest = manifest_of(study.experiment, study.space, study.configs[: study.n_drawn])
+        self._out.write(folder.MANIFEST, folder.json_text(manifest, indent=None))
+
+    @contextmanager
+    def validating(self, study: Study, ledger: Ledger) -> Iterator[None]:
+        """Show the progress of retrainings, and leave the tables as they are."""
+        tuning, self._progress = self._progress, Progress(study, ledger, self._ledger)
+        self._next_write = math.inf
+        try:
+            yield
+        finally:
+            self._progress = tuning
 
     def write_if_due(self) -> None:
         if time.monotonic() >= self._next_write:
@@ -56,10 +67,15 @@ class Recorder:
             results = self._results(is_over=status == "finished")
             out.write(folder.RESULTS, csv_text(list(results[0]), results))
             out.write(folder.METRICS, "".join(ledger.metrics))
-            if self._study.experiment.scheduler:
+            if self._study.experiment.pbt:
                 out.write(
                     folder.LINEAGE, csv_text(lineage.columns(ledger.inherited), ledger.copies)
                 )
+            if ledger.retrained:
+                columns = [*ledger.retrained[0]][: None if self._study.experiment.pbt else -1]
+                out.write(folder.VALIDATION, csv_text(columns, ledger.retrained))
+            else:  # it may be that of a run that has since been extended
+                (out.path / folder.VALIDATION).unlink(missing_ok=True)
             if ledger.failures:
                 out.write(folder.FAILURES, "\n".join(map(_FAILURE.format_map, ledger.failures)))
             if winner := find_winner(self._study, ledger):
@@ -76,6 +92,7 @@ class Recorder:
             ledger.identity(member)
             | {"status": status, "steps": int(ledger.steps[member]), "score": ledger.score[member]}
             | ({"win_rate": ledger.win_rate[member]} if ledger.has_wins else {})
+            | ({"rung": int(ledger.rung[member])} if self._study.experiment.halving else {})
             | ledger.in_force(member)
             for member, status in enumerate(ledger.status(is_over).tolist())
         ]
@@ -83,19 +100,22 @@ class Recorder:
     def _summary(self, status: str, winner: Winner | None) -> dict[str, Any]:
         study, ledger, experiment = self._study, self._ledger, self._study.experiment
         layout = [
-            {"structure": as_data(cohort.structure), "members": len(cohort.members)}
+            {"structure": as_data(cohort.structure), "members": cohort.size}
             | {key: value for key, value in asdict(cohort.plan).items() if key != "name"}
             | {"tile": cohort.work.tile}
             for cohort in study.cohorts
         ]
+        validated = [estimate._asdict() for estimate in winner.validated] if winner else []
         best = winner and {
             "trial": winner.trial,
             "seed": winner.seed,
             "hparams": as_data(winner.experiment.hparams),
             "score": winner.score,
-            "validation": None,
+            "validation": {key: validated[0][key] for key in ("mean", "low", "high")}
+            if validated
+            else None,
         }
-        top = best_member(ledger.score, experiment.eval.mode)
+        top = best_member(ledger.score, experiment.eval.mode, ledger.rung)
         return {
             "name": experiment.name,
             "status": status,
@@ -109,7 +129,16 @@ class Recorder:
             "devices": [device.device_kind for device in study.devices],
             "plan": study.hardware.plan_name,
             "layout": layout,
-            "waves": len(study.waves),
+            "waves": self._waves,
+            "validation": {
+                "steps": sum(row["steps"] for row in ledger.retrained),
+                "clearly_ahead": is_clearly_ahead(
+                    winner.validated if winner else [], experiment.eval.mode
+                ),
+                "leaders": validated,
+            }
+            if ledger.retrained
+            else None,
             "best": best,
             "best_agent": None
             if top is None
@@ -117,26 +146,4 @@ class Recorder:
         }
 
     def show(self, activity: str) -> None:
-        study, ledger, standings = self._study, self._ledger, self._ledger.standings()
-        leaders = []
-        for entry in standings.order[:_LEADERS].tolist():
-            member, score = entry * ledger.ranked_together, float(standings.score[entry])
-            if not np.isnan(score):
-                leaders.append(
-                    Leader(ledger.identity(member)["trial"], score, ledger.in_force(member))
-                )
-        is_going = ledger.has_work_left & (activity != "done")
-        members, devices = counted(study.n_members, "member"), backend.describe(study.devices)
-        snapshot = Snapshot(
-            title=f"{study.experiment.name}: {members} on {devices}",
-            activity=activity,
-            steps=int(ledger.steps.sum()),
-            steps_left=int(
-                np.maximum(self._final_steps - ledger.steps, 0)[is_going].sum(dtype=float)
-            ),
-            train_seconds=ledger.seconds["train"],
-            eval_seconds=ledger.seconds["eval"],
-            diverged=int(ledger.diverged.sum()),
-            leaders=leaders,
-        )
-        self._display.show(snapshot)
+        self._display.show(self._progress.snapshot(activity))

@@ -23,8 +23,8 @@ class Rounds:
     def __init__(self, study: Study, ledger: Ledger, squad: Squad) -> None:
         self._space, self._ledger, self._squad = study.space, ledger, squad
         self._experiment = experiment = study.experiment
-        self._mutated = experiment.scheduler.mutate
-        self._scheduler = build_scheduler(experiment.scheduler, study.space)
+        self._mutated = experiment.pbt.mutate
+        self._scheduler = build_scheduler(experiment.pbt, study.space)
         # Rows of the squad, as [seeds, trials].
         self._rows = np.arange(len(squad.members)).reshape(-1, experiment.seeds).T
         one = jax.device_get(self._scheduler.init(self._rows.shape[1]))

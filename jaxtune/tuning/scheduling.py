@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxtune.config.schema import Experiment, PbtSpec, SchedulerSpec
+from jaxtune.config.schema import Experiment, HalvingSpec, PbtSpec, SchedulerSpec
 from jaxtune.config.space import Space
 from jaxtune.config.values import Choice, Range
 from jaxtune.errors import ConfigError, under, warn
@@ -22,6 +22,9 @@ def filled_scheduler(experiment: Experiment, space: Space) -> Any:
     if spec is None:
         return None
     largest_rollout = max(space.reach("n_steps")) * max(space.reach("n_envs"))
+    if experiment.halving:
+        with under("scheduler", "min_steps"):
+            return _filled_halving(spec, experiment.total_steps, largest_rollout)
     default = max(ceil_div(experiment.total_steps, _DEFAULT_ROUNDS), largest_rollout)
     with under("scheduler"):
         spec = spec.model_copy(
@@ -38,6 +41,19 @@ def filled_scheduler(experiment: Experiment, space: Space) -> Any:
                 (key,),
             )
     return spec
+
+
+def _filled_halving(spec: HalvingSpec, total_steps: int, largest_rollout: int) -> HalvingSpec:
+    first = spec.min_steps or max(ceil_div(total_steps, spec.factor**2), largest_rollout)
+    if first < largest_rollout:
+        problem = f"is below the largest rollout, {largest_rollout:,} steps."
+        raise ConfigError(f"{problem} Raise it, or lower n_steps or n_envs.")
+    if first >= total_steps:
+        raise ConfigError(
+            f"the first rung would come at step {first:,}, when the run is over. Lower it, or "
+            "raise total_steps."
+        )
+    return spec.model_copy(update={"min_steps": first})
 
 
 def check_populations(structures: list[list[int]]) -> None:

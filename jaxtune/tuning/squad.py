@@ -28,8 +28,7 @@ class Squad:
         self.scheduler_state: Any = None
         self.timetable = self._new_timetable()
         experiment = study.experiment
-        trial, seed = np.divmod(self.members, experiment.seeds)
-        identities = np.stack([np.full_like(trial, experiment.seed), trial, seed], axis=1)
+        identities = study.identities(self.members)
         self._values_at = ledger.steps[self.members]
         values = self.timetable.values_at(self._values_at)
         self.population = Population(
@@ -62,7 +61,7 @@ class Squad:
         So members with long rollouts update in the same stretch, where they fill blocks together.
         """
         marks = self._mark_after(self._ledger.scored_at[self.members])
-        return np.minimum(marks, self._ledger.meeting_point)
+        return np.minimum(marks, self._ledger.goals[self.members])
 
     @property
     def is_training(self) -> bool:

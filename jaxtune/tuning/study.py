@@ -11,7 +11,9 @@ import numpy as np
 from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config, Space
 from jaxtune.learners.static import ceil_div
-from jaxtune.tuning.cohorts import Cohort, Hardware
+from jaxtune.schedulers.halving import rungs_of, survivors
+from jaxtune.search.waves import waves_of_trials
+from jaxtune.tuning.cohorts import Cohort, Hardware, structure_of
 from jaxtune.tuning.manifest import Manifest
 from jaxtune.tuning.timetable import Timetable
 
@@ -23,23 +25,25 @@ class Part(NamedTuple):
     members: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass
 class Study:
     """Member m is seed ``m % seeds`` of trial ``m // seeds``.
 
     Attributes:
         experiment: with every default filled in.
-        waves: what is on the devices together, one wave after another.
+        configs: of every trial. Past `n_drawn`, they only stand in for what a search will draw.
         stored: the manifest of the run that this one carries on.
+        streams: each member's trial and seed in its random stream, where those are not its own.
     """
 
     experiment: Experiment
     space: Space
     configs: list[Config]
+    n_drawn: int
     hardware: Hardware
     cohorts: list[Cohort]
-    waves: list[list[Part]]
-    stored: Manifest | None
+    stored: Manifest | None = None
+    streams: np.ndarray | None = None
 
     @property
     def n_members(self) -> int:
@@ -51,6 +55,51 @@ class Study:
         return list(self.hardware.devices[: max(cohort.devices.stop for cohort in self.cohorts)])
 
     @property
+    def stages(self) -> list[range]:
+        """The trials that are drawn together, one wave of the search after another."""
+        included = min(len(self.space.included), len(self.configs))
+        return waves_of_trials(self.experiment.search, included, len(self.configs) - included)
+
+    @property
+    def rungs(self) -> np.ndarray:
+        return rungs_of(self.experiment.halving, self.experiment.total_steps)
+
+    def members_of(self, trials: Sequence[int]) -> np.ndarray:
+        seeds = self.experiment.seeds
+        return np.add.outer(np.asarray(trials, int) * seeds, np.arange(seeds)).ravel()
+
+    def identities(self, members: np.ndarray) -> np.ndarray:
+        """[members, 3]: what each member's random stream follows from."""
+        own = np.stack(np.divmod(members, self.experiment.seeds), axis=1)
+        streams = own if self.streams is None else self.streams[members]
+        return np.column_stack([np.full_like(members, self.experiment.seed), streams])
+
+    def parts_of(self, trials: Sequence[int]) -> list[Part]:
+        its_trials: dict[str, list[int]] = {repr(cohort.structure): [] for cohort in self.cohorts}
+        for trial in trials:
+            its_trials[repr(structure_of(self.space, self.configs[trial]))].append(trial)
+        pairs = zip(self.cohorts, its_trials.values(), strict=True)
+        return [Part(cohort, self.members_of(its)) for cohort, its in pairs if its]
+
+    def waves_of(self, trials: Sequence[int]) -> list[list[Part]]:
+        """What is on the devices together, one after another, as memory allows."""
+        waves: list[list[Part]] = []
+        for cohort, all_members in self.parts_of(trials):
+            n_parts = ceil_div(len(all_members), cohort.plan.slots)
+            for nth, members in enumerate(np.array_split(all_members, n_parts)):
+                part = Part(cohort, members)
+                may_join = waves and nth == 0
+                if may_join and memory_of([*dict(waves[-1]), cohort]) <= self.hardware.memory:
+                    waves[-1].append(part)
+                else:
+                    waves.append([part])
+        return waves
+
+    @property
+    def waves(self) -> list[list[Part]]:
+        return [wave for stage in self.stages for wave in self.waves_of(stage)]
+
+    @property
     def memory(self) -> int:
         return max(memory_of([*dict(wave)]) for wave in self.waves)
 
@@ -60,12 +109,18 @@ class Study:
 
     def final_steps(self) -> np.ndarray:
         """The steps that each member takes if it trains to the end."""
-        steps = np.zeros(self.n_members, np.int64)
-        for cohort in self.cohorts:
-            timetable = self.timetable(cohort.members)
-            total = np.full(len(cohort.members), self.experiment.total_steps)
-            steps[cohort.members], _ = timetable.forecast(np.zeros_like(total), total)
-        return steps
+        total = np.full(len(self.configs), self.experiment.total_steps)
+        steps, _ = Timetable(self.space.declared, self.configs).forecast(0 * total, total)
+        return steps.repeat(self.experiment.seeds)
+
+    def budget(self) -> int:
+        """The steps of all members, with no overshoot, and with halving's stops."""
+        stretches = list(enumerate(np.diff(self.rungs, prepend=0).tolist()))
+        return self.experiment.seeds * sum(
+            survivors(self.experiment.halving, len(stage), cuts) * steps
+            for stage in self.stages
+            for cuts, steps in stretches
+        )
 
 
 def memory_of(cohorts: Sequence[Cohort]) -> int:
@@ -76,16 +131,3 @@ def memory_of(cohorts: Sequence[Cohort]) -> int:
             share = cohort.footprint.working(cohort.plan) // cohort.plan.devices
             working[device] = max(working[device], share)
     return sum(cohort.footprint.resident(cohort.plan) for cohort in cohorts) + sum(working.values())
-
-
-def waves_of(cohorts: list[Cohort], limit: int) -> list[list[Part]]:
-    waves: list[list[Part]] = []
-    for cohort in cohorts:
-        n_parts = ceil_div(len(cohort.members), cohort.plan.slots)
-        for nth, members in enumerate(np.array_split(cohort.members, n_parts)):
-            part = Part(cohort, members)
-            if waves and nth == 0 and memory_of([*dict(waves[-1]), cohort]) <= limit:
-                waves[-1].append(part)
-            else:
-                waves.append([part])
-    return waves

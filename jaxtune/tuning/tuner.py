@@ -1,21 +1,18 @@
 """The one loop: advance the population, score it, schedule, record."""
 
 import importlib
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxtune.engine import backend
 from jaxtune.engine.program import Program
 from jaxtune.envs.host.workers import Workers
-from jaxtune.errors import StorageError, warn
-from jaxtune.parsing import to_seconds
-from jaxtune.report.progress import Display
-from jaxtune.store.folder import RunFolder, stored_status
+from jaxtune.errors import warn
+from jaxtune.search.waves import next_wave
 from jaxtune.tuning.cohorts import Cohort
-from jaxtune.tuning.environments import workers_for
-from jaxtune.tuning.interrupts import Interrupted, held_interrupts
+from jaxtune.tuning.interrupts import Interrupted
 from jaxtune.tuning.keeper import Keeper
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.recorder import Recorder
@@ -25,35 +22,19 @@ from jaxtune.tuning.squad import Squad
 from jaxtune.tuning.study import Part, Study
 
 
-def run_study(study: Study, out: RunFolder, display: Display) -> None:
-    """Run a study, or carry it on from the folder's newest checkpoint."""
-    backend.cache_compiled_programs()
-    ledger = Ledger(study)
-    with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
-        if _is_complete(study, ledger, out):
-            return
-        recorder = Recorder(study, ledger, out, display)
-        try:
-            work = study.cohorts[0].work
-            with closing(workers_for(study.experiment.run, work.env, work.scoring.env)) as workers:
-                Tuner(study, ledger, keeper, recorder, workers, check_interrupts).run()
-        except BaseException as cause:
-            with suppress(StorageError):
-                recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
-            raise
-        recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
-        check_interrupts()
+@dataclass
+class Sitting:
+    """What tuning and validating share, for as long as this process runs them.
 
+    `check_interrupts` raises Interrupted, so it is called only where the run can be saved.
+    """
 
-def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
-    """Then the folder is left alone, so that it still names the machine that made its results."""
-    stored = study.stored
-    return (
-        stored is not None
-        and not ledger.has_work_left.any()
-        and stored_status(out.path) == "finished"
-        and stored["experiment"]["total_steps"] == study.experiment.total_steps
-    )
+    recorder: Recorder
+    workers: Workers
+    check_interrupts: Callable[[], None]
+    is_out_of_time: Callable[[], bool]
+    programs: dict[Cohort, Program] = field(default_factory=dict)
+    has_warned_of_cuts: bool = False
 
 
 def _import_what_the_end_needs() -> None:
@@ -71,40 +52,52 @@ def _on_different_devices(squads: list[Squad]) -> list[list[Squad]]:
 
 
 class Tuner:
-    """`check_interrupts` raises Interrupted, so it is called only where the run can be saved."""
-
-    def __init__(
-        self,
-        study: Study,
-        ledger: Ledger,
-        keeper: Keeper,
-        recorder: Recorder,
-        workers: Workers,
-        check_interrupts: Callable[[], None],
-    ) -> None:
+    def __init__(self, study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting) -> None:
         self._study, self._experiment, self._ledger = study, study.experiment, ledger
-        self._keeper, self._recorder, self._check_interrupts = keeper, recorder, check_interrupts
-        self._workers = workers
-        self._programs: dict[Cohort, Program] = {}
-        self._has_warned_of_cuts = False
+        self._keeper, self._sitting, self._recorder = keeper, sitting, sitting.recorder
+        self._check_interrupts = sitting.check_interrupts
 
     def run(self) -> None:
         try:
-            for wave in self._study.waves:
-                has_work = any(self._ledger.has_work_left[part.members].any() for part in wave)
-                if has_work and not self._should_stop():
-                    self._run_wave(wave)
+            for trials in self._study.stages:
+                if self._should_stop():
+                    break
+                self._draw(trials)
+                self._run_stage(trials)
         finally:
             with self._ledger.timing("save"):
                 self._keeper.wait()
-        self._recorder.show("done")
+
+    def _draw(self, trials: range) -> None:
+        """Let the search learn from the trials before these."""
+        study, experiment, start = self._study, self._experiment, trials.start
+        if study.n_drawn < trials.stop:
+            with self._ledger.timing("search"):
+                tried = study.configs[:start], self._ledger.standings().rank[:start]
+                new = next_wave(
+                    experiment.search, study.space, experiment.seed, *tried, len(trials)
+                )
+            study.configs[study.n_drawn : trials.stop] = new[study.n_drawn - start :]
+            study.n_drawn = trials.stop
+            self._recorder.write_manifest()
+
+    def _run_stage(self, trials: Sequence[int]) -> None:
+        """From rung to rung. Survivors come back from their checkpoint, packed together."""
+        study, ledger, seeds = self._study, self._ledger, self._experiment.seeds
+        while trials := [trial for trial in trials if not ledger.stopped[trial * seeds]]:
+            for wave in study.waves_of(trials):
+                members = np.concatenate([part.members for part in wave])
+                is_short = ledger.scored_at < study.rungs[ledger.rung]
+                if (is_short & ledger.has_work_left)[members].any() and not self._should_stop():
+                    self._run_wave(wave)
+            if ledger.rung[trials[0] * seeds] == len(study.rungs) - 1 or self._should_stop():
+                return
+            ledger.cut(trials)
 
     def _run_wave(self, wave: list[Part]) -> None:
-        # A finished cohort's program goes, as its members do when this returns.
-        self._programs = {c: p for c, p in self._programs.items() if c in dict(wave)}
         squads = [self._start(part) for part in wave]
         with self._ledger.timing("compile"):
-            scheduled = squads if self._experiment.scheduler else []
+            scheduled = squads if self._experiment.pbt else []
             rounds = [Rounds(self._study, self._ledger, squad) for squad in scheduled]
         for squad in squads:
             self._keeper.restore(squad)
@@ -137,19 +130,21 @@ class Tuner:
 
     def _start(self, part: Part) -> Squad:
         cohort, ledger = part.cohort, self._ledger
-        if cohort not in self._programs:
+        if cohort not in self._sitting.programs:
             self._check_interrupts()
             self._recorder.show("compiling")
             with ledger.timing("compile"):
-                clones = self._experiment.scheduler is not None
+                clones = self._experiment.pbt is not None
                 program = Program(
                     cohort.work, cohort.plan, self._study.devices[cohort.first_device :], clones
                 )
                 program.compile(meanwhile=_import_what_the_end_needs)
-            self._programs[cohort] = program
-            ledger.built.add(int(cohort.members[0]))
+            self._sitting.programs[cohort] = program
+            ledger.built.add(self._study.cohorts.index(cohort))
         with ledger.timing("train"):
-            squad = Squad(self._study, ledger, self._programs[cohort], part, self._workers)
+            squad = Squad(
+                self._study, ledger, self._sitting.programs[cohort], part, self._sitting.workers
+            )
         if not cohort.work.env.on_host:
             squad.env_seconds_per_step = squad.population.time_environments()
         return squad
@@ -165,7 +160,7 @@ class Tuner:
                 self._recorder.show("training")
             if self._keeper.is_due():
                 self._save(squads)
-            if self._is_out_of_time():
+            if self._sitting.is_out_of_time():
                 return
 
     def _score(self, squads: list[Squad]) -> None:
@@ -188,8 +183,8 @@ class Tuner:
                 self._warn_of_cuts()
 
     def _warn_of_cuts(self) -> None:
-        if not self._has_warned_of_cuts:
-            self._has_warned_of_cuts = True
+        if not self._sitting.has_warned_of_cuts:
+            self._sitting.has_warned_of_cuts = True
             warn(
                 f"evaluation episodes were cut short at {self._experiment.eval.max_steps:,} steps; "
                 "metrics.csv counts them as cut_episodes. Raise eval.max_steps to see them end."
@@ -199,19 +194,18 @@ class Tuner:
         with self._ledger.timing("save"):
             self._keeper.save(squads)
 
-    def _is_out_of_time(self) -> bool:
-        limit = self._experiment.stop.time
-        return limit is not None and self._ledger.elapsed > to_seconds(limit)
-
     def _should_stop(self) -> bool:
         """Never while a member that has trained awaits its score, nor before any has one."""
         ledger, goal = self._ledger, self._experiment.stop.score
         if (
-            np.isnan(ledger.score).all()
+            (goal is None and not self._sitting.is_out_of_time())
+            or np.isnan(ledger.score).all()
             or ((ledger.steps > ledger.scored_at) & ~ledger.diverged).any()
         ):
             return False
         standings = ledger.standings()
         sign = 1 if self._experiment.eval.mode == "max" else -1
         scores = standings.score[standings.is_whole]
-        return self._is_out_of_time() or (goal is not None and (sign * scores >= sign * goal).any())
+        return self._sitting.is_out_of_time() or (
+            goal is not None and (sign * scores >= sign * goal).any()
+        )

@@ -1,66 +1,44 @@
 """The config or schedule to reuse, as an experiment of one trial."""
 
-import itertools
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from jaxtune.config.schema import Experiment
-from jaxtune.config.space import Config
-from jaxtune.config.values import Schedule, value_at
-from jaxtune.store import lineage
-from jaxtune.store.tables import Row
+from jaxtune.config.schema import Experiment, Search
+from jaxtune.tuning.leaders import leaders_of
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
+from jaxtune.tuning.validation import Estimate, estimates
 
 _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
 
 
 class Winner(NamedTuple):
+    """`score` is the one from tuning. `validated` has it first, and then its rivals."""
+
     trial: int
     seed: int | None
     score: float
     experiment: Experiment
+    validated: list[Estimate]
 
 
 def find_winner(study: Study, ledger: Ledger) -> Winner | None:
-    standings, experiment = ledger.standings(), study.experiment
-    entry = int(standings.order[0])
-    if np.isnan(standings.score[entry]):
+    experiment = study.experiment
+    validated = estimates(ledger.retrained, experiment.eval.mode)
+    leaders = leaders_of(study, ledger, max(len(ledger.retrained), 1))
+    leaders = [x for x in leaders if not validated or x[:2] == validated[0][:2]]
+    if not leaders:
         return None
-    trial, seed = divmod(entry * ledger.ranked_together, experiment.seeds)
-    config, total_steps = study.configs[trial], experiment.total_steps
-    if chain := lineage.ancestry(ledger.copies, trial, seed):
-        config = _lived_through(
-            study.configs[chain[0]["donor"]], chain, experiment.scheduler.mutate
-        )
-        total_steps += lineage.ages(chain)[-1] - chain[-1]["step"]
+    best = leaders[0]
     one_trial = {
         "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
-        "total_steps": total_steps,
+        "total_steps": experiment.total_steps + best.lead,
         "trials": 1,
-        "hparams": study.space.without_idle_settings(config),
+        "seed": (experiment.seed + 1) % 2**32,  # or a winning trial 0 would repeat its luck
+        "space": None,
+        "hparams": study.space.without_idle_settings(best.config),
         "include": [],
+        "search": Search(),
         "scheduler": None,
+        "validation": None,
     }
-    score, retraining = float(standings.score[entry]), experiment.model_copy(update=one_trial)
-    return Winner(trial, seed if experiment.scheduler else None, score, retraining)
-
-
-def _lived_through(first: Config, chain: list[Row], mutated: list[str]) -> Config:
-    """The first ancestor's config, with each change at the age that the weights then had."""
-    ages = [0, *lineage.ages(chain), math.inf]
-    config = dict(first)
-    for name in [n for n, form in first.items() if n in mutated or isinstance(form, Schedule)]:
-        points: dict[int, Any] = {}
-        for copy, (start, end) in zip([None, *chain], itertools.pairwise(ages), strict=True):
-            form = copy[f"{name}_new"] if copy and name in mutated else first[name]
-            # A clone follows a schedule by its own count, which is this far behind its weights.
-            lead = int(start) - (copy["step"] if copy else 0)
-            changes = [step + lead for step in getattr(form, "points", ())]
-            for age in [int(start), *(age for age in changes if start < age < end)]:
-                if not points or value_at(form, age - lead) != points[max(points)]:
-                    points[age] = value_at(form, age - lead)
-        config[name] = Schedule(points) if len(points) > 1 else points[0]
-    return config
+    return Winner(*best[:3], experiment.model_copy(update=one_trial), validated)

@@ -15,7 +15,9 @@ def configs(hparams, **keys):
         as_written({"env": "x", "total_steps": 1, "hparams": hparams} | keys)
     )
     space = Space(jt.PPO.hyperparameters, experiment.hparams, experiment.include)
-    return draw_configs(space, experiment.search, count_trials(experiment, space), experiment.seed)
+    return draw_configs(
+        space, experiment.search.type, count_trials(experiment, space), experiment.seed
+    )
 
 
 def column(name, form, **keys):

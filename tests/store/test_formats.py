@@ -47,7 +47,7 @@ def test_format_1_carries_on_with_another_device_count(folder):
     assert after.metrics.head(len(before.metrics)).equals(before.metrics)
     assert len(after.lineage) > len(before.lineage)
     assert set(after.members["steps"]) == {192}
-    adam_steps = Checkpoints(folder).newest().sections["part0"]["state.agent.optimiser.count"]
+    adam_steps = Checkpoints(folder).read(2).sections["part0"]["state.agent.optimiser.count"]
     assert adam_steps.tolist() == [192 // 16 * 4] * 4
 
 

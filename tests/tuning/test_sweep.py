@@ -237,7 +237,7 @@ def test_many_structures_get_a_warning_and_idle_settings_make_none():
     with pytest.raises(jt.JaxtuneWarning, match="17 distinct structures"):
         study_of(small({"n_envs": jt.Grid(range(1, 18))}, trials=None))
     grid = {"network": jt.Grid(["mlp", "lstm"]), "lstm_hidden_size": jt.Grid([2, 3])}
-    assert [len(cohort.members) for cohort in study_of(small(grid)).cohorts] == [2, 1, 1]
+    assert [cohort.size for cohort in study_of(small(grid)).cohorts] == [2, 1, 1]
 
 
 def test_a_winner_is_written_without_the_settings_that_had_no_effect_on_it():

@@ -67,6 +67,9 @@ class Copies:
     def __init__(self, opening: Opening, pulse: Any) -> None:
         self._opening, self._spaces, self._pulse = opening, opening.spaces, pulse
         self._size = (row_size(self._spaces) - 4) // 2
+        # Most observations need no encoding, and a cheap environment's step is worth little more.
+        is_plain = self._spaces.observed is self._spaces.observation
+        self._plain_shape = self._spaces.observed.shape if is_plain else None
         self._recipe: Any = None
         self._envs: dict[int, Any] = {}
         self._action_dtype: Any = None
@@ -112,7 +115,8 @@ class Copies:
                 f"Gymnasium's does, and it returned {len(stepped)} values."
             )
         obs, reward, terminated, truncated, info = stepped
-        row[: self._size] = self._spaces.observe(obs).ravel()
+        is_plain = type(obs) is np.ndarray and obs.shape == self._plain_shape
+        row[: self._size] = (obs if is_plain else self._spaces.observe(obs)).ravel()
         row[-4:-3] = reward
         if terminated or truncated or cut:
             row[-3], row[-2] = bool(terminated), bool(truncated)

@@ -35,8 +35,8 @@ class Lost(Exception):
 
 
 class Worker:
-    def __init__(self, timeout: float) -> None:
-        self._timeout, self._unexplained_deaths = timeout, 0
+    def __init__(self, timeout: float, core: int | None) -> None:
+        self._timeout, self._core, self._unexplained_deaths = timeout, core, 0
         self._spawn()
 
     def _spawn(self) -> None:
@@ -56,6 +56,11 @@ class Worker:
                 start_new_session=True,  # out of Ctrl-C's way, and with what it starts in one group
             )
         self._connection = Connection(ours.detach())
+        # Otherwise Linux wakes a worker on the sender's core, and the others wait for their turn.
+        if sys.platform == "linux" and self._core is not None:
+            with suppress(OSError):
+                os.sched_setaffinity(self.process.pid, {self._core})
+                os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def send(self, request: Request, opening: Opening) -> None:
         if request.bank not in self._opened:
@@ -127,7 +132,9 @@ class Workers(list[Worker]):
     def __init__(self, count: int, timeout: float) -> None:
         if count and os.name != "posix":
             raise ConfigError("Gymnasium environments need Linux or macOS. On Windows, use WSL.")
-        super().__init__(Worker(timeout) for _ in range(count))
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        own_cores = cores if len(cores) == count else [None] * count
+        super().__init__(Worker(timeout, core) for core in own_cores)
 
     def close(self) -> None:
         deadline = time.monotonic() + _SECONDS_TO_CLOSE

@@ -1,10 +1,12 @@
 name: example-best
 env: /example/drift.py:Drift
 algo: ppo
+policies: null
+train_teams: null
 total_steps: 128
 trials: 1
 seeds: 1
-seed: 0
+seed: 1
 space: null
 hparams:
   learning_rate: 0.00066054007
@@ -43,6 +45,7 @@ eval:
   mode: max
   max_steps: 6
   env: null
+  opponent: null
 validate: null
 stop:
   time: null
@@ -52,3 +55,4 @@ run:
   plan: auto
   max_memory: auto
   checkpoint_every: 60s
+  env_timeout: 60s

@@ -1,6 +1,8 @@
 name: example
 env: /example/drift.py:Drift
 algo: ppo
+policies: null
+train_teams: null
 total_steps: 128
 trials: 4
 seeds: 1
@@ -49,7 +51,10 @@ eval:
   mode: max
   max_steps: 6
   env: null
-validate: null
+  opponent: null
+validate:
+  top: 2
+  seeds: 2
 stop:
   time: null
   score: null
@@ -58,3 +63,4 @@ run:
   plan: auto
   max_memory: auto
   checkpoint_every: 60s
+  env_timeout: 60s

@@ -1,0 +1,29 @@
+"""Ranges and choices as Optuna's distributions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from jaxtune.config.values import Range
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[Any]:
+    import optuna  # slow to import
+
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield optuna
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+def distribution_of(form: Range | list[Any]) -> Any:
+    from optuna import distributions
+
+    if not isinstance(form, Range):
+        return distributions.CategoricalDistribution(form)
+    if isinstance(form.low, int) and isinstance(form.high, int):
+        return distributions.IntDistribution(form.low, form.high, form.log, int(form.step or 1))
+    return distributions.FloatDistribution(form.low, form.high, form.log, form.step)

@@ -1,0 +1,110 @@
+"""Bayesian optimisation with a Gaussian process.
+
+It models ranks, as normal scores, so a diverged trial is merely the worst and no scale matters.
+Optuna's own needs PyTorch.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtune.config.space import Config, Space
+from jaxtune.config.values import Range, position
+
+_MOST_RESULTS = 400
+_CANDIDATES, _LEADERS, _NEARBY = 1024, 4, 0.1
+_DEVIATIONS = 1.0  # of optimism in the upper confidence bound
+# Log-normal priors, for the length scales, the signal's variance and the noise's.
+_PRIOR_MEDIANS, _PRIOR_WIDTH = (0.7, 1.0, 0.2), 1.0
+
+
+def _units(space: Space, drawn: Config) -> list[float]:
+    return [
+        position(form, drawn[name])
+        if isinstance(form, Range)
+        else (form.values.index(drawn[name]) + 0.5) / len(form.values)
+        for name, form in space.drawn.items()
+    ]
+
+
+def _features(space: Space, draws: Sequence[Config]) -> np.ndarray:
+    """Numbers lie along an axis in order. Other choices are all equally far apart."""
+    columns = []
+    for name, form in space.drawn.items():
+        values = [drawn[name] for drawn in draws]
+        if isinstance(form, Range):
+            columns.append([position(form, value) for value in values])
+        elif all(isinstance(option, int | float) for option in form.values):
+            options = np.unique(form.values)
+            columns.append((options.searchsorted(values) / max(len(options) - 1, 1)).tolist())
+        else:
+            columns += [[0.7 * (value == option) for value in values] for option in form.values]
+    return np.array(columns).T
+
+
+def _matern(a: np.ndarray, b: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Matérn 5/2 correlations, and the scaled distances behind them."""
+    a, b = a / lengths, b / lengths
+    squares = (a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T
+    r = np.sqrt(5 * np.maximum(squares, 0))
+    return (1 + r + r**2 / 3) * np.exp(-r), r
+
+
+def _fit(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """The likeliest length scales, signal variance and noise variance."""
+    from scipy.optimize import minimize  # slow to import
+
+    prior = np.log(np.repeat(_PRIOR_MEDIANS, [x.shape[1], 1, 1]))
+    gaps = (x[:, None] - x) ** 2
+
+    def misfit(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        lengths, (signal, noise) = np.exp(logs[:-2]), np.exp(logs[-2:])
+        correlation, r = _matern(x, x, lengths)
+        covariance = signal * correlation + noise * np.eye(len(x))
+        inverse, off = np.linalg.inv(covariance), (logs - prior) / _PRIOR_WIDTH
+        weights = inverse @ y
+        slope = inverse - np.outer(weights, weights)  # twice the misfit's, by the covariance
+        by_length = np.tensordot(slope * signal * 5 / 3 * (1 + r) * np.exp(-r), gaps) / lengths**2
+        gradient = np.array(
+            [*by_length, signal * (slope * correlation).sum(), noise * slope.trace()]
+        )
+        value = y @ weights + np.linalg.slogdet(covariance)[1] + off @ off
+        return value / 2, gradient / 2 + off / _PRIOR_WIDTH
+
+    bounds = [(middle - 4, middle + 4) for middle in prior]
+    found = np.exp(minimize(misfit, prior, jac=True, method="L-BFGS-B", bounds=bounds).x)
+    return found[:-2], found[-2], found[-1]
+
+
+def propose(
+    space: Space, history: Sequence[Config], rank: np.ndarray, n: int, rng: np.random.Generator
+) -> list[Config]:
+    from scipy.stats import norm, rankdata  # slow to import
+
+    goodness, order = -norm.ppf((rankdata(rank) - 0.5) / len(rank)), np.argsort(rank, kind="stable")
+    half = _MOST_RESULTS // 2
+    kept = [*order[:half], *rng.permutation(order[half:])[:half]]
+    x, y = _features(space, [history[nth] for nth in kept]), goodness[kept]
+    lengths, signal, noise = _fit(x, y)
+
+    leaders = np.array([_units(space, history[nth]) for nth in order[:_LEADERS]])
+    shape = (_CANDIDATES // 2, leaders.shape[1])
+    nearby = rng.choice(leaders, shape[0]) + _NEARBY * rng.normal(size=shape)
+    units = np.vstack([rng.random(shape), nearby]).clip(0, 1 - 1e-9)
+    candidates = [space.draw_at(point) for point in units.tolist()]
+    new = _features(space, candidates)
+
+    cross = signal * _matern(x, new, lengths)[0]
+    solved = np.linalg.solve(signal * _matern(x, x, lengths)[0] + noise * np.eye(len(x)), cross)
+    mean, covariance = y @ solved, signal * _matern(new, new, lengths)[0] - cross.T @ solved
+    picks, uses = [], np.zeros(len(new))
+    for _ in range(n):
+        bound = mean + _DEVIATIONS * np.sqrt(covariance.diagonal().clip(0))
+        best = int(np.where(uses == uses.min(), bound, -np.inf).argmax())
+        # A pick lowers the doubt near it, so that a wave spreads out.
+        covariance -= np.outer(
+            covariance[best], covariance[best] / (covariance[best, best] + noise)
+        )
+        uses[best] += 1
+        picks.append(candidates[best])
+    return picks

@@ -1,0 +1,57 @@
+"""The trials that lead, or under PBT the members, each with the config that its weights had."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtune.config.space import Config
+from jaxtune.config.values import Schedule, value_at
+from jaxtune.store import lineage
+from jaxtune.store.tables import Row
+from jaxtune.tuning.ledger import Ledger
+from jaxtune.tuning.study import Study
+
+
+class Leader(NamedTuple):
+    """`lead` is the steps that its weights have had beyond its own count."""
+
+    trial: int
+    seed: int | None
+    score: float
+    config: Config
+    lead: int
+
+
+def leaders_of(study: Study, ledger: Ledger, top: int) -> list[Leader]:
+    """Best first. Those without a score are none."""
+    standings, pbt, leaders = ledger.standings(), study.experiment.pbt, []
+    for entry in standings.order[:top].tolist():
+        if np.isnan(score := float(standings.score[entry])):
+            break
+        trial, seed = divmod(entry * ledger.ranked_together, study.experiment.seeds)
+        config, lead = study.configs[trial], 0
+        if chain := lineage.ancestry(ledger.copies, trial, seed):
+            config = _lived_through(study.configs[chain[0]["donor"]], chain, pbt.mutate)
+            lead = lineage.ages(chain)[-1] - chain[-1]["step"]
+        leaders.append(Leader(trial, seed if pbt else None, score, config, lead))
+    return leaders
+
+
+def _lived_through(first: Config, chain: list[Row], mutated: list[str]) -> Config:
+    """The first ancestor's config, with each change at the age that the weights then had."""
+    ages = [0, *lineage.ages(chain), math.inf]
+    config = dict(first)
+    for name in [n for n, form in first.items() if n in mutated or isinstance(form, Schedule)]:
+        points: dict[int, Any] = {}
+        for copy, (start, end) in zip([None, *chain], itertools.pairwise(ages), strict=True):
+            form = copy[f"{name}_new"] if copy and name in mutated else first[name]
+            # A clone follows a schedule by its own count, which is this far behind its weights.
+            lead = int(start) - (copy["step"] if copy else 0)
+            changes = [step + lead for step in getattr(form, "points", ())]
+            for age in [int(start), *(age for age in changes if start < age < end)]:
+                if not points or value_at(form, age - lead) != points[max(points)]:
+                    points[age] = value_at(form, age - lead)
+        config[name] = Schedule(points) if len(points) > 1 else points[0]
+    return config

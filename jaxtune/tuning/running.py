@@ -1,0 +1,105 @@
+"""A run from its start to its end: tuning, then validating, with its folder kept up to date."""
+
+import hashlib
+import shutil
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from jaxtune.config.writing import as_data
+from jaxtune.engine import backend
+from jaxtune.errors import StorageError, warn
+from jaxtune.parsing import to_seconds
+from jaxtune.report.progress import Display
+from jaxtune.store.folder import RunFolder, stored_status
+from jaxtune.tuning.environments import workers_for
+from jaxtune.tuning.interrupts import held_interrupts
+from jaxtune.tuning.keeper import Keeper
+from jaxtune.tuning.leaders import leaders_of
+from jaxtune.tuning.ledger import Ledger
+from jaxtune.tuning.recorder import Recorder
+from jaxtune.tuning.study import Study
+from jaxtune.tuning.tuner import Sitting, Tuner
+from jaxtune.tuning.validation import retraining, rows_of, validation_of
+
+
+def run_study(study: Study, out: RunFolder, display: Display) -> None:
+    """Run a study, or carry it on from the folder's newest checkpoint."""
+    backend.cache_compiled_programs()
+    ledger, work, limit = Ledger(study), study.cohorts[0].work, study.experiment.stop.time
+
+    def is_out_of_time() -> bool:
+        return limit is not None and ledger.elapsed > to_seconds(limit)
+
+    with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
+        if _is_complete(study, ledger, out):
+            return
+        recorder = Recorder(study, ledger, out, display)
+        try:
+            with closing(workers_for(study.experiment.run, work.env, work.scoring.env)) as workers:
+                sitting = Sitting(recorder, workers, check_interrupts, is_out_of_time)
+                Tuner(study, ledger, keeper, sitting).run()
+                if _owes_validation(study, ledger):
+                    recorder.write("running")
+                    _validate(study, ledger, keeper, sitting, out.path)
+        except BaseException as cause:
+            with suppress(StorageError):
+                recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
+            raise
+        recorder.show("done")
+        recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
+        check_interrupts()
+
+
+def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
+    """Then the folder is left alone, so that it still names the machine that made its results."""
+    return (
+        study.stored is not None
+        and not ledger.has_work_left.any()
+        and not _owes_validation(study, ledger)
+        and stored_status(out.path) == "finished"
+        and study.stored["experiment"]["total_steps"] == study.experiment.total_steps
+    )
+
+
+def _owes_validation(study: Study, ledger: Ledger) -> bool:
+    """A run that stops early is validated only if its experiment says how."""
+    has_stopped_early = ledger.has_work_left.any()
+    return not (
+        validation_of(study) is None
+        or ledger.retrained
+        or np.isnan(ledger.score).all()
+        or (has_stopped_early and study.experiment.validation == "auto")
+    )
+
+
+def _validate(study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting, out: Path) -> None:
+    """The same loop runs the retrainings, with checkpoints of their own until they are done."""
+    settings = validation_of(study)
+    assert settings is not None
+    leaders = leaders_of(study, ledger, settings.top)
+    again = retraining(study, leaders, settings.seeds)
+    its_ledger = Ledger(again)
+    # Named by what they retrain, since a run that is extended meanwhile needs others.
+    what = repr(as_data([study.experiment.total_steps, settings, leaders]))
+    place = out / "checkpoints" / f"validation-{hashlib.sha256(what.encode()).hexdigest()[:12]}"
+    if not sitting.is_out_of_time():
+        with (
+            ledger.timing("validate"),
+            sitting.recorder.validating(again, its_ledger),
+            closing(Keeper(again, its_ledger, place)) as its_keeper,
+        ):
+            Tuner(again, its_ledger, its_keeper, sitting).run()
+    if its_ledger.has_work_left.any():
+        warn("time ran out before the winner was validated. Raise stop.time, and carry the run on.")
+        return
+    ledger.retrained = rows_of(again, its_ledger, leaders)
+    for failure in its_ledger.failures:
+        row = ledger.retrained[failure["trial"] * settings.seeds + failure["seed"]]
+        ledger.failures.append(failure | {"trial": row["trial"], "seed": row["seed"]})
+    with ledger.timing("save"):
+        keeper.save([])
+        keeper.wait()
+    for done in place.parent.glob("validation-*"):
+        shutil.rmtree(done, ignore_errors=True)
