@@ -50,7 +50,7 @@ def cost(verdicts):
     newest, times = checkpoints.newest(), []
     for _ in range(3):
         started = time.perf_counter()
-        Checkpoints(harness.scratch_folder()).write(newest)
+        Checkpoints(harness.scratch_folder()).begin_writing(newest)()
         times.append(time.perf_counter() - started)
     verdicts.figure(
         f"256 members, {summary['train_seconds']:.0f} s of training",

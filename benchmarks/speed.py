@@ -51,7 +51,7 @@ def beside_rejax(verdicts, workload, members, steps, turns, target=None):
         f"{name}: compiling, jaxtune and rejax", "{:.1f} s and {:.1f} s".format(*compiling)
     )
     ratio = max(rates["jaxtune"]) / max(rates["rejax"])
-    if target is None or harness.HAS_GPU:  # the targets are for a CPU
+    if target is None:
         verdicts.figure(f"{name}: ratio", f"{ratio:.2f}×")
     else:
         verdicts.check(f"{name}: ratio", ratio, at_least=target, unit="×")
@@ -86,8 +86,10 @@ def main():
     harness.heading("Speed")
     verdicts = harness.Verdicts()
     steps, target = 51_200, 2.5 if harness.version("jax").startswith("0.10.") else 2
-    runs = beside_rejax(verdicts, STANDARD, 32, steps, 2 if harness.HAS_GPU else 3, target)
-    beside_rejax(verdicts, BREAKOUT, 32, 10_240, 1 if harness.HAS_GPU else 3, target=1.5)
+    # The targets are for a CPU.
+    standard, breakout = [(2, None), (1, None)] if harness.HAS_GPU else [(3, target), (3, 1.5)]
+    runs = beside_rejax(verdicts, STANDARD, 32, steps, *standard)
+    beside_rejax(verdicts, BREAKOUT, 32, 10_240, *breakout)
     if not short:
         around_the_standard(verdicts, runs, steps)
         beside_rejax(verdicts, STANDARD, 1, steps * (1 if harness.HAS_GPU else 4), 1)

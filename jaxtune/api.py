@@ -1,9 +1,11 @@
 """Running an experiment from Python."""
 
+import gc
 import os
 import shlex
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,26 @@ from jaxtune.config.references import is_in_memory, references_in
 from jaxtune.config.schema import Experiment
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data, objects_in
-from jaxtune.errors import RunError, StorageError
-from jaxtune.report.progress import open_display, say
-from jaxtune.store.folder import claimed, new_folder, open_source, stored_manifest
+from jaxtune.engine import backend, cluster
+from jaxtune.engine.joining import Rendezvous
+from jaxtune.errors import ConfigError, RunError, StorageError, warn
+from jaxtune.parsing import size_text
+from jaxtune.report.page import write_report
+from jaxtune.report.progress import Display, open_display, say
+from jaxtune.store.folder import (
+    RunFolder,
+    check_is_shared,
+    claimed,
+    new_folder,
+    open_source,
+    stored_manifest,
+)
 from jaxtune.store.result import Result
 from jaxtune.tuning.interrupts import Interrupted
-from jaxtune.tuning.preparation import prepare
+from jaxtune.tuning.preparation import prepare, prepare_alike
 from jaxtune.tuning.running import run_study
+from jaxtune.tuning.study import Study
+from jaxtune.tuning.watchers import Callback
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +43,7 @@ def tune(
     *,
     out: PathLike | None = None,
     quiet: bool = False,
+    callbacks: Sequence[Callback] = (),
     **keys: Any,
 ) -> Result:
     """Run an experiment, and return its result.
@@ -37,6 +53,8 @@ def tune(
         out: the run folder. By default, a new one under ``runs/``. If it holds the same
             experiment, that run carries on.
         quiet: show no progress.
+        callbacks: functions that get each evaluation's rows of metrics.csv, as a DataFrame. If
+            one returns True, the run finishes early and still names a winner.
         **keys: the experiment file's keys, laid over `config`. Those of ``hparams``, ``eval``,
             ``stop`` and ``run`` are laid over it one by one.
 
@@ -49,8 +67,10 @@ def tune(
     else:
         source, folder = open_source(Path(config).expanduser(), _as_path(out))
     source.update(keys)
+    if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
+        raise ConfigError("expected a list of functions.", ("callbacks",))
     try:
-        return run(source, folder, quiet)
+        return run(source, folder, quiet, callbacks)
     except Interrupted as interrupt:
         if interrupt.signal_number == signal.SIGTERM:
             raise SystemExit(128 + signal.SIGTERM) from None
@@ -61,22 +81,74 @@ def _as_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
-def run(source: Source, out: Path | None, quiet: bool) -> Result:
-    # A new folder is made only for good input, and a stored run is read only once it is claimed.
-    study = None if stored_manifest(out) else prepare(source)
-    out = out or new_folder(str(study and study.experiment.name))
-    with claimed(out) as folder:
-        stored = stored_manifest(out)
-        if stored or study is None:
-            study = prepare(source, stored)
+def run(
+    source: Source,
+    out: Path | None,
+    quiet: bool,
+    callbacks: Sequence[Callback] = (),
+    rendezvous: Rendezvous | None = None,
+) -> Result:
+    backend.start(rendezvous or Rendezvous())
+    with cluster.noticing_lost_hosts(), ExitStack() as held:
+        # A new folder is made only for good input, and a stored run is read once it is claimed.
+        with cluster.together():
+            is_new = not stored_manifest(out)
+        study = None if cluster.agree(not is_new) else prepare_alike(source, None)
+        folder = _claim(out, str(study and study.experiment.name), held)
+        if (stored := stored_manifest(folder.path)) or study is None:
+            study = prepare_alike(source, stored)
         try:
-            with open_display(quiet) as display:
-                run_study(study, folder, display)
+            with open_display(quiet or not cluster.is_lead()) as display:
+                while memory := _run_or_run_out(study, folder, display, callbacks):
+                    study = _in_less_memory(source, folder, memory)
         except (KeyboardInterrupt, RunError, StorageError):
-            if stored_manifest(out):
-                say(_how_to_carry_on(out, study.experiment))
+            if cluster.is_lead() and stored_manifest(folder.path):
+                say(_how_to_carry_on(folder.path, study.experiment))
             raise
-    return Result(out, objects_in(study.experiment))
+        with cluster.together():
+            if cluster.is_lead():
+                write_report(Result(folder.path))
+    return Result(folder.path, objects_in(study.experiment))
+
+
+def _claim(out: Path | None, name: str, held: ExitStack) -> RunFolder:
+    with cluster.together():
+        if cluster.is_lead():
+            out = held.enter_context(claimed(out or new_folder(name))).path
+    leads = Path(cluster.everyones(str(out and out.resolve()))[0])
+    with cluster.together():
+        if not cluster.is_lead():
+            check_is_shared(out := leads)
+    assert out is not None
+    return RunFolder(out)
+
+
+def _run_or_run_out(
+    study: Study, folder: RunFolder, display: Display, callbacks: Sequence[Callback]
+) -> int | None:
+    """If the device's memory ran out, how much the plan had counted on."""
+    try:
+        run_study(study, folder, display, callbacks)
+    except Exception as error:
+        if not backend.is_out_of_memory(error):
+            raise
+        if cluster.size() > 1:  # the other processes cannot know
+            raise RunError("a device ran out of memory. Lower run.max_memory.") from error
+        return study.memory
+    return None
+
+
+def _in_less_memory(source: Source, folder: RunFolder, planned: int) -> Study:
+    gc.collect()  # the arrays that the failed attempt held
+    try:
+        study = prepare(source, stored_manifest(folder.path), planned // 2)
+    except ConfigError as error:
+        raise RunError(f"the device ran out of memory, and half will not do: {error}") from None
+    warn(
+        f"the device ran out of memory with {size_text(planned)} planned, so the run goes back to "
+        f"its last checkpoint, and on in {size_text(study.memory)}."
+    )
+    return study
 
 
 def _how_to_carry_on(path: Path, experiment: Experiment) -> str:

@@ -1,8 +1,10 @@
 """The command line: arguments in, exit status out."""
 
 import gc
+import json
 import os
 import signal
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +18,10 @@ from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.errors import ConfigError, JaxtuneWarning, RunError, StorageError
 from jaxtune.report.ancestry import tell_ancestry
+from jaxtune.report.outcome import outcome
+from jaxtune.report.page import write_report
 from jaxtune.report.progress import say
+from jaxtune.report.text import printable
 from jaxtune.store.folder import open_source, stored_manifest
 from jaxtune.store.result import load
 
@@ -46,11 +51,18 @@ def _plain_messages() -> Iterator[None]:
         yield
     except (ConfigError, RunError, StorageError) as error:
         say(f"error: {error}")
+        jax = sys.modules.get("jax")
+        if jax and jax.distributed.is_initialized() and not isinstance(error, ConfigError):
+            os._exit(_FAILED)  # at exit, JAX would wait for the other processes
         raise typer.Exit(_BAD_INPUT if isinstance(error, ConfigError) else _FAILED) from None
     except KeyboardInterrupt as interrupt:
         raise typer.Exit(_SIGNALLED + getattr(interrupt, "signal_number", signal.SIGINT)) from None
     finally:
         warnings.showwarning = show_others
+
+
+def _tell(text: str) -> None:
+    print(printable(text))
 
 
 def _print_version(wanted: bool) -> None:
@@ -91,23 +103,37 @@ def sweep(
         bool, typer.Option("--dry-run", help="Print the trials, programs and memory, and stop.")
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Across hosts: where process 0 listens.")
+    ] = None,
+    num_processes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Across hosts: how many processes.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(metavar="K", help="Across hosts: this one's number, from 0.")
+    ] = None,
 ) -> None:
     """Train every trial of an experiment, and name the best."""
     with _plain_messages():
         source, out = _source_of(arguments or [], out)
         # JAX takes seconds to import, which a slip in the file need not wait for.
-        with source.locating_errors():
-            parse_experiment(source.data)
+        if num_processes in (None, 1):
+            with source.locating_errors():
+                parse_experiment(source.data)
         from jaxtune import api
-        from jaxtune.report.outcome import outcome
-        from jaxtune.tuning.preparation import prepare
+        from jaxtune.engine import backend, cluster
+        from jaxtune.engine.joining import Rendezvous
+        from jaxtune.tuning.preparation import prepare_alike
         from jaxtune.tuning.preview import preview
 
+        rendezvous = Rendezvous(coordinator, num_processes, process_id)
+        backend.start(rendezvous)
+        tell = _tell if cluster.is_lead() else lambda text: None
         if dry_run:
-            print(preview(prepare(source, stored_manifest(out))))
+            tell(preview(prepare_alike(source, stored_manifest(out))))
             return
-        result = api.run(source, out, quiet)
-        print(outcome(result))
+        result = api.run(source, out, quiet, rendezvous=rendezvous)
+        tell(outcome(result))
     if result.best is None:
         raise typer.Exit(_FAILED)
 
@@ -118,10 +144,19 @@ Seed = Annotated[int | None, typer.Option(metavar="K", help="The member's seed; 
 
 
 @app.command()
+def report(folder: Folder) -> None:
+    """Print a run's leaderboard, and write its report.html. The run may be live."""
+    with _plain_messages():
+        result = load(folder)
+        write_report(result)
+        _tell(outcome(result))
+
+
+@app.command()
 def lineage(folder: Folder, trial: Trial = None, seed: Seed = None) -> None:
     """Tell whom a member of a PBT run descends from, and how its values changed."""
     with _plain_messages():
-        print(tell_ancestry(load(folder), trial, seed))
+        _tell(tell_ancestry(load(folder), trial, seed))
 
 
 @app.command()
@@ -143,7 +178,7 @@ def evaluate(
         result = load(folder)
         from jaxtune.tuning.replay import evaluate_member
 
-        print(evaluate_member(result, trial, seed, episodes, env, gif))
+        _tell(evaluate_member(result, trial, seed, episodes, env, gif))
 
 
 @app.command()
@@ -158,9 +193,19 @@ def check_env(
         from jaxtune.tuning.checkup import check_up
 
         findings = check_up(env)
-    print("\n".join(map(str, findings)))
+    _tell("\n".join(map(str, findings)))
     if any(finding.verdict == "FAIL" for finding in findings):
         raise typer.Exit(_FAILED)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of experiment files, for editors."""
+    from jaxtune.config.json_schema import json_schema
+    from jaxtune.learners.registry import LEARNERS
+
+    declared = [each for learner in LEARNERS.values() for each in learner.hyperparameters]
+    print(json.dumps(json_schema(declared), indent=2))
 
 
 def _run(commands: typer.Typer, name: str) -> None:

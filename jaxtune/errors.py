@@ -58,6 +58,15 @@ class RunError(RuntimeError):
     """The run cannot go on. Its last checkpoint is still good."""
 
 
+class HostLost(RunError):
+    def __init__(self) -> None:
+        super().__init__(
+            "another process of this run has died, or cannot be reached; its own output may say "
+            "why. The last checkpoint is unharmed. Run the same command again, on any number of "
+            "hosts, to carry on."
+        )
+
+
 class JaxtuneWarning(UserWarning):
     """The run goes on, but probably not as its owner meant."""
 

@@ -5,6 +5,11 @@ import jax
 import pytest
 from hypothesis import settings
 
+# The tests' programs run for milliseconds, so compiling them fast halves the suite's time.
+FLAGS = ["backend_optimization_level=0", "llvm_disable_expensive_passes=true"]
+FLAGS += ["cpu_parallel_codegen_split_count=1"]
+FLAGS += ["cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in FLAGS))
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for the processes that tests start
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")

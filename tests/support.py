@@ -60,7 +60,8 @@ def population_of(study, program=None, trials=None):
 def train(population, targets):
     targets = np.broadcast_to(targets, population.steps.shape)
     while population.is_short_of(targets).any():
-        population.train_towards(targets)()
+        population.train_towards(targets)
+        population.wait()
     return population
 
 

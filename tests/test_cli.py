@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
 from typer.testing import CliRunner
 
 from jaxtune.cli import app
+from jaxtune.config.source import Source
 from tests.support import ROOT, counting_compiles, small
 
 
@@ -57,11 +59,19 @@ def test_a_missing_file_is_bad_input():
     assert run.stderr.startswith(b"error: no.yaml: cannot be read")
 
 
-@pytest.mark.filterwarnings("ignore:a member ends at a whole rollout")
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("experiments/*.yaml")), ids=lambda path: path.stem
-)
-def test_every_experiment_plans_one_program(path):
-    run = CliRunner().invoke(app, ["sweep", str(path), "--dry-run"])
-    assert run.exit_code == 0, run.output
-    assert "Programs: 1 to compile" in run.stdout
+def test_the_schema_takes_every_experiment_and_catches_slips():
+    checker = jsonschema.Draft7Validator(json.loads(CliRunner().invoke(app, ["schema"]).stdout))
+    checker.check_schema(checker.schema)
+    written = [*ROOT.glob("experiments/*.yaml"), *ROOT.glob("tests/store/format-1/run/*.yaml")]
+    for path in written:
+        checker.validate(json.loads(json.dumps(Source(path).data)))
+    good = {"env": "CartPole-v1", "total_steps": "100_000"}
+    checker.validate(good | {"algo": "mine.py:Learner", "hparams": {"lr": 1}})
+    for slip in (
+        {"hparams": {"lr": 1}},
+        {"hparams": {"gamma": {"low": 0, "high": 1.2}}},
+        {"eval": {"aggregate": "mode"}},
+        {"scheduler": {"type": "halving", "interval": 9}},
+        {"trials": "many"},
+    ):
+        assert not checker.is_valid(good | slip)

@@ -11,6 +11,7 @@ from jaxtune.errors import ConfigError, suggest, under
 from jaxtune.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
+SEARCHES = ("sobol", "random", "tpe", "gp")
 _MOST_STEPS = 2**53
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
 
@@ -189,6 +190,10 @@ class Run(Section):
     checkpoint_every: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
         default="60s", description="Time between checkpoints."
     )
+    deterministic: Switch = Field(
+        default=False, description="Ask XLA for GPU results that repeat, at some cost in speed."
+    )
+    tensorboard: Switch = Field(default=False, description="Write curves for TensorBoard.")
     env_timeout: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
         default="60s", description="A Gymnasium environment that takes longer over a call has hung."
     )
@@ -257,7 +262,7 @@ class HalvingSpec(Section):
     )
 
 
-_SCHEDULERS: dict[str, type[Section]] = {"pbt": PbtSpec, "pb2": Pb2Spec, "halving": HalvingSpec}
+SCHEDULERS: dict[str, type[Section]] = {"pbt": PbtSpec, "pb2": Pb2Spec, "halving": HalvingSpec}
 
 
 def _typed(written: Any) -> Any:
@@ -270,15 +275,15 @@ def _scheduler_spec(written: Any) -> Section | None:
     written = _typed(written)
     with under("type"):
         if "type" not in written:
-            raise ConfigError(f"is missing. Choose from {', '.join(_SCHEDULERS)}.")
-        kind = to_option(written["type"], [*_SCHEDULERS])
-    return parse_section(_SCHEDULERS[kind], written)
+            raise ConfigError(f"is missing. Choose from {', '.join(SCHEDULERS)}.")
+        kind = to_option(written["type"], [*SCHEDULERS])
+    return parse_section(SCHEDULERS[kind], written)
 
 
 def _search_type(written: Any) -> str:
     if str(written).lower() == "grid":
         raise ConfigError("a grid is set under hparams, as {grid: [...]}. Remove this key.")
-    return to_option(written, ("sobol", "random", "tpe", "gp"))
+    return to_option(written, SEARCHES)
 
 
 class Search(Section):

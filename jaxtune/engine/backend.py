@@ -3,11 +3,13 @@
 import contextlib
 import math
 import os
+from collections import Counter
 from pathlib import Path
 
 import jax
 import psutil
 
+from jaxtune.engine.joining import Rendezvous, join
 from jaxtune.errors import ConfigError, warn
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -15,14 +17,24 @@ _NVIDIA_DEVICES = Path("/dev")
 _CACHE_BYTES = 2 * 10**9
 
 
-def start() -> list[jax.Device]:
-    """Start the backend with one CPU device a core, unless the user has chosen or started it."""
+def start(rendezvous: Rendezvous | None = None) -> list[jax.Device]:
+    """Start the backend with one CPU device a core, unless the user has chosen or started it.
+
+    Returns this process's devices.
+    """
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 1:
         # JAX refuses once the backend runs. Its devices then serve as they are.
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", usable_cores())
+    if rendezvous:
+        join(rendezvous)
     devices = jax.local_devices()
+    if len(set(counts := Counter(device.process_index for device in jax.devices()).values())) > 1:
+        raise ConfigError(
+            f"the processes have {', '.join(map(str, counts))} devices, and must all have as many. "
+            "Set CUDA_VISIBLE_DEVICES, or on CPUs JAX_NUM_CPU_DEVICES."
+        )
     if devices[0].platform == "cpu" and _has_idle_nvidia_gpu():
         warn(
             "this machine has an NVIDIA GPU, but JAX is using the CPU. Install jaxtune with its "
@@ -61,7 +73,13 @@ def usable_memory(devices: list[jax.Device]) -> int:
 
 def describe(devices: list[jax.Device]) -> str:
     kind = "CPU device" if devices[0].platform == "cpu" else devices[0].device_kind
-    return f"{len(devices)} × {kind}"
+    processes = len({device.process_index for device in devices})
+    return f"{len(devices)} × {kind}" + f" in {processes} processes" * (processes > 1)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_xlas = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return is_xlas and ("RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower())
 
 
 def cache_compiled_programs() -> None:

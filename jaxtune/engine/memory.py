@@ -128,14 +128,15 @@ def fit(
     devices: int,
     limit: int,
     fewest: int,
+    least: int,
 ) -> Plan:
     """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in waves.
 
-    Its groups stay full when only the `fewest` are left.
+    Its groups stay full when only the `fewest` are left, and it has at `least` that many slots.
     """
     waves = 1
     while True:
-        at_once = ceil_div(members, waves)
+        at_once = max(ceil_div(members, waves), least)
         plan = choose_plan(name, work, at_once, devices, widest_for(name, fewest, devices))
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
         may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
@@ -150,7 +151,7 @@ def fit(
             return plan
         if footprint.cloning and footprint.total(choose_plan(name, work, 1, 1, 1)) <= limit:
             raise cannot_stay_together(footprint.total(plan), limit)
-        if at_once == 1:
+        if at_once == least:
             raise _too_large(footprint, plan, limit)
         waves += ceil_div(waves, 8)
 

@@ -36,7 +36,7 @@ class Pacer:
     def __init__(self, plan: Plan) -> None:
         self._shape = (plan.devices, plan.groups, plan.group)
         self._budget = 0.0  # the cost that one device gets through in a call
-        self._given = 0.0
+        self.given = 0.0  # in the latest quota
 
     def next_quota(self, owed: np.ndarray, steps: np.ndarray, cost: np.ndarray) -> np.ndarray:
         """The part of the `owed` units of work, each of `cost`, to do now. All are [slots]."""
@@ -51,10 +51,11 @@ class Pacer:
         in_order = np.take_along_axis(group_cost, order, axis=1)
         goes = np.empty(order.shape, bool)
         np.put_along_axis(goes, order, in_order.cumsum(axis=1) - in_order <= 1.5 * self._budget, 1)
-        self._given = (group_cost * goes).sum(axis=1).max()
+        self.given = (group_cost * goes).sum(axis=1).max()
         return (quota * goes[..., None]).astype(np.int32).ravel()
 
-    def took(self, seconds: float) -> None:
-        affordable = self._given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
+    def took(self, seconds: float, given: float) -> None:
+        """Of a call that was `given` this cost."""
+        affordable = given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
         # A short call, such as the rest of a stretch, says little about what a full one can do.
         self._budget = max(affordable, self._budget) if seconds < CALL_SECONDS else affordable

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtune.engine import counter, keys
+from jaxtune.engine import cluster, counter, keys
 from jaxtune.engine.evaluation import Played, Player
 from jaxtune.engine.host_evaluation import EVALUATION_STREAM, HostEpisodes, shapes_of
 from jaxtune.engine.host_training import HostRollouts
@@ -60,11 +60,13 @@ class Population:
         plan, work, n = program.plan, program.work, len(identities)
         self._lay_out(values, updates)
         self._train_pacer, self._eval_pacer = Pacer(plan), Pacer(plan)
-        self._shared = jax.device_put(program.shared(total_steps), program.whole)
+        self._shared = cluster.put(program.shared(total_steps), program.whole)
         self.set_values(values)
         self.steps, self.diverged = np.zeros(n, np.int64), np.zeros(n, bool)
         self.failures: list[tuple[int, str]] = []
         self.trips = Trips()
+        self._calls: list[tuple[Any, float]] = []
+        self._busy_since = 0.0
         self._rollouts = self._episodes = None
         if workers and work.env.on_host:
             self._rollouts = HostRollouts(self, workers)
@@ -112,28 +114,36 @@ class Population:
     def is_short_of(self, targets: np.ndarray) -> np.ndarray:
         return (self.steps < targets) & ~self.diverged
 
-    def train_towards(self, targets: np.ndarray) -> Callable[[], None]:
-        """Start to train for a moment, and return the function that waits for it.
+    def train_towards(self, targets: np.ndarray) -> None:
+        """Start to train for a moment. A member stops at its first update at or past its target.
 
-        A member stops at its first update at or past its target.
+        Until `wait` has seen every call end, `steps` assumes that no more members diverge.
         """
         owed = ceil_div(targets - self.steps, self._rollout) * self.is_short_of(targets)
-        started = time.perf_counter()
         quota = self._train_pacer.next_quota(*self._in_slots(owed), self._cost)
+        if not self._calls:
+            self._busy_since = time.perf_counter()
         if self._rollouts:
             self._rollouts.train(quota[self._slot_of], self._rollout // self.program.work.n_envs)
             self._write_diverged()
-            trips = Trips()
+            trips = np.zeros((1, len(Trips._fields)))
         else:
-            train = self.program.phases.train
-            self.members, trips = train(self._shared, self.members, self._traced, quota)
+            arguments = self.members, self._traced, cluster.put(quota, self.program.by_member)
+            self.members, trips = self.program.phases.train(self._shared, *arguments)
+            self.steps = self.steps + quota[self._slot_of] * self._rollout
+        self._calls.append((trips, self._train_pacer.given))
 
-        def wait() -> None:
-            self.trips = self.trips.plus(Trips(*(int(np.sum(n)) for n in jax.device_get(trips))))
+    def wait(self, leaving: int = 0) -> None:
+        """For the calls under way, but the last `leaving`, which keep the devices busy."""
+        if len(self._calls) <= leaving:
+            return
+        while len(self._calls) > leaving:
+            trips, given = self._calls.pop(0)
+            self.trips = self.trips.plus(Trips(*map(int, cluster.fetch(trips).sum(axis=0))))
+            started, self._busy_since = self._busy_since, time.perf_counter()
+            self._train_pacer.took(cluster.agree(self._busy_since - started), given)
+        if not leaving:
             self._read_progress()
-            self._train_pacer.took(time.perf_counter() - started)
-
-        return wait
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
@@ -149,11 +159,13 @@ class Population:
             between_calls()
             started = time.perf_counter()
             now = self._eval_pacer.next_quota(owed, steps, np.ones_like(owed)) > 0
-            some = self.program.phases.evaluate(self._shared, players, self._traced, now)
-            played = _merged(now, jax.device_get(some), played)
+            chosen = cluster.put(now, self.program.by_member)
+            some = self.program.phases.evaluate(self._shared, players, self._traced, chosen)
+            played = _merged(now, cluster.fetch(some), played)
             owed[now] = 0
-            self._eval_pacer.took(time.perf_counter() - started)
-        return self.fetch(played), {}
+            seconds = cluster.agree(time.perf_counter() - started)
+            self._eval_pacer.took(seconds, self._eval_pacer.given)
+        return self._by_member(played), {}
 
     def _play_on_host(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Any:
         players = Player.of(self.members)
@@ -221,11 +233,11 @@ class Population:
         plan, steps = self.program.plan, 2
         while True:
             started = time.perf_counter()
-            counts = np.full(plan.slots, steps, np.int32)
+            counts = self.put(np.full(len(self.steps), steps, np.int32))
             jax.block_until_ready(
                 self.program.phases.environments(self._shared, self.members, counts)
             )
-            seconds = time.perf_counter() - started
+            seconds = cluster.agree(time.perf_counter() - started)
             if seconds > _SECONDS_TIMING_ENVIRONMENTS and steps > 2:
                 return seconds / (steps * plan.devices * plan.act_width * self.program.work.n_envs)
             steps *= 4
@@ -233,6 +245,10 @@ class Population:
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""
         return self.fetch(keys.unwrapped(self.members))
+
+    def shards(self) -> tuple[Member, np.ndarray]:
+        """All state where it is, with a row for each slot, and each member's slot."""
+        return keys.unwrapped(self.members), self._slot_of
 
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
@@ -255,11 +271,14 @@ class Population:
     def put(self, tree: PyTree) -> PyTree:
         """Arrays with a row for each member, placed on the devices with a row for each slot."""
         in_slots = jax.tree.map(lambda x: x[self._member_in], tree)
-        return jax.device_put(in_slots, self.program.by_member)
+        return cluster.put(in_slots, self.program.by_member)
 
     def fetch(self, tree: PyTree) -> PyTree:
         """Arrays with a row for each slot, brought to the host with a row for each member."""
-        return jax.tree.map(lambda x: x[self._slot_of], jax.device_get(tree))
+        return self._by_member(cluster.fetch(tree))
+
+    def _by_member(self, in_slots: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x[self._slot_of], in_slots)
 
     def _in_slots(self, owed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         in_slots = np.zeros(self.program.plan.slots)

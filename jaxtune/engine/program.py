@@ -1,5 +1,6 @@
 """The compiled phases of one workload under one plan: start, train, evaluate and clone."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,7 +15,7 @@ from jaxtune.engine import host_evaluation, host_training
 from jaxtune.engine.cloning import clone
 from jaxtune.engine.evaluation import Evaluator, Played, Player
 from jaxtune.engine.host_training import Underway
-from jaxtune.engine.lanes import Lanes, Trips
+from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import Member, Traced, Workload, stacked
 from jaxtune.engine.plan import Plan
 from jaxtune.engine.training import Trainer
@@ -45,6 +46,14 @@ _CPU_OPTIONS = Phases(*[{_LEVEL: 1}] * len(Phases._fields))._replace(
 )
 
 
+def options_for(platform: str, deterministic: bool) -> Phases:
+    """A CPU is deterministic as it is. A GPU must forgo atomics, and choosing kernels by timing."""
+    repeatable = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+    options = repeatable if deterministic and platform == "gpu" else {}
+    is_ours_to_set = platform == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
+    return _CPU_OPTIONS if is_ours_to_set else Phases(*[options] * len(Phases._fields))
+
+
 class Shared(NamedTuple):
     total_steps: Any  # float32 []
     env_params: PyTree
@@ -55,11 +64,17 @@ class Program:
     """Every device runs the same code on its own members, and only cloning talks to another."""
 
     def __init__(
-        self, work: Workload, plan: Plan, devices: Sequence[jax.Device], clones: bool = False
+        self,
+        work: Workload,
+        plan: Plan,
+        devices: Sequence[jax.Device],
+        clones: bool = False,
+        deterministic: bool = False,
     ) -> None:
         self.work, self.plan, self._clones = work, plan, clones
         self._mesh = Mesh(np.array(devices[: plan.devices]), ("members",))
         self._is_cpu = devices[0].platform == "cpu"
+        self._options = options_for(devices[0].platform, deterministic)
         self.by_member = NamedSharding(self._mesh, _BY_MEMBER)
         self.whole = NamedSharding(self._mesh, _WHOLE)
         self._compiled: Phases | None = None
@@ -74,11 +89,8 @@ class Program:
             # XLA releases the GIL, so each phase compiles while the next is traced.
             with ThreadPoolExecutor() as pool:
                 jobs = [
-                    phase
-                    and pool.submit(
-                        phase[0].lower(*phase[1]).compile, options if self._is_cpu else {}
-                    )
-                    for phase, options in zip(self.signatures(), _CPU_OPTIONS, strict=True)
+                    phase and pool.submit(phase[0].lower(*phase[1]).compile, options)
+                    for phase, options in zip(self.signatures(), self._options, strict=True)
                 ]
                 meanwhile()
                 self._compiled = Phases(*(job and job.result() for job in jobs))
@@ -150,9 +162,9 @@ class Program:
 
     def _train(
         self, shared: Shared, members: Member, traced: Traced, quota: jax.Array
-    ) -> tuple[Member, Trips]:
+    ) -> tuple[Member, jax.Array]:
         members, trips = self._trainer(shared).train(members, traced, quota)
-        return members, jax.tree.map(jnp.atleast_1d, trips)
+        return members, jnp.stack(trips)[None]
 
     def _environments(self, shared: Shared, members: Member, steps: jax.Array) -> PyTree:
         episodes = self._trainer(shared).step_environments(members, steps[0])

@@ -1,13 +1,19 @@
 """What a run found, as text."""
 
+import math
 import shlex
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxtune.report.text import brief, counted, duration, plain, table
 from jaxtune.store import folder
+from jaxtune.store.ranking import rank_members
 from jaxtune.store.result import Result, is_pbt
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ROWS = 10
+_UNFINISHED = ("running", "interrupted")
 
 
 def outcome(result: Result) -> str:
@@ -15,41 +21,65 @@ def outcome(result: Result) -> str:
     return "\n\n".join(sections)
 
 
-def _leaderboard(result: Result) -> str:
-    has_seeds = len(result.members) > len(result.trials)
-    wins = ["win_rate"] * ("win_rate" in result.members)
+def leaderboard(result: Result) -> "pd.DataFrame":
+    """Trials, or under PBT members, best first, in the columns that say something of this run."""
+    has_seeds, wins = (
+        len(result.members) > len(result.trials),
+        ["win_rate"] * ("win_rate" in result.members),
+    )
+    ranked = ranked_entries(result)
     if is_pbt(result):
-        is_lower_better = result.summary["mode"] == "min"
-        ranked = result.members.sort_values("score", ascending=is_lower_better, kind="stable")
         columns = ["trial", *["seed"] * has_seeds, "score", *wins]
     else:
-        ranked = result.trials
-        lost = [name for name in ("diverged", "failed") if ranked[name].head(_ROWS).any()]
+        lost = [name for name in ("diverged", "failed") if ranked[name].any()]
         columns = ["trial", "score", *["score_std"] * has_seeds, *wins, *lost]
-    if result.summary["validation"] and not is_pbt(result):
+    if validation := result.summary["validation"]:
         means = {
-            leader["trial"]: leader["mean"] for leader in result.summary["validation"]["leaders"]
+            (leader["trial"], leader["seed"]): leader["mean"] for leader in validation["leaders"]
         }
-        ranked = ranked.assign(validated=ranked["trial"].map(means))
-        columns.insert(1, "validated")
-    shown = ranked.head(_ROWS)[[*columns, "steps", *result.varied]]
+        keys = zip(ranked["trial"], ranked.get("seed", [None] * len(ranked)), strict=True)
+        ranked = ranked.assign(validated=[means.get(key, math.nan) for key in keys])
+        columns.insert(columns.index("score"), "validated")
+    return ranked[[*columns, "steps", *result.varied]]
+
+
+def ranked_entries(result: Result) -> "pd.DataFrame":
+    if not is_pbt(result):
+        return result.trials
+    members, validated = result.members, (result.summary["validation"] or {}).get("leaders", [])
+    seeds, order = (
+        members["seed"].nunique(),
+        rank_members(members["score"].to_numpy(float), result.summary["mode"]),
+    )
+    firsts = [leader["trial"] * seeds + leader["seed"] for leader in validated]
+    return members.iloc[list(dict.fromkeys([*firsts, *order]))]
+
+
+def _leaderboard(result: Result) -> str:
+    ranked = leaderboard(result)
+    shown = ranked.head(_ROWS)
     text = plain(table(list(shown.columns), shown.astype(object).itertuples(index=False)))
     more = len(ranked) - len(shown)
     return f"{text}\n... and {more:,} more in {folder.RESULTS}" if more else text
 
 
+def retrain_command(result: Result) -> str:
+    return f"python -m jaxtune.sweep {shlex.quote(str(result.path / folder.BEST))}"
+
+
 def _verdict(result: Result) -> list[str]:
-    lines = _losses(result)
+    status = result.summary["status"]
+    lines = [f"The run is not finished; its status is {status}."] * (status in _UNFINISHED)
+    lines += _losses(result)
     if result.best is None:
         has_diverged = (result.members["status"] == "diverged").any()
         advice = " Try a lower learning_rate, and check the rewards." * bool(has_diverged)
         return [*lines, f"No trial gave a score.{advice}"]
-    retrain = shlex.quote(str(result.path / folder.BEST))
     lines += answer(result)
     if is_pbt(result):
         member = f"--trial {result.best.trial} --seed {result.best.seed}"
         lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
-    return [*lines, f"Retrain it: python -m jaxtune.sweep {retrain}"]
+    return [*lines, f"Retrain it: {retrain_command(result)}"]
 
 
 def _named(trial: int, seed: int | None) -> str:
@@ -113,17 +143,22 @@ def _costs(result: Result) -> list[str]:
     spent = time_spent(summary)
     about = {"environment": "about "} if not summary["env_on_host"] else {}
     parts = [f"{name} {about.get(name, '')}{duration(seconds)}" for name, seconds in spent.items()]
-    lines = [
+    return [
         f"Trained {steps:,} steps in {duration(training)}{rate}.",
         f"Time: {', '.join(parts)}.",
+        *time_advice(summary),
+        f"Report: {result.path / folder.REPORT}",
     ]
+
+
+def time_advice(summary: dict[str, Any]) -> list[str]:
     on_host = summary["env_seconds"] * summary["env_on_host"] + summary["eval_env_seconds"]
-    if (share := on_host / max(training + summary["eval_seconds"], 1e-9)) > 0.5:
-        lines.append(
-            f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
-            'no GPU can speed that up. To port it to JAX, see "Porting" in docs/environments.md.'
-        )
-    return [*lines, f"Run folder: {result.path}"]
+    share = on_host / max(summary["train_seconds"] + summary["eval_seconds"], 1e-9)
+    advice = (
+        f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
+        'no GPU can speed that up. To port it to JAX, see "Porting" in docs/environments.md.'
+    )
+    return [advice] if share > 0.5 else []
 
 
 def time_spent(summary: dict[str, Any]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from jaxtune.report.text import brief, duration, table
+from jaxtune.report.text import brief, duration, printable, table
 
 _SECONDS_BETWEEN_LINES = 10.0
 
@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LINES = 10.0
 def say(line: str) -> None:
     """A closed pipe or a full log must not end a run, least of all one that is about to save."""
     with suppress(OSError):
-        print(line, file=sys.stderr, flush=True)
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 class Leader(NamedTuple):
@@ -92,7 +92,11 @@ class Dashboard:
 
     def show(self, snapshot: Snapshot) -> None:
         bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
-        parts: list[Any] = [Text(snapshot.title, "bold"), bar, Text(f" {snapshot.status}")]
+        parts: list[Any] = [
+            Text(printable(snapshot.title), "bold"),
+            bar,
+            Text(f" {snapshot.status}"),
+        ]
         if leaders := snapshot.leaders:
             rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
             parts += [Text(), table(["trial", "score", *leaders[0].hparams], rows)]

@@ -12,9 +12,14 @@ from rich.text import Text
 from jaxtune.store.tables import cell
 
 
+def printable(text: str) -> str:
+    """So that no escape sequence in a user's text reaches the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+
+
 def brief(value: Any) -> str:
     if not isinstance(value, float):
-        return "".join(c if c.isprintable() else "?" for c in cell(value))
+        return printable(cell(value)).replace("\n", "?")
     if math.isnan(value):
         return "-"
     if abs(value) >= 1000:
@@ -37,7 +42,7 @@ def counted(n: int, noun: str) -> str:
 def table(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> Table:
     drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in columns:
-        drawn.add_column(Text(name), justify="right", no_wrap=True)
+        drawn.add_column(Text(brief(name)), justify="right", no_wrap=True)
     for row in rows:
         drawn.add_row(*(Text(brief(value)) for value in row))
     return drawn

@@ -1,6 +1,5 @@
 """The tree-structured Parzen estimator (Bergstra et al. 2011), as Optuna has it."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,8 +25,7 @@ def propose(
         form = forms[name]
         return nearest_in(form, number) if isinstance(form, Range) else form.values[int(number)]
 
-    with quiet_optuna() as optuna, warnings.catch_warnings():
-        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    with quiet_optuna() as optuna:
         # The constant liar counts trials under way as bad, so that a wave spreads out.
         sampler = optuna.samplers.TPESampler(
             seed=int(rng.integers(2**31)), n_startup_trials=0, multivariate=True, constant_liar=True

@@ -16,7 +16,7 @@ def _name(path: Any) -> str:
 
 
 def named(tree: Any) -> Arrays:
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def shaped_like(like: Any, arrays: Mapping[str, np.ndarray], rows: Any) -> Any:

@@ -4,12 +4,13 @@ import json
 import logging
 import shutil
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxtune.errors import ConfigError, StorageError, warn
@@ -35,8 +36,11 @@ class Checkpoints:
     def numbers(self) -> list[int]:
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
 
-    def write(self, checkpoint: Checkpoint) -> None:
-        """Orbax writes beside the others and renames, so a failure leaves them as they are."""
+    def begin_writing(self, checkpoint: Checkpoint) -> Callable[[], None]:
+        """Copy the arrays, and return the function that waits until they are on disk.
+
+        Orbax writes beside the others and renames, so a failure leaves them as they are.
+        """
         sections = {
             section: kept
             for section, arrays in checkpoint.sections.items()
@@ -44,10 +48,20 @@ class Checkpoints:
         }
         sections["notes"] = {"json": np.frombuffer(json.dumps(checkpoint.notes).encode(), np.uint8)}
         tree = sections | {"crc32": np.array([_checksum(sections)], np.uint32)}
-        self._remove_drafts()
+        with self._writing() as orbax:
+            response = orbax.save_async(self.path / str(checkpoint.number), tree)
+
+        def finish() -> None:
+            with self._writing():
+                response.result()
+
+        return finish
+
+    @contextmanager
+    def _writing(self) -> Iterator[Any]:
         try:
             with _orbax() as orbax:
-                orbax.save(self.path / str(checkpoint.number), tree)
+                yield orbax
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             self._remove_drafts()
             raise StorageError.writing(self.path, error) from error
@@ -55,9 +69,14 @@ class Checkpoints:
     def read(self, number: int) -> Checkpoint:
         path = self.path / str(number)
         try:
-            with _orbax() as orbax:
-                sections = orbax.load(path)
+            with _orbax() as orbax, _on_its_own(orbax):
+                # Without a target, shards would ask for the devices that they were saved from.
+                stored = orbax.metadata(path).metadata
+                sections = orbax.load(
+                    path, jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
+                )
             is_whole = sections.pop("crc32")[0] == _checksum(sections)
+            is_whole &= all(map(_unshard, sections.values()))
         except (MemoryError, ImportError):
             raise
         except PermissionError as error:
@@ -82,6 +101,7 @@ class Checkpoints:
 
     def set_aside_after(self, number: int) -> None:
         """Keep damaged checkpoints for their owner, out of the way of new ones."""
+        self._remove_drafts()
         for later in (n for n in self.numbers() if n > number):
             copies = len(list(self.path.glob(f"{later}.damaged*")))
             (self.path / str(later)).rename(self.path / f"{later}.damaged{copies or ''}")
@@ -98,13 +118,54 @@ class Checkpoints:
                 shutil.rmtree(draft)
 
 
+def _crc(name: str, array: np.ndarray, so_far: int) -> int:
+    so_far = zlib.crc32(f"{name}{array.shape}".encode(), so_far)
+    return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, so_far)
+
+
+def _is_sharded(name: str, arrays: Mapping[str, Any]) -> bool:
+    return "shards" in arrays and name.startswith("state.")
+
+
 def _checksum(sections: Sections) -> int:
     checksum = 0
-    for section in sorted(sections):
-        for name, array in sorted(sections[section].items()):
-            checksum = zlib.crc32(f"{section}/{name}{array.shape}".encode(), checksum)
-            checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
+    for section, arrays in sorted(sections.items()):
+        for name in sorted(name for name in arrays if not _is_sharded(name, arrays)):
+            checksum = _crc(f"{section}/{name}", arrays[name], checksum)
     return checksum
+
+
+def shard_checksums(state: Mapping[str, Any]) -> list[tuple[int, int]]:
+    """The first slot and the checksum of each shard that this process holds."""
+    checksums: dict[int, int] = {}
+    for name, array in sorted(state.items()):
+        for shard in array.addressable_shards if array.size else ():
+            first = shard.index[0].start or 0
+            checksums[first] = _crc(name, np.asarray(shard.data), checksums.get(first, 0))
+    return list(checksums.items())
+
+
+def _unshard(arrays: dict[str, np.ndarray]) -> bool:
+    """Give a state that was saved in slots a row for each member. Returns whether it is whole."""
+    names = sorted(name for name in arrays if _is_sharded(name, arrays))
+    if not names:
+        return True
+    (firsts, expected), slots = arrays.pop("shards").T, arrays.pop("slots")
+    found = [0] * len(firsts)
+    for name in names:
+        shards = np.split(arrays[name], firsts[1:])
+        found = [_crc(name, shard, so_far) for shard, so_far in zip(shards, found, strict=True)]
+        arrays[name] = arrays[name][slots]
+    return found == expected.tolist()
+
+
+def _on_its_own(orbax: Any) -> Any:
+    """So that one process of many can read without the others."""
+    if not jax.distributed.is_initialized():
+        return nullcontext()
+    own = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    return orbax.Context(multiprocessing_options=alone)
 
 
 @contextmanager

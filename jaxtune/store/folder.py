@@ -17,9 +17,10 @@ from jaxtune.errors import ConfigError, StorageError
 FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
-VALIDATION, FAILURES = "validation.csv", "failures.txt"
+VALIDATION, FAILURES, REPORT = "validation.csv", "failures.txt", "report.html"
 _LOCK = ".jaxtune.lock"
 _DRAFT = ".jaxtune.draft"
+_SECONDS_TO_APPEAR = 60
 
 
 def json_text(content: Mapping[str, Any], indent: int | None = 2) -> str:
@@ -113,12 +114,25 @@ def claimed(path: Path) -> Iterator["RunFolder"]:
         lock.release()
 
 
+def check_is_shared(path: Path) -> None:
+    """That another process has claimed `path`. A network's disk may take a moment to show it."""
+    deadline = time.monotonic() + _SECONDS_TO_APPEAR
+    while not (path / _LOCK).exists():
+        if time.monotonic() > deadline:
+            raise ConfigError(f"{path} is not on a disk that all hosts share. Name one that is.")
+        time.sleep(0.2)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
     def write(self, name: str, text: str) -> None:
-        draft = self.path / _DRAFT
+        # `jaxtune report` may write beside a live run.
+        draft = self.path / (f"{_DRAFT}.{os.getpid()}" if name == REPORT else _DRAFT)
         try:
             with draft.open("wb") as file:
                 file.write(text.encode())

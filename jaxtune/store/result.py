@@ -1,6 +1,6 @@
 """Reading a run folder. Its tables need neither JAX nor the user's code."""
 
-import io
+import importlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,11 +13,13 @@ import numpy as np
 from jaxtune.errors import ConfigError, warn
 from jaxtune.store import folder, lineage
 from jaxtune.store.ranking import best_member, rank_members, rank_trials
+from jaxtune.store.tables import read_csv
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
+    from jaxtune.report.plots import Plots
     from jaxtune.store.policy import Policy, Trained
 
 _MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score", "win_rate", "rung")
@@ -146,6 +148,11 @@ class Result:
         """
         return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
 
+    @property
+    def plot(self) -> "Plots":
+        """The report's figures, such as ``result.plot.curves()``."""
+        return importlib.import_module("jaxtune.report.plots").Plots(self)  # a layer above this
+
     def to_optuna(self, storage: Any = None, study_name: str | None = None) -> "optuna.Study":
         """The run as a study, for Optuna's plots and dashboard.
 
@@ -158,17 +165,17 @@ class Result:
         return study_of(self, storage, study_name or self.path.resolve().name)
 
     def _table(self, name: str) -> "pd.DataFrame":
-        import pandas as pd  # slow to import
-
-        # Before 3.1, pandas reads floats exactly only when asked.
-        is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-        exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
-        return pd.read_csv(io.BytesIO(self._tables[name]), **exact)
+        return read_csv(self._tables[name])
 
 
 def is_pbt(result: Result) -> bool:
     """Then members copied each other, and are ranked in place of trials."""
     return result.summary["scheduler"] in ("pbt", "pb2")
+
+
+def declared_forms(result: Result) -> dict[str, Any]:
+    """The experiment's hparams, as a file would write them."""
+    return folder.read_json(result.path, folder.MANIFEST)["experiment"]["hparams"]
 
 
 def _rungs(members: "pd.DataFrame") -> np.ndarray:

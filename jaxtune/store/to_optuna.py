@@ -6,14 +6,13 @@ from typing import Any
 from jaxtune.config.distributions import distribution_of, quiet_optuna
 from jaxtune.config.values import Range, holds
 from jaxtune.errors import ConfigError
-from jaxtune.store import folder
-from jaxtune.store.result import Result, is_pbt
+from jaxtune.store.result import Result, declared_forms, is_pbt
 
 
 def study_of(result: Result, storage: Any, name: str) -> Any:
     entry = ["trial", "seed"] if is_pbt(result) else ["trial"]
     members = result.members[result.members["status"] != "pending"]
-    written = folder.read_json(result.path, folder.MANIFEST)["experiment"]["hparams"]
+    written = declared_forms(result)
     forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
     distributions = {key: distribution_of(form) for key, form in forms.items()}
     curves = dict(iter(result.metrics.groupby(entry)))
@@ -41,6 +40,25 @@ def study_of(result: Result, storage: Any, name: str) -> Any:
             )
             study.add_trial(trial)
     return study
+
+
+def importances_of(
+    columns: dict[str, list[float]], ranges: set[str], ranks: list[int]
+) -> dict[str, float]:
+    """Columns that are not among the `ranges` count as choices. A lower rank is better."""
+    spans = {
+        name: distribution_of(Range(min(x), max(x)) if name in ranges else sorted(set(x)))
+        for name, x in columns.items()
+    }
+    with quiet_optuna() as optuna:
+        study = optuna.create_study()
+        for nth, rank in enumerate(ranks):
+            params = {name: values[nth] for name, values in columns.items()}
+            study.add_trial(
+                optuna.trial.create_trial(params=params, distributions=spans, value=rank)
+            )
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
 
 def _plain(value: Any, form: Any = None) -> Any:

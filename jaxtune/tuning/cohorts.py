@@ -30,6 +30,7 @@ class Hardware:
     devices: Sequence[jax.Device]
     plan_name: str
     memory: int
+    hosts: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +96,12 @@ def _fit(
     reserved: int = 0,
 ) -> Plan:
     devices, limit = len(hardware.devices), max(hardware.memory - reserved, 0)
+    # Every process must take part in every call, so across hosts no device is left out.
+    least = devices if hardware.hosts > 1 else 1
     if hardware.devices[0].platform != "cpu":  # the memory of devices left idle is out of reach
-        limit = limit * min(members, devices) // devices
+        limit = limit * min(max(members, least), devices) // devices
     with under("run", "max_memory"):
-        return fit(hardware.plan_name, work, footprint, members, devices, limit, fewest)
+        return fit(hardware.plan_name, work, footprint, members, devices, limit, fewest, least)
 
 
 def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from jaxtune.engine import cluster
+
 
 class Interrupted(KeyboardInterrupt):
     """Raised only where the run is whole, and so can be saved."""
@@ -30,8 +32,8 @@ def held_interrupts() -> Iterator[Callable[[], None]]:
         received.append(signal_number)
 
     def check() -> None:
-        if received:
-            raise Interrupted(received[0])
+        if number := int(cluster.agree(received[0] if received else 0)):
+            raise Interrupted(number)
 
     # Only the main thread may set handlers, and a signal that is ignored stays so.
     on_main_thread = threading.current_thread() is threading.main_thread()

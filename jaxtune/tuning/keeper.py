@@ -5,7 +5,7 @@ checkpoint holds each member, so a finished wave is saved once, and its checkpoi
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,26 @@ import jax
 import numpy as np
 
 from jaxtune.config.writing import as_data
-from jaxtune.engine import keys
+from jaxtune.engine import cluster, keys
 from jaxtune.errors import ConfigError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.store.arrays import Arrays, named, shaped_like
-from jaxtune.store.checkpoints import Checkpoint, Checkpoints
+from jaxtune.store.checkpoints import Checkpoint, Checkpoints, shard_checksums
 from jaxtune.store.folder import stored_status
 from jaxtune.tuning.cohorts import Cohort
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.squad import Squad
 from jaxtune.tuning.study import Study
+
+
+def _state_of(squad: Squad) -> Arrays:
+    """Across hosts it stays in its slots, and each process writes those that it holds."""
+    if cluster.size() == 1:
+        return named({"state": squad.population.dump()})
+    state, slots = squad.population.shards()
+    arrays = named({"state": state})
+    by_shard = sorted(pair for own in cluster.everyones(shard_checksums(arrays)) for pair in own)
+    return arrays | {"slots": slots, "shards": np.array(by_shard, np.int64)}
 
 
 class Keeper:
@@ -33,6 +43,15 @@ class Keeper:
         self._writer = ThreadPoolExecutor(1, "jaxtune-checkpoint")
         self._writing: Future[None] | None = None
         self._saved_at = time.monotonic()
+        with cluster.together():
+            self._open(path)
+        with cluster.together():
+            if cluster.is_lead():
+                self._checkpoints.set_aside_after(self._number)
+        self._needed = {self._number, *ledger.kept_in.tolist()}
+
+    def _open(self, path: Path) -> None:
+        study, ledger = self._study, self._ledger
         self._opened = self._checkpoints.newest()
         self._number = -1 if self._opened is None else self._opened.number
         if self._opened is not None:
@@ -48,8 +67,6 @@ class Keeper:
         for cohort, members in study.parts_of(range(study.n_drawn)):
             for _ in self._saved(cohort, members[ledger.has_work_left[members]]):
                 pass
-        self._checkpoints.set_aside_after(self._number)
-        self._needed = {self._number, *ledger.kept_in.tolist()}
 
     def _saved(
         self, cohort: Cohort, members: np.ndarray
@@ -80,7 +97,7 @@ class Keeper:
     def is_due(self) -> bool:
         interval = to_seconds(self._study.experiment.run.checkpoint_every)
         is_writing = self._writing is not None and not self._writing.done()
-        return not is_writing and time.monotonic() - self._saved_at >= interval
+        return not cluster.agree(is_writing or time.monotonic() - self._saved_at < interval)
 
     def save(self, squads: Sequence[Squad]) -> None:
         """Copy the run to the host now, and write it in the background."""
@@ -92,11 +109,10 @@ class Keeper:
             self._ledger.kept_in[squad.members] = self._number
             content = {
                 "members": squad.members,
-                "state": squad.population.dump(),
                 "values": squad.timetable.values_at(self._ledger.set_at[squad.members]),
                 "scheduler": squad.scheduler_state,
             }
-            sections[f"part{nth}"] = named(content)
+            sections[f"part{nth}"] = named(content) | _state_of(squad)
             structures[f"part{nth}"] = as_data(squad.cohort.structure)
         sections["ledger"], ledger_notes = self._ledger.saved()
         env = self._study.cohorts[0].work.env
@@ -111,11 +127,15 @@ class Keeper:
         # What the checkpoint before this one needs stays too, to fall back on.
         needed_before, self._needed = self._needed, {self._number, *self._ledger.kept_in.tolist()}
         checkpoint = Checkpoint(self._number, notes, sections)
-        self._writing = self._writer.submit(self._write, checkpoint, needed_before | self._needed)
+        # Shards must be copied before the next call reuses their memory.
+        begin = self._checkpoints.begin_writing
+        finish = begin(checkpoint) if cluster.size() > 1 else lambda: begin(checkpoint)()
+        self._writing = self._writer.submit(self._write, finish, needed_before | self._needed)
 
-    def _write(self, checkpoint: Checkpoint, needed: set[int]) -> None:
-        self._checkpoints.write(checkpoint)
-        self._checkpoints.keep_only(needed)
+    def _write(self, finish: Callable[[], None], needed: set[int]) -> None:
+        finish()
+        if cluster.is_lead():
+            self._checkpoints.keep_only(needed)
 
     def wait(self) -> None:
         """Until the last save is on disk. Raises StorageError if it failed."""
@@ -124,4 +144,4 @@ class Keeper:
             writing.result()
 
     def close(self) -> None:
-        self._writer.shutdown()
+        self._writer.shutdown(wait=cluster.size() == 1)  # a lost host would never finish

@@ -76,7 +76,8 @@ class Ledger:
         losses = {name: 0 for cohort in study.cohorts for name in cohort.work.learner.loss_names}
         fixed = ["trial", "seed", "step", "score", *["win_rate"] * self.has_wins, "train_return"]
         self._metrics_columns = [*fixed, *losses, "cut_episodes", *self.varied]
-        self.metrics = [csv_text(self._metrics_columns, [])]
+        self.metrics_header = csv_text(self._metrics_columns, [])
+        self.metrics = [self.metrics_header]
         self.copies: list[Row] = []
         self.failures: list[Row] = []
         self.retrained: list[Row] = []

@@ -19,12 +19,12 @@ _FREE = ("run", "stop")
 _ABSENT = "nothing"
 
 
-def manifest_of(experiment: Experiment, space: Space, configs: Sequence[Config]) -> Manifest:
+def manifest_of(experiment: Experiment, space: Space, configs: Sequence[Config]) -> dict[str, Any]:
     """The draws are kept, since another version of SciPy or NumPy might not repeat them."""
     drawn = configs[len(space.included) :]
     return {
         "experiment": as_data(experiment),
-        "draws": {name: [as_data(config[name]) for config in drawn] for name in space.drawn},
+        "draws": draws_as_data(space, drawn),
         "files": _digests(experiment),
     }
 
@@ -44,19 +44,32 @@ def with_stored_defaults(experiment: Experiment, stored: Manifest) -> Experiment
     return experiment.model_copy(update=update)
 
 
-def use_stored_draws(configs: list[Config], space: Space, stored: Manifest) -> int:
-    """Returns how many trials that settles."""
+def draws_as_data(space: Space, configs: Sequence[Config]) -> dict[str, list[Any]]:
+    return {name: [as_data(config[name]) for config in configs] for name in space.drawn}
+
+
+def use_draws(configs: list[Config], space: Space, draws: Mapping[str, list[Any]]) -> int:
+    """Put `draws_as_data` back into the first of `configs`, and return into how many."""
     for name, form in space.drawn.items():
         listed = getattr(form, "values", None)
         written = [as_data(value) for value in listed or []]
-        for config, value in zip(
-            configs[len(space.included) :], stored["draws"].get(name, []), strict=False
-        ):
+        for config, value in zip(configs, draws.get(name, []), strict=False):
             if listed is None:
                 config[name] = value
             elif value in written:  # otherwise its file has moved
                 config[name] = listed[written.index(value)]
-    return len(space.included) + max(map(len, stored["draws"].values()), default=0)
+    return max(map(len, draws.values()), default=0)
+
+
+def check_all_agree(manifests: Sequence[Manifest]) -> None:
+    """Those of all processes, each with its versions."""
+    for process, manifest in enumerate(manifests):
+        if changes := list(_differences(manifests[0], manifest)):
+            lines = [f"  {dotted(key)}: {shown(a)} and {shown(b)}" for key, a, b in changes[:20]]
+            raise ConfigError(
+                "\n".join([f"processes 0 and {process} were given different experiments:", *lines])
+                + "\nStart them alike. For runs of their own, give each --num-processes 1."
+            )
 
 
 def check_carries_on(experiment: Experiment, space: Space, stored: Manifest) -> None:

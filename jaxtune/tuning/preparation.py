@@ -1,18 +1,22 @@
 """From an experiment to a study: checked, drawn and planned, with nothing compiled or written."""
 
+import importlib.util
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.space import Config, Space
 from jaxtune.config.values import Schedule
-from jaxtune.engine import backend
+from jaxtune.engine import backend, cluster
 from jaxtune.engine.memory import cannot_stay_together
 from jaxtune.engine.plan import BLOCKS, VMAP
 from jaxtune.envs.spaces import Box
@@ -36,8 +40,10 @@ from jaxtune.tuning.cohorts import (
 from jaxtune.tuning.environments import set_up
 from jaxtune.tuning.manifest import (
     Manifest,
+    check_all_agree,
     check_carries_on,
-    use_stored_draws,
+    manifest_of,
+    use_draws,
     with_stored_defaults,
 )
 from jaxtune.tuning.scheduling import check_populations, filled_scheduler
@@ -48,10 +54,10 @@ _MANY_STRUCTURES = 16
 _LARGE_OVERSHOOT = 0.1
 
 
-def prepare(source: Source, stored: Manifest | None = None) -> Study:
+def prepare(source: Source, stored: Manifest | None = None, memory: int | None = None) -> Study:
     """Raises ConfigError for anything that would make the run fail or mislead.
 
-    `stored` is the manifest of the run that this one carries on.
+    `stored` is the manifest of the run that this one carries on. `memory` replaces the limit.
     """
     with source.locating_errors():
         experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
@@ -63,9 +69,17 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
         trials = count_trials(experiment, space)
 
         # Before the environment, whose import may start the backend with one CPU device.
-        hardware = _hardware_for(experiment)
+        hardware = _hardware_for(experiment, memory)
         experiment, env, scoring = set_up(experiment, source.folder)
         space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
+        if hardware.hosts > 1 and (env.on_host or scoring.env.on_host):
+            problem = "a Gymnasium environment cannot span hosts. Use one, or port it to JAX."
+            raise ConfigError(problem, ("env",) if env.on_host else ("eval", "env"))
+        if experiment.run.tensorboard and not importlib.util.find_spec("tensorboardX"):
+            problem = (
+                'tensorboardX is not installed. In the clone, run: pip install ".[tensorboard]"'
+            )
+            raise ConfigError(problem, ("run", "tensorboard"))
         if env.teams and "alive" not in inspect.signature(learner.init).parameters:
             problem = "this learner's init takes no `alive`, so it would learn from dead agents."
             raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
@@ -90,7 +104,8 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
         n_drawn = len(first)
         if stored:
             check_carries_on(experiment, space, stored)
-            n_drawn = max(n_drawn, use_stored_draws(configs, space, stored))
+            included = len(space.included)
+            n_drawn = max(n_drawn, included + use_draws(configs[included:], space, stored["draws"]))
 
         planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
         cohorts = _cohorts(experiment, space, configs[: len(first)], planner_for)
@@ -102,6 +117,20 @@ def prepare(source: Source, stored: Manifest | None = None) -> Study:
     _warn_of_overshoot(study)
     _warn_of_late_changes(experiment.total_steps, space)
     return study
+
+
+def prepare_alike(source: Source, stored: Manifest | None) -> Study:
+    """`prepare`, such that all processes of the run have the same study, or none has."""
+    with cluster.together():
+        study = prepare(source, stored)
+    if cluster.size() == 1:
+        return study
+    manifest = manifest_of(study.experiment, study.space, study.configs)
+    versions = {name: version(name) for name in ("jaxtune", "jax")}
+    check_all_agree(cluster.everyones({**manifest.pop("experiment"), **manifest, **versions}))
+    memories = cluster.everyones(study.hardware.memory)
+    with cluster.together():
+        return study if len(set(memories)) == 1 else prepare(source, stored, min(memories))
 
 
 def _searched(experiment: Experiment, learner: type[Learner]) -> dict[Any, Any]:
@@ -189,18 +218,25 @@ def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
     return next((name for name, known in LEARNERS.items() if known is learner), algo), learner
 
 
-def _hardware_for(experiment: Experiment) -> Hardware:
-    run, devices = experiment.run, backend.start()
+def _hardware_for(experiment: Experiment, memory: int | None) -> Hardware:
+    """`run.devices` and `run.max_memory` are for each process."""
+    run, own = experiment.run, backend.start()
     if isinstance(run.devices, int):
-        if run.devices > len(devices):
-            problem = f"there are only {backend.describe(devices)}. Use fewer, or auto."
+        if run.devices > len(own):
+            problem = f"there are only {backend.describe(own)}. Use fewer, or auto."
             raise ConfigError(problem, ("run", "devices"))
-        devices = devices[: run.devices]
-    suited = BLOCKS if devices[0].platform == "cpu" else VMAP
-    memory = (
-        backend.usable_memory(devices) if run.max_memory == "auto" else to_bytes(run.max_memory)
+        own = own[: run.devices]
+    hosts = cluster.size()
+    devices = (
+        [d for nth in range(hosts) for d in jax.local_devices(nth)[: len(own)]]
+        if hosts > 1
+        else own
     )
-    return Hardware(devices, suited if run.plan == "auto" else run.plan, memory)
+    suited = BLOCKS if own[0].platform == "cpu" else VMAP
+    allowed = backend.usable_memory(own) if run.max_memory == "auto" else to_bytes(run.max_memory)
+    return Hardware(
+        devices, suited if run.plan == "auto" else run.plan, memory or hosts * allowed, hosts
+    )
 
 
 def _warn_of_overshoot(study: Study) -> None:

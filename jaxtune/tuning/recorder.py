@@ -11,6 +11,7 @@ from typing import Any
 
 import jaxtune
 from jaxtune.config.writing import as_data, as_yaml
+from jaxtune.engine import cluster
 from jaxtune.report.progress import Display
 from jaxtune.store import folder, lineage
 from jaxtune.store.ranking import best_member
@@ -38,11 +39,13 @@ class Recorder:
         self._versions |= {name: version(name) for name in _LIBRARIES}
         # The manifest marks a new folder as this run's, and config.yaml must never lag behind it.
         writes = [self.write_manifest, lambda: out.write(folder.CONFIG, as_yaml(study.experiment))]
-        for write in reversed(writes) if study.stored else writes:
+        for write in (reversed(writes) if study.stored else writes) if cluster.is_lead() else ():
             write()
         self.write("running")
 
     def write_manifest(self) -> None:
+        if not cluster.is_lead():
+            return
         study = self._study
         manifest = manifest_of(study.experiment, study.space, study.configs[: study.n_drawn])
         self._out.write(folder.MANIFEST, folder.json_text(manifest, indent=None))
@@ -62,6 +65,8 @@ class Recorder:
             self.write("running")
 
     def write(self, status: str) -> None:
+        if not cluster.is_lead():
+            return
         ledger, out, started = self._ledger, self._out, time.monotonic()
         with ledger.timing("save"):
             results = self._results(is_over=status == "finished")
@@ -75,13 +80,13 @@ class Recorder:
                 columns = [*ledger.retrained[0]][: None if self._study.experiment.pbt else -1]
                 out.write(folder.VALIDATION, csv_text(columns, ledger.retrained))
             else:  # it may be that of a run that has since been extended
-                (out.path / folder.VALIDATION).unlink(missing_ok=True)
+                out.remove(folder.VALIDATION)
             if ledger.failures:
                 out.write(folder.FAILURES, "\n".join(map(_FAILURE.format_map, ledger.failures)))
             if winner := find_winner(self._study, ledger):
                 out.write(folder.BEST, as_yaml(winner.experiment))
             else:  # an earlier leader may have diverged since
-                (out.path / folder.BEST).unlink(missing_ok=True)
+                out.remove(folder.BEST)
             out.write(folder.SUMMARY, folder.json_text(self._summary(status, winner)))
         pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
         self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
@@ -127,6 +132,7 @@ class Recorder:
             "programs": len(ledger.built),
             "versions": self._versions,
             "devices": [device.device_kind for device in study.devices],
+            "processes": study.hardware.hosts,
             "plan": study.hardware.plan_name,
             "layout": layout,
             "waves": self._waves,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.config.values import Choice, nearest_in
+from jaxtune.engine import cluster
 from jaxtune.schedulers.protocol import Decision, Values
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scheduling import build_scheduler
@@ -58,7 +59,9 @@ class Rounds:
 
     def hold(self) -> None:
         """Exploit and explore."""
-        self._squad.scheduler_state, decision = jax.device_get(self._decide(*self._arguments()))
+        self._squad.scheduler_state, decision = cluster.leads(
+            jax.device_get(self._decide(*self._arguments()))
+        )
         members, donor_rows = self._squad.members, np.empty(self._rows.size, int)
         donor_rows[self._rows] = np.take_along_axis(self._rows, decision.donors, axis=1)
         # A member whose last rollout took it past the end would never train with new values.

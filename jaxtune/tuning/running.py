@@ -2,13 +2,14 @@
 
 import hashlib
 import shutil
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from jaxtune.config.writing import as_data
-from jaxtune.engine import backend
+from jaxtune.engine import backend, cluster
 from jaxtune.errors import StorageError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.report.progress import Display
@@ -22,25 +23,29 @@ from jaxtune.tuning.recorder import Recorder
 from jaxtune.tuning.study import Study
 from jaxtune.tuning.tuner import Sitting, Tuner
 from jaxtune.tuning.validation import retraining, rows_of, validation_of
+from jaxtune.tuning.watchers import Callback, Watchers
 
 
-def run_study(study: Study, out: RunFolder, display: Display) -> None:
+def run_study(
+    study: Study, out: RunFolder, display: Display, callbacks: Sequence[Callback]
+) -> None:
     """Run a study, or carry it on from the folder's newest checkpoint."""
     backend.cache_compiled_programs()
     ledger, work, limit = Ledger(study), study.cohorts[0].work, study.experiment.stop.time
 
     def is_out_of_time() -> bool:
-        return limit is not None and ledger.elapsed > to_seconds(limit)
+        return limit is not None and cluster.agree(ledger.elapsed) > to_seconds(limit)
 
     with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
-        if _is_complete(study, ledger, out):
+        if cluster.agree(_is_complete(study, ledger, out)):
             return
         recorder = Recorder(study, ledger, out, display)
         try:
             with closing(workers_for(study.experiment.run, work.env, work.scoring.env)) as workers:
-                sitting = Sitting(recorder, workers, check_interrupts, is_out_of_time)
+                watchers = Watchers(study, ledger, out.path, callbacks)
+                sitting = Sitting(recorder, watchers, workers, check_interrupts, is_out_of_time)
                 Tuner(study, ledger, keeper, sitting).run()
-                if _owes_validation(study, ledger):
+                if _owes_validation(study, ledger) and not watchers.want_to_stop:
                     recorder.write("running")
                     _validate(study, ledger, keeper, sitting, out.path)
         except BaseException as cause:
@@ -101,5 +106,5 @@ def _validate(study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting, ou
     with ledger.timing("save"):
         keeper.save([])
         keeper.wait()
-    for done in place.parent.glob("validation-*"):
+    for done in place.parent.glob("validation-*") if cluster.is_lead() else ():
         shutil.rmtree(done, ignore_errors=True)

@@ -73,20 +73,26 @@ class Squad:
         return (population.steps > self._ledger.scored_at[self.members]) & ~population.diverged
 
     @contextmanager
-    def training(self) -> Iterator[None]:
-        """Train for a moment: start on entry, and wait on exit."""
+    def training(self, may_run_ahead: bool = False) -> Iterator[None]:
+        """Train for a moment: start on entry, and wait on exit.
+
+        If it `may_run_ahead`, it waits only for the call before, so the devices never wait for it.
+        """
         population, before = self.population, self.population.steps
         if (self.timetable.next_change(self._values_at) <= before).any():
             self._values_at = before
             population.set_values(self.timetable.values_at(before))
-        wait = population.train_towards(
-            np.minimum(self.targets, self.timetable.next_change(before))
-        )
+        change = self.timetable.next_change(before)
+        population.train_towards(np.minimum(self.targets, change))
         yield
-        wait()
+        goes_straight_on = self.is_training and (population.steps < change).all()
+        population.wait(leaving=int(may_run_ahead and goes_straight_on))
         moved = population.steps > before
         self._ledger.set_at[self.members[moved]] = before[moved]
-        self._ledger.seconds["env"] += self.env_seconds_per_step * (population.steps - before).sum()
+        self.note_progress()
+
+    def catch_up(self) -> None:
+        self.population.wait()
         self.note_progress()
 
     def clone(self, donors: np.ndarray) -> None:
@@ -97,6 +103,9 @@ class Squad:
 
     def note_progress(self) -> None:
         population, ledger = self.population, self._ledger
+        if self.env_seconds_per_step:
+            trained = population.steps.sum() - ledger.steps[self.members].sum()
+            ledger.seconds["env"] += self.env_seconds_per_step * int(trained)
         ledger.note(self.members, population.steps, population.diverged)
         while population.failures:
             row, reason = population.failures.pop(0)

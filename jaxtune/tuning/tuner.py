@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from jaxtune.config.space import Config, Space
+from jaxtune.engine import cluster
+from jaxtune.engine.plan import VMAP
 from jaxtune.engine.program import Program
 from jaxtune.envs.host.workers import Workers
 from jaxtune.errors import warn
@@ -15,11 +18,13 @@ from jaxtune.tuning.cohorts import Cohort
 from jaxtune.tuning.interrupts import Interrupted
 from jaxtune.tuning.keeper import Keeper
 from jaxtune.tuning.ledger import Ledger
+from jaxtune.tuning.manifest import draws_as_data, use_draws
 from jaxtune.tuning.recorder import Recorder
 from jaxtune.tuning.rounds import Rounds
 from jaxtune.tuning.scoring import scores_of
 from jaxtune.tuning.squad import Squad
 from jaxtune.tuning.study import Part, Study
+from jaxtune.tuning.watchers import Watchers
 
 
 @dataclass
@@ -30,6 +35,7 @@ class Sitting:
     """
 
     recorder: Recorder
+    watchers: Watchers
     workers: Workers
     check_interrupts: Callable[[], None]
     is_out_of_time: Callable[[], bool]
@@ -38,8 +44,15 @@ class Sitting:
 
 
 def _import_what_the_end_needs() -> None:
-    for slow in ("orbax.checkpoint", "pandas"):
+    for slow in ("orbax.checkpoint", "pandas", "optuna"):
         importlib.import_module(slow)
+
+
+def _as_the_lead_drew(space: Space, configs: list[Config]) -> list[Config]:
+    """Another kind of CPU might round a search's sums differently."""
+    drawn = cluster.everyones(draws_as_data(space, configs))[0]
+    use_draws(configs, space, drawn)
+    return configs
 
 
 def _on_different_devices(squads: list[Squad]) -> list[list[Squad]]:
@@ -77,6 +90,7 @@ class Tuner:
                 new = next_wave(
                     experiment.search, study.space, experiment.seed, *tried, len(trials)
                 )
+            new = _as_the_lead_drew(study.space, new)
             study.configs[study.n_drawn : trials.stop] = new[study.n_drawn - start :]
             study.n_drawn = trials.stop
             self._recorder.write_manifest()
@@ -101,7 +115,6 @@ class Tuner:
             rounds = [Rounds(self._study, self._ledger, squad) for squad in scheduled]
         for squad in squads:
             self._keeper.restore(squad)
-            squad.note_progress()
         try:
             self._train(squads, rounds)
         except Interrupted:
@@ -118,6 +131,7 @@ class Tuner:
                 self._advance(squads)
                 self._score(squads)
                 self._recorder.write_if_due()
+                self._show_watchers(squads)
                 if self._should_stop():
                     return
             elif ledger.meeting_point < self._experiment.total_steps and not ledger.diverged.all():
@@ -134,10 +148,9 @@ class Tuner:
             self._check_interrupts()
             self._recorder.show("compiling")
             with ledger.timing("compile"):
+                devices, run = self._study.devices[cohort.first_device :], self._experiment.run
                 clones = self._experiment.pbt is not None
-                program = Program(
-                    cohort.work, cohort.plan, self._study.devices[cohort.first_device :], clones
-                )
+                program = Program(cohort.work, cohort.plan, devices, clones, run.deterministic)
                 program.compile(meanwhile=_import_what_the_end_needs)
             self._sitting.programs[cohort] = program
             ledger.built.add(self._study.cohorts.index(cohort))
@@ -151,17 +164,25 @@ class Tuner:
 
     def _advance(self, squads: list[Squad]) -> None:
         """Train every member up to its next evaluation, or until time is up."""
+        # A CPU's devices share their cores with this process, so they would gain nothing.
+        may_run_ahead = len(squads) == 1 and self._study.hardware.plan_name == VMAP
         while training := [squad for squad in squads if squad.is_training]:
             for together in _on_different_devices(training):
                 self._check_interrupts()
                 with self._ledger.timing("train"), ExitStack() as under_way:
                     for squad in together:
-                        under_way.enter_context(squad.training())
+                        under_way.enter_context(squad.training(may_run_ahead))
                 self._recorder.show("training")
             if self._keeper.is_due():
                 self._save(squads)
             if self._sitting.is_out_of_time():
-                return
+                break
+        self._catch_up(squads)
+
+    def _catch_up(self, squads: list[Squad]) -> None:
+        with self._ledger.timing("train"):
+            for squad in squads:
+                squad.catch_up()
 
     def _score(self, squads: list[Squad]) -> None:
         ledger = self._ledger
@@ -182,6 +203,14 @@ class Tuner:
             if evaluation.played.cut[rows].any():
                 self._warn_of_cuts()
 
+    def _show_watchers(self, squads: list[Squad]) -> None:
+        try:
+            self._sitting.watchers.show_new_rows()
+        except Exception:
+            if cluster.size() == 1:  # a fault in a callback should cost no training
+                self._save(squads)
+            raise
+
     def _warn_of_cuts(self) -> None:
         if not self._sitting.has_warned_of_cuts:
             self._sitting.has_warned_of_cuts = True
@@ -191,21 +220,19 @@ class Tuner:
             )
 
     def _save(self, squads: list[Squad]) -> None:
+        self._catch_up(squads)
         with self._ledger.timing("save"):
             self._keeper.save(squads)
 
     def _should_stop(self) -> bool:
         """Never while a member that has trained awaits its score, nor before any has one."""
         ledger, goal = self._ledger, self._experiment.stop.score
-        if (
-            (goal is None and not self._sitting.is_out_of_time())
-            or np.isnan(ledger.score).all()
-            or ((ledger.steps > ledger.scored_at) & ~ledger.diverged).any()
-        ):
+        awaits_score = (ledger.steps > ledger.scored_at) & ~ledger.diverged
+        if np.isnan(ledger.score).all() or awaits_score.any():
             return False
-        standings = ledger.standings()
-        sign = 1 if self._experiment.eval.mode == "max" else -1
-        scores = standings.score[standings.is_whole]
-        return self._sitting.is_out_of_time() or (
-            goal is not None and (sign * scores >= sign * goal).any()
-        )
+        if self._sitting.watchers.want_to_stop or self._sitting.is_out_of_time():
+            return True
+        if goal is None:
+            return False
+        standings, sign = ledger.standings(), 1 if self._experiment.eval.mode == "max" else -1
+        return bool((sign * standings.score[standings.is_whole] >= sign * goal).any())

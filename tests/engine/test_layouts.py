@@ -144,7 +144,7 @@ def test_a_call_is_cut_to_its_budget_and_laggards_go_first():
     pacer = pacing.Pacer(Plan("blocks", 1, 100, 1, 1, 1, 1, 1))
     owed, steps, cost = np.full(100, 7.0), np.arange(100)[::-1], np.ones(100)
     assert np.flatnonzero(pacer.next_quota(owed, steps, cost)).tolist() == [99]
-    pacer.took(pacing.CALL_SECONDS / 10)
+    pacer.took(pacing.CALL_SECONDS / 10, pacer.given)
     quota = pacer.next_quota(owed, steps, cost)
     assert 10 <= quota.sum() <= 16
     assert quota[-10:].all()

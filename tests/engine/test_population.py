@@ -112,11 +112,11 @@ def test_each_training_episode_starts_afresh():
     work = study.cohorts[0].work
     traced = {name: np.ones((), x.dtype) for name, x in work.traced.items()}
     member, step, starts = (
-        jax.jit(work.init)(np.zeros(3, np.uint32), traced, None),
+        jax.jit(work.init)(np.zeros(3, np.uint32), traced, work.env.params),
         jax.jit(work.take_step),
         [],
     )
     for t in range(5):
         starts.append(member.episodes.obs)
-        member, _ = step(member, traced, t, None)
+        member, _ = step(member, traced, t, work.env.params)
     assert len(np.unique(starts)) == 5 * 2

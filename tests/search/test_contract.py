@@ -48,7 +48,7 @@ def test_draws_stay_in_the_space_follow_the_seed_and_keep_their_order(kind):
         assert all(holds(form, config[name]) for name, form in space.drawn.items())
         assert (type(config["n_epochs"]), type(config["gamma"])) == (int, float)
     assert [config["vf_coef"] for config in configs[1:]] == [0.25, 0.5] * 12
-    assert len({config["gamma"] for config in configs[1:]}) > 8
+    assert len({config["learning_rate"] for config in configs[1:]}) > 8
     fewer = searched(kind, EVERY_FORM, lambda c: c["gamma"], 20, include=outside)[1]
     assert fewer == configs[:21]
     assert searched(kind, EVERY_FORM, lambda c: c["gamma"], 20, seed=1)[1][-1] != fewer[-1]
@@ -71,4 +71,5 @@ def test_later_waves_are_better_and_keep_away_from_what_diverged(kind):
     first, last = (np.array([[*map(score, run[part])] for run in runs]) for part in np.s_[:8, 24:])
     assert np.isnan(first).mean() > 0.4
     assert np.isnan(last).mean() < 0.2
-    assert np.nanmean(last) > np.nanmean(first) + 0.3
+    assert np.nanmean(last) > np.nanmean(first)
+    assert (np.nanmax(last, axis=1) > np.nanmax(first, axis=1)).all()

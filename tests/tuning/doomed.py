@@ -1,6 +1,8 @@
 """Runs the command line, and signals its own process at a chosen point.
 
 Usage: doomed.py POINT COUNT SIGNAL ARGUMENTS...
+
+A count of 0 never signals. At the point "joining", the count is the seconds to wait for others.
 """
 
 import functools
@@ -10,7 +12,7 @@ import sys
 from pathlib import Path
 
 from jaxtune import cli
-from jaxtune.engine import pacing
+from jaxtune.engine import joining, pacing
 from jaxtune.engine.population import Population
 from jaxtune.tuning.keeper import Keeper
 
@@ -49,7 +51,9 @@ def on_audit(event, args):
 # Short calls, and each checkpoint on disk before the next call, however fast the machine is.
 pacing.CALL_SECONDS = 0
 before(Keeper, "is_due", lambda keeper: keeper.wait())
-if point == "saving":
+if point == "joining":
+    joining.JOIN_SECONDS = int(count)
+elif point == "saving":
     sys.addaudithook(on_audit)
 else:
     before(Population, point, lambda *_: strike())

@@ -158,7 +158,7 @@ def test_halving_stops_members_as_its_rungs_say_and_they_cost_nothing_more(popul
     # The program counts its own trips, each as wide as its block.
     width = populations[0].program.plan.act_width
     assert [2 * width * p.trips.steps for p in populations] == [16 * 32, 8 * 32, 4 * 64, 2 * 128]
-    assert result.summary["env_steps"] == 1024
+    assert result.summary["env_steps"] == 8 * 32 + 4 * 64 + 2 * 128 + 2 * 256
     unstopped = tune(trials=16, total_steps=256).members["score"][result.best.trial]
     assert result.best.score == pytest.approx(unstopped, rel=1e-3)
 

@@ -45,7 +45,7 @@ def files_in(folder):
     return {
         path: path.read_bytes()
         for path in Path(folder).rglob("*")
-        if path.is_file() and "lock" not in path.name
+        if path.is_file() and path.suffix not in (".lock", ".html")
     }
 
 
@@ -268,7 +268,9 @@ def test_results_without_checkpoints_are_not_overwritten(unbroken):
     assert jt.load("run").members.equals(unbroken("sweep").members)
 
 
-@pytest.mark.parametrize("victim", ["orbax.checkpoint.v1.save", "jaxtune.store.folder.os.fsync"])
+@pytest.mark.parametrize(
+    "victim", ["orbax.checkpoint.v1.save_async", "jaxtune.store.folder.os.fsync"]
+)
 def test_a_full_disk_is_a_clear_error_and_the_last_checkpoint_stays_good(
     unbroken, interrupt_at, monkeypatch, victim
 ):

@@ -214,7 +214,9 @@ def test_structures_share_one_run_and_one_leaderboard():
 
 def test_small_structures_train_side_by_side_on_different_devices(monkeypatch):
     started, training = [], Squad.training
-    monkeypatch.setattr(Squad, "training", lambda squad: started.append(squad) or training(squad))
+    monkeypatch.setattr(
+        Squad, "training", lambda squad, *a: started.append(squad) or training(squad, *a)
+    )
     result = tune({"n_envs": jt.Grid([1, 2])}, trials=2)
     assert len({squad.population.members.steps.devices().pop() for squad in started[:2]}) == 2
     assert _on_different_devices(started[:4]) == [started[:2], started[2:4]]

@@ -63,4 +63,6 @@ run:
   plan: auto
   max_memory: auto
   checkpoint_every: 60s
+  deterministic: false
+  tensorboard: false
   env_timeout: 60s

@@ -1,0 +1,103 @@
+"""A run's varied hyperparameters as a figure's axes, and what the scores say of each."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxtune.report.outcome import ranked_entries
+from jaxtune.report.text import brief
+from jaxtune.store.result import Result, declared_forms
+from jaxtune.store.to_optuna import importances_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_EDGE = 0.1
+_FEWEST_FOR_A_TREND = 8
+
+
+def label(value: Any) -> str:
+    """Escaped, as Plotly reads tags in its text. An empty cell of a hyperparameter is null."""
+    return "null" if value != value else escape(brief(value), quote=False)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`form` is as the experiment wrote it. `options` are the places of what is not a number."""
+
+    name: str
+    form: Any
+    is_log: bool
+    options: list[str] | None
+
+    @classmethod
+    def of(cls, name: str, form: Any, values: "pd.Series") -> "Axis":
+        form = form if isinstance(form, dict) else {}
+        if values.dtype.kind not in "if" or values.isna().any():
+            return cls(
+                name, form, False, list(dict.fromkeys(map(label, values.sort_values().tolist())))
+            )
+        is_wide = "low" not in form and values.max() >= 50 * values.min()
+        return cls(name, form, bool(values.min() > 0 and (form.get("log") or is_wide)), None)
+
+    def coordinates(self, values: Any) -> np.ndarray:
+        if self.options is not None:
+            return np.array([self.options.index(label(value)) for value in list(values)], float)
+        return np.log10(np.asarray(values, float)) if self.is_log else np.asarray(values, float)
+
+    def plotted(self, values: "pd.Series") -> list[Any]:
+        return (values if self.options is None else self.coordinates(values)).tolist()
+
+    def layout(self) -> dict[str, Any]:
+        shown: dict[str, Any] = {"title": {"text": label(self.name)}, "exponentformat": "e"}
+        if self.options is not None:
+            places = {"tickvals": [*range(len(self.options))], "ticktext": self.options}
+            return shown | places | {"range": [-0.5, len(self.options) - 0.5]}
+        return shown | ({"type": "log", "minorloglabels": "complete"} if self.is_log else {})
+
+
+def entries_of(result: Result) -> "pd.DataFrame":
+    """What is ranked, best first: trials, or under PBT members. Those yet to train are left out."""
+    ranked = ranked_entries(result)
+    return ranked[ranked["steps"] > 0].reset_index(drop=True)
+
+
+def axes_of(result: Result, entries: "pd.DataFrame") -> list[Axis]:
+    forms = declared_forms(result)
+    varying = [name for name in result.varied if entries[name].nunique(dropna=False) > 1]
+    return [Axis.of(name, forms[name], entries[name]) for name in varying]
+
+
+def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
+    """Where the winner, and the median of the best tenth, both lie at one end of what was tried."""
+    scored, notes = entries.dropna(subset="score"), []
+    best = scored.head(max(len(scored) // 10, 2))
+    if len(scored) < 3 or (scored["score"] == best["score"].iloc[0]).sum() > len(scored) / 2:
+        return []
+    for axis in axes:
+        listed = axis.form.get("grid") or axis.form.get("choice") or []
+        ends = [axis.form["low"], axis.form["high"]] if "low" in axis.form else listed
+        if axis.options is not None or ("low" not in axis.form and len(listed) < 3):
+            continue
+        low, high = axis.coordinates([min(ends), max(ends)])
+        places = (axis.coordinates(best[axis.name]) - low) / (high - low)
+        for side, bound, gap in (("lower", min(ends), places), ("upper", max(ends), 1 - places)):
+            if abs(gap[0]) <= _EDGE and np.median(gap) <= 2 * _EDGE:
+                notes.append(
+                    f"The best values of {axis.name} sit at the {side} edge of its range, "
+                    f"{brief(bound)}. If it can go further, try that."
+                )
+    return notes
+
+
+def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
+    """By Optuna's PED-ANOVA on the ranking, so what makes trials diverge counts too."""
+    if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries["score"].nunique() < 2:
+        return {}
+    columns = {axis.name: axis.coordinates(entries[axis.name]).tolist() for axis in axes}
+    ranges = {axis.name for axis in axes if "low" in axis.form}
+    # Entries are in order, and equal neighbours share a rank.
+    ranks = entries["score"].fillna(np.inf).pipe(lambda s: s != s.shift()).cumsum()
+    return importances_of(columns, ranges, ranks.tolist())

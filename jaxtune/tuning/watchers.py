@@ -1,0 +1,42 @@
+"""Those who are shown each evaluation's rows: the user's callbacks, and TensorBoard."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxtune.engine import cluster
+from jaxtune.store.tables import read_csv
+from jaxtune.tuning.ledger import Ledger
+from jaxtune.tuning.study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Callback = Callable[["pd.DataFrame"], Any]
+
+
+class Watchers:
+    """Attributes: `want_to_stop` once a callback has returned True."""
+
+    def __init__(self, study: Study, ledger: Ledger, out: Path, callbacks: Sequence[Callback]):
+        self._ledger, self._callbacks = ledger, list(callbacks) if cluster.is_lead() else []
+        self._shown, self.want_to_stop = len(ledger.metrics), False
+        if study.experiment.run.tensorboard and cluster.is_lead():
+            from jaxtune.report.tensorboard import Curves
+
+            curves = Curves(out, ledger.varied)
+            # Written anew from the checkpoint, so that no point is lost or doubled.
+            curves.add(read_csv("".join(ledger.metrics).encode()))
+            self._callbacks.insert(0, curves.add)
+
+    def show_new_rows(self) -> None:
+        pieces, answers = self._ledger.metrics, []
+        new, self._shown = "".join(pieces[self._shown :]), len(pieces)
+        if new and self._callbacks:
+            rows = read_csv((self._ledger.metrics_header + new).encode())
+            answers = [callback(rows.copy()) for callback in self._callbacks]
+        # Only True, since a tracker's `log` may return anything.
+        says_stop = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+        self.want_to_stop |= bool(cluster.agree(says_stop))

@@ -1,0 +1,259 @@
+"""One population on several devices, and in two real processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import jaxtune as jt
+from jaxtune.engine import joining, pacing
+from jaxtune.engine.population import Population
+from jaxtune.engine.program import options_for
+from jaxtune.store.checkpoints import Checkpoints
+from tests.support import ROOT, flat, small, tune
+
+# With 5 members, no device count but 1 divides the population.
+PBT = small(trials=5, scheduler={"type": "pbt", "interval": 32}, validate={"top": 2, "seeds": 2})
+DOOMED = ROOT / "tests" / "tuning" / "doomed.py"
+
+
+def on_devices(devices):
+    return PBT | {"run": {"devices": devices}}
+
+
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory):
+    return jt.tune(on_devices(1), out=tmp_path_factory.mktemp("one"), quiet=True)
+
+
+def assert_same_run(result, expected):
+    """Scores agree to rounding, so they rank alike, and the same copies must follow."""
+    assert result.summary["status"] == "finished"
+    assert len(expected.lineage) == 4
+    for table in ("lineage", "metrics", "validation"):
+        pd.testing.assert_frame_equal(
+            getattr(result, table), getattr(expected, table), rtol=1e-3, atol=1e-5
+        )
+    np.testing.assert_allclose(
+        *(flat(run.policy()._agent) for run in (result, expected)), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("devices", [2, 4])
+def test_more_devices_make_the_same_copies(on_one_device, devices):
+    result = jt.tune(on_devices(devices), quiet=True)
+    assert len(result.summary["devices"]) == devices
+    assert_same_run(result, on_one_device)
+
+
+class Processes:
+    """Each is `jaxtune sweep` on one device, through doomed.py."""
+
+    def __init__(self):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port, self.started = probe.getsockname()[1], []
+
+    def start(self, experiment, *overrides, doom=("clone", "0", "SIGKILL")):
+        number = len(self.started)
+        Path(f"{number}.json").write_text(json.dumps(experiment | {"name": "pbt"}))
+        meeting = ["--coordinator", f"127.0.0.1:{self.port}", "--num-processes", "2"]
+        command = [sys.executable, DOOMED, *doom, f"{number}.json", *overrides, "--out", "run"]
+        self.started.append(
+            subprocess.Popen(
+                [*command, *meeting, "--process-id", str(number)],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
+            )
+        )
+        return self.started[-1]
+
+    def ends(self):
+        outputs = [process.communicate(timeout=200) for process in self.started]
+        return [(p.returncode, *output) for p, output in zip(self.started, outputs, strict=True)]
+
+
+@pytest.fixture
+def processes():
+    made = Processes()
+    yield made
+    for process in made.started:
+        process.kill()
+        process.communicate()
+
+
+def test_two_processes_make_the_same_copies_and_one_of_them_speaks(on_one_device, processes):
+    lead = psutil.Process(processes.start(on_devices(1)).pid)
+    listening = []
+    while not listening and lead.status() != psutil.STATUS_ZOMBIE:
+        listening = [c.laddr for c in lead.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert [(ip.removeprefix("::ffff:"), port) for ip, port in listening] == [
+        ("127.0.0.1", processes.port)
+    ]
+    processes.start(on_devices(1))
+
+    (status, out, err), (other_status, other_out, other_err) = processes.ends()
+    assert (status, other_status) == (0, 0), err + other_err
+    assert "5 members on 2 × CPU device in 2 processes" in err
+    assert "Best: trial" in out
+    assert "trial" not in other_out + other_err
+    assert_same_run(jt.load("run"), on_one_device)
+    assert list(Path("run/checkpoints").glob("*/*/ocdbt.process_1"))
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_process_is_killed_and_the_run_finishes_on_one(on_one_device, processes, victim):
+    for number in range(2):
+        doom = ("evaluate", "3" if number == victim else "0", "SIGKILL")
+        processes.start(on_devices(1), "run.checkpoint_every=0.001s", doom=doom)
+    status, _, err = processes.ends()[1 - victim]
+    assert status == 1
+    assert "error: another process of this run has died" in err
+    assert "Traceback" not in err
+    assert Checkpoints(Path("run")).newest().sections["ledger"]["steps"].min() >= 64
+    assert_same_run(jt.tune("run", quiet=True), on_one_device)
+
+
+def test_a_run_from_one_process_carries_on_in_two_and_a_copy_equals_its_donor(processes):
+    """The learning rate is 0 from the first round on, so weights show who copied whom."""
+    hparams = {"learning_rate": {"schedule": {0: 0.01, 32: 0}}, "gamma": {"low": 0.9, "high": 1}}
+    scheduler = {"type": "pbt", "interval": 32, "quantile": 0.5}
+    experiment = small(hparams, trials=6, total_steps=64, scheduler=scheduler, run={"devices": 1})
+    first = jt.tune(experiment, name="pbt", stop={"score": -1e9}, out="run", quiet=True)
+    before = [flat(first.policy(trial)._agent.params) for trial in range(6)]
+    for _ in range(2):
+        processes.start(experiment)
+    assert [end[0] for end in processes.ends()] == [0, 0]
+    result = jt.load("run")
+    donors = dict(zip(result.lineage["trial"], result.lineage["donor"], strict=True))
+    assert any(trial % 2 != donor % 2 for trial, donor in donors.items()), "none crosses over"
+    for trial in range(6):
+        assert (flat(result.policy(trial)._agent.params) == before[donors.get(trial, trial)]).all()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (([], ["hparams.gamma=0.5"]), "hparams.gamma: 0.99 and 0.5"),
+        ((["env=gymnasium:Pendulum-v1"], []), "a Gymnasium environment cannot span hosts"),
+    ],
+)
+def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, message):
+    for own in overrides:
+        processes.start(PBT | {"run": {}}, *own)
+    for status, _, err in processes.ends():
+        assert (status, message in err) == (2, True), err
+    assert not Path("run").exists()
+
+
+def test_a_process_that_nobody_joins_gives_up(processes):
+    processes.start(PBT, doom=("joining", "1", "-"))
+    ((status, _, err),) = processes.ends()
+    assert status == 1
+    assert f"error: not all 2 processes reached 127.0.0.1:{processes.port} within 1 s" in err
+
+
+SLURM = {
+    "JOB_ID": 4096,
+    "STEP_NODELIST": "node[7-8]",
+    "NTASKS": 4,
+    "STEP_NUM_TASKS": 4,
+    "PROCID": 3,
+}
+SLURM = {f"SLURM_{name}": value for name, value in (SLURM | {"LOCALID": 1}).items()}
+OPEN_MPI = {"SIZE": 2, "RANK": 1, "LOCAL_RANK": 0, "LOCAL_SIZE": 1}
+OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": value for name, value in OPEN_MPI.items()}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (SLURM | {"SLURM_STEP_NUM_NODES": 2}, [("node7:61440", 4, 3), [1]]),
+        (SLURM | {"SLURM_STEP_NUM_NODES": 4}, [("node7:61440", 4, 3), None]),
+        (
+            OPEN_MPI | {"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://node7:5"},
+            [("node7:61441", 2, 1), None],
+        ),
+        ({"SLURM_JOB_ID": 1, "SLURM_NTASKS": 4}, []),  # a batch script's own process, with no srun
+    ],
+)
+def test_a_launcher_is_found_by_its_variables(monkeypatch, variables, expected):
+    calls = []
+
+    def initialize(*rendezvous, local_device_ids, coordinator_bind_address, **_):
+        assert coordinator_bind_address == rendezvous[0]
+        calls.extend([rendezvous, local_device_ids])
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(joining, "_on_abort", lambda message: None)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    joining.join(joining.Rendezvous())
+    assert calls == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (("a:1", 2), "give all of"),
+        (("a", 2, 0), "expected HOST:PORT"),
+        (("a:1", 2, 2), "from 0 to 1"),
+    ],
+)
+def test_a_bad_rendezvous_is_refused(given, message):
+    with pytest.raises(jt.ConfigError, match=message):
+        joining.join(joining.Rendezvous(*given))
+
+
+def test_an_accelerator_is_kept_busy_between_evaluations_and_its_buffers_are_reused(monkeypatch):
+    hparams = {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])}
+    keys = {"run": {"devices": 1, "plan": "vmap"}, "eval": {"every": 80}}
+    in_few_calls, queued, train_towards = tune(hparams, **keys), [], Population.train_towards
+
+    def watched(population, targets):
+        queued.append(len(population._calls))
+        before = population.members.agent.optimiser.mu
+        train_towards(population, targets)
+        assert before.is_deleted()
+
+    monkeypatch.setattr(Population, "train_towards", watched)
+    monkeypatch.setattr(pacing, "CALL_SECONDS", 0)
+    result = tune(hparams, **keys)
+    assert queued == [0, 1, 1, 1, 1] * 2
+    assert result.members.equals(in_few_calls.members)
+    assert result.members["steps"].tolist() == [160, 16, 160, 160]
+
+
+def test_running_out_of_memory_retries_in_smaller_waves(monkeypatch):
+    train_towards, room = Population.train_towards, 3
+
+    def cramped(population, targets):
+        if population.program.plan.slots > room:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        train_towards(population, targets)
+
+    expected = tune(trials=6, run={"devices": 1})
+    monkeypatch.setattr(Population, "train_towards", cramped)
+    with pytest.warns(jt.JaxtuneWarning) as warned:
+        result = tune(trials=6, run={"devices": 1})
+    assert "the device ran out of memory" in str(warned[0].message)
+    assert result.summary["waves"] > 1
+    pd.testing.assert_frame_equal(result.members, expected.members, rtol=1e-3)
+
+
+def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options():
+    assert options_for("gpu", False).train == {}
+    assert options_for("cpu", True) == options_for("cpu", False)
+    options = options_for("gpu", True).train
+    assert options["xla_gpu_deterministic_ops"]
+    assert jax.jit(abs, compiler_options=options)(-1) == 1
