@@ -11,6 +11,10 @@ hparams:
   n_steps: 32
   n_epochs: 2
   batch_size: 512
+  activation_fn: relu
   gamma: 0.9
-  learning_rate: {low: 3e-4, high: 3e-3, log: true}
-  ent_coef: {low: 1e-3, high: 3e-2, log: true}
+  gae_lambda: 0.7
+  # Standardised, the small cost of a miss would look large, and agents would stop attacking.
+  normalize_advantage: false
+  learning_rate: {low: 1e-3, high: 1e-2, log: true}
+  ent_coef: {low: 0.02, high: 0.1, log: true}

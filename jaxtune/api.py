@@ -140,15 +140,18 @@ def _run_or_run_out(
 
 def _in_less_memory(source: Source, folder: RunFolder, planned: int) -> Study:
     gc.collect()  # the arrays that the failed attempt held
-    try:
-        study = prepare(source, stored_manifest(folder.path), planned // 2)
-    except ConfigError as error:
-        raise RunError(f"the device ran out of memory, and half will not do: {error}") from None
-    warn(
-        f"the device ran out of memory with {size_text(planned)} planned, so the run goes back to "
-        f"its last checkpoint, and on in {size_text(study.memory)}."
-    )
-    return study
+    for share in (0.5, 0.75, 0.9):
+        try:
+            study = prepare(source, stored_manifest(folder.path), int(share * planned))
+        except ConfigError as error:
+            obstacle = error.problem
+            continue
+        warn(
+            f"the device ran out of memory with {size_text(planned)} planned, so the run goes back "
+            f"to its last checkpoint, and on in {size_text(study.memory)}."
+        )
+        return study
+    raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
 
 
 def _how_to_carry_on(path: Path, experiment: Experiment) -> str:

@@ -14,6 +14,7 @@ from jaxtune.config.source import Source
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
 from jaxtune.tuning.preparation import prepare
+from jaxtune.tuning.timetable import Timetable
 from tests.sharing import unshared
 
 ROOT = Path(__file__).parent.parent
@@ -48,11 +49,17 @@ def program_of(study, **plan_changes):
     return Program(cohort.work, plan, study.hardware.devices, bool(study.experiment.pbt))
 
 
+def values_of(study):
+    """Each member's encoded hyperparameters at the start."""
+    configs = np.repeat(study.configs, study.experiment.seeds)
+    return Timetable(study.space.declared, configs).values_at(np.zeros(len(configs), int))
+
+
 def population_of(study, program=None, trials=None):
     """The study's members, with the random streams of `trials` if those are given."""
     members = np.arange(study.n_members)
     identities = np.array([(0, trial, 0) for trial in (members if trials is None else trials)])
-    values = study.timetable(members).values_at(0 * members)
+    values = values_of(study)
     updates, total = np.ones((len(members), 1)), study.experiment.total_steps
     return Population(program or program_of(study), identities, values, total, updates)
 

@@ -5,9 +5,11 @@ import re
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import Experiment, Pb2Spec, PbtSpec, Section
+from jaxtune.config.schema import SCHEDULERS, Experiment, Section
 from jaxtune.store.tables import cell
 from tests.support import ROOT
+
+PAGES = sorted([*ROOT.glob("docs/*.md"), ROOT / "README.md", ROOT / "experiments" / "README.md"])
 
 
 def page(name):
@@ -23,25 +25,69 @@ def hyperparameter_table():
     return "\n".join(lines)
 
 
-def test_the_hyperparameter_table_follows_the_declarations():
-    table = hyperparameter_table()
-    assert table in page("hyperparameters.md"), f"Replace it with:\n{table}"
+def key_table():
+    def rows(section, prefix=""):
+        for name, field in section.model_fields.items():
+            if isinstance(field.default, Section) and name != "search":
+                yield from rows(type(field.default), f"{name}.")
+            else:
+                default = getattr(field.default, "type", field.default)
+                shown = (
+                    "" if field.is_required() or default in (None, {}, []) else f"`{cell(default)}`"
+                )
+                yield f"| `{prefix}{field.alias or name}` | {shown} | {field.description} |"
+
+    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows(Experiment)])
 
 
-def test_every_key_is_documented():
-    for name, field in Experiment.model_fields.items():
-        inner = type(field.default).model_fields if isinstance(field.default, Section) else None
-        for key in [f"{name}.{part}" for part in inner] if inner else [field.alias or name]:
-            assert f"`{key}`" in page("experiments.md")
-    for name in {*PbtSpec.model_fields, *Pb2Spec.model_fields} - {"type"}:
-        assert f"| `{name}` |" in page("pbt.md")
+def space_table():
+    spaces = [kind.search_space for kind in (jt.PPO, jt.A2C)]
+    lines = ["| Name | PPO | A2C |", "|---|---|---|"]
+    for name in spaces[0] | spaces[1]:
+        forms = [f"`{cell(its[name])}`".replace('"', "") if name in its else "" for its in spaces]
+        lines.append(f"| `{name}` | {' | '.join(forms)} |")
+    return "\n".join(lines)
 
 
-@pytest.mark.parametrize("name", ["pbt.md", "extending.md"])
-def test_the_examples_run_and_their_assertions_hold(name):
-    (example,) = re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
-    assert "\nassert " in example
-    exec(example, {"__name__": "__main__"})
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("hyperparameters.md", hyperparameter_table),
+        ("experiments.md", key_table),
+        ("searching.md", space_table),
+    ],
+)
+def test_the_tables_follow_the_declarations(name, table):
+    assert table() in page(name), f"Replace it with:\n{table()}"
+
+
+def test_every_schedulers_settings_are_documented():
+    for kind in SCHEDULERS.values():
+        for name in {*kind.model_fields} - {"type"}:
+            assert f"| `{name}` |" in page("pbt.md") + page("searching.md")
+
+
+def test_every_link_leads_somewhere():
+    for path in PAGES:
+        for target, _, anchor in re.findall(r"\]\(([^)#]*)(#([^)]*))?\)", path.read_text()):
+            linked = path.parent / target if target else path
+            assert linked.exists(), (path.name, target)
+            titles = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert not anchor or anchor in slugs, (path.name, anchor)
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_the_examples_run(path):
+    """One with assertions runs as it is, and the others on a small budget."""
+    (example,) = re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
+    if "\nassert " not in example:
+        example = example.replace("100_000", "2048").replace("trials=32", "trials=2")
+    names = {"__name__": "__main__"}
+    exec(example, names)
+    assert "\nassert " in example or names["action"] in (0, 1)
 
 
 def test_the_example_learner_learns_under_pbt_and_gives_a_policy():

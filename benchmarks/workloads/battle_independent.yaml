@@ -2,12 +2,16 @@
 env: {id: Battle, kwargs: {map_size: 16, max_cycles: 100}}
 policies: independent
 train_teams: [red]
-total_steps: 300_000
+total_steps: 600_000
 hparams:
   n_envs: 16
   n_steps: 32
   n_epochs: 2
   batch_size: 256
+  activation_fn: relu
   gamma: 0.9
-  learning_rate: 1e-3
-  ent_coef: 0.01
+  gae_lambda: 0.7
+  # Standardised, the small cost of a miss would look large, and agents would stop attacking.
+  normalize_advantage: false
+  learning_rate: 4e-3
+  ent_coef: 0.05

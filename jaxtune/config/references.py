@@ -56,6 +56,7 @@ def resolve(value: Any) -> Any:
             f"this run was given {name.partition('#')[0]} as a Python object. Pass it to "
             "jaxtune.tune again, or put it in a file and name it here as file.py:object."
         )
+    search_working_folder()
     with users_code(f"importing {where}"):
         module = (
             _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
@@ -65,6 +66,12 @@ def resolve(value: Any) -> Any:
     except AttributeError:
         public = [known for known in vars(module) if not known.startswith("_")]
         raise ConfigError(f"{where} has no {name}. {suggest(name, public)}") from None
+
+
+def search_working_folder() -> None:
+    """`python -m jaxtune` finds modules there, and the `jaxtune` command should too."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -138,7 +138,7 @@ def _metric(written: Any) -> str:
 
 class Eval(Section):
     every: Steps | None = Field(
-        default=None, description="Steps between evaluations; a tenth of the run."
+        default=None, description="Steps between evaluations. By default, a tenth of the run."
     )
     episodes: Count = Field(default=16, description="Episodes behind each score.")
     deterministic: Switch = Field(default=True, description="Take the likeliest action.")
@@ -152,7 +152,8 @@ class Eval(Section):
         default="max", description="Whether a higher (max) or a lower (min) score is better."
     )
     max_steps: Count | None = Field(
-        default=None, description="Cut episodes here; the environment's limit, or else 10,000."
+        default=None,
+        description="Cut episodes here. By default, the environment's limit or 10,000.",
     )
     env: Annotated[OtherEnv, BeforeValidator(_env_spec)] | None = Field(
         default=None, description="Another environment to score on."
@@ -179,7 +180,7 @@ class Stop(Section):
 class Run(Section):
     devices: Annotated[int | str, _auto_or(_whole(1).func)] = Field(
         default="auto",
-        description="How many devices to use; auto is all.",
+        description="How many of this machine's devices to use; auto is all.",
     )
     plan: Annotated[str, _one_of("auto", "blocks", "vmap")] = Field(
         default="auto", description="blocks suits a CPU and vmap an accelerator; auto picks."
@@ -324,7 +325,7 @@ def _team_names(written: Any) -> list[str]:
 
 class Experiment(Section):
     name: Annotated[str, BeforeValidator(_folder_name)] | None = Field(
-        default=None, description="Names the run folder; the file's name."
+        default=None, description="Names the run folder. By default, the file's name."
     )
     env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
         description="An id such as CartPole-v1, or {id, kwargs, params}."
@@ -334,12 +335,12 @@ class Experiment(Section):
         default=None, description="With many agents, who shares weights: independent, team, shared."
     )
     train_teams: Annotated[list[str], BeforeValidator(_team_names)] | None = Field(
-        default=None, description="The teams that learn; all. The first one is scored."
+        default=None, description="The teams that learn, by default all. The first is scored."
     )
     total_steps: Steps = Field(description="Environment steps for each member, such as 100_000.")
     trials: Annotated[int, _whole(0, MOST_MEMBERS)] | None = Field(
         default=None,
-        description="Configs to try, besides the included ones; 32 draws, or the grid.",
+        description="Configs to try, besides the included ones. By default, 32 draws, or the grid.",
     )
     seeds: Annotated[int, _whole(1, MOST_MEMBERS)] = Field(
         default=1, description="Members for each trial."

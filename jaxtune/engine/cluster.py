@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError, HostLost
 
-_SIGNS_OF_A_LOST_HOST = ("gloo", "nccl", "coordination", "barrier", "unavailable", "deadline")
+_SIGNS_OF_A_LOST_HOST = ("gloo", "nccl", "coordination", "barrier", "heartbeat")
 
 
 def size() -> int:
@@ -32,9 +32,10 @@ def is_lead() -> bool:
 def noticing_lost_hosts() -> Iterator[None]:
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError, TimeoutError) as error:
+    except (jax.errors.JaxRuntimeError, ValueError, OSError) as error:
+        told = str(error.__cause__ or error).lower()
         is_ours = isinstance(error, ConfigError) or size() == 1
-        if not is_ours and any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_HOST):
+        if not is_ours and any(sign in told for sign in _SIGNS_OF_A_LOST_HOST):
             raise HostLost from error
         raise
 

@@ -76,7 +76,6 @@ class HostEpisodes:
         responder: Responder,
         streams: np.ndarray,
         wanted: np.ndarray,
-        between_steps: Callable[[], None],
     ) -> tuple[Played, dict[int, str]]:
         """The episodes of the `wanted` members, and why those that failed did so."""
         (members, width), episodes = self.bank.shape, self._scoring.episodes
@@ -92,19 +91,16 @@ class HostEpisodes:
                 going = owed[:, None] & (batch * width + np.arange(width) < episodes)
                 bout = _Bout(going, failures, is_finite)
                 bout.hear(self.bank.start(going, seeds[:, batch]), is_start=True)
-                self._play_out(bout, responder, batch, between_steps)
+                self._play_out(bout, responder, batch)
                 totals[:, owed, batch], owed = bout.totals[:, owed], bout.lost
         returns, lengths, cut, figure = totals.reshape(4, members, -1)[..., :episodes]
         figure = figure if self._scoring.figure else None
         return Played(returns, lengths.astype(np.int64), cut > 0, is_finite, figure), failures
 
-    def _play_out(
-        self, bout: "_Bout", responder: Responder, batch: int, between_steps: Callable[[], None]
-    ) -> None:
+    def _play_out(self, bout: "_Bout", responder: Responder, batch: int) -> None:
         for t in range(self._scoring.max_steps):
             if not bout.going.any():
                 return
-            between_steps()
             marks = np.full((*bout.going.shape, 1), (batch + 1) * (t == 0), np.float32)
             actions, is_finite = responder(np.concatenate([bout.obs, marks], axis=-1))
             is_wild = ~np.isfinite(actions.reshape(*bout.going.shape, -1)).all(axis=2) & bout.going

@@ -124,8 +124,11 @@ class Population:
         if not self._calls:
             self._busy_since = time.perf_counter()
         if self._rollouts:
-            self._rollouts.train(quota[self._slot_of], self._rollout // self.program.work.n_envs)
-            self._write_diverged()
+            n_steps = self._rollout // self.program.work.n_envs
+            try:
+                self._rollouts.train(quota[self._slot_of], n_steps)
+            finally:  # an interrupt only drops the rollouts under way
+                self._write_diverged()
             trips = np.zeros((1, len(Trips._fields)))
         else:
             arguments = self.members, self._traced, cluster.put(quota, self.program.by_member)
@@ -147,7 +150,7 @@ class Population:
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
-        played = (self._play_on_host if self._episodes else self._play)(wanted, between_calls)
+        played = self._play_on_host(wanted) if self._episodes else self._play(wanted, between_calls)
         tally, losses = self.fetch((self.members.tally, self.members.losses))
         names = self.program.work.learner.loss_names
         return Evaluation(*played, tally, dict(zip(names, losses.T, strict=True)))
@@ -167,7 +170,7 @@ class Population:
             self._eval_pacer.took(seconds, self._eval_pacer.given)
         return self._by_member(played), {}
 
-    def _play_on_host(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Any:
+    def _play_on_host(self, wanted: np.ndarray) -> Any:
         players = Player.of(self.members)
         minds = self.zeros(shapes_of(self.program.evaluator(self._shared))[0])
 
@@ -178,9 +181,7 @@ class Population:
             return self.fetch(answer)
 
         assert self._episodes is not None
-        return self._episodes.play(
-            responder, self.streams(EVALUATION_STREAM), wanted, between_calls
-        )
+        return self._episodes.play(responder, self.streams(EVALUATION_STREAM), wanted)
 
     def settle(self, wanted: np.ndarray, evaluation: Evaluation) -> None:
         """Start the evaluated members' tallies afresh, and mark those that proved non-finite."""
@@ -252,7 +253,7 @@ class Population:
 
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
-        state = self.dump()
+        state = saved if which.all() else self.dump()
         for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
             column[which] = rows
         like = self.program.work.member_shapes

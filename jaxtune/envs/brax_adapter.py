@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtune.envs.protocol import Env, PyTree, Step
 from jaxtune.envs.spaces import Box
+from jaxtune.errors import ConfigError
 
 
 def is_brax(env: Any) -> bool:
@@ -17,6 +18,11 @@ class BraxEnv(Env):
     """Brax scales actions from -1..1 itself. Its metrics are the info."""
 
     def __init__(self, env: Any, episode_length: int = 1000) -> None:
+        if hasattr(env, "episode_length"):
+            raise ConfigError(
+                "this Brax environment has its training wrappers, whose time limit would count as "
+                "the task's end. Use brax:<id>, or what brax.envs.get_environment gives."
+            )
         self._env, self.max_steps = env, episode_length
         # `observation_size` would find the same by running a whole reset, uncompiled.
         obs = jax.eval_shape(self.reset, jax.random.key(0), None)[1]

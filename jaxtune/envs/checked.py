@@ -73,7 +73,7 @@ class CheckedEnv:
         with users_code("the environment's reset"):
             self._reset, (state, _) = hoisted.traced(self._plain_reset, key, own)
         # The state's types are widened until they hold it after `reset` and after any step.
-        action = example_of(self.spaces.action, *self._agents)
+        action = jax.eval_shape(self.spaces.act, example_of(self.spaces.action, *self._agents))
         types = jax.tree.map(_widest, state, state)
         while True:
             with users_code("the environment's step"):

@@ -60,6 +60,9 @@ class GymnaxEnv(Env):
             inherited = getattr(base.Environment, method)
             return getattr(type(env), method, inherited) is not inherited
 
+        if bypassed := [method for method in ("step", "reset") if defines(method)]:
+            problem = f"it overrides {bypassed[0]}, which jaxtune never calls."
+            raise ConfigError(f"{problem} Move that code into {bypassed[0]}_env.")
         self._env = env = copy.copy(env)
         if defines("is_terminal") and not defines("is_terminated"):
             env.is_terminated = env.is_terminal  # which the base class's `discount` now calls
@@ -76,7 +79,9 @@ class GymnaxEnv(Env):
         self.max_steps = int(limit or 0) if has_limit else None
         if self.max_steps is not None and self.max_steps < 1:
             raise ConfigError("must be at least 1.", ("params", _LIMIT))
-        self._may_end_on_time = has_limit and not defines("is_terminated")
+        self._may_end_on_time = has_limit and (
+            defines("is_terminal") or not defines("is_terminated")
+        )
 
     @property
     def _params(self) -> Any:

@@ -16,7 +16,7 @@ from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.brax_adapter import BraxEnv, is_brax
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
-from jaxtune.envs.host.recipe import HostEnv, Recipe, is_gymnasium, is_maker
+from jaxtune.envs.host.recipe import HostEnv, Recipe, is_gymnasium, is_maker, with_own_tables
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
 from jaxtune.errors import ConfigError, suggest, users_code
 from jaxtune.parsing import shown, to_int
@@ -82,7 +82,7 @@ def make_env(
     if is_maker(source):
         kwargs = typed(kwargs, source)
         with users_code("making the environment", *["kwargs"] * bool(kwargs)):
-            env = source(**kwargs)
+            env = source(**with_own_tables(kwargs))
     elif kwargs:
         raise ConfigError("the environment is already made. Name its class instead.", ("kwargs",))
     else:
@@ -90,7 +90,7 @@ def make_env(
 
     if is_gymnasium(env):
         changed(None, params)  # which refuses any
-        return HostEnv(env, Recipe(reload or (lambda: source), kwargs), owns=env is not source)
+        return HostEnv(env, Recipe(reload or (lambda: source), kwargs), source)
     with users_code("the environment"):
         return CheckedEnv(_in_protocol(env, params))
 
@@ -98,17 +98,27 @@ def make_env(
 def _maker_of(env_id: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
     library, name = env_id.partition(":")[0], env_id.rpartition(":")[2]
     if library == "gymnasium":
-        gymnasium = _library("gymnasium")
-        # The spec travels, as the script that registered it does not run in a worker.
-        return partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True), kwargs
+        return _gymnasium_maker(name, kwargs)
     if library == "brax":
-        return partial(_make_brax, name), kwargs
+        return partial(_make_brax, name), typed(kwargs, _library("brax.envs")._envs[name])
     if library == "jaxmarl":
-        return partial(_library("jaxmarl").make, name), kwargs
+        make = partial(_library("jaxmarl").make, name)
+        with users_code(f"making {env_id}"):
+            return make, kwargs and typed(kwargs, type(make()))
     if library == "Battle":
         return Battle, kwargs
     make = import_gymnax().make
     return lambda **given: make(name, **given)[0], kwargs and typed(kwargs, type(make(name)[0]))
+
+
+def _gymnasium_maker(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """The spec and its class travel, as the script that registered them runs in no worker."""
+    gymnasium = _library("gymnasium")
+    spec = copy.copy(gymnasium.spec(name))
+    if isinstance(spec.entry_point, str):
+        with users_code(f"importing {spec.entry_point}"):
+            spec.entry_point = gymnasium.envs.registration.load_env_creator(spec.entry_point)
+    return partial(gymnasium.make, spec, disable_env_checker=True), typed(kwargs, spec.entry_point)
 
 
 def _make_brax(name: str, episode_length: int = 1000, **kwargs: Any) -> BraxEnv:
@@ -122,6 +132,11 @@ def _in_protocol(env: Any, params: Mapping[str, Any]) -> Any:
         raise ConfigError(
             f"{type(env).__name__} wraps a gymnax environment, and jaxtune would bypass it. Pass "
             "the environment itself, which needs no flattening or logging, or subclass it."
+        )
+    if is_jaxmarl(env) and not hasattr(type(env), "step_env"):
+        raise ConfigError(
+            f"{type(env).__name__} wraps a JaxMARL environment, and jaxtune would bypass it. Pass "
+            "the environment itself, or subclass it."
         )
     if is_gymnax(env):
         return GymnaxEnv(env, params)

@@ -5,7 +5,7 @@ Worker processes import this file, so it must not import JAX.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -140,10 +140,15 @@ def _one_hot(space: Discrete | MultiDiscrete, flat: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Spaces:
-    """An environment's two spaces. `xp` is NumPy or jax.numpy."""
+    """An environment's two spaces. `xp` is NumPy or jax.numpy.
+
+    Attributes:
+        rounds: the actions are a Box of integers.
+    """
 
     observation: Any
     action: Space
+    rounds: bool = False
 
     @classmethod
     def of(cls, observation: Any, action: Any) -> "Spaces":
@@ -157,7 +162,8 @@ class Spaces:
                 f"action_space is {found}, which is not supported. Use Discrete, MultiDiscrete, "
                 "MultiBinary or Box."
             )
-        return cls(_own(observation, "observation_space"), acted)
+        rounds = isinstance(acted, Box) and np.dtype(getattr(action, "dtype", "f4")).kind in "iu"
+        return cls(_own(observation, "observation_space"), acted, rounds)
 
     @cached_property
     def observed(self) -> Box | Discrete:
@@ -202,6 +208,8 @@ class Spaces:
 
     def act(self, chosen: Any) -> Any:
         """What a learner chose, as the environment takes it."""
+        if self.rounds:
+            return chosen.round().astype(np.int32)
         return chosen + self.action.start if hasattr(self.action, "start") else chosen
 
     def batch_of(self, obs: Any) -> tuple[int, ...]:
@@ -228,11 +236,13 @@ class Spaces:
         return {
             "observation_space": _as_data(self.observation),
             "action_space": _as_data(self.action),
+            "rounds": self.rounds,
         }
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Spaces":
-        return cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
+        spaces = cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
+        return replace(spaces, rounds=data["rounds"])
 
 
 def _as_data(space: Any) -> dict[str, Any]:

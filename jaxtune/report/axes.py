@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxtune.report.outcome import ranked_entries
 from jaxtune.report.text import brief
-from jaxtune.store.result import Result, declared_forms
+from jaxtune.store.result import Result, declared_forms, ranked_entries
 from jaxtune.store.to_optuna import importances_of
 
 if TYPE_CHECKING:
@@ -23,6 +22,11 @@ def label(value: Any) -> str:
     return "null" if value != value else escape(brief(value), quote=False)
 
 
+def numbers(values: Any) -> list[Any]:
+    """With None, which Plotly leaves out, for NaN."""
+    return [None if x != x else x for x in np.asarray(values, float).tolist()]
+
+
 @dataclass(frozen=True)
 class Axis:
     """`form` is as the experiment wrote it. `options` are the places of what is not a number."""
@@ -35,7 +39,7 @@ class Axis:
     @classmethod
     def of(cls, name: str, form: Any, values: "pd.Series") -> "Axis":
         form = form if isinstance(form, dict) else {}
-        if values.dtype.kind not in "if" or values.isna().any():
+        if values.dtype.kind not in "if" or (values.isna().any() and "low" not in form):
             return cls(
                 name, form, False, list(dict.fromkeys(map(label, values.sort_values().tolist())))
             )
@@ -48,7 +52,7 @@ class Axis:
         return np.log10(np.asarray(values, float)) if self.is_log else np.asarray(values, float)
 
     def plotted(self, values: "pd.Series") -> list[Any]:
-        return (values if self.options is None else self.coordinates(values)).tolist()
+        return numbers(values if self.options is None else self.coordinates(values))
 
     def layout(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"title": {"text": label(self.name)}, "exponentformat": "e"}
@@ -66,8 +70,8 @@ def entries_of(result: Result) -> "pd.DataFrame":
 
 def axes_of(result: Result, entries: "pd.DataFrame") -> list[Axis]:
     forms = declared_forms(result)
-    varying = [name for name in result.varied if entries[name].nunique(dropna=False) > 1]
-    return [Axis.of(name, forms[name], entries[name]) for name in varying]
+    axes = [Axis.of(name, forms[name], entries[name]) for name in result.varied]
+    return [axis for axis in axes if entries[axis.name].nunique(dropna=axis.options is None) > 1]
 
 
 def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
@@ -80,6 +84,8 @@ def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
         listed = axis.form.get("grid") or axis.form.get("choice") or []
         ends = [axis.form["low"], axis.form["high"]] if "low" in axis.form else listed
         if axis.options is not None or ("low" not in axis.form and len(listed) < 3):
+            continue
+        if None in ends or (axis.is_log and min(ends) <= 0):
             continue
         low, high = axis.coordinates([min(ends), max(ends)])
         places = (axis.coordinates(best[axis.name]) - low) / (high - low)
@@ -96,8 +102,14 @@ def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     """By Optuna's PED-ANOVA on the ranking, so what makes trials diverge counts too."""
     if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries["score"].nunique() < 2:
         return {}
-    columns = {axis.name: axis.coordinates(entries[axis.name]).tolist() for axis in axes}
+    columns = {axis.name: axis.coordinates(entries[axis.name]) for axis in axes}
+    # An included trial may have null where the others have a range.
+    is_known = ~np.isnan([*columns.values()]).any(axis=0)
     ranges = {axis.name for axis in axes if "low" in axis.form}
     # Entries are in order, and equal neighbours share a rank.
     ranks = entries["score"].fillna(np.inf).pipe(lambda s: s != s.shift()).cumsum()
-    return importances_of(columns, ranges, ranks.tolist())
+    return importances_of(
+        {name: x[is_known].tolist() for name, x in columns.items()},
+        ranges,
+        ranks[is_known].tolist(),
+    )

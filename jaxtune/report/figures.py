@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxtune.report.axes import Axis, axes_of, entries_of, importances, label
+from jaxtune.report.axes import Axis, axes_of, entries_of, importances, label, numbers
 from jaxtune.report.outcome import time_spent
 from jaxtune.report.text import duration
 from jaxtune.store import lineage
@@ -34,17 +34,13 @@ def _figure(data: list[Any], x: Any, y: Any, height: int = 340, **layout: Any) -
     return {"data": data, "layout": plain | frame | {"hovermode": "closest"} | layout}
 
 
-def _numbers(values: Any) -> list[Any]:
-    return [None if x != x else x for x in np.asarray(values, float).tolist()]
-
-
 def _line(x: Any, y: Any, colour: str, width: float = 2, **more: Any) -> Any:
     line = {"color": colour, "width": width} | more.pop("line", {})
     return {
         "type": "scatter",
         "mode": "lines",
-        "x": _numbers(x),
-        "y": _numbers(y),
+        "x": numbers(x),
+        "y": numbers(y),
         "line": line,
     } | more
 
@@ -148,7 +144,7 @@ class Figures:
         ]
         heat = {
             "type": "heatmap",
-            "z": [*map(_numbers, scores)],
+            "z": [*map(numbers, scores)],
             "text": text,
             "xgap": 2,
             "ygap": 2,
@@ -167,7 +163,8 @@ class Figures:
 
     def parallel(self) -> Figure | None:
         """Drawn as plain lines, since Plotly's own kind needs WebGL."""
-        entries = self.entries.dropna(subset="score")
+        needed = ["score", *(axis.name for axis in self.axes if axis.options is None)]
+        entries = self.entries.dropna(subset=needed)
         if len(self.axes) < 2 or len(entries) < 2:
             return None
         axes, heights, ticks = [*self.axes, Axis("score", {}, False, None)], [], []

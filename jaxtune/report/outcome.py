@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxtune.report.text import brief, counted, duration, plain, table
 from jaxtune.store import folder
-from jaxtune.store.ranking import rank_members
-from jaxtune.store.result import Result, is_pbt
+from jaxtune.store.result import Result, is_pbt, ranked_entries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,19 +39,12 @@ def leaderboard(result: Result) -> "pd.DataFrame":
         keys = zip(ranked["trial"], ranked.get("seed", [None] * len(ranked)), strict=True)
         ranked = ranked.assign(validated=[means.get(key, math.nan) for key in keys])
         columns.insert(columns.index("score"), "validated")
-    return ranked[[*columns, "steps", *result.varied]]
-
-
-def ranked_entries(result: Result) -> "pd.DataFrame":
-    if not is_pbt(result):
-        return result.trials
-    members, validated = result.members, (result.summary["validation"] or {}).get("leaders", [])
-    seeds, order = (
-        members["seed"].nunique(),
-        rank_members(members["score"].to_numpy(float), result.summary["mode"]),
-    )
-    firsts = [leader["trial"] * seeds + leader["seed"] for leader in validated]
-    return members.iloc[list(dict.fromkeys([*firsts, *order]))]
+    shown = ranked[[*columns, "steps", *result.varied]].copy()
+    for name in result.varied:  # an empty cell is null, unless the trial is yet to be drawn
+        shown[name] = (
+            shown[name].astype(object).mask(shown[name].isna() & (shown["steps"] > 0), "null")
+        )
+    return shown
 
 
 def _leaderboard(result: Result) -> str:
@@ -106,7 +98,10 @@ def answer(result: Result) -> list[str]:
         first, *rivals = validation["leaders"]
         seeds = counted(first["seeds"] + first["lost"], "new seed")
         lines.append(f"Retrained on {seeds}, it scores {_interval(first)}.")
-        lines.append(_rivalry(rivals, validation["clearly_ahead"]))
+        if not rivals and len(result.validation) > first["seeds"] + first["lost"]:
+            lines.append("No retraining of its rivals gave a score.")
+        else:
+            lines.append(_rivalry(rivals, validation["clearly_ahead"]))
     if is_pbt(result) and (agent.trial, agent.seed) != (best.trial, best.seed):
         who = _named(agent.trial, agent.seed)
         lines.append(f"The best trained agent is another: {who}, scoring {brief(agent.score)}.")
@@ -130,7 +125,7 @@ def _losses(result: Result) -> list[str]:
         last_line = path.read_text(encoding="utf-8").strip().splitlines()[-1]
         failed = int(counts.get("failed", 0))
         who = (
-            f"{counted(failed, 'member')} failed" if failed else "Members failed and were replaced"
+            f"{counted(failed, 'member')} failed" if failed else "Some clones or retrainings failed"
         )
         lines += [f"{who}; {path} has the tracebacks. The last says:", f"  {brief(last_line)}"]
     return lines

@@ -114,13 +114,10 @@ class Result:
         score = members["score"].to_numpy(float).reshape(by_trial)
         mode = self.summary["mode"]
         standings = rank_trials(is_lost, score, mode, _rungs(members).reshape(by_trial))
-        order = standings.order
-        if is_pbt(self):  # a trial stands where its best member does
-            order = members["trial"].iloc[rank_members(score.ravel(), mode)].unique()
-        validated = [
-            leader["trial"] for leader in (self.summary["validation"] or {}).get("leaders", [])
-        ]
-        order = list(dict.fromkeys([*validated, *order]))
+        if is_pbt(self):  # a trial stands where its best member does, and shows that one's values
+            faces = ranked_entries(self).drop_duplicates("trial")
+        else:
+            faces = _validated_first(self, members.drop_duplicates("trial"), standings.order)
         trials = members.groupby("trial").agg(
             score_std=("score", "std"),
             score_min=("score", "min"),
@@ -135,8 +132,7 @@ class Result:
             trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
         if "rung" in members:
             trials["rung"] = members.groupby("trial")["rung"].max()
-        hparams = members.drop_duplicates("trial").set_index("trial")[self.varied]
-        return trials.join(hparams).iloc[order].reset_index()
+        return trials.join(faces.set_index("trial")[self.varied]).loc[faces["trial"]].reset_index()
 
     def policy(
         self, trial: int | None = None, seed: int | None = None, agent: int | None = None
@@ -171,6 +167,21 @@ class Result:
 def is_pbt(result: Result) -> bool:
     """Then members copied each other, and are ranked in place of trials."""
     return result.summary["scheduler"] in ("pbt", "pb2")
+
+
+def ranked_entries(result: Result) -> "pd.DataFrame":
+    """What is ranked, best first: trials, or under PBT members."""
+    if not is_pbt(result):
+        return result.trials
+    order = rank_members(result.members["score"].to_numpy(float), result.summary["mode"])
+    return _validated_first(result, result.members, order)
+
+
+def _validated_first(result: Result, entries: "pd.DataFrame", order: np.ndarray) -> "pd.DataFrame":
+    leaders = (result.summary["validation"] or {}).get("leaders", [])
+    each = entries["seed"].nunique()
+    firsts = [leader["trial"] * each + (leader["seed"] or 0) for leader in leaders]
+    return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
 
 
 def declared_forms(result: Result) -> dict[str, Any]:

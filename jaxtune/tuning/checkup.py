@@ -19,7 +19,7 @@ from jaxtune.envs.checked import CheckedEnv, random_actions
 from jaxtune.envs.findings import Finding, Sample, findings_in
 from jaxtune.envs.host.bank import Bank, Stepped
 from jaxtune.envs.host.recipe import HostEnv
-from jaxtune.envs.host.worker import as_actions
+from jaxtune.envs.host.worker import action_dtype
 from jaxtune.envs.spaces import as_arrays, describe
 from jaxtune.errors import ConfigError, users_code
 from jaxtune.learners.static import select
@@ -50,7 +50,7 @@ def check_up(written: str) -> list[Finding]:
 
 
 def _steps_to_play(env: Any) -> int:
-    return min(max(episode_limit(env) + 1, _FEWEST_STEPS), _MOST_STEPS)
+    return min(max(episode_limit(env.max_steps) + 1, _FEWEST_STEPS), _MOST_STEPS)
 
 
 def _compiled(env: CheckedEnv) -> Iterator[Finding]:
@@ -134,8 +134,7 @@ def _play_here(env: HostEnv, actions: np.ndarray) -> Any:
     """Workers hand on only what learners see, and here the raw observations are wanted."""
     copy, rows, deadline = env.recipe.make(), [], time.monotonic() + _MOST_SECONDS
     copy.reset(seed=0)
-    dtype = getattr(copy.action_space, "dtype", "f4")
-    for action in as_actions(env.spaces, actions[: 2 * _steps_to_play(env)], dtype):
+    for action in env.spaces.act(actions[: 2 * _steps_to_play(env)]).astype(action_dtype(copy)):
         obs, reward, terminated, truncated, _ = copy.step(action)
         rows.append(
             (

@@ -1,12 +1,20 @@
 """The environments that an experiment trains and scores on, and who plays in them."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxtune.config.references import anchored, is_in_memory, is_reference, references_in, resolve
+from jaxtune.config.references import (
+    anchored,
+    is_in_memory,
+    is_reference,
+    references_in,
+    resolve,
+    search_working_folder,
+)
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
 from jaxtune.engine import backend
 from jaxtune.engine.member import Scoring
@@ -24,6 +32,7 @@ _EPISODE_LIMIT = 10_000
 
 def located(spec: Any, folder: Path) -> Any:
     """`spec`, with its id spelt in full, or its file's path made absolute."""
+    search_working_folder()  # for gymnasium:<module>:<id>
     is_id = isinstance(spec.id, str) and not is_reference(spec.id)
     return spec.model_copy(update={"id": full_id(spec.id) if is_id else anchored(spec.id, folder)})
 
@@ -59,7 +68,7 @@ def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, Any, Scori
             other = located(laid_over(spec, other), folder)
             scored_on = env_from(other)
             check_suits(env.spaces, env.teams, scored_on)
-    max_steps = experiment.eval.max_steps or episode_limit(scored_on)
+    max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
     return (
@@ -69,14 +78,14 @@ def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, Any, Scori
     )
 
 
-def workers_for(run: Run, *envs: Any) -> Workers:
+def workers_for(run: Run, *envs: Any, between_calls: Callable[[], None] = lambda: None) -> Workers:
     """One a core, or none if every environment is compiled."""
     count = backend.usable_cores() * any(env.on_host for env in envs)
-    return Workers(count, to_seconds(run.env_timeout))
+    return Workers(count, to_seconds(run.env_timeout), between_calls)
 
 
-def episode_limit(env: AnyEnv) -> int:
-    return env.max_steps or _EPISODE_LIMIT
+def episode_limit(max_steps: int | None) -> int:
+    return max_steps or _EPISODE_LIMIT
 
 
 def check_suits(spaces: Spaces, teams: Any, other: AnyEnv) -> None:
@@ -98,7 +107,7 @@ def scoring_on(env: Any, experiment: Experiment) -> Scoring:
         with under("eval", "metric"):
             figure_in(env.info, settings.figure)
     match = _match(experiment, env, (experiment.train_teams or [])[:1])
-    limit = settings.max_steps or episode_limit(env)
+    limit = settings.max_steps or episode_limit(env.max_steps)
     return Scoring(match, settings.episodes, settings.deterministic, limit, settings.figure)
 
 

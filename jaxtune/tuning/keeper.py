@@ -45,6 +45,8 @@ class Keeper:
         self._saved_at = time.monotonic()
         with cluster.together():
             self._open(path)
+        if len(set(cluster.everyones(self._number))) > 1:
+            raise ConfigError(f"the hosts see different checkpoints in {path}. Check the disk.")
         with cluster.together():
             if cluster.is_lead():
                 self._checkpoints.set_aside_after(self._number)
@@ -92,7 +94,6 @@ class Keeper:
             like = {"scheduler": jax.tree.map(lambda x: x[0], squad.scheduler_state)}
             seeds = np.arange(self._study.experiment.seeds)
             squad.scheduler_state = shaped_like(like, arrays, seeds)["scheduler"]
-        self._opened = None
 
     def is_due(self) -> bool:
         interval = to_seconds(self._study.experiment.run.checkpoint_every)
@@ -127,6 +128,10 @@ class Keeper:
         # What the checkpoint before this one needs stays too, to fall back on.
         needed_before, self._needed = self._needed, {self._number, *self._ledger.kept_in.tolist()}
         checkpoint = Checkpoint(self._number, notes, sections)
+        # Halving's next rung starts from this one, and need not wait for the disk.
+        self._opened = (
+            checkpoint if self._study.experiment.halving and cluster.size() == 1 else None
+        )
         # Shards must be copied before the next call reuses their memory.
         begin = self._checkpoints.begin_writing
         finish = begin(checkpoint) if cluster.size() > 1 else lambda: begin(checkpoint)()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.store import lineage
@@ -15,13 +16,10 @@ from jaxtune.tuning.study import Study
 
 
 class Leader(NamedTuple):
-    """`lead` is the steps that its weights have had beyond its own count."""
-
     trial: int
     seed: int | None
     score: float
     config: Config
-    lead: int
 
 
 def leaders_of(study: Study, ledger: Ledger, top: int) -> list[Leader]:
@@ -31,18 +29,17 @@ def leaders_of(study: Study, ledger: Ledger, top: int) -> list[Leader]:
         if np.isnan(score := float(standings.score[entry])):
             break
         trial, seed = divmod(entry * ledger.ranked_together, study.experiment.seeds)
-        config, lead = study.configs[trial], 0
+        config = study.configs[trial]
         if chain := lineage.ancestry(ledger.copies, trial, seed):
-            config = _lived_through(study.configs[chain[0]["donor"]], chain, pbt.mutate)
-            lead = lineage.ages(chain)[-1] - chain[-1]["step"]
-        leaders.append(Leader(trial, seed if pbt else None, score, config, lead))
+            config = _lived_through(study.configs[chain[0]["donor"]], chain, study.experiment)
+        leaders.append(Leader(trial, seed if pbt else None, score, config))
     return leaders
 
 
-def _lived_through(first: Config, chain: list[Row], mutated: list[str]) -> Config:
+def _lived_through(first: Config, chain: list[Row], experiment: Experiment) -> Config:
     """The first ancestor's config, with each change at the age that the weights then had."""
     ages = [0, *lineage.ages(chain), math.inf]
-    config = dict(first)
+    config, mutated = dict(first), experiment.pbt.mutate
     for name in [n for n, form in first.items() if n in mutated or isinstance(form, Schedule)]:
         points: dict[int, Any] = {}
         for copy, (start, end) in zip([None, *chain], itertools.pairwise(ages), strict=True):
@@ -53,5 +50,6 @@ def _lived_through(first: Config, chain: list[Row], mutated: list[str]) -> Confi
             for age in [int(start), *(age for age in changes if start < age < end)]:
                 if not points or value_at(form, age - lead) != points[max(points)]:
                     points[age] = value_at(form, age - lead)
+        points = {age: value for age, value in points.items() if age < experiment.total_steps}
         config[name] = Schedule(points) if len(points) > 1 else points[0]
     return config

@@ -58,6 +58,7 @@ class Ledger:
         failures: each failure of an environment, with its member, step and reason.
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
+        retrained_for: a digest of the leaders and the settings that those rows are of.
     """
 
     def __init__(self, study: Study) -> None:
@@ -81,6 +82,7 @@ class Ledger:
         self.copies: list[Row] = []
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
+        self.retrained_for = ""
         self.rounds_held = 0
         self.built: set[int] = set()
         self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
@@ -95,6 +97,7 @@ class Ledger:
             "copies": list(self.copies),
             "failures": list(self.failures),
             "retrained": list(self.retrained),
+            "retrained_for": self.retrained_for,
             "rounds_held": self.rounds_held,
             "built": sorted(self.built),
             "seconds": dict(self.seconds),
@@ -108,8 +111,7 @@ class Ledger:
         self.metrics, self.rounds_held = [notes["metrics"]], notes["rounds_held"]
         self.built, self.seconds = set(notes["built"]), notes["seconds"]
         self.failures = notes["failures"]
-        # A run that has been extended may find other leaders.
-        self.retrained = [] if self.has_work_left.any() else notes["retrained"]
+        self.retrained, self.retrained_for = notes["retrained"], notes["retrained_for"]
         self._started -= notes["elapsed"]
         for copy in notes["copies"]:
             self._follow(copy)

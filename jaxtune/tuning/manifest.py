@@ -15,7 +15,7 @@ from jaxtune.parsing import shown
 
 Manifest = Mapping[str, Any]
 
-_FREE = ("run", "stop")
+_FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
 
 
@@ -56,8 +56,10 @@ def use_draws(configs: list[Config], space: Space, draws: Mapping[str, list[Any]
         for config, value in zip(configs, draws.get(name, []), strict=False):
             if listed is None:
                 config[name] = value
-            elif value in written:  # otherwise its file has moved
+            elif value in written:
                 config[name] = listed[written.index(value)]
+            else:  # its file has moved
+                config[name] = listed[[*map(wherever_it_is, written)].index(wherever_it_is(value))]
     return max(map(len, draws.values()), default=0)
 
 
@@ -73,7 +75,7 @@ def check_all_agree(manifests: Sequence[Manifest]) -> None:
 
 
 def check_carries_on(experiment: Experiment, space: Space, stored: Manifest) -> None:
-    """Refuse any change but a larger budget, `run` and `stop`."""
+    """Refuse any change but a larger budget, `run`, `stop` and `validate`."""
     before, now = stored["experiment"], json.loads(json.dumps(as_data(experiment)))
     anneals = "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule")
     obstacle = {

@@ -129,6 +129,7 @@ class Recorder:
             "env_steps": int(ledger.steps.sum()),
             **{f"{name}_seconds": round(spent, 4) for name, spent in ledger.seconds.items()},
             "env_on_host": study.cohorts[0].work.env.on_host,
+            "env_limit": study.cohorts[0].work.scoring.env.max_steps,
             "programs": len(ledger.built),
             "versions": self._versions,
             "devices": [device.device_kind for device in study.devices],

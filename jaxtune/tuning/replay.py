@@ -73,10 +73,11 @@ def _environment(result: Result, other_env: str | None) -> tuple[Experiment, Any
     with under("--env"):
         spec = environments.laid_over(spec, env_written_as(other_env))
         env = environments.env_from(environments.located(spec, Path.cwd()))
-    # The stored limit is that of the run's environment.
-    settings = experiment.eval.model_copy(
-        update={"max_steps": env.max_steps or experiment.eval.max_steps}
+    # A limit that only followed from the run's environment follows from this one.
+    is_default = experiment.eval.max_steps == environments.episode_limit(
+        result.summary["env_limit"]
     )
+    settings = experiment.eval.model_copy(update={"max_steps": None} if is_default else {})
     return experiment.model_copy(update={"eval": settings}), env
 
 
@@ -113,9 +114,11 @@ def _play_on_host(evaluator: Evaluator, player: Player, experiment: Experiment) 
     with closing(environments.workers_for(experiment.run, evaluator.scoring.env)) as workers:
         episodes = host_evaluation.HostEpisodes(evaluator.scoring, 1, workers)
         streams = np.array([[experiment.seed, 0, 0, 0, _REPLAY_STREAM]])
-        played, failures = episodes.play(responder, streams, np.ones(1, bool), lambda: None)
+        played, failures = episodes.play(responder, streams, np.ones(1, bool))
     if failures:
         raise RunError(f"the environment failed:\n{failures[0].rstrip()}")
+    if not played.agent_is_finite.all():
+        raise RunError("the policy gave an action that is not finite. Run jaxtune check-env.")
     return played
 
 

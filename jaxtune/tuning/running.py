@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +38,14 @@ def run_study(
         return limit is not None and cluster.agree(ledger.elapsed) > to_seconds(limit)
 
     with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
+        if ledger.retrained_for != _what_to_validate(study, ledger):
+            ledger.retrained = []
         if cluster.agree(_is_complete(study, ledger, out)):
             return
         recorder = Recorder(study, ledger, out, display)
         try:
-            with closing(workers_for(study.experiment.run, work.env, work.scoring.env)) as workers:
+            envs, run = (work.env, work.scoring.env), study.experiment.run
+            with closing(workers_for(run, *envs, between_calls=check_interrupts)) as workers:
                 watchers = Watchers(study, ledger, out.path, callbacks)
                 sitting = Sitting(recorder, watchers, workers, check_interrupts, is_out_of_time)
                 Tuner(study, ledger, keeper, sitting).run()
@@ -65,7 +69,15 @@ def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
         and not _owes_validation(study, ledger)
         and stored_status(out.path) == "finished"
         and study.stored["experiment"]["total_steps"] == study.experiment.total_steps
+        and study.stored["experiment"]["validate"] == as_data(study.experiment.validation)
     )
+
+
+def _what_to_validate(study: Study, ledger: Ledger) -> str:
+    """A digest, which changes with the settings and with any further tuning."""
+    settings = as_data(validation_of(study))
+    what = (settings, study.experiment.total_steps, study.n_members, int(ledger.steps.sum()))
+    return hashlib.sha256(repr(what).encode()).hexdigest()[:12]
 
 
 def _owes_validation(study: Study, ledger: Ledger) -> bool:
@@ -86,9 +98,10 @@ def _validate(study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting, ou
     leaders = leaders_of(study, ledger, settings.top)
     again = retraining(study, leaders, settings.seeds)
     its_ledger = Ledger(again)
-    # Named by what they retrain, since a run that is extended meanwhile needs others.
-    what = repr(as_data([study.experiment.total_steps, settings, leaders]))
-    place = out / "checkpoints" / f"validation-{hashlib.sha256(what.encode()).hexdigest()[:12]}"
+    digest = _what_to_validate(study, ledger)
+    place = out / "checkpoints" / f"validation-{digest}"
+    if study.experiment.validation != "auto":  # asked for in so many words, it comes on top
+        sitting = replace(sitting, is_out_of_time=lambda: False)
     if not sitting.is_out_of_time():
         with (
             ledger.timing("validate"),
@@ -99,7 +112,7 @@ def _validate(study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting, ou
     if its_ledger.has_work_left.any():
         warn("time ran out before the winner was validated. Raise stop.time, and carry the run on.")
         return
-    ledger.retrained = rows_of(again, its_ledger, leaders)
+    ledger.retrained, ledger.retrained_for = rows_of(again, its_ledger, leaders), digest
     for failure in its_ledger.failures:
         row = ledger.retrained[failure["trial"] * settings.seeds + failure["seed"]]
         ledger.failures.append(failure | {"trial": row["trial"], "seed": row["seed"]})

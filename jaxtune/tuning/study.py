@@ -103,10 +103,6 @@ class Study:
     def memory(self) -> int:
         return max(memory_of([*dict(wave)]) for wave in self.waves)
 
-    def timetable(self, members: np.ndarray) -> Timetable:
-        trials = members // self.experiment.seeds
-        return Timetable(self.space.declared, [self.configs[trial] for trial in trials])
-
     def final_steps(self) -> np.ndarray:
         """The steps that each member takes if it trains to the end."""
         total = np.full(len(self.configs), self.experiment.total_steps)

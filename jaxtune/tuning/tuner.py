@@ -40,6 +40,7 @@ class Sitting:
     check_interrupts: Callable[[], None]
     is_out_of_time: Callable[[], bool]
     programs: dict[Cohort, Program] = field(default_factory=dict)
+    env_seconds_per_step: dict[Cohort, float] = field(default_factory=dict)
     has_warned_of_cuts: bool = False
 
 
@@ -77,9 +78,14 @@ class Tuner:
                     break
                 self._draw(trials)
                 self._run_stage(trials)
-        finally:
-            with self._ledger.timing("save"):
-                self._keeper.wait()
+        except Interrupted:
+            self._finish_saving()
+            raise
+        self._finish_saving()
+
+    def _finish_saving(self) -> None:
+        with self._ledger.timing("save"):
+            self._keeper.wait()
 
     def _draw(self, trials: range) -> None:
         """Let the search learn from the trials before these."""
@@ -109,6 +115,7 @@ class Tuner:
             ledger.cut(trials)
 
     def _run_wave(self, wave: list[Part]) -> None:
+        self._ledger.retrained = []  # more training may make other leaders
         squads = [self._start(part) for part in wave]
         with self._ledger.timing("compile"):
             scheduled = squads if self._experiment.pbt else []
@@ -158,8 +165,10 @@ class Tuner:
             squad = Squad(
                 self._study, ledger, self._sitting.programs[cohort], part, self._sitting.workers
             )
-        if not cohort.work.env.on_host:
-            squad.env_seconds_per_step = squad.population.time_environments()
+        timed = self._sitting.env_seconds_per_step
+        if cohort not in timed:
+            timed[cohort] = 0 if cohort.work.env.on_host else squad.population.time_environments()
+        squad.env_seconds_per_step = timed[cohort]
         return squad
 
     def _advance(self, squads: list[Squad]) -> None:

@@ -31,7 +31,6 @@ def find_winner(study: Study, ledger: Ledger) -> Winner | None:
     best = leaders[0]
     one_trial = {
         "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
-        "total_steps": experiment.total_steps + best.lead,
         "trials": 1,
         "seed": (experiment.seed + 1) % 2**32,  # or a winning trial 0 would repeat its luck
         "space": None,

@@ -120,7 +120,7 @@ def test_a_process_is_killed_and_the_run_finishes_on_one(on_one_device, processe
     assert status == 1
     assert "error: another process of this run has died" in err
     assert "Traceback" not in err
-    assert Checkpoints(Path("run")).newest().sections["ledger"]["steps"].min() >= 64
+    assert Checkpoints(Path("run")).newest().sections["ledger"]["steps"].min() >= 32
     assert_same_run(jt.tune("run", quiet=True), on_one_device)
 
 

@@ -17,6 +17,7 @@ from tests.support import (
     small,
     study_of,
     train,
+    values_of,
 )
 
 NORMALISED = {"norm_obs": True, "norm_reward": True, "learning_rate": 3e-3}
@@ -103,7 +104,7 @@ def test_how_work_is_cut_into_calls_changes_no_bit(plan, monkeypatch):
 def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again():
     study = study_of(small(NORMALISED | {"n_envs": 1}, trials=0, include=SHAPES))
     population, learner = population_of(study), study.cohorts[0].work.learner
-    values = study.timetable(np.arange(4)).values_at(np.zeros(4, int))
+    values = values_of(study)
     steps = pieces = 0
     with counting_compiles() as compiled:
         for _ in range(5):

@@ -5,7 +5,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine import counter
-from tests.support import flat, population_of, program_of, row, small, study_of, train
+from tests.support import flat, population_of, program_of, row, small, study_of, train, values_of
 
 OTHER_VALUE = {
     "learning_rate": 1e-3,
@@ -38,7 +38,7 @@ def test_every_hyperparameter_has_an_effect_from_the_start_and_mid_run(algo):
         del experiment["hparams"]["n_epochs"], experiment["hparams"]["batch_size"]
     study = study_of(experiment)
     program, n = program_of(study), study.n_members
-    values = study.timetable(np.arange(n)).values_at(np.zeros(n, int))
+    values = values_of(study)
 
     def unchanged(population):
         params = population.dump().agent.params
@@ -68,7 +68,7 @@ def program(study):
 def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other(study, program):
     clean = train(population_of(study, program), 160).dump()
     population = train(population_of(study, program), 48)
-    values = study.timetable(np.arange(8)).values_at(np.zeros(8, int))
+    values = values_of(study)
     values["learning_rate"][1] = 1e30
     population.set_values(values)
     train(population, 160)

@@ -137,6 +137,15 @@ def test_an_old_gymnax_subclass_still_terminates_and_a_placeholder_limit_is_none
 
     assert make_env(Unlimited).max_steps is None
 
+    class Mine(gymnax.environments.CartPole):
+        def is_terminal(self, state, params):
+            return state.time >= params.max_steps_in_episode
+
+    _, _, terminated, truncated = play(make_env(Mine, params={"max_steps_in_episode": 1}), 1)
+    assert (terminated.any(), truncated.all()) == (False, True)
+    with pytest.raises(jt.ConfigError, match="overrides step, which jaxtune never calls"):
+        make_env(type("Shaped", (OldStyle,), {"step": lambda *_: None}))
+
 
 def test_the_two_trading_environments_agree_step_by_step():
     pure, theirs = make_env(JAX_TRADING, {"period": "test"}), PANDAS_TRADING("test")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -18,8 +19,10 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.envs.host.bank import seeds_for
+from jaxtune.envs.host.bank import Bank, seeds_for
 from jaxtune.envs.host.recipe import Recipe
+from jaxtune.envs.registry import make_env
+from jaxtune.envs.spaces import Spaces
 from tests.envs import host_probes
 from tests.support import PROBES, ROOT, small, tune
 
@@ -167,6 +170,7 @@ def test_a_compiled_environment_can_be_scored_on_a_python_one():
     arguments = ["evaluate", str(result.path), "--episodes", "5", "--env"]
     scored = CliRunner().invoke(app, [*arguments, "{kwargs: {limit: 3}}"])
     assert "score 3 over 5 new episodes" in scored.stdout, scored.output
+    assert "cut short" not in scored.stdout
     refused = CliRunner().invoke(app, [*arguments, f"{PROBES}:Corridor"])
     assert refused.exit_code == 2
     assert "it observes Discrete(3) and takes Discrete(2), but" in refused.stderr
@@ -201,6 +205,43 @@ def test_copies_of_an_instance_share_its_tables_until_they_write():
     one.frame.loc[0, "close"] = 9
     assert other.frame["close"][0] == 0
 
+    recipe = Recipe(lambda: lambda frame: frame.pop("close"), {"frame": env.frame})
+    assert [len(recipe.make()) for _ in range(2)] == [5, 5]
+    env.prices = np.zeros(2 * 10**6)
+    with pytest.warns(jt.JaxtuneWarning, match="its own 16.0 MB of arrays"):
+        make_env(env)
+    env.prices.setflags(write=False)
+    recipe = pickle.loads(make_env(env).pickled)
+    assert recipe.make().prices is recipe.make().prices
+
+
+def test_a_function_that_gives_one_environment_every_time_is_refused():
+    env = host_probes.Drift()
+    with pytest.raises(jt.ConfigError, match="gives the same environment each time"):
+        make_env(lambda: gym.wrappers.TimeLimit(env, 5))
+
+
+def test_arguments_and_actions_have_the_types_that_gymnasium_expects():
+    lake = make_env("gymnasium:FrozenLake-v1", {"is_slippery": "no"}).recipe.make()
+    assert len(lake.unwrapped.P[0][0]) == 1
+    whole = make_env(host_probes.Everything(spaces.Box(0, 9, (2,), int))).spaces
+    assert Spaces.from_data(whole.as_data()).act(np.array([2.9, 0.2])).tolist() == [3, 0]
+
+
+def test_ctrl_c_does_not_wait_for_the_end_of_a_rollout(monkeypatch):
+    step, calls = Bank.step, iter(range(1, 10**6))
+
+    def interrupted(*arguments, **options):
+        if next(calls) == 11:
+            signal.raise_signal(signal.SIGINT)
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(Bank, "step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(on_host(), out="run", quiet=True)
+    assert jt.load("run").members["steps"].tolist() == [16] * 4
+    assert jt.tune("run", quiet=True).members["steps"].tolist() == [160] * 4
+
 
 def test_a_hung_worker_dies_with_a_killed_run():
     script = """
@@ -209,7 +250,7 @@ from jaxtune.envs.host.bank import Bank
 from jaxtune.envs.host.recipe import HostEnv, Recipe
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Drift
-env = HostEnv(Drift(), Recipe(lambda: Drift("hangs", "all", 0), {}), False)
+env = HostEnv(Drift(), Recipe(lambda: Drift("hangs", "all", 0), {}), Drift)
 bank, every = Bank(Workers(1, 600), env, 1, 1, resets=True), np.ones((1, 1), bool)
 bank.start(every, np.ones((1, 1), int)), bank.step(every, np.zeros((1, 1, 2)))
 """

@@ -119,6 +119,23 @@ def test_it_says_when_the_best_values_sit_at_an_edge():
     assert "values of x sit at the upper edge of its range, 1." in note
     assert edge_notes(entries.assign(score=500), axes) == []
     assert importances(entries.assign(score=500), axes) == {}
+    mostly_tied = entries.sample(40, replace=True, random_state=0).assign(score=0)
+    mostly_tied = pd.concat([entries.head(2), mostly_tied.assign(x=mostly_tied["x"] / 2)])
+    assert importances(mostly_tied, axes)["x"] > 0.55
+    for odd in ([None, 0.1, 0.95], [0, 0.001, 0.95]):
+        assert edge_notes(entries, [Axis("x", {"choice": odd}, True, None)]) == []
+
+
+def test_odd_runs_get_their_report():
+    hparams = {"target_kl": jt.Range(0.1, 1), "norm_obs": jt.Choice([True, False])}
+    hparams |= {"ent_coef": jt.Schedule({0: 0.1, 64: 0}), "max_grad_norm": jt.Choice([None, 1])}
+    keys = {"trials": 16, "include": [{}], "search": {"type": "tpe", "wave": 8}}
+    result = tune(hparams, stop={"score": -1e9}, **keys)
+    assert result.members["status"].value_counts().to_dict() == {"stopped": 9, "pending": 8}
+    assert "<td>null</td>" in (result.path / "report.html").read_text()
+    assert result.plot.score("target_kl").layout.xaxis.ticktext is None
+    assert result.plot.score("norm_obs").layout.xaxis.ticktext == ("false", "true")
+    assert len(result.to_optuna().trials) == 9
 
 
 def test_a_live_run_can_be_reported_and_a_callback_can_stop_it():

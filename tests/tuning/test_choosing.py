@@ -117,14 +117,27 @@ def test_automatic_validation_adds_at_most_a_quarter(trials, seeds, expected):
     assert (settings and (settings.top, settings.seeds)) == expected
 
 
-def test_an_extended_run_is_validated_again_and_one_out_of_time_says_that_it_was_not():
+def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
     first = tune(validate=TOP_2, out="run")
     longer = tune(validate=TOP_2, out="run", total_steps=192)
     assert (set(first.validation["steps"]), set(longer.validation["steps"])) == ({160}, {192})
-    with pytest.warns(jt.JaxtuneWarning, match="time ran out before the winner was validated"):
-        hurried = tune(validate=TOP_2, stop={"time": "0.001s"})
-    assert hurried.best.validation is None
-    assert "It was not validated" in outcome(hurried)
+    assert (
+        len(
+            jt.tune("run", validate={"top": 3, "seeds": 2}, quiet=True).validation["trial"].unique()
+        )
+        == 3
+    )
+    assert len(populations) == 2 * (1 + 2) + 2, "4 slots take 6 retrainings in two waves"
+    unvalidated = jt.tune("run", validate=None, quiet=True)
+    assert (unvalidated.best.validation, len(unvalidated.validation)) == (None, 0)
+
+
+def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populations):
+    hurried = {"stop": {"time": "0.001s"}, "out": "run", "seeds": 2}
+    assert "It was not validated" in outcome(tune(validate="auto", **hurried))
+    for _ in range(2):
+        assert set(tune(validate=TOP_2, **hurried).validation["steps"]) == {160}
+    assert len(populations) == 2
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)

@@ -21,6 +21,7 @@ from tests.support import (
     small_pbt,
     study_of,
     train,
+    values_of,
 )
 
 MUTATED = ["learning_rate", "n_steps", "n_epochs"]
@@ -114,7 +115,7 @@ def test_a_revived_ancestor_takes_its_weights_through_a_schedule_again():
     ledger.score[0] = 1
     winner = find_winner(study, ledger).experiment
     assert winner.hparams["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
-    assert winner.total_steps == 160 + 16
+    assert winner.total_steps == 160
 
 
 def test_members_that_have_finished_are_not_replaced():
@@ -155,7 +156,7 @@ def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host
     study = study_of(small_pbt(run={"devices": devices}))
     population = train(population_of(study), 48)
     before, donors = population.dump(), np.array([5, 1, 2, 1, 4, 5, 6, 2])
-    values = row(study.timetable(np.arange(8)).values_at(np.zeros(8, int)), donors)
+    values = row(values_of(study), donors)
     values["learning_rate"][0] = 0
 
     # A CPU's memory is the host's, so JAX's guard sees only what goes to a device. What is

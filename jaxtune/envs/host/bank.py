@@ -78,6 +78,7 @@ class Bank:
         return self._ask(which, lambda copies: {"actions": flat[copies], "cut": cut})
 
     def _ask(self, which: np.ndarray, arguments: Any) -> Answer:
+        self._workers.between_calls()
         started, (members, width) = time.perf_counter(), self.shape
         wanted, asked = which.ravel(), []
         for nth, worker in enumerate(self._workers):

@@ -3,15 +3,19 @@
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import cloudpickle
+import numpy as np
 
 from jaxtune.envs.spaces import Spaces
-from jaxtune.errors import ConfigError, users_code
+from jaxtune.errors import ConfigError, users_code, warn
+from jaxtune.parsing import size_text
+
+_LARGE_BYTES = 10**7
 
 
 def is_maker(source: Any) -> bool:
@@ -29,7 +33,7 @@ def is_gymnasium(env: Any) -> bool:
     return "seed" in names or not names
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recipe:
     """`load` gives an environment, or what makes one from `kwargs`."""
 
@@ -41,21 +45,42 @@ class Recipe:
         return self.load()
 
     def make(self) -> Any:
-        """All copies in a process are given the same `kwargs`, so large ones are held once."""
+        """Copies share the arrays among `kwargs`, so large ones are held once in a process."""
         if is_maker(self._source):
-            return self._source(**self.kwargs)
-        return copy.deepcopy(self._source, _shared_tables(self._source))
+            return self._source(**with_own_tables(self.kwargs))
+        shared = {id(x): x for x in _held_by(self._source) if _is_frozen(x)}
+        shared |= {id(x): _own_table(x) for x in _held_by(self._source) if _is_table(x)}
+        return copy.deepcopy(self._source, shared)
 
 
-def _shared_tables(env: Any) -> dict[int, Any]:
-    """From version 3 on, pandas lets copies of a table share its data until one writes to it."""
+def with_own_tables(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Environments often add columns to the table that they are given, or write to it."""
+    return {name: _own_table(x) if _is_table(x) else x for name, x in kwargs.items()}
+
+
+def _is_table(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
-    if pandas is None or int(pandas.__version__.partition(".")[0]) < 3:
-        return {}
-    held = getattr(getattr(env, "unwrapped", env), "__dict__", {}).values()
-    return {
-        id(x): x.copy(deep=False) for x in held if isinstance(x, pandas.DataFrame | pandas.Series)
-    }
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+
+
+def _own_table(table: Any) -> Any:
+    """From version 3 on, pandas lets copies of a table share its data until one writes to it."""
+    return table.copy(deep=int(sys.modules["pandas"].__version__.partition(".")[0]) < 3)
+
+
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.writeable
+
+
+def _held_by(env: Any) -> Iterator[Any]:
+    """Its attributes, and the items of those that are dicts or lists."""
+    for value in getattr(_innermost(env), "__dict__", {}).values():
+        items = value.values() if isinstance(value, dict) else value
+        yield from items if isinstance(value, dict | list | tuple) else [value]
+
+
+def _innermost(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
 
 
 class HostEnv:
@@ -64,8 +89,8 @@ class HostEnv:
     on_host, params = True, None
     teams: ClassVar[Mapping[str, int]] = {}
 
-    def __init__(self, example: Any, recipe: Recipe, owns: bool) -> None:
-        """`example` is closed if this `owns` it."""
+    def __init__(self, example: Any, recipe: Recipe, source: Any) -> None:
+        """`example` is the `source` that `recipe` loads, or was made by it."""
         if hasattr(example, "single_action_space") or hasattr(example, "possible_agents"):
             raise ConfigError(
                 f"{type(example).__name__} holds many environments or agents. Name a single "
@@ -77,9 +102,28 @@ class HostEnv:
         self.recipe = recipe
         with users_code("sending the environment to a worker process"):
             self.pickled = cloudpickle.dumps(recipe)
-        if owns and hasattr(example, "close"):
-            with users_code("the environment's close"):
-                example.close()
+        if example is source:
+            _warn_of_copied_arrays(example)
+            return
+        with users_code("making the environment a second time"):
+            second = source(**with_own_tables(recipe.kwargs))
+        if _innermost(second) is _innermost(example):
+            raise ConfigError(
+                "the function gives the same environment each time, which all members would then "
+                "step. Make a new one in the function, or pass the environment itself."
+            )
+        with users_code("the environment's close"):
+            for made in (example, second):
+                getattr(made, "close", lambda: None)()
+
+
+def _warn_of_copied_arrays(env: Any) -> None:
+    size = sum(x.nbytes for x in _held_by(env) if isinstance(x, np.ndarray) and not _is_frozen(x))
+    if size > _LARGE_BYTES:
+        warn(
+            f"each copy of the environment will hold its own {size_text(size)} of arrays. To share "
+            "them, call setflags(write=False) on them, or name its class and pass them in kwargs."
+        )
 
 
 def _time_limit(env: Any) -> int | None:

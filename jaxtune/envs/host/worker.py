@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtune.envs.figures import figure_in
-from jaxtune.envs.spaces import Box, Discrete, Spaces
+from jaxtune.envs.spaces import Spaces
 from jaxtune.errors import ConfigError
 
 IDLE = -1
@@ -54,13 +54,8 @@ def row_size(spaces: Spaces) -> int:
     return 2 * int(np.prod(spaces.observed.shape)) + 4
 
 
-def as_actions(spaces: Spaces, chosen: np.ndarray, dtype: Any) -> Any:
-    """A batch of a learner's choices, in the types that a Gymnasium environment expects."""
-    actions = spaces.act(chosen)
-    if isinstance(spaces.action, Discrete):
-        return actions.tolist()
-    is_whole = isinstance(spaces.action, Box) and np.dtype(dtype).kind != "f"
-    return (actions.round() if is_whole else actions).astype(dtype)
+def action_dtype(env: Any) -> Any:
+    return getattr(env.action_space, "dtype", "f4" if hasattr(env.action_space, "low") else "i8")
 
 
 class Copies:
@@ -78,7 +73,7 @@ class Copies:
         """A row for each copy, and those that are gone, with a traceback if it is their fault."""
         rows = np.zeros((len(request.copies), row_size(self._spaces)), np.float32)
         gone: dict[int, str | None] = {}
-        given = request.seeds or as_actions(self._spaces, request.actions, self._action_dtype)
+        given = request.seeds or self._spaces.act(request.actions).astype(self._action_dtype)
         for copy, row, argument in zip(request.copies, rows, given, strict=True):
             self._pulse[0], self._pulse[1] = copy, self._pulse[1] + 1
             try:
@@ -98,7 +93,7 @@ class Copies:
         if copy not in self._envs:
             self._recipe = self._recipe or pickle.loads(self._opening.recipe)
             self._envs[copy] = env = self._recipe.make()
-            self._action_dtype = getattr(env.action_space, "dtype", "f4")
+            self._action_dtype = action_dtype(env)
         self._reset(self._envs[copy], row, seed=seed)
 
     def _reset(self, env: Any, row: np.ndarray, **seed: int) -> None:

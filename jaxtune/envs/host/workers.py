@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -23,7 +24,7 @@ _SERVE = (
 # The workers already fill the cores, and the accelerator is the main process's.
 _LIMITS = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _SECONDS_TO_START, _SECONDS_TO_CLOSE = 60.0, 2.0
-_MOST_UNEXPLAINED_DEATHS = 3
+_MOST_LOSSES_IN_A_ROW = 3
 
 
 class Lost(Exception):
@@ -36,7 +37,7 @@ class Lost(Exception):
 
 class Worker:
     def __init__(self, timeout: float, core: int | None) -> None:
-        self._timeout, self._core, self._unexplained_deaths = timeout, core, 0
+        self._timeout, self._core, self._losses_in_a_row = timeout, core, 0
         self._spawn()
 
     def _spawn(self) -> None:
@@ -66,12 +67,13 @@ class Worker:
         if request.bank not in self._opened:
             self._opened.add(request.bank)
             request = request._replace(opening=opening)
+        self._sent = self._pulse[1], time.monotonic()
         with suppress(ConnectionError):  # `receive` finds it dead
             self._connection.send(request)
 
     def receive(self) -> Any:
         """The answer to the last request. Raises Lost, once a new worker has been started."""
-        calls, since = self._pulse[1], time.monotonic()
+        calls, since = self._sent
         with suppress(EOFError, ConnectionError):
             while not self._connection.poll(min(self._timeout, 0.5)):
                 if self.process.poll() is not None:  # what it started may hold its socket open
@@ -81,10 +83,11 @@ class Worker:
                 elif time.monotonic() - since > self._patience:
                     raise self._replaced(
                         f"The environment did not answer within {self._patience:g} s, so its "
-                        "process was ended. If it is only slow, raise run.env_timeout."
+                        "process was ended. If it is only slow, raise run.env_timeout.",
+                        has_hung=True,
                     )
             else:
-                answer, self._unexplained_deaths = self._connection.recv(), 0
+                answer, self._losses_in_a_row = self._connection.recv(), 0
                 return answer
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_SECONDS_TO_CLOSE)
@@ -99,12 +102,13 @@ class Worker:
         # The first call also imports the user's code.
         return self._timeout + _SECONDS_TO_START * (self._pulse[1] <= 1)
 
-    def _replaced(self, reason: str) -> Lost:
+    def _replaced(self, reason: str, has_hung: bool = False) -> Lost:
         self.kill()
         copy = self._pulse[0]
-        self._unexplained_deaths += copy == IDLE
-        if self._unexplained_deaths >= _MOST_UNEXPLAINED_DEATHS:
-            raise RunError(f"worker processes keep dying. {reason} Check that memory suffices.")
+        # A crash takes no time, but waiting for every member's hang in turn could take hours.
+        self._losses_in_a_row += has_hung or copy == IDLE
+        if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW:
+            raise RunError(f"one worker after another is lost before it answers. {reason}")
         self._spawn()
         return Lost(copy, f"{reason}\n")
 
@@ -127,9 +131,15 @@ class Worker:
 
 
 class Workers(list[Worker]):
-    """`timeout` is the seconds that one call of an environment may take."""
+    """`timeout` is the seconds that one call of an environment may take.
 
-    def __init__(self, count: int, timeout: float) -> None:
+    `between_calls` may raise to give up.
+    """
+
+    def __init__(
+        self, count: int, timeout: float, between_calls: Callable[[], None] = lambda: None
+    ) -> None:
+        self.between_calls = between_calls
         if count and os.name != "posix":
             raise ConfigError("Gymnasium environments need Linux or macOS. On Windows, use WSL.")
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
