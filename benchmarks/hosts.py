@@ -1,4 +1,7 @@
-"""Two processes beside one, each pinned to a core, on the standard workload under PBT."""
+"""Two processes beside one, each pinned to a core, on the standard workload under PBT.
+
+Two unrelated runs, side by side, show the most that the machine's two cores can give.
+"""
 
 import os
 import socket
@@ -10,38 +13,48 @@ import harness
 import jaxtune as jt
 
 EXPERIMENT = [harness.HERE / "workloads" / "standard.yaml", "validate=null", "scheduler=pbt"]
+CORES = sorted(os.sched_getaffinity(0))
 
 
-def steps_per_second(count, cache):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
-    out = harness.scratch_folder()
-    command = [sys.executable, "-m", "jaxtune.sweep", *EXPERIMENT, "--out", out, "--quiet"]
-    command += ["--coordinator", coordinator, "--num-processes", str(count)]
+def steps_per_second(cache, *arguments):
+    """Of all the runs that processes with these `arguments` make."""
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-m", "jaxtune.sweep", *EXPERIMENT, "--quiet"]
     processes = [
         subprocess.Popen(
-            ["taskset", "-c", str(core), *command, "--process-id", str(nth)],
-            env=env,
-            stdout=subprocess.DEVNULL,
+            ["taskset", "-c", str(core), *command, *own], env=env, stdout=subprocess.DEVNULL
         )
-        for nth, core in enumerate(sorted(os.sched_getaffinity(0))[:count])
+        for core, own in zip(CORES, arguments, strict=False)
     ]
-    if any([process.wait() for process in processes]):  # noqa: C419
+    if sum(process.wait() != 0 for process in processes):
         sys.exit("a process failed")
-    summary = jt.load(out).summary
-    return summary["env_steps"] / summary["train_seconds"]
+    summaries = [jt.load(out).summary for out in {own[1] for own in arguments}]
+    return sum(summary["env_steps"] / summary["train_seconds"] for summary in summaries)
+
+
+def alone():
+    return ["--out", harness.scratch_folder()]
+
+
+def joined():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--num-processes", "2"]
+    out = alone()
+    return [[*out, *meeting, "--process-id", number] for number in "01"]
 
 
 def two_processes(verdicts):
     """They take turns, and each keeps its best."""
-    cache = harness.scratch_folder()
-    rates = [[steps_per_second(count, cache) for count in (1, 2)] for _ in range(3)]
-    one, two = zip(*rates, strict=True)
-    for name, measured in (("one process", one), ("two processes", two)):
+    cache, rates = harness.scratch_folder(), []
+    for _ in range(3):
+        turn = ([alone()], joined(), [alone(), alone()])
+        rates.append([steps_per_second(cache, *arguments) for arguments in turn])
+    one, two, unrelated = zip(*rates, strict=True)
+    for name, measured in (("one process", one), ("two", two), ("two unrelated runs", unrelated)):
         verdicts.figure(f"{name}, steps/s", " ".join(f"{rate:,.0f}" for rate in measured))
-    verdicts.check("ratio", max(two) / max(one), at_least=1.7, unit="×")
+    verdicts.figure("two unrelated runs to one", f"{max(unrelated) / max(one):.2f}×")
+    verdicts.check("two processes to one", max(two) / max(one), at_least=1.7, unit="×")
 
 
 if __name__ == "__main__":

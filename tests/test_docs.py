@@ -5,7 +5,8 @@ import re
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import SCHEDULERS, Experiment, Section
+from jaxtune.config.schema import SCHEDULERS, Experiment
+from jaxtune.config.sections import Section
 from jaxtune.store.tables import cell
 from tests.support import ROOT
 

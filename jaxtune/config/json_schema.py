@@ -6,10 +6,10 @@ It allows whatever a file may say, so numbers may also be text, as ``100_000`` i
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from jaxtune.config import schema
+from jaxtune.config.sections import Section
 from jaxtune.hyperparameters import Hyperparameter
 
 Json = dict[str, Any]
@@ -39,11 +39,11 @@ def _any_of(*options: Json) -> Json:
 
 def _of_type(annotation: Any, metadata: Iterable[Any] = ()) -> Json:
     for check in metadata:
-        if isinstance(check, BeforeValidator) and "options" in getattr(check.func, "keywords", {}):
-            return {"enum": list(check.func.keywords["options"])}  # type: ignore[attr-defined]
+        if options := getattr(getattr(check, "func", None), "keywords", {}).get("options"):
+            return {"enum": list(options)}
     if hasattr(annotation, "__metadata__"):
         return _of_type(annotation.__origin__, annotation.__metadata__)
-    if isinstance(annotation, type) and issubclass(annotation, schema.Section):
+    if isinstance(annotation, type) and issubclass(annotation, Section):
         return _any_of(_section(annotation), _NULL)
     known = _BY_TYPE.get(getattr(annotation, "__origin__", annotation))
     return known or (_any_of(*map(_of_type, parts)) if (parts := get_args(annotation)) else {})
@@ -56,7 +56,7 @@ def _field(field: FieldInfo, form: Json | None) -> Json:
     return {"description": field.description, **default, **form}
 
 
-def _section(section: type[schema.Section], **forms: Json) -> Json:
+def _section(section: type[Section], **forms: Json) -> Json:
     fields = {field.alias or name: field for name, field in section.model_fields.items()}
     if section is schema.Eval:
         forms["env"] = _any_of(_BY_TYPE[str], _section(schema.OtherEnv), _NULL)

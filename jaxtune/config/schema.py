@@ -1,67 +1,32 @@
 """The keys of an experiment. Hyperparameters are checked apart, against their learner."""
 
 import re
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Annotated, Any, TypeVar, get_args
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field
 
-from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
+from jaxtune.config.sections import (
+    MOST_STEPS,
+    Count,
+    Section,
+    Steps,
+    Switch,
+    Table,
+    as_written_if,
+    auto_or,
+    one_of,
+    or_empty,
+    parse_section,
+    share,
+    whole,
+)
+from jaxtune.errors import ConfigError, under
+from jaxtune.parsing import shown, to_bytes, to_float, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
 SEARCHES = ("sobol", "random", "tpe", "gp")
-_MOST_STEPS = 2**53
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
-
-_KEY_MEANT = {
-    "total_timesteps": "total_steps",
-    "timesteps": "total_steps",
-    "steps": "total_steps",
-    "n_trials": "trials",
-    "num_samples": "trials",
-    "algorithm": "algo",
-    "param_space": "hparams",
-    "config": "hparams",
-    "sampler": "search",
-    "perturbation_interval": "interval",
-    "quantile_fraction": "quantile",
-    "perturbation_factors": "factors",
-    "burn_in_period": "burn_in",
-    "hyperparam_mutations": "mutate",
-    "reduction_factor": "factor",
-    "eta": "factor",
-    "grace_period": "min_steps",
-    "min_resource": "min_steps",
-    "validation": "validate",
-}
-
-
-def _whole(low: int, high: int = 2**31 - 1) -> BeforeValidator:
-    def parse(written: Any) -> int:
-        number = to_int(written)
-        if not low <= number <= high:
-            raise ConfigError(f"must be from {low} to {high:,}, got {shown(written)}.")
-        return number
-
-    return BeforeValidator(parse)
-
-
-def _one_of(*options: str) -> BeforeValidator:
-    return BeforeValidator(partial(to_option, options=options))
-
-
-def _auto_or(parse: Callable[[Any], Any]) -> BeforeValidator:
-    return BeforeValidator(lambda x: "auto" if str(x).lower() == "auto" else parse(x))
-
-
-def _as_written_if(parse: Callable[[Any], Any]) -> Callable[[Any], str]:
-    def check(written: Any) -> str:
-        parse(written)
-        return str(written)
-
-    return check
 
 
 def default_name(file_stem: str) -> str:
@@ -81,38 +46,6 @@ def _folder_name(written: Any) -> str:
             f"{shown(written)} cannot name a folder. Use up to 200 bytes, without / \\ or :."
         )
     return name
-
-
-def _or_empty(kind: type) -> BeforeValidator:
-    """A key with nothing under it, as when all its lines are commented out."""
-    return BeforeValidator(lambda written: kind() if written is None else written)
-
-
-Count = Annotated[int, _whole(1)]
-Steps = Annotated[int, _whole(1, _MOST_STEPS)]
-Switch = Annotated[bool, BeforeValidator(to_bool)]
-Table = Annotated[dict[Any, Any], _or_empty(dict)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, written: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        written = {} if written is None else written
-        if not isinstance(written, Mapping):
-            raise ConfigError(f"expected the keys {', '.join(known)}, got {shown(written)}.")
-        for key in written:
-            if key not in known:
-                raise ConfigError(
-                    f"unknown key. {suggest(_KEY_MEANT.get(key, key), known)}", (key,)
-                )
-        return written
-
-
-S = TypeVar("S", bound=Section)
 
 
 class EnvSpec(Section):
@@ -145,10 +78,10 @@ class Eval(Section):
     metric: Annotated[str, BeforeValidator(_metric)] = Field(
         default="return", description="What is measured of an episode: return, length, info.<key>."
     )
-    aggregate: Annotated[str, _one_of("mean", "median", "iqm", "min", "max")] = Field(
+    aggregate: Annotated[str, one_of("mean", "median", "iqm", "min", "max")] = Field(
         default="mean", description="From episodes to a score: mean, median, iqm, min or max."
     )
-    mode: Annotated[str, _one_of("max", "min")] = Field(
+    mode: Annotated[str, one_of("max", "min")] = Field(
         default="max", description="Whether a higher (max) or a lower (min) score is better."
     )
     max_steps: Count | None = Field(
@@ -158,7 +91,7 @@ class Eval(Section):
     env: Annotated[OtherEnv, BeforeValidator(_env_spec)] | None = Field(
         default=None, description="Another environment to score on."
     )
-    opponent: Annotated[str, _one_of("random", "scripted")] | None = Field(
+    opponent: Annotated[str, one_of("random", "scripted")] | None = Field(
         default=None, description="With many agents, who plays the other teams: random or scripted."
     )
 
@@ -169,7 +102,7 @@ class Eval(Section):
 
 
 class Stop(Section):
-    time: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] | None = Field(
+    time: Annotated[str, BeforeValidator(as_written_if(to_seconds))] | None = Field(
         default=None, description="Finish after this long, such as 30m."
     )
     score: Annotated[float, BeforeValidator(to_float)] | None = Field(
@@ -178,35 +111,26 @@ class Stop(Section):
 
 
 class Run(Section):
-    devices: Annotated[int | str, _auto_or(_whole(1).func)] = Field(
+    devices: Annotated[int | str, auto_or(whole(1).func)] = Field(
         default="auto",
         description="How many of this machine's devices to use; auto is all.",
     )
-    plan: Annotated[str, _one_of("auto", "blocks", "vmap")] = Field(
+    plan: Annotated[str, one_of("auto", "blocks", "vmap")] = Field(
         default="auto", description="blocks suits a CPU and vmap an accelerator; auto picks."
     )
-    max_memory: Annotated[str, _auto_or(_as_written_if(to_bytes))] = Field(
+    max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = Field(
         default="auto", description="Memory for the population, such as 2GB; beyond it, waves."
     )
-    checkpoint_every: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
+    checkpoint_every: Annotated[str, BeforeValidator(as_written_if(to_seconds))] = Field(
         default="60s", description="Time between checkpoints."
     )
     deterministic: Switch = Field(
         default=False, description="Ask XLA for GPU results that repeat, at some cost in speed."
     )
     tensorboard: Switch = Field(default=False, description="Write curves for TensorBoard.")
-    env_timeout: Annotated[str, BeforeValidator(_as_written_if(to_seconds))] = Field(
+    env_timeout: Annotated[str, BeforeValidator(as_written_if(to_seconds))] = Field(
         default="60s", description="A Gymnasium environment that takes longer over a call has hung."
     )
-
-
-def _share(low: float, high: float) -> BeforeValidator:
-    def parse(written: Any) -> float:
-        if not low <= to_float(written) <= high:
-            raise ConfigError(f"must be from {low} to {high}, got {shown(written)}.")
-        return to_float(written)
-
-    return BeforeValidator(parse)
 
 
 def _factors(written: Any) -> list[float]:
@@ -223,14 +147,14 @@ def _names(written: Any) -> list[str]:
 
 
 class SchedulerSpec(Section):
-    type: Annotated[str, _one_of("pbt", "pb2")] = Field(default="pbt", description="pbt or pb2.")
+    type: Annotated[str, one_of("pbt", "pb2")] = Field(default="pbt", description="pbt or pb2.")
     interval: Steps | None = Field(
         default=None, description="Steps between rounds; a tenth of the run."
     )
-    quantile: Annotated[float, _share(0.001, 0.5)] = Field(
+    quantile: Annotated[float, share(0.001, 0.5)] = Field(
         default=0.25, description="The share that is replaced, and the share that donates."
     )
-    burn_in: Annotated[int, _whole(0, _MOST_STEPS)] = Field(
+    burn_in: Annotated[int, whole(0, MOST_STEPS)] = Field(
         default=0, description="No round comes before this step."
     )
     mutate: Annotated[list[str], BeforeValidator(_names)] | None = Field(
@@ -239,7 +163,7 @@ class SchedulerSpec(Section):
 
 
 class PbtSpec(SchedulerSpec):
-    resample_probability: Annotated[float, _share(0, 1)] = Field(
+    resample_probability: Annotated[float, share(0, 1)] = Field(
         default=0.25, description="The chance that a value is drawn afresh, and not moved."
     )
     factors: Annotated[list[float], BeforeValidator(_factors)] = Field(
@@ -248,14 +172,14 @@ class PbtSpec(SchedulerSpec):
 
 
 class Pb2Spec(SchedulerSpec):
-    window: Annotated[int, _whole(8, 2048)] = Field(
+    window: Annotated[int, whole(8, 2048)] = Field(
         default=256, description="The latest results that the bandit learns from."
     )
 
 
 class HalvingSpec(Section):
-    type: Annotated[str, _one_of("halving")] = Field(default="halving", description="halving.")
-    factor: Annotated[int, _whole(2, 1000)] = Field(
+    type: Annotated[str, one_of("halving")] = Field(default="halving", description="halving.")
+    factor: Annotated[int, whole(2, 1000)] = Field(
         default=3, description="One trial in this many goes on, for this many times the steps."
     )
     min_steps: Steps | None = Field(
@@ -302,7 +226,7 @@ class Search(Section):
 
 class Validation(Section):
     top: Count = Field(default=3, description="The leading trials that are retrained.")
-    seeds: Annotated[int, _whole(2, 10_000)] = Field(
+    seeds: Annotated[int, whole(2, 10_000)] = Field(
         default=5, description="Unused seeds that each is retrained on."
     )
 
@@ -331,28 +255,28 @@ class Experiment(Section):
         description="An id such as CartPole-v1, or {id, kwargs, params}."
     )
     algo: Any = Field(default="ppo", description="ppo, a2c, or a learner as file.py:object.")
-    policies: Annotated[str, _one_of("independent", "team", "shared")] | None = Field(
+    policies: Annotated[str, one_of("independent", "team", "shared")] | None = Field(
         default=None, description="With many agents, who shares weights: independent, team, shared."
     )
     train_teams: Annotated[list[str], BeforeValidator(_team_names)] | None = Field(
         default=None, description="The teams that learn, by default all. The first is scored."
     )
     total_steps: Steps = Field(description="Environment steps for each member, such as 100_000.")
-    trials: Annotated[int, _whole(0, MOST_MEMBERS)] | None = Field(
+    trials: Annotated[int, whole(0, MOST_MEMBERS)] | None = Field(
         default=None,
         description="Configs to try, besides the included ones. By default, 32 draws, or the grid.",
     )
-    seeds: Annotated[int, _whole(1, MOST_MEMBERS)] = Field(
+    seeds: Annotated[int, whole(1, MOST_MEMBERS)] = Field(
         default=1, description="Members for each trial."
     )
-    seed: Annotated[int, _whole(0, 2**32 - 1)] = Field(
+    seed: Annotated[int, whole(0, 2**32 - 1)] = Field(
         default=0, description="The root of all randomness."
     )
-    space: Annotated[str, _one_of("default")] | None = Field(
+    space: Annotated[str, one_of("default")] | None = Field(
         default=None, description="default: the learner's own search space, under hparams."
     )
     hparams: Table = Field(default={}, description="Fixed, searched and scheduled hyperparameters.")
-    include: Annotated[list[Table], _or_empty(list)] = Field(
+    include: Annotated[list[Table], or_empty(list)] = Field(
         default=[], description="Further configs, listed by hand; they come first."
     )
     search: Annotated[Search, BeforeValidator(_typed)] = Field(
@@ -382,25 +306,3 @@ class Experiment(Section):
 
 def parse_experiment(written: Any) -> Experiment:
     return parse_section(Experiment, written)
-
-
-def parse_section(section: type[S], written: Any) -> S:
-    try:
-        return section.model_validate(written)
-    except ValidationError as failure:
-        first = failure.errors()[0]
-    with under(*first["loc"]):
-        if isinstance(cause := first.get("ctx", {}).get("error"), ConfigError):
-            raise cause
-        if first["type"] == "missing":
-            raise ConfigError(f"is missing. {_description(first['loc'])}")
-        expected = "a list" if first["type"] == "list_type" else "keys and values"
-        raise ConfigError(f"expected {expected}, got {shown(first['input'])}.")
-
-
-def _description(key: tuple[Any, ...]) -> str | None:
-    section: Any = Experiment
-    for name in key[:-1]:
-        annotation = section.model_fields[name].annotation
-        section = (get_args(annotation) or [annotation])[0]
-    return section.model_fields[key[-1]].description

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jaxtune.config.schema import OtherEnv, parse_section
+from jaxtune.config.schema import OtherEnv
+from jaxtune.config.sections import parse_section
 from jaxtune.config.values import as_written
 from jaxtune.config.yaml_text import Document, read_text
 from jaxtune.errors import ConfigError, Key, dotted

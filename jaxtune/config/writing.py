@@ -9,7 +9,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from jaxtune.config.references import in_memory_reference, reference_to
-from jaxtune.config.schema import EnvSpec, Experiment, Section
+from jaxtune.config.schema import EnvSpec, Experiment
+from jaxtune.config.sections import Section
 from jaxtune.config.values import as_written
 
 

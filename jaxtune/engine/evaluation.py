@@ -143,4 +143,4 @@ class Evaluator:
         new = (outcome.episode, read(scoring.figure, playing.figure), read("won", playing.won))
         episodes, *figures = select(playing.going, new, (before, playing.figure, playing.won))
         going = playing.going & ~(outcome.terminated | outcome.truncated)
-        return Playing(playing.key, memory, episodes, going, *figures)  # type: ignore[arg-type]
+        return Playing(playing.key, memory, episodes, going, *figures)

@@ -28,7 +28,7 @@ _TRAINING_STREAM = 0
 class Underway(NamedTuple):
     scratch: Scratch
     pending: Pending
-    t: jax.Array
+    t: Any  # int32 [], the place in the rollout
 
 
 def underway_shapes(work: Workload) -> Underway:

@@ -79,8 +79,9 @@ class Population:
 
     def close(self) -> None:
         """Free the environments on the host."""
-        for part in filter(None, (self._rollouts, self._episodes)):
-            part.bank.close()
+        for part in (self._rollouts, self._episodes):
+            if part:
+                part.bank.close()
         self._rollouts = self._episodes = None
 
     def _lay_out(self, values: Values, updates: np.ndarray) -> None:
@@ -150,10 +151,12 @@ class Population:
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
-        played = self._play_on_host(wanted) if self._episodes else self._play(wanted, between_calls)
+        played, failures = (
+            self._play_on_host(wanted) if self._episodes else self._play(wanted, between_calls)
+        )
         tally, losses = self.fetch((self.members.tally, self.members.losses))
         names = self.program.work.learner.loss_names
-        return Evaluation(*played, tally, dict(zip(names, losses.T, strict=True)))
+        return Evaluation(played, failures, tally, dict(zip(names, losses.T, strict=True)))
 
     def _play(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> tuple[Played, Any]:
         owed, steps = self._in_slots(wanted)

@@ -112,7 +112,7 @@ class Trainer:
         hp = work.hp(values)
 
         left = jnp.where(active, hp["n_steps"], 0).astype(jnp.int32)
-        inputs = (agent, values, buffers.rollout)
+        inputs: PyTree = (agent, values, buffers.rollout)
         reviewed, reviewing = take_turns(
             lanes, Lanes(plan.review_width), self._review, buffers.reviewed, inputs, left
         )

@@ -107,7 +107,7 @@ def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     is_known = ~np.isnan([*columns.values()]).any(axis=0)
     ranges = {axis.name for axis in axes if "low" in axis.form}
     # Entries are in order, and equal neighbours share a rank.
-    ranks = entries["score"].fillna(np.inf).pipe(lambda s: s != s.shift()).cumsum()
+    ranks: Any = entries["score"].fillna(np.inf).pipe(lambda s: s != s.shift()).cumsum()
     return importances_of(
         {name: x[is_known].tolist() for name, x in columns.items()},
         ranges,

@@ -34,7 +34,7 @@ def _figure(data: list[Any], x: Any, y: Any, height: int = 340, **layout: Any) -
     return {"data": data, "layout": plain | frame | {"hovermode": "closest"} | layout}
 
 
-def _line(x: Any, y: Any, colour: str, width: float = 2, **more: Any) -> Any:
+def _line(x: Any, y: Any, colour: str, *, width: float = 2, **more: Any) -> Any:
     line = {"color": colour, "width": width} | more.pop("line", {})
     return {
         "type": "scatter",
@@ -48,7 +48,7 @@ def _line(x: Any, y: Any, colour: str, width: float = 2, **more: Any) -> Any:
 def _many_lines(lines: list[tuple[Any, Any]], colour: str, width: float = 1, **more: Any) -> Any:
     """As one trace with gaps, which a browser draws much faster."""
     x, y = ([value for line in lines for value in [*line[nth], np.nan]] for nth in (0, 1))
-    return _line(x, y, colour, width, **{"hoverinfo": "skip", "showlegend": False} | more)
+    return _line(x, y, colour, width=width, **{"hoverinfo": "skip", "showlegend": False} | more)
 
 
 def _spread_out(n: int, most: int) -> np.ndarray:
@@ -92,7 +92,7 @@ class Figures:
             data += [_many_lines([band], _FAINT, 0, **fill)] * bool(
                 (curve["max"] > curve["min"]).any()
             )
-            shown = {"name": name, "legendgroup": name, "mode": "lines+markers"}
+            shown: Figure = {"name": name, "legendgroup": name, "mode": "lines+markers"}
             data.append(_line(steps, curve["mean"], f"rgb({rgb})", **shown))
         return _figure(
             data, "steps", "score", 420, showlegend=True, legend={"traceorder": "reversed"}
@@ -180,7 +180,7 @@ class Figures:
                 tick = {
                     "x": nth,
                     "y": heights[-1][row],
-                    "text": label(entries[axis.name].iloc[[row]].tolist()[0]),
+                    "text": label(entries[axis.name].tolist()[row]),
                 }
                 ticks.append(
                     tick
@@ -200,7 +200,10 @@ class Figures:
             ),
             _many_lines(lines[:1], _WINNER, 3, name="the first", showlegend=True),
         ]
-        x = {"tickvals": [*range(len(axes))], "ticktext": [label(axis.name) for axis in axes]}
+        x: Figure = {
+            "tickvals": [*range(len(axes))],
+            "ticktext": [label(axis.name) for axis in axes],
+        }
         x |= {"gridcolor": "#555", "range": [-0.1, len(axes) - 0.6]}
         legend = {"showlegend": True, "legend": {"traceorder": "reversed"}}
         return _figure(data, x, {"visible": False}, 400, annotations=ticks, **legend)
@@ -228,9 +231,10 @@ class Figures:
                 (copy["donor_step"], copy["donor"]),
                 (copy["donor_step"] + slant, copy["trial"]),
             ]
+        path = np.transpose([*corners, (end, best.trial)])
         scores = self._result.metrics.query(f"seed == {best.seed}").dropna(subset="score")
         scores = scores.iloc[_spread_out(len(scores), _MOST_POINTS)]
-        marker = {"color": scores["score"].tolist(), "size": 8 if len(members) <= 32 else 4}
+        marker: Figure = {"color": scores["score"].tolist(), "size": 8 if len(members) <= 32 else 4}
         marker |= {"colorbar": {"title": {"text": "score"}, "len": 0.7}, **self._scale()}
         data = [
             _many_lines([([0, end], [trial] * 2) for trial in members["trial"]], _FAINT),
@@ -238,9 +242,10 @@ class Figures:
                 slants[-_MOST_COPIES:], "rgba(90,90,90,0.5)", name="a copy", showlegend=True
             ),
             _line(
-                *zip(*corners, (end, best.trial), strict=True),
+                path[0],
+                path[1],
                 _WINNER,
-                4,
+                width=4,
                 name="the winner's weights",
             ),
             _line(
@@ -265,7 +270,7 @@ class Figures:
             if isinstance(value, dict) and "schedule" in value:
                 values = pd.Series([*value["schedule"].values()])
                 values = values.iloc[[*range(len(values)), -1]]
-                known = next((axis.form for axis in self.axes if axis.name == name), {})
+                known: Any = next((axis.form for axis in self.axes if axis.name == name), {})
                 axis = Axis.of(name, known, values)
                 line = _line(
                     [*value["schedule"], end], axis.plotted(values), _WINNER, line={"shape": "hv"}
@@ -280,7 +285,12 @@ class Figures:
 def _bars(amounts: dict[str, float], texts: list[str], title: str) -> Figure | None:
     if not amounts:
         return None
-    bar = {"type": "bar", "orientation": "h", "x": [*amounts.values()], "y": [*map(label, amounts)]}
+    bar: Figure = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [*amounts.values()],
+        "y": [*map(label, amounts)],
+    }
     bar |= {"text": texts, "marker": {"color": _PLAIN}, "hoverinfo": "skip", "textangle": 0}
     y = {"autorange": "reversed", "type": "category", "ticksuffix": " "}
     return _figure([bar], title, y, 90 + 30 * len(amounts))

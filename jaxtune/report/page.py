@@ -32,7 +32,7 @@ def write_report(result: Result) -> None:
 def page(result: Result) -> str:
     from jaxtune.report.figures import Figures  # imports pandas
 
-    figures, drawn = Figures(result), []
+    figures, drawn = Figures(result), list[Any]()
 
     def plots(*some: Any) -> str:
         shown = [figure for figure in some if figure]

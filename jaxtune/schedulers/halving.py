@@ -7,13 +7,10 @@ from jaxtune.config.schema import HalvingSpec
 
 def rungs_of(spec: HalvingSpec | None, total_steps: int) -> np.ndarray:
     """The steps at which trials are compared. The last is the end."""
-    steps = []
-    while (
-        spec
-        and spec.min_steps
-        and (step := spec.min_steps * spec.factor ** len(steps)) < total_steps
-    ):
+    steps, step = [], (spec and spec.min_steps) or total_steps
+    while spec and step < total_steps:
         steps.append(step)
+        step *= spec.factor
     return np.array([*steps, total_steps], np.int64)
 
 

@@ -8,7 +8,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxtune.config.schema import PbtSpec, parse_section
+from jaxtune.config.schema import PbtSpec
+from jaxtune.config.sections import parse_section
 from jaxtune.config.space import parse_form
 from jaxtune.config.values import Choice, Range, as_written
 from jaxtune.errors import ConfigError, suggest, under

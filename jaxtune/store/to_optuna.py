@@ -11,11 +11,11 @@ from jaxtune.store.result import Result, declared_forms, is_pbt
 
 def study_of(result: Result, storage: Any, name: str) -> Any:
     entry = ["trial", "seed"] if is_pbt(result) else ["trial"]
-    members = result.members[result.members["status"] != "pending"]
+    members: Any = result.members[result.members["status"] != "pending"]
     written = declared_forms(result)
     forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
     distributions = {key: distribution_of(form) for key, form in forms.items()}
-    curves = dict(iter(result.metrics.groupby(entry)))
+    curves: dict[Any, Any] = dict(iter(result.metrics.groupby(entry)))
     with quiet_optuna() as optuna:
         try:
             direction = f"{result.summary['mode']}imize"
@@ -35,8 +35,8 @@ def study_of(result: Result, storage: Any, name: str) -> Any:
                 value=None if state == optuna.trial.TrialState.FAIL else score,
                 params={key: _plain(rows[key].tolist()[0], forms[key]) for key in forms},
                 distributions=distributions,
-                intermediate_values={int(step): value for step, value in curve.items()},  # type: ignore[call-overload]
-                user_attrs=dict(zip(entry, map(int, who), strict=True)),  # type: ignore[call-overload]
+                intermediate_values={int(step): value for step, value in curve.items()},
+                user_attrs=dict(zip(entry, map(int, who), strict=True)),
             )
             study.add_trial(trial)
     return study

@@ -80,7 +80,7 @@ def _compiled(env: CheckedEnv) -> Iterator[Finding]:
         episodes = jax.jit(jax.vmap(env.start, (0, None)))(keys[0], env.params)
         call = jax.jit(jax.vmap(play, (0, 0, None))).lower(keys[0], episodes, env.params).compile()
     yield Finding("ok", "jit and vmap", "it compiles for many copies at once")
-    first, parts, times = np.asarray(episodes.obs), [], []
+    first, parts, times = np.asarray(episodes.obs), list[Any](), []
     while len(parts) * _STEPS_A_CALL < _steps_to_play(env) and bytes_of(parts) < _MOST_BYTES:
         key, started = keys[1 + len(parts)], time.perf_counter()
         episodes, part = jax.block_until_ready(call(key, episodes, env.params))

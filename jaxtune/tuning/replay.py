@@ -1,11 +1,13 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.config.schema import Experiment, parse_experiment
@@ -81,10 +83,6 @@ def _environment(result: Result, other_env: str | None) -> tuple[Experiment, Any
     return experiment.model_copy(update={"eval": settings}), env
 
 
-def _with_params(evaluator: Evaluator, params: PyTree) -> Evaluator:
-    return Evaluator(evaluator.learner, evaluator.constants, evaluator.scoring, params)
-
-
 def _as_row(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[None], tree)
 
@@ -92,10 +90,12 @@ def _as_row(tree: PyTree) -> PyTree:
 def _play(evaluator: Evaluator, player: Player, episodes: int) -> Played:
     @jax.jit
     def play(player: Player, params: PyTree) -> Played:
-        return _with_params(evaluator, params).evaluate(1, _as_row(player), {}, np.ones(1, bool))  # type: ignore[arg-type]
+        return replace(evaluator, env_params=params).evaluate(
+            1, _as_row(player), {}, jnp.ones(1, bool)
+        )
 
     batches = [
-        play(player._replace(steps=np.uint32([0, first])), evaluator.scoring.env.params)
+        play(player._replace(steps=np.array([0, first], np.uint32)), evaluator.scoring.env.params)
         for first in range(0, episodes, evaluator.scoring.episodes)
     ]
     return jax.tree.map(lambda *parts: np.hstack(parts)[..., :episodes], *batches)
@@ -125,11 +125,14 @@ def _play_on_host(evaluator: Evaluator, player: Player, experiment: Experiment) 
 def _states(evaluator: Evaluator, player: Player) -> Any:
     """Those of one episode, as the environment's own, in NumPy."""
     env = evaluator.scoring.env
-    player = player._replace(steps=np.uint32([1, 0]))
-    playing = jax.jit(lambda params: _with_params(evaluator, params).begin(player, True))(
-        env.params
-    )  # type: ignore[arg-type]
-    step = jax.jit(lambda params, *arguments: _with_params(evaluator, params).step(*arguments))
+    player = player._replace(steps=np.array([1, 0], np.uint32))
+    begin = jax.jit(
+        lambda params, *arguments: replace(evaluator, env_params=params).begin(*arguments)
+    )
+    playing = begin(env.params, player, True)
+    step = jax.jit(
+        lambda params, *arguments: replace(evaluator, env_params=params).step(*arguments)
+    )
     for t in range(evaluator.scoring.max_steps + 1):
         state = playing.episodes.state[0] if env.teams else playing.episodes.state
         yield jax.tree.map(lambda x: x[0], jax.device_get(state))

@@ -87,7 +87,8 @@ class Bank:
                 worker.send(request, self._opening)
                 asked.append((worker, copies))
 
-        rows, gone = np.zeros((members * width, self._row_size), np.float32), {}
+        rows = np.zeros((members * width, self._row_size), np.float32)
+        gone: dict[int, str | None] = {}
         for worker, copies in asked:
             try:
                 rows[copies], some = worker.receive()
