@@ -25,9 +25,9 @@ def cartpole(verdicts):
 
 def pandas(verdicts):
     """The two take turns, and each keeps its best."""
-    steps, cache, ours, alone = 5120, harness.scratch_folder(), [], []
+    steps, cache, ours, alone = 10_240, harness.scratch_folder(), [], []
     job = {"env": PANDAS, "copies": 32 * 4, "steps": steps // 4, "processes": harness.CORES}
-    for _ in range(3):
+    for _ in range(2):
         run = harness.sweep(STANDARD, f"env={PANDAS}", f"total_steps={steps}", ONCE, cache=cache)
         ours.append(run.output.summary["train_seconds"])
         alone.append(harness.peer(None, "stepping.py", job).output)

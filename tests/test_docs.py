@@ -85,7 +85,8 @@ def test_the_examples_run(path):
     """One with assertions runs as it is, and the others on a small budget."""
     (example,) = re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
     if "\nassert " not in example:
-        example = example.replace("100_000", "2048").replace("trials=32", "trials=2")
+        example = example.replace("100_000", "2048").replace("10_000", "1024")
+        example = example.replace("trials=32", "trials=2")
     names = {"__name__": "__main__"}
     exec(example, names)
     assert "\nassert " in example or names["action"] in (0, 1)

@@ -4,12 +4,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
+from jaxtune.engine import keys
 from jaxtune.engine.member import Member
 from jaxtune.learners.static import select
 
 # A clone also takes over its donor's episodes under way, since its own may hold NaN.
 _OWN_FIELDS = ("key", "eval_key", "steps")
+
+
+def _passed_on(members: Member, axis: str, ring: list[tuple[int, int]]) -> Member:
+    """As one message for each type of number: between hosts, every message takes milliseconds."""
+    leaves, structure = jax.tree.flatten(keys.unwrapped(members))
+    for dtype in dict.fromkeys(leaf.dtype for leaf in leaves):
+        alike = {nth: leaf for nth, leaf in enumerate(leaves) if leaf.dtype == dtype}
+        message, unpack = ravel_pytree(alike)
+        for nth, leaf in unpack(jax.lax.ppermute(message, axis, ring)).items():
+            leaves[nth] = leaf
+    return keys.wrapped(jax.tree.unflatten(structure, leaves), members)
 
 
 def clone(members: Member, donor_slots: jax.Array, own_slots: jax.Array, axis: str) -> Member:
@@ -31,7 +44,7 @@ def clone(members: Member, donor_slots: jax.Array, own_slots: jax.Array, axis: s
         return Member(*map(field, Member._fields))
 
     def next_turn(turn: jax.Array, carry: tuple[Member, Member]) -> tuple[Member, Member]:
-        visiting = jax.lax.ppermute(carry[0], axis, ring)
+        visiting = _passed_on(carry[0], axis, ring)
         return visiting, take(turn, visiting, carry[1])
 
     return jax.lax.fori_loop(1, devices, next_turn, (members, take(0, members, members)))[1]

@@ -97,7 +97,7 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
         evaluating=acting
         if scoring.env.on_host
         else peak(evaluate, Player.of(member), traced, scoring.env.params),
-        cloning=3 * state * clones,
+        cloning=4 * state * clones,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=work.policies.count,
         on_host=work.env.on_host,

@@ -60,7 +60,14 @@ class GymnaxEnv(Env):
             inherited = getattr(base.Environment, method)
             return getattr(type(env), method, inherited) is not inherited
 
-        if bypassed := [method for method in ("step", "reset") if defines(method)]:
+        # gymnax's own DeepSea overrides `step` only to keep statistics across episodes.
+        modules = {
+            name: getattr(type(env), name, base.Environment).__module__
+            for name in ("step", "reset")
+        }
+        if bypassed := [
+            name for name, module in modules.items() if not module.startswith("gymnax.")
+        ]:
             problem = f"it overrides {bypassed[0]}, which jaxtune never calls."
             raise ConfigError(f"{problem} Move that code into {bypassed[0]}_env.")
         self._env = env = copy.copy(env)

@@ -198,7 +198,7 @@ class Figures:
                 name=f"the top {top}",
                 showlegend=True,
             ),
-            _many_lines(lines[:1], _WINNER, 3, name="the first", showlegend=True),
+            _many_lines(lines[:1], _WINNER, 3, name="the winner", showlegend=True),
         ]
         x: Figure = {
             "tickvals": [*range(len(axes))],

@@ -94,7 +94,8 @@ def _opening(result: Result, notes: list[str]) -> str:
     )
     return (
         f'{head}<div class="answer">{_paragraphs([first], "verdict")}{_paragraphs(more)}'
-        f'<p class="values">{values}</p><pre>{escape(retrain_command(result))}</pre></div>'
+        f'<p class="values">{values}</p><p class="size">To retrain it:</p>'
+        f"<pre>{escape(retrain_command(result))}</pre></div>"
         f"{_paragraphs(notes, 'note')}"
     )
 

@@ -1,5 +1,7 @@
-"""Progress on stderr: a live display on a terminal, and plain lines elsewhere."""
+"""Progress on stderr: a live display on a terminal or in a notebook, and plain lines elsewhere."""
 
+import importlib
+import io
 import sys
 import time
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from rich.text import Text
 
 from jaxtune.report.text import brief, duration, printable, table
 
-_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_UPDATES = 10.0, 0.5
 
 
 def say(line: str) -> None:
@@ -86,21 +88,42 @@ class Lines:
             say(line)
 
 
-class Dashboard:
+def _dashboard(snapshot: Snapshot) -> Group:
+    bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
+    parts: list[Any] = [Text(printable(snapshot.title), "bold"), bar, Text(f" {snapshot.status}")]
+    if leaders := snapshot.leaders:
+        rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
+        parts += [Text(), table(["trial", "score", *leaders[0].hparams], rows)]
+    return Group(*parts)
+
+
+class Terminal:
     def __init__(self, live: Live) -> None:
         self._live = live
 
     def show(self, snapshot: Snapshot) -> None:
-        bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
-        parts: list[Any] = [
-            Text(printable(snapshot.title), "bold"),
-            bar,
-            Text(f" {snapshot.status}"),
-        ]
-        if leaders := snapshot.leaders:
-            rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
-            parts += [Text(), table(["trial", "score", *leaders[0].hparams], rows)]
-        self._live.update(Group(*parts))
+        self._live.update(_dashboard(snapshot))
+
+
+class Notebook:
+    """One output that is rewritten. Rich's own live display would need ipywidgets."""
+
+    def __init__(self) -> None:
+        self._output = importlib.import_module("IPython.display").DisplayHandle()
+        self._output.display({"text/plain": ""}, raw=True)
+        self._next_update = 0.0
+
+    def show(self, snapshot: Snapshot) -> None:
+        if snapshot.activity == "training" and time.monotonic() < self._next_update:
+            return
+        self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+        console = Console(
+            record=True, file=io.StringIO(), width=160, force_jupyter=False, force_terminal=True
+        )
+        console.print(_dashboard(snapshot))
+        text = console.export_text(clear=False)
+        html = console.export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+        self._output.update({"text/plain": text, "text/html": html}, raw=True)
 
 
 @contextmanager
@@ -108,8 +131,10 @@ def open_display(quiet: bool) -> Iterator[Display]:
     console = Console(stderr=True)
     if quiet:
         yield Silence()
-    elif console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal):
+    elif console.is_jupyter:
+        yield Notebook()
+    elif console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, transient=True, redirect_stdout=False) as live:
-            yield Dashboard(live)
+            yield Terminal(live)
     else:
         yield Lines()
