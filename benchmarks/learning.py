@@ -15,10 +15,12 @@ def main():
     harness.heading("Learning")
     verdicts = harness.Verdicts()
     for name, mark in MARKS.items():
-        result = harness.sweep(harness.EXPERIMENTS / f"{name}.yaml", "eval.episodes=100").output
-        scores = result.members["score"]
+        run = harness.sweep(harness.EXPERIMENTS / f"{name}.yaml", "eval.episodes=100")
+        scores = run.output.members["score"]
         seeds = ", ".join(f"{score:.0f}" for score in scores)
-        verdicts.check(f"{name} ({seeds})", scores.mean(skipna=False), at_least=mark)
+        verdicts.check(
+            f"{name} ({seeds}), {run.seconds:.0f} s", scores.mean(skipna=False), at_least=mark
+        )
     verdicts.exit()
 
 

@@ -23,7 +23,7 @@ from jaxtune.learners.static import ceil_div
 Values = Mapping[str, np.ndarray]
 """Encoded value and loop hyperparameters, each [members]."""
 
-_SECONDS_TIMING_ENVIRONMENTS = 0.01
+_SECONDS_TIMING_ENVIRONMENTS = 0.004
 
 
 class Evaluation(NamedTuple):
@@ -235,16 +235,21 @@ class Population:
     def time_environments(self) -> float:
         """Seconds that compiled environments add for each step of the population."""
         plan, steps = self.program.plan, 2
-        while True:
-            started = time.perf_counter()
-            counts = self.put(np.full(len(self.steps), steps, np.int32))
+
+        def seconds() -> float:
+            counts, started = (
+                self.put(np.full(len(self.steps), steps, np.int32)),
+                time.perf_counter(),
+            )
             jax.block_until_ready(
                 self.program.phases.environments(self._shared, self.members, counts)
             )
-            seconds = cluster.agree(time.perf_counter() - started)
-            if seconds > _SECONDS_TIMING_ENVIRONMENTS and steps > 2:
-                return seconds / (steps * plan.devices * plan.act_width * self.program.work.n_envs)
+            return cluster.agree(time.perf_counter() - started)
+
+        # The best of three, since whatever delays one is multiplied by all the steps of the run.
+        while (best := min(seconds() for _ in range(3))) < _SECONDS_TIMING_ENVIRONMENTS:
             steps *= 4
+        return best / (steps * plan.devices * plan.act_width * self.program.work.n_envs)
 
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""

@@ -171,7 +171,7 @@ class Figures:
         for nth, axis in enumerate(axes):
             places = axis.coordinates(entries[axis.name])
             heights.append((places - places.min()) / (np.ptp(places) or 1))
-            is_few = axis.options is not None or len(np.unique(places)) <= 8
+            is_few = axis.options is not None or bool({"choice", "grid"} & {*axis.form})
             for row in (
                 np.unique(places, return_index=True)[1]
                 if is_few

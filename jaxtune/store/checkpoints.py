@@ -1,8 +1,10 @@
 """Numbered Orbax checkpoints. docs/run-folder.md describes what they hold."""
 
+import functools
 import json
 import logging
 import shutil
+import sys
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -168,6 +170,18 @@ def _on_its_own(orbax: Any) -> Any:
     return orbax.Context(multiprocessing_options=alone)
 
 
+@functools.cache
+def _hush_abandoned_work() -> None:
+    """After an error, each read or write that Orbax leaves under way would print a traceback."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = hook
+
+
 @contextmanager
 def _orbax() -> Iterator[Any]:
     from orbax.checkpoint import v1  # slow to import
@@ -178,5 +192,8 @@ def _orbax() -> Iterator[Any]:
     logger.setLevel(logging.CRITICAL)
     try:
         yield v1
+    except Exception:
+        _hush_abandoned_work()
+        raise
     finally:
         logger.setLevel(level)
