@@ -60,6 +60,9 @@ def tune(
 
     Raises:
         ConfigError: for bad input, before anything is compiled or written.
+        OSError: if the run folder cannot be written.
+        RuntimeError: if the run cannot go on, as when a host is lost. After either of these,
+            the same call carries on from the last checkpoint.
     """
     if config is None or isinstance(config, Mapping):
         source, folder = Source(), _as_path(out)
@@ -69,6 +72,7 @@ def tune(
     source.update(keys)
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise ConfigError("expected a list of functions.", ("callbacks",))
+    backend.start(Rendezvous())
     try:
         return run(source, folder, quiet, callbacks)
     except Interrupted as interrupt:
@@ -82,13 +86,9 @@ def _as_path(path: PathLike | None) -> Path | None:
 
 
 def run(
-    source: Source,
-    out: Path | None,
-    quiet: bool,
-    callbacks: Sequence[Callback] = (),
-    rendezvous: Rendezvous | None = None,
+    source: Source, out: Path | None, quiet: bool, callbacks: Sequence[Callback] = ()
 ) -> Result:
-    backend.start(rendezvous or Rendezvous())
+    """What `tune` and the command line share, once they have started the backend."""
     with cluster.noticing_lost_hosts(), ExitStack() as held:
         # A new folder is made only for good input, and a stored run is read once it is claimed.
         with cluster.together():

@@ -126,13 +126,12 @@ def sweep(
         from jaxtune.tuning.preparation import prepare_alike
         from jaxtune.tuning.preview import preview
 
-        rendezvous = Rendezvous(coordinator, num_processes, process_id)
-        backend.start(rendezvous)
+        backend.start(Rendezvous(coordinator, num_processes, process_id))
         tell = _tell if cluster.is_lead() else lambda text: None
         if dry_run:
             tell(preview(prepare_alike(source, stored_manifest(out))))
             return
-        result = api.run(source, out, quiet, rendezvous=rendezvous)
+        result = api.run(source, out, quiet)
         tell(outcome(result))
     if result.best is None:
         raise typer.Exit(_FAILED)

@@ -17,10 +17,10 @@ _NVIDIA_DEVICES = Path("/dev")
 _CACHE_BYTES = 2 * 10**9
 
 
-def start(rendezvous: Rendezvous | None = None) -> list[jax.Device]:
+def start(rendezvous: Rendezvous | None = None) -> None:
     """Start the backend with one CPU device a core, unless the user has chosen or started it.
 
-    Returns this process's devices.
+    With a `rendezvous`, this process first joins any others of its run.
     """
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 1:
@@ -29,18 +29,16 @@ def start(rendezvous: Rendezvous | None = None) -> list[jax.Device]:
             jax.config.update("jax_num_cpu_devices", usable_cores())
     if rendezvous:
         join(rendezvous)
-    devices = jax.local_devices()
     if len(set(counts := Counter(device.process_index for device in jax.devices()).values())) > 1:
         raise ConfigError(
             f"the processes have {', '.join(map(str, counts))} devices, and must all have as many. "
             "Set CUDA_VISIBLE_DEVICES, or on CPUs JAX_NUM_CPU_DEVICES."
         )
-    if devices[0].platform == "cpu" and _has_idle_nvidia_gpu():
+    if jax.default_backend() == "cpu" and _has_idle_nvidia_gpu():
         warn(
             "this machine has an NVIDIA GPU, but JAX is using the CPU. Install jaxtune with its "
             "cuda extra, or set JAX_PLATFORMS=cpu to say that you mean it."
         )
-    return devices
 
 
 def _has_idle_nvidia_gpu() -> bool:

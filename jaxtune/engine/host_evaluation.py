@@ -60,8 +60,8 @@ def respond(
     return *jax.vmap(one)(players, traced, minds, sights), is_finite
 
 
-Responder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From sights [members, ...] to actions and whether agents are finite: `respond`, compiled."""
+Responder = Callable[[Mind, np.ndarray], tuple[Mind, Any, Any]]
+"""`respond`, compiled and given its players. Sights and answers have a row for each member."""
 
 
 class HostEpisodes:
@@ -72,12 +72,12 @@ class HostEpisodes:
         )
 
     def play(
-        self,
-        responder: Responder,
-        streams: np.ndarray,
-        wanted: np.ndarray,
+        self, responder: Responder, minds: Mind, streams: np.ndarray, wanted: np.ndarray
     ) -> tuple[Played, dict[int, str]]:
-        """The episodes of the `wanted` members, and why those that failed did so."""
+        """The episodes of the `wanted` members, and why those that failed did so.
+
+        `minds` need only have the right shapes, as each batch of episodes starts them afresh.
+        """
         (members, width), episodes = self.bank.shape, self._scoring.episodes
         n_batches = ceil_div(episodes, width)
         seeds = seeds_for(streams, n_batches * width).reshape(members, n_batches, width)
@@ -91,18 +91,19 @@ class HostEpisodes:
                 going = owed[:, None] & (batch * width + np.arange(width) < episodes)
                 bout = _Bout(going, failures, is_finite)
                 bout.hear(self.bank.start(going, seeds[:, batch]), is_start=True)
-                self._play_out(bout, responder, batch)
+                self._play_out(bout, responder, minds, batch)
                 totals[:, owed, batch], owed = bout.totals[:, owed], bout.lost
         returns, lengths, cut, figure = totals.reshape(4, members, -1)[..., :episodes]
         figure = figure if self._scoring.figure else None
         return Played(returns, lengths.astype(np.int64), cut > 0, is_finite, figure), failures
 
-    def _play_out(self, bout: "_Bout", responder: Responder, batch: int) -> None:
+    def _play_out(self, bout: "_Bout", responder: Responder, minds: Mind, batch: int) -> None:
         for t in range(self._scoring.max_steps):
             if not bout.going.any():
                 return
             marks = np.full((*bout.going.shape, 1), (batch + 1) * (t == 0), np.float32)
-            actions, is_finite = responder(np.concatenate([bout.obs, marks], axis=-1))
+            minds, *answer = responder(minds, np.concatenate([bout.obs, marks], axis=-1))
+            actions, is_finite = jax.device_get(answer)
             is_wild = ~np.isfinite(actions.reshape(*bout.going.shape, -1)).all(axis=2) & bout.going
             bout.is_finite &= is_finite & ~is_wild.any(axis=1)
             bout.going &= bout.is_finite[:, None]

@@ -37,7 +37,7 @@ class Member(NamedTuple):
     key: jax.Array
     eval_key: jax.Array  # apart, so that evaluating never moves the training stream
     steps: jax.Array  # see counter.py
-    diverged: jax.Array
+    dropped: jax.Array  # diverged, or its environments failed
     tally: Tally
     losses: jax.Array  # of the last update
 
@@ -153,7 +153,7 @@ class Workload:
             key=keys[0],
             eval_key=keys[1],
             steps=counter.zero(),
-            diverged=jnp.bool_(False),
+            dropped=jnp.bool_(False),
             tally=Tally(jnp.float32(0), jnp.int32(0)),
             losses=jnp.zeros(len(self.learner.loss_names), jnp.float32),
         )
@@ -260,7 +260,7 @@ class Workload:
         return member._replace(
             agent=agent,
             steps=counter.add(member.steps, self.hp(traced)["n_steps"] * self.n_envs),
-            diverged=~jnp.isfinite(update.losses).all(),
+            dropped=~jnp.isfinite(update.losses).all(),
             losses=self.policies.mean_losses(update.losses),
         )
 

@@ -9,15 +9,14 @@ import numpy as np
 
 from jaxtune.engine import cluster, counter, keys
 from jaxtune.engine.evaluation import Played, Player
-from jaxtune.engine.host_evaluation import EVALUATION_STREAM, HostEpisodes, shapes_of
-from jaxtune.engine.host_training import HostRollouts
+from jaxtune.engine.host_evaluation import EVALUATION_STREAM, HostEpisodes, Mind, shapes_of
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member, Tally
-from jaxtune.engine.pacing import Pacer, assign_slots
+from jaxtune.engine.pacing import Pacer
 from jaxtune.engine.plan import update_cost
 from jaxtune.engine.program import Program
+from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.workers import Workers
-from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.static import ceil_div
 
 Values = Mapping[str, np.ndarray]
@@ -36,11 +35,13 @@ class Evaluation(NamedTuple):
 
 
 class Population:
-    """Attributes: `failures` are (member, reason) of environments that failed, for the taking."""
+    """Members whose training environments are compiled with them.
 
-    # Each is [members], as of the last call.
-    steps: np.ndarray
-    diverged: np.ndarray  # or failed
+    Attributes:
+        steps: [members], as of the last call.
+        dropped: [members], those that have diverged or whose environments have failed.
+        failures: (member, reason) of environments that failed, for the taking.
+    """
 
     def __init__(
         self,
@@ -56,64 +57,54 @@ class Population:
         `updates` [members, stretches] forecasts their work, to balance the devices. `workers` step
         any environment that is on the host.
         """
-        self.program, self.identities = program, identities
+        self.program, self._identities, self._workers = program, identities, workers
         plan, work, n = program.plan, program.work, len(identities)
         self._lay_out(values, updates)
         self._train_pacer, self._eval_pacer = Pacer(plan), Pacer(plan)
         self._shared = cluster.put(program.shared(total_steps), program.whole)
-        self.set_values(values)
-        self.steps, self.diverged = np.zeros(n, np.int64), np.zeros(n, bool)
+        self.steps, self.dropped = np.zeros(n, np.int64), np.zeros(n, bool)
         self.failures: list[tuple[int, str]] = []
         self.trips = Trips()
         self._calls: list[tuple[Any, float]] = []
         self._busy_since = 0.0
-        self._rollouts = self._episodes = None
-        if workers and work.env.on_host:
-            self._rollouts = HostRollouts(self, workers)
+        self._episodes = None
         if workers and work.scoring.env.on_host:
             self._episodes = HostEpisodes(work.scoring, n, workers)
-        obs = self._rollouts and self._rollouts.first_obs()
-        arguments = self.put(identities.astype(np.uint32)), self._traced, self.put(obs)
-        self.members: Member = program.phases.start(self._shared, *arguments)
-        self._write_diverged()
+        streams, obs = self.slots.put((identities.astype(np.uint32), self._first_obs()))
+        self.members: Member = program.phases.start(self._shared, streams, self._traced, obs)
+        self._write_dropped()
+
+    def _first_obs(self) -> np.ndarray | None:
+        """Compiled environments make their own."""
+        return None
 
     def close(self) -> None:
         """Free the environments on the host."""
-        for part in (self._rollouts, self._episodes):
-            if part:
-                part.bank.close()
-        self._rollouts = self._episodes = None
+        if self._episodes:
+            self._episodes.bank.close()
 
     def _lay_out(self, values: Values, updates: np.ndarray) -> None:
-        plan, cost = self.program.plan, update_cost(self.program.work, values)
-        self._slot_of = assign_slots(plan, updates * cost[:, None])
-        # Spare slots hold copies of the first member, and are never given work.
-        self._member_in = np.zeros(plan.slots, int)
-        self._member_in[self._slot_of] = np.arange(len(updates))
-
-    def clone(self, donors: np.ndarray, values: Values, updates: np.ndarray) -> None:
-        """Make each member a clone of its donor, and balance the devices for the new `values`."""
-        was_in = self._slot_of.astype(np.int32)
-        self._lay_out(values, updates)
-        sources = self.put((was_in[donors], was_in))
-        self.members = self.program.phases.clone(self._shared, self.members, *sources)
+        self.slots = Slots(self.program, updates * update_cost(self.program.work, values)[:, None])
         self.set_values(values)
-        self._read_progress()
-        self._restart_on_host(donors != np.arange(len(donors)))
-
-    def _restart_on_host(self, which: np.ndarray) -> None:
-        """Environments there cannot be copied or saved, so these members start new episodes."""
-        if self._rollouts:
-            self._rollouts.restart_later(which)
 
     def set_values(self, values: Values) -> None:
         work = self.program.work
-        self._traced = self.put({n: values[n].astype(x.dtype) for n, x in work.traced.items()})
+        self._traced = self.slots.put(
+            {name: values[name].astype(like.dtype) for name, like in work.traced.items()}
+        )
         self._rollout = values["n_steps"].astype(np.int64) * work.n_envs
-        self._cost = update_cost(work, values)[self._member_in]
+        self._cost = update_cost(work, values)[self.slots.member_in]
+
+    def clone(self, donors: np.ndarray, values: Values, updates: np.ndarray) -> None:
+        """Make each member a clone of its donor, and balance the devices for the new `values`."""
+        was_in = self.slots.of_member.astype(np.int32)
+        self._lay_out(values, updates)
+        sources = self.slots.put((was_in[donors], was_in))
+        self.members = self.program.phases.clone(self._shared, self.members, *sources)
+        self._read_progress()
 
     def is_short_of(self, targets: np.ndarray) -> np.ndarray:
-        return (self.steps < targets) & ~self.diverged
+        return (self.steps < targets) & ~self.dropped
 
     def train_towards(self, targets: np.ndarray) -> None:
         """Start to train for a moment. A member stops at its first update at or past its target.
@@ -121,21 +112,20 @@ class Population:
         Until `wait` has seen every call end, `steps` assumes that no more members diverge.
         """
         owed = ceil_div(targets - self.steps, self._rollout) * self.is_short_of(targets)
-        quota = self._train_pacer.next_quota(*self._in_slots(owed), self._cost)
+        steps = self.steps[self.slots.member_in]
+        quota = self._train_pacer.next_quota(self.slots.work(owed), steps, self._cost)
         if not self._calls:
             self._busy_since = time.perf_counter()
-        if self._rollouts:
-            n_steps = self._rollout // self.program.work.n_envs
-            try:
-                self._rollouts.train(quota[self._slot_of], n_steps)
-            finally:  # an interrupt only drops the rollouts under way
-                self._write_diverged()
-            trips = np.zeros((1, len(Trips._fields)))
-        else:
-            arguments = self.members, self._traced, cluster.put(quota, self.program.by_member)
-            self.members, trips = self.program.phases.train(self._shared, *arguments)
-            self.steps = self.steps + quota[self._slot_of] * self._rollout
-        self._calls.append((trips, self._train_pacer.given))
+        self._calls.append((self._train(quota), self._train_pacer.given))
+
+    def _train(self, quota: np.ndarray) -> Any:
+        """Give each slot `quota` updates. Returns each device's Trips, which may be yet to come."""
+        placed = cluster.put(quota, self.program.by_member)
+        self.members, trips = self.program.phases.train(
+            self._shared, self.members, self._traced, placed
+        )
+        self.steps = self.steps + self.slots.by_member(quota) * self._rollout
+        return trips
 
     def wait(self, leaving: int = 0) -> None:
         """For the calls under way, but the last `leaving`, which keep the devices busy."""
@@ -151,15 +141,16 @@ class Population:
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
-        played, failures = (
-            self._play_on_host(wanted) if self._episodes else self._play(wanted, between_calls)
-        )
-        tally, losses = self.fetch((self.members.tally, self.members.losses))
+        if self._episodes:
+            played, failures = self._play_on_host(self._episodes, wanted)
+        else:
+            played, failures = self._play(wanted, between_calls), {}
+        tally, losses = self.slots.fetch((self.members.tally, self.members.losses))
         names = self.program.work.learner.loss_names
         return Evaluation(played, failures, tally, dict(zip(names, losses.T, strict=True)))
 
-    def _play(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> tuple[Played, Any]:
-        owed, steps = self._in_slots(wanted)
+    def _play(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Played:
+        owed, steps = self.slots.work(wanted.astype(int)), self.steps[self.slots.member_in]
         players, played = Player.of(self.members), None
         while owed.any():
             between_calls()
@@ -171,79 +162,60 @@ class Population:
             owed[now] = 0
             seconds = cluster.agree(time.perf_counter() - started)
             self._eval_pacer.took(seconds, self._eval_pacer.given)
-        return self._by_member(played), {}
+        return self.slots.by_member(played)
 
-    def _play_on_host(self, wanted: np.ndarray) -> Any:
+    def _play_on_host(
+        self, episodes: HostEpisodes, wanted: np.ndarray
+    ) -> tuple[Played, dict[int, str]]:
         players = Player.of(self.members)
-        minds = self.zeros(shapes_of(self.program.evaluator(self._shared))[0])
 
-        def responder(sights: np.ndarray) -> Any:
-            nonlocal minds
-            arguments = players, self._traced, minds, sights[self._member_in]
+        def respond(minds: Mind, sights: np.ndarray) -> Any:
+            arguments = players, self._traced, minds, sights[self.slots.member_in]
             minds, *answer = self.program.phases.evaluate(self._shared, *arguments)
-            return self.fetch(answer)
+            return minds, *self.slots.fetch(answer)
 
-        assert self._episodes is not None
-        return self._episodes.play(responder, self.streams(EVALUATION_STREAM), wanted)
+        minds = self.slots.zeros(shapes_of(self.program.evaluator(self._shared))[0])
+        return episodes.play(respond, minds, self._streams(EVALUATION_STREAM), wanted)
+
+    def _streams(self, purpose: int) -> np.ndarray:
+        """What the seeds of environments on the host follow from."""
+        return np.column_stack([self._identities, self.steps, np.full_like(self.steps, purpose)])
 
     def settle(self, wanted: np.ndarray, evaluation: Evaluation) -> None:
-        """Start the evaluated members' tallies afresh, and mark those that proved non-finite."""
+        """Start the evaluated members' tallies afresh, and drop those that proved non-finite."""
         played = evaluation.played
         is_finite = played.agent_is_finite & np.isfinite(played.returns).all(axis=1)
-        self.retire(wanted & ~is_finite)
-        self.fail(evaluation.failures)
+        self.dropped = self.dropped | (wanted & ~is_finite)
+        self._fail(evaluation.failures)
         fresh = Tally(*(np.where(wanted, 0, column) for column in evaluation.tally))
-        self.members = self.members._replace(tally=self.put(fresh))
-        self._write_diverged()
+        self.members = self.members._replace(tally=self.slots.put(fresh))
+        self._write_dropped()
 
-    def retire(self, which: np.ndarray) -> None:
-        self.diverged = self.diverged | which
-
-    def fail(self, failures: Mapping[int, str]) -> None:
+    def _fail(self, failures: Mapping[int, str]) -> None:
         if failures:
             self.failures += failures.items()
-            self.retire(np.isin(np.arange(len(self.steps)), [*failures]))
+            self.dropped = self.dropped | np.isin(np.arange(len(self.steps)), [*failures])
 
-    def _write_diverged(self) -> None:
-        self.members = self.members._replace(diverged=self.put(self.diverged))
+    def _write_dropped(self) -> None:
+        self.members = self.members._replace(dropped=self.slots.put(self.dropped))
 
-    def streams(self, purpose: int) -> np.ndarray:
-        """What the seeds of environments on the host follow from."""
-        return np.column_stack([self.identities, self.steps, np.full_like(self.steps, purpose)])
-
-    def exchange(self, underway: PyTree, news: np.ndarray) -> tuple[PyTree, np.ndarray]:
-        arguments = self.members, underway, self._traced, news[self._member_in]
-        self.members, underway, actions = self.program.phases.exchange(self._shared, *arguments)
-        return underway, np.asarray(actions)[self._slot_of]
-
-    def digest(self, underway: PyTree, ready: np.ndarray) -> PyTree:
-        arguments = self.members, underway, self._traced, self._in_slots(ready)[0] > 0
-        self.members, underway = self.program.phases.train(self._shared, *arguments)
-        retired = self.diverged
-        self._read_progress()
-        self.retire(retired)
-        return underway
+    def _read_progress(self) -> None:
+        steps, self.dropped = self.slots.fetch((self.members.steps, self.members.dropped))
+        self.steps = counter.to_int64(steps)
 
     @property
     def seconds_on_host(self) -> tuple[float, float]:
         """Spent waiting for environments, while training and while evaluating."""
-        training, evaluating = (
-            p.bank.seconds if p else 0.0 for p in (self._rollouts, self._episodes)
-        )
-        return training, evaluating
+        return 0.0, self._episodes.bank.seconds if self._episodes else 0.0
 
     def time_environments(self) -> float:
         """Seconds that compiled environments add for each step of the population."""
-        plan, steps = self.program.plan, 2
+        plan, steps, run = self.program.plan, 2, self.program.phases.environments
 
         def seconds() -> float:
-            counts, started = (
-                self.put(np.full(len(self.steps), steps, np.int32)),
-                time.perf_counter(),
-            )
-            jax.block_until_ready(
-                self.program.phases.environments(self._shared, self.members, counts)
-            )
+            counts = self.slots.put(np.full(len(self.steps), steps, np.int32))
+            started = time.perf_counter()
+            jax.block_until_ready(run(self._shared, self.members, counts))
             return cluster.agree(time.perf_counter() - started)
 
         # The best of three, since whatever delays one is multiplied by all the steps of the run.
@@ -253,50 +225,23 @@ class Population:
 
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""
-        return self.fetch(keys.unwrapped(self.members))
+        return self.slots.fetch(keys.unwrapped(self.members))
 
     def shards(self) -> tuple[Member, np.ndarray]:
         """All state where it is, with a row for each slot, and each member's slot."""
-        return keys.unwrapped(self.members), self._slot_of
+        return keys.unwrapped(self.members), self.slots.of_member
 
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
-        state = saved if which.all() else self.dump()
-        for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
-            column[which] = rows
-        like = self.program.work.member_shapes
+        state = saved
+        if not which.all():
+            state = self.dump()
+            for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
+                column[which] = rows
         del self.members  # so that the devices never hold two populations
-        self.members = keys.wrapped(self.put(state), like)
+        self.members = keys.wrapped(self.slots.put(state), self.program.work.member_shapes)
         self._read_progress()
-        self._restart_on_host(which)
         self.failures = [failure for failure in self.failures if not which[failure[0]]]
-
-    def zeros(self, shapes: PyTree) -> PyTree:
-        """A member's `shapes`, for every slot."""
-        slots = self.program.plan.slots
-        empty = jax.tree.map(lambda x: np.zeros((slots, *x.shape), x.dtype), shapes)
-        return jax.device_put(empty, self.program.by_member, may_alias=False)
-
-    def put(self, tree: PyTree) -> PyTree:
-        """Arrays with a row for each member, placed on the devices with a row for each slot."""
-        in_slots = jax.tree.map(lambda x: x[self._member_in], tree)
-        return cluster.put(in_slots, self.program.by_member)
-
-    def fetch(self, tree: PyTree) -> PyTree:
-        """Arrays with a row for each slot, brought to the host with a row for each member."""
-        return self._by_member(cluster.fetch(tree))
-
-    def _by_member(self, in_slots: PyTree) -> PyTree:
-        return jax.tree.map(lambda x: x[self._slot_of], in_slots)
-
-    def _in_slots(self, owed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        in_slots = np.zeros(self.program.plan.slots)
-        in_slots[self._slot_of] = owed
-        return in_slots, self.steps[self._member_in]
-
-    def _read_progress(self) -> None:
-        steps, self.diverged = self.fetch((self.members.steps, self.members.diverged))
-        self.steps = counter.to_int64(steps)
 
 
 def _merged(now: np.ndarray, new: Played, so_far: Played | None) -> Played:

@@ -44,7 +44,7 @@ class Trainer:
             members, hp, owed = jax.tree.map(lambda x: x[nth], (groups, traced, quota))
 
             def is_active(carry: Any) -> jax.Array:
-                return (carry[0] < owed) & ~carry[1].diverged
+                return (carry[0] < owed) & ~carry[1].dropped
 
             def next_update(carry: Any) -> Any:
                 done, members, scratch, trips = carry

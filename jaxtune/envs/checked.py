@@ -52,7 +52,8 @@ class CheckedEnv:
     """An environment that has been traced and found to follow the protocol.
 
     Attributes:
-        teams: empty for a single agent. Otherwise observations, actions and rewards are [A, ...].
+        teams: empty for a single agent.
+        agent_axis: the leading shape of observations, actions and rewards: () or (agents,).
         params: all arrays that the copies share, to be passed to `start` and `step`.
         info: the shapes of a step's info.
     """
@@ -66,14 +67,14 @@ class CheckedEnv:
         )
         self.max_steps: int | None = getattr(env, "max_steps", None)
         self.teams = _checked_teams(getattr(env, "teams", None))
-        self._agents = (sum(self.teams.values()),) if self.teams else ()
+        self.agent_axis = (sum(self.teams.values()),) if self.teams else ()
 
         own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
         hoisted = Hoisted()
         with users_code("the environment's reset"):
             self._reset, (state, _) = hoisted.traced(self._plain_reset, key, own)
         # The state's types are widened until they hold it after `reset` and after any step.
-        action = jax.eval_shape(self.spaces.act, example_of(self.spaces.action, *self._agents))
+        action = jax.eval_shape(self.spaces.act, example_of(self.spaces.action, *self.agent_axis))
         types = jax.tree.map(_widest, state, state)
         while True:
             with users_code("the environment's step"):
@@ -90,11 +91,11 @@ class CheckedEnv:
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
         state, obs = self._reset(params[1], key, params[0])
-        state, nothing = self._typed(state), jnp.zeros(self._agents, jnp.float32)
+        state, nothing = self._typed(state), jnp.zeros(self.agent_axis, jnp.float32)
         return Episode(state, obs, nothing, jnp.int32(0), self._alive(state, params))
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
-        chex.assert_shape(action, self._agents + self.spaces.action.shape)
+        chex.assert_shape(action, self.agent_axis + self.spaces.action.shape)
         step = self._step(params[1], key, episode.state, self.spaces.act(action), params[0])
         state, length, truncated = self._typed(step.state), episode.length + 1, step.truncated
         if self.max_steps is not None:
@@ -108,7 +109,7 @@ class CheckedEnv:
         if not self.teams:
             return None
         alive = self.original.alive(state, params[0]) if hasattr(self.original, "alive") else True
-        return jnp.broadcast_to(jnp.asarray(alive, bool), self._agents)
+        return jnp.broadcast_to(jnp.asarray(alive, bool), self.agent_axis)
 
     def _typed(self, state: PyTree) -> PyTree:
         return jax.tree.map(_cast, state, self._state_types)
@@ -126,7 +127,7 @@ class CheckedEnv:
         return Step(
             step.state,
             self._observed("step", step.obs),
-            _numbers("reward", step.reward, jnp.float32, self._agents),
+            _numbers("reward", step.reward, jnp.float32, self.agent_axis),
             _numbers("terminated", step.terminated, bool),
             _numbers("truncated", step.truncated, bool),
             step.info,
@@ -134,7 +135,7 @@ class CheckedEnv:
 
     def _observed(self, method: str, obs: PyTree) -> jax.Array:
         try:
-            return self.spaces.observe(obs, jnp, self._agents)
+            return self.spaces.observe(obs, jnp, self.agent_axis)
         except ConfigError as error:
             raise ConfigError(f"after {method}, {error.problem}") from None
 

@@ -30,6 +30,10 @@ class JaxMarlEnv(MultiAgentEnv):
     """Names such as ``adversary_0`` give the teams. Shorter observations are padded with zeros."""
 
     def __init__(self, env: Any) -> None:
+        steppers = [kind.__module__ for kind in type(env).__mro__ if "step" in vars(kind)]
+        if len(steppers) > 1 and not steppers[0].startswith("jaxmarl."):
+            problem = "it overrides step, which jaxtune never calls."
+            raise ConfigError(f"{problem} Move that code into step_env.")
         self._env = env
         names = list(dict.fromkeys(map(_team_of, env.agents)))
         self._agents = sorted(env.agents, key=lambda agent: names.index(_team_of(agent)))

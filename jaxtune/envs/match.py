@@ -43,11 +43,9 @@ class Match:
         self.max_steps, self.params = env.max_steps, env.params
         self.seats = seating(env.teams, playing, policies)
         self.has_winner = "winner" in (env.info or {})
-        self._team, self._scored = (
-            list(env.teams).index(playing[0]),
-            agents_of(env.teams)[playing[0]],
-        )
-        self._seat_of = np.full(sum(env.teams.values()), EMPTY)
+        self._team = list(env.teams).index(playing[0])
+        self._scored = agents_of(env.teams)[playing[0]]
+        self._seat_of = np.full(env.agent_axis, EMPTY)
         self._seat_of[self.seats[self.seats != EMPTY]] = np.flatnonzero(self.seats != EMPTY)
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:

@@ -1,6 +1,5 @@
 """Reading a run folder. Its tables need neither JAX nor the user's code."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -147,7 +146,9 @@ class Result:
     @property
     def plot(self) -> "Plots":
         """The report's figures, such as ``result.plot.curves()``."""
-        return importlib.import_module("jaxtune.report.plots").Plots(self)  # a layer above this
+        from jaxtune.report.plots import Plots  # imports Plotly
+
+        return Plots(self)
 
     def to_optuna(self, storage: Any = None, study_name: str | None = None) -> "optuna.Study":
         """The run as a study, for Optuna's plots and dashboard.

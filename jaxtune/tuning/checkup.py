@@ -54,24 +54,17 @@ def _steps_to_play(env: Any) -> int:
 
 
 def _compiled(env: CheckedEnv) -> Iterator[Finding]:
-    agents = [sum(env.teams.values())] * bool(env.teams)
-
     def play(key: jax.Array, episode: Any, params: Any) -> Any:
         def step(episode: Any, key: jax.Array) -> Any:
             action_key, step_key, reset_key = jax.random.split(key, 3)
-            action = random_actions(env.spaces.chosen, action_key, *agents)
+            action = random_actions(env.spaces.chosen, action_key, *env.agent_axis)
             raw = env.original.step(step_key, episode.state, env.spaces.act(action), params[0]).obs
             raw = as_arrays(env.spaces.observation, raw, jnp)
             outcome = env.step(step_key, episode, action, params)
             done = outcome.terminated | outcome.truncated
             after = select(done, env.start(reset_key, params), outcome.episode)
-            return after, (
-                raw,
-                outcome.reward,
-                outcome.terminated,
-                outcome.truncated,
-                outcome.episode.alive,
-            )
+            ends = outcome.terminated, outcome.truncated
+            return after, (raw, outcome.reward, *ends, outcome.episode.alive)
 
         return jax.lax.scan(step, episode, jax.random.split(key, _STEPS_A_CALL))
 
@@ -136,14 +129,8 @@ def _play_here(env: HostEnv, actions: np.ndarray) -> Any:
     copy.reset(seed=0)
     for action in env.spaces.act(actions[: 2 * _steps_to_play(env)]).astype(action_dtype(copy)):
         obs, reward, terminated, truncated, _ = copy.step(action)
-        rows.append(
-            (
-                as_arrays(env.spaces.observation, obs),
-                np.ravel(reward)[0],
-                bool(terminated),
-                bool(truncated),
-            )
-        )
+        raw = as_arrays(env.spaces.observation, obs)
+        rows.append((raw, np.ravel(reward)[0], bool(terminated), bool(truncated)))
         if terminated or truncated:
             copy.reset()
         if time.monotonic() > deadline:

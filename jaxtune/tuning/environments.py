@@ -126,7 +126,7 @@ def _check_script(env: Any) -> None:
         key = jax.eval_shape(jax.random.key, 0)
         state = jax.eval_shape(env.start, key, env.params).state
         found = jax.eval_shape(env.original.scripted, key, state, env.params[0]).shape
-        if found != (wanted := example_of(env.spaces.action, sum(env.teams.values())).shape):
+        if found != (wanted := example_of(env.spaces.action, *env.agent_axis).shape):
             raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
 
 

@@ -23,7 +23,7 @@ _COLUMNS = (
     "scored_at",
     "set_at",
     "score",
-    "diverged",
+    "dropped",
     "failed",
     "win_rate",
     "rung",
@@ -50,7 +50,7 @@ class Ledger:
         scored_at: the steps at its last evaluation.
         set_at: the step whose scheduled values its last update used.
         score: NaN is no score.
-        diverged: it has dropped out, by diverging or because its environment `failed`.
+        dropped: it has diverged, or its environment has `failed`.
         rung: the cuts that it has survived under halving, before it was perhaps `stopped`.
         kept_in: the checkpoint that holds its state, or -1.
         metrics: the text of metrics.csv, in pieces.
@@ -70,7 +70,7 @@ class Ledger:
         ]
         self.steps, self.scored_at, self.set_at, self.rung = np.zeros((4, n), np.int64)
         self.score, self.win_rate = np.full((2, n), np.nan)
-        self.diverged, self.failed, self.stopped = np.zeros((3, n), bool)
+        self.dropped, self.failed, self.stopped = np.zeros((3, n), bool)
         self.kept_in, self._rungs = np.full(n, -1), study.rungs
         self.has_wins = getattr(study.cohorts[0].work.scoring.env, "has_winner", False)
 
@@ -143,17 +143,17 @@ class Ledger:
 
     @property
     def has_work_left(self) -> np.ndarray:
-        return (self.scored_at < self._experiment.total_steps) & ~self.diverged & ~self.stopped
+        return (self.scored_at < self._experiment.total_steps) & ~self.dropped & ~self.stopped
 
     def status(self, is_over: bool = False) -> np.ndarray:
-        conditions = [self.failed, self.diverged, self.stopped, ~self.has_work_left, self.steps > 0]
+        conditions = [self.failed, self.dropped, self.stopped, ~self.has_work_left, self.steps > 0]
         names = ["failed", "diverged", "stopped", "finished", "stopped" if is_over else "running"]
         return np.select(conditions, names, "pending")
 
-    def note(self, members: np.ndarray, steps: np.ndarray, diverged: np.ndarray) -> None:
-        self.steps[members], self.diverged[members] = steps, diverged
-        self.failed[members] &= diverged
-        self.score[members[diverged]] = self.win_rate[members[diverged]] = np.nan
+    def note(self, members: np.ndarray, steps: np.ndarray, dropped: np.ndarray) -> None:
+        self.steps[members], self.dropped[members] = steps, dropped
+        self.failed[members] &= dropped
+        self.score[members[dropped]] = self.win_rate[members[dropped]] = np.nan
 
     def add_failure(self, member: int, reason: str) -> None:
         self.failed[member] = True
@@ -228,7 +228,7 @@ class Ledger:
 
     def standings(self) -> Standings:
         shape = (-1, self.ranked_together)
-        is_lost, score, rung = (x.reshape(shape) for x in (self.diverged, self.score, self.rung))
+        is_lost, score, rung = (x.reshape(shape) for x in (self.dropped, self.score, self.rung))
         return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
 
     def cut(self, trials: Sequence[int]) -> None:

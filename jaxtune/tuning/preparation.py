@@ -68,7 +68,6 @@ def prepare(source: Source, stored: Manifest | None = None, memory: int | None =
         space = Space(learner.hyperparameters, _searched(experiment, learner), experiment.include)
         trials = count_trials(experiment, space)
 
-        # Before the environment, whose import may start the backend with one CPU device.
         hardware = _hardware_for(experiment, memory)
         experiment, env, scoring = set_up(experiment, source.folder)
         space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
@@ -220,7 +219,7 @@ def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
 
 def _hardware_for(experiment: Experiment, memory: int | None) -> Hardware:
     """`run.devices` and `run.max_memory` are for each process."""
-    run, own = experiment.run, backend.start()
+    run, own = experiment.run, jax.local_devices()
     if isinstance(run.devices, int):
         if run.devices > len(own):
             problem = f"there are only {backend.describe(own)}. Use fewer, or auto."

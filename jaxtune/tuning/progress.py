@@ -38,7 +38,7 @@ class Progress:
             steps_left=left,
             train_seconds=ledger.seconds["train"],
             eval_seconds=ledger.seconds["eval"],
-            diverged=int((ledger.diverged & ~ledger.failed).sum()),
+            diverged=int((ledger.dropped & ~ledger.failed).sum()),
             failed=int(ledger.failed.sum()),
             leaders=leaders,
         )

@@ -1,5 +1,6 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
+import math
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -54,7 +55,7 @@ def evaluate_member(
     if env.on_host:
         played = _play_on_host(evaluator_of(episodes), player, experiment)
     else:
-        at_once = min(episodes, max(_AGENTS_AT_ONCE // max(sum(env.teams.values()), 1), 1))
+        at_once = min(episodes, max(_AGENTS_AT_ONCE // math.prod(env.agent_axis), 1))
         played = _play(evaluator_of(at_once), player, episodes)
     lines = _told(played, experiment, evaluator_of(1).scoring.max_steps)
     lines[0] = f"Trial {trial}, seed {seed}: {lines[0]}"
@@ -104,17 +105,11 @@ def _play(evaluator: Evaluator, player: Player, episodes: int) -> Played:
 def _play_on_host(evaluator: Evaluator, player: Player, experiment: Experiment) -> Played:
     mind = host_evaluation.shapes_of(evaluator)[0]
     minds = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), mind)
-    respond, players = jax.jit(partial(host_evaluation.respond, evaluator)), _as_row(player)
-
-    def responder(sights: np.ndarray) -> Any:
-        nonlocal minds
-        minds, *answer = respond(players, {}, minds, sights)
-        return jax.device_get(answer)
-
+    respond = partial(jax.jit(partial(host_evaluation.respond, evaluator)), _as_row(player), {})
     with closing(environments.workers_for(experiment.run, evaluator.scoring.env)) as workers:
         episodes = host_evaluation.HostEpisodes(evaluator.scoring, 1, workers)
         streams = np.array([[experiment.seed, 0, 0, 0, _REPLAY_STREAM]])
-        played, failures = episodes.play(responder, streams, np.ones(1, bool))
+        played, failures = episodes.play(respond, minds, streams, np.ones(1, bool))
     if failures:
         raise RunError(f"the environment failed:\n{failures[0].rstrip()}")
     if not played.agent_is_finite.all():

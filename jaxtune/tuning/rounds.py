@@ -65,7 +65,7 @@ class Rounds:
         members, donor_rows = self._squad.members, np.empty(self._rows.size, int)
         donor_rows[self._rows] = np.take_along_axis(self._rows, decision.donors, axis=1)
         # A member whose last rollout took it past the end would never train with new values.
-        is_done = ~self._ledger.has_work_left[members] & ~self._ledger.diverged[members]
+        is_done = ~self._ledger.has_work_left[members] & ~self._ledger.dropped[members]
         donor_rows[is_done] = np.flatnonzero(is_done)
         for place in zip(*np.nonzero(donor_rows[self._rows] != self._rows), strict=True):
             row = self._rows[place]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxtune.engine.host_population import HostPopulation
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
 from jaxtune.envs.host.workers import Workers
@@ -31,7 +32,8 @@ class Squad:
         identities = study.identities(self.members)
         self._values_at = ledger.steps[self.members]
         values = self.timetable.values_at(self._values_at)
-        self.population = Population(
+        kind = HostPopulation if self.cohort.work.env.on_host else Population
+        self.population = kind(
             program, identities, values, experiment.total_steps, self._forecast(), workers
         )
         self._seconds_on_host = np.zeros(2)
@@ -70,7 +72,7 @@ class Squad:
     @property
     def unscored(self) -> np.ndarray:
         population = self.population
-        return (population.steps > self._ledger.scored_at[self.members]) & ~population.diverged
+        return (population.steps > self._ledger.scored_at[self.members]) & ~population.dropped
 
     @contextmanager
     def training(self, may_run_ahead: bool = False) -> Iterator[None]:
@@ -106,12 +108,11 @@ class Squad:
         if self.env_seconds_per_step:
             trained = population.steps.sum() - ledger.steps[self.members].sum()
             ledger.seconds["env"] += self.env_seconds_per_step * int(trained)
-        ledger.note(self.members, population.steps, population.diverged)
+        ledger.note(self.members, population.steps, population.dropped)
         while population.failures:
             row, reason = population.failures.pop(0)
             ledger.add_failure(int(self.members[row]), reason)
         before, self._seconds_on_host = self._seconds_on_host, np.array(population.seconds_on_host)
-        for activity, spent in zip(
-            ("env", "eval_env"), self._seconds_on_host - before, strict=True
-        ):
-            ledger.seconds[activity] += float(spent)
+        training, evaluating = (self._seconds_on_host - before).tolist()
+        ledger.seconds["env"] += training
+        ledger.seconds["eval_env"] += evaluating

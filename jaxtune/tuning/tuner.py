@@ -141,7 +141,7 @@ class Tuner:
                 self._show_watchers(squads)
                 if self._should_stop():
                     return
-            elif ledger.meeting_point < self._experiment.total_steps and not ledger.diverged.all():
+            elif ledger.meeting_point < self._experiment.total_steps and not ledger.dropped.all():
                 with ledger.timing("train", "schedule"):
                     for of_one_cohort in rounds:
                         of_one_cohort.hold()
@@ -167,7 +167,7 @@ class Tuner:
             )
         timed = self._sitting.env_seconds_per_step
         if cohort not in timed:
-            timed[cohort] = 0 if cohort.work.env.on_host else squad.population.time_environments()
+            timed[cohort] = squad.population.time_environments()
         squad.env_seconds_per_step = timed[cohort]
         return squad
 
@@ -207,7 +207,7 @@ class Tuner:
                 ledger.win_rate[members] = evaluation.played.won.mean(axis=1)[wanted]
             ledger.scored_at[members] = ledger.steps[members]
             squad.note_progress()
-            rows = np.flatnonzero(wanted & ~squad.population.diverged)
+            rows = np.flatnonzero(wanted & ~squad.population.dropped)
             ledger.add_metrics(squad.members, rows, evaluation)
             if evaluation.played.cut[rows].any():
                 self._warn_of_cuts()
@@ -236,7 +236,7 @@ class Tuner:
     def _should_stop(self) -> bool:
         """Never while a member that has trained awaits its score, nor before any has one."""
         ledger, goal = self._ledger, self._experiment.stop.score
-        awaits_score = (ledger.steps > ledger.scored_at) & ~ledger.diverged
+        awaits_score = (ledger.steps > ledger.scored_at) & ~ledger.dropped
         if np.isnan(ledger.score).all() or awaits_score.any():
             return False
         if self._sitting.watchers.want_to_stop or self._sitting.is_out_of_time():

@@ -25,7 +25,8 @@ for name in jt.__all__:
     getattr(jt, name)
 from jaxtune.engine import backend
 backend.usable_cores = lambda: 3
-print(len(backend.start()))
+backend.start()
+print(len(backend.jax.devices()))
 """
     assert python(code, JAX_PLATFORMS="cpu") == ["3"]
 
@@ -43,6 +44,18 @@ print(len(result.summary["devices"]), result.summary["status"], sum(hits))
     env = {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
     assert python(code % 0.1, **env) == ["1", "finished", "0"]
     assert int(python(code % 0.2, **env)[-1]) >= 3
+
+
+def test_a_user_who_has_turned_on_64_bits_can_tune_validate_and_load():
+    code = """
+import jaxtune as jt
+hparams = {"net_arch": [4], "n_steps": jt.Range(4, 8), "n_envs": 2, "norm_obs": True}
+result = jt.tune(env="Pendulum-v1", total_steps=400, trials=2, hparams=hparams, quiet=True,
+                 scheduler=jt.PBT(interval=200, quantile=0.5), validate={"top": 2, "seeds": 2})
+action, _ = result.policy().predict([1, 0, 0])
+print(*result.members["status"], len(result.lineage), result.validation.score.count(), action.dtype)
+"""
+    assert python(code, JAX_ENABLE_X64="1") == ["finished", "finished", "1", "4", "float32"]
 
 
 @pytest.mark.skipif(

@@ -130,7 +130,7 @@ def test_the_accelerator_plan_lowers_for_cuda_with_no_callback_or_collective():
         assert not re.search(r"@\w*callback|stablehlo\.(all_|collective)", text)
     population = train(population_of(study, program), 100)
     assert (population.steps >= 100).all()
-    assert not population.diverged.any()
+    assert not population.dropped.any()
 
 
 def test_devices_get_equal_work():

@@ -85,7 +85,7 @@ def test_an_agent_that_never_lives_takes_no_step(trained):
     start, end = (trained(steps, lives=np.array([9, 0, 9])) for steps in (0, 48))
     chex.assert_trees_all_equal(row(start.agent, 1), row(end.agent, 1))
     assert end.agent.optimiser.count.tolist() == [24, 0, 24]
-    assert not end.diverged
+    assert not end.dropped
 
 
 def test_policies_learn_the_same_under_the_accelerator_plan(trained):

@@ -32,7 +32,6 @@ JAX_TRADING, PANDAS_TRADING = (
 
 def play(env, steps):
     """Observations, rewards, `terminated` and `truncated` [5, steps, ...], with no resets."""
-    agents = [sum(env.teams.values())] * bool(env.teams)
     if env.on_host:
         actions = np.asarray(random_actions(env.spaces.chosen, jax.random.key(0), steps, 5, 1))
         with closing(Workers(1, 60)) as workers:
@@ -44,7 +43,7 @@ def play(env, steps):
         return obs, rows.reward, rows.terminated > 0, rows.truncated > 0
 
     def step(episode, key):
-        action = random_actions(env.spaces.chosen, key, *agents)
+        action = random_actions(env.spaces.chosen, key, *env.agent_axis)
         episode, *outcome, _ = env.step(key, episode, action, env.params)
         return episode, (episode.obs, *outcome)
 
@@ -114,7 +113,7 @@ WITH_A_LIMIT_OF_3 = {
 def test_the_contract_of_every_adapter(adapter):
     env = make_env(*WITH_A_LIMIT_OF_3[adapter])
     obs, reward, terminated, truncated = play(env, 3)
-    agents = [sum(env.teams.values())] * bool(env.teams)
+    agents = getattr(env, "agent_axis", ())
     expected = example_of(env.spaces.observed, 5, 3, *agents)
     assert (obs.shape, obs.dtype) == (expected.shape, expected.dtype)
     assert (reward.shape, reward.dtype) == ((5, 3, *agents), np.float32)
@@ -248,6 +247,21 @@ def test_a_gymnax_wrapper_is_refused_and_not_bypassed():
 
     with pytest.raises(jt.ConfigError, match="LogWrapper wraps a gymnax environment"):
         make_env(LogWrapper(import_gymnax().make("CartPole-v1")[0]))
+
+
+def test_a_jaxmarl_subclass_with_a_step_of_its_own_is_refused_and_not_bypassed():
+    spread = type(make_env("jaxmarl:MPE_simple_spread_v3").original._env)
+
+    class Renamed(spread):
+        pass
+
+    class Shaped(spread):
+        def step(self, key, state, actions):
+            return super().step(key, state, actions)
+
+    assert make_env(Renamed).teams == {"agent": 3}
+    with pytest.raises(jt.ConfigError, match=r"overrides step.* Move that code into step_env"):
+        make_env(Shaped)
 
 
 def test_rendering_still_works_after_the_lazy_import():
