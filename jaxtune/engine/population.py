@@ -57,7 +57,7 @@ class Population:
         `updates` [members, stretches] forecasts their work, to balance the devices. `workers` step
         any environment that is on the host.
         """
-        self.program, self._identities, self._workers = program, identities, workers
+        self.program, self.identities, self._workers = program, identities, workers
         plan, work, n = program.plan, program.work, len(identities)
         self._lay_out(values, updates)
         self._train_pacer, self._eval_pacer = Pacer(plan), Pacer(plan)
@@ -179,7 +179,7 @@ class Population:
 
     def _streams(self, purpose: int) -> np.ndarray:
         """What the seeds of environments on the host follow from."""
-        return np.column_stack([self._identities, self.steps, np.full_like(self.steps, purpose)])
+        return np.column_stack([self.identities, self.steps, np.full_like(self.steps, purpose)])
 
     def settle(self, wanted: np.ndarray, evaluation: Evaluation) -> None:
         """Start the evaluated members' tallies afresh, and drop those that proved non-finite."""

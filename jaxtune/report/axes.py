@@ -1,5 +1,6 @@
 """A run's varied hyperparameters as a figure's axes, and what the scores say of each."""
 
+import math
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -7,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxtune.report.text import brief
-from jaxtune.store.result import Result, declared_forms, ranked_entries
+from jaxtune.store.result import Result, experiment_of, ranked_entries
 from jaxtune.store.to_optuna import importances_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _EDGE = 0.1
-_FEWEST_FOR_A_TREND = 8
+_FEWEST_FOR_A_TREND, _FEWEST_EARLY = 8, 64
 
 
 def label(value: Any) -> str:
@@ -54,12 +55,21 @@ class Axis:
     def plotted(self, values: "pd.Series") -> list[Any]:
         return numbers(values if self.options is None else self.coordinates(values))
 
-    def layout(self) -> dict[str, Any]:
-        shown: dict[str, Any] = {"title": {"text": label(self.name)}, "exponentformat": "e"}
+    def layout(self, values: "pd.Series") -> dict[str, Any]:
+        shown: dict[str, Any] = {"title": {"text": label(self.name)}}
         if self.options is not None:
             places = {"tickvals": [*range(len(self.options))], "ticktext": self.options}
             return shown | places | {"range": [-0.5, len(self.options) - 0.5]}
-        return shown | ({"type": "log", "minorloglabels": "complete"} if self.is_log else {})
+        smallest = values.min() if self.is_log else values.abs().max()
+        is_short = smallest >= 1e-3 and values.abs().max() < 1e6
+        shown["exponentformat"] = "none" if is_short else "e"
+        if not self.is_log:
+            return shown
+        # Plotly's own choice crowds a few decades with every digit.
+        decades = np.log10(values.max() / values.min())
+        if decades > 0.6:
+            shown["dtick"] = "D2" if decades < 2.2 else math.ceil(decades / 5)
+        return shown | {"type": "log", "minorloglabels": "complete"}
 
 
 def entries_of(result: Result) -> "pd.DataFrame":
@@ -69,7 +79,7 @@ def entries_of(result: Result) -> "pd.DataFrame":
 
 
 def axes_of(result: Result, entries: "pd.DataFrame") -> list[Axis]:
-    forms = declared_forms(result)
+    forms = experiment_of(result)["hparams"]
     axes = [Axis.of(name, forms[name], entries[name]) for name in result.varied]
     return [axis for axis in axes if entries[axis.name].nunique(dropna=axis.options is None) > 1]
 
@@ -96,6 +106,14 @@ def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
                     f"{brief(bound)}. If it can go further, try that."
                 )
     return notes
+
+
+def evenly_drawn(result: Result, entries: "pd.DataFrame") -> "pd.DataFrame":
+    """A search that learns soon draws only good values of what matters most, which hides that."""
+    experiment = experiment_of(result)
+    if wave := experiment["search"]["wave"]:
+        return entries[entries["trial"] < len(experiment["include"]) + max(wave, _FEWEST_EARLY)]
+    return entries
 
 
 def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:

@@ -22,10 +22,8 @@ def outcome(result: Result) -> str:
 
 def leaderboard(result: Result) -> "pd.DataFrame":
     """Trials, or under PBT members, best first, in the columns that say something of this run."""
-    has_seeds, wins = (
-        len(result.members) > len(result.trials),
-        ["win_rate"] * ("win_rate" in result.members),
-    )
+    has_seeds = len(result.members) > len(result.trials)
+    wins = ["win_rate"] * ("win_rate" in result.members)
     ranked = ranked_entries(result)
     if is_pbt(result):
         columns = ["trial", *["seed"] * has_seeds, "score", *wins]
@@ -74,47 +72,56 @@ def _verdict(result: Result) -> list[str]:
     return [*lines, f"Retrain it: {retrain_command(result)}"]
 
 
-def _named(trial: int, seed: int | None) -> str:
-    return f"trial {trial}" + f", seed {seed}" * (seed is not None)
+def _named(result: Result, trial: int, seed: int | None) -> str:
+    has_seeds = len(result.members) > len(result.trials)
+    return f"trial {trial}" + f", seed {seed}" * (has_seeds and seed is not None)
 
 
 def _interval(estimate: dict[str, Any]) -> str:
     mean, low, high = (estimate[key] for key in ("mean", "low", "high"))
-    text = brief(mean) + ("" if low is None else f" (95% interval {brief(low)} to {brief(high)})")
-    return text + f", not counting {estimate['lost']} that gave no score" * bool(estimate["lost"])
+    return brief(mean) + ("" if low is None else f" (95% interval {brief(low)} to {brief(high)})")
 
 
 def answer(result: Result) -> list[str]:
-    """Who won, and how sure that is."""
+    """Who won, and how sure that is. The first line has the score that can be relied on."""
     best, agent, validation = result.best, result.best_agent, result.summary["validation"]
     assert best is not None
     assert agent is not None
-    lines = [f"Best: {_named(best.trial, best.seed)}, scoring {brief(best.score)}."]
-    if validation is None:
-        lines += ["It was not validated, so that score is partly luck."] * (len(result.trials) > 1)
-    elif not validation["leaders"]:
-        lines.append("No retraining of a leader gave a score, so do not rely on it.")
+    who, score = _named(result, best.trial, best.seed), brief(best.score)
+    ties = int((ranked_entries(result)["score"] == best.score).sum()) - 1
+    as_others = f", as did {counted(ties, 'other')}" * (ties > 0)
+    if validation and validation["leaders"]:
+        first = validation["leaders"][0]
+        lost = f", not counting {first['lost']} that gave no score" * bool(first["lost"])
+        lines = [
+            f"Best: {who}, scoring {_interval(first)}.",
+            f"That is its mean when retrained on {counted(first['seeds'], 'new seed')}{lost}. "
+            f"In tuning it scored {score}{as_others}.",
+            _rivalry(result, validation),
+        ]
     else:
-        first, *rivals = validation["leaders"]
-        seeds = counted(first["seeds"] + first["lost"], "new seed")
-        lines.append(f"Retrained on {seeds}, it scores {_interval(first)}.")
-        if not rivals and len(result.validation) > first["seeds"] + first["lost"]:
-            lines.append("No retraining of its rivals gave a score.")
-        else:
-            lines.append(_rivalry(rivals, validation["clearly_ahead"]))
-    if is_pbt(result) and (agent.trial, agent.seed) != (best.trial, best.seed):
-        who = _named(agent.trial, agent.seed)
-        lines.append(f"The best trained agent is another: {who}, scoring {brief(agent.score)}.")
+        lines = [f"Best: {who}, scoring {score}{as_others}."]
+        if validation:
+            lines.append("No retraining of a leader gave a score, so do not rely on it.")
+        elif len(result.trials) > 1:
+            lines.append("It was not validated, so that score is partly luck.")
+    if is_pbt(result) and agent.score != best.score:
+        other = _named(result, agent.trial, agent.seed)
+        lines.append(f"The best trained agent is another: {other}, scoring {brief(agent.score)}.")
     return lines
 
 
-def _rivalry(rivals: list[dict[str, Any]], is_clear: bool) -> str:
+def _rivalry(result: Result, validation: dict[str, Any]) -> str:
+    first, *rivals = validation["leaders"]
+    if not rivals and len(result.validation) > first["seeds"] + first["lost"]:
+        return "No retraining of its rivals gave a score."
     if not rivals:
         return "No trial is clearly ahead, as no rival was retrained. Set validate.top to compare."
-    second = f"{_named(rivals[0]['trial'], rivals[0]['seed'])} scores {_interval(rivals[0])}"
-    return (
-        f"It is clearly ahead: {second}." if is_clear else f"No trial is clearly ahead: {second}."
-    )
+    second = rivals[0]
+    verdict = "It is clearly ahead" if validation["clearly_ahead"] else "No trial is clearly ahead"
+    lost = f", and {second['lost']} of its retrainings gave no score" * bool(second["lost"])
+    who = _named(result, second["trial"], second["seed"])
+    return f"{verdict}: {who} scores {_interval(second)}{lost}."
 
 
 def _losses(result: Result) -> list[str]:

@@ -78,15 +78,13 @@ def _paragraphs(lines: Iterable[str], kind: str = "") -> str:
 
 def _opening(result: Result, notes: list[str]) -> str:
     summary, best = result.summary, result.best
-    size = f"{counted(len(result.trials), 'trial')}, {counted(len(result.members), 'member')}"
+    seeds = len(result.members) // len(result.trials)
+    size = counted(len(result.trials), "trial") + f" on {seeds:,} seeds" * (seeds > 1)
     state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
-    head = _paragraphs([f"{size}, {summary['env_steps']:,} steps"], "size") + _paragraphs(
-        state, "note"
-    )
+    head = _paragraphs([f"{size}, {summary['env_steps']:,} steps"], "size")
+    head += _paragraphs(state, "note")
     if best is None:
-        return (
-            f'{head}<div class="answer">{_paragraphs(["No trial has a score."], "verdict")}</div>'
-        )
+        return f'{head}<div class="answer"><p class="verdict">No trial has a score.</p></div>'
     first, *more = answer(result)
     values = "".join(
         f"<span>{escape(name)} <b>{escape(_value(best.hparams[name]))}</b></span>"

@@ -5,7 +5,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 from jaxtune.errors import ConfigError, suggest
-from jaxtune.report.figures import Figure, Figures
+from jaxtune.report.figures import Figures
+from jaxtune.report.traces import Figure
 from jaxtune.store.result import Result
 
 

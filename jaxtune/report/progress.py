@@ -17,6 +17,7 @@ from rich.text import Text
 from jaxtune.report.text import brief, duration, printable, table
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_UPDATES = 10.0, 0.5
+_SECONDS_FOR_A_RATE = 1.0  # the first calls are tiny, and so look slow
 
 
 def say(line: str) -> None:
@@ -51,8 +52,11 @@ class Snapshot:
     def status(self) -> str:
         if self.activity == "compiling" or not self.steps:
             return self.activity
-        parts = [f"{self.share_done:.0%}", f"{self.steps / self.train_seconds:,.0f} steps/s"]
-        if self.steps_left:
+        parts = [f"{self.share_done:.0%}"]
+        is_known = self.train_seconds >= _SECONDS_FOR_A_RATE or not self.steps_left
+        if is_known:
+            parts.append(f"{self.steps / self.train_seconds:,.0f} steps/s")
+        if is_known and self.steps_left:
             left = self.steps_left * (self.train_seconds + self.eval_seconds) / self.steps
             parts.append(f"{duration(left)} left")
         lost = {"diverged": self.diverged, "failed": self.failed}

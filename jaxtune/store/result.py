@@ -185,9 +185,9 @@ def _validated_first(result: Result, entries: "pd.DataFrame", order: np.ndarray)
     return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
 
 
-def declared_forms(result: Result) -> dict[str, Any]:
-    """The experiment's hparams, as a file would write them."""
-    return folder.read_json(result.path, folder.MANIFEST)["experiment"]["hparams"]
+def experiment_of(result: Result) -> dict[str, Any]:
+    """With every default filled in, as a file would write it."""
+    return folder.read_json(result.path, folder.MANIFEST)["experiment"]
 
 
 def _rungs(members: "pd.DataFrame") -> np.ndarray:

@@ -6,13 +6,13 @@ from typing import Any
 from jaxtune.config.distributions import distribution_of, quiet_optuna
 from jaxtune.config.values import Range, holds
 from jaxtune.errors import ConfigError
-from jaxtune.store.result import Result, declared_forms, is_pbt
+from jaxtune.store.result import Result, experiment_of, is_pbt
 
 
 def study_of(result: Result, storage: Any, name: str) -> Any:
     entry = ["trial", "seed"] if is_pbt(result) else ["trial"]
     members: Any = result.members[result.members["status"] != "pending"]
-    written = declared_forms(result)
+    written = experiment_of(result)["hparams"]
     forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
     distributions = {key: distribution_of(form) for key, form in forms.items()}
     curves: dict[Any, Any] = dict(iter(result.metrics.groupby(entry)))

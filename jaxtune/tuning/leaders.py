@@ -10,7 +10,7 @@ from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.store import lineage
-from jaxtune.store.tables import Row
+from jaxtune.store.tables import Row, read_csv
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
 
@@ -22,18 +22,37 @@ class Leader(NamedTuple):
     config: Config
 
 
-def leaders_of(study: Study, ledger: Ledger, top: int) -> list[Leader]:
-    """Best first. Those without a score are none."""
-    standings, pbt, leaders = ledger.standings(), study.experiment.pbt, []
-    for entry in standings.order[:top].tolist():
-        if np.isnan(score := float(standings.score[entry])):
-            break
-        trial, seed = divmod(entry * ledger.ranked_together, study.experiment.seeds)
-        config = study.configs[trial]
-        if chain := lineage.ancestry(ledger.copies, trial, seed):
-            config = _lived_through(study.configs[chain[0]["donor"]], chain, study.experiment)
-        leaders.append(Leader(trial, seed if pbt else None, score, config))
-    return leaders
+def leader_at(study: Study, ledger: Ledger, trial: int, seed: int | None) -> Leader:
+    """`seed` is None outside PBT."""
+    entry = (trial * study.experiment.seeds + (seed or 0)) // ledger.ranked_together
+    config = study.configs[trial]
+    if chain := lineage.ancestry(ledger.copies, trial, seed or 0):
+        config = _lived_through(study.configs[chain[0]["donor"]], chain, study.experiment)
+    return Leader(trial, seed, float(ledger.standings().score[entry]), config)
+
+
+def first_in_standings(study: Study, ledger: Ledger) -> Leader | None:
+    return next(iter(_leaders(study, ledger, ledger.standings().order[:1])), None)
+
+
+def worth_retraining(study: Study, ledger: Ledger, top: int) -> list[Leader]:
+    """Where scores reach a ceiling, many trials tie. Those that did well all along go first."""
+    standings = ledger.standings()
+    order = standings.order
+    if not study.experiment.pbt:  # there, a member's past is not that of its weights
+        scores = read_csv("".join(ledger.metrics).encode()).groupby("trial")["score"]
+        all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
+        sign = -1 if study.experiment.eval.mode == "max" else 1
+        order = np.lexsort((sign * all_along, standings.rank))
+    return _leaders(study, ledger, order[:top])
+
+
+def _leaders(study: Study, ledger: Ledger, entries: np.ndarray) -> list[Leader]:
+    """Of those `entries` of the standings that have a score."""
+    scored = entries[~np.isnan(ledger.standings().score[entries])]
+    who = map(ledger.identity, scored * ledger.ranked_together)
+    is_pbt = study.experiment.pbt is not None
+    return [leader_at(study, ledger, x["trial"], x["seed"] if is_pbt else None) for x in who]
 
 
 def _lived_through(first: Config, chain: list[Row], experiment: Experiment) -> Config:

@@ -18,7 +18,7 @@ from jaxtune.store.folder import RunFolder, stored_status
 from jaxtune.tuning.environments import workers_for
 from jaxtune.tuning.interrupts import held_interrupts
 from jaxtune.tuning.keeper import Keeper
-from jaxtune.tuning.leaders import leaders_of
+from jaxtune.tuning.leaders import worth_retraining
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.recorder import Recorder
 from jaxtune.tuning.study import Study
@@ -95,7 +95,7 @@ def _validate(study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting, ou
     """The same loop runs the retrainings, with checkpoints of their own until they are done."""
     settings = validation_of(study)
     assert settings is not None
-    leaders = leaders_of(study, ledger, settings.top)
+    leaders = worth_retraining(study, ledger, settings.top)
     again = retraining(study, leaders, settings.seeds)
     its_ledger = Ledger(again)
     digest = _what_to_validate(study, ledger)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxtune.config.schema import Experiment, Search
-from jaxtune.tuning.leaders import leaders_of
+from jaxtune.tuning.leaders import first_in_standings, leader_at
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
 from jaxtune.tuning.validation import Estimate, estimates
@@ -24,11 +24,12 @@ class Winner(NamedTuple):
 def find_winner(study: Study, ledger: Ledger) -> Winner | None:
     experiment = study.experiment
     validated = estimates(ledger.retrained, experiment.eval.mode)
-    leaders = leaders_of(study, ledger, max(len(ledger.retrained), 1))
-    leaders = [x for x in leaders if not validated or x[:2] == validated[0][:2]]
-    if not leaders:
+    if validated:
+        best = leader_at(study, ledger, validated[0].trial, validated[0].seed)
+    elif first := first_in_standings(study, ledger):
+        best = first
+    else:
         return None
-    best = leaders[0]
     one_trial = {
         "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
         "trials": 1,

@@ -23,6 +23,10 @@ def test_the_live_display_shows_the_device_the_time_left_the_rate_and_the_leader
     ]
 
 
+def test_no_time_left_is_guessed_from_the_first_moment():
+    assert Snapshot("demo", "training", 10, 990, 0.01, 0.0, 0, 0, []).status == "1%"
+
+
 def test_a_notebook_gets_one_output_that_is_rewritten(monkeypatch):
     ipython = mock.Mock()
     monkeypatch.setitem(sys.modules, "IPython.display", ipython)

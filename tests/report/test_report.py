@@ -6,6 +6,7 @@ import shutil
 import struct
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
@@ -15,7 +16,9 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.report.axes import Axis, edge_notes, importances
+from jaxtune.report.page import write_report
 from jaxtune.report.progress import say
+from jaxtune.store.lineage import ancestry
 from jaxtune.store.tables import csv_text, read_csv
 from tests.support import small, small_pbt, tune
 
@@ -63,8 +66,9 @@ def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened
     assert page.locator("h1").inner_text() == HOSTILE
     assert page.locator("img").count() == 0
     answer = page.locator(".answer").inner_text()
-    assert answer.startswith(f"Best: trial {sweep.best.trial},")
-    assert f"95% interval {sweep.best.validation['low']:.4g} to" in answer
+    validated = "{mean:.4g} (95% interval {low:.4g} to {high:.4g})".format(**sweep.best.validation)
+    assert answer.startswith(f"Best: trial {sweep.best.trial}, scoring {validated}.")
+    assert f"In tuning it scored {sweep.best.score:.4g}." in answer
     assert answer.endswith("best.yaml")
     assert page.locator("h2").all_inner_texts() == [
         "Leaderboard",
@@ -109,6 +113,42 @@ def test_figures_from_python_show_the_runs_numbers(sweep, pbt):
     assert [*pbt.plot.schedule("learning_rate").data[0].y[:-1]] == [*schedule.values()]
     with pytest.raises(jt.ConfigError, match="needs a copy made by PBT"):
         sweep.plot.family_tree()
+
+
+def test_a_large_family_shows_its_leaders_ancestors(pbt, monkeypatch):
+    monkeypatch.setattr("jaxtune.report.family._MOST_LANES", 2)
+    figure = pbt.plot.family_tree()
+    _, winners, evaluations = figure.data
+    names = figure.layout.yaxis.ticktext
+    assert (len(names), names[int(winners.y[-1])]) == (4, f"trial {pbt.best.trial}")
+    shown = {*zip(evaluations.customdata, evaluations.x, evaluations.marker.color, strict=True)}
+    its = pbt.metrics.query(f"seed == {pbt.best.seed}")
+    assert shown < {*zip(its["trial"], its["step"], its["score"], strict=True)}
+    chain = ancestry(pbt.lineage.to_dict("records"), pbt.best.trial, pbt.best.seed)
+    on_path = {*zip(winners.x, winners.y, strict=True)}
+    nodes = zip(evaluations.customdata, evaluations.x, evaluations.y, strict=True)
+    hosts = {(trial, step) for trial, step, y in nodes if (step, y) in on_path}
+    assert {(copy["donor"], copy["donor_step"]) for copy in chain} <= hosts
+    assert chain
+
+
+def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened):
+    shutil.copytree(sweep.path, "large")
+    rng, trials, steps = np.random.default_rng(0), np.arange(1000), np.arange(1, 301) * 1000
+    members = pd.DataFrame({"trial": trials, "seed": 0, "status": "finished", "steps": steps[-1]})
+    members = members.assign(**{name: rng.random(1000) for name in ["score", *sweep.varied]})
+    members.to_csv("large/results.csv", index=False)
+    metrics = members[["trial", "seed"]].merge(pd.DataFrame({"step": steps}), how="cross")
+    metrics.assign(score=rng.random(len(metrics))).to_csv("large/metrics.csv", index=False)
+    manifest = json.loads(Path("large/manifest.json").read_text())
+    manifest["experiment"]["hparams"] |= {name: {"low": 0, "high": 1} for name in sweep.varied}
+    manifest["experiment"]["search"] = {"type": "tpe", "wave": 125}
+    Path("large/manifest.json").write_text(json.dumps(manifest))
+    write_report(large := jt.load(Path("large").resolve()))
+    assert Path("large/report.html").stat().st_size < 7e6
+    page = opened(large)
+    assert page.locator("tbody").first.locator("tr").count() == 1000
+    assert page.get_by_text("the best quarter of the first 125 trials").count() == 1
 
 
 def test_it_says_when_the_best_values_sit_at_an_edge():

@@ -14,6 +14,8 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.population import Population
 from jaxtune.report.outcome import outcome
+from jaxtune.tuning.leaders import worth_retraining
+from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.validation import estimates, is_clearly_ahead, validation_of
 from tests.support import PROBES, counting_compiles, small, study_of, tune
 
@@ -115,6 +117,16 @@ def test_automatic_validation_adds_at_most_a_quarter(trials, seeds, expected):
     study.configs = study.configs[:1] * trials
     settings = validation_of(study)
     assert (settings and (settings.top, settings.seeds)) == expected
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("max", [3, 2, 0]), ("min", [1, 0, 2])])
+def test_of_trials_that_tie_those_that_did_best_all_along_are_retrained(mode, expected):
+    study = study_of(small(eval={"mode": mode}))
+    ledger = Ledger(study)
+    ledger.score[:] = [500, 500, 500, 501]
+    curves = {0: [300, 500], 1: [100, 500], 2: [500, 500], 3: [0, 501]}
+    ledger.metrics = ["trial,score\n", *(f"{t},{x}\n" for t in curves for x in curves[t])]
+    assert [leader.trial for leader in worth_retraining(study, ledger, 3)] == expected
 
 
 def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):

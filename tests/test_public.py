@@ -1,0 +1,62 @@
+"""What users may rely on. A later release may add to public.txt, and takes nothing from it."""
+
+import ast
+import dataclasses
+import inspect
+from pathlib import Path
+
+import typer
+
+import jaxtune as jt
+from jaxtune.cli import app
+from jaxtune.report.plots import Plots
+from jaxtune.store.policy import Policy
+from jaxtune.store.result import Best, BestAgent
+
+
+def arguments(function):
+    """Names, kinds and defaults, without the annotations."""
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    return str(inspect.Signature(bare))
+
+
+def members(name, kind):
+    for member, value in vars(kind).items():
+        if not member.startswith("_") and member not in getattr(kind, "_fields", ()):
+            if inspect.isfunction(value):
+                yield f"{name}.{member}{arguments(value)}"
+            elif hasattr(value, "__get__"):
+                yield f"{name}.{member}"
+
+
+def surface():
+    for name in sorted(jt.__all__):
+        value = getattr(jt, name)
+        is_made = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
+        is_called = is_made or inspect.isfunction(value) or value in (jt.PPO, jt.A2C)
+        yield name + (arguments(value) if is_called else "")
+        if value in (jt.Result, jt.Env, jt.MultiAgentEnv, jt.Learner):
+            yield from members(name, value)
+    yield from (kind.__name__ + arguments(kind) for kind in (Best, BestAgent))
+    yield from members("Result.plot", Plots)
+    yield from members("Result.policy()", Policy)
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
+        yield " ".join(["jaxtune", name, *flags])
+
+
+def test_the_public_surface_is_as_promised():
+    assert [*surface()] == Path(__file__).with_name("public.txt").read_text().splitlines()
+
+
+def test_type_checkers_see_the_names_that_load_on_first_use():
+    imports = [
+        (node.module, name.asname)
+        for node in ast.walk(ast.parse(Path(jt.__file__).read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxtune.")
+        for name in node.names
+    ]
+    assert sorted(imports) == sorted((getattr(jt, name).__module__, name) for name in jt.__all__)
