@@ -2,17 +2,14 @@
 
 import gc
 import os
-import shlex
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from jaxtune.config.references import is_in_memory, references_in
-from jaxtune.config.schema import Experiment
 from jaxtune.config.source import Source
-from jaxtune.config.writing import as_data, objects_in
+from jaxtune.config.writing import objects_in
 from jaxtune.engine import backend, cluster
 from jaxtune.engine.joining import Rendezvous
 from jaxtune.errors import ConfigError, RunError, StorageError, warn
@@ -74,7 +71,7 @@ def tune(
         raise ConfigError("expected a list of functions.", ("callbacks",))
     backend.start(Rendezvous())
     try:
-        return run(source, folder, quiet, callbacks)
+        return run(source, folder, quiet, _call_again, callbacks)
     except Interrupted as interrupt:
         if interrupt.signal_number == signal.SIGTERM:
             raise SystemExit(128 + signal.SIGTERM) from None
@@ -85,8 +82,16 @@ def _as_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
+def _call_again(folder: Path) -> str:
+    return f"call jaxtune.tune as before, with out={str(folder)!r}"
+
+
 def run(
-    source: Source, out: Path | None, quiet: bool, callbacks: Sequence[Callback] = ()
+    source: Source,
+    out: Path | None,
+    quiet: bool,
+    how_to_carry_on: Callable[[Path], str],
+    callbacks: Sequence[Callback] = (),
 ) -> Result:
     """What `tune` and the command line share, once they have started the backend."""
     with cluster.noticing_lost_hosts(), ExitStack() as held:
@@ -103,7 +108,7 @@ def run(
                     study = _in_less_memory(source, folder, memory)
         except (KeyboardInterrupt, RunError, StorageError):
             if cluster.is_lead() and stored_manifest(folder.path):
-                say(_how_to_carry_on(folder.path, study.experiment))
+                say(f"To carry on: {how_to_carry_on(folder.path)}")
             raise
         with cluster.together():
             if cluster.is_lead():
@@ -152,9 +157,3 @@ def _in_less_memory(source: Source, folder: RunFolder, planned: int) -> Study:
         )
         return study
     raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
-
-
-def _how_to_carry_on(path: Path, experiment: Experiment) -> str:
-    if any(map(is_in_memory, references_in(as_data(experiment)))):
-        return f"To carry on, call jaxtune.tune again with the same objects and out={str(path)!r}."
-    return f"To carry on: python -m jaxtune.sweep {shlex.quote(str(path))}"

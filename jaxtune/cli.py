@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import shlex
 import signal
 import sys
 import warnings
@@ -88,6 +89,10 @@ def _source_of(arguments: list[str], out: Path | None) -> tuple[Source, Path | N
     return source, out
 
 
+def _command_for(folder: Path) -> str:
+    return f"python -m jaxtune.sweep {shlex.quote(str(folder))}"
+
+
 @app.command()
 def sweep(
     arguments: Annotated[
@@ -131,7 +136,7 @@ def sweep(
         if dry_run:
             tell(preview(prepare_alike(source, stored_manifest(out))))
             return
-        result = api.run(source, out, quiet)
+        result = api.run(source, out, quiet, _command_for)
         tell(outcome(result))
     if result.best is None:
         raise typer.Exit(_FAILED)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -61,6 +61,7 @@ class Hyperparameter:
     type: Callable[[Any], Any] | tuple[str, ...]
     default: Any
     help: str
+    _: KW_ONLY
     low: float = -math.inf
     high: float = math.inf
     nullable: bool = False

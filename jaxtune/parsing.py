@@ -21,6 +21,7 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 def shown(value: Any) -> str:
     """`value` as it would be written in an experiment file, cut to fit in a message."""
     text = {None: "null", True: "true", False: "false"}[value] if _is_word(value) else repr(value)
+    text = f"a {type(value).__name__}" if "\n" in text else text
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 

@@ -99,3 +99,7 @@ class WithBatchNorm(nn.Module):
     @nn.compact
     def __call__(self, obs):
         return nn.BatchNorm(use_running_average=False)(obs)
+
+
+class WithAWidth(nn.Module):
+    width: int

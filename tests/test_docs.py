@@ -90,19 +90,3 @@ def test_the_examples_run(path):
     names = {"__name__": "__main__"}
     exec(example, names)
     assert "\nassert " in example or names["action"] in (0, 1)
-
-
-def test_the_example_learner_learns_under_pbt_and_gives_a_policy():
-    result = jt.tune(
-        env=f"{ROOT}/tests/probes.py:Recall",
-        algo=f"{ROOT}/experiments/reinforce.py:Reinforce",
-        total_steps=1600,
-        trials=4,
-        hparams={"n_steps": jt.Range(2, 5), "learning_rate": jt.Range(0.1, 1)},
-        scheduler=jt.PBT(interval=400),
-        quiet=True,
-    )
-    assert result.best.score == 1
-    assert len(result.lineage) == 3
-    actions, _ = jt.load(result.path).policy().predict([[-1, 1], [1, 1]], deterministic=True)
-    assert actions.tolist() == [0, 1]

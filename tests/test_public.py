@@ -9,6 +9,8 @@ import typer
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.config.schema import SCHEDULERS
+from jaxtune.config.values import as_written
 from jaxtune.report.plots import Plots
 from jaxtune.store.policy import Policy
 from jaxtune.store.result import Best, BestAgent
@@ -24,8 +26,9 @@ def arguments(function):
 
 
 def members(name, kind):
+    yield from (f"{name}.{attribute}" for attribute in inspect.get_annotations(kind))
     for member, value in vars(kind).items():
-        if not member.startswith("_") and member not in getattr(kind, "_fields", ()):
+        if not member.startswith("_") or (kind, member) == (jt.Learner, "__init__"):
             if inspect.isfunction(value):
                 yield f"{name}.{member}{arguments(value)}"
             elif hasattr(value, "__get__"):
@@ -50,6 +53,13 @@ def surface():
 
 def test_the_public_surface_is_as_promised():
     assert [*surface()] == Path(__file__).with_name("public.txt").read_text().splitlines()
+
+
+def test_python_and_files_have_the_same_defaults():
+    for kind, spec in zip((jt.PBT, jt.PB2, jt.Halving), SCHEDULERS.values(), strict=True):
+        assert as_written(kind()) == spec().model_dump() | {"type": kind.__name__.lower()}
+    shared = {*jt.pbt_step.__kwdefaults__} & {*vars(jt.PBT())}
+    assert [jt.pbt_step.__kwdefaults__[n] for n in shared] == [vars(jt.PBT())[n] for n in shared]
 
 
 def test_type_checkers_see_the_names_that_load_on_first_use():

@@ -8,10 +8,17 @@ from typing import Any
 from jaxtune.config.values import Range
 
 
+def import_optuna() -> Any:
+    """It is slow to import, and in a notebook its tqdm asks for widgets that we do not use."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        import optuna
+    return optuna
+
+
 @contextmanager
 def quiet_optuna() -> Iterator[Any]:
-    import optuna  # slow to import
-
+    optuna = import_optuna()
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -23,8 +30,7 @@ def quiet_optuna() -> Iterator[Any]:
 
 
 def distribution_of(form: Range | list[Any]) -> Any:
-    from optuna import distributions
-
+    distributions = import_optuna().distributions
     if not isinstance(form, Range):
         return distributions.CategoricalDistribution(form)
     if isinstance(form.low, int) and isinstance(form.high, int):

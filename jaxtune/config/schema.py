@@ -96,6 +96,11 @@ class Eval(Section):
     )
 
     @property
+    def sign(self) -> int:
+        """What makes a higher score the better one."""
+        return 1 if self.mode == "max" else -1
+
+    @property
     def figure(self) -> str | None:
         """The key of the info that is measured, if one is."""
         return self.metric.partition(".")[2] or None
@@ -119,7 +124,7 @@ class Run(Section):
         default="auto", description="blocks suits a CPU and vmap an accelerator; auto picks."
     )
     max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = Field(
-        default="auto", description="Memory for the population, such as 2GB; beyond it, waves."
+        default="auto", description="Memory for the population, such as 2GB; beyond it, shifts."
     )
     checkpoint_every: Annotated[str, BeforeValidator(as_written_if(to_seconds))] = Field(
         default="60s", description="Time between checkpoints."

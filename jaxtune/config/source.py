@@ -77,7 +77,8 @@ class Source:
             elif not isinstance(holder[name], dict | list):
                 short = _SHORT_FORMS.get(key[:depth])
                 holder[name] = {short: holder[name]} if short and holder[name] else {}
-                self._places.setdefault(key[:depth], place)
+                if name not in _SECTIONS:  # which are not any one override's doing
+                    self._places.setdefault(key[:depth], place)
             holder = holder[name]
         self._places = {k: v for k, v in self._places.items() if k[: len(key)] != key}
         self._places[key] = place

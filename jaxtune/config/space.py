@@ -20,7 +20,7 @@ _FORMS = ("choice", "grid", "schedule")
 _RANGE_KEY_MEANT = {"min": "low", "lower": "low", "max": "high", "upper": "high", "q": "step"}
 
 
-class Space:
+class SearchSpace:
     """Attributes: `forms` has every declared hyperparameter, `included` only what was listed."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Space:
         for point in itertools.product(*(grid.values for grid in grids.values())):
             yield self.forms | drawn | dict(zip(grids, point, strict=True))
 
-    def narrowed(self, trials: Sequence[int]) -> "Space":
+    def narrowed(self, trials: Sequence[int]) -> "SearchSpace":
         """The part of the space that `trials` come from."""
         part = copy.copy(self)
         configs = self.included_configs()

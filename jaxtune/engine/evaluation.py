@@ -18,7 +18,7 @@ from jaxtune.engine.member import (
 )
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import Episode
-from jaxtune.envs.figures import figure_in
+from jaxtune.envs.info import figure_in
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.protocol import Learner
 from jaxtune.learners.static import select

@@ -18,7 +18,6 @@ from jaxtune.learners.static import ceil_div, select
 
 # Each episode under way is one more copy of an environment, which may be large.
 _EPISODES_AT_ONCE = 4
-EVALUATION_STREAM = 1
 
 
 class Mind(NamedTuple):

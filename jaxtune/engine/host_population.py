@@ -8,17 +8,15 @@ from jaxtune.engine.host_training import RESTARTED, RESTED, STEPPED, news_shape,
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import Population, Values
-from jaxtune.envs.host.bank import Answer, Bank, Stepped, seeds_for
+from jaxtune.envs.host.bank import TRAINING, Answer, Bank, Stepped, seeds_for
 from jaxtune.envs.protocol import PyTree
-
-_TRAINING_STREAM = 0
 
 
 class HostPopulation(Population):
     """Environments there cannot be copied or saved, so clones and loaded members start anew."""
 
-    def _first_obs(self) -> np.ndarray:
-        """Make the environments. A member whose own fail keeps zeros."""
+    def _make_environments(self) -> np.ndarray:
+        """A member whose own fail observes zeros."""
         work, n = self.program.work, len(self.steps)
         assert self._workers is not None
         self._bank = Bank(self._workers, work.env, n, work.n_envs, resets=True)
@@ -105,7 +103,7 @@ class HostPopulation(Population):
 
     def _restart(self, members: np.ndarray) -> None:
         seeds = np.zeros(self._bank.shape, np.uint32)
-        seeds[members] = seeds_for(self._streams(_TRAINING_STREAM)[members], seeds.shape[1])
+        seeds[members] = seeds_for(self._streams(TRAINING)[members], seeds.shape[1])
         self._must_restart &= ~members
         self._hear(members, self._bank.start(self._copies(members), seeds), RESTARTED)
 

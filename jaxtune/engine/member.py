@@ -31,6 +31,8 @@ class Tally(NamedTuple):
 
 
 class Member(NamedTuple):
+    """Checkpoints hold it by its fields' names, and by those of the tuples within."""
+
     agent: PyTree
     memory: PyTree
     episodes: Episode  # [n_envs]

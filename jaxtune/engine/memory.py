@@ -130,13 +130,13 @@ def fit(
     fewest: int,
     least: int,
 ) -> Plan:
-    """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in waves.
+    """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in shifts.
 
     Its groups stay full when only the `fewest` are left, and it has at `least` that many slots.
     """
-    waves = 1
+    shifts = 1
     while True:
-        at_once = max(ceil_div(members, waves), least)
+        at_once = max(ceil_div(members, shifts), least)
         plan = choose_plan(name, work, at_once, devices, widest_for(name, fewest, devices))
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
         may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
@@ -153,7 +153,7 @@ def fit(
             raise cannot_stay_together(footprint.total(plan), limit)
         if at_once == least:
             raise _too_large(footprint, plan, limit)
-        waves += ceil_div(waves, 8)
+        shifts += ceil_div(shifts, 8)
 
 
 def cannot_stay_together(needed: int, limit: int) -> ConfigError:

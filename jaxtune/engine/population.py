@@ -9,13 +9,14 @@ import numpy as np
 
 from jaxtune.engine import cluster, counter, keys
 from jaxtune.engine.evaluation import Played, Player
-from jaxtune.engine.host_evaluation import EVALUATION_STREAM, HostEpisodes, Mind, shapes_of
+from jaxtune.engine.host_evaluation import HostEpisodes, Mind, shapes_of
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member, Tally
 from jaxtune.engine.pacing import Pacer
 from jaxtune.engine.plan import update_cost
 from jaxtune.engine.program import Program
 from jaxtune.engine.slots import Slots
+from jaxtune.envs.host.bank import EVALUATING
 from jaxtune.envs.host.workers import Workers
 from jaxtune.learners.static import ceil_div
 
@@ -41,6 +42,7 @@ class Population:
         steps: [members], as of the last call.
         dropped: [members], those that have diverged or whose environments have failed.
         failures: (member, reason) of environments that failed, for the taking.
+        trips: of all calls so far, which shows how much of the work was padding.
     """
 
     def __init__(
@@ -70,12 +72,12 @@ class Population:
         self._episodes = None
         if workers and work.scoring.env.on_host:
             self._episodes = HostEpisodes(work.scoring, n, workers)
-        streams, obs = self.slots.put((identities.astype(np.uint32), self._first_obs()))
+        streams, obs = self.slots.put((identities.astype(np.uint32), self._make_environments()))
         self.members: Member = program.phases.start(self._shared, streams, self._traced, obs)
         self._write_dropped()
 
-    def _first_obs(self) -> np.ndarray | None:
-        """Compiled environments make their own."""
+    def _make_environments(self) -> np.ndarray | None:
+        """Those on the host, if any, before members exist. Returns their first observations."""
         return None
 
     def close(self) -> None:
@@ -133,6 +135,7 @@ class Population:
             return
         while len(self._calls) > leaving:
             trips, given = self._calls.pop(0)
+            # Fetching a call's count is what waits for it.
             self.trips = self.trips.plus(Trips(*map(int, cluster.fetch(trips).sum(axis=0))))
             started, self._busy_since = self._busy_since, time.perf_counter()
             self._train_pacer.took(cluster.agree(self._busy_since - started), given)
@@ -175,7 +178,7 @@ class Population:
             return minds, *self.slots.fetch(answer)
 
         minds = self.slots.zeros(shapes_of(self.program.evaluator(self._shared))[0])
-        return episodes.play(respond, minds, self._streams(EVALUATION_STREAM), wanted)
+        return episodes.play(respond, minds, self._streams(EVALUATING), wanted)
 
     def _streams(self, purpose: int) -> np.ndarray:
         """What the seeds of environments on the host follow from."""

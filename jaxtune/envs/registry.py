@@ -61,6 +61,8 @@ def full_id(written: str) -> str:
                 importlib.import_module(module or "gymnasium")
             name = _spelt(name, _library("gymnasium").registry)
             return ":".join(filter(None, ["gymnasium", module, name]))
+    if library.endswith(".py"):
+        raise ConfigError(f"name the environment in that file too, as {library}:MyEnv.")
     known = [*import_gymnax().registered_envs, "Battle"]
     in_gymnasium = library in getattr(sys.modules.get("gymnasium"), "registry", ())
     return _spelt(library, known, f"Did you mean gymnasium:{library}?" * in_gymnasium)

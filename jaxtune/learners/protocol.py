@@ -29,12 +29,13 @@ from jaxtune.hyperparameters import Hyperparameter
 Hparams = Mapping[str, Any]
 """Every value and loop hyperparameter of one member, as scalars.
 
-Floats are always traced. The others stay Python values where all members share them.
+Floats are arrays. Other values, and a float that is null for all, stay Python values where all
+members share them. A word is its place in the declared tuple.
 """
 
 
 class Transition(NamedTuple):
-    """One step of a member's environments.
+    """One step of a member's environments. Read it by name, as it may gain fields.
 
     Attributes:
         reward: float32 [E].

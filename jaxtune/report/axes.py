@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxtune.report.text import brief
+from jaxtune.store.importances import importances_of
 from jaxtune.store.result import Result, experiment_of, ranked_entries
-from jaxtune.store.to_optuna import importances_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtune.report import traces
 from jaxtune.report.traces import FAINT, MOST_POINTS, WINNER, Figure, Trace, spread_out
 from jaxtune.store.lineage import ancestry
-from jaxtune.store.result import Result, ranked_entries
+from jaxtune.store.result import Result, experiment_of, ranked_entries
 
 _MOST_LANES, _LEAVES, _MOST_COPIES = 32, 24, 3000
 _COPY = "rgba(90,90,90,0.5)"
@@ -27,6 +27,7 @@ def family_tree(result: Result) -> Figure | None:
 class _Family:
     def __init__(self, result: Result, winner: int, seed: int) -> None:
         self._winner, self._seed, self._mode = winner, seed, result.summary["mode"]
+        self._interval = experiment_of(result)["scheduler"]["interval"]
         tables = ranked_entries(result), result.lineage, result.metrics.dropna(subset="score")
         self.members, copies, self._scores = (table[table["seed"] == seed] for table in tables)
         self._copies: Any = copies.to_dict("records")
@@ -34,7 +35,7 @@ class _Family:
     def in_lanes(self) -> Figure:
         """A line for each trial, and each copy slanting from its donor's."""
         end, trials = self.members["steps"].max(), self.members["trial"]
-        slant = 0.25 * min((copy["step"] / copy["round"] for copy in self._copies), default=0.0)
+        slant = 0.25 * self._interval
 
         def slanting(copy: Any) -> tuple[list[float], list[int]]:
             return [copy["donor_step"], copy["donor_step"] + slant], [copy["donor"], copy["trial"]]

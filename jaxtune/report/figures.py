@@ -129,10 +129,11 @@ class Figures:
         each = [(range(len(axes)), row) for row in np.transpose(heights)]
         top = min(max(len(each) // 10, 2), _MOST_IN_COLOUR)
         rest = [each[top + nth] for nth in spread_out(len(each) - top, _MOST_LINES)]
+        winners = int(entries.index[0] == 0)  # none, if it has null where the others have a range
         data = [
             traces.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
-            traces.lines(each[1:top], f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
-            traces.lines(each[:1], WINNER, 3, name="the winner"),
+            traces.lines(each[winners:top], f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
+            traces.lines(each[:winners], WINNER, 3, name="the winner", showlegend=bool(winners)),
         ]
         x = {
             "tickvals": [*range(len(axes))],

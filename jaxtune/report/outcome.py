@@ -1,6 +1,5 @@
 """What a run found, as text."""
 
-import math
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +29,7 @@ def leaderboard(result: Result) -> "pd.DataFrame":
     else:
         lost = [name for name in ("diverged", "failed") if ranked[name].any()]
         columns = ["trial", "score", *["score_std"] * has_seeds, *wins, *lost]
-    if validation := result.summary["validation"]:
-        means = {
-            (leader["trial"], leader["seed"]): leader["mean"] for leader in validation["leaders"]
-        }
-        keys = zip(ranked["trial"], ranked.get("seed", [None] * len(ranked)), strict=True)
-        ranked = ranked.assign(validated=[means.get(key, math.nan) for key in keys])
+    if "validated" in ranked:
         columns.insert(columns.index("score"), "validated")
     shown = ranked[[*columns, "steps", *result.varied]].copy()
     for name in result.varied:  # an empty cell is null, unless the trial is yet to be drawn
@@ -88,7 +82,8 @@ def answer(result: Result) -> list[str]:
     assert best is not None
     assert agent is not None
     who, score = _named(result, best.trial, best.seed), brief(best.score)
-    ties = int((ranked_entries(result)["score"] == best.score).sum()) - 1
+    standing = ranked_entries(result).filter(["score", "rung", "diverged", "failed"])
+    ties = int((standing == standing.iloc[0]).all(axis=1).sum()) - 1
     as_others = f", as did {counted(ties, 'other')}" * (ties > 0)
     if validation and validation["leaders"]:
         first = validation["leaders"][0]
@@ -97,7 +92,7 @@ def answer(result: Result) -> list[str]:
             f"Best: {who}, scoring {_interval(first)}.",
             f"That is its mean when retrained on {counted(first['seeds'], 'new seed')}{lost}. "
             f"In tuning it scored {score}{as_others}.",
-            _rivalry(result, validation),
+            *[_rivalry(result, validation)] * (len(standing) > 1),
         ]
     else:
         lines = [f"Best: {who}, scoring {score}{as_others}."]

@@ -26,7 +26,7 @@ def say(line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
 
-class Leader(NamedTuple):
+class Frontrunner(NamedTuple):
     trial: int
     score: float
     hparams: dict[str, Any]
@@ -42,7 +42,7 @@ class Snapshot:
     eval_seconds: float
     diverged: int
     failed: int
-    leaders: list[Leader]
+    leaders: list[Frontrunner]
 
     @property
     def share_done(self) -> float:

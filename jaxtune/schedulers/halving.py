@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxtune.config.schema import HalvingSpec
+from jaxtune.learners.static import ceil_div
 
 
 def rungs_of(spec: HalvingSpec | None, total_steps: int) -> np.ndarray:
@@ -16,4 +17,4 @@ def rungs_of(spec: HalvingSpec | None, total_steps: int) -> np.ndarray:
 
 def survivors(spec: HalvingSpec | None, trials: int, cuts: int = 1) -> int:
     """How many of `trials` are left after `cuts` rungs. It is at least one."""
-    return -(-trials // spec.factor**cuts) if spec else trials
+    return ceil_div(trials, spec.factor**cuts) if spec else trials

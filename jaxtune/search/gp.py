@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Range, position
 
 _MOST_RESULTS = 400
@@ -18,7 +18,7 @@ _DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 _PRIOR_MEDIANS, _PRIOR_WIDTH = (0.7, 1.0, 0.2), 1.0
 
 
-def _units(space: Space, drawn: Config) -> list[float]:
+def _units(space: SearchSpace, drawn: Config) -> list[float]:
     return [
         position(form, drawn[name])
         if isinstance(form, Range)
@@ -27,7 +27,7 @@ def _units(space: Space, drawn: Config) -> list[float]:
     ]
 
 
-def _features(space: Space, draws: Sequence[Config]) -> np.ndarray:
+def _features(space: SearchSpace, draws: Sequence[Config]) -> np.ndarray:
     """Numbers lie along an axis in order. Other choices are all equally far apart."""
     columns = []
     for name, form in space.drawn.items():
@@ -77,7 +77,11 @@ def _fit(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float]:
 
 
 def propose(
-    space: Space, history: Sequence[Config], rank: np.ndarray, n: int, rng: np.random.Generator
+    space: SearchSpace,
+    history: Sequence[Config],
+    rank: np.ndarray,
+    n: int,
+    rng: np.random.Generator,
 ) -> list[Config]:
     from scipy.stats import norm, rankdata  # slow to import
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from jaxtune.config.schema import MOST_MEMBERS, Experiment
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.errors import ConfigError
 
 _DEFAULT_DRAWS = 32
 
 
-def count_trials(experiment: Experiment, space: Space) -> int:
+def count_trials(experiment: Experiment, space: SearchSpace) -> int:
     """How many configs come from the space, besides the included ones."""
     grid, trials = space.grid_size, experiment.trials
     if trials is None:
@@ -32,7 +32,7 @@ def count_trials(experiment: Experiment, space: Space) -> int:
     return trials
 
 
-def draw_configs(space: Space, search: str, trials: int, seed: int) -> list[Config]:
+def draw_configs(space: SearchSpace, search: str, trials: int, seed: int) -> list[Config]:
     """A search that learns starts as Sobol does, and replaces the later draws as it goes."""
     units = _unit_points(search, trials // space.grid_size, len(space.drawn), seed)
     drawn = (config for point in units.tolist() for config in space.crossed(space.draw_at(point)))

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtune.config.distributions import distribution_of, quiet_optuna
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Range, nearest_in
 
 
 def propose(
-    space: Space, history: Sequence[Config], rank: np.ndarray, n: int, rng: np.random.Generator
+    space: SearchSpace,
+    history: Sequence[Config],
+    rank: np.ndarray,
+    n: int,
+    rng: np.random.Generator,
 ) -> list[Config]:
     forms = space.drawn
     # Optuna takes only scalars as choices, so it is given their places in the list.

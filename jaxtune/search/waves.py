@@ -9,16 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtune.config.schema import Experiment, Search
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import holds
 from jaxtune.errors import ConfigError
+from jaxtune.learners.static import ceil_div
 from jaxtune.search import gp, tpe
 
 _PROPOSERS = {"tpe": tpe.propose, "gp": gp.propose}
 _FEWEST_DRAWS, _DEFAULT_WAVES = 8, 8
 
 
-def filled_search(experiment: Experiment, space: Space, trials: int) -> Search:
+def filled_search(experiment: Experiment, space: SearchSpace, trials: int) -> Search:
     search, grid = experiment.search, space.grid_size
     if not search.learns:
         if search.wave:
@@ -30,7 +31,7 @@ def filled_search(experiment: Experiment, space: Space, trials: int) -> Search:
     if experiment.pbt:
         problem = f"under {experiment.pbt.type} all trials start together, so {search.type} has no"
         raise ConfigError(f"{problem} results to learn from. Use sobol, or halving.")
-    wave = search.wave or grid * max(_FEWEST_DRAWS, -(-trials // grid // _DEFAULT_WAVES))
+    wave = search.wave or grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
     if wave % grid:
         problem = f"each draw is crossed with all {grid} grid points, so {wave} does not fit."
         raise ConfigError(f"{problem} Use a multiple of {grid}.", ("wave",))
@@ -45,7 +46,12 @@ def waves_of_trials(search: Search, included: int, trials: int) -> list[range]:
 
 
 def next_wave(
-    search: Search, space: Space, seed: int, tried: Sequence[Config], rank: np.ndarray, trials: int
+    search: Search,
+    space: SearchSpace,
+    seed: int,
+    tried: Sequence[Config],
+    rank: np.ndarray,
+    trials: int,
 ) -> list[Config]:
     """`trials` more configs. A lower `rank` [tried] is better; what diverged has the highest."""
     included, grid = len(space.included), space.grid_size

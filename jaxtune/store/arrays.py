@@ -1,4 +1,7 @@
-"""Pytrees as named NumPy arrays, which is how checkpoints hold them."""
+"""Pytrees as named NumPy arrays, which is how checkpoints hold them.
+
+The names are the trees' own field names, so renaming one in a member's state changes the format.
+"""
 
 from collections.abc import Mapping
 from typing import Any

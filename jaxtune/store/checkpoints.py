@@ -180,6 +180,7 @@ def _hush_abandoned_work() -> None:
             report(unraisable)
 
     sys.unraisablehook = hook
+    logging.getLogger("asyncio").addFilter(lambda line: "tensorstore_spec" not in line.getMessage())
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """A trained member's policy, from a checkpoint."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.config.references import anchored, file_of, references_in, resolve, wherever_it_is
@@ -20,8 +22,6 @@ from jaxtune.learners.static import select
 from jaxtune.store.arrays import shaped_like
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import CONFIG
-
-_TILE = 128  # a policy never learns, so any would do
 
 
 class Trained(NamedTuple):
@@ -107,6 +107,10 @@ class Policy:
         return self._spaces.act(action), None if is_stateless else after
 
 
+def _as_in_training(value: Any) -> Any:
+    return jnp.float32(value) if isinstance(value, float) and math.isfinite(value) else value
+
+
 def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Trained:
     """`objects` are those that the run was given in memory, by the references written for them."""
     checkpoints = Checkpoints(folder)
@@ -134,12 +138,19 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Train
     spaces, seats = Spaces.from_data(notes), notes["seats"] and np.array(notes["seats"])
     structure = {key: made(value) for key, value in notes["structures"][name].items()}
     kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
+    learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
     hp = {
-        key[7:]: column[row].item() for key, column in arrays.items() if key.startswith("values.")
+        key.removeprefix("values."): _as_in_training(column[row].item())
+        for key, column in arrays.items()
+        if key.startswith("values.")
     }
-    learner = kind(spaces.observed, spaces.chosen, tile=_TILE, n_steps=hp["n_steps"], **structure)
-    obs = example_of(spaces.observed, structure["n_envs"])
-    like = jax.eval_shape(lambda obs: learner.init(jax.random.key(0), hp, obs), obs)
+    width = notes["sizes"][name]["n_envs"]
+    alive = [] if seats is None else [jax.ShapeDtypeStruct((width,), bool)]
+    like = jax.eval_shape(
+        lambda *seen: learner.init(jax.random.key(0), hp, *seen),
+        example_of(spaces.observed, width),
+        *alive,
+    )
     if seats is not None:
         like = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(seats), *x.shape), x.dtype), like)
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]

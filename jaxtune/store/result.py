@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from jaxtune.report.plots import Plots
     from jaxtune.store.policy import Policy, Trained
 
-_MEMBER_COLUMNS = ("trial", "seed", "status", "steps", "score", "win_rate", "rung")
-
 
 @dataclass(frozen=True)
 class Best:
@@ -58,6 +56,11 @@ class Result:
         best, best_agent: None if no member has a score.
     """
 
+    path: Path
+    summary: dict[str, Any]
+    best: Best | None
+    best_agent: BestAgent | None
+
     def __init__(self, path: Path, objects: Mapping[str, Any] | None = None) -> None:
         self.path = path
         self.summary = folder.read_json(path, folder.SUMMARY)
@@ -75,6 +78,12 @@ class Result:
     def __repr__(self) -> str:
         best = f"trial {self.best.trial} scored {self.best.score:.6g}" if self.best else "no score"
         return f"<Result {self.path}: {self.summary['status']}, {best}>"
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """IPython shows what the command line prints."""
+        from jaxtune.report.outcome import outcome
+
+        printer.text(outcome(self))
 
     @cached_property
     def members(self) -> "pd.DataFrame":
@@ -101,7 +110,7 @@ class Result:
     @property
     def varied(self) -> list[str]:
         """The names of the hyperparameters that were searched, listed or scheduled."""
-        return [name for name in self.members.columns if name not in _MEMBER_COLUMNS]
+        return list(self.summary["varied"])
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
@@ -131,7 +140,10 @@ class Result:
             trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
         if "rung" in members:
             trials["rung"] = members.groupby("trial")["rung"].max()
-        return trials.join(faces.set_index("trial")[self.varied]).loc[faces["trial"]].reset_index()
+        faces = faces.set_index("trial")
+        if "validated" in faces:
+            trials.insert(0, "validated", faces["validated"])
+        return trials.join(faces[self.varied]).loc[faces.index].reset_index()
 
     def policy(
         self, trial: int | None = None, seed: int | None = None, agent: int | None = None
@@ -182,6 +194,10 @@ def _validated_first(result: Result, entries: "pd.DataFrame", order: np.ndarray)
     leaders = (result.summary["validation"] or {}).get("leaders", [])
     each = entries["seed"].nunique()
     firsts = [leader["trial"] * each + (leader["seed"] or 0) for leader in leaders]
+    if result.summary["validation"]:
+        means = np.full(len(entries), np.nan)
+        means[firsts] = [leader["mean"] for leader in leaders]
+        entries = entries.assign(validated=means)
     return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
 
 

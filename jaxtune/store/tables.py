@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
+FIXED_COLUMNS = {
+    *("trial", "seed", "status", "step", "steps", "rung", "seeds", "diverged", "failed"),
+    *("score", "score_std", "score_min", "score_max", "validated"),
+    *("win_rate", "train_return", "cut_episodes"),
+}
+"""Those that hyperparameters and losses stand beside, in the files or in a Result's tables."""
+
 _NEEDS_A_GUARD = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
 
 

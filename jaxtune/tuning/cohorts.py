@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxtune.config.references import resolve
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Choice, Range, draw
 from jaxtune.engine.member import Scoring, Workload
 from jaxtune.engine.memory import Footprint, fit, footprint_of
@@ -35,10 +35,16 @@ class Hardware:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """`size` is the most members that train at one stage. Fewer slots than that mean waves."""
+    """The members of one structure.
+
+    Attributes:
+        size: the most that train in one wave. Fewer slots than that mean shifts.
+        sizes: the arguments of the learner's constructor, where they are not the structure's.
+    """
 
     structure: Mapping[str, Any]
     size: int
+    sizes: Mapping[str, Any]
     work: Workload
     footprint: Footprint
     plan: Plan
@@ -49,7 +55,9 @@ class Cohort:
         return range(self.first_device, self.first_device + self.plan.devices)
 
 
-def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Config, list[int]]]:
+def group_by_structure(
+    space: SearchSpace, configs: Sequence[Config]
+) -> list[tuple[Config, list[int]]]:
     """Each distinct structure with its trials. Settings without effect set none apart."""
     groups: dict[str, tuple[Config, list[int]]] = {}
     for trial, config in enumerate(configs):
@@ -58,12 +66,12 @@ def group_by_structure(space: Space, configs: Sequence[Config]) -> list[tuple[Co
     return list(groups.values())
 
 
-def structure_of(space: Space, config: Config) -> Config:
+def structure_of(space: SearchSpace, config: Config) -> Config:
     config = space.without_idle_settings(config)
     return {name: config[name] for name, d in space.declared.items() if d.kind == "structure"}
 
 
-def every_structure(space: Space) -> list[Config]:
+def every_structure(space: SearchSpace) -> list[Config]:
     """A config for each structure that a search could draw."""
     options = {
         name: form.values
@@ -114,6 +122,16 @@ def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
     return placed
 
 
+@contextmanager
+def _blaming_the_network() -> Iterator[None]:
+    try:
+        with users_code("the network"):
+            yield
+    except ConfigError as error:
+        error.key = error.key or ("network",)
+        raise
+
+
 class CohortPlanner:
     """Bounds and constants come from the declared space, never from the draws."""
 
@@ -121,7 +139,7 @@ class CohortPlanner:
         self,
         learner: type[Learner],
         env: Any,
-        space: Space,
+        space: SearchSpace,
         scoring: Scoring,
         hardware: Hardware,
     ) -> None:
@@ -146,14 +164,18 @@ class CohortPlanner:
         """`fewest` are the members that are left at the end."""
         with under("hparams"):
             settings = {name: self._resolved(name, value) for name, value in structure.items()}
-            is_built_in = isinstance(settings.get("network"), str)
-            is_ours = is_built_in and self._learner.__module__.startswith("jaxtune.")
-            # An exception in jaxtune's own code is no bad input, and keeps its traceback.
-            with nullcontext() if is_ours else users_code("the learner or its network"):
+            with self._blaming_users_code(settings):
                 work = self._workload(settings | self._largest)
                 footprint = footprint_of(work, clones)
         plan = _fit(work, footprint, size, fewest, self._hardware)
-        return Cohort(structure, size, work, footprint, plan)
+        sizes = self._largest | {"n_envs": work.width, "tile": work.tile}
+        return Cohort(structure, size, sizes, work, footprint, plan)
+
+    def _blaming_users_code(self, settings: Config) -> AbstractContextManager[None]:
+        """An exception in jaxtune's own code is no bad input, and keeps its traceback."""
+        if not self._learner.__module__.startswith("jaxtune."):
+            return users_code("the learner or its network")
+        return nullcontext() if isinstance(settings["network"], str) else _blaming_the_network()
 
     @staticmethod
     def _resolved(name: str, value: Any) -> Any:

@@ -19,8 +19,8 @@ from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
 from jaxtune.engine import backend
 from jaxtune.engine.member import Scoring
 from jaxtune.envs.checked import example_of
-from jaxtune.envs.figures import figure_in
 from jaxtune.envs.host.workers import Workers
+from jaxtune.envs.info import figure_in
 from jaxtune.envs.match import Match
 from jaxtune.envs.registry import AnyEnv, full_id, make_env
 from jaxtune.envs.spaces import Spaces, describe

@@ -1,7 +1,7 @@
 """Saving a run as it goes, and taking it up again.
 
 A checkpoint holds the ledger and the members that were on the devices. The ledger says which
-checkpoint holds each member, so a finished wave is saved once, and its checkpoint is kept.
+checkpoint holds each member, so a finished shift is saved once, and its checkpoint is kept.
 """
 
 import time
@@ -105,7 +105,7 @@ class Keeper:
         self.wait()
         self._number += 1
         self._saved_at = time.monotonic()
-        sections, structures = {}, {}
+        sections, structures, sizes = {}, {}, {}
         for nth, squad in enumerate(squads):
             self._ledger.kept_in[squad.members] = self._number
             content = {
@@ -115,6 +115,7 @@ class Keeper:
             }
             sections[f"part{nth}"] = named(content) | _state_of(squad)
             structures[f"part{nth}"] = as_data(squad.cohort.structure)
+            sizes[f"part{nth}"] = squad.cohort.sizes
         sections["ledger"], ledger_notes = self._ledger.saved()
         env = self._study.cohorts[0].work.env
         notes = {
@@ -123,6 +124,7 @@ class Keeper:
             "teams": dict(env.teams),
             "seats": env.seats.tolist() if env.teams else None,
             "structures": structures,
+            "sizes": sizes,
             "ledger": ledger_notes,
         }
         # What the checkpoint before this one needs stays too, to fall back on.

@@ -42,8 +42,7 @@ def worth_retraining(study: Study, ledger: Ledger, top: int) -> list[Leader]:
     if not study.experiment.pbt:  # there, a member's past is not that of its weights
         scores = read_csv("".join(ledger.metrics).encode()).groupby("trial")["score"]
         all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
-        sign = -1 if study.experiment.eval.mode == "max" else 1
-        order = np.lexsort((sign * all_along, standings.rank))
+        order = np.lexsort((-study.experiment.eval.sign * all_along, standings.rank))
     return _leaders(study, ledger, order[:top])
 
 

@@ -58,7 +58,7 @@ class Ledger:
         failures: each failure of an environment, with its member, step and reason.
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
-        retrained_for: a digest of the leaders and the settings that those rows are of.
+        retrained_for: a digest of the tuning and the settings that those rows followed.
     """
 
     def __init__(self, study: Study) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxtune.config.references import references_in, source_of, wherever_it_is
 from jaxtune.config.schema import Experiment
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.writing import as_data
 from jaxtune.errors import ConfigError, Key, dotted, warn
 from jaxtune.parsing import shown
@@ -19,7 +19,9 @@ _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
 
 
-def manifest_of(experiment: Experiment, space: Space, configs: Sequence[Config]) -> dict[str, Any]:
+def manifest_of(
+    experiment: Experiment, space: SearchSpace, configs: Sequence[Config]
+) -> dict[str, Any]:
     """The draws are kept, since another version of SciPy or NumPy might not repeat them."""
     drawn = configs[len(space.included) :]
     return {
@@ -44,11 +46,11 @@ def with_stored_defaults(experiment: Experiment, stored: Manifest) -> Experiment
     return experiment.model_copy(update=update)
 
 
-def draws_as_data(space: Space, configs: Sequence[Config]) -> dict[str, list[Any]]:
+def draws_as_data(space: SearchSpace, configs: Sequence[Config]) -> dict[str, list[Any]]:
     return {name: [as_data(config[name]) for config in configs] for name in space.drawn}
 
 
-def use_draws(configs: list[Config], space: Space, draws: Mapping[str, list[Any]]) -> int:
+def use_draws(configs: list[Config], space: SearchSpace, draws: Mapping[str, list[Any]]) -> int:
     """Put `draws_as_data` back into the first of `configs`, and return into how many."""
     for name, form in space.drawn.items():
         listed = getattr(form, "values", None)
@@ -74,7 +76,7 @@ def check_all_agree(manifests: Sequence[Manifest]) -> None:
             )
 
 
-def check_carries_on(experiment: Experiment, space: Space, stored: Manifest) -> None:
+def check_carries_on(experiment: Experiment, space: SearchSpace, stored: Manifest) -> None:
     """Refuse any change but a larger budget, `run`, `stop` and `validate`."""
     before, now = stored["experiment"], json.loads(json.dumps(as_data(experiment)))
     anneals = "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule")

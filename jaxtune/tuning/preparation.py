@@ -14,7 +14,7 @@ import jax
 from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Schedule
 from jaxtune.engine import backend, cluster
 from jaxtune.engine.memory import cannot_stay_together
@@ -24,10 +24,11 @@ from jaxtune.errors import ConfigError, under, warn
 from jaxtune.learners.protocol import Learner
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.learners.static import ceil_div
-from jaxtune.parsing import shown, to_bytes, to_option
+from jaxtune.parsing import shown, to_bytes
 from jaxtune.schedulers.halving import rungs_of, survivors
 from jaxtune.search.sampling import count_trials, draw_configs
 from jaxtune.search.waves import filled_search, waves_of_trials
+from jaxtune.store.tables import FIXED_COLUMNS
 from jaxtune.tuning.cohorts import (
     Cohort,
     CohortPlanner,
@@ -65,7 +66,9 @@ def prepare(source: Source, stored: Manifest | None = None, memory: int | None =
             experiment = with_stored_defaults(experiment, stored)
         with under("algo"):
             algo, learner = _learner_of(experiment.algo)
-        space = Space(learner.hyperparameters, _searched(experiment, learner), experiment.include)
+        space = SearchSpace(
+            learner.hyperparameters, _searched(experiment, learner), experiment.include
+        )
         trials = count_trials(experiment, space)
 
         hardware = _hardware_for(experiment, memory)
@@ -94,7 +97,7 @@ def prepare(source: Source, stored: Manifest | None = None, memory: int | None =
             "hparams": space.forms,
             "include": space.included,
             "search": search,
-            "scheduler": filled_scheduler(experiment, space),
+            "scheduler": filled_scheduler(experiment, space, trials),
             "eval": evaluation.model_copy(update={"every": every}),
         }
         experiment = experiment.model_copy(update=filled)
@@ -110,9 +113,10 @@ def prepare(source: Source, stored: Manifest | None = None, memory: int | None =
         cohorts = _cohorts(experiment, space, configs[: len(first)], planner_for)
         cohorts = side_by_side(cohorts, len(hardware.devices))
         if experiment.pbt:
-            cohorts = _in_one_wave(cohorts, hardware)
+            cohorts = _in_one_shift(cohorts, hardware)
         study = Study(experiment, space, configs, n_drawn, hardware, cohorts, stored)
-        _check_stages(study)
+        _check_waves(study)
+        _check_columns(study)
     _warn_of_overshoot(study)
     _warn_of_late_changes(experiment.total_steps, space)
     return study
@@ -141,9 +145,9 @@ def _searched(experiment: Experiment, learner: type[Learner]) -> dict[Any, Any]:
 
 def _cohorts(
     experiment: Experiment,
-    space: Space,
+    space: SearchSpace,
     first: list[Config],
-    planner_for: Callable[[Space], CohortPlanner],
+    planner_for: Callable[[SearchSpace], CohortPlanner],
 ) -> list[Cohort]:
     """Planned for the `first` trials to be drawn, and for whatever may be drawn after them."""
     learns, clones = experiment.search.learns, experiment.pbt is not None
@@ -167,19 +171,27 @@ def _cohorts(
     return cohorts
 
 
-def _check_stages(study: Study) -> None:
-    experiment, first = study.experiment, len(study.stages[0])
+def _check_waves(study: Study) -> None:
+    experiment, first = study.experiment, len(study.waves[0])
     if experiment.halving and first < 2:
         problem = "needs at least 2 trials at a time, to choose between. Raise trials."
         raise ConfigError(problem, ("scheduler",))
-    if experiment.search.learns and len(study.stages) == 1:
+    if experiment.search.learns and len(study.waves) == 1:
         warn(
             f"all trials fall in the first wave, so {experiment.search.type} has nothing to learn "
             "from. Raise trials, or lower search.wave."
         )
 
 
-def _in_one_wave(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
+def _check_columns(study: Study) -> None:
+    losses = {name for cohort in study.cohorts for name in cohort.work.learner.loss_names}
+    varied = set(study.space.varied)
+    if taken := (losses | varied) & FIXED_COLUMNS | losses & varied:
+        problem = f"the results already have a column called {min(taken)}."
+        raise ConfigError(f"{problem} Rename the learner's hyperparameter or loss.", ("algo",))
+
+
+def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
     """Each with room for the others' members, as a scheduler needs."""
     resident = [cohort.footprint.resident(cohort.plan) for cohort in cohorts]
     pairs = zip(cohorts, resident, strict=True)
@@ -207,7 +219,12 @@ def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
 def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
     """The name to write for `algo`, and its class."""
     if isinstance(algo, str) and not is_reference(algo):
-        algo = LEARNERS[to_option(algo, list(LEARNERS))]
+        if algo.strip().lower() not in LEARNERS:
+            raise ConfigError(
+                f"{shown(algo)} is not an option. Choose from {', '.join(LEARNERS)}, or name an "
+                "on-policy learner of your own as file.py:object."
+            )
+        algo = LEARNERS[algo.strip().lower()]
     learner = resolve(algo)
     kinds = {declared.name: declared.kind for declared in getattr(learner, "hyperparameters", ())}
     if not callable(learner) or not kinds:
@@ -248,7 +265,7 @@ def _warn_of_overshoot(study: Study) -> None:
         )
 
 
-def _warn_of_late_changes(total_steps: int, space: Space) -> None:
+def _warn_of_late_changes(total_steps: int, space: SearchSpace) -> None:
     forms = [pair for listed in [space.forms, *space.included] for pair in listed.items()]
     late = {
         n for n, form in forms if isinstance(form, Schedule) and max(form.points) >= total_steps

@@ -28,21 +28,21 @@ def preview(study: Study) -> str:
         "",
         f"Trials:   {counted(len(study.configs), 'trial')} × {seeds} = "
         f"{counted(study.n_members, 'member')}, {steps:,} steps in all",
-        *_stages(study),
+        *_choosing(study),
         f"Validate: {_validation(study, steps)}",
         f"Plan:     {study.hardware.plan_name}, on {backend.describe(study.devices)}",
         f"Programs: {len(study.cohorts)} to compile",
         *(f"          {_describe(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
         f"Memory:   about {size_text(study.memory)} of the {size_text(study.hardware.memory)} "
-        f"allowed, in {counted(len(study.waves), 'wave')}",
+        f"allowed, in {counted(len(study.shifts), 'shift')}",
     ]
     return "\n".join(lines)
 
 
-def _stages(study: Study) -> Iterator[str]:
-    experiment, first = study.experiment, len(study.stages[0])
+def _choosing(study: Study) -> Iterator[str]:
+    experiment, first = study.experiment, len(study.waves[0])
     if experiment.search.learns:
-        waves = counted(len(study.stages), "wave")
+        waves = counted(len(study.waves), "wave")
         yield f"Search:   {experiment.search.type}, in {waves} of {experiment.search.wave:,} trials"
     if spec := experiment.pbt:
         mutated = ", ".join(spec.mutate)

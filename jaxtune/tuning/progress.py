@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxtune.engine import backend
-from jaxtune.report.progress import Leader, Snapshot
+from jaxtune.report.progress import Frontrunner, Snapshot
 from jaxtune.report.text import counted
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
@@ -25,7 +25,7 @@ class Progress:
             member, score = entry * tuning.ranked_together, float(standings.score[entry])
             if not np.isnan(score):
                 trial = tuning.identity(member)["trial"]
-                leaders.append(Leader(trial, score, tuning.in_force(member)))
+                leaders.append(Frontrunner(trial, score, tuning.in_force(member)))
         is_going, steps = ledger.has_work_left & (activity != "done"), int(ledger.steps.sum())
         left = int(np.maximum(self._final_steps - ledger.steps, 0)[is_going].sum(dtype=float))
         if study.experiment.halving:

@@ -34,14 +34,26 @@ class Recorder:
     def __init__(self, study: Study, ledger: Ledger, out: folder.RunFolder, display: Display):
         self._study, self._ledger, self._out, self._display = study, ledger, out, display
         self._progress = Progress(study, ledger, ledger)
-        self._next_write, self._waves = 0.0, len(study.waves)
+        self._next_write, self._shifts = 0.0, len(study.shifts)
         self._versions = {"jaxtune": jaxtune.__version__, "python": platform.python_version()}
         self._versions |= {name: version(name) for name in _LIBRARIES}
-        # The manifest marks a new folder as this run's, and config.yaml must never lag behind it.
-        writes = [self.write_manifest, lambda: out.write(folder.CONFIG, as_yaml(study.experiment))]
-        for write in (reversed(writes) if study.stored else writes) if cluster.is_lead() else ():
-            write()
-        self.write("running")
+
+    def write_experiment(self) -> None:
+        """The manifest marks a new folder as a run's, and config.yaml must never lag behind it."""
+        if not cluster.is_lead():
+            return
+        if not self._study.stored:
+            self.write_manifest()
+        self._out.write(folder.CONFIG, as_yaml(self._study.experiment))
+        if self._study.stored:
+            self.write_manifest()
+            self._write_best(find_winner(self._study, self._ledger))
+
+    def _write_best(self, winner: Winner | None) -> None:
+        if winner:
+            self._out.write(folder.BEST, as_yaml(winner.experiment))
+        else:  # an earlier leader may have diverged since
+            self._out.remove(folder.BEST)
 
     def write_manifest(self) -> None:
         if not cluster.is_lead():
@@ -83,10 +95,7 @@ class Recorder:
                 out.remove(folder.VALIDATION)
             if ledger.failures:
                 out.write(folder.FAILURES, "\n".join(map(_FAILURE.format_map, ledger.failures)))
-            if winner := find_winner(self._study, ledger):
-                out.write(folder.BEST, as_yaml(winner.experiment))
-            else:  # an earlier leader may have diverged since
-                out.remove(folder.BEST)
+            self._write_best(winner := find_winner(self._study, ledger))
             out.write(folder.SUMMARY, folder.json_text(self._summary(status, winner)))
         pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
         self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
@@ -126,6 +135,7 @@ class Recorder:
             "status": status,
             "mode": experiment.eval.mode,
             "scheduler": experiment.scheduler and experiment.scheduler.type,
+            "varied": ledger.varied,
             "env_steps": int(ledger.steps.sum()),
             **{f"{name}_seconds": round(spent, 4) for name, spent in ledger.seconds.items()},
             "env_on_host": study.cohorts[0].work.env.on_host,
@@ -136,7 +146,7 @@ class Recorder:
             "processes": study.hardware.hosts,
             "plan": study.hardware.plan_name,
             "layout": layout,
-            "waves": self._waves,
+            "shifts": self._shifts,
             "validation": {
                 "steps": sum(row["steps"] for row in ledger.retrained),
                 "clearly_ahead": is_clearly_ahead(

@@ -15,6 +15,7 @@ from jaxtune.config.schema import Experiment, parse_experiment
 from jaxtune.config.source import Source, env_written_as
 from jaxtune.engine import counter, host_evaluation
 from jaxtune.engine.evaluation import Evaluator, Played, Player
+from jaxtune.envs.host.bank import REPLAYING
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError, RunError, under
 from jaxtune.report.animation import write_gif
@@ -26,7 +27,6 @@ from jaxtune.tuning.scoring import measured, scores_of
 
 # Episodes are played in batches, so that memory does not grow with their number.
 _AGENTS_AT_ONCE = 4096
-_REPLAY_STREAM = 2
 
 
 def evaluate_member(
@@ -108,7 +108,7 @@ def _play_on_host(evaluator: Evaluator, player: Player, experiment: Experiment) 
     respond = partial(jax.jit(partial(host_evaluation.respond, evaluator)), _as_row(player), {})
     with closing(environments.workers_for(experiment.run, evaluator.scoring.env)) as workers:
         episodes = host_evaluation.HostEpisodes(evaluator.scoring, 1, workers)
-        streams = np.array([[experiment.seed, 0, 0, 0, _REPLAY_STREAM]])
+        streams = np.array([[experiment.seed, 0, 0, 0, REPLAYING]])
         played, failures = episodes.play(respond, minds, streams, np.ones(1, bool))
     if failures:
         raise RunError(f"the environment failed:\n{failures[0].rstrip()}")

@@ -49,7 +49,7 @@ class Rounds:
         first_trial = squad.members[0] // experiment.seeds
         nth = self._ledger.rounds_held
         stream = np.array([experiment.seed, _SCHEDULER_STREAM, first_trial, nth], np.uint32)
-        scores = self._ledger.score[squad.members] * (1 if experiment.eval.mode == "max" else -1)
+        scores = self._ledger.score[squad.members] * experiment.eval.sign
         in_force = squad.timetable.values_at(self._ledger.set_at[squad.members])
         values = {
             name: in_force[name][self._rows].astype(self._space.declared[name].dtype)

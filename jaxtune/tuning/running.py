@@ -1,16 +1,22 @@
 """A run from its start to its end: tuning, then validating, with its folder kept up to date."""
 
 import hashlib
+import json
 import shutil
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from jaxtune.config.references import references_in
+from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.engine import backend, cluster
+from jaxtune.envs.host.workers import Workers
 from jaxtune.errors import StorageError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.report.progress import Display
@@ -32,37 +38,54 @@ def run_study(
 ) -> None:
     """Run a study, or carry it on from the folder's newest checkpoint."""
     backend.cache_compiled_programs()
-    ledger, work, limit = Ledger(study), study.cohorts[0].work, study.experiment.stop.time
-
-    def is_out_of_time() -> bool:
-        return limit is not None and cluster.agree(ledger.elapsed) > to_seconds(limit)
-
+    ledger = Ledger(study)
     with held_interrupts() as check_interrupts, closing(Keeper(study, ledger, out.path)) as keeper:
         if ledger.retrained_for != _what_to_validate(study, ledger):
             ledger.retrained = []
-        if cluster.agree(_is_complete(study, ledger, out)):
-            return
         recorder = Recorder(study, ledger, out, display)
-        try:
-            envs, run = (work.env, work.scoring.env), study.experiment.run
-            with closing(workers_for(run, *envs, between_calls=check_interrupts)) as workers:
-                watchers = Watchers(study, ledger, out.path, callbacks)
+        is_complete = cluster.agree(_is_complete(study, ledger, out))
+        if not is_complete or _has_moved_files(study):
+            recorder.write_experiment()
+        watchers = Watchers(study, ledger, out.path, callbacks)
+        with closing(watchers), ExitStack() as under_way:
+            if not is_complete:
+                under_way.enter_context(_keeping_status(recorder, ledger))
+                workers = under_way.enter_context(_workers(study, check_interrupts))
+                is_out_of_time = partial(_is_out_of_time, study, ledger)
                 sitting = Sitting(recorder, watchers, workers, check_interrupts, is_out_of_time)
                 Tuner(study, ledger, keeper, sitting).run()
                 if _owes_validation(study, ledger) and not watchers.want_to_stop:
                     recorder.write("running")
                     _validate(study, ledger, keeper, sitting, out.path)
-        except BaseException as cause:
-            with suppress(StorageError):
-                recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
-            raise
         recorder.show("done")
-        recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
         check_interrupts()
 
 
+@contextmanager
+def _keeping_status(recorder: Recorder, ledger: Ledger) -> Iterator[None]:
+    recorder.write("running")
+    try:
+        yield
+    except BaseException as cause:
+        with suppress(StorageError):
+            recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
+        raise
+    recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
+
+
+def _workers(study: Study, between_calls: Callable[[], None]) -> AbstractContextManager[Workers]:
+    work = study.cohorts[0].work
+    envs = work.env, work.scoring.env
+    return closing(workers_for(study.experiment.run, *envs, between_calls=between_calls))
+
+
+def _is_out_of_time(study: Study, ledger: Ledger) -> bool:
+    limit = study.experiment.stop.time
+    return limit is not None and cluster.agree(ledger.elapsed) > to_seconds(limit)
+
+
 def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
-    """Then the folder is left alone, so that it still names the machine that made its results."""
+    """Then its results are left alone, so that they still name the machine that made them."""
     return (
         study.stored is not None
         and not ledger.has_work_left.any()
@@ -73,11 +96,20 @@ def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:
     )
 
 
+def _has_moved_files(study: Study) -> bool:
+    written = study.stored["experiment"] if study.stored else {}
+    return {*references_in(written)} != {*references_in(as_data(study.experiment))}
+
+
 def _what_to_validate(study: Study, ledger: Ledger) -> str:
     """A digest, which changes with the settings and with any further tuning."""
-    settings = as_data(validation_of(study))
-    what = (settings, study.experiment.total_steps, study.n_members, int(ledger.steps.sum()))
-    return hashlib.sha256(repr(what).encode()).hexdigest()[:12]
+    wanted = study.experiment.validation
+    settings = [wanted.top, wanted.seeds] if isinstance(wanted, Validation) else wanted
+    return _digest(settings, study.experiment.total_steps, study.n_members, int(ledger.steps.sum()))
+
+
+def _digest(*data: Any) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
 
 
 def _owes_validation(study: Study, ledger: Ledger) -> bool:
@@ -99,7 +131,8 @@ def _validate(study: Study, ledger: Ledger, keeper: Keeper, sitting: Sitting, ou
     again = retraining(study, leaders, settings.seeds)
     its_ledger = Ledger(again)
     digest = _what_to_validate(study, ledger)
-    place = out / "checkpoints" / f"validation-{digest}"
+    who = _digest(digest, settings.seeds, [leader[:2] for leader in leaders])
+    place = out / "checkpoints" / f"validation-{who}"
     if study.experiment.validation != "auto":  # asked for in so many words, it comes on top
         sitting = replace(sitting, is_out_of_time=lambda: False)
     if not sitting.is_out_of_time():

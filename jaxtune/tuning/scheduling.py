@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxtune.config.schema import Experiment, HalvingSpec, PbtSpec, SchedulerSpec
-from jaxtune.config.space import Space
+from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import Choice, Range
 from jaxtune.errors import ConfigError, under, warn
 from jaxtune.hyperparameters import declaration_of
@@ -16,11 +16,13 @@ from jaxtune.schedulers.protocol import Scheduler
 _DEFAULT_ROUNDS = 10
 
 
-def filled_scheduler(experiment: Experiment, space: Space) -> Any:
+def filled_scheduler(experiment: Experiment, space: SearchSpace, trials: int) -> Any:
     """The settings with their defaults."""
     spec = experiment.scheduler
     if spec is None:
         return None
+    if experiment.halving and trials == 0:
+        space = space.narrowed(range(len(space.included)))
     largest_rollout = max(space.reach("n_steps")) * max(space.reach("n_envs"))
     if experiment.halving:
         with under("scheduler", "min_steps"):
@@ -78,7 +80,7 @@ def round_step(spec: SchedulerSpec, nth: int) -> int:
     return (max(ceil_div(spec.burn_in, spec.interval), 1) + nth - 1) * spec.interval
 
 
-def _mutated(spec: SchedulerSpec, space: Space) -> list[str]:
+def _mutated(spec: SchedulerSpec, space: SearchSpace) -> list[str]:
     possible = [name for name in space.drawn if space.declared[name].can_change]
     for name in spec.mutate or []:
         with under("mutate"):
@@ -97,7 +99,7 @@ def _mutated(spec: SchedulerSpec, space: Space) -> list[str]:
     return mutated
 
 
-def build_scheduler(spec: Any, space: Space) -> Scheduler:
+def build_scheduler(spec: Any, space: SearchSpace) -> Scheduler:
     axes = {}
     for name in spec.mutate:
         form, declared = space.forms[name], space.declared[name]

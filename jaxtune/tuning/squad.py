@@ -85,12 +85,14 @@ class Squad:
             self._values_at = before
             population.set_values(self.timetable.values_at(before))
         change = self.timetable.next_change(before)
-        population.train_towards(np.minimum(self.targets, change))
-        yield
-        goes_straight_on = self.is_training and (population.steps < change).all()
-        population.wait(leaving=int(may_run_ahead and goes_straight_on))
-        moved = population.steps > before
-        self._ledger.set_at[self.members[moved]] = before[moved]
+        try:
+            population.train_towards(np.minimum(self.targets, change))
+            yield
+            goes_straight_on = self.is_training and (population.steps < change).all()
+            population.wait(leaving=int(may_run_ahead and goes_straight_on))
+        finally:  # on the host, an interrupt may come after some of the updates
+            moved = population.steps > before
+            self._ledger.set_at[self.members[moved]] = before[moved]
         self.note_progress()
 
     def catch_up(self) -> None:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxtune.config.schema import Experiment
-from jaxtune.config.space import Config, Space
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.learners.static import ceil_div
 from jaxtune.schedulers.halving import rungs_of, survivors
 from jaxtune.search.waves import waves_of_trials
@@ -37,7 +37,7 @@ class Study:
     """
 
     experiment: Experiment
-    space: Space
+    space: SearchSpace
     configs: list[Config]
     n_drawn: int
     hardware: Hardware
@@ -55,7 +55,7 @@ class Study:
         return list(self.hardware.devices[: max(cohort.devices.stop for cohort in self.cohorts)])
 
     @property
-    def stages(self) -> list[range]:
+    def waves(self) -> list[range]:
         """The trials that are drawn together, one wave of the search after another."""
         included = min(len(self.space.included), len(self.configs))
         return waves_of_trials(self.experiment.search, included, len(self.configs) - included)
@@ -81,27 +81,27 @@ class Study:
         pairs = zip(self.cohorts, its_trials.values(), strict=True)
         return [Part(cohort, self.members_of(its)) for cohort, its in pairs if its]
 
-    def waves_of(self, trials: Sequence[int]) -> list[list[Part]]:
+    def shifts_of(self, trials: Sequence[int]) -> list[list[Part]]:
         """What is on the devices together, one after another, as memory allows."""
-        waves: list[list[Part]] = []
+        shifts: list[list[Part]] = []
         for cohort, all_members in self.parts_of(trials):
             n_parts = ceil_div(len(all_members), cohort.plan.slots)
             for nth, members in enumerate(np.array_split(all_members, n_parts)):
                 part = Part(cohort, members)
-                may_join = waves and nth == 0
-                if may_join and memory_of([*dict(waves[-1]), cohort]) <= self.hardware.memory:
-                    waves[-1].append(part)
+                may_join = shifts and nth == 0
+                if may_join and memory_of([*dict(shifts[-1]), cohort]) <= self.hardware.memory:
+                    shifts[-1].append(part)
                 else:
-                    waves.append([part])
-        return waves
+                    shifts.append([part])
+        return shifts
 
     @property
-    def waves(self) -> list[list[Part]]:
-        return [wave for stage in self.stages for wave in self.waves_of(stage)]
+    def shifts(self) -> list[list[Part]]:
+        return [shift for wave in self.waves for shift in self.shifts_of(wave)]
 
     @property
     def memory(self) -> int:
-        return max(memory_of([*dict(wave)]) for wave in self.waves)
+        return max(memory_of([*dict(shift)]) for shift in self.shifts)
 
     def final_steps(self) -> np.ndarray:
         """The steps that each member takes if it trains to the end."""
@@ -113,14 +113,14 @@ class Study:
         """The steps of all members, with no overshoot, and with halving's stops."""
         stretches = list(enumerate(np.diff(self.rungs, prepend=0).tolist()))
         return self.experiment.seeds * sum(
-            survivors(self.experiment.halving, len(stage), cuts) * steps
-            for stage in self.stages
+            survivors(self.experiment.halving, len(wave), cuts) * steps
+            for wave in self.waves
             for cuts, steps in stretches
         )
 
 
 def memory_of(cohorts: Sequence[Cohort]) -> int:
-    """All of a wave's members are held at once, but on each device its cohorts take turns."""
+    """All of a shift's members are held at once, but on each device its cohorts take turns."""
     working: dict[int, int] = defaultdict(int)
     for cohort in cohorts:
         for device in cohort.devices:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxtune.config.space import Config, Space
+from jaxtune.config.distributions import import_optuna
+from jaxtune.config.space import Config, SearchSpace
 from jaxtune.engine import cluster
 from jaxtune.engine.plan import VMAP
 from jaxtune.engine.program import Program
@@ -45,11 +46,12 @@ class Sitting:
 
 
 def _import_what_the_end_needs() -> None:
-    for slow in ("orbax.checkpoint", "pandas", "optuna"):
+    for slow in ("orbax.checkpoint", "pandas"):
         importlib.import_module(slow)
+    import_optuna()
 
 
-def _as_the_lead_drew(space: Space, configs: list[Config]) -> list[Config]:
+def _as_the_lead_drew(space: SearchSpace, configs: list[Config]) -> list[Config]:
     """Another kind of CPU might round a search's sums differently."""
     drawn = cluster.everyones(draws_as_data(space, configs))[0]
     use_draws(configs, space, drawn)
@@ -73,11 +75,11 @@ class Tuner:
 
     def run(self) -> None:
         try:
-            for trials in self._study.stages:
+            for trials in self._study.waves:
                 if self._should_stop():
                     break
                 self._draw(trials)
-                self._run_stage(trials)
+                self._run_wave(trials)
         except Interrupted:
             self._finish_saving()
             raise
@@ -101,22 +103,22 @@ class Tuner:
             study.n_drawn = trials.stop
             self._recorder.write_manifest()
 
-    def _run_stage(self, trials: Sequence[int]) -> None:
+    def _run_wave(self, trials: Sequence[int]) -> None:
         """From rung to rung. Survivors come back from their checkpoint, packed together."""
         study, ledger, seeds = self._study, self._ledger, self._experiment.seeds
         while trials := [trial for trial in trials if not ledger.stopped[trial * seeds]]:
-            for wave in study.waves_of(trials):
-                members = np.concatenate([part.members for part in wave])
+            for shift in study.shifts_of(trials):
+                members = np.concatenate([part.members for part in shift])
                 is_short = ledger.scored_at < study.rungs[ledger.rung]
                 if (is_short & ledger.has_work_left)[members].any() and not self._should_stop():
-                    self._run_wave(wave)
+                    self._run_shift(shift)
             if ledger.rung[trials[0] * seeds] == len(study.rungs) - 1 or self._should_stop():
                 return
             ledger.cut(trials)
 
-    def _run_wave(self, wave: list[Part]) -> None:
+    def _run_shift(self, shift: list[Part]) -> None:
         self._ledger.retrained = []  # more training may make other leaders
-        squads = [self._start(part) for part in wave]
+        squads = [self._start(part) for part in shift]
         with self._ledger.timing("compile"):
             scheduled = squads if self._experiment.pbt else []
             rounds = [Rounds(self._study, self._ledger, squad) for squad in scheduled]
@@ -243,5 +245,5 @@ class Tuner:
             return True
         if goal is None:
             return False
-        standings, sign = ledger.standings(), 1 if self._experiment.eval.mode == "max" else -1
+        standings, sign = ledger.standings(), self._experiment.eval.sign
         return bool((sign * standings.score[standings.is_whole] >= sign * goal).any())

@@ -28,7 +28,7 @@ def validation_of(study: Study) -> Validation | None:
     if entries < 2 or runs < 2:
         return None
     # About twice as many seeds as leaders: a narrow interval is worth more than a long list.
-    top = min(runs // math.isqrt(2 * runs), _MOST_LEADERS, entries)
+    top = min(max(round(math.sqrt(runs / 2)), min(runs // 2, 2)), _MOST_LEADERS, entries)
     return Validation(top=top, seeds=min(runs // top, _MOST_SEEDS))
 
 

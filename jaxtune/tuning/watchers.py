@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxtune.config.values import Schedule
 from jaxtune.engine import cluster
 from jaxtune.store.tables import read_csv
 from jaxtune.tuning.ledger import Ledger
@@ -14,7 +15,19 @@ from jaxtune.tuning.study import Study
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jaxtune.report.tensorboard import Curves
+
 Callback = Callable[["pd.DataFrame"], Any]
+
+
+def _curves_of(study: Study, out: Path) -> "Curves":
+    from jaxtune.report.tensorboard import Curves  # needs an extra
+
+    space = study.space
+    nullable = [name for name in space.varied if None in space.reach(name)]
+    forms = [form for listed in [space.forms, *space.included] for form in listed.values()]
+    can_change = bool(study.experiment.pbt) or any(isinstance(form, Schedule) for form in forms)
+    return Curves(out, space.varied, nullable, can_change)
 
 
 class Watchers:
@@ -23,13 +36,16 @@ class Watchers:
     def __init__(self, study: Study, ledger: Ledger, out: Path, callbacks: Sequence[Callback]):
         self._ledger, self._callbacks = ledger, list(callbacks) if cluster.is_lead() else []
         self._shown, self.want_to_stop = len(ledger.metrics), False
+        self._curves = None
         if study.experiment.run.tensorboard and cluster.is_lead():
-            from jaxtune.report.tensorboard import Curves
-
-            curves = Curves(out, ledger.varied)
+            self._curves = _curves_of(study, out)
             # Written anew from the checkpoint, so that no point is lost or doubled.
-            curves.add(read_csv("".join(ledger.metrics).encode()))
-            self._callbacks.insert(0, curves.add)
+            self._curves.add(read_csv("".join(ledger.metrics).encode()))
+            self._callbacks.insert(0, self._curves.add)
+
+    def close(self) -> None:
+        if self._curves:
+            self._curves.close()
 
     def show_new_rows(self) -> None:
         pieces, answers = self._ledger.metrics, []

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxtune.config.schema import Experiment, Search
+from jaxtune.config.schema import Experiment, Search, Stop
 from jaxtune.tuning.leaders import first_in_standings, leader_at
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
@@ -40,5 +40,6 @@ def find_winner(study: Study, ledger: Ledger) -> Winner | None:
         "search": Search(),
         "scheduler": None,
         "validation": None,
+        "stop": Stop(),
     }
     return Winner(*best[:3], experiment.model_copy(update=one_trial), validated)

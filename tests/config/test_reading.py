@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import jaxtune as jt
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.config.space import Space
+from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import as_written
 from jaxtune.config.writing import as_yaml
 from jaxtune.config.yaml_text import Document
@@ -34,7 +34,7 @@ hparams:
 
 def checked(data):
     experiment = parse_experiment(data)
-    space = Space(jt.PPO.hyperparameters, experiment.hparams, experiment.include)
+    space = SearchSpace(jt.PPO.hyperparameters, experiment.hparams, experiment.include)
     return experiment.model_copy(update={"hparams": space.forms, "include": space.included})
 
 

@@ -87,7 +87,8 @@ def test_bad_hyperparameters(line, message):
     (HEAD + "seed: !!python/object/apply:print [1]", "is not supported"),
     (HEAD + "seed: -1", "line 3: seed: must be from 0"),
     (HEAD + "algo: a2c\nhparams:\n  clip_range: 0.2", "line 5: hparams.clip_range: this learner"),
-    (HEAD + "algo: dqn", "line 3: algo: 'dqn' is not an option. Choose from ppo, a2c"),
+    ("env: mine.py\ntotal_steps: 9", "line 1: env: name the environment in that file too"),
+    (HEAD + "algo: sac", "line 3: algo: 'sac' is not an option. Choose from ppo, a2c"),
     (HEAD + "algo: json:dumps", "expected ppo, a2c or a jaxtune.Learner class"),
     (HEAD + "algo: no_such_module:X", "importing no_such_module raised ModuleNotFoundError"),
     (PBT + "trials: 1\nscheduler: pbt", "line 5: scheduler: needs at least 2 trials"),
@@ -175,3 +176,10 @@ HUNDRED = [n / 100 for n in range(100)]
 )
 def test_input_past_the_limits_is_refused_without_being_built(text, message):
     assert message in refusal(text)
+
+
+def test_a_fault_in_a_network_is_laid_at_the_override_that_names_it():
+    overrides = ["hparams.n_envs=4", f"hparams.network={PROBES}:WithAWidth"]
+    said = CliRunner().invoke(app, ["sweep", "env=CartPole-v1", "total_steps=9", *overrides]).stderr
+    assert said.startswith("error: in the override hparams.network=")
+    assert "hparams.network: the network raised TypeError" in said

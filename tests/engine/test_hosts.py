@@ -234,7 +234,7 @@ def test_an_accelerator_is_kept_busy_between_evaluations_and_its_buffers_are_reu
     assert result.members["steps"].tolist() == [160, 16, 160, 160]
 
 
-def test_running_out_of_memory_retries_in_smaller_waves(monkeypatch):
+def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
     train_towards, room = Population.train_towards, 3
 
     def cramped(population, targets):
@@ -247,7 +247,7 @@ def test_running_out_of_memory_retries_in_smaller_waves(monkeypatch):
     with pytest.warns(jt.JaxtuneWarning) as warned:
         result = tune(trials=6, run={"devices": 1})
     assert "the device ran out of memory" in str(warned[0].message)
-    assert result.summary["waves"] > 1
+    assert result.summary["shifts"] > 1
     pd.testing.assert_frame_equal(result.members, expected.members, rtol=1e-3)
 
 

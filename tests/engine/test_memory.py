@@ -36,29 +36,29 @@ def test_the_plan_does_not_grow_with_the_budget():
     assert short.memory == long.memory
 
 
-def test_a_population_beyond_the_limit_runs_in_waves_of_one_program(monkeypatch):
+def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch):
     whole = tune(trials=12)
-    held, run_wave = [], Tuner._run_wave
+    held, run_shift = [], Tuner._run_shift
 
-    def watched(tuner, wave):
+    def watched(tuner, shift):
         held.append(bytes_of(jax.live_arrays()))
-        run_wave(tuner, wave)
+        run_shift(tuner, shift)
 
-    monkeypatch.setattr(Tuner, "_run_wave", watched)
+    monkeypatch.setattr(Tuner, "_run_shift", watched)
     run = {"devices": 2, "max_memory": "20kB"}
     assert study_of(small(trials=12, run=run)).memory <= 20_000
     with counting_compiles() as compiled:
-        waves = tune(trials=12, run=run)
-    assert waves.summary["waves"] == len(held) > 1
-    assert len(set(held)) == 1, "a finished wave should hold no memory"
+        shifts = tune(trials=12, run=run)
+    assert shifts.summary["shifts"] == len(held) > 1
+    assert len(set(held)) == 1, "a finished shift should hold no memory"
     assert sorted(compiled) == ["jit(environments)", "jit(evaluate)", "jit(start)", "jit(train)"]
-    pd.testing.assert_frame_equal(waves.members, whole.members, rtol=1e-3)
+    pd.testing.assert_frame_equal(shifts.members, whole.members, rtol=1e-3)
 
 
-def test_buffers_go_group_by_group_before_members_wait_in_waves():
+def test_buffers_go_group_by_group_before_members_wait_in_shifts():
     run = {"devices": 1, "plan": "vmap", "max_memory": "5MB"}
     study = study_of(small({"n_steps": 2048}, trials=200, run=run))
-    assert len(study.waves) == 1
+    assert len(study.shifts) == 1
     assert 1 < study.cohorts[0].plan.group < 200
     assert study.memory <= 5e6
 

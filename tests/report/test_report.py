@@ -5,12 +5,14 @@ import os
 import shutil
 import struct
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from typer.testing import CliRunner
 
 import jaxtune as jt
@@ -219,6 +221,30 @@ def test_a_faulty_callback_loses_nothing_and_tensorboard_has_each_point_once():
         )
         assert (list(steps), curve) == (rows["step"].tolist(), pytest.approx(rows[column].tolist()))
     assert "_hparams_/session_start_info" in {value.tag for _, value in values}
+
+
+def test_tensorboard_has_the_last_values_under_pbt_and_one_type_in_a_column():
+    experiment = small_pbt({"max_grad_norm": jt.Choice([None, 1, 0.5])})
+    result = jt.tune(experiment, run={"tensorboard": True}, quiet=True)
+    for member in result.members.itertuples():
+        (file,) = (result.path / f"tensorboard/trial-{member.trial}-seed-{member.seed}").iterdir()
+        values = [value for event in events_in(file) for value in event.summary.value]
+        (start,) = [value for value in values if value.tag == "_hparams_/session_start_info"]
+        shown = HParamsPluginData.FromString(start.metadata.plugin_data.content).session_start_info
+        assert shown.hparams["learning_rate"].number_value == member.learning_rate
+        expected = f"{member.max_grad_norm:g}".replace("nan", "null")
+        assert shown.hparams["max_grad_norm"].string_value == expected
+    assert result.members["max_grad_norm"].isna().any()
+
+
+def test_a_notebook_shows_a_result_as_the_command_line_does(sweep):
+    printer = mock.Mock()
+    sweep._repr_pretty_(printer, False)
+    assert printer.text.call_args.args[0] + "\n" == (
+        CliRunner().invoke(app, ["report", str(sweep.path)]).stdout
+    )
+    assert sweep.trials["validated"][0] == sweep.best.validation["mean"]
+    assert sweep.trials["validated"].count() == 2
 
 
 def test_users_text_stays_text_in_spreadsheets_and_terminals(capsys):

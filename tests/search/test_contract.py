@@ -5,7 +5,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import Search
-from jaxtune.config.space import Space
+from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import as_written, holds
 from jaxtune.search.sampling import draw_configs
 from jaxtune.search.waves import next_wave
@@ -29,7 +29,7 @@ def closeness(config):
 
 
 def searched(kind, hparams, score, trials, wave=8, seed=0, include=()):
-    space = Space(jt.PPO.hyperparameters, as_written(hparams), include)
+    space = SearchSpace(jt.PPO.hyperparameters, as_written(hparams), include)
     search = Search(type=kind)
     configs = draw_configs(space, kind, wave if search.learns else trials, seed)
     while (missing := trials + len(include) - len(configs)) > 0:

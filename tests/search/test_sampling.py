@@ -5,7 +5,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import parse_experiment
-from jaxtune.config.space import Space
+from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import as_written
 from jaxtune.search.sampling import count_trials, draw_configs
 
@@ -14,7 +14,7 @@ def configs(hparams, **keys):
     experiment = parse_experiment(
         as_written({"env": "x", "total_steps": 1, "hparams": hparams} | keys)
     )
-    space = Space(jt.PPO.hyperparameters, experiment.hparams, experiment.include)
+    space = SearchSpace(jt.PPO.hyperparameters, experiment.hparams, experiment.include)
     return draw_configs(
         space, experiment.search.type, count_trials(experiment, space), experiment.seed
     )

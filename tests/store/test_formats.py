@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.report.page import page
 from jaxtune.store.checkpoints import Checkpoints
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -49,6 +51,25 @@ def test_format_1_carries_on_with_another_device_count(folder):
     assert set(after.members["steps"]) == {192}
     adam_steps = Checkpoints(folder).read(2).sections["part0"]["state.agent.optimiser.count"]
     assert adam_steps.tolist() == [192 // 16 * 4] * 4
+
+
+def test_format_1_holds_a2c_each_network_many_agents_and_halving():
+    result = jt.load(shutil.copytree(FORMAT_1 / "many", Path("many")))
+    policies = [result.policy(trial, agent=1) for trial in range(3)]
+    actions = [policy.predict(np.ones((3, 3, 1)), deterministic=True)[0] for policy in policies]
+    expected = json.loads((FORMAT_1 / "many-actions.json").read_text())
+    assert np.ravel(actions).tolist() == pytest.approx(expected, abs=1e-6)
+    assert result.members["network"].tolist() == ["mlp", "cnn", "lstm"]
+    assert "Learning curves" in page(result)
+
+
+def test_a_finished_run_takes_a_moved_files_path_and_tensorboard_and_keeps_its_results(folder):
+    results = {name: (folder / name).read_bytes() for name in ("summary.json", "metrics.csv")}
+    env = f"{FORMAT_1 / 'drift.py'}:Drift"
+    jt.tune(folder, env=env, run={"tensorboard": True}, quiet=True)
+    assert all(env in (folder / name).read_text() for name in ("config.yaml", "best.yaml"))
+    assert len(list((folder / "tensorboard").iterdir())) == 4
+    assert results == {name: (folder / name).read_bytes() for name in results}
 
 
 def test_a_checkpoint_holds_only_numbers(folder):

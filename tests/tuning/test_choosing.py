@@ -106,7 +106,9 @@ def test_the_winner_is_chosen_by_its_retrainings():
         (1, 64, None),
         (7, 1, None),
         (8, 1, (1, 2)),
+        (20, 1, (2, 2)),
         (32, 1, (2, 4)),
+        (52, 1, (3, 4)),
         (2, 32, (2, 8)),
         (999, 1, (10, 16)),
     ],
@@ -139,7 +141,7 @@ def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
         )
         == 3
     )
-    assert len(populations) == 2 * (1 + 2) + 2, "4 slots take 6 retrainings in two waves"
+    assert len(populations) == 2 * (1 + 2) + 2, "4 slots take 6 retrainings in two shifts"
     unvalidated = jt.tune("run", validate=None, quiet=True)
     assert (unvalidated.best.validation, len(unvalidated.validation)) == (None, 0)
 
@@ -147,6 +149,7 @@ def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
 def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populations):
     hurried = {"stop": {"time": "0.001s"}, "out": "run", "seeds": 2}
     assert "It was not validated" in outcome(tune(validate="auto", **hurried))
+    assert "time: null" in Path("run/best.yaml").read_text(), "the retraining should not hurry"
     for _ in range(2):
         assert set(tune(validate=TOP_2, **hurried).validation["steps"]) == {160}
     assert len(populations) == 2
@@ -208,6 +211,12 @@ def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
     hparams = {"n_envs": jt.Choice([1, 2, 4])}
     study = study_of(small(hparams, trials=8, search={"type": "tpe", "wave": 2}))
     assert sorted((c.work.n_envs, c.size) for c in study.cohorts) == [(1, 2), (2, 2), (4, 2)]
+
+
+def test_rungs_of_included_trials_follow_their_own_rollouts():
+    include = [{"n_steps": 4}, {"n_steps": 8}]
+    experiment = small({"n_steps": 2048, "learning_rate": 0.1}, trials=None, include=include)
+    assert study_of(experiment | {"scheduler": "halving"}).rungs.tolist() == [18, 54, 160]
 
 
 def test_a_run_becomes_an_optuna_study():

@@ -122,16 +122,16 @@ def test_ctrl_c_is_status_130(interrupt_at):
     assert CliRunner().invoke(app, ["sweep", "x.json"]).exit_code == 130
 
 
-def test_finished_waves_are_saved_once_and_the_layout_may_change(interrupt_at):
+def test_finished_shifts_are_saved_once_and_the_layout_may_change(interrupt_at):
     experiment = small(trials=12, run={"devices": 2, "max_memory": "20kB"})
     expected = jt.tune(experiment, quiet=True)
     interrupt_at("evaluate", 7)
     with pytest.raises(KeyboardInterrupt):
         jt.tune(experiment, out="run", quiet=True)
-    first_wave = files_in("run/checkpoints/0")
+    first_shift = files_in("run/checkpoints/0")
     shutil.copytree("run", "copy")
     assert_same_results(jt.tune("run", quiet=True), expected)
-    assert files_in("run/checkpoints/0") == first_wave
+    assert files_in("run/checkpoints/0") == first_shift
 
     elsewhere = jt.tune("copy", run={"devices": 3, "max_memory": "auto"}, quiet=True)
     assert elsewhere.members["score"].tolist() == pytest.approx(
@@ -219,7 +219,7 @@ def test_an_object_from_memory_is_needed_again(interrupt_at, capsys):
     interrupt_at("evaluate", 1)
     with pytest.raises(KeyboardInterrupt):
         jt.tune(small(env=probes.Drift()), out="run", quiet=True)
-    assert "with the same objects" in capsys.readouterr().err
+    assert "call jaxtune.tune as before, with out='run'" in capsys.readouterr().err
     with pytest.raises(jt.ConfigError, match="was given Drift as a Python object"):
         jt.tune("run")
     assert jt.tune("run", env=probes.Drift(), quiet=True).summary["status"] == "finished"

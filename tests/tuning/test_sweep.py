@@ -183,7 +183,7 @@ def test_42_configs_advance_together():
     }
     result = tune(grid, trials=None, run={})
     assert result.metrics["step"].tolist() == np.repeat([32, 64, 96, 128, 160], 42).tolist()
-    assert (result.summary["waves"], result.summary["programs"]) == (1, 1)
+    assert (result.summary["shifts"], result.summary["programs"]) == (1, 1)
 
 
 def test_schedules_change_value_and_loop_hyperparameters_in_one_program():

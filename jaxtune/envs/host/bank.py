@@ -10,6 +10,9 @@ from jaxtune.envs.host.recipe import HostEnv
 from jaxtune.envs.host.worker import IDLE, Opening, Request, row_size
 from jaxtune.envs.host.workers import Lost, Workers
 
+TRAINING, EVALUATING, REPLAYING = range(3)
+"""The last number of a stream, so that episodes for different purposes get different seeds."""
+
 _numbers = itertools.count()
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtune.envs.figures import figure_in
+from jaxtune.envs.info import figure_in
 from jaxtune.envs.spaces import Spaces
 from jaxtune.errors import ConfigError
 
