@@ -3,6 +3,7 @@
 import difflib
 import errno
 import os
+import sys
 import sysconfig
 import traceback
 import warnings
@@ -12,6 +13,8 @@ from pathlib import Path
 
 Key = tuple[str | int, ...]
 """The path to a value in an experiment, such as ``("hparams", "gamma", "low")``."""
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 # What JAX raises for code that it cannot compile, and what to write in its place.
 _UNTRACEABLE = {
@@ -72,7 +75,10 @@ class JaxtuneWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, JaxtuneWarning, stacklevel=2)
+    """At the user's line that called into jaxtune."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    outermost = max(nth for nth, file in enumerate(files) if file.startswith(_PACKAGE))
+    warnings.warn(message, JaxtuneWarning, stacklevel=outermost + 2)
 
 
 def dotted(key: Key) -> str:
@@ -104,11 +110,7 @@ def users_code(what: str, *key: str | int) -> Iterator[None]:
 
 
 def _users_line(error: Exception) -> str:
-    libraries = (
-        str(Path(__file__).parent),
-        *map(sysconfig.get_path, ("stdlib", "purelib")),
-        "<frozen",
-    )
+    libraries = (_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib")), "<frozen")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(libraries):
             return f" at {Path(frame.filename).name}:{frame.lineno}"

@@ -187,14 +187,12 @@ def _hush_abandoned_work() -> None:
 def _orbax() -> Iterator[Any]:
     from orbax.checkpoint import v1  # slow to import
 
+    _hush_abandoned_work()  # now, since their threads may speak before the error gets here
     # It logs the tracebacks of the errors that it raises, which callers report in their own words.
     logger = logging.getLogger("absl")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
         yield v1
-    except Exception:
-        _hush_abandoned_work()
-        raise
     finally:
         logger.setLevel(level)

@@ -79,6 +79,16 @@ def test_a_checkpoint_holds_only_numbers(folder):
     )
 
 
+def test_a_damaged_checkpoint_gets_one_warning_and_no_traceback(folder):
+    for data_file in (folder / "checkpoints" / "1").rglob("d/*"):
+        data_file.write_bytes(bytes(data_file.stat().st_size))
+    code = "import gc, jaxtune as jt; jt.load('run').policy(); gc.collect()"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=200)
+    assert (run.returncode, run.stderr.count("is damaged; going back")) == (0, 1), run.stderr
+    assert run.stderr.startswith("<string>:1: JaxtuneWarning")
+    assert "Traceback" not in run.stderr
+
+
 def test_an_unknown_format_gets_a_plain_message(folder):
     summary = folder / "summary.json"
     summary.write_text(json.dumps({"format": 99}))
