@@ -114,11 +114,15 @@ class Battle(MultiAgentEnv):
         size, team = self.map_size, jnp.asarray(self._team)
         wall = jnp.pad(jnp.pad(jnp.zeros((size - 2, size - 2), "f4"), 1, constant_values=1), _SIGHT)
         x, y = jnp.where(state.alive[:, None], state.cells + _SIGHT, len(wall)).T
-        marks = jnp.stack([jnp.ones_like(state.hp), state.hp / rules.FULL_HP], axis=-1)
-        red, blue = jnp.zeros((2, *wall.shape, 2), "f4").at[team, y, x].set(marks, mode="drop")
+        there, hp, nothing = jnp.ones_like(state.hp), state.hp / rules.FULL_HP, 0 * state.hp
+        as_own = jnp.stack([nothing, there, hp, nothing, nothing], axis=-1)
+        as_enemy = jnp.stack([nothing, nothing, nothing, there, hp], axis=-1)
+        # Each team's map is written in place. Joined from channels, it would halve the speed.
+        maps = jnp.zeros((2, *wall.shape, _CHANNELS), "f4").at[..., 0].set(wall)
+        maps = maps.at[team, y, x].set(as_own, mode="drop")
+        maps = maps.at[1 - team, y, x].set(as_enemy, mode="drop")
         # With channels folded into x, each row of a view is one run of memory.
-        sides = [[wall[..., None], red, blue], [wall[..., None], blue, red]]
-        maps = jnp.stack([jnp.concatenate(side, -1).reshape(len(wall), -1) for side in sides])
+        maps = maps.reshape(2, len(wall), -1)
 
         def view(team: jax.Array, cell: jax.Array) -> jax.Array:
             corner = (team, cell[1], cell[0] * _CHANNELS)
