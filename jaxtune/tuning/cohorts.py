@@ -39,12 +39,12 @@ class Cohort:
 
     Attributes:
         size: the most that train in one wave. Fewer slots than that mean shifts.
-        sizes: the arguments of the learner's constructor, where they are not the structure's.
+        learner_sizes: the arguments of its constructor, where they are not the structure's.
     """
 
     structure: Mapping[str, Any]
     size: int
-    sizes: Mapping[str, Any]
+    learner_sizes: Mapping[str, Any]
     work: Workload
     footprint: Footprint
     plan: Plan

@@ -115,7 +115,7 @@ class Keeper:
             }
             sections[f"part{nth}"] = named(content) | _state_of(squad)
             structures[f"part{nth}"] = as_data(squad.cohort.structure)
-            sizes[f"part{nth}"] = squad.cohort.sizes
+            sizes[f"part{nth}"] = squad.cohort.learner_sizes
         sections["ledger"], ledger_notes = self._ledger.saved()
         env = self._study.cohorts[0].work.env
         notes = {

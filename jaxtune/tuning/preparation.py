@@ -186,7 +186,7 @@ def _check_waves(study: Study) -> None:
 def _check_columns(study: Study) -> None:
     losses = {name for cohort in study.cohorts for name in cohort.work.learner.loss_names}
     varied = set(study.space.varied)
-    if taken := (losses | varied) & FIXED_COLUMNS | losses & varied:
+    if taken := ((losses | varied) & FIXED_COLUMNS) | (losses & varied):
         problem = f"the results already have a column called {min(taken)}."
         raise ConfigError(f"{problem} Rename the learner's hyperparameter or loss.", ("algo",))
 
