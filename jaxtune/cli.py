@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out."""
 
 import gc
+import io
 import json
 import os
 import shlex
@@ -216,6 +217,8 @@ def _run(commands: typer.Typer, name: str) -> None:
     # Importing and tracing make millions of objects that live on. Searching them for garbage,
     # again and again and once more at exit, would cost every command about two seconds.
     gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # which may have no "×", as in an ASCII locale
+        sys.stdout.reconfigure(errors="replace")
     try:
         commands(prog_name=name)
     finally:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -75,3 +76,11 @@ def test_the_schema_takes_every_experiment_and_catches_slips():
         {"trials": "many"},
     ):
         assert not checker.is_valid(good | slip)
+
+
+def test_results_are_printed_where_stdout_is_ascii():
+    Path("x.json").write_text(json.dumps(small(name="café")))
+    command = [sys.executable, "-m", "jaxtune.sweep", "x.json", "--dry-run"]
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=200)
+    assert (run.returncode, run.stdout[:5]) == (0, "caf?:"), run.stderr
