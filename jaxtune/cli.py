@@ -4,7 +4,6 @@ import gc
 import io
 import json
 import os
-import shlex
 import signal
 import sys
 import warnings
@@ -20,7 +19,7 @@ from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.errors import ConfigError, JaxtuneWarning, RunError, StorageError
 from jaxtune.report.ancestry import tell_ancestry
-from jaxtune.report.outcome import outcome
+from jaxtune.report.outcome import outcome, sweep_command
 from jaxtune.report.page import write_report
 from jaxtune.report.progress import say
 from jaxtune.report.text import printable
@@ -90,10 +89,6 @@ def _source_of(arguments: list[str], out: Path | None) -> tuple[Source, Path | N
     return source, out
 
 
-def _command_for(folder: Path) -> str:
-    return f"python -m jaxtune.sweep {shlex.quote(str(folder))}"
-
-
 @app.command()
 def sweep(
     arguments: Annotated[
@@ -137,7 +132,7 @@ def sweep(
         if dry_run:
             tell(preview(prepare_alike(source, stored_manifest(out))))
             return
-        result = api.run(source, out, quiet, _command_for)
+        result = api.run(source, out, quiet, sweep_command)
         tell(outcome(result))
     if result.best is None:
         raise typer.Exit(_FAILED)

@@ -71,6 +71,12 @@ class SearchSpace:
         names = {*self._forms_of_type(Range | Choice | Grid | Schedule)}.union(*self.included)
         return [name for name in self.declared if name in names]
 
+    @property
+    def schedules(self) -> list[tuple[str, Schedule]]:
+        """Each with its hyperparameter's name, those of included trials too."""
+        forms = (pair for listed in [self.forms, *self.included] for pair in listed.items())
+        return [(name, form) for name, form in forms if isinstance(form, Schedule)]
+
     def included_configs(self) -> list[Config]:
         searched = self._forms_of_type(Range | Choice | Grid)
         fixed = self.forms | {name: self.declared[name].default for name in searched}

@@ -12,7 +12,7 @@ from jaxtune.report.family import family_tree
 from jaxtune.report.outcome import time_spent
 from jaxtune.report.text import duration
 from jaxtune.report.traces import COLOURS, FAINT, MOST_POINTS, PLAIN, WINNER, Figure, spread_out
-from jaxtune.store.result import Result, is_pbt
+from jaxtune.store.result import Result, is_pbt, seeds_of
 
 _MOST_LINES, _MOST_IN_COLOUR = 200, 25
 _POINTS_A_LEADER, _POINTS_A_LINE = 1000, 100
@@ -30,7 +30,7 @@ class Figures:
         self._mode = result.summary["mode"]
         self.axes = axes_of(result, self.entries)
         self._key = ["trial", "seed"] if is_pbt(result) else ["trial"]
-        shown = self._key if result.members["seed"].max() else ["trial"]
+        shown = self._key if seeds_of(result) > 1 else ["trial"]
         rows = self.entries[shown].to_dict("records")
         self._names = [", ".join(f"{key} {n}" for key, n in row.items()) for row in rows]
 

@@ -1,11 +1,12 @@
 """What a run found, as text."""
 
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxtune.report.text import brief, counted, duration, plain, table
 from jaxtune.store import folder
-from jaxtune.store.result import Result, is_pbt, ranked_entries
+from jaxtune.store.result import Result, is_pbt, ranked_entries, seeds_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,7 @@ def outcome(result: Result) -> str:
 
 def leaderboard(result: Result) -> "pd.DataFrame":
     """Trials, or under PBT members, best first, in the columns that say something of this run."""
-    has_seeds = len(result.members) > len(result.trials)
+    has_seeds = seeds_of(result) > 1
     wins = ["win_rate"] * ("win_rate" in result.members)
     ranked = ranked_entries(result)
     if is_pbt(result):
@@ -47,8 +48,12 @@ def _leaderboard(result: Result) -> str:
     return f"{text}\n... and {more:,} more in {folder.RESULTS}" if more else text
 
 
+def sweep_command(config: Path) -> str:
+    return f"python -m jaxtune.sweep {shlex.quote(str(config))}"
+
+
 def retrain_command(result: Result) -> str:
-    return f"python -m jaxtune.sweep {shlex.quote(str(result.path / folder.BEST))}"
+    return sweep_command(result.path / folder.BEST)
 
 
 def _verdict(result: Result) -> list[str]:
@@ -67,8 +72,7 @@ def _verdict(result: Result) -> list[str]:
 
 
 def _named(result: Result, trial: int, seed: int | None) -> str:
-    has_seeds = len(result.members) > len(result.trials)
-    return f"trial {trial}" + f", seed {seed}" * (has_seeds and seed is not None)
+    return f"trial {trial}" + f", seed {seed}" * (seed is not None and seeds_of(result) > 1)
 
 
 def _interval(estimate: dict[str, Any]) -> str:

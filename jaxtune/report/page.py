@@ -12,7 +12,7 @@ from jaxtune.report.axes import edge_notes
 from jaxtune.report.outcome import answer, leaderboard, retrain_command, time_advice
 from jaxtune.report.text import brief, counted
 from jaxtune.store import folder
-from jaxtune.store.result import Result, is_pbt
+from jaxtune.store.result import Result, is_pbt, seeds_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +78,7 @@ def _paragraphs(lines: Iterable[str], kind: str = "") -> str:
 
 def _opening(result: Result, notes: list[str]) -> str:
     summary, best = result.summary, result.best
-    seeds = len(result.members) // len(result.trials)
+    seeds = seeds_of(result)
     size = counted(len(result.trials), "trial") + f" on {seeds:,} seeds" * (seeds > 1)
     state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
     head = _paragraphs([f"{size}, {summary['env_steps']:,} steps"], "size")

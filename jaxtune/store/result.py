@@ -182,6 +182,11 @@ def is_pbt(result: Result) -> bool:
     return result.summary["scheduler"] in ("pbt", "pb2")
 
 
+def seeds_of(result: Result) -> int:
+    """Members for each trial."""
+    return result.members["seed"].nunique()
+
+
 def ranked_entries(result: Result) -> "pd.DataFrame":
     """What is ranked, best first: trials, or under PBT members."""
     if not is_pbt(result):
@@ -213,7 +218,7 @@ def _rungs(members: "pd.DataFrame") -> np.ndarray:
 def trained_member(result: Result, trial: int, seed: int) -> "Trained":
     from jaxtune.store.policy import load_trained  # imports JAX
 
-    member = trial * result.members["seed"].nunique() + seed
+    member = trial * seeds_of(result) + seed
     if result.members["status"][member] == "diverged":
         warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
     return load_trained(result.path, member, result._objects)

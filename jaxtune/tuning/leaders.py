@@ -10,6 +10,7 @@ from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.store import lineage
+from jaxtune.store.ranking import Standings
 from jaxtune.store.tables import Row, read_csv
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
@@ -22,17 +23,13 @@ class Leader(NamedTuple):
     config: Config
 
 
-def leader_at(study: Study, ledger: Ledger, trial: int, seed: int | None) -> Leader:
-    """`seed` is None outside PBT."""
-    entry = (trial * study.experiment.seeds + (seed or 0)) // ledger.ranked_together
-    config = study.configs[trial]
-    if chain := lineage.ancestry(ledger.copies, trial, seed or 0):
-        config = _lived_through(study.configs[chain[0]["donor"]], chain, study.experiment)
-    return Leader(trial, seed, float(ledger.standings().score[entry]), config)
-
-
-def first_in_standings(study: Study, ledger: Ledger) -> Leader | None:
-    return next(iter(_leaders(study, ledger, ledger.standings().order[:1])), None)
+def best_leader(study: Study, ledger: Ledger, who: tuple[int, int | None] | None) -> Leader | None:
+    """The trial and seed `who`, if validation named them, or else the first in the standings."""
+    standings = ledger.standings()
+    entry = standings.order[0]
+    if who:
+        entry = (who[0] * study.experiment.seeds + (who[1] or 0)) // ledger.ranked_together
+    return _leader(study, ledger, standings, entry)
 
 
 def worth_retraining(study: Study, ledger: Ledger, top: int) -> list[Leader]:
@@ -43,15 +40,18 @@ def worth_retraining(study: Study, ledger: Ledger, top: int) -> list[Leader]:
         scores = read_csv("".join(ledger.metrics).encode()).groupby("trial")["score"]
         all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
         order = np.lexsort((-study.experiment.eval.sign * all_along, standings.rank))
-    return _leaders(study, ledger, order[:top])
+    return [leader for entry in order[:top] if (leader := _leader(study, ledger, standings, entry))]
 
 
-def _leaders(study: Study, ledger: Ledger, entries: np.ndarray) -> list[Leader]:
-    """Of those `entries` of the standings that have a score."""
-    scored = entries[~np.isnan(ledger.standings().score[entries])]
-    who = map(ledger.identity, scored * ledger.ranked_together)
-    is_pbt = study.experiment.pbt is not None
-    return [leader_at(study, ledger, x["trial"], x["seed"] if is_pbt else None) for x in who]
+def _leader(study: Study, ledger: Ledger, standings: Standings, entry: int) -> Leader | None:
+    """None if that entry has no score."""
+    if np.isnan(score := float(standings.score[entry])):
+        return None
+    trial, seed = divmod(int(entry) * ledger.ranked_together, study.experiment.seeds)
+    config = study.configs[trial]
+    if chain := lineage.ancestry(ledger.copies, trial, seed):
+        config = _lived_through(study.configs[chain[0]["donor"]], chain, study.experiment)
+    return Leader(trial, seed if study.experiment.pbt else None, score, config)
 
 
 def _lived_through(first: Config, chain: list[Row], experiment: Experiment) -> Config:

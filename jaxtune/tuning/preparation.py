@@ -15,7 +15,6 @@ from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import Schedule
 from jaxtune.engine import backend, cluster
 from jaxtune.engine.memory import cannot_stay_together
 from jaxtune.engine.plan import BLOCKS, VMAP
@@ -266,10 +265,7 @@ def _warn_of_overshoot(study: Study) -> None:
 
 
 def _warn_of_late_changes(total_steps: int, space: SearchSpace) -> None:
-    forms = [pair for listed in [space.forms, *space.included] for pair in listed.items()]
-    late = {
-        n for n, form in forms if isinstance(form, Schedule) and max(form.points) >= total_steps
-    }
+    late = {name for name, schedule in space.schedules if max(schedule.points) >= total_steps}
     if late:
         warn(
             f"the schedule of {', '.join(sorted(late))} changes at or after total_steps "

@@ -4,9 +4,8 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from jaxtune.config.references import references_in
 from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.engine import backend, cluster
-from jaxtune.envs.host.workers import Workers
 from jaxtune.errors import StorageError, warn
 from jaxtune.parsing import to_seconds
 from jaxtune.report.progress import Display
@@ -46,42 +44,42 @@ def run_study(
         is_complete = cluster.agree(_is_complete(study, ledger, out))
         if not is_complete or _has_moved_files(study):
             recorder.write_experiment()
-        watchers = Watchers(study, ledger, out.path, callbacks)
-        with closing(watchers), ExitStack() as under_way:
+        with closing(Watchers(study, ledger, out.path, callbacks)) as watchers:
             if not is_complete:
-                under_way.enter_context(_keeping_status(recorder, ledger))
-                workers = under_way.enter_context(_workers(study, check_interrupts))
-                is_out_of_time = partial(_is_out_of_time, study, ledger)
-                sitting = Sitting(recorder, watchers, workers, check_interrupts, is_out_of_time)
-                Tuner(study, ledger, keeper, sitting).run()
-                if _owes_validation(study, ledger) and not watchers.want_to_stop:
-                    recorder.write("running")
-                    _validate(study, ledger, keeper, sitting, out.path)
+                with _sitting(study, ledger, recorder, watchers, check_interrupts) as sitting:
+                    Tuner(study, ledger, keeper, sitting).run()
+                    if _owes_validation(study, ledger) and not watchers.want_to_stop:
+                        recorder.write("running")
+                        _validate(study, ledger, keeper, sitting, out.path)
         recorder.show("done")
         check_interrupts()
 
 
 @contextmanager
-def _keeping_status(recorder: Recorder, ledger: Ledger) -> Iterator[None]:
+def _sitting(
+    study: Study,
+    ledger: Ledger,
+    recorder: Recorder,
+    watchers: Watchers,
+    check_interrupts: Callable[[], None],
+) -> Iterator[Sitting]:
+    """With its workers. However it ends, the folder is left with the status that says so."""
+    work, experiment = study.cohorts[0].work, study.experiment
+
+    def is_out_of_time() -> bool:
+        limit = experiment.stop.time
+        return limit is not None and cluster.agree(ledger.elapsed) > to_seconds(limit)
+
     recorder.write("running")
     try:
-        yield
+        envs = work.env, work.scoring.env
+        with closing(workers_for(experiment.run, *envs, between_calls=check_interrupts)) as workers:
+            yield Sitting(recorder, watchers, workers, check_interrupts, is_out_of_time)
     except BaseException as cause:
         with suppress(StorageError):
             recorder.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
         raise
     recorder.write("failed" if np.isnan(ledger.score).all() else "finished")
-
-
-def _workers(study: Study, between_calls: Callable[[], None]) -> AbstractContextManager[Workers]:
-    work = study.cohorts[0].work
-    envs = work.env, work.scoring.env
-    return closing(workers_for(study.experiment.run, *envs, between_calls=between_calls))
-
-
-def _is_out_of_time(study: Study, ledger: Ledger) -> bool:
-    limit = study.experiment.stop.time
-    return limit is not None and cluster.agree(ledger.elapsed) > to_seconds(limit)
 
 
 def _is_complete(study: Study, ledger: Ledger, out: RunFolder) -> bool:

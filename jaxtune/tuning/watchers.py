@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxtune.config.values import Schedule
 from jaxtune.engine import cluster
 from jaxtune.store.tables import read_csv
 from jaxtune.tuning.ledger import Ledger
@@ -25,8 +24,7 @@ def _curves_of(study: Study, out: Path) -> "Curves":
 
     space = study.space
     nullable = [name for name in space.varied if None in space.reach(name)]
-    forms = [form for listed in [space.forms, *space.included] for form in listed.values()]
-    can_change = bool(study.experiment.pbt) or any(isinstance(form, Schedule) for form in forms)
+    can_change = bool(study.experiment.pbt or space.schedules)
     return Curves(out, space.varied, nullable, can_change)
 
 

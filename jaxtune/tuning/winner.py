@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxtune.config.schema import Experiment, Search, Stop
-from jaxtune.tuning.leaders import first_in_standings, leader_at
+from jaxtune.tuning.leaders import best_leader
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.study import Study
 from jaxtune.tuning.validation import Estimate, estimates
@@ -24,11 +24,8 @@ class Winner(NamedTuple):
 def find_winner(study: Study, ledger: Ledger) -> Winner | None:
     experiment = study.experiment
     validated = estimates(ledger.retrained, experiment.eval.mode)
-    if validated:
-        best = leader_at(study, ledger, validated[0].trial, validated[0].seed)
-    elif first := first_in_standings(study, ledger):
-        best = first
-    else:
+    best = best_leader(study, ledger, validated[0][:2] if validated else None)
+    if best is None:
         return None
     one_trial = {
         "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
