@@ -1,0 +1,28 @@
+"""script.py gave scores.json under 0.1.0, and every later release must give the same."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+NAMES_OF_0_1_0 = """A2C Box Choice ConfigError Discrete Env Grid Halving Hyperparameter
+JaxtuneWarning Learner MultiAgentEnv MultiBinary MultiDiscrete PB2 PBT PPO Range Result Schedule
+Step Transition Update load pbt_step tune"""
+
+
+@pytest.mark.parametrize("plan", ["blocks", "vmap"])
+def test_a_released_program_gives_the_scores_that_it_gave(plan):
+    command = [sys.executable, HERE / "script.py", plan]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=280)
+    assert run.returncode == 0, run.stderr
+    scores, expected = json.loads(run.stdout), json.loads((HERE / "scores.json").read_text())
+    assert scores == {name: pytest.approx(x, rel=2e-3, abs=1e-4) for name, x in expected.items()}
+
+
+def test_it_uses_every_released_name():
+    code = (HERE / "script.py").read_text() + (HERE / "own_code.py").read_text()
+    assert set(re.findall(r"\bjt\.(\w+)", code)) == set(NAMES_OF_0_1_0.split())
