@@ -33,7 +33,15 @@ def _once(work, detail, make):
     if not (_is_on and all(envs) and hasattr(work.learner, "config")):
         return make()
     scoring = vars(work.scoring) | {"env": None}
-    settings = (work.learner.config, work.constants, work.traced, work.tile, scoring, detail)
+    settings = (
+        work.learner.config,
+        work.constants,
+        work.traced,
+        work.tile,
+        work.chunk,
+        scoring,
+        detail,
+    )
     key = (*envs, type(work.learner), repr(settings))
     if key not in _known:
         _known[key] = make()

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import (
+    LEAST_ROOM_AHEAD,
     Member,
     Scoring,
     Traced,
@@ -22,6 +24,9 @@ from jaxtune.envs.info import figure_in
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.protocol import Learner
 from jaxtune.learners.static import select
+
+# An accelerator plays this many steps before the host looks whether any episode goes on.
+_STEPS_PER_CHUNK = 32
 
 
 class Player(NamedTuple):
@@ -70,23 +75,31 @@ class Evaluator:
     scoring: Scoring
     env_params: PyTree
 
-    def evaluate(self, width: int, players: Player, traced: Traced, wanted: jax.Array) -> Played:
-        """Play the `wanted` members, `width` at a time. The others' results mean nothing."""
-        block = Lanes(width)
+    def evaluate(self, block: Lanes, players: Player, traced: Traced, wanted: jax.Array) -> Played:
+        """Play the `wanted` members, a block at a time. The others' results mean nothing."""
+        limit = self.scoring.max_steps
+        chunk = min(limit, _STEPS_PER_CHUNK) if block.on_accelerator else 1
 
         def play(inputs: tuple[Player, Traced, jax.Array]) -> Played:
             players, traced, wanted = inputs
 
             def is_going(carry: tuple[jax.Array, Playing]) -> jax.Array:
-                return (carry[0] < self.scoring.max_steps) & carry[1].going.any()
+                return (carry[0] < limit) & carry[1].going.any()
 
-            def step(carry: tuple[jax.Array, Playing]) -> tuple[jax.Array, Playing]:
+            def step(playing: Playing, t: jax.Array) -> tuple[Playing, None]:
+                stepped = block.map(partial(self.step, t=t))(agent, traced, playing)
+                return select(t < limit, stepped, playing) if limit % chunk else stepped, None
+
+            def some_steps(carry: tuple[jax.Array, Playing]) -> tuple[jax.Array, Playing]:
                 t, playing = carry
-                return t + 1, block.map(partial(self.step, t=t))(agent, traced, playing)
+                if not block.on_accelerator:
+                    return t + 1, step(playing, t)[0]
+                room = block.width * LEAST_ROOM_AHEAD
+                return t + chunk, fused_scan(step, playing, t + jnp.arange(chunk), room)[0]
 
             agent = block.map(self._policies.first)(players.agent)
             start = block.map(self.begin)(players, wanted)
-            _, end = jax.lax.while_loop(is_going, step, (jnp.int32(0), start))
+            _, end = jax.lax.while_loop(is_going, some_steps, (jnp.int32(0), start))
             finite, episodes = block.map(all_finite)(players.agent), end.episodes
             return Played(
                 episodes.reward_sum, episodes.length, end.going, finite, end.figure, end.won

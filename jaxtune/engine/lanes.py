@@ -32,21 +32,23 @@ NO_TRIPS = Trips(*np.zeros(3, np.int32))
 class Lanes:
     """A block of `width` members.
 
-    A block of one has no member axis and no vmap, so its branches and loops stay real ones.
+    On a CPU, a block of one has no member axis and no vmap, so its branches and loops stay real
+    ones. On an accelerator each of those would make the host wait, so every block is vmapped.
     """
 
     width: int
+    on_accelerator: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return () if self.width == 1 else (self.width,)
+        return (self.width,) if self.width > 1 or self.on_accelerator else ()
 
     def map(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return function if self.width == 1 else jax.vmap(function, axis_size=self.width)
+        return jax.vmap(function, axis_size=self.width) if self.shape else function
 
     def keep(self, live: jax.Array, new: T, old: T) -> T:
-        """`new` in the live lanes. A block of one runs only while it is live."""
-        return new if self.width == 1 else select(live, new, old)
+        """`new` in the live lanes. A block that is not vmapped runs only while it is live."""
+        return select(live, new, old) if self.shape else new
 
     def zeros(self, shapes: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jnp.zeros(self.shape + x.shape, x.dtype), shapes)

@@ -13,6 +13,7 @@ from jaxtune.engine import counter
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import Episode, Outcome, example_of
 from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
 from jaxtune.learners.static import ceil_div, select
 
@@ -21,6 +22,9 @@ Traced = Mapping[str, Any]
 
 
 _TILES_PER_SHARED_SPAN = 2
+# Where rollouts differ, an accelerator's host waits once a span, to learn whether another follows.
+_SHORTEST_SPAN_ON_ACCELERATOR = 16
+LEAST_ROOM_AHEAD = 256 * 2**10
 
 
 class Tally(NamedTuple):
@@ -93,6 +97,8 @@ class Workload:
         constants: the hyperparameters that all members share, as Python values.
         traced: a scalar's type for each of the others.
         tile: the most samples that one piece of an update takes.
+        chunk: on an accelerator, the pieces that run as one loop where members' updates differ.
+            None on a CPU.
     """
 
     env: Any
@@ -102,6 +108,7 @@ class Workload:
     constants: Mapping[str, Any]
     traced: Mapping[str, jax.ShapeDtypeStruct]
     tile: int
+    chunk: int | None
     scoring: Scoring
 
     @cached_property
@@ -117,12 +124,18 @@ class Workload:
     def n_spans(self) -> int:
         # Rollouts of one length need no padding, so their spans can be longer, and fewer.
         samples = self.tile * (_TILES_PER_SHARED_SPAN if "n_steps" in self.constants else 1)
-        return ceil_div(self.largest_n_steps, max(samples // self.width, 1))
+        shortest = _SHORTEST_SPAN_ON_ACCELERATOR if self.chunk else 1
+        return ceil_div(self.largest_n_steps, max(samples // self.width, shortest))
 
     @property
     def span(self) -> int:
         """Rows that one call of `review` takes."""
         return ceil_div(self.largest_n_steps, self.n_spans)
+
+    @property
+    def room_ahead(self) -> int:
+        """The bytes for each policy that an accelerator may fill with work done ahead of a loop."""
+        return max(bytes_of(self.scratch_shapes) // 2, LEAST_ROOM_AHEAD) if self.chunk else 0
 
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
@@ -147,9 +160,10 @@ class Workload:
             return self.learner.init(key, self.hp(traced), obs, *[alive] * (alive is not None))
 
         seen = map(policies.deal, (episodes.obs, episodes.alive))
+        # On a CPU, the batched QR of vmapped orthogonal initialisers can deadlock.
+        new_agents = (policies.map if self.chunk else policies.in_turn)(new_agent)
         return Member(
-            # Not vmapped: on a CPU, the batched QR of orthogonal initialisers can deadlock.
-            agent=policies.in_turn(new_agent)(policies.keys(keys[2]), *seen),
+            agent=new_agents(policies.keys(keys[2]), *seen),
             memory=self.initial_memory(),
             episodes=episodes,
             key=keys[0],
@@ -167,10 +181,14 @@ class Workload:
         self, member: Member, traced: Traced, t: jax.Array, env_params: PyTree, alone: bool = False
     ) -> tuple[Member, PyTree]:
         """Step `t` of a rollout, and the row that records it. A member `alone` is not vmapped."""
-        keys = jax.random.split(member.key, 2 + 2 * self.n_envs)
+        keys = self.step_keys(member.key)
         action, pending = self.choose(member, traced, keys[1])
         outcome, episodes = self.advance(keys[2:], member.episodes, action, env_params, alone)
         return self.record(member._replace(key=keys[0]), traced, t, pending, outcome, episodes)
+
+    def step_keys(self, key: jax.Array) -> jax.Array:
+        """The member's next key, one to act with, and two for each environment."""
+        return jax.random.split(key, 2 + 2 * self.n_envs)
 
     def choose(self, member: Member, traced: Traced, key: jax.Array) -> tuple[jax.Array, Pending]:
         def act(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array) -> Any:
@@ -233,7 +251,14 @@ class Workload:
         )
         return member._replace(agent=agent, memory=memory, episodes=episodes, tally=tally), row
 
-    # The next three are for one policy.
+    # The next five are for one policy.
+
+    def for_learning(self, agent: PyTree) -> PyTree:
+        return self.learner.for_learning(agent) if isinstance(self.learner, ActorCritic) else agent
+
+    def after_learning(self, agent: PyTree) -> PyTree:
+        learner = self.learner
+        return learner.after_learning(agent) if isinstance(learner, ActorCritic) else agent
 
     def begin_review(self, agent: PyTree, traced: Traced) -> PyTree:
         return self.learner.begin_review(agent, self.hp(traced))
@@ -315,6 +340,10 @@ def stacked(shapes: PyTree, *axes: int, **placement: Any) -> PyTree:
         return jax.ShapeDtypeStruct((*axes, *x.shape), x.dtype, **placement)
 
     return jax.tree.map(leaf, shapes)
+
+
+def bytes_of(shapes: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def all_finite(tree: PyTree) -> jax.Array:

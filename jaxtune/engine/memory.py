@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from jaxtune.engine.evaluation import Evaluator, Player
-from jaxtune.engine.member import Scratch, Traced, Workload
-from jaxtune.engine.plan import Plan, bytes_of, choose_plan, widest_for
+from jaxtune.engine.member import Scratch, Traced, Workload, bytes_of
+from jaxtune.engine.plan import Plan, choose_plan, widest_for
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError
 from jaxtune.learners.static import ceil_div
@@ -76,7 +76,7 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
 
     def learn(agent: PyTree, traced: Traced, scratch: Scratch, key: jax.Array) -> Any:
         update = work.learner.begin_update(agent, work.hp(traced), key, jnp.float32(1))
-        return work.learn(agent, traced, scratch, update, jnp.int32(0))
+        return work.learn(work.for_learning(agent), traced, scratch, update, jnp.int32(0))
 
     def evaluate(player: Player, traced: Traced, env_params: PyTree) -> Any:
         evaluator = Evaluator(work.learner, work.constants, scoring, env_params)
@@ -129,6 +129,7 @@ def fit(
     limit: int,
     fewest: int,
     least: int,
+    cores: int,
 ) -> Plan:
     """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in shifts.
 
@@ -137,7 +138,7 @@ def fit(
     shifts = 1
     while True:
         at_once = max(ceil_div(members, shifts), least)
-        plan = choose_plan(name, work, at_once, devices, widest_for(name, fewest, devices))
+        plan = choose_plan(name, work, at_once, devices, widest_for(name, fewest, devices), cores)
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
         may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
         while (
@@ -146,10 +147,10 @@ def fit(
             and plan.group > 1
             and footprint.total(plan) > limit
         ):
-            plan = choose_plan(name, work, at_once, devices, widest=plan.group // 2)
+            plan = choose_plan(name, work, at_once, devices, plan.group // 2, cores)
         if footprint.total(plan) <= limit:
             return plan
-        if footprint.cloning and footprint.total(choose_plan(name, work, 1, 1, 1)) <= limit:
+        if footprint.cloning and footprint.total(choose_plan(name, work, 1, 1, 1, cores)) <= limit:
             raise cannot_stay_together(footprint.total(plan), limit)
         if at_once == least:
             raise _too_large(footprint, plan, limit)

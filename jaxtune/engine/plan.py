@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxtune.engine.member import Workload
-from jaxtune.envs.protocol import PyTree
+from jaxtune.engine.lanes import Lanes
+from jaxtune.engine.member import Workload, bytes_of
 from jaxtune.learners.protocol import Learner
 from jaxtune.learners.static import ceil_div, is_static
 
 BLOCKS, VMAP = "blocks", "vmap"
 
-# A piece of an update costs about this many samples on top of its own. Measured on a CPU.
-_PIECE_OVERHEAD = 40
+# A piece of an update costs about this many samples on top of its own. For a CPU that is
+# measured. For an accelerator it follows from the counts of a piece's kernels and bytes.
+_PIECE_OVERHEAD = {BLOCKS: 40, VMAP: 128}
 _TILES = (16, 32, 64, 128, 256, 512)
 _LARGEST_TILE = {BLOCKS: 512, VMAP: 4096}
 
@@ -24,9 +24,12 @@ _WIDEST_ROLLOUT = 16
 _CACHE_BYTES = 2_000_000
 _ROLLOUT_LANES_PER_UPDATE_LANE = 4
 
-# On an accelerator, members whose loops differ take turns in at least this many lanes.
-_FEWEST_LANES = 64
+# On an accelerator, members whose loops differ take turns in lanes. With fewer than these for each
+# of its cores, launching a kernel would take longer than running it.
+_ACTING_LANES_PER_CORE, _LEARNING_LANES_PER_CORE = 4, 2
 _MEMBERS_PER_LANE = 16
+# There, an update of unknown length is run this many pieces at a time, or fewer if it is short.
+_MOST_PIECES_PER_CHUNK, _FEWEST_CHUNKS = 8, 4
 
 # An accelerator takes about as long over a narrower group.
 _NARROWEST_GROUP = {BLOCKS: 1, VMAP: 1024}
@@ -52,15 +55,14 @@ class Plan:
     def slots(self) -> int:
         return self.devices * self.groups * self.group
 
+    def lanes(self, width: int) -> Lanes:
+        return Lanes(width, on_accelerator=self.name == VMAP)
 
-def bytes_of(shapes: PyTree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
-
-def update_cost(work: Workload, values: Mapping[str, np.ndarray]) -> np.ndarray:
+def update_cost(name: str, work: Workload, values: Mapping[str, np.ndarray]) -> np.ndarray:
     """Roughly how long a rollout and its update take, in samples learnt from."""
     pieces = np.asarray(work.learner.n_pieces({**values, **work.constants}), float)
-    return pieces * (work.tile + _PIECE_OVERHEAD) + 2.0 * values["n_steps"] * work.width
+    return pieces * (work.tile + _PIECE_OVERHEAD[name]) + 2.0 * values["n_steps"] * work.width
 
 
 def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, Any]) -> int:
@@ -69,9 +71,16 @@ def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, 
         return _LARGEST_TILE[name]
 
     def cost_per_step(tile: int) -> float:
-        return np.mean(make(tile).n_pieces(probes) / probes["n_steps"]) * (tile + _PIECE_OVERHEAD)
+        pieces = np.mean(make(tile).n_pieces(probes) / probes["n_steps"])
+        return pieces * (tile + _PIECE_OVERHEAD[name])
 
     return min(_TILES, key=cost_per_step)
+
+
+def choose_chunk(learner: Learner, probes: Mapping[str, Any]) -> int:
+    """The pieces that an accelerator runs before it looks who has more to do."""
+    typical = int(np.median(learner.n_pieces(probes)))
+    return min(max(typical // _FEWEST_CHUNKS, 1), _MOST_PIECES_PER_CHUNK)
 
 
 def widest_for(name: str, fewest: int, devices: int) -> int:
@@ -79,8 +88,10 @@ def widest_for(name: str, fewest: int, devices: int) -> int:
     return max(ceil_div(fewest, devices), _NARROWEST_GROUP[name])
 
 
-def choose_plan(name: str, work: Workload, members: int, devices: int, widest: int) -> Plan:
-    """Lay out `members`, in groups of at most about `widest`."""
+def choose_plan(
+    name: str, work: Workload, members: int, devices: int, widest: int, cores: int
+) -> Plan:
+    """Lay out `members`, in groups of at most about `widest`. An accelerator has `cores`."""
     devices = min(devices, members)
     per_device = ceil_div(members, devices)
     same_rollouts = "n_steps" in work.constants
@@ -102,16 +113,18 @@ def choose_plan(name: str, work: Workload, members: int, devices: int, widest: i
         learn = learn if same_updates else 1
         review = learn if on_host or policies > 1 else group
         return Plan(name, devices, groups, group, group, review, learn, eval_width=1)
-    act = group if same_rollouts or on_host else _lanes_for(group)
-    review, learn = (
-        group * policies if same else _lanes_for(group * policies)
-        for same in (same_rollouts, same_updates)
-    )
+    act, review, learn = group, group * policies, group * policies
+    if not same_rollouts:
+        act = act if on_host else _lanes_for(act, _ACTING_LANES_PER_CORE * cores)
+        review = _lanes_for(review, _ACTING_LANES_PER_CORE * cores)
+    if not same_updates:
+        learn = _lanes_for(learn, _LEARNING_LANES_PER_CORE * cores)
     return Plan(name, devices, groups, group, act, review, learn, eval_width=group)
 
 
-def _lanes_for(takers: int) -> int:
-    lanes = max(_FEWEST_LANES, takers // _MEMBERS_PER_LANE)
+def _lanes_for(takers: int, fewest: int) -> int:
+    """Taking turns costs copies, so it must at least halve the lanes."""
+    lanes = max(fewest, takers // _MEMBERS_PER_LANE)
     return lanes if takers >= 2 * lanes else takers
 
 

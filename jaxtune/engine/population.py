@@ -86,7 +86,8 @@ class Population:
             self._episodes.bank.close()
 
     def _lay_out(self, values: Values, updates: np.ndarray) -> None:
-        self.slots = Slots(self.program, updates * update_cost(self.program.work, values)[:, None])
+        cost = update_cost(self.program.plan.name, self.program.work, values)
+        self.slots = Slots(self.program, updates * cost[:, None])
         self.set_values(values)
 
     def set_values(self, values: Values) -> None:
@@ -95,7 +96,7 @@ class Population:
             {name: values[name].astype(like.dtype) for name, like in work.traced.items()}
         )
         self._rollout = values["n_steps"].astype(np.int64) * work.n_envs
-        self._cost = update_cost(work, values)[self.slots.member_in]
+        self._cost = update_cost(self.program.plan.name, work, values)[self.slots.member_in]
 
     def clone(self, donors: np.ndarray, values: Values, updates: np.ndarray) -> None:
         """Make each member a clone of its donor, and balance the devices for the new `values`."""

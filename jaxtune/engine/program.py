@@ -14,10 +14,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtune.engine import host_evaluation, host_training
 from jaxtune.engine.cloning import clone
 from jaxtune.engine.evaluation import Evaluator, Played, Player
+from jaxtune.engine.fusing.graph import rewritten
+from jaxtune.engine.fusing.rules import FOR_STARTING
 from jaxtune.engine.host_training import Underway
-from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import Member, Traced, Workload, stacked
-from jaxtune.engine.plan import Plan
+from jaxtune.engine.plan import VMAP, Plan
+from jaxtune.engine.rollout import Collector
 from jaxtune.engine.training import Trainer
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.static import select
@@ -73,7 +75,6 @@ class Program:
     ) -> None:
         self.work, self.plan, self._clones = work, plan, clones
         self._mesh = Mesh(np.array(devices[: plan.devices]), ("members",))
-        self._is_cpu = devices[0].platform == "cpu"
         self._options = options_for(devices[0].platform, deterministic)
         self.by_member = NamedSharding(self._mesh, _BY_MEMBER)
         self.whole = NamedSharding(self._mesh, _WHOLE)
@@ -156,9 +157,11 @@ class Program:
         def init(member: tuple[jax.Array, Traced, Any]) -> Member:
             return self.work.init(member[0], member[1], shared.env_params, member[2])
 
+        members = identities, traced, obs
+        if self.plan.name == VMAP:
+            return jax.lax.map(rewritten(init, FOR_STARTING), members, batch_size=self.plan.group)
         # On a CPU, the batched QR of vmapped orthogonal initialisers can deadlock.
-        width = None if self._is_cpu else self.plan.group
-        return jax.lax.map(init, (identities, traced, obs), batch_size=width)
+        return jax.lax.map(init, members)
 
     def _train(
         self, shared: Shared, members: Member, traced: Traced, quota: jax.Array
@@ -167,7 +170,10 @@ class Program:
         return members, jnp.stack(trips)[None]
 
     def _environments(self, shared: Shared, members: Member, steps: jax.Array) -> PyTree:
-        episodes = self._trainer(shared).step_environments(members, steps[0])
+        block = self.plan.lanes(self.plan.act_width)
+        episodes = Collector(self.work, block, shared.env_params).step_environments(
+            members, steps[0]
+        )
         return jax.tree.map(lambda x: x[None], episodes)
 
     def _clone(self, shared: Shared, members: Member, donors: jax.Array, own: jax.Array) -> Member:
@@ -176,7 +182,8 @@ class Program:
     def _evaluate(
         self, shared: Shared, players: Player, traced: Traced, wanted: jax.Array
     ) -> Played:
-        return self.evaluator(shared).evaluate(self.plan.eval_width, players, traced, wanted)
+        block = self.plan.lanes(self.plan.eval_width)
+        return self.evaluator(shared).evaluate(block, players, traced, wanted)
 
     def _respond(self, shared: Shared, *by_member: Any) -> Any:
         return host_evaluation.respond(self.evaluator(shared), *by_member)
@@ -185,7 +192,7 @@ class Program:
         return jax.vmap(partial(host_training.exchange, self.work))(*by_member)
 
     def _digest(self, shared: Shared, *by_member: Any) -> tuple[Member, Underway]:
-        group = Lanes(self.plan.group)
+        group = self.plan.lanes(self.plan.group)
         before, underway, traced, ready = jax.tree.map(lambda x: x[0], group.split(by_member))
         members, scratch, _ = self._trainer(shared).digest(before, traced, underway.scratch, ready)
         after = select(ready, members, before), underway._replace(scratch=scratch)

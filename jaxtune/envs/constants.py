@@ -28,7 +28,9 @@ class Hoisted:
 
     def traced(self, function: Callable[..., Any], *examples: Any) -> tuple[Any, PyTree]:
         """`function`, taking `arrays` before its own arguments, and the shapes that it returns."""
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+        # Physics stays in float32, where a GPU would round a product's factors to TF32.
+        with jax.default_matmul_precision("highest"):
+            closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         inner = sum(np.asarray(array).nbytes for array in _inner_constants(closed.jaxpr))
         self.baked_bytes = max(self.baked_bytes, inner)
         places = [self._place_of(x) if np.size(x) >= _LARGE else None for x in closed.consts]

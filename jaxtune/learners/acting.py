@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtune.envs.protocol import PyTree
 from jaxtune.envs.spaces import Discrete, Space
 from jaxtune.errors import ConfigError
-from jaxtune.learners.advantages import Ahead, advantages, bootstrap_values
+from jaxtune.learners.advantages import Ahead, advantages, advantages_in_parallel, bootstrap_values
 from jaxtune.learners.distributions import distribution_for
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.networks import TOWERS, build_network
@@ -63,6 +63,8 @@ class Reviewed(NamedTuple):
 
 
 class Acting:
+    on_accelerator = False
+
     def __init__(self, observation_space: Space, action_space: Space, config: dict[str, Any]):
         self.observation_space = observation_space
         self.n_envs: int = config["n_envs"]
@@ -70,6 +72,14 @@ class Acting:
         one_hot = isinstance(observation_space, Discrete)
         self._input_shape = (observation_space.n,) if one_hot else tuple(observation_space.shape)  # type: ignore[union-attr]
         self.network = build_network(config, self._input_shape, self.distribution.n_outputs)
+
+    def suit_accelerator(self) -> None:
+        """Compute the same with no branch and no loop of unknown length, as the vmap plan asks.
+
+        Each of those would make the host wait for the device.
+        """
+        self.on_accelerator = True
+        self.network = self.network.clone(features_first=True)
 
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
@@ -130,18 +140,24 @@ class Acting:
     def review(self, agent: Agent, hp: Hparams, span: Row, carry: Ahead) -> tuple[Reviewed, Ahead]:
         params, decision = agent.params, span.decision
 
+        def critic(obs: jax.Array, state: PyTree) -> tuple[jax.Array, PyTree]:
+            outputs, state = self._one_step(params, obs, state, ("vf",))
+            return outputs["vf"][:, 0], state
+
         def value_after(rows: jax.Array) -> jax.Array:
             row = jax.tree.map(lambda column: column[rows, jnp.arange(self.n_envs)], span)
             state = row.decision.recurrent
-            if state:
-                _, state = self._one_step(params, row.decision.obs, state, ("vf",))
-            return self._one_step(params, row.final_obs, state, ("vf",))[0]["vf"][:, 0]
+            return critic(row.final_obs, critic(row.decision.obs, state)[1] if state else state)[0]
 
-        flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), decision)
-        outputs, _ = self._one_step(params, flat.obs, flat.recurrent, ("vf",))
-        value = outputs["vf"].reshape(span.reward.shape)
-        bootstrap = bootstrap_values(span.ended & ~span.terminated, value_after)
-        advantage, carry = advantages(
+        flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), span)
+        value, state = critic(flat.decision.obs, flat.decision.recurrent)
+        value, is_cut = value.reshape(span.reward.shape), span.ended & ~span.terminated
+        if self.on_accelerator:
+            bootstrap = jnp.where(is_cut, critic(flat.final_obs, state)[0].reshape(value.shape), 0)
+        else:
+            bootstrap = bootstrap_values(is_cut, value_after)
+        estimate = advantages_in_parallel if self.on_accelerator else advantages
+        advantage, carry = estimate(
             span.reward, value, span.ended, bootstrap, carry, hp["gamma"], hp["gae_lambda"]
         )
         log_prob, _ = self.distribution.log_prob_and_entropy(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
+from jaxtune.envs.protocol import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.hyperparameters import with_defaults
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, Row
@@ -17,17 +18,19 @@ from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
 from jaxtune.learners.minibatches import Minibatches, Picked, Place, gather
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.protocol import Hparams, Learner, Update
-from jaxtune.learners.static import ceil_div, choose, select
+from jaxtune.learners.static import ceil_div, choose, is_static, select
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
 _TILES_PER_GLANCE = 16
+# An accelerator gathers them anew for each tile, which saves a wait, up to this many tiles.
+_MOST_TILES_GATHERED_ANEW = 64
+_LARGE_LAYER = 2048
 
 
 class Sums(NamedTuple):
     """Sums over the samples of a minibatch."""
 
-    # One flat vector: an optimiser step is then a few kernels, not a few for each layer.
-    gradient: jax.Array
+    gradient: PyTree  # in the form of the optimiser's moments
     terms: jax.Array  # in the order of term_names
     n: jax.Array
 
@@ -41,6 +44,15 @@ class Work(NamedTuple):
     advantage_moments: Moments | None
 
 
+def _norm(gradient: PyTree) -> jax.Array:
+    """With the small layers joined, so that they take one kernel between them."""
+    layers = [layer.ravel() for layer in jax.tree.leaves(gradient)]
+    small = [layer for layer in layers if layer.size < _LARGE_LAYER]
+    vectors = [layer for layer in layers if layer.size >= _LARGE_LAYER]
+    vectors += [jnp.concatenate(small)] if small else []
+    return jnp.sqrt(sum(vector @ vector for vector in vectors))
+
+
 class ActorCritic(Acting, Learner):
     """A subclass gives the loss, the optimiser and the size of its epochs.
 
@@ -50,6 +62,7 @@ class ActorCritic(Acting, Learner):
     """
 
     term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
+    _steps_by_layer = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
@@ -64,8 +77,8 @@ class ActorCritic(Acting, Learner):
         self.loss_names = (*self.term_names, "grad_norm")
         self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
         self._largest_batch = self._minibatches(self.hparams).chunks_per_batch
-        self._tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
-        self._tile = ceil_div(self._largest_batch, self._tiles_per_batch)
+        tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
+        self._tile = ceil_div(self._largest_batch, tiles_per_batch)
 
     @abstractmethod
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]: ...
@@ -95,6 +108,37 @@ class ActorCritic(Acting, Learner):
         agent = super().init(key, hp, obs, alive)
         return agent._replace(optimiser=self.optimiser(hp).init(ravel_pytree(agent.params)[0]))
 
+    def suit_accelerator(self) -> None:
+        super().suit_accelerator()
+        state = jax.eval_shape(self.optimiser(self.hparams).init, jnp.zeros(1))
+        # These treat each weight on its own, so the form of the weights makes no difference.
+        self._steps_by_layer = isinstance(state, optax.ScaleByAdamState | optax.ScaleByRmsState)
+
+    def for_learning(self, agent: Agent) -> Agent:
+        """The agent as `learn` takes and gives it, once the learner suits an accelerator.
+
+        The optimiser's moments are stored as flat vectors, on which a CPU steps fastest. An
+        accelerator would make two more passes over them, to join gradients and to part steps.
+        """
+        if not self._steps_by_layer:
+            return agent
+        _, unravel = ravel_pytree(agent.params)
+        by_layer = jax.tree.map(lambda x: unravel(x) if x.ndim else x, agent.optimiser)
+        return agent._replace(optimiser=by_layer)
+
+    def after_learning(self, agent: Agent) -> Agent:
+        """Undoes `for_learning`."""
+        if not self._steps_by_layer:
+            return agent
+        flat = (ravel_pytree(x)[0] if isinstance(x, Params) else x for x in agent.optimiser)
+        return agent._replace(optimiser=agent.optimiser._make(flat))
+
+    def _like_moments(self, params: Params) -> PyTree:
+        if not self._steps_by_layer:
+            return ravel_pytree(params)[0]
+        # Or XLA would assemble a layer's gradient again for each moment, in a kernel of its own.
+        return jax.lax.optimization_barrier(params)
+
     def n_pieces(self, hp: Hparams) -> Any:
         return self.epochs_and_batch_size(hp)[0] * self._minibatches(hp).tiles_per_epoch(self._tile)
 
@@ -107,9 +151,8 @@ class ActorCritic(Acting, Learner):
         )
         terms = jnp.zeros(len(self.term_names), jnp.float32)
         work = Work(jax.random.bits(key, dtype=jnp.uint32), rate, zero, None, None)
-        # A shorter rollout has shorter chunks, so its minibatch may hold more than the largest's.
-        if self._tiles_per_batch > 1 or self._chunk_length > 1:
-            sums = Sums(jnp.zeros(optax.tree.size(agent.params), jnp.float32), terms, zero)
+        if self._most_chunks(hp) > self._tile:
+            sums = Sums(self._like_moments(optax.tree.zeros_like(agent.params)), terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
         may_stop = self.has_gone_too_far(hp, self._named(terms)) is not None
         return Update(jnp.append(terms, zero), work, jnp.bool_(False) if may_stop else None)
@@ -132,12 +175,14 @@ class ActorCritic(Acting, Learner):
             is_alive = True if rollout.alive is None else gather(rollout.alive, samples)
             return Picked(samples, real & is_alive)
 
-        def step(update: Update, sums: Sums) -> tuple[Agent, Update]:
-            if rollout.alive is None:
-                return self._step(agent, hp, update, sums)
-            # A minibatch of the dead makes no step, not even by the optimiser's momentum.
+        def step(update: Update, sums: Sums, is_due: Any = True) -> tuple[Agent, Update]:
+            if rollout.alive is not None:
+                # A minibatch of the dead makes no step, not even by the optimiser's momentum.
+                is_due &= sums.n > 0
+            if self.on_accelerator or is_static(is_due):
+                return self._step(agent, hp, update, sums, is_due)
             return jax.lax.cond(
-                sums.n > 0, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
+                is_due, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
             )
 
         picked = pick(place.tile_start, self._tile)
@@ -150,7 +195,7 @@ class ActorCritic(Acting, Learner):
 
         moments = choose(
             hp["normalize_advantage"],
-            lambda: self._advantage_moments(reviewed.advantage, pick, place, work),
+            lambda: self._advantage_moments(hp, reviewed.advantage, pick, place, work),
             work.advantage_moments,
         )
         sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
@@ -159,8 +204,7 @@ class ActorCritic(Acting, Learner):
             lambda new, so_far: new + jnp.where(is_first, 0, so_far), sums, work.sums
         )
         update = update._replace(work=work._replace(sums=sums, advantage_moments=moments))
-        is_last = place.tile_start + self._tile >= place.stop
-        return jax.lax.cond(is_last, lambda: step(update, sums), lambda: (agent, update))
+        return step(update, sums, is_due=place.tile_start + self._tile >= place.stop)
 
     def _named(self, terms: jax.Array) -> dict[str, jax.Array]:
         return dict(zip(self.term_names, terms, strict=True))
@@ -172,16 +216,41 @@ class ActorCritic(Acting, Learner):
             hp["n_steps"], batch_size, self.n_envs, self._chunk_length, largest_rollout
         )
 
+    def _most_chunks(self, hp: Hparams) -> int:
+        """That a minibatch can hold."""
+        if is_static(own := self._minibatches(hp).chunks_per_batch):
+            return own
+        if self._chunk_length == 1:
+            return self._largest_batch
+        # A shorter rollout has shorter chunks, so its minibatch may hold more than the largest's.
+        return min(self._largest_batch + self.n_envs, self._minibatches(self.hparams).n_chunks)
+
     def _advantage_moments(
-        self, advantage: jax.Array, pick: Callable[[Any, int], Picked], place: Place, work: Work
+        self,
+        hp: Hparams,
+        advantage: jax.Array,
+        pick: Callable[[Any, int], Picked],
+        place: Place,
+        work: Work,
     ) -> Moments:
-        """Of the whole minibatch: gathered at its first tile, and kept for the others."""
+        """Of the whole minibatch. A CPU gathers them at its first tile, and keeps them."""
+
+        def moments_of(picked: Picked) -> Moments:
+            return Moments.of_masked(gather(advantage, picked.samples), picked.real)
+
+        most = self._most_chunks(hp)
+        # Those of a whole rollout do not depend on the piece, so the plan finds them only once.
+        is_cheap = self._minibatches(hp).is_always_whole or (
+            most <= _MOST_TILES_GATHERED_ANEW * self._tile
+        )
+        if self.on_accelerator and is_cheap:
+            return moments_of(pick(place.start, most))
+
         count = min(self._largest_batch, _TILES_PER_GLANCE * self._tile)
         is_first = place.tile_start == place.start
 
         def glance(nth: jax.Array, moments: Moments) -> Moments:
-            picked = pick(place.start + nth * count, count)
-            return moments.merged(Moments.of_masked(gather(advantage, picked.samples), picked.real))
+            return moments.merged(moments_of(pick(place.start + nth * count, count)))
 
         glances = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
         start = select(is_first, Moments.prior(n=0), work.advantage_moments)
@@ -216,22 +285,28 @@ class ActorCritic(Acting, Learner):
         gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
         stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self.term_names])
         n = picked.real.sum(dtype=jnp.float32)
-        return Sums(ravel_pytree(gradient)[0], stacked.sum(axis=(1, 2)), n)
+        return Sums(self._like_moments(gradient), stacked.sum(axis=(1, 2)), n)
 
-    def _step(self, agent: Agent, hp: Hparams, update: Update, sums: Sums) -> tuple[Agent, Update]:
-        """Finish a minibatch: clip its mean gradient, and step."""
+    def _step(
+        self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: Any = True
+    ) -> tuple[Agent, Update]:
+        """Finish a minibatch, if that `is_due`: clip its mean gradient, and step."""
         work, means = update.work, sums.terms / sums.n
-        norm = jnp.sqrt(sums.gradient @ sums.gradient) / sums.n
+        norm = _norm(sums.gradient) / sums.n
         clipping = jnp.minimum(hp["max_grad_norm"] / (norm + 1e-6), 1)
-        gradient = sums.gradient * (clipping / sums.n)
+        gradient = optax.tree.scale(clipping / sums.n, sums.gradient)
         direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
-        _, unravel = ravel_pytree(agent.params)
-        params = jax.tree.map(jnp.subtract, agent.params, unravel(work.learning_rate * direction))
-        stepped = agent._replace(params=params, optimiser=optimiser)
+        change = optax.tree.scale(work.learning_rate, direction)
+        if not self._steps_by_layer:
+            change = ravel_pytree(agent.params)[1](change)
 
         finished = self.has_gone_too_far(hp, self._named(means))
-        if finished is not None:
-            stepped = select(finished, agent, stepped)
+        goes = is_due if finished is None else is_due & ~finished
+        params = choose(goes, lambda: optax.tree.sub(agent.params, change), agent.params)
+        optimiser = choose(goes, lambda: optimiser, agent.optimiser)
+
         n_batches = work.n_batches + 1
         losses = update.losses + (jnp.append(means, norm) - update.losses) / n_batches
-        return stepped, Update(losses, work._replace(n_batches=n_batches), finished)
+        counted = Update(losses, work._replace(n_batches=n_batches), finished)
+        stepped = agent._replace(params=params, optimiser=optimiser)
+        return stepped, choose(is_due, lambda: counted, update)

@@ -70,7 +70,7 @@ class Minibatches:
     def place_of(self, piece: jax.Array, tile: int) -> Place:
         epoch, nth_tile = divmod(piece, self.tiles_per_epoch(tile))
         nth_batch, nth_tile = divmod(nth_tile, ceil_div(self.chunks_per_batch, tile))
-        start = nth_batch * self.chunks_per_batch
+        start = 0 if self.is_always_whole else nth_batch * self.chunks_per_batch
         stop = jnp.minimum(start + self.chunks_per_batch, self.n_chunks)
         return Place(epoch, start, stop, start + nth_tile * tile)
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError, under
+from jaxtune.learners.layers import TransposedDense, activated
 from jaxtune.parsing import shown, to_int, to_option
 
 TOWERS = ("pi", "vf")
-ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 _HIDDEN_GAIN = math.sqrt(2)
 _HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
 
@@ -106,20 +106,38 @@ class LSTM(nn.Module):
 
 
 class Tower(nn.Module):
+    """An MLP from [batch, features] to [batch, n_outputs].
+
+    With `features_first`, it computes the same on the transposes. The sums over the batch that
+    make its gradients then run along memory, where a GPU does several in one pass.
+    """
+
     widths: tuple[int, ...]
     n_outputs: int
     head_gain: float
     activation: str
     layer_norm: bool
+    features_first: bool
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        axis = 0 if self.features_first else 1
+
+        def dense(x: jax.Array, width: int, gain: float, name: str, then: str | None) -> jax.Array:
+            if self.features_first:
+                return TransposedDense(width, gain, then, name=name)(x)
+            return activated(_dense(width, gain, name)(x), then)
+
+        x = jnp.moveaxis(x, 1, axis)
         for depth, width in enumerate(self.widths):
-            x = _dense(width, _HIDDEN_GAIN, f"layer_{depth}")(x)
+            then = None if self.layer_norm else self.activation
+            x = dense(x, width, _HIDDEN_GAIN, f"layer_{depth}", then)
             if self.layer_norm:
-                x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{depth}")(x)
-            x = ACTIVATIONS[self.activation](x)
-        return _dense(self.n_outputs, self.head_gain, "head")(x)
+                norm = nn.LayerNorm(
+                    1e-5, reduction_axes=axis, feature_axes=axis, name=f"norm_{depth}"
+                )
+                x = activated(norm(x), self.activation)
+        return jnp.moveaxis(dense(x, self.n_outputs, self.head_gain, "head", None), axis, 1)
 
 
 class Network(nn.Module):
@@ -129,6 +147,7 @@ class Network(nn.Module):
     activation: str
     layer_norm: bool
     lstm_size: int | None
+    features_first: bool = False
 
     @nn.compact
     def __call__(
@@ -151,7 +170,9 @@ class Network(nn.Module):
             widths = self.widths[TOWERS.index(name)]
             n_outputs = self.n_outputs if name == "pi" else 1
             shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
-            outputs[name] = Tower(*shape, name=name)(y).reshape(length, batch, n_outputs)
+            outputs[name] = Tower(*shape, self.features_first, name=name)(y).reshape(
+                length, batch, n_outputs
+            )
         return outputs, state
 
     @nn.nowrap

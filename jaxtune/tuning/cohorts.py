@@ -15,10 +15,12 @@ from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Choice, Range, draw
 from jaxtune.engine.member import Scoring, Workload
 from jaxtune.engine.memory import Footprint, fit, footprint_of
-from jaxtune.engine.plan import Plan, choose_tile
+from jaxtune.engine.plan import VMAP, Plan, choose_chunk, choose_tile
 from jaxtune.engine.policies import Policies
 from jaxtune.errors import ConfigError, under, users_code
+from jaxtune.gpu.cards import CARDS
 from jaxtune.hyperparameters import LARGEST_INT
+from jaxtune.learners.acting import Acting
 from jaxtune.learners.protocol import Learner
 
 _PROBES = 256
@@ -31,6 +33,12 @@ class Hardware:
     plan_name: str
     memory: int
     hosts: int
+
+    @property
+    def cores(self) -> int:
+        """A GPU's multiprocessors. Any other device lays out the vmap plan as an H100 would."""
+        is_gpu = self.devices[0].platform == "gpu"
+        return self.devices[0].core_count if is_gpu else CARDS["h100"].cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +117,17 @@ def _fit(
     if hardware.devices[0].platform != "cpu":  # the memory of devices left idle is out of reach
         limit = limit * min(max(members, least), devices) // devices
     with under("run", "max_memory"):
-        return fit(hardware.plan_name, work, footprint, members, devices, limit, fewest, least)
+        return fit(
+            hardware.plan_name,
+            work,
+            footprint,
+            members,
+            devices,
+            limit,
+            fewest,
+            least,
+            hardware.cores,
+        )
 
 
 def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
@@ -198,8 +216,11 @@ class CohortPlanner:
         learner = make(tile)
         if np.max(learner.n_pieces(probes | {"n_steps": n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
+        chunk = choose_chunk(learner, probes) if self._hardware.plan_name == VMAP else None
+        if chunk and isinstance(learner, Acting):
+            learner.suit_accelerator()
         return Workload(
-            env, learner, n_envs, n_steps, self._constants, self._traced, tile, self._scoring
+            env, learner, n_envs, n_steps, self._constants, self._traced, tile, chunk, self._scoring
         )
 
     def _probes(self) -> dict[str, Any]:

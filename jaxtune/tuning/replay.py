@@ -15,6 +15,7 @@ from jaxtune.config.schema import Experiment, parse_experiment
 from jaxtune.config.source import Source, env_written_as
 from jaxtune.engine import counter, host_evaluation
 from jaxtune.engine.evaluation import Evaluator, Played, Player
+from jaxtune.engine.lanes import Lanes
 from jaxtune.envs.host.bank import REPLAYING
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError, RunError, under
@@ -89,10 +90,12 @@ def _as_row(tree: PyTree) -> PyTree:
 
 
 def _play(evaluator: Evaluator, player: Player, episodes: int) -> Played:
+    block = Lanes(1, on_accelerator=jax.default_backend() != "cpu")
+
     @jax.jit
     def play(player: Player, params: PyTree) -> Played:
         return replace(evaluator, env_params=params).evaluate(
-            1, _as_row(player), {}, jnp.ones(1, bool)
+            block, _as_row(player), {}, jnp.ones(1, bool)
         )
 
     batches = [

@@ -1,11 +1,13 @@
 """One step of a battle, for A agents at cells [A, 2] of (x, y).
 
 The original lets agents attack one at a time in a shuffled order, and move one at a time in the
-order of their numbers. Here all are settled at once: each pass corrects its guess of who is still
-there, until nothing changes. That takes a pass for each link in the longest chain of agents that
-wait on each other, which is rarely more than three.
+order of their numbers. Here all are settled at once. Whether an agent gets to act is a *verdict*:
+yes, no, or the same as or the opposite of another agent's. Each pass replaces that other agent by
+the one that it waits on in turn, which halves every chain of waiting agents. So a few passes
+settle any step exactly.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,12 +34,29 @@ class Fight(NamedTuple):
     killed: jax.Array
 
 
-def _settled(improve: Callable[[jax.Array], jax.Array], guess: jax.Array) -> jax.Array:
-    def again(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        better = improve(carry[0])
-        return better, (better != carry[0]).any()
+# Among A agents, the verdict 2n is that of agent n, and 2n + 1 is its opposite. Number A stands
+# for yes, so 2A is yes and 2A + 1 is no. An agent whose verdict is its own is still undecided.
 
-    return jax.lax.while_loop(lambda carry: carry[1], again, (guess, jnp.bool_(True)))[0]
+
+def _followed(verdicts: jax.Array) -> jax.Array:
+    """Each verdict, in terms of the agent that its agent waits on."""
+    with_yes = jnp.append(verdicts, 2 * len(verdicts))
+    return with_yes[verdicts // 2] ^ (verdicts % 2)
+
+
+def _settled(
+    improve: Callable[[jax.Array], jax.Array], verdicts: jax.Array, most_passes: int
+) -> jax.Array:
+    """Whose verdict is yes. A CPU stops early, where a GPU would wait for the host at each pass."""
+    yes = 2 * len(verdicts)
+
+    def until_settled(verdicts: jax.Array) -> jax.Array:
+        return jax.lax.while_loop(lambda verdicts: (verdicts < yes).any(), improve, verdicts)
+
+    def all_passes(verdicts: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, most_passes, lambda _, verdicts: improve(verdicts), verdicts)
+
+    return jax.lax.platform_dependent(verdicts, cpu=until_settled, default=all_passes) == yes
 
 
 def _flat(size: int, cells: jax.Array) -> jax.Array:
@@ -61,26 +80,36 @@ def fight(
     enemies: jax.Array, hp: jax.Array, alive: jax.Array, actions: jax.Array, turn: jax.Array
 ) -> Fight:
     """Attacks are made in the order of `turn` [A], whose values differ."""
-    agents, direction = jnp.arange(len(hp)), actions - len(MOVES)
+    agents, direction = jnp.arange(len(hp), dtype=jnp.int32), actions - len(MOVES)
     attacks = alive & (direction >= 0)
     target = jnp.where(attacks, enemies[agents, jnp.maximum(direction, 0)], NOBODY)
     is_aimed = (enemies != NOBODY) & (target[enemies] == agents[:, None])
     fatal_blow = (hp // DAMAGE).astype(jnp.int32) + 1  # since 0 hp is still alive
 
-    def blows(death: jax.Array) -> jax.Array:
-        """The turns [A, 8] at which each agent is struck."""
-        return jnp.where(is_aimed & (turn < death)[enemies], turn[enemies], _NEVER)
+    is_sooner = is_aimed & (turn[enemies] < turn[:, None])
+    yes = 2 * len(hp)
 
-    def time_of_death(death: jax.Array) -> jax.Array:
-        struck = blows(death)
-        nth = (struck[:, None] <= struck[..., None]).sum(-1)
-        return jnp.where(nth == fatal_blow[:, None], struck, _NEVER).min(-1)
+    def lives_until_its_turn(verdicts: jax.Array) -> jax.Array:
+        attackers = jnp.where(is_sooner, verdicts[enemies], yes + 1)
+        sure, in_doubt = (attackers == yes).sum(-1), (attackers < yes).sum(-1)
+        decided = jnp.select(
+            [sure >= fatal_blow, sure + in_doubt < fatal_blow, in_doubt == 1],
+            [yes + 1, yes, attackers.min(-1) ^ 1],
+            verdicts,
+        )
+        return _followed(jnp.where(verdicts == 2 * agents, decided, verdicts))
 
-    death = _settled(time_of_death, jnp.full(len(hp), _NEVER, jnp.int32))
+    # Each agent strikes one other, so who waits on whom is a forest. Of a tree of undecided agents,
+    # a pass leaves less than three quarters: tree contraction (Miller and Reif 1985).
+    passes = min(math.ceil(math.log(len(hp), 4 / 3)) + 1, len(hp))
+    strikes = _settled(lives_until_its_turn, 2 * agents, passes)
+    struck = jnp.where(is_aimed & strikes[enemies], turn[enemies], _NEVER)
+    nth = (struck[:, None] <= struck[..., None]).sum(-1)
+    death = jnp.where(nth == fatal_blow[:, None], struck, _NEVER).min(-1)
     attacked = attacks & (turn < death)
     lands = attacked & (target != NOBODY)
     return Fight(
-        hp=hp - DAMAGE * (blows(death) < _NEVER).sum(-1),
+        hp=hp - DAMAGE * (struck < _NEVER).sum(-1),
         died=death < _NEVER,
         attacked=attacked,
         hit=lands & (turn < death[target]),
@@ -96,9 +125,10 @@ def move(size: int, cells: jax.Array, alive: jax.Array, actions: jax.Array) -> j
     place = jnp.where(tries, _flat(size, goal), 0)
     holder = occupants(size, cells, alive)[place]
 
-    def arrives(moved: jax.Array) -> jax.Array:
-        finds_empty = tries & ((holder == NOBODY) | (moved[holder] & (holder < agents)))
-        claims = jnp.where(finds_empty, agents, _NEVER)
-        return jnp.full(size * size, _NEVER, jnp.int32).at[place].min(claims)[place] == agents
-
-    return jnp.where(_settled(arrives, tries)[:, None], goal, cells)
+    # Only the first to try a cell after its holder's turn can get it, and does if the holder left.
+    claims = jnp.where(tries & (holder < agents), agents, _NEVER)
+    is_first = jnp.full(size * size, _NEVER, jnp.int32).at[place].min(claims)[place] == agents
+    yes = 2 * len(cells)
+    verdicts = jnp.where(is_first, jnp.where(holder == NOBODY, yes, 2 * holder), yes + 1)
+    moves = _settled(_followed, verdicts, most_passes=len(cells).bit_length())
+    return jnp.where(moves[:, None], goal, cells)

@@ -1,0 +1,141 @@
+"""The loop of a rollout, for one block of members."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.random import threefry2x32_p
+
+from jaxtune.engine.fusing.packing import is_small
+from jaxtune.engine.fusing.scan import fused_scan
+from jaxtune.engine.lanes import Lanes, Trips
+from jaxtune.engine.member import Member, Traced, Workload
+from jaxtune.envs.checked import Episode, random_actions
+from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.static import ceil_div, is_static
+
+Rolling = tuple[Member, PyTree]
+"""A block's members and their rollout buffers."""
+
+TIMED_STEPS_PER_CHUNK = 64
+_KEYS_PER_KERNEL = 8
+
+
+@dataclass(frozen=True)
+class Collector:
+    work: Workload
+    block: Lanes
+    env_params: PyTree
+
+    def collect(
+        self, state: Rolling, traced: Traced, left: jax.Array
+    ) -> tuple[Rolling, jax.Array, Trips]:
+        """One rollout for each member, of the steps that it has `left`."""
+        work, block = self.work, self.block
+        n_steps = work.constants.get("n_steps") or left.max()
+
+        def step(t: jax.Array, state: Rolling) -> Rolling:
+            members, row = self._step(state[0], traced, left, t)
+            return members, block.write(state[1], row, t, len(work.policies.shape))
+
+        def span(nth: jax.Array, state: Rolling) -> Rolling:
+            return self._chunk(state, traced, left, nth * work.span, work.span)
+
+        if not block.on_accelerator:
+            state = jax.lax.fori_loop(0, n_steps, step, state)
+        elif is_static(n_steps):
+            state = self._chunk(state, traced, left, 0, n_steps)
+        else:
+            n_spans = ceil_div(n_steps, work.span)
+            state, n_steps = jax.lax.fori_loop(0, n_spans, span, state), n_spans * work.span
+        return state, jnp.zeros_like(left), Trips(steps=n_steps)
+
+    def _step(
+        self, members: Member, traced: Traced, left: jax.Array, t: jax.Array
+    ) -> tuple[Member, PyTree]:
+        work, block = self.work, self.block
+        take = partial(work.take_step, t=t, env_params=self.env_params, alone=not block.shape)
+        stepped, row = block.map(take)(members, traced)
+        if "n_steps" not in work.constants:
+            stepped = block.keep(t < left, stepped, members)
+        return stepped, row
+
+    def _chunk(
+        self, state: Rolling, traced: Traced, left: jax.Array, first: Any, length: int
+    ) -> Rolling:
+        """Steps from `first` on, as an accelerator takes them: with their keys drawn beforehand."""
+        block, (members, rollout) = self.block, state
+        policy_axes = len(self.work.policies.shape)
+        buffers, structure = jax.tree.flatten(rollout)
+        rows = jax.eval_shape(lambda: [x.take(0, axis=1 + policy_axes) for x in buffers])
+        # A large row goes straight into its buffer. The small ones are packed, and written last.
+        small = [nth for nth, row in enumerate(rows) if is_small(row)]
+        large = {nth: buffer for nth, buffer in enumerate(buffers) if nth not in small}
+
+        def step(carry: Any, x: tuple[jax.Array, jax.Array]) -> Any:
+            (members, large), (t, key) = carry, x
+            stepped, row = self._step(members._replace(key=key), traced, left, t)
+            row = jax.tree.leaves(row)
+            large = block.write(large, {nth: row[nth] for nth in large}, t, policy_axes)
+            return (stepped._replace(key=members.key), large), {nth: row[nth] for nth in small}
+
+        keys = self._keys(members.key, length + 1)
+        xs = first + jnp.arange(length), keys[:-1]
+        (members, large), columns = fused_scan(step, (members, large), xs, self._room)
+        columns = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1 + policy_axes), columns)
+        written = large | block.write({n: buffers[n] for n in small}, columns, first, policy_axes)
+        key = keys[jnp.clip(left - first, 0, length), jnp.arange(block.width)]
+        return members._replace(key=key), structure.unflatten(written[n] for n in sorted(written))
+
+    @property
+    def _room(self) -> int:
+        return self.block.width * self.work.policies.count * self.work.room_ahead
+
+    def _keys(self, key: jax.Array, count: int) -> jax.Array:
+        """[count, lanes]: the members' keys at this step and at those that follow."""
+        place = jnp.arange(_KEYS_PER_KERNEL)[:, None]
+
+        def some_keys(nth: jax.Array, chain: jax.Array) -> jax.Array:
+            # Every place follows the chain as far as its own key, so that it is all one kernel.
+            known = jax.lax.dynamic_index_in_dim(chain, nth * len(place))
+            words = jnp.unstack(jnp.broadcast_to(known, (len(place), len(key), 2)), axis=-1)
+            zeros = jnp.zeros_like(words[0])
+            for link in range(len(place)):
+                later = threefry2x32_p.bind(*words, zeros, zeros)
+                words = [jnp.where(link <= place, *pair) for pair in zip(later, words, strict=True)]
+            return jax.lax.dynamic_update_index_in_dim(
+                chain, jnp.stack(words, -1), nth * len(place) + 1, 0
+            )
+
+        turns = ceil_div(count - 1, len(place))
+        chain = jnp.broadcast_to(jax.random.key_data(key), (turns * len(place) + 1, len(key), 2))
+        chain = jax.lax.fori_loop(0, turns, some_keys, chain)
+        return jax.random.wrap_key_data(chain[:count], dtype=key.dtype)
+
+    def step_environments(self, members: Member, steps: jax.Array) -> Episode:
+        """Only the environments, on random actions, to time their share of training.
+
+        An accelerator takes whole chunks of TIMED_STEPS_PER_CHUNK.
+        """
+        work, block = self.work, self.block
+        first = jnp.arange(block.width).reshape(block.shape)
+        key, episodes = jax.tree.map(lambda x: x[first], (members.key, members.episodes))
+        batch = (work.n_envs, *work.env.seats.shape) if work.env.teams else (work.n_envs,)
+        action = block.map(lambda key: random_actions(work.env.spaces.chosen, key, *batch))(key)
+
+        def step(t: jax.Array, episodes: Episode) -> Episode:
+            def advance(key: jax.Array, episodes: Episode, action: jax.Array) -> Episode:
+                keys = jax.random.split(jax.random.fold_in(key, t), 2 * work.n_envs)
+                return work.advance(keys, episodes, action, self.env_params, not block.shape)[1]
+
+            return block.map(advance)(key, episodes, action)
+
+        def chunk(nth: jax.Array, episodes: Episode) -> Episode:
+            times = nth * TIMED_STEPS_PER_CHUNK + jnp.arange(TIMED_STEPS_PER_CHUNK)
+            return fused_scan(lambda e, t: (step(t, e), None), episodes, times, self._room)[0]
+
+        if block.on_accelerator:
+            return jax.lax.fori_loop(0, steps // TIMED_STEPS_PER_CHUNK, chunk, episodes)
+        return jax.lax.fori_loop(0, steps, step, episodes)

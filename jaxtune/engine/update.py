@@ -1,0 +1,74 @@
+"""The loop of an update, for one block of policies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxtune.engine.fusing.scan import fused_scan
+from jaxtune.engine.lanes import Lanes, Trips
+from jaxtune.engine.member import Scratch, Traced, Workload
+from jaxtune.envs.protocol import PyTree
+from jaxtune.learners.protocol import Update
+from jaxtune.learners.static import is_static
+
+Learning = tuple[PyTree, Update]
+"""A block's agents and their updates under way."""
+
+# Changing a block's members copies their buffers, so it happens at most this often, in pieces.
+_SHORTEST_TURN = 8
+
+
+@dataclass(frozen=True)
+class Updater:
+    """Attributes: `is_shared` says that more policies than the block holds take turns in it."""
+
+    work: Workload
+    block: Lanes
+    is_shared: bool
+
+    def learn(
+        self, state: Learning, inputs: tuple[Traced, Scratch], left: jax.Array
+    ) -> tuple[Learning, jax.Array, Trips]:
+        """Some of the pieces that each policy has `left`."""
+        work, block, (traced, scratch) = self.work, self.block, inputs
+        n_pieces = work.learner.n_pieces(work.hp(traced))
+        is_same = is_static(n_pieces)
+        is_masked = not is_same or state[1].finished is not None
+
+        def is_live(nth: jax.Array, update: Update) -> jax.Array:
+            return nth < left if update.finished is None else (nth < left) & ~update.finished
+
+        def learn(nth: jax.Array, state: Learning) -> Learning:
+            def one_piece(state: Learning, traced: Traced, scratch: Scratch, done: Any) -> Learning:
+                piece = nth if is_same else done + nth
+                return work.learn(state[0], traced, scratch, state[1], piece)
+
+            learnt = block.map(one_piece)(state, traced, scratch, n_pieces - left)
+            return block.keep(is_live(nth, state[1]), learnt, state) if is_masked else learnt
+
+        def run(first: Any, count: int, state: Learning) -> Learning:
+            if not block.on_accelerator:
+                return (
+                    learn(first, state) if count == 1 else jax.lax.fori_loop(0, count, learn, state)
+                )
+            pieces, room = first + jnp.arange(count), block.width * work.room_ahead
+            return fused_scan(
+                lambda state, nth: (learn(nth, state), None), state, pieces, room, is_learning=True
+            )[0]
+
+        if is_same and (block.on_accelerator or not is_masked):
+            made, state = n_pieces, run(0, n_pieces, state)
+        else:
+            bound, chunk = left.max(), work.chunk or 1
+            if self.is_shared and not is_same:
+                # Stop when a lane falls idle, so that a waiting member can take it.
+                bound = jnp.maximum(jnp.where(left > 0, left, bound).min(), _SHORTEST_TURN)
+            made, state = jax.lax.while_loop(
+                lambda carry: (carry[0] < bound) & is_live(carry[0], carry[1][1]).any(),
+                lambda carry: (carry[0] + chunk, run(carry[0], chunk, carry[1])),
+                (jnp.int32(0), state),
+            )
+        still_left = jnp.where(is_live(made, state[1]), left - made, 0)
+        return state, still_left, Trips(pieces=made)

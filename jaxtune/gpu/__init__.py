@@ -1,0 +1,1 @@
+"""Compiling for an NVIDIA GPU on a machine that has none, and counting what it would run."""
