@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,8 +105,8 @@ def run(
             study = prepare_alike(source, stored)
         try:
             with open_display(quiet or not cluster.is_lead()) as display:
-                while memory := _run_or_run_out(study, folder, display, callbacks):
-                    study = _in_less_memory(source, folder, memory)
+                while _runs_out_of_memory(study, folder, display, callbacks):
+                    study = _in_less_memory(source, folder, study)
         except (KeyboardInterrupt, RunError, StorageError):
             if cluster.is_lead() and stored_manifest(folder.path):
                 say(f"To carry on: {how_to_carry_on(folder.path)}")
@@ -128,10 +129,10 @@ def _claim(out: Path | None, name: str, held: ExitStack) -> RunFolder:
     return RunFolder(out)
 
 
-def _run_or_run_out(
+def _runs_out_of_memory(
     study: Study, folder: RunFolder, display: Display, callbacks: Sequence[Callback]
-) -> int | None:
-    """If the device's memory ran out, how much the plan had counted on."""
+) -> bool:
+    """Run the study, as far as the device's memory lasts."""
     try:
         run_study(study, folder, display, callbacks)
     except Exception as error:
@@ -139,15 +140,17 @@ def _run_or_run_out(
             raise
         if cluster.size() > 1:  # the other processes cannot know
             raise RunError("a device ran out of memory. Lower run.max_memory.") from error
-        return study.memory
-    return None
+        return True
+    return False
 
 
-def _in_less_memory(source: Source, folder: RunFolder, planned: int) -> Study:
+def _in_less_memory(source: Source, folder: RunFolder, failed: Study) -> Study:
+    planned = failed.memory
     gc.collect()  # the arrays that the failed attempt held
     for share in (0.5, 0.75, 0.9):
         try:
-            study = prepare(source, stored_manifest(folder.path), int(share * planned))
+            room = replace(failed.hardware.room, limit=int(share * planned))
+            study = prepare(source, stored_manifest(folder.path), room)
         except ConfigError as error:
             obstacle = error.problem
             continue

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import json
 import os
 import signal
@@ -17,7 +18,8 @@ import typer
 import jaxtune
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.errors import ConfigError, JaxtuneWarning, RunError, StorageError
+from jaxtune.errors import ConfigError, JaxtuneWarning, RunError, StorageError, under
+from jaxtune.parsing import to_option
 from jaxtune.report.ancestry import tell_ancestry
 from jaxtune.report.outcome import outcome, sweep_command
 from jaxtune.report.page import write_report
@@ -89,6 +91,25 @@ def _source_of(arguments: list[str], out: Path | None) -> tuple[Source, Path | N
     return source, out
 
 
+def _dry_run_for_card(source: Source, out: Path | None, name: str) -> None:
+    # Before JAX is imported: its CUDA plugin would log that it finds no driver.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    import jax
+
+    from jaxtune.gpu.cards import CARDS
+    from jaxtune.tuning.gpu_preview import gpu_preview
+    from jaxtune.tuning.preparation import prepare
+    from jaxtune.tuning.preview import preview
+
+    with under("--gpu"):
+        card = CARDS[to_option(name, tuple(CARDS))]
+    # A real card, if there is one, may be someone else's.
+    jax.config.update("jax_platforms", "cpu")
+    study = prepare(source, stored_manifest(out), card=card)
+    for line in itertools.chain([preview(study)], gpu_preview(study)):
+        _tell(line)
+
+
 @app.command()
 def sweep(
     arguments: Annotated[
@@ -103,6 +124,12 @@ def sweep(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the trials, programs and memory, and stop.")
     ] = False,
+    gpu: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CARD", help="With --dry-run: compile for an h100, a100, l4 or t4, and count."
+        ),
+    ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
     coordinator: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Across hosts: where process 0 listens.")
@@ -121,6 +148,13 @@ def sweep(
         if num_processes in (None, 1):
             with source.locating_errors():
                 parse_experiment(source.data)
+        if gpu is not None:
+            is_alone = (coordinator, num_processes, process_id) == (None, None, None)
+            if not (dry_run and is_alone):
+                problem = "goes with --dry-run, in one process. A run uses the GPUs that it finds."
+                raise ConfigError(problem, ("--gpu",))
+            _dry_run_for_card(source, out, gpu)
+            return
         from jaxtune import api
         from jaxtune.engine import backend, cluster
         from jaxtune.engine.joining import Rendezvous

@@ -1,18 +1,29 @@
 import gc
+import json
 import os
 
 import jax
 import pytest
 from hypothesis import settings
 
-# The tests' programs run for milliseconds, so compiling them fast halves the suite's time.
-FLAGS = ["backend_optimization_level=0", "llvm_disable_expensive_passes=true"]
-FLAGS += ["cpu_parallel_codegen_split_count=1"]
-FLAGS += ["cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in FLAGS))
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for the processes that tests start
-jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_matmul_precision", "highest")
+# With this variable set, tests run as users' programs do: on the default device, at its default
+# precision, and with jaxtune's own compile options. Only tests/as_shipped is written for that.
+if not os.environ.get("JAXTUNE_TEST_AS_SHIPPED"):
+    NAMES = ("XLA_FLAGS", "JAX_PLATFORMS", "JAX_NUM_CPU_DEVICES")
+    os.environ.setdefault(
+        "JAXTUNE_TEST_OWN_SETTINGS", json.dumps({name: os.environ.get(name) for name in NAMES})
+    )
+    # The tests' programs run for milliseconds, so compiling them fast halves the suite's time.
+    FLAGS = ["backend_optimization_level=0", "llvm_disable_expensive_passes=true"]
+    FLAGS += ["cpu_parallel_codegen_split_count=1"]
+    FLAGS += ["cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
+    os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in FLAGS))
+    # On simulated CPU devices, also where there is a card. The variables are for child processes.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 4)
+    collect_ignore = ["as_shipped"]  # test_as_shipped.py runs them, in a process of their own
 
 gc.set_threshold(200_000)  # tracing makes many objects, and searching them is slow
 

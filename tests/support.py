@@ -35,12 +35,12 @@ def tune(hparams=(), out=None, **keys):
     return jt.tune(small(hparams, **keys), out=out, quiet=True)
 
 
-def study_of(experiment):
+def study_of(experiment, room=None):
     source = Source()
     source.update(experiment)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a member ends at a whole rollout")
-        return prepare(source)
+        return prepare(source, room=room)
 
 
 def program_of(study, **plan_changes):
@@ -68,7 +68,6 @@ def train(population, targets):
     targets = np.broadcast_to(targets, population.steps.shape)
     while population.is_short_of(targets).any():
         population.train_towards(targets)
-        population.wait()
     return population
 
 

@@ -1,18 +1,19 @@
 """Starting JAX, and what the machine offers."""
 
 import contextlib
-import math
 import os
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import jax
-import psutil
 
+from jaxtune.engine import cluster
 from jaxtune.engine.joining import Rendezvous, join
+from jaxtune.engine.machine import total_memory, usable_cores
 from jaxtune.errors import ConfigError, warn
 
-_CGROUP = Path("/sys/fs/cgroup")
+PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
 _NVIDIA_DEVICES = Path("/dev")
 _CACHE_BYTES = 2 * 10**9
 
@@ -45,28 +46,29 @@ def _has_idle_nvidia_gpu() -> bool:
     return jax.config.values["jax_platforms"] != "cpu" and any(_NVIDIA_DEVICES.glob("nvidia[0-9]*"))
 
 
-def _container_limit(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):  # no cgroup, or "max"
-        return []
+def usable_memory(device: jax.Device) -> int:
+    """Bytes that a run may plan to fill, on each accelerator or on all CPU devices together.
 
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _container_limit("cpu.max")
-    return min(cores or 1, math.ceil(quota[0] / quota[1])) if quota else cores or 1
-
-
-def usable_memory(devices: list[jax.Device]) -> int:
-    """Bytes that a run may plan to fill. It reads capacities only, so that plans repeat."""
-    if devices[0].platform == "cpu":
-        return min([psutil.virtual_memory().total, *_container_limit("memory.max")]) // 2
-    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in devices]
-    if not all(limits):
+    It reads capacities only, so that plans repeat.
+    """
+    if device.platform == "cpu":
+        return total_memory() // 2
+    if not (limit := (device.memory_stats() or {}).get("bytes_limit")):
         problem = "JAX does not tell this device's memory. Give a size, such as 16GB."
         raise ConfigError(problem, ("run", "max_memory"))
-    return int(0.8 * sum(limits))
+    return int(PLANNED_SHARE * limit)
+
+
+def gpu_options(platform: str, deterministic: bool) -> dict[str, Any]:
+    """For compiling any program that has matrix products."""
+    options: dict[str, Any] = {}
+    if platform == "gpu" and deterministic:  # no atomics, and no choosing of kernels by timing
+        options |= {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+    if platform == "gpu" and cluster.size() > 1:
+        # Processes would share out that timing, and wait for ever for one that skips it because
+        # it has the program in its cache. Only process 0 writes one.
+        options["xla_gpu_shard_autotuning"] = False
+    return options
 
 
 def describe(devices: list[jax.Device]) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from jaxtune.engine.host_training import RESTARTED, RESTED, STEPPED, news_shape, underway_shapes
-from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import Population, Values
 from jaxtune.envs.host.bank import TRAINING, Answer, Bank, Stepped, seeds_for
@@ -50,12 +49,11 @@ class HostPopulation(Population):
         """Nothing is estimated, as `seconds_on_host` is measured."""
         return 0.0
 
-    def _train(self, quota: np.ndarray) -> np.ndarray:
+    def _train(self, quota: np.ndarray) -> None:
         try:
             self._step_until_updated(self.slots.by_member(quota))
         finally:  # an interrupt only drops the rollouts under way
             self._write_dropped()
-        return np.zeros((1, len(Trips._fields)))
 
     def _step_until_updated(self, updates: np.ndarray) -> None:
         n_steps, t = self._rollout // self.program.work.n_envs, np.zeros_like(updates)

@@ -1,18 +1,29 @@
 """Joining the other processes of a run, through jax.distributed."""
 
 import ctypes
+import ipaddress
 import os
+import re
 import signal
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 
-from jaxtune.errors import ConfigError, HostLost
+from jaxtune.errors import ConfigError, HostLost, warn
 
 JOIN_SECONDS, HEARTBEAT_SECONDS = 300, 60
 # The variables that give the processes of a launch, and those of them on this machine.
 _OPEN_MPI = ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 _SLURM = ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")
+_SECONDS_TO_ANSWER = 3
+_ABORTED = (
+    "JAX or one of its libraries aborted this process; see its message above. Any checkpoint is "
+    "unharmed."
+)
 _handlers: list[Any] = []  # which C points to, so they must outlive the call that made them
 
 
@@ -34,36 +45,102 @@ def join(given: Rendezvous) -> None:
     _check(found)
     # That service would take SIGTERM for itself, and a run saves on it.
     jax.config.update("jax_enable_preemption_service", False)
-    _on_abort(
+    deadline = time.monotonic() + JOIN_SECONDS
+    late = (
         f"not all {found.num_processes} processes reached {found.coordinator} within "
         f"{JOIN_SECONDS} s. Check that each was started, with that address and an id of its own."
     )
+    _on_abort(lambda: late if time.monotonic() >= deadline else _ABORTED)
     try:
         jax.distributed.initialize(
             *found,
             local_device_ids=own_devices,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=found.coordinator,  # and not every interface
+            coordinator_bind_address=_where_to_listen(found),
             initialization_timeout=JOIN_SECONDS,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
             shutdown_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except RuntimeError as error:
         raise ConfigError(f"cannot join the other processes: {error}") from None
-    _on_abort(str(HostLost()))
+    _on_abort(lambda: _ABORTED if _is_still_joined() else str(HostLost()))
 
 
 def _detected(given: Rendezvous) -> tuple[Rendezvous, Any]:
     # `initialize` would detect the same, but only after choosing where to listen.
     from jax._src.clusters import ClusterEnv
 
-    *found, own_devices = ClusterEnv.auto_detect_unset_distributed_params(*given, None, None, None)
+    if _OPEN_MPI[0] in os.environ and "OMPI_MCA_orte_hnp_uri" not in os.environ:
+        launch = _open_mpi_5()
+        found = [theirs if own is None else own for own, theirs in zip(given, launch, strict=True)]
+        own_devices: Any = [int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])]
+    else:
+        *found, own_devices = ClusterEnv.auto_detect_unset_distributed_params(
+            *given, None, None, None
+        )
     rendezvous = Rendezvous(*found)  # type: ignore[arg-type]
     # JAX gives each process one GPU, but one that has a machine to itself should have all.
     is_alone_here = os.environ.get(_OPEN_MPI[1]) == "1" or (
         os.environ.get(_SLURM[1]) == str(rendezvous.num_processes)
     )
     return rendezvous, None if is_alone_here else own_devices
+
+
+def _open_mpi_5() -> Rendezvous:
+    """JAX finds it only through mpi4py, if at all. Process 0 is taken to be where mpirun is."""
+    job = re.fullmatch(
+        r"(?:prterun|prte|mpirun|mpiexec)-(.+)-(\d+)@\d+", os.environ.get("PMIX_NAMESPACE", "")
+    )
+    # A port that follows from mpirun's process id, among those that JAX picks from.
+    coordinator = f"{job[1]}:{61440 + int(job[2]) % 4096}" if job else None
+    size, rank = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("SIZE", "RANK"))
+    return Rendezvous(coordinator, size, rank)
+
+
+def _where_to_listen(rendezvous: Rendezvous) -> str:
+    """Only at the coordinator's own address, if other machines can reach that.
+
+    On a machine itself, its name often stands for a loopback address, such as 127.0.1.1.
+    """
+    assert rendezvous.coordinator is not None
+    host, _, port = rendezvous.coordinator.rpartition(":")
+    is_one_machine = os.environ.get(_SLURM[1]) == "1" or (
+        os.environ.get(_OPEN_MPI[1]) == str(rendezvous.num_processes)
+    )
+    if rendezvous.process_id != 0 or is_one_machine or not _only_seems_loopback(host):
+        return rendezvous.coordinator
+    warn(
+        f"on this machine {host} is a loopback address, so the coordinator listens on every "
+        "interface. To listen on one, give its address as --coordinator."
+    )
+    return f"[::]:{port}"
+
+
+def _only_seems_loopback(host: str) -> bool:
+    """Whether it resolves to loopback alone, though it is not written as that."""
+    try:
+        found = {str(address[4][0]) for address in socket.getaddrinfo(host.strip("[]"), None)}
+    except OSError:  # JAX will say that it cannot listen there
+        return False
+    is_meant = host == "localhost" or host.strip("[]") in found
+    return not is_meant and all(ipaddress.ip_address(address).is_loopback for address in found)
+
+
+def _is_still_joined() -> bool:
+    """Whether the coordinator answers, and knows of no process that has died."""
+    from jax._src.distributed import global_state
+
+    def ask() -> None:
+        assert global_state.client is not None
+        own = global_state.process_id
+        global_state.client.wait_at_barrier(f"aborted-{own}", 1000 * _SECONDS_TO_ANSWER, [own])
+
+    # In a thread, since the thread that aborted may hold the client's lock.
+    try:
+        ThreadPoolExecutor(1).submit(ask).result(_SECONDS_TO_ANSWER)
+    except (RuntimeError, TimeoutError):
+        return False
+    return True
 
 
 def _check(rendezvous: Rendezvous) -> None:
@@ -77,11 +154,11 @@ def _check(rendezvous: Rendezvous) -> None:
         raise ConfigError(f"must be from 0 to {count - 1}.", ("--process-id",))
 
 
-def _on_abort(message: str) -> None:
-    """JAX ends a process that has lost its peers with abort(), which Python cannot catch."""
+def _on_abort(message: Callable[[], str]) -> None:
+    """JAX ends a process with abort() if it has lost its peers, and Python cannot catch that."""
 
     def explain(_: int) -> None:
-        os.write(2, f"error: {message}\n".encode())
+        os.write(2, f"error: {message()}\n".encode())
         os._exit(1)
 
     if os.name == "posix":

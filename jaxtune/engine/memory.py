@@ -9,12 +9,34 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from jaxtune.engine.evaluation import Evaluator, Player
-from jaxtune.engine.member import Scratch, Traced, Workload, bytes_of
-from jaxtune.engine.plan import Plan, choose_plan, widest_for
+from jaxtune.engine.member import LEAST_ROOM_AHEAD, Scratch, Traced, Workload, bytes_of
+from jaxtune.engine.plan import Plan
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError
 from jaxtune.learners.static import ceil_div
 from jaxtune.parsing import size_text
+
+# Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
+# under halving the last. Either may hold a third in passing.
+HOST_COPIES = 3
+
+
+@dataclass(frozen=True)
+class Room:
+    """The bytes that a plan may fill.
+
+    Attributes:
+        limit: on each device if their memories `are_separate`, and else on all together.
+        on_host: for checkpoints on their way to or from the disk.
+    """
+
+    limit: int
+    are_separate: bool
+    on_host: float
+
+    def share(self, size: int, plan: Plan) -> int:
+        """The part of a plan's bytes that counts against the limit."""
+        return ceil_div(size, plan.devices) if self.are_separate else size
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,10 @@ class Footprint:
     def total(self, plan: Plan) -> int:
         return self.resident(plan) + self.working(plan)
 
+    def checkpoints(self, plan: Plan) -> int:
+        """What saving and loading take on the host."""
+        return HOST_COPIES * plan.slots * self.state
+
 
 def footprint_of(work: Workload, clones: bool) -> Footprint:
     member, traced, scratch, scoring = (
@@ -88,15 +114,21 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
 
     acting, state = peak(work.rehearse_step, member, traced, work.env.params), bytes_of(member)
     all_params = {id(env.params): env.params for env in (work.env, scoring.env)}
+    evaluating = acting
+    if not scoring.env.on_host:
+        evaluating = peak(evaluate, Player.of(member), traced, scoring.env.params)
+    if work.chunk:
+        # An accelerator's loops keep what they compute ahead, and a packed copy of small rows.
+        rows = jax.tree.leaves(work.member_scratch_shapes.rollout)
+        acting += work.policies.count * work.room_ahead + min(bytes_of(rows), work.room_ahead)
+        evaluating += LEAST_ROOM_AHEAD
     return Footprint(
         state,
         bytes_of(scratch),
         acting,
         reviewing=peak(review, agent, traced, scratch),
-        learning=peak(learn, agent, traced, scratch, member.key),
-        evaluating=acting
-        if scoring.env.on_host
-        else peak(evaluate, Player.of(member), traced, scoring.env.params),
+        learning=peak(learn, agent, traced, scratch, member.key) + work.room_ahead,
+        evaluating=evaluating,
         cloning=4 * state * clones,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=work.policies.count,
@@ -121,51 +153,65 @@ def _peak_bytes(jaxpr: Jaxpr) -> int:
 
 
 def fit(
-    name: str,
-    work: Workload,
+    lay_out: Callable[[int, int], Plan],
     footprint: Footprint,
+    room: Room,
     members: int,
-    devices: int,
-    limit: int,
-    fewest: int,
+    widest: int,
     least: int,
-    cores: int,
 ) -> Plan:
-    """The plan for as many of `members` at once as fit in `limit` bytes; the rest wait in shifts.
+    """The plan for as many of `members` at once as there is room for; the rest wait in shifts.
 
-    Its groups stay full when only the `fewest` are left, and it has at `least` that many slots.
+    `lay_out` takes a number of members and the widest group. The plan has at `least` that many
+    slots, and groups no wider than `widest`.
     """
+
+    def needed(plan: Plan) -> int:
+        return room.share(footprint.total(plan), plan)
+
     shifts = 1
     while True:
         at_once = max(ceil_div(members, shifts), least)
-        plan = choose_plan(name, work, at_once, devices, widest_for(name, fewest, devices), cores)
+        plan = lay_out(at_once, widest)
         # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
-        may_narrow = footprint.cloning or footprint.resident(plan) <= limit // 2
-        while (
-            may_narrow
-            and not footprint.on_host
-            and plan.group > 1
-            and footprint.total(plan) > limit
-        ):
-            plan = choose_plan(name, work, at_once, devices, plan.group // 2, cores)
-        if footprint.total(plan) <= limit:
+        resident = room.share(footprint.resident(plan), plan)
+        may_narrow = not footprint.on_host and (footprint.cloning or resident <= room.limit // 2)
+        while may_narrow and plan.group > 1 and needed(plan) > room.limit:
+            plan = lay_out(at_once, plan.group // 2)
+        fits = needed(plan) <= room.limit
+        if fits and footprint.checkpoints(plan) <= room.on_host:
             return plan
-        if footprint.cloning and footprint.total(choose_plan(name, work, 1, 1, 1, cores)) <= limit:
-            raise cannot_stay_together(footprint.total(plan), limit)
+        if fits and (footprint.cloning or at_once == least):
+            raise too_large_to_save(footprint.checkpoints(plan), room)
+        if footprint.cloning and needed(lay_out(1, 1)) <= room.limit:
+            raise cannot_stay_together(needed(plan), room)
         if at_once == least:
-            raise _too_large(footprint, plan, limit)
+            raise _too_large(footprint, needed(plan), room)
         shifts += ceil_div(shifts, 8)
 
 
-def cannot_stay_together(needed: int, limit: int) -> ConfigError:
-    return ConfigError(
-        f"a scheduler keeps every member on the device, which takes {size_text(needed)}, and only "
-        f"{size_text(limit)} may be used. Reduce trials, seeds or net_arch, or raise "
-        "run.max_memory."
+def _allowed(room: Room) -> str:
+    return (
+        f"only {size_text(room.limit)} may be used{' on each device' if room.are_separate else ''}"
     )
 
 
-def _too_large(footprint: Footprint, plan: Plan, limit: int) -> ConfigError:
+def cannot_stay_together(needed: int, room: Room) -> ConfigError:
+    return ConfigError(
+        f"a scheduler keeps every member on the device, which takes {size_text(needed)}, and "
+        f"{_allowed(room)}. Reduce trials, seeds or net_arch, or raise run.max_memory."
+    )
+
+
+def too_large_to_save(needed: int, room: Room) -> ConfigError:
+    return ConfigError(
+        f"saving the members that must train together takes {size_text(needed)} of the host's "
+        f"memory, which has {size_text(int(room.on_host))} to spare. Reduce trials, seeds or "
+        "net_arch, or use a machine with more."
+    )
+
+
+def _too_large(footprint: Footprint, needed: int, room: Room) -> ConfigError:
     causes = [
         (4 * footprint.state, "its weights and environments", "net_arch or n_envs"),
         (footprint.buffers, "its rollout", "n_steps or n_envs"),
@@ -178,6 +224,6 @@ def _too_large(footprint: Footprint, plan: Plan, limit: int) -> ConfigError:
     if footprint.policies > 2:
         settings += f", or its {footprint.policies:,} policies (by policies: team or train_teams)"
     return ConfigError(
-        f"one member needs {size_text(footprint.total(plan))}, most of it for {cause}, and only "
-        f"{size_text(limit)} may be used. Reduce {settings}, or raise run.max_memory."
+        f"one member needs {size_text(needed)}, most of it for {cause}, and {_allowed(room)}. "
+        f"Reduce {settings}, or raise run.max_memory."
     )

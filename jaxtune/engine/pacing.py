@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxtune.engine.plan import Plan
+from jaxtune.engine.plan import VMAP, Plan
 
 CALL_SECONDS = 2.0
 _FASTEST_GROWTH = 50
@@ -36,26 +36,32 @@ class Pacer:
     def __init__(self, plan: Plan) -> None:
         self._shape = (plan.devices, plan.groups, plan.group)
         self._budget = 0.0  # the cost that one device gets through in a call
-        self.given = 0.0  # in the latest quota
+        self._given = 0.0  # in the latest quota
+        self._side_by_side = min(plan.learn_width, plan.group) if plan.name == VMAP else 1
+
+    def _by_group(self, cost: np.ndarray) -> np.ndarray:
+        """Lanes that stand empty take as long as full ones, so a few members can cost as many."""
+        cost = cost.reshape(self._shape)
+        return np.maximum(cost.sum(axis=2), self._side_by_side * cost.max(axis=2))
 
     def next_quota(self, owed: np.ndarray, steps: np.ndarray, cost: np.ndarray) -> np.ndarray:
         """The part of the `owed` units of work, each of `cost`, to do now. All are [slots]."""
-        heaviest = (owed * cost).reshape(self._shape).sum(axis=(1, 2)).max()
+        heaviest = self._by_group(owed * cost).sum(axis=1).max()
         share = min(max(self._budget / heaviest, 1e-18), 1)
         quota = np.minimum(np.ceil(owed * share), 2**30).reshape(self._shape)
 
         # Even one unit each may be too much. Then the groups that are furthest behind go first.
-        group_cost = (quota * cost.reshape(self._shape)).sum(axis=2)
+        group_cost = self._by_group(quota.ravel() * cost)
         behind = np.where(quota > 0, steps.reshape(self._shape), np.inf).min(axis=2)
         order = np.lexsort((group_cost, behind), axis=1)
         in_order = np.take_along_axis(group_cost, order, axis=1)
         goes = np.empty(order.shape, bool)
         np.put_along_axis(goes, order, in_order.cumsum(axis=1) - in_order <= 1.5 * self._budget, 1)
-        self.given = (group_cost * goes).sum(axis=1).max()
+        self._given = (group_cost * goes).sum(axis=1).max()
         return (quota * goes[..., None]).astype(np.int32).ravel()
 
-    def took(self, seconds: float, given: float) -> None:
-        """Of a call that was `given` this cost."""
-        affordable = given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
+    def took(self, seconds: float) -> None:
+        """Learn from how long the latest quota took."""
+        affordable = self._given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
         # A short call, such as the rest of a stretch, says little about what a full one can do.
         self._budget = max(affordable, self._budget) if seconds < CALL_SECONDS else affordable

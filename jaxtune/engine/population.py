@@ -13,8 +13,9 @@ from jaxtune.engine.host_evaluation import HostEpisodes, Mind, shapes_of
 from jaxtune.engine.lanes import Trips
 from jaxtune.engine.member import Member, Tally
 from jaxtune.engine.pacing import Pacer
-from jaxtune.engine.plan import update_cost
+from jaxtune.engine.plan import VMAP, update_cost
 from jaxtune.engine.program import Program
+from jaxtune.engine.rollout import TIMED_STEPS_PER_CHUNK
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.bank import EVALUATING
 from jaxtune.envs.host.workers import Workers
@@ -53,11 +54,12 @@ class Population:
         total_steps: int,
         updates: np.ndarray,
         workers: Workers | None = None,
+        will_load: bool = False,
     ) -> None:
         """Start members from their `identities` [members, 3]: seed, trial and member seed.
 
         `updates` [members, stretches] forecasts their work, to balance the devices. `workers` step
-        any environment that is on the host.
+        any environment that is on the host. If the caller `will_load` all members, none is started.
         """
         self.program, self.identities, self._workers = program, identities, workers
         plan, work, n = program.plan, program.work, len(identities)
@@ -67,14 +69,14 @@ class Population:
         self.steps, self.dropped = np.zeros(n, np.int64), np.zeros(n, bool)
         self.failures: list[tuple[int, str]] = []
         self.trips = Trips()
-        self._calls: list[tuple[Any, float]] = []
-        self._busy_since = 0.0
         self._episodes = None
         if workers and work.scoring.env.on_host:
             self._episodes = HostEpisodes(work.scoring, n, workers)
         streams, obs = self.slots.put((identities.astype(np.uint32), self._make_environments()))
-        self.members: Member = program.phases.start(self._shared, streams, self._traced, obs)
-        self._write_dropped()
+        self._is_empty = will_load
+        if not will_load:
+            self.members: Member = program.phases.start(self._shared, streams, self._traced, obs)
+            self._write_dropped()
 
     def _make_environments(self) -> np.ndarray | None:
         """Those on the host, if any, before members exist. Returns their first observations."""
@@ -110,38 +112,26 @@ class Population:
         return (self.steps < targets) & ~self.dropped
 
     def train_towards(self, targets: np.ndarray) -> None:
-        """Start to train for a moment. A member stops at its first update at or past its target.
+        """Train for a moment. A member stops at its first update at or past its target.
 
-        Until `wait` has seen every call end, `steps` assumes that no more members diverge.
+        No call is queued behind another. A GPU's calls return only when they are done, as their
+        number of updates is an argument, and the pause between two is a few milliseconds.
         """
         owed = ceil_div(targets - self.steps, self._rollout) * self.is_short_of(targets)
         steps = self.steps[self.slots.member_in]
         quota = self._train_pacer.next_quota(self.slots.work(owed), steps, self._cost)
-        if not self._calls:
-            self._busy_since = time.perf_counter()
-        self._calls.append((self._train(quota), self._train_pacer.given))
+        started = time.perf_counter()
+        self._train(quota)
+        self._read_progress()
+        self._train_pacer.took(cluster.agree(time.perf_counter() - started))
 
-    def _train(self, quota: np.ndarray) -> Any:
-        """Give each slot `quota` updates. Returns each device's Trips, which may be yet to come."""
+    def _train(self, quota: np.ndarray) -> None:
+        """Give each slot `quota` updates."""
         placed = cluster.put(quota, self.program.by_member)
         self.members, trips = self.program.phases.train(
             self._shared, self.members, self._traced, placed
         )
-        self.steps = self.steps + self.slots.by_member(quota) * self._rollout
-        return trips
-
-    def wait(self, leaving: int = 0) -> None:
-        """For the calls under way, but the last `leaving`, which keep the devices busy."""
-        if len(self._calls) <= leaving:
-            return
-        while len(self._calls) > leaving:
-            trips, given = self._calls.pop(0)
-            # Fetching a call's count is what waits for it.
-            self.trips = self.trips.plus(Trips(*map(int, cluster.fetch(trips).sum(axis=0))))
-            started, self._busy_since = self._busy_since, time.perf_counter()
-            self._train_pacer.took(cluster.agree(self._busy_since - started), given)
-        if not leaving:
-            self._read_progress()
+        self.trips = self.trips.plus(Trips(*map(int, cluster.fetch(trips).sum(axis=0))))
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
@@ -165,7 +155,7 @@ class Population:
             played = _merged(now, cluster.fetch(some), played)
             owed[now] = 0
             seconds = cluster.agree(time.perf_counter() - started)
-            self._eval_pacer.took(seconds, self._eval_pacer.given)
+            self._eval_pacer.took(seconds)
         return self.slots.by_member(played)
 
     def _play_on_host(
@@ -214,7 +204,8 @@ class Population:
 
     def time_environments(self) -> float:
         """Seconds that compiled environments add for each step of the population."""
-        plan, steps, run = self.program.plan, 2, self.program.phases.environments
+        plan, run = self.program.plan, self.program.phases.environments
+        steps = TIMED_STEPS_PER_CHUNK if plan.name == VMAP else 2
 
         def seconds() -> float:
             counts = self.slots.put(np.full(len(self.steps), steps, np.int32))
@@ -229,7 +220,7 @@ class Population:
 
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""
-        return self.slots.fetch(keys.unwrapped(self.members))
+        return jax.tree.map(self.slots.fetch_large, keys.unwrapped(self.members))
 
     def shards(self) -> tuple[Member, np.ndarray]:
         """All state where it is, with a row for each slot, and each member's slot."""
@@ -237,15 +228,22 @@ class Population:
 
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
-        state = saved
+        state, shapes = saved, self.program.work.member_shapes
         if not which.all():
-            state = self.dump()
+            state = self._blank() if self._is_empty else self.dump()
             for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
                 column[which] = rows
-        del self.members  # so that the devices never hold two populations
-        self.members = keys.wrapped(self.slots.put(state), self.program.work.member_shapes)
+        if not self._is_empty:
+            del self.members  # so that the devices never hold two populations
+        # Leaf by leaf, so that the host holds no further copy of it all.
+        self.members = keys.wrapped(jax.tree.map(self.slots.put, state), shapes)
+        self._is_empty = False
         self._read_progress()
         self.failures = [failure for failure in self.failures if not which[failure[0]]]
+
+    def _blank(self) -> Member:
+        shapes = jax.eval_shape(keys.unwrapped, self.program.work.member_shapes)
+        return jax.tree.map(lambda x: np.zeros((len(self.steps), *x.shape), x.dtype), shapes)
 
 
 def _merged(now: np.ndarray, new: Played, so_far: Played | None) -> Played:

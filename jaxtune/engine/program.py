@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtune.engine import host_evaluation, host_training
+from jaxtune.engine.backend import gpu_options
 from jaxtune.engine.cloning import clone
 from jaxtune.engine.evaluation import Evaluator, Played, Player
 from jaxtune.engine.fusing.graph import rewritten
@@ -49,11 +50,9 @@ _CPU_OPTIONS = Phases(*[{_LEVEL: 1}] * len(Phases._fields))._replace(
 
 
 def options_for(platform: str, deterministic: bool) -> Phases:
-    """A CPU is deterministic as it is. A GPU must forgo atomics, and choosing kernels by timing."""
-    repeatable = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
-    options = repeatable if deterministic and platform == "gpu" else {}
-    is_ours_to_set = platform == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
-    return _CPU_OPTIONS if is_ours_to_set else Phases(*[options] * len(Phases._fields))
+    if platform == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
+        return _CPU_OPTIONS
+    return Phases(*[gpu_options(platform, deterministic)] * len(Phases._fields))
 
 
 class Shared(NamedTuple):

@@ -34,7 +34,7 @@ class Collector:
     ) -> tuple[Rolling, jax.Array, Trips]:
         """One rollout for each member, of the steps that it has `left`."""
         work, block = self.work, self.block
-        n_steps = work.constants.get("n_steps") or left.max()
+        n_steps: Any = work.constants.get("n_steps") or left.max()
 
         def step(t: jax.Array, state: Rolling) -> Rolling:
             members, row = self._step(state[0], traced, left, t)
@@ -87,20 +87,23 @@ class Collector:
         columns = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1 + policy_axes), columns)
         written = large | block.write({n: buffers[n] for n in small}, columns, first, policy_axes)
         key = keys[jnp.clip(left - first, 0, length), jnp.arange(block.width)]
-        return members._replace(key=key), structure.unflatten(written[n] for n in sorted(written))
+        return members._replace(key=key), jax.tree.unflatten(structure, jax.tree.leaves(written))
 
     @property
     def _room(self) -> int:
         return self.block.width * self.work.policies.count * self.work.room_ahead
 
     def _keys(self, key: jax.Array, count: int) -> jax.Array:
-        """[count, lanes]: the members' keys at this step and at those that follow."""
+        """[count, lanes]: the members' keys at this step and at those that follow.
+
+        A step's next key is the first of a split, which is Threefry of a counter of 0.
+        """
         place = jnp.arange(_KEYS_PER_KERNEL)[:, None]
 
         def some_keys(nth: jax.Array, chain: jax.Array) -> jax.Array:
             # Every place follows the chain as far as its own key, so that it is all one kernel.
             known = jax.lax.dynamic_index_in_dim(chain, nth * len(place))
-            words = jnp.unstack(jnp.broadcast_to(known, (len(place), len(key), 2)), axis=-1)
+            words = [jnp.broadcast_to(known[..., n], (len(place), len(key))) for n in (0, 1)]
             zeros = jnp.zeros_like(words[0])
             for link in range(len(place)):
                 later = threefry2x32_p.bind(*words, zeros, zeros)
@@ -112,7 +115,7 @@ class Collector:
         turns = ceil_div(count - 1, len(place))
         chain = jnp.broadcast_to(jax.random.key_data(key), (turns * len(place) + 1, len(key), 2))
         chain = jax.lax.fori_loop(0, turns, some_keys, chain)
-        return jax.random.wrap_key_data(chain[:count], dtype=key.dtype)
+        return jax.random.wrap_key_data(chain[:count], impl="threefry2x32")
 
     def step_environments(self, members: Member, steps: jax.Array) -> Episode:
         """Only the environments, on random actions, to time their share of training.

@@ -30,6 +30,10 @@ class Slots:
     def fetch(self, by_slot: PyTree) -> PyTree:
         return self.by_member(cluster.fetch(by_slot))
 
+    def fetch_large(self, by_slot: jax.Array) -> np.ndarray:
+        """Through a copy, since an array keeps its fetched value for as long as it lives."""
+        return self.fetch(jax.device_put(by_slot, may_alias=False))
+
     def by_member(self, by_slot: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[self.of_member], by_slot)
 

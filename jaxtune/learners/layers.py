@@ -61,7 +61,7 @@ def _backward(
 ) -> tuple[jax.Array, ...]:
     (kernel, x, output), back = kept, _BACK_THROUGH[activation]
     # The sums share no product, as XLA would write that to memory and read it again.
-    sums = [back(row * gradient, output).sum(axis=1) for row in (*jnp.unstack(x), 1)]
+    sums = [back(row * gradient, output).sum(axis=1) for row in [*jnp.unstack(x), jnp.float32(1)]]
     *by_feature, of_bias = jax.lax.optimization_barrier(sums)
     return jnp.stack(by_feature), of_bias, kernel @ back(gradient, output)
 

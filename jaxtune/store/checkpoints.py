@@ -51,7 +51,11 @@ class Checkpoints:
         sections["notes"] = {"json": np.frombuffer(json.dumps(checkpoint.notes).encode(), np.uint8)}
         tree = sections | {"crc32": np.array([_checksum(sections)], np.uint32)}
         with self._writing() as orbax:
-            response = orbax.save_async(self.path / str(checkpoint.number), tree)
+            # The NumPy arrays are copies already, which nothing changes.
+            context = orbax.Context()
+            context.memory.deepcopy_host_arrays = False
+            with context:
+                response = orbax.save_async(self.path / str(checkpoint.number), tree)
 
         def finish() -> None:
             with self._writing():

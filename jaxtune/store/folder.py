@@ -1,5 +1,6 @@
 """Claiming and writing a run folder. Each file is replaced whole, so a reader never sees a part."""
 
+import errno
 import itertools
 import json
 import os
@@ -18,7 +19,8 @@ FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
 VALIDATION, FAILURES, REPORT = "validation.csv", "failures.txt", "report.html"
-_LOCK = ".jaxtune.lock"
+_LOCK, _LEASE = ".jaxtune.lock", ".jaxtune.lease"
+LEASE_SECONDS = 30
 _DRAFT = ".jaxtune.draft"
 _SECONDS_TO_APPEAR = 60
 
@@ -49,7 +51,7 @@ def stored_manifest(out: Path | None) -> dict[str, Any] | None:
         names = {entry.name for entry in out.iterdir()} if out.is_dir() else {out.name}
     except OSError as error:
         raise ConfigError(f"cannot read {out}: {error.strerror}. Name another folder.") from None
-    if names <= {_LOCK, _DRAFT}:
+    if all(name.startswith((_LOCK, _LEASE, _DRAFT)) for name in names):
         return None
     if MANIFEST not in names:
         raise ConfigError(
@@ -99,25 +101,38 @@ def _as_bad_input() -> Iterator[None]:
 
 @contextmanager
 def claimed(path: Path) -> Iterator["RunFolder"]:
-    """Hold a folder against other processes. The system lifts the lock when its holder dies."""
-    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    """Hold a folder against other processes, for as long as this one lives."""
     with _as_bad_input():
         path.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            problem = f"another process is running in {path}. Wait for it, or name another folder."
-            raise ConfigError(problem) from None
+            lock = _lock_in(path)
+        except filelock.Timeout as error:
+            problem = f"another process is running in {path}, and holds {error.lock_file}."
+            raise ConfigError(f"{problem} Wait for it, or name another folder.") from None
     try:
         yield RunFolder(path)
     finally:
         lock.release()
 
 
+def _lock_in(path: Path) -> filelock.BaseFileLock:
+    lock: filelock.BaseFileLock = filelock.FileLock(path / _LOCK, fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=False)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        # This disk has no locks that end with their holder, as is common on Lustre. A lease ends
+        # when its holder stops renewing it, which a process on another machine can see too.
+        lock = filelock.SoftFileLease(path / _LEASE, lease_duration=LEASE_SECONDS)
+        lock.acquire(timeout=1.5 * LEASE_SECONDS)
+    return lock
+
+
 def check_is_shared(path: Path) -> None:
     """That another process has claimed `path`. A network's disk may take a moment to show it."""
     deadline = time.monotonic() + _SECONDS_TO_APPEAR
-    while not (path / _LOCK).exists():
+    while not any((path / name).exists() for name in (_LOCK, _LEASE)):
         if time.monotonic() > deadline:
             raise ConfigError(f"{path} is not on a disk that all hosts share. Name one that is.")
         time.sleep(0.2)

@@ -15,30 +15,16 @@ from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Choice, Range, draw
 from jaxtune.engine.member import Scoring, Workload
 from jaxtune.engine.memory import Footprint, fit, footprint_of
-from jaxtune.engine.plan import VMAP, Plan, choose_chunk, choose_tile
+from jaxtune.engine.plan import VMAP, Plan, choose_chunk, choose_plan, choose_tile, widest_for
 from jaxtune.engine.policies import Policies
 from jaxtune.errors import ConfigError, under, users_code
-from jaxtune.gpu.cards import CARDS
 from jaxtune.hyperparameters import LARGEST_INT
 from jaxtune.learners.acting import Acting
 from jaxtune.learners.protocol import Learner
+from jaxtune.tuning.hardware import Hardware
 
 _PROBES = 256
 _MOST_STRUCTURES = 64
-
-
-@dataclass(frozen=True)
-class Hardware:
-    devices: Sequence[jax.Device]
-    plan_name: str
-    memory: int
-    hosts: int
-
-    @property
-    def cores(self) -> int:
-        """A GPU's multiprocessors. Any other device lays out the vmap plan as an H100 would."""
-        is_gpu = self.devices[0].platform == "gpu"
-        return self.devices[0].core_count if is_gpu else CARDS["h100"].cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,23 +97,16 @@ def _fit(
     hardware: Hardware,
     reserved: int = 0,
 ) -> Plan:
-    devices, limit = len(hardware.devices), max(hardware.memory - reserved, 0)
+    name, devices = hardware.plan_name, len(hardware.devices)
+    room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
     # Every process must take part in every call, so across hosts no device is left out.
     least = devices if hardware.hosts > 1 else 1
-    if hardware.devices[0].platform != "cpu":  # the memory of devices left idle is out of reach
-        limit = limit * min(max(members, least), devices) // devices
+
+    def lay_out(members: int, widest: int) -> Plan:
+        return choose_plan(name, work, members, devices, widest, hardware.cores)
+
     with under("run", "max_memory"):
-        return fit(
-            hardware.plan_name,
-            work,
-            footprint,
-            members,
-            devices,
-            limit,
-            fewest,
-            least,
-            hardware.cores,
-        )
+        return fit(lay_out, footprint, room, members, widest_for(name, fewest, devices), least)
 
 
 def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:

@@ -16,7 +16,7 @@ from jaxtune.config.references import (
     search_working_folder,
 )
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
-from jaxtune.engine import backend
+from jaxtune.engine import machine
 from jaxtune.engine.member import Scoring
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.host.workers import Workers
@@ -80,7 +80,7 @@ def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, Any, Scori
 
 def workers_for(run: Run, *envs: Any, between_calls: Callable[[], None] = lambda: None) -> Workers:
     """One a core, or none if every environment is compiled."""
-    count = backend.usable_cores() * any(env.on_host for env in envs)
+    count = machine.usable_cores() * any(env.on_host for env in envs)
     return Workers(count, to_seconds(run.env_timeout), between_calls)
 
 

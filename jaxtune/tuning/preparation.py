@@ -4,26 +4,25 @@ import importlib.util
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.space import Config, SearchSpace
-from jaxtune.engine import backend, cluster
-from jaxtune.engine.memory import cannot_stay_together
-from jaxtune.engine.plan import BLOCKS, VMAP
+from jaxtune.engine import cluster
+from jaxtune.engine.memory import Room, cannot_stay_together, too_large_to_save
 from jaxtune.envs.spaces import Box
 from jaxtune.errors import ConfigError, under, warn
+from jaxtune.gpu.cards import Card
 from jaxtune.learners.protocol import Learner
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.learners.static import ceil_div
-from jaxtune.parsing import shown, to_bytes
+from jaxtune.parsing import shown
 from jaxtune.schedulers.halving import rungs_of, survivors
 from jaxtune.search.sampling import count_trials, draw_configs
 from jaxtune.search.waves import filled_search, waves_of_trials
@@ -31,13 +30,13 @@ from jaxtune.store.tables import FIXED_COLUMNS
 from jaxtune.tuning.cohorts import (
     Cohort,
     CohortPlanner,
-    Hardware,
     every_structure,
     fitted,
     group_by_structure,
     side_by_side,
 )
 from jaxtune.tuning.environments import set_up
+from jaxtune.tuning.hardware import Hardware, hardware_for
 from jaxtune.tuning.manifest import (
     Manifest,
     check_all_agree,
@@ -47,17 +46,23 @@ from jaxtune.tuning.manifest import (
     with_stored_defaults,
 )
 from jaxtune.tuning.scheduling import check_populations, filled_scheduler
-from jaxtune.tuning.study import Study, memory_of
+from jaxtune.tuning.study import Study, checkpoints_of, memory_of
 
 _EVALUATIONS = 10
 _MANY_STRUCTURES = 16
 _LARGE_OVERSHOOT = 0.1
 
 
-def prepare(source: Source, stored: Manifest | None = None, memory: int | None = None) -> Study:
+def prepare(
+    source: Source,
+    stored: Manifest | None = None,
+    room: Room | None = None,
+    card: Card | None = None,
+) -> Study:
     """Raises ConfigError for anything that would make the run fail or mislead.
 
-    `stored` is the manifest of the run that this one carries on. `memory` replaces the limit.
+    `stored` is the manifest of the run that this one carries on. `room` replaces the machine's
+    own. With a `card`, the study is planned for that, and can only be compiled.
     """
     with source.locating_errors():
         experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
@@ -70,7 +75,8 @@ def prepare(source: Source, stored: Manifest | None = None, memory: int | None =
         )
         trials = count_trials(experiment, space)
 
-        hardware = _hardware_for(experiment, memory)
+        hardware = hardware_for(experiment.run, card)
+        hardware = replace(hardware, room=room or hardware.room)
         experiment, env, scoring = set_up(experiment, source.folder)
         space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
         if hardware.hosts > 1 and (env.on_host or scoring.env.on_host):
@@ -130,9 +136,11 @@ def prepare_alike(source: Source, stored: Manifest | None) -> Study:
     manifest = manifest_of(study.experiment, study.space, study.configs)
     versions = {name: version(name) for name in ("jaxtune", "jax")}
     check_all_agree(cluster.everyones({**manifest.pop("experiment"), **manifest, **versions}))
-    memories = cluster.everyones(study.hardware.memory)
+    room = study.hardware.room
+    limits, on_hosts = zip(*cluster.everyones([room.limit, room.on_host]), strict=True)
+    least = replace(room, limit=min(limits), on_host=min(on_hosts))
     with cluster.together():
-        return study if len(set(memories)) == 1 else prepare(source, stored, min(memories))
+        return study if room == least else prepare(source, stored, least)
 
 
 def _searched(experiment: Experiment, learner: type[Learner]) -> dict[Any, Any]:
@@ -192,13 +200,16 @@ def _check_columns(study: Study) -> None:
 
 def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
     """Each with room for the others' members, as a scheduler needs."""
-    resident = [cohort.footprint.resident(cohort.plan) for cohort in cohorts]
+    room = hardware.room
+    resident = [room.share(c.footprint.resident(c.plan), c.plan) for c in cohorts]
     pairs = zip(cohorts, resident, strict=True)
-    with suppress(ConfigError):  # the refusal below speaks of the whole population
+    with suppress(ConfigError):  # the refusals below speak of the whole population
         cohorts = [fitted(cohort, hardware, sum(resident) - own) for cohort, own in pairs]
-    if (needed := memory_of(cohorts)) > hardware.memory:
-        with under("run", "max_memory"):
-            raise cannot_stay_together(needed, hardware.memory)
+    with under("run", "max_memory"):
+        if (needed := memory_of(cohorts, room)) > room.limit:
+            raise cannot_stay_together(needed, room)
+        if (needed := checkpoints_of(cohorts)) > room.on_host:
+            raise too_large_to_save(needed, room)
     return cohorts
 
 
@@ -231,27 +242,6 @@ def _learner_of(algo: Any) -> tuple[Any, type[Learner]]:
     if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
         raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
     return next((name for name, known in LEARNERS.items() if known is learner), algo), learner
-
-
-def _hardware_for(experiment: Experiment, memory: int | None) -> Hardware:
-    """`run.devices` and `run.max_memory` are for each process."""
-    run, own = experiment.run, jax.local_devices()
-    if isinstance(run.devices, int):
-        if run.devices > len(own):
-            problem = f"there are only {backend.describe(own)}. Use fewer, or auto."
-            raise ConfigError(problem, ("run", "devices"))
-        own = own[: run.devices]
-    hosts = cluster.size()
-    devices = (
-        [d for nth in range(hosts) for d in jax.local_devices(nth)[: len(own)]]
-        if hosts > 1
-        else own
-    )
-    suited = BLOCKS if own[0].platform == "cpu" else VMAP
-    allowed = backend.usable_memory(own) if run.max_memory == "auto" else to_bytes(run.max_memory)
-    return Hardware(
-        devices, suited if run.plan == "auto" else run.plan, memory or hosts * allowed, hosts
-    )
 
 
 def _warn_of_overshoot(study: Study) -> None:

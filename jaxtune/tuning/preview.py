@@ -8,7 +8,7 @@ from jaxtune.parsing import size_text
 from jaxtune.report.text import brief, counted, plain, table
 from jaxtune.schedulers.halving import survivors
 from jaxtune.tuning.cohorts import Cohort
-from jaxtune.tuning.study import Study
+from jaxtune.tuning.study import Study, checkpoints_of
 from jaxtune.tuning.validation import validation_of
 
 _ROWS = 64
@@ -32,11 +32,20 @@ def preview(study: Study) -> str:
         f"Validate: {_validation(study, steps)}",
         f"Plan:     {study.hardware.plan_name}, on {backend.describe(study.devices)}",
         f"Programs: {len(study.cohorts)} to compile",
-        *(f"          {_describe(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
-        f"Memory:   about {size_text(study.memory)} of the {size_text(study.hardware.memory)} "
-        f"allowed, in {counted(len(study.shifts), 'shift')}",
+        *(f"          {layout_of(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
+        *_memory(study),
     ]
     return "\n".join(lines)
+
+
+def _memory(study: Study) -> Iterator[str]:
+    room, shifts = study.hardware.room, study.shifts
+    allowed = f"{size_text(room.limit)} allowed{' on each device' if room.are_separate else ''}"
+    in_shifts = f"in {counted(len(shifts), 'shift')}"
+    yield f"Memory:   about {size_text(study.memory)} of the {allowed}, {in_shifts}"
+    if room.are_separate:
+        saving = max(checkpoints_of([*dict(shift)]) for shift in shifts)
+        yield f"          and up to {size_text(saving)} on the host, for checkpoints"
 
 
 def _choosing(study: Study) -> Iterator[str]:
@@ -65,7 +74,7 @@ def _validation(study: Study, tuning_steps: int) -> str:
     return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
 
 
-def _describe(cohort: Cohort, varied: list[str]) -> str:
+def layout_of(cohort: Cohort, varied: list[str]) -> str:
     structure = [f"{k} {brief(as_data(v))}" for k, v in cohort.structure.items() if k in varied]
     widths = f"acting {cohort.plan.act_width} and learning {cohort.plan.learn_width} at a time"
     return ", ".join([*structure, counted(cohort.size, "member"), widths])

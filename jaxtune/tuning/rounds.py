@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.config.values import Choice, nearest_in
-from jaxtune.engine import cluster
+from jaxtune.engine import backend, cluster
 from jaxtune.schedulers.protocol import Decision, Values
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scheduling import build_scheduler
@@ -30,7 +30,8 @@ class Rounds:
         self._rows = np.arange(len(squad.members)).reshape(-1, experiment.seeds).T
         one = jax.device_get(self._scheduler.init(self._rows.shape[1]))
         squad.scheduler_state = jax.tree.map(lambda x: np.stack([x] * experiment.seeds), one)
-        self._decide = jax.jit(self._for_every_seed).lower(*self._arguments()).compile()
+        options = backend.gpu_options(jax.default_backend(), experiment.run.deterministic)
+        self._decide = jax.jit(self._for_every_seed).lower(*self._arguments()).compile(options)
 
     def _for_every_seed(
         self, state: Any, stream: jax.Array, scores: jax.Array, values: Values

@@ -1,7 +1,5 @@
 """A squad: part of a cohort while it is on the devices."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,7 +32,13 @@ class Squad:
         values = self.timetable.values_at(self._values_at)
         kind = HostPopulation if self.cohort.work.env.on_host else Population
         self.population = kind(
-            program, identities, values, experiment.total_steps, self._forecast(), workers
+            program,
+            identities,
+            values,
+            experiment.total_steps,
+            self._forecast(),
+            workers,
+            will_load=bool((ledger.kept_in[self.members] >= 0).all()),
         )
         self._seconds_on_host = np.zeros(2)
         self.env_seconds_per_step = 0.0  # of compiled environments
@@ -74,30 +78,17 @@ class Squad:
         population = self.population
         return (population.steps > self._ledger.scored_at[self.members]) & ~population.dropped
 
-    @contextmanager
-    def training(self, may_run_ahead: bool = False) -> Iterator[None]:
-        """Train for a moment: start on entry, and wait on exit.
-
-        If it `may_run_ahead`, it waits only for the call before, so the devices never wait for it.
-        """
+    def train(self) -> None:
+        """For a moment. It may run beside other squads, so `note_progress` is left to follow."""
         population, before = self.population, self.population.steps
         if (self.timetable.next_change(self._values_at) <= before).any():
             self._values_at = before
             population.set_values(self.timetable.values_at(before))
-        change = self.timetable.next_change(before)
         try:
-            population.train_towards(np.minimum(self.targets, change))
-            yield
-            goes_straight_on = self.is_training and (population.steps < change).all()
-            population.wait(leaving=int(may_run_ahead and goes_straight_on))
+            population.train_towards(np.minimum(self.targets, self.timetable.next_change(before)))
         finally:  # on the host, an interrupt may come after some of the updates
             moved = population.steps > before
             self._ledger.set_at[self.members[moved]] = before[moved]
-        self.note_progress()
-
-    def catch_up(self) -> None:
-        self.population.wait()
-        self.note_progress()
 
     def clone(self, donors: np.ndarray) -> None:
         """Follow the copies that the ledger has just recorded."""
@@ -109,7 +100,11 @@ class Squad:
         population, ledger = self.population, self._ledger
         if self.env_seconds_per_step:
             trained = population.steps.sum() - ledger.steps[self.members].sum()
-            ledger.seconds["env"] += self.env_seconds_per_step * int(trained)
+            estimate = ledger.seconds["env"] + self.env_seconds_per_step * int(trained)
+            # The machine may have been busier when the environments were timed.
+            ledger.seconds["env"] = min(
+                estimate, ledger.seconds["train"] - ledger.seconds["schedule"]
+            )
         ledger.note(self.members, population.steps, population.dropped)
         while population.failures:
             row, reason = population.failures.pop(0)

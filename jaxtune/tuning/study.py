@@ -1,6 +1,6 @@
 """A study: an experiment that is checked, drawn and planned."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,10 +10,12 @@ import numpy as np
 
 from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config, SearchSpace
+from jaxtune.engine.memory import Room
 from jaxtune.learners.static import ceil_div
 from jaxtune.schedulers.halving import rungs_of, survivors
 from jaxtune.search.waves import waves_of_trials
-from jaxtune.tuning.cohorts import Cohort, Hardware, structure_of
+from jaxtune.tuning.cohorts import Cohort, structure_of
+from jaxtune.tuning.hardware import Hardware
 from jaxtune.tuning.manifest import Manifest
 from jaxtune.tuning.timetable import Timetable
 
@@ -89,11 +91,15 @@ class Study:
             for nth, members in enumerate(np.array_split(all_members, n_parts)):
                 part = Part(cohort, members)
                 may_join = shifts and nth == 0
-                if may_join and memory_of([*dict(shifts[-1]), cohort]) <= self.hardware.memory:
+                if may_join and self._fit_together([*dict(shifts[-1]), cohort]):
                     shifts[-1].append(part)
                 else:
                     shifts.append([part])
         return shifts
+
+    def _fit_together(self, cohorts: Sequence[Cohort]) -> bool:
+        room = self.hardware.room
+        return memory_of(cohorts, room) <= room.limit and checkpoints_of(cohorts) <= room.on_host
 
     @property
     def shifts(self) -> list[list[Part]]:
@@ -101,7 +107,7 @@ class Study:
 
     @property
     def memory(self) -> int:
-        return max(memory_of([*dict(shift)]) for shift in self.shifts)
+        return max(memory_of([*dict(shift)], self.hardware.room) for shift in self.shifts)
 
     def final_steps(self) -> np.ndarray:
         """The steps that each member takes if it trains to the end."""
@@ -119,11 +125,22 @@ class Study:
         )
 
 
-def memory_of(cohorts: Sequence[Cohort]) -> int:
-    """All of a shift's members are held at once, but on each device its cohorts take turns."""
-    working: dict[int, int] = defaultdict(int)
+def memory_of(cohorts: Sequence[Cohort], room: Room) -> int:
+    """The bytes of a shift that count against the limit.
+
+    All of its members are held at once, but on each device its cohorts take turns.
+    """
+    resident: Counter[int] = Counter()
+    working: Counter[int] = Counter()
     for cohort in cohorts:
+        footprint, plan = cohort.footprint, cohort.plan
         for device in cohort.devices:
-            share = cohort.footprint.working(cohort.plan) // cohort.plan.devices
-            working[device] = max(working[device], share)
-    return sum(cohort.footprint.resident(cohort.plan) for cohort in cohorts) + sum(working.values())
+            resident[device] += footprint.resident(plan) // plan.devices
+            working[device] = max(working[device], footprint.working(plan) // plan.devices)
+    by_device = (resident + working).values()
+    return max(by_device) if room.are_separate else sum(by_device)
+
+
+def checkpoints_of(cohorts: Sequence[Cohort]) -> int:
+    """The bytes that saving or loading a shift takes on the host."""
+    return sum(cohort.footprint.checkpoints(cohort.plan) for cohort in cohorts)

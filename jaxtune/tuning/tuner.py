@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from jaxtune.config.distributions import import_optuna
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.engine import cluster
-from jaxtune.engine.plan import VMAP
 from jaxtune.engine.program import Program
 from jaxtune.envs.host.workers import Workers
 from jaxtune.errors import warn
@@ -124,6 +123,7 @@ class Tuner:
             rounds = [Rounds(self._study, self._ledger, squad) for squad in scheduled]
         for squad in squads:
             self._keeper.restore(squad)
+            self._time_environments(squad)
         try:
             self._train(squads, rounds)
         except Interrupted:
@@ -164,36 +164,41 @@ class Tuner:
             self._sitting.programs[cohort] = program
             ledger.built.add(self._study.cohorts.index(cohort))
         with ledger.timing("train"):
-            squad = Squad(
+            return Squad(
                 self._study, ledger, self._sitting.programs[cohort], part, self._sitting.workers
             )
-        timed = self._sitting.env_seconds_per_step
+
+    def _time_environments(self, squad: Squad) -> None:
+        timed, cohort = self._sitting.env_seconds_per_step, squad.cohort
         if cohort not in timed:
             timed[cohort] = squad.population.time_environments()
         squad.env_seconds_per_step = timed[cohort]
-        return squad
 
     def _advance(self, squads: list[Squad]) -> None:
         """Train every member up to its next evaluation, or until time is up."""
-        # A CPU's devices share their cores with this process, so they would gain nothing.
-        may_run_ahead = len(squads) == 1 and self._study.hardware.plan_name == VMAP
         while training := [squad for squad in squads if squad.is_training]:
             for together in _on_different_devices(training):
                 self._check_interrupts()
-                with self._ledger.timing("train"), ExitStack() as under_way:
-                    for squad in together:
-                        under_way.enter_context(squad.training(may_run_ahead))
+                self._train_side_by_side(together)
                 self._recorder.show("training")
             if self._keeper.is_due():
                 self._save(squads)
             if self._sitting.is_out_of_time():
                 break
-        self._catch_up(squads)
 
-    def _catch_up(self, squads: list[Squad]) -> None:
-        with self._ledger.timing("train"):
+    def _train_side_by_side(self, squads: list[Squad]) -> None:
+        """In a thread each, as a call may return only when it is done. Workers serve only one."""
+        try:
+            with self._ledger.timing("train"):
+                if len(squads) == 1 or squads[0].cohort.work.env.on_host:
+                    for squad in squads:
+                        squad.train()
+                else:
+                    with ThreadPoolExecutor(len(squads)) as threads:
+                        list(threads.map(Squad.train, squads))
+        finally:
             for squad in squads:
-                squad.catch_up()
+                squad.note_progress()
 
     def _score(self, squads: list[Squad]) -> None:
         ledger = self._ledger
@@ -231,7 +236,6 @@ class Tuner:
             )
 
     def _save(self, squads: list[Squad]) -> None:
-        self._catch_up(squads)
         with self._ledger.timing("save"):
             self._keeper.save(squads)
 

@@ -3,10 +3,11 @@ import subprocess
 import sys
 
 import jax
+import psutil
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine import backend
+from jaxtune.engine import backend, machine
 
 
 def python(code, **env):
@@ -58,21 +59,54 @@ print(*result.members["status"], len(result.lineage), result.validation.score.co
     assert python(code, JAX_ENABLE_X64="1") == ["finished", "finished", "1", "4", "float32"]
 
 
-@pytest.mark.skipif(
-    jax.default_backend() != "cpu" or "JAX_PLATFORMS" in os.environ, reason="a platform is chosen"
-)
-def test_an_idle_nvidia_gpu_gets_a_warning(tmp_path, monkeypatch):
+def test_an_idle_nvidia_gpu_gets_a_warning_unless_the_cpu_was_chosen(tmp_path, monkeypatch):
     monkeypatch.setattr(backend, "_NVIDIA_DEVICES", tmp_path)
-    backend.start()
     (tmp_path / "nvidia0").touch()
-    with pytest.warns(jt.JaxtuneWarning, match="NVIDIA GPU.*cuda extra"):
+    backend.start()
+    jax.config.update("jax_platforms", None)  # the backend has started, and stays as it is
+    try:
+        with pytest.warns(jt.JaxtuneWarning, match="NVIDIA GPU.*cuda extra"):
+            backend.start()
+        (tmp_path / "nvidia0").unlink()
         backend.start()
+    finally:
+        jax.config.update("jax_platforms", "cpu")
 
 
-def test_a_containers_limits_are_respected(tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "_CGROUP", tmp_path)
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    (tmp_path / "memory.max").write_text("1000\n")
-    assert (backend.usable_cores(), backend.usable_memory(jax.devices("cpu"))) == (1, 500)
-    (tmp_path / "memory.max").write_text("max\n")
-    assert backend.usable_memory(jax.devices("cpu")) > 10**8
+JOB, STEP = "slurm/uid_7/job_9", "slurm/uid_7/job_9/step_0"
+CGROUPS = {
+    "a container": ("0::/", {"cpu.max": "50000 100000", "memory.max": "1000"}),
+    "Slurm on v2": (
+        f"0::/{STEP}",
+        {f"{STEP}/memory.max": "max", f"{JOB}/memory.max": "1000", "slurm/memory.max": "5000"}
+        | {f"{STEP}/cpu.max": "max 100000", f"{JOB}/cpu.max": "100000 100000"},
+    ),
+    "Slurm on v1": (
+        f"5:memory:/{STEP}\n3:cpu,cpuacct:/{STEP}\n1:name=systemd:/other\n0::/",
+        {
+            f"memory/{STEP}/memory.limit_in_bytes": str(2**63 - 4096),
+            f"memory/{JOB}/memory.limit_in_bytes": "1000",
+            "cpu,cpuacct/cpu.cfs_quota_us": "-1",
+            "cpu,cpuacct/cpu.cfs_period_us": "100000",
+            f"cpu,cpuacct/{JOB}/cpu.cfs_quota_us": "90000",
+            f"cpu,cpuacct/{JOB}/cpu.cfs_period_us": "100000",
+        },
+    ),
+    "a container on v1, which sees its group as the root": (
+        "5:memory:/docker/abc\n3:cpu:/docker/abc",
+        {"memory/memory.limit_in_bytes": "1000"}
+        | {"cpu/cpu.cfs_quota_us": "1", "cpu/cpu.cfs_period_us": "1"},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CGROUPS)
+def test_the_limits_of_a_container_or_a_job_are_respected(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+    assert machine.total_memory() == psutil.virtual_memory().total
+    own, files = CGROUPS[kind]
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert (machine.usable_cores(), backend.usable_memory(jax.devices()[0])) == (1, 500)

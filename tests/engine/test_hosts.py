@@ -5,7 +5,10 @@ import os
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -14,7 +17,7 @@ import psutil
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine import joining, pacing
+from jaxtune.engine import cluster, joining, pacing
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import options_for
 from jaxtune.store.checkpoints import Checkpoints
@@ -184,6 +187,7 @@ OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": value for name, value in OPEN_MPI.items()
             OPEN_MPI | {"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://node7:5"},
             [("node7:61441", 2, 1), None],
         ),
+        (OPEN_MPI | {"PMIX_NAMESPACE": "prterun-node-7-4099@1"}, [("node-7:61443", 2, 1), None]),
         ({"SLURM_JOB_ID": 1, "SLURM_NTASKS": 4}, []),  # a batch script's own process, with no srun
     ],
 )
@@ -203,6 +207,37 @@ def test_a_launcher_is_found_by_its_variables(monkeypatch, variables, expected):
 
 
 @pytest.mark.parametrize(
+    ("host", "resolved", "variables", "everywhere"),
+    [
+        ("node1", "127.0.1.1", {}, True),
+        ("node1", "127.0.1.1", {"SLURM_STEP_NUM_NODES": "1"}, False),
+        ("node1", "192.0.2.7", {}, False),
+        ("localhost", "127.0.0.1", {}, False),
+        ("127.0.0.1", "127.0.0.1", {}, False),
+    ],
+)
+def test_the_coordinator_listens_where_other_hosts_can_reach_it(
+    monkeypatch, host, resolved, variables, everywhere
+):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (resolved, 0))])
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.warns(jt.JaxtuneWarning, match="every interface") if everywhere else nullcontext():
+        address = joining._where_to_listen(joining.Rendezvous(f"{host}:7", 2, 0))
+    assert address == ("[::]:7" if everywhere else f"{host}:7")
+
+
+def test_an_abort_among_healthy_processes_is_not_blamed_on_the_others(processes):
+    processes.start(on_devices(1), doom=("evaluate", "1", "SIGABRT"))
+    processes.start(on_devices(1))
+    (status, _, err), (_, _, other_err) = processes.ends()
+    assert status == 1
+    assert "aborted this process" in err
+    assert "another process" not in err
+    assert "another process of this run has died" in other_err
+
+
+@pytest.mark.parametrize(
     ("given", "message"),
     [
         (("a:1", 2), "give all of"),
@@ -215,23 +250,40 @@ def test_a_bad_rendezvous_is_refused(given, message):
         joining.join(joining.Rendezvous(*given))
 
 
-def test_an_accelerator_is_kept_busy_between_evaluations_and_its_buffers_are_reused(monkeypatch):
-    hparams = {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])}
-    keys = {"run": {"devices": 1, "plan": "vmap"}, "eval": {"every": 80}}
-    in_few_calls, queued, train_towards = tune(hparams, **keys), [], Population.train_towards
+def test_calls_stay_short_where_each_returns_only_when_it_is_done(monkeypatch):
+    """As a GPU's do. Each update here takes 1 s on the clock that the pacer reads."""
+    now, lengths, train = [0.0], [], Population._train
 
-    def watched(population, targets):
-        queued.append(len(population._calls))
+    def blocking(population, quota):
         before = population.members.agent.optimiser.mu
-        train_towards(population, targets)
-        assert before.is_deleted()
+        train(population, quota)
+        assert before.is_deleted(), "a call should reuse the memory of the one before"
+        lengths.append(int(quota.max()))
+        now[0] += lengths[-1]
 
-    monkeypatch.setattr(Population, "train_towards", watched)
-    monkeypatch.setattr(pacing, "CALL_SECONDS", 0)
+    hparams = {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])}
+    keys = {"run": {"devices": 1, "plan": "vmap"}, "eval": {"every": 800}, "total_steps": 800}
+    in_few_calls = tune(hparams, **keys)
+    monkeypatch.setattr(Population, "_train", blocking)
+    monkeypatch.setattr(Population, "time_environments", lambda _: 0.0)
+    monkeypatch.setattr("jaxtune.engine.population.time", Mock(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(pacing, "CALL_SECONDS", 5)
     result = tune(hparams, **keys)
-    assert queued == [0, 1, 1, 1, 1] * 2
+    assert lengths == [1, *[5] * 9, 4]
     assert result.members.equals(in_few_calls.members)
-    assert result.members["steps"].tolist() == [160, 16, 160, 160]
+    assert result.members["steps"].tolist() == [800, 16, 800, 800]
+
+
+def test_structures_on_different_devices_train_at_the_same_time(monkeypatch):
+    both, train = threading.Barrier(2, timeout=60), Population._train
+
+    def meeting(population, quota):
+        both.wait()
+        train(population, quota)
+
+    monkeypatch.setattr(Population, "_train", meeting)
+    result = tune({"net_arch": jt.Grid([[8], []])}, trials=2, total_steps=16)
+    assert result.members["steps"].tolist() == [16, 16]
 
 
 def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
@@ -251,9 +303,11 @@ def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
     pd.testing.assert_frame_equal(result.members, expected.members, rtol=1e-3)
 
 
-def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options():
+def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options(monkeypatch):
     assert options_for("gpu", False).train == {}
     assert options_for("cpu", True) == options_for("cpu", False)
+    monkeypatch.setattr(cluster, "size", lambda: 2)
     options = options_for("gpu", True).train
     assert options["xla_gpu_deterministic_ops"]
+    assert options["xla_gpu_shard_autotuning"] is False
     assert jax.jit(abs, compiler_options=options)(-1) == 1

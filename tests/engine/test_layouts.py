@@ -9,6 +9,7 @@ import pytest
 
 from jaxtune.engine import pacing
 from jaxtune.engine.plan import Plan
+from jaxtune.tuning.hardware import Hardware
 from tests.support import (
     counting_compiles,
     population_of,
@@ -53,7 +54,12 @@ def third_alone():
 
 @pytest.mark.parametrize(
     ("trials", "run"),
-    [(15, {"devices": 2}), (5, {"devices": 4}), (7, {"devices": 1, "plan": "vmap"})],
+    [
+        (15, {"devices": 2}),
+        (5, {"devices": 4}),
+        (7, {"devices": 1, "plan": "vmap"}),
+        (3, {"devices": 3, "plan": "vmap"}),
+    ],
 )
 def test_a_member_is_the_same_alone_and_under_every_plan(third_alone, trials, run):
     study = study_of(small(NORMALISED, trials=trials, run=run))
@@ -120,14 +126,18 @@ def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again()
     assert len(compiled) == 1
 
 
-def test_the_accelerator_plan_lowers_for_cuda_with_no_callback_or_collective():
+def test_the_accelerator_plan_has_lanes_for_its_card_and_no_callback_or_collective(monkeypatch):
     mixed = {"n_steps": {"low": 2, "high": 50}, "n_epochs": {"low": 1, "high": 4}}
-    study = study_of(small(mixed, trials=256, run={"devices": 2, "plan": "vmap"}))
+    experiment = small(mixed, trials=256, run={"devices": 2, "plan": "vmap"})
+    on_an_h100 = study_of(experiment | {"trials": 4000}).cohorts[0].plan
+    assert (on_an_h100.act_width, on_an_h100.learn_width) == (4 * 132, 2 * 132)
+    monkeypatch.setattr(Hardware, "cores", 16)
+    study = study_of(experiment)
     program = program_of(study)
-    assert (program.plan.group, program.plan.act_width, program.plan.learn_width) == (128, 64, 64)
+    assert (program.plan.group, program.plan.act_width, program.plan.learn_width) == (128, 64, 32)
     for function, shapes in filter(None, program.signatures()):
         text = jax.export.export(function, platforms=["cuda"])(*shapes).mlir_module()
-        assert not re.search(r"@\w*callback|stablehlo\.(all_|collective)", text)
+        assert not re.search(r"@\w*callback|@cusolver|stablehlo\.(all_|collective)", text)
     population = train(population_of(study, program), 100)
     assert (population.steps >= 100).all()
     assert not population.dropped.any()
@@ -145,7 +155,14 @@ def test_a_call_is_cut_to_its_budget_and_laggards_go_first():
     pacer = pacing.Pacer(Plan("blocks", 1, 100, 1, 1, 1, 1, 1))
     owed, steps, cost = np.full(100, 7.0), np.arange(100)[::-1], np.ones(100)
     assert np.flatnonzero(pacer.next_quota(owed, steps, cost)).tolist() == [99]
-    pacer.took(pacing.CALL_SECONDS / 10, pacer.given)
+    pacer.took(pacing.CALL_SECONDS / 10)
     quota = pacer.next_quota(owed, steps, cost)
     assert 10 <= quota.sum() <= 16
     assert quota[-10:].all()
+
+
+def test_on_an_accelerator_a_few_members_get_no_longer_a_call_than_all_of_them():
+    pacer, steps, cost = pacing.Pacer(Plan("vmap", 1, 1, *[100] * 5)), np.zeros(100), np.ones(100)
+    pacer.next_quota(np.full(100, 1000), steps, cost)
+    pacer.took(pacing.CALL_SECONDS / 10)
+    assert pacer.next_quota(np.where(np.arange(100) < 2, 1000, 0), steps, cost).max() == 10

@@ -1,11 +1,21 @@
+import gc
+import importlib
+import math
+import tracemalloc
+from pathlib import Path
+
 import jax
 import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine.plan import bytes_of
+from jaxtune.engine import machine
+from jaxtune.engine.member import bytes_of
+from jaxtune.engine.memory import Room
+from jaxtune.store.arrays import named
+from jaxtune.store.checkpoints import Checkpoint, Checkpoints
 from jaxtune.tuning.tuner import Tuner
-from tests.support import counting_compiles, program_of, small, study_of, tune
+from tests.support import counting_compiles, population_of, program_of, small, study_of, tune
 
 
 @pytest.mark.parametrize(
@@ -74,3 +84,53 @@ def test_buffers_go_group_by_group_before_members_wait_in_shifts():
 def test_a_member_that_cannot_fit_is_refused_with_what_to_reduce(changes, mend):
     with pytest.raises(jt.ConfigError, match=f"one member needs .*{mend}"):
         study_of(small(run={"max_memory": "100MB"}, **changes))
+
+
+def on_cards(limit):
+    return Room(limit, are_separate=True, on_host=math.inf)
+
+
+def test_a_member_must_fit_on_one_card_however_many_there_are():
+    experiment = small({"net_arch": [512, 512]}, trials=8, run={"devices": 4, "plan": "vmap"})
+    one_member = study_of(experiment | {"trials": 1}).memory
+    assert len(study_of(experiment, on_cards(one_member)).shifts) == 2
+    with pytest.raises(jt.ConfigError, match=r"one member needs .* may be used on each device"):
+        study_of(experiment, on_cards(one_member - 1))
+
+
+def test_structures_share_a_shift_only_if_the_fullest_card_has_room():
+    hparams = {"net_arch": jt.Grid([[512, 512], [512, 513], [512, 514]])}
+    experiment = small(hparams, trials=3, run={"devices": 2, "plan": "vmap"})
+    largest = study_of(
+        experiment | {"trials": 1, "hparams": small({"net_arch": [512, 514]})["hparams"]}
+    )
+    study = study_of(experiment, on_cards(largest.memory))
+    assert [len(shift) for shift in study.shifts] == [2, 1]
+
+
+def test_a_shift_is_no_larger_than_the_host_can_save(monkeypatch):
+    experiment = small({"net_arch": [256, 256]}, trials=16, run={"max_memory": "10GB"})
+    state = study_of(experiment).cohorts[0].footprint.state
+    monkeypatch.setattr(machine, "total_memory", lambda: 4 * 8 * state)
+    assert len(study_of(experiment).shifts) == 2
+    with pytest.raises(jt.ConfigError, match=r"saving the members .* of the host's memory"):
+        study_of(experiment | {"scheduler": jt.PBT()})
+
+
+def test_saving_holds_one_copy_on_the_host_and_leaves_none():
+    population = population_of(study_of(small({"net_arch": [64] * 8}, trials=32)))
+    importlib.import_module("orbax.checkpoint")
+    tracemalloc.start()
+    try:
+        state = population.dump()
+        size, (_, fetching) = bytes_of(state), tracemalloc.get_traced_memory()
+        tracemalloc.reset_peak()
+        checkpoint = Checkpoint(0, {}, {"part0": named(state)})
+        Checkpoints(Path()).begin_writing(checkpoint)()
+        writing = tracemalloc.get_traced_memory()[1] - size
+        del state, checkpoint
+        gc.collect()
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert (fetching < 1.5 * size, writing < 0.3 * size, left < 0.3 * size) == (True,) * 3

@@ -105,3 +105,54 @@ def test_the_order_of_attacks_is_drawn_fairly():
     )
     assert set(winner.tolist()) == {0, 1}
     assert 0.45 < winner.mean() < 0.55
+
+
+def one_at_a_time(target, hp, turn):
+    """Who dies, when each agent that is still alive strikes in its turn."""
+    hp = hp.copy()
+    for agent in np.argsort(turn):
+        if hp[agent] >= 0 and hp[target[agent]] >= 0:
+            hp[target[agent]] -= rules.DAMAGE
+    return hp < 0
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda x, cpu, default: default(x))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_fixed_number_of_passes_settles_the_longest_chains_of_attacks():
+    n, rng = 127, np.random.default_rng(0)
+    fight = jax.jit(lambda *arguments: rules.fight(*arguments))
+    agents = np.arange(n)
+    for reach in [1, 2, 3, 5, "binary"] * 20:
+        # Each strikes one a little later in the order of turns, so that they all wait on others.
+        ahead = (
+            n - 1 - (n - 2 - agents) // 2
+            if reach == "binary"
+            else agents + rng.integers(1, reach + 1, n)
+        )
+        target = np.where(agents == n - 1, 0, np.minimum(ahead, n - 1))
+        enemies = np.full((n, 8), rules.NOBODY, np.int32)
+        for agent in agents:
+            beside = [target[agent], *np.flatnonzero(target == agent)]
+            enemies[agent, : len(beside)] = beside
+        blows = rng.integers(1, np.maximum(np.bincount(target, minlength=n), 1) + 1)
+        hp, turn = np.float32(2 * blows - 1), agents.astype(np.int32)
+        died = fight(
+            enemies, hp, np.ones(n, bool), np.full(n, len(rules.MOVES), np.int32), turn
+        ).died
+        np.testing.assert_array_equal(died, one_at_a_time(target, hp, turn))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("n", [2, 63, 64, 65])
+def test_a_fixed_number_of_passes_settles_the_longest_queue(n):
+    cells = np.stack([np.arange(n) + 2, np.ones(n)], axis=1).astype(np.int32)
+    left = rules.MOVES.tolist().index([-1, 0])
+    actions, alive = np.full(n, left, np.int32), np.ones(n, bool)
+    move = jax.jit(lambda actions: rules.move(n + 4, cells, alive, actions))
+    np.testing.assert_array_equal(move(actions), cells - [1, 0])
+    actions[0] = rules.STAY
+    np.testing.assert_array_equal(move(actions), cells)

@@ -66,7 +66,7 @@ def clean(tmp_path_factory):
 
 
 def test_a_run_repeats_whatever_the_number_of_workers(clean, monkeypatch):
-    monkeypatch.setattr("jaxtune.engine.backend.usable_cores", lambda: 3)
+    monkeypatch.setattr("jaxtune.engine.machine.usable_cores", lambda: 3)
     assert run().metrics.equals(clean.metrics)
     assert clean.members["score"].nunique() == 4
     assert clean.members["steps"].tolist() == [160] * 4

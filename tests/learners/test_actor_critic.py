@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.learners.shuffle import shuffled
 from tests.learners import numpy_reference as reference
 from tests.support import flat, row
@@ -59,8 +60,15 @@ def play(learner, data, budget_left=1.0):
             return learner.learn(carry[0], hp, rollout, reviewed, carry[1], piece)
 
         update = learner.begin_update(agent, hp, keys[1], budget_left)
-        after, update = jax.lax.fori_loop(0, learner.n_pieces(hp), learn, (agent, update))
-        return agent, after, rollout, reviewed, update
+        start = learner.for_learning(agent), update
+        if learner.on_accelerator:
+            pieces = jnp.arange(learner.n_pieces(hp))
+            (after, update), _ = fused_scan(
+                lambda carry, piece: (learn(piece, carry), None), start, pieces, 10**6, True
+            )
+        else:
+            after, update = jax.lax.fori_loop(0, learner.n_pieces(hp), learn, start)
+        return agent, learner.after_learning(after), rollout, reviewed, update
 
     return jax.device_get(jax.jit(whole)())
 
@@ -76,8 +84,11 @@ def play(learner, data, budget_left=1.0):
         (jt.A2C, CONTINUOUS, 7, {"use_rms_prop": False, "normalize_advantage": True}),
     ],
 )
-def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, changes):
+@pytest.mark.parametrize("plan", ["blocks", "vmap"])
+def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, changes, plan):
     learner, data = kind(OBS, actions, tile=tile, **SETTINGS | changes), fixed_batch()
+    if plan == "vmap":
+        learner.suit_accelerator()
     before, after, rollout, reviewed, update = play(learner, data)
     hp, params = learner.hparams, jax.tree.map(np.float64, tuple(before.params))
 

@@ -14,11 +14,12 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.population import Population
+from jaxtune.engine.program import Program
 from jaxtune.search import sampling
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import claimed
 from tests import probes
-from tests.support import PROBES, counting_compiles, flat, small, small_pbt
+from tests.support import PROBES, counting_compiles, flat, small, small_pbt, tune
 
 ALWAYS = {"devices": 2, "checkpoint_every": "0.0001s"}
 EXPERIMENTS = {
@@ -287,3 +288,25 @@ def test_a_full_disk_is_a_clear_error_and_the_last_checkpoint_stays_good(
     assert failed.exit_code == 1
     assert "No space left on device. The last checkpoint is unharmed" in failed.stderr
     assert_same_results(jt.tune("run", quiet=True), expected)
+
+
+def test_members_that_come_back_from_a_checkpoint_are_not_initialised_first(monkeypatch):
+    started, compile_phases = [], Program.compile
+
+    def counting_starts(program, **options):
+        phases = compile_phases(program, **options)
+        program._compiled = phases._replace(start=lambda *x: started.append(1) or phases.start(*x))
+        return program._compiled
+
+    monkeypatch.setattr(Program, "compile", counting_starts)
+    halved = tune(scheduler=jt.Halving(factor=2, min_steps=40))
+    assert (halved.members["rung"].max(), len(started)) == (2, 1)
+    tune(out="run")
+    assert tune(out="run", total_steps=320).members["steps"].min() == 320
+    assert len(started) == 2
+
+
+def test_the_environments_time_is_never_more_than_all_of_training(monkeypatch):
+    monkeypatch.setattr("jaxtune.engine.population.Population.time_environments", lambda _: 1.0)
+    summary = tune().summary
+    assert 0 < summary["env_seconds"] <= summary["train_seconds"]

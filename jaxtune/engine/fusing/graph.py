@@ -74,6 +74,9 @@ class Graph:
             numbers.update(zip(equation.outvars, results, strict=True))
         return [number_of(atom) for atom in jaxpr.outvars]
 
+    def as_result(self, leaves: Iterable[jax.Array]) -> PyTree:
+        return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
+
     def needed_for(self, wanted: Iterable[int], given: Iterable[int] = ()) -> list[Operation]:
         """The operations that lead from the `given` arrays to the `wanted` ones."""
         given = set(given)
@@ -109,6 +112,6 @@ def rewritten(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
         graph = Graph(function, *arguments, rules=rules)
         given = dict(zip(graph.inputs, jax.tree.leaves(arguments), strict=True))
         known = graph.run(graph.operations, given)
-        return jax.tree.structure(graph.result).unflatten(known[number] for number in graph.outputs)
+        return graph.as_result(known[number] for number in graph.outputs)
 
     return call

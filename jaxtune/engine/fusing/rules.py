@@ -93,7 +93,7 @@ def _batched_qr(
     matrices: jax.Array, *, full_matrices: bool, pivoting: bool, **_: Any
 ) -> tuple[jax.Array, jax.Array] | None:
     """For orthogonal initialisers. A GPU's own QR makes one cuSOLVER call for each matrix."""
-    *_, rows, columns = matrices.shape
+    rows, columns = matrices.shape[-2:]
     if pivoting or rows < columns or (full_matrices and rows > columns):
         return None
     if not jnp.issubdtype(matrices.dtype, jnp.floating):

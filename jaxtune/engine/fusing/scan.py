@@ -58,8 +58,9 @@ def fused_scan(
     loop = _Loop(graph, carry, packs=not is_learning)
     length = len(jax.tree.leaves(xs)[0])
     chunk = _largest_divisor(length, room // max(loop.bytes_ahead, 1))
-    is_short = len(loop.in_step) <= _MOST_OPERATIONS_TO_UNROLL and not is_learning
-    unroll = _largest_divisor(chunk, _MOST_UNROLLED_STEPS if is_short else 1)
+    unroll = _largest_divisor(
+        chunk, _MOST_UNROLLED_STEPS if loop.is_short and not is_learning else 1
+    )
 
     def unrolled_steps(ahead: Known, state: Any, first: jax.Array) -> tuple[Any, Any]:
         results = []
@@ -132,10 +133,10 @@ class _Loop:
         # Effects, such as printing, happen in their step even if nothing uses their results.
         effects = [op for op in graph.operations if op.equation.effects]
         wanted = [*self._next.values(), *self._results, *(n for op in effects for n in op.inputs)]
-        self.in_step = self._operations(wanted, when, _When.IN_THE_STEP, effects)
-        self._kept_ahead = self._read_by(self.in_step, wanted, when, _When.AHEAD)
+        self._in_step = self._operations(wanted, when, _When.IN_THE_STEP, effects)
+        self._kept_ahead = self._read_by(self._in_step, wanted, when, _When.AHEAD)
         self._ahead = self._operations(self._kept_ahead, when, _When.AHEAD)
-        fixed = self._read_by(self._ahead + self.in_step, wanted, when, _When.BEFORE_THE_LOOP)
+        fixed = self._read_by(self._ahead + self._in_step, wanted, when, _When.BEFORE_THE_LOOP)
         unchanged = {number: x for number, x in self._first.items() if number not in self._next}
         self._fixed = graph.run(graph.needed_for(fixed), unchanged)
 
@@ -172,6 +173,13 @@ class _Loop:
         return sorted(number for number in read if when.get(number) == time)
 
     @property
+    def is_short(self) -> bool:
+        has_loops = any(
+            op.equation.primitive.name in ("scan", "while", "cond") for op in self._in_step
+        )
+        return len(self._in_step) <= _MOST_OPERATIONS_TO_UNROLL and not has_loops
+
+    @property
     def bytes_ahead(self) -> int:
         """What one step keeps, and twice the largest array on the way to that."""
 
@@ -203,7 +211,7 @@ class _Loop:
         return dict(zip(self._small_state + self._large_state, small + large, strict=True))
 
     def step(self, state: Any, ahead: Known) -> tuple[Any, Any]:
-        known = self._graph.run(self.in_step, self._fixed | ahead | self._opened(state))
+        known = self._graph.run(self._in_step, self._fixed | ahead | self._opened(state))
         small = [*(self._next[number] for number in self._small_state), *self._small_results]
         # The barrier keeps XLA from undoing the packing where the next step unpacks.
         packed = jax.lax.optimization_barrier(pack([jnp.asarray(known[n]) for n in small]))
@@ -217,4 +225,4 @@ class _Loop:
         small = unpack(packed, [self._graph.types[number] for number in self._small_results])
         stacked |= zip(self._small_results, small, strict=True)
         leaves = [*(last[n] for n in self._carried), *(stacked[n] for n in self._results)]
-        return jax.tree.structure(self._graph.result).unflatten(leaves)
+        return self._graph.as_result(leaves)

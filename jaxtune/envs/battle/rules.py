@@ -9,6 +9,7 @@ settle any step exactly.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -40,8 +41,8 @@ class Fight(NamedTuple):
 
 def _followed(verdicts: jax.Array) -> jax.Array:
     """Each verdict, in terms of the agent that its agent waits on."""
-    with_yes = jnp.append(verdicts, 2 * len(verdicts))
-    return with_yes[verdicts // 2] ^ (verdicts % 2)
+    theirs = verdicts.at[verdicts >> 1].get(mode="fill", fill_value=2 * len(verdicts))
+    return theirs ^ (verdicts & 1)
 
 
 def _settled(
@@ -90,11 +91,12 @@ def fight(
     yes = 2 * len(hp)
 
     def lives_until_its_turn(verdicts: jax.Array) -> jax.Array:
-        attackers = jnp.where(is_sooner, verdicts[enemies], yes + 1)
-        sure, in_doubt = (attackers == yes).sum(-1), (attackers < yes).sum(-1)
+        # As a list, since on a GPU each sum over an axis would be a kernel of its own.
+        attackers = jnp.unstack(jnp.where(is_sooner, verdicts[enemies], yes + 1), axis=1)
+        sure, in_doubt = sum(x == yes for x in attackers), sum(x < yes for x in attackers)
         decided = jnp.select(
             [sure >= fatal_blow, sure + in_doubt < fatal_blow, in_doubt == 1],
-            [yes + 1, yes, attackers.min(-1) ^ 1],
+            [yes + 1, yes, reduce(jnp.minimum, attackers) ^ 1],
             verdicts,
         )
         return _followed(jnp.where(verdicts == 2 * agents, decided, verdicts))

@@ -1,0 +1,45 @@
+"""Claiming a run folder on a disk that has no flock, as Lustre often has not."""
+
+import errno
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxtune as jt
+from jaxtune.store import folder
+
+KILLED_ELSEWHERE = """
+import os, socket, filelock
+socket.gethostname = lambda: "another-node"
+lease = filelock.SoftFileLease("run/.jaxtune.lease", lease_duration=1.0)
+lease.acquire()
+os._exit(9)
+"""
+
+
+@pytest.fixture(autouse=True, params=[errno.ENOSYS, errno.ENOLCK])
+def _no_flock(request, monkeypatch):
+    def flock(*_):
+        raise OSError(request.param, "no locks here")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    monkeypatch.setattr(folder, "LEASE_SECONDS", 1.0)
+
+
+def test_a_live_holder_keeps_others_out_and_the_message_names_its_file():
+    with folder.claimed(Path("run")):
+        assert folder.stored_manifest(Path("run")) is None
+        folder.check_is_shared(Path("run"))
+        with pytest.raises(jt.ConfigError, match=r"another process .*\.jaxtune\.lease"):
+            folder.claimed(Path("run")).__enter__()
+
+
+def test_a_job_that_was_killed_on_another_node_is_not_in_the_way():
+    Path("run").mkdir()
+    assert subprocess.run([sys.executable, "-c", KILLED_ELSEWHERE], timeout=60).returncode == 9
+    assert "another-node" in Path("run/.jaxtune.lease").read_text()
+    with folder.claimed(Path("run")):
+        assert socket.gethostname() in Path("run/.jaxtune.lease").read_text()
