@@ -1,26 +1,168 @@
-"""On a GPU: populations of 1 to 16,384 and the wide search, beside rejax on the same card."""
+"""Qualify a GPU in under 8 minutes: tests, learning, a kill and a resume, and speed beside rejax.
 
+It needs no network once --prepare has run, and writes a page for docs/. Whatever has not ended in
+time is stopped, and the page says so.
+"""
+
+import argparse
+import os
+import re
+import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import harness
-from harness import steps_per_second
-from speed import STANDARD, beside_rejax
-from wide_search import first_32
+from learning import MARKS, scores_of
+from speed import STANDARD
+from wide_search import JOB, WIDE
 
-STEPS = 51_200
+import jaxtune as jt
+from jaxtune.store.checkpoints import Checkpoints
+
+SECONDS = 470
+# Members, the steps of each, and the ratio to rejax that is aimed for. The most telling come first.
+SIZES = [(32, 204_800, 3), (2048, 25_600, 1.2), (1, 204_800, None), (16_384, 5120, None)]
+REHEARSED_SIZES = [(4, 5120, None), (16, 2560, None), (1, 5120, None), (32, 1024, None)]
+VMAP = "run.plan=vmap"
+# The checks are not timed, so they share the card, each taking only the memory that it needs.
+SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
-def populations(verdicts):
-    for members in (32, 256, 2048, 16_384):
-        beside_rejax(verdicts, STANDARD, members, STEPS, 1, 1.5 if members == 2048 else None)
+def tests():
+    command = [sys.executable, "-m", "pytest", "-n", "0", harness.HERE.parent / "tests/as_shipped"]
+    output = harness.timed(command, JAXTUNE_TEST_AS_SHIPPED="1", **SHARING).output
+    return re.search(r"\d+ passed", output)[0], True
 
 
-def width_is_free(verdicts):
-    one, many = (steps_per_second(harness.sweep(STANDARD, f"trials={n}")) / n for n in (1, 64))
-    verdicts.check("the time of 64 members to that of one", one / many, at_most=1.5, unit="×")
+def learning(name):
+    mean = scores_of(name, VMAP, **SHARING).mean(skipna=False)
+    return f"{mean:.0f}, where the mark is {MARKS[name]}", mean >= MARKS[name]
+
+
+def kill_and_resume(steps):
+    """With deterministic kernels, a killed PBT run must end with an unbroken one's tables."""
+    experiment = [STANDARD, VMAP, "trials=8", f"total_steps={steps}", "run.deterministic=true"]
+    experiment += ["scheduler.type=pbt", "run.checkpoint_every=0.1s"]
+    cache, out = harness.scratch_folder(), harness.scratch_folder()
+    unbroken = harness.sweep(*experiment, cache=cache, **SHARING).output
+    command = [sys.executable, "-m", "jaxtune.sweep", *experiment, "validate=null", "--quiet"]
+    command += ["--out", out]
+    env = SHARING | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
+    with subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and time.monotonic() < harness.DEADLINE:
+            if Checkpoints(out).numbers():
+                break
+            time.sleep(0.01)
+        process.kill()
+    if jt.load(out).summary["status"] != "running":
+        return "the run ended before it could be killed", False
+    harness.timed(command, **env)
+    names = ["results.csv", "metrics.csv", "lineage.csv"]
+    differing = [n for n in names if (out / n).read_bytes() != (unbroken.path / n).read_bytes()]
+    return f"{', '.join(differing)} differ" if differing else "the tables are equal", not differing
+
+
+def speed(members, steps, target):
+    settings = [f"trials={members}", f"total_steps={steps}", f"eval.every={steps}"]
+    run = harness.sweep(STANDARD, VMAP, *settings)
+    job = {"env": "CartPole-v1", "total_steps": steps, "vmap": True}
+    job["configs"] = harness.configs_of(run.output)
+    theirs = harness.peer("rejax", "rejax_ppo.py", job).output
+    ours = run.output.summary | {"steps_per_second": harness.steps_per_second(run)}
+    ratio = ours["steps_per_second"] / theirs["steps_per_second"]
+    form = (
+        "{steps_per_second:,.0f} steps/s, after {compile_seconds:.1f} s compiling and "
+        "{init_seconds:.2f} s initialising"
+    )
+    aim = f" (target {target})" if target else ""
+    text = f"{ratio:.2f} times rejax{aim}. jaxtune: {form.format(**ours)}. rejax: "
+    return text + form.format(**theirs), ratio >= (target or 0)
+
+
+def wide_search(trials, sample):
+    """Whole commands. rejax compiles each config, so it runs a sample and its time is scaled up."""
+    run = harness.sweep(WIDE, VMAP, f"trials={trials}", "search=sobol")
+    job = JOB | {"configs": harness.configs_of(run.output)[:sample], "vmap": False}
+    peer = harness.peer("rejax", "rejax_ppo.py", job)
+    theirs = peer.seconds + sum(peer.output["seconds"]) * (trials / sample - 1)
+    parts = (
+        "{compile_seconds:.1f} s compiling, {init_seconds:.2f} s initialising, "
+        "{train_seconds:.1f} s training with that, {eval_seconds:.1f} s evaluating"
+    ).format(**run.output.summary)
+    text = f"{theirs / run.seconds:.1f} times rejax. jaxtune: {run.seconds:.0f} s ({parts}). "
+    return f"{text}rejax: {theirs:,.0f} s, scaled up from {sample} trials", True
+
+
+def row(name, check):
+    try:
+        text, has_passed = check()
+    except (harness.Failed, jt.ConfigError) as failure:
+        print(f"{name}: {failure}", file=sys.stderr)
+        text, has_passed = str(failure).strip().splitlines()[-1].replace("|", "/"), False
+    line = f"| {name} | {text} | {'yes' if has_passed else '**no**'} |"
+    print(line, flush=True)
+    return line, has_passed
+
+
+def device_name():
+    code = "import jax; device = jax.devices()[0]; print(device.platform, device.device_kind)"
+    return harness.timed([sys.executable, "-c", code], **SHARING).output.strip().split(" ", 1)
+
+
+def qualify(is_rehearsal):
+    checks = {"tests/as_shipped": tests}
+    checks["A kill and a resume"] = partial(kill_and_resume, 25_600 if is_rehearsal else 512_000)
+    for name in ["ppo_cartpole"] if is_rehearsal else MARKS:
+        checks[f"`{name}.yaml`"] = partial(learning, name)
+    with ThreadPoolExecutor(harness.CORES) as pool:
+        rows = list(pool.map(row, checks, checks.values()))
+
+    timings = {
+        f"Standard workload, {members:,} × {steps:,} steps": partial(speed, members, steps, target)
+        for members, steps, target in (REHEARSED_SIZES if is_rehearsal else SIZES)
+    }
+    trials = 8 if is_rehearsal else 1000
+    timings[f"Wide search, {trials:,} trials"] = partial(wide_search, trials, sample=2)
+    return rows + [row(name, timing) for name, timing in timings.items()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prepare", action="store_true", help="install rejax, and do no more")
+    parser.add_argument("--rehearse", action="store_true", help="at small sizes, on any device")
+    parser.add_argument("--out", type=Path, help="the page; by default docs/<the card's name>.md")
+    arguments = parser.parse_args()
+    if arguments.prepare:
+        harness.prepare_rejax()
+        print(
+            f"rejax is in {harness.REJAX}. If you move that folder, set JAXTUNE_PEERS to its parent."
+        )
+        return
+    if not (harness.REJAX / "ready").exists():
+        sys.exit(f"{harness.REJAX} is missing. Run this with --prepare, where there is a network.")
+
+    started = time.monotonic()
+    harness.DEADLINE = started + SECONDS * (3 if arguments.rehearse else 1)
+    platform, name = device_name()
+    if platform != "gpu" and not arguments.rehearse:
+        sys.exit("JAX finds no GPU. Install jaxtune's cuda extra, or try this with --rehearse.")
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # rejax would use only one
+    lines, passes = zip(*qualify(arguments.rehearse), strict=True)
+
+    command = "python benchmarks/accelerator.py" + (" --rehearse" if arguments.rehearse else "")
+    seconds = time.monotonic() - started
+    page = [f"# {name}", "", f"From `{command}`, in {seconds:.0f} s, with {harness.machine()}.", ""]
+    page += ["| Check | Outcome | Passed |", "|---|---|---|", *lines, ""]
+    folder = harness.HERE.parent / ("runs" if arguments.rehearse else "docs")
+    out = arguments.out or folder / f"{re.sub(r'[^a-z0-9]+', '-', name.lower())}.md"
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text("\n".join(page))
+    print(f"Wrote {out}.")
+    sys.exit(0 if all(passes) else 1)
 
 
 if __name__ == "__main__":
-    if not harness.HAS_GPU:
-        sys.exit("This benchmark needs an NVIDIA GPU. On a CPU, run speed.py.")
-    harness.run_parts(__doc__, "Accelerator", populations, width_is_free, first_32)
+    main()

@@ -23,10 +23,9 @@ EXPERIMENTS = HERE.parent / "experiments"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFORMS") != "cpu"
 
-_JAX = f"jax{'[cuda12]' * HAS_GPU}=={version('jax')}"
+PEERS_FOLDER = Path(os.environ.get("JAXTUNE_PEERS") or Path.home() / ".cache" / "jaxtune-peers")
+REJAX = PEERS_FOLDER.resolve() / f"rejax-python{sys.version_info.minor}-jax{version('jax')}"
 PEERS = {
-    # rejax expects the five-value step of gymnax 0.0.9.
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", _JAX],
     "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
 }
@@ -47,8 +46,19 @@ class Timed:
     output: object
 
 
+class Failed(SystemExit):
+    """A command has failed, or has been stopped at the DEADLINE."""
+
+
+DEADLINE = None  # on the clock of time.monotonic
+
+
 def timed(command, **env):
     """Run a command to its end, with its wall time and peak resident memory."""
+    if DEADLINE is not None:
+        if (left := int(DEADLINE - time.monotonic())) < 1:
+            raise Failed("no time was left")
+        command = ["timeout", "--signal=KILL", str(left), *command]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | env)
@@ -57,13 +67,16 @@ def timed(command, **env):
         process.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0), err.seek(0)
         if process.returncode:
-            sys.exit(f"{command} failed:\n{err.read()}")
+            is_late = DEADLINE is not None and time.monotonic() > DEADLINE - 1
+            raise Failed(
+                "it ran out of time" if is_late else f"{command} failed:\n{out.read()}{err.read()}"
+            )
         return Timed(
             seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), out.read()
         )
 
 
-def sweep(experiment, *overrides, cache=None):
+def sweep(experiment, *overrides, cache=None, **env):
     """The whole command, with a cold compilation cache unless given one. Outputs its Result.
 
     Peers do not validate their winners, so neither does this.
@@ -73,19 +86,21 @@ def sweep(experiment, *overrides, cache=None):
     run = timed(
         [*command, "--out", out, "--quiet"],
         JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()),
+        **env,
     )
     run.output = jt.load(out)
     return run
 
 
 def steps_per_second(run):
-    return run.output.summary["env_steps"] / run.output.summary["train_seconds"]
+    """Of training alone. Peers' initialising is not counted either."""
+    summary = run.output.summary
+    return summary["env_steps"] / (summary["train_seconds"] - summary["init_seconds"])
 
 
 def peer_python(name):
     """The peer's interpreter. Its environment is made on first use, and kept."""
-    suffix = f"-jax{version('jax')}{'-cuda' * HAS_GPU}" if name == "rejax" else ""
-    folder = Path.home() / ".cache" / "jaxtune-peers" / f"{name}{suffix}"
+    folder = PEERS_FOLDER / name
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
@@ -94,12 +109,33 @@ def peer_python(name):
     return python
 
 
-def peer(name, script, job, cache=None):
+def prepare_rejax():
+    """Install what rejax needs beyond this environment into a folder of its own.
+
+    Laid over this environment, it runs on the very same jax and CUDA libraries, and it is small
+    enough to carry to a machine with no network.
+    """
+    if (REJAX / "ready").exists():
+        return
+    # rejax expects the five-value step of gymnax 0.0.9.
+    wanted = ["rejax==0.1.3", "gymnax==0.0.9", *(f"{n}=={version(n)}" for n in ("jax", "flax"))]
+    pip = [sys.executable, "-m", "pip", "install", "-q"]
+    report = subprocess.check_output([*pip, "--dry-run", "--report", "-", *wanted])
+    missing = ["{name}=={version}".format(**x["metadata"]) for x in json.loads(report)["install"]]
+    subprocess.run([*pip, "--no-deps", "--upgrade", "--target", REJAX, *missing], check=True)
+    (REJAX / "ready").touch()
+
+
+def peer(name, script, job, cache=None, **env):
     """Run one of peers/ on a job. Outputs the JSON that it prints last. No name, no install."""
     job_file = scratch_folder() / "job.json"
     job_file.write_text(json.dumps(job))
-    command = [peer_python(name) if name else sys.executable, HERE / "peers" / script, job_file]
-    run = timed(command, JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()))
+    python = sys.executable if name in (None, "rejax") else peer_python(name)
+    if name == "rejax":
+        prepare_rejax()
+        env["PYTHONPATH"] = os.pathsep.join([str(REJAX), os.environ.get("PYTHONPATH", "")])
+    command = [python, HERE / "peers" / script, job_file]
+    run = timed(command, JAX_COMPILATION_CACHE_DIR=str(cache or scratch_folder()), **env)
     run.output = json.loads(run.output.splitlines()[-1])
     return run
 
@@ -110,9 +146,12 @@ def configs_of(result):
     return [result.best.hparams | values for values in varied]
 
 
+def machine():
+    return f"{CORES} cores, Python {platform.python_version()}, jax {version('jax')}"
+
+
 def heading(title):
-    machine = f"{CORES} cores, Python {platform.python_version()}, jax {version('jax')}"
-    print(f"\n{title} ({machine})", flush=True)
+    print(f"\n{title} ({machine()})", flush=True)
 
 
 def run_parts(description, title, *parts):

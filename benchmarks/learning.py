@@ -1,5 +1,7 @@
 """The single configs in experiments/ reach their environments' usual marks, over five seeds."""
 
+import argparse
+
 import harness
 
 MARKS = {
@@ -11,16 +13,23 @@ MARKS = {
 }
 
 
+def scores_of(name, *overrides, **env):
+    run = harness.sweep(
+        harness.EXPERIMENTS / f"{name}.yaml", "eval.episodes=100", *overrides, **env
+    )
+    return run.output.members["score"]
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plan", choices=["auto", "blocks", "vmap"], default="auto")
+    plan = parser.parse_args().plan
     harness.heading("Learning")
     verdicts = harness.Verdicts()
     for name, mark in MARKS.items():
-        run = harness.sweep(harness.EXPERIMENTS / f"{name}.yaml", "eval.episodes=100")
-        scores = run.output.members["score"]
+        scores = scores_of(name, f"run.plan={plan}")
         seeds = ", ".join(f"{score:.0f}" for score in scores)
-        verdicts.check(
-            f"{name} ({seeds}), {run.seconds:.0f} s", scores.mean(skipna=False), at_least=mark
-        )
+        verdicts.check(f"{name} ({seeds})", scores.mean(skipna=False), at_least=mark)
     verdicts.exit()
 
 

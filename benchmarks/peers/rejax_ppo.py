@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.topologies import get_topology_desc
 from rejax import PPO
 from rejax.evaluate import evaluate
 
@@ -40,22 +41,52 @@ def make(job, config):
     )
 
 
-def vmapped(job):
-    """Training alone, with no evaluation. The configs differ only in their learning rate."""
+def population(job):
+    """Functions that initialise and train all configs, which differ only in their learning rate."""
     algo = make(job, job["configs"][0]).replace(eval_callback=lambda *_: 0.0)
     rates = jnp.array([config["learning_rate"] for config in job["configs"]])
     keys = jax.random.split(jax.random.PRNGKey(0), len(rates))
 
-    def train(rate, key):
-        state, _ = algo.replace(learning_rate=rate).train(key)
+    # A state holds its optimiser, and that holds the traced rate, so only its leaves are passed on.
+    def init(rate, key):
+        return jax.tree.leaves(algo.replace(learning_rate=rate).init_state(key))
+
+    def train(rate, leaves):
+        own = algo.replace(learning_rate=rate)
+        structure = jax.tree.structure(own.init_state(jax.random.PRNGKey(0)))
+        state, _ = own.train(train_state=jax.tree.unflatten(structure, leaves))
         return state.actor_ts.params, state.critic_ts.params
 
-    started = time.perf_counter()
-    compiled = jax.jit(jax.vmap(train)).lower(rates, keys).compile()
-    compile_seconds, started = time.perf_counter() - started, time.perf_counter()
-    jax.block_until_ready(compiled(rates, keys))
-    rate = len(rates) * algo.total_timesteps / (time.perf_counter() - started)
-    return {"compile_seconds": compile_seconds, "steps_per_second": rate}
+    return jax.jit(jax.vmap(init)), jax.jit(jax.vmap(train)), rates, keys, algo.total_timesteps
+
+
+def vmapped(job):
+    """Compiling, initialising and training, each timed on its own, with no evaluation."""
+    init, train, rates, keys, steps = population(job)
+    times = [time.perf_counter()]
+    train = train.lower(rates, jax.eval_shape(init, rates, keys)).compile()
+    init = init.lower(rates, keys).compile()
+    times.append(time.perf_counter())
+    leaves = jax.block_until_ready(init(rates, keys))
+    times.append(time.perf_counter())
+    jax.block_until_ready(train(rates, leaves))
+    return {
+        "compile_seconds": times[1] - times[0],
+        "init_seconds": times[2] - times[1],
+        "steps_per_second": len(rates) * steps / (time.perf_counter() - times[2]),
+    }
+
+
+def compiled_for_card(job):
+    """The text of the training program, for a card that need not be here."""
+    init, train, rates, keys, _ = population(job)
+    card = get_topology_desc("card", "cuda", target_config=job["card"], topology="1x1x1")
+    sharding = jax.sharding.SingleDeviceSharding(card.devices[0])
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        (rates, jax.eval_shape(init, rates, keys)),
+    )
+    return train.lower(*shapes).compile().as_text()
 
 
 def one_by_one(job):
@@ -76,4 +107,5 @@ def one_by_one(job):
 
 if __name__ == "__main__":
     job = json.loads(Path(sys.argv[1]).read_text())
-    print(json.dumps(vmapped(job) if job["vmap"] else one_by_one(job)))
+    run = compiled_for_card if "card" in job else vmapped if job["vmap"] else one_by_one
+    print(json.dumps(run(job)))

@@ -77,6 +77,7 @@ class Population:
         if not will_load:
             self.members: Member = program.phases.start(self._shared, streams, self._traced, obs)
             self._write_dropped()
+            jax.block_until_ready(self.members)  # or the first call would be timed with this one
 
     def _make_environments(self) -> np.ndarray | None:
         """Those on the host, if any, before members exist. Returns their first observations."""

@@ -23,6 +23,12 @@ TIMED_STEPS_PER_CHUNK = 64
 _KEYS_PER_KERNEL = 8
 
 
+def _with_time_at(axis: int, column: jax.Array) -> jax.Array:
+    """Really moved in memory. Or XLA lays the whole buffer out time first, and later copies it."""
+    moved = jnp.moveaxis(column, 0, axis)
+    return jax.lax.optimization_barrier(moved.ravel()).reshape(moved.shape)
+
+
 @dataclass(frozen=True)
 class Collector:
     work: Workload
@@ -84,7 +90,7 @@ class Collector:
         keys = self._keys(members.key, length + 1)
         xs = first + jnp.arange(length), keys[:-1]
         (members, large), columns = fused_scan(step, (members, large), xs, self._room)
-        columns = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1 + policy_axes), columns)
+        columns = jax.tree.map(partial(_with_time_at, 1 + policy_axes), columns)
         written = large | block.write({n: buffers[n] for n in small}, columns, first, policy_axes)
         key = keys[jnp.clip(left - first, 0, length), jnp.arange(block.width)]
         return members._replace(key=key), jax.tree.unflatten(structure, jax.tree.leaves(written))

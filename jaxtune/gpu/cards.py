@@ -38,7 +38,7 @@ class Card:
         """`count` of these cards in one machine."""
         try:
             return get_topology_desc(
-                self.model, "cuda", target_config=self._for_xla(), topology=f"1x1x{count}"
+                self.model, "cuda", target_config=self.description, topology=f"1x1x{count}"
             ).devices
         except NotImplementedError:
             raise ConfigError(
@@ -46,7 +46,8 @@ class Card:
                 ("--gpu",),
             ) from None
 
-    def _for_xla(self) -> str:
+    @property
+    def description(self) -> str:
         """As XLA's GpuTargetConfigProto, in text."""
         major, minor = self.capability
         # From Ampere on, CUDA keeps 1 KiB of each block's shared memory for itself.

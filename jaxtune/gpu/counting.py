@@ -3,8 +3,6 @@
 The host waits for the card wherever it must read a value to know what to launch next: at each
 turn of a loop of unknown length, and at each branch. Bytes are those that kernels read and write,
 with no allowance for the cache. None of this is a timing.
-
-This file needs only the standard library, so that benchmarks can count peers with it.
 """
 
 import math

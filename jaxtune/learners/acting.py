@@ -79,7 +79,7 @@ class Acting:
         Each of those would make the host wait for the device.
         """
         self.on_accelerator = True
-        self.network = self.network.clone(features_first=True)
+        self.network = self.network.clone(on_accelerator=True)
 
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None

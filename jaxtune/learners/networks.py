@@ -73,6 +73,7 @@ class LSTM(nn.Module):
 
     size: int
     layer_norm: bool
+    on_accelerator: bool
 
     @nn.compact
     def __call__(self, x: jax.Array, state: jax.Array, ended: jax.Array) -> tuple[jax.Array, ...]:
@@ -101,6 +102,9 @@ class LSTM(nn.Module):
             hidden = nn.sigmoid(read) * jnp.tanh(norm_cell(cell))
             return jnp.where(ended[:, None], 0, jnp.concatenate([hidden, cell], -1)), hidden
 
+        if self.on_accelerator:
+            # Keeping each of a step's values for the backward pass would take a kernel.
+            step = jax.checkpoint(step, prevent_cse=False)
         state, hidden = jax.lax.scan(step, state, (project(x), ended))
         return hidden, state
 
@@ -147,7 +151,7 @@ class Network(nn.Module):
     activation: str
     layer_norm: bool
     lstm_size: int | None
-    features_first: bool = False
+    on_accelerator: bool = False
 
     @nn.compact
     def __call__(
@@ -164,13 +168,15 @@ class Network(nn.Module):
         for name in towers:
             y = x
             if self.lstm_size:
-                lstm = LSTM(self.lstm_size, self.layer_norm, name=f"{name}_lstm")
+                lstm = LSTM(
+                    self.lstm_size, self.layer_norm, self.on_accelerator, name=f"{name}_lstm"
+                )
                 y, state[name] = lstm(x.reshape(length, batch, -1), state[name], ended)
                 y = y.reshape(length * batch, -1)
             widths = self.widths[TOWERS.index(name)]
             n_outputs = self.n_outputs if name == "pi" else 1
             shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
-            outputs[name] = Tower(*shape, self.features_first, name=name)(y).reshape(
+            outputs[name] = Tower(*shape, self.on_accelerator, name=name)(y).reshape(
                 length, batch, n_outputs
             )
         return outputs, state

@@ -33,6 +33,7 @@ _COLUMNS = (
 _ACTIVITIES = (
     "compile",
     "train",
+    "init",
     "env",
     "schedule",
     "eval",
@@ -109,7 +110,7 @@ class Ledger:
         for name in _COLUMNS:
             getattr(self, name)[: len(arrays[name])] = arrays[name]
         self.metrics, self.rounds_held = [notes["metrics"]], notes["rounds_held"]
-        self.built, self.seconds = set(notes["built"]), notes["seconds"]
+        self.built, self.seconds = set(notes["built"]), self.seconds | notes["seconds"]
         self.failures = notes["failures"]
         self.retrained, self.retrained_for = notes["retrained"], notes["retrained_for"]
         self._started -= notes["elapsed"]

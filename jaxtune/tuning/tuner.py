@@ -163,7 +163,7 @@ class Tuner:
                 program.compile(meanwhile=_import_what_the_end_needs)
             self._sitting.programs[cohort] = program
             ledger.built.add(self._study.cohorts.index(cohort))
-        with ledger.timing("train"):
+        with ledger.timing("train", "init"):
             return Squad(
                 self._study, ledger, self._sitting.programs[cohort], part, self._sitting.workers
             )

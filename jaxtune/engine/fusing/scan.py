@@ -175,7 +175,9 @@ class _Loop:
     @property
     def is_short(self) -> bool:
         has_loops = any(
-            op.equation.primitive.name in ("scan", "while", "cond") for op in self._in_step
+            op.equation.primitive.name in ("scan", "while", "cond")
+            and op.equation.params.get("length") != 1
+            for op in self._in_step
         )
         return len(self._in_step) <= _MOST_OPERATIONS_TO_UNROLL and not has_loops
 

@@ -7,7 +7,6 @@ the one that it waits on in turn, which halves every chain of waiting agents. So
 settle any step exactly.
 """
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -55,9 +54,18 @@ def _settled(
         return jax.lax.while_loop(lambda verdicts: (verdicts < yes).any(), improve, verdicts)
 
     def all_passes(verdicts: jax.Array) -> jax.Array:
-        return jax.lax.fori_loop(0, most_passes, lambda _, verdicts: improve(verdicts), verdicts)
+        return jax.lax.fori_loop(0, most_passes, lambda _, x: improve(x), verdicts, unroll=True)
 
     return jax.lax.platform_dependent(verdicts, cpu=until_settled, default=all_passes) == yes
+
+
+def _passes_to_contract(agents: int) -> int:
+    """The most that a fight takes. This is tree contraction (Miller and Reif 1985).
+
+    Each agent strikes one other, so who waits on whom is a forest. A pass settles a tree's leaves
+    and halves its chains, so of n undecided agents it leaves at most (3n - 2) / 4.
+    """
+    return 0 if agents <= 0 else 1 + _passes_to_contract((3 * agents - 2) // 4)
 
 
 def _flat(size: int, cells: jax.Array) -> jax.Array:
@@ -94,17 +102,13 @@ def fight(
         # As a list, since on a GPU each sum over an axis would be a kernel of its own.
         attackers = jnp.unstack(jnp.where(is_sooner, verdicts[enemies], yes + 1), axis=1)
         sure, in_doubt = sum(x == yes for x in attackers), sum(x < yes for x in attackers)
-        decided = jnp.select(
-            [sure >= fatal_blow, sure + in_doubt < fatal_blow, in_doubt == 1],
-            [yes + 1, yes, reduce(jnp.minimum, attackers) ^ 1],
-            verdicts,
-        )
+        # With one attacker left in doubt, an agent lives if that one does not.
+        decided = jnp.where(in_doubt == 1, reduce(jnp.minimum, attackers) ^ 1, verdicts)
+        decided = jnp.where(sure + in_doubt < fatal_blow, yes, decided)
+        decided = jnp.where(sure >= fatal_blow, yes + 1, decided)
         return _followed(jnp.where(verdicts == 2 * agents, decided, verdicts))
 
-    # Each agent strikes one other, so who waits on whom is a forest. Of a tree of undecided agents,
-    # a pass leaves less than three quarters: tree contraction (Miller and Reif 1985).
-    passes = min(math.ceil(math.log(len(hp), 4 / 3)) + 1, len(hp))
-    strikes = _settled(lives_until_its_turn, 2 * agents, passes)
+    strikes = _settled(lives_until_its_turn, 2 * agents, _passes_to_contract(len(hp)))
     struck = jnp.where(is_aimed & strikes[enemies], turn[enemies], _NEVER)
     nth = (struck[:, None] <= struck[..., None]).sum(-1)
     death = jnp.where(nth == fatal_blow[:, None], struck, _NEVER).min(-1)

@@ -1,0 +1,88 @@
+"""The kernels, host waits and bytes of one update, counted for an H100, beside rejax's.
+
+It needs JAX's CUDA plugin and ptxas, but no card. Nothing is run, so none of this is a speed.
+"""
+
+import os
+
+os.environ |= {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "2"}
+
+import harness
+from speed import BREAKOUT, STANDARD
+
+from jaxtune.config.source import Source
+from jaxtune.config.writing import as_data
+from jaxtune.gpu.cards import CARDS
+from jaxtune.gpu.counting import blocks_of
+from jaxtune.tuning.gpu_preview import compiled_for_card, update_of
+from jaxtune.tuning.preparation import prepare
+
+H100 = CARDS["h100"]
+# rejax's loop over updates is told by its length, which no other loop of its program has.
+UPDATES = 97
+
+
+def ours(verdicts, name, experiment, *overrides):
+    source = Source(experiment)
+    for override in overrides:
+        source.override(override)
+    study = prepare(source, card=H100)
+    (cohort,) = study.cohorts
+    count = update_of(cohort, compiled_for_card(study, cohort)).count
+    verdicts.figure(f"{name}: jaxtune", told(count))
+    return study, count
+
+
+def rejaxs(verdicts, name, study):
+    first = study.configs[0]
+    job = {"env": study.experiment.env.id, "card": H100.description}
+    job["configs"] = [as_data(config) for config in study.configs]
+    job["total_steps"] = UPDATES * first["n_envs"] * first["n_steps"]
+    blocks = [blocks_of(harness.peer("rejax", "rejax_ppo.py", job).output)]
+    while blocks[0].turns != UPDATES:
+        blocks = blocks[1:] + blocks[0].inner
+    verdicts.figure(f"{name}: rejax", told(blocks[0].count))
+    return blocks[0].count
+
+
+def told(count):
+    return f"{count.kernels:,} kernels, {count.waits} waits, {count.bytes / 1e9:.2f} GB"
+
+
+def standard(verdicts):
+    for members in (1, 32, 2048):
+        name = f"standard, {members:,} members"
+        study, count = ours(verdicts, name, STANDARD, f"trials={members}")
+        theirs = rejaxs(verdicts, name, study)
+        verdicts.check(f"{name}: waits", count.waits, at_most=2)
+        if members == 32:
+            verdicts.check(f"{name}: kernels", count.kernels, at_most=1500)
+        if members == 2048:
+            verdicts.check(f"{name}: bytes to rejax's", count.bytes / theirs.bytes, at_most=0.85)
+
+
+def other_environments(verdicts):
+    for name, experiment, *overrides in [
+        ("Acrobot, 256 members", STANDARD, "env=Acrobot-v1", "trials=256"),
+        ("Pendulum, 256 members", STANDARD, "env=Pendulum-v1", "trials=256"),
+        ("Breakout, 32 members", BREAKOUT),
+    ]:
+        study, count = ours(verdicts, name, experiment, *overrides)
+        rejaxs(verdicts, name, study)
+        verdicts.check(f"{name}: waits", count.waits, at_most=2)
+
+
+def other_learners(verdicts):
+    for name, experiment, *overrides in [
+        ("standard, normalised", STANDARD, "hparams.norm_obs=true", "hparams.norm_reward=true"),
+        ("standard, LSTM of 64", STANDARD, "hparams.network=lstm", "hparams.lstm_hidden_size=64"),
+        ("Breakout, CNN", BREAKOUT, "hparams.network=cnn"),
+        ("a2c_acrobot.yaml", harness.EXPERIMENTS / "a2c_acrobot.yaml"),
+        ("battle_independent.yaml", harness.EXPERIMENTS / "battle_independent.yaml"),
+    ]:
+        _, count = ours(verdicts, name, experiment, *overrides)
+        verdicts.check(f"{name}: waits", count.waits, at_most=2)
+
+
+if __name__ == "__main__":
+    harness.run_parts(__doc__, "Counted for an H100", standard, other_environments, other_learners)
