@@ -79,7 +79,7 @@ def speed(members, steps, target):
     )
     aim = f" (target {target})" if target else ""
     text = f"{ratio:.2f} times rejax{aim}. jaxtune: {form.format(**ours)}. rejax: "
-    return text + form.format(**theirs), ratio >= (target or 0)
+    return text + form.format(**theirs), ratio >= target if target else None
 
 
 def wide_search(trials, sample):
@@ -93,18 +93,22 @@ def wide_search(trials, sample):
         "{train_seconds:.1f} s training with that, {eval_seconds:.1f} s evaluating"
     ).format(**run.output.summary)
     text = f"{theirs / run.seconds:.1f} times rejax. jaxtune: {run.seconds:.0f} s ({parts}). "
-    return f"{text}rejax: {theirs:,.0f} s, scaled up from {sample} trials", True
+    return f"{text}rejax: {theirs:,.0f} s, scaled up from {sample} trials", None
 
 
 def row(name, check):
     try:
         text, has_passed = check()
-    except (harness.Failed, jt.ConfigError) as failure:
+    except (harness.Failed, Exception) as failure:  # so that the other rows are not lost
         print(f"{name}: {failure}", file=sys.stderr)
-        text, has_passed = str(failure).strip().splitlines()[-1].replace("|", "/"), False
-    line = f"| {name} | {text} | {'yes' if has_passed else '**no**'} |"
+        text, has_passed = (
+            f"{type(failure).__name__}\n{failure}".strip().splitlines()[-1].replace("|", "/"),
+            False,
+        )
+    verdict = "no target" if has_passed is None else "yes" if has_passed else "**no**"
+    line = f"| {name} | {text} | {verdict} |"
     print(line, flush=True)
-    return line, has_passed
+    return line, has_passed is None or has_passed
 
 
 def device_name():
@@ -137,9 +141,7 @@ def main():
     arguments = parser.parse_args()
     if arguments.prepare:
         harness.prepare_rejax()
-        print(
-            f"rejax is in {harness.REJAX}. If you move that folder, set JAXTUNE_PEERS to its parent."
-        )
+        print(f"rejax is in {harness.REJAX}. If you move it, set JAXTUNE_PEERS to its parent.")
         return
     if not (harness.REJAX / "ready").exists():
         sys.exit(f"{harness.REJAX} is missing. Run this with --prepare, where there is a network.")

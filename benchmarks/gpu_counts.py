@@ -5,7 +5,7 @@ It needs JAX's CUDA plugin and ptxas, but no card. Nothing is run, so none of th
 
 import os
 
-os.environ |= {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "2"}
+os.environ["JAX_PLATFORMS"] = "cpu"
 
 import harness
 from speed import BREAKOUT, STANDARD

@@ -92,8 +92,6 @@ def _source_of(arguments: list[str], out: Path | None) -> tuple[Source, Path | N
 
 
 def _dry_run_for_card(source: Source, out: Path | None, name: str) -> None:
-    # Before JAX is imported: its CUDA plugin would log that it finds no driver.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     import jax
 
     from jaxtune.gpu.cards import CARDS

@@ -38,7 +38,7 @@ def _once(work, detail, make):
         work.constants,
         work.traced,
         work.tile,
-        work.chunk,
+        work.on_accelerator,
         scoring,
         detail,
     )

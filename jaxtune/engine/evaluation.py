@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import (
-    LEAST_ROOM_AHEAD,
+    LEAST_BYTES_AHEAD,
     Member,
     Scoring,
     Traced,
@@ -94,8 +94,8 @@ class Evaluator:
                 t, playing = carry
                 if not block.on_accelerator:
                     return t + 1, step(playing, t)[0]
-                room = block.width * LEAST_ROOM_AHEAD
-                return t + chunk, fused_scan(step, playing, t + jnp.arange(chunk), room)[0]
+                ahead = block.width * LEAST_BYTES_AHEAD
+                return t + chunk, fused_scan(step, playing, t + jnp.arange(chunk), ahead)[0]
 
             agent = block.map(self._policies.first)(players.agent)
             start = block.map(self.begin)(players, wanted)

@@ -24,6 +24,10 @@ _ABORTED = (
     "JAX or one of its libraries aborted this process; see its message above. Any checkpoint is "
     "unharmed."
 )
+_ABORTED_JOINING = (
+    "JAX aborted this process while it was joining the others; see its message above. The "
+    "coordinator may have given up waiting, or its port may be taken."
+)
 _handlers: list[Any] = []  # which C points to, so they must outlive the call that made them
 
 
@@ -50,7 +54,7 @@ def join(given: Rendezvous) -> None:
         f"not all {found.num_processes} processes reached {found.coordinator} within "
         f"{JOIN_SECONDS} s. Check that each was started, with that address and an id of its own."
     )
-    _on_abort(lambda: late if time.monotonic() >= deadline else _ABORTED)
+    _on_abort(lambda: late if time.monotonic() >= deadline else _ABORTED_JOINING)
     try:
         jax.distributed.initialize(
             *found,

@@ -47,6 +47,6 @@ def _text(path: Path) -> str:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """None where the files are missing, or say "max"."""
+    """Empty where the files are missing, or say "max"."""
     words = " ".join(_text(group / name) for name in names).split()
     return [] if "max" in words else [int(word) for word in words]

@@ -24,7 +24,7 @@ Traced = Mapping[str, Any]
 _TILES_PER_SHARED_SPAN = 2
 # Where rollouts differ, an accelerator's host waits once a span, to learn whether another follows.
 _SHORTEST_SPAN_ON_ACCELERATOR = 16
-LEAST_ROOM_AHEAD = 256 * 2**10
+LEAST_BYTES_AHEAD = 256 * 2**10
 
 
 class Tally(NamedTuple):
@@ -97,8 +97,9 @@ class Workload:
         constants: the hyperparameters that all members share, as Python values.
         traced: a scalar's type for each of the others.
         tile: the most samples that one piece of an update takes.
-        chunk: on an accelerator, the pieces that run as one loop where members' updates differ.
-            None on a CPU.
+        on_accelerator: whether it is for the vmap plan, on whatever device.
+        pieces_per_loop: where members' updates differ, how many pieces run before the host looks
+            who has more to do.
     """
 
     env: Any
@@ -108,7 +109,8 @@ class Workload:
     constants: Mapping[str, Any]
     traced: Mapping[str, jax.ShapeDtypeStruct]
     tile: int
-    chunk: int | None
+    on_accelerator: bool
+    pieces_per_loop: int
     scoring: Scoring
 
     @cached_property
@@ -124,7 +126,7 @@ class Workload:
     def n_spans(self) -> int:
         # Rollouts of one length need no padding, so their spans can be longer, and fewer.
         samples = self.tile * (_TILES_PER_SHARED_SPAN if "n_steps" in self.constants else 1)
-        shortest = _SHORTEST_SPAN_ON_ACCELERATOR if self.chunk else 1
+        shortest = _SHORTEST_SPAN_ON_ACCELERATOR if self.on_accelerator else 1
         return ceil_div(self.largest_n_steps, max(samples // self.width, shortest))
 
     @property
@@ -133,9 +135,11 @@ class Workload:
         return ceil_div(self.largest_n_steps, self.n_spans)
 
     @property
-    def room_ahead(self) -> int:
+    def bytes_ahead(self) -> int:
         """The bytes for each policy that an accelerator may fill with work done ahead of a loop."""
-        return max(bytes_of(self.scratch_shapes) // 2, LEAST_ROOM_AHEAD) if self.chunk else 0
+        return (
+            max(bytes_of(self.scratch_shapes) // 2, LEAST_BYTES_AHEAD) if self.on_accelerator else 0
+        )
 
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
@@ -161,7 +165,7 @@ class Workload:
 
         seen = map(policies.deal, (episodes.obs, episodes.alive))
         # On a CPU, the batched QR of vmapped orthogonal initialisers can deadlock.
-        new_agents = (policies.map if self.chunk else policies.in_turn)(new_agent)
+        new_agents = (policies.map if self.on_accelerator else policies.in_turn)(new_agent)
         return Member(
             agent=new_agents(policies.keys(keys[2]), *seen),
             memory=self.initial_memory(),

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from jaxtune.engine.evaluation import Evaluator, Player
-from jaxtune.engine.member import LEAST_ROOM_AHEAD, Scratch, Traced, Workload, bytes_of
+from jaxtune.engine.fusing.packing import is_small, width_of
+from jaxtune.engine.member import LEAST_BYTES_AHEAD, Scratch, Traced, Workload, bytes_of
 from jaxtune.engine.plan import Plan
 from jaxtune.envs.protocol import PyTree
 from jaxtune.errors import ConfigError
@@ -117,23 +118,31 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
     evaluating = acting
     if not scoring.env.on_host:
         evaluating = peak(evaluate, Player.of(member), traced, scoring.env.params)
-    if work.chunk:
-        # An accelerator's loops keep what they compute ahead, and a packed copy of small rows.
-        rows = jax.tree.leaves(work.member_scratch_shapes.rollout)
-        acting += work.policies.count * work.room_ahead + min(bytes_of(rows), work.room_ahead)
-        evaluating += LEAST_ROOM_AHEAD
+    if work.on_accelerator:
+        acting += work.policies.count * work.bytes_ahead + _packed_rows(work)
+        evaluating += LEAST_BYTES_AHEAD
     return Footprint(
         state,
         bytes_of(scratch),
         acting,
         reviewing=peak(review, agent, traced, scratch),
-        learning=peak(learn, agent, traced, scratch, member.key) + work.room_ahead,
+        learning=peak(learn, agent, traced, scratch, member.key) + work.bytes_ahead,
         evaluating=evaluating,
         cloning=4 * state * clones,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=work.policies.count,
         on_host=work.env.on_host,
     )
+
+
+def _packed_rows(work: Workload) -> int:
+    """The small arrays of a rollout's rows, as an accelerator packs them and as it unpacks them."""
+    rows = [
+        jax.ShapeDtypeStruct((1, work.policies.count, *column.shape[1:]), column.dtype)
+        for column in jax.tree.leaves(work.scratch_shapes.rollout)
+    ]
+    words = sum(width_of(row) for row in rows if is_small(row))
+    return 2 * 4 * words * work.constants.get("n_steps", work.span)
 
 
 def _peak_bytes(jaxpr: Jaxpr) -> int:

@@ -29,7 +29,7 @@ _ROLLOUT_LANES_PER_UPDATE_LANE = 4
 _ACTING_LANES_PER_CORE, _LEARNING_LANES_PER_CORE = 4, 2
 _MEMBERS_PER_LANE = 16
 # There, an update of unknown length is run this many pieces at a time, or fewer if it is short.
-_MOST_PIECES_PER_CHUNK, _FEWEST_CHUNKS = 8, 4
+_MOST_PIECES_PER_LOOP, _FEWEST_LOOPS = 8, 4
 
 # An accelerator takes about as long over a narrower group.
 _NARROWEST_GROUP = {BLOCKS: 1, VMAP: 1024}
@@ -77,10 +77,10 @@ def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, 
     return min(_TILES, key=cost_per_step)
 
 
-def choose_chunk(learner: Learner, probes: Mapping[str, Any]) -> int:
+def choose_pieces_per_loop(learner: Learner, probes: Mapping[str, Any]) -> int:
     """The pieces that an accelerator runs before it looks who has more to do."""
     typical = int(np.median(learner.n_pieces(probes)))
-    return min(max(typical // _FEWEST_CHUNKS, 1), _MOST_PIECES_PER_CHUNK)
+    return min(max(typical // _FEWEST_LOOPS, 1), _MOST_PIECES_PER_LOOP)
 
 
 def widest_for(name: str, fewest: int, devices: int) -> int:

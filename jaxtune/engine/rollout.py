@@ -24,7 +24,8 @@ _KEYS_PER_KERNEL = 8
 
 
 def _with_time_at(axis: int, column: jax.Array) -> jax.Array:
-    """Really moved in memory. Or XLA lays the whole buffer out time first, and later copies it."""
+    """A column [time, ...] with its time axis moved to `axis`."""
+    # Through a flat array. Otherwise XLA lays the whole buffer out time first, and later copies it.
     moved = jnp.moveaxis(column, 0, axis)
     return jax.lax.optimization_barrier(moved.ravel()).reshape(moved.shape)
 
@@ -89,21 +90,26 @@ class Collector:
 
         keys = self._keys(members.key, length + 1)
         xs = first + jnp.arange(length), keys[:-1]
-        (members, large), columns = fused_scan(step, (members, large), xs, self._room)
+        (members, large), columns = fused_scan(step, (members, large), xs, self._bytes_ahead)
         columns = jax.tree.map(partial(_with_time_at, 1 + policy_axes), columns)
         written = large | block.write({n: buffers[n] for n in small}, columns, first, policy_axes)
         key = keys[jnp.clip(left - first, 0, length), jnp.arange(block.width)]
         return members._replace(key=key), jax.tree.unflatten(structure, jax.tree.leaves(written))
 
     @property
-    def _room(self) -> int:
-        return self.block.width * self.work.policies.count * self.work.room_ahead
+    def _bytes_ahead(self) -> int:
+        return self.block.width * self.work.policies.count * self.work.bytes_ahead
 
     def _keys(self, key: jax.Array, count: int) -> jax.Array:
         """[count, lanes]: the members' keys at this step and at those that follow.
 
         A step's next key is the first of a split, which is Threefry of a counter of 0.
         """
+        # JAX's older way of splitting keys has no such rule.
+        if not jax.config.values["jax_threefry_partitionable"]:
+            following = jax.vmap(lambda key: self.work.step_keys(key)[0])
+            return jax.lax.scan(lambda key, _: (following(key), key), key, length=count)[1]
+
         place = jnp.arange(_KEYS_PER_KERNEL)[:, None]
 
         def some_keys(nth: jax.Array, chain: jax.Array) -> jax.Array:
@@ -143,7 +149,9 @@ class Collector:
 
         def chunk(nth: jax.Array, episodes: Episode) -> Episode:
             times = nth * TIMED_STEPS_PER_CHUNK + jnp.arange(TIMED_STEPS_PER_CHUNK)
-            return fused_scan(lambda e, t: (step(t, e), None), episodes, times, self._room)[0]
+            return fused_scan(lambda e, t: (step(t, e), None), episodes, times, self._bytes_ahead)[
+                0
+            ]
 
         if block.on_accelerator:
             return jax.lax.fori_loop(0, steps // TIMED_STEPS_PER_CHUNK, chunk, episodes)

@@ -53,15 +53,15 @@ class Updater:
                 return (
                     learn(first, state) if count == 1 else jax.lax.fori_loop(0, count, learn, state)
                 )
-            pieces, room = first + jnp.arange(count), block.width * work.room_ahead
+            pieces, ahead = first + jnp.arange(count), block.width * work.bytes_ahead
             return fused_scan(
-                lambda state, nth: (learn(nth, state), None), state, pieces, room, is_learning=True
+                lambda state, nth: (learn(nth, state), None), state, pieces, ahead, is_learning=True
             )[0]
 
         if is_same and (block.on_accelerator or not is_masked):
             made, state = n_pieces, run(0, n_pieces, state)
         else:
-            bound, chunk = left.max(), work.chunk or 1
+            bound, chunk = left.max(), work.pieces_per_loop
             if self.is_shared and not is_same:
                 # Stop when a lane falls idle, so that a waiting member can take it.
                 bound = jnp.maximum(jnp.where(left > 0, left, bound).min(), _SHORTEST_TURN)

@@ -79,7 +79,13 @@ class Acting:
         Each of those would make the host wait for the device.
         """
         self.on_accelerator = True
-        self.network = self.network.clone(on_accelerator=True)
+        if self._is_built_in:
+            self.network = self.network.clone(on_accelerator=True)
+
+    @property
+    def _is_built_in(self) -> bool:
+        """A user's subclass may rely on the form of the network and of the optimiser's state."""
+        return type(self).__module__.startswith("jaxtune.")
 
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None

@@ -110,9 +110,7 @@ class ActorCritic(Acting, Learner):
 
     def suit_accelerator(self) -> None:
         super().suit_accelerator()
-        state = jax.eval_shape(self.optimiser(self.hparams).init, jnp.zeros(1))
-        # These treat each weight on its own, so the form of the weights makes no difference.
-        self._steps_by_layer = isinstance(state, optax.ScaleByAdamState | optax.ScaleByRmsState)
+        self._steps_by_layer = self._is_built_in
 
     def for_learning(self, agent: Agent) -> Agent:
         """The agent as `learn` takes and gives it, once the learner suits an accelerator.
@@ -136,7 +134,7 @@ class ActorCritic(Acting, Learner):
     def _like_moments(self, params: Params) -> PyTree:
         if not self._steps_by_layer:
             return ravel_pytree(params)[0]
-        # Or XLA would assemble a layer's gradient again for each moment, in a kernel of its own.
+        # Otherwise XLA would assemble a layer's gradient for each moment, in a kernel each.
         return jax.lax.optimization_barrier(params)
 
     def n_pieces(self, hp: Hparams) -> Any:
@@ -217,7 +215,7 @@ class ActorCritic(Acting, Learner):
         )
 
     def _most_chunks(self, hp: Hparams) -> int:
-        """That a minibatch can hold."""
+        """The largest number of chunks in a minibatch, whatever the traced values are."""
         if is_static(own := self._minibatches(hp).chunks_per_batch):
             return own
         if self._chunk_length == 1:

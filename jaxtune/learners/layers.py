@@ -51,7 +51,7 @@ def _layer_on_few_features(
 def _forward(
     activation: str, kernel: jax.Array, bias: jax.Array, x: jax.Array
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    # Or XLA would store the activation's input as well, and apply it again in the next layer.
+    # Otherwise XLA would store the activation's input too, and apply it again in the next layer.
     output = jax.lax.optimization_barrier(_layer(activation, kernel, bias, x))
     return output, (kernel, x, output)
 

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from jaxtune.config.source import Source
-from jaxtune.errors import ConfigError, StorageError
+from jaxtune.errors import ConfigError, StorageError, warn
 
 FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
@@ -124,9 +124,23 @@ def _lock_in(path: Path) -> filelock.BaseFileLock:
             raise
         # This disk has no locks that end with their holder, as is common on Lustre. A lease ends
         # when its holder stops renewing it, which a process on another machine can see too.
-        lock = filelock.SoftFileLease(path / _LEASE, lease_duration=LEASE_SECONDS)
-        lock.acquire(timeout=1.5 * LEASE_SECONDS)
+        lock = filelock.SoftFileLease(
+            path / _LEASE, lease_duration=LEASE_SECONDS, on_compromise=_give_way
+        )
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            patience = 1.5 * LEASE_SECONDS
+            warn(f"waiting up to {patience:.0f} s, in case {lock.lock_file} is a dead job's.")
+            lock.acquire(timeout=patience)
     return lock
+
+
+def _give_way(_: filelock.LeaseCompromise) -> None:
+    """End at once, as if killed: another process may be writing, and even saving would do harm."""
+    problem = "this process has lost its hold on the run folder, as after being suspended."
+    os.write(2, f"error: {problem} If no other is running there, resume the run.\n".encode())
+    os._exit(1)
 
 
 def check_is_shared(path: Path) -> None:

@@ -15,7 +15,14 @@ from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Choice, Range, draw
 from jaxtune.engine.member import Scoring, Workload
 from jaxtune.engine.memory import Footprint, fit, footprint_of
-from jaxtune.engine.plan import VMAP, Plan, choose_chunk, choose_plan, choose_tile, widest_for
+from jaxtune.engine.plan import (
+    VMAP,
+    Plan,
+    choose_pieces_per_loop,
+    choose_plan,
+    choose_tile,
+    widest_for,
+)
 from jaxtune.engine.policies import Policies
 from jaxtune.errors import ConfigError, under, users_code
 from jaxtune.hyperparameters import LARGEST_INT
@@ -195,11 +202,20 @@ class CohortPlanner:
         learner = make(tile)
         if np.max(learner.n_pieces(probes | {"n_steps": n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
-        chunk = choose_chunk(learner, probes) if self._hardware.plan_name == VMAP else None
-        if chunk and isinstance(learner, Acting):
+        on_accelerator = self._hardware.plan_name == VMAP
+        if on_accelerator and isinstance(learner, Acting):
             learner.suit_accelerator()
         return Workload(
-            env, learner, n_envs, n_steps, self._constants, self._traced, tile, chunk, self._scoring
+            env,
+            learner,
+            n_envs,
+            n_steps,
+            self._constants,
+            self._traced,
+            tile,
+            on_accelerator,
+            choose_pieces_per_loop(learner, probes) if on_accelerator else 1,
+            self._scoring,
         )
 
     def _probes(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import jax
 
 from jaxtune.engine.program import Phases, Program
-from jaxtune.errors import ConfigError
+from jaxtune.errors import ConfigError, warn
 from jaxtune.gpu.cards import HOW_TO_INSTALL
 from jaxtune.gpu.counting import Block, Count, blocks_of
 from jaxtune.parsing import size_text
@@ -41,7 +41,13 @@ def gpu_preview(study: Study) -> Iterator[str]:
         update = update_of(cohort, phases)
         yield ""
         yield f"Program:  {layout_of(cohort, study.space.varied)}"
-        yield f"Compiled: {size_text(_bytes_needed(phases))} on each device, by XLA's own count"
+        needed = _bytes_needed(phases) + _bytes_beside(study, cohort)
+        yield f"Compiled: {size_text(needed)} on each device, by XLA's own count"
+        if needed > study.hardware.room.limit:
+            warn(
+                f"XLA needs {size_text(needed)}, which is more than is allowed. If the card runs "
+                "out, the run goes on in smaller shifts. To plan for those, lower run.max_memory."
+            )
         yield f"Update:   {_told(update.count)}, for {counted(cohort.plan.group, 'member')}"
         if loops := len(list(update.waiting())):
             yield f"          That takes one turn of {counted(loops, 'loop')} of unknown length."
@@ -61,6 +67,23 @@ def _bytes_needed(phases: Phases) -> int:
         + each.output_size_in_bytes
         - each.alias_size_in_bytes
         for each in analyses
+    )
+
+
+def _bytes_beside(study: Study, cohort: Cohort) -> int:
+    """Of the members of other structures, which may be on its devices at the same time."""
+    shifts = [[*dict(shift)] for shift in study.shifts if cohort in dict(shift)]
+    return max(
+        (
+            sum(
+                other.footprint.resident(other.plan) // other.plan.devices
+                for other in cohorts
+                if other is not cohort and device in other.devices
+            )
+            for cohorts in shifts
+            for device in cohort.devices
+        ),
+        default=0,
     )
 
 

@@ -31,7 +31,9 @@ class Rounds:
         one = jax.device_get(self._scheduler.init(self._rows.shape[1]))
         squad.scheduler_state = jax.tree.map(lambda x: np.stack([x] * experiment.seeds), one)
         options = backend.gpu_options(jax.default_backend(), experiment.run.deterministic)
-        self._decide = jax.jit(self._for_every_seed).lower(*self._arguments()).compile(options)
+        # PB2's variances are differences that nearly cancel, which TF32 would leave as noise.
+        with jax.default_matmul_precision("highest"):
+            self._decide = jax.jit(self._for_every_seed).lower(*self._arguments()).compile(options)
 
     def _for_every_seed(
         self, state: Any, stream: jax.Array, scores: jax.Array, values: Values

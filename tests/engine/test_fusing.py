@@ -114,6 +114,10 @@ def test_thin_products_are_spelt_out(spec, left, right):
     np.testing.assert_allclose(product(a, b), np.einsum(spec, a, b), atol=1e-4)
 
 
+def test_a_product_with_a_python_number_is_spelt_out_too():
+    assert rewritten(lambda x: jnp.dot(2.0, x), FOR_LEARNING)(jnp.ones(3)).tolist() == [2, 2, 2]
+
+
 @pytest.mark.parametrize("reduce", [jnp.sum, jnp.max, jnp.min, jnp.any, jnp.all, jnp.argmax])
 def test_short_reductions_are_spelt_out_with_ties_and_nan_as_they_were(reduce):
     x = np.float32([[0, 2, 2], [np.nan, 1, np.nan], [1, np.nan, 3], [-np.inf] * 3, [0] * 3]).T

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 import pytest
 
+import jaxtune as jt
 from jaxtune.engine import pacing
 from jaxtune.engine.plan import Plan
 from jaxtune.tuning.hardware import Hardware
+from tests.sharing import unshared
 from tests.support import (
     counting_compiles,
     population_of,
@@ -166,3 +168,28 @@ def test_on_an_accelerator_a_few_members_get_no_longer_a_call_than_all_of_them()
     pacer.next_quota(np.full(100, 1000), steps, cost)
     pacer.took(pacing.CALL_SECONDS / 10)
     assert pacer.next_quota(np.where(np.arange(100) < 2, 1000, 0), steps, cost).max() == 10
+
+
+class Meddling(jt.PPO):
+    """Relies on flat moments, and differentiates the network forwards."""
+
+    def learn(self, agent, hp, rollout, reviewed, update, piece):
+        def value(params):
+            return self.forward(params, rollout.decision.obs, {}, rollout.ended)[0]["vf"].mean()
+
+        _, slope = jax.jvp(value, (agent.params,), (agent.params,))
+        moments = agent.optimiser._replace(mu=0.5 * agent.optimiser.mu + 0.01 * slope)
+        agent = agent._replace(optimiser=moments)
+        return super().learn(agent, hp, rollout, reviewed, update, piece)
+
+
+@pytest.mark.parametrize("partitionable", [True, False])
+def test_a_subclass_of_ppo_is_the_same_under_both_plans_however_jax_splits_keys(partitionable):
+    with jax.threefry_partitionable(partitionable), unshared():
+        blocks, vmap = (
+            train(
+                population_of(study_of(small(algo=Meddling, trials=1, run={"plan": plan}))), 32
+            ).dump()
+            for plan in ("blocks", "vmap")
+        )
+    assert_same_member(vmap, blocks)

@@ -77,7 +77,7 @@ def dry_run(*arguments):
 @pytest.mark.skipif(not HAS_PLUGIN, reason="needs JAX's CUDA plugin, and ptxas")
 def test_the_standard_workload_takes_few_kernels_on_an_h100():
     run = dry_run("--gpu", "h100")
-    assert (run.returncode, run.stderr) == (0, "")
+    assert (run.returncode, "Traceback" in run.stderr) == (0, False), run.stderr
     assert "vmap, on 1 × NVIDIA H100" in run.stdout
     kernels, waits = re.search(r"Update: +([\d,]+) kernels, (\d+) host wait", run.stdout).groups()
     assert (int(kernels.replace(",", "")) <= 1500, waits) == (True, "1")

@@ -4,6 +4,7 @@ import errno
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.store import folder
 
+pytestmark = pytest.mark.filterwarnings("ignore:waiting up to")
 KILLED_ELSEWHERE = """
 import os, socket, filelock
 socket.gethostname = lambda: "another-node"
@@ -43,3 +45,12 @@ def test_a_job_that_was_killed_on_another_node_is_not_in_the_way():
     assert "another-node" in Path("run/.jaxtune.lease").read_text()
     with folder.claimed(Path("run")):
         assert socket.gethostname() in Path("run/.jaxtune.lease").read_text()
+
+
+def test_a_holder_gives_way_once_another_has_taken_over(monkeypatch):
+    has_ended = threading.Event()
+    monkeypatch.setattr(folder.os, "_exit", lambda status: has_ended.set())
+    with folder.claimed(Path("run")):
+        Path("run/.jaxtune.lease").unlink()
+        subprocess.run([sys.executable, "-c", KILLED_ELSEWHERE], timeout=60)
+        assert has_ended.wait(20)

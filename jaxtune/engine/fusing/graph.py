@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from jaxtune.envs.protocol import PyTree
@@ -93,7 +94,7 @@ class Graph:
             primitive, operands = equation.primitive, [known[number] for number in inputs]
             rule = self._rules.get(primitive.name)
             with equation.ctx.manager:
-                results = rule(*operands, **equation.params) if rule else None
+                results = rule(*map(jnp.asarray, operands), **equation.params) if rule else None
                 if results is None:
                     with jax.named_scope(str(equation.source_info.name_stack) or "."):
                         results = primitive.bind(

@@ -35,13 +35,13 @@ def fused_scan(
     step: Callable[[Carry, PyTree], tuple[Carry, PyTree]],
     carry: Carry,
     xs: PyTree,
-    room: int,
+    most_bytes: int,
     is_learning: bool = False,
 ) -> tuple[Carry, PyTree]:
     """`jax.lax.scan`, for a carry and results whose leaves all start with an axis of lanes.
 
     Whatever needs nothing from earlier steps is computed ahead, for as many steps at once as fit
-    in `room` bytes. Given keys as `xs`, that is action noise and fresh episodes. Given the numbers
+    in `most_bytes`. Given keys as `xs`, that is action noise and fresh episodes. Given the numbers
     of minibatches, it is shuffling and gathering them.
 
     The steps of an environment are light, so they are also unrolled, and their small arrays are
@@ -57,7 +57,7 @@ def fused_scan(
         graph = Graph(step, carry, x, rules=rules)
     loop = _Loop(graph, carry, packs=not is_learning)
     length = len(jax.tree.leaves(xs)[0])
-    chunk = _largest_divisor(length, room // max(loop.bytes_ahead, 1))
+    chunk = _largest_divisor(length, most_bytes // max(loop.bytes_ahead, 1))
     unroll = _largest_divisor(
         chunk, _MOST_UNROLLED_STEPS if loop.is_short and not is_learning else 1
     )
