@@ -240,10 +240,11 @@ class Tuner:
             self._keeper.save(squads)
 
     def _should_stop(self) -> bool:
-        """Never while a member that has trained awaits its score, nor before any has one."""
+        """Never while a member that has trained awaits its score, nor before any has trained."""
         ledger, goal = self._ledger, self._experiment.stop.score
         awaits_score = (ledger.steps > ledger.scored_at) & ~ledger.dropped
-        if np.isnan(ledger.score).all() or awaits_score.any():
+        has_outcome = ~np.isnan(ledger.score) | ledger.dropped
+        if not has_outcome.any() or awaits_score.any():
             return False
         if self._sitting.watchers.want_to_stop or self._sitting.is_out_of_time():
             return True

@@ -14,6 +14,7 @@ from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scoring import scores_of
 from jaxtune.tuning.squad import Squad
 from jaxtune.tuning.tuner import _on_different_devices
+from jaxtune.tuning.watchers import Watchers
 from jaxtune.tuning.winner import find_winner
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
@@ -258,3 +259,32 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
     with pytest.raises(jt.ConfigError, match="is no run folder"):
         jt.load(tmp_path)
+
+
+def test_time_stops_a_run_whose_first_wave_has_diverged():
+    wild = {"learning_rate": {"low": 1e29, "high": 1e30}}
+    search = {"type": "tpe", "wave": 4}
+    result = tune(wild, trials=12, search=search, stop={"time": "0.001s"})
+    assert result.members["status"].tolist()[4:] == ["pending"] * 8
+    assert result.best is None
+
+
+def test_a_callback_stops_a_run_whose_members_then_all_prove_diverged(monkeypatch):
+    """A member's score is taken back when it diverges, which leaves this run with none."""
+    asked = []
+
+    def stop_and_diverge(rows):
+        asked.append(rows)
+        return True
+
+    show = Watchers.show_new_rows
+
+    def then_lose_the_scores(watchers):
+        show(watchers)
+        ledger = watchers._ledger
+        ledger.note(np.arange(4), ledger.steps[:4], np.ones(4, bool))
+
+    monkeypatch.setattr(Watchers, "show_new_rows", then_lose_the_scores)
+    experiment = small(trials=12, search={"type": "tpe", "wave": 4})
+    result = jt.tune(experiment, callbacks=[stop_and_diverge], quiet=True)
+    assert (len(asked), result.members["steps"].tolist()[4:]) == (1, [0] * 8)
