@@ -25,6 +25,7 @@ Values = Mapping[str, np.ndarray]
 """Encoded value and loop hyperparameters, each [members]."""
 
 _SECONDS_TIMING_ENVIRONMENTS = 0.004
+_MOST_STEPS_TIMED = 2**24
 
 
 class Evaluation(NamedTuple):
@@ -216,6 +217,8 @@ class Population:
 
         # The best of three, since whatever delays one is multiplied by all the steps of the run.
         while (best := min(seconds() for _ in range(3))) < _SECONDS_TIMING_ENVIRONMENTS:
+            if steps >= _MOST_STEPS_TIMED:  # XLA has found that a step does nothing
+                break
             steps *= 4
         return best / (steps * plan.devices * plan.act_width * self.program.work.n_envs)
 

@@ -120,3 +120,11 @@ def test_each_training_episode_starts_afresh():
         starts.append(member.episodes.obs)
         member, _ = step(member, traced, t, work.env.params)
     assert len(np.unique(starts)) == 5 * 2
+
+
+def test_timing_an_environment_that_costs_nothing_comes_to_an_end(study, program, monkeypatch):
+    population, asked = population_of(study, program), []
+    free = program.phases._replace(environments=lambda *x: asked.append(int(x[-1][0])))
+    monkeypatch.setattr(program, "_compiled", free)
+    assert 0 <= population.time_environments() < 1e-6
+    assert 0 < min(asked) < max(asked) < 2**31
