@@ -1,7 +1,7 @@
 """YAML (and so JSON) as people save it, to plain data with the line of every key."""
 
-import codecs
 import itertools
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,6 @@ DEEPEST_NESTING = 32
 MOST_VALUES = 50_000
 
 _TAG = "tag:yaml.org,2002:"
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_text(path: Path) -> str:
@@ -34,13 +28,8 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"cannot be read: {error.strerror}.", place=str(path)) from None
     if len(raw) > LARGEST_FILE:
         raise ConfigError("is over 1 MB, so it is no experiment file.", place=str(path))
-    encoding = next(
-        (name for mark, name in _BYTE_ORDER_MARKS.items() if raw.startswith(mark)), None
-    )
-    if encoding is None and 0 in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        text = raw.decode(encoding or "utf-8-sig")
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         problem = "this is not UTF-8 or UTF-16 text. Save the file as UTF-8."
