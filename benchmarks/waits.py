@@ -38,12 +38,6 @@ def default_space(verdicts):
     counted(verdicts, experiment, hparams=NARROW, eval={"every": 4096})
 
 
-def wide_search(verdicts):
-    print("ppo_wide_search.yaml")
-    experiment = str(harness.EXPERIMENTS / "ppo_wide_search.yaml")
-    counted(verdicts, experiment, hparams=NARROW, search="sobol")
-
-
 def battle(verdicts):
     print("battle_pbt.yaml, for a tenth of its steps")
     experiment = str(harness.EXPERIMENTS / "battle_pbt.yaml")
@@ -51,4 +45,4 @@ def battle(verdicts):
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Waits, counted", default_space, wide_search, battle)
+    harness.run_parts(__doc__, "Waits, counted", default_space, battle)

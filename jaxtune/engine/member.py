@@ -100,6 +100,7 @@ class Workload:
         on_accelerator: whether it is for the vmap plan, on whatever device.
         pieces_per_loop: where members' updates differ, how many pieces run before the host looks
             who has more to do.
+        share_learning: of all members, those that can be learning at one time.
     """
 
     env: Any
@@ -111,6 +112,7 @@ class Workload:
     tile: int
     on_accelerator: bool
     pieces_per_loop: int
+    share_learning: float
     scoring: Scoring
 
     @cached_property

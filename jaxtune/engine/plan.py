@@ -1,5 +1,6 @@
 """How a population is laid out on devices. Plans follow from rules, never from timing."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -83,6 +84,22 @@ def choose_pieces_per_loop(learner: Learner, probes: Mapping[str, Any]) -> int:
     return min(max(typical // _FEWEST_LOOPS, 1), _MOST_PIECES_PER_LOOP)
 
 
+def share_learning(learner: Learner, probes: Mapping[str, Any]) -> float:
+    """The share of all members that can be learning at one time, on average.
+
+    Members with short rollouts update often, and each round of updates lasts as long as its
+    longest. So the more the loops differ, the fewer lanes can be kept full.
+    """
+    n_steps, pieces = np.broadcast_arrays(
+        np.atleast_1d(probes["n_steps"]), learner.n_pieces(probes)
+    )
+    order = np.argsort(n_steps)
+    updates, pieces = n_steps.max() / n_steps[order], pieces[order].astype(float)
+    # The rounds in which only the members up to this one take part.
+    rounds = updates - np.append(updates[1:], 0)
+    return float(np.mean(updates * pieces) / max(rounds @ np.maximum.accumulate(pieces), 1))
+
+
 def widest_for(name: str, fewest: int, devices: int) -> int:
     """A group costs as much half empty as full, so stopping members saves only whole groups."""
     return max(ceil_div(fewest, devices), _NARROWEST_GROUP[name])
@@ -118,7 +135,10 @@ def choose_plan(
         act = act if on_host else _lanes_for(act, _ACTING_LANES_PER_CORE * cores)
         review = _lanes_for(review, _ACTING_LANES_PER_CORE * cores)
     if not same_updates:
-        learn = _lanes_for(learn, _LEARNING_LANES_PER_CORE * cores)
+        # An empty lane costs a learning step more than it does an acting one.
+        step = max(cores // 2, 1)
+        kept_full = step * max(math.ceil(learn * work.share_learning / step), 1)
+        learn = _lanes_for(learn, min(kept_full, _LEARNING_LANES_PER_CORE * cores))
     return Plan(name, devices, groups, group, act, review, learn, eval_width=group)
 
 

@@ -21,6 +21,7 @@ from jaxtune.engine.plan import (
     choose_pieces_per_loop,
     choose_plan,
     choose_tile,
+    share_learning,
     widest_for,
 )
 from jaxtune.engine.policies import Policies
@@ -215,6 +216,7 @@ class CohortPlanner:
             tile,
             on_accelerator,
             choose_pieces_per_loop(learner, probes) if on_accelerator else 1,
+            share_learning(learner, probes),
             self._scoring,
         )
 

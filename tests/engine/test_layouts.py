@@ -133,6 +133,9 @@ def test_the_accelerator_plan_has_lanes_for_its_card_and_no_callback_or_collecti
     experiment = small(mixed, trials=256, run={"devices": 2, "plan": "vmap"})
     on_an_h100 = study_of(experiment | {"trials": 4000}).cohorts[0].plan
     assert (on_an_h100.act_width, on_an_h100.learn_width) == (4 * 132, 2 * 132)
+    uneven = {"n_steps": jt.Range(4, 2048, log=True), "n_epochs": jt.Range(1, 48, log=True)}
+    uneven = small(uneven, trials=1000, run={"devices": 1, "plan": "vmap"})
+    assert study_of(uneven).cohorts[0].plan.learn_width == 66, "more would stand empty"
     monkeypatch.setattr(Hardware, "cores", 16)
     study = study_of(experiment)
     program = program_of(study)
