@@ -26,7 +26,7 @@ from jaxtune.learners.protocol import Learner
 from jaxtune.learners.static import select
 
 # An accelerator plays this many steps before the host looks whether any episode goes on.
-_STEPS_PER_CHUNK = 32
+STEPS_PER_CHUNK = 32
 
 
 class Player(NamedTuple):
@@ -78,7 +78,7 @@ class Evaluator:
     def evaluate(self, block: Lanes, players: Player, traced: Traced, wanted: jax.Array) -> Played:
         """Play the `wanted` members, a block at a time. The others' results mean nothing."""
         limit = self.scoring.max_steps
-        chunk = min(limit, _STEPS_PER_CHUNK) if block.on_accelerator else 1
+        chunk = min(limit, STEPS_PER_CHUNK) if block.on_accelerator else 1
 
         def play(inputs: tuple[Player, Traced, jax.Array]) -> Played:
             players, traced, wanted = inputs

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtune.engine import counter
 from jaxtune.engine.policies import Policies
@@ -15,7 +16,7 @@ from jaxtune.envs.checked import Episode, Outcome, example_of
 from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
-from jaxtune.learners.static import ceil_div, select
+from jaxtune.learners.static import ceil_div, is_static, select
 
 Traced = Mapping[str, Any]
 """The hyperparameters that are arguments of the program, not constants in it."""
@@ -135,6 +136,13 @@ class Workload:
     def span(self) -> int:
         """Rows that one call of `review` takes."""
         return ceil_div(self.largest_n_steps, self.n_spans)
+
+    @property
+    def pieces_of_all(self) -> int | None:
+        """The pieces of an update, if all members have as many."""
+        probe = {name: np.ones(1, shape.dtype) for name, shape in self.traced.items()}
+        pieces = self.learner.n_pieces(self.hp(probe))
+        return pieces if is_static(pieces) else None
 
     @property
     def bytes_ahead(self) -> int:

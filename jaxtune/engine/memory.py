@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
-from jaxtune.engine.evaluation import Evaluator, Player
+from jaxtune.engine.evaluation import STEPS_PER_CHUNK, Evaluator, Player
 from jaxtune.engine.fusing.packing import is_small, width_of
 from jaxtune.engine.member import LEAST_BYTES_AHEAD, Scratch, Traced, Workload, bytes_of
 from jaxtune.engine.plan import Plan
@@ -118,15 +118,21 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
     evaluating = acting
     if not scoring.env.on_host:
         evaluating = peak(evaluate, Player.of(member), traced, scoring.env.params)
+    learning = peak(learn, agent, traced, scratch, member.key)
     if work.on_accelerator:
-        acting += work.policies.count * work.bytes_ahead + _packed_rows(work)
-        evaluating += LEAST_BYTES_AHEAD
+        # What its loops compute ahead is a part of each of their steps, within a budget.
+        pieces = work.pieces_of_all or work.pieces_per_loop
+        steps = work.constants.get("n_steps", work.span)
+        acting += min(steps * acting, work.policies.count * work.bytes_ahead)
+        acting += steps * _packed_row(work)
+        learning += min(pieces * learning, work.bytes_ahead)
+        evaluating += min(STEPS_PER_CHUNK * evaluating, LEAST_BYTES_AHEAD)
     return Footprint(
         state,
         bytes_of(scratch),
         acting,
         reviewing=peak(review, agent, traced, scratch),
-        learning=peak(learn, agent, traced, scratch, member.key) + work.bytes_ahead,
+        learning=learning,
         evaluating=evaluating,
         cloning=4 * state * clones,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
@@ -135,14 +141,14 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
     )
 
 
-def _packed_rows(work: Workload) -> int:
-    """The small arrays of a rollout's rows, as an accelerator packs them and as it unpacks them."""
+def _packed_row(work: Workload) -> int:
+    """The small arrays of a rollout's row, as an accelerator packs them and as it unpacks them."""
     rows = [
         jax.ShapeDtypeStruct((1, work.policies.count, *column.shape[1:]), column.dtype)
         for column in jax.tree.leaves(work.scratch_shapes.rollout)
     ]
     words = sum(width_of(row) for row in rows if is_small(row))
-    return 2 * 4 * words * work.constants.get("n_steps", work.span)
+    return 2 * 4 * words
 
 
 def _peak_bytes(jaxpr: Jaxpr) -> int:

@@ -112,8 +112,7 @@ def choose_plan(
     devices = min(devices, members)
     per_device = ceil_div(members, devices)
     same_rollouts = "n_steps" in work.constants
-    probe = {name: np.ones(1, shape.dtype) for name, shape in work.traced.items()}
-    same_updates = is_static(work.learner.n_pieces(work.hp(probe)))
+    same_updates = work.pieces_of_all is not None
     on_host, policies = work.env.on_host, work.policies.count
 
     in_cache = min(_CACHE_BYTES * policies // bytes_of(work.member_shapes), _WIDEST_ROLLOUT)

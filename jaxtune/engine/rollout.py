@@ -142,7 +142,8 @@ class Collector:
 
         def step(t: jax.Array, episodes: Episode) -> Episode:
             def advance(key: jax.Array, episodes: Episode, action: jax.Array) -> Episode:
-                keys = jax.random.split(jax.random.fold_in(key, t), 2 * work.n_envs)
+                numbers = t * 2 * work.n_envs + jnp.arange(2 * work.n_envs)
+                keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
                 return work.advance(keys, episodes, action, self.env_params, not block.shape)[1]
 
             return block.map(advance)(key, episodes, action)

@@ -31,8 +31,8 @@ SCHEDULERS = {
 def populations(monkeypatch):
     made, start = [], Population.__init__
 
-    def watched(population, *arguments):
-        start(population, *arguments)
+    def watched(population, *arguments, **keys):
+        start(population, *arguments, **keys)
         made.append(population)
 
     monkeypatch.setattr(Population, "__init__", watched)

@@ -12,8 +12,7 @@ from jaxtune.engine.evaluation import Played
 from jaxtune.store.ranking import rank_trials
 from jaxtune.tuning.ledger import Ledger
 from jaxtune.tuning.scoring import scores_of
-from jaxtune.tuning.squad import Squad
-from jaxtune.tuning.tuner import _on_different_devices
+from jaxtune.tuning.tuner import Tuner, _on_different_devices
 from jaxtune.tuning.watchers import Watchers
 from jaxtune.tuning.winner import find_winner
 from tests import probes
@@ -214,9 +213,9 @@ def test_structures_share_one_run_and_one_leaderboard():
 
 
 def test_small_structures_train_side_by_side_on_different_devices(monkeypatch):
-    started, training = [], Squad.training
+    started, train = [], Tuner._train_side_by_side
     monkeypatch.setattr(
-        Squad, "training", lambda squad, *a: started.append(squad) or training(squad, *a)
+        Tuner, "_train_side_by_side", lambda tuner, both: started.extend(both) or train(tuner, both)
     )
     result = tune({"n_envs": jt.Grid([1, 2])}, trials=2)
     assert len({squad.population.members.steps.devices().pop() for squad in started[:2]}) == 2
