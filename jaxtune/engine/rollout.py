@@ -32,6 +32,8 @@ def _with_time_at(axis: int, column: jax.Array) -> jax.Array:
 
 @dataclass(frozen=True)
 class Collector:
+    """Steps a block's members through their environments, and records what happens."""
+
     work: Workload
     block: Lanes
     env_params: PyTree
@@ -120,9 +122,8 @@ class Collector:
             for link in range(len(place)):
                 later = threefry2x32_p.bind(*words, zeros, zeros)
                 words = [jnp.where(link <= place, *pair) for pair in zip(later, words, strict=True)]
-            return jax.lax.dynamic_update_index_in_dim(
-                chain, jnp.stack(words, -1), nth * len(place) + 1, 0
-            )
+            found = jnp.stack(words, axis=-1)
+            return jax.lax.dynamic_update_index_in_dim(chain, found, nth * len(place) + 1, 0)
 
         turns = ceil_div(count - 1, len(place))
         chain = jnp.broadcast_to(jax.random.key_data(key), (turns * len(place) + 1, len(key), 2))
@@ -134,7 +135,7 @@ class Collector:
 
         An accelerator takes whole chunks of TIMED_STEPS_PER_CHUNK.
         """
-        work, block = self.work, self.block
+        work, block, ahead = self.work, self.block, self._bytes_ahead
         first = jnp.arange(block.width).reshape(block.shape)
         key, episodes = jax.tree.map(lambda x: x[first], (members.key, members.episodes))
         batch = (work.n_envs, *work.env.seats.shape) if work.env.teams else (work.n_envs,)
@@ -150,9 +151,8 @@ class Collector:
 
         def chunk(nth: jax.Array, episodes: Episode) -> Episode:
             times = nth * TIMED_STEPS_PER_CHUNK + jnp.arange(TIMED_STEPS_PER_CHUNK)
-            return fused_scan(lambda e, t: (step(t, e), None), episodes, times, self._bytes_ahead)[
-                0
-            ]
+            episodes, _ = fused_scan(lambda e, t: (step(t, e), None), episodes, times, ahead)
+            return episodes
 
         if block.on_accelerator:
             return jax.lax.fori_loop(0, steps // TIMED_STEPS_PER_CHUNK, chunk, episodes)

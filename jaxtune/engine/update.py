@@ -22,7 +22,11 @@ _SHORTEST_TURN = 8
 
 @dataclass(frozen=True)
 class Updater:
-    """Attributes: `is_shared` says that more policies than the block holds take turns in it."""
+    """Lets a block's policies learn from their rollouts.
+
+    Attributes:
+        is_shared: more policies than the block holds take turns in it.
+    """
 
     work: Workload
     block: Lanes
@@ -48,26 +52,31 @@ class Updater:
             learnt = block.map(one_piece)(state, traced, scratch, n_pieces - left)
             return block.keep(is_live(nth, state[1]), learnt, state) if is_masked else learnt
 
-        def run(first: Any, count: int, state: Learning) -> Learning:
-            if not block.on_accelerator:
-                return (
-                    learn(first, state) if count == 1 else jax.lax.fori_loop(0, count, learn, state)
-                )
-            pieces, ahead = first + jnp.arange(count), block.width * work.bytes_ahead
-            return fused_scan(
-                lambda state, nth: (learn(nth, state), None), state, pieces, ahead, is_learning=True
-            )[0]
+        def fused(first: Any, count: int, state: Learning) -> Learning:
+            def step(state: Learning, nth: jax.Array) -> tuple[Learning, None]:
+                return learn(nth, state), None
 
-        if is_same and (block.on_accelerator or not is_masked):
-            made, state = n_pieces, run(0, n_pieces, state)
+            pieces, ahead = first + jnp.arange(count), block.width * work.bytes_ahead
+            return fused_scan(step, state, pieces, ahead, is_learning=True)[0]
+
+        def next_pieces(carry: tuple[jax.Array, Learning]) -> tuple[jax.Array, Learning]:
+            made, state = carry
+            if block.on_accelerator:
+                return made + work.pieces_per_loop, fused(made, work.pieces_per_loop, state)
+            return made + 1, learn(made, state)
+
+        if is_same and block.on_accelerator:
+            made, state = n_pieces, fused(0, n_pieces, state)
+        elif not is_masked:
+            made, state = n_pieces, jax.lax.fori_loop(0, n_pieces, learn, state)
         else:
-            bound, chunk = left.max(), work.pieces_per_loop
+            bound = left.max()
             if self.is_shared and not is_same:
                 # Stop when a lane falls idle, so that a waiting member can take it.
                 bound = jnp.maximum(jnp.where(left > 0, left, bound).min(), _SHORTEST_TURN)
             made, state = jax.lax.while_loop(
                 lambda carry: (carry[0] < bound) & is_live(carry[0], carry[1][1]).any(),
-                lambda carry: (carry[0] + chunk, run(carry[0], chunk, carry[1])),
+                next_pieces,
                 (jnp.int32(0), state),
             )
         still_left = jnp.where(is_live(made, state[1]), left - made, 0)
