@@ -139,7 +139,7 @@ def test_the_accelerator_plan_has_lanes_for_its_card_and_no_callback_or_collecti
     monkeypatch.setattr(Hardware, "cores", 16)
     study = study_of(experiment)
     program = program_of(study)
-    assert (program.plan.group, program.plan.act_width, program.plan.learn_width) == (128, 64, 32)
+    assert (program.plan.group, program.plan.act_width, program.plan.learn_width) == (128, 64, 24)
     for function, shapes in filter(None, program.signatures()):
         text = jax.export.export(function, platforms=["cuda"])(*shapes).mlir_module()
         assert not re.search(r"@\w*callback|@cusolver|stablehlo\.(all_|collective)", text)
