@@ -69,9 +69,14 @@ class Trainer:
         (members, rollout), collecting = take_turns(
             group, block, collect, (before, scratch.rollout), traced, left
         )
+        if group.on_accelerator:
+            members = before = group.keep(active, members, before)
         members, scratch, trips = self.digest(
             members, traced, scratch._replace(rollout=rollout), active
         )
+        if group.on_accelerator:
+            # Each piece has left idle agents as they were, which saves a pass over all weights.
+            before = before._replace(agent=members.agent)
         return group.keep(active, members, before), scratch, trips.plus(collecting)
 
     def digest(

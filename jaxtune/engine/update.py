@@ -39,7 +39,7 @@ class Updater:
         work, block, (traced, scratch) = self.work, self.block, inputs
         n_pieces = work.learner.n_pieces(work.hp(traced))
         is_same = is_static(n_pieces)
-        is_masked = not is_same or state[1].finished is not None
+        is_masked = block.on_accelerator or not is_same or state[1].finished is not None
 
         def is_live(nth: jax.Array, update: Update) -> jax.Array:
             return nth < left if update.finished is None else (nth < left) & ~update.finished

@@ -20,7 +20,7 @@ _MOST_UNROLLED_STEPS = 5
 _MOST_OPERATIONS_TO_UNROLL = 500
 
 # These cost nothing inside the kernel that reads them, and their results may be large.
-_VIEWS = {"broadcast_in_dim", "iota", "reshape", "squeeze", "slice", "transpose"}
+_VIEWS = {"broadcast_in_dim", "iota", "reshape", "squeeze", "slice", "transpose", "unstack"}
 
 
 class _When(IntEnum):
@@ -154,7 +154,8 @@ class _Loop:
         # Views are left out, so that whichever part reads one computes it.
         for equation, _, outputs in graph.operations:
             if equation.primitive.name in _VIEWS:
-                del when[outputs[0]]
+                for number in outputs:
+                    del when[number]
         return when
 
     def _operations(
