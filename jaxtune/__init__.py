@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from jaxtune.config.values import Halving as Halving
     from jaxtune.config.values import Range as Range
     from jaxtune.config.values import Schedule as Schedule
+    from jaxtune.core.errors import ConfigError as ConfigError
+    from jaxtune.core.errors import JaxtuneWarning as JaxtuneWarning
+    from jaxtune.core.hyperparameters import Hyperparameter as Hyperparameter
     from jaxtune.envs.protocol import Env as Env
     from jaxtune.envs.protocol import MultiAgentEnv as MultiAgentEnv
     from jaxtune.envs.protocol import Step as Step
@@ -23,17 +26,14 @@ if TYPE_CHECKING:
     from jaxtune.envs.spaces import Discrete as Discrete
     from jaxtune.envs.spaces import MultiBinary as MultiBinary
     from jaxtune.envs.spaces import MultiDiscrete as MultiDiscrete
-    from jaxtune.errors import ConfigError as ConfigError
-    from jaxtune.errors import JaxtuneWarning as JaxtuneWarning
-    from jaxtune.hyperparameters import Hyperparameter as Hyperparameter
     from jaxtune.learners.a2c import A2C as A2C
     from jaxtune.learners.ppo import PPO as PPO
     from jaxtune.learners.protocol import Learner as Learner
     from jaxtune.learners.protocol import Transition as Transition
     from jaxtune.learners.protocol import Update as Update
-    from jaxtune.schedulers.pbt import pbt_step as pbt_step
-    from jaxtune.store.result import Result as Result
-    from jaxtune.store.result import load as load
+    from jaxtune.results.result import Result as Result
+    from jaxtune.results.result import load as load
+    from jaxtune.search.pbt import pbt_step as pbt_step
 
 __version__ = "0.1.0"
 
@@ -42,13 +42,13 @@ _EXPORTS = {
     "config.values": ["PB2", "PBT", "Choice", "Grid", "Halving", "Range", "Schedule"],
     "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
     "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
-    "errors": ["ConfigError", "JaxtuneWarning"],
-    "hyperparameters": ["Hyperparameter"],
+    "core.errors": ["ConfigError", "JaxtuneWarning"],
+    "core.hyperparameters": ["Hyperparameter"],
     "learners.a2c": ["A2C"],
     "learners.ppo": ["PPO"],
     "learners.protocol": ["Learner", "Transition", "Update"],
-    "schedulers.pbt": ["pbt_step"],
-    "store.result": ["Result", "load"],
+    "search.pbt": ["pbt_step"],
+    "results.result": ["Result", "load"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULE_OF)

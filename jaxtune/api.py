@@ -11,12 +11,18 @@ from typing import Any
 
 from jaxtune.config.source import Source
 from jaxtune.config.writing import objects_in
-from jaxtune.engine import backend, cluster
+from jaxtune.core.errors import ConfigError, RunError, StorageError, warn
+from jaxtune.core.parsing import size_text
+from jaxtune.engine import backend, distributed
 from jaxtune.engine.joining import Rendezvous
-from jaxtune.errors import ConfigError, RunError, StorageError, warn
-from jaxtune.parsing import size_text
-from jaxtune.report.page import write_report
-from jaxtune.report.progress import Display, open_display, say
+from jaxtune.results.page import write_report
+from jaxtune.results.result import Result
+from jaxtune.run.callbacks import Callback
+from jaxtune.run.display import Display, open_display, say
+from jaxtune.run.interrupts import Interrupted
+from jaxtune.run.prepare.experiment import prepare, prepare_alike
+from jaxtune.run.prepare.study import Study
+from jaxtune.run.session import run_study
 from jaxtune.store.folder import (
     RunFolder,
     check_is_shared,
@@ -25,12 +31,6 @@ from jaxtune.store.folder import (
     open_source,
     stored_manifest,
 )
-from jaxtune.store.result import Result
-from jaxtune.tuning.interrupts import Interrupted
-from jaxtune.tuning.preparation import prepare, prepare_alike
-from jaxtune.tuning.running import run_study
-from jaxtune.tuning.study import Study
-from jaxtune.tuning.watchers import Callback
 
 PathLike = str | os.PathLike[str]
 
@@ -95,35 +95,35 @@ def run(
     callbacks: Sequence[Callback] = (),
 ) -> Result:
     """What `tune` and the command line share, once they have started the backend."""
-    with cluster.noticing_lost_hosts(), ExitStack() as held:
+    with distributed.noticing_lost_processes(), ExitStack() as held:
         # A new folder is made only for good input, and a stored run is read once it is claimed.
-        with cluster.together():
+        with distributed.together():
             is_new = not stored_manifest(out)
-        study = None if cluster.agree(not is_new) else prepare_alike(source, None)
+        study = None if distributed.agree(not is_new) else prepare_alike(source, None)
         folder = _claim(out, str(study and study.experiment.name), held)
         if (stored := stored_manifest(folder.path)) or study is None:
             study = prepare_alike(source, stored)
         try:
-            with open_display(quiet or not cluster.is_lead()) as display:
+            with open_display(quiet or not distributed.is_lead()) as display:
                 while _runs_out_of_memory(study, folder, display, callbacks):
                     study = _in_less_memory(source, folder, study)
         except (KeyboardInterrupt, RunError, StorageError):
-            if cluster.is_lead() and stored_manifest(folder.path):
+            if distributed.is_lead() and stored_manifest(folder.path):
                 say(f"To carry on: {how_to_carry_on(folder.path)}")
             raise
-        with cluster.together():
-            if cluster.is_lead():
+        with distributed.together():
+            if distributed.is_lead():
                 write_report(Result(folder.path))
     return Result(folder.path, objects_in(study.experiment))
 
 
 def _claim(out: Path | None, name: str, held: ExitStack) -> RunFolder:
-    with cluster.together():
-        if cluster.is_lead():
+    with distributed.together():
+        if distributed.is_lead():
             out = held.enter_context(claimed(out or new_folder(name))).path
-    leads = Path(cluster.everyones(str(out and out.resolve()))[0])
-    with cluster.together():
-        if not cluster.is_lead():
+    leads = Path(distributed.all_gather(str(out and out.resolve()))[0])
+    with distributed.together():
+        if not distributed.is_lead():
             check_is_shared(out := leads)
     assert out is not None
     return RunFolder(out)
@@ -138,7 +138,7 @@ def _runs_out_of_memory(
     except Exception as error:
         if not backend.is_out_of_memory(error):
             raise
-        if cluster.size() > 1:  # the other processes cannot know
+        if distributed.size() > 1:  # the other processes cannot know
             raise RunError("a device ran out of memory. Lower run.max_memory.") from error
         return True
     return False

@@ -18,15 +18,15 @@ import typer
 import jaxtune
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.errors import ConfigError, JaxtuneWarning, RunError, StorageError, under
-from jaxtune.parsing import to_option
-from jaxtune.report.ancestry import tell_ancestry
-from jaxtune.report.outcome import outcome, sweep_command
-from jaxtune.report.page import write_report
-from jaxtune.report.progress import say
-from jaxtune.report.text import printable
+from jaxtune.core.errors import ConfigError, JaxtuneWarning, RunError, StorageError, under
+from jaxtune.core.parsing import to_option
+from jaxtune.core.text import printable
+from jaxtune.results.ancestry import tell_ancestry
+from jaxtune.results.outcome import outcome, sweep_command
+from jaxtune.results.page import write_report
+from jaxtune.results.result import load
+from jaxtune.run.display import say
 from jaxtune.store.folder import open_source, stored_manifest
-from jaxtune.store.result import load
 
 _FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
 _STYLE: dict[str, Any] = {
@@ -95,9 +95,9 @@ def _dry_run_for_card(source: Source, out: Path | None, name: str) -> None:
     import jax
 
     from jaxtune.gpu.cards import CARDS
-    from jaxtune.tuning.gpu_preview import gpu_preview
-    from jaxtune.tuning.preparation import prepare
-    from jaxtune.tuning.preview import preview
+    from jaxtune.run.prepare.dry_run import preview
+    from jaxtune.run.prepare.dry_run_gpu import gpu_preview
+    from jaxtune.run.prepare.experiment import prepare
 
     with under("--gpu"):
         card = CARDS[to_option(name, tuple(CARDS))]
@@ -154,13 +154,13 @@ def sweep(
             _dry_run_for_card(source, out, gpu)
             return
         from jaxtune import api
-        from jaxtune.engine import backend, cluster
+        from jaxtune.engine import backend, distributed
         from jaxtune.engine.joining import Rendezvous
-        from jaxtune.tuning.preparation import prepare_alike
-        from jaxtune.tuning.preview import preview
+        from jaxtune.run.prepare.dry_run import preview
+        from jaxtune.run.prepare.experiment import prepare_alike
 
         backend.start(Rendezvous(coordinator, num_processes, process_id))
-        tell = _tell if cluster.is_lead() else lambda text: None
+        tell = _tell if distributed.is_lead() else lambda text: None
         if dry_run:
             tell(preview(prepare_alike(source, stored_manifest(out))))
             return
@@ -208,7 +208,7 @@ def evaluate(
     """Score a member's policy on new episodes."""
     with _plain_messages():
         result = load(folder)
-        from jaxtune.tuning.replay import evaluate_member
+        from jaxtune.results.evaluate import evaluate_member
 
         _tell(evaluate_member(result, trial, seed, episodes, env, gif))
 
@@ -222,9 +222,9 @@ def check_env(
 ) -> None:
     """Check that an environment can be tuned on, and measure its speed."""
     with _plain_messages():
-        from jaxtune.tuning.checkup import check_up
+        from jaxtune.run.prepare.check_env import check_environment
 
-        findings = check_up(env)
+        findings = check_environment(env)
     _tell("\n".join(map(str, findings)))
     if any(finding.verdict == "FAIL" for finding in findings):
         raise typer.Exit(_FAILED)

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from jaxtune.config.references import in_memory_reference
 from jaxtune.engine.program import Program
-from jaxtune.tuning import cohorts
+from jaxtune.run.prepare import cohorts
 
 _known = {}
 _is_on = True
@@ -28,21 +28,21 @@ def _env_key(env):
     return "probes" in kind.__module__ and (kind, in_memory_reference(env.original))
 
 
-def _once(work, detail, make):
-    envs = _env_key(work.env), _env_key(work.scoring.env)
-    if not (_is_on and all(envs) and hasattr(work.learner, "config")):
+def _once(workload, detail, make):
+    envs = _env_key(workload.env), _env_key(workload.scoring.env)
+    if not (_is_on and all(envs) and hasattr(workload.learner, "config")):
         return make()
-    scoring = vars(work.scoring) | {"env": None}
+    scoring = vars(workload.scoring) | {"env": None}
     settings = (
-        work.learner.config,
-        work.constants,
-        work.traced,
-        work.tile,
-        work.on_accelerator,
+        workload.learner.config,
+        workload.constants,
+        workload.traced,
+        workload.tile,
+        workload.on_accelerator,
         scoring,
         detail,
     )
-    key = (*envs, type(work.learner), repr(settings))
+    key = (*envs, type(workload.learner), repr(settings))
     if key not in _known:
         _known[key] = make()
     return _known[key]
@@ -53,11 +53,13 @@ def share_programs(monkeypatch):
 
     def shared_phases(program, **options):
         detail = (program.plan, program._mesh.devices, program._clones)
-        program._compiled = _once(program.work, detail, lambda: compile_phases(program, **options))
+        program._compiled = _once(
+            program.workload, detail, lambda: compile_phases(program, **options)
+        )
         return program._compiled
 
-    def shared_footprint(work, clones):
-        return _once(work, clones, lambda: footprint_of(work, clones))
+    def shared_footprint(workload, clones):
+        return _once(workload, clones, lambda: footprint_of(workload, clones))
 
     monkeypatch.setattr(Program, "compile", shared_phases)
     monkeypatch.setattr(cohorts, "footprint_of", shared_footprint)

@@ -13,8 +13,8 @@ import jaxtune as jt
 from jaxtune.config.source import Source
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
-from jaxtune.tuning.preparation import prepare
-from jaxtune.tuning.timetable import Timetable
+from jaxtune.run.prepare.experiment import prepare
+from jaxtune.run.prepare.hparam_table import HparamTable
 from tests.sharing import unshared
 
 ROOT = Path(__file__).parent.parent
@@ -46,13 +46,13 @@ def study_of(experiment, room=None):
 def program_of(study, **plan_changes):
     (cohort,) = study.cohorts
     plan = dataclasses.replace(cohort.plan, **plan_changes)
-    return Program(cohort.work, plan, study.hardware.devices, bool(study.experiment.pbt))
+    return Program(cohort.workload, plan, study.hardware.devices, bool(study.experiment.pbt))
 
 
 def values_of(study):
     """Each member's encoded hyperparameters at the start."""
     configs = np.repeat(study.configs, study.experiment.seeds)
-    return Timetable(study.space.declared, configs).values_at(np.zeros(len(configs), int))
+    return HparamTable(study.space.declared, configs).values_at(np.zeros(len(configs), int))
 
 
 def population_of(study, program=None, trials=None):

@@ -7,7 +7,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.config.schema import SCHEDULERS, Experiment
 from jaxtune.config.sections import Section
-from jaxtune.store.tables import cell
+from jaxtune.core.text import cell
 from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("docs/*.md"), ROOT / "README.md", ROOT / "experiments" / "README.md"])

@@ -11,9 +11,9 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.config.schema import SCHEDULERS
 from jaxtune.config.values import as_written
-from jaxtune.report.plots import Plots
-from jaxtune.store.policy import Policy
-from jaxtune.store.result import Best, BestAgent
+from jaxtune.results.plots import Plots
+from jaxtune.results.policy import Policy
+from jaxtune.results.run_data import Best, BestAgent
 
 
 def arguments(function):
@@ -26,6 +26,8 @@ def arguments(function):
 
 
 def members(name, kind):
+    if kind is jt.Result:
+        yield from members(name, kind.__base__)
     yield from (f"{name}.{attribute}" for attribute in inspect.get_annotations(kind))
     for member, value in vars(kind).items():
         if not member.startswith("_") or (kind, member) == (jt.Learner, "__init__"):

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from jaxtune.config import schema
 from jaxtune.config.sections import Section
-from jaxtune.hyperparameters import Hyperparameter
+from jaxtune.core.hyperparameters import Hyperparameter
 
 Json = dict[str, Any]
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.errors import ConfigError, suggest, users_code
+from jaxtune.core.errors import ConfigError, suggest, users_code
 
 _IN_MEMORY = "<in memory>"
 _LIBRARIES = ("gymnasium", "brax", "jaxmarl")  # whose names lead an environment's id

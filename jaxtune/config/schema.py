@@ -21,8 +21,8 @@ from jaxtune.config.sections import (
     share,
     whole,
 )
-from jaxtune.errors import ConfigError, under
-from jaxtune.parsing import shown, to_bytes, to_float, to_option, to_seconds
+from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.parsing import shown, to_bytes, to_float, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
 SEARCHES = ("sobol", "random", "tpe", "gp")

@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.parsing import shown, to_bool, to_float, to_int, to_option
+from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.parsing import shown, to_bool, to_float, to_int, to_option
 
 MOST_STEPS = 2**53
 

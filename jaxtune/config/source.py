@@ -9,7 +9,7 @@ from jaxtune.config.schema import OtherEnv
 from jaxtune.config.sections import parse_section
 from jaxtune.config.values import as_written
 from jaxtune.config.yaml_text import Document, read_text
-from jaxtune.errors import ConfigError, Key, dotted
+from jaxtune.core.errors import ConfigError, Key, dotted
 
 _SECTIONS = ("hparams", "eval", "stop", "run")
 _ENVIRONMENTS = (("env",), ("eval", "env"))

@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import Any
 
 from jaxtune.config.values import Choice, Grid, Range, Schedule, draw
-from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.hyperparameters import LARGEST_INT, Hyperparameter, by_name, declaration_of
-from jaxtune.parsing import shown, to_bool, to_float, to_int
+from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.hyperparameters import LARGEST_INT, Hyperparameter, by_name, declaration_of
+from jaxtune.core.parsing import shown, to_bool, to_float, to_int
 
 Config = dict[str, Any]
 """One trial: a fixed value or a Schedule for every declared hyperparameter."""

@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from jaxtune.errors import ConfigError, Key
+from jaxtune.core.errors import ConfigError, Key
 
 LARGEST_FILE = 1_000_000
 DEEPEST_NESTING = 32

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 
-from jaxtune.engine import cluster
+from jaxtune.core.errors import ConfigError, warn
+from jaxtune.engine import distributed
 from jaxtune.engine.joining import Rendezvous, join
 from jaxtune.engine.machine import total_memory, usable_cores
-from jaxtune.errors import ConfigError, warn
 
 PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
 _NVIDIA_DEVICES = Path("/dev")
@@ -64,7 +64,7 @@ def gpu_options(platform: str, deterministic: bool) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if platform == "gpu" and deterministic:  # no atomics, and no choosing of kernels by timing
         options |= {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
-    if platform == "gpu" and cluster.size() > 1:
+    if platform == "gpu" and distributed.size() > 1:
         # Processes would share out that timing, and wait for ever for one that skips it because
         # it has the program in its cache. Only process 0 writes one.
         options["xla_gpu_shard_autotuning"] = False

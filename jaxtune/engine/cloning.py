@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from jaxtune.core.arrays import select
 from jaxtune.engine import keys
 from jaxtune.engine.member import Member
-from jaxtune.learners.static import select
 
 # A clone also takes over its donor's episodes under way, since its own may hold NaN.
 _OWN_FIELDS = ("key", "eval_key", "steps")

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.engine.host_training import RESTARTED, RESTED, STEPPED, news_shape, underway_shapes
+from jaxtune.core.types import PyTree
+from jaxtune.engine.host_rollout import RESTARTED, RESTED, STEPPED, news_shape, underway_shapes
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import Population, Values
-from jaxtune.envs.host.bank import TRAINING, Answer, Bank, Stepped, seeds_for
-from jaxtune.envs.protocol import PyTree
+from jaxtune.envs.host.vector import TRAINING, StepBatch, StepResult, VectorEnv, seeds_for
 
 
 class HostPopulation(Population):
@@ -16,16 +16,16 @@ class HostPopulation(Population):
 
     def _make_environments(self) -> np.ndarray:
         """A member whose own fail observes zeros."""
-        work, n = self.program.work, len(self.steps)
+        workload, n = self.program.workload, len(self.steps)
         assert self._workers is not None
-        self._bank = Bank(self._workers, work.env, n, work.n_envs, resets=True)
-        self._news = np.zeros((n, *news_shape(work).shape), np.float32)
+        self._bank = VectorEnv(self._workers, workload.env, n, workload.n_envs, resets=True)
+        self._news = np.zeros((n, *news_shape(workload).shape), np.float32)
         self._underway: PyTree = None
         self._must_restart = np.ones(n, bool)
         while self._must_restart.any():
             self._restart(self._must_restart.copy())
-        like: Any = work.first_obs_shape
-        obs = Stepped.of(self._news[..., :-1]).first_obs
+        like: Any = workload.first_obs_shape
+        obs = StepBatch.of(self._news[..., :-1]).first_obs
         return obs.reshape(-1, *like.shape).astype(like.dtype)
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ class HostPopulation(Population):
             self._write_dropped()
 
     def _step_until_updated(self, updates: np.ndarray) -> None:
-        n_steps, t = self._rollout // self.program.work.n_envs, np.zeros_like(updates)
+        n_steps, t = self._rollout // self.program.workload.n_envs, np.zeros_like(updates)
         while (going := (updates > 0) & ~self.dropped).any():
             if (restarting := going & self._must_restart).any():
                 self._restart(restarting)
@@ -75,7 +75,7 @@ class HostPopulation(Population):
     def _exchange(self) -> np.ndarray:
         """Tell the devices the news, and return the next actions."""
         if self._underway is None:
-            self._underway = self.slots.zeros(underway_shapes(self.program.work))
+            self._underway = self.slots.zeros(underway_shapes(self.program.workload))
         self.members, self._underway, actions = self.program.phases.exchange(
             self._shared,
             self.members,
@@ -88,7 +88,7 @@ class HostPopulation(Population):
 
     def _digest(self, ready: np.ndarray) -> None:
         self.members, self._underway = self.program.phases.train(
-            self._shared, self.members, self._underway, self._traced, self.slots.work(ready)
+            self._shared, self.members, self._underway, self._traced, self.slots.workload(ready)
         )
         dropped_here = self.dropped
         self._read_progress()
@@ -108,7 +108,7 @@ class HostPopulation(Population):
     def _copies(self, members: np.ndarray) -> np.ndarray:
         return np.broadcast_to(members[:, None], self._bank.shape)
 
-    def _hear(self, asked: np.ndarray, answer: Answer, event: int) -> np.ndarray:
+    def _hear(self, asked: np.ndarray, answer: StepResult, event: int) -> np.ndarray:
         """Note an answer for the next exchange, and return the members that gave one."""
         heard = asked & ~answer.lost
         self._news[heard, :, :-1], self._news[heard, :, -1] = answer.rows[heard], event

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxtune.errors import ConfigError, HostLost, warn
+from jaxtune.core.errors import ConfigError, ProcessLost, warn
 
 JOIN_SECONDS, HEARTBEAT_SECONDS = 300, 60
 # The variables that give the processes of a launch, and those of them on this machine.
@@ -67,7 +67,7 @@ def join(given: Rendezvous) -> None:
         )
     except RuntimeError as error:
         raise ConfigError(f"cannot join the other processes: {error}") from None
-    _on_abort(lambda: _ABORTED if _is_still_joined() else str(HostLost()))
+    _on_abort(lambda: _ABORTED if _is_still_joined() else str(ProcessLost()))
 
 
 def _detected(given: Rendezvous) -> tuple[Rendezvous, Any]:

@@ -2,8 +2,8 @@
 
 import jax
 
+from jaxtune.core.types import PyTree
 from jaxtune.envs.checked import is_key
-from jaxtune.envs.protocol import PyTree
 
 
 def unwrapped(tree: PyTree) -> PyTree:

@@ -8,24 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.protocol import PyTree
-from jaxtune.learners.static import select
+from jaxtune.core.arrays import select
+from jaxtune.core.types import PyTree
 
 T = TypeVar("T")
 
 
-class Trips(NamedTuple):
+class Iterations(NamedTuple):
     """Turns of the innermost loops, each as wide as its block, padding included."""
 
     steps: Any = 0
     spans: Any = 0
     pieces: Any = 0
 
-    def plus(self, other: "Trips") -> "Trips":
-        return Trips(*(a + b for a, b in zip(self, other, strict=True)))
+    def plus(self, other: "Iterations") -> "Iterations":
+        return Iterations(*(a + b for a, b in zip(self, other, strict=True)))
 
 
-NO_TRIPS = Trips(*np.zeros(3, np.int32))
+NO_ITERATIONS = Iterations(*np.zeros(3, np.int32))
 
 
 @dataclass(frozen=True)
@@ -71,23 +71,23 @@ class Lanes:
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[1 + len(self.shape) :]), tree)
 
 
-Turn = Callable[[T, PyTree, jax.Array], tuple[T, jax.Array, Trips]]
+Turn = Callable[[T, PyTree, jax.Array], tuple[T, jax.Array, Iterations]]
 """(state, inputs, work left) to (state, work left, trips made), for one block."""
 
 
 def take_turns(
     group: Lanes, block: Lanes, turn: Turn[T], state: T, inputs: PyTree, left: jax.Array
-) -> tuple[T, Trips]:
+) -> tuple[T, Iterations]:
     """Give `turn` the members with the most work `left`, until none has any.
 
     So members with like amounts of work share a block, and those with none take no lane.
     """
     if block == group:
-        state, _, trips = turn(state, inputs, left)
-        return state, trips
+        state, _, iterations = turn(state, inputs, left)
+        return state, iterations
 
-    def next_turn(carry: tuple[T, jax.Array, Trips]) -> tuple[T, jax.Array, Trips]:
-        state, left, trips = carry
+    def next_turn(carry: tuple[T, jax.Array, Iterations]) -> tuple[T, jax.Array, Iterations]:
+        state, left, iterations = carry
         chosen = jnp.argsort(-left)[: block.width].reshape(block.shape)
         taken = jax.tree.map(lambda x: x[chosen], (state, inputs, left))
         *changed, made = turn(*taken)
@@ -96,8 +96,8 @@ def take_turns(
         put = jax.tree.map(
             lambda x, new: x.at[places].set(new, mode="drop"), [state, left], changed
         )
-        return put[0], put[1], trips.plus(made)
+        return put[0], put[1], iterations.plus(made)
 
-    start = (state, left, NO_TRIPS)
-    state, _, trips = jax.lax.while_loop(lambda carry: carry[1].any(), next_turn, start)
-    return state, trips
+    start = (state, left, NO_ITERATIONS)
+    state, _, iterations = jax.lax.while_loop(lambda carry: carry[1].any(), next_turn, start)
+    return state, iterations

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.core.arrays import ceil_div, is_static, select
+from jaxtune.core.types import PyTree
 from jaxtune.engine import counter
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import Episode, Outcome, example_of
-from jaxtune.envs.protocol import PyTree
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
-from jaxtune.learners.static import ceil_div, is_static, select
 
 Traced = Mapping[str, Any]
 """The hyperparameters that are arguments of the program, not constants in it."""
@@ -49,7 +49,7 @@ class Member(NamedTuple):
     losses: jax.Array  # of the last update
 
 
-class Scratch(NamedTuple):
+class Buffers(NamedTuple):
     """One policy's buffers [rows, width, ...], which matter only during an update."""
 
     rollout: PyTree
@@ -148,7 +148,7 @@ class Workload:
     def bytes_ahead(self) -> int:
         """The bytes for each policy that an accelerator may fill with work done ahead of a loop."""
         return (
-            max(bytes_of(self.scratch_shapes) // 2, LEAST_BYTES_AHEAD) if self.on_accelerator else 0
+            max(bytes_of(self.buffer_shapes) // 2, LEAST_BYTES_AHEAD) if self.on_accelerator else 0
         )
 
     def hp(self, traced: Traced) -> Hparams:
@@ -281,9 +281,9 @@ class Workload:
         return self.learner.review(agent, self.hp(traced), span, carry)
 
     def learn(
-        self, agent: PyTree, traced: Traced, scratch: Scratch, update: Update, piece: jax.Array
+        self, agent: PyTree, traced: Traced, buffers: Buffers, update: Update, piece: jax.Array
     ) -> tuple[PyTree, Update]:
-        return self.learner.learn(agent, self.hp(traced), *scratch, update, piece)
+        return self.learner.learn(agent, self.hp(traced), *buffers, update, piece)
 
     def begin_update(
         self, member: Member, traced: Traced, total_steps: jax.Array
@@ -305,7 +305,7 @@ class Workload:
             losses=self.policies.mean_losses(update.losses),
         )
 
-    def rehearse_step(self, member: Member, traced: Traced, env_params: PyTree) -> Any:
+    def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> Any:
         """A step with the right shapes, wherever the environments are."""
         if not self.env.on_host:
             return self.take_step(member, traced, jnp.int32(0), env_params)
@@ -325,14 +325,14 @@ class Workload:
         return jax.eval_shape(self.init, *arguments)
 
     @cached_property
-    def scratch_shapes(self) -> Scratch:
+    def buffer_shapes(self) -> Buffers:
         """Of one policy."""
 
-        def one_span(member: Member, traced: Traced, env_params: PyTree) -> Scratch:
-            _, row = self.rehearse_step(member, traced, env_params)
+        def one_span(member: Member, traced: Traced, env_params: PyTree) -> Buffers:
+            _, row = self.example_step(member, traced, env_params)
             agent, row = self.one_policy((member.agent, row))
             span = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.span, *x.shape)), row)
-            return Scratch(
+            return Buffers(
                 span, self.review(agent, traced, span, self.begin_review(agent, traced))[0]
             )
 
@@ -345,8 +345,8 @@ class Workload:
         return jax.tree.map(lambda x: x[0], tree) if self.policies.shape else tree
 
     @property
-    def member_scratch_shapes(self) -> Scratch:
-        return stacked(self.scratch_shapes, *self.policies.shape)
+    def member_buffer_shapes(self) -> Buffers:
+        return stacked(self.buffer_shapes, *self.policies.shape)
 
 
 def stacked(shapes: PyTree, *axes: int, **placement: Any) -> PyTree:

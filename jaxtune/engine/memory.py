@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
-from jaxtune.engine.evaluation import STEPS_PER_CHUNK, Evaluator, Player
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import size_text
+from jaxtune.core.types import PyTree
+from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, Evaluator
 from jaxtune.engine.fusing.packing import is_small, width_of
-from jaxtune.engine.member import LEAST_BYTES_AHEAD, Scratch, Traced, Workload, bytes_of
-from jaxtune.engine.plan import Plan
-from jaxtune.envs.protocol import PyTree
-from jaxtune.errors import ConfigError
-from jaxtune.learners.static import ceil_div
-from jaxtune.parsing import size_text
+from jaxtune.engine.layout import Plan
+from jaxtune.engine.member import LEAST_BYTES_AHEAD, Buffers, Traced, Workload, bytes_of
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
 # under halving the last. Either may hold a third in passing.
@@ -23,7 +23,7 @@ HOST_COPIES = 3
 
 
 @dataclass(frozen=True)
-class Room:
+class MemoryLimit:
     """The bytes that a plan may fill.
 
     Attributes:
@@ -88,44 +88,47 @@ class Footprint:
         return HOST_COPIES * plan.slots * self.state
 
 
-def footprint_of(work: Workload, clones: bool) -> Footprint:
+def footprint_of(workload: Workload, clones: bool) -> Footprint:
     member, traced, scratch, scoring = (
-        work.member_shapes,
-        work.traced,
-        work.scratch_shapes,
-        work.scoring,
+        workload.member_shapes,
+        workload.traced,
+        workload.buffer_shapes,
+        workload.scoring,
     )
-    agent = jax.eval_shape(work.one_policy, member.agent)
+    agent = jax.eval_shape(workload.one_policy, member.agent)
 
-    def review(agent: PyTree, traced: Traced, scratch: Scratch) -> Any:
-        span = jax.tree.map(lambda column: column[: work.span], scratch.rollout)
-        return work.review(agent, traced, span, work.begin_review(agent, traced))
+    def review(agent: PyTree, traced: Traced, scratch: Buffers) -> Any:
+        span = jax.tree.map(lambda column: column[: workload.span], scratch.rollout)
+        return workload.review(agent, traced, span, workload.begin_review(agent, traced))
 
-    def learn(agent: PyTree, traced: Traced, scratch: Scratch, key: jax.Array) -> Any:
-        update = work.learner.begin_update(agent, work.hp(traced), key, jnp.float32(1))
-        return work.learn(work.for_learning(agent), traced, scratch, update, jnp.int32(0))
+    def learn(agent: PyTree, traced: Traced, scratch: Buffers, key: jax.Array) -> Any:
+        update = workload.learner.begin_update(agent, workload.hp(traced), key, jnp.float32(1))
+        return workload.learn(workload.for_learning(agent), traced, scratch, update, jnp.int32(0))
 
-    def evaluate(player: Player, traced: Traced, env_params: PyTree) -> Any:
-        evaluator = Evaluator(work.learner, work.constants, scoring, env_params)
-        playing = evaluator.begin(player, jnp.bool_(True))
-        return evaluator.step(player.agent, traced, playing, jnp.int32(0))
+    def evaluate(eval_agent: EvalAgent, traced: Traced, env_params: PyTree) -> Any:
+        evaluator = Evaluator(workload.learner, workload.constants, scoring, env_params)
+        playing = evaluator.begin(eval_agent, jnp.bool_(True))
+        return evaluator.step(eval_agent.agent, traced, playing, jnp.int32(0))
 
     def peak(phase: Callable[..., Any], *shapes: PyTree) -> int:
         return _peak_bytes(jax.make_jaxpr(phase)(*shapes).jaxpr)
 
-    acting, state = peak(work.rehearse_step, member, traced, work.env.params), bytes_of(member)
-    all_params = {id(env.params): env.params for env in (work.env, scoring.env)}
+    acting, state = (
+        peak(workload.example_step, member, traced, workload.env.params),
+        bytes_of(member),
+    )
+    all_params = {id(env.params): env.params for env in (workload.env, scoring.env)}
     evaluating = acting
     if not scoring.env.on_host:
-        evaluating = peak(evaluate, Player.of(member), traced, scoring.env.params)
+        evaluating = peak(evaluate, EvalAgent.of(member), traced, scoring.env.params)
     learning = peak(learn, agent, traced, scratch, member.key)
-    if work.on_accelerator:
+    if workload.on_accelerator:
         # What its loops compute ahead is a part of each of their steps, within a budget.
-        pieces = work.pieces_of_all or work.pieces_per_loop
-        steps = work.constants.get("n_steps", work.span)
-        acting += min(steps * acting, work.policies.count * work.bytes_ahead)
-        acting += steps * _packed_row(work)
-        learning += min(pieces * learning, work.bytes_ahead)
+        pieces = workload.pieces_of_all or workload.pieces_per_loop
+        steps = workload.constants.get("n_steps", workload.span)
+        acting += min(steps * acting, workload.policies.count * workload.bytes_ahead)
+        acting += steps * _packed_row(workload)
+        learning += min(pieces * learning, workload.bytes_ahead)
         evaluating += min(STEPS_PER_CHUNK * evaluating, LEAST_BYTES_AHEAD)
     return Footprint(
         state,
@@ -136,16 +139,16 @@ def footprint_of(work: Workload, clones: bool) -> Footprint:
         evaluating=evaluating,
         cloning=4 * state * clones,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
-        policies=work.policies.count,
-        on_host=work.env.on_host,
+        policies=workload.policies.count,
+        on_host=workload.env.on_host,
     )
 
 
-def _packed_row(work: Workload) -> int:
+def _packed_row(workload: Workload) -> int:
     """The small arrays of a rollout's row, as an accelerator packs them and as it unpacks them."""
     rows = [
-        jax.ShapeDtypeStruct((1, work.policies.count, *column.shape[1:]), column.dtype)
-        for column in jax.tree.leaves(work.scratch_shapes.rollout)
+        jax.ShapeDtypeStruct((1, workload.policies.count, *column.shape[1:]), column.dtype)
+        for column in jax.tree.leaves(workload.buffer_shapes.rollout)
     ]
     words = sum(width_of(row) for row in rows if is_small(row))
     return 2 * 4 * words
@@ -170,7 +173,7 @@ def _peak_bytes(jaxpr: Jaxpr) -> int:
 def fit(
     lay_out: Callable[[int, int], Plan],
     footprint: Footprint,
-    room: Room,
+    room: MemoryLimit,
     members: int,
     widest: int,
     least: int,
@@ -205,20 +208,20 @@ def fit(
         shifts += ceil_div(shifts, 8)
 
 
-def _allowed(room: Room) -> str:
+def _allowed(room: MemoryLimit) -> str:
     return (
         f"only {size_text(room.limit)} may be used{' on each device' if room.are_separate else ''}"
     )
 
 
-def cannot_stay_together(needed: int, room: Room) -> ConfigError:
+def cannot_stay_together(needed: int, room: MemoryLimit) -> ConfigError:
     return ConfigError(
         f"a scheduler keeps every member on the device, which takes {size_text(needed)}, and "
         f"{_allowed(room)}. Reduce trials, seeds or net_arch, or raise run.max_memory."
     )
 
 
-def too_large_to_save(needed: int, room: Room) -> ConfigError:
+def too_large_to_save(needed: int, room: MemoryLimit) -> ConfigError:
     return ConfigError(
         f"saving the members that must train together takes {size_text(needed)} of the host's "
         f"memory, which has {size_text(int(room.on_host))} to spare. Reduce trials, seeds or "
@@ -226,7 +229,7 @@ def too_large_to_save(needed: int, room: Room) -> ConfigError:
     )
 
 
-def _too_large(footprint: Footprint, needed: int, room: Room) -> ConfigError:
+def _too_large(footprint: Footprint, needed: int, room: MemoryLimit) -> ConfigError:
     causes = [
         (4 * footprint.state, "its weights and environments", "net_arch or n_envs"),
         (footprint.buffers, "its rollout", "n_steps or n_envs"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxtune.engine.plan import VMAP, Plan
+from jaxtune.engine.layout import VMAP, Plan
 
 CALL_SECONDS = 2.0
 _FASTEST_GROWTH = 50

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.types import PyTree
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtune.engine import cluster, counter, keys
-from jaxtune.engine.evaluation import Played, Player
-from jaxtune.engine.host_evaluation import HostEpisodes, Mind, shapes_of
-from jaxtune.engine.lanes import Trips
+from jaxtune.core.arrays import ceil_div
+from jaxtune.engine import counter, distributed, keys
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
+from jaxtune.engine.host_evaluate import HostEpisodes, PolicyState, shapes_of
+from jaxtune.engine.lanes import Iterations
+from jaxtune.engine.layout import VMAP, update_cost
 from jaxtune.engine.member import Member, Tally
 from jaxtune.engine.pacing import Pacer
-from jaxtune.engine.plan import VMAP, update_cost
 from jaxtune.engine.program import Program
 from jaxtune.engine.rollout import TIMED_STEPS_PER_CHUNK
 from jaxtune.engine.slots import Slots
-from jaxtune.envs.host.bank import EVALUATING
+from jaxtune.envs.host.vector import EVALUATING
 from jaxtune.envs.host.workers import Workers
-from jaxtune.learners.static import ceil_div
 
 Values = Mapping[str, np.ndarray]
 """Encoded value and loop hyperparameters, each [members]."""
@@ -31,7 +31,7 @@ _MOST_STEPS_TIMED = 2**24
 class Evaluation(NamedTuple):
     """Arrays with a row for each member."""
 
-    played: Played
+    stats: EpisodeStats
     failures: Mapping[int, str]
     tally: Tally
     losses: Mapping[str, np.ndarray]
@@ -63,16 +63,16 @@ class Population:
         any environment that is on the host. If the caller `will_load` all members, none is started.
         """
         self.program, self.identities, self._workers = program, identities, workers
-        plan, work, n = program.plan, program.work, len(identities)
+        plan, workload, n = program.plan, program.workload, len(identities)
         self._lay_out(values, updates)
         self._train_pacer, self._eval_pacer = Pacer(plan), Pacer(plan)
-        self._shared = cluster.put(program.shared(total_steps), program.whole)
+        self._shared = distributed.put(program.shared(total_steps), program.whole)
         self.steps, self.dropped = np.zeros(n, np.int64), np.zeros(n, bool)
         self.failures: list[tuple[int, str]] = []
-        self.trips = Trips()
+        self.iterations = Iterations()
         self._episodes = None
-        if workers and work.scoring.env.on_host:
-            self._episodes = HostEpisodes(work.scoring, n, workers)
+        if workers and workload.scoring.env.on_host:
+            self._episodes = HostEpisodes(workload.scoring, n, workers)
         streams, obs = self.slots.put((identities.astype(np.uint32), self._make_environments()))
         self._is_empty = will_load
         if not will_load:
@@ -90,17 +90,17 @@ class Population:
             self._episodes.bank.close()
 
     def _lay_out(self, values: Values, updates: np.ndarray) -> None:
-        cost = update_cost(self.program.plan.name, self.program.work, values)
+        cost = update_cost(self.program.plan.name, self.program.workload, values)
         self.slots = Slots(self.program, updates * cost[:, None])
         self.set_values(values)
 
     def set_values(self, values: Values) -> None:
-        work = self.program.work
+        workload = self.program.workload
         self._traced = self.slots.put(
-            {name: values[name].astype(like.dtype) for name, like in work.traced.items()}
+            {name: values[name].astype(like.dtype) for name, like in workload.traced.items()}
         )
-        self._rollout = values["n_steps"].astype(np.int64) * work.n_envs
-        self._cost = update_cost(self.program.plan.name, work, values)[self.slots.member_in]
+        self._rollout = values["n_steps"].astype(np.int64) * workload.n_envs
+        self._cost = update_cost(self.program.plan.name, workload, values)[self.slots.member_in]
 
     def clone(self, donors: np.ndarray, values: Values, updates: np.ndarray) -> None:
         """Make each member a clone of its donor, and balance the devices for the new `values`."""
@@ -121,52 +121,54 @@ class Population:
         """
         owed = ceil_div(targets - self.steps, self._rollout) * self.is_short_of(targets)
         steps = self.steps[self.slots.member_in]
-        quota = self._train_pacer.next_quota(self.slots.work(owed), steps, self._cost)
+        quota = self._train_pacer.next_quota(self.slots.workload(owed), steps, self._cost)
         started = time.perf_counter()
         self._train(quota)
         self._read_progress()
-        self._train_pacer.took(cluster.agree(time.perf_counter() - started))
+        self._train_pacer.took(distributed.agree(time.perf_counter() - started))
 
     def _train(self, quota: np.ndarray) -> None:
         """Give each slot `quota` updates."""
-        placed = cluster.put(quota, self.program.by_member)
-        self.members, trips = self.program.phases.train(
+        placed = distributed.put(quota, self.program.by_member)
+        self.members, iterations = self.program.phases.train(
             self._shared, self.members, self._traced, placed
         )
-        self.trips = self.trips.plus(Trips(*map(int, cluster.fetch(trips).sum(axis=0))))
+        self.iterations = self.iterations.plus(
+            Iterations(*map(int, distributed.fetch(iterations).sum(axis=0)))
+        )
 
     def evaluate(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Evaluation:
         """Play the `wanted` members. Nothing changes, so `between_calls` may raise to give up."""
         if self._episodes:
-            played, failures = self._play_on_host(self._episodes, wanted)
+            stats, failures = self._play_on_host(self._episodes, wanted)
         else:
-            played, failures = self._play(wanted, between_calls), {}
+            stats, failures = self._play(wanted, between_calls), {}
         tally, losses = self.slots.fetch((self.members.tally, self.members.losses))
-        names = self.program.work.learner.loss_names
-        return Evaluation(played, failures, tally, dict(zip(names, losses.T, strict=True)))
+        names = self.program.workload.learner.loss_names
+        return Evaluation(stats, failures, tally, dict(zip(names, losses.T, strict=True)))
 
-    def _play(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> Played:
-        owed, steps = self.slots.work(wanted.astype(int)), self.steps[self.slots.member_in]
-        players, played = Player.of(self.members), None
+    def _play(self, wanted: np.ndarray, between_calls: Callable[[], None]) -> EpisodeStats:
+        owed, steps = self.slots.workload(wanted.astype(int)), self.steps[self.slots.member_in]
+        eval_agents, stats = EvalAgent.of(self.members), None
         while owed.any():
             between_calls()
             started = time.perf_counter()
             now = self._eval_pacer.next_quota(owed, steps, np.ones_like(owed)) > 0
-            chosen = cluster.put(now, self.program.by_member)
-            some = self.program.phases.evaluate(self._shared, players, self._traced, chosen)
-            played = _merged(now, cluster.fetch(some), played)
+            chosen = distributed.put(now, self.program.by_member)
+            some = self.program.phases.evaluate(self._shared, eval_agents, self._traced, chosen)
+            stats = _merged(now, distributed.fetch(some), stats)
             owed[now] = 0
-            seconds = cluster.agree(time.perf_counter() - started)
+            seconds = distributed.agree(time.perf_counter() - started)
             self._eval_pacer.took(seconds)
-        return self.slots.by_member(played)
+        return self.slots.by_member(stats)
 
     def _play_on_host(
         self, episodes: HostEpisodes, wanted: np.ndarray
-    ) -> tuple[Played, dict[int, str]]:
-        players = Player.of(self.members)
+    ) -> tuple[EpisodeStats, dict[int, str]]:
+        eval_agents = EvalAgent.of(self.members)
 
-        def respond(minds: Mind, sights: np.ndarray) -> Any:
-            arguments = players, self._traced, minds, sights[self.slots.member_in]
+        def respond(minds: PolicyState, sights: np.ndarray) -> Any:
+            arguments = eval_agents, self._traced, minds, sights[self.slots.member_in]
             minds, *answer = self.program.phases.evaluate(self._shared, *arguments)
             return minds, *self.slots.fetch(answer)
 
@@ -179,8 +181,8 @@ class Population:
 
     def settle(self, wanted: np.ndarray, evaluation: Evaluation) -> None:
         """Start the evaluated members' tallies afresh, and drop those that proved non-finite."""
-        played = evaluation.played
-        is_finite = played.agent_is_finite & np.isfinite(played.returns).all(axis=1)
+        stats = evaluation.stats
+        is_finite = stats.agent_is_finite & np.isfinite(stats.returns).all(axis=1)
         self.dropped = self.dropped | (wanted & ~is_finite)
         self._fail(evaluation.failures)
         fresh = Tally(*(np.where(wanted, 0, column) for column in evaluation.tally))
@@ -213,14 +215,14 @@ class Population:
             counts = self.slots.put(np.full(len(self.steps), steps, np.int32))
             started = time.perf_counter()
             jax.block_until_ready(run(self._shared, self.members, counts))
-            return cluster.agree(time.perf_counter() - started)
+            return distributed.agree(time.perf_counter() - started)
 
         # The best of three, since whatever delays one is multiplied by all the steps of the run.
         while (best := min(seconds() for _ in range(3))) < _SECONDS_TIMING_ENVIRONMENTS:
             if steps >= _MOST_STEPS_TIMED:  # XLA has found that a step does nothing
                 break
             steps *= 4
-        return best / (steps * plan.devices * plan.act_width * self.program.work.n_envs)
+        return best / (steps * plan.devices * plan.act_width * self.program.workload.n_envs)
 
     def dump(self) -> Member:
         """All state as NumPy arrays, with a row for each member."""
@@ -232,7 +234,7 @@ class Population:
 
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
-        state, shapes = saved, self.program.work.member_shapes
+        state, shapes = saved, self.program.workload.member_shapes
         if not which.all():
             state = self._blank() if self._is_empty else self.dump()
             for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
@@ -246,11 +248,11 @@ class Population:
         self.failures = [failure for failure in self.failures if not which[failure[0]]]
 
     def _blank(self) -> Member:
-        shapes = jax.eval_shape(keys.unwrapped, self.program.work.member_shapes)
+        shapes = jax.eval_shape(keys.unwrapped, self.program.workload.member_shapes)
         return jax.tree.map(lambda x: np.zeros((len(self.steps), *x.shape), x.dtype), shapes)
 
 
-def _merged(now: np.ndarray, new: Played, so_far: Played | None) -> Played:
+def _merged(now: np.ndarray, new: EpisodeStats, so_far: EpisodeStats | None) -> EpisodeStats:
     if so_far is None:
         return jax.tree.map(np.array, new)
     for kept, column in zip(jax.tree.leaves(so_far), jax.tree.leaves(new), strict=True):

@@ -11,19 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxtune.engine import host_evaluation, host_training
+from jaxtune.core.arrays import select
+from jaxtune.core.types import PyTree
+from jaxtune.engine import host_evaluate, host_rollout
 from jaxtune.engine.backend import gpu_options
 from jaxtune.engine.cloning import clone
-from jaxtune.engine.evaluation import Evaluator, Played, Player
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, Evaluator
 from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.rules import FOR_STARTING
-from jaxtune.engine.host_training import Underway
+from jaxtune.engine.host_rollout import RolloutState
+from jaxtune.engine.layout import VMAP, Plan
 from jaxtune.engine.member import Member, Traced, Workload, stacked
-from jaxtune.engine.plan import VMAP, Plan
 from jaxtune.engine.rollout import Collector
 from jaxtune.engine.training import Trainer
-from jaxtune.envs.protocol import PyTree
-from jaxtune.learners.static import select
 
 _BY_MEMBER, _WHOLE = PartitionSpec("members"), PartitionSpec()
 
@@ -66,13 +66,13 @@ class Program:
 
     def __init__(
         self,
-        work: Workload,
+        workload: Workload,
         plan: Plan,
         devices: Sequence[jax.Device],
         clones: bool = False,
         deterministic: bool = False,
     ) -> None:
-        self.work, self.plan, self._clones = work, plan, clones
+        self.workload, self.plan, self._clones = workload, plan, clones
         self._mesh = Mesh(np.array(devices[: plan.devices]), ("members",))
         self._options = options_for(devices[0].platform, deterministic)
         self.by_member = NamedSharding(self._mesh, _BY_MEMBER)
@@ -97,43 +97,47 @@ class Program:
         return self._compiled
 
     def shared(self, total_steps: int) -> Shared:
-        params, eval_params = self.work.env.params, self.work.scoring.env.params
+        params, eval_params = self.workload.env.params, self.workload.scoring.env.params
         return Shared(
             np.float32(total_steps), params, None if eval_params is params else eval_params
         )
 
     def evaluator(self, shared: Shared) -> Evaluator:
-        work = self.work
+        workload = self.workload
         params = shared.env_params if shared.eval_params is None else shared.eval_params
-        return Evaluator(work.learner, work.constants, work.scoring, params)
+        return Evaluator(workload.learner, workload.constants, workload.scoring, params)
 
     def signatures(self) -> Phases:
         """Each phase as a jitted function, with the shapes of its arguments."""
-        work, on_host = self.work, self.work.env.on_host
+        workload, on_host = self.workload, self.workload.env.on_host
         shared = stacked(jax.eval_shape(lambda x: x, self.shared(0)), sharding=self.whole)
 
         def phase(function: Any, *shapes: PyTree, donated: tuple[int, ...] = ()) -> Any:
             by_slot = stacked(shapes, self.plan.slots, sharding=self.by_member)
             return self._sharded(function, donate_argnums=donated), (shared, *by_slot)
 
-        member, player, traced = work.member_shapes, Player.of(work.member_shapes), work.traced
+        member, eval_agent, traced = (
+            workload.member_shapes,
+            EvalAgent.of(workload.member_shapes),
+            workload.traced,
+        )
         count, flag = np.int32(0), np.bool_(False)
         phases = Phases(
-            start=phase(self._start, np.zeros(3, "u4"), traced, work.first_obs_shape),
-            evaluate=phase(self._evaluate, player, traced, flag),
+            start=phase(self._start, np.zeros(3, "u4"), traced, workload.first_obs_shape),
+            evaluate=phase(self._evaluate, eval_agent, traced, flag),
             clone=phase(self._clone, member, count, count, donated=(1,)) if self._clones else None,
             exchange=None,
             environments=None if on_host else phase(self._environments, member, count),
             train=phase(self._train, member, traced, count, donated=(1,)),
         )
-        if work.scoring.env.on_host:
-            shapes = host_evaluation.shapes_of(self.evaluator(shared))
-            phases = phases._replace(evaluate=phase(self._respond, player, traced, *shapes))
+        if workload.scoring.env.on_host:
+            shapes = host_evaluate.shapes_of(self.evaluator(shared))
+            phases = phases._replace(evaluate=phase(self._respond, eval_agent, traced, *shapes))
         if on_host:
-            state = (member, host_training.underway_shapes(work), traced)
+            state = (member, host_rollout.underway_shapes(workload), traced)
             phases = phases._replace(
                 exchange=phase(
-                    self._exchange, *state, host_training.news_shape(work), donated=(1, 2)
+                    self._exchange, *state, host_rollout.news_shape(workload), donated=(1, 2)
                 ),
                 train=phase(self._digest, *state, flag, donated=(1, 2)),
             )
@@ -150,11 +154,11 @@ class Program:
         return jax.jit(on_every_device, out_shardings=self.by_member, **options)
 
     def _trainer(self, shared: Shared) -> Trainer:
-        return Trainer(self.work, self.plan, shared.total_steps, shared.env_params)
+        return Trainer(self.workload, self.plan, shared.total_steps, shared.env_params)
 
     def _start(self, shared: Shared, identities: jax.Array, traced: Traced, obs: Any) -> Member:
         def init(member: tuple[jax.Array, Traced, Any]) -> Member:
-            return self.work.init(member[0], member[1], shared.env_params, member[2])
+            return self.workload.init(member[0], member[1], shared.env_params, member[2])
 
         members = identities, traced, obs
         if self.plan.name == VMAP:
@@ -165,12 +169,12 @@ class Program:
     def _train(
         self, shared: Shared, members: Member, traced: Traced, quota: jax.Array
     ) -> tuple[Member, jax.Array]:
-        members, trips = self._trainer(shared).train(members, traced, quota)
-        return members, jnp.stack(trips)[None]
+        members, iterations = self._trainer(shared).train(members, traced, quota)
+        return members, jnp.stack(iterations)[None]
 
     def _environments(self, shared: Shared, members: Member, steps: jax.Array) -> PyTree:
         block = self.plan.lanes(self.plan.act_width)
-        episodes = Collector(self.work, block, shared.env_params).step_environments(
+        episodes = Collector(self.workload, block, shared.env_params).step_environments(
             members, steps[0]
         )
         return jax.tree.map(lambda x: x[None], episodes)
@@ -179,20 +183,20 @@ class Program:
         return clone(members, donors, own, "members")
 
     def _evaluate(
-        self, shared: Shared, players: Player, traced: Traced, wanted: jax.Array
-    ) -> Played:
+        self, shared: Shared, eval_agents: EvalAgent, traced: Traced, wanted: jax.Array
+    ) -> EpisodeStats:
         block = self.plan.lanes(self.plan.eval_width)
-        return self.evaluator(shared).evaluate(block, players, traced, wanted)
+        return self.evaluator(shared).evaluate(block, eval_agents, traced, wanted)
 
     def _respond(self, shared: Shared, *by_member: Any) -> Any:
-        return host_evaluation.respond(self.evaluator(shared), *by_member)
+        return host_evaluate.respond(self.evaluator(shared), *by_member)
 
     def _exchange(self, shared: Shared, *by_member: Any) -> Any:
-        return jax.vmap(partial(host_training.exchange, self.work))(*by_member)
+        return jax.vmap(partial(host_rollout.exchange, self.workload))(*by_member)
 
-    def _digest(self, shared: Shared, *by_member: Any) -> tuple[Member, Underway]:
+    def _digest(self, shared: Shared, *by_member: Any) -> tuple[Member, RolloutState]:
         group = self.plan.lanes(self.plan.group)
         before, underway, traced, ready = jax.tree.map(lambda x: x[0], group.split(by_member))
-        members, scratch, _ = self._trainer(shared).digest(before, traced, underway.scratch, ready)
-        after = select(ready, members, before), underway._replace(scratch=scratch)
+        members, buffers, _ = self._trainer(shared).digest(before, traced, underway.buffers, ready)
+        after = select(ready, members, before), underway._replace(buffers=buffers)
         return group.join(jax.tree.map(lambda x: x[None], after))

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax.extend.random import threefry2x32_p
 
+from jaxtune.core.arrays import ceil_div, is_static
+from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.packing import is_small
 from jaxtune.engine.fusing.scan import fused_scan
-from jaxtune.engine.lanes import Lanes, Trips
+from jaxtune.engine.lanes import Iterations, Lanes
 from jaxtune.engine.member import Member, Traced, Workload
 from jaxtune.envs.checked import Episode, random_actions
-from jaxtune.envs.protocol import PyTree
-from jaxtune.learners.static import ceil_div, is_static
 
 Rolling = tuple[Member, PyTree]
 """A block's members and their rollout buffers."""
@@ -34,40 +34,40 @@ def _with_time_at(axis: int, column: jax.Array) -> jax.Array:
 class Collector:
     """Steps a block's members through their environments, and records what happens."""
 
-    work: Workload
+    workload: Workload
     block: Lanes
     env_params: PyTree
 
     def collect(
         self, state: Rolling, traced: Traced, left: jax.Array
-    ) -> tuple[Rolling, jax.Array, Trips]:
+    ) -> tuple[Rolling, jax.Array, Iterations]:
         """One rollout for each member, of the steps that it has `left`."""
-        work, block = self.work, self.block
-        n_steps: Any = work.constants.get("n_steps") or left.max()
+        workload, block = self.workload, self.block
+        n_steps: Any = workload.constants.get("n_steps") or left.max()
 
         def step(t: jax.Array, state: Rolling) -> Rolling:
             members, row = self._step(state[0], traced, left, t)
-            return members, block.write(state[1], row, t, len(work.policies.shape))
+            return members, block.write(state[1], row, t, len(workload.policies.shape))
 
         def span(nth: jax.Array, state: Rolling) -> Rolling:
-            return self._chunk(state, traced, left, nth * work.span, work.span)
+            return self._chunk(state, traced, left, nth * workload.span, workload.span)
 
         if not block.on_accelerator:
             state = jax.lax.fori_loop(0, n_steps, step, state)
         elif is_static(n_steps):
             state = self._chunk(state, traced, left, 0, n_steps)
         else:
-            n_spans = ceil_div(n_steps, work.span)
-            state, n_steps = jax.lax.fori_loop(0, n_spans, span, state), n_spans * work.span
-        return state, jnp.zeros_like(left), Trips(steps=n_steps)
+            n_spans = ceil_div(n_steps, workload.span)
+            state, n_steps = jax.lax.fori_loop(0, n_spans, span, state), n_spans * workload.span
+        return state, jnp.zeros_like(left), Iterations(steps=n_steps)
 
     def _step(
         self, members: Member, traced: Traced, left: jax.Array, t: jax.Array
     ) -> tuple[Member, PyTree]:
-        work, block = self.work, self.block
-        take = partial(work.take_step, t=t, env_params=self.env_params, alone=not block.shape)
+        workload, block = self.workload, self.block
+        take = partial(workload.take_step, t=t, env_params=self.env_params, alone=not block.shape)
         stepped, row = block.map(take)(members, traced)
-        if "n_steps" not in work.constants:
+        if "n_steps" not in workload.constants:
             stepped = block.keep(t < left, stepped, members)
         return stepped, row
 
@@ -76,7 +76,7 @@ class Collector:
     ) -> Rolling:
         """Steps from `first` on, as an accelerator takes them: with their keys drawn beforehand."""
         block, (members, rollout) = self.block, state
-        policy_axes = len(self.work.policies.shape)
+        policy_axes = len(self.workload.policies.shape)
         buffers, structure = jax.tree.flatten(rollout)
         rows = jax.eval_shape(lambda: [x.take(0, axis=1 + policy_axes) for x in buffers])
         # A large row goes straight into its buffer. The small ones are packed, and written last.
@@ -100,7 +100,7 @@ class Collector:
 
     @property
     def _bytes_ahead(self) -> int:
-        return self.block.width * self.work.policies.count * self.work.bytes_ahead
+        return self.block.width * self.workload.policies.count * self.workload.bytes_ahead
 
     def _keys(self, key: jax.Array, count: int) -> jax.Array:
         """[count, lanes]: the members' keys at this step and at those that follow.
@@ -109,7 +109,7 @@ class Collector:
         """
         # JAX's older way of splitting keys has no such rule.
         if not jax.config.values["jax_threefry_partitionable"]:
-            following = jax.vmap(lambda key: self.work.step_keys(key)[0])
+            following = jax.vmap(lambda key: self.workload.step_keys(key)[0])
             return jax.lax.scan(lambda key, _: (following(key), key), key, length=count)[1]
 
         place = jnp.arange(_KEYS_PER_KERNEL)[:, None]
@@ -135,17 +135,21 @@ class Collector:
 
         An accelerator takes whole chunks of TIMED_STEPS_PER_CHUNK.
         """
-        work, block, ahead = self.work, self.block, self._bytes_ahead
+        workload, block, ahead = self.workload, self.block, self._bytes_ahead
         first = jnp.arange(block.width).reshape(block.shape)
         key, episodes = jax.tree.map(lambda x: x[first], (members.key, members.episodes))
-        batch = (work.n_envs, *work.env.seats.shape) if work.env.teams else (work.n_envs,)
-        action = block.map(lambda key: random_actions(work.env.spaces.chosen, key, *batch))(key)
+        batch = (
+            (workload.n_envs, *workload.env.seats.shape)
+            if workload.env.teams
+            else (workload.n_envs,)
+        )
+        action = block.map(lambda key: random_actions(workload.env.spaces.chosen, key, *batch))(key)
 
         def step(t: jax.Array, episodes: Episode) -> Episode:
             def advance(key: jax.Array, episodes: Episode, action: jax.Array) -> Episode:
-                numbers = t * 2 * work.n_envs + jnp.arange(2 * work.n_envs)
+                numbers = t * 2 * workload.n_envs + jnp.arange(2 * workload.n_envs)
                 keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
-                return work.advance(keys, episodes, action, self.env_params, not block.shape)[1]
+                return workload.advance(keys, episodes, action, self.env_params, not block.shape)[1]
 
             return block.map(advance)(key, episodes, action)
 

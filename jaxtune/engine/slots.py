@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
-from jaxtune.engine import cluster
+from jaxtune.core.types import PyTree
+from jaxtune.engine import distributed
 from jaxtune.engine.pacing import assign_slots
 from jaxtune.engine.program import Program
-from jaxtune.envs.protocol import PyTree
 
 
 class Slots:
@@ -25,10 +25,10 @@ class Slots:
         self.member_in[self.of_member] = np.arange(len(costs))
 
     def put(self, by_member: PyTree) -> PyTree:
-        return cluster.put(jax.tree.map(lambda x: x[self.member_in], by_member), self._sharding)
+        return distributed.put(jax.tree.map(lambda x: x[self.member_in], by_member), self._sharding)
 
     def fetch(self, by_slot: PyTree) -> PyTree:
-        return self.by_member(cluster.fetch(by_slot))
+        return self.by_member(distributed.fetch(by_slot))
 
     def fetch_large(self, by_slot: jax.Array) -> np.ndarray:
         """Through a copy, since an array keeps its fetched value for as long as it lives."""
@@ -37,7 +37,7 @@ class Slots:
     def by_member(self, by_slot: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[self.of_member], by_slot)
 
-    def work(self, owed: np.ndarray) -> np.ndarray:
+    def workload(self, owed: np.ndarray) -> np.ndarray:
         """What members are `owed`, by slot, with nothing for the spare ones."""
         by_slot = np.zeros(len(self.member_in), owed.dtype)
         by_slot[self.of_member] = owed

@@ -15,124 +15,128 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.rules import FOR_LEARNING
-from jaxtune.engine.lanes import NO_TRIPS, Lanes, Trips, take_turns
-from jaxtune.engine.member import Member, Scratch, Traced, Workload
-from jaxtune.engine.plan import Plan
+from jaxtune.engine.lanes import NO_ITERATIONS, Iterations, Lanes, take_turns
+from jaxtune.engine.layout import Plan
+from jaxtune.engine.member import Buffers, Member, Traced, Workload
 from jaxtune.engine.rollout import Collector
 from jaxtune.engine.update import Updater
-from jaxtune.envs.protocol import PyTree
-from jaxtune.learners.static import ceil_div
 
 
 @dataclass(frozen=True)
 class Trainer:
-    work: Workload
+    workload: Workload
     plan: Plan
     total_steps: jax.Array
     env_params: PyTree
 
-    def train(self, members: Member, traced: Traced, quota: jax.Array) -> tuple[Member, Trips]:
+    def train(self, members: Member, traced: Traced, quota: jax.Array) -> tuple[Member, Iterations]:
         """Give each member `quota` updates, or fewer if it diverges."""
         group = self.plan.lanes(self.plan.group)
         traced, quota = group.split((traced, quota))
 
         def next_group(nth: jax.Array, carry: Any) -> Any:
-            groups, scratch, trips = carry
+            groups, scratch, iterations = carry
             members, hp, owed = jax.tree.map(lambda x: x[nth], (groups, traced, quota))
 
             def is_active(carry: Any) -> jax.Array:
                 return (carry[0] < owed) & ~carry[1].dropped
 
             def next_update(carry: Any) -> Any:
-                done, members, scratch, trips = carry
+                done, members, scratch, iterations = carry
                 members, scratch, made = self._update(members, hp, scratch, is_active(carry))
-                return done + 1, members, scratch, trips.plus(made)
+                return done + 1, members, scratch, iterations.plus(made)
 
-            _, members, scratch, trips = jax.lax.while_loop(
-                lambda carry: is_active(carry).any(), next_update, (0, members, scratch, trips)
+            _, members, scratch, iterations = jax.lax.while_loop(
+                lambda carry: is_active(carry).any(), next_update, (0, members, scratch, iterations)
             )
             groups = jax.tree.map(lambda x, new: x.at[nth].set(new), groups, members)
-            return groups, scratch, trips
+            return groups, scratch, iterations
 
-        start = (group.split(members), group.zeros(self.work.member_scratch_shapes), NO_TRIPS)
-        groups, _, trips = jax.lax.fori_loop(0, self.plan.groups, next_group, start)
-        return group.join(groups), trips
+        start = (
+            group.split(members),
+            group.zeros(self.workload.member_buffer_shapes),
+            NO_ITERATIONS,
+        )
+        groups, _, iterations = jax.lax.fori_loop(0, self.plan.groups, next_group, start)
+        return group.join(groups), iterations
 
     def _update(
-        self, before: Member, traced: Traced, scratch: Scratch, active: jax.Array
-    ) -> tuple[Member, Scratch, Trips]:
+        self, before: Member, traced: Traced, scratch: Buffers, active: jax.Array
+    ) -> tuple[Member, Buffers, Iterations]:
         group, block = self.plan.lanes(self.plan.group), self.plan.lanes(self.plan.act_width)
-        left = jnp.where(active, self.work.hp(traced)["n_steps"], 0).astype(jnp.int32)
-        collect = Collector(self.work, block, self.env_params).collect
+        left = jnp.where(active, self.workload.hp(traced)["n_steps"], 0).astype(jnp.int32)
+        collect = Collector(self.workload, block, self.env_params).collect
         (members, rollout), collecting = take_turns(
             group, block, collect, (before, scratch.rollout), traced, left
         )
         if group.on_accelerator:
             members = before = group.keep(active, members, before)
-        members, scratch, trips = self.digest(
+        members, scratch, iterations = self.digest(
             members, traced, scratch._replace(rollout=rollout), active
         )
         if group.on_accelerator:
             # Each piece has left idle agents as they were, which saves a pass over all weights.
             before = before._replace(agent=members.agent)
-        return group.keep(active, members, before), scratch, trips.plus(collecting)
+        return group.keep(active, members, before), scratch, iterations.plus(collecting)
 
     def digest(
-        self, members: Member, traced: Traced, scratch: Scratch, active: jax.Array
-    ) -> tuple[Member, Scratch, Trips]:
+        self, members: Member, traced: Traced, scratch: Buffers, active: jax.Array
+    ) -> tuple[Member, Buffers, Iterations]:
         """Review a group's rollouts and learn from them. Only `active` members come out right."""
-        work, plan, group = self.work, self.plan, self.plan.lanes(self.plan.group)
-        lanes, by_member = self._policy_lanes, group.shape + work.policies.shape
+        workload, plan, group = self.workload, self.plan, self.plan.lanes(self.plan.group)
+        lanes, by_member = self._policy_lanes, group.shape + workload.policies.shape
 
         def reshaped(tree: PyTree, old: tuple[int, ...], new: tuple[int, ...]) -> PyTree:
             return jax.tree.map(lambda x: x.reshape(new + x.shape[len(old) :]), tree)
 
-        begin = partial(work.begin_update, total_steps=self.total_steps)
+        begin = partial(workload.begin_update, total_steps=self.total_steps)
         members, update = group.map(begin)(members, traced)
-        repeated = group.map(lambda *tree: work.policies.map(lambda: tree)())(traced, active)
+        repeated = group.map(lambda *tree: workload.policies.map(lambda: tree)())(traced, active)
         agent, update, buffers, (values, active) = reshaped(
             (members.agent, update, scratch, repeated), by_member, lanes.shape
         )
-        hp = work.hp(values)
+        hp = workload.hp(values)
 
         left = jnp.where(active, hp["n_steps"], 0).astype(jnp.int32)
         inputs: PyTree = (agent, values, buffers.rollout)
         reviewed, reviewing = take_turns(
             lanes, plan.lanes(plan.review_width), self._review, buffers.reviewed, inputs, left
         )
-        left = jnp.where(active, work.learner.n_pieces(hp), 0).astype(jnp.int32)
+        left = jnp.where(active, workload.learner.n_pieces(hp), 0).astype(jnp.int32)
         inputs = (values, buffers._replace(reviewed=reviewed))
         block = plan.lanes(plan.learn_width)
-        learn = Updater(work, block, is_shared=block != lanes).learn
-        state = lanes.map(work.for_learning)(agent), update
+        learn = Updater(workload, block, is_shared=block != lanes).learn
+        state = lanes.map(workload.for_learning)(agent), update
         (agent, update), learning = take_turns(lanes, block, learn, state, inputs, left)
-        learnt = lanes.map(work.after_learning)(agent), update
+        learnt = lanes.map(workload.after_learning)(agent), update
 
         (agent, update), reviewed = reshaped((learnt, reviewed), lanes.shape, by_member)
-        members = group.map(work.end_update)(members, traced, agent, update)
+        members = group.map(workload.end_update)(members, traced, agent, update)
         return members, scratch._replace(reviewed=reviewed), reviewing.plus(learning)
 
     @property
     def _policy_lanes(self) -> Lanes:
-        return self.plan.lanes(self.plan.group * self.work.policies.count)
+        return self.plan.lanes(self.plan.group * self.workload.policies.count)
 
     def _review(self, reviewed: PyTree, inputs: PyTree, left: jax.Array) -> Any:
-        work, block = self.work, self.plan.lanes(self.plan.review_width)
+        workload, block = self.workload, self.plan.lanes(self.plan.review_width)
         agent, traced, rollout = inputs
-        n_spans = ceil_div(work.constants.get("n_steps") or left.max(), work.span)
-        review = block.map(work.review)
+        n_spans = ceil_div(workload.constants.get("n_steps") or left.max(), workload.span)
+        review = block.map(workload.review)
         if block.on_accelerator:
             review = rewritten(review, FOR_LEARNING)
 
         def look_back(nth: jax.Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             reviewed, ahead = carry
-            first = (n_spans - 1 - nth) * work.span
-            span = block.rows(rollout, first, work.span)
+            first = (n_spans - 1 - nth) * workload.span
+            span = block.rows(rollout, first, workload.span)
             columns, ahead = review(agent, traced, span, ahead)
             return block.write(reviewed, columns, first), ahead
 
-        ahead = block.map(work.begin_review)(agent, traced)
+        ahead = block.map(workload.begin_review)(agent, traced)
         reviewed, _ = jax.lax.fori_loop(0, n_spans, look_back, (reviewed, ahead))
-        return reviewed, jnp.zeros_like(left), Trips(spans=n_spans)
+        return reviewed, jnp.zeros_like(left), Iterations(spans=n_spans)

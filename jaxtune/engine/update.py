@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.arrays import is_static
+from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.scan import fused_scan
-from jaxtune.engine.lanes import Lanes, Trips
-from jaxtune.engine.member import Scratch, Traced, Workload
-from jaxtune.envs.protocol import PyTree
+from jaxtune.engine.lanes import Iterations, Lanes
+from jaxtune.engine.member import Buffers, Traced, Workload
 from jaxtune.learners.protocol import Update
-from jaxtune.learners.static import is_static
 
 Learning = tuple[PyTree, Update]
 """A block's agents and their updates under way."""
@@ -28,16 +28,16 @@ class Updater:
         is_shared: more policies than the block holds take turns in it.
     """
 
-    work: Workload
+    workload: Workload
     block: Lanes
     is_shared: bool
 
     def learn(
-        self, state: Learning, inputs: tuple[Traced, Scratch], left: jax.Array
-    ) -> tuple[Learning, jax.Array, Trips]:
+        self, state: Learning, inputs: tuple[Traced, Buffers], left: jax.Array
+    ) -> tuple[Learning, jax.Array, Iterations]:
         """Some of the pieces that each policy has `left`."""
-        work, block, (traced, scratch) = self.work, self.block, inputs
-        n_pieces = work.learner.n_pieces(work.hp(traced))
+        workload, block, (traced, buffers) = self.workload, self.block, inputs
+        n_pieces = workload.learner.n_pieces(workload.hp(traced))
         is_same = is_static(n_pieces)
         is_masked = block.on_accelerator or not is_same or state[1].finished is not None
 
@@ -45,24 +45,24 @@ class Updater:
             return nth < left if update.finished is None else (nth < left) & ~update.finished
 
         def learn(nth: jax.Array, state: Learning) -> Learning:
-            def one_piece(state: Learning, traced: Traced, scratch: Scratch, done: Any) -> Learning:
+            def one_piece(state: Learning, traced: Traced, buffers: Buffers, done: Any) -> Learning:
                 piece = nth if is_same else done + nth
-                return work.learn(state[0], traced, scratch, state[1], piece)
+                return workload.learn(state[0], traced, buffers, state[1], piece)
 
-            learnt = block.map(one_piece)(state, traced, scratch, n_pieces - left)
+            learnt = block.map(one_piece)(state, traced, buffers, n_pieces - left)
             return block.keep(is_live(nth, state[1]), learnt, state) if is_masked else learnt
 
         def fused(first: Any, count: int, state: Learning) -> Learning:
             def step(state: Learning, nth: jax.Array) -> tuple[Learning, None]:
                 return learn(nth, state), None
 
-            pieces, ahead = first + jnp.arange(count), block.width * work.bytes_ahead
+            pieces, ahead = first + jnp.arange(count), block.width * workload.bytes_ahead
             return fused_scan(step, state, pieces, ahead, is_learning=True)[0]
 
         def next_pieces(carry: tuple[jax.Array, Learning]) -> tuple[jax.Array, Learning]:
             made, state = carry
             if block.on_accelerator:
-                return made + work.pieces_per_loop, fused(made, work.pieces_per_loop, state)
+                return made + workload.pieces_per_loop, fused(made, workload.pieces_per_loop, state)
             return made + 1, learn(made, state)
 
         if is_same and block.on_accelerator:
@@ -80,4 +80,4 @@ class Updater:
                 (jnp.int32(0), state),
             )
         still_left = jnp.where(is_live(made, state[1]), left - made, 0)
-        return state, still_left, Trips(pieces=made)
+        return state, still_left, Iterations(pieces=made)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.errors import ConfigError, suggest, under
-from jaxtune.parsing import as_declared
+from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.parsing import as_declared
 
 
 def typed(kwargs: Mapping[str, Any], maker: Any) -> dict[str, Any]:

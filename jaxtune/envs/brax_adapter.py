@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtune.envs.protocol import Env, PyTree, Step
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import PyTree
+from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Box
-from jaxtune.errors import ConfigError
 
 
 def is_brax(env: Any) -> bool:

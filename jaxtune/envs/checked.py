@@ -7,11 +7,12 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.errors import ConfigError, users_code
+from jaxtune.core.parsing import shown
+from jaxtune.core.types import PyTree
 from jaxtune.envs.constants import Hoisted
-from jaxtune.envs.protocol import Env, PyTree, Step
+from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of
-from jaxtune.errors import ConfigError, users_code
-from jaxtune.parsing import shown
 
 
 class Episode(NamedTuple):

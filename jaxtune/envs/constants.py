@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.types import PyTree
 
 _LARGE = 4096  # elements
 

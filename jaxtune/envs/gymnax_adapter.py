@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
-from jaxtune.envs.protocol import Env, PyTree, Step
-from jaxtune.errors import ConfigError
+from jaxtune.envs.protocol import Env, Step
 
 _LIMIT = "max_steps_in_episode"
 _PLOTTING_MODULES = ("matplotlib.pyplot", "seaborn")

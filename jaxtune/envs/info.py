@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.errors import ConfigError, suggest
+from jaxtune.core.errors import ConfigError, suggest
 
 
-def figure_in(info: Any, key: str) -> Any:
+def info_value(info: Any, key: str) -> Any:
     """The entry `key`, in which dots may lead into nested dicts."""
     info = info if isinstance(info, Mapping) else {}
     outer, _, rest = key.partition(".")
     if key not in info and rest and outer in info:
-        return figure_in(info[outer], rest)
+        return info_value(info[outer], rest)
     if key not in info:
         hint = suggest(key, map(str, info)) if info else "Add it, or score by return."
         raise ConfigError(f"the info of an episode's last step has no {key}. {hint}")

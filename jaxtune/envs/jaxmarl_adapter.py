@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.protocol import MultiAgentEnv, PyTree, Step
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import PyTree
+from jaxtune.envs.protocol import MultiAgentEnv, Step
 from jaxtune.envs.spaces import Box, Spaces, describe
-from jaxtune.errors import ConfigError
 
 
 def is_jaxmarl(env: Any) -> bool:

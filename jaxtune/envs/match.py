@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.core.types import PyTree
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_actions
-from jaxtune.envs.protocol import PyTree
 
 EMPTY = -1
 
@@ -42,6 +42,7 @@ class Match:
         self.original, self.spaces, self.teams = env.original, env.spaces, env.teams
         self.max_steps, self.params = env.max_steps, env.params
         self.seats = seating(env.teams, playing, policies)
+        self.agent_axis = self.seats.shape
         self.has_winner = "winner" in (env.info or {})
         self._team = list(env.teams).index(playing[0])
         self._scored = agents_of(env.teams)[playing[0]]

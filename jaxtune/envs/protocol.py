@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 from jax.typing import ArrayLike
 
-PyTree = Any
+from jaxtune.core.types import PyTree
 
 
 class Step(NamedTuple):

@@ -11,15 +11,15 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from jaxtune.core.errors import ConfigError, suggest, users_code
+from jaxtune.core.parsing import shown, to_int
 from jaxtune.envs.arguments import changed, typed
 from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.brax_adapter import BraxEnv, is_brax
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
-from jaxtune.envs.host.recipe import HostEnv, Recipe, is_gymnasium, is_maker, with_own_tables
+from jaxtune.envs.host.factory import EnvFactory, HostEnv, is_gymnasium, is_maker, with_own_tables
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
-from jaxtune.errors import ConfigError, suggest, users_code
-from jaxtune.parsing import shown, to_int
 
 AnyEnv = CheckedEnv | HostEnv
 
@@ -92,7 +92,7 @@ def make_env(
 
     if is_gymnasium(env):
         changed(None, params)  # which refuses any
-        return HostEnv(env, Recipe(reload or (lambda: source), kwargs), source)
+        return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs), source)
     with users_code("the environment"):
         return CheckedEnv(_in_protocol(env, params))
 

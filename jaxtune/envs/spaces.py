@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.errors import ConfigError
+from jaxtune.core.errors import ConfigError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 from jax.experimental.topologies import get_topology_desc
 
-from jaxtune.errors import ConfigError
+from jaxtune.core.errors import ConfigError
 
 _KIB, _MIB = 2**10, 2**20
 # JAX takes this share of a card's memory, unless one of these variables says otherwise.

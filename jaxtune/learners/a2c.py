@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import optax
 
-from jaxtune.hyperparameters import LARGEST_INT
-from jaxtune.hyperparameters import Hyperparameter as Declare
+from jaxtune.core.hyperparameters import LARGEST_INT
+from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters

@@ -6,15 +6,15 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.arrays import choose, select
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Discrete, Space
-from jaxtune.errors import ConfigError
 from jaxtune.learners.advantages import Ahead, advantages, advantages_in_parallel, bootstrap_values
 from jaxtune.learners.distributions import distribution_for
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.networks import TOWERS, build_network
 from jaxtune.learners.protocol import Hparams, Transition
-from jaxtune.learners.static import choose, select
 
 
 class Params(NamedTuple):
@@ -34,7 +34,7 @@ class Memory(NamedTuple):
     discounted_return: jax.Array  # [E], whose deviation scales rewards
 
 
-class Decision(NamedTuple):
+class PolicyStep(NamedTuple):
     """What the policy saw and did; leaves are [E, ...]."""
 
     obs: jax.Array  # normalised
@@ -43,10 +43,10 @@ class Decision(NamedTuple):
     action: jax.Array  # as drawn, before any clipping
 
 
-class Row(NamedTuple):
+class RolloutStep(NamedTuple):
     """One step of a rollout; leaves are [E, ...]."""
 
-    decision: Decision
+    policy_step: PolicyStep
     reward: jax.Array  # normalised
     terminated: jax.Array
     ended: jax.Array  # the episode or the rollout ends here
@@ -114,13 +114,13 @@ class Acting:
 
     def act(
         self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array
-    ) -> tuple[jax.Array, Memory, Decision]:
+    ) -> tuple[jax.Array, Memory, PolicyStep]:
         # Values wait for the review, which is one wide pass. Only a critic's state cannot wait.
         return self._decide(agent, hp, memory, obs, key, TOWERS if memory.recurrent else ("pi",))
 
     def observe(
-        self, agent: Agent, hp: Hparams, memory: Memory, note: Decision, transition: Transition
-    ) -> tuple[Agent, Memory, Row]:
+        self, agent: Agent, hp: Hparams, memory: Memory, note: PolicyStep, transition: Transition
+    ) -> tuple[Agent, Memory, RolloutStep]:
         reward, terminated = transition.reward, transition.terminated
         chex.assert_shape([reward, terminated, transition.truncated], (self.n_envs,))
         agent = self._having_seen(agent, hp, transition.next_obs, transition.next_alive)
@@ -136,15 +136,19 @@ class Acting:
         done = terminated | transition.truncated
         memory = select(done, self.initial_memory(self.n_envs), Memory(memory[0], discounted))
         final_obs = self._inputs(agent, hp, transition.final_obs)
-        row = Row(note, reward, terminated, done | transition.last, final_obs, transition.alive)
+        row = RolloutStep(
+            note, reward, terminated, done | transition.last, final_obs, transition.alive
+        )
         return agent._replace(return_moments=moments), memory, row
 
     def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
         zeros = jnp.zeros(self.n_envs, jnp.float32)
         return Ahead(zeros, zeros)
 
-    def review(self, agent: Agent, hp: Hparams, span: Row, carry: Ahead) -> tuple[Reviewed, Ahead]:
-        params, decision = agent.params, span.decision
+    def review(
+        self, agent: Agent, hp: Hparams, span: RolloutStep, carry: Ahead
+    ) -> tuple[Reviewed, Ahead]:
+        params, policy_step = agent.params, span.policy_step
 
         def critic(obs: jax.Array, state: PyTree) -> tuple[jax.Array, PyTree]:
             outputs, state = self._one_step(params, obs, state, ("vf",))
@@ -152,11 +156,13 @@ class Acting:
 
         def value_after(rows: jax.Array) -> jax.Array:
             row = jax.tree.map(lambda column: column[rows, jnp.arange(self.n_envs)], span)
-            state = row.decision.recurrent
-            return critic(row.final_obs, critic(row.decision.obs, state)[1] if state else state)[0]
+            state = row.policy_step.recurrent
+            return critic(row.final_obs, critic(row.policy_step.obs, state)[1] if state else state)[
+                0
+            ]
 
         flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), span)
-        value, state = critic(flat.decision.obs, flat.decision.recurrent)
+        value, state = critic(flat.policy_step.obs, flat.policy_step.recurrent)
         value, is_cut = value.reshape(span.reward.shape), span.ended & ~span.terminated
         if self.on_accelerator:
             bootstrap = jnp.where(is_cut, critic(flat.final_obs, state)[0].reshape(value.shape), 0)
@@ -167,7 +173,7 @@ class Acting:
             span.reward, value, span.ended, bootstrap, carry, hp["gamma"], hp["gae_lambda"]
         )
         log_prob, _ = self.distribution.log_prob_and_entropy(
-            params.distribution, decision.outputs, decision.action
+            params.distribution, policy_step.outputs, policy_step.action
         )
         return Reviewed(log_prob, value, advantage), carry
 
@@ -179,13 +185,13 @@ class Acting:
         obs: jax.Array,
         key: jax.Array | None,
         towers: tuple[str, ...],
-    ) -> tuple[jax.Array, Memory, Decision]:
+    ) -> tuple[jax.Array, Memory, PolicyStep]:
         chex.assert_shape(obs, (len(memory.discounted_return), *self.observation_space.shape))
         inputs = self._inputs(agent, hp, obs)
         outputs, recurrent = self._one_step(agent.params, inputs, memory.recurrent, towers)
         action = self.distribution.draw(agent.params.distribution, outputs["pi"], key)
-        decision = Decision(inputs, memory.recurrent, outputs["pi"], action)
-        return self.distribution.for_env(action), memory._replace(recurrent=recurrent), decision
+        policy_step = PolicyStep(inputs, memory.recurrent, outputs["pi"], action)
+        return self.distribution.for_env(action), memory._replace(recurrent=recurrent), policy_step
 
     def _one_step(
         self, params: Params, inputs: jax.Array, state: PyTree, towers: tuple[str, ...]

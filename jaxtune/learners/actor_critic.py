@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.arrays import ceil_div, choose, is_static, select
+from jaxtune.core.hyperparameters import with_defaults
+from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
-from jaxtune.hyperparameters import with_defaults
-from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, Row
+from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, RolloutStep
 from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
 from jaxtune.learners.minibatches import Minibatches, Picked, Place, gather
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.protocol import Hparams, Learner, Update
-from jaxtune.learners.static import ceil_div, choose, is_static, select
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
-_TILES_PER_GLANCE = 16
+_TILES_PER_CHUNK = 16
 # An accelerator gathers them anew for each tile, which saves a wait, up to this many tiles.
 _MOST_TILES_GATHERED_ANEW = 64
 _LARGE_LAYER = 2048
@@ -159,7 +159,7 @@ class ActorCritic(Acting, Learner):
         self,
         agent: Agent,
         hp: Hparams,
-        rollout: Row,
+        rollout: RolloutStep,
         reviewed: Reviewed,
         update: Update,
         piece: jax.Array,
@@ -244,7 +244,7 @@ class ActorCritic(Acting, Learner):
         if self.on_accelerator and is_cheap:
             return moments_of(pick(place.start, most))
 
-        count = min(self._largest_batch, _TILES_PER_GLANCE * self._tile)
+        count = min(self._largest_batch, _TILES_PER_CHUNK * self._tile)
         is_first = place.tile_start == place.start
 
         def glance(nth: jax.Array, moments: Moments) -> Moments:
@@ -258,14 +258,16 @@ class ActorCritic(Acting, Learner):
         self,
         params: Params,
         hp: Hparams,
-        rollout: Row,
+        rollout: RolloutStep,
         old: Reviewed,
         picked: Picked,
         moments: Moments,
     ) -> Sums:
-        decision = rollout.decision
-        obs, action, ended = gather((decision.obs, decision.action, rollout.ended), picked.samples)
-        state = gather(decision.recurrent, picked.samples[0])
+        policy_step = rollout.policy_step
+        obs, action, ended = gather(
+            (policy_step.obs, policy_step.action, rollout.ended), picked.samples
+        )
+        state = gather(policy_step.recurrent, picked.samples[0])
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
         )

@@ -1,6 +1,6 @@
 """The hyperparameters that PPO and A2C share, with Stable-Baselines3's names and meanings."""
 
-from jaxtune.hyperparameters import Hyperparameter as Declare
+from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.layers import ACTIVATIONS
 from jaxtune.learners.networks import parse_net_arch, parse_network
 

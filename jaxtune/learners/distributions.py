@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)

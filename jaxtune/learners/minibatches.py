@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.arrays import ceil_div, is_static, smaller
 from jaxtune.learners.shuffle import shuffled
-from jaxtune.learners.static import ceil_div, is_static, smaller
 
 
 class Place(NamedTuple):

@@ -8,10 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxtune.envs.protocol import PyTree
-from jaxtune.errors import ConfigError, under
+from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.parsing import shown, to_int, to_option
+from jaxtune.core.types import PyTree
 from jaxtune.learners.layers import TransposedDense, activated
-from jaxtune.parsing import shown, to_int, to_option
 
 TOWERS = ("pi", "vf")
 _HIDDEN_GAIN = math.sqrt(2)

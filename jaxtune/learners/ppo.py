@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxtune.hyperparameters import Hyperparameter as Declare
+from jaxtune.core.arrays import is_static
+from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters
 from jaxtune.learners.protocol import Hparams
-from jaxtune.learners.static import is_static
 
 
 def _is_null(limit: Any) -> bool:

@@ -22,9 +22,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
-from jaxtune.hyperparameters import Hyperparameter
 
 Hparams = Mapping[str, Any]
 """Every value and loop hyperparameter of one member, as scalars.

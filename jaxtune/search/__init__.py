@@ -1,1 +1,1 @@
-"""Which configs to try."""
+"""Samplers choose the configs to try. Schedulers stop, copy and mutate them in training."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxtune.config.schema import MOST_MEMBERS, Experiment
 from jaxtune.config.space import Config, SearchSpace
-from jaxtune.errors import ConfigError
+from jaxtune.core.errors import ConfigError
 
 _DEFAULT_DRAWS = 32
 

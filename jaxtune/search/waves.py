@@ -11,8 +11,8 @@ import numpy as np
 from jaxtune.config.schema import Experiment, Search
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import holds
-from jaxtune.errors import ConfigError
-from jaxtune.learners.static import ceil_div
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError
 from jaxtune.search import gp, tpe
 
 _PROPOSERS = {"tpe": tpe.propose, "gp": gp.propose}

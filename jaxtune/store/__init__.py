@@ -1,1 +1,1 @@
-"""The run folder: writing it, and reading it back as a Result."""
+"""The run folder on disk: its files, its checkpoints, and migrating those of old releases."""

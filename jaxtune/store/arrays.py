@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtune.errors import ConfigError
+from jaxtune.core.errors import ConfigError
 
 Arrays = dict[str, np.ndarray]
 

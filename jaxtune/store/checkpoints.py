@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtune.errors import ConfigError, StorageError, warn
+from jaxtune.core.errors import ConfigError, StorageError, warn
 
 Sections = dict[str, dict[str, np.ndarray]]
 

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from jaxtune.config.source import Source
-from jaxtune.errors import ConfigError, StorageError, warn
+from jaxtune.core.errors import ConfigError, StorageError, warn
 
 FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"

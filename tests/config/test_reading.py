@@ -15,7 +15,7 @@ from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import as_written
 from jaxtune.config.writing import as_yaml
 from jaxtune.config.yaml_text import Document
-from jaxtune.tuning.preparation import prepare
+from jaxtune.run.prepare.experiment import prepare
 from tests.probes import Constant
 from tests.support import PROBES
 

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine import cluster, joining, pacing
+from jaxtune.engine import distributed, joining, pacing
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import options_for
 from jaxtune.store.checkpoints import Checkpoints
@@ -25,7 +25,7 @@ from tests.support import ROOT, flat, small, tune
 
 # With 5 members, no device count but 1 divides the population.
 PBT = small(trials=5, scheduler={"type": "pbt", "interval": 32}, validate={"top": 2, "seeds": 2})
-DOOMED = ROOT / "tests" / "tuning" / "doomed.py"
+DOOMED = ROOT / "tests" / "run" / "doomed.py"
 
 
 def on_devices(devices):
@@ -306,7 +306,7 @@ def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
 def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options(monkeypatch):
     assert options_for("gpu", False).train == {}
     assert options_for("cpu", True) == options_for("cpu", False)
-    monkeypatch.setattr(cluster, "size", lambda: 2)
+    monkeypatch.setattr(distributed, "size", lambda: 2)
     options = options_for("gpu", True).train
     assert options["xla_gpu_deterministic_ops"]
     assert options["xla_gpu_shard_autotuning"] is False

@@ -9,8 +9,8 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine import pacing
-from jaxtune.engine.plan import Plan
-from jaxtune.tuning.hardware import Hardware
+from jaxtune.engine.layout import Plan
+from jaxtune.run.prepare.hardware import Hardware
 from tests.sharing import unshared
 from tests.support import (
     counting_compiles,
@@ -81,7 +81,7 @@ def alone(request):
     for trial, shape in enumerate(SHAPES):
         if trial in (1, 2) or not request.param:
             study = study_of(small(hparams | shape, trials=1))
-            assert not {*shape} & {*study.cohorts[0].work.traced}
+            assert not {*shape} & {*study.cohorts[0].workload.traced}
             population = train(population_of(study, trials=[trial]), two_updates(shape))
             members[trial] = row(population.dump(), 0)
     return hparams, members
@@ -91,7 +91,7 @@ def alone(request):
 def test_members_of_mixed_shapes_equal_themselves_alone(alone, plan):
     (hparams, expected), (run, widths) = alone, PLANS[plan]
     study = study_of(small(hparams, trials=0, include=SHAPES, run=run))
-    assert study.cohorts[0].work.tile < 64, "minibatches should span tiles"
+    assert study.cohorts[0].workload.tile < 64, "minibatches should span tiles"
     population = population_of(study, program_of(study, **widths))
     members = train(population, [two_updates(shape) for shape in SHAPES]).dump()
     for trial, member in expected.items():
@@ -111,7 +111,7 @@ def test_how_work_is_cut_into_calls_changes_no_bit(plan, monkeypatch):
 
 def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again():
     study = study_of(small(NORMALISED | {"n_envs": 1}, trials=0, include=SHAPES))
-    population, learner = population_of(study), study.cohorts[0].work.learner
+    population, learner = population_of(study), study.cohorts[0].workload.learner
     values = values_of(study)
     steps = pieces = 0
     with counting_compiles() as compiled:
@@ -122,7 +122,7 @@ def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again()
             population.evaluate(np.ones(4, bool), lambda: None)
             steps, pieces = steps + values["n_steps"].sum(), pieces + learner.n_pieces(values).sum()
     assert compiled == []
-    assert (population.trips.steps, population.trips.pieces) == (steps, pieces)
+    assert (population.iterations.steps, population.iterations.pieces) == (steps, pieces)
     with counting_compiles() as compiled:
         jax.jit(lambda x: x + 1)(1)
     assert len(compiled) == 1
@@ -178,7 +178,7 @@ class Meddling(jt.PPO):
 
     def learn(self, agent, hp, rollout, reviewed, update, piece):
         def value(params):
-            return self.forward(params, rollout.decision.obs, {}, rollout.ended)[0]["vf"].mean()
+            return self.forward(params, rollout.policy_step.obs, {}, rollout.ended)[0]["vf"].mean()
 
         _, slope = jax.jvp(value, (agent.params,), (agent.params,))
         moments = agent.optimiser._replace(mu=0.5 * agent.optimiser.mu + 0.01 * slope)

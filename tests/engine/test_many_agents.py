@@ -53,7 +53,7 @@ def guessers(hparams=(), **keys):
 def trained():
     """Independent agents after training, with changes to the environment's params."""
     study = study_of(guessers(policies="independent"))
-    program, params = program_of(study), study.cohorts[0].work.env.params[0]
+    program, params = program_of(study), study.cohorts[0].workload.env.params[0]
 
     def after(steps=48, **changes):
         before = dict(params)
@@ -105,9 +105,9 @@ def test_policies_learn_the_same_under_the_accelerator_plan(trained):
     ],
 )
 def test_who_shares_weights(keys, seats):
-    work = study_of(guessers(**keys)).cohorts[0].work
-    assert work.env.seats.tolist() == seats
-    assert work.learner.n_pieces(work.constants) == 2 * (8 * 2 * len(seats[0])) // 4
+    workload = study_of(guessers(**keys)).cohorts[0].workload
+    assert workload.env.seats.tolist() == seats
+    assert workload.learner.n_pieces(workload.constants) == 2 * (8 * 2 * len(seats[0])) // 4
 
 
 def test_teams_learn_under_pbt_carry_on_and_are_scored_against_the_opponent():

@@ -11,10 +11,10 @@ import pytest
 import jaxtune as jt
 from jaxtune.engine import machine
 from jaxtune.engine.member import bytes_of
-from jaxtune.engine.memory import Room
+from jaxtune.engine.memory import MemoryLimit
+from jaxtune.run.loop import Loop
 from jaxtune.store.arrays import named
 from jaxtune.store.checkpoints import Checkpoint, Checkpoints
-from jaxtune.tuning.tuner import Tuner
 from tests.support import counting_compiles, population_of, program_of, small, study_of, tune
 
 
@@ -48,13 +48,13 @@ def test_the_plan_does_not_grow_with_the_budget():
 
 def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch):
     whole = tune(trials=12)
-    held, run_shift = [], Tuner._run_shift
+    held, run_shift = [], Loop._run_shift
 
     def watched(tuner, shift):
         held.append(bytes_of(jax.live_arrays()))
         run_shift(tuner, shift)
 
-    monkeypatch.setattr(Tuner, "_run_shift", watched)
+    monkeypatch.setattr(Loop, "_run_shift", watched)
     run = {"devices": 2, "max_memory": "20kB"}
     assert study_of(small(trials=12, run=run)).memory <= 20_000
     with counting_compiles() as compiled:
@@ -87,7 +87,7 @@ def test_a_member_that_cannot_fit_is_refused_with_what_to_reduce(changes, mend):
 
 
 def on_cards(limit):
-    return Room(limit, are_separate=True, on_host=math.inf)
+    return MemoryLimit(limit, are_separate=True, on_host=math.inf)
 
 
 def test_a_member_must_fit_on_one_card_however_many_there_are():

@@ -92,10 +92,10 @@ def test_evaluating_leaves_training_alone_and_plays_different_episodes(study, pr
     everyone = np.ones(8, bool)
     watched, unwatched = population_of(study, program), train(population_of(study, program), 64)
     watched.settle(everyone, train(watched, 32).evaluate(everyone, lambda: None))
-    played = [p.evaluate(everyone, lambda: None).played for p in (train(watched, 64), unwatched)]
-    chex.assert_trees_all_equal(*played)
+    stats = [p.evaluate(everyone, lambda: None).stats for p in (train(watched, 64), unwatched)]
+    chex.assert_trees_all_equal(*stats)
     chex.assert_trees_all_equal(*(p.dump()._replace(tally=None) for p in (watched, unwatched)))
-    assert len(np.unique(played[0].returns)) == 8 * 4
+    assert len(np.unique(stats[0].returns)) == 8 * 4
 
 
 def test_each_training_episode_starts_afresh():
@@ -109,16 +109,16 @@ def test_each_training_episode_starts_afresh():
             return jt.Step(state, np.zeros(1), 0, True)
 
     study = study_of(small(env=Once, trials=1))
-    work = study.cohorts[0].work
-    traced = {name: np.ones((), x.dtype) for name, x in work.traced.items()}
+    workload = study.cohorts[0].workload
+    traced = {name: np.ones((), x.dtype) for name, x in workload.traced.items()}
     member, step, starts = (
-        jax.jit(work.init)(np.zeros(3, np.uint32), traced, work.env.params),
-        jax.jit(work.take_step),
+        jax.jit(workload.init)(np.zeros(3, np.uint32), traced, workload.env.params),
+        jax.jit(workload.take_step),
         [],
     )
     for t in range(5):
         starts.append(member.episodes.obs)
-        member, _ = step(member, traced, t, work.env.params)
+        member, _ = step(member, traced, t, workload.env.params)
     assert len(np.unique(starts)) == 5 * 2
 
 

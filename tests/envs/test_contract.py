@@ -14,7 +14,7 @@ import jaxtune as jt
 from jaxtune.config.references import resolve
 from jaxtune.envs.checked import example_of, random_actions
 from jaxtune.envs.gymnax_adapter import import_gymnax
-from jaxtune.envs.host.bank import Bank, Stepped
+from jaxtune.envs.host.vector import StepBatch, VectorEnv
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
@@ -35,9 +35,9 @@ def play(env, steps):
     if env.on_host:
         actions = np.asarray(random_actions(env.spaces.chosen, jax.random.key(0), steps, 5, 1))
         with closing(Workers(1, 60)) as workers:
-            bank, every = Bank(workers, env, 5, 1, resets=False), np.ones((5, 1), bool)
+            bank, every = VectorEnv(workers, env, 5, 1, resets=False), np.ones((5, 1), bool)
             bank.start(every, np.arange(5))
-            rows = Stepped.of(np.hstack([bank.step(every, action).rows for action in actions]))
+            rows = StepBatch.of(np.hstack([bank.step(every, action).rows for action in actions]))
         like = example_of(env.spaces.observed, 5, steps)
         obs = rows.final_obs.reshape(like.shape).astype(like.dtype)
         return obs, rows.reward, rows.terminated > 0, rows.truncated > 0
@@ -220,7 +220,7 @@ def test_large_data_is_held_once_and_is_not_baked_into_the_program():
 @pytest.mark.parametrize("name", ["FrozenLake-misc", "FourRooms-misc", "Reacher-misc", "Pong-misc"])
 def test_learners_take_each_kind_of_space(name):
     study = study_of({"env": name, "total_steps": 64, "hparams": {"n_steps": 8, "norm_obs": True}})
-    assert study.cohorts[0].work.scratch_shapes.rollout.decision.obs.dtype == np.float32
+    assert study.cohorts[0].workload.buffer_shapes.rollout.policy_step.obs.dtype == np.float32
 
 
 def test_the_adapter_steps_as_gymnax_does():

@@ -19,8 +19,8 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.envs.host.bank import Bank, seeds_for
-from jaxtune.envs.host.recipe import Recipe
+from jaxtune.envs.host.factory import EnvFactory
+from jaxtune.envs.host.vector import VectorEnv, seeds_for
 from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
 from tests.envs import host_probes
@@ -199,13 +199,13 @@ def test_every_kind_of_space_is_learnt_and_the_policy_takes_raw_observations(act
 def test_copies_of_an_instance_share_its_tables_until_they_write():
     env = host_probes.Drift()
     env.frame = pd.DataFrame({"close": np.arange(5.0)})
-    recipe = Recipe(lambda: env, {})
+    recipe = EnvFactory(lambda: env, {})
     one, other = recipe.make(), recipe.make()
     assert np.shares_memory(one.frame["close"].to_numpy(), other.frame["close"].to_numpy())
     one.frame.loc[0, "close"] = 9
     assert other.frame["close"][0] == 0
 
-    recipe = Recipe(lambda: lambda frame: frame.pop("close"), {"frame": env.frame})
+    recipe = EnvFactory(lambda: lambda frame: frame.pop("close"), {"frame": env.frame})
     assert [len(recipe.make()) for _ in range(2)] == [5, 5]
     env.prices = np.zeros(2 * 10**6)
     with pytest.warns(jt.JaxtuneWarning, match="its own 16.0 MB of arrays"):
@@ -229,14 +229,14 @@ def test_arguments_and_actions_have_the_types_that_gymnasium_expects():
 
 
 def test_ctrl_c_does_not_wait_for_the_end_of_a_rollout(monkeypatch):
-    step, calls = Bank.step, iter(range(1, 10**6))
+    step, calls = VectorEnv.step, iter(range(1, 10**6))
 
     def interrupted(*arguments, **options):
         if next(calls) == 11:
             signal.raise_signal(signal.SIGINT)
         return step(*arguments, **options)
 
-    monkeypatch.setattr(Bank, "step", interrupted)
+    monkeypatch.setattr(VectorEnv, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jt.tune(on_host(), out="run", quiet=True)
     assert jt.load("run").members["steps"].tolist() == [16] * 4
@@ -246,12 +246,12 @@ def test_ctrl_c_does_not_wait_for_the_end_of_a_rollout(monkeypatch):
 def test_a_hung_worker_dies_with_a_killed_run():
     script = """
 import numpy as np
-from jaxtune.envs.host.bank import Bank
-from jaxtune.envs.host.recipe import HostEnv, Recipe
+from jaxtune.envs.host.vector import VectorEnv
+from jaxtune.envs.host.factory import HostEnv, EnvFactory
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Drift
-env = HostEnv(Drift(), Recipe(lambda: Drift("hangs", "all", 0), {}), Drift)
-bank, every = Bank(Workers(1, 600), env, 1, 1, resets=True), np.ones((1, 1), bool)
+env = HostEnv(Drift(), EnvFactory(lambda: Drift("hangs", "all", 0), {}), Drift)
+bank, every = VectorEnv(Workers(1, 600), env, 1, 1, resets=True), np.ones((1, 1), bool)
 bank.start(every, np.ones((1, 1), int)), bank.step(every, np.zeros((1, 1, 2)))
 """
     command = [sys.executable, "-c", script]

@@ -75,8 +75,8 @@ def longest_fixed_loop(jaxpr):
 def test_loops_that_differ_go_in_chunks():
     mixed = {"n_steps": jt.Range(16, 256), "n_epochs": jt.Range(2, 10)}
     experiment = small(mixed | {"batch_size": jt.Choice([8, 256])}, run={"plan": "vmap"})
-    work = study_of(experiment).cohorts[0].work
-    assert (work.span >= 16, work.pieces_per_loop) == (True, 8)
+    workload = study_of(experiment).cohorts[0].workload
+    assert (workload.span >= 16, workload.pieces_per_loop) == (True, 8)
     found = phases_of(experiment["hparams"])["train"]
     # Over updates, and within one over spans of the rollout, of its review, and chunks of pieces.
     assert [turns for turns, _ in found] == [1] * 4

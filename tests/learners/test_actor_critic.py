@@ -97,7 +97,7 @@ def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, chang
 
     samples = {
         "obs": data["obs"],
-        "action": rollout.decision.action,
+        "action": rollout.policy_step.action,
         "value": value,
         "advantage": advantage,
     }
@@ -141,7 +141,7 @@ def test_normalisers_follow_vec_normalize():
     for t in range(11):
         mean, var = moments(data["obs"][: t + 1].reshape(-1, 3))
         np.testing.assert_allclose(
-            rollout.decision.obs[t], (data["obs"][t] - mean) / var**0.5, atol=1e-4
+            rollout.policy_step.obs[t], (data["obs"][t] - mean) / var**0.5, atol=1e-4
         )
         returns.append(0.9 * discounted + data["reward"][t])
         discounted = returns[-1] * ~(data["terminated"][t] | data["truncated"][t])
@@ -183,7 +183,7 @@ def test_a_recurrent_update_replays_what_the_policy_did():
     assert losses["value_loss"] == pytest.approx((reviewed.advantage**2).mean(), rel=1e-5)
 
     ended = (data["terminated"] | data["truncated"])[:-1]
-    for state in rollout.decision.recurrent.values():
+    for state in rollout.policy_step.recurrent.values():
         np.testing.assert_array_equal((state[1:] == 0).all(-1), ended)
 
 

@@ -16,7 +16,7 @@ def learnt_values(algo, env, inputs):
     study = study_of({"env": env, "algo": algo, "total_steps": 100_000, "hparams": hparams})
     agent = row(train(population_of(study), 100_000).dump().agent, 0)
     ended = jnp.zeros((1, len(inputs)), bool)
-    outputs, _ = study.cohorts[0].work.learner.forward(agent.params, inputs[None], {}, ended)
+    outputs, _ = study.cohorts[0].workload.learner.forward(agent.params, inputs[None], {}, ended)
     return outputs["vf"][0, :, 0]
 
 

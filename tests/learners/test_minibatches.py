@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtune.hyperparameters import LARGEST_INT
+from jaxtune.core.hyperparameters import LARGEST_INT
 from jaxtune.learners.minibatches import Minibatches
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.shuffle import shuffled

@@ -7,9 +7,9 @@ import jaxtune as jt
 from jaxtune.config.schema import Search
 from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import as_written, holds
+from jaxtune.results.ranking import rank_trials
 from jaxtune.search.sampling import draw_configs
 from jaxtune.search.waves import next_wave
-from jaxtune.store.ranking import rank_trials
 
 LEARNING = ["tpe", "gp"]
 EVERY_FORM = {

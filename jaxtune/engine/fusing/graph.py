@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
-from jaxtune.envs.protocol import PyTree
+from jaxtune.core.types import PyTree
 
 Rules = Mapping[str, Callable[..., Any]]
 """By a primitive's name, a function of its operands and params that computes the same in another

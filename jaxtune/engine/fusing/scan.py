@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.graph import Graph, Known, Operation
 from jaxtune.engine.fusing.packing import is_small, pack, unpack, width_of
 from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING
-from jaxtune.envs.protocol import PyTree
 
 Carry = TypeVar("Carry")
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.core.errors import ConfigError
 from jaxtune.envs.battle import rules
 from jaxtune.envs.protocol import MultiAgentEnv, Step
 from jaxtune.envs.spaces import Box, Discrete
-from jaxtune.errors import ConfigError
 
 _SIGHT, _CHANNELS = 6, 5
 _VIEW = 2 * _SIGHT + 1

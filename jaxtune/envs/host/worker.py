@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtune.envs.info import figure_in
+from jaxtune.core.errors import ConfigError
+from jaxtune.envs.info import info_value
 from jaxtune.envs.spaces import Spaces
-from jaxtune.errors import ConfigError
 
 IDLE = -1
-PULSE_BYTES = 16
+HEARTBEAT_BYTES = 16
 """Two int64 that the main process can read: the copy being called, and the calls so far."""
 
 
-class Opening(NamedTuple):
+class EnvSetup(NamedTuple):
     """What a worker must be told once, of each set of copies.
 
     Attributes:
@@ -42,7 +42,7 @@ class Request(NamedTuple):
     """Start `copies` from `seeds`, or step them with `actions`. With neither, close the set."""
 
     bank: int
-    opening: Opening | None
+    opening: EnvSetup | None
     copies: list[int]
     seeds: list[int] | None = None
     actions: Any = None
@@ -59,7 +59,7 @@ def action_dtype(env: Any) -> Any:
 
 
 class Copies:
-    def __init__(self, opening: Opening, pulse: Any) -> None:
+    def __init__(self, opening: EnvSetup, pulse: Any) -> None:
         self._opening, self._spaces, self._pulse = opening, opening.spaces, pulse
         self._size = (row_size(self._spaces) - 4) // 2
         # Most observations need no encoding, and a cheap environment's step is worth little more.
@@ -116,7 +116,7 @@ class Copies:
         if terminated or truncated or cut:
             row[-3], row[-2] = bool(terminated), bool(truncated)
             if self._opening.figure:
-                row[-1:] = figure_in(info, self._opening.figure)
+                row[-1:] = info_value(info, self._opening.figure)
             if self._opening.resets:
                 self._reset(env, row)
 
@@ -152,7 +152,10 @@ def serve(socket: int, pulse_file: int, parent: int) -> None:
     _die_with(parent)
     # Schedulers signal every process of a job, and the main one needs its workers in order to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    connection, pulse = Connection(socket), memoryview(mmap.mmap(pulse_file, PULSE_BYTES)).cast("q")
+    connection, pulse = (
+        Connection(socket),
+        memoryview(mmap.mmap(pulse_file, HEARTBEAT_BYTES)).cast("q"),
+    )
     banks: dict[int, Copies] = {}
     with suppress(EOFError, ConnectionError):
         while True:

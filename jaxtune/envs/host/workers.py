@@ -13,8 +13,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from jaxtune.envs.host.worker import IDLE, PULSE_BYTES, Opening, Request
-from jaxtune.errors import ConfigError, RunError
+from jaxtune.core.errors import ConfigError, RunError
+from jaxtune.envs.host.worker import HEARTBEAT_BYTES, IDLE, EnvSetup, Request
 
 # Not multiprocessing: a fork can deadlock in JAX's threads, and a spawn reruns the user's script.
 _SERVE = (
@@ -44,8 +44,8 @@ class Worker:
         self._opened: set[int] = set()
         ours, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as pulse:
-            pulse.truncate(PULSE_BYTES)
-            self._pulse = memoryview(mmap.mmap(pulse.fileno(), PULSE_BYTES)).cast("q")
+            pulse.truncate(HEARTBEAT_BYTES)
+            self._pulse = memoryview(mmap.mmap(pulse.fileno(), HEARTBEAT_BYTES)).cast("q")
             self._pulse[0] = IDLE
             files = theirs.fileno(), pulse.fileno()
             self.process = subprocess.Popen(
@@ -63,7 +63,7 @@ class Worker:
                 os.sched_setaffinity(self.process.pid, {self._core})
                 os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
 
-    def send(self, request: Request, opening: Opening) -> None:
+    def send(self, request: Request, opening: EnvSetup) -> None:
         if request.bank not in self._opened:
             self._opened.add(request.bank)
             request = request._replace(opening=opening)

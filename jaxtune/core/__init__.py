@@ -1,0 +1,1 @@
+"""What every package shares: errors, parsing, text, hyperparameters and array helpers."""

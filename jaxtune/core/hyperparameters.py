@@ -1,0 +1,137 @@
+"""The one declaration of a hyperparameter, from which checks, encodings and docs follow."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.parsing import to_bool, to_float, to_int, to_option
+
+LARGEST_INT = 2**31 - 1
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+# What RLlib, CleanRL, rejax, PureJaxRL, Brax and older Stable-Baselines call the same things.
+_OTHER_NAMES = {
+    "learning_rate": "lr alpha step_size",
+    "lr_schedule": "anneal_lr",
+    "n_steps": "num_steps rollout_fragment_length rollout_length unroll_length train_batch_size",
+    "n_envs": "num_envs num_envs_per_worker num_envs_per_env_runner num_workers num_env_runners",
+    "gamma": "discount discount_factor discounting",
+    "gae_lambda": "lambda lambda_ lam gae",
+    "ent_coef": "entropy_coeff entropy_coef entropy_cost",
+    "vf_coef": "vf_loss_coeff value_coef value_loss_coef",
+    "max_grad_norm": "grad_clip",
+    "normalize_advantage": "norm_adv",
+    "norm_obs": "normalize_observations normalize_obs observation_filter",
+    "norm_reward": "normalize_rewards normalize_reward",
+    "n_epochs": "num_sgd_iter num_epochs update_epochs noptepochs epochs",
+    "batch_size": "sgd_minibatch_size minibatch_size num_minibatches nminibatches",
+    "clip_range": "clip_param clip_eps clip_coef cliprange clipping_epsilon",
+    "clip_range_vf": "vf_clip_param cliprange_vf",
+    "target_kl": "kl_target",
+    "net_arch": "fcnet_hiddens hidden_layer_sizes hidden_sizes policy_kwargs",
+    "activation_fn": "fcnet_activation activation act_fun",
+    "network": "policy use_lstm",
+    "lstm_hidden_size": "lstm_cell_size n_lstm",
+}
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """One setting of a learner.
+
+    Attributes:
+        kind: how members may differ in it. A ``value`` is a traced array, a ``loop`` is a traced
+            trip count, and each distinct ``structure`` is a program of its own.
+        type: ``float``, ``int``, ``bool``, a tuple of the words allowed, or (for a structure) a
+            function that checks a written value and returns it as plain data.
+        low, high: the valid range, bounds included.
+        nullable: whether ``null`` is allowed. A learner sees it as infinity, or as the largest
+            int32, so it suits limits that can be lifted.
+        only_with: ``(name, value)`` of the setting without which this one has no effect.
+        continuous_only: whether it has no effect with discrete actions.
+        start_only: whether it is read only when a member starts.
+    """
+
+    name: str
+    kind: Literal["value", "loop", "structure"]
+    type: Callable[[Any], Any] | tuple[str, ...]
+    default: Any
+    help: str
+    _: KW_ONLY
+    low: float = -math.inf
+    high: float = math.inf
+    nullable: bool = False
+    only_with: tuple[str, Any] | None = None
+    continuous_only: bool = False
+    start_only: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return self.type in (float, int)
+
+    @property
+    def can_change(self) -> bool:
+        """Whether a schedule or a scheduler may change it while a member trains."""
+        return self.kind != "structure" and not self.start_only
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("f4" if self.type is float else "?" if self.type is bool else "i4")
+
+    def parse(self, written: Any) -> Any:
+        """Check one written value and give it the declared type."""
+        if self.nullable and (written is None or str(written).lower() in ("none", "null")):
+            return None
+        if isinstance(self.type, tuple):
+            return to_option(written, self.type)
+        if self.type is bool:
+            return to_bool(written)
+        if not self.is_number:
+            return self.type(written)
+        number = to_int(written) if self.type is int else to_float(written)
+        largest = LARGEST_INT if self.type is int else _LARGEST_FLOAT
+        low, high = max(self.low, -largest), min(self.high, largest)
+        if not low <= number <= high:
+            bound = f"at least {low:,.10g}" if number < low else f"at most {high:,.10g}"
+            raise ConfigError(f"must be {bound}, got {number:.10g}.")
+        return number
+
+    def encode(self, value: Any) -> Any:
+        """The number that stands for a parsed value inside a compiled program."""
+        if value is None:
+            return LARGEST_INT if self.type is int else math.inf
+        return self.type.index(value) if isinstance(self.type, tuple) else value
+
+
+def declaration_of(name: Any, declared: Mapping[str, Hyperparameter]) -> Hyperparameter:
+    """Look up a name, or say which one was meant."""
+    if name in declared:
+        return declared[name]
+    for ours, theirs in _OTHER_NAMES.items():
+        if ours in declared and str(name).lower() in theirs.split():
+            hint = f"Here it is called {ours}. {declared[ours].help}"
+            raise ConfigError(f"unknown hyperparameter. {hint}", (name,))
+    if name in _OTHER_NAMES or name in ("use_rms_prop", "rms_prop_eps"):
+        raise ConfigError("this learner has no such setting. Remove it, or change algo.", (name,))
+    raise ConfigError(f"unknown hyperparameter. {suggest(name, declared)}", (name,))
+
+
+def by_name(declarations: Iterable[Hyperparameter]) -> dict[str, Hyperparameter]:
+    return {declaration.name: declaration for declaration in declarations}
+
+
+def with_defaults(
+    declarations: Iterable[Hyperparameter], written: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A whole config: the written values, checked, over the defaults."""
+    declared = by_name(declarations)
+    config = {name: declaration.default for name, declaration in declared.items()}
+    for name, value in written.items():
+        declaration = declaration_of(name, declared)
+        with under(name):
+            config[name] = declaration.parse(value)
+    return config

@@ -1,0 +1,113 @@
+"""Single values as people write them: numbers, switches, words, sizes and times."""
+
+import math
+import numbers
+import re
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from jaxtune.core.errors import ConfigError, suggest
+
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BYTES = {"b": 1} | {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("b", 1000), ("ib", 1024))
+}
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def shown(value: Any) -> str:
+    """`value` as it would be written in an experiment file, cut to fit in a message."""
+    text = {None: "null", True: "true", False: "false"}[value] if _is_word(value) else repr(value)
+    text = f"a {type(value).__name__}" if "\n" in text else text
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _is_word(value: Any) -> bool:
+    return value is None or isinstance(value, bool)
+
+
+def _exact(value: Any) -> Decimal:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise ConfigError(f"expected a number, got {shown(value)}.")
+    text = str(value).strip().replace("−", "-")
+    if re.fullmatch(r"[-+]?[\d.]*,[\d,.]+(e[-+]?\d+)?", text, re.IGNORECASE):
+        raise ConfigError(
+            f"the comma in {text} is ambiguous. Write decimals with a point (0.99) and thousands "
+            "with an underscore (100_000)."
+        )
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        raise ConfigError(f"expected a number such as 0.001 or 1e5, got {shown(value)}.") from None
+    if not number.is_finite() or math.isinf(float(number)):
+        raise ConfigError(f"expected a finite number, got {shown(value)}.")
+    return number
+
+
+def to_float(value: Any) -> float:
+    return float(_exact(value))
+
+
+def to_int(value: Any) -> int:
+    number = _exact(value)
+    if number != number.to_integral_value():
+        raise ConfigError(f"expected a whole number, got {value}.")
+    return int(number)
+
+
+def to_bool(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in _SWITCHES:
+        raise ConfigError(f"expected true or false, got {shown(value)}.")
+    return _SWITCHES[word]
+
+
+def as_declared(value: Any, annotation: Any, default: Any) -> Any:
+    """A scalar for someone else's code, as the type that its annotation or its default shows."""
+    parsers: dict[str, Callable[[Any], Any]] = {"bool": to_bool, "int": to_int, "float": to_float}
+    declared = parsers.get(getattr(annotation, "__name__", str(annotation)).removesuffix(" | None"))
+    if declared and isinstance(value, str | int | float) and value not in (math.inf, -math.inf):
+        return declared(value)
+    # A default of 1 does not rule out 0.5, so it only tells how to read text.
+    if isinstance(value, str) and isinstance(default, int | float):
+        if isinstance(default, bool):
+            return to_bool(value)
+        number = to_float(value)
+        return int(number) if isinstance(default, int) and number.is_integer() else number
+    return value
+
+
+def to_option(value: Any, options: Sequence[str]) -> str:
+    """The option that `value` spells, in any case."""
+    for option in options:
+        if str(value).strip().lower() == option.lower():
+            return option
+    raise ConfigError(f"{shown(value)} is not an option. {suggest(value, options)}")
+
+
+def _with_unit(value: Any, units: Mapping[str, int], example: str) -> float:
+    match = re.fullmatch(r"(.*[\d.])\s*([a-z]+)", str(value).strip().lower())
+    if not match or match[2] not in units:
+        raise ConfigError(f"expected a number with a unit, such as {example}, got {shown(value)}.")
+    amount = to_float(match[1]) * units[match[2]]
+    if amount <= 0:
+        raise ConfigError(f"must be above 0, got {value}.")
+    return amount
+
+
+def to_bytes(value: Any) -> int:
+    return int(_with_unit(value, _BYTES, "500MB or 2GB"))
+
+
+def to_seconds(value: Any) -> float:
+    return _with_unit(value, _SECONDS, "60s, 30m or 12h")
+
+
+def size_text(n_bytes: float) -> str:
+    for unit in ("TB", "GB", "MB"):
+        if n_bytes >= _BYTES[unit.lower()]:
+            return f"{n_bytes / _BYTES[unit.lower()]:,.1f} {unit}"
+    return f"{n_bytes / 1000:.1f} kB"

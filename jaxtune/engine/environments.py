@@ -1,0 +1,154 @@
+"""The environments that an experiment trains and scores on, and who plays in them."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxtune.config.references import (
+    anchored,
+    is_in_memory,
+    is_reference,
+    references_in,
+    resolve,
+    search_working_folder,
+)
+from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
+from jaxtune.core.errors import ConfigError, under, users_code, warn
+from jaxtune.core.parsing import size_text, to_option, to_seconds
+from jaxtune.engine import machine
+from jaxtune.engine.member import Scoring
+from jaxtune.envs.checked import example_of
+from jaxtune.envs.host.workers import Workers
+from jaxtune.envs.info import info_value
+from jaxtune.envs.match import Match
+from jaxtune.envs.registry import AnyEnv, full_id, make_env
+from jaxtune.envs.spaces import Spaces, describe
+
+_EPISODE_LIMIT = 10_000
+
+
+def located(spec: Any, folder: Path) -> Any:
+    """`spec`, with its id spelt in full, or its file's path made absolute."""
+    search_working_folder()  # for gymnasium:<module>:<id>
+    is_id = isinstance(spec.id, str) and not is_reference(spec.id)
+    return spec.model_copy(update={"id": full_id(spec.id) if is_id else anchored(spec.id, folder)})
+
+
+def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
+    """Without an id, `other` is `base` with changes."""
+    if other.id is not None:
+        return other
+    changes = {"kwargs": base.kwargs | other.kwargs, "params": base.params | other.params}
+    return other.model_copy(update={"id": base.id, **changes})
+
+
+def env_from(spec: EnvSpec) -> AnyEnv:
+    for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
+        resolve(lost)  # which says that the object is needed again
+    reload = partial(resolve, spec.id) if is_reference(spec.id) else None
+    env = make_env(resolve(spec.id), spec.kwargs, spec.params, reload)
+    if baked := getattr(env, "baked_bytes", 0):
+        warn(
+            f"{size_text(baked)} of the environment's data is behind a jit of its own, and so is "
+            "baked into each program. Remove that jit, or pass the data in params."
+        )
+    return env
+
+
+def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, Any, Scoring]:
+    """The experiment with these settings filled in, what it trains on, and how it scores."""
+    with under("env"):
+        spec = located(experiment.env, folder)
+        env = scored_on = env_from(spec)
+    if other := experiment.eval.env:
+        with under("eval", "env"):
+            other = located(laid_over(spec, other), folder)
+            scored_on = env_from(other)
+            check_suits(env.spaces, env.teams, scored_on)
+    max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
+    evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
+    experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
+    return (
+        experiment,
+        _match(experiment, env, experiment.train_teams),
+        scoring_on(scored_on, experiment),
+    )
+
+
+def workers_for(run: Run, *envs: Any, between_calls: Callable[[], None] = lambda: None) -> Workers:
+    """One a core, or none if every environment is compiled."""
+    count = machine.usable_cores() * any(env.on_host for env in envs)
+    return Workers(count, to_seconds(run.env_timeout), between_calls)
+
+
+def episode_limit(max_steps: int | None) -> int:
+    return max_steps or _EPISODE_LIMIT
+
+
+def check_suits(spaces: Spaces, teams: Any, other: AnyEnv) -> None:
+    def told(spaces: Spaces, teams: Any) -> str:
+        text = f"observes {describe(spaces.observation)} and takes {describe(spaces.action)}"
+        return f"{text}, with the teams {dict(teams)}" if teams else text
+
+    if not spaces.suits(other.spaces) or [*teams.items()] != [*other.teams.items()]:
+        raise ConfigError(
+            f"it {told(other.spaces, other.teams)}, but the environment of training "
+            f"{told(spaces, teams)}. Give both the same spaces, and actions the same bounds."
+        )
+
+
+def scoring_on(env: Any, experiment: Experiment) -> Scoring:
+    """Only the first trained team plays by its policies."""
+    settings = experiment.eval
+    if settings.figure and not env.on_host:
+        with under("eval", "metric"):
+            info_value(env.info, settings.figure)
+    match = _match(experiment, env, (experiment.train_teams or [])[:1])
+    limit = settings.max_steps or episode_limit(env.max_steps)
+    return Scoring(match, settings.episodes, settings.deterministic, limit, settings.figure)
+
+
+def _match(experiment: Experiment, env: Any, playing: Any) -> Any:
+    if not env.teams:
+        return env
+    if experiment.eval.opponent == "scripted":
+        _check_script(env)
+    return Match(env, playing, str(experiment.policies), str(experiment.eval.opponent))
+
+
+def _check_script(env: Any) -> None:
+    with users_code("the environment's scripted", "eval", "opponent"):
+        if not hasattr(env.original, "scripted"):
+            raise ConfigError("the environment has no scripted method. Add one, or use random.")
+        key = jax.eval_shape(jax.random.key, 0)
+        state = jax.eval_shape(env.start, key, env.params).state
+        found = jax.eval_shape(env.original.scripted, key, state, env.params[0]).shape
+        if found != (wanted := example_of(env.spaces.action, *env.agent_axis).shape):
+            raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
+
+
+def _with_teams(experiment: Experiment, env: AnyEnv) -> Experiment:
+    settings = {
+        ("policies",): experiment.policies,
+        ("train_teams",): experiment.train_teams,
+        ("eval", "opponent"): experiment.eval.opponent,
+    }
+    for key, value in settings.items():
+        if value and not env.teams:
+            raise ConfigError("has no effect, as the environment has one agent. Remove it.", key)
+    if experiment.eval.opponent and len(env.teams) == 1:
+        raise ConfigError("has no effect, as there is one team. Remove it.", ("eval", "opponent"))
+    if not env.teams:
+        return experiment
+    with under("train_teams"):
+        trained = [to_option(name, [*env.teams]) for name in experiment.train_teams or env.teams]
+    opponent = experiment.eval.opponent or ("random" if len(env.teams) > 1 else None)
+    filled = {
+        "policies": experiment.policies or "team",
+        "train_teams": list(dict.fromkeys(trained)),
+        "eval": experiment.eval.model_copy(update={"opponent": opponent}),
+    }
+    return experiment.model_copy(update=filled)

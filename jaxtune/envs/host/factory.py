@@ -1,0 +1,134 @@
+"""What the main process knows of a Gymnasium environment, and how a worker makes copies of it."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import cloudpickle
+import numpy as np
+
+from jaxtune.core.errors import ConfigError, users_code, warn
+from jaxtune.core.parsing import size_text
+from jaxtune.envs.spaces import Spaces
+
+_LARGE_BYTES = 10**7
+
+
+def is_maker(source: Any) -> bool:
+    return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
+
+
+def is_gymnasium(env: Any) -> bool:
+    """Also of a class that follows Gymnasium's interface without inheriting it."""
+    gymnasium, reset = sys.modules.get("gymnasium"), getattr(env, "reset", None)
+    if gymnasium and isinstance(env, gymnasium.Env):
+        return True
+    if not callable(reset) or hasattr(env, "reset_env"):
+        return False
+    names = list(inspect.signature(reset).parameters)
+    return "seed" in names or not names
+
+
+@dataclass
+class EnvFactory:
+    """`load` gives an environment, or what makes one from `kwargs`."""
+
+    load: Callable[[], Any]
+    kwargs: Mapping[str, Any]
+
+    @cached_property
+    def _source(self) -> Any:
+        return self.load()
+
+    def make(self) -> Any:
+        """Copies share the arrays among `kwargs`, so large ones are held once in a process."""
+        if is_maker(self._source):
+            return self._source(**with_own_tables(self.kwargs))
+        shared = {id(x): x for x in _held_by(self._source) if _is_frozen(x)}
+        shared |= {id(x): _own_table(x) for x in _held_by(self._source) if _is_table(x)}
+        return copy.deepcopy(self._source, shared)
+
+
+def with_own_tables(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Environments often add columns to the table that they are given, or write to it."""
+    return {name: _own_table(x) if _is_table(x) else x for name, x in kwargs.items()}
+
+
+def _is_table(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+
+
+def _own_table(table: Any) -> Any:
+    """From version 3 on, pandas lets copies of a table share its data until one writes to it."""
+    return table.copy(deep=int(sys.modules["pandas"].__version__.partition(".")[0]) < 3)
+
+
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.writeable
+
+
+def _held_by(env: Any) -> Iterator[Any]:
+    """Its attributes, and the items of those that are dicts or lists."""
+    for value in getattr(_innermost(env), "__dict__", {}).values():
+        items = value.values() if isinstance(value, dict) else value
+        yield from items if isinstance(value, dict | list | tuple) else [value]
+
+
+def _innermost(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+class HostEnv:
+    """Has the attributes of a CheckedEnv, but no functions to trace."""
+
+    on_host, params, agent_axis = True, None, ()
+    teams: ClassVar[Mapping[str, int]] = {}
+
+    def __init__(self, example: Any, recipe: EnvFactory, source: Any) -> None:
+        """`example` is the `source` that `recipe` loads, or was made by it."""
+        if hasattr(example, "single_action_space") or hasattr(example, "possible_agents"):
+            raise ConfigError(
+                f"{type(example).__name__} holds many environments or agents. Name a single "
+                "Gymnasium environment, and set n_envs."
+            )
+        spaces = (getattr(example, f"{name}_space", None) for name in ("observation", "action"))
+        self.spaces = Spaces.of(*spaces)
+        self.max_steps = _time_limit(example)
+        self.recipe = recipe
+        with users_code("sending the environment to a worker process"):
+            self.pickled = cloudpickle.dumps(recipe)
+        if example is source:
+            _warn_of_copied_arrays(example)
+            return
+        with users_code("making the environment a second time"):
+            second = source(**with_own_tables(recipe.kwargs))
+        if _innermost(second) is _innermost(example):
+            raise ConfigError(
+                "the function gives the same environment each time, which all members would then "
+                "step. Make a new one in the function, or pass the environment itself."
+            )
+        with users_code("the environment's close"):
+            for made in (example, second):
+                getattr(made, "close", lambda: None)()
+
+
+def _warn_of_copied_arrays(env: Any) -> None:
+    size = sum(x.nbytes for x in _held_by(env) if isinstance(x, np.ndarray) and not _is_frozen(x))
+    if size > _LARGE_BYTES:
+        warn(
+            f"each copy of the environment will hold its own {size_text(size)} of arrays. To share "
+            "them, call setflags(write=False) on them, or name its class and pass them in kwargs."
+        )
+
+
+def _time_limit(env: Any) -> int | None:
+    """Gymnasium's TimeLimit wrapper applies it."""
+    attributes = getattr(env, "__dict__", {})
+    if "_max_episode_steps" in attributes:
+        return attributes["_max_episode_steps"]
+    return _time_limit(attributes["env"]) if "env" in attributes else None

@@ -1,1 +1,0 @@
-"""What people read: progress while a run goes, and its outcome."""

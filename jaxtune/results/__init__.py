@@ -1,0 +1,1 @@
+"""All that reads a run folder: Result, policies, text, figures and the report's page."""

@@ -1,0 +1,179 @@
+"""What a run found, as text."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxtune.core.text import brief, counted, duration, plain, table
+from jaxtune.results.run_data import RunData, is_pbt, ranked_entries, seeds_of
+from jaxtune.store import folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS = 10
+_UNFINISHED = ("running", "interrupted")
+
+
+def outcome(result: RunData) -> str:
+    sections = [_leaderboard(result), "\n".join([*_verdict(result), *_costs(result)])]
+    return "\n\n".join(sections)
+
+
+def leaderboard(result: RunData) -> "pd.DataFrame":
+    """Trials, or under PBT members, best first, in the columns that say something of this run."""
+    has_seeds = seeds_of(result) > 1
+    wins = ["win_rate"] * ("win_rate" in result.members)
+    ranked = ranked_entries(result)
+    if is_pbt(result):
+        columns = ["trial", *["seed"] * has_seeds, "score", *wins]
+    else:
+        lost = [name for name in ("diverged", "failed") if ranked[name].any()]
+        columns = ["trial", "score", *["score_std"] * has_seeds, *wins, *lost]
+    if "validated" in ranked:
+        columns.insert(columns.index("score"), "validated")
+    shown = ranked[[*columns, "steps", *result.varied]].copy()
+    for name in result.varied:  # an empty cell is null, unless the trial is yet to be drawn
+        shown[name] = (
+            shown[name].astype(object).mask(shown[name].isna() & (shown["steps"] > 0), "null")
+        )
+    return shown
+
+
+def _leaderboard(result: RunData) -> str:
+    ranked = leaderboard(result)
+    shown = ranked.head(_ROWS)
+    text = plain(table(list(shown.columns), shown.astype(object).itertuples(index=False)))
+    more = len(ranked) - len(shown)
+    return f"{text}\n... and {more:,} more in {folder.RESULTS}" if more else text
+
+
+def sweep_command(config: Path) -> str:
+    return f"python -m jaxtune.sweep {shlex.quote(str(config))}"
+
+
+def retrain_command(result: RunData) -> str:
+    return sweep_command(result.path / folder.BEST)
+
+
+def _verdict(result: RunData) -> list[str]:
+    status = result.summary["status"]
+    lines = [f"The run is not finished; its status is {status}."] * (status in _UNFINISHED)
+    lines += _losses(result)
+    if result.best is None:
+        has_diverged = (result.members["status"] == "diverged").any()
+        advice = " Try a lower learning_rate, and check the rewards." * bool(has_diverged)
+        return [*lines, f"No trial gave a score.{advice}"]
+    lines += answer(result)
+    if is_pbt(result):
+        member = f"--trial {result.best.trial} --seed {result.best.seed}"
+        lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
+    return [*lines, f"Retrain it: {retrain_command(result)}"]
+
+
+def _named(result: RunData, trial: int, seed: int | None) -> str:
+    return f"trial {trial}" + f", seed {seed}" * (seed is not None and seeds_of(result) > 1)
+
+
+def _interval(estimate: dict[str, Any]) -> str:
+    mean, low, high = (estimate[key] for key in ("mean", "low", "high"))
+    return brief(mean) + ("" if low is None else f" (95% interval {brief(low)} to {brief(high)})")
+
+
+def answer(result: RunData) -> list[str]:
+    """Who won, and how sure that is. The first line has the score that can be relied on."""
+    best, agent, validation = result.best, result.best_agent, result.summary["validation"]
+    assert best is not None
+    assert agent is not None
+    who, score = _named(result, best.trial, best.seed), brief(best.score)
+    standing = ranked_entries(result).filter(["score", "rung", "diverged", "failed"])
+    ties = int((standing == standing.iloc[0]).all(axis=1).sum()) - 1
+    as_others = f", as did {counted(ties, 'other')}" * (ties > 0)
+    if validation and validation["leaders"]:
+        first = validation["leaders"][0]
+        lost = f", not counting {first['lost']} that gave no score" * bool(first["lost"])
+        lines = [
+            f"Best: {who}, scoring {_interval(first)}.",
+            f"That is its mean when retrained on {counted(first['seeds'], 'new seed')}{lost}. "
+            f"In tuning it scored {score}{as_others}.",
+            *[_rivalry(result, validation)] * (len(standing) > 1),
+        ]
+    else:
+        lines = [f"Best: {who}, scoring {score}{as_others}."]
+        if validation:
+            lines.append("No retraining of a leader gave a score, so do not rely on it.")
+        elif len(result.trials) > 1:
+            lines.append("It was not validated, so that score is partly luck.")
+    if is_pbt(result) and agent.score != best.score:
+        other = _named(result, agent.trial, agent.seed)
+        lines.append(f"The best trained agent is another: {other}, scoring {brief(agent.score)}.")
+    return lines
+
+
+def _rivalry(result: RunData, validation: dict[str, Any]) -> str:
+    first, *rivals = validation["leaders"]
+    if not rivals and len(result.validation) > first["seeds"] + first["lost"]:
+        return "No retraining of its rivals gave a score."
+    if not rivals:
+        return "No trial is clearly ahead, as no rival was retrained. Set validate.top to compare."
+    second = rivals[0]
+    verdict = "It is clearly ahead" if validation["clearly_ahead"] else "No trial is clearly ahead"
+    lost = f", and {second['lost']} of its retrainings gave no score" * bool(second["lost"])
+    who = _named(result, second["trial"], second["seed"])
+    return f"{verdict}: {who} scores {_interval(second)}{lost}."
+
+
+def _losses(result: RunData) -> list[str]:
+    lines, counts = [], result.members["status"].value_counts()
+    if diverged := int(counts.get("diverged", 0)):
+        lines.append(f"{counted(diverged, 'member')} diverged; {folder.RESULTS} gives the steps.")
+    if (path := result.path / folder.FAILURES).exists():
+        last_line = path.read_text(encoding="utf-8").strip().splitlines()[-1]
+        failed = int(counts.get("failed", 0))
+        who = (
+            f"{counted(failed, 'member')} failed" if failed else "Some clones or retrainings failed"
+        )
+        lines += [f"{who}; {path} has the tracebacks. The last says:", f"  {brief(last_line)}"]
+    return lines
+
+
+def _costs(result: RunData) -> list[str]:
+    summary = result.summary
+    steps, training = summary["env_steps"], summary["train_seconds"]
+    rate = f" ({steps / training:,.0f} a second)" if training else ""
+    spent = time_spent(summary)
+    about = {"environment": "about "} if not summary["env_on_host"] else {}
+    parts = [f"{name} {about.get(name, '')}{duration(seconds)}" for name, seconds in spent.items()]
+    return [
+        f"Trained {steps:,} steps in {duration(training)}{rate}.",
+        f"Time: {', '.join(parts)}.",
+        *time_advice(summary),
+        f"Report: {result.path / folder.REPORT}",
+    ]
+
+
+def time_advice(summary: dict[str, Any]) -> list[str]:
+    on_host = summary["env_seconds"] * summary["env_on_host"] + summary["eval_env_seconds"]
+    share = on_host / max(summary["train_seconds"] + summary["eval_seconds"], 1e-9)
+    advice = (
+        f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
+        'no GPU can speed that up. To port it to JAX, see "Porting" in docs/environments.md.'
+    )
+    return [advice] if share > 0.5 else []
+
+
+def time_spent(summary: dict[str, Any]) -> dict[str, float]:
+    """Compiled environments run inside the training program, so their part is an estimate."""
+    environment = min(summary["env_seconds"], summary["train_seconds"])
+    return {
+        "compiling": summary["compile_seconds"],
+        "environment": environment,
+        "learning": summary["train_seconds"] - environment,
+        "evaluating": summary["eval_seconds"],
+        **{
+            name: summary[f"{key}_seconds"]
+            for name, key in (("searching", "search"), ("validating", "validate"))
+            if summary[f"{key}_seconds"]
+        },
+        "saving": summary["save_seconds"],
+    }

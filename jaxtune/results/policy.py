@@ -1,0 +1,157 @@
+"""A trained member's policy, from a checkpoint."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.config.references import anchored, file_of, references_in, resolve, wherever_it_is
+from jaxtune.config.source import Source
+from jaxtune.core.arrays import select
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import PyTree
+from jaxtune.envs.checked import example_of
+from jaxtune.envs.match import EMPTY, agents_of
+from jaxtune.envs.spaces import Spaces, describe
+from jaxtune.learners.protocol import Hparams, Learner
+from jaxtune.learners.registry import LEARNERS
+from jaxtune.store.arrays import shaped_like
+from jaxtune.store.checkpoints import Checkpoints
+from jaxtune.store.folder import CONFIG
+
+
+class Trained(NamedTuple):
+    """A member as a checkpoint holds it. With many agents, `agent` has a row for each policy."""
+
+    learner: Learner
+    agent: PyTree
+    hp: Hparams
+    spaces: Spaces
+    teams: Mapping[str, int]
+    seats: np.ndarray | None
+
+    def policy(self, agent: int | None) -> "Policy":
+        if self.seats is None:
+            if agent is not None:
+                raise ConfigError("this run's environment has one agent. Drop `agent`.")
+            return Policy(self)
+        trained = self.seats[self.seats != EMPTY]
+        agent = int(trained[0]) if agent is None else agent
+        if agent not in trained:
+            numbers = (
+                f"{a[0]} to {a[-1]}" for a in agents_of(self.teams).values() if a[0] in trained
+            )
+            raise ConfigError(f"agent {agent} has no policy. Choose from {', '.join(numbers)}.")
+        nth = int((self.seats == agent).any(axis=1).argmax())
+        return Policy(self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent)))
+
+
+class Policy:
+    """A member's weights with its observation normaliser.
+
+    Attributes:
+        observation_space, action_space: those that it was trained on.
+    """
+
+    def __init__(self, trained: Trained) -> None:
+        self._spaces = spaces = trained.spaces
+        self.observation_space, self.action_space = spaces.observation, spaces.action
+        self._learner, self._hp = trained.learner, trained.hp
+        self._agent = jax.device_put(trained.agent)
+        self._rng = np.random.default_rng(0)
+        self._act = jax.jit(self._traced_act)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, Any]:
+        """Act on one raw observation or on a batch, as Stable-Baselines3's models do.
+
+        Args:
+            state: what the last call returned, if the policy is recurrent.
+            episode_start: where that state is to be reset: one flag for each observation.
+
+        Returns:
+            The action or actions, and the next state, which is None unless the policy is recurrent.
+        """
+        leading = self._spaces.batch_of(observation)
+        try:
+            obs = self._spaces.observe(observation, np, leading)
+        except ConfigError as error:
+            found = error.problem.partition(", but")[0]
+            problem = f"expected an observation of {describe(self.observation_space)}"
+            raise ConfigError(f"{problem}, or a batch of them, but {found}.") from None
+        batch = obs if leading else obs[None]
+        starts = np.broadcast_to(
+            np.asarray(False if episode_start is None else episode_start, bool), len(batch)
+        )
+        seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
+        action, state = self._act(self._agent, batch, state, starts, seed)
+        return np.array(action)[slice(None) if leading else 0, ...], jax.device_get(state)
+
+    def _traced_act(
+        self, agent: PyTree, obs: jax.Array, state: PyTree, starts: jax.Array, seed: Any
+    ) -> tuple[jax.Array, PyTree]:
+        fresh = self._learner.initial_memory(len(obs))
+        before = fresh if state is None else select(starts, fresh, state)
+        key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
+        action, after = self._learner.predict(agent, self._hp, before, obs, key)
+        is_stateless = all(jax.tree.leaves(jax.tree.map(lambda a, b: a is b, before, after)))
+        return self._spaces.act(action), None if is_stateless else after
+
+
+def _as_in_training(value: Any) -> Any:
+    return jnp.float32(value) if isinstance(value, float) and math.isfinite(value) else value
+
+
+def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Trained:
+    """`objects` are those that the run was given in memory, by the references written for them."""
+    checkpoints = Checkpoints(folder)
+    checkpoint = checkpoints.newest()
+    kept_in = np.array([]) if checkpoint is None else checkpoint.sections["ledger"]["kept_in"]
+    if checkpoint is None or member >= len(kept_in) or kept_in[member] < 0:
+        raise ConfigError(f"no checkpoint in {folder} holds this member yet. Let the run go on.")
+    if kept_in[member] != checkpoint.number:
+        checkpoint = checkpoints.read(int(kept_in[member]))
+    notes = checkpoint.notes
+    name, arrays = next(
+        (name, checkpoint.sections[name])
+        for name in notes["structures"]
+        if member in checkpoint.sections[name]["members"]
+    )
+    row = arrays["members"].tolist().index(member)
+
+    def made(value: Any) -> Any:
+        if file_of(value):  # config.yaml says where the file is now
+            written = references_in(Source(folder / CONFIG).data)
+            moved = [now for now in written if wherever_it_is(now) == wherever_it_is(value)]
+            return resolve(anchored(value if value in moved or not moved else moved[0], folder))
+        return objects[value] if isinstance(value, str) and value in objects else resolve(value)
+
+    spaces, seats = Spaces.from_data(notes), notes["seats"] and np.array(notes["seats"])
+    structure = {key: made(value) for key, value in notes["structures"][name].items()}
+    kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
+    learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
+    hp = {
+        key.removeprefix("values."): _as_in_training(column[row].item())
+        for key, column in arrays.items()
+        if key.startswith("values.")
+    }
+    width = notes["sizes"][name]["n_envs"]
+    alive = [] if seats is None else [jax.ShapeDtypeStruct((width,), bool)]
+    like = jax.eval_shape(
+        lambda *seen: learner.init(jax.random.key(0), hp, *seen),
+        example_of(spaces.observed, width),
+        *alive,
+    )
+    if seats is not None:
+        like = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(seats), *x.shape), x.dtype), like)
+    agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
+    return Trained(learner, agent, hp, spaces, notes["teams"], seats)

@@ -1,0 +1,80 @@
+"""Result: a run's tables, with its policies and its figures."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxtune.core.errors import warn
+from jaxtune.results.outcome import outcome
+from jaxtune.results.run_data import RunData, pick_member, seeds_of
+from jaxtune.results.to_optuna import study_of
+
+if TYPE_CHECKING:
+    import optuna
+
+    from jaxtune.results.plots import Plots
+    from jaxtune.results.policy import Policy, Trained
+
+
+class Result(RunData):
+    """A run, as its folder held it when it was opened.
+
+    Attributes:
+        path: the run folder.
+        summary: summary.json.
+        best, best_agent: None if no member has a score.
+        trials, members, metrics, lineage, validation: the tables, as DataFrames.
+    """
+
+    def __init__(self, path: Path, objects: Mapping[str, object] | None = None) -> None:
+        super().__init__(path)
+        self._objects = objects or {}
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """IPython shows what the command line prints."""
+        printer.text(outcome(self))
+
+    def policy(
+        self, trial: int | None = None, seed: int | None = None, agent: int | None = None
+    ) -> "Policy":
+        """A member's policy, as its newest checkpoint holds it; by default the best member's.
+
+        Where there are many agents, it is the policy of `agent`; by default the first one trained.
+        This imports the user's code only if the network or the learner is the user's own.
+        """
+        return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
+
+    @property
+    def plot(self) -> "Plots":
+        """The report's figures, such as ``result.plot.curves()``."""
+        from jaxtune.results.plots import Plots  # imports Plotly
+
+        return Plots(self)
+
+    def to_optuna(
+        self,
+        storage: "str | optuna.storages.BaseStorage | None" = None,
+        study_name: str | None = None,
+    ) -> "optuna.Study":
+        """The run as a study, for Optuna's plots and dashboard.
+
+        Args:
+            storage: where to keep it, such as ``"sqlite:///runs.db"``. By default, in memory.
+            study_name: by default, the run folder's name.
+        """
+        return study_of(self, storage, study_name or self.path.resolve().name)
+
+
+def trained_member(result: Result, trial: int, seed: int) -> "Trained":
+    from jaxtune.results.policy import load_trained  # imports JAX
+
+    member = trial * seeds_of(result) + seed
+    if result.members["status"][member] == "diverged":
+        warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
+    return load_trained(result.path, member, result._objects)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Open a run folder, finished or not."""
+    return Result(Path(path).expanduser())

@@ -1,0 +1,202 @@
+"""The tables and the summary of a run folder. They need neither JAX nor the user's code."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.results import lineage
+from jaxtune.results.ranking import best_member, rank_members, rank_trials
+from jaxtune.store import folder
+from jaxtune.store.csv_files import read_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Best:
+    """The config to reuse. `hparams` is whole, and can be passed to `tune` as it is.
+
+    Attributes:
+        score: the one that got it picked, which is partly luck.
+        validation: the `mean` of its retrainings, between `low` and `high` with 95% confidence.
+    """
+
+    trial: int
+    seed: int | None
+    hparams: dict[str, Any]
+    score: float
+    validation: dict[str, float] | None
+
+
+@dataclass(frozen=True)
+class BestAgent:
+    """The best trained member."""
+
+    trial: int
+    seed: int
+    score: float
+
+
+class RunData:
+    """A run, as its folder held it when it was opened.
+
+    Attributes:
+        path: the run folder.
+        summary: summary.json.
+        best, best_agent: None if no member has a score.
+    """
+
+    path: Path
+    summary: dict[str, Any]
+    best: Best | None
+    best_agent: BestAgent | None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.summary = folder.read_json(path, folder.SUMMARY)
+        best, agent = self.summary["best"], self.summary["best_agent"]
+        self.best = best and Best(**best | {"hparams": _with_whole_steps(best["hparams"])})
+        self.best_agent = agent and BestAgent(**agent)
+        tables = [folder.RESULTS, folder.METRICS, *[folder.LINEAGE] * is_pbt(self)]
+        tables += [folder.VALIDATION] * bool(self.summary["validation"])
+        try:
+            self._tables = {name: (path / name).read_bytes() for name in tables}
+        except OSError as error:
+            raise ConfigError(f"cannot read {error.filename}: {error.strerror}.") from None
+
+    def __repr__(self) -> str:
+        best = f"trial {self.best.trial} scored {self.best.score:.6g}" if self.best else "no score"
+        return f"<Result {self.path}: {self.summary['status']}, {best}>"
+
+    @cached_property
+    def members(self) -> "pd.DataFrame":
+        """results.csv: a row for each member."""
+        return self._table(folder.RESULTS)
+
+    @cached_property
+    def metrics(self) -> "pd.DataFrame":
+        """metrics.csv: a row for each evaluation of each member."""
+        return self._table(folder.METRICS)
+
+    @cached_property
+    def lineage(self) -> "pd.DataFrame":
+        """lineage.csv: a row for each copy that a scheduler made."""
+        self._tables.setdefault(folder.LINEAGE, ",".join(lineage.columns([])).encode())
+        return self._table(folder.LINEAGE)
+
+    @cached_property
+    def validation(self) -> "pd.DataFrame":
+        """validation.csv: a row for each retraining of a leader."""
+        self._tables.setdefault(folder.VALIDATION, b"trial,seed,score,status,steps")
+        return self._table(folder.VALIDATION)
+
+    @property
+    def varied(self) -> list[str]:
+        """The names of the hyperparameters that were searched, listed or scheduled."""
+        return list(self.summary["varied"])
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        """A row for each trial, with the spread over its seeds; the best first."""
+        members = self.members
+        by_trial = (members["trial"].nunique(), -1)
+        status = members["status"].to_numpy().reshape(by_trial)
+        is_lost = (status == "diverged") | (status == "failed")
+        score = members["score"].to_numpy(float).reshape(by_trial)
+        mode = self.summary["mode"]
+        standings = rank_trials(is_lost, score, mode, _rungs(members).reshape(by_trial))
+        if is_pbt(self):  # a trial stands where its best member does, and shows that one's values
+            faces = ranked_entries(self).drop_duplicates("trial")
+        else:
+            faces = _validated_first(self, members.drop_duplicates("trial"), standings.order)
+        trials = members.groupby("trial").agg(
+            score_std=("score", "std"),
+            score_min=("score", "min"),
+            score_max=("score", "max"),
+            seeds=("score", "count"),
+            steps=("steps", "max"),
+        )
+        trials.insert(0, "score", standings.score)
+        trials.insert(5, "diverged", (status == "diverged").sum(axis=1))
+        trials.insert(6, "failed", (status == "failed").sum(axis=1))
+        if "win_rate" in members:
+            trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
+        if "rung" in members:
+            trials["rung"] = members.groupby("trial")["rung"].max()
+        faces = faces.set_index("trial")
+        if "validated" in faces:
+            trials.insert(0, "validated", faces["validated"])
+        return trials.join(faces[self.varied]).loc[faces.index].reset_index()
+
+    def _table(self, name: str) -> "pd.DataFrame":
+        return read_csv(self._tables[name])
+
+
+def is_pbt(result: RunData) -> bool:
+    """Then members copied each other, and are ranked in place of trials."""
+    return result.summary["scheduler"] in ("pbt", "pb2")
+
+
+def seeds_of(result: RunData) -> int:
+    """Members for each trial."""
+    return result.members["seed"].nunique()
+
+
+def ranked_entries(result: RunData) -> "pd.DataFrame":
+    """What is ranked, best first: trials, or under PBT members."""
+    if not is_pbt(result):
+        return result.trials
+    order = rank_members(result.members["score"].to_numpy(float), result.summary["mode"])
+    return _validated_first(result, result.members, order)
+
+
+def _validated_first(result: RunData, entries: "pd.DataFrame", order: np.ndarray) -> "pd.DataFrame":
+    leaders = (result.summary["validation"] or {}).get("leaders", [])
+    each = entries["seed"].nunique()
+    firsts = [leader["trial"] * each + (leader["seed"] or 0) for leader in leaders]
+    if result.summary["validation"]:
+        means = np.full(len(entries), np.nan)
+        means[firsts] = [leader["mean"] for leader in leaders]
+        entries = entries.assign(validated=means)
+    return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
+
+
+def experiment_of(result: RunData) -> dict[str, Any]:
+    """With every default filled in, as a file would write it."""
+    return folder.read_json(result.path, folder.MANIFEST)["experiment"]
+
+
+def _rungs(members: "pd.DataFrame") -> np.ndarray:
+    return members["rung"].to_numpy() if "rung" in members else np.zeros(len(members), int)
+
+
+def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
+    """The best member of those with the trial and the seed given."""
+    members = result.members
+    for name, wanted in (("trial", trial), ("seed", seed)):
+        if wanted is not None:
+            if wanted not in set(members[name]):
+                raise ConfigError(
+                    f"there is no {name} {wanted}. Choose from 0 to {members[name].max()}."
+                )
+            members = members[members[name] == wanted]
+    best = best_member(members["score"].to_numpy(float), result.summary["mode"], _rungs(members))
+    if best is None and trial is None:
+        raise ConfigError("no member has a score, so none is the best. Name a trial.")
+    picked = members.iloc[best or 0]
+    return int(picked["trial"]), int(picked["seed"])
+
+
+def _with_whole_steps(hparams: dict[str, Any]) -> dict[str, Any]:
+    """JSON turns a schedule's steps into text."""
+    return {
+        name: {"schedule": {int(step): v for step, v in value["schedule"].items()}}
+        if isinstance(value, dict) and "schedule" in value
+        else value
+        for name, value in hparams.items()
+    }

@@ -1,0 +1,60 @@
+"""A run as an Optuna study: a trial for each of ours, or under PBT for each member."""
+
+import math
+from typing import Any
+
+from jaxtune.config.distributions import distribution_of, quiet_optuna
+from jaxtune.config.values import Range, holds
+from jaxtune.core.errors import ConfigError
+from jaxtune.results.run_data import RunData, experiment_of, is_pbt
+
+
+def study_of(result: RunData, storage: Any, name: str) -> Any:
+    entry = ["trial", "seed"] if is_pbt(result) else ["trial"]
+    members: Any = result.members[result.members["status"] != "pending"]
+    written = experiment_of(result)["hparams"]
+    forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
+    distributions = {key: distribution_of(form) for key, form in forms.items()}
+    curves: dict[Any, Any] = dict(iter(result.metrics.groupby(entry)))
+    with quiet_optuna() as optuna:
+        try:
+            direction = f"{result.summary['mode']}imize"
+            study = optuna.create_study(storage=storage, study_name=name, direction=direction)
+        except optuna.exceptions.DuplicatedStudyError:
+            problem = f"the storage already has a study called {name}. Give another study_name."
+            raise ConfigError(problem) from None
+        for who, rows in members.groupby(entry):
+            score, state = float(rows["score"].mean()), optuna.trial.TrialState.COMPLETE
+            if rows["score"].isna().any():
+                state = optuna.trial.TrialState.FAIL
+            elif "rung" in rows and (rows["status"] == "stopped").any():
+                state = optuna.trial.TrialState.PRUNED
+            curve = curves[who].groupby("step")["score"].mean().dropna() if who in curves else {}
+            trial = optuna.trial.create_trial(
+                state=state,
+                value=None if state == optuna.trial.TrialState.FAIL else score,
+                params={key: _plain(rows[key].tolist()[0], forms[key]) for key in forms},
+                distributions=distributions,
+                intermediate_values={int(step): value for step, value in curve.items()},
+                user_attrs=dict(zip(entry, map(int, who), strict=True)),
+            )
+            study.add_trial(trial)
+    return study
+
+
+def _plain(value: Any, form: Any = None) -> Any:
+    if isinstance(form, Range):
+        return type(form.low)(value)
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _form(written: Any, values: list[Any]) -> Range | list[Any]:
+    """The range that was searched, widened for any included trial, or else the values seen."""
+    seen = list(dict.fromkeys(map(_plain, values)))
+    if not isinstance(written, dict) or "low" not in written or None in seen:
+        return seen
+    form = Range(**written)
+    if all(holds(form, value) for value in seen):
+        return form
+    low, high = (type(form.low)(pick([form.low, form.high, *seen])) for pick in (min, max))
+    return Range(low, high, form.log and low > 0)

@@ -1,0 +1,1 @@
+"""Running a study: the loop, its state, checkpoints, validation and tables."""

@@ -1,0 +1,144 @@
+"""Progress on stderr: a live display on a terminal or in a notebook, and plain lines elsewhere."""
+
+import importlib
+import io
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from jaxtune.core.text import brief, duration, printable, table
+
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_UPDATES = 10.0, 0.5
+_SECONDS_FOR_A_RATE = 1.0  # the first calls are tiny, and so look slow
+
+
+def say(line: str) -> None:
+    """A closed pipe or a full log must not end a run, least of all one that is about to save."""
+    with suppress(OSError):
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+class Frontrunner(NamedTuple):
+    trial: int
+    score: float
+    hparams: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    title: str
+    activity: str  # compiling, training or done
+    steps: int
+    steps_left: int
+    train_seconds: float
+    eval_seconds: float
+    diverged: int
+    failed: int
+    leaders: list[Frontrunner]
+
+    @property
+    def share_done(self) -> float:
+        return self.steps / max(self.steps + self.steps_left, 1)
+
+    @property
+    def status(self) -> str:
+        if self.activity == "compiling" or not self.steps:
+            return self.activity
+        parts = [f"{self.share_done:.0%}"]
+        is_known = self.train_seconds >= _SECONDS_FOR_A_RATE or not self.steps_left
+        if is_known:
+            parts.append(f"{self.steps / self.train_seconds:,.0f} steps/s")
+        if is_known and self.steps_left:
+            left = self.steps_left * (self.train_seconds + self.eval_seconds) / self.steps
+            parts.append(f"{duration(left)} left")
+        lost = {"diverged": self.diverged, "failed": self.failed}
+        parts += [f"{n:,} {how}" for how, n in lost.items() if n]
+        return ", ".join(parts)
+
+
+class Display(Protocol):
+    def show(self, snapshot: Snapshot) -> None: ...
+
+
+class Silence:
+    def show(self, snapshot: Snapshot) -> None:
+        pass
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._title = self._activity = ""
+        self._shown_at = 0.0
+
+    def show(self, snapshot: Snapshot) -> None:
+        now = time.monotonic()
+        if snapshot.title != self._title and snapshot.activity != "done":
+            self._title = snapshot.title
+            say(snapshot.title)
+        is_news = snapshot.activity != self._activity and snapshot.activity != "training"
+        self._activity = snapshot.activity
+        if is_news or now - self._shown_at >= _SECONDS_BETWEEN_LINES:
+            self._shown_at = now
+            leaders = ", ".join(f"trial {x.trial} ({brief(x.score)})" for x in snapshot.leaders[:3])
+            line = f"{snapshot.status}; leading: {leaders}" if leaders else snapshot.status
+            say(line)
+
+
+def _dashboard(snapshot: Snapshot) -> Group:
+    bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
+    parts: list[Any] = [Text(printable(snapshot.title), "bold"), bar, Text(f" {snapshot.status}")]
+    if leaders := snapshot.leaders:
+        rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
+        parts += [Text(), table(["trial", "score", *leaders[0].hparams], rows)]
+    return Group(*parts)
+
+
+class Terminal:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+
+    def show(self, snapshot: Snapshot) -> None:
+        self._live.update(_dashboard(snapshot))
+
+
+class Notebook:
+    """One output that is rewritten. Rich's own live display would need ipywidgets."""
+
+    def __init__(self) -> None:
+        self._output = importlib.import_module("IPython.display").DisplayHandle()
+        self._output.display({"text/plain": ""}, raw=True)
+        self._next_update = 0.0
+
+    def show(self, snapshot: Snapshot) -> None:
+        if snapshot.activity == "training" and time.monotonic() < self._next_update:
+            return
+        self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+        console = Console(
+            record=True, file=io.StringIO(), width=160, force_jupyter=False, force_terminal=True
+        )
+        console.print(_dashboard(snapshot))
+        text = console.export_text(clear=False)
+        html = console.export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+        self._output.update({"text/plain": text, "text/html": html}, raw=True)
+
+
+@contextmanager
+def open_display(quiet: bool) -> Iterator[Display]:
+    console = Console(stderr=True)
+    if quiet:
+        yield Silence()
+    elif console.is_jupyter:
+        yield Notebook()
+    elif console.is_terminal and not console.is_dumb_terminal:
+        with Live(console=console, transient=True, redirect_stdout=False) as live:
+            yield Terminal(live)
+    else:
+        yield Lines()

@@ -1,0 +1,231 @@
+"""Cohorts: the members that share a structure, and so one compiled program."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtune.config.references import resolve
+from jaxtune.config.space import Config, SearchSpace
+from jaxtune.config.values import Choice, Range, draw
+from jaxtune.core.errors import ConfigError, under, users_code
+from jaxtune.core.hyperparameters import LARGEST_INT
+from jaxtune.engine.layout import (
+    VMAP,
+    Plan,
+    choose_pieces_per_loop,
+    choose_plan,
+    choose_tile,
+    share_learning,
+    widest_for,
+)
+from jaxtune.engine.member import Scoring, Workload
+from jaxtune.engine.memory import Footprint, fit, footprint_of
+from jaxtune.engine.policies import Policies
+from jaxtune.learners.acting import Acting
+from jaxtune.learners.protocol import Learner
+from jaxtune.run.prepare.hardware import Hardware
+
+_PROBES = 256
+_MOST_STRUCTURES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The members of one structure.
+
+    Attributes:
+        size: the most that train in one wave. Fewer slots than that mean shifts.
+        learner_sizes: the arguments of its constructor, where they are not the structure's.
+    """
+
+    structure: Mapping[str, Any]
+    size: int
+    learner_sizes: Mapping[str, Any]
+    workload: Workload
+    footprint: Footprint
+    plan: Plan
+    first_device: int = 0
+
+    @property
+    def devices(self) -> range:
+        return range(self.first_device, self.first_device + self.plan.devices)
+
+
+def group_by_structure(
+    space: SearchSpace, configs: Sequence[Config]
+) -> list[tuple[Config, list[int]]]:
+    """Each distinct structure with its trials. Settings without effect set none apart."""
+    groups: dict[str, tuple[Config, list[int]]] = {}
+    for trial, config in enumerate(configs):
+        structure = structure_of(space, config)
+        groups.setdefault(repr(structure), (structure, []))[1].append(trial)
+    return list(groups.values())
+
+
+def structure_of(space: SearchSpace, config: Config) -> Config:
+    config = space.without_idle_settings(config)
+    return {name: config[name] for name, d in space.declared.items() if d.kind == "structure"}
+
+
+def every_structure(space: SearchSpace) -> list[Config]:
+    """A config for each structure that a search could draw."""
+    options = {
+        name: form.values
+        if isinstance(form, Choice)
+        else range(int(form.low), int(form.high) + 1, int(form.step or 1))
+        for name, form in space.drawn.items()
+        if space.declared[name].kind == "structure"
+    }
+    if (count := math.prod(map(len, options.values()))) > _MOST_STRUCTURES:
+        problem = f"it could draw {count:,} structures, and each would be planned and compiled."
+        raise ConfigError(f"{problem} List fewer values of {', '.join(options)}.", ("search",))
+    draws = (
+        dict(zip(options, point, strict=True)) for point in itertools.product(*options.values())
+    )
+    return [config for drawn in draws for config in space.crossed(drawn)]
+
+
+def fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
+    """The cohort with a plan that leaves `reserved` bytes to others."""
+    plan = _fit(cohort.workload, cohort.footprint, cohort.size, cohort.size, hardware, reserved)
+    return replace(cohort, plan=plan)
+
+
+def _fit(
+    workload: Workload,
+    footprint: Footprint,
+    members: int,
+    fewest: int,
+    hardware: Hardware,
+    reserved: int = 0,
+) -> Plan:
+    name, devices = hardware.plan_name, len(hardware.devices)
+    room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
+    # Every process must take part in every call, so across hosts no device is left out.
+    least = devices if hardware.hosts > 1 else 1
+
+    def lay_out(members: int, widest: int) -> Plan:
+        return choose_plan(name, workload, members, devices, widest, hardware.cores)
+
+    with under("run", "max_memory"):
+        return fit(lay_out, footprint, room, members, widest_for(name, fewest, devices), least)
+
+
+def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
+    """Cohorts too small for all devices get different ones, so that they can train at once."""
+    placed, first = [], 0
+    for cohort in cohorts:
+        first = first if first + cohort.plan.devices <= n_devices else 0
+        placed.append(replace(cohort, first_device=first))
+        first += cohort.plan.devices
+    return placed
+
+
+@contextmanager
+def _blaming_the_network() -> Iterator[None]:
+    try:
+        with users_code("the network"):
+            yield
+    except ConfigError as error:
+        error.key = error.key or ("network",)
+        raise
+
+
+class CohortPlanner:
+    """Bounds and constants come from the declared space, never from the draws."""
+
+    def __init__(
+        self,
+        learner: type[Learner],
+        env: Any,
+        space: SearchSpace,
+        scoring: Scoring,
+        hardware: Hardware,
+    ) -> None:
+        self._learner, self._env, self._space = learner, env, space
+        self._scoring, self._hardware = scoring, hardware
+        self._constants: dict[str, Any] = {}
+        self._traced: dict[str, jax.ShapeDtypeStruct] = {}
+        self._largest: dict[str, Any] = {}
+        for name, declared in space.declared.items():
+            if declared.kind == "structure":
+                continue
+            reach = space.reach(name)
+            # A shared float is traced too, so that another value finds the same program cached.
+            if len(reach) == 1 and (declared.type is not float or reach == [None]):
+                self._constants[name] = declared.encode(reach[0])
+            else:
+                self._traced[name] = jax.ShapeDtypeStruct((), declared.dtype)
+            if declared.kind == "loop":
+                self._largest[name] = max(reach, key=declared.encode)
+
+    def plan(self, structure: Config, size: int, fewest: int, clones: bool) -> Cohort:
+        """`fewest` are the members that are left at the end."""
+        with under("hparams"):
+            settings = {name: self._resolved(name, value) for name, value in structure.items()}
+            with self._blaming_users_code(settings):
+                workload = self._workload(settings | self._largest)
+                footprint = footprint_of(workload, clones)
+        plan = _fit(workload, footprint, size, fewest, self._hardware)
+        sizes = self._largest | {"n_envs": workload.width, "tile": workload.tile}
+        return Cohort(structure, size, sizes, workload, footprint, plan)
+
+    def _blaming_users_code(self, settings: Config) -> AbstractContextManager[None]:
+        """An exception in jaxtune's own code is no bad input, and keeps its traceback."""
+        if not self._learner.__module__.startswith("jaxtune."):
+            return users_code("the learner or its network")
+        return nullcontext() if isinstance(settings["network"], str) else _blaming_the_network()
+
+    @staticmethod
+    def _resolved(name: str, value: Any) -> Any:
+        with under(name):
+            return resolve(value)
+
+    def _workload(self, settings: Config) -> Workload:
+        env, n_envs, n_steps = self._env, settings["n_envs"], settings["n_steps"]
+        width = n_envs * Policies.of(env).seats
+        if width * n_steps > LARGEST_INT // 2:
+            problem = f"a rollout of {width * n_steps:,} samples is too long."
+            raise ConfigError(f"{problem} Reduce n_steps or n_envs.", ("n_steps",))
+
+        def make(tile: int) -> Learner:
+            spaces = env.spaces.observed, env.spaces.chosen
+            return self._learner(*spaces, tile=tile, **settings | {"n_envs": width})
+
+        probes = self._probes()
+        tile = choose_tile(self._hardware.plan_name, make, probes)
+        learner = make(tile)
+        if np.max(learner.n_pieces(probes | {"n_steps": n_steps})) > LARGEST_INT // 2:
+            raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
+        on_accelerator = self._hardware.plan_name == VMAP
+        if on_accelerator and isinstance(learner, Acting):
+            learner.suit_accelerator()
+        return Workload(
+            env,
+            learner,
+            n_envs,
+            n_steps,
+            self._constants,
+            self._traced,
+            tile,
+            on_accelerator,
+            choose_pieces_per_loop(learner, probes) if on_accelerator else 1,
+            share_learning(learner, probes),
+            self._scoring,
+        )
+
+    def _probes(self) -> dict[str, Any]:
+        """Hyperparameters spread over the space, the same whatever the experiment's seed."""
+        rng, probes = np.random.default_rng(0), dict(self._constants)
+        for name in self._traced:
+            form, pool = self._space.forms[name], self._space.reach(name)
+            if isinstance(form, Range):
+                pool = [draw(form, unit) for unit in np.arange(_PROBES) / _PROBES]
+            probes[name] = rng.choice([self._space.declared[name].encode(v) for v in pool], _PROBES)
+        return probes

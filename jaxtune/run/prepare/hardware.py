@@ -1,0 +1,65 @@
+"""The devices that a run is planned for, and the room on them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+
+from jaxtune.config.schema import Run
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import to_bytes
+from jaxtune.engine import backend, distributed, machine
+from jaxtune.engine.layout import BLOCKS, VMAP
+from jaxtune.engine.memory import MemoryLimit
+from jaxtune.gpu.cards import CARDS, Card
+
+# The rest is for Python, JAX and the compiler.
+_SHARE_FOR_CHECKPOINTS = 0.75
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: Sequence[jax.Device]
+    plan_name: str
+    room: MemoryLimit
+    hosts: int
+
+    @property
+    def cores(self) -> int:
+        """A GPU's multiprocessors. Any other device lays out the vmap plan as an H100 would."""
+        is_gpu = self.devices[0].platform == "gpu"
+        return self.devices[0].core_count if is_gpu else CARDS["h100"].cores
+
+
+def hardware_for(run: Run, card: Card | None = None) -> Hardware:
+    """This run's own, or a machine with that `card`, on which programs can only be compiled.
+
+    `run.devices` and `run.max_memory` are for each process.
+    """
+    own = card.devices(1 if run.devices == "auto" else int(run.devices)) if card else _own(run)
+    hosts = distributed.size()
+    devices = own
+    if hosts > 1:
+        devices = [device for nth in range(hosts) for device in jax.local_devices(nth)[: len(own)]]
+    is_cpu = own[0].platform == "cpu"
+    if run.max_memory != "auto":
+        limit = to_bytes(run.max_memory) // (1 if is_cpu else len(own))
+    elif card:
+        limit = int(backend.PLANNED_SHARE * card.memory_for_jax)
+    else:
+        limit = min(map(backend.usable_memory, own))
+    on_host = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
+    room = MemoryLimit(hosts * limit if is_cpu else limit, not is_cpu, on_host)
+    suited = BLOCKS if is_cpu else VMAP
+    return Hardware(devices, suited if run.plan == "auto" else run.plan, room, hosts)
+
+
+def _own(run: Run) -> list[jax.Device]:
+    own = jax.local_devices()
+    if not isinstance(run.devices, int):
+        return own
+    if run.devices > len(own):
+        problem = f"there are only {backend.describe(own)}. Use fewer, or auto."
+        raise ConfigError(problem, ("run", "devices"))
+    return own[: run.devices]

@@ -1,0 +1,80 @@
+"""A TensorBoard run for each member, with its curves and its hyperparameters."""
+
+import shutil
+import struct
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import masked_crc32c
+from tensorboardX.summary import hparams, scalar
+
+from jaxtune.core.errors import StorageError
+
+
+def _record(event: Any) -> bytes:
+    data = event.SerializeToString()
+    size = struct.pack("<Q", len(data))
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (size, data))
+
+
+def _as_text(value: Any) -> str:
+    """pandas reads whole numbers as floats only in the rows that come with a null."""
+    return "null" if pd.isna(value) else str(value).removesuffix(".0")
+
+
+class Curves:
+    """It appends to the files itself, as a SummaryWriter keeps a thread and a file for each run.
+
+    TensorBoard keeps the first hyperparameters that it reads of a run. So where they can still
+    change, they are written only on `close`.
+    """
+
+    def __init__(
+        self, run_folder: Path, varied: Sequence[str], nullable: Collection[str], can_change: bool
+    ) -> None:
+        self._folder, self._varied = run_folder / "tensorboard", varied
+        self._nullable, self._can_change = nullable, can_change
+        self._file_name = f"events.out.tfevents.{int(time.time())}.jaxtune"
+        self._latest: dict[str, dict[Any, Any]] = {}
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def add(self, rows: pd.DataFrame) -> None:
+        for row in rows.to_dict("records"):
+            member, step = f"trial-{row.pop('trial')}-seed-{row.pop('seed')}", row.pop("step")
+            events = []
+            if member not in self._latest:
+                events.append(Event(file_version="brain.Event:2"))
+                events += [] if self._can_change else self._hyperparameters(row)
+            self._latest[member] = row
+            for name, value in row.items():
+                if isinstance(value, int | float) and not pd.isna(value):
+                    tag = f"hparams/{name}" if name in self._varied else name
+                    events.append(Event(step=step, summary=scalar(tag, float(value))))
+            self._append(member, events)
+
+    def close(self) -> None:
+        for member, row in self._latest.items() if self._can_change else ():
+            self._append(member, self._hyperparameters(row))
+
+    def _hyperparameters(self, row: dict[Any, Any]) -> list[Any]:
+        # A column has one type, so where any value may be null, all are text.
+        values = {
+            name: _as_text(row[name]) if name in self._nullable else row[name]
+            for name in self._varied
+        }
+        return [Event(summary=summary) for summary in hparams(values, {"score": 0})[:2]]
+
+    def _append(self, member: str, events: list[Any]) -> None:
+        path = self._folder / member / self._file_name
+        for event in events:
+            event.wall_time = time.time()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                file.write(b"".join(map(_record, events)))
+        except OSError as error:
+            raise StorageError.writing(path, error) from error

@@ -1,0 +1,42 @@
+"""The config or schedule to reuse, as an experiment of one trial."""
+
+from typing import NamedTuple
+
+from jaxtune.config.schema import Experiment, Search, Stop
+from jaxtune.run.leaders import best_leader
+from jaxtune.run.prepare.study import Study
+from jaxtune.run.state import RunState
+from jaxtune.run.validation import Estimate, estimates
+
+_LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
+
+
+class Winner(NamedTuple):
+    """`score` is the one from tuning. `validated` has it first, and then its rivals."""
+
+    trial: int
+    seed: int | None
+    score: float
+    experiment: Experiment
+    validated: list[Estimate]
+
+
+def find_winner(study: Study, ledger: RunState) -> Winner | None:
+    experiment = study.experiment
+    validated = estimates(ledger.retrained, experiment.eval.mode)
+    best = best_leader(study, ledger, validated[0][:2] if validated else None)
+    if best is None:
+        return None
+    one_trial = {
+        "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
+        "trials": 1,
+        "seed": (experiment.seed + 1) % 2**32,  # or a winning trial 0 would repeat its luck
+        "space": None,
+        "hparams": study.space.without_idle_settings(best.config),
+        "include": [],
+        "search": Search(),
+        "scheduler": None,
+        "validation": None,
+        "stop": Stop(),
+    }
+    return Winner(*best[:3], experiment.model_copy(update=one_trial), validated)

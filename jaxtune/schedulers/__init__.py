@@ -1,1 +1,0 @@
-"""Schedulers: pure functions from scores to who copies whom, with what values."""

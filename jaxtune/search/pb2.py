@@ -1,0 +1,143 @@
+"""Population Based Bandits (Parker-Holder et al. 2020).
+
+PBT's exploit step, with new values chosen by a Gaussian process. It models how much a member
+gains in one interval, from its hyperparameters and its score before, and trusts old results less.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from jaxtune.config.schema import Pb2Spec
+from jaxtune.search.axes import Axis
+from jaxtune.search.protocol import Decision, Values
+from jaxtune.search.truncation import choose_donors
+
+_CANDIDATES = 512
+_DEVIATIONS = 1.0  # of optimism in the upper confidence bound
+_FEWEST_ROUNDS_IN_WINDOW = 4
+# Length scale, share forgotten each round, and noise variance. The likeliest of these is used.
+_MODELS = np.array([*itertools.product((0.15, 0.4, 1.0), (0.02, 0.3), (0.05, 0.5))], np.float32)
+
+
+class History(NamedTuple):
+    """The latest results, newest first. Gains and earlier scores are standardised by round."""
+
+    inputs: jax.Array  # [window, hyperparameters + 1]: positions, then the score before
+    gains: jax.Array  # [window]
+    ages: jax.Array  # [window], in rounds; negative where there is no result yet
+    scores: jax.Array  # [n]: what each member's weights scored at the last round
+
+
+def _standardised(values: jax.Array) -> jax.Array:
+    """A value that is not finite counts as the worst."""
+    is_finite = jnp.isfinite(values)
+    worst = jnp.where(is_finite.any(), jnp.where(is_finite, values, jnp.inf).min(), 0)
+    values = jnp.where(is_finite, values, worst)
+    return (values - values.mean()) / (values.std() + 1e-8)
+
+
+def _covariance(a: jax.Array, b: jax.Array, rounds_apart: jax.Array, model: jax.Array) -> jax.Array:
+    length, forgetting, _ = model
+    distance = ((a[:, None] - b[None]) ** 2).sum(-1)
+    return jnp.exp(-distance / (2 * length**2) + jnp.log1p(-forgetting) * rounds_apart / 2)
+
+
+def _fit(history: History, model: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The Cholesky factor of the results' covariance, and their whitened gains."""
+    known, ages = history.ages >= 0, history.ages
+    covariance = _covariance(history.inputs, history.inputs, abs(ages[:, None] - ages), model)
+    covariance = covariance * (known[:, None] & known) + jnp.diag(jnp.where(known, model[2], 1))
+    factor = jnp.linalg.cholesky(covariance)
+    return factor, solve_triangular(factor, history.gains * known, lower=True)
+
+
+def _posterior(history: History, candidates: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The mean and covariance of the candidates' gains in the next interval, and the noise."""
+
+    def log_likelihood(model: jax.Array) -> jax.Array:
+        factor, whitened = _fit(history, model)
+        return -0.5 * whitened @ whitened - jnp.log(jnp.diag(factor)).sum()
+
+    model = jnp.asarray(_MODELS)[jnp.nanargmax(jax.lax.map(log_likelihood, _MODELS))]
+    factor, whitened = _fit(history, model)
+    cross = _covariance(history.inputs, candidates, history.ages[:, None] + 1, model)
+    explained = solve_triangular(factor, cross * (history.ages >= 0)[:, None], lower=True)
+    prior = _covariance(candidates, candidates, jnp.float32(0), model)
+    return whitened @ explained, prior - explained.T @ explained, model[2]
+
+
+@dataclass(frozen=True)
+class Pb2Scheduler:
+    axes: Mapping[str, Axis]
+    settings: Pb2Spec
+
+    def init(self, n: int) -> History:
+        window = self.settings.window
+        inputs = np.zeros((window, len(self.axes) + 1), np.float32)
+        gains, ages = np.zeros(window, np.float32), np.full(window, -1, np.int32)
+        return History(*map(jnp.asarray, (inputs, gains, ages, np.zeros(n, np.float32))))
+
+    def decide(
+        self, state: History, key: jax.Array, scores: jax.Array, values: Values
+    ) -> tuple[History, Decision]:
+        donor_key, keep_key, candidate_key = jax.random.split(key, 3)
+        donors = choose_donors(donor_key, scores, self.settings.quantile)
+        is_replaced = donors != jnp.arange(len(scores))
+        history = self._remembering(state, keep_key, scores, values)._replace(scores=scores[donors])
+
+        units = jax.random.uniform(candidate_key, (len(self.axes), _CANDIDATES), jnp.float32)
+        candidates = {
+            name: self.axes[name].at(u) for name, u in zip(sorted(self.axes), units, strict=True)
+        }
+        # Clones start from their donors' scores, which are alike, so they share one posterior.
+        start = (_standardised(history.scores) * is_replaced).sum() / jnp.maximum(
+            is_replaced.sum(), 1
+        )
+        inputs = self._inputs(candidates, jnp.full(_CANDIDATES, start))
+        picks = _pick_in_turn(*_posterior(history, inputs), is_replaced)
+
+        new = {name: column[donors] for name, column in values.items()}
+        for name, column in candidates.items():
+            new[name] = jnp.where(is_replaced, column[picks], values[name])
+        return history, Decision(donors, new)
+
+    def _inputs(self, values: Values, standard_scores: jax.Array) -> jax.Array:
+        positions = [self.axes[name].position(values[name]) for name in sorted(self.axes)]
+        # Two deviations either way then span as much as a hyperparameter's range.
+        return jnp.stack([*positions, standard_scores / 4], axis=1).astype(jnp.float32)
+
+    def _remembering(
+        self, old: History, key: jax.Array, scores: jax.Array, values: Values
+    ) -> History:
+        window, n = self.settings.window, len(scores)
+        kept = jax.random.permutation(key, n)[: window // _FEWEST_ROUNDS_IN_WINDOW]
+        inputs = self._inputs(values, _standardised(old.scores))[kept]
+        gains = _standardised(scores - old.scores)[kept]
+        ages = old.ages + (old.ages >= 0)
+        pairs = [(inputs, old.inputs), (gains, old.gains), (jnp.zeros(len(kept), jnp.int32), ages)]
+        inputs, gains, ages = (jnp.concatenate(pair)[:window] for pair in pairs)
+        return History(inputs, gains, ages, old.scores)
+
+
+def _pick_in_turn(
+    mean: jax.Array, covariance: jax.Array, noise: jax.Array, is_replaced: jax.Array
+) -> jax.Array:
+    """A candidate for each replaced member. A pick lowers the doubt near it, so picks spread."""
+    replaced_first = jnp.argsort(~is_replaced, stable=True)
+
+    def pick(nth: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        covariance, picks = carry
+        best = jnp.argmax(mean + _DEVIATIONS * jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0)))
+        shared = covariance[best] / jnp.sqrt(covariance[best, best] + noise)
+        picks = picks.at[replaced_first[nth]].set(best.astype(jnp.int32))
+        return covariance - jnp.outer(shared, shared), picks
+
+    picks = jnp.zeros(len(is_replaced), jnp.int32)
+    return jax.lax.fori_loop(0, is_replaced.sum(), pick, (covariance, picks))[1]

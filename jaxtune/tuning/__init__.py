@@ -1,1 +1,0 @@
-"""The one loop, and what it is planned from and keeps track of."""

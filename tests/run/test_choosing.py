@@ -1,0 +1,256 @@
+"""Whole runs that choose: searches in waves, every scheduler, and validation."""
+
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+from scipy import stats
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from jaxtune.engine.population import Population
+from jaxtune.results.outcome import outcome
+from jaxtune.run.leaders import worth_retraining
+from jaxtune.run.state import RunState
+from jaxtune.run.validation import estimates, is_clearly_ahead, validation_of
+from tests.support import PROBES, counting_compiles, small, study_of, tune
+
+TOP_2 = {"top": 2, "seeds": 3}
+SCHEDULERS = {
+    "pbt": jt.PBT(interval=64),
+    "pb2": jt.PB2(interval=64, window=16),
+    "halving": jt.Halving(factor=2, min_steps=32),
+}
+
+
+@pytest.fixture
+def populations(monkeypatch):
+    made, start = [], Population.__init__
+
+    def watched(population, *arguments, **keys):
+        start(population, *arguments, **keys)
+        made.append(population)
+
+    monkeypatch.setattr(Population, "__init__", watched)
+    return made
+
+
+def assert_carries_on_exactly(experiment, expected, monkeypatch, at):
+    """Ctrl-C at each of these evaluations."""
+    evaluate, calls = Population.evaluate, iter(range(1, 10**6))
+
+    def interrupted(*arguments):
+        if next(calls) in at:
+            signal.raise_signal(signal.SIGINT)
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(Population, "evaluate", interrupted)
+    for _ in at:
+        with pytest.raises(KeyboardInterrupt):
+            jt.tune(experiment, out="broken", quiet=True)
+    result = jt.tune(experiment, out="broken", quiet=True)
+    for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
+        assert (result.path / path.name).read_text() == path.read_text()
+    assert not list(result.path.glob("checkpoints/validation*"))
+
+
+def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_twice(populations):
+    with counting_compiles() as compiled:
+        result = tune({"learning_rate": 1e-3}, trials=32, validate="auto")
+    assert "No trial is clearly ahead" in outcome(result)
+    assert compiled.count("jit(train)") == result.summary["programs"] == 1
+    assert result.summary["validation"]["steps"] == result.summary["env_steps"] // 4
+
+    identities = np.concatenate([population.identities for population in populations])
+    assert len(np.unique(identities, axis=0)) == len(identities) == 32 + 8
+    rows = result.validation
+    assert set(rows["trial"]) == set(result.members.nlargest(2, "score")["trial"])
+    assert rows["seed"].tolist() == [1, 2, 3, 4] * 2
+
+    best, scores = result.best, rows[rows["trial"] == result.best.trial]["score"]
+    assert best.trial == rows.groupby("trial")["score"].mean().idxmax() == result.trials["trial"][0]
+    interval = stats.t.interval(0.95, 3, scores.mean(), scores.sem())
+    assert [*best.validation.values()] == pytest.approx([scores.mean(), *interval])
+    assert best.validation["mean"] < best.score == result.members["score"][best.trial]
+
+
+def test_a_plainly_better_config_is_found_and_said_to_be_ahead():
+    hparams = {"learning_rate": jt.Grid([0, 0.01, 1e30, 1e-6]), "log_std_init": -1}
+    keys = {"total_steps": 1600, "eval": {"every": 1600}, "validate": {"top": 4, "seeds": 6}}
+    result = tune(hparams, env=f"{PROBES}:Aim", **keys)
+    assert result.best.trial == 1
+    assert "It is clearly ahead" in outcome(result)
+    assert set(result.validation["trial"]) == {0, 1, 3}
+
+
+def test_the_winner_is_chosen_by_its_retrainings():
+    def rows(*scores):
+        pairs = ((trial, score) for trial, its in enumerate(scores) for score in its)
+        return [{"trial": trial, "population": None, "score": score} for trial, score in pairs]
+
+    ranked = estimates(rows([1, 2, 3], [90, np.nan, 91], [10, 11, 12], [np.nan] * 3), "max")
+    assert [(x.trial, x.mean, x.lost) for x in ranked] == [(2, 11, 0), (0, 2, 0), (1, 90.5, 1)]
+    assert is_clearly_ahead(ranked[:2], "max")
+    assert not is_clearly_ahead(ranked, "max")
+    assert is_clearly_ahead(estimates(rows([10, 11, 12], [1, 2, 3]), "min"), "min")
+    assert not is_clearly_ahead(estimates(rows([500] * 3, [500] * 3), "max"), "max")
+
+
+@pytest.mark.parametrize(
+    ("trials", "seeds", "expected"),
+    [
+        (1, 64, None),
+        (7, 1, None),
+        (8, 1, (1, 2)),
+        (20, 1, (2, 2)),
+        (32, 1, (2, 4)),
+        (52, 1, (3, 4)),
+        (2, 32, (2, 8)),
+        (999, 1, (10, 16)),
+    ],
+)
+def test_automatic_validation_adds_at_most_a_quarter(trials, seeds, expected):
+    study = study_of(small(validate="auto"))
+    study.experiment = study.experiment.model_copy(update={"seeds": seeds})
+    study.configs = study.configs[:1] * trials
+    settings = validation_of(study)
+    assert (settings and (settings.top, settings.seeds)) == expected
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("max", [3, 2, 0]), ("min", [1, 0, 2])])
+def test_of_trials_that_tie_those_that_did_best_all_along_are_retrained(mode, expected):
+    study = study_of(small(eval={"mode": mode}))
+    ledger = RunState(study)
+    ledger.score[:] = [500, 500, 500, 501]
+    curves = {0: [300, 500], 1: [100, 500], 2: [500, 500], 3: [0, 501]}
+    ledger.metrics = ["trial,score\n", *(f"{t},{x}\n" for t in curves for x in curves[t])]
+    assert [leader.trial for leader in worth_retraining(study, ledger, 3)] == expected
+
+
+def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
+    first = tune(validate=TOP_2, out="run")
+    longer = tune(validate=TOP_2, out="run", total_steps=192)
+    assert (set(first.validation["steps"]), set(longer.validation["steps"])) == ({160}, {192})
+    assert (
+        len(
+            jt.tune("run", validate={"top": 3, "seeds": 2}, quiet=True).validation["trial"].unique()
+        )
+        == 3
+    )
+    assert len(populations) == 2 * (1 + 2) + 2, "4 slots take 6 retrainings in two shifts"
+    unvalidated = jt.tune("run", validate=None, quiet=True)
+    assert (unvalidated.best.validation, len(unvalidated.validation)) == (None, 0)
+
+
+def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populations):
+    hurried = {"stop": {"time": "0.001s"}, "out": "run", "seeds": 2}
+    assert "It was not validated" in outcome(tune(validate="auto", **hurried))
+    assert "time: null" in Path("run/best.yaml").read_text(), "the retraining should not hurry"
+    for _ in range(2):
+        assert set(tune(validate=TOP_2, **hurried).validation["steps"]) == {160}
+    assert len(populations) == 2
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_the_contract_of_every_scheduler(name, monkeypatch):
+    wild = [{"learning_rate": 1e30}]
+    keys = {"trials": 3, "include": wild, "seeds": 2, "validate": TOP_2, "eval": {"mode": "min"}}
+    experiment = small(scheduler=SCHEDULERS[name], **keys)
+    result = jt.tune(experiment, quiet=True)
+    assert result.summary["programs"] == 1
+    assert result.best.hparams["learning_rate"] != 1e30
+    finished = result.members.query("status == 'finished'")
+    assert result.best_agent.score == finished["score"].min()
+    assert result.summary["env_steps"] == result.members["steps"].sum()
+    assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
+    assert result.validation["seed"].min() >= 2
+    assert (result.best.seed is None) == (name == "halving")
+    assert_carries_on_exactly(experiment, result, monkeypatch, at=(3, 7))
+
+
+def test_halving_stops_members_as_its_rungs_say_and_they_cost_nothing_more(populations):
+    result = tune(trials=16, total_steps=256, scheduler=SCHEDULERS["halving"])
+    members = result.members
+    assert members["steps"].value_counts().to_dict() == {32: 8, 64: 4, 128: 2, 256: 2}
+    assert members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
+    for rung, step in enumerate([32, 64, 128]):
+        scores = result.metrics.query(f"step == {step}").set_index("trial")["score"]
+        assert set(scores.nlargest(len(scores) // 2).index) == {
+            *members.query(f"rung > {rung}")["trial"]
+        }
+    assert result.trials["rung"].is_monotonic_decreasing
+    # The program counts its own trips, each as wide as its block.
+    width = populations[0].program.plan.act_width
+    assert [2 * width * p.iterations.steps for p in populations] == [
+        16 * 32,
+        8 * 32,
+        4 * 64,
+        2 * 128,
+    ]
+    assert result.summary["env_steps"] == 8 * 32 + 4 * 64 + 2 * 128 + 2 * 256
+    unstopped = tune(trials=16, total_steps=256).members["score"][result.best.trial]
+    assert result.best.score == pytest.approx(unstopped, rel=1e-3)
+
+
+@pytest.mark.parametrize(("search", "scheduler"), [("tpe", SCHEDULERS["halving"]), ("gp", None)])
+def test_a_search_in_waves_compiles_once_and_carries_on_exactly(search, scheduler, monkeypatch):
+    experiment = small(trials=11, search={"type": search, "wave": 4}, scheduler=scheduler)
+    with counting_compiles() as compiled:
+        result = jt.tune(experiment, quiet=True)
+    assert compiled.count("jit(train)") == 1
+    assert result.metrics["trial"].floordiv(4).is_monotonic_increasing
+    rates, sobol = result.members["learning_rate"], study_of(small(trials=11)).configs
+    assert [rates[nth] == sobol[nth]["learning_rate"] for nth in range(11)] == [True] * 4 + [
+        False
+    ] * 7
+    assert_carries_on_exactly(experiment, result, monkeypatch, at=(5, 9))
+    if scheduler is None:
+        assert jt.tune(result.path, trials=14, quiet=True).members.head(11).equals(result.members)
+
+
+def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
+    hparams = {"n_envs": jt.Choice([1, 2, 4])}
+    study = study_of(small(hparams, trials=8, search={"type": "tpe", "wave": 2}))
+    assert sorted((c.workload.n_envs, c.size) for c in study.cohorts) == [(1, 2), (2, 2), (4, 2)]
+
+
+def test_rungs_of_included_trials_follow_their_own_rollouts():
+    include = [{"n_steps": 4}, {"n_steps": 8}]
+    experiment = small({"n_steps": 2048, "learning_rate": 0.1}, trials=None, include=include)
+    assert study_of(experiment | {"scheduler": "halving"}).rungs.tolist() == [18, 54, 160]
+
+
+def test_a_run_becomes_an_optuna_study():
+    include = [{"learning_rate": 1e30}, {"learning_rate": 0}]
+    result = tune(trials=6, include=include, scheduler=SCHEDULERS["halving"], out="demo")
+    result.to_optuna("sqlite:///runs.db")
+    study = optuna.load_study(study_name="demo", storage="sqlite:///runs.db")
+    assert (study.best_trial.number, study.best_value) == (result.best.trial, result.best.score)
+    assert study.best_params == {"learning_rate": result.best.hparams["learning_rate"]}
+    assert sorted(trial.state.name for trial in study.trials) == [
+        "COMPLETE",
+        "FAIL",
+        *["PRUNED"] * 6,
+    ]
+    assert [*study.best_trial.intermediate_values] == [32, 64, 96, 128, 160]
+    with pytest.raises(jt.ConfigError, match="already has a study called demo"):
+        result.to_optuna("sqlite:///runs.db")
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_the_default_space_lies_under_hparams_and_a_dry_run_gives_every_cost(algo):
+    Path("x.json").write_text(json.dumps({"env": f"{PROBES}:Drift", "algo": algo, "trials": 144}))
+    overrides = ["total_steps=9e4", "space=default", "hparams.gamma=0.5", "scheduler=halving"]
+    shown = (
+        CliRunner().invoke(app, ["sweep", "x.json", *overrides, "search=tpe", "--dry-run"]).stdout
+    )
+    assert "learning_rate" in shown
+    assert "gamma" not in shown
+    assert "Search:   tpe, in 8 waves of 18 trials" in shown
+    assert "Rungs:    18 to 10,000, then 6 to 30,000, then 2 to 90,000 steps" in shown
+    assert "3,360,000 steps in all" in shown
+    assert "Validate: the top 2 on 4 new seeds each, 720,000 more steps (21%)" in shown

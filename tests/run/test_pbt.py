@@ -1,0 +1,229 @@
+"""Population Based Training in whole runs."""
+
+import chex
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from jaxtune.results import lineage
+from jaxtune.run.state import RunState
+from jaxtune.run.winner import find_winner
+from tests.support import (
+    counting_compiles,
+    flat,
+    population_of,
+    row,
+    small,
+    small_pbt,
+    study_of,
+    train,
+    values_of,
+)
+
+MUTATED = ["learning_rate", "n_steps", "n_epochs"]
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    with counting_compiles() as compiled:
+        return jt.tune(small_pbt(), out=tmp_path_factory.mktemp("pbt"), quiet=True), compiled
+
+
+@pytest.fixture(scope="module")
+def result(watched):
+    return watched[0]
+
+
+def test_nothing_compiles_twice(watched):
+    result, compiled = watched
+    assert result.lineage["round"].unique().tolist() == [1, 2, 3, 4, 5, 6]
+    programs = ["jit(start)", "jit(train)", "jit(evaluate)", "jit(clone)", "jit(_for_every_seed)"]
+    assert [compiled.count(name) for name in programs] == [1] * 5
+    assert compiled[-1] == "jit(_for_every_seed)"
+
+
+def test_each_round_copies_the_best_of_each_seed_over_its_worst_on_fresh_scores(result):
+    assert len(result.lineage) == 6 * 2
+    for copy in result.lineage.itertuples():
+        reached = result.metrics.query(f"seed == {copy.seed} and step >= {48 * copy.round}")
+        fresh = reached.groupby("trial").first()
+        assert (copy.trial, copy.trial_score) == (fresh["score"].idxmin(), fresh["score"].min())
+        assert (copy.donor, copy.donor_score) == (fresh["score"].idxmax(), fresh["score"].max())
+        assert copy.step == fresh["step"][copy.trial] < 48 * copy.round + 24
+
+
+def test_lineage_agrees_with_the_hyperparameters_in_metrics(result):
+    for (trial, seed), rows in result.metrics.groupby(["trial", "seed"]):
+        copies = result.lineage.query(f"trial == {trial} and seed == {seed}").set_index("step")
+        expected = rows.iloc[0][MUTATED].tolist()
+        for _, evaluated in rows.iterrows():
+            assert evaluated[MUTATED].tolist() == expected
+            if evaluated["step"] in copies.index:
+                copy = copies.loc[evaluated["step"]]
+                assert [copy[f"{name}_old"] for name in MUTATED] == expected
+                expected = [copy[f"{name}_new"] for name in MUTATED]
+    by_step = result.metrics.set_index(["trial", "seed", "step"])
+    for copy in result.lineage.itertuples():
+        assert copy.n_steps_donor == by_step["n_steps"][copy.donor, copy.seed, copy.donor_step]
+    assert set(result.metrics["n_steps"]) == {4, 8, 12}
+
+
+def test_members_are_ranked_and_best_yaml_retrains_the_winners_schedule(result):
+    top = result.members.loc[result.members["score"].idxmax()]
+    assert (result.best.trial, result.best.seed) == (top["trial"], top["seed"])
+    assert result.trials["trial"][0] == result.best.trial
+    retrained = jt.tune(result.path / "best.yaml", quiet=True)
+    assert retrained.best.hparams == result.best.hparams
+    assert retrained.lineage.empty
+    assert retrained.members[retrained.varied].iloc[0].tolist() == top[retrained.varied].tolist()
+
+
+def test_the_winners_schedule_follows_its_ancestors():
+    """Copies 1 → 2 → 0, and others that its weights had no part in."""
+    include = [
+        {"learning_rate": rate, "gamma": gamma}
+        for rate, gamma in [(0.1, 0.5), (0.2, 0.6), (0.3, 0.7)]
+    ]
+    study = study_of(small(trials=0, include=include, scheduler=jt.PBT(interval=32)))
+    ledger = RunState(study)
+    for steps, member, donor, rate in [
+        ([32, 34, 40], 2, 1, 0.002),
+        ([64, 64, 70], 0, 2, 0.003),
+        ([96] * 3, 2, 1, 0.004),
+    ]:
+        ledger.steps[:] = steps
+        ledger.add_copy(member, donor, {"learning_rate": rate})
+    ledger.score[:] = [9, 1, 1]
+    winner = find_winner(study, ledger).experiment
+    # The weights had 34 steps as trial 1, then 30 as trial 2.
+    assert winner.hparams["learning_rate"] == jt.Schedule({0: 0.2, 34: 0.002, 64: 0.003})
+    assert winner.hparams["gamma"] == ledger.config_of(0)["gamma"] == 0.6
+    assert winner.scheduler is None
+
+
+def test_a_revived_ancestor_takes_its_weights_through_a_schedule_again():
+    study = study_of(
+        small({"ent_coef": jt.Schedule({0: 0.5, 20: 0})}, scheduler=jt.PBT(interval=32))
+    )
+    ledger = RunState(study)
+    ledger.steps[:] = [16, 32, 32, 32]
+    ledger.add_copy(0, 1, {"learning_rate": 0.002})
+    ledger.score[0] = 1
+    winner = find_winner(study, ledger).experiment
+    assert winner.hparams["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
+    assert winner.total_steps == 160
+
+
+def test_members_that_have_finished_are_not_replaced():
+    late = jt.tune(small_pbt(total_steps=48, scheduler=jt.PBT(interval=47)), quiet=True)
+    assert late.lineage.empty
+
+
+def test_the_lineage_command_tells_the_ancestry_in_plain_lines(result):
+    last = result.lineage.iloc[-1:].to_dict("records")[0]
+    member = ["--trial", str(last["trial"]), "--seed", str(last["seed"])]
+    told = CliRunner().invoke(app, ["lineage", str(result.path), *member]).stdout
+    chain = lineage.ancestry(result.lineage.to_dict("records"), last["trial"], last["seed"])
+    assert told.count(" copied trial ") == len(chain)
+    assert (
+        f"At step {last['step']} trial {last['trial']} (score {last['trial_score']:.4g}) "
+        f"copied trial {last['donor']}" in told
+    )
+    assert (
+        f"learning_rate went from {last['learning_rate_donor']:.4g} "
+        f"to {last['learning_rate_new']:.4g}" in told
+    )
+    assert (
+        CliRunner()
+        .invoke(app, ["lineage", str(result.path)])
+        .stdout.startswith(f"Trial {result.best.trial}, seed {result.best.seed}")
+    )
+    refused = CliRunner().invoke(app, ["lineage", str(result.path), "--trial", "9"])
+    assert (refused.exit_code, refused.stderr) == (
+        2,
+        "error: there is no trial 9. Choose from 0 to 3.\n",
+    )
+
+
+@pytest.mark.parametrize("devices", [2, 4])
+def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host(
+    devices, monkeypatch
+):
+    study = study_of(small_pbt(run={"devices": devices}))
+    population = train(population_of(study), 48)
+    before, donors = population.dump(), np.array([5, 1, 2, 1, 4, 5, 6, 2])
+    values = row(values_of(study), donors)
+    values["learning_rate"][0] = 0
+
+    # A CPU's memory is the host's, so JAX's guard sees only what goes to a device. What is
+    # fetched is counted here.
+    fetched, device_get = [], jax.device_get
+    with monkeypatch.context() as patch, jax.transfer_guard("disallow"):
+        patch.setattr(jax, "device_get", lambda tree: fetched.append(tree) or device_get(tree))
+        population.clone(donors, values, np.ones((8, 1)))
+        with pytest.raises(RuntimeError, match="Disallowed host-to-device"):
+            jax.jit(abs)(before.agent.optimiser.mu)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(fetched)} == {"uint32", "bool"}
+
+    after = population.dump()
+    chex.assert_trees_all_equal(after.agent, row(before.agent, donors))
+    chex.assert_trees_all_equal(
+        (after.key, after.eval_key, after.steps), (before.key, before.eval_key, before.steps)
+    )
+    assert population.members.agent.optimiser.mu.sharding == population.program.by_member
+
+    later = train(population, 96).dump().agent.params
+    moved = [(flat(row(later, m)) != flat(row(after.agent.params, m))).any() for m in range(8)]
+    assert moved == [False] + [True] * 7
+    assert (flat(row(later, 3)) != flat(row(later, 1))).any()
+
+
+def test_diverged_members_never_donate_and_come_back():
+    wild = [{"learning_rate": 1e30, "n_steps": 4, "n_epochs": 2}] * 2
+    result = jt.tune(small_pbt(include=wild, trials=2), quiet=True)
+    first = result.lineage.query("round == 1")
+    assert first["trial"].tolist() == [0, 1, 0, 1]
+    assert first["trial_score"].isna().all()
+    assert set(first["step"]) == {8}
+    assert first["donor"].min() >= 2
+    assert set(result.members["status"]) == {"finished"}
+    assert result.members["steps"].min() >= 320
+
+
+def test_each_seed_is_a_population_of_its_own(result):
+    alone = jt.tune(small_pbt(seeds=1), quiet=True)
+    expected = result.lineage.query("seed == 0").reset_index(drop=True)
+    pd.testing.assert_frame_equal(alone.lineage, expected, rtol=1e-3)
+
+
+def test_burn_in_mutate_and_mode_take_effect():
+    scheduler = jt.PBT(interval=48, burn_in=150, mutate=["learning_rate"])
+    copies = jt.tune(small_pbt(scheduler=scheduler, eval={"mode": "min"}), quiet=True).lineage
+    assert (copies["step"] // 48).tolist() == [4, 4, 5, 5, 6, 6]
+    assert (copies["n_epochs_new"] == copies["n_epochs_donor"]).all()
+    assert (copies["learning_rate_new"] != copies["learning_rate_donor"]).all()
+    assert (copies["donor_score"] < copies["trial_score"]).all()
+
+
+def test_members_copy_only_their_own_structure_and_keep_it():
+    hparams = {"net_arch": jt.Choice([[8], [3]])}
+    result = jt.tune(small_pbt(hparams, trials=8), quiet=True)
+    arch = result.members.drop_duplicates("trial").set_index("trial")["net_arch"]
+    takers, donors = (arch[result.lineage[who]].tolist() for who in ("trial", "donor"))
+    assert takers == donors
+    assert set(takers) == {"[8]", "[3]"}
+    assert "net_arch_new" not in result.lineage
+    with pytest.raises(jt.JaxtuneWarning, match="1 have none to copy, such as trial 0"):
+        study_of(small_pbt(include=[{"n_envs": 1, "n_steps": 4}]))
+
+
+def test_pb2_runs_on_the_same_exploit_step(result):
+    bandit = jt.tune(small_pbt(scheduler=jt.PB2(interval=48, window=16)), quiet=True)
+    assert bandit.lineage.iloc[:2, :6].equals(result.lineage.iloc[:2, :6])
+    assert bandit.lineage["learning_rate_new"].between(1e-4, 1e-2).all()
+    assert set(bandit.lineage["n_steps_new"]) <= {4, 8, 12}
+    assert bandit.summary["scheduler"] == "pb2"

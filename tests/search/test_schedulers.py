@@ -1,0 +1,106 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.config.schema import Pb2Spec, PbtSpec
+from jaxtune.search.axes import axis_for
+from jaxtune.search.pb2 import Pb2Scheduler
+from jaxtune.search.pbt import PbtScheduler
+
+KEY = jax.random.key(0)
+AXES = {
+    "x": axis_for(jt.Range(0.0, 1.0), np.dtype("f4")),
+    "n": axis_for(jt.Range(2, 10, step=2), np.dtype("i4")),
+}
+SCHEDULERS = {"pbt": PbtScheduler(AXES, PbtSpec()), "pb2": Pb2Scheduler(AXES, Pb2Spec(window=64))}
+DECIDE = {name: jax.jit(scheduler.decide) for name, scheduler in SCHEDULERS.items()}
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+@pytest.mark.parametrize(
+    ("scores", "donors"),
+    [
+        ([1, 4, 3, 2], [1, 1, 2, 3]),
+        ([20, np.nan, 10, np.inf], [0, 0, 2, 0]),
+        ([np.nan, np.nan, -5, -np.inf], [2, 2, 2, 2]),
+        ([np.nan] * 4, [0, 1, 2, 3]),
+        ([7, 7, 7, 7], [0, 1, 2, 0]),
+    ],
+)
+def test_the_contract_of_every_scheduler(name, scores, donors):
+    values = {
+        "x": jnp.array([0.1, 0.3, 0.5, 0.7]),
+        "n": jnp.array([2, 4, 6, 8]),
+        "other": jnp.arange(4.0),
+    }
+    state, decision = DECIDE[name](SCHEDULERS[name].init(4), KEY, jnp.float32(scores), values)
+    assert decision.donors.tolist() == donors
+    kept = np.array(donors) == np.arange(4)
+    np.testing.assert_array_equal(decision.values["x"] == values["x"], kept)
+    assert decision.values["other"].tolist() == donors
+    assert set(decision.values["n"].tolist()) <= {2, 4, 6, 8, 10}
+    _, again = DECIDE[name](state, KEY, jnp.arange(4.0), decision.values)
+    assert ((again.values["x"] >= 0) & (again.values["x"] <= 1)).all()
+
+
+def test_pb2_finds_a_good_value_and_follows_it_when_it_moves():
+    state, rng, scores = SCHEDULERS["pb2"].init(16), np.random.default_rng(0), np.zeros(16, "f4")
+    values, chosen = {"x": jnp.linspace(0, 1, 16), "n": jnp.full(16, 2)}, []
+    for nth, best in enumerate([0.8] * 8 + [0.2] * 8):
+        scores = scores - (values["x"] - best) ** 2 + rng.normal(0, 0.01, 16).astype("f4")
+        state, (donors, values) = DECIDE["pb2"](state, jax.random.key(nth), scores, values)
+        scores = scores[donors]
+        chosen.append(values["x"][donors != np.arange(16)])
+    assert state.inputs.shape == (64, 3)
+    # A blind draw would miss by 0.3 at the median.
+    assert np.median(abs(np.array(chosen[2:8]) - 0.8)) < 0.15
+    assert np.median(abs(np.array(chosen[11:]) - 0.2)) < 0.15
+
+
+def test_the_settings_of_pbt_step_take_effect():
+    scores, rates = jnp.arange(400.0), {"rate": jnp.full(400, 1e-3)}
+    space = {"rate": jt.Range(1e-6, 1, log=True)}
+
+    def step(**settings):
+        agents, hparams, donors = jt.pbt_step(KEY, scores, {"w": scores}, rates, space, **settings)
+        assert (agents["w"] == donors).all()
+        replaced = np.flatnonzero(donors != np.arange(400))
+        return (
+            replaced,
+            donors[replaced],
+            np.asarray(hparams["rate"])[replaced].astype(float).round(8),
+        )
+
+    replaced, donors, new = step()
+    assert replaced.tolist() == list(range(100))
+    assert donors.min() >= 300
+    assert len(set(donors.tolist())) > 50
+    assert 0.6 < np.isin(new, [8e-4, 1.25e-3]).mean() < 0.9
+    replaced, donors, new = step(quantile=0.1, resample_probability=0, factors=[0.5, 3], mode="min")
+    assert replaced.tolist() == list(range(360, 400))
+    assert donors.max() < 40
+    assert set(new) == {5e-4, 3e-3}
+    with pytest.raises(jt.ConfigError, match="quantile: must be"):
+        step(quantile=0.9)
+
+
+def test_pbt_solves_the_papers_toy_problem_inside_a_scan():
+    """Maximise 1.2 - θ0² - θ1² by ascending 1.2 - h0·θ0² - h1·θ1² (Jaderberg et al. 2017)."""
+    space = {"h0": jt.Range(0, 1), "h1": jt.Range(0, 1)}
+    start = jnp.full((2, 2), 0.9), {"h0": jnp.array([1.0, 0]), "h1": jnp.array([0.0, 1])}
+
+    def best_score(exploits):
+        def interval(carry, key):
+            theta, h = carry
+            theta *= (1 - 2 * 0.05 * jnp.stack([h["h0"], h["h1"]], axis=1)) ** 4
+            scores = 1.2 - (theta**2).sum(axis=1)
+            if exploits:
+                theta, h, _ = jt.pbt_step(key, scores, theta, h, space)
+            return (theta, h), scores.max()
+
+        return jax.lax.scan(interval, start, jax.random.split(KEY, 50))[1][-1]
+
+    assert best_score(exploits=False) == pytest.approx(0.39)
+    assert best_score(exploits=True) == pytest.approx(1.2, abs=1e-3)
