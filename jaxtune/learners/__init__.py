@@ -1,1 +1,1 @@
-"""Learners: pure functions of one member."""
+"""The RL algorithms, each written as pure functions that train one member of a population."""

@@ -1,7 +1,5 @@
 """Advantage actor-critic (Mnih et al. 2016), as Stable-Baselines3 defines it."""
 
-from typing import Any
-
 import jax
 import optax
 
@@ -33,7 +31,7 @@ class A2C(ActorCritic):
         "normalize_advantage": {"choice": [False, True]},
     }
 
-    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]:
+    def epochs_and_batch_size(self, hp: Hparams) -> tuple[int, int]:
         return 1, LARGEST_INT
 
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:

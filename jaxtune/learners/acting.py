@@ -1,4 +1,4 @@
-"""The half of an actor-critic that meets the environment: acting, recording and reviewing."""
+"""The rollout half of an actor-critic: choosing actions, recording steps, finding advantages."""
 
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class RolloutStep(NamedTuple):
 
 
 class Reviewed(NamedTuple):
-    """What the weights that acted make of each sample."""
+    """The "old" estimates for each sample, from the weights that collected the rollout."""
 
     log_prob: jax.Array
     value: jax.Array
@@ -63,18 +63,21 @@ class Reviewed(NamedTuple):
 
 
 class Acting:
+    """The methods of `Learner` that collect a rollout. `ActorCritic` adds the update."""
+
     on_accelerator = False
 
     def __init__(self, observation_space: Space, action_space: Space, config: dict[str, Any]):
         self.observation_space = observation_space
         self.n_envs: int = config["n_envs"]
         self.distribution = distribution_for(action_space)
-        one_hot = isinstance(observation_space, Discrete)
-        self._input_shape = (observation_space.n,) if one_hot else tuple(observation_space.shape)  # type: ignore[union-attr]
+        self._input_shape = tuple(observation_space.shape)
+        if isinstance(observation_space, Discrete):
+            self._input_shape = (observation_space.n,)  # one-hot
         self.network = build_network(config, self._input_shape, self.distribution.n_outputs)
 
     def suit_accelerator(self) -> None:
-        """Compute the same with no branch and no loop of unknown length, as the vmap plan asks.
+        """Switch to equivalent code without branches or loops of unknown length, for the vmap plan.
 
         Each of those would make the host wait for the device.
         """
@@ -84,7 +87,7 @@ class Acting:
 
     @property
     def _is_built_in(self) -> bool:
-        """A user's subclass may rely on the form of the network and of the optimiser's state."""
+        """False for a user's subclass, which may rely on the layout of network and optimiser."""
         return type(self).__module__.startswith("jaxtune.")
 
     def init(
@@ -102,7 +105,7 @@ class Acting:
             )
         params = Params(variables["params"], self.distribution.init(hp["log_std_init"]))
         agent = Agent(params, None, Moments.prior(self._input_shape), Moments.prior())
-        return self._having_seen(agent, hp, obs, alive)
+        return self._with_obs_moments(agent, hp, obs, alive)
 
     def initial_memory(self, n_envs: int) -> Memory:
         return Memory(self.network.initial_state(n_envs), jnp.zeros(n_envs, jnp.float32))
@@ -123,7 +126,7 @@ class Acting:
     ) -> tuple[Agent, Memory, RolloutStep]:
         reward, terminated = transition.reward, transition.terminated
         chex.assert_shape([reward, terminated, transition.truncated], (self.n_envs,))
-        agent = self._having_seen(agent, hp, transition.next_obs, transition.next_alive)
+        agent = self._with_obs_moments(agent, hp, transition.next_obs, transition.next_alive)
 
         def scaled() -> tuple[jax.Array, jax.Array, Moments]:
             discounted = hp["gamma"] * memory.discounted_return + reward
@@ -134,11 +137,11 @@ class Acting:
         reward, discounted, moments = choose(hp["norm_reward"], scaled, unscaled)
 
         done = terminated | transition.truncated
-        memory = select(done, self.initial_memory(self.n_envs), Memory(memory[0], discounted))
+        memory = memory._replace(discounted_return=discounted)
+        memory = select(done, self.initial_memory(self.n_envs), memory)
         final_obs = self._inputs(agent, hp, transition.final_obs)
-        row = RolloutStep(
-            note, reward, terminated, done | transition.last, final_obs, transition.alive
-        )
+        ended = done | transition.last
+        row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive)
         return agent._replace(return_moments=moments), memory, row
 
     def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
@@ -157,9 +160,9 @@ class Acting:
         def value_after(rows: jax.Array) -> jax.Array:
             row = jax.tree.map(lambda column: column[rows, jnp.arange(self.n_envs)], span)
             state = row.policy_step.recurrent
-            return critic(row.final_obs, critic(row.policy_step.obs, state)[1] if state else state)[
-                0
-            ]
+            if state:
+                _, state = critic(row.policy_step.obs, state)
+            return critic(row.final_obs, state)[0]
 
         flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), span)
         value, state = critic(flat.policy_step.obs, flat.policy_step.recurrent)
@@ -196,12 +199,11 @@ class Acting:
     def _one_step(
         self, params: Params, inputs: jax.Array, state: PyTree, towers: tuple[str, ...]
     ) -> tuple[dict[str, jax.Array], PyTree]:
-        outputs, state = self.forward(
-            params, inputs[None], state, jnp.zeros((1, len(inputs)), bool), towers
-        )
+        sequence, ended = inputs[None], jnp.zeros((1, len(inputs)), bool)
+        outputs, state = self.forward(params, sequence, state, ended, towers)
         return {name: values[0] for name, values in outputs.items()}, state
 
-    def forward(self, params: Params, *args: Any) -> Any:
+    def forward(self, params: Params, *args: PyTree) -> PyTree:
         return self.network.apply({"params": params.network}, *args)
 
     def _as_floats(self, obs: jax.Array) -> jax.Array:
@@ -213,7 +215,7 @@ class Acting:
         floats, moments = self._as_floats(obs), agent.obs_moments
         return choose(hp["norm_obs"], lambda: moments.scale(floats - moments.mean), floats)
 
-    def _having_seen(
+    def _with_obs_moments(
         self, agent: Agent, hp: Hparams, obs: jax.Array, alive: jax.Array | None
     ) -> Agent:
         def merged() -> Moments:

@@ -1,4 +1,4 @@
-"""The update that PPO and A2C share: gradients summed over tiles, one step a minibatch."""
+"""The update that PPO and A2C share: sum a minibatch's gradients tile by tile, then step."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, RolloutStep
 from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
-from jaxtune.learners.minibatches import Minibatches, Picked, Place, gather
+from jaxtune.learners.minibatches import Minibatches, Picked, Place, Size, gather
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.protocol import Hparams, Learner, Update
 
@@ -25,6 +25,8 @@ _TILES_PER_CHUNK = 16
 # An accelerator gathers them anew for each tile, which saves a wait, up to this many tiles.
 _MOST_TILES_GATHERED_ANEW = 64
 _LARGE_LAYER = 2048
+
+_Flag = bool | jax.Array
 
 
 class Sums(NamedTuple):
@@ -36,6 +38,8 @@ class Sums(NamedTuple):
 
 
 class Work(NamedTuple):
+    """What an update carries from piece to piece."""
+
     seed: jax.Array  # uint32 [], of the shuffle
     learning_rate: jax.Array
     n_batches: jax.Array  # finished so far
@@ -45,21 +49,17 @@ class Work(NamedTuple):
 
 
 def _norm(gradient: PyTree) -> jax.Array:
-    """With the small layers joined, so that they take one kernel between them."""
+    """The gradient's L2 norm. Small layers are joined first, so that they share one kernel."""
     layers = [layer.ravel() for layer in jax.tree.leaves(gradient)]
     small = [layer for layer in layers if layer.size < _LARGE_LAYER]
     vectors = [layer for layer in layers if layer.size >= _LARGE_LAYER]
-    vectors += [jnp.concatenate(small)] if small else []
+    if small:
+        vectors.append(jnp.concatenate(small))
     return jnp.sqrt(sum(vector @ vector for vector in vectors))
 
 
 class ActorCritic(Acting, Learner):
-    """A subclass gives the loss, the optimiser and the size of its epochs.
-
-    Attributes:
-        hparams: the constructor's value and loop hyperparameters over the defaults, in the form
-            that the methods take as `hp`.
-    """
+    """The base of PPO and A2C. A subclass gives the loss, the optimiser and the epochs' sizes."""
 
     term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
     _steps_by_layer = False
@@ -69,6 +69,7 @@ class ActorCritic(Acting, Learner):
     ) -> None:
         self.config = with_defaults(self.hyperparameters, hparams)
         super().__init__(observation_space, action_space, self.config)
+        # The given value and loop hyperparameters over the defaults, as the methods take `hp`.
         self.hparams = {
             declared.name: declared.encode(self.config[declared.name])
             for declared in self.hyperparameters
@@ -76,12 +77,12 @@ class ActorCritic(Acting, Learner):
         }
         self.loss_names = (*self.term_names, "grad_norm")
         self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
-        self._largest_batch = self._minibatches(self.hparams).chunks_per_batch
+        self._largest_batch = int(self._minibatches(self.hparams).chunks_per_batch)
         tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
         self._tile = ceil_div(self._largest_batch, tiles_per_batch)
 
     @abstractmethod
-    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]: ...
+    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]: ...
 
     @abstractmethod
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
@@ -96,7 +97,7 @@ class ActorCritic(Acting, Learner):
         log_prob: jax.Array,
         value: jax.Array,
     ) -> dict[str, jax.Array]:
-        """``policy_loss``, ``value_loss`` and any further figures, for each sample."""
+        """``policy_loss``, ``value_loss`` and any further metrics, for each sample."""
 
     def has_gone_too_far(self, hp: Hparams, means: dict[str, jax.Array]) -> jax.Array | None:
         """Whether to end the update before this minibatch's step. None if that never happens."""
@@ -113,10 +114,10 @@ class ActorCritic(Acting, Learner):
         self._steps_by_layer = self._is_built_in
 
     def for_learning(self, agent: Agent) -> Agent:
-        """The agent as `learn` takes and gives it, once the learner suits an accelerator.
+        """Convert the agent to the layout that `learn` uses after `suit_accelerator`.
 
         The optimiser's moments are stored as flat vectors, on which a CPU steps fastest. An
-        accelerator would make two more passes over them, to join gradients and to part steps.
+        accelerator would make two more passes over them, to join gradients and to split steps.
         """
         if not self._steps_by_layer:
             return agent
@@ -137,16 +138,15 @@ class ActorCritic(Acting, Learner):
         # Otherwise XLA would assemble a layer's gradient for each moment, in a kernel each.
         return jax.lax.optimization_barrier(params)
 
-    def n_pieces(self, hp: Hparams) -> Any:
+    def n_pieces(self, hp: Hparams) -> Size:
         return self.epochs_and_batch_size(hp)[0] * self._minibatches(hp).tiles_per_epoch(self._tile)
 
     def begin_update(
         self, agent: Agent, hp: Hparams, key: jax.Array, budget_left: jax.Array
     ) -> Update:
         rate, zero = jnp.float32(hp["learning_rate"]), jnp.float32(0)
-        rate = choose(
-            hp["lr_schedule"] == LR_SCHEDULES.index("linear"), lambda: rate * budget_left, rate
-        )
+        is_linear = hp["lr_schedule"] == LR_SCHEDULES.index("linear")
+        rate = choose(is_linear, lambda: rate * budget_left, rate)
         terms = jnp.zeros(len(self.term_names), jnp.float32)
         work = Work(jax.random.bits(key, dtype=jnp.uint32), rate, zero, None, None)
         if self._most_chunks(hp) > self._tile:
@@ -168,14 +168,14 @@ class ActorCritic(Acting, Learner):
         work, minibatches = update.work, self._minibatches(hp)
         place = minibatches.place_of(piece, self._tile)
 
-        def pick(first: Any, count: int) -> Picked:
+        def pick(first: Size, count: int) -> Picked:
             samples, real = minibatches.pick(place, first, count, work.seed)
             is_alive = True if rollout.alive is None else gather(rollout.alive, samples)
             return Picked(samples, real & is_alive)
 
-        def step(update: Update, sums: Sums, is_due: Any = True) -> tuple[Agent, Update]:
+        def step(update: Update, sums: Sums, is_due: _Flag = True) -> tuple[Agent, Update]:
             if rollout.alive is not None:
-                # A minibatch of the dead makes no step, not even by the optimiser's momentum.
+                # A minibatch of only dead agents makes no step, not even by momentum.
                 is_due &= sums.n > 0
             if self.on_accelerator or is_static(is_due):
                 return self._step(agent, hp, update, sums, is_due)
@@ -198,9 +198,7 @@ class ActorCritic(Acting, Learner):
         )
         sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
         is_first = place.tile_start == place.start
-        sums = jax.tree.map(
-            lambda new, so_far: new + jnp.where(is_first, 0, so_far), sums, work.sums
-        )
+        sums = jax.tree.map(lambda new, total: new + jnp.where(is_first, 0, total), sums, work.sums)
         update = update._replace(work=work._replace(sums=sums, advantage_moments=moments))
         return step(update, sums, is_due=place.tile_start + self._tile >= place.stop)
 
@@ -217,42 +215,41 @@ class ActorCritic(Acting, Learner):
     def _most_chunks(self, hp: Hparams) -> int:
         """The largest number of chunks in a minibatch, whatever the traced values are."""
         if is_static(own := self._minibatches(hp).chunks_per_batch):
-            return own
+            return int(own)
         if self._chunk_length == 1:
             return self._largest_batch
         # A shorter rollout has shorter chunks, so its minibatch may hold more than the largest's.
-        return min(self._largest_batch + self.n_envs, self._minibatches(self.hparams).n_chunks)
+        all_chunks = int(self._minibatches(self.hparams).n_chunks)
+        return min(self._largest_batch + self.n_envs, all_chunks)
 
     def _advantage_moments(
         self,
         hp: Hparams,
         advantage: jax.Array,
-        pick: Callable[[Any, int], Picked],
+        pick: Callable[[Size, int], Picked],
         place: Place,
         work: Work,
     ) -> Moments:
-        """Of the whole minibatch. A CPU gathers them at its first tile, and keeps them."""
+        """The moments of the minibatch's advantages. A CPU finds them once, at the first tile."""
 
         def moments_of(picked: Picked) -> Moments:
             return Moments.of_masked(gather(advantage, picked.samples), picked.real)
 
         most = self._most_chunks(hp)
         # Those of a whole rollout do not depend on the piece, so the plan finds them only once.
-        is_cheap = self._minibatches(hp).is_always_whole or (
-            most <= _MOST_TILES_GATHERED_ANEW * self._tile
-        )
-        if self.on_accelerator and is_cheap:
+        is_whole = self._minibatches(hp).is_always_whole
+        if self.on_accelerator and (is_whole or most <= _MOST_TILES_GATHERED_ANEW * self._tile):
             return moments_of(pick(place.start, most))
 
         count = min(self._largest_batch, _TILES_PER_CHUNK * self._tile)
         is_first = place.tile_start == place.start
 
-        def glance(nth: jax.Array, moments: Moments) -> Moments:
+        def add_chunk(nth: jax.Array, moments: Moments) -> Moments:
             return moments.merged(moments_of(pick(place.start + nth * count, count)))
 
-        glances = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
+        n_chunks = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
         start = select(is_first, Moments.prior(n=0), work.advantage_moments)
-        return jax.lax.fori_loop(0, glances, glance, start)
+        return jax.lax.fori_loop(0, n_chunks, add_chunk, start)
 
     def _tile_sums(
         self,
@@ -263,11 +260,9 @@ class ActorCritic(Acting, Learner):
         picked: Picked,
         moments: Moments,
     ) -> Sums:
-        policy_step = rollout.policy_step
-        obs, action, ended = gather(
-            (policy_step.obs, policy_step.action, rollout.ended), picked.samples
-        )
-        state = gather(policy_step.recurrent, picked.samples[0])
+        acted = rollout.policy_step
+        obs, action, ended = gather((acted.obs, acted.action, rollout.ended), picked.samples)
+        state = gather(acted.recurrent, picked.samples[0])
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
         )
@@ -288,7 +283,7 @@ class ActorCritic(Acting, Learner):
         return Sums(self._like_moments(gradient), stacked.sum(axis=(1, 2)), n)
 
     def _step(
-        self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: Any = True
+        self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: _Flag = True
     ) -> tuple[Agent, Update]:
         """Finish a minibatch, if that `is_due`: clip its mean gradient, and step."""
         work, means = update.work, sums.terms / sums.n

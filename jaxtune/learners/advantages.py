@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 
 class Ahead(NamedTuple):
-    """The step after the one being looked at; both are [E]."""
+    """The next step's value and advantage, which GAE carries backwards in time. Both are [E]."""
 
     value: jax.Array
     advantage: jax.Array
@@ -18,7 +18,7 @@ class Ahead(NamedTuple):
 def bootstrap_values(cut: jax.Array, value_after: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """The value of the final observation where `cut` [S, E] holds, and 0 elsewhere.
 
-    Cuts are rare, so in place of a second pass of the critic over the span, each turn asks
+    Cuts are rare, so in place of a second pass of the critic over the span, each iteration asks
     `value_after` for one row [E] of each environment.
     """
 

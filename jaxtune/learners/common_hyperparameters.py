@@ -22,7 +22,7 @@ COMMON_SEARCH_SPACE = {
 def common_hyperparameters(
     *, learning_rate: float, n_steps: int, gae_lambda: float, normalize_advantage: bool
 ) -> tuple[Declare, ...]:
-    """The arguments are the defaults in which the learners differ."""
+    """Declare the shared hyperparameters, given the defaults in which the learners differ."""
     return (
         Declare("learning_rate", "value", float, learning_rate,
                 "The optimiser's step size.", low=0),

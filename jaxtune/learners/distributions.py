@@ -15,7 +15,7 @@ _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
 @dataclass(frozen=True)
 class Categorical:
-    """The outputs are logits."""
+    """One choice among `n_outputs` actions. The outputs are their logits."""
 
     n_outputs: int
 
@@ -41,7 +41,7 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Categoricals:
-    """Independent choices. The outputs are the logits of one after another."""
+    """Several independent choices. The outputs are their logits, concatenated."""
 
     space: MultiDiscrete
 
@@ -53,7 +53,7 @@ class Categoricals:
         return None
 
     def _padded(self, outputs: jax.Array) -> jax.Array:
-        """[..., choices, most options], with no chance for an option that a choice lacks."""
+        """Logits as [..., choices, most options], padded with options of zero probability."""
         sizes = np.ravel(self.space.nvec)[:, None]
         options = np.arange(sizes.max())
         index = np.minimum(sizes.cumsum()[:, None] - sizes + options, self.n_outputs - 1)
@@ -75,7 +75,7 @@ class Categoricals:
 
 
 class Bernoullis(Categoricals):
-    """Each output is the logit of a 1."""
+    """Several independent binary choices. Each output is the logit of a 1."""
 
     @property
     def n_outputs(self) -> int:
@@ -87,7 +87,7 @@ class Bernoullis(Categoricals):
 
 @dataclass(frozen=True)
 class Gaussian:
-    """The outputs are means, and the parameters are log deviations that no state changes."""
+    """A diagonal Gaussian. The outputs are means, and `params` state-independent log deviations."""
 
     space: Box
 
@@ -111,7 +111,7 @@ class Gaussian:
         return log_prob, jnp.broadcast_to(log_norm + 0.5 * self.n_outputs, log_prob.shape)
 
     def for_env(self, action: jax.Array) -> jax.Array:
-        """Only the environment sees the clipped action; the loss sees the one drawn."""
+        """Shape and clip an action for the environment. The loss sees the unclipped one."""
         shaped = action.reshape(*action.shape[:-1], *self.space.shape)
         return jnp.clip(shaped, self.space.low, self.space.high).astype(jnp.float32)
 

@@ -7,22 +7,26 @@ may be partly padding. So every size may be traced while every array keeps one s
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtune.core.arrays import ceil_div, is_static, smaller
+from jaxtune.core.types import PyTree
 from jaxtune.learners.shuffle import shuffled
+
+Size = int | jax.Array
+"""A count or position: a Python integer where all members share it, and else traced."""
 
 
 class Place(NamedTuple):
     """Where a piece lies, in positions along an epoch's order of chunks."""
 
-    epoch: Any
-    start: Any  # of the minibatch
-    stop: Any
-    tile_start: Any
+    epoch: Size
+    start: Size  # of the minibatch
+    stop: Size
+    tile_start: jax.Array
 
 
 class Picked(NamedTuple):
@@ -34,25 +38,25 @@ class Picked(NamedTuple):
 
 @dataclass(frozen=True)
 class Minibatches:
-    """One member's sizes. Those typed Any are Python integers or traced."""
+    """How one member's rollout divides into chunks, minibatches and tiles."""
 
-    n_steps: Any
-    batch_size: Any
+    n_steps: Size
+    batch_size: Size
     n_envs: int
     chunk_length: int
     largest_rollout: int
 
     @property
-    def n_chunks(self) -> Any:
+    def n_chunks(self) -> Size:
         return ceil_div(self.n_steps, self.chunk_length) * self.n_envs
 
     @property
     def is_always_whole(self) -> bool:
         """Whether a minibatch is known to be the whole rollout, whose order is then of no use."""
-        return is_static(self.batch_size) and self.batch_size >= self.largest_rollout
+        return is_static(self.batch_size) and bool(self.batch_size >= self.largest_rollout)
 
     @property
-    def chunks_per_batch(self) -> Any:
+    def chunks_per_batch(self) -> Size:
         if self.is_always_whole:
             return self.n_chunks
         if self.chunk_length == 1:
@@ -63,7 +67,7 @@ class Minibatches:
         wanted = smaller(ceil_div(self.batch_size, length), self.n_chunks)
         return wanted + whole * (self.n_chunks - wanted)
 
-    def tiles_per_epoch(self, tile: int) -> Any:
+    def tiles_per_epoch(self, tile: int) -> Size:
         full_batches, rest = divmod(self.n_chunks, self.chunks_per_batch)
         return full_batches * ceil_div(self.chunks_per_batch, tile) + ceil_div(rest, tile)
 
@@ -74,7 +78,7 @@ class Minibatches:
         stop = jnp.minimum(start + self.chunks_per_batch, self.n_chunks)
         return Place(epoch, start, stop, start + nth_tile * tile)
 
-    def pick(self, place: Place, first: Any, count: int, seed: jax.Array) -> Picked:
+    def pick(self, place: Place, first: Size, count: int, seed: jax.Array) -> Picked:
         """`count` chunks of the minibatch at `place`, from position `first` on."""
         positions = first + jnp.arange(count, dtype=jnp.int32)
         chunks = jnp.minimum(positions, place.stop - 1)
@@ -89,7 +93,7 @@ class Minibatches:
         return Picked(index, real & (rows < self.n_steps))
 
 
-def gather(buffer: Any, index: jax.Array) -> Any:
+def gather(buffer: PyTree, index: jax.Array) -> PyTree:
     """The samples at `index` of every leaf [T, E, ...]."""
 
     def leaf(column: jax.Array) -> jax.Array:

@@ -16,7 +16,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def prior(cls, shape: tuple[int, ...] = (), n: float = 1e-4) -> Self:
-        """Where Stable-Baselines3's VecNormalize starts."""
+        """The moments before any data, as in Stable-Baselines3's VecNormalize."""
         return cls(jnp.float32(n), jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
 
     @classmethod
@@ -27,7 +27,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of_masked(cls, values: jax.Array, real: jax.Array) -> Self:
-        """Over the leading axes that `real` spans, of the values where it holds."""
+        """The moments of the values where the mask `real` holds, over the leading axes it spans."""
         n, axes = real.sum(dtype=jnp.float32), tuple(range(real.ndim))
         real = jnp.expand_dims(real, range(real.ndim, values.ndim))
         mean = jnp.where(real, values, 0).sum(axes) / jnp.maximum(n, 1)

@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.parsing import shown, to_int, to_option
@@ -18,8 +19,8 @@ _HIDDEN_GAIN = math.sqrt(2)
 _HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
 
 
-def parse_network(written: Any) -> Any:
-    """A built-in's name, a reference to a Flax module, or the module."""
+def parse_network(written: object) -> str | Callable[..., object]:
+    """Check `network`: a built-in's name, a reference to a Flax module, or the module."""
     if isinstance(written, str):
         return written if ":" in written else to_option(written, ("mlp", "cnn", "lstm"))
     if not callable(written):
@@ -27,7 +28,7 @@ def parse_network(written: Any) -> Any:
     return written
 
 
-def parse_net_arch(written: Any) -> list[int] | dict[str, list[int]]:
+def parse_net_arch(written: object) -> list[int] | dict[str, list[int]]:
     if not isinstance(written, Mapping):
         return _parse_widths(written)
     if set(written) != set(TOWERS):
@@ -39,7 +40,7 @@ def parse_net_arch(written: Any) -> list[int] | dict[str, list[int]]:
     return towers
 
 
-def _parse_widths(written: Any) -> list[int]:
+def _parse_widths(written: object) -> list[int]:
     if not isinstance(written, list | tuple):
         raise ConfigError(f"expected a list of widths such as [64, 64], got {shown(written)}.")
     widths = [to_int(width) for width in written]
@@ -64,12 +65,8 @@ class GridFeatures(nn.Module):
         return nn.relu(_dense(128, _HIDDEN_GAIN)(x.reshape(len(x), -1)))
 
 
-def _layer_norm(x: jax.Array, gain: jax.Array, bias: jax.Array) -> jax.Array:
-    return jax.nn.standardize(x, epsilon=1e-5) * gain + bias
-
-
 class LSTM(nn.Module):
-    """Flax's cells have no layer norm, and project the input inside the loop over time."""
+    """An LSTM. Unlike Flax's, it has layer norm, and projects inputs outside the time loop."""
 
     size: int
     layer_norm: bool
@@ -80,7 +77,9 @@ class LSTM(nn.Module):
         """Run over x [L, B, F] from state [B, 2 × size], which is zeroed after `ended` [L, B]."""
         bound = self.size**-0.5
 
-        def uniform(key: jax.Array, shape: Sequence[int], dtype: Any = jnp.float32) -> jax.Array:
+        def uniform(
+            key: jax.Array, shape: Sequence[int], dtype: DTypeLike = "float32"
+        ) -> jax.Array:
             return jax.random.uniform(key, shape, dtype, -bound, bound)
 
         def norm(name: str, width: int) -> Callable[[jax.Array], jax.Array]:
@@ -88,7 +87,7 @@ class LSTM(nn.Module):
                 return lambda values: values
             gain = self.param(f"{name}_gain", nn.initializers.ones, (width,), jnp.float32)
             bias = self.param(f"{name}_bias", nn.initializers.zeros, (width,), jnp.float32)
-            return lambda values: _layer_norm(values, gain, bias)
+            return lambda values: jax.nn.standardize(values, epsilon=1e-5) * gain + bias
 
         project = nn.Dense(4 * self.size, kernel_init=uniform, bias_init=uniform, name="input")
         recurrent = self.param("recurrent", uniform, (self.size, 4 * self.size))
@@ -137,9 +136,8 @@ class Tower(nn.Module):
             then = None if self.layer_norm else self.activation
             x = dense(x, width, _HIDDEN_GAIN, f"layer_{depth}", then)
             if self.layer_norm:
-                norm = nn.LayerNorm(
-                    1e-5, reduction_axes=axis, feature_axes=axis, name=f"norm_{depth}"
-                )
+                name = f"norm_{depth}"
+                norm = nn.LayerNorm(1e-5, reduction_axes=axis, feature_axes=axis, name=name)
                 x = activated(norm(x), self.activation)
         return jnp.moveaxis(dense(x, self.n_outputs, self.head_gain, "head", None), axis, 1)
 
@@ -176,9 +174,8 @@ class Network(nn.Module):
             widths = self.widths[TOWERS.index(name)]
             n_outputs = self.n_outputs if name == "pi" else 1
             shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
-            outputs[name] = Tower(*shape, self.on_accelerator, name=name)(y).reshape(
-                length, batch, n_outputs
-            )
+            tower = Tower(*shape, self.on_accelerator, name=name)
+            outputs[name] = tower(y).reshape(length, batch, n_outputs)
         return outputs, state
 
     @nn.nowrap
@@ -202,7 +199,7 @@ def build_network(config: Mapping[str, Any], obs_shape: tuple[int, ...], n_outpu
     )
 
 
-def _features(network: Any, obs_shape: tuple[int, ...]) -> nn.Module | None:
+def _features(network: object, obs_shape: tuple[int, ...]) -> nn.Module | None:
     if network in ("mlp", "lstm"):
         return None
     if network == "cnn":

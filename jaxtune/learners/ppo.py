@@ -1,7 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), as Stable-Baselines3 defines it."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,12 @@ from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters
+from jaxtune.learners.minibatches import Size
 from jaxtune.learners.protocol import Hparams
 
 
-def _is_null(limit: Any) -> bool:
+def _is_null(limit: object) -> bool:
+    """Whether all members leave this limit at null, so that its code can be left out."""
     return is_static(limit) and limit == math.inf
 
 
@@ -50,7 +51,7 @@ class PPO(ActorCritic):
     }
     term_names = (*ActorCritic.term_names, "approx_kl", "clip_fraction")
 
-    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Any, Any]:
+    def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]:
         return hp["n_epochs"], hp["batch_size"]
 
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:

@@ -30,7 +30,7 @@ Hparams = Mapping[str, Any]
 """Every value and loop hyperparameter of one member, as scalars.
 
 Floats are arrays. Other values, and a float that is null for all, stay Python values where all
-members share them. A word is its place in the declared tuple.
+members share them. A named option is its index in the declared tuple.
 """
 
 
@@ -59,7 +59,7 @@ class Transition(NamedTuple):
 
 
 class Update(NamedTuple):
-    """An update under way.
+    """The state of an update, which `learn` passes from piece to piece.
 
     Attributes:
         losses: float32, one for each of the learner's `loss_names`. A non-finite one at the end of
@@ -83,7 +83,7 @@ class Learner(Protocol):
     hyperparameters: ClassVar[Sequence[Hyperparameter]]
     """Among them must be ``n_envs`` (a structure) and ``n_steps`` (a loop)."""
 
-    search_space: ClassVar[Mapping[str, Any]] = {}
+    search_space: ClassVar[Mapping[str, object]] = {}
     """What ``space: default`` searches, written as `hparams` is in an experiment file."""
 
     loss_names: Sequence[str]
@@ -110,7 +110,7 @@ class Learner(Protocol):
     def predict(
         self, agent: PyTree, hp: Hparams, memory: PyTree, obs: jax.Array, key: jax.Array | None
     ) -> tuple[jax.Array, PyTree]:
-        """Actions for a batch of raw observations, and the next memory. No key, no sampling."""
+        """Actions for a batch of raw observations, and the next memory. Greedy if no key."""
 
     def act(
         self, agent: PyTree, hp: Hparams, memory: PyTree, obs: jax.Array, key: jax.Array
@@ -129,7 +129,7 @@ class Learner(Protocol):
     def review(
         self, agent: PyTree, hp: Hparams, span: PyTree, carry: PyTree
     ) -> tuple[PyTree, PyTree]:
-        """Look back over rows [S, E, ...] of the rollout, later spans first.
+        """Post-process rows [S, E, ...] of the rollout, later spans first.
 
         Returns new columns [S, E, ...], such as advantages, and the carry for the span before.
         Rows after the one whose transition was `last` hold leftovers and must have no effect.

@@ -18,7 +18,9 @@ def _mix(x: jax.Array) -> jax.Array:
     return x ^ (x >> 16)
 
 
-def shuffled(positions: jax.Array, n: int | jax.Array, seed: jax.Array, epoch: int) -> jax.Array:
+def shuffled(
+    positions: jax.Array, n: int | jax.Array, seed: jax.Array, epoch: int | jax.Array
+) -> jax.Array:
     """The items at `positions` in one permutation of ``0 .. n - 1``, set by uint32 `seed`."""
     epoch_seed = _mix(seed + _mix(jnp.uint32(epoch)))
     salts = _mix(epoch_seed + jnp.arange(_ROUNDS, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9))
