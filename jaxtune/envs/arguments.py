@@ -1,8 +1,8 @@
-"""An experiment's `kwargs` and `params`, as the types that an environment expects."""
+"""Converting an experiment's `kwargs` and `params` to the types that an environment expects."""
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,25 @@ from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.parsing import as_declared
 
 
-def typed(kwargs: Mapping[str, Any], maker: Any) -> dict[str, Any]:
-    """So that ``no`` is false and ``"10"`` is ten, where the constructor expects such types."""
+def typed(kwargs: Mapping[str, object], maker: Callable[..., object]) -> dict[str, object]:
+    """Convert `kwargs` to the types that `maker` declares: ``no`` to False, ``"10"`` to 10."""
+    if not kwargs:
+        return {}
     result = dict(kwargs)
-    for name, parameter in inspect.signature(maker).parameters.items() if kwargs else ():
+    for name, parameter in inspect.signature(maker).parameters.items():
         if name in result:
             with under("kwargs", name):
                 result[name] = as_declared(result[name], parameter.annotation, parameter.default)
     return result
 
 
-def changed(params: Any, changes: Mapping[str, Any]) -> Any:
-    """A dataclass, a named tuple or a dict, with `changes` made."""
+def changed(params: Any, changes: Mapping[str, object]) -> Any:
+    """A copy of `params` (a dataclass, a named tuple or a dict) with `changes` made."""
     if not changes:
         return params
     is_dataclass, is_dict = dataclasses.is_dataclass(params), isinstance(params, Mapping)
     if is_dataclass:
-        declared: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(params)}
+        declared = {field.name: field.type for field in dataclasses.fields(params)}
     else:
         declared = dict.fromkeys(params if is_dict else getattr(params, "_fields", ()))
     if not declared:

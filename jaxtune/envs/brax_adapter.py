@@ -11,12 +11,12 @@ from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Box
 
 
-def is_brax(env: Any) -> bool:
+def is_brax(env: object) -> bool:
     return all(hasattr(type(env), name) for name in ("observation_size", "action_size", "backend"))
 
 
 class BraxEnv(Env):
-    """Brax scales actions from -1..1 itself. Its metrics are the info."""
+    """Adapts a Brax environment, which scales actions from -1..1 itself. Its metrics are `info`."""
 
     def __init__(self, env: Any, episode_length: int = 1000) -> None:
         if hasattr(env, "episode_length"):

@@ -1,4 +1,4 @@
-"""The border between an environment and the rest: fixed shapes, fixed types, a time limit."""
+"""Checking a JAX environment, and giving it fixed shapes, fixed dtypes and a time limit."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
@@ -16,7 +17,7 @@ from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of
 
 
 class Episode(NamedTuple):
-    """One episode under way."""
+    """The state of a running episode."""
 
     state: PyTree
     obs: jax.Array  # as a learner sees it
@@ -26,13 +27,13 @@ class Episode(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The episode one step on, and what that step gave."""
+    """The result of a step: the episode after it, its reward, and whether it ended the episode."""
 
     episode: Episode
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
-    info: Mapping[str, Any] | None = None
+    info: Mapping[str, PyTree] | None = None
 
 
 def example_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
@@ -40,7 +41,7 @@ def example_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
 
 
 def random_actions(space: Space, key: jax.Array, *batch: int) -> jax.Array:
-    """Uniform over the space, or standard normal where it has no bounds."""
+    """Sample actions uniformly, or from a standard normal where the space has no bounds."""
     shape, (low, high) = (*batch, *space.shape), bounds_of(space)
     if not isinstance(space, Box):
         return jax.random.randint(key, shape, low, high + 1, jnp.int32)
@@ -63,9 +64,8 @@ class CheckedEnv:
 
     def __init__(self, env: Env) -> None:
         self.original: Any = env
-        self.spaces = Spaces.of(
-            *(getattr(env, f"{n}_space", None) for n in ("observation", "action"))
-        )
+        observation_space = getattr(env, "observation_space", None)
+        self.spaces = Spaces.of(observation_space, getattr(env, "action_space", None))
         self.max_steps: int | None = getattr(env, "max_steps", None)
         self.teams = _checked_teams(getattr(env, "teams", None))
         self.agent_axis = (sum(self.teams.values()),) if self.teams else ()
@@ -141,7 +141,7 @@ class CheckedEnv:
             raise ConfigError(f"after {method}, {error.problem}") from None
 
 
-def _checked_teams(teams: Any) -> dict[str, int]:
+def _checked_teams(teams: object) -> dict[str, int]:
     if teams is None:
         return {}
     if not isinstance(teams, Mapping) or not teams or not all(int(n) > 0 for n in teams.values()):
@@ -151,7 +151,9 @@ def _checked_teams(teams: Any) -> dict[str, int]:
     return {str(name): int(size) for name, size in teams.items()}
 
 
-def _numbers(name: str, given: Any, dtype: Any, shape: tuple[int, ...] = ()) -> jax.Array:
+def _numbers(
+    name: str, given: ArrayLike, dtype: DTypeLike, shape: tuple[int, ...] = ()
+) -> jax.Array:
     array = jnp.asarray(given, dtype)
     if array.shape != shape and (shape or array.size != 1):
         wanted = f"{shape[0]} numbers, one an agent," if shape else "a single number"
@@ -180,5 +182,5 @@ def _widest(a: jax.ShapeDtypeStruct, b: jax.ShapeDtypeStruct) -> jax.ShapeDtypeS
     return jax.ShapeDtypeStruct(a.shape, dtype)
 
 
-def _cast(leaf: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
+def _cast(leaf: jax.Array, like: jax.ShapeDtypeStruct) -> jax.Array:
     return leaf if is_key(like) else jnp.asarray(leaf, like.dtype)

@@ -4,30 +4,26 @@ XLA would otherwise bake a copy of each into every program, and hash it for the 
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from jaxtune.core.types import PyTree
+from jaxtune.core.types import Array, PyTree
 
 _LARGE = 4096  # elements
+_Function = Callable[..., PyTree]
 
 
 class Hoisted:
-    """The arrays that some functions close over, each held once.
-
-    Attributes:
-        baked_bytes: those that stay constants, as they are behind a jit of the function's own.
-    """
+    """Collects the large arrays that traced functions close over, with one copy of each."""
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self.baked_bytes = 0
+        self.baked_bytes = 0  # of arrays that stay constants, inside a function's own jit
 
-    def traced(self, function: Callable[..., Any], *examples: Any) -> tuple[Any, PyTree]:
-        """`function`, taking `arrays` before its own arguments, and the shapes that it returns."""
+    def traced(self, function: _Function, *examples: PyTree) -> tuple[_Function, PyTree]:
+        """Trace `function`. Returns a version that takes `arrays` first, and its output shapes."""
         # Physics stays in float32, where a GPU would round a product's factors to TF32.
         with jax.default_matmul_precision("highest"):
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
@@ -35,7 +31,7 @@ class Hoisted:
         self.baked_bytes = max(self.baked_bytes, inner)
         places = [self._place_of(x) if np.size(x) >= _LARGE else None for x in closed.consts]
 
-        def call(arrays: list[jax.Array], *arguments: Any) -> Any:
+        def call(arrays: list[jax.Array], *arguments: PyTree) -> PyTree:
             pairs = zip(closed.consts, places, strict=True)
             constants = [small if place is None else arrays[place] for small, place in pairs]
             results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
@@ -43,7 +39,7 @@ class Hoisted:
 
         return call, shapes
 
-    def _place_of(self, constant: Any) -> int:
+    def _place_of(self, constant: Array) -> int:
         array = np.asarray(constant)
         array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
         for place, known in enumerate(self.arrays):
@@ -53,7 +49,7 @@ class Hoisted:
         return len(self.arrays) - 1
 
 
-def _inner_constants(jaxpr: Jaxpr) -> Iterator[Any]:
+def _inner_constants(jaxpr: Jaxpr) -> Iterator[Array]:
     for eqn in jaxpr.eqns:
         for inner in jax.tree.leaves(eqn.params):
             if isinstance(inner, ClosedJaxpr):

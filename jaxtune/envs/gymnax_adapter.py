@@ -20,7 +20,7 @@ _PLOTTING_MODULES = ("matplotlib.pyplot", "seaborn")
 
 
 class _ImportedOnUse(ModuleType):
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
         if sys.modules.get(self.__name__) is self:
@@ -44,17 +44,17 @@ def import_gymnax() -> ModuleType:
                 del sys.modules[name]
 
 
-def is_gymnax(env: Any) -> bool:
+def is_gymnax(env: object) -> bool:
     return hasattr(env, "step_env") and hasattr(env, "reset_env")
 
 
 class GymnaxEnv(Env):
-    """Calls `reset_env` and `step_env`, so that jaxtune alone resets episodes.
+    """Adapts an environment written for gymnax 1.x or 0.0.9.
 
-    It takes subclasses written for gymnax 1.x and for 0.0.9.
+    It calls `reset_env` and `step_env`, so that jaxtune alone resets episodes.
     """
 
-    def __init__(self, env: Any, changes: Mapping[str, Any]) -> None:
+    def __init__(self, env: Any, changes: Mapping[str, object]) -> None:
         base = import_gymnax().environments.environment
 
         def defines(method: str) -> bool:
@@ -62,15 +62,10 @@ class GymnaxEnv(Env):
             return getattr(type(env), method, inherited) is not inherited
 
         # gymnax's own DeepSea overrides `step` only to keep statistics across episodes.
-        modules = {
-            name: getattr(type(env), name, base.Environment).__module__
-            for name in ("step", "reset")
-        }
-        if bypassed := [
-            name for name, module in modules.items() if not module.startswith("gymnax.")
-        ]:
-            problem = f"it overrides {bypassed[0]}, which jaxtune never calls."
-            raise ConfigError(f"{problem} Move that code into {bypassed[0]}_env.")
+        for name in ("step", "reset"):
+            if not getattr(type(env), name, base.Environment).__module__.startswith("gymnax."):
+                problem = f"it overrides {name}, which jaxtune never calls."
+                raise ConfigError(f"{problem} Move that code into {name}_env.")
         self._env = env = copy.copy(env)
         if defines("is_terminal") and not defines("is_terminated"):
             env.is_terminated = env.is_terminal  # which the base class's `discount` now calls
@@ -87,13 +82,12 @@ class GymnaxEnv(Env):
         self.max_steps = int(limit or 0) if has_limit else None
         if self.max_steps is not None and self.max_steps < 1:
             raise ConfigError("must be at least 1.", ("params", _LIMIT))
-        self._may_end_on_time = has_limit and (
-            defines("is_terminal") or not defines("is_terminated")
-        )
+        is_old_style = defines("is_terminal") or not defines("is_terminated")
+        self._may_end_on_time = has_limit and is_old_style
 
     @property
-    def _params(self) -> Any:
-        """Scalars stay constants, which XLA folds. Arrays must take computed indices."""
+    def _params(self) -> PyTree:
+        """The params. Arrays become JAX's, for traced indices; XLA folds the constant scalars."""
         return jax.tree.map(lambda x: jnp.asarray(x) if jnp.ndim(x) else x, self._written)
 
     def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
@@ -104,13 +98,14 @@ class GymnaxEnv(Env):
         obs, state, reward, done, info = self._env.step_env(key, before, action, self._params)
         if self._may_end_on_time:
             done = jnp.asarray(done, bool)
-            terminated = done & self._ends_with_time_to_spare(key, before, action)
+            terminated = done & self._ends_without_limit(key, before, action)
             return Step(state, obs, reward, terminated, done & ~terminated, info)
-        truncated = self._has_own_limit and self._env.is_truncated(state, self._params)
+        truncated = self._env.is_truncated(state, self._params) if self._has_own_limit else False
         return Step(state, obs, reward, done, truncated, info)
 
-    def _ends_with_time_to_spare(self, key: jax.Array, state: PyTree, action: jax.Array) -> Any:
-        """0.0.9's `done` includes the time limit. XLA shares this step's work with the real one."""
+    def _ends_without_limit(self, key: jax.Array, state: PyTree, action: jax.Array) -> jax.Array:
+        """Whether this step ends the task itself, as 0.0.9's `done` includes the time limit."""
+        # XLA shares this step's work with the real one.
         later = changed(self._params, {_LIMIT: int(self.max_steps or 0) + 2})
         try:
             return jnp.asarray(self._env.step_env(key, state, action, later)[3], bool)

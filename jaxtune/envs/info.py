@@ -8,7 +8,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError, suggest
 
 
-def info_value(info: Any, key: str) -> Any:
+def info_value(info: object, key: str) -> Any:
     """The entry `key`, in which dots may lead into nested dicts."""
     info = info if isinstance(info, Mapping) else {}
     outer, _, rest = key.partition(".")
@@ -17,7 +17,7 @@ def info_value(info: Any, key: str) -> Any:
     if key not in info:
         hint = suggest(key, map(str, info)) if info else "Add it, or score by return."
         raise ConfigError(f"the info of an episode's last step has no {key}. {hint}")
-    figure = info[key]
-    if isinstance(figure, str | Mapping | None) or np.prod(np.shape(figure)) != 1:
+    metric = info[key]
+    if isinstance(metric, str | Mapping | None) or np.prod(np.shape(metric)) != 1:
         raise ConfigError(f"info[{key!r}] must be a single number, to be a score.")
-    return figure
+    return metric

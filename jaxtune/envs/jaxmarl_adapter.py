@@ -1,6 +1,6 @@
 """JaxMARL's environments in jaxtune's protocol."""
 
-import itertools
+from collections import Counter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jaxtune.envs.protocol import MultiAgentEnv, Step
 from jaxtune.envs.spaces import Box, Spaces, describe
 
 
-def is_jaxmarl(env: Any) -> bool:
+def is_jaxmarl(env: object) -> bool:
     return hasattr(env, "step_env") and hasattr(env, "agents") and not hasattr(env, "reset_env")
 
 
@@ -28,7 +28,7 @@ def _team_of(agent: str) -> str:
 
 
 class JaxMarlEnv(MultiAgentEnv):
-    """Names such as ``adversary_0`` give the teams. Shorter observations are padded with zeros."""
+    """Adapts a JaxMARL environment. Names such as ``adversary_0`` give the teams."""
 
     def __init__(self, env: Any) -> None:
         steppers = [kind.__module__ for kind in type(env).__mro__ if "step" in vars(kind)]
@@ -36,9 +36,8 @@ class JaxMarlEnv(MultiAgentEnv):
             problem = "it overrides step, which jaxtune never calls."
             raise ConfigError(f"{problem} Move that code into step_env.")
         self._env = env
-        names = list(dict.fromkeys(map(_team_of, env.agents)))
-        self._agents = sorted(env.agents, key=lambda agent: names.index(_team_of(agent)))
-        self.teams = {name: len([*its]) for name, its in itertools.groupby(self._agents, _team_of)}
+        self.teams = dict(Counter(map(_team_of, env.agents)))
+        self._agents = [a for team in self.teams for a in env.agents if _team_of(a) == team]
 
         # The declared observation spaces are not always those of the observations.
         obs = jax.eval_shape(env.reset, jax.random.key(0))[0]
@@ -46,14 +45,16 @@ class JaxMarlEnv(MultiAgentEnv):
         self.observation_space = Box(-np.inf, np.inf, tuple(shape))
         spaces = [Spaces.of(self.observation_space, env.action_space(a)) for a in self._agents]
         self.action_space = spaces[0].action
-        for agent, its in zip(self._agents, spaces, strict=True):
-            if not its.suits(spaces[0]):
+        for agent, own in zip(self._agents, spaces, strict=True):
+            if not own.suits(spaces[0]):
                 raise ConfigError(
                     f"all agents must have one action space, but {self._agents[0]} has "
-                    f"{describe(self.action_space)} and {agent} has {describe(its.action)}."
+                    f"{describe(self.action_space)} and {agent} has {describe(own.action)}."
                 )
 
     def _stacked(self, obs: PyTree) -> jax.Array:
+        """All agents' observations as one array. Shorter ones are padded with zeros."""
+
         def padded(x: jax.Array) -> jax.Array:
             sizes = zip(self.observation_space.shape, x.shape, strict=True)
             return jnp.pad(x, [(0, wanted - size) for wanted, size in sizes])

@@ -1,7 +1,6 @@
-"""Many agents as learners see them: seated at their policies, against a fixed opponent."""
+"""Multi-agent play: each learning agent has a *seat* at a policy, and the rest are opponents."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +28,9 @@ def seating(teams: Mapping[str, int], playing: Sequence[str], policies: str) -> 
 
 
 class Match:
-    """Observations, actions, rewards and `alive` are [P, S, ...], a place for each seat.
+    """A multi-agent environment as P policies with S seats each see it, against a fixed opponent.
 
+    Observations, actions, rewards and `alive` are [P, S, ...].
     An episode's `reward_sum` is the mean over the first of the teams `playing`, and its info has
     ``won`` where the environment names a winner.
     """
@@ -63,8 +63,8 @@ class Match:
         whole = Episode(state, episode.obs, jnp.float32(0), episode.length, alive)
         outcome = self._env.step(key, whole, actions, params)
         reward_sum = episode.reward_sum + outcome.reward[self._scored].mean()
-        info: Any = outcome.info
-        if self.has_winner:
+        info = outcome.info
+        if info is not None and self.has_winner:
             info = {**info, "won": info["winner"] == self._team}
         return outcome._replace(
             episode=self._seated(outcome.episode, reward_sum),

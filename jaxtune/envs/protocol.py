@@ -10,14 +10,14 @@ from jaxtune.core.types import PyTree
 
 
 class Step(NamedTuple):
-    """What one action led to.
+    """The result of one step of an environment.
 
     Attributes:
         obs: the observation of `state`, also when the episode has ended.
         reward: a scalar.
         terminated: the task is over, so no further reward could follow.
         truncated: the episode is cut short, so learners bootstrap from `obs`.
-        info: figures of your own, which ``eval.metric: info.<key>`` can score by.
+        info: metrics of your own, which ``eval.metric: info.<key>`` can score by.
     """
 
     state: PyTree
@@ -25,7 +25,7 @@ class Step(NamedTuple):
     reward: ArrayLike
     terminated: ArrayLike
     truncated: ArrayLike = False
-    info: Mapping[str, Any] | None = None
+    info: Mapping[str, PyTree] | None = None
 
 
 class Env(Protocol):

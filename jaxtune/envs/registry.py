@@ -1,4 +1,4 @@
-"""From what an experiment names as `env` to an environment."""
+"""Making the environment that an experiment names as `env`."""
 
 import copy
 import importlib
@@ -20,12 +20,15 @@ from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
 from jaxtune.envs.host.factory import EnvFactory, HostEnv, is_gymnasium, is_maker, with_own_tables
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
+from jaxtune.envs.protocol import Env
 
 AnyEnv = CheckedEnv | HostEnv
+_Kwargs = Mapping[str, object]
+_Maker = Callable[..., object]
 
 
 def _library(name: str) -> ModuleType:
-    """Both libraries talk while they are imported."""
+    """Import an optional library, silencing what Brax and JaxMARL print on import."""
     try:
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             return importlib.import_module(name)
@@ -46,7 +49,7 @@ def _spelt(written: str, known: Iterable[str], hint: str = "") -> str:
 
 
 def full_id(written: str) -> str:
-    """The id that `written` spells, in any case."""
+    """The registered id that `written` names, ignoring case."""
     library, _, name = written.strip().partition(":")
     match library.lower():
         case "battle":
@@ -65,16 +68,16 @@ def full_id(written: str) -> str:
         raise ConfigError(f"name the environment in that file too, as {library}:MyEnv.")
     known = [*import_gymnax().registered_envs, "Battle"]
     in_gymnasium = library in getattr(sys.modules.get("gymnasium"), "registry", ())
-    return _spelt(library, known, f"Did you mean gymnasium:{library}?" * in_gymnasium)
+    return _spelt(library, known, f"Did you mean gymnasium:{library}?" if in_gymnasium else "")
 
 
 def make_env(
     source: Any,
-    kwargs: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
-    reload: Callable[[], Any] | None = None,
+    kwargs: _Kwargs | None = None,
+    params: _Kwargs | None = None,
+    reload: Callable[[], object] | None = None,
 ) -> AnyEnv:
-    """`source` is an id, an environment, its class, or a function that makes one.
+    """Make and check an environment from an id, an instance, a class or a factory function.
 
     `reload` gives `source` again in a worker process. Without it, `source` is sent there.
     """
@@ -83,7 +86,8 @@ def make_env(
         source, kwargs = _maker_of(full_id(source), kwargs)
     if is_maker(source):
         kwargs = typed(kwargs, source)
-        with users_code("making the environment", *["kwargs"] * bool(kwargs)):
+        config_key = ["kwargs"] if kwargs else []
+        with users_code("making the environment", *config_key):
             env = source(**with_own_tables(kwargs))
     elif kwargs:
         raise ConfigError("the environment is already made. Name its class instead.", ("kwargs",))
@@ -97,7 +101,7 @@ def make_env(
         return CheckedEnv(_in_protocol(env, params))
 
 
-def _maker_of(env_id: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+def _maker_of(env_id: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
     library, name = env_id.partition(":")[0], env_id.rpartition(":")[2]
     if library == "gymnasium":
         return _gymnasium_maker(name, kwargs)
@@ -106,15 +110,17 @@ def _maker_of(env_id: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str,
     if library == "jaxmarl":
         make = partial(_library("jaxmarl").make, name)
         with users_code(f"making {env_id}"):
-            return make, kwargs and typed(kwargs, type(make()))
+            return make, typed(kwargs, type(make())) if kwargs else kwargs
     if library == "Battle":
         return Battle, kwargs
     make = import_gymnax().make
-    return lambda **given: make(name, **given)[0], kwargs and typed(kwargs, type(make(name)[0]))
+    if kwargs:
+        kwargs = typed(kwargs, type(make(name)[0]))
+    return lambda **given: make(name, **given)[0], kwargs
 
 
-def _gymnasium_maker(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-    """The spec and its class travel, as the script that registered them runs in no worker."""
+def _gymnasium_maker(name: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
+    """A maker that holds the spec and class, as workers never run the script that registers it."""
     gymnasium = _library("gymnasium")
     spec = copy.copy(gymnasium.spec(name))
     if isinstance(spec.entry_point, str):
@@ -123,13 +129,13 @@ def _gymnasium_maker(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping
     return partial(gymnasium.make, spec, disable_env_checker=True), typed(kwargs, spec.entry_point)
 
 
-def _make_brax(name: str, episode_length: int = 1000, **kwargs: Any) -> BraxEnv:
+def _make_brax(name: str, episode_length: int = 1000, **kwargs: object) -> BraxEnv:
     with warnings.catch_warnings(action="ignore"):  # that Brax no longer maintains them
         env = _library("brax.envs").get_environment(name, **kwargs)
     return BraxEnv(env, to_int(episode_length))
 
 
-def _in_protocol(env: Any, params: Mapping[str, Any]) -> Any:
+def _in_protocol(env: Any, params: _Kwargs) -> Env:
     if is_gymnax(env) and not hasattr(type(env), "step_env"):
         raise ConfigError(
             f"{type(env).__name__} wraps a gymnax environment, and jaxtune would bypass it. Pass "
@@ -144,7 +150,10 @@ def _in_protocol(env: Any, params: Mapping[str, Any]) -> Any:
         return GymnaxEnv(env, params)
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise ConfigError(f"{shown(env)} is no environment: it needs reset and step methods.")
-    env = BraxEnv(env) if is_brax(env) else JaxMarlEnv(env) if is_jaxmarl(env) else env
+    if is_brax(env):
+        env = BraxEnv(env)
+    elif is_jaxmarl(env):
+        env = JaxMarlEnv(env)
     if params:
         env = copy.copy(env)
         env.params = changed(getattr(env, "params", None), params)

@@ -4,14 +4,16 @@ Worker processes import this file, so it must not import JAX.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import Array, JsonObject, PyTree
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,22 @@ class Box:
 
 
 Space = Discrete | MultiDiscrete | MultiBinary | Box
+NestedSpace = Space | dict[Any, "NestedSpace"] | tuple["NestedSpace", ...]
 _OBSERVED = "Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
 
 
-def _shape(written: Any) -> tuple[int, ...]:
+def _shape(written: int | tuple[int, ...]) -> tuple[int, ...]:
     return tuple(int(size) for size in np.atleast_1d(written))
 
 
-def _own(space: Any, name: str) -> Any:
-    """A space of jaxtune, Gymnasium, gymnax or JaxMARL as jaxtune's, or a dict or tuple of them."""
+def _converted(space: Any, name: str) -> NestedSpace:
+    """Convert a space of jaxtune, Gymnasium, gymnax or JaxMARL, or a dict or tuple of them."""
     kinds = {kind.__name__ for kind in type(space).__mro__}
     parts = space.spaces if kinds & {"Dict", "Tuple"} else space
     if isinstance(parts, Mapping) and parts:
-        return {key: _own(parts[key], f"{name}[{key!r}]") for key in sorted(parts, key=str)}
+        return {key: _converted(parts[key], f"{name}[{key!r}]") for key in sorted(parts, key=str)}
     if isinstance(parts, tuple | list) and parts:
-        return tuple(_own(part, f"{name}[{nth}]") for nth, part in enumerate(parts))
+        return tuple(_converted(part, f"{name}[{nth}]") for nth, part in enumerate(parts))
     if "Discrete" in kinds:
         return Discrete(int(space.n), int(getattr(space, "start", 0)))
     if "MultiDiscrete" in kinds:
@@ -98,7 +101,9 @@ def bounds_of(space: Space) -> tuple[Any, Any]:
     return space.start, space.start + (space.n if isinstance(space, Discrete) else space.nvec) - 1
 
 
-def parts_of(space: Any, obs: Any, name: str = "observation") -> Iterator[tuple[str, Space, Any]]:
+def parts_of(
+    space: NestedSpace, obs: PyTree, name: str = "observation"
+) -> Iterator[tuple[str, Space, PyTree]]:
     """Each array of an observation, with its name and its space."""
     if not isinstance(space, dict | tuple):
         yield name, space, obs
@@ -112,12 +117,12 @@ def parts_of(space: Any, obs: Any, name: str = "observation") -> Iterator[tuple[
         yield from parts_of(space[key], part, f"{name}[{key!r}]")
 
 
-def as_arrays(space: Any, obs: Any, xp: Any = np) -> list[Any]:
+def as_arrays(space: NestedSpace, obs: PyTree, xp: ModuleType = np) -> list[PyTree]:
     """Copies of an observation's parts, with the types that they came in."""
     return [xp.array(part) for _, _, part in parts_of(space, obs)]
 
 
-def _leaves(space: Any) -> list[Space]:
+def _leaves(space: NestedSpace) -> list[Space]:
     return [leaf for _, leaf, _ in parts_of(space, space)]
 
 
@@ -127,12 +132,12 @@ def _is_image(space: Space) -> bool:
 
 
 def _width(space: Space) -> int:
-    if isinstance(space, Discrete | MultiDiscrete):
-        return space.n if isinstance(space, Discrete) else int(space.nvec.sum())
-    return math.prod(space.shape)
+    if isinstance(space, Discrete):
+        return space.n
+    return int(space.nvec.sum()) if isinstance(space, MultiDiscrete) else math.prod(space.shape)
 
 
-def _one_hot(space: Discrete | MultiDiscrete, flat: Any) -> Any:
+def _one_hot(space: Discrete | MultiDiscrete, flat: Array) -> Array:
     low, high = (np.ravel(bound) for bound in bounds_of(space))
     values = np.concatenate([np.arange(a, b + 1) for a, b in zip(low, high, strict=True)])
     return flat[..., np.repeat(np.arange(len(low)), high - low + 1)] == values
@@ -140,20 +145,16 @@ def _one_hot(space: Discrete | MultiDiscrete, flat: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Spaces:
-    """An environment's two spaces. `xp` is NumPy or jax.numpy.
+    """An environment's two spaces, and the conversions to and from a learner's plain arrays."""
 
-    Attributes:
-        rounds: the actions are a Box of integers.
-    """
-
-    observation: Any
+    observation: NestedSpace
     action: Space
-    rounds: bool = False
+    rounds: bool = False  # the actions are a Box of integers
 
     @classmethod
-    def of(cls, observation: Any, action: Any) -> "Spaces":
+    def of(cls, observation: object, action: object) -> "Spaces":
         try:
-            acted = _own(action, "action_space")
+            acted = _converted(action, "action_space")
         except ConfigError:
             acted = None
         if not isinstance(acted, Space):
@@ -163,7 +164,7 @@ class Spaces:
                 "MultiBinary or Box."
             )
         rounds = isinstance(acted, Box) and np.dtype(getattr(action, "dtype", "f4")).kind in "iu"
-        return cls(_own(observation, "observation_space"), acted, rounds)
+        return cls(_converted(observation, "observation_space"), acted, rounds)
 
     @cached_property
     def observed(self) -> Box | Discrete:
@@ -186,12 +187,11 @@ class Spaces:
     def _images(self) -> list[bool]:
         return [_is_image(leaf) for leaf in _leaves(self.observation)]
 
-    def observe(self, obs: Any, xp: Any = np, batch: tuple[int, ...] = ()) -> Any:
-        """Raw observations, with the leading axes `batch`, as a learner sees them."""
+    def observe(self, obs: PyTree, xp: ModuleType = np, batch: tuple[int, ...] = ()) -> Any:
+        """Convert raw observations with leading axes `batch`. `xp` is NumPy or jax.numpy."""
         columns = []
-        for (name, space, part), is_image in zip(
-            parts_of(self.observation, obs), self._images, strict=True
-        ):
+        parts = parts_of(self.observation, obs)
+        for (name, space, part), is_image in zip(parts, self._images, strict=True):
             array = xp.asarray(part, dtype_of(space))
             if array.shape != batch + space.shape:
                 raise ConfigError(
@@ -202,25 +202,26 @@ class Spaces:
             if space is self.observation and isinstance(space, Box | Discrete):
                 return array - space.start if isinstance(space, Discrete) else array
             flat = array.reshape(*batch, -1)
-            is_counted = isinstance(space, Discrete | MultiDiscrete)
-            columns.append(xp.asarray(_one_hot(space, flat) if is_counted else flat, "f4"))  # type: ignore[arg-type]
+            if isinstance(space, Discrete | MultiDiscrete):
+                flat = _one_hot(space, flat)
+            columns.append(xp.asarray(flat, "f4"))
         return xp.concatenate(columns, axis=-1)
 
-    def act(self, chosen: Any) -> Any:
-        """What a learner chose, as the environment takes it."""
+    def act(self, chosen: Array) -> Any:
+        """Convert a learner's action to the form that the environment takes."""
         if self.rounds:
             return chosen.round().astype(np.int32)
         return chosen + self.action.start if hasattr(self.action, "start") else chosen
 
-    def batch_of(self, obs: Any) -> tuple[int, ...]:
+    def batch_of(self, obs: PyTree) -> tuple[int, ...]:
         """The leading axis of a batch of observations, or none for a single one."""
         _, space, first = next(parts_of(self.observation, obs))
-        return np.shape(first)[: np.ndim(first) > len(space.shape)]
+        return np.shape(first)[:1] if np.ndim(first) > len(space.shape) else ()
 
     def suits(self, other: "Spaces") -> bool:
         """Whether a policy for one can play in the other. Observations' bounds may differ."""
 
-        def layout(spaces: "Spaces") -> Any:
+        def layout(spaces: "Spaces") -> object:
             parts = parts_of(spaces.observation, spaces.observation)
             observed = [
                 (name, (part.shape, _is_image(part)) if isinstance(part, Box) else _as_data(part))
@@ -232,7 +233,7 @@ class Spaces:
 
         return layout(self) == layout(other)
 
-    def as_data(self) -> dict[str, Any]:
+    def as_data(self) -> JsonObject:
         return {
             "observation_space": _as_data(self.observation),
             "action_space": _as_data(self.action),
@@ -240,12 +241,12 @@ class Spaces:
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Spaces":
+    def from_data(cls, data: JsonObject) -> "Spaces":
         spaces = cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
         return replace(spaces, rounds=data["rounds"])
 
 
-def _as_data(space: Any) -> dict[str, Any]:
+def _as_data(space: NestedSpace) -> JsonObject:
     if isinstance(space, dict):
         return {"dict": [[key, _as_data(part)] for key, part in space.items()]}
     if isinstance(space, tuple):
@@ -253,21 +254,24 @@ def _as_data(space: Any) -> dict[str, Any]:
     return {name: np.asarray(value).tolist() for name, value in vars(space).items()}
 
 
-def _from_data(data: Mapping[str, Any]) -> Any:
+def _from_data(data: JsonObject) -> NestedSpace:
     if "dict" in data:
         return {key: _from_data(part) for key, part in data["dict"]}
     if "tuple" in data:
         return tuple(map(_from_data, data["tuple"]))
-    kinds: Sequence[tuple[str, Any]] = [("n", Discrete), ("nvec", MultiDiscrete), ("low", Box)]
-    return next((kind for field, kind in kinds if field in data), MultiBinary)(**data)
+    for field, kind in (("n", Discrete), ("nvec", MultiDiscrete), ("low", Box)):
+        if field in data:
+            return kind(**data)
+    return MultiBinary(**data)
 
 
-def describe(space: Any) -> str:
+def describe(space: NestedSpace) -> str:
     if isinstance(space, dict):
         return f"Dict({', '.join(f'{key}: {describe(part)}' for key, part in space.items())})"
     if isinstance(space, tuple):
         return f"Tuple({', '.join(map(describe, space))})"
     if isinstance(space, Discrete):
-        return f"Discrete({space.n}{f', start={space.start}' * bool(space.start)})"
+        start = f", start={space.start}" if space.start else ""
+        return f"Discrete({space.n}{start})"
     size = np.asarray(space.nvec).tolist() if isinstance(space, MultiDiscrete) else [*space.shape]
     return f"{type(space).__name__}({size})"

@@ -38,7 +38,7 @@ def _lattices(size: int, side: int) -> list[np.ndarray]:
 
 
 def _spawn(size: int, per_side: int | None) -> np.ndarray:
-    """The original's lattices, or else the smallest that hold `per_side`."""
+    """The agents' starting cells: MAgent2's lattices, or the smallest that hold `per_side`."""
     side = size // 5 if per_side is None else math.isqrt(per_side - 1) + 1
     red, blue = _lattices(size, min(side, size))
     if per_side is None:
@@ -50,7 +50,7 @@ def _spawn(size: int, per_side: int | None) -> np.ndarray:
 
 
 class Battle(MultiAgentEnv):
-    """Red against blue. The arguments are the original's, but for `agents_per_side`."""
+    """Two teams fight on a grid. The arguments are MAgent2's, except for `agents_per_side`."""
 
     observation_space = Box(0, 1, (_VIEW, _VIEW, _CHANNELS))
     action_space = Discrete(len(rules.MOVES) + len(rules.ATTACKS))
@@ -105,12 +105,11 @@ class Battle(MultiAgentEnv):
         return state.alive
 
     def _enemies(self, state: State) -> jax.Array:
-        return rules.enemies_beside(
-            self.map_size, state.cells, state.alive, jnp.asarray(self._team)
-        )
+        team = jnp.asarray(self._team)
+        return rules.enemies_beside(self.map_size, state.cells, state.alive, team)
 
     def views(self, state: State) -> jax.Array:
-        """[A, y, x, channel]: wall, own team, its hp, the enemy, its hp."""
+        """Observations [A, y, x, channel]. Channels: wall, own team, its hp, the enemy, its hp."""
         size, team = self.map_size, jnp.asarray(self._team)
         wall = jnp.pad(jnp.pad(jnp.zeros((size - 2, size - 2), "f4"), 1, constant_values=1), _SIGHT)
         x, y = jnp.where(state.alive[:, None], state.cells + _SIGHT, len(wall)).T
@@ -135,7 +134,8 @@ class Battle(MultiAgentEnv):
         """Strike the weakest enemy in reach, or else head for the nearest on the map."""
         enemies = self._enemies(state)
         weakest = jnp.where(enemies != rules.NOBODY, state.hp[enemies], jnp.inf).argmin(-1)
-        own, theirs = (sides := state.cells.reshape(2, -1, 2)), sides[::-1]
+        own = state.cells.reshape(2, -1, 2)
+        theirs = own[::-1]
         distance = ((own[:, :, None] - theirs[:, None]) ** 2).sum(-1)
         distance = jnp.where(state.alive.reshape(2, 1, -1)[::-1], distance, 2**30)
         nearest = jnp.take_along_axis(theirs, distance.argmin(-1)[..., None], axis=1).reshape(-1, 2)
@@ -148,7 +148,7 @@ class Battle(MultiAgentEnv):
         return jnp.where((enemies != rules.NOBODY).any(-1), len(rules.MOVES) + weakest, move)
 
     def render(self, state: State) -> np.ndarray:
-        """Agents fade as they lose hit points."""
+        """An RGB image of the map, in which agents fade as they lose hit points."""
         image = np.full((self.map_size, self.map_size, 3), _WALL, np.uint8)
         image[1:-1, 1:-1] = _FLOOR
         alive, strength = np.asarray(state.alive), 0.3 + 0.07 * np.asarray(state.hp)[:, None]

@@ -25,7 +25,7 @@ _NEVER = np.iinfo(np.int32).max
 
 
 class Fight(NamedTuple):
-    """Each is [A]."""
+    """What one step's attacks did to each agent. Every field is [A]."""
 
     hp: jax.Array
     died: jax.Array
@@ -47,7 +47,7 @@ def _followed(verdicts: jax.Array) -> jax.Array:
 def _settled(
     improve: Callable[[jax.Array], jax.Array], verdicts: jax.Array, most_passes: int
 ) -> jax.Array:
-    """Whose verdict is yes. A CPU stops early, where a GPU would wait for the host at each pass."""
+    """Resolve verdicts to bool [A]. Only a CPU stops early, as a GPU would sync at each pass."""
     yes = 2 * len(verdicts)
 
     def until_settled(verdicts: jax.Array) -> jax.Array:
@@ -60,7 +60,7 @@ def _settled(
 
 
 def _passes_to_contract(agents: int) -> int:
-    """The most that a fight takes. This is tree contraction (Miller and Reif 1985).
+    """The most passes that a fight needs, by tree contraction (Miller and Reif 1985).
 
     Each agent strikes one other, so who waits on whom is a forest. A pass settles a tree's leaves
     and halves its chains, so of n undecided agents it leaves at most (3n - 2) / 4.
@@ -88,7 +88,7 @@ def enemies_beside(size: int, cells: jax.Array, alive: jax.Array, team: jax.Arra
 def fight(
     enemies: jax.Array, hp: jax.Array, alive: jax.Array, actions: jax.Array, turn: jax.Array
 ) -> Fight:
-    """Attacks are made in the order of `turn` [A], whose values differ."""
+    """Resolve all attacks, as if made in the order of `turn` [A], whose values are distinct."""
     agents, direction = jnp.arange(len(hp), dtype=jnp.int32), actions - len(MOVES)
     attacks = alive & (direction >= 0)
     target = jnp.where(attacks, enemies[agents, jnp.maximum(direction, 0)], NOBODY)
@@ -124,7 +124,7 @@ def fight(
 
 
 def move(size: int, cells: jax.Array, alive: jax.Array, actions: jax.Array) -> jax.Array:
-    """A cell goes to the first agent who tries it while it is empty."""
+    """The agents' cells after moving. A cell goes to the first who tries it while it is empty."""
     agents = jnp.arange(len(cells), dtype=jnp.int32)
     goal = cells + jnp.asarray(MOVES)[jnp.where(actions < len(MOVES), actions, STAY)]
     tries = alive & (goal != cells).any(-1) & ((goal > 0) & (goal < size - 1)).all(-1)
