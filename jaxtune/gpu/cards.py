@@ -16,7 +16,7 @@ _SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 @dataclass(frozen=True)
 class Card:
-    """NVIDIA's figures for one card. Sizes are in bytes, and a core is a multiprocessor."""
+    """NVIDIA's specifications for one card. Sizes are in bytes, and a core is a multiprocessor."""
 
     model: str
     capability: tuple[int, int]
@@ -35,7 +35,7 @@ class Card:
         return int(self.memory * float(given[0] if given else _JAXS_SHARE))
 
     def devices(self, count: int = 1) -> list[jax.Device]:
-        """`count` of these cards in one machine."""
+        """Compile-only devices for `count` of these cards in one machine."""
         try:
             return get_topology_desc(
                 self.model, "cuda", target_config=self.description, topology=f"1x1x{count}"
@@ -48,7 +48,7 @@ class Card:
 
     @property
     def description(self) -> str:
-        """As XLA's GpuTargetConfigProto, in text."""
+        """The card as XLA's GpuTargetConfigProto, in text format."""
         major, minor = self.capability
         # From Ampere on, CUDA keeps 1 KiB of each block's shared memory for itself.
         largest_block = self.shared_memory_per_core - (_KIB if major >= 8 else 0)

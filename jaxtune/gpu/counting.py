@@ -1,8 +1,8 @@
 """Counting the kernels, host waits and bytes in the text of a program compiled for a GPU.
 
 The host waits for the card wherever it must read a value to know what to launch next: at each
-turn of a loop of unknown length, and at each branch. Bytes are those that kernels read and write,
-with no allowance for the cache. None of this is a timing.
+iteration of a loop of unknown length, and at each branch. Bytes are those that kernels read and
+write, with no allowance for the cache. None of this is a timing.
 """
 
 import math
@@ -45,22 +45,16 @@ class Count(NamedTuple):
 
 @dataclass
 class Block:
-    """A whole program, one turn of a loop, or a branch.
+    """The kernels of a whole program, of one iteration of a loop, or of a branch."""
 
-    Attributes:
-        scope: the `jax.named_scope`s and transformations around it, joined by slashes.
-        turns: how often it runs, or None if the host must wait to learn that.
-        kernel_bytes: of each kernel that it launches itself.
-    """
-
-    scope: str = ""
-    turns: int | None = 1
-    kernel_bytes: list[float] = field(default_factory=list)
+    scope: str = ""  # the `jax.named_scope`s and transformations around it, joined by slashes
+    turns: int | None = 1  # its iterations, or None if the host must wait to learn their number
+    kernel_bytes: list[float] = field(default_factory=list)  # of each kernel it launches itself
     inner: list["Block"] = field(default_factory=list)
 
     @property
     def count(self) -> Count:
-        """Of one turn, with each inner block of unknown length taken once."""
+        """The totals of one iteration, with each inner block of unknown length taken once."""
         count = Count(len(self.kernel_bytes), int(self.turns is None), sum(self.kernel_bytes))
         for block in self.inner:
             count = count.plus(block.count, 1 if block.turns is None else block.turns)
@@ -90,7 +84,7 @@ class _Instruction(NamedTuple):
 
 
 _Computation = dict[str, _Instruction]
-"""By name. Operands come before their users, and the last instruction is the result."""
+"""Instructions by name. Operands come before their users, and the last one is the result."""
 
 
 def blocks_of(text: str) -> Block:

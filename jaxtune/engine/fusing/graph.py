@@ -9,13 +9,12 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from jaxtune.core.types import PyTree
 
-Rules = Mapping[str, Callable[..., Any]]
-"""By a primitive's name, a function of its operands and params that computes the same in another
-way. It returns None to leave the operation as it is."""
+Rules = Mapping[str, Callable[..., PyTree]]
+"""Replacements for primitives, by name. Each takes the operands and params, and computes the same
+in another way, or returns None to leave the operation as it is."""
 
-Known = dict[int, Any]
+Known = dict[int, jax.Array]
 """Arrays, by their numbers in a graph."""
-
 
 # Primitives that only call a function, and the param that holds it. A graph is never
 # differentiated, so it needs no custom derivatives.
@@ -38,7 +37,7 @@ class Graph:
         result: its shapes and dtypes.
     """
 
-    def __init__(self, function: Callable[..., Any], *examples: PyTree, rules: Rules) -> None:
+    def __init__(self, function: Callable[..., PyTree], *examples: PyTree, rules: Rules) -> None:
         closed, self.result = jax.make_jaxpr(function, return_shape=True)(*examples)
         self._rules = rules
         self.types: list[Any] = []
@@ -51,7 +50,7 @@ class Graph:
         self.types.append(var.aval)
         return len(self.types) - 1
 
-    def _constant(self, var: Var | Literal, value: Any) -> int:
+    def _constant(self, var: Var | Literal, value: jax.Array) -> int:
         number = self._new(var)
         self.constants[number] = value
         return number
@@ -97,19 +96,17 @@ class Graph:
                 results = rule(*map(jnp.asarray, operands), **equation.params) if rule else None
                 if results is None:
                     with jax.named_scope(str(equation.source_info.name_stack) or "."):
-                        results = primitive.bind(
-                            *operands, **primitive.get_bind_params(equation.params)
-                        )
-            known.update(
-                zip(outputs, results if primitive.multiple_results else [results], strict=True)
-            )
+                        params = primitive.get_bind_params(equation.params)
+                        results = primitive.bind(*operands, **params)
+            results = results if primitive.multiple_results else [results]
+            known.update(zip(outputs, results, strict=True))
         return known
 
 
-def rewritten(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
+def rewritten(function: Callable[..., PyTree], rules: Rules) -> Callable[..., PyTree]:
     """`function`, with `rules` applied to its operations, but not to those in its own loops."""
 
-    def call(*arguments: PyTree) -> Any:
+    def call(*arguments: PyTree) -> PyTree:
         graph = Graph(function, *arguments, rules=rules)
         given = dict(zip(graph.inputs, jax.tree.leaves(arguments), strict=True))
         known = graph.run(graph.operations, given)

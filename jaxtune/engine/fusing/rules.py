@@ -1,9 +1,8 @@
-"""Operations that an accelerator runs better when they are spelt out."""
+"""Rewrite rules for operations that an accelerator runs faster when they are written out."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,13 +24,13 @@ def _terms(x: jax.Array, axes: Sequence[int]) -> list[jax.Array] | None:
 
 
 def _short_reduction(
-    combine: Callable[..., jax.Array], x: jax.Array, *, axes: Sequence[int], **_: Any
+    combine: Callable[..., jax.Array], x: jax.Array, *, axes: Sequence[int], **_: object
 ) -> jax.Array | None:
     terms = _terms(x, axes)
     return None if terms is None else reduce(combine, terms)
 
 
-def _short_argmax(x: jax.Array, *, axes: Sequence[int], index_dtype: Any) -> jax.Array | None:
+def _short_argmax(x: jax.Array, *, axes: Sequence[int], index_dtype: np.dtype) -> jax.Array | None:
     if (terms := _terms(x, axes)) is None:
         return None
     best, index = terms[0], jnp.zeros(terms[0].shape, index_dtype)
@@ -45,23 +44,21 @@ def _thin_product(
     left: jax.Array,
     right: jax.Array,
     *,
-    dimension_numbers: Any,
+    dimension_numbers: jax.lax.DotDimensionNumbers,
+    preferred_element_type: np.dtype | None,
     only_short_sums: bool = False,
-    **params: Any,
+    **_: object,
 ) -> jax.Array | None:
     """A matrix product with one short side, as multiply-and-sum for each place along that side.
 
     That fuses with its neighbours, so a first layer or a head needs no pass of its own over the
     activations.
     """
-    dtypes = {left.dtype, right.dtype, params["preferred_element_type"] or left.dtype}
+    dtypes = {left.dtype, right.dtype, preferred_element_type or left.dtype}
     if dtypes != {np.dtype("float32")}:
         return None
     summed, batch = dimension_numbers
-    sums_along_memory = (tuple(summed[0]), tuple(summed[1])) == (
-        (left.ndim - 1,),
-        (right.ndim - 1,),
-    )
+    sums_along_memory = list(summed[0]) == [left.ndim - 1] and list(summed[1]) == [right.ndim - 1]
     shape = [left.shape[axis] for axis in batch[0]]
 
     def as_matrices(x: jax.Array, side: int) -> jax.Array:
@@ -90,9 +87,9 @@ def _thin_product(
 
 
 def _batched_qr(
-    matrices: jax.Array, *, full_matrices: bool, pivoting: bool, **_: Any
+    matrices: jax.Array, *, full_matrices: bool, pivoting: bool, **_: object
 ) -> tuple[jax.Array, jax.Array] | None:
-    """For orthogonal initialisers. A GPU's own QR makes one cuSOLVER call for each matrix."""
+    """Batched QR, for orthogonal initialisers. A GPU's own calls cuSOLVER once for each matrix."""
     rows, columns = matrices.shape[-2:]
     if pivoting or rows < columns or (full_matrices and rows > columns):
         return None

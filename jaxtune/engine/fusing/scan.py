@@ -1,9 +1,9 @@
-"""A loop of fixed length over all lanes at once, in few kernels a step."""
+"""A replacement for `jax.lax.scan` over all lanes at once, which launches few kernels a step."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxtune.engine.fusing.packing import is_small, pack, unpack, width_of
 from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING
 
 Carry = TypeVar("Carry")
+_Packed = tuple[jax.Array | None, list[jax.Array]]  # the small arrays as one, and the large ones
 
 # Unrolled steps share the loop's own kernels, but each copy must be compiled.
 _MOST_UNROLLED_STEPS = 5
@@ -58,11 +59,10 @@ def fused_scan(
     loop = _Loop(graph, carry, packs=not is_learning)
     length = len(jax.tree.leaves(xs)[0])
     chunk = _largest_divisor(length, most_bytes // max(loop.bytes_ahead, 1))
-    unroll = _largest_divisor(
-        chunk, _MOST_UNROLLED_STEPS if loop.is_short and not is_learning else 1
-    )
+    may_unroll = loop.is_short and not is_learning
+    unroll = _largest_divisor(chunk, _MOST_UNROLLED_STEPS) if may_unroll else 1
 
-    def unrolled_steps(ahead: Known, state: Any, first: jax.Array) -> tuple[Any, Any]:
+    def unrolled_steps(ahead: Known, state: _Packed, first: jax.Array) -> tuple[_Packed, _Packed]:
         results = []
         for nth in range(unroll):
             take = partial(
@@ -75,7 +75,7 @@ def fused_scan(
             results.append(result)
         return state, jax.tree.map(lambda *steps: jnp.stack(steps), *results)
 
-    def chunk_of_steps(state: Any, xs: PyTree) -> tuple[Any, Any]:
+    def chunk_of_steps(state: _Packed, xs: PyTree) -> tuple[_Packed, _Packed]:
         # Without the barrier, XLA would fuse this work back into the steps.
         ahead = jax.lax.optimization_barrier(jax.vmap(loop.look_ahead)(xs))
         # And if it saw that they follow the loop's counter, it would copy out each step's share.
@@ -91,7 +91,7 @@ def _types(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: (x.shape, x.dtype), tree)
 
 
-def _scan(step: Callable[..., Any], state: Any, xs: PyTree, length: int) -> Any:
+def _scan(step: Callable[..., PyTree], state: _Packed, xs: PyTree, length: int) -> PyTree:
     return jax.lax.scan(step, state, xs, length, unroll=length == 1)
 
 
@@ -104,7 +104,7 @@ def _split(tree: PyTree, size: int) -> PyTree:
 
 
 def _joined(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
 
 
 class _Loop:
@@ -115,12 +115,10 @@ class _Loop:
 
     def __init__(self, graph: Graph, carry: PyTree, packs: bool) -> None:
         self._graph, self._packs = graph, packs
-        n = len(leaves := jax.tree.leaves(carry))
-        self._carried, self._x, self._results = (
-            graph.inputs[:n],
-            graph.inputs[n:],
-            graph.outputs[n:],
-        )
+        leaves = jax.tree.leaves(carry)
+        n = len(leaves)
+        self._carried, self._x = graph.inputs[:n], graph.inputs[n:]
+        self._results = graph.outputs[n:]
         self._first = dict(zip(self._carried, leaves, strict=True))
         pairs = zip(self._carried, graph.outputs[:n], strict=True)
         self._next = {old: new for old, new in pairs if new != old}
@@ -161,7 +159,7 @@ class _Loop:
     def _operations(
         self, wanted: list[int], when: dict[int, _When], now: _When, also: Sequence[Operation] = ()
     ) -> list[Operation]:
-        """Those that lead to the `wanted` arrays from what is known sooner than `now`."""
+        """The operations that lead to the `wanted` arrays from what is known before `now`."""
         sooner = [number for number in when if when[number] < now]
         needed = {*map(id, self._graph.needed_for(wanted, sooner)), *map(id, also)}
         return [operation for operation in self._graph.operations if id(operation) in needed]
@@ -184,7 +182,7 @@ class _Loop:
 
     @property
     def bytes_ahead(self) -> int:
-        """What one step keeps, and twice the largest array on the way to that."""
+        """The memory to compute one step ahead: what it keeps, and twice its largest temporary."""
 
         def size(number: int) -> int:
             return self._graph.types[number].size * self._graph.types[number].dtype.itemsize
@@ -202,28 +200,30 @@ class _Loop:
         known = self._graph.run(self._ahead, self._fixed | given)
         return {number: known[number] for number in self._kept_ahead}
 
-    def start(self) -> Any:
+    def start(self) -> _Packed:
         first, types = self._first, self._graph.types
         blank = [jnp.zeros(types[n].shape, types[n].dtype) for n in self._small_results]
         packed = pack([*(first[number] for number in self._small_state), *blank])
         return packed, [first[number] for number in self._large_state]
 
-    def _opened(self, state: Any) -> Known:
+    def _unpacked(self, state: _Packed) -> Known:
         packed, large = state
         small = unpack(packed, [self._graph.types[number] for number in self._small_state])
         return dict(zip(self._small_state + self._large_state, small + large, strict=True))
 
-    def step(self, state: Any, ahead: Known) -> tuple[Any, Any]:
-        known = self._graph.run(self._in_step, self._fixed | ahead | self._opened(state))
+    def step(self, state: _Packed, ahead: Known) -> tuple[_Packed, _Packed]:
+        known = self._graph.run(self._in_step, self._fixed | ahead | self._unpacked(state))
         small = [*(self._next[number] for number in self._small_state), *self._small_results]
         # The barrier keeps XLA from undoing the packing where the next step unpacks.
         packed = jax.lax.optimization_barrier(pack([jnp.asarray(known[n]) for n in small]))
         state = packed, [known[self._next[number]] for number in self._large_state]
         results = [known[number] for number in self._large_results]
-        return state, (packed[:, -width:] if (width := self._results_width) else None, results)
+        small_results = packed[:, -self._results_width :] if self._results_width else None
+        return state, (small_results, results)
 
-    def finish(self, state: Any, results: Any) -> tuple[Any, PyTree]:
-        last, (packed, large) = self._first | self._opened(state), results
+    def finish(self, state: _Packed, results: _Packed) -> tuple[PyTree, PyTree]:
+        last = self._first | self._unpacked(state)
+        packed, large = results
         stacked = dict(zip(self._large_results, large, strict=True))
         small = unpack(packed, [self._graph.types[number] for number in self._small_results])
         stacked |= zip(self._small_results, small, strict=True)
