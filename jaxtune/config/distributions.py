@@ -3,13 +3,17 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from jaxtune.config.values import Range
 
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
 
-def import_optuna() -> Any:
-    """It is slow to import, and in a notebook its tqdm asks for widgets that we do not use."""
+
+def import_optuna() -> ModuleType:
+    """Import Optuna late, as that is slow, and without tqdm's warning about notebook widgets."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "IProgress not found")
         import optuna
@@ -17,7 +21,7 @@ def import_optuna() -> Any:
 
 
 @contextmanager
-def quiet_optuna() -> Iterator[Any]:
+def quiet_optuna() -> Iterator[ModuleType]:
     optuna = import_optuna()
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -29,7 +33,7 @@ def quiet_optuna() -> Iterator[Any]:
         optuna.logging.set_verbosity(level)
 
 
-def distribution_of(form: Range | list[Any]) -> Any:
+def distribution_of(form: Range | list[Any]) -> "BaseDistribution":
     distributions = import_optuna().distributions
     if not isinstance(form, Range):
         return distributions.CategoricalDistribution(form)

@@ -10,34 +10,37 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, suggest, users_code
 
+T = TypeVar("T")
+
 _IN_MEMORY = "<in memory>"
 _LIBRARIES = ("gymnasium", "brax", "jaxmarl")  # whose names lead an environment's id
 
 
-def is_reference(value: Any) -> bool:
-    library, colon, _ = value.strip().partition(":") if isinstance(value, str) else ("", "", "")
-    return bool(colon) and library.lower() not in _LIBRARIES
+def is_reference(value: object) -> TypeGuard[str]:
+    if not isinstance(value, str) or ":" not in value:
+        return False
+    return value.strip().partition(":")[0].lower() not in _LIBRARIES
 
 
-def file_of(value: Any) -> Path | None:
+def file_of(value: object) -> Path | None:
     where = value.strip().rpartition(":")[0] if is_reference(value) else ""
     return Path(where) if where.endswith(".py") else None
 
 
-def wherever_it_is(value: Any) -> Any:
+def wherever_it_is(value: T) -> T | str:
     """A reference without its folder, since a user's files may move with their project."""
-    return Path(value).name if file_of(value) else value
+    return Path(value).name if is_reference(value) and file_of(value) else value
 
 
-def anchored(value: Any, folder: Path) -> Any:
+def anchored(value: T, folder: Path) -> T | str:
     """`value`, with a reference's path made absolute, so that it resolves from any folder."""
-    if (where := file_of(value)) is None:
+    if not is_reference(value) or (where := file_of(value)) is None:
         return value
     # The working folder comes second, for paths typed on the command line.
     for path in (folder / where.expanduser(), where):
@@ -46,7 +49,7 @@ def anchored(value: Any, folder: Path) -> Any:
     raise ConfigError(f"there is no file {where} in {folder}. Paths start at the experiment file.")
 
 
-def resolve(value: Any) -> Any:
+def resolve(value: object) -> Any:
     """The object that an anchored reference names. Anything else is returned as it is."""
     if not is_reference(value):
         return value
@@ -58,9 +61,8 @@ def resolve(value: Any) -> Any:
         )
     search_working_folder()
     with users_code(f"importing {where}"):
-        module = (
-            _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
-        )
+        path = file_of(value)
+        module = _import_file(path) if path else importlib.import_module(where)
     try:
         return operator.attrgetter(name)(module)
     except AttributeError:
@@ -69,7 +71,7 @@ def resolve(value: Any) -> Any:
 
 
 def search_working_folder() -> None:
-    """`python -m jaxtune` finds modules there, and the `jaxtune` command should too."""
+    """Let imports find modules in the working folder, as they do under `python -m jaxtune`."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
 
@@ -92,12 +94,12 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def is_in_memory(value: Any) -> bool:
+def is_in_memory(value: object) -> bool:
     return is_reference(value) and value.startswith(_IN_MEMORY)
 
 
-def reference_to(thing: Any) -> str:
-    """What stands for an object in a written experiment."""
+def reference_to(thing: object) -> str:
+    """The text that stands for a Python object when an experiment is written to a file."""
     name = getattr(thing, "__qualname__", None)
     module = sys.modules.get(getattr(thing, "__module__", ""))
     if name and module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
@@ -105,22 +107,21 @@ def reference_to(thing: Any) -> str:
     return in_memory_reference(thing)
 
 
-def in_memory_reference(thing: Any) -> str:
-    """With a digest of the object's settings, which tells two of one class apart."""
+def in_memory_reference(thing: object) -> str:
+    """Name an object that cannot be imported. A digest of its settings tells instances apart."""
     name = getattr(thing, "__name__", type(thing).__name__)
     return f"{_IN_MEMORY}:{name}#{hashlib.sha256(_settings(thing).encode()).hexdigest()[:8]}"
 
 
-def _settings(thing: Any, depth: int = 4) -> str:
-    """Text that is the same for a like object in another process, so it holds no address."""
+def _settings(thing: object, depth: int = 4) -> str:
+    """Describe an object's settings without addresses, so that other processes get equal text."""
     if isinstance(thing, str | bytes | int | float | PurePath | None):
         return repr(thing)
     if hasattr(thing, "__array__") and not isinstance(thing, type):
         array = np.asarray(thing)
-        return repr(array.shape) + (
-            "" if array.dtype.hasobject else str(zlib.crc32(array.tobytes()))
-        )
-    parts: Any = getattr(thing, "__dict__", {})
+        checksum = "" if array.dtype.hasobject else zlib.crc32(array.tobytes())
+        return f"{array.shape}{checksum}"
+    parts = getattr(thing, "__dict__", {})
     if isinstance(thing, type | ModuleType) or not depth:
         parts = {}
     elif isinstance(thing, Mapping | list | tuple):
@@ -135,16 +136,18 @@ def _settings(thing: Any, depth: int = 4) -> str:
     return f"{getattr(thing, '__name__', type(thing).__name__)}({inner})"
 
 
-def source_of(value: Any) -> Path | None:
+def source_of(value: object) -> Path | None:
     """The file behind a reference that has been resolved."""
     module = sys.modules.get(value.rpartition(":")[0]) if is_reference(value) else None
     module_file = getattr(module, "__file__", None)
     return Path(module_file) if module_file else file_of(value)
 
 
-def references_in(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
+def references_in(data: object) -> Iterator[str]:
+    if isinstance(data, dict):
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
             yield from references_in(item)
     elif is_reference(data):
         yield data

@@ -1,4 +1,4 @@
-"""An experiment as its owner gave it: a file, overrides and keywords, and who said what."""
+"""An experiment as the user gave it: a file, overrides on the command line, and keywords."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from jaxtune.config.sections import parse_section
 from jaxtune.config.values import as_written
 from jaxtune.config.yaml_text import Document, read_text
 from jaxtune.core.errors import ConfigError, Key, dotted
+from jaxtune.core.types import JsonObject
 
 _SECTIONS = ("hparams", "eval", "stop", "run")
 _ENVIRONMENTS = (("env",), ("eval", "env"))
@@ -18,20 +19,19 @@ _SHORT_FORMS |= dict.fromkeys(_ENVIRONMENTS, "id")
 
 
 def env_written_as(text: str) -> OtherEnv:
-    """An environment on the command line: an id, a reference, or ``{id: ..., kwargs: {...}}``."""
-    is_table = text.lstrip().startswith("{")
-    return parse_section(
-        OtherEnv, Document(text, "", has_lines=False).data if is_table else {"id": text}
-    )
+    """Parse a command line's environment: an id, a reference, or ``{id: ..., kwargs: {...}}``."""
+    if text.lstrip().startswith("{"):
+        return parse_section(OtherEnv, Document(text, "", has_lines=False).data)
+    return parse_section(OtherEnv, {"id": text})
 
 
 class Source:
-    """Attributes: `data` is unchecked plain data; `folder` is what its paths are relative to."""
+    """An experiment's unchecked `data`, and where each key was set. Paths start at `folder`."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
         self.folder = Path.cwd() if path is None else path.resolve().parent
-        self.data: dict[Any, Any] = {}
+        self.data: JsonObject = {}
         self._places: dict[Key, str] = {}
         if path is not None:
             document = Document(read_text(path), str(path))
@@ -50,17 +50,20 @@ class Source:
             raise ConfigError("write overrides as dotted.key=value.", place=place)
         self._set(tuple(name.split(".")), Document(text, place, has_lines=False).data, place)
 
-    def update(self, keywords: Mapping[str, Any]) -> None:
+    def update(self, keywords: Mapping[str, object]) -> None:
         """Apply Python keywords. Sections are laid over the file's, key by key."""
         for name, value in keywords.items():
-            is_merged = name in _SECTIONS and isinstance(value, Mapping)
-            changes = {(name, k): v for k, v in value.items()} if is_merged else {(name,): value}
+            changes: dict[Key, object] = {(name,): value}
+            if name in _SECTIONS and isinstance(value, Mapping):
+                changes = {(name, inner): item for inner, item in value.items()}
             for key, change in changes.items():
                 # An environment's arguments reach it as they are, tuples and arrays included.
-                is_raw = key in _ENVIRONMENTS and isinstance(change, Mapping)
-                self._set(key, dict(change) if is_raw else as_written(change), place="")
+                if key in _ENVIRONMENTS and isinstance(change, Mapping):
+                    self._set(key, dict(change), place="")
+                else:
+                    self._set(key, as_written(change), place="")
 
-    def _set(self, key: Key, value: Any, place: str) -> None:
+    def _set(self, key: Key, value: object, place: str) -> None:
         holder: Any = self.data
         for depth, name in enumerate(key, start=1):
             if isinstance(holder, list):

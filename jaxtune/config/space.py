@@ -5,12 +5,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxtune.config.values import Choice, Grid, Range, Schedule, draw
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.hyperparameters import LARGEST_INT, Hyperparameter, by_name, declaration_of
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int
+
+T = TypeVar("T")
 
 Config = dict[str, Any]
 """One trial: a fixed value or a Schedule for every declared hyperparameter."""
@@ -21,28 +23,32 @@ _RANGE_KEY_MEANT = {"min": "low", "lower": "low", "max": "high", "upper": "high"
 
 
 class SearchSpace:
-    """Attributes: `forms` has every declared hyperparameter, `included` only what was listed."""
+    """The values that each hyperparameter may take, and the trials listed under `include`.
+
+    `forms` has a value, Range, Choice, Grid or Schedule for every declared hyperparameter. Each
+    config in `included` has only the names that were listed.
+    """
 
     def __init__(
         self,
         declarations: Iterable[Hyperparameter],
-        hparams: Mapping[Any, Any],
-        include: Sequence[Mapping[Any, Any]] = (),
+        hparams: Mapping[str, object],
+        include: Sequence[Mapping[str, object]] = (),
     ) -> None:
         self.declared = by_name(declarations)
         with under("hparams"):
             given = self._parsed(hparams)
-        self.forms = {name: given.get(name, d.default) for name, d in self.declared.items()}
+        self.forms: Config = {name: d.default for name, d in self.declared.items()} | given
         self.included = []
         for nth, listed in enumerate(include):
             with under("include", nth):
                 self.included.append(self._parsed(listed))
                 for name, form in self.included[-1].items():
                     if isinstance(form, Range | Choice | Grid):
-                        mend = "Give one value or a schedule, and search under hparams."
-                        raise ConfigError(f"an included trial is one config. {mend}", (name,))
+                        advice = "Give one value or a schedule, and search under hparams."
+                        raise ConfigError(f"an included trial is one config. {advice}", (name,))
 
-    def _parsed(self, written: Mapping[Any, Any]) -> dict[str, Any]:
+    def _parsed(self, written: Mapping[str, object]) -> Config:
         parsed = {}
         for name, value in written.items():
             declaration = declaration_of(name, self.declared)
@@ -50,12 +56,12 @@ class SearchSpace:
                 parsed[name] = parse_form(declaration, value)
         return parsed
 
-    def _forms_of_type(self, kind: Any) -> dict[str, Any]:
-        return {name: form for name, form in self.forms.items() if isinstance(form, kind)}
+    def _forms_of_type(self, *kinds: type[T]) -> dict[str, T]:
+        return {name: form for name, form in self.forms.items() if isinstance(form, kinds)}
 
     @property
     def drawn(self) -> dict[str, Range | Choice]:
-        return self._forms_of_type(Range | Choice)
+        return self._forms_of_type(Range, Choice)
 
     @property
     def grids(self) -> dict[str, Grid]:
@@ -68,17 +74,17 @@ class SearchSpace:
     @property
     def varied(self) -> list[str]:
         """The names that are searched, scheduled or listed under `include`."""
-        names = {*self._forms_of_type(Range | Choice | Grid | Schedule)}.union(*self.included)
+        names = {*self._forms_of_type(Range, Choice, Grid, Schedule)}.union(*self.included)
         return [name for name in self.declared if name in names]
 
     @property
     def schedules(self) -> list[tuple[str, Schedule]]:
-        """Each with its hyperparameter's name, those of included trials too."""
+        """Every schedule, with its hyperparameter's name. Those of included trials count too."""
         forms = (pair for listed in [self.forms, *self.included] for pair in listed.items())
         return [(name, form) for name, form in forms if isinstance(form, Schedule)]
 
     def included_configs(self) -> list[Config]:
-        searched = self._forms_of_type(Range | Choice | Grid)
+        searched = self._forms_of_type(Range, Choice, Grid)
         fixed = self.forms | {name: self.declared[name].default for name in searched}
         return [fixed | listed for listed in self.included]
 
@@ -87,7 +93,7 @@ class SearchSpace:
         return {n: draw(form, u) for (n, form), u in zip(self.drawn.items(), units, strict=True)}
 
     def crossed(self, drawn: Config) -> Iterator[Config]:
-        """One draw with every grid point."""
+        """The configs that combine one draw of the ranges and choices with each grid point."""
         grids = self.grids
         for point in itertools.product(*(grid.values for grid in grids.values())):
             yield self.forms | drawn | dict(zip(grids, point, strict=True))
@@ -103,7 +109,7 @@ class SearchSpace:
 
     def reach(self, name: str) -> list[Any]:
         """Every value that `name` can take, without repeats; of a range, its two bounds."""
-        values: list[Any] = []
+        values: list[object] = []
         for form in [self.forms[name], *(config[name] for config in self.included_configs())]:
             values += [value for value in _reach(form) if value not in values]
         return values
@@ -128,7 +134,7 @@ class SearchSpace:
                     raise ConfigError(f"{problem} Set that, or remove it.", key)
 
 
-def _reach(form: Any) -> Iterable[Any]:
+def _reach(form: object) -> Iterable[object]:
     match form:
         case Range(low, high):
             return [low, high]
@@ -139,8 +145,8 @@ def _reach(form: Any) -> Iterable[Any]:
     return [form]
 
 
-def parse_form(declaration: Hyperparameter, written: Any) -> Any:
-    """A checked Range, Choice, Grid, Schedule or fixed value."""
+def parse_form(declaration: Hyperparameter, written: object) -> Any:
+    """Parse what was written for one hyperparameter: a Range, Choice, Grid, Schedule or value."""
     is_scalar = declaration.type in (float, int, bool) or isinstance(declaration.type, tuple)
     if isinstance(written, list) and is_scalar:
         raise ConfigError(
@@ -159,21 +165,22 @@ def parse_form(declaration: Hyperparameter, written: Any) -> Any:
     with under(form):
         if form == "schedule":
             return _parse_schedule(declaration, written[form])
-        return (Choice if form == "choice" else Grid)(_parse_list(declaration, written[form]))
+        values = _parse_list(declaration, written[form])
+    return Choice(values) if form == "choice" else Grid(values)
 
 
-def _parse_list(declaration: Hyperparameter, written: Any) -> list[Any]:
+def _parse_list(declaration: Hyperparameter, written: object) -> list[object]:
     if not isinstance(written, list) or not written:
         raise ConfigError(f"expected a list of at least one value, got {shown(written)}.")
     return [_parse_at(nth, declaration.parse, value) for nth, value in enumerate(written)]
 
 
-def _parse_at(key: str | int, parse: Callable[[Any], Any], written: Any) -> Any:
+def _parse_at(key: str | int, parse: Callable[[object], T], written: object) -> T:
     with under(key):
         return parse(written)
 
 
-def _parse_range(declaration: Hyperparameter, written: Mapping[Any, Any]) -> Range:
+def _parse_range(declaration: Hyperparameter, written: Mapping[str, object]) -> Range:
     for key in written:
         if key not in _RANGE_KEYS:
             hint = suggest(_RANGE_KEY_MEANT.get(key, key), _RANGE_KEYS + _FORMS)
@@ -204,7 +211,7 @@ def _parse_range(declaration: Hyperparameter, written: Mapping[Any, Any]) -> Ran
     return Range(low, high, log, step)
 
 
-def _parse_schedule(declaration: Hyperparameter, written: Any) -> Schedule:
+def _parse_schedule(declaration: Hyperparameter, written: object) -> Schedule:
     if not declaration.can_change:
         raise ConfigError(f"{declaration.name} cannot change during training. Give one value.")
     if not isinstance(written, Mapping):

@@ -1,4 +1,4 @@
-"""YAML (and so JSON) as people save it, to plain data with the line of every key."""
+"""Reading YAML (and so JSON) into plain data, with error messages that name the line."""
 
 import itertools
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, Event
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from jaxtune.core.errors import ConfigError, Key
@@ -39,7 +39,7 @@ def read_text(path: Path) -> str:
 
 
 class Document:
-    """Attributes: `data`, and `lines`, which gives the line of each key in it."""
+    """One parsed YAML text: its plain `data`, and in `lines` the line number of each key."""
 
     def __init__(self, text: str, origin: str, has_lines: bool = True) -> None:
         self._text, self._origin, self._has_lines = text, origin, has_lines
@@ -56,17 +56,17 @@ class Document:
     def place(self, line: int | None) -> str:
         return f"{self._origin}, line {line}" if line and self._has_lines else self._origin
 
-    def _refusal(self, problem: str, at: Any, key: Key = ()) -> ConfigError:
+    def _refusal(self, problem: str, at: Node | Event, key: Key = ()) -> ConfigError:
         return ConfigError(problem, key, self.place(at.start_mark.line + 1))
 
     def _check_size(self) -> None:
-        """Look at the events first, since composing recurses and keeps everything."""
+        """Refuse huge or deep text from its events, as composing recurses and keeps everything."""
         depth = 0
         for count, event in enumerate(YAML(typ="safe", pure=True).parse(self._text)):
             depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
             self._check_limits(depth, count, event)
 
-    def _check_limits(self, depth: int, count: int, at: Any) -> None:
+    def _check_limits(self, depth: int, count: int, at: Node | Event) -> None:
         if depth > DEEPEST_NESTING:
             raise self._refusal(f"values are nested over {DEEPEST_NESTING} deep. Flatten them.", at)
         if count > MOST_VALUES:
@@ -81,9 +81,8 @@ class Document:
         if "\t" in "".join(self._text.split("\n")[line - 1 : line]):
             problem = "YAML does not allow this tab. Use spaces."
         else:
-            context = error.context_mark
-            begun = f" in what starts on line {context.line + 1}" if context else ""
-            begun = begun if context and context.line + 1 != line else ""
+            start = error.context_mark.line + 1 if error.context_mark else line
+            begun = "" if start == line else f" in what starts on line {start}"
             problem = f"not valid YAML: {error.problem}{begun}. Check brackets and indentation."
         return ConfigError(problem, place=self.place(line))
 
@@ -116,12 +115,13 @@ class Document:
         except (ValueError, KeyError, IndexError):
             raise self._refusal(f"{node.value[:40]} is not a valid {kind}.", node, key) from None
 
-    def _mapping(self, node: MappingNode, key: Key, merges: int) -> dict[Any, Any]:
-        merged: dict[Any, Any] = {}
-        own: dict[Any, Any] = {}
+    def _mapping(self, node: MappingNode, key: Key, merges: int) -> dict[object, object]:
+        merged: dict[object, object] = {}
+        own: dict[object, object] = {}
         for name_node, value in sorted(node.value, key=lambda pair: pair[0].tag != f"{_TAG}merge"):
             if name_node.tag == f"{_TAG}merge":
-                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                sources = value.value if isinstance(value, SequenceNode) else [value]
+                for source in sources:
                     if not isinstance(source, MappingNode):
                         raise self._refusal("<< merges only keys and values.", name_node, key)
                     merged = self._plain(source, key, merges + 1) | merged
@@ -137,7 +137,7 @@ class Document:
         return merged | own
 
     def _refuse_decimal_commas(self, node: Node, key: Key) -> None:
-        """Inside brackets, YAML would silently read ``0,99`` as two values."""
+        """Refuse ``0,99`` inside brackets, which YAML would silently read as two values."""
         is_mapping = isinstance(node, MappingNode)
         parts = [part for pair in node.value for part in pair] if is_mapping else node.value
         parts = [part for part in parts if isinstance(part, ScalarNode) and not part.style]

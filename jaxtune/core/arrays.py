@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 T = TypeVar("T")
 
 
-def is_static(value: Any) -> bool:
+def is_static(value: object) -> bool:
     return isinstance(value, int | float)
 
 
@@ -28,14 +29,14 @@ def smaller(a: Any, b: Any) -> Any:
     return jnp.minimum(a, b) if traced else np.minimum(a, b)
 
 
-def choose(flag: Any, if_set: Callable[[], T], otherwise: T) -> T:
+def choose(flag: ArrayLike, if_set: Callable[[], T], otherwise: T) -> T:
     """``if_set() if flag else otherwise``, for a Python flag or a traced scalar."""
     if is_static(flag):
         return if_set() if flag else otherwise
     return select(flag, if_set(), otherwise)
 
 
-def select(mask: jax.Array, new: T, old: T) -> T:
+def select(mask: ArrayLike, new: T, old: T) -> T:
     """`new` where `mask` holds, else `old`. The mask spans each leaf's leading axes."""
 
     def leaf(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -32,7 +32,7 @@ _UNTRACEABLE = {
 
 
 class ConfigError(ValueError):
-    """Bad input. The message names the key, where it was written, and the mend."""
+    """Bad input. The message names the key, where it was written, and how to fix it."""
 
     def __init__(self, problem: str, key: Key = (), place: str = "") -> None:
         super().__init__(problem)
@@ -48,13 +48,11 @@ class StorageError(OSError):
     @classmethod
     def writing(cls, path: Path, cause: Exception) -> "StorageError":
         full = os.strerror(errno.ENOSPC)
-        reason = (
-            full if full in str(cause) else getattr(cause, "strerror", None) or str(cause)[:200]
-        )
-        return cls(
-            f"could not write {path}: {reason}. The last checkpoint is unharmed. Make room on the "
-            "disk, and carry the run on."
-        )
+        reason = getattr(cause, "strerror", None) or str(cause)[:200]
+        if full in str(cause):
+            reason = full
+        advice = "The last checkpoint is unharmed. Make room on the disk, and resume the run."
+        return cls(f"could not write {path}: {reason}. {advice}")
 
 
 class RunError(RuntimeError):
@@ -66,7 +64,7 @@ class ProcessLost(RunError):
         super().__init__(
             "another process of this run has died, or cannot be reached; its own output may say "
             "why. The last checkpoint is unharmed. Run the same command again, on any number of "
-            "hosts, to carry on."
+            "machines, to resume."
         )
 
 
@@ -75,7 +73,7 @@ class JaxtuneWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """At the user's line that called into jaxtune."""
+    """Issue a JaxtuneWarning that points at the user's line that called into jaxtune."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     outermost = max(nth for nth, file in enumerate(files) if file.startswith(_PACKAGE))
     warnings.warn(message, JaxtuneWarning, stacklevel=outermost + 2)
@@ -106,7 +104,7 @@ def users_code(what: str, *key: str | int) -> Iterator[None]:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         problem = f"{what} raised {type(error).__name__}{_users_line(error)}: {cause}"
-        raise ConfigError(f"{problem} {_mend_for(error)}".rstrip(), key) from error
+        raise ConfigError(f"{problem} {_advice_for(error)}".rstrip(), key) from error
 
 
 def _users_line(error: Exception) -> str:
@@ -117,7 +115,7 @@ def _users_line(error: Exception) -> str:
     return ""
 
 
-def _mend_for(error: Exception) -> str:
+def _advice_for(error: Exception) -> str:
     kinds = [kind.__name__ for kind in type(error).__mro__]
     return next((_UNTRACEABLE[kind] for kind in kinds if kind in _UNTRACEABLE), "")
 

@@ -1,4 +1,4 @@
-"""The one declaration of a hyperparameter, from which checks, encodings and docs follow."""
+"""How a learner declares a hyperparameter. Its checks, encoding and docs follow from that."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -45,7 +45,7 @@ class Hyperparameter:
 
     Attributes:
         kind: how members may differ in it. A ``value`` is a traced array, a ``loop`` is a traced
-            trip count, and each distinct ``structure`` is a program of its own.
+            loop length, and each distinct ``structure`` is a program of its own.
         type: ``float``, ``int``, ``bool``, a tuple of the words allowed, or (for a structure) a
             function that checks a written value and returns it as plain data.
         low, high: the valid range, bounds included.
@@ -58,14 +58,14 @@ class Hyperparameter:
 
     name: str
     kind: Literal["value", "loop", "structure"]
-    type: Callable[[Any], Any] | tuple[str, ...]
-    default: Any
+    type: Callable[[Any], object] | tuple[str, ...]
+    default: object
     help: str
     _: KW_ONLY
     low: float = -math.inf
     high: float = math.inf
     nullable: bool = False
-    only_with: tuple[str, Any] | None = None
+    only_with: tuple[str, object] | None = None
     continuous_only: bool = False
     start_only: bool = False
 
@@ -80,9 +80,11 @@ class Hyperparameter:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype("f4" if self.type is float else "?" if self.type is bool else "i4")
+        if self.type is bool:
+            return np.dtype(bool)
+        return np.dtype(np.float32 if self.type is float else np.int32)
 
-    def parse(self, written: Any) -> Any:
+    def parse(self, written: object) -> Any:
         """Check one written value and give it the declared type."""
         if self.nullable and (written is None or str(written).lower() in ("none", "null")):
             return None
@@ -100,15 +102,15 @@ class Hyperparameter:
             raise ConfigError(f"must be {bound}, got {number:.10g}.")
         return number
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any) -> float:
         """The number that stands for a parsed value inside a compiled program."""
         if value is None:
             return LARGEST_INT if self.type is int else math.inf
         return self.type.index(value) if isinstance(self.type, tuple) else value
 
 
-def declaration_of(name: Any, declared: Mapping[str, Hyperparameter]) -> Hyperparameter:
-    """Look up a name, or say which one was meant."""
+def declaration_of(name: str, declared: Mapping[str, Hyperparameter]) -> Hyperparameter:
+    """Look up a hyperparameter by name, or raise a ConfigError that says which one was meant."""
     if name in declared:
         return declared[name]
     for ours, theirs in _OTHER_NAMES.items():
@@ -125,9 +127,9 @@ def by_name(declarations: Iterable[Hyperparameter]) -> dict[str, Hyperparameter]
 
 
 def with_defaults(
-    declarations: Iterable[Hyperparameter], written: Mapping[str, Any]
+    declarations: Iterable[Hyperparameter], written: Mapping[str, object]
 ) -> dict[str, Any]:
-    """A whole config: the written values, checked, over the defaults."""
+    """A complete config: the written values, checked, and the defaults for the rest."""
     declared = by_name(declarations)
     config = {name: declaration.default for name, declaration in declared.items()}
     for name, value in written.items():

@@ -1,11 +1,11 @@
-"""Single values as people write them: numbers, switches, words, sizes and times."""
+"""Parsers for single values as people write them: numbers, switches, words, sizes and times."""
 
+import json
 import math
 import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from typing import Any
 
 from jaxtune.core.errors import ConfigError, suggest
 
@@ -18,18 +18,14 @@ _BYTES = {"b": 1} | {
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """`value` as it would be written in an experiment file, cut to fit in a message."""
-    text = {None: "null", True: "true", False: "false"}[value] if _is_word(value) else repr(value)
+    text = json.dumps(value) if isinstance(value, bool | None) else repr(value)
     text = f"a {type(value).__name__}" if "\n" in text else text
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _is_word(value: Any) -> bool:
-    return value is None or isinstance(value, bool)
-
-
-def _exact(value: Any) -> Decimal:
+def _exact(value: object) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ConfigError(f"expected a number, got {shown(value)}.")
     text = str(value).strip().replace("−", "-")
@@ -47,27 +43,27 @@ def _exact(value: Any) -> Decimal:
     return number
 
 
-def to_float(value: Any) -> float:
+def to_float(value: object) -> float:
     return float(_exact(value))
 
 
-def to_int(value: Any) -> int:
+def to_int(value: object) -> int:
     number = _exact(value)
     if number != number.to_integral_value():
         raise ConfigError(f"expected a whole number, got {value}.")
     return int(number)
 
 
-def to_bool(value: Any) -> bool:
+def to_bool(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in _SWITCHES:
         raise ConfigError(f"expected true or false, got {shown(value)}.")
     return _SWITCHES[word]
 
 
-def as_declared(value: Any, annotation: Any, default: Any) -> Any:
-    """A scalar for someone else's code, as the type that its annotation or its default shows."""
-    parsers: dict[str, Callable[[Any], Any]] = {"bool": to_bool, "int": to_int, "float": to_float}
+def as_declared(value: object, annotation: object, default: object) -> object:
+    """Convert an argument for the user's code to the type that its annotation or default shows."""
+    parsers = {"bool": to_bool, "int": to_int, "float": to_float}
     declared = parsers.get(getattr(annotation, "__name__", str(annotation)).removesuffix(" | None"))
     if declared and isinstance(value, str | int | float) and value not in (math.inf, -math.inf):
         return declared(value)
@@ -80,7 +76,7 @@ def as_declared(value: Any, annotation: Any, default: Any) -> Any:
     return value
 
 
-def to_option(value: Any, options: Sequence[str]) -> str:
+def to_option(value: object, options: Sequence[str]) -> str:
     """The option that `value` spells, in any case."""
     for option in options:
         if str(value).strip().lower() == option.lower():
@@ -88,7 +84,7 @@ def to_option(value: Any, options: Sequence[str]) -> str:
     raise ConfigError(f"{shown(value)} is not an option. {suggest(value, options)}")
 
 
-def _with_unit(value: Any, units: Mapping[str, int], example: str) -> float:
+def _with_unit(value: object, units: Mapping[str, int], example: str) -> float:
     match = re.fullmatch(r"(.*[\d.])\s*([a-z]+)", str(value).strip().lower())
     if not match or match[2] not in units:
         raise ConfigError(f"expected a number with a unit, such as {example}, got {shown(value)}.")
@@ -98,11 +94,11 @@ def _with_unit(value: Any, units: Mapping[str, int], example: str) -> float:
     return amount
 
 
-def to_bytes(value: Any) -> int:
+def to_bytes(value: object) -> int:
     return int(_with_unit(value, _BYTES, "500MB or 2GB"))
 
 
-def to_seconds(value: Any) -> float:
+def to_seconds(value: object) -> float:
     return _with_unit(value, _SECONDS, "60s, 30m or 12h")
 
 

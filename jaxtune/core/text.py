@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from rich import box
@@ -12,19 +11,19 @@ from rich.table import Table
 from rich.text import Text
 
 
-def cell(value: Any) -> str:
-    """Numbers in full, NaN as nothing, and the rest as an experiment file would have it."""
+def cell(value: object) -> str:
+    """A value as a table's cell: numbers in full, NaN as nothing, the rest as in an experiment."""
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else str(value)
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def printable(text: str) -> str:
-    """So that no escape sequence in a user's text reaches the terminal."""
+    """Replace control characters, so that no escape sequence in `text` reaches the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     if not isinstance(value, float):
         return printable(cell(value)).replace("\n", "?")
     if math.isnan(value):
@@ -43,10 +42,10 @@ def duration(seconds: float) -> str:
 
 
 def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" + "s" * (n != 1)
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
-def table(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> Table:
+def table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
     drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in columns:
         drawn.add_column(Text(brief(name)), justify="right", no_wrap=True)
@@ -56,7 +55,7 @@ def table(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> Table:
 
 
 def plain(drawn: Table) -> str:
-    """The table at its full width: a cut number is worse than a long line."""
+    """Render a table as text, at its full width: a cut number is worse than a long line."""
     console = Console(width=10_000, color_system=None, force_jupyter=False)
     with console.capture() as capture:
         console.print(drawn)
