@@ -1,15 +1,18 @@
-"""A run's varied hyperparameters as a figure's axes, and what the scores say of each."""
+"""The varied hyperparameters as axes of figures, their importances, and notes on their ranges."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxtune.config.distributions import distribution_of, quiet_optuna
+from jaxtune.config.values import Range
 from jaxtune.core.text import brief
-from jaxtune.results.importances import importances_of
+from jaxtune.core.types import JsonObject
 from jaxtune.results.run_data import RunData, experiment_of, ranked_entries
+from jaxtune.results.traces import label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,45 +21,34 @@ _EDGE = 0.1
 _FEWEST_FOR_A_TREND, _FEWEST_EARLY = 8, 64
 
 
-def label(value: Any) -> str:
-    """Escaped, as Plotly reads tags in its text. An empty cell of a hyperparameter is null."""
-    return "null" if value != value else escape(brief(value), quote=False)
-
-
-def numbers(values: Any) -> list[Any]:
-    """With None, which Plotly leaves out, for NaN."""
-    return [None if x != x else x for x in np.asarray(values, float).tolist()]
-
-
 @dataclass(frozen=True)
 class Axis:
-    """`form` is as the experiment wrote it. `options` are the places of what is not a number."""
+    """How one hyperparameter's values are placed along an axis of a figure."""
 
     name: str
-    form: Any
+    form: JsonObject  # the range, choice or grid, as the experiment wrote it
     is_log: bool
-    options: list[str] | None
+    options: list[str] | None  # the labels of a categorical axis, in order
 
     @classmethod
-    def of(cls, name: str, form: Any, values: "pd.Series") -> "Axis":
+    def of(cls, name: str, form: object, values: "pd.Series") -> "Axis":
         form = form if isinstance(form, dict) else {}
         if values.dtype.kind not in "if" or (values.isna().any() and "low" not in form):
-            return cls(
-                name, form, False, list(dict.fromkeys(map(label, values.sort_values().tolist())))
-            )
+            labels = map(label, values.sort_values().tolist())
+            return cls(name, form, False, list(dict.fromkeys(labels)))
         is_wide = "low" not in form and values.max() >= 50 * values.min()
         return cls(name, form, bool(values.min() > 0 and (form.get("log") or is_wide)), None)
 
-    def coordinates(self, values: Any) -> np.ndarray:
+    def coordinates(self, values: Iterable[object]) -> np.ndarray:
         if self.options is not None:
-            return np.array([self.options.index(label(value)) for value in list(values)], float)
+            return np.array([self.options.index(label(value)) for value in values], float)
         return np.log10(np.asarray(values, float)) if self.is_log else np.asarray(values, float)
 
-    def plotted(self, values: "pd.Series") -> list[Any]:
-        return numbers(values if self.options is None else self.coordinates(values))
+    def plotted(self, values: "pd.Series") -> np.ndarray:
+        return np.asarray(values, float) if self.options is None else self.coordinates(values)
 
-    def layout(self, values: "pd.Series") -> dict[str, Any]:
-        shown: dict[str, Any] = {"title": {"text": label(self.name)}}
+    def layout(self, values: "pd.Series") -> JsonObject:
+        shown: JsonObject = {"title": {"text": label(self.name)}}
         if self.options is not None:
             places = {"tickvals": [*range(len(self.options))], "ticktext": self.options}
             return shown | places | {"range": [-0.5, len(self.options) - 0.5]}
@@ -73,7 +65,7 @@ class Axis:
 
 
 def entries_of(result: RunData) -> "pd.DataFrame":
-    """What is ranked, best first: trials, or under PBT members. Those yet to train are left out."""
+    """The trials (under PBT, the members) that have trained, best first."""
     ranked = ranked_entries(result)
     return ranked[ranked["steps"] > 0].reset_index(drop=True)
 
@@ -85,7 +77,7 @@ def axes_of(result: RunData, entries: "pd.DataFrame") -> list[Axis]:
 
 
 def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
-    """Where the winner, and the median of the best tenth, both lie at one end of what was tried."""
+    """Advise widening each range that has the winner and the best tenth's median at one end."""
     scored, notes = entries.dropna(subset="score"), []
     best = scored.head(max(len(scored) // 10, 2))
     if len(scored) < 3 or (scored["score"] == best["score"].iloc[0]).sum() > len(scored) / 2:
@@ -109,7 +101,10 @@ def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
 
 
 def evenly_drawn(result: RunData, entries: "pd.DataFrame") -> "pd.DataFrame":
-    """A search that learns soon draws only good values of what matters most, which hides that."""
+    """The entries to judge importance by: only the early ones, if the search is adaptive.
+
+    Such a search soon draws only good values of what matters most, which hides that it matters.
+    """
     experiment = experiment_of(result)
     if wave := experiment["search"]["wave"]:
         return entries[entries["trial"] < len(experiment["include"]) + max(wave, _FEWEST_EARLY)]
@@ -117,7 +112,7 @@ def evenly_drawn(result: RunData, entries: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
-    """By Optuna's PED-ANOVA on the ranking, so what makes trials diverge counts too."""
+    """Each hyperparameter's importance, by Optuna's PED-ANOVA on ranks, so divergence counts."""
     if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries["score"].nunique() < 2:
         return {}
     columns = {axis.name: axis.coordinates(entries[axis.name]) for axis in axes}
@@ -125,9 +120,23 @@ def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     is_known = ~np.isnan([*columns.values()]).any(axis=0)
     ranges = {axis.name for axis in axes if "low" in axis.form}
     # Entries are in order, and equal neighbours share a rank.
-    ranks: Any = entries["score"].fillna(np.inf).pipe(lambda s: s != s.shift()).cumsum()
-    return importances_of(
-        {name: x[is_known].tolist() for name, x in columns.items()},
-        ranges,
-        ranks[is_known].tolist(),
-    )
+    scores = entries["score"].fillna(np.inf)
+    ranks = (scores != scores.shift()).cumsum().to_numpy()[is_known].tolist()
+    known = {name: column[is_known].tolist() for name, column in columns.items()}
+    # The best quarter, but never reaching into those that tie for last.
+    ahead = sum(rank < max(ranks) for rank in ranks)
+    if ahead < 2:
+        return {}
+    share = min(0.25, (ahead - 0.5) / len(ranks))
+    spans = {
+        name: distribution_of(Range(min(x), max(x)) if name in ranges else sorted(set(x)))
+        for name, x in known.items()
+    }
+    with quiet_optuna() as optuna:
+        study = optuna.create_study()
+        for nth, rank in enumerate(ranks):
+            params = {name: values[nth] for name, values in known.items()}
+            trial = optuna.trial.create_trial(params=params, distributions=spans, value=rank)
+            study.add_trial(trial)
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=share)
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)

@@ -1,26 +1,17 @@
 """The report's figures. Each is None where the run has nothing for it to show."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from jaxtune.core.text import duration
 from jaxtune.results import traces
-from jaxtune.results.axes import (
-    Axis,
-    axes_of,
-    entries_of,
-    evenly_drawn,
-    importances,
-    label,
-    numbers,
-)
+from jaxtune.results.axes import Axis, axes_of, entries_of, evenly_drawn, importances
 from jaxtune.results.family import family_tree
 from jaxtune.results.outcome import time_spent
 from jaxtune.results.run_data import RunData, is_pbt, seeds_of
-from jaxtune.results.traces import COLOURS, FAINT, MOST_POINTS, PLAIN, WINNER, Figure, spread_out
+from jaxtune.results.traces import COLOURS, FAINT, PLAIN, WINNER, Figure, label, spread_out
 
 _MOST_LINES, _MOST_IN_COLOUR = 200, 25
 _POINTS_A_LEADER, _POINTS_A_LINE = 1000, 100
@@ -28,7 +19,7 @@ _LAST_DRAWN_FIRST = {"traceorder": "reversed"}
 
 
 def _grey(n_lines: int) -> str:
-    """Fainter where there are many, so that the leaders stand out."""
+    """The colour of background lines: fainter if there are many, so that the leaders stand out."""
     return FAINT if n_lines <= 50 else "rgba(130,130,130,0.16)"
 
 
@@ -48,17 +39,16 @@ class Figures:
         if metrics.empty:
             return None
         by_step = metrics.groupby([*self._key, "step"])["score"].agg(["mean", "min", "max"])
-        its = dict(iter(by_step.reset_index().groupby(self._key)))
+        by_entry = dict(iter(by_step.reset_index().groupby(self._key)))
         keys = self.entries[self._key].itertuples(index=False, name=None)
-        named = [(name, key) for name, key in zip(self._names, keys, strict=True) if key in its]
+        named = [(name, k) for name, k in zip(self._names, keys, strict=True) if k in by_entry]
 
-        def curve_of(key: Any, most: int) -> pd.DataFrame:
-            return its[key].iloc[spread_out(len(its[key]), most)]
+        def curve_of(key: tuple[Hashable, ...], most: int) -> pd.DataFrame:
+            return by_entry[key].iloc[spread_out(len(by_entry[key]), most)]
 
         data, rest = [], named[len(COLOURS) :]
-        if others := [
-            curve_of(rest[n][1], _POINTS_A_LINE) for n in spread_out(len(rest), _MOST_LINES)
-        ]:
+        others = [curve_of(rest[n][1], _POINTS_A_LINE) for n in spread_out(len(rest), _MOST_LINES)]
+        if others:
             name = "the others" if len(others) == len(rest) else f"{len(others)} of the others"
             each = [(curve["step"], curve["mean"]) for curve in others]
             data.append(traces.lines(each, _grey(len(each)), name=name))
@@ -74,14 +64,14 @@ class Figures:
         return traces.figure(data, "steps", "score", 420, legend=_LAST_DRAWN_FIRST)
 
     def score_against(self, axis: Axis) -> Figure:
-        """Trials without a score are crosses along the bottom."""
-        kept = spread_out(len(self.entries), MOST_POINTS)
+        """Scores against one hyperparameter. Trials without one are crosses along the bottom."""
+        kept = spread_out(len(self.entries), traces.MOST_POINTS)
         entries, names = self.entries.iloc[kept], np.array(self._names)[kept]
         has_score, size = entries["score"].notna().to_numpy(), 8 if len(kept) < 200 else 4
         winner = [getattr(self._result.best, key, -1) for key in self._key]
         is_winner = has_score & (entries[self._key] == winner).all(axis=1).to_numpy()
 
-        def points(which: np.ndarray, **marker: Any) -> Any:
+        def points(which: np.ndarray, **marker: object) -> traces.Trace:
             x, y = axis.plotted(entries[axis.name][which]), entries["score"][which].fillna(0.03)
             return traces.points(x, y, marker, text=names[which].tolist())
 
@@ -95,13 +85,13 @@ class Figures:
         return traces.figure(data, axis.layout(entries[axis.name]), "score", 280, yaxis2=floor)
 
     def heat_map(self) -> Figure | None:
-        """Of a two-way grid. Where more is varied, a cell holds its best score."""
+        """Scores over a two-way grid. Where more is varied, a cell holds its best score."""
         grids = [axis for axis in self.axes if "grid" in axis.form]
         if len(grids) != 2 or self.entries["score"].isna().all():
             return None
         cells = self.entries.groupby([axis.name for axis in grids], dropna=False)["score"]
         table = cells.agg(self._mode).unstack()
-        scores = [numbers(row) for row in table.to_numpy()]
+        scores = [traces.numbers(row) for row in table.to_numpy()]
         heat = {
             "type": "heatmap",
             "z": scores,
@@ -120,7 +110,7 @@ class Figures:
         return traces.figure([heat], x, y, 400)
 
     def parallel(self) -> Figure | None:
-        """Drawn as plain lines, since Plotly's own kind needs WebGL."""
+        """Parallel coordinates, drawn as plain lines since Plotly's own kind needs WebGL."""
         needed = ["score", *(axis.name for axis in self.axes if axis.options is None)]
         entries = self.entries.dropna(subset=needed)
         if len(self.axes) < 2 or len(entries) < 2:
@@ -129,19 +119,22 @@ class Figures:
         for nth, axis in enumerate(axes):
             places, values = axis.coordinates(entries[axis.name]), entries[axis.name].tolist()
             heights.append((places - places.min()) / (np.ptp(places) or 1))
-            is_few = axis.options is not None or bool({"choice", "grid"} & {*axis.form})
-            ends = places.argmin(), places.argmax()
-            for row in np.unique(places, return_index=True)[1] if is_few else ends:
+            labelled = [places.argmin(), places.argmax()]
+            if axis.options is not None or "choice" in axis.form or "grid" in axis.form:
+                labelled = list(np.unique(places, return_index=True)[1])
+            for row in labelled:
                 style = {"showarrow": False, "xanchor": "left", "bgcolor": "rgba(255,255,255,0.8)"}
                 ticks.append({"x": nth, "y": heights[-1][row], "text": label(values[row])} | style)
         each = [(range(len(axes)), row) for row in np.transpose(heights)]
         top = min(max(len(each) // 10, 2), _MOST_IN_COLOUR)
         rest = [each[top + nth] for nth in spread_out(len(each) - top, _MOST_LINES)]
-        winners = int(entries.index[0] == 0)  # none, if it has null where the others have a range
+        # The winner is missing if it has null where the others have a range.
+        winner = each[:1] if entries.index[0] == 0 else []
+        leaders = each[len(winner) : top]
         data = [
             traces.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
-            traces.lines(each[winners:top], f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
-            traces.lines(each[:winners], WINNER, 3, name="the winner", showlegend=bool(winners)),
+            traces.lines(leaders, f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
+            traces.lines(winner, WINNER, 3, name="the winner", showlegend=bool(winner)),
         ]
         x = {
             "tickvals": [*range(len(axes))],
@@ -164,18 +157,17 @@ class Figures:
         return family_tree(self._result)
 
     def schedules(self) -> Iterator[tuple[str, Figure]]:
-        """Each hyperparameter that changed while the winner's weights trained."""
+        """A figure for each hyperparameter that changed while the winner's weights trained."""
         best, end = self._result.best, self._result.members["steps"].max()
-        for name, value in best.hparams.items() if best else ():
+        hparams = best.hparams if best else {}
+        forms = {axis.name: axis.form for axis in self.axes}
+        for name, value in hparams.items():
             if isinstance(value, dict) and "schedule" in value:
-                values = pd.Series([*value["schedule"].values()])
-                values = values.iloc[[*range(len(values)), -1]]
-                known: Any = next((axis.form for axis in self.axes if axis.name == name), {})
-                axis = Axis.of(name, known, values)
-                steps = traces.line(
-                    [*value["schedule"], end], axis.plotted(values), WINNER, 2, "hv"
-                )
-                yield name, traces.figure([steps], "steps", axis.layout(values), 240)
+                starts, levels = zip(*value["schedule"].items(), strict=True)
+                values = pd.Series([*levels, levels[-1]])  # the last holds to the end
+                axis = Axis.of(name, forms.get(name), values)
+                stairs = traces.line([*starts, end], axis.plotted(values), WINNER, 2, "hv")
+                yield name, traces.figure([stairs], "steps", axis.layout(values), 240)
 
     def time(self) -> Figure:
         spent = time_spent(self._result.summary)

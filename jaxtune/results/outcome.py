@@ -2,9 +2,10 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxtune.core.text import brief, counted, duration, plain, table
+from jaxtune.core.types import JsonObject
 from jaxtune.results.run_data import RunData, is_pbt, ranked_entries, seeds_of
 from jaxtune.store import folder
 
@@ -16,27 +17,25 @@ _UNFINISHED = ("running", "interrupted")
 
 
 def outcome(result: RunData) -> str:
-    sections = [_leaderboard(result), "\n".join([*_verdict(result), *_costs(result)])]
-    return "\n\n".join(sections)
+    return "\n".join([_leaderboard(result), "", *_verdict(result), *_costs(result)])
 
 
 def leaderboard(result: RunData) -> "pd.DataFrame":
-    """Trials, or under PBT members, best first, in the columns that say something of this run."""
-    has_seeds = seeds_of(result) > 1
-    wins = ["win_rate"] * ("win_rate" in result.members)
+    """The trials (under PBT, the members), best first, with the columns that apply to this run."""
     ranked = ranked_entries(result)
-    if is_pbt(result):
-        columns = ["trial", *["seed"] * has_seeds, "score", *wins]
-    else:
-        lost = [name for name in ("diverged", "failed") if ranked[name].any()]
-        columns = ["trial", "score", *["score_std"] * has_seeds, *wins, *lost]
+    columns = ["trial", "score"]
+    if seeds_of(result) > 1:
+        columns = ["trial", "seed", "score"] if is_pbt(result) else ["trial", "score", "score_std"]
+    if "win_rate" in result.members:
+        columns.append("win_rate")
+    if not is_pbt(result):
+        columns += [name for name in ("diverged", "failed") if ranked[name].any()]
     if "validated" in ranked:
         columns.insert(columns.index("score"), "validated")
     shown = ranked[[*columns, "steps", *result.varied]].copy()
     for name in result.varied:  # an empty cell is null, unless the trial is yet to be drawn
-        shown[name] = (
-            shown[name].astype(object).mask(shown[name].isna() & (shown["steps"] > 0), "null")
-        )
+        is_null = shown[name].isna() & (shown["steps"] > 0)
+        shown[name] = shown[name].astype(object).mask(is_null, "null")
     return shown
 
 
@@ -58,11 +57,12 @@ def retrain_command(result: RunData) -> str:
 
 def _verdict(result: RunData) -> list[str]:
     status = result.summary["status"]
-    lines = [f"The run is not finished; its status is {status}."] * (status in _UNFINISHED)
-    lines += _losses(result)
+    lines = _losses(result)
+    if status in _UNFINISHED:
+        lines.insert(0, f"The run is not finished; its status is {status}.")
     if result.best is None:
         has_diverged = (result.members["status"] == "diverged").any()
-        advice = " Try a lower learning_rate, and check the rewards." * bool(has_diverged)
+        advice = " Try a lower learning_rate, and check the rewards." if has_diverged else ""
         return [*lines, f"No trial gave a score.{advice}"]
     lines += answer(result)
     if is_pbt(result):
@@ -72,12 +72,13 @@ def _verdict(result: RunData) -> list[str]:
 
 
 def _named(result: RunData, trial: int, seed: int | None) -> str:
-    return f"trial {trial}" + f", seed {seed}" * (seed is not None and seeds_of(result) > 1)
+    has_seed = seed is not None and seeds_of(result) > 1
+    return f"trial {trial}, seed {seed}" if has_seed else f"trial {trial}"
 
 
-def _interval(estimate: dict[str, Any]) -> str:
-    mean, low, high = (estimate[key] for key in ("mean", "low", "high"))
-    return brief(mean) + ("" if low is None else f" (95% interval {brief(low)} to {brief(high)})")
+def _interval(estimate: JsonObject) -> str:
+    mean, low, high = (brief(estimate[key]) for key in ("mean", "low", "high"))
+    return mean if estimate["low"] is None else f"{mean} (95% interval {low} to {high})"
 
 
 def answer(result: RunData) -> list[str]:
@@ -88,16 +89,17 @@ def answer(result: RunData) -> list[str]:
     who, score = _named(result, best.trial, best.seed), brief(best.score)
     standing = ranked_entries(result).filter(["score", "rung", "diverged", "failed"])
     ties = int((standing == standing.iloc[0]).all(axis=1).sum()) - 1
-    as_others = f", as did {counted(ties, 'other')}" * (ties > 0)
+    as_others = f", as did {counted(ties, 'other')}" if ties > 0 else ""
     if validation and validation["leaders"]:
         first = validation["leaders"][0]
-        lost = f", not counting {first['lost']} that gave no score" * bool(first["lost"])
+        lost = f", not counting {first['lost']} that gave no score" if first["lost"] else ""
         lines = [
             f"Best: {who}, scoring {_interval(first)}.",
             f"That is its mean when retrained on {counted(first['seeds'], 'new seed')}{lost}. "
             f"In tuning it scored {score}{as_others}.",
-            *[_rivalry(result, validation)] * (len(standing) > 1),
         ]
+        if len(standing) > 1:
+            lines.append(_rivalry(result, validation))
     else:
         lines = [f"Best: {who}, scoring {score}{as_others}."]
         if validation:
@@ -110,7 +112,7 @@ def answer(result: RunData) -> list[str]:
     return lines
 
 
-def _rivalry(result: RunData, validation: dict[str, Any]) -> str:
+def _rivalry(result: RunData, validation: JsonObject) -> str:
     first, *rivals = validation["leaders"]
     if not rivals and len(result.validation) > first["seeds"] + first["lost"]:
         return "No retraining of its rivals gave a score."
@@ -118,7 +120,7 @@ def _rivalry(result: RunData, validation: dict[str, Any]) -> str:
         return "No trial is clearly ahead, as no rival was retrained. Set validate.top to compare."
     second = rivals[0]
     verdict = "It is clearly ahead" if validation["clearly_ahead"] else "No trial is clearly ahead"
-    lost = f", and {second['lost']} of its retrainings gave no score" * bool(second["lost"])
+    lost = f", and {second['lost']} of its retrainings gave no score" if second["lost"] else ""
     who = _named(result, second["trial"], second["seed"])
     return f"{verdict}: {who} scores {_interval(second)}{lost}."
 
@@ -130,10 +132,9 @@ def _losses(result: RunData) -> list[str]:
     if (path := result.path / folder.FAILURES).exists():
         last_line = path.read_text(encoding="utf-8").strip().splitlines()[-1]
         failed = int(counts.get("failed", 0))
-        who = (
-            f"{counted(failed, 'member')} failed" if failed else "Some clones or retrainings failed"
-        )
-        lines += [f"{who}; {path} has the tracebacks. The last says:", f"  {brief(last_line)}"]
+        who = counted(failed, "member") if failed else "Some clones or retrainings"
+        lines.append(f"{who} failed; {path} has the tracebacks. The last says:")
+        lines.append(f"  {brief(last_line)}")
     return lines
 
 
@@ -152,8 +153,10 @@ def _costs(result: RunData) -> list[str]:
     ]
 
 
-def time_advice(summary: dict[str, Any]) -> list[str]:
-    on_host = summary["env_seconds"] * summary["env_on_host"] + summary["eval_env_seconds"]
+def time_advice(summary: JsonObject) -> list[str]:
+    on_host = summary["eval_env_seconds"]
+    if summary["env_on_host"]:
+        on_host += summary["env_seconds"]
     share = on_host / max(summary["train_seconds"] + summary["eval_seconds"], 1e-9)
     advice = (
         f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
@@ -162,18 +165,17 @@ def time_advice(summary: dict[str, Any]) -> list[str]:
     return [advice] if share > 0.5 else []
 
 
-def time_spent(summary: dict[str, Any]) -> dict[str, float]:
-    """Compiled environments run inside the training program, so their part is an estimate."""
+def time_spent(summary: JsonObject) -> dict[str, float]:
+    """Seconds by activity. A compiled environment runs inside training, so that is an estimate."""
     environment = min(summary["env_seconds"], summary["train_seconds"])
-    return {
+    spent = {
         "compiling": summary["compile_seconds"],
         "environment": environment,
         "learning": summary["train_seconds"] - environment,
         "evaluating": summary["eval_seconds"],
-        **{
-            name: summary[f"{key}_seconds"]
-            for name, key in (("searching", "search"), ("validating", "validate"))
-            if summary[f"{key}_seconds"]
-        },
+        "searching": summary["search_seconds"],
+        "validating": summary["validate_seconds"],
         "saving": summary["save_seconds"],
     }
+    optional = ("searching", "validating")
+    return {name: seconds for name, seconds in spent.items() if seconds or name not in optional}

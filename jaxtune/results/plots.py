@@ -1,6 +1,6 @@
-"""``result.plot``: the report's figures as Plotly's, which show in a notebook."""
+"""``result.plot``: the report's figures as Plotly objects, which show in a notebook."""
 
-from typing import Any
+from typing import TypeVar
 
 import plotly.graph_objects as go
 
@@ -9,6 +9,8 @@ from jaxtune.results.figures import Figures
 from jaxtune.results.run_data import RunData
 from jaxtune.results.traces import Figure
 
+T = TypeVar("T")
+
 
 def _shown(figure: Figure | None, needs: str) -> go.Figure:
     if figure is None:
@@ -16,14 +18,14 @@ def _shown(figure: Figure | None, needs: str) -> go.Figure:
     return go.Figure(figure).update_layout(template="none")
 
 
-def _picked(name: str, known: dict[str, Any], what: str) -> Any:
+def _picked(name: str, known: dict[str, T], what: str) -> T:
     if name not in known:
         raise ConfigError(f"{name} {what}. {suggest(name, known) if known else ''}".strip())
     return known[name]
 
 
 class Plots:
-    """Each method gives a ``plotly.graph_objects.Figure``."""
+    """The figures of one run. Each method returns a ``plotly.graph_objects.Figure``."""
 
     def __init__(self, result: RunData) -> None:
         self._figures = Figures(result)

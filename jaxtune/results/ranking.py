@@ -19,9 +19,9 @@ def _badness(score: np.ndarray, mode: str) -> np.ndarray:
 def rank_trials(
     is_lost: np.ndarray, score: np.ndarray, mode: str, rung: np.ndarray | int = 0
 ) -> Ranking:
-    """The arrays are [trials, seeds].
+    """Order trials by their mean score over seeds. The arrays are [trials, seeds].
 
-    A lost seed ranks its trial down, a higher rung ranks it up, and ties go to the lower trial.
+    A diverged or failed seed ranks its trial down, a higher rung up. Ties go to the lower trial.
     """
     scored = (~np.isnan(score)).sum(axis=1)
     mean = np.where(scored, np.nansum(score, axis=1) / np.maximum(scored, 1), np.nan)
@@ -35,7 +35,7 @@ def rank_trials(
 
 
 def rank_members(score: np.ndarray, mode: str, rung: np.ndarray | int = 0) -> np.ndarray:
-    """Members, best first."""
+    """The indices of the members, best first."""
     column = score[:, None]
     return rank_trials(np.isnan(column), column, mode, np.reshape(rung, (-1, 1))).order
 

@@ -1,21 +1,25 @@
-"""A run as an Optuna study: a trial for each of ours, or under PBT for each member."""
+"""Export a run as an Optuna study, with an Optuna trial for each trial (under PBT, each member)."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxtune.config.distributions import distribution_of, quiet_optuna
 from jaxtune.config.values import Range, holds
 from jaxtune.core.errors import ConfigError
 from jaxtune.results.run_data import RunData, experiment_of, is_pbt
 
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.storages import BaseStorage
 
-def study_of(result: RunData, storage: Any, name: str) -> Any:
+
+def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) -> "Study":
     entry = ["trial", "seed"] if is_pbt(result) else ["trial"]
     members: Any = result.members[result.members["status"] != "pending"]
     written = experiment_of(result)["hparams"]
     forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
     distributions = {key: distribution_of(form) for key, form in forms.items()}
-    curves: dict[Any, Any] = dict(iter(result.metrics.groupby(entry)))
+    curves: dict[object, Any] = dict(iter(result.metrics.groupby(entry)))
     with quiet_optuna() as optuna:
         try:
             direction = f"{result.summary['mode']}imize"
@@ -42,13 +46,13 @@ def study_of(result: RunData, storage: Any, name: str) -> Any:
     return study
 
 
-def _plain(value: Any, form: Any = None) -> Any:
+def _plain(value: Any, form: object = None) -> Any:
     if isinstance(form, Range):
         return type(form.low)(value)
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _form(written: Any, values: list[Any]) -> Range | list[Any]:
+def _form(written: object, values: list[object]) -> Range | list[object]:
     """The range that was searched, widened for any included trial, or else the values seen."""
     seen = list(dict.fromkeys(map(_plain, values)))
     if not isinstance(written, dict) or "low" not in written or None in seen:

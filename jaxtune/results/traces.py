@@ -1,14 +1,17 @@
-"""The parts that figures are made of, as Plotly's JSON. Its classes would take seconds."""
+"""Building blocks of figures, as Plotly's JSON, since Plotly's own classes would take seconds."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from html import escape
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxtune.results.axes import label, numbers
+from jaxtune.core.text import brief
+from jaxtune.core.types import JsonObject
 
-Figure = dict[str, Any]
-Trace = dict[str, Any]
+Figure = JsonObject
+Trace = JsonObject
+_Curve = tuple[Iterable[float], Iterable[float]]  # x and y
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = ("213,94,0", "0,114,178", "0,158,115", "204,121,167", "230,159,0")
@@ -16,10 +19,22 @@ WINNER, PLAIN, FAINT = f"rgb({COLOURS[0]})", f"rgb({COLOURS[1]})", "rgba(130,130
 MOST_POINTS = 5000
 
 
-def figure(data: list[Trace], x: Any, y: Any, height: int = 340, **layout: Any) -> Figure:
-    """`x` and `y` are the axes' titles, or their whole layouts."""
+def label(value: object) -> str:
+    """A value as text for Plotly, which reads HTML tags. NaN, an empty cell, stands for null."""
+    return "null" if value != value else escape(brief(value), quote=False)
 
-    def axis(given: Any) -> Any:
+
+def numbers(values: ArrayLike) -> list[float | None]:
+    """Values as a list for Plotly. NaN becomes None, which Plotly leaves out."""
+    return [None if x != x else x for x in np.asarray(values, float).tolist()]
+
+
+def figure(
+    data: list[Trace], x: str | JsonObject, y: str | JsonObject, height: int = 340, **layout: object
+) -> Figure:
+    """A figure in the report's style. `x` and `y` are the axes' titles, or their whole layouts."""
+
+    def axis(given: str | JsonObject) -> JsonObject:
         given = {"title": {"text": given}} if isinstance(given, str) else given
         return {"gridcolor": "#e8e8e8", "zeroline": False, "automargin": True} | given
 
@@ -36,27 +51,27 @@ def figure(data: list[Trace], x: Any, y: Any, height: int = 340, **layout: Any) 
     return {"data": data, "layout": defaults | layout}
 
 
-def _scatter(x: Any, y: Any, mode: str, more: Trace) -> Trace:
-    """Only a trace with a name is in the legend."""
+def _scatter(x: ArrayLike, y: ArrayLike, mode: str, more: Trace) -> Trace:
+    """A trace of lines or markers. It is in the legend only if it has a name."""
     shown = {"type": "scatter", "mode": mode, "showlegend": "name" in more}
     return shown | {"x": numbers(x), "y": numbers(y)} | more
 
 
 def line(
-    x: Any, y: Any, colour: str, width: float = 2, shape: str = "linear", **more: Any
+    x: ArrayLike, y: ArrayLike, colour: str, width: float = 2, shape: str = "linear", **more: object
 ) -> Trace:
-    return _scatter(x, y, "lines", more) | {
-        "line": {"color": colour, "width": width, "shape": shape}
-    }
+    style = {"color": colour, "width": width, "shape": shape}
+    return _scatter(x, y, "lines", more) | {"line": style}
 
 
-def lines(each: Sequence[tuple[Any, Any]], colour: str, width: float = 1, **more: Any) -> Trace:
-    """As one trace with gaps, which a browser draws much faster."""
-    x, y = ([value for one in each for value in [*one[nth], np.nan]] for nth in (0, 1))
-    return line(x, y, colour, width, hoverinfo="skip", **more)
+def lines(each: Sequence[_Curve], colour: str, width: float = 1, **more: object) -> Trace:
+    """Many lines as one trace with gaps, which a browser draws much faster than a trace each."""
+    x = [value for xs, _ in each for value in (*xs, np.nan)]
+    y = [value for _, ys in each for value in (*ys, np.nan)]
+    return line(x, y, colour, width, "linear", hoverinfo="skip", **more)
 
 
-def points(x: Any, y: Any, marker: dict[str, Any], **more: Any) -> Trace:
+def points(x: ArrayLike, y: ArrayLike, marker: JsonObject, **more: object) -> Trace:
     return _scatter(x, y, "markers", more) | {"marker": marker}
 
 
@@ -76,12 +91,12 @@ def bars(amounts: dict[str, float], texts: list[str], title: str) -> Figure:
     return figure([bar], x, y, 80 + 30 * len(amounts))
 
 
-def score_colours(mode: str) -> dict[str, Any]:
-    """Yellow is best."""
+def score_colours(mode: str) -> JsonObject:
+    """The colour scale for scores, on which yellow is best."""
     bar = {"title": {"text": "score"}, "thickness": 15}
     return {"colorscale": "Viridis", "reversescale": mode == "min", "colorbar": bar}
 
 
 def spread_out(n: int, most: int) -> np.ndarray:
-    """At most `most` of range(n), with the first and the last."""
+    """At most `most` evenly spaced indices into `n` items, the first and the last included."""
     return np.unique(np.linspace(0, n - 1, min(n, most)).round().astype(int))

@@ -1,8 +1,8 @@
-"""Rows as CSV text."""
+"""Writing and reading the CSV files of a run folder."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxtune.core.text import cell
@@ -17,13 +17,13 @@ FIXED_COLUMNS = {
     *("score", "score_std", "score_min", "score_max", "validated"),
     *("win_rate", "train_return", "cut_episodes"),
 }
-"""Those that hyperparameters and losses stand beside, in the files or in a Result's tables."""
+"""The columns of the files and of a Result's tables, other than hyperparameters and losses."""
 
 _NEEDS_A_GUARD = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
 
 
-def _guarded(value: Any) -> str:
-    """Behind an apostrophe, a spreadsheet shows text that it would otherwise run as a formula."""
+def _guarded(value: object) -> str:
+    """A cell's text, with an apostrophe in front if a spreadsheet would run it as a formula."""
     is_risky = isinstance(value, str) and value.startswith(_NEEDS_A_GUARD)
     return f"'{value}" if is_risky else cell(value)
 
@@ -35,12 +35,13 @@ def read_csv(content: bytes) -> "pd.DataFrame":
     is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
     exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
     frame = pd.read_csv(io.BytesIO(content), **exact).rename(columns=_unguarded)
-    for name in frame.columns if b"'" in content else ():
-        frame[name] = frame[name].map(_unguarded)
+    if b"'" in content:
+        for name in frame.columns:
+            frame[name] = frame[name].map(_unguarded)
     return frame
 
 
-def _unguarded(value: Any) -> Any:
+def _unguarded(value: Hashable) -> Hashable:
     return value.removeprefix("'") if isinstance(value, str) else value
 
 
