@@ -7,16 +7,17 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
 from jaxtune.core.errors import ConfigError, ProcessLost, warn
 
 JOIN_SECONDS, HEARTBEAT_SECONDS = 300, 60
-# The variables that give the processes of a launch, and those of them on this machine.
+# The variables that count a launch's processes, then those on this machine, or Slurm's machines.
+
 _OPEN_MPI = ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 _SLURM = ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")
 _SECONDS_TO_ANSWER = 3
@@ -28,11 +29,11 @@ _ABORTED_JOINING = (
     "JAX aborted this process while it was joining the others; see its message above. The "
     "coordinator may have given up waiting, or its port may be taken."
 )
-_handlers: list[Any] = []  # which C points to, so they must outlive the call that made them
+_handlers: list[object] = []  # C points to them, so they must outlive the call that made them
 
 
 class Rendezvous(NamedTuple):
-    """What is left None is found from Slurm or Open MPI."""
+    """Where the processes of a run meet. What is left None is found from Slurm or Open MPI."""
 
     coordinator: str | None = None
     num_processes: int | None = None
@@ -40,7 +41,7 @@ class Rendezvous(NamedTuple):
 
 
 def join(given: Rendezvous) -> None:
-    """Before the backend starts. A process that is alone, or has joined already, does nothing."""
+    """Connect to the run's other processes, unless alone or joined. Call before using devices."""
     is_launched = any(int(os.environ.get(names[0], 1)) > 1 for names in (_OPEN_MPI, _SLURM))
     is_alone = given.num_processes == 1 or (given == Rendezvous() and not is_launched)
     if is_alone or jax.distributed.is_initialized():
@@ -70,28 +71,27 @@ def join(given: Rendezvous) -> None:
     _on_abort(lambda: _ABORTED if _is_still_joined() else str(ProcessLost()))
 
 
-def _detected(given: Rendezvous) -> tuple[Rendezvous, Any]:
+def _detected(given: Rendezvous) -> tuple[Rendezvous, Sequence[int] | None]:
     # `initialize` would detect the same, but only after choosing where to listen.
     from jax._src.clusters import ClusterEnv
 
     if _OPEN_MPI[0] in os.environ and "OMPI_MCA_orte_hnp_uri" not in os.environ:
         launch = _open_mpi_5()
         found = [theirs if own is None else own for own, theirs in zip(given, launch, strict=True)]
-        own_devices: Any = [int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])]
+        own_devices: Sequence[int] | None = [int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])]
     else:
         *found, own_devices = ClusterEnv.auto_detect_unset_distributed_params(
             *given, None, None, None
         )
     rendezvous = Rendezvous(*found)  # type: ignore[arg-type]
     # JAX gives each process one GPU, but one that has a machine to itself should have all.
-    is_alone_here = os.environ.get(_OPEN_MPI[1]) == "1" or (
-        os.environ.get(_SLURM[1]) == str(rendezvous.num_processes)
-    )
+    machines, local_processes = os.environ.get(_SLURM[1]), os.environ.get(_OPEN_MPI[1])
+    is_alone_here = local_processes == "1" or machines == str(rendezvous.num_processes)
     return rendezvous, None if is_alone_here else own_devices
 
 
 def _open_mpi_5() -> Rendezvous:
-    """JAX finds it only through mpi4py, if at all. Process 0 is taken to be where mpirun is."""
+    """Detect Open MPI 5, for which JAX needs mpi4py. Process 0 must be on mpirun's machine."""
     job = re.fullmatch(
         r"(?:prterun|prte|mpirun|mpiexec)-(.+)-(\d+)@\d+", os.environ.get("PMIX_NAMESPACE", "")
     )
@@ -102,31 +102,30 @@ def _open_mpi_5() -> Rendezvous:
 
 
 def _where_to_listen(rendezvous: Rendezvous) -> str:
-    """Only at the coordinator's own address, if other machines can reach that.
+    """The address for the coordinator to bind: its own, unless other machines cannot reach that.
 
     On a machine itself, its name often stands for a loopback address, such as 127.0.1.1.
     """
     assert rendezvous.coordinator is not None
-    host, _, port = rendezvous.coordinator.rpartition(":")
-    is_one_machine = os.environ.get(_SLURM[1]) == "1" or (
-        os.environ.get(_OPEN_MPI[1]) == str(rendezvous.num_processes)
-    )
-    if rendezvous.process_id != 0 or is_one_machine or not _only_seems_loopback(host):
+    machine, _, port = rendezvous.coordinator.rpartition(":")
+    machines, local_processes = os.environ.get(_SLURM[1]), os.environ.get(_OPEN_MPI[1])
+    is_one_machine = machines == "1" or local_processes == str(rendezvous.num_processes)
+    if rendezvous.process_id != 0 or is_one_machine or not _only_seems_loopback(machine):
         return rendezvous.coordinator
     warn(
-        f"on this machine {host} is a loopback address, so the coordinator listens on every "
+        f"on this machine {machine} is a loopback address, so the coordinator listens on every "
         "interface. To listen on one, give its address as --coordinator."
     )
     return f"[::]:{port}"
 
 
-def _only_seems_loopback(host: str) -> bool:
-    """Whether it resolves to loopback alone, though it is not written as that."""
+def _only_seems_loopback(machine: str) -> bool:
+    """Whether a machine's name resolves only to loopback, though it is not written as that."""
     try:
-        found = {str(address[4][0]) for address in socket.getaddrinfo(host.strip("[]"), None)}
+        found = {str(address[4][0]) for address in socket.getaddrinfo(machine.strip("[]"), None)}
     except OSError:  # JAX will say that it cannot listen there
         return False
-    is_meant = host == "localhost" or host.strip("[]") in found
+    is_meant = machine == "localhost" or machine.strip("[]") in found
     return not is_meant and all(ipaddress.ip_address(address).is_loopback for address in found)
 
 
@@ -151,15 +150,15 @@ def _check(rendezvous: Rendezvous) -> None:
     coordinator, count, own = rendezvous
     if coordinator is None or count is None or own is None:
         raise ConfigError("give all of --coordinator, --num-processes and --process-id, or none.")
-    host, _, port = coordinator.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+    machine, _, port = coordinator.rpartition(":")
+    if not machine or not port.isdecimal() or not 0 < int(port) < 2**16:
         raise ConfigError("expected HOST:PORT, such as node1:7341.", ("--coordinator",))
     if not 0 <= own < count:
         raise ConfigError(f"must be from 0 to {count - 1}.", ("--process-id",))
 
 
 def _on_abort(message: Callable[[], str]) -> None:
-    """JAX ends a process with abort() if it has lost its peers, and Python cannot catch that."""
+    """Print `message()` and exit on abort(), JAX's uncatchable answer to losing its peers."""
 
     def explain(_: int) -> None:
         os.write(2, f"error: {message()}\n".encode())

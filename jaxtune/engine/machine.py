@@ -15,9 +15,8 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
     for group in _own_groups("cpu"):
-        quota = _numbers(group, "cpu.max") or _numbers(
-            group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        )
+        v1_quota = _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quota = _numbers(group, "cpu.max") or v1_quota
         if quota and quota[0] > 0:
             limits.append(math.ceil(quota[0] / quota[1]))
     return min(limits)
@@ -47,6 +46,7 @@ def _text(path: Path) -> str:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """Empty where the files are missing, or say "max"."""
+    """The numbers in a control group's files, or none if the files are missing or say "max"."""
+
     words = " ".join(_text(group / name) for name in names).split()
     return [] if "max" in words else [int(word) for word in words]

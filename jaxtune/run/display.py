@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -21,7 +21,7 @@ _SECONDS_FOR_A_RATE = 1.0  # the first calls are tiny, and so look slow
 
 
 def say(line: str) -> None:
-    """A closed pipe or a full log must not end a run, least of all one that is about to save."""
+    """Print to stderr, ignoring a closed pipe or a full log, which must not end a run unsaved."""
     with suppress(OSError):
         print(printable(line), file=sys.stderr, flush=True)
 
@@ -29,7 +29,7 @@ def say(line: str) -> None:
 class Frontrunner(NamedTuple):
     trial: int
     score: float
-    hparams: dict[str, Any]
+    hparams: dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -83,22 +83,21 @@ class Lines:
         if snapshot.title != self._title and snapshot.activity != "done":
             self._title = snapshot.title
             say(snapshot.title)
-        is_news = snapshot.activity != self._activity and snapshot.activity != "training"
+        has_changed = snapshot.activity != self._activity and snapshot.activity != "training"
         self._activity = snapshot.activity
-        if is_news or now - self._shown_at >= _SECONDS_BETWEEN_LINES:
+        if has_changed or now - self._shown_at >= _SECONDS_BETWEEN_LINES:
             self._shown_at = now
             leaders = ", ".join(f"trial {x.trial} ({brief(x.score)})" for x in snapshot.leaders[:3])
-            line = f"{snapshot.status}; leading: {leaders}" if leaders else snapshot.status
-            say(line)
+            say(f"{snapshot.status}; leading: {leaders}" if leaders else snapshot.status)
 
 
 def _dashboard(snapshot: Snapshot) -> Group:
     bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
-    parts: list[Any] = [Text(printable(snapshot.title), "bold"), bar, Text(f" {snapshot.status}")]
+    group = Group(Text(printable(snapshot.title), "bold"), bar, Text(f" {snapshot.status}"))
     if leaders := snapshot.leaders:
         rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
-        parts += [Text(), table(["trial", "score", *leaders[0].hparams], rows)]
-    return Group(*parts)
+        group.renderables.extend([Text(), table(["trial", "score", *leaders[0].hparams], rows)])
+    return group
 
 
 class Terminal:
@@ -110,7 +109,7 @@ class Terminal:
 
 
 class Notebook:
-    """One output that is rewritten. Rich's own live display would need ipywidgets."""
+    """Shows progress by rewriting one notebook output. Rich's Live would need ipywidgets."""
 
     def __init__(self) -> None:
         self._output = importlib.import_module("IPython.display").DisplayHandle()

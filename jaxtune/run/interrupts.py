@@ -4,14 +4,13 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
 
 from jaxtune.engine import distributed
 
 
 class Interrupted(KeyboardInterrupt):
-    """Raised only where the run is whole, and so can be saved."""
+    """A signal asked the run to stop. It is raised only where the run can be saved."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal.Signals(signal_number).name)
@@ -20,10 +19,10 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def held_interrupts() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises Interrupted after a signal. A second Ctrl-C is not held."""
+    """Defer signals, and yield a check that raises Interrupted. A second Ctrl-C acts at once."""
     received: list[int] = []
 
-    def hold(signal_number: int, _: Any) -> None:
+    def hold(signal_number: int, _frame: object) -> None:
         if signal_number == signal.SIGINT and signal_number in received:
             raise KeyboardInterrupt
         if not received:
@@ -37,13 +36,9 @@ def held_interrupts() -> Iterator[Callable[[], None]]:
 
     # Only the main thread may set handlers, and a signal that is ignored stays so.
     on_main_thread = threading.current_thread() is threading.main_thread()
-    signals = [signal.SIGINT, signal.SIGTERM] if on_main_thread else []
-    signals = [
-        number for number in signals if signal.getsignal(number) not in (signal.SIG_IGN, None)
-    ]
-    previous = {number: signal.signal(number, hold) for number in signals}
-    try:
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if on_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous = signal.signal(number, hold)
+                restore.callback(signal.signal, number, previous)
         yield check
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

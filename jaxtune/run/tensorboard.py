@@ -3,7 +3,7 @@
 import shutil
 import struct
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,22 @@ from tensorboardX.summary import hparams, scalar
 from jaxtune.core.errors import StorageError
 
 
-def _record(event: Any) -> bytes:
+def _record(event: Event) -> bytes:
     data = event.SerializeToString()
     size = struct.pack("<Q", len(data))
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (size, data))
 
 
 def _as_text(value: Any) -> str:
-    """pandas reads whole numbers as floats only in the rows that come with a null."""
+    """A nullable value as text, without the ".0" that pandas adds to integers beside a null."""
     return "null" if pd.isna(value) else str(value).removesuffix(".0")
 
 
 class Curves:
-    """It appends to the files itself, as a SummaryWriter keeps a thread and a file for each run.
+    """Writes each member's metrics and hyperparameters to TensorBoard's event files.
 
-    TensorBoard keeps the first hyperparameters that it reads of a run. So where they can still
-    change, they are written only on `close`.
+    A SummaryWriter would keep a thread and a file open for each member. TensorBoard keeps the first
+    hyperparameters that it reads of a run, so if they can change, they wait for `close`.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Curves:
         self._folder, self._varied = run_folder / "tensorboard", varied
         self._nullable, self._can_change = nullable, can_change
         self._file_name = f"events.out.tfevents.{int(time.time())}.jaxtune"
-        self._latest: dict[str, dict[Any, Any]] = {}
+        self._latest: dict[str, dict[Hashable, object]] = {}
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def add(self, rows: pd.DataFrame) -> None:
@@ -48,7 +48,8 @@ class Curves:
             events = []
             if member not in self._latest:
                 events.append(Event(file_version="brain.Event:2"))
-                events += [] if self._can_change else self._hyperparameters(row)
+                if not self._can_change:
+                    events += self._hyperparameters(row)
             self._latest[member] = row
             for name, value in row.items():
                 if isinstance(value, int | float) and not pd.isna(value):
@@ -57,10 +58,11 @@ class Curves:
             self._append(member, events)
 
     def close(self) -> None:
-        for member, row in self._latest.items() if self._can_change else ():
-            self._append(member, self._hyperparameters(row))
+        if self._can_change:
+            for member, row in self._latest.items():
+                self._append(member, self._hyperparameters(row))
 
-    def _hyperparameters(self, row: dict[Any, Any]) -> list[Any]:
+    def _hyperparameters(self, row: dict[Hashable, object]) -> list[Event]:
         # A column has one type, so where any value may be null, all are text.
         values = {
             name: _as_text(row[name]) if name in self._nullable else row[name]
@@ -68,7 +70,7 @@ class Curves:
         }
         return [Event(summary=summary) for summary in hparams(values, {"score": 0})[:2]]
 
-    def _append(self, member: str, events: list[Any]) -> None:
+    def _append(self, member: str, events: list[Event]) -> None:
         path = self._folder / member / self._file_name
         for event in events:
             event.wall_time = time.time()
