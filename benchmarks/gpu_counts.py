@@ -28,7 +28,7 @@ def ours(verdicts, name, experiment, *overrides):
         source.override(override)
     study = prepare(source, card=H100)
     (cohort,) = study.cohorts
-    count = update_of(cohort, compiled_for_card(study, cohort)).count
+    count = update_of(compiled_for_card(study, cohort)).count
     verdicts.figure(f"{name}: jaxtune", told(count))
     return study, count
 

@@ -7,13 +7,12 @@ and leaves the JAX backend alone.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxtune.core import VERSION
+
 if TYPE_CHECKING:
     from jaxtune.api import tune as tune
-    from jaxtune.config.values import PB2 as PB2
-    from jaxtune.config.values import PBT as PBT
     from jaxtune.config.values import Choice as Choice
     from jaxtune.config.values import Grid as Grid
-    from jaxtune.config.values import Halving as Halving
     from jaxtune.config.values import Range as Range
     from jaxtune.config.values import Schedule as Schedule
     from jaxtune.core.errors import ConfigError as ConfigError
@@ -33,13 +32,21 @@ if TYPE_CHECKING:
     from jaxtune.learners.protocol import Update as Update
     from jaxtune.results.result import Result as Result
     from jaxtune.results.result import load as load
+    from jaxtune.search.halving import Halving as Halving
+    from jaxtune.search.pb2 import PB2 as PB2
+    from jaxtune.search.pbt import PBT as PBT
     from jaxtune.search.pbt import pbt_step as pbt_step
+    from jaxtune.search.protocols import Decision as Decision
+    from jaxtune.search.protocols import Round as Round
+    from jaxtune.search.protocols import Sampler as Sampler
+    from jaxtune.search.protocols import Scheduler as Scheduler
+    from jaxtune.search.protocols import Trial as Trial
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _EXPORTS = {
     "api": ["tune"],
-    "config.values": ["PB2", "PBT", "Choice", "Grid", "Halving", "Range", "Schedule"],
+    "config.values": ["Choice", "Grid", "Range", "Schedule"],
     "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
     "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
     "core.errors": ["ConfigError", "JaxtuneWarning"],
@@ -47,8 +54,11 @@ _EXPORTS = {
     "learners.a2c": ["A2C"],
     "learners.ppo": ["PPO"],
     "learners.protocol": ["Learner", "Transition", "Update"],
-    "search.pbt": ["pbt_step"],
     "results.result": ["Result", "load"],
+    "search.halving": ["Halving"],
+    "search.pb2": ["PB2"],
+    "search.pbt": ["PBT", "pbt_step"],
+    "search.protocols": ["Decision", "Round", "Sampler", "Scheduler", "Trial"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULE_OF)

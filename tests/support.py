@@ -11,7 +11,10 @@ from jax.flatten_util import ravel_pytree
 
 import jaxtune as jt
 from jaxtune.config.source import Source
-from jaxtune.engine.population import Population
+from jaxtune.engine.compiled_envs import CompiledEvaluator, CompiledRollout
+from jaxtune.engine.evaluate import EpisodeStats
+from jaxtune.engine.member import Tally
+from jaxtune.engine.population import Evaluation, Population
 from jaxtune.engine.program import Program
 from jaxtune.run.prepare.experiment import prepare
 from jaxtune.run.prepare.hparam_table import HparamTable
@@ -19,6 +22,8 @@ from tests.sharing import unshared
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "tests" / "probes.py"
+HILL_CLIMBING = f"{ROOT}/experiments/hill_climbing.py:HillClimbing"
+MEDIAN_STOPPING = f"{ROOT}/experiments/median_stopping.py:MedianStopping"
 
 
 def small(hparams=(), **keys):
@@ -46,7 +51,7 @@ def study_of(experiment, room=None):
 def program_of(study, **plan_changes):
     (cohort,) = study.cohorts
     plan = dataclasses.replace(cohort.plan, **plan_changes)
-    return Program(cohort.workload, plan, study.hardware.devices, bool(study.experiment.pbt))
+    return Program(cohort.workload, plan, study.hardware.devices, study.scheduler.clones)
 
 
 def values_of(study):
@@ -61,7 +66,9 @@ def population_of(study, program=None, trials=None):
     identities = np.array([(0, trial, 0) for trial in (members if trials is None else trials)])
     values = values_of(study)
     updates, total = np.ones((len(members), 1)), study.experiment.total_steps
-    return Population(program or program_of(study), identities, values, total, updates)
+    program = program or program_of(study)
+    parts = CompiledRollout(), CompiledEvaluator(program.plan)
+    return Population(program, *parts, identities, values, total, updates)
 
 
 def train(population, targets):
@@ -69,6 +76,18 @@ def train(population, targets):
     while population.is_short_of(targets).any():
         population.train_towards(targets)
     return population
+
+
+def score(state, members, steps, scores):
+    """Tell a run state that `members` have reached `steps` and `scores`. NaN is divergence."""
+    members, n = np.asarray(members), len(members)
+    returns = np.array(scores, float)[:, None]
+    dropped = np.isnan(returns[:, 0])
+    steps = np.where(dropped, state.steps[members] + 1, steps)
+    state.record_progress(members, steps, dropped, {})
+    stats = EpisodeStats(returns, None, np.zeros((n, 1), bool), ~dropped)
+    evaluation = Evaluation(stats, {}, Tally(np.zeros(n), np.zeros(n)), {})
+    state.record_evaluation(members, np.ones(n, bool), evaluation)
 
 
 def row(tree, nth):

@@ -5,12 +5,13 @@ import re
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import SCHEDULERS, Experiment
+from jaxtune.config.schema import Experiment
 from jaxtune.config.sections import Section
 from jaxtune.core.text import cell
+from jaxtune.search.checked_scheduler import SCHEDULERS
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("docs/*.md"), ROOT / "README.md", ROOT / "experiments" / "README.md"])
+PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md"), ROOT / "experiments" / "README.md"])
 
 
 def page(name):
@@ -63,8 +64,8 @@ def test_the_tables_follow_the_declarations(name, table):
 
 
 def test_every_schedulers_settings_are_documented():
-    for kind in SCHEDULERS.values():
-        for name in {*kind.model_fields} - {"type"}:
+    for settings, _ in SCHEDULERS.values():
+        for name in vars(settings()):
             assert f"| `{name}` |" in page("pbt.md") + page("searching.md")
 
 

@@ -9,8 +9,6 @@ import typer
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.config.schema import SCHEDULERS
-from jaxtune.config.values import as_written
 from jaxtune.results.plots import Plots
 from jaxtune.results.policy import Policy
 from jaxtune.results.run_data import Best, BestAgent
@@ -43,7 +41,7 @@ def surface():
         is_made = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
         is_called = is_made or inspect.isfunction(value) or value in (jt.PPO, jt.A2C)
         yield name + (arguments(value) if is_called else "")
-        if value in (jt.Result, jt.Env, jt.MultiAgentEnv, jt.Learner):
+        if value in (jt.Result, jt.Env, jt.MultiAgentEnv, jt.Learner, jt.Sampler, jt.Scheduler):
             yield from members(name, value)
     yield from (kind.__name__ + arguments(kind) for kind in (Best, BestAgent))
     yield from members("Result.plot", Plots)
@@ -57,9 +55,7 @@ def test_the_public_surface_is_as_promised():
     assert [*surface()] == Path(__file__).with_name("public.txt").read_text().splitlines()
 
 
-def test_python_and_files_have_the_same_defaults():
-    for kind, spec in zip((jt.PBT, jt.PB2, jt.Halving), SCHEDULERS.values(), strict=True):
-        assert as_written(kind()) == spec().model_dump() | {"type": kind.__name__.lower()}
+def test_pbt_step_has_the_defaults_of_pbt():
     shared = {*jt.pbt_step.__kwdefaults__} & {*vars(jt.PBT())}
     assert [jt.pbt_step.__kwdefaults__[n] for n in shared] == [vars(jt.PBT())[n] for n in shared]
 
@@ -70,5 +66,6 @@ def test_type_checkers_see_the_names_that_load_on_first_use():
         for node in ast.walk(ast.parse(Path(jt.__file__).read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxtune.")
         for name in node.names
+        if name.asname
     ]
     assert sorted(imports) == sorted((getattr(jt, name).__module__, name) for name in jt.__all__)

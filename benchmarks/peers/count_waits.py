@@ -16,8 +16,8 @@ from jax.extend.core import ClosedJaxpr
 
 import jaxtune as jt
 from jaxtune.engine import pacing
+from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
-from jaxtune.tuning import squad
 
 waits, populations = Counter(), []
 
@@ -72,23 +72,31 @@ def count_waits_in(phase):
     setattr(Program, f"_{phase}", counted)
 
 
-class Watched(squad.Population):
-    def __init__(self, *arguments, **keys):
-        super().__init__(*arguments, **keys)
-        populations.append(self)
+def keep_populations():
+    start = Population.__init__
+
+    def watched(population, *arguments, **keys):
+        start(population, *arguments, **keys)
+        populations.append(population)
+
+    Population.__init__ = watched
 
 
 def samples_of(result):
     """By phase, the samples that were real, and all that were computed."""
     (population,) = populations
-    trips, plan, work = population.trips, population.program.plan, population.program.work
+    program, plan = population.program, population.program.plan
+    if hasattr(population, "trips"):  # the first release's names
+        loops, work = population.trips, program.work
+    else:
+        loops, work = population.rollout.iterations, program.workload
     steps = result.members["steps"] * work.policies.seats
     epochs = result.members.get("n_epochs", work.constants.get("n_epochs"))
     tile = min(work.tile, work.learner._tile)
     return {
-        "acting": (int(steps.sum()), trips.steps * plan.act_width * work.width),
-        "reviewing": (int(steps.sum()), trips.spans * plan.review_width * work.span * work.width),
-        "learning": (int((steps * epochs).sum()), trips.pieces * plan.learn_width * tile),
+        "acting": (int(steps.sum()), loops.steps * plan.act_width * work.width),
+        "reviewing": (int(steps.sum()), loops.spans * plan.review_width * work.span * work.width),
+        "learning": (int((steps * epochs).sum()), loops.pieces * plan.learn_width * tile),
     }
 
 
@@ -96,7 +104,7 @@ if __name__ == "__main__":
     job = json.loads(Path(sys.argv[1]).read_text())
     count_waits_in("train")
     count_waits_in("evaluate")
-    squad.Population = Watched
+    keep_populations()
     pacing.CALL_SECONDS = 10**6  # so that calls are not cut to suit this CPU
     with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
         settings = {"validate": None, "run": {"plan": "vmap", "devices": 1}, "quiet": True}

@@ -3,41 +3,41 @@
 It allows whatever a file may say, so numbers may also be text, as ``100_000`` is to an editor.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
 from jaxtune.config import schema
-from jaxtune.config.sections import Section
+from jaxtune.config.sections import Section, Settings, section_of
 from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.types import JsonObject
 
-Json = dict[str, Any]
-
-_NUMBER: Json = {"type": ["number", "string"], "pattern": r"^[-+]?[\d_.]+([eE][-+]?\d+)?$"}
-_SWITCH: Json = {"enum": [True, False, "yes", "no", "on", "off"]}
-_NULL: Json = {"type": "null"}
-_BY_TYPE: dict[Any, Json] = {
+_NUMBER: JsonObject = {"type": ["number", "string"], "pattern": r"^[-+]?[\d_.]+([eE][-+]?\d+)?$"}
+_SWITCH: JsonObject = {"enum": [True, False, "yes", "no", "on", "off"]}
+_NULL: JsonObject = {"type": "null"}
+_BY_TYPE: dict[object, JsonObject] = {
     int: _NUMBER,
     float: _NUMBER,
     bool: _SWITCH,
     str: {"type": "string"},
     dict: {"type": ["object", "null"]},
     list: {"type": "array"},
+    Sequence: {"type": "array"},
     type(None): _NULL,
 }
 
 
-def _table(properties: Json, required: Iterable[str] = ()) -> Json:
+def _table(properties: JsonObject, required: Iterable[str] = ()) -> JsonObject:
     closed = {"additionalProperties": False, "required": list(required)}
     return {"type": "object", "properties": properties, **closed}
 
 
-def _any_of(*options: Json) -> Json:
+def _any_of(*options: JsonObject) -> JsonObject:
     return {"anyOf": list(options)}
 
 
-def _of_type(annotation: Any, metadata: Iterable[Any] = ()) -> Json:
+def _of_type(annotation: Any, metadata: Iterable[object] = ()) -> JsonObject:
     for check in metadata:
         if options := getattr(getattr(check, "func", None), "keywords", {}).get("options"):
             return {"enum": list(options)}
@@ -49,14 +49,14 @@ def _of_type(annotation: Any, metadata: Iterable[Any] = ()) -> Json:
     return known or (_any_of(*map(_of_type, parts)) if (parts := get_args(annotation)) else {})
 
 
-def _field(field: FieldInfo, form: Json | None) -> Json:
-    has_default = isinstance(field.default, str | int | float | list)
+def _field(field: FieldInfo, form: JsonObject | None) -> JsonObject:
+    has_default = isinstance(field.default, str | int | float | list | tuple)
     default = {"default": field.default} if has_default else {}
     form = form or _of_type(field.annotation, field.metadata)
     return {"description": field.description, **default, **form}
 
 
-def _section(section: type[Section], **forms: Json) -> Json:
+def _section(section: type[Section], **forms: JsonObject) -> JsonObject:
     fields = {field.alias or name: field for name, field in section.model_fields.items()}
     if section is schema.Eval:
         forms["env"] = _any_of(_BY_TYPE[str], _section(schema.OtherEnv), _NULL)
@@ -64,9 +64,9 @@ def _section(section: type[Section], **forms: Json) -> Json:
     return _table(properties, (name for name, field in fields.items() if field.is_required()))
 
 
-def _hyperparameter(declared: Hyperparameter) -> Json:
+def _hyperparameter(declared: Hyperparameter) -> JsonObject:
     if isinstance(declared.type, tuple):
-        value: Json = {"enum": list(declared.type)}
+        value: JsonObject = {"enum": list(declared.type)}
     else:
         value = _BY_TYPE.get(declared.type, {})
     if declared.is_number:
@@ -84,27 +84,38 @@ def _hyperparameter(declared: Hyperparameter) -> Json:
     return {"description": declared.help, **_any_of(*forms)}
 
 
-def json_schema(declarations: Iterable[Hyperparameter]) -> Json:
-    """`declarations` are those of the built-in learners. Another learner's names go unchecked."""
-    searches = {"enum": list(schema.SEARCHES)}
-    schedulers = [_section(kind, type={"const": name}) for name, kind in schema.SCHEDULERS.items()]
+def json_schema(
+    declarations: Iterable[Hyperparameter],
+    samplers: Iterable[str],
+    schedulers: Mapping[str, type[Settings]],
+) -> JsonObject:
+    """The schema for what is built in. The keys of a user's own code go unchecked."""
+    searches = {"enum": list(samplers)}
+    reference: JsonObject = {"type": "string", "pattern": ":"}
+    own = _any_of(
+        reference, {"type": "object", "properties": {"type": reference}, "required": ["type"]}
+    )
+    with_settings = []
+    for name, settings in schedulers.items():
+        keys = _section(section_of(settings))["properties"]
+        with_settings.append(_table({"type": {"const": name}, **keys}, ["type"]))
     whole = _section(
         schema.Experiment,
         env=_any_of(_BY_TYPE[str], _section(schema.EnvSpec)),
         algo={"type": "string", "examples": ["ppo", "a2c"]},
         include={"type": ["array", "null"], "items": {"type": "object"}},
         train_teams={"type": ["array", "string", "null"]},
-        search=_any_of(searches, _section(schema.Search, type=searches)),
-        scheduler=_any_of({"enum": [*schema.SCHEDULERS, None]}, *schedulers),
+        search=_any_of(searches, _section(schema.Search, type=searches), own),
+        scheduler=_any_of({"enum": [*schedulers, None]}, *with_settings, own),
         validate=_any_of({"enum": ["auto", None, True, False]}, _section(schema.Validation)),
     )
     known = _any_of(_table({d.name: _hyperparameter(d) for d in declarations}), _NULL)
-    reference = {"$ref": "#/definitions/hparams"}
+    hparams = {"$ref": "#/definitions/hparams"}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A jaxtune experiment",
         **whole,
         "definitions": {"hparams": known},
         "if": {"properties": {"algo": {"not": {"pattern": ":"}}}},
-        "then": {"properties": {"hparams": reference, "include": {"items": reference}}},
+        "then": {"properties": {"hparams": hparams, "include": {"items": hparams}}},
     }

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from jaxtune.config.sections import (
-    MOST_STEPS,
     Count,
     Section,
     Steps,
@@ -18,28 +17,22 @@ from jaxtune.config.sections import (
     one_of,
     or_empty,
     parse_section,
-    share,
     whole,
 )
-from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import shown, to_bytes, to_float, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
-SEARCHES = ("sobol", "random", "tpe", "gp")
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
 
 
 def default_name(file_stem: str) -> str:
-    return (
-        re.sub(_NOT_IN_A_NAME, "-", file_stem)
-        .encode(errors="replace")[:200]
-        .decode(errors="ignore")
-        .strip()
-        or "sweep"
-    )
+    """The name of an experiment that gives none."""
+    name = re.sub(_NOT_IN_A_NAME, "-", file_stem).encode(errors="replace")
+    return name[:200].decode(errors="ignore").strip() or "sweep"
 
 
-def _folder_name(written: Any) -> str:
+def _folder_name(written: object) -> str:
     name = str(written).strip() if isinstance(written, str | int | float) else ""
     if not name or re.search(_NOT_IN_A_NAME, name) or len(name.encode()) > 200:
         raise ConfigError(
@@ -49,20 +42,22 @@ def _folder_name(written: Any) -> str:
 
 
 class EnvSpec(Section):
-    id: Any = Field(description="An id such as CartPole-v1, or an environment as file.py:object.")
+    id: object = Field(
+        description="An id such as CartPole-v1, or an environment as file.py:object."
+    )
     kwargs: Table = Field(default={}, description="Arguments of its constructor.")
     params: Table = Field(default={}, description="Changes to a JAX environment's parameters.")
 
 
 class OtherEnv(EnvSpec):
-    id: Any = Field(default=None, description="Without one, the same environment, with changes.")
+    id: object = Field(default=None, description="Without one, the same environment, with changes.")
 
 
-def _env_spec(written: Any) -> Any:
+def _env_spec(written: object) -> object:
     return written if isinstance(written, Mapping) else {"id": written}
 
 
-def _metric(written: Any) -> str:
+def _metric(written: object) -> str:
     kind, dot, key = str(written).strip().partition(".")
     if kind.lower() == "info" and dot and key:
         return f"info.{key}"
@@ -101,7 +96,7 @@ class Eval(Section):
         return 1 if self.mode == "max" else -1
 
     @property
-    def figure(self) -> str | None:
+    def info_key(self) -> str | None:
         """The key of the info that is measured, if one is."""
         return self.metric.partition(".")[2] or None
 
@@ -138,95 +133,35 @@ class Run(Section):
     )
 
 
-def _factors(written: Any) -> list[float]:
-    factors = [to_float(factor) for factor in written] if isinstance(written, list) else []
-    if not factors or not all(0.01 <= factor <= 100 for factor in factors):
-        raise ConfigError("expected a list of numbers from 0.01 to 100, such as [0.8, 1.25].")
-    return factors
+class Algorithm(Section):
+    """A sampler or a scheduler. Its further keys are its own, and are checked as it is made."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: object = Field(description="Choose pbt, pb2 or halving, or your own as file.py:object.")
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return self.model_extra or {}
 
 
-def _names(written: Any) -> list[str]:
-    if not isinstance(written, list) or not all(isinstance(name, str) for name in written):
-        raise ConfigError("expected names, such as [learning_rate]. Their ranges go under hparams.")
-    return written
-
-
-class SchedulerSpec(Section):
-    type: Annotated[str, one_of("pbt", "pb2")] = Field(default="pbt", description="pbt or pb2.")
-    interval: Steps | None = Field(
-        default=None, description="Steps between rounds; a tenth of the run."
-    )
-    quantile: Annotated[float, share(0.001, 0.5)] = Field(
-        default=0.25, description="The share that is replaced, and the share that donates."
-    )
-    burn_in: Annotated[int, whole(0, MOST_STEPS)] = Field(
-        default=0, description="No round comes before this step."
-    )
-    mutate: Annotated[list[str], BeforeValidator(_names)] | None = Field(
-        default=None, description="What is mutated; every range and choice that can change."
-    )
-
-
-class PbtSpec(SchedulerSpec):
-    resample_probability: Annotated[float, share(0, 1)] = Field(
-        default=0.25, description="The chance that a value is drawn afresh, and not moved."
-    )
-    factors: Annotated[list[float], BeforeValidator(_factors)] = Field(
-        default=[0.8, 1.25], description="A value moves by one of these."
-    )
-
-
-class Pb2Spec(SchedulerSpec):
-    window: Annotated[int, whole(8, 2048)] = Field(
-        default=256, description="The latest results that the bandit learns from."
-    )
-
-
-class HalvingSpec(Section):
-    type: Annotated[str, one_of("halving")] = Field(default="halving", description="halving.")
-    factor: Annotated[int, whole(2, 1000)] = Field(
-        default=3, description="One trial in this many goes on, for this many times the steps."
-    )
-    min_steps: Steps | None = Field(
-        default=None, description="The first rung; total_steps over the factor squared."
-    )
-
-
-SCHEDULERS: dict[str, type[Section]] = {"pbt": PbtSpec, "pb2": Pb2Spec, "halving": HalvingSpec}
-
-
-def _typed(written: Any) -> Any:
+def _typed(written: object) -> object:
     return written if isinstance(written, Mapping) else {"type": written}
 
 
-def _scheduler_spec(written: Any) -> Section | None:
-    if written is None:
-        return None
-    written = _typed(written)
-    with under("type"):
-        if "type" not in written:
-            raise ConfigError(f"is missing. Choose from {', '.join(SCHEDULERS)}.")
-        kind = to_option(written["type"], [*SCHEDULERS])
-    return parse_section(SCHEDULERS[kind], written)
-
-
-def _search_type(written: Any) -> str:
+def _not_grid(written: object) -> object:
     if str(written).lower() == "grid":
         raise ConfigError("a grid is set under hparams, as {grid: [...]}. Remove this key.")
-    return to_option(written, SEARCHES)
+    return written
 
 
-class Search(Section):
-    type: Annotated[str, BeforeValidator(_search_type)] = Field(
-        default="sobol", description="sobol, random, tpe or gp."
+class Search(Algorithm):
+    type: Annotated[object, BeforeValidator(_not_grid)] = Field(
+        default="sobol", description="sobol, random, tpe or gp, or your own as file.py:object."
     )
     wave: Count | None = Field(
-        default=None, description="Under tpe and gp, the trials that are drawn together."
+        default=None, description="Where the search learns, the trials that are drawn together."
     )
-
-    @property
-    def learns(self) -> bool:
-        return self.type in ("tpe", "gp")
 
 
 class Validation(Section):
@@ -236,7 +171,7 @@ class Validation(Section):
     )
 
 
-def _validation(written: Any) -> Any:
+def _validation(written: object) -> Validation | Literal["auto"] | None:
     if isinstance(written, Mapping):
         return parse_section(Validation, written)
     word = str(written).strip().lower()
@@ -245,7 +180,7 @@ def _validation(written: Any) -> Any:
     return "auto" if word in ("auto", "true") else None
 
 
-def _team_names(written: Any) -> list[str]:
+def _team_names(written: object) -> list[str]:
     names = written if isinstance(written, list) else [written]
     if not names or not all(isinstance(name, str | int) for name in names):
         raise ConfigError("expected at least one team's name, such as [red].")
@@ -259,7 +194,7 @@ class Experiment(Section):
     env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
         description="An id such as CartPole-v1, or {id, kwargs, params}."
     )
-    algo: Any = Field(default="ppo", description="ppo, a2c, or a learner as file.py:object.")
+    algo: object = Field(default="ppo", description="ppo, a2c, or a learner as file.py:object.")
     policies: Annotated[str, one_of("independent", "team", "shared")] | None = Field(
         default=None, description="With many agents, who shares weights: independent, team, shared."
     )
@@ -285,29 +220,22 @@ class Experiment(Section):
         default=[], description="Further configs, listed by hand; they come first."
     )
     search: Annotated[Search, BeforeValidator(_typed)] = Field(
-        default=Search(), description="How ranges and choices are drawn: sobol, random, tpe or gp."
+        default=Search(), description="What draws the configs: sobol, random, tpe, gp or your own."
     )
-    scheduler: Annotated[Any, BeforeValidator(_scheduler_spec)] = Field(
-        default=None, description="{type: pbt}, {type: pb2} or {type: halving}, with settings."
+    scheduler: Annotated[Algorithm, BeforeValidator(_typed)] | None = Field(
+        default=None, description="pbt, pb2, halving or your own; {type: ...} takes its settings."
     )
     eval: Eval = Field(default=Eval(), description="How members are scored.")
-    validation: Annotated[Any, BeforeValidator(_validation)] = Field(
-        default="auto",
-        alias="validate",
-        description="Retrain the leaders: auto, null, {top, seeds}.",
+    validation: Annotated[Validation | Literal["auto"] | None, BeforeValidator(_validation)] = (
+        Field(
+            default="auto",
+            alias="validate",
+            description="Retrain the leaders: auto, null, {top, seeds}.",
+        )
     )
     stop: Stop = Field(default=Stop(), description="When to finish early.")
     run: Run = Field(default=Run(), description="How the work is laid out.")
 
-    @property
-    def pbt(self) -> Any:
-        """The scheduler, if it is one under which members copy each other."""
-        return self.scheduler if isinstance(self.scheduler, SchedulerSpec) else None
 
-    @property
-    def halving(self) -> Any:
-        return self.scheduler if isinstance(self.scheduler, HalvingSpec) else None
-
-
-def parse_experiment(written: Any) -> Experiment:
+def parse_experiment(written: object) -> Experiment:
     return parse_section(Experiment, written)

@@ -1,12 +1,22 @@
 """Sections of an experiment, and the checks of their single keys."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    model_validator,
+)
+from pydantic.fields import FieldInfo
 
-from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.errors import ConfigError, Key, suggest, under
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int, to_option
 
 MOST_STEPS = 2**53
@@ -35,7 +45,7 @@ _KEY_MEANT = {
 
 
 def whole(low: int, high: int = 2**31 - 1) -> BeforeValidator:
-    def parse(written: Any) -> int:
+    def parse(written: object) -> int:
         number = to_int(written)
         if not low <= number <= high:
             raise ConfigError(f"must be from {low} to {high:,}, got {shown(written)}.")
@@ -48,12 +58,12 @@ def one_of(*options: str) -> BeforeValidator:
     return BeforeValidator(partial(to_option, options=options))
 
 
-def auto_or(parse: Callable[[Any], Any]) -> BeforeValidator:
+def auto_or(parse: Callable[[object], object]) -> BeforeValidator:
     return BeforeValidator(lambda x: "auto" if str(x).lower() == "auto" else parse(x))
 
 
-def as_written_if(parse: Callable[[Any], Any]) -> Callable[[Any], str]:
-    def check(written: Any) -> str:
+def as_written_if(parse: Callable[[object], object]) -> Callable[[object], str]:
+    def check(written: object) -> str:
         parse(written)
         return str(written)
 
@@ -61,7 +71,7 @@ def as_written_if(parse: Callable[[Any], Any]) -> Callable[[Any], str]:
 
 
 def share(low: float, high: float) -> BeforeValidator:
-    def parse(written: Any) -> float:
+    def parse(written: object) -> float:
         if not low <= to_float(written) <= high:
             raise ConfigError(f"must be from {low} to {high}, got {shown(written)}.")
         return to_float(written)
@@ -70,7 +80,7 @@ def share(low: float, high: float) -> BeforeValidator:
 
 
 def or_empty(kind: type) -> BeforeValidator:
-    """A key with nothing under it, as when all its lines are commented out."""
+    """Accepts a key with nothing under it, as when all its lines are commented out."""
     return BeforeValidator(lambda written: kind() if written is None else written)
 
 
@@ -80,28 +90,55 @@ Switch = Annotated[bool, BeforeValidator(to_bool)]
 Table = Annotated[dict[Any, Any], or_empty(dict)]
 
 
+def about(text: str) -> FieldInfo:
+    """A key's description, for the JSON Schema."""
+    return Field(description=text)
+
+
+def refuse_unknown_keys(written: Iterable[str], known: list[str]) -> None:
+    for key in written:
+        if key not in known:
+            raise ConfigError(f"unknown key. {suggest(_KEY_MEANT.get(key, key), known)}", (key,))
+
+
 class Section(BaseModel):
+    """A part of an experiment, whose keys are its fields."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, written: Any) -> Any:
+    def _known_keys(cls, written: object) -> Mapping[str, object]:
         known = [field.alias or name for name, field in cls.model_fields.items()]
         written = {} if written is None else written
         if not isinstance(written, Mapping):
             raise ConfigError(f"expected the keys {', '.join(known)}, got {shown(written)}.")
-        for key in written:
-            if key not in known:
-                raise ConfigError(
-                    f"unknown key. {suggest(_KEY_MEANT.get(key, key), known)}", (key,)
-                )
+        if cls.model_config["extra"] == "forbid":
+            refuse_unknown_keys(written, known)
         return written
+
+
+class Settings:
+    """The base of a built-in scheduler's dataclass, whose annotations check its keys in a file."""
+
+
+def section_of(settings: type[Settings]) -> type[Section]:
+    annotations = inspect.get_annotations(settings)
+    fields = {name: (kind, getattr(settings, name)) for name, kind in annotations.items()}
+    return create_model(settings.__name__, __base__=Section, **fields)  # type: ignore[call-overload]
+
+
+T = TypeVar("T", bound=Settings)
+
+
+def parse_settings(settings: type[T], written: object) -> T:
+    return settings(**dict(parse_section(section_of(settings), written)))
 
 
 S = TypeVar("S", bound=Section)
 
 
-def parse_section(section: type[S], written: Any) -> S:
+def parse_section(section: type[S], written: object) -> S:
     try:
         return section.model_validate(written)
     except ValidationError as failure:
@@ -115,7 +152,7 @@ def parse_section(section: type[S], written: Any) -> S:
         raise ConfigError(f"expected {expected}, got {shown(first['input'])}.")
 
 
-def _description(section: Any, key: tuple[Any, ...]) -> str | None:
+def _description(section: Any, key: Key) -> str | None:
     for name in key[:-1]:
         annotation = section.model_fields[name].annotation
         section = (get_args(annotation) or [annotation])[0]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from jaxtune.config.values import Choice, Grid, Range, Schedule, draw
+from jaxtune.config.values import Choice, Grid, Range, Schedule
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.hyperparameters import LARGEST_INT, Hyperparameter, by_name, declaration_of
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int
@@ -87,10 +87,6 @@ class SearchSpace:
         searched = self._forms_of_type(Range, Choice, Grid)
         fixed = self.forms | {name: self.declared[name].default for name in searched}
         return [fixed | listed for listed in self.included]
-
-    def draw_at(self, units: Sequence[float]) -> Config:
-        """The values of the ranges and choices, at a point of the unit cube."""
-        return {n: draw(form, u) for (n, form), u in zip(self.drawn.items(), units, strict=True)}
 
     def crossed(self, drawn: Config) -> Iterator[Config]:
         """The configs that combine one draw of the ranges and choices with each grid point."""

@@ -1,4 +1,4 @@
-"""The forms that a hyperparameter's value can take, and Python's spelling of other settings."""
+"""The forms that a hyperparameter's value can take."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+
+from jaxtune.config.sections import Settings
 
 
 @dataclass(frozen=True)
@@ -40,50 +42,23 @@ class Schedule:
     points: Mapping[int, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class PBT:
-    """Population Based Training, as `scheduler`. docs/pbt.md explains the settings."""
-
-    interval: int | None = None
-    quantile: float = 0.25
-    resample_probability: float = 0.25
-    factors: Sequence[float] = (0.8, 1.25)
-    burn_in: int = 0
-    mutate: Sequence[str] | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class PB2:
-    """Population Based Bandits, as `scheduler`. docs/pbt.md explains the settings."""
-
-    interval: int | None = None
-    quantile: float = 0.25
-    window: int = 256
-    burn_in: int = 0
-    mutate: Sequence[str] | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Halving:
-    """Successive halving, as `scheduler`. docs/searching.md explains the settings."""
-
-    factor: int = 3
-    min_steps: int | None = None
-
-
-def as_written(value: Any) -> Any:
+def as_written(value: object) -> Any:
     """`value` as the plain data that an experiment file would hold. Other objects pass through."""
     match value:
         case Range(low, high, log, step):
-            extras = ({"log": log} if log else {}) | ({} if step is None else {"step": step})
-            return as_written({"low": low, "high": high} | extras)
+            written = {"low": low, "high": high}
+            if log:
+                written["log"] = log
+            if step is not None:
+                written["step"] = step
+            return as_written(written)
         case Choice(values):
             return {"choice": as_written(values)}
         case Grid(values):
             return {"grid": as_written(values)}
         case Schedule(points):
             return {"schedule": as_written(points)}
-        case PBT() | PB2() | Halving():
+        case Settings():
             return as_written({"type": type(value).__name__.lower(), **vars(value)})
         case Mapping():
             return {as_written(key): as_written(item) for key, item in value.items()}
@@ -94,7 +69,7 @@ def as_written(value: Any) -> Any:
     return value
 
 
-def value_at(value: Any, step: int) -> Any:
+def value_at(value: object, step: int) -> Any:
     """What a fixed or scheduled value is for a rollout that starts at `step`."""
     if not isinstance(value, Schedule):
         return value
@@ -122,13 +97,20 @@ def draw(form: Range | Choice, unit: float) -> Any:
     return min(max(value, low), high)
 
 
+def draw_at(forms: Mapping[str, Range | Choice], units: Sequence[float]) -> dict[str, Any]:
+    """The values of ranges and choices at a point of the unit cube."""
+    pairs = zip(forms.items(), units, strict=True)
+    return {name: draw(form, unit) for (name, form), unit in pairs}
+
+
 def position(form: Range, value: float) -> float:
     """Where `value` lies, from 0 to 1, if it is inside the range."""
     scale = math.log if form.log else float
     return (scale(value) - scale(form.low)) / (scale(form.high) - scale(form.low))
 
 
-def holds(form: Range | Choice, value: Any) -> bool:
+def holds(form: Range | Choice, value: object) -> bool:
+    """Whether `value` could be drawn from `form`."""
     if isinstance(form, Choice):
         return value in form.values
     if not isinstance(value, int | float) or not form.low <= value <= form.high:
@@ -136,7 +118,7 @@ def holds(form: Range | Choice, value: Any) -> bool:
     return not form.step or nearest_in(form, value) == value
 
 
-def nearest_in(form: Range, number: float) -> Any:
+def nearest_in(form: Range, number: float) -> float:
     """The value of a checked range that a float32 or an integer stands for."""
     number = min(max(number, form.low), form.high)
     if form.step or isinstance(form.low, int):
@@ -144,7 +126,7 @@ def nearest_in(form: Range, number: float) -> Any:
     return min(max(as_trained(number), form.low), form.high)
 
 
-def _nth_point(stepped: Range, nth: int) -> Any:
+def _nth_point(stepped: Range, nth: int) -> float:
     """In decimal, so that three steps of 0.1 are 0.3."""
     return type(stepped.low)(Decimal(str(stepped.low)) + nth * Decimal(str(stepped.step or 1)))
 

@@ -14,16 +14,14 @@ from jaxtune.config.sections import Section
 from jaxtune.config.values import as_written
 
 
-def as_data(value: Any) -> Any:
+def as_data(value: object) -> Any:
     """Plain data that JSON and YAML can hold, with references in place of objects."""
     if isinstance(value, EnvSpec):
         arguments = {"kwargs": value.kwargs, "params": value.params}
         return {"id": as_data(value.id), **_argument(arguments)}
     if isinstance(value, Section):
-        fields = type(value).model_fields
-        return {
-            field.alias or name: as_data(getattr(value, name)) for name, field in fields.items()
-        }
+        aliases = {name: field.alias for name, field in type(value).model_fields.items()}
+        return {aliases.get(name) or name: as_data(item) for name, item in value}
     value = as_written(value)
     if isinstance(value, Mapping):
         return {key: as_data(item) for key, item in value.items()}
@@ -32,7 +30,7 @@ def as_data(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else reference_to(value)
 
 
-def _argument(value: Any) -> Any:
+def _argument(value: object) -> Any:
     """Text in an environment's arguments is never imported, so no object there has a name."""
     if isinstance(value, dict):
         return {key: _argument(item) for key, item in value.items()}
@@ -43,7 +41,7 @@ def _argument(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else in_memory_reference(value)
 
 
-def objects_in(value: Any) -> dict[str, Any]:
+def objects_in(value: object) -> dict[str, object]:
     """The Python objects in an experiment, by the references that are written for them."""
     if isinstance(value, EnvSpec):
         return objects_in(value.id)
@@ -59,8 +57,8 @@ def as_yaml(experiment: Experiment) -> str:
     for section in (data, data["eval"]):
         if section["env"] and not (section["env"]["kwargs"] or section["env"]["params"]):
             section["env"] = section["env"]["id"]
-    if not experiment.search.wave:
-        data["search"] = experiment.search.type
+    if not experiment.search.wave and not experiment.search.settings:
+        data["search"] = data["search"]["type"]
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
     yaml.representer.add_representer(
@@ -71,9 +69,9 @@ def as_yaml(experiment: Experiment) -> str:
     return text.getvalue()
 
 
-def _styled(value: Any, depth: int) -> Any:
+def _styled(value: object, depth: int) -> object:
     """One line for each key of a section, as people write them."""
-    styled: Any
+    styled: CommentedMap | CommentedSeq
     if isinstance(value, dict):
         styled = CommentedMap({key: _styled(item, depth + 1) for key, item in value.items()})
     elif isinstance(value, list):

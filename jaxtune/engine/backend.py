@@ -14,6 +14,8 @@ from jaxtune.engine.joining import Rendezvous, join
 from jaxtune.engine.machine import total_memory, usable_cores
 
 PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
+CompilerOptions = dict[str, Any]
+
 _NVIDIA_DEVICES = Path("/dev")
 _CACHE_BYTES = 2 * 10**9
 
@@ -59,9 +61,9 @@ def usable_memory(device: jax.Device) -> int:
     return int(PLANNED_SHARE * limit)
 
 
-def gpu_options(platform: str, deterministic: bool) -> dict[str, Any]:
-    """For compiling any program that has matrix products."""
-    options: dict[str, Any] = {}
+def gpu_options(platform: str, deterministic: bool) -> CompilerOptions:
+    """The options for compiling any program that has matrix products."""
+    options: CompilerOptions = {}
     if platform == "gpu" and deterministic:  # no atomics, and no choosing of kernels by timing
         options |= {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
     if platform == "gpu" and distributed.size() > 1:
@@ -74,7 +76,8 @@ def gpu_options(platform: str, deterministic: bool) -> dict[str, Any]:
 def describe(devices: list[jax.Device]) -> str:
     kind = "CPU device" if devices[0].platform == "cpu" else devices[0].device_kind
     processes = len({device.process_index for device in devices})
-    return f"{len(devices)} × {kind}" + f" in {processes} processes" * (processes > 1)
+    text = f"{len(devices)} × {kind}"
+    return f"{text} in {processes} processes" if processes > 1 else text
 
 
 def is_out_of_memory(error: BaseException) -> bool:

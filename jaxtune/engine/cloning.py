@@ -1,12 +1,11 @@
 """Moving members between slots, on the devices."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.arrays import select
+from jaxtune.core.types import PyTree
 from jaxtune.engine import keys
 from jaxtune.engine.member import Member
 
@@ -33,10 +32,10 @@ def clone(members: Member, donor_slots: jax.Array, own_slots: jax.Array, axis: s
     devices, per_device = jax.lax.axis_size(axis), len(donor_slots)
     ring = [(device, (device + 1) % devices) for device in range(devices)]
 
-    def take(turn: Any, visiting: Member, filled: Member) -> Member:
+    def take(turn: int | jax.Array, visiting: Member, filled: Member) -> Member:
         origin = (jax.lax.axis_index(axis) - turn) % devices
 
-        def field(name: str) -> Any:
+        def field(name: str) -> PyTree:
             device, slot = jnp.divmod(own_slots if name in _OWN_FIELDS else donor_slots, per_device)
             taken = jax.tree.map(lambda x: x[slot], getattr(visiting, name))
             return select(device == origin, taken, getattr(filled, name))

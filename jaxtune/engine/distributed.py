@@ -1,13 +1,13 @@
 """What the processes of one run share. In a single process, none of this communicates.
 
-Every process runs the same loop on the same ledger, so all must call these in the same order.
-Whatever a clock or a signal decides goes through `agree`.
+Every process runs the same loop on the same run state, so all must call these in the same order.
+Whatever a clock or a signal decides goes through `agree` or `in_any_process`.
 """
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -15,6 +15,8 @@ from jax.experimental import multihost_utils
 
 from jaxtune.core.errors import ConfigError, ProcessLost
 from jaxtune.core.types import PyTree
+
+T = TypeVar("T")
 
 _SIGNS_OF_A_LOST_PROCESS = ("gloo", "nccl", "coordination", "barrier", "heartbeat")
 
@@ -47,14 +49,14 @@ def agree(number: float) -> float:
     return float(multihost_utils.process_allgather(np.float32(number)).max())
 
 
-def leads(tree: PyTree) -> PyTree:
-    """The lead's arrays, for what another kind of CPU might round differently."""
+def in_any_process(flags: list[bool]) -> list[bool]:
+    """For each flag, whether any process has it set."""
     if size() == 1:
-        return tree
-    return jax.tree.map(lambda x: x[0], multihost_utils.process_allgather(tree))
+        return flags
+    return multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist()
 
 
-def all_gather(data: Any) -> list[Any]:
+def all_gather(data: T) -> list[T]:
     """Each process's JSON data."""
     if size() == 1:
         return [data]
@@ -81,7 +83,7 @@ def put(tree: PyTree, sharding: jax.sharding.Sharding) -> PyTree:
     if size() == 1:
         return jax.device_put(tree, sharding)
 
-    def leaf(x: Any) -> jax.Array:
+    def leaf(x: jax.typing.ArrayLike) -> jax.Array:
         whole = np.asarray(x, jax.dtypes.canonicalize_dtype(np.result_type(x)))
         return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
 

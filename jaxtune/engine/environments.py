@@ -1,9 +1,9 @@
 """The environments that an experiment trains and scores on, and who plays in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import jax
 
@@ -19,8 +19,8 @@ from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
 from jaxtune.core.errors import ConfigError, under, users_code, warn
 from jaxtune.core.parsing import size_text, to_option, to_seconds
 from jaxtune.engine import machine
-from jaxtune.engine.member import Scoring
-from jaxtune.envs.checked import example_of
+from jaxtune.engine.member import PlayedEnv, Scoring
+from jaxtune.envs.checked import CheckedEnv, example_of
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.info import info_value
 from jaxtune.envs.match import Match
@@ -30,15 +30,19 @@ from jaxtune.envs.spaces import Spaces, describe
 _EPISODE_LIMIT = 10_000
 
 
-def located(spec: Any, folder: Path) -> Any:
+Spec = TypeVar("Spec", bound=EnvSpec)
+
+
+def located(spec: Spec, folder: Path) -> Spec:
     """`spec`, with its id spelt in full, or its file's path made absolute."""
     search_working_folder()  # for gymnasium:<module>:<id>
-    is_id = isinstance(spec.id, str) and not is_reference(spec.id)
-    return spec.model_copy(update={"id": full_id(spec.id) if is_id else anchored(spec.id, folder)})
+    if isinstance(spec.id, str) and not is_reference(spec.id):
+        return spec.model_copy(update={"id": full_id(spec.id)})
+    return spec.model_copy(update={"id": anchored(spec.id, folder)})
 
 
 def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
-    """Without an id, `other` is `base` with changes."""
+    """The environment that `other` means. Without an id, it is `base` with changes."""
     if other.id is not None:
         return other
     changes = {"kwargs": base.kwargs | other.kwargs, "params": base.params | other.params}
@@ -58,7 +62,7 @@ def env_from(spec: EnvSpec) -> AnyEnv:
     return env
 
 
-def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, Any, Scoring]:
+def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, PlayedEnv, Scoring]:
     """The experiment with these settings filled in, what it trains on, and how it scores."""
     with under("env"):
         spec = located(experiment.env, folder)
@@ -73,14 +77,16 @@ def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, Any, Scori
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
     return (
         experiment,
-        _match(experiment, env, experiment.train_teams),
+        _match(experiment, env, experiment.train_teams or []),
         scoring_on(scored_on, experiment),
     )
 
 
-def workers_for(run: Run, *envs: Any, between_calls: Callable[[], None] = lambda: None) -> Workers:
-    """One a core, or none if every environment is compiled."""
-    count = machine.usable_cores() * any(env.on_host for env in envs)
+def workers_for(
+    run: Run, *envs: PlayedEnv, between_calls: Callable[[], None] = lambda: None
+) -> Workers:
+    """Start a worker for each core, or none if every environment is compiled."""
+    count = machine.usable_cores() if any(env.on_host for env in envs) else 0
     return Workers(count, to_seconds(run.env_timeout), between_calls)
 
 
@@ -88,8 +94,8 @@ def episode_limit(max_steps: int | None) -> int:
     return max_steps or _EPISODE_LIMIT
 
 
-def check_suits(spaces: Spaces, teams: Any, other: AnyEnv) -> None:
-    def told(spaces: Spaces, teams: Any) -> str:
+def check_suits(spaces: Spaces, teams: Mapping[str, int], other: AnyEnv) -> None:
+    def told(spaces: Spaces, teams: Mapping[str, int]) -> str:
         text = f"observes {describe(spaces.observation)} and takes {describe(spaces.action)}"
         return f"{text}, with the teams {dict(teams)}" if teams else text
 
@@ -100,26 +106,26 @@ def check_suits(spaces: Spaces, teams: Any, other: AnyEnv) -> None:
         )
 
 
-def scoring_on(env: Any, experiment: Experiment) -> Scoring:
-    """Only the first trained team plays by its policies."""
+def scoring_on(env: AnyEnv, experiment: Experiment) -> Scoring:
+    """How the experiment scores on `env`. Only the first trained team plays by its policies."""
     settings = experiment.eval
-    if settings.figure and not env.on_host:
+    if settings.info_key and isinstance(env, CheckedEnv):
         with under("eval", "metric"):
-            info_value(env.info, settings.figure)
+            info_value(env.info, settings.info_key)
     match = _match(experiment, env, (experiment.train_teams or [])[:1])
     limit = settings.max_steps or episode_limit(env.max_steps)
-    return Scoring(match, settings.episodes, settings.deterministic, limit, settings.figure)
+    return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_key)
 
 
-def _match(experiment: Experiment, env: Any, playing: Any) -> Any:
-    if not env.teams:
+def _match(experiment: Experiment, env: AnyEnv, playing: list[str]) -> PlayedEnv:
+    if not isinstance(env, CheckedEnv) or not env.teams:
         return env
     if experiment.eval.opponent == "scripted":
         _check_script(env)
     return Match(env, playing, str(experiment.policies), str(experiment.eval.opponent))
 
 
-def _check_script(env: Any) -> None:
+def _check_script(env: CheckedEnv) -> None:
     with users_code("the environment's scripted", "eval", "opponent"):
         if not hasattr(env.original, "scripted"):
             raise ConfigError("the environment has no scripted method. Add one, or use random.")

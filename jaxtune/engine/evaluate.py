@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtune.core.arrays import select
-from jaxtune.core.types import PyTree
+from jaxtune.core.types import Array, PyTree
 from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import (
@@ -16,6 +16,7 @@ from jaxtune.engine.member import (
     Member,
     Scoring,
     Traced,
+    Workload,
     all_finite,
     start_episodes,
     step_episodes,
@@ -34,7 +35,7 @@ class EvalAgent(NamedTuple):
 
     agent: PyTree
     eval_key: jax.Array
-    steps: Any
+    steps: Array
 
     @classmethod
     def of(cls, member: Member) -> "EvalAgent":
@@ -49,31 +50,37 @@ class EvalAgent(NamedTuple):
 class EpisodeStats(NamedTuple):
     """One member's evaluation; arrays are [episodes] unless they are scalars."""
 
-    returns: Any
-    lengths: Any
-    cut: Any  # still going at `eval.max_steps`
-    agent_is_finite: Any
-    figure: Any = None  # from the last step's info, if the score is
-    won: Any = None  # where the environment names a winner
+    returns: Array
+    lengths: Array
+    cut: Array  # still going at `eval.max_steps`
+    agent_is_finite: Array
+    metric: "Array | None" = None  # from the last step's info, if the score is
+    won: "Array | None" = None  # where the environment names a winner
 
 
 class EvalState(NamedTuple):
+    """One member's episodes under way."""
+
     key: jax.Array
     memory: PyTree
     episodes: Episode
     going: jax.Array  # bool [episodes]
-    figure: jax.Array | None
+    metric: jax.Array | None
     won: jax.Array | None
 
 
 @dataclass(frozen=True)
-class Evaluator:
-    """Attributes: `constants` are the hyperparameters that are not traced."""
+class EvalLoop:
+    """Plays a member's episodes step by step. `constants` are its untraced hyperparameters."""
 
     learner: Learner
     constants: Traced
     scoring: Scoring
     env_params: PyTree
+
+    @classmethod
+    def of(cls, workload: Workload, env_params: PyTree) -> "EvalLoop":
+        return cls(workload.learner, workload.constants, workload.scoring, env_params)
 
     def evaluate(
         self, block: Lanes, eval_agents: EvalAgent, traced: Traced, wanted: jax.Array
@@ -104,14 +111,14 @@ class Evaluator:
             _, end = jax.lax.while_loop(is_going, some_steps, (jnp.int32(0), start))
             finite, episodes = block.map(all_finite)(eval_agents.agent), end.episodes
             return EpisodeStats(
-                episodes.reward_sum, episodes.length, end.going, finite, end.figure, end.won
+                episodes.reward_sum, episodes.length, end.going, finite, end.metric, end.won
             )
 
         return block.join(jax.lax.map(play, block.split((eval_agents, traced, wanted))))
 
     @property
     def _policies(self) -> Policies:
-        return Policies.of(self.scoring.env)
+        return Policies.of(self.scoring.env.agent_axis)
 
     def initial_memory(self, episodes: int) -> PyTree:
         width = episodes * self._policies.seats
@@ -125,14 +132,14 @@ class Evaluator:
             self.initial_memory(n),
             start_episodes(env, keys[1:], self.env_params),
             going=jnp.full(n, wanted),
-            figure=jnp.zeros(n, jnp.float32) if self.scoring.figure else None,
-            won=jnp.zeros(n, bool) if env.teams and env.has_winner else None,
+            metric=jnp.zeros(n, jnp.float32) if self.scoring.info_key else None,
+            won=jnp.zeros(n, bool) if self.scoring.has_winner else None,
         )
 
     def decide(
         self, agent: PyTree, traced: Traced, memory: PyTree, obs: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, PyTree]:
-        def predict(agent: PyTree, memory: PyTree, obs: jax.Array, key: Any) -> Any:
+        def predict(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array | None) -> PyTree:
             return self.learner.predict(agent, {**self.constants, **traced}, memory, obs, key)
 
         policies = self._policies
@@ -148,14 +155,14 @@ class Evaluator:
         action, memory = self.decide(agent, traced, playing.memory, before.obs, keys[0])
         outcome = step_episodes(scoring.env, keys[1:], before, action, self.env_params)
 
-        def read(key: Any, so_far: jax.Array | None) -> jax.Array | None:
-            if so_far is None:
+        def read(key: str | None, so_far: jax.Array | None) -> jax.Array | None:
+            if key is None or so_far is None:
                 return None
-            figure = jax.vmap(partial(info_value, key=key), axis_size=len(so_far))(outcome.info)
-            return figure.astype(so_far.dtype).reshape(so_far.shape)
+            metric = jax.vmap(partial(info_value, key=key), axis_size=len(so_far))(outcome.info)
+            return metric.astype(so_far.dtype).reshape(so_far.shape)
 
         # An episode that is over keeps its last state, so the environment never runs on from there.
-        new = (outcome.episode, read(scoring.figure, playing.figure), read("won", playing.won))
-        episodes, *figures = select(playing.going, new, (before, playing.figure, playing.won))
+        new = (outcome.episode, read(scoring.info_key, playing.metric), read("won", playing.won))
+        episodes, *metrics = select(playing.going, new, (before, playing.metric, playing.won))
         going = playing.going & ~(outcome.terminated | outcome.truncated)
-        return EvalState(playing.key, memory, episodes, going, *figures)
+        return EvalState(playing.key, memory, episodes, going, *metrics)

@@ -1,62 +1,97 @@
-"""The compiled half of rollouts whose environments are on the host: one call a step, for all.
+"""Training a population whose environments are stepped on the host, by the worker processes."""
 
-Each member has its own place in its own rollout, and is updated as soon as that is full.
-"""
+import numpy as np
 
-from typing import Any, NamedTuple
-
-import jax
-import jax.numpy as jnp
-
-from jaxtune.core.arrays import select
-from jaxtune.engine.member import Buffers, Member, Pending, Traced, Workload, fresh_episodes
-from jaxtune.envs.checked import Episode, Outcome
-from jaxtune.envs.host.vector import StepBatch
-from jaxtune.envs.host.worker import row_size
-
-# What has happened to a member's environments since the last call.
-RESTED, STEPPED, RESTARTED = range(3)
+from jaxtune.engine.host_steps import (
+    RESTARTED,
+    RESTED,
+    STEPPED,
+    RolloutState,
+    training_shapes,
+    with_flags,
+)
+from jaxtune.engine.member import Workload
+from jaxtune.engine.population import Population, Rollout
+from jaxtune.envs.host.vector import TRAINING, StepResult, VectorEnv, seeds_for
+from jaxtune.envs.host.worker import StepBatch
 
 
-class RolloutState(NamedTuple):
-    buffers: Buffers
-    pending: Pending
-    t: Any  # int32 [], the place in the rollout
+class HostRollout(Rollout):
+    """Alternates between a compiled call that acts for all members, and a step of `envs`.
 
+    Such environments cannot be copied or saved, so clones and loaded members start new episodes.
+    """
 
-def underway_shapes(workload: Workload) -> RolloutState:
-    member = workload.member_shapes
-    _, pending = jax.eval_shape(workload.choose, member, workload.traced, member.key)
-    return RolloutState(workload.buffer_shapes, pending, jax.ShapeDtypeStruct((), jnp.int32))
+    def __init__(self, workload: Workload, envs: VectorEnv) -> None:
+        self._workload, self._envs = workload, envs
+        self._rows = np.zeros((*envs.shape, envs.row_size), np.float32)
+        self._events = np.full(envs.shape[0], RESTED)
+        self._must_restart = np.ones(envs.shape[0], bool)
+        self._state: RolloutState | None = None
 
+    def start(self, population: Population) -> np.ndarray:
+        """A member whose environments fail observes zeros."""
+        while self._must_restart.any():
+            self._reset(population, self._must_restart.copy())
+        like = self._workload.first_obs_shape
+        assert like is not None
+        return StepBatch.of(self._rows).first_obs.reshape(-1, *like.shape).astype(like.dtype)
 
-def news_shape(workload: Workload) -> jax.ShapeDtypeStruct:
-    """A bank's rows, each with one more column for what has happened: one array crosses faster."""
-    return jax.ShapeDtypeStruct((workload.n_envs, row_size(workload.env.spaces) + 1), jnp.float32)
+    def restart(self, members: np.ndarray) -> None:
+        self._must_restart |= members
+        self._state = None  # members may have changed their slots, and no rollout is under way
 
+    def take_seconds(self) -> float:
+        return self._envs.take_seconds()
 
-def exchange(
-    workload: Workload, member: Member, underway: RolloutState, traced: Traced, news: jax.Array
-) -> tuple[Member, RolloutState, jax.Array]:
-    """Take in what one member's environments did, and choose its next actions."""
-    event, rows, before, t = news[0, -1], StepBatch.of(news[:, :-1]), member.episodes, underway.t
-    final_obs, first_obs = (x.reshape(before.obs.shape).astype(before.obs.dtype) for x in rows[:2])
-    stepped = Episode(None, final_obs, before.reward_sum + rows.reward, before.length + 1)
-    outcome = Outcome(stepped, rows.reward, rows.terminated > 0, rows.truncated > 0)
-    fresh = fresh_episodes(first_obs)
-    episodes = select(outcome.terminated | outcome.truncated, fresh, stepped)
-    moved_on = member._replace(key=jax.random.split(member.key)[0])
-    recorded, row = workload.record(moved_on, traced, t, underway.pending, outcome, episodes)
+    def close(self) -> None:
+        self._envs.close()
+        self._state = None
 
-    def written(buffer: jax.Array, new: jax.Array) -> jax.Array:
-        return buffer.at[jnp.where(event == STEPPED, t, len(buffer))].set(new, mode="drop")
+    def train(self, population: Population, quota: np.ndarray) -> None:
+        """An interrupt costs only the rollouts under way."""
+        updates = population.slots.by_member(quota)
+        t = np.zeros_like(updates)
+        while (going := (updates > 0) & ~population.dropped).any():
+            if (restarting := going & self._must_restart).any():
+                self._reset(population, restarting)
+                t[restarting] = 0
+                continue
+            actions = self._act(population)
+            is_finite = np.isfinite(actions.reshape(len(actions), -1)).all(axis=1)
+            population.drop(going & ~is_finite)
+            going &= is_finite
+            t += self._note(population, going, self._envs.step(going, actions), STEPPED)
+            if (is_full := going & (t == population.n_steps)).any():
+                self._act(population)  # which records the last step
+                ready = population.slots.spread(is_full)
+                self._state = population.call("update", self._state, ready)
+                population.read_progress()
+                updates, t[is_full] = updates - is_full, 0
 
-    buffers = underway.buffers._replace(
-        rollout=jax.tree.map(written, underway.buffers.rollout, row)
-    )
-    restarted = member._replace(episodes=fresh, memory=workload.initial_memory())
-    member = select(event == STEPPED, recorded, select(event == RESTARTED, restarted, member))
-    t = jnp.where(event == RESTARTED, 0, (t + (event == STEPPED)) % workload.hp(traced)["n_steps"])
-    # The key moves on only with a step, so a member at rest is given the same actions again.
-    action, pending = workload.choose(member, traced, jax.random.split(member.key)[1])
-    return member, RolloutState(buffers, pending, t), action
+    def _act(self, population: Population) -> np.ndarray:
+        """Send the latest step to the devices, and return the next actions."""
+        slots = population.slots
+        if self._state is None:
+            self._state = slots.zeros(training_shapes(self._workload)[0])
+        flagged = with_flags(self._rows, self._events)[slots.member_in]
+        self._state, actions = population.call("act", self._state, flagged)
+        self._events[:] = RESTED
+        return np.asarray(actions)[slots.of_member]
+
+    def _reset(self, population: Population, members: np.ndarray) -> None:
+        seeds = np.zeros(self._envs.shape, np.uint32)
+        seeds[members] = seeds_for(population.streams(TRAINING)[members], seeds.shape[1])
+        self._must_restart &= ~members
+        self._note(population, members, self._envs.reset(members, seeds), RESTARTED)
+
+    def _note(
+        self, population: Population, asked: np.ndarray, result: StepResult, event: int
+    ) -> np.ndarray:
+        """Keep a result for the next `_act`, and return the members that have one."""
+        answered = asked & ~result.lost
+        self._rows[answered], self._events[answered] = result.rows[answered], event
+        self._must_restart |= result.lost
+        self._must_restart[list(result.failures)] = False
+        population.fail(result.failures)
+        return answered

@@ -2,24 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.arrays import select
-from jaxtune.core.types import PyTree
+from jaxtune.core.types import Array, PyTree
 
 T = TypeVar("T")
 
 
 class Iterations(NamedTuple):
-    """Turns of the innermost loops, each as wide as its block, padding included."""
+    """A count of the turns of the innermost loops, each as wide as its block, padding included."""
 
-    steps: Any = 0
-    spans: Any = 0
-    pieces: Any = 0
+    steps: "int | Array" = 0
+    spans: "int | Array" = 0
+    pieces: "int | Array" = 0
 
     def plus(self, other: "Iterations") -> "Iterations":
         return Iterations(*(a + b for a, b in zip(self, other, strict=True)))
@@ -43,7 +43,7 @@ class Lanes:
     def shape(self) -> tuple[int, ...]:
         return (self.width,) if self.width > 1 or self.on_accelerator else ()
 
-    def map(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def map(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return jax.vmap(function, axis_size=self.width) if self.shape else function
 
     def keep(self, live: jax.Array, new: T, old: T) -> T:
@@ -57,7 +57,7 @@ class Lanes:
         axis = len(self.shape)
         return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, count, axis), buffer)
 
-    def write(self, buffer: T, rows: PyTree, first: jax.Array, inner_axes: int = 0) -> T:
+    def write(self, buffer: T, rows: PyTree, first: int | jax.Array, inner_axes: int = 0) -> T:
         """Put one row, or several, at the same place in every lane's buffer."""
         axis = len(self.shape) + inner_axes
         update = jax.lax.dynamic_update_index_in_dim
@@ -72,7 +72,7 @@ class Lanes:
 
 
 Turn = Callable[[T, PyTree, jax.Array], tuple[T, jax.Array, Iterations]]
-"""(state, inputs, work left) to (state, work left, trips made), for one block."""
+"""(state, inputs, work left) to (state, work left, iterations made), for one block."""
 
 
 def take_turns(

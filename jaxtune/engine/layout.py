@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxtune.core.arrays import ceil_div, is_static
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import Workload, bytes_of
-from jaxtune.learners.protocol import Learner
+from jaxtune.learners.protocol import Hparams, Learner
 
 BLOCKS, VMAP = "blocks", "vmap"
 
@@ -68,7 +67,7 @@ def update_cost(name: str, workload: Workload, values: Mapping[str, np.ndarray])
     )
 
 
-def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, Any]) -> int:
+def choose_tile(name: str, make: Callable[[int], Learner], probes: Hparams) -> int:
     """The tile that wastes least, between padding and overhead, over `probes` of the space."""
     if is_static(make(_LARGEST_TILE[name]).n_pieces(probes)):
         return _LARGEST_TILE[name]
@@ -80,13 +79,13 @@ def choose_tile(name: str, make: Callable[[int], Learner], probes: Mapping[str, 
     return min(_TILES, key=cost_per_step)
 
 
-def choose_pieces_per_loop(learner: Learner, probes: Mapping[str, Any]) -> int:
+def choose_pieces_per_loop(learner: Learner, probes: Hparams) -> int:
     """The pieces that an accelerator runs before it looks who has more to do."""
     typical = int(np.median(learner.n_pieces(probes)))
     return min(max(typical // _FEWEST_LOOPS, 1), _MOST_PIECES_PER_LOOP)
 
 
-def share_learning(learner: Learner, probes: Mapping[str, Any]) -> float:
+def share_learning(learner: Learner, probes: Hparams) -> float:
     """The share of all members that can be learning at one time, on average.
 
     Members with short rollouts update often, and each round of updates lasts as long as its

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -11,14 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.arrays import ceil_div, is_static, select
-from jaxtune.core.types import PyTree
+from jaxtune.core.types import Array, PyTree
 from jaxtune.engine import counter
 from jaxtune.engine.policies import Policies
-from jaxtune.envs.checked import Episode, Outcome, example_of
+from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, example_of
+from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.match import Match
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
 
-Traced = Mapping[str, Any]
+PlayedEnv = CheckedEnv | Match | HostEnv
+"""An environment as its learners see it."""
+
+Traced = Mapping[str, PyTree]
 """The hyperparameters that are arguments of the program, not constants in it."""
 
 
@@ -31,12 +36,12 @@ LEAST_BYTES_AHEAD = 256 * 2**10
 class Tally(NamedTuple):
     """Training episodes that have ended since the last evaluation."""
 
-    reward_sum: Any
-    episodes: Any
+    reward_sum: Array
+    episodes: Array
 
 
 class Member(NamedTuple):
-    """Checkpoints hold it by its fields' names, and by those of the tuples within."""
+    """All that changes as one member trains. Checkpoints hold it by its fields' names."""
 
     agent: PyTree
     memory: PyTree
@@ -65,27 +70,33 @@ class Pending(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scoring:
-    """Attributes: `figure` is the key to read from the info of an episode's last step."""
+    """How members are evaluated. `info_key` is read from the info of an episode's last step."""
 
-    env: Any
+    env: PlayedEnv
     episodes: int
     deterministic: bool
     max_steps: int
-    figure: str | None = None
+    info_key: str | None = None
+
+    @property
+    def has_winner(self) -> bool:
+        return isinstance(self.env, Match) and self.env.has_winner
 
 
-def start_episodes(env: Any, keys: jax.Array, params: PyTree) -> Episode:
+def start_episodes(env: PlayedEnv, keys: jax.Array, params: PyTree) -> Episode:
+    assert not isinstance(env, HostEnv)
     return jax.vmap(env.start, (0, None))(keys, params)
 
 
 def step_episodes(
-    env: Any, keys: jax.Array, episodes: Episode, actions: jax.Array, params: PyTree
+    env: PlayedEnv, keys: jax.Array, episodes: Episode, actions: jax.Array, params: PyTree
 ) -> Outcome:
+    assert not isinstance(env, HostEnv)
     return jax.vmap(env.step, (0, 0, 0, None))(keys, episodes, actions, params)
 
 
 def fresh_episodes(obs: jax.Array) -> Episode:
-    """Of an environment that is stepped on the host, and keeps its state there."""
+    """New episodes of an environment that is stepped on the host, and keeps its state there."""
     return Episode(None, obs, jnp.zeros(len(obs), jnp.float32), jnp.zeros(len(obs), jnp.int32))
 
 
@@ -94,7 +105,6 @@ class Workload:
     """All that one compiled program fixes about its members.
 
     Attributes:
-        env: a CheckedEnv, a Match or a HostEnv.
         constants: the hyperparameters that all members share, as Python values.
         traced: a scalar's type for each of the others.
         tile: the most samples that one piece of an update takes.
@@ -104,11 +114,11 @@ class Workload:
         share_learning: of all members, those that can be learning at one time.
     """
 
-    env: Any
+    env: PlayedEnv
     learner: Learner
     n_envs: int
     largest_n_steps: int
-    constants: Mapping[str, Any]
+    constants: Hparams
     traced: Mapping[str, jax.ShapeDtypeStruct]
     tile: int
     on_accelerator: bool
@@ -118,7 +128,7 @@ class Workload:
 
     @cached_property
     def policies(self) -> Policies:
-        return Policies.of(self.env)
+        return Policies.of(self.env.agent_axis)
 
     @property
     def width(self) -> int:
@@ -171,7 +181,8 @@ class Workload:
         )
 
         def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
-            return self.learner.init(key, self.hp(traced), obs, *[alive] * (alive is not None))
+            seen = (obs,) if alive is None else (obs, alive)
+            return self.learner.init(key, self.hp(traced), *seen)
 
         seen = map(policies.deal, (episodes.obs, episodes.alive))
         # On a CPU, the batched QR of vmapped orthogonal initialisers can deadlock.
@@ -205,7 +216,7 @@ class Workload:
         return jax.random.split(key, 2 + 2 * self.n_envs)
 
     def choose(self, member: Member, traced: Traced, key: jax.Array) -> tuple[jax.Array, Pending]:
-        def act(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array) -> Any:
+        def act(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array) -> PyTree:
             return self.learner.act(agent, self.hp(traced), memory, obs, key)
 
         policies = self.policies
@@ -253,7 +264,7 @@ class Workload:
             *map(policies.deal, seen),
         )
 
-        def observe(agent: PyTree, pending: Pending, transition: Transition) -> Any:
+        def observe(agent: PyTree, pending: Pending, transition: Transition) -> PyTree:
             return self.learner.observe(agent, hp, pending.memory, pending.note, transition)
 
         agent, memory, row = policies.map(observe)(member.agent, pending, transition)
@@ -277,7 +288,7 @@ class Workload:
     def begin_review(self, agent: PyTree, traced: Traced) -> PyTree:
         return self.learner.begin_review(agent, self.hp(traced))
 
-    def review(self, agent: PyTree, traced: Traced, span: PyTree, carry: PyTree) -> Any:
+    def review(self, agent: PyTree, traced: Traced, span: PyTree, carry: PyTree) -> PyTree:
         return self.learner.review(agent, self.hp(traced), span, carry)
 
     def learn(
@@ -305,7 +316,7 @@ class Workload:
             losses=self.policies.mean_losses(update.losses),
         )
 
-    def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> Any:
+    def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> PyTree:
         """A step with the right shapes, wherever the environments are."""
         if not self.env.on_host:
             return self.take_step(member, traced, jnp.int32(0), env_params)
@@ -349,9 +360,9 @@ class Workload:
         return stacked(self.buffer_shapes, *self.policies.shape)
 
 
-def stacked(shapes: PyTree, *axes: int, **placement: Any) -> PyTree:
-    def leaf(x: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((*axes, *x.shape), x.dtype, **placement)
+def stacked(shapes: PyTree, *axes: int, sharding: jax.sharding.Sharding | None = None) -> PyTree:
+    def leaf(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*axes, *x.shape), x.dtype, sharding=sharding)
 
     return jax.tree.map(leaf, shapes)
 

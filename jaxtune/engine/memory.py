@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
-from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, Evaluator
+from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.packing import is_small, width_of
 from jaxtune.engine.layout import Plan
 from jaxtune.engine.member import LEAST_BYTES_AHEAD, Buffers, Traced, Workload, bytes_of
@@ -42,14 +41,14 @@ class MemoryLimit:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes for one member: what it always holds, and what each phase adds while it runs.
+    """The bytes of one member: what it always holds, and what each phase adds while it runs.
 
-    `scratch`, `reviewing` and `learning` are for one of its `policies`. `shared` is held once a
-    device. With environments on the host, a member keeps its buffers.
+    `policy_buffers`, `reviewing` and `learning` are for one of its `policies`. `shared` is held
+    once a device. With environments on the host, a member keeps its buffers.
     """
 
     state: int
-    scratch: int
+    policy_buffers: int
     acting: int
     reviewing: int
     learning: int
@@ -61,18 +60,24 @@ class Footprint:
 
     @property
     def buffers(self) -> int:
-        return self.policies * self.scratch
+        return self.policies * self.policy_buffers
 
     def resident(self, plan: Plan) -> int:
-        return plan.slots * (self.state + self.on_host * self.buffers) + plan.devices * self.shared
+        """What a population holds for as long as it is on the devices."""
+        member = self.state + self.buffers if self.on_host else self.state
+        return plan.slots * member + plan.devices * self.shared
 
     def working(self, plan: Plan) -> int:
+        """The most that one of its phases adds."""
+
         def in_block(width: int, phase: int, lanes_each: int) -> int:
             is_copied = width < plan.group * lanes_each
-            return width * (phase + is_copied * (self.state + self.buffers) // lanes_each)
+            copy = (self.state + self.buffers) // lanes_each if is_copied else 0
+            return width * (phase + copy)
 
         # A group is held before, during and after an update, beside its buffers.
-        training = plan.group * (3 * self.state + (not self.on_host) * self.buffers) + max(
+        buffers = 0 if self.on_host else self.buffers
+        training = plan.group * (3 * self.state + buffers) + max(
             in_block(plan.act_width, self.acting, 1),
             in_block(plan.review_width, self.reviewing, self.policies),
             in_block(plan.learn_width, self.learning, self.policies),
@@ -89,28 +94,24 @@ class Footprint:
 
 
 def footprint_of(workload: Workload, clones: bool) -> Footprint:
-    member, traced, scratch, scoring = (
-        workload.member_shapes,
-        workload.traced,
-        workload.buffer_shapes,
-        workload.scoring,
-    )
+    member, traced = workload.member_shapes, workload.traced
+    buffers, scoring = workload.buffer_shapes, workload.scoring
     agent = jax.eval_shape(workload.one_policy, member.agent)
 
-    def review(agent: PyTree, traced: Traced, scratch: Buffers) -> Any:
-        span = jax.tree.map(lambda column: column[: workload.span], scratch.rollout)
+    def review(agent: PyTree, traced: Traced, buffers: Buffers) -> PyTree:
+        span = jax.tree.map(lambda column: column[: workload.span], buffers.rollout)
         return workload.review(agent, traced, span, workload.begin_review(agent, traced))
 
-    def learn(agent: PyTree, traced: Traced, scratch: Buffers, key: jax.Array) -> Any:
+    def learn(agent: PyTree, traced: Traced, buffers: Buffers, key: jax.Array) -> PyTree:
         update = workload.learner.begin_update(agent, workload.hp(traced), key, jnp.float32(1))
-        return workload.learn(workload.for_learning(agent), traced, scratch, update, jnp.int32(0))
+        return workload.learn(workload.for_learning(agent), traced, buffers, update, jnp.int32(0))
 
-    def evaluate(eval_agent: EvalAgent, traced: Traced, env_params: PyTree) -> Any:
-        evaluator = Evaluator(workload.learner, workload.constants, scoring, env_params)
-        playing = evaluator.begin(eval_agent, jnp.bool_(True))
-        return evaluator.step(eval_agent.agent, traced, playing, jnp.int32(0))
+    def evaluate(eval_agent: EvalAgent, traced: Traced, env_params: PyTree) -> PyTree:
+        loop = EvalLoop.of(workload, env_params)
+        playing = loop.begin(eval_agent, jnp.bool_(True))
+        return loop.step(eval_agent.agent, traced, playing, jnp.int32(0))
 
-    def peak(phase: Callable[..., Any], *shapes: PyTree) -> int:
+    def peak(phase: Callable[..., PyTree], *shapes: PyTree) -> int:
         return _peak_bytes(jax.make_jaxpr(phase)(*shapes).jaxpr)
 
     acting, state = (
@@ -121,7 +122,7 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
     evaluating = acting
     if not scoring.env.on_host:
         evaluating = peak(evaluate, EvalAgent.of(member), traced, scoring.env.params)
-    learning = peak(learn, agent, traced, scratch, member.key)
+    learning = peak(learn, agent, traced, buffers, member.key)
     if workload.on_accelerator:
         # What its loops compute ahead is a part of each of their steps, within a budget.
         pieces = workload.pieces_of_all or workload.pieces_per_loop
@@ -132,12 +133,12 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         evaluating += min(STEPS_PER_CHUNK * evaluating, LEAST_BYTES_AHEAD)
     return Footprint(
         state,
-        bytes_of(scratch),
+        bytes_of(buffers),
         acting,
-        reviewing=peak(review, agent, traced, scratch),
+        reviewing=peak(review, agent, traced, buffers),
         learning=learning,
         evaluating=evaluating,
-        cloning=4 * state * clones,
+        cloning=4 * state if clones else 0,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=workload.policies.count,
         on_host=workload.env.on_host,
@@ -209,9 +210,8 @@ def fit(
 
 
 def _allowed(room: MemoryLimit) -> str:
-    return (
-        f"only {size_text(room.limit)} may be used{' on each device' if room.are_separate else ''}"
-    )
+    where = " on each device" if room.are_separate else ""
+    return f"only {size_text(room.limit)} may be used{where}"
 
 
 def cannot_stay_together(needed: int, room: MemoryLimit) -> ConfigError:

@@ -9,10 +9,10 @@ _FASTEST_GROWTH = 50
 
 
 def assign_slots(plan: Plan, costs: np.ndarray) -> np.ndarray:
-    """A slot for each member, so that devices finish each stretch of training together.
+    """A slot for each member, so that devices finish each evaluation interval together.
 
-    `costs` is [members, stretches]. The dearest members go first, each to the device where it
-    lengthens the stretches least.
+    `costs` is [members, intervals]. The dearest members go first, each to the device where it
+    lengthens the intervals least.
     """
     per_device = plan.groups * plan.group
     if (costs == costs[0]).all():
@@ -63,5 +63,5 @@ class Pacer:
     def took(self, seconds: float) -> None:
         """Learn from how long the latest quota took."""
         affordable = self._given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
-        # A short call, such as the rest of a stretch, says little about what a full one can do.
+        # A short call, such as the rest of an interval, says little about what a full one can do.
         self._budget = max(affordable, self._budget) if seconds < CALL_SECONDS else affordable

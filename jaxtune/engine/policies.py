@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,28 +20,29 @@ class Policies:
     seats: int = 1
 
     @classmethod
-    def of(cls, env: Any) -> "Policies":
-        return cls(env.seats.shape[:1], env.seats.shape[1]) if env.teams else cls()
+    def of(cls, agent_axis: tuple[int, ...]) -> "Policies":
+        """From the leading shape of an environment's observations: (P, S), or ()."""
+        return cls(agent_axis[:1], agent_axis[1]) if agent_axis else cls()
 
     @property
     def count(self) -> int:
         return self.shape[0] if self.shape else 1
 
-    def map(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def map(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return jax.vmap(function, axis_size=self.count) if self.shape else function
 
-    def in_turn(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def in_turn(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """As `map`, but one after another."""
         return (lambda *xs: jax.lax.map(lambda x: function(*x), xs)) if self.shape else function
 
-    def keys(self, key: Any) -> Any:
+    def keys(self, key: PyTree) -> PyTree:
         return jax.random.split(key, self.count) if self.shape and key is not None else key
 
     def first(self, agent: PyTree) -> PyTree:
         """These policies, from those of a member that may have more."""
         return jax.tree.map(lambda x: x[: self.count], agent) if self.shape else agent
 
-    def deal(self, x: Any) -> Any:
+    def deal(self, x: PyTree) -> PyTree:
         """[E, P, S, ...] as [P, E × S, ...]."""
         return x.swapaxes(0, 1).reshape(self.count, -1, *x.shape[3:]) if self.shape else x
 

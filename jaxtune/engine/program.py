@@ -1,10 +1,26 @@
-"""The compiled phases of one workload under one plan: start, train, evaluate and clone."""
+"""The compiled functions of one workload under one plan.
+
+Each *phase* takes what all members share, and then arrays with a row for each slot:
+
+    start(traced, identities, first_obs)        -> members
+    clone(members, donor_slots, own_slots)      -> members, if members copy each other
+
+    With a compiled environment:
+    train(members, traced, quota)               -> members, iterations
+    environments(members, steps)                -> episodes, only to time them
+    evaluate(agents, traced, wanted)            -> episode stats
+
+    With an environment on the host:
+    act(members, traced, rollouts, step)        -> members, (rollouts, actions)
+    update(members, traced, rollouts, ready)    -> members, rollouts
+    predict(agents, traced, states, obs)        -> states, actions, is_finite
+"""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +29,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
-from jaxtune.engine import host_evaluate, host_rollout
-from jaxtune.engine.backend import gpu_options
+from jaxtune.engine import host_steps
+from jaxtune.engine.backend import CompilerOptions, gpu_options
 from jaxtune.engine.cloning import clone
-from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, Evaluator
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.rules import FOR_STARTING
-from jaxtune.engine.host_rollout import RolloutState
+from jaxtune.engine.host_steps import PolicyState, RolloutState
 from jaxtune.engine.layout import VMAP, Plan
 from jaxtune.engine.member import Member, Traced, Workload, stacked
 from jaxtune.engine.rollout import Collector
@@ -28,41 +44,30 @@ from jaxtune.engine.training import Trainer
 _BY_MEMBER, _WHOLE = PartitionSpec("members"), PartitionSpec()
 
 
-class Phases(NamedTuple):
-    """Each takes what all members share, then arrays with a row for each slot.
+Phases = dict[str, jax.stages.Compiled]
+Signature = tuple[jax.stages.Wrapped, tuple[PyTree, ...]]
+"""A jitted phase, and the shapes of its arguments."""
 
-    Where an environment is on the host, `train` is one update, and `evaluate` one step.
-    """
-
-    start: Any
-    evaluate: Any
-    clone: Any  # None unless members copy each other
-    exchange: Any  # None unless the environments are on the host
-    environments: Any  # None if they are
-    train: Any
-
-
-# Beyond these settings LLVM compiles for longer, and the programs run no faster.
 _LEVEL = "xla_backend_optimization_level"
-_CPU_OPTIONS = Phases(*[{_LEVEL: 1}] * len(Phases._fields))._replace(
-    start={_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
-)
 
 
-def options_for(platform: str, deterministic: bool) -> Phases:
-    if platform == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
-        return _CPU_OPTIONS
-    return Phases(*[gpu_options(platform, deterministic)] * len(Phases._fields))
+def options_for(phase: str, platform: str, deterministic: bool) -> CompilerOptions:
+    if platform != "cpu" or _LEVEL in os.environ.get("XLA_FLAGS", ""):
+        return gpu_options(platform, deterministic)
+    # Beyond these settings LLVM compiles for longer, and the programs run no faster.
+    if phase == "start":
+        return {_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+    return {_LEVEL: 1}
 
 
 class Shared(NamedTuple):
-    total_steps: Any  # float32 []
+    total_steps: PyTree  # float32 []
     env_params: PyTree
     eval_params: PyTree  # None where the environment is the same
 
 
 class Program:
-    """Every device runs the same code on its own members, and only cloning talks to another."""
+    """Compiles the phases. Every device runs them on its own members; only cloning communicates."""
 
     def __init__(
         self,
@@ -74,7 +79,9 @@ class Program:
     ) -> None:
         self.workload, self.plan, self._clones = workload, plan, clones
         self._mesh = Mesh(np.array(devices[: plan.devices]), ("members",))
-        self._options = options_for(devices[0].platform, deterministic)
+        self._options = partial(
+            options_for, platform=devices[0].platform, deterministic=deterministic
+        )
         self.by_member = NamedSharding(self._mesh, _BY_MEMBER)
         self.whole = NamedSharding(self._mesh, _WHOLE)
         self._compiled: Phases | None = None
@@ -83,17 +90,17 @@ class Program:
     def phases(self) -> Phases:
         return self._compiled or self.compile()
 
-    def compile(self, meanwhile: Callable[[], Any] = lambda: None) -> Phases:
+    def compile(self, meanwhile: Callable[[], object] = lambda: None) -> Phases:
         """`meanwhile` is called once Python has nothing to do but wait for XLA."""
         if self._compiled is None:
             # XLA releases the GIL, so each phase compiles while the next is traced.
             with ThreadPoolExecutor() as pool:
-                jobs = [
-                    phase and pool.submit(phase[0].lower(*phase[1]).compile, options)
-                    for phase, options in zip(self.signatures(), self._options, strict=True)
-                ]
+                jobs = {
+                    name: pool.submit(function.lower(*shapes).compile, self._options(name))
+                    for name, (function, shapes) in self.signatures().items()
+                }
                 meanwhile()
-                self._compiled = Phases(*(job and job.result() for job in jobs))
+                self._compiled = {name: job.result() for name, job in jobs.items()}
         return self._compiled
 
     def shared(self, total_steps: int) -> Shared:
@@ -102,63 +109,56 @@ class Program:
             np.float32(total_steps), params, None if eval_params is params else eval_params
         )
 
-    def evaluator(self, shared: Shared) -> Evaluator:
-        workload = self.workload
+    def eval_loop(self, shared: Shared) -> EvalLoop:
         params = shared.env_params if shared.eval_params is None else shared.eval_params
-        return Evaluator(workload.learner, workload.constants, workload.scoring, params)
+        return EvalLoop.of(self.workload, params)
 
-    def signatures(self) -> Phases:
-        """Each phase as a jitted function, with the shapes of its arguments."""
-        workload, on_host = self.workload, self.workload.env.on_host
+    def signatures(self) -> dict[str, Signature]:
+        """The phases that this workload needs, by name."""
+        workload, signatures = self.workload, {}
         shared = stacked(jax.eval_shape(lambda x: x, self.shared(0)), sharding=self.whole)
 
-        def phase(function: Any, *shapes: PyTree, donated: tuple[int, ...] = ()) -> Any:
+        def add(name: str, *shapes: PyTree, donated: tuple[int, ...] = ()) -> None:
             by_slot = stacked(shapes, self.plan.slots, sharding=self.by_member)
-            return self._sharded(function, donate_argnums=donated), (shared, *by_slot)
+            signatures[name] = self._sharded(name, donated), (shared, *by_slot)
 
-        member, eval_agent, traced = (
-            workload.member_shapes,
-            EvalAgent.of(workload.member_shapes),
-            workload.traced,
-        )
-        count, flag = np.int32(0), np.bool_(False)
-        phases = Phases(
-            start=phase(self._start, np.zeros(3, "u4"), traced, workload.first_obs_shape),
-            evaluate=phase(self._evaluate, eval_agent, traced, flag),
-            clone=phase(self._clone, member, count, count, donated=(1,)) if self._clones else None,
-            exchange=None,
-            environments=None if on_host else phase(self._environments, member, count),
-            train=phase(self._train, member, traced, count, donated=(1,)),
-        )
+        member, traced = workload.member_shapes, workload.traced
+        agent, count, flag = EvalAgent.of(member), np.int32(0), np.bool_(False)
+        add("start", traced, np.zeros(3, np.uint32), workload.first_obs_shape)
         if workload.scoring.env.on_host:
-            shapes = host_evaluate.shapes_of(self.evaluator(shared))
-            phases = phases._replace(evaluate=phase(self._respond, eval_agent, traced, *shapes))
-        if on_host:
-            state = (member, host_rollout.underway_shapes(workload), traced)
-            phases = phases._replace(
-                exchange=phase(
-                    self._exchange, *state, host_rollout.news_shape(workload), donated=(1, 2)
-                ),
-                train=phase(self._digest, *state, flag, donated=(1, 2)),
-            )
-        return phases
+            add("predict", agent, traced, *host_steps.evaluation_shapes(self.eval_loop(shared)))
+        else:
+            add("evaluate", agent, traced, flag)
+        if self._clones:
+            add("clone", member, count, count, donated=(1,))
+        if workload.env.on_host:
+            rollout, step = host_steps.training_shapes(workload)
+            add("act", member, traced, rollout, step, donated=(1, 3))
+            add("update", member, traced, rollout, flag, donated=(1, 3))
+        else:
+            add("environments", member, count)
+            add("train", member, traced, count, donated=(1,))
+        return signatures
 
-    def _sharded(self, phase: Callable[..., Any], **options: Any) -> Any:
-        def on_every_device(shared: Shared, *by_member: Any) -> Any:
+    def _sharded(self, name: str, donated: tuple[int, ...]) -> jax.stages.Wrapped:
+        phase = getattr(self, f"_{name}")
+
+        def on_every_device(shared: Shared, *by_member: PyTree) -> PyTree:
             in_specs = (_WHOLE, *[_BY_MEMBER] * len(by_member))
             return jax.shard_map(
                 phase, mesh=self._mesh, in_specs=in_specs, out_specs=_BY_MEMBER, check_vma=False
             )(shared, *by_member)
 
-        on_every_device.__name__ = phase.__name__.strip("_")
-        return jax.jit(on_every_device, out_shardings=self.by_member, **options)
+        on_every_device.__name__ = name
+        return jax.jit(on_every_device, out_shardings=self.by_member, donate_argnums=donated)
 
     def _trainer(self, shared: Shared) -> Trainer:
         return Trainer(self.workload, self.plan, shared.total_steps, shared.env_params)
 
-    def _start(self, shared: Shared, identities: jax.Array, traced: Traced, obs: Any) -> Member:
-        def init(member: tuple[jax.Array, Traced, Any]) -> Member:
-            return self.workload.init(member[0], member[1], shared.env_params, member[2])
+    def _start(self, shared: Shared, traced: Traced, identities: jax.Array, obs: PyTree) -> Member:
+        def init(member: tuple[jax.Array, Traced, PyTree]) -> Member:
+            identity, traced, obs = member
+            return self.workload.init(identity, traced, shared.env_params, obs)
 
         members = identities, traced, obs
         if self.plan.name == VMAP:
@@ -186,17 +186,19 @@ class Program:
         self, shared: Shared, eval_agents: EvalAgent, traced: Traced, wanted: jax.Array
     ) -> EpisodeStats:
         block = self.plan.lanes(self.plan.eval_width)
-        return self.evaluator(shared).evaluate(block, eval_agents, traced, wanted)
+        return self.eval_loop(shared).evaluate(block, eval_agents, traced, wanted)
 
-    def _respond(self, shared: Shared, *by_member: Any) -> Any:
-        return host_evaluate.respond(self.evaluator(shared), *by_member)
+    def _predict(
+        self, shared: Shared, *by_member: PyTree
+    ) -> tuple[PolicyState, jax.Array, jax.Array]:
+        return host_steps.predict(self.eval_loop(shared), *by_member)
 
-    def _exchange(self, shared: Shared, *by_member: Any) -> Any:
-        return jax.vmap(partial(host_rollout.exchange, self.workload))(*by_member)
+    def _act(self, shared: Shared, *by_member: PyTree) -> tuple[Member, PyTree]:
+        return jax.vmap(partial(host_steps.act, self.workload))(*by_member)
 
-    def _digest(self, shared: Shared, *by_member: Any) -> tuple[Member, RolloutState]:
+    def _update(self, shared: Shared, *by_member: PyTree) -> tuple[Member, RolloutState]:
         group = self.plan.lanes(self.plan.group)
-        before, underway, traced, ready = jax.tree.map(lambda x: x[0], group.split(by_member))
-        members, buffers, _ = self._trainer(shared).digest(before, traced, underway.buffers, ready)
-        after = select(ready, members, before), underway._replace(buffers=buffers)
+        before, traced, state, ready = jax.tree.map(lambda x: x[0], group.split(by_member))
+        members, buffers, _ = self._trainer(shared).learn(before, traced, state.buffers, ready)
+        after = select(ready, members, before), state._replace(buffers=buffers)
         return group.join(jax.tree.map(lambda x: x[None], after))

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend.random import threefry2x32_p
 
-from jaxtune.core.arrays import ceil_div, is_static
+from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.packing import is_small
 from jaxtune.engine.fusing.scan import fused_scan
@@ -43,7 +42,7 @@ class Collector:
     ) -> tuple[Rolling, jax.Array, Iterations]:
         """One rollout for each member, of the steps that it has `left`."""
         workload, block = self.workload, self.block
-        n_steps: Any = workload.constants.get("n_steps") or left.max()
+        n_steps: int | jax.Array = workload.constants.get("n_steps") or left.max()
 
         def step(t: jax.Array, state: Rolling) -> Rolling:
             members, row = self._step(state[0], traced, left, t)
@@ -54,7 +53,7 @@ class Collector:
 
         if not block.on_accelerator:
             state = jax.lax.fori_loop(0, n_steps, step, state)
-        elif is_static(n_steps):
+        elif isinstance(n_steps, int):
             state = self._chunk(state, traced, left, 0, n_steps)
         else:
             n_spans = ceil_div(n_steps, workload.span)
@@ -72,7 +71,7 @@ class Collector:
         return stepped, row
 
     def _chunk(
-        self, state: Rolling, traced: Traced, left: jax.Array, first: Any, length: int
+        self, state: Rolling, traced: Traced, left: jax.Array, first: int | jax.Array, length: int
     ) -> Rolling:
         """Steps from `first` on, as an accelerator takes them: with their keys drawn beforehand."""
         block, (members, rollout) = self.block, state
@@ -83,7 +82,7 @@ class Collector:
         small = [nth for nth, row in enumerate(rows) if is_small(row)]
         large = {nth: buffer for nth, buffer in enumerate(buffers) if nth not in small}
 
-        def step(carry: Any, x: tuple[jax.Array, jax.Array]) -> Any:
+        def step(carry: Rolling, x: tuple[jax.Array, jax.Array]) -> tuple[Rolling, PyTree]:
             (members, large), (t, key) = carry, x
             stepped, row = self._step(members._replace(key=key), traced, left, t)
             row = jax.tree.leaves(row)
@@ -138,11 +137,7 @@ class Collector:
         workload, block, ahead = self.workload, self.block, self._bytes_ahead
         first = jnp.arange(block.width).reshape(block.shape)
         key, episodes = jax.tree.map(lambda x: x[first], (members.key, members.episodes))
-        batch = (
-            (workload.n_envs, *workload.env.seats.shape)
-            if workload.env.teams
-            else (workload.n_envs,)
-        )
+        batch = (workload.n_envs, *workload.env.agent_axis)
         action = block.map(lambda key: random_actions(workload.env.spaces.chosen, key, *batch))(key)
 
         def step(t: jax.Array, episodes: Episode) -> Episode:

@@ -21,7 +21,9 @@ _AGGREGATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def measured(stats: EpisodeStats, settings: Eval) -> np.ndarray:
-    return {"return": stats.returns, "length": stats.lengths}.get(settings.metric, stats.figure)
+    """The metric of each episode."""
+    built_in = {"return": stats.returns, "length": stats.lengths}
+    return np.asarray(built_in.get(settings.metric, stats.metric))
 
 
 def scores_of(stats: EpisodeStats, settings: Eval) -> np.ndarray:

@@ -1,28 +1,33 @@
-"""Where members sit on the devices, and moving arrays between there and the host."""
+"""Where members sit on the devices."""
 
 import jax
 import numpy as np
 
 from jaxtune.core.types import PyTree
 from jaxtune.engine import distributed
+from jaxtune.engine.layout import BLOCKS, Plan
 from jaxtune.engine.pacing import assign_slots
-from jaxtune.engine.program import Program
 
 
 class Slots:
-    """On the host, arrays have a row for each member; on the devices, a row for each slot.
+    """Moves arrays between the host, a row for each member, and the devices, a row for each slot.
 
     Attributes:
         of_member: [members], each one's slot.
         member_in: [slots]. Spare slots hold copies of the first member, and are given no work.
     """
 
-    def __init__(self, program: Program, costs: np.ndarray) -> None:
-        """`costs` [members, stretches] forecasts the members' work, to balance the devices."""
-        self._sharding = program.by_member
-        self.of_member = assign_slots(program.plan, costs)
-        self.member_in = np.zeros(program.plan.slots, int)
+    def __init__(self, plan: Plan, sharding: jax.sharding.Sharding, costs: np.ndarray) -> None:
+        """`costs` [members, intervals] forecasts the members' work, to balance the devices."""
+        self._sharding = sharding
+        self.of_member = assign_slots(plan, costs)
+        self.member_in = np.zeros(plan.slots, int)
         self.member_in[self.of_member] = np.arange(len(costs))
+
+    @classmethod
+    def for_one_member(cls) -> "Slots":
+        on_one_device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        return cls(Plan(BLOCKS, 1, 1, 1, 1, 1, 1, 1), on_one_device, np.ones((1, 1)))
 
     def put(self, by_member: PyTree) -> PyTree:
         return distributed.put(jax.tree.map(lambda x: x[self.member_in], by_member), self._sharding)
@@ -37,7 +42,7 @@ class Slots:
     def by_member(self, by_slot: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[self.of_member], by_slot)
 
-    def workload(self, owed: np.ndarray) -> np.ndarray:
+    def spread(self, owed: np.ndarray) -> np.ndarray:
         """What members are `owed`, by slot, with nothing for the spare ones."""
         by_slot = np.zeros(len(self.member_in), owed.dtype)
         by_slot[self.of_member] = owed

@@ -1,6 +1,6 @@
 """The training loops of one device.
 
-Groups of members train one after another, through one set of scratch buffers. Within a group, an
+Groups of members train one after another, through one set of buffers. Within a group, an
 update has three phases, collecting, reviewing and learning, and each runs in blocks of its own
 width. In the last two a lane holds a policy, of which a member with many agents may have many.
 
@@ -10,7 +10,6 @@ would select over its whole carry, buffers included, at every turn.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +24,9 @@ from jaxtune.engine.member import Buffers, Member, Traced, Workload
 from jaxtune.engine.rollout import Collector
 from jaxtune.engine.update import Updater
 
+_Groups = tuple[Member, Buffers, Iterations]
+_Updates = tuple[int, Member, Buffers, Iterations]
+
 
 @dataclass(frozen=True)
 class Trainer:
@@ -38,23 +40,23 @@ class Trainer:
         group = self.plan.lanes(self.plan.group)
         traced, quota = group.split((traced, quota))
 
-        def next_group(nth: jax.Array, carry: Any) -> Any:
-            groups, scratch, iterations = carry
+        def next_group(nth: jax.Array, carry: _Groups) -> _Groups:
+            groups, buffers, iterations = carry
             members, hp, owed = jax.tree.map(lambda x: x[nth], (groups, traced, quota))
 
-            def is_active(carry: Any) -> jax.Array:
+            def is_active(carry: _Updates) -> jax.Array:
                 return (carry[0] < owed) & ~carry[1].dropped
 
-            def next_update(carry: Any) -> Any:
-                done, members, scratch, iterations = carry
-                members, scratch, made = self._update(members, hp, scratch, is_active(carry))
-                return done + 1, members, scratch, iterations.plus(made)
+            def next_update(carry: _Updates) -> _Updates:
+                done, members, buffers, iterations = carry
+                members, buffers, made = self._update(members, hp, buffers, is_active(carry))
+                return done + 1, members, buffers, iterations.plus(made)
 
-            _, members, scratch, iterations = jax.lax.while_loop(
-                lambda carry: is_active(carry).any(), next_update, (0, members, scratch, iterations)
+            _, members, buffers, iterations = jax.lax.while_loop(
+                lambda carry: is_active(carry).any(), next_update, (0, members, buffers, iterations)
             )
             groups = jax.tree.map(lambda x, new: x.at[nth].set(new), groups, members)
-            return groups, scratch, iterations
+            return groups, buffers, iterations
 
         start = (
             group.split(members),
@@ -65,26 +67,26 @@ class Trainer:
         return group.join(groups), iterations
 
     def _update(
-        self, before: Member, traced: Traced, scratch: Buffers, active: jax.Array
+        self, before: Member, traced: Traced, buffers: Buffers, active: jax.Array
     ) -> tuple[Member, Buffers, Iterations]:
         group, block = self.plan.lanes(self.plan.group), self.plan.lanes(self.plan.act_width)
         left = jnp.where(active, self.workload.hp(traced)["n_steps"], 0).astype(jnp.int32)
         collect = Collector(self.workload, block, self.env_params).collect
         (members, rollout), collecting = take_turns(
-            group, block, collect, (before, scratch.rollout), traced, left
+            group, block, collect, (before, buffers.rollout), traced, left
         )
         if group.on_accelerator:
             members = before = group.keep(active, members, before)
-        members, scratch, iterations = self.digest(
-            members, traced, scratch._replace(rollout=rollout), active
+        members, buffers, iterations = self.learn(
+            members, traced, buffers._replace(rollout=rollout), active
         )
         if group.on_accelerator:
             # Each piece has left idle agents as they were, which saves a pass over all weights.
             before = before._replace(agent=members.agent)
-        return group.keep(active, members, before), scratch, iterations.plus(collecting)
+        return group.keep(active, members, before), buffers, iterations.plus(collecting)
 
-    def digest(
-        self, members: Member, traced: Traced, scratch: Buffers, active: jax.Array
+    def learn(
+        self, members: Member, traced: Traced, buffers: Buffers, active: jax.Array
     ) -> tuple[Member, Buffers, Iterations]:
         """Review a group's rollouts and learn from them. Only `active` members come out right."""
         workload, plan, group = self.workload, self.plan, self.plan.lanes(self.plan.group)
@@ -96,33 +98,35 @@ class Trainer:
         begin = partial(workload.begin_update, total_steps=self.total_steps)
         members, update = group.map(begin)(members, traced)
         repeated = group.map(lambda *tree: workload.policies.map(lambda: tree)())(traced, active)
-        agent, update, buffers, (values, active) = reshaped(
-            (members.agent, update, scratch, repeated), by_member, lanes.shape
+        agent, update, by_policy, (values, active) = reshaped(
+            (members.agent, update, buffers, repeated), by_member, lanes.shape
         )
         hp = workload.hp(values)
 
         left = jnp.where(active, hp["n_steps"], 0).astype(jnp.int32)
-        inputs: PyTree = (agent, values, buffers.rollout)
+        inputs: PyTree = (agent, values, by_policy.rollout)
         reviewed, reviewing = take_turns(
-            lanes, plan.lanes(plan.review_width), self._review, buffers.reviewed, inputs, left
+            lanes, plan.lanes(plan.review_width), self._review, by_policy.reviewed, inputs, left
         )
         left = jnp.where(active, workload.learner.n_pieces(hp), 0).astype(jnp.int32)
-        inputs = (values, buffers._replace(reviewed=reviewed))
+        inputs = (values, by_policy._replace(reviewed=reviewed))
         block = plan.lanes(plan.learn_width)
-        learn = Updater(workload, block, is_shared=block != lanes).learn
+        turn = Updater(workload, block, is_shared=block != lanes).learn
         state = lanes.map(workload.for_learning)(agent), update
-        (agent, update), learning = take_turns(lanes, block, learn, state, inputs, left)
+        (agent, update), learning = take_turns(lanes, block, turn, state, inputs, left)
         learnt = lanes.map(workload.after_learning)(agent), update
 
         (agent, update), reviewed = reshaped((learnt, reviewed), lanes.shape, by_member)
         members = group.map(workload.end_update)(members, traced, agent, update)
-        return members, scratch._replace(reviewed=reviewed), reviewing.plus(learning)
+        return members, buffers._replace(reviewed=reviewed), reviewing.plus(learning)
 
     @property
     def _policy_lanes(self) -> Lanes:
         return self.plan.lanes(self.plan.group * self.workload.policies.count)
 
-    def _review(self, reviewed: PyTree, inputs: PyTree, left: jax.Array) -> Any:
+    def _review(
+        self, reviewed: PyTree, inputs: PyTree, left: jax.Array
+    ) -> tuple[PyTree, jax.Array, Iterations]:
         workload, block = self.workload, self.plan.lanes(self.plan.review_width)
         agent, traced, rollout = inputs
         n_spans = ceil_div(workload.constants.get("n_steps") or left.max(), workload.span)

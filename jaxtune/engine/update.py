@@ -1,7 +1,6 @@
 """The loop of an update, for one block of policies."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -45,14 +44,16 @@ class Updater:
             return nth < left if update.finished is None else (nth < left) & ~update.finished
 
         def learn(nth: jax.Array, state: Learning) -> Learning:
-            def one_piece(state: Learning, traced: Traced, buffers: Buffers, done: Any) -> Learning:
+            def one_piece(
+                state: Learning, traced: Traced, buffers: Buffers, done: jax.Array
+            ) -> Learning:
                 piece = nth if is_same else done + nth
                 return workload.learn(state[0], traced, buffers, state[1], piece)
 
             learnt = block.map(one_piece)(state, traced, buffers, n_pieces - left)
             return block.keep(is_live(nth, state[1]), learnt, state) if is_masked else learnt
 
-        def fused(first: Any, count: int, state: Learning) -> Learning:
+        def fused(first: int | jax.Array, count: int, state: Learning) -> Learning:
             def step(state: Learning, nth: jax.Array) -> tuple[Learning, None]:
                 return learn(nth, state), None
 

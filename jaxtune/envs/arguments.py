@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.errors import ConfigError, Key, suggest, under
 from jaxtune.core.parsing import as_declared
 
 
-def typed(kwargs: Mapping[str, object], maker: Callable[..., object]) -> dict[str, object]:
+def typed(
+    kwargs: Mapping[str, object], maker: Callable[..., object], key: Key = ("kwargs",)
+) -> dict[str, object]:
     """Convert `kwargs` to the types that `maker` declares: ``no`` to False, ``"10"`` to 10."""
     if not kwargs:
         return {}
     result = dict(kwargs)
     for name, parameter in inspect.signature(maker).parameters.items():
         if name in result:
-            with under("kwargs", name):
+            with under(*key, name):
                 result[name] = as_declared(result[name], parameter.annotation, parameter.default)
     return result
 

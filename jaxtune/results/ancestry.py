@@ -1,21 +1,20 @@
 """One member's ancestry, in plain lines."""
 
 import math
-from typing import Any
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.text import brief
 from jaxtune.results.lineage import ancestry
 from jaxtune.results.run_data import RunData, is_pbt, pick_member
-from jaxtune.store.csv_files import Row
+from jaxtune.store.csv_files import Row, rows_of
 
 
 def tell_ancestry(result: RunData, trial: int | None, seed: int | None) -> str:
     if not is_pbt(result):
         raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
     trial, seed = pick_member(result, trial, seed)
-    member: Any = result.members.set_index(["trial", "seed"]).loc[trial, seed]
-    chain = ancestry(result.lineage.to_dict("records"), trial, seed)  # type: ignore[arg-type]
+    (member,) = rows_of(result.members.query(f"trial == {trial} and seed == {seed}"))
+    chain = ancestry(rows_of(result.lineage), trial, seed)
     names = [name for name in result.varied if f"{name}_new" in result.lineage]
     lines = [
         f"Trial {trial}, seed {seed}: {_score(member['score'])} after {member['steps']:,} steps."
@@ -26,17 +25,15 @@ def tell_ancestry(result: RunData, trial: int | None, seed: int | None) -> str:
     lines += ["", f"Its weights started as trial {chain[0]['donor']}, with:"]
     lines += [f"  {name} {_value(chain[0][f'{name}_donor'])}" for name in names]
     for copy in chain:
-        lines += [
-            "",
-            f"At step {copy['step']:,} trial {copy['trial']} ({_score(copy['trial_score'])}) "
-            f"copied trial {copy['donor']} ({_score(copy['donor_score'])}).",
-            *(_changes(copy, names) or ["  No value changed."]),
-        ]
+        taker = f"At step {copy['step']:,} trial {copy['trial']} ({_score(copy['trial_score'])})"
+        donor = f"copied trial {copy['donor']} ({_score(copy['donor_score'])})"
+        lines += ["", f"{taker} {'kept its weights' if copy['donor'] == copy['trial'] else donor}."]
+        lines += _changes(copy, names) or ["  No value changed."]
     return "\n".join(lines)
 
 
 def _changes(copy: Row, names: list[str]) -> list[str]:
-    """From the donor's values, since it is the donor's weights that go on."""
+    """How a copy changed the donor's values, since it is the donor's weights that go on."""
     pairs = {name: (copy[f"{name}_donor"], copy[f"{name}_new"]) for name in names}
     return [
         f"  {name} went from {_value(old)} to {_value(new)}"
@@ -45,9 +42,9 @@ def _changes(copy: Row, names: list[str]) -> list[str]:
     ]
 
 
-def _score(score: Any) -> str:
+def _score(score: float) -> str:
     return "no score" if math.isnan(score) else f"score {brief(float(score))}"
 
 
-def _value(value: Any) -> str:
+def _value(value: object) -> str:
     return "null" if isinstance(value, float) and math.isnan(value) else brief(value)

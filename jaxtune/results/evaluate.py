@@ -1,11 +1,11 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
 import math
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,14 @@ from jaxtune.config.source import Source, env_written_as
 from jaxtune.core.errors import ConfigError, RunError, under
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
-from jaxtune.engine import counter, environments, host_evaluate
-from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, Evaluator
+from jaxtune.engine import counter, environments, host_steps
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
+from jaxtune.engine.host_evaluate import HostEvaluator
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.scoring import measured, scores_of
+from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.vector import REPLAYING
+from jaxtune.envs.registry import AnyEnv
 from jaxtune.results.animation import write_gif
 from jaxtune.results.result import Result, trained_member
 from jaxtune.results.run_data import pick_member
@@ -43,32 +46,33 @@ def evaluate_member(
     trained = trained_member(result, trial, seed)
     with under("--env" if other_env else "env"):
         environments.check_suits(trained.spaces, trained.teams, env)
-    if gif and not hasattr(getattr(env, "original", None), "render"):
+    render = getattr(getattr(env, "original", None), "render", None)
+    if gif and not render:
         raise ConfigError("--gif needs a JAX environment with a render method, such as Battle.")
 
-    def evaluator_of(episodes: int) -> Evaluator:
+    def loop_for(episodes: int) -> EvalLoop:
         settings = experiment.eval.model_copy(update={"episodes": episodes})
         scoring = environments.scoring_on(env, experiment.model_copy(update={"eval": settings}))
-        return Evaluator(trained.learner, trained.hp, scoring, None)
+        return EvalLoop(trained.learner, trained.hp, scoring, None)
 
     # No member's stream starts from this key, so the episodes played no part in tuning.
     eval_agent = EvalAgent(
         jax.device_put(trained.agent), jax.random.key(experiment.seed), counter.zero()
     )
     if env.on_host:
-        stats = _play_on_host(evaluator_of(episodes), eval_agent, experiment)
+        stats = _play_on_host(loop_for(episodes), eval_agent, experiment)
     else:
         at_once = min(episodes, max(_AGENTS_AT_ONCE // math.prod(env.agent_axis), 1))
-        stats = _play(evaluator_of(at_once), eval_agent, episodes)
-    lines = _told(stats, experiment, evaluator_of(1).scoring.max_steps)
+        stats = _play(loop_for(at_once), eval_agent, episodes)
+    lines = _told(stats, experiment, loop_for(1).scoring.max_steps)
     lines[0] = f"Trial {trial}, seed {seed}: {lines[0]}"
-    if gif:
-        frames = write_gif(gif, map(env.original.render, _states(evaluator_of(1), eval_agent)))
+    if gif and render:
+        frames = write_gif(gif, map(render, _states(loop_for(1), eval_agent)))
         lines.append(f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}.")
     return "\n".join(lines)
 
 
-def _environment(result: Result, other_env: str | None) -> tuple[Experiment, Any]:
+def _environment(result: Result, other_env: str | None) -> tuple[Experiment, AnyEnv]:
     source = Source(result.path / folder.CONFIG)
     with source.locating_errors():
         experiment = parse_experiment(source.data)
@@ -91,34 +95,28 @@ def _as_row(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[None], tree)
 
 
-def _play(evaluator: Evaluator, eval_agent: EvalAgent, episodes: int) -> EpisodeStats:
+def _play(loop: EvalLoop, eval_agent: EvalAgent, episodes: int) -> EpisodeStats:
     block = Lanes(1, on_accelerator=jax.default_backend() != "cpu")
 
     @jax.jit
     def play(eval_agent: EvalAgent, params: PyTree) -> EpisodeStats:
-        return replace(evaluator, env_params=params).evaluate(
+        return replace(loop, env_params=params).evaluate(
             block, _as_row(eval_agent), {}, jnp.ones(1, bool)
         )
 
     batches = [
-        play(
-            eval_agent._replace(steps=np.array([0, first], np.uint32)), evaluator.scoring.env.params
-        )
-        for first in range(0, episodes, evaluator.scoring.episodes)
+        play(eval_agent._replace(steps=np.array([0, first], np.uint32)), loop.scoring.env.params)
+        for first in range(0, episodes, loop.scoring.episodes)
     ]
     return jax.tree.map(lambda *parts: np.hstack(parts)[..., :episodes], *batches)
 
 
-def _play_on_host(
-    evaluator: Evaluator, eval_agent: EvalAgent, experiment: Experiment
-) -> EpisodeStats:
-    mind = host_evaluate.shapes_of(evaluator)[0]
-    minds = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), mind)
-    respond = partial(jax.jit(partial(host_evaluate.respond, evaluator)), _as_row(eval_agent), {})
-    with closing(environments.workers_for(experiment.run, evaluator.scoring.env)) as workers:
-        episodes = host_evaluate.HostEpisodes(evaluator.scoring, 1, workers)
-        streams = np.array([[experiment.seed, 0, 0, 0, REPLAYING]])
-        stats, failures = episodes.play(respond, minds, streams, np.ones(1, bool))
+def _play_on_host(loop: EvalLoop, eval_agent: EvalAgent, experiment: Experiment) -> EpisodeStats:
+    predict = partial(jax.jit(partial(host_steps.predict, loop)), _as_row(eval_agent), {})
+    streams = np.array([[experiment.seed, 0, 0, 0, REPLAYING]])
+    with closing(environments.workers_for(experiment.run, loop.scoring.env)) as workers:
+        evaluator = HostEvaluator(loop, 1, workers)
+        stats, failures = evaluator.play(predict, Slots.for_one_member(), streams, np.ones(1, bool))
     if failures:
         raise RunError(f"the environment failed:\n{failures[0].rstrip()}")
     if not stats.agent_is_finite.all():
@@ -126,18 +124,14 @@ def _play_on_host(
     return stats
 
 
-def _states(evaluator: Evaluator, eval_agent: EvalAgent) -> Any:
-    """Those of one episode, as the environment's own, in NumPy."""
-    env = evaluator.scoring.env
+def _states(loop: EvalLoop, eval_agent: EvalAgent) -> Iterator[PyTree]:
+    """The environment's own states through one episode, in NumPy."""
+    env = loop.scoring.env
     eval_agent = eval_agent._replace(steps=np.array([1, 0], np.uint32))
-    begin = jax.jit(
-        lambda params, *arguments: replace(evaluator, env_params=params).begin(*arguments)
-    )
+    begin = jax.jit(lambda params, *arguments: replace(loop, env_params=params).begin(*arguments))
     playing = begin(env.params, eval_agent, True)
-    step = jax.jit(
-        lambda params, *arguments: replace(evaluator, env_params=params).step(*arguments)
-    )
-    for t in range(evaluator.scoring.max_steps + 1):
+    step = jax.jit(lambda params, *arguments: replace(loop, env_params=params).step(*arguments))
+    for t in range(loop.scoring.max_steps + 1):
         state = playing.episodes.state[0] if env.teams else playing.episodes.state
         yield jax.tree.map(lambda x: x[0], jax.device_get(state))
         if not playing.going[0]:

@@ -1,15 +1,15 @@
 """The family tree of a PBT run's winning population."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from jaxtune.results import traces
 from jaxtune.results.lineage import ancestry
-from jaxtune.results.run_data import RunData, experiment_of, ranked_entries
+from jaxtune.results.run_data import RunData, ranked_entries
 from jaxtune.results.traces import FAINT, MOST_POINTS, WINNER, Figure, Trace, spread_out
+from jaxtune.store.csv_files import Row, rows_of
 
 _MOST_LANES, _LEAVES, _MOST_COPIES = 32, 24, 3000
 _COPY = "rgba(90,90,90,0.5)"
@@ -27,17 +27,17 @@ def family_tree(result: RunData) -> Figure | None:
 class _Family:
     def __init__(self, result: RunData, winner: int, seed: int) -> None:
         self._winner, self._seed, self._mode = winner, seed, result.summary["mode"]
-        self._interval = experiment_of(result)["scheduler"]["interval"]
+        self._interval = result.lineage["donor_step"].max() / result.lineage["round"].max()
         tables = ranked_entries(result), result.lineage, result.metrics.dropna(subset="score")
         self.members, copies, self._scores = (table[table["seed"] == seed] for table in tables)
-        self._copies: Any = copies.to_dict("records")
+        self._copies = rows_of(copies)
 
     def in_lanes(self) -> Figure:
         """A line for each trial, and each copy slanting from its donor's."""
         end, trials = self.members["steps"].max(), self.members["trial"]
         slant = 0.25 * self._interval
 
-        def slanting(copy: Any) -> tuple[list[float], list[int]]:
+        def slanting(copy: Row) -> tuple[list[float], list[int]]:
             return [copy["donor_step"], copy["donor_step"] + slant], [copy["donor"], copy["trial"]]
 
         chain = ancestry(self._copies, self._winner, self._seed)
@@ -56,7 +56,7 @@ class _Family:
     def of_the_leaders(self) -> Figure:
         """Only the ancestors of the best members, where a lane for each trial could not be read."""
         leaders = [*dict.fromkeys([self._winner, *self.members["trial"]])][:_LEAVES]
-        paths = {trial: pd.concat(self._hosts_of(trial)) for trial in leaders}
+        paths = {trial: pd.concat(self._evaluations_along(trial)) for trial in leaders}
         # Weights that share an evaluation share all before it, so in this order no lines cross.
         leaves = sorted(leaders, key=lambda trial: paths[trial].index.tolist())
         rows = pd.concat(paths[trial].assign(y=nth) for nth, trial in enumerate(leaves))
@@ -64,7 +64,7 @@ class _Family:
             {"trial": "first", "step": "first", "score": "first", "y": "mean"}
         )
 
-        def branch(trial: int) -> tuple[Any, Any]:
+        def branch(trial: int) -> tuple[np.ndarray, np.ndarray]:
             its = nodes.loc[paths[trial].index]
             return np.r_[0, its["step"]], np.r_[its["y"][:1], its["y"]]
 
@@ -79,13 +79,13 @@ class _Family:
         y_axis = {"side": "right", "tickvals": [*range(len(leaves))], "ticktext": names}
         return self._figure(data, y_axis, len(leaves))
 
-    def _hosts_of(self, trial: int) -> Iterator[pd.DataFrame]:
+    def _evaluations_along(self, trial: int) -> Iterator[pd.DataFrame]:
         """The evaluations of a member's weights, in each of the trials that have held them."""
         chain, scores = ancestry(self._copies, trial, self._seed), self._scores
         arrivals = [0, *(copy["step"] for copy in chain)]
         departures = [*((copy["donor"], copy["donor_step"]) for copy in chain), (trial, np.inf)]
-        for after, (host, until) in zip(arrivals, departures, strict=True):
-            yield scores[(scores["trial"] == host) & scores["step"].between(after + 1, until)]
+        for after, (holder, until) in zip(arrivals, departures, strict=True):
+            yield scores[(scores["trial"] == holder) & scores["step"].between(after + 1, until)]
 
     def _evaluations(self, rows: pd.DataFrame) -> Trace:
         rows = rows.iloc[spread_out(len(rows), MOST_POINTS)]
@@ -97,6 +97,6 @@ class _Family:
         )
 
     @staticmethod
-    def _figure(data: list[Trace], y_axis: dict[str, Any], rows: int) -> Figure:
-        y_axis = y_axis | {"autorange": "reversed", "showgrid": False}
+    def _figure(data: list[Trace], y_axis: Mapping[str, object], rows: int) -> Figure:
+        y_axis = {**y_axis, "autorange": "reversed", "showgrid": False}
         return traces.figure(data, "steps", y_axis, 220 + 15 * rows, legend=_LEGEND)

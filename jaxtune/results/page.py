@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxtune.core.text import brief, counted
 from jaxtune.results.axes import edge_notes
 from jaxtune.results.outcome import answer, leaderboard, retrain_command, time_advice
 from jaxtune.results.run_data import RunData, is_pbt, seeds_of
+from jaxtune.results.traces import Figure
 from jaxtune.store import folder
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_ROWS, _MOST_TRACEBACK_CHARACTERS = 2000, 20_000
 _UNFINISHED = {
     "running": "This run has not finished: it is still going, or it was killed.",
-    "interrupted": "This run was interrupted, and can be carried on.",
+    "interrupted": "This run was interrupted, and can be resumed.",
     "failed": "This run failed.",
 }
 
@@ -32,15 +33,15 @@ def write_report(result: RunData) -> None:
 def page(result: RunData) -> str:
     from jaxtune.results.figures import Figures  # imports pandas
 
-    figures, drawn = Figures(result), list[Any]()
+    figures, drawn = Figures(result), list[Figure]()
 
-    def plots(*some: Any) -> str:
+    def plots(*some: Figure | None) -> str:
         shown = [figure for figure in some if figure]
         places = [f'<div id="plot{len(drawn) + nth}"></div>' for nth in range(len(shown))]
         drawn.extend(shown)
-        return f'<div class="plots">{"".join(places)}</div>' * bool(shown)
+        return f'<div class="plots">{"".join(places)}</div>' if shown else ""
 
-    last = " at the end" * is_pbt(result)
+    last = " at the end" if is_pbt(result) else ""
     sections = {
         "Leaderboard": _table(leaderboard(result), folder.RESULTS),
         "Learning curves": plots(figures.curves()),
@@ -79,7 +80,7 @@ def _paragraphs(lines: Iterable[str], kind: str = "") -> str:
 def _opening(result: RunData, notes: list[str]) -> str:
     summary, best = result.summary, result.best
     seeds = seeds_of(result)
-    size = counted(len(result.trials), "trial") + f" on {seeds:,} seeds" * (seeds > 1)
+    size = counted(len(result.trials), "trial") + (f" on {seeds:,} seeds" if seeds > 1 else "")
     state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
     head = _paragraphs([f"{size}, {summary['env_steps']:,} steps"], "size")
     head += _paragraphs(state, "note")
@@ -98,7 +99,7 @@ def _opening(result: RunData, notes: list[str]) -> str:
     )
 
 
-def _value(value: Any) -> str:
+def _value(value: object) -> str:
     if isinstance(value, dict) and "schedule" in value:
         values = [*value["schedule"].values()]
         return f"{brief(values[0])} → {brief(values[-1])}"
@@ -106,7 +107,7 @@ def _value(value: Any) -> str:
 
 
 def _table(frame: "pd.DataFrame", rest_in: str) -> str:
-    def cell(value: Any) -> str:
+    def cell(value: object) -> str:
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         key = f' data-number="{value}"' if is_number else ""
         return f"<td{key}>{escape(f'{value:,}' if type(value) is int else brief(value))}</td>"
@@ -114,13 +115,15 @@ def _table(frame: "pd.DataFrame", rest_in: str) -> str:
     shown = frame.head(_MOST_ROWS).astype(object)
     head = "".join(f"<th><button>{escape(name)}</button></th>" for name in shown.columns)
     rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in shown.itertuples(index=False))
-    more = [f"{len(frame) - len(shown):,} more are in {rest_in}."] * (len(frame) > len(shown))
+    more = (
+        [f"{len(frame) - len(shown):,} more are in {rest_in}."] if len(frame) > len(shown) else []
+    )
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
     return f'<div class="scroll">{table}</div>{_paragraphs(more)}'
 
 
 def _losses(result: RunData) -> str:
-    """Under PBT, those that came back as clones are in the lineage, with no score."""
+    """Who diverged or failed. Those that came back as clones are in the lineage, unscored."""
     import pandas as pd
 
     members, copies = result.members, result.lineage

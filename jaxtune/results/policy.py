@@ -8,17 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxtune.config.references import anchored, file_of, references_in, resolve, wherever_it_is
 from jaxtune.config.source import Source
 from jaxtune.core.arrays import select
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.types import PyTree
+from jaxtune.engine.member import stacked
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.match import EMPTY, agents_of
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner
 from jaxtune.learners.registry import LEARNERS
+from jaxtune.store import migrate
 from jaxtune.store.arrays import shaped_like
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import CONFIG
@@ -67,11 +71,11 @@ class Policy:
 
     def predict(
         self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
+        observation: PyTree,
+        state: PyTree = None,
+        episode_start: ArrayLike | None = None,
         deterministic: bool = False,
-    ) -> tuple[np.ndarray, Any]:
+    ) -> tuple[np.ndarray, PyTree]:
         """Act on one raw observation or on a batch, as Stable-Baselines3's models do.
 
         Args:
@@ -94,10 +98,16 @@ class Policy:
         )
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
         action, state = self._act(self._agent, batch, state, starts, seed)
-        return np.array(action)[slice(None) if leading else 0, ...], jax.device_get(state)
+        actions = np.array(action)
+        return actions if leading else actions[0, ...], jax.device_get(state)
 
     def _traced_act(
-        self, agent: PyTree, obs: jax.Array, state: PyTree, starts: jax.Array, seed: Any
+        self,
+        agent: PyTree,
+        obs: jax.Array,
+        state: PyTree,
+        starts: jax.Array,
+        seed: jax.Array | None,
     ) -> tuple[jax.Array, PyTree]:
         fresh = self._learner.initial_memory(len(obs))
         before = fresh if state is None else select(starts, fresh, state)
@@ -107,12 +117,12 @@ class Policy:
         return self._spaces.act(action), None if is_stateless else after
 
 
-def _as_in_training(value: Any) -> Any:
+def _as_in_training(value: float) -> float | jax.Array:
     return jnp.float32(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
-def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Trained:
-    """`objects` are those that the run was given in memory, by the references written for them."""
+def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Trained:
+    """Read one member. `objects` are those that the run was given in memory, by reference."""
     checkpoints = Checkpoints(folder)
     checkpoint = checkpoints.newest()
     kept_in = np.array([]) if checkpoint is None else checkpoint.sections["ledger"]["kept_in"]
@@ -135,15 +145,23 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Train
             return resolve(anchored(value if value in moved or not moved else moved[0], folder))
         return objects[value] if isinstance(value, str) and value in objects else resolve(value)
 
-    spaces, seats = Spaces.from_data(notes), notes["seats"] and np.array(notes["seats"])
-    structure = {key: made(value) for key, value in notes["structures"][name].items()}
+    spaces = Spaces.from_data(notes)
+    seats = np.array(notes["seats"]) if notes["seats"] else None
     kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
-    learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
-    hp = {
-        key.removeprefix("values."): _as_in_training(column[row].item())
+    declared = by_name(kind.hyperparameters)
+    structure = {key: made(value) for key, value in notes["structures"][name].items()}
+    values = {
+        key.removeprefix("values."): column[row].item()
         for key, column in arrays.items()
         if key.startswith("values.")
     }
+    for key, value in migrate.hyperparameters({}, declared).items():
+        if declared[key].kind == "structure":
+            structure.setdefault(key, value)
+        else:
+            values.setdefault(key, declared[key].encode(value))
+    learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
+    hp = {key: _as_in_training(value) for key, value in values.items()}
     width = notes["sizes"][name]["n_envs"]
     alive = [] if seats is None else [jax.ShapeDtypeStruct((width,), bool)]
     like = jax.eval_shape(
@@ -152,6 +170,6 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, Any]) -> Train
         *alive,
     )
     if seats is not None:
-        like = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(seats), *x.shape), x.dtype), like)
+        like = stacked(like, len(seats))
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
     return Trained(learner, agent, hp, spaces, notes["teams"], seats)

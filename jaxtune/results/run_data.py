@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import JsonObject
 from jaxtune.results import lineage
 from jaxtune.results.ranking import best_member, rank_members, rank_trials
-from jaxtune.store import folder
+from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import read_csv
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Best:
 
     trial: int
     seed: int | None
-    hparams: dict[str, Any]
+    hparams: JsonObject
     score: float
     validation: dict[str, float] | None
 
@@ -43,16 +44,10 @@ class BestAgent:
 
 
 class RunData:
-    """A run, as its folder held it when it was opened.
-
-    Attributes:
-        path: the run folder.
-        summary: summary.json.
-        best, best_agent: None if no member has a score.
-    """
+    """The data of a Result, from which its text and its figures are made."""
 
     path: Path
-    summary: dict[str, Any]
+    summary: JsonObject
     best: Best | None
     best_agent: BestAgent | None
 
@@ -60,10 +55,13 @@ class RunData:
         self.path = path
         self.summary = folder.read_json(path, folder.SUMMARY)
         best, agent = self.summary["best"], self.summary["best_agent"]
-        self.best = best and Best(**best | {"hparams": _with_whole_steps(best["hparams"])})
-        self.best_agent = agent and BestAgent(**agent)
-        tables = [folder.RESULTS, folder.METRICS, *[folder.LINEAGE] * is_pbt(self)]
-        tables += [folder.VALIDATION] * bool(self.summary["validation"])
+        self.best = Best(**best | {"hparams": _with_whole_steps(best["hparams"])}) if best else None
+        self.best_agent = BestAgent(**agent) if agent else None
+        tables = [folder.RESULTS, folder.METRICS]
+        if is_pbt(self):
+            tables.append(folder.LINEAGE)
+        if self.summary["validation"]:
+            tables.append(folder.VALIDATION)
         try:
             self._tables = {name: (path / name).read_bytes() for name in tables}
         except OSError as error:
@@ -134,12 +132,12 @@ class RunData:
         return trials.join(faces[self.varied]).loc[faces.index].reset_index()
 
     def _table(self, name: str) -> "pd.DataFrame":
-        return read_csv(self._tables[name])
+        return migrate.table(name, read_csv(self._tables[name]))
 
 
 def is_pbt(result: RunData) -> bool:
-    """Then members copied each other, and are ranked in place of trials."""
-    return result.summary["scheduler"] in ("pbt", "pb2")
+    """Whether members copied each other, and so are ranked in place of trials."""
+    return result.summary["clones"]
 
 
 def seeds_of(result: RunData) -> int:
@@ -166,8 +164,8 @@ def _validated_first(result: RunData, entries: "pd.DataFrame", order: np.ndarray
     return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
 
 
-def experiment_of(result: RunData) -> dict[str, Any]:
-    """With every default filled in, as a file would write it."""
+def experiment_of(result: RunData) -> JsonObject:
+    """The run's experiment, with every default filled in, as a file would write it."""
     return folder.read_json(result.path, folder.MANIFEST)["experiment"]
 
 
@@ -192,7 +190,7 @@ def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[i
     return int(picked["trial"]), int(picked["seed"])
 
 
-def _with_whole_steps(hparams: dict[str, Any]) -> dict[str, Any]:
+def _with_whole_steps(hparams: JsonObject) -> JsonObject:
     """JSON turns a schedule's steps into text."""
     return {
         name: {"schedule": {int(step): v for step, v in value["schedule"].items()}}

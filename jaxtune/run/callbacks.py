@@ -1,8 +1,8 @@
-"""Those who are shown each evaluation's rows: the user's callbacks, and TensorBoard."""
+"""Showing each evaluation's rows to the user's callbacks, and to TensorBoard."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from jaxtune.run.tensorboard import Curves
 
-Callback = Callable[["pd.DataFrame"], Any]
+Callback = Callable[["pd.DataFrame"], object]
 
 
 def _curves_of(study: Study, out: Path) -> "Curves":
@@ -24,33 +24,33 @@ def _curves_of(study: Study, out: Path) -> "Curves":
 
     space = study.space
     nullable = [name for name in space.varied if None in space.reach(name)]
-    can_change = bool(study.experiment.pbt or space.schedules)
+    can_change = bool(study.scheduler.clones or space.schedules)
     return Curves(out, space.varied, nullable, can_change)
 
 
 class Callbacks:
-    """Attributes: `want_to_stop` once a callback has returned True."""
+    """Only the lead process calls them."""
 
-    def __init__(self, study: Study, ledger: RunState, out: Path, callbacks: Sequence[Callback]):
-        self._ledger, self._callbacks = ledger, list(callbacks) if distributed.is_lead() else []
-        self._shown, self.want_to_stop = len(ledger.metrics), False
+    def __init__(self, study: Study, state: RunState, out: Path, callbacks: Sequence[Callback]):
+        self._state, self._callbacks = state, list(callbacks) if distributed.is_lead() else []
+        self._shown = len(state.metrics)
         self._curves = None
         if study.experiment.run.tensorboard and distributed.is_lead():
             self._curves = _curves_of(study, out)
             # Written anew from the checkpoint, so that no point is lost or doubled.
-            self._curves.add(read_csv("".join(ledger.metrics).encode()))
+            self._curves.add(read_csv("".join(state.metrics).encode()))
             self._callbacks.insert(0, self._curves.add)
 
     def close(self) -> None:
         if self._curves:
             self._curves.close()
 
-    def show_new_rows(self) -> None:
-        pieces, answers = self._ledger.metrics, []
+    def show_new_rows(self) -> bool:
+        """Returns whether a callback asks the run to stop."""
+        pieces, answers = self._state.metrics, []
         new, self._shown = "".join(pieces[self._shown :]), len(pieces)
         if new and self._callbacks:
-            rows = read_csv((self._ledger.metrics_header + new).encode())
+            rows = read_csv((self._state.metrics_header + new).encode())
             answers = [callback(rows.copy()) for callback in self._callbacks]
         # Only True, since a tracker's `log` may return anything.
-        says_stop = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
-        self.want_to_stop |= bool(distributed.agree(says_stop))
+        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)

@@ -26,7 +26,7 @@ def say(line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
 
-class Frontrunner(NamedTuple):
+class LeaderRow(NamedTuple):
     trial: int
     score: float
     hparams: dict[str, object]
@@ -42,7 +42,7 @@ class Snapshot:
     eval_seconds: float
     diverged: int
     failed: int
-    leaders: list[Frontrunner]
+    leaders: list[LeaderRow]
 
     @property
     def share_done(self) -> float:

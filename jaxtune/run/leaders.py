@@ -2,11 +2,10 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.results import lineage
@@ -23,45 +22,43 @@ class Leader(NamedTuple):
     config: Config
 
 
-def best_leader(
-    study: Study, ledger: RunState, who: tuple[int, int | None] | None
-) -> Leader | None:
-    """The trial and seed `who`, if validation named them, or else the first in the standings."""
-    ranking = ledger.ranking()
+def best_leader(study: Study, state: RunState, who: tuple[int, int | None] | None) -> Leader | None:
+    """The trial and seed `who`, if validation named them, or else the first in the ranking."""
+    ranking = state.ranking()
     entry = ranking.order[0]
     if who:
-        entry = (who[0] * study.experiment.seeds + (who[1] or 0)) // ledger.ranked_together
-    return _leader(study, ledger, ranking, entry)
+        entry = (who[0] * study.experiment.seeds + (who[1] or 0)) // study.ranked_together
+    return _leader(study, state, ranking, entry)
 
 
-def worth_retraining(study: Study, ledger: RunState, top: int) -> list[Leader]:
-    """Where scores reach a ceiling, many trials tie. Those that did well all along go first."""
-    ranking = ledger.ranking()
+def worth_retraining(study: Study, state: RunState, top: int) -> list[Leader]:
+    """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first."""
+    ranking = state.ranking()
     order = ranking.order
-    if not study.experiment.pbt:  # there, a member's past is not that of its weights
-        scores = read_csv("".join(ledger.metrics).encode()).groupby("trial")["score"]
+    if not study.scheduler.clones:  # there, a member's past is not that of its weights
+        scores = read_csv("".join(state.metrics).encode()).groupby("trial")["score"]
         all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
         order = np.lexsort((-study.experiment.eval.sign * all_along, ranking.rank))
-    return [leader for entry in order[:top] if (leader := _leader(study, ledger, ranking, entry))]
+    return [leader for entry in order[:top] if (leader := _leader(study, state, ranking, entry))]
 
 
-def _leader(study: Study, ledger: RunState, ranking: Ranking, entry: int) -> Leader | None:
-    """None if that entry has no score."""
+def _leader(study: Study, state: RunState, ranking: Ranking, entry: int) -> Leader | None:
+    """That entry of the ranking, or None if it has no score."""
     if np.isnan(score := float(ranking.score[entry])):
         return None
-    trial, seed = divmod(int(entry) * ledger.ranked_together, study.experiment.seeds)
-    config = study.configs[trial]
-    if chain := lineage.ancestry(ledger.copies, trial, seed):
-        config = _lived_through(study.configs[chain[0]["donor"]], chain, study.experiment)
-    return Leader(trial, seed if study.experiment.pbt else None, score, config)
+    trial, seed = divmod(int(entry) * study.ranked_together, study.experiment.seeds)
+    config = state.draws.configs[trial]
+    if chain := lineage.ancestry(state.copies, trial, seed):
+        config = _lived_through(state.draws.configs[chain[0]["donor"]], chain, study)
+    return Leader(trial, seed if study.scheduler.clones else None, score, config)
 
 
-def _lived_through(first: Config, chain: list[Row], experiment: Experiment) -> Config:
+def _lived_through(first: Config, chain: list[Row], study: Study) -> Config:
     """The first ancestor's config, with each change at the age that the weights then had."""
     ages = [0, *lineage.ages(chain), math.inf]
-    config, mutated = dict(first), experiment.pbt.mutate
+    config, mutated = dict(first), study.scheduler.space
     for name in [n for n, form in first.items() if n in mutated or isinstance(form, Schedule)]:
-        points: dict[int, Any] = {}
+        points: dict[int, object] = {}
         for copy, (start, end) in zip([None, *chain], itertools.pairwise(ages), strict=True):
             form = copy[f"{name}_new"] if copy and name in mutated else first[name]
             # A clone follows a schedule by its own count, which is this far behind its weights.
@@ -70,6 +67,6 @@ def _lived_through(first: Config, chain: list[Row], experiment: Experiment) -> C
             for age in [int(start), *(age for age in changes if start < age < end)]:
                 if not points or value_at(form, age - lead) != points[max(points)]:
                     points[age] = value_at(form, age - lead)
-        points = {age: value for age, value in points.items() if age < experiment.total_steps}
+        points = {age: value for age, value in points.items() if age < study.experiment.total_steps}
         config[name] = Schedule(points) if len(points) > 1 else points[0]
     return config

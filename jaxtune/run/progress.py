@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxtune.core.text import counted
 from jaxtune.engine import backend
-from jaxtune.run.display import Frontrunner, Snapshot
+from jaxtune.run.display import Display, LeaderRow, Snapshot
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
 
@@ -12,33 +12,38 @@ _LEADERS = 5
 
 
 class Progress:
-    """The leaders are those of `tuning`, which is `ledger` too unless that is of retrainings."""
+    """Shows how far `state` has come, and the leaders of `tuning`. They differ in validation."""
 
-    def __init__(self, study: Study, ledger: RunState, tuning: RunState) -> None:
-        self._study, self._ledger, self._tuning = study, ledger, tuning
-        self._final_steps, self._budget = study.final_steps(), study.budget()
+    def __init__(self, study: Study, state: RunState, tuning: RunState, display: Display) -> None:
+        self._study, self._state, self._tuning, self._display = study, state, tuning, display
+        self._budget = study.budget()
 
-    def snapshot(self, activity: str) -> Snapshot:
-        study, ledger, tuning = self._study, self._ledger, self._tuning
-        ranking, leaders = tuning.ranking(), []
-        for entry in ranking.order[:_LEADERS].tolist():
-            member, score = entry * tuning.ranked_together, float(ranking.score[entry])
-            if not np.isnan(score):
-                trial = tuning.identity(member)["trial"]
-                leaders.append(Frontrunner(trial, score, tuning.in_force(member)))
-        is_going, steps = ledger.has_work_left & (activity != "done"), int(ledger.steps.sum())
-        left = int(np.maximum(self._final_steps - ledger.steps, 0)[is_going].sum(dtype=float))
-        if study.experiment.halving:
-            left = min(left, max(self._budget - steps, 0))
-        who = counted(study.n_members, "member" if ledger is tuning else "retraining")
-        return Snapshot(
+    def show(self, activity: str) -> None:
+        study, state = self._study, self._state
+        steps_left = np.maximum(study.final_steps - state.steps, 0)[state.has_work_left]
+        left = 0 if activity == "done" else int(steps_left.sum(dtype=float))
+        if study.scheduler.stops:
+            left = min(left, max(self._budget - state.env_steps, 0))
+        who = counted(study.n_members, "member" if state is self._tuning else "retraining")
+        snapshot = Snapshot(
             title=f"{study.experiment.name}: {who} on {backend.describe(study.devices)}",
             activity=activity,
-            steps=steps,
+            steps=state.env_steps,
             steps_left=left,
-            train_seconds=ledger.seconds["train"],
-            eval_seconds=ledger.seconds["eval"],
-            diverged=int((ledger.dropped & ~ledger.failed).sum()),
-            failed=int(ledger.failed.sum()),
-            leaders=leaders,
+            train_seconds=state.timers.seconds["train"],
+            eval_seconds=state.timers.seconds["eval"],
+            diverged=int((state.dropped & ~state.failed).sum()),
+            failed=int(state.failed.sum()),
+            leaders=self._leaders(),
         )
+        self._display.show(snapshot)
+
+    def _leaders(self) -> list[LeaderRow]:
+        tuning, ranking, leaders = self._tuning, self._tuning.ranking(), []
+        members_each = len(tuning.steps) // len(ranking.order)
+        for entry in ranking.order[:_LEADERS].tolist():
+            member, score = entry * members_each, float(ranking.score[entry])
+            if not np.isnan(score):
+                trial = tuning.identity(member)["trial"]
+                leaders.append(LeaderRow(trial, score, tuning.varied_values(member)))
+        return leaders

@@ -1,61 +1,42 @@
-"""All that the host knows of a run: where each member stands, and what has happened so far."""
+"""All that the host knows of a run: the draws, where each member stands, and what has happened."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+import copy
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxtune.config.space import Config
 from jaxtune.config.values import value_at
 from jaxtune.config.writing import as_data
-from jaxtune.engine.population import Evaluation
+from jaxtune.core.types import JsonObject
+from jaxtune.engine.population import Evaluation, Failures
+from jaxtune.engine.scoring import scores_of
 from jaxtune.results import lineage
 from jaxtune.results.ranking import Ranking, rank_trials
+from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.study import Study
-from jaxtune.search.halving import survivors
-from jaxtune.search.schedulers import round_step
+from jaxtune.run.timers import Timers
+from jaxtune.search.checked_scheduler import Copy
+from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import Row, csv_text
 
-_COLUMNS = (
-    "steps",
-    "scored_at",
-    "set_at",
-    "score",
-    "dropped",
-    "failed",
-    "win_rate",
-    "rung",
-    "stopped",
-    "kept_in",
-)
-_ACTIVITIES = (
-    "compile",
-    "train",
-    "init",
-    "env",
-    "schedule",
-    "eval",
-    "eval_env",
-    "search",
-    "validate",
-    "save",
-)
+# What a checkpoint holds, under these names.
+_ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
+_NOTES = "copies failures retrained retrained_for rounds_held scheduler_states built"
 
 
 class RunState:
-    """Arrays have a row for each member of the study.
+    """Others read it, and change it only through its methods. Arrays have a row for each member.
 
     Attributes:
         scored_at: the steps at its last evaluation.
         set_at: the step whose scheduled values its last update used.
         score: NaN is no score.
         dropped: it has diverged, or its environment has `failed`.
-        rung: the cuts that it has survived under halving, before it was perhaps `stopped`.
+        rung: the rounds that it has survived, before it was perhaps `stopped`.
         kept_in: the checkpoint that holds its state, or -1.
         metrics: the text of metrics.csv, in pieces.
-        copies: the rows of lineage.csv.
+        copies: the rows of lineage.csv, from the `rounds_held` by a scheduler that clones.
         failures: each failure of an environment, with its member, step and reason.
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
@@ -65,121 +46,131 @@ class RunState:
     def __init__(self, study: Study) -> None:
         self._study, self._experiment = study, study.experiment
         self._seeds, n = study.experiment.seeds, study.n_members
-        self.varied = study.space.varied
-        self.inherited = [
-            name for name in self.varied if study.space.declared[name].kind != "structure"
-        ]
+        self.draws, self.timers = study.draws, Timers()
         self.steps, self.scored_at, self.set_at, self.rung = np.zeros((4, n), np.int64)
         self.score, self.win_rate = np.full((2, n), np.nan)
         self.dropped, self.failed, self.stopped = np.zeros((3, n), bool)
-        self.kept_in, self._rungs = np.full(n, -1), study.rungs
-        self.has_wins = getattr(study.cohorts[0].workload.scoring.env, "has_winner", False)
-
-        losses = {
-            name: 0 for cohort in study.cohorts for name in cohort.workload.learner.loss_names
-        }
-        fixed = ["trial", "seed", "step", "score", *["win_rate"] * self.has_wins, "train_return"]
-        self._metrics_columns = [*fixed, *losses, "cut_episodes", *self.varied]
-        self.metrics_header = csv_text(self._metrics_columns, [])
+        self.kept_in = np.full(n, -1)
+        self.metrics_header = csv_text(study.metrics_columns, [])
         self.metrics = [self.metrics_header]
         self.copies: list[Row] = []
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
         self.retrained_for = ""
         self.rounds_held = 0
-        self.built: set[int] = set()
-        self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
-        self._started = time.monotonic()
+        self.scheduler_states: dict[str, JsonObject] = {}
+        self.built: list[int] = []
+        self._varied = study.space.varied
         self._cloned_configs: dict[int, Config] = {}
 
-    def saved(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """Copies, as arrays and as JSON."""
-        arrays = {name: getattr(self, name).copy() for name in _COLUMNS}
-        return arrays, {
-            "metrics": "".join(self.metrics),
-            "copies": list(self.copies),
-            "failures": list(self.failures),
-            "retrained": list(self.retrained),
-            "retrained_for": self.retrained_for,
-            "rounds_held": self.rounds_held,
-            "built": sorted(self.built),
-            "seconds": dict(self.seconds),
-            "elapsed": self.elapsed,
-        }
+    def saved(self) -> tuple[dict[str, np.ndarray], JsonObject]:
+        """A snapshot for a checkpoint, as arrays and as JSON."""
+        arrays = {name: getattr(self, name).copy() for name in _ARRAYS.split()}
+        notes = {name: copy.copy(getattr(self, name)) for name in _NOTES.split()}
+        times = {"seconds": dict(self.timers.seconds), "elapsed": self.timers.elapsed}
+        return arrays, notes | times | {"metrics": "".join(self.metrics)}
 
-    def restore(self, arrays: Mapping[str, np.ndarray], notes: Mapping[str, Any]) -> None:
-        """Members that were added since stay as they start."""
-        for name in _COLUMNS:
+    def restore(self, arrays: Mapping[str, np.ndarray], notes: JsonObject) -> None:
+        """Go back to a snapshot. Members that were added since stay as they start."""
+        for name in _ARRAYS.split():
             getattr(self, name)[: len(arrays[name])] = arrays[name]
-        self.metrics, self.rounds_held = [notes["metrics"]], notes["rounds_held"]
-        self.built, self.seconds = set(notes["built"]), self.seconds | notes["seconds"]
-        self.failures = notes["failures"]
-        self.retrained, self.retrained_for = notes["retrained"], notes["retrained_for"]
-        self._started -= notes["elapsed"]
-        for copy in notes["copies"]:
-            self._follow(copy)
+        for name in _NOTES.split():
+            setattr(self, name, notes[name])
+        self.metrics = [migrate.table_text(folder.METRICS, notes["metrics"], self.metrics_header)]
+        self.timers.resume(notes["seconds"], notes["elapsed"])
+        for row in self.copies:
+            self._inherit(row)
 
-    @property
-    def elapsed(self) -> float:
-        """Seconds that the run has had, in all its sittings."""
-        return time.monotonic() - self._started
-
-    @contextmanager
-    def timing(self, *activities: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            for activity in activities:
-                self.seconds[activity] += time.perf_counter() - started
-
-    @property
-    def meeting_point(self) -> int:
-        """The step of the next round, or else the end."""
-        scheduler, total = self._experiment.pbt, self._experiment.total_steps
-        return min(round_step(scheduler, self.rounds_held + 1), total) if scheduler else total
+    # Questions
 
     @property
     def goals(self) -> np.ndarray:
-        """The step at which each member must wait for a scheduler, or else the end."""
-        return np.minimum(self._rungs[self.rung], self.meeting_point)
+        """The step at which each member must wait for the scheduler, or else the end."""
+        scheduler = self._study.scheduler
+        if scheduler.clones and self.rounds_held < len(scheduler.rounds):
+            return np.full_like(self.steps, scheduler.rounds[self.rounds_held])
+        return scheduler.rungs[self.rung]
+
+    @property
+    def is_going(self) -> np.ndarray:
+        return ~self.dropped & ~self.stopped
 
     @property
     def has_work_left(self) -> np.ndarray:
-        return (self.scored_at < self._experiment.total_steps) & ~self.dropped & ~self.stopped
+        return self.is_going & (self.scored_at < self._experiment.total_steps)
+
+    @property
+    def awaits_score(self) -> np.ndarray:
+        return (self.steps > self.scored_at) & ~self.dropped
+
+    @property
+    def env_steps(self) -> int:
+        return int(self.steps.sum())
 
     def status(self, is_over: bool = False) -> np.ndarray:
         conditions = [self.failed, self.dropped, self.stopped, ~self.has_work_left, self.steps > 0]
         names = ["failed", "diverged", "stopped", "finished", "stopped" if is_over else "running"]
         return np.select(conditions, names, "pending")
 
-    def note(self, members: np.ndarray, steps: np.ndarray, dropped: np.ndarray) -> None:
+    def identity(self, member: int) -> Row:
+        trial, seed = divmod(int(member), self._seeds)
+        return {"trial": trial, "seed": seed}
+
+    def config_of(self, member: int) -> Config:
+        return self._cloned_configs.get(member) or self.draws.configs[member // self._seeds]
+
+    def value_of(self, member: int, name: str) -> object:
+        """A hyperparameter, as the member's last update used it."""
+        return value_at(self.config_of(member)[name], self.set_at[member])
+
+    def varied_values(self, member: int) -> Row:
+        """The member's cells under the hyperparameters that vary."""
+        if member // self._seeds >= len(self.draws.configs):
+            return dict.fromkeys(self._varied, np.nan)
+        return {name: as_data(self.value_of(member, name)) for name in self._varied}
+
+    def ranking(self) -> Ranking:
+        """Of trials, or of members if they are cloned."""
+        shape = (-1, self._study.ranked_together)
+        is_lost, score, rung = (x.reshape(shape) for x in (self.dropped, self.score, self.rung))
+        return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
+
+    # Changes
+
+    def record_draws(self, draws: Draws) -> None:
+        self.draws = draws
+
+    def record_program(self, cohort: int) -> None:
+        self.built = sorted({*self.built, cohort})
+
+    def record_checkpoint(self, members: np.ndarray, number: int) -> None:
+        self.kept_in[members] = number
+
+    def record_progress(
+        self, members: np.ndarray, steps: np.ndarray, dropped: np.ndarray, failures: Failures
+    ) -> None:
+        """Take in what a population says of its `members`. `failures` are by its rows."""
+        moved = members[steps > self.steps[members]]
+        self.set_at[moved] = self.steps[moved]
         self.steps[members], self.dropped[members] = steps, dropped
         self.failed[members] &= dropped
         self.score[members[dropped]] = self.win_rate[members[dropped]] = np.nan
+        for row, reason in failures.items():
+            self.failed[members[row]] = True
+            failure = {"step": int(steps[row]), "reason": reason}
+            self.failures.append(self.identity(members[row]) | failure)
 
-    def add_failure(self, member: int, reason: str) -> None:
-        self.failed[member] = True
-        step = int(self.steps[member])
-        self.failures.append(self.identity(member) | {"step": step, "reason": reason})
+    def record_evaluation(
+        self, members: np.ndarray, wanted: np.ndarray, evaluation: Evaluation
+    ) -> None:
+        """Score ``members[wanted]``, and add their rows to metrics.csv."""
+        self.scored_at[members[wanted]] = self.steps[members[wanted]]
+        stats, rows = evaluation.stats, np.flatnonzero(wanted & ~self.dropped[members])
+        self.score[members[rows]] = scores_of(stats, self._experiment.eval)[rows]
+        if stats.won is not None:
+            self.win_rate[members[rows]] = stats.won.mean(axis=1)[rows]
 
-    def config_of(self, member: int) -> Config:
-        return self._cloned_configs.get(member) or self._study.configs[member // self._seeds]
-
-    def in_force(self, member: int) -> Row:
-        """The varied hyperparameters, as the member's last update used them."""
-        if member // self._seeds >= self._study.n_drawn:
-            return dict.fromkeys(self.varied, np.nan)
-        config, step = self.config_of(member), self.set_at[member]
-        return {name: as_data(value_at(config[name], step)) for name in self.varied}
-
-    def identity(self, member: int) -> Row:
-        return dict(zip(("trial", "seed"), divmod(int(member), self._seeds), strict=True))
-
-    def add_metrics(self, members: np.ndarray, rows: np.ndarray, evaluation: Evaluation) -> None:
-        """Record the evaluation of ``members[rows]``, whose scores are already in."""
-
-        def record(row: int) -> Row:
+        def metrics(row: int) -> Row:
             member = int(members[row])
             reward_sum, episodes = (column[row] for column in evaluation.tally)
             return {
@@ -189,56 +180,52 @@ class RunState:
                 "win_rate": self.win_rate[member],
                 "train_return": reward_sum / np.float32(episodes) if episodes else np.nan,
                 **{name: column[row] for name, column in evaluation.losses.items()},
-                "cut_episodes": int(evaluation.stats.cut[row].sum()),
-                **self.in_force(member),
+                "cut_episodes": int(stats.cut[row].sum()),
+                **self.varied_values(member),
             }
 
-        self.metrics.append(csv_text(self._metrics_columns, map(record, rows), header=False))
+        new = map(metrics, rows.tolist())
+        self.metrics.append(csv_text(self._study.metrics_columns, new, header=False))
 
-    def add_copy(self, member: int, donor: int, mutated: Config) -> None:
-        """Record that `member` becomes a clone of `donor`, in the round under way."""
-        old, donors = self.in_force(member), self.in_force(donor)
-        values = dict(zip(lineage.ROLES, (old, donors, donors | mutated), strict=True))
-        self._follow(
-            {
-                "step": int(self.steps[member]),
-                **self.identity(member),
-                "donor": self.identity(donor)["trial"],
-                "trial_score": float(self.score[member]),
-                "donor_score": float(self.score[donor]),
-                **{
-                    f"{name}_{role}": values[role][name]
-                    for name in self.inherited
-                    for role in values
-                },
-                "round": self.rounds_held + 1,
-                "donor_step": int(self.steps[donor]),
-            }
-        )
-        self.score[member], self.scored_at[member] = self.score[donor], self.steps[member]
-        self.win_rate[member] = self.win_rate[donor]
+    def record_stops(self, members: np.ndarray, stop: np.ndarray, states: JsonObject) -> None:
+        """End a round in which some of `members` stop, and the others go on to the next rung."""
+        self.stopped[members[stop]] = True
+        self.rung[members[~stop]] += 1
+        self.scheduler_states |= states
 
-    def _follow(self, copy: Row) -> None:
-        member, donor = (copy[who] * self._seeds + copy["seed"] for who in ("trial", "donor"))
-        mutated = {name: copy[f"{name}_new"] for name in self._experiment.pbt.mutate}
+    def record_copies(self, copies: Sequence[Copy], states: JsonObject) -> None:
+        """End a round in which members become clones of their donors."""
+        self.rounds_held += 1
+        self.scheduler_states |= states
+        for member, donor, hparams in copies:
+            self.copies.append(self._lineage_row(member, donor, hparams))
+            self._inherit(self.copies[-1])
+            self.score[member], self.win_rate[member] = self.score[donor], self.win_rate[donor]
+            self.scored_at[member] = self.steps[member]
+
+    def _lineage_row(self, member: int, donor: int, hparams: Config) -> Row:
+        old, donors = self.varied_values(member), self.varied_values(donor)
+        values = dict(zip(lineage.ROLES, (old, donors, donors | hparams), strict=True))
+        inherited = self._study.inherited
+        return {
+            "step": int(self.steps[member]),
+            **self.identity(member),
+            "donor": self.identity(donor)["trial"],
+            "trial_score": float(self.score[member]),
+            "donor_score": float(self.score[donor]),
+            **{f"{name}_{role}": values[role][name] for name in inherited for role in values},
+            "round": self.rounds_held,
+            "donor_step": int(self.steps[donor]),
+        }
+
+    def _inherit(self, row: Row) -> None:
+        member, donor = (row[who] * self._seeds + row["seed"] for who in ("trial", "donor"))
+        mutated = {name: row[f"{name}_new"] for name in self._study.scheduler.space}
         self._cloned_configs[member] = self.config_of(donor) | mutated
-        self.copies.append(copy)
 
-    @property
-    def ranked_together(self) -> int:
-        """Members in each entry of the standings: a trial's seeds, but one under PBT."""
-        return 1 if self._experiment.pbt else self._seeds
+    def record_validation(self, rows: list[Row], digest: str, failures: list[Row]) -> None:
+        self.retrained, self.retrained_for = rows, digest
+        self.failures += failures
 
-    def ranking(self) -> Ranking:
-        shape = (-1, self.ranked_together)
-        is_lost, score, rung = (x.reshape(shape) for x in (self.dropped, self.score, self.rung))
-        return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
-
-    def cut(self, trials: Sequence[int]) -> None:
-        """Move the best of `trials`, which have met at a rung, on to the next. Stop the others."""
-        ranking = self.ranking()
-        ranked = ranking.order[np.isin(ranking.order, trials)]
-        best = ranked[: survivors(self._experiment.halving, len(trials))]
-        going_on = self._study.members_of(best[~np.isnan(ranking.score[best])])
-        self.stopped[np.setdiff1d(self._study.members_of(trials), going_on)] = True
-        self.rung[going_on] += 1
+    def forget_validation(self) -> None:
+        self.retrained = []

@@ -6,30 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtune.config.schema import Stop, Validation
+from jaxtune.config.schema import Stop
 from jaxtune.results.ranking import rank_trials
 from jaxtune.run.leaders import Leader
+from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
+from jaxtune.search.checked_scheduler import CheckedScheduler
 from jaxtune.store.csv_files import Row
-
-_SHARE_OF_THE_RUN = 4
-_MOST_LEADERS, _MOST_SEEDS = 10, 16
-
-
-def validation_of(study: Study) -> Validation | None:
-    """How many leaders are retrained, and how often."""
-    experiment = study.experiment
-    entries = study.n_members if experiment.pbt else len(study.configs)
-    if experiment.validation != "auto":
-        wanted = experiment.validation
-        return wanted and wanted.model_copy(update={"top": min(wanted.top, entries)})
-    runs = study.budget() // (_SHARE_OF_THE_RUN * experiment.total_steps)
-    if entries < 2 or runs < 2:
-        return None
-    # About twice as many seeds as leaders: a narrow interval is worth more than a long list.
-    top = min(max(round(math.sqrt(runs / 2)), min(runs // 2, 2)), _MOST_LEADERS, entries)
-    return Validation(top=top, seeds=min(runs // top, _MOST_SEEDS))
 
 
 def retraining(study: Study, leaders: list[Leader], seeds: int) -> Study:
@@ -47,30 +31,34 @@ def retraining(study: Study, leaders: list[Leader], seeds: int) -> Study:
         "eval": experiment.eval.model_copy(update={"every": experiment.total_steps}),
         "stop": Stop(),
     }
-    configs = [leader.config for leader in leaders]
+    configs, experiment = (
+        [leader.config for leader in leaders],
+        experiment.model_copy(update=changes),
+    )
     return replace(
         study,
-        experiment=experiment.model_copy(update=changes),
+        experiment=experiment,
+        scheduler=CheckedScheduler(experiment, study.space),
+        draws=Draws(configs, {}),
         configs=configs,
-        n_drawn=len(configs),
         streams=np.array(streams),
     )
 
 
-def rows_of(study: Study, ledger: RunState, leaders: list[Leader]) -> list[Row]:
-    """validation.csv, from the ledger of a finished `retraining`."""
+def rows_of(study: Study, state: RunState, leaders: list[Leader]) -> list[Row]:
+    """validation.csv, from the state of a finished `retraining`."""
     assert study.streams is not None
     return [
         {
             "trial": trial,
             "seed": seed,
-            "score": float(ledger.score[member]),
+            "score": float(state.score[member]),
             "status": status,
-            "steps": int(ledger.steps[member]),
+            "steps": int(state.steps[member]),
             "population": leaders[member // study.experiment.seeds].seed,
         }
         for member, ((trial, seed), status) in enumerate(
-            zip(study.streams.tolist(), ledger.status().tolist(), strict=True)
+            zip(study.streams.tolist(), state.status().tolist(), strict=True)
         )
     ]
 
@@ -88,7 +76,7 @@ class Estimate(NamedTuple):
 
 
 def estimates(rows: list[Row], mode: str) -> list[Estimate]:
-    """Best first. A leader none of whose retrainings gave a score is left out."""
+    """Each leader's estimate, best first. One whose retrainings gave no score is left out."""
     leaders = list(dict.fromkeys((row["trial"], row["population"]) for row in rows))
     if not leaders:
         return []

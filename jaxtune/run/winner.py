@@ -12,7 +12,7 @@ _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
 
 
 class Winner(NamedTuple):
-    """`score` is the one from tuning. `validated` has it first, and then its rivals."""
+    """The best leader, with its `score` in tuning. `validated` has it first, then its rivals."""
 
     trial: int
     seed: int | None
@@ -21,10 +21,10 @@ class Winner(NamedTuple):
     validated: list[Estimate]
 
 
-def find_winner(study: Study, ledger: RunState) -> Winner | None:
+def find_winner(study: Study, state: RunState) -> Winner | None:
     experiment = study.experiment
-    validated = estimates(ledger.retrained, experiment.eval.mode)
-    best = best_leader(study, ledger, validated[0][:2] if validated else None)
+    validated = estimates(state.retrained, experiment.eval.mode)
+    best = best_leader(study, state, validated[0][:2] if validated else None)
     if best is None:
         return None
     one_trial = {

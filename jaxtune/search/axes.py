@@ -6,7 +6,7 @@ up, so repeated moves neither leave the space nor drift in it.
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class Axis(Protocol):
     def moved(self, values: jax.Array, log_factors: jax.Array) -> jax.Array: ...
 
 
-def axis_for(form: Range | Choice, dtype: Any) -> Axis:
+def axis_for(form: Range | Choice, dtype: np.dtype) -> Axis:
     if isinstance(form, Choice):
         return Listed(np.unique(np.asarray(form.values, dtype)))
     is_whole = jnp.issubdtype(dtype, jnp.integer)
@@ -52,7 +52,7 @@ def _at_least_one(distance: jax.Array, direction: jax.Array) -> jax.Array:
 @dataclass(frozen=True)
 class Continuous:
     form: Range
-    dtype: Any
+    dtype: np.dtype
 
     def position(self, values: jax.Array) -> jax.Array:
         low, high = self.form.low, self.form.high
@@ -80,7 +80,7 @@ class Continuous:
 class WholeLog(Continuous):
     def at(self, units: jax.Array) -> jax.Array:
         widened = Range(self.form.low - 0.5, self.form.high + 0.5, log=True)
-        return self._inside(jnp.round(Continuous(widened, jnp.float32).at(units)))
+        return self._inside(jnp.round(Continuous(widened, np.dtype(np.float32)).at(units)))
 
     def _inside(self, values: jax.Array) -> jax.Array:
         return jnp.clip(values.astype(self.dtype), int(self.form.low), int(self.form.high))
@@ -95,7 +95,7 @@ class WholeLog(Continuous):
 @dataclass(frozen=True)
 class Stepped:
     form: Range
-    dtype: Any
+    dtype: np.dtype
 
     @property
     def _last(self) -> int:
@@ -105,7 +105,7 @@ class Stepped:
         low, high, step = self._numbers
         return ((jnp.clip(values, low, high) - low + self._half(step)) // step).astype(jnp.int32)
 
-    def _half(self, step: Any) -> Any:
+    def _half(self, step: float) -> float:
         return 0 if jnp.issubdtype(self.dtype, jnp.integer) else step / 2
 
     @property

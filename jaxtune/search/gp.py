@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import Range, position
+from jaxtune.config.values import Range, draw_at, position
+from jaxtune.core.types import JsonObject
+from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.sobol import sobol_draws
 
 _MOST_RESULTS = 400
 _CANDIDATES, _LEADERS, _NEARBY = 1024, 4, 0.1
@@ -18,19 +20,19 @@ _DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 _PRIOR_MEDIANS, _PRIOR_WIDTH = (0.7, 1.0, 0.2), 1.0
 
 
-def _units(space: SearchSpace, drawn: Config) -> list[float]:
+def _units(space: Forms, drawn: Draw) -> list[float]:
     return [
         position(form, drawn[name])
         if isinstance(form, Range)
         else (form.values.index(drawn[name]) + 0.5) / len(form.values)
-        for name, form in space.drawn.items()
+        for name, form in space.items()
     ]
 
 
-def _features(space: SearchSpace, draws: Sequence[Config]) -> np.ndarray:
+def _features(space: Forms, draws: Sequence[Draw]) -> np.ndarray:
     """Numbers lie along an axis in order. Other choices are all equally far apart."""
     columns = []
-    for name, form in space.drawn.items():
+    for name, form in space.items():
         values = [drawn[name] for drawn in draws]
         if isinstance(form, Range):
             columns.append([position(form, value) for value in values])
@@ -76,32 +78,42 @@ def _fit(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float]:
     return found[:-2], found[-2], found[-1]
 
 
-def propose(
-    space: SearchSpace,
-    history: Sequence[Config],
-    rank: np.ndarray,
-    n: int,
-    rng: np.random.Generator,
-) -> list[Config]:
+class GpSampler(Sampler):
+    def propose(
+        self,
+        space: Forms,
+        history: Sequence[Trial],
+        n: int,
+        rng: np.random.Generator,
+        state: JsonObject,
+    ) -> list[Draw]:
+        return _propose(space, history, n, rng) if history else sobol_draws(space, n, rng)
+
+
+def _propose(
+    space: Forms, history: Sequence[Trial], n: int, rng: np.random.Generator
+) -> list[Draw]:
     from scipy.stats import norm, rankdata  # slow to import
 
+    rank = np.array([trial.rank for trial in history])
     goodness, order = -norm.ppf((rankdata(rank) - 0.5) / len(rank)), np.argsort(rank, kind="stable")
     half = _MOST_RESULTS // 2
     kept = [*order[:half], *rng.permutation(order[half:])[:half]]
-    x, y = _features(space, [history[nth] for nth in kept]), goodness[kept]
+    x, y = _features(space, [history[nth].hparams for nth in kept]), goodness[kept]
     lengths, signal, noise = _fit(x, y)
 
-    leaders = np.array([_units(space, history[nth]) for nth in order[:_LEADERS]])
+    leaders = np.array([_units(space, history[nth].hparams) for nth in order[:_LEADERS]])
     shape = (_CANDIDATES // 2, leaders.shape[1])
     nearby = rng.choice(leaders, shape[0]) + _NEARBY * rng.normal(size=shape)
     units = np.vstack([rng.random(shape), nearby]).clip(0, 1 - 1e-9)
-    candidates = [space.draw_at(point) for point in units.tolist()]
+    candidates = [draw_at(space, point) for point in units.tolist()]
     new = _features(space, candidates)
 
     cross = signal * _matern(x, new, lengths)[0]
     solved = np.linalg.solve(signal * _matern(x, x, lengths)[0] + noise * np.eye(len(x)), cross)
     mean, covariance = y @ solved, signal * _matern(new, new, lengths)[0] - cross.T @ solved
-    picks, uses = [], np.zeros(len(new))
+    picks: list[Draw] = []
+    uses = np.zeros(len(new))
     for _ in range(n):
         bound = mean + _DEVIATIONS * np.sqrt(covariance.diagonal().clip(0))
         best = int(np.where(uses == uses.min(), bound, -np.inf).argmax())

@@ -1,20 +1,49 @@
 """Successive halving (Jamieson and Talwalkar 2016): at each rung, only the best trials go on."""
 
+from dataclasses import dataclass, replace
+from typing import Annotated
+
 import numpy as np
 
-from jaxtune.config.schema import HalvingSpec
+from jaxtune.config.schema import Experiment
+from jaxtune.config.sections import Settings, Steps, about, whole
+from jaxtune.config.space import SearchSpace
 from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import under
+from jaxtune.core.types import JsonObject
+from jaxtune.search.protocols import Decision, Round, Scheduler
+from jaxtune.search.rules import check_first_round, check_interval, largest_rollout
 
 
-def rungs_of(spec: HalvingSpec | None, total_steps: int) -> np.ndarray:
-    """The steps at which trials are compared. The last is the end."""
-    steps, step = [], (spec and spec.min_steps) or total_steps
-    while spec and step < total_steps:
-        steps.append(step)
-        step *= spec.factor
-    return np.array([*steps, total_steps], np.int64)
+@dataclass(frozen=True, kw_only=True)
+class Halving(Settings):
+    """Successive halving, as `scheduler`. docs/searching.md explains the settings."""
+
+    factor: Annotated[
+        int, whole(2, 1000), about("One trial in this many goes on, for this many times the steps.")
+    ] = 3
+    min_steps: Annotated[
+        Steps | None, about("The first rung; total_steps over the factor squared.")
+    ] = None
 
 
-def survivors(spec: HalvingSpec | None, trials: int, cuts: int = 1) -> int:
-    """How many of `trials` are left after `cuts` rungs. It is at least one."""
-    return ceil_div(trials, spec.factor**cuts) if spec else trials
+class HalvingScheduler(Scheduler):
+    def __init__(self, settings: Halving, experiment: Experiment, space: SearchSpace) -> None:
+        total, rollout = experiment.total_steps, largest_rollout(experiment, space, self.clones)
+        self._first = settings.min_steps or max(ceil_div(total, settings.factor**2), rollout)
+        self.settings = replace(settings, min_steps=self._first)
+        with under("min_steps"):
+            check_interval(self._first, rollout)
+        check_first_round(self._first, total, "min_steps")
+
+    def rounds(self, total_steps: int) -> list[int]:
+        return [self._first * self.settings.factor**nth for nth in range(total_steps.bit_length())]
+
+    def survivors(self, trials: int, rounds: int) -> int:
+        return ceil_div(trials, self.settings.factor**rounds)
+
+    def decide(self, round: Round, state: JsonObject) -> Decision:
+        order = np.argsort(round.ranks, kind="stable")
+        stop = np.isnan(round.scores)
+        stop[order[self.survivors(len(order), 1) :]] = True
+        return Decision(stop=stop)

@@ -5,25 +5,43 @@ gains in one interval, from its hyperparameters and its score before, and trusts
 """
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jaxtune.config.schema import Pb2Spec
-from jaxtune.search.axes import Axis
-from jaxtune.search.protocol import Decision, Values
-from jaxtune.search.truncation import choose_donors
+from jaxtune.config.sections import Settings, about, whole
+from jaxtune.search.exploit import (
+    BurnIn,
+    Interval,
+    JittedScheduler,
+    Mutate,
+    Quantile,
+    Values,
+    choose_donors,
+)
 
 _CANDIDATES = 512
 _DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 _FEWEST_ROUNDS_IN_WINDOW = 4
 # Length scale, share forgotten each round, and noise variance. The likeliest of these is used.
 _MODELS = np.array([*itertools.product((0.15, 0.4, 1.0), (0.02, 0.3), (0.05, 0.5))], np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PB2(Settings):
+    """Population Based Bandits, as `scheduler`. docs/pbt.md explains the settings."""
+
+    interval: Interval = None
+    quantile: Quantile = 0.25
+    window: Annotated[
+        int, whole(8, 2048), about("The latest results that the bandit learns from.")
+    ] = 256
+    burn_in: BurnIn = 0
+    mutate: Mutate = None
 
 
 class History(NamedTuple):
@@ -36,7 +54,7 @@ class History(NamedTuple):
 
 
 def _standardised(values: jax.Array) -> jax.Array:
-    """A value that is not finite counts as the worst."""
+    """To mean 0 and deviation 1. A value that is not finite counts as the worst."""
     is_finite = jnp.isfinite(values)
     worst = jnp.where(is_finite.any(), jnp.where(is_finite, values, jnp.inf).min(), 0)
     values = jnp.where(is_finite, values, worst)
@@ -73,43 +91,42 @@ def _posterior(history: History, candidates: jax.Array) -> tuple[jax.Array, jax.
     return whitened @ explained, prior - explained.T @ explained, model[2]
 
 
-@dataclass(frozen=True)
-class Pb2Scheduler:
-    axes: Mapping[str, Axis]
-    settings: Pb2Spec
-
-    def init(self, n: int) -> History:
+class Pb2Scheduler(JittedScheduler):
+    def initial_state(self, n: int) -> dict[str, np.ndarray]:
         window = self.settings.window
-        inputs = np.zeros((window, len(self.axes) + 1), np.float32)
-        gains, ages = np.zeros(window, np.float32), np.full(window, -1, np.int32)
-        return History(*map(jnp.asarray, (inputs, gains, ages, np.zeros(n, np.float32))))
+        return {
+            "inputs": np.zeros((window, len(self._axes) + 1), np.float32),
+            "gains": np.zeros(window, np.float32),
+            "ages": np.full(window, -1, np.int32),
+            "scores": np.zeros(n, np.float32),
+        }
 
-    def decide(
-        self, state: History, key: jax.Array, scores: jax.Array, values: Values
-    ) -> tuple[History, Decision]:
+    def step(
+        self, state: Values, key: jax.Array, scores: jax.Array, values: Values
+    ) -> tuple[Values, jax.Array, Values]:
         donor_key, keep_key, candidate_key = jax.random.split(key, 3)
         donors = choose_donors(donor_key, scores, self.settings.quantile)
         is_replaced = donors != jnp.arange(len(scores))
-        history = self._remembering(state, keep_key, scores, values)._replace(scores=scores[donors])
+        history = self._remembering(History(**state), keep_key, scores, values)
+        history = history._replace(scores=scores[donors])
 
-        units = jax.random.uniform(candidate_key, (len(self.axes), _CANDIDATES), jnp.float32)
+        units = jax.random.uniform(candidate_key, (len(self._axes), _CANDIDATES), jnp.float32)
         candidates = {
-            name: self.axes[name].at(u) for name, u in zip(sorted(self.axes), units, strict=True)
+            name: self._axes[name].at(u) for name, u in zip(sorted(self._axes), units, strict=True)
         }
         # Clones start from their donors' scores, which are alike, so they share one posterior.
-        start = (_standardised(history.scores) * is_replaced).sum() / jnp.maximum(
-            is_replaced.sum(), 1
-        )
+        n_replaced = jnp.maximum(is_replaced.sum(), 1)
+        start = (_standardised(history.scores) * is_replaced).sum() / n_replaced
         inputs = self._inputs(candidates, jnp.full(_CANDIDATES, start))
         picks = _pick_in_turn(*_posterior(history, inputs), is_replaced)
 
         new = {name: column[donors] for name, column in values.items()}
         for name, column in candidates.items():
             new[name] = jnp.where(is_replaced, column[picks], values[name])
-        return history, Decision(donors, new)
+        return history._asdict(), donors, new
 
     def _inputs(self, values: Values, standard_scores: jax.Array) -> jax.Array:
-        positions = [self.axes[name].position(values[name]) for name in sorted(self.axes)]
+        positions = [self._axes[name].position(values[name]) for name in sorted(self._axes)]
         # Two deviations either way then span as much as a hyperparameter's range.
         return jnp.stack([*positions, standard_scores / 4], axis=1).astype(jnp.float32)
 

@@ -2,53 +2,82 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import chex
 import jax
 import jax.numpy as jnp
+from pydantic import BeforeValidator
 
-from jaxtune.config.schema import PbtSpec
-from jaxtune.config.sections import parse_section
+from jaxtune.config.sections import Settings, about, parse_settings, share
 from jaxtune.config.space import parse_form
 from jaxtune.config.values import Choice, Range, as_written
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.core.parsing import to_option
+from jaxtune.core.parsing import to_float, to_option
+from jaxtune.core.types import PyTree
 from jaxtune.search.axes import Axis, axis_for
-from jaxtune.search.protocol import Decision, Values
-from jaxtune.search.truncation import choose_donors
+from jaxtune.search.exploit import (
+    BurnIn,
+    Interval,
+    JittedScheduler,
+    Mutate,
+    Quantile,
+    Values,
+    choose_donors,
+)
 
 
-@dataclass(frozen=True)
-class PbtScheduler:
-    axes: Mapping[str, Axis]
-    settings: PbtSpec
+def _factors(written: object) -> list[float]:
+    factors = [to_float(factor) for factor in written] if isinstance(written, list) else []
+    if not factors or not all(0.01 <= factor <= 100 for factor in factors):
+        raise ConfigError("expected a list of numbers from 0.01 to 100, such as [0.8, 1.25].")
+    return factors
 
-    def init(self, n: int) -> None:
-        return None
 
-    def decide(
-        self, state: None, key: jax.Array, scores: jax.Array, values: Values
-    ) -> tuple[None, Decision]:
-        settings, n = self.settings, len(scores)
-        donor_key, explore_key = jax.random.split(key)
-        donors = choose_donors(donor_key, scores, settings.quantile)
-        new = {name: column[donors] for name, column in values.items()}
-        log_factors = jnp.log(jnp.array(settings.factors, jnp.float32))
-        draws = jax.random.uniform(explore_key, (len(self.axes), 3, n), jnp.float32)
-        for name, (coin, unit, pick) in zip(sorted(self.axes), draws, strict=True):
-            axis = self.axes[name]
-            moved = axis.moved(new[name], log_factors[(pick * len(log_factors)).astype(jnp.int32)])
-            explored = jnp.where(coin < settings.resample_probability, axis.at(unit), moved)
-            new[name] = jnp.where(donors == jnp.arange(n), values[name], explored)
-        return None, Decision(donors, new)
+@dataclass(frozen=True, kw_only=True)
+class PBT(Settings):
+    """Population Based Training, as `scheduler`. docs/pbt.md explains the settings."""
+
+    interval: Interval = None
+    quantile: Quantile = 0.25
+    resample_probability: Annotated[
+        float, share(0, 1), about("The chance that a value is drawn afresh, and not moved.")
+    ] = 0.25
+    factors: Annotated[
+        Sequence[float], BeforeValidator(_factors), about("A value moves by one of these.")
+    ] = (0.8, 1.25)
+    burn_in: BurnIn = 0
+    mutate: Mutate = None
+
+
+class PbtScheduler(JittedScheduler):
+    def step(
+        self, state: Values, key: jax.Array, scores: jax.Array, values: Values
+    ) -> tuple[Values, jax.Array, Values]:
+        return state, *_exploit_and_explore(self.settings, self._axes, key, scores, values)
+
+
+def _exploit_and_explore(
+    settings: PBT, axes: Mapping[str, Axis], key: jax.Array, scores: jax.Array, values: Values
+) -> tuple[jax.Array, Values]:
+    donor_key, explore_key = jax.random.split(key)
+    donors = choose_donors(donor_key, scores, settings.quantile)
+    new = {name: column[donors] for name, column in values.items()}
+    log_factors = jnp.log(jnp.array(settings.factors, jnp.float32))
+    draws = jax.random.uniform(explore_key, (len(axes), 3, len(scores)), jnp.float32)
+    for name, (coin, unit, pick) in zip(sorted(axes), draws, strict=True):
+        axis = axes[name]
+        moved = axis.moved(new[name], log_factors[(pick * len(log_factors)).astype(jnp.int32)])
+        explored = jnp.where(coin < settings.resample_probability, axis.at(unit), moved)
+        new[name] = jnp.where(donors == jnp.arange(len(scores)), values[name], explored)
+    return donors, new
 
 
 def pbt_step(
     key: jax.Array,
     scores: jax.Array,
-    agents: Any,
+    agents: PyTree,
     hparams: Values,
     space: Mapping[str, Range | Choice],
     *,
@@ -56,7 +85,7 @@ def pbt_step(
     resample_probability: float = 0.25,
     factors: Sequence[float] = (0.8, 1.25),
     mode: str = "max",
-) -> tuple[Any, Values, jax.Array]:
+) -> tuple[PyTree, Values, jax.Array]:
     """One round of PBT on a population of n members. It is pure, so it can be jitted or scanned.
 
     Args:
@@ -75,7 +104,7 @@ def pbt_step(
         "resample_probability": resample_probability,
         "factors": factors,
     }
-    settings = parse_section(PbtSpec, as_written(written))
+    settings = parse_settings(PBT, as_written(written))
     scores = jnp.asarray(scores, jnp.float32)
     hparams = {name: jnp.asarray(column) for name, column in hparams.items()}
     chex.assert_tree_shape_prefix((agents, hparams), scores.shape)
@@ -92,6 +121,5 @@ def pbt_step(
             axes[name] = axis_for(checked, dtype)
     with under("mode"):
         sign = 1 if to_option(mode, ("max", "min")) == "max" else -1
-    _, decision = PbtScheduler(axes, settings).decide(None, key, sign * scores, hparams)
-    clones = jax.tree.map(lambda leaf: jnp.asarray(leaf)[decision.donors], agents)
-    return clones, decision.values, decision.donors
+    donors, hparams = _exploit_and_explore(settings, axes, key, sign * scores, hparams)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[donors], agents), hparams, donors

@@ -7,23 +7,24 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import jax
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, StorageError, warn
-
-Sections = dict[str, dict[str, np.ndarray]]
+from jaxtune.core.types import JsonObject, PyTree
+from jaxtune.store import migrate
+from jaxtune.store.migrate import Sections
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     number: int
-    notes: dict[str, Any]  # JSON
+    notes: JsonObject
     sections: Sections
 
 
@@ -64,7 +65,7 @@ class Checkpoints:
         return finish
 
     @contextmanager
-    def _writing(self) -> Iterator[Any]:
+    def _writing(self) -> Iterator[ModuleType]:
         try:
             with _orbax() as orbax:
                 yield orbax
@@ -73,6 +74,12 @@ class Checkpoints:
             raise StorageError.writing(self.path, error) from error
 
     def read(self, number: int) -> Checkpoint:
+        """A checkpoint, brought up to date. Raises Damaged unless it is whole."""
+        found = self._read(number)
+        migrate.checkpoint(found.notes, found.sections, lambda other: self._read(other).sections)
+        return found
+
+    def _read(self, number: int) -> Checkpoint:
         path = self.path / str(number)
         try:
             with _orbax() as orbax, _on_its_own(orbax):
@@ -129,7 +136,7 @@ def _crc(name: str, array: np.ndarray, so_far: int) -> int:
     return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, so_far)
 
 
-def _is_sharded(name: str, arrays: Mapping[str, Any]) -> bool:
+def _is_sharded(name: str, arrays: Mapping[str, np.ndarray]) -> bool:
     return "shards" in arrays and name.startswith("state.")
 
 
@@ -141,7 +148,7 @@ def _checksum(sections: Sections) -> int:
     return checksum
 
 
-def shard_checksums(state: Mapping[str, Any]) -> list[tuple[int, int]]:
+def shard_checksums(state: Mapping[str, PyTree]) -> list[tuple[int, int]]:
     """The first slot and the checksum of each shard that this process holds."""
     checksums: dict[int, int] = {}
     for name, array in sorted(state.items()):
@@ -165,8 +172,8 @@ def _unshard(arrays: dict[str, np.ndarray]) -> bool:
     return found == expected.tolist()
 
 
-def _on_its_own(orbax: Any) -> Any:
-    """So that one process of many can read without the others."""
+def _on_its_own(orbax: ModuleType) -> AbstractContextManager[object]:
+    """Lets one process of many read without the others."""
     if not jax.distributed.is_initialized():
         return nullcontext()
     own = jax.process_index()
@@ -176,10 +183,10 @@ def _on_its_own(orbax: Any) -> Any:
 
 @functools.cache
 def _hush_abandoned_work() -> None:
-    """After an error, each read or write that Orbax leaves under way would print a traceback."""
+    """Keep Orbax quiet: after an error, each read or write under way would print a traceback."""
     report = sys.unraisablehook
 
-    def hook(unraisable: Any) -> None:
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
         if str(unraisable.exc_value) != "Event loop is closed":
             report(unraisable)
 
@@ -188,7 +195,7 @@ def _hush_abandoned_work() -> None:
 
 
 @contextmanager
-def _orbax() -> Iterator[Any]:
+def _orbax() -> Iterator[ModuleType]:
     from orbax.checkpoint import v1  # slow to import
 
     _hush_abandoned_work()  # now, since their threads may speak before the error gets here

@@ -52,3 +52,7 @@ def csv_text(columns: Sequence[str], rows: Iterable[Row], header: bool = True) -
         writer.writerow(map(_guarded, columns))
     writer.writerows([_guarded(row.get(name, "")) for name in columns] for row in rows)
     return text.getvalue()
+
+
+def rows_of(frame: "pd.DataFrame") -> list[Row]:
+    return frame.to_dict("records")  # type: ignore[return-value]

@@ -5,17 +5,17 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, StorageError, warn
+from jaxtune.core.types import JsonObject
+from jaxtune.store import migrate
 
-FORMAT = 1
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
 VALIDATION, FAILURES, REPORT = "validation.csv", "failures.txt", "report.html"
@@ -25,25 +25,27 @@ _DRAFT = ".jaxtune.draft"
 _SECONDS_TO_APPEAR = 60
 
 
-def json_text(content: Mapping[str, Any], indent: int | None = 2) -> str:
-    return json.dumps({"format": FORMAT, **content}, indent=indent) + "\n"
+def json_text(content: JsonObject, format: int = 1, indent: int | None = 2) -> str:
+    return json.dumps({"format": format, **content}, indent=indent) + "\n"
 
 
-def read_json(folder: Path, name: str) -> dict[str, Any]:
-    """summary.json or manifest.json, once its format is known to be readable."""
+def read_json(folder: Path, name: str) -> JsonObject:
+    """summary.json or manifest.json, brought up to date."""
     try:
         content = json.loads((folder / name).read_bytes())
         written_in = content["format"]
     except (OSError, ValueError, KeyError, TypeError):
         problem = f"{folder} is no run folder: it has no readable {name}."
         raise ConfigError(f"{problem} Name the folder that a sweep wrote.") from None
-    if written_in != FORMAT:
-        problem = f"{folder} is in format {written_in}, and this jaxtune reads format {FORMAT}."
+    if written_in not in range(1, migrate.FORMAT + 1):
+        problem = (
+            f"{folder} is in format {written_in}, and this jaxtune reads up to {migrate.FORMAT}."
+        )
         raise ConfigError(f"{problem} Upgrade jaxtune.")
-    return content
+    return migrate.summary(content) if name == SUMMARY else migrate.manifest(content)
 
 
-def stored_manifest(out: Path | None) -> dict[str, Any] | None:
+def stored_manifest(out: Path | None) -> JsonObject | None:
     """What the run in `out` was started with, or None if there is room for a new run."""
     try:
         if out is None or not out.exists():
@@ -73,7 +75,7 @@ def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
     read_json(config, MANIFEST)
     if out is not None and out.resolve() != config.resolve():
         raise ConfigError(
-            f"{config} is a run folder, which carries on where it is. Drop --out, or name "
+            f"{config} is a run folder, which resumes where it is. Drop --out, or name "
             f"{config / CONFIG} to run its experiment anew."
         )
     return Source(config / CONFIG), config
@@ -144,11 +146,11 @@ def _give_way(_: filelock.LeaseCompromise) -> None:
 
 
 def check_is_shared(path: Path) -> None:
-    """That another process has claimed `path`. A network's disk may take a moment to show it."""
+    """Check that another process has claimed `path`, which a network's disk may show late."""
     deadline = time.monotonic() + _SECONDS_TO_APPEAR
     while not any((path / name).exists() for name in (_LOCK, _LEASE)):
         if time.monotonic() > deadline:
-            raise ConfigError(f"{path} is not on a disk that all hosts share. Name one that is.")
+            raise ConfigError(f"{path} is not on a disk that all machines share. Name one that is.")
         time.sleep(0.2)
 
 

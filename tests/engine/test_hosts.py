@@ -18,6 +18,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine import distributed, joining, pacing
+from jaxtune.engine.compiled_envs import CompiledRollout
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import options_for
 from jaxtune.store.checkpoints import Checkpoints
@@ -148,7 +149,7 @@ def test_a_run_from_one_process_carries_on_in_two_and_a_copy_equals_its_donor(pr
     ("overrides", "message"),
     [
         (([], ["hparams.gamma=0.5"]), "hparams.gamma: 0.99 and 0.5"),
-        ((["env=gymnasium:Pendulum-v1"], []), "a Gymnasium environment cannot span hosts"),
+        ((["env=gymnasium:Pendulum-v1"], []), "a Gymnasium environment cannot span machines"),
     ],
 )
 def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, message):
@@ -216,7 +217,7 @@ def test_a_launcher_is_found_by_its_variables(monkeypatch, variables, expected):
         ("127.0.0.1", "127.0.0.1", {}, False),
     ],
 )
-def test_the_coordinator_listens_where_other_hosts_can_reach_it(
+def test_the_coordinator_listens_where_other_machines_can_reach_it(
     monkeypatch, host, resolved, variables, everywhere
 ):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (resolved, 0))])
@@ -252,11 +253,11 @@ def test_a_bad_rendezvous_is_refused(given, message):
 
 def test_calls_stay_short_where_each_returns_only_when_it_is_done(monkeypatch):
     """As a GPU's do. Each update here takes 1 s on the clock that the pacer reads."""
-    now, lengths, train = [0.0], [], Population._train
+    now, lengths, train = [0.0], [], CompiledRollout.train
 
-    def blocking(population, quota):
+    def blocking(rollout, population, quota):
         before = population.members.agent.optimiser.mu
-        train(population, quota)
+        train(rollout, population, quota)
         assert before.is_deleted(), "a call should reuse the memory of the one before"
         lengths.append(int(quota.max()))
         now[0] += lengths[-1]
@@ -264,8 +265,8 @@ def test_calls_stay_short_where_each_returns_only_when_it_is_done(monkeypatch):
     hparams = {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])}
     keys = {"run": {"devices": 1, "plan": "vmap"}, "eval": {"every": 800}, "total_steps": 800}
     in_few_calls = tune(hparams, **keys)
-    monkeypatch.setattr(Population, "_train", blocking)
-    monkeypatch.setattr(Population, "time_environments", lambda _: 0.0)
+    monkeypatch.setattr(CompiledRollout, "train", blocking)
+    monkeypatch.setattr(CompiledRollout, "measure", lambda *_: None)
     monkeypatch.setattr("jaxtune.engine.population.time", Mock(perf_counter=lambda: now[0]))
     monkeypatch.setattr(pacing, "CALL_SECONDS", 5)
     result = tune(hparams, **keys)
@@ -275,13 +276,13 @@ def test_calls_stay_short_where_each_returns_only_when_it_is_done(monkeypatch):
 
 
 def test_structures_on_different_devices_train_at_the_same_time(monkeypatch):
-    both, train = threading.Barrier(2, timeout=60), Population._train
+    both, train = threading.Barrier(2, timeout=60), CompiledRollout.train
 
-    def meeting(population, quota):
+    def meeting(rollout, population, quota):
         both.wait()
-        train(population, quota)
+        train(rollout, population, quota)
 
-    monkeypatch.setattr(Population, "_train", meeting)
+    monkeypatch.setattr(CompiledRollout, "train", meeting)
     result = tune({"net_arch": jt.Grid([[8], []])}, trials=2, total_steps=16)
     assert result.members["steps"].tolist() == [16, 16]
 
@@ -304,10 +305,10 @@ def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
 
 
 def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options(monkeypatch):
-    assert options_for("gpu", False).train == {}
-    assert options_for("cpu", True) == options_for("cpu", False)
+    assert options_for("train", "gpu", False) == {}
+    assert options_for("train", "cpu", True) == options_for("train", "cpu", False)
     monkeypatch.setattr(distributed, "size", lambda: 2)
-    options = options_for("gpu", True).train
+    options = options_for("train", "gpu", True)
     assert options["xla_gpu_deterministic_ops"]
     assert options["xla_gpu_shard_autotuning"] is False
     assert jax.jit(abs, compiler_options=options)(-1) == 1

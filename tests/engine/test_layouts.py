@@ -119,10 +119,13 @@ def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again()
             values |= {name: np.roll(values[name], 1) for name in ("n_steps", "learning_rate")}
             population.set_values(values)
             train(population, population.steps + 1)
-            population.evaluate(np.ones(4, bool), lambda: None)
+            population.evaluate(np.ones(4, bool))
             steps, pieces = steps + values["n_steps"].sum(), pieces + learner.n_pieces(values).sum()
     assert compiled == []
-    assert (population.iterations.steps, population.iterations.pieces) == (steps, pieces)
+    assert (population.rollout.iterations.steps, population.rollout.iterations.pieces) == (
+        steps,
+        pieces,
+    )
     with counting_compiles() as compiled:
         jax.jit(lambda x: x + 1)(1)
     assert len(compiled) == 1
@@ -140,7 +143,7 @@ def test_the_accelerator_plan_has_lanes_for_its_card_and_no_callback_or_collecti
     study = study_of(experiment)
     program = program_of(study)
     assert (program.plan.group, program.plan.act_width, program.plan.learn_width) == (128, 64, 24)
-    for function, shapes in filter(None, program.signatures()):
+    for function, shapes in program.signatures().values():
         text = jax.export.export(function, platforms=["cuda"])(*shapes).mlir_module()
         assert not re.search(r"@\w*callback|@cusolver|stablehlo\.(all_|collective)", text)
     population = train(population_of(study, program), 100)

@@ -12,7 +12,7 @@ import jaxtune as jt
 from jaxtune.engine import machine
 from jaxtune.engine.member import bytes_of
 from jaxtune.engine.memory import MemoryLimit
-from jaxtune.run.loop import Loop
+from jaxtune.run.shift import Shift
 from jaxtune.store.arrays import named
 from jaxtune.store.checkpoints import Checkpoint, Checkpoints
 from tests.support import counting_compiles, population_of, program_of, small, study_of, tune
@@ -35,7 +35,7 @@ from tests.support import counting_compiles, population_of, program_of, small, s
 )
 def test_the_estimate_covers_what_xla_allocates_and_is_not_far_above(hparams, plan):
     study = study_of(small(hparams, trials=16, run={"devices": 1, "plan": plan}))
-    function, shapes = program_of(study).signatures().train
+    function, shapes = program_of(study).signatures()["train"]
     allocated = function.lower(*shapes).compile().memory_analysis()
     used = allocated.argument_size_in_bytes + allocated.temp_size_in_bytes
     assert used <= study.memory <= 3 * used
@@ -48,13 +48,13 @@ def test_the_plan_does_not_grow_with_the_budget():
 
 def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch):
     whole = tune(trials=12)
-    held, run_shift = [], Loop._run_shift
+    held, start = [], Shift.__init__
 
-    def watched(tuner, shift):
+    def watched(*arguments):
         held.append(bytes_of(jax.live_arrays()))
-        run_shift(tuner, shift)
+        start(*arguments)
 
-    monkeypatch.setattr(Loop, "_run_shift", watched)
+    monkeypatch.setattr(Shift, "__init__", watched)
     run = {"devices": 2, "max_memory": "20kB"}
     assert study_of(small(trials=12, run=run)).memory <= 20_000
     with counting_compiles() as compiled:

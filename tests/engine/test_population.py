@@ -5,6 +5,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine import counter
+from jaxtune.engine.compiled_envs import time_environments
 from tests.support import flat, population_of, program_of, row, small, study_of, train, values_of
 
 OTHER_VALUE = {
@@ -91,8 +92,8 @@ def test_step_counts_are_exact_past_32_bits(study, program, edge):
 def test_evaluating_leaves_training_alone_and_plays_different_episodes(study, program):
     everyone = np.ones(8, bool)
     watched, unwatched = population_of(study, program), train(population_of(study, program), 64)
-    watched.settle(everyone, train(watched, 32).evaluate(everyone, lambda: None))
-    stats = [p.evaluate(everyone, lambda: None).stats for p in (train(watched, 64), unwatched)]
+    watched.finish_evaluation(everyone, train(watched, 32).evaluate(everyone))
+    stats = [p.evaluate(everyone).stats for p in (train(watched, 64), unwatched)]
     chex.assert_trees_all_equal(*stats)
     chex.assert_trees_all_equal(*(p.dump()._replace(tally=None) for p in (watched, unwatched)))
     assert len(np.unique(stats[0].returns)) == 8 * 4
@@ -124,7 +125,7 @@ def test_each_training_episode_starts_afresh():
 
 def test_timing_an_environment_that_costs_nothing_comes_to_an_end(study, program, monkeypatch):
     population, asked = population_of(study, program), []
-    free = program.phases._replace(environments=lambda *x: asked.append(int(x[-1][0])))
+    free = program.phases | {"environments": lambda *x: asked.append(int(x[-1][0]))}
     monkeypatch.setattr(program, "_compiled", free)
-    assert 0 <= population.time_environments() < 1e-6
+    assert 0 <= time_environments(population) < 1e-6
     assert 0 < min(asked) < max(asked) < 2**31

@@ -14,7 +14,8 @@ import jaxtune as jt
 from jaxtune.config.references import resolve
 from jaxtune.envs.checked import example_of, random_actions
 from jaxtune.envs.gymnax_adapter import import_gymnax
-from jaxtune.envs.host.vector import StepBatch, VectorEnv
+from jaxtune.envs.host.vector import VectorEnv
+from jaxtune.envs.host.worker import StepBatch
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
@@ -35,9 +36,9 @@ def play(env, steps):
     if env.on_host:
         actions = np.asarray(random_actions(env.spaces.chosen, jax.random.key(0), steps, 5, 1))
         with closing(Workers(1, 60)) as workers:
-            bank, every = VectorEnv(workers, env, 5, 1, resets=False), np.ones((5, 1), bool)
-            bank.start(every, np.arange(5))
-            rows = StepBatch.of(np.hstack([bank.step(every, action).rows for action in actions]))
+            envs, every = VectorEnv(workers, env, (5, 1), resets=False), np.ones((5, 1), bool)
+            envs.reset(every, np.arange(5))
+            rows = StepBatch.of(np.hstack([envs.step(every, action).rows for action in actions]))
         like = example_of(env.spaces.observed, 5, steps)
         obs = rows.final_obs.reshape(like.shape).astype(like.dtype)
         return obs, rows.reward, rows.terminated > 0, rows.truncated > 0
@@ -113,7 +114,7 @@ WITH_A_LIMIT_OF_3 = {
 def test_the_contract_of_every_adapter(adapter):
     env = make_env(*WITH_A_LIMIT_OF_3[adapter])
     obs, reward, terminated, truncated = play(env, 3)
-    agents = getattr(env, "agent_axis", ())
+    agents = env.agent_axis
     expected = example_of(env.spaces.observed, 5, 3, *agents)
     assert (obs.shape, obs.dtype) == (expected.shape, expected.dtype)
     assert (reward.shape, reward.dtype) == ((5, 3, *agents), np.float32)
@@ -203,7 +204,7 @@ class Tape(probes.Constant):
 def test_large_data_is_held_once_and_is_not_baked_into_the_program():
     assert (np.diff(play(make_env(Tape), 3)[0], axis=1) == 1).all()
     study = study_of(small(env=Tape, trials=16, run={"devices": 1, "plan": "vmap"}))
-    function, shapes = program_of(study).signatures().train
+    function, shapes = program_of(study).signatures()["train"]
     lowered = function.lower(*shapes)
     assert len(lowered.as_text()) < 10**6
     used = lowered.compile(UNOPTIMISED).memory_analysis()

@@ -251,8 +251,8 @@ from jaxtune.envs.host.factory import HostEnv, EnvFactory
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Drift
 env = HostEnv(Drift(), EnvFactory(lambda: Drift("hangs", "all", 0), {}), Drift)
-bank, every = VectorEnv(Workers(1, 600), env, 1, 1, resets=True), np.ones((1, 1), bool)
-bank.start(every, np.ones((1, 1), int)), bank.step(every, np.zeros((1, 1, 2)))
+envs, every = VectorEnv(Workers(1, 600), env, (1, 1), resets=True), np.ones((1, 1), bool)
+envs.reset(every, np.ones((1, 1), int)), envs.step(every, np.zeros((1, 1, 2)))
 """
     command = [sys.executable, "-c", script]
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as main:

@@ -31,11 +31,10 @@ def phases_of(hparams=(), **keys):
     )
     if keys.get("algo", "ppo") != "ppo":
         experiment["hparams"] = dict(hparams)
-    signatures = program_of(study_of(experiment)).signatures()._asdict()
+    signatures = program_of(study_of(experiment)).signatures()
     return {
         name: list(waiting(phase[0].trace(*phase[1]).jaxpr.jaxpr))
         for name, phase in signatures.items()
-        if phase
     }
 
 

@@ -50,7 +50,7 @@ def on_audit(event, args):
 
 # Short calls, and each checkpoint on disk before the next call, however fast the machine is.
 pacing.CALL_SECONDS = 0
-before(Checkpointer, "is_due", lambda keeper: keeper.wait())
+before(Checkpointer, "is_due", lambda checkpointer: checkpointer.wait())
 if point == "joining":
     joining.JOIN_SECONDS = int(count)
 elif point == "saving":

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,15 @@ from jaxtune.engine.population import Population
 from jaxtune.results.outcome import outcome
 from jaxtune.run.leaders import worth_retraining
 from jaxtune.run.state import RunState
-from jaxtune.run.validation import estimates, is_clearly_ahead, validation_of
-from tests.support import PROBES, counting_compiles, small, study_of, tune
+from jaxtune.run.validation import estimates, is_clearly_ahead
+from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, small, study_of, tune
 
 TOP_2 = {"top": 2, "seeds": 3}
 SCHEDULERS = {
     "pbt": jt.PBT(interval=64),
     "pb2": jt.PB2(interval=64, window=16),
     "halving": jt.Halving(factor=2, min_steps=32),
+    "median": {"type": MEDIAN_STOPPING, "interval": 64},
 }
 
 
@@ -39,7 +41,7 @@ def populations(monkeypatch):
     return made
 
 
-def assert_carries_on_exactly(experiment, expected, monkeypatch, at):
+def assert_resumes_exactly(experiment, expected, monkeypatch, at):
     """Ctrl-C at each of these evaluations."""
     evaluate, calls = Population.evaluate, iter(range(1, 10**6))
 
@@ -115,20 +117,19 @@ def test_the_winner_is_chosen_by_its_retrainings():
 )
 def test_automatic_validation_adds_at_most_a_quarter(trials, seeds, expected):
     study = study_of(small(validate="auto"))
-    study.experiment = study.experiment.model_copy(update={"seeds": seeds})
-    study.configs = study.configs[:1] * trials
-    settings = validation_of(study)
+    experiment = study.experiment.model_copy(update={"seeds": seeds})
+    settings = replace(study, experiment=experiment, configs=study.configs[:1] * trials).validation
     assert (settings and (settings.top, settings.seeds)) == expected
 
 
 @pytest.mark.parametrize(("mode", "expected"), [("max", [3, 2, 0]), ("min", [1, 0, 2])])
 def test_of_trials_that_tie_those_that_did_best_all_along_are_retrained(mode, expected):
     study = study_of(small(eval={"mode": mode}))
-    ledger = RunState(study)
-    ledger.score[:] = [500, 500, 500, 501]
+    state = RunState(study)
+    state.score[:] = [500, 500, 500, 501]
     curves = {0: [300, 500], 1: [100, 500], 2: [500, 500], 3: [0, 501]}
-    ledger.metrics = ["trial,score\n", *(f"{t},{x}\n" for t in curves for x in curves[t])]
-    assert [leader.trial for leader in worth_retraining(study, ledger, 3)] == expected
+    state.metrics = ["trial,score\n", *(f"{t},{x}\n" for t in curves for x in curves[t])]
+    assert [leader.trial for leader in worth_retraining(study, state, 3)] == expected
 
 
 def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
@@ -156,7 +157,7 @@ def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populat
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
-def test_the_contract_of_every_scheduler(name, monkeypatch):
+def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     wild = [{"learning_rate": 1e30}]
     keys = {"trials": 3, "include": wild, "seeds": 2, "validate": TOP_2, "eval": {"mode": "min"}}
     experiment = small(scheduler=SCHEDULERS[name], **keys)
@@ -168,8 +169,8 @@ def test_the_contract_of_every_scheduler(name, monkeypatch):
     assert result.summary["env_steps"] == result.members["steps"].sum()
     assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
     assert result.validation["seed"].min() >= 2
-    assert (result.best.seed is None) == (name == "halving")
-    assert_carries_on_exactly(experiment, result, monkeypatch, at=(3, 7))
+    assert (result.best.seed is None) == (name in ("halving", "median"))
+    assert_resumes_exactly(experiment, result, monkeypatch, at=(3, 7))
 
 
 def test_halving_stops_members_as_its_rungs_say_and_they_cost_nothing_more(populations):
@@ -183,21 +184,18 @@ def test_halving_stops_members_as_its_rungs_say_and_they_cost_nothing_more(popul
             *members.query(f"rung > {rung}")["trial"]
         }
     assert result.trials["rung"].is_monotonic_decreasing
-    # The program counts its own trips, each as wide as its block.
+    # The program counts its own iterations, each as wide as its block.
     width = populations[0].program.plan.act_width
-    assert [2 * width * p.iterations.steps for p in populations] == [
-        16 * 32,
-        8 * 32,
-        4 * 64,
-        2 * 128,
-    ]
+    assert (
+        2 * width * populations[0].rollout.iterations.steps == 16 * 32 + 8 * 32 + 4 * 64 + 2 * 128
+    )
     assert result.summary["env_steps"] == 8 * 32 + 4 * 64 + 2 * 128 + 2 * 256
     unstopped = tune(trials=16, total_steps=256).members["score"][result.best.trial]
     assert result.best.score == pytest.approx(unstopped, rel=1e-3)
 
 
 @pytest.mark.parametrize(("search", "scheduler"), [("tpe", SCHEDULERS["halving"]), ("gp", None)])
-def test_a_search_in_waves_compiles_once_and_carries_on_exactly(search, scheduler, monkeypatch):
+def test_a_search_in_waves_compiles_once_and_resumes_exactly(search, scheduler, monkeypatch):
     experiment = small(trials=11, search={"type": search, "wave": 4}, scheduler=scheduler)
     with counting_compiles() as compiled:
         result = jt.tune(experiment, quiet=True)
@@ -207,7 +205,7 @@ def test_a_search_in_waves_compiles_once_and_carries_on_exactly(search, schedule
     assert [rates[nth] == sobol[nth]["learning_rate"] for nth in range(11)] == [True] * 4 + [
         False
     ] * 7
-    assert_carries_on_exactly(experiment, result, monkeypatch, at=(5, 9))
+    assert_resumes_exactly(experiment, result, monkeypatch, at=(5, 9))
     if scheduler is None:
         assert jt.tune(result.path, trials=14, quiet=True).members.head(11).equals(result.members)
 
@@ -221,7 +219,7 @@ def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
 def test_rungs_of_included_trials_follow_their_own_rollouts():
     include = [{"n_steps": 4}, {"n_steps": 8}]
     experiment = small({"n_steps": 2048, "learning_rate": 0.1}, trials=None, include=include)
-    assert study_of(experiment | {"scheduler": "halving"}).rungs.tolist() == [18, 54, 160]
+    assert study_of(experiment | {"scheduler": "halving"}).scheduler.rungs.tolist() == [18, 54, 160]
 
 
 def test_a_run_becomes_an_optuna_study():

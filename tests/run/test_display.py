@@ -5,11 +5,11 @@ from unittest import mock
 from rich.console import Console
 from rich.live import Live
 
-from jaxtune.run.display import Frontrunner, Snapshot, Terminal, open_display
+from jaxtune.run.display import LeaderRow, Snapshot, Terminal, open_display
 
 
 def test_the_live_display_shows_the_device_the_time_left_the_rate_and_the_leaders():
-    leaders = [Frontrunner(7, 499.5, {"gamma": 0.99975, "network": "[red]net\x1b[2J"})]
+    leaders = [LeaderRow(7, 499.5, {"gamma": 0.99975, "network": "[red]net\x1b[2J"})]
     snapshot = Snapshot("demo on 2 × CPU", "training", 1000, 3000, 20.0, 5.0, 2, 0, leaders)
     console = Console(file=io.StringIO(), force_terminal=True, color_system=None, width=100)
     with Live(console=console, auto_refresh=False) as live:

@@ -41,9 +41,9 @@ def result(watched):
 def test_nothing_compiles_twice(watched):
     result, compiled = watched
     assert result.lineage["round"].unique().tolist() == [1, 2, 3, 4, 5, 6]
-    programs = ["jit(start)", "jit(train)", "jit(evaluate)", "jit(clone)", "jit(_for_every_seed)"]
+    programs = ["jit(start)", "jit(train)", "jit(evaluate)", "jit(clone)", "jit(schedule)"]
     assert [compiled.count(name) for name in programs] == [1] * 5
-    assert compiled[-1] == "jit(_for_every_seed)"
+    assert compiled[-1] == "jit(schedule)"
 
 
 def test_each_round_copies_the_best_of_each_seed_over_its_worst_on_fresh_scores(result):
@@ -89,19 +89,19 @@ def test_the_winners_schedule_follows_its_ancestors():
         for rate, gamma in [(0.1, 0.5), (0.2, 0.6), (0.3, 0.7)]
     ]
     study = study_of(small(trials=0, include=include, scheduler=jt.PBT(interval=32)))
-    ledger = RunState(study)
+    state = RunState(study)
     for steps, member, donor, rate in [
         ([32, 34, 40], 2, 1, 0.002),
         ([64, 64, 70], 0, 2, 0.003),
         ([96] * 3, 2, 1, 0.004),
     ]:
-        ledger.steps[:] = steps
-        ledger.add_copy(member, donor, {"learning_rate": rate})
-    ledger.score[:] = [9, 1, 1]
-    winner = find_winner(study, ledger).experiment
+        state.steps[:] = steps
+        state.record_copies([(member, donor, {"learning_rate": rate})], {})
+    state.score[:] = [9, 1, 1]
+    winner = find_winner(study, state).experiment
     # The weights had 34 steps as trial 1, then 30 as trial 2.
     assert winner.hparams["learning_rate"] == jt.Schedule({0: 0.2, 34: 0.002, 64: 0.003})
-    assert winner.hparams["gamma"] == ledger.config_of(0)["gamma"] == 0.6
+    assert winner.hparams["gamma"] == state.config_of(0)["gamma"] == 0.6
     assert winner.scheduler is None
 
 
@@ -109,11 +109,11 @@ def test_a_revived_ancestor_takes_its_weights_through_a_schedule_again():
     study = study_of(
         small({"ent_coef": jt.Schedule({0: 0.5, 20: 0})}, scheduler=jt.PBT(interval=32))
     )
-    ledger = RunState(study)
-    ledger.steps[:] = [16, 32, 32, 32]
-    ledger.add_copy(0, 1, {"learning_rate": 0.002})
-    ledger.score[0] = 1
-    winner = find_winner(study, ledger).experiment
+    state = RunState(study)
+    state.steps[:] = [16, 32, 32, 32]
+    state.record_copies([(0, 1, {"learning_rate": 0.002})], {})
+    state.score[0] = 1
+    winner = find_winner(study, state).experiment
     assert winner.hparams["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
     assert winner.total_steps == 160
 

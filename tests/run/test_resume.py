@@ -1,4 +1,4 @@
-"""A run that is stopped, killed or damaged carries on to the results of an unbroken one."""
+"""A run that is stopped, killed or damaged resumes to the results of an unbroken one."""
 
 import errno
 import json
@@ -15,7 +15,7 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
-from jaxtune.search import sampling
+from jaxtune.search import sobol
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import claimed
 from tests import probes
@@ -96,10 +96,10 @@ def test_sigkill_at_several_points_loses_nothing(unbroken, kind, deaths):
     assert not list(Path("my run").rglob("*-tmp"))
 
 
-def test_sigterm_saves_and_prints_the_command_that_carries_on(unbroken):
+def test_sigterm_saves_and_prints_the_command_that_resumes(unbroken):
     stopped = doomed(small(), "train_towards", 3, "SIGTERM")
     assert stopped.returncode == 143
-    assert stopped.stderr.endswith("To carry on: python -m jaxtune.sweep 'my run'\n")
+    assert stopped.stderr.endswith("To resume: python -m jaxtune.sweep 'my run'\n")
     summary = jt.load("my run").summary
     assert (summary["status"], summary["env_steps"]) == ("interrupted", 3 * 4 * 16)
     assert Checkpoints(Path("my run")).newest().sections["ledger"]["steps"].sum() == 3 * 4 * 16
@@ -119,7 +119,7 @@ def test_ctrl_c_saves_a_schedulers_state(unbroken, interrupt_at, kind, method):
 
 def test_ctrl_c_is_status_130(interrupt_at):
     Path("x.json").write_text(json.dumps(small()))
-    interrupt_at("settle", 5)  # the last, after which nothing is left to train
+    interrupt_at("finish_evaluation", 5)  # the last, after which nothing is left to train
     assert CliRunner().invoke(app, ["sweep", "x.json"]).exit_code == 130
 
 
@@ -163,16 +163,14 @@ def test_raising_total_steps_extends_a_run(kind):
 def test_raising_trials_adds_to_a_run_whose_draws_are_kept(unbroken, monkeypatch):
     before = unbroken("sweep")
     shutil.copytree(before.path, "run")
-    monkeypatch.setattr(
-        sampling, "_unit_points", lambda _, n, d, seed: sampling.np.full((n, d), 0.5)
-    )
+    monkeypatch.setattr(sobol, "draw_at", lambda space, point: {"learning_rate": 1e-3})
     grown = jt.tune("run", trials=8, quiet=True)
     assert grown.members.head(4).equals(before.members)
     assert grown.members.tail(4)["learning_rate"].tolist() == [1e-3] * 4
     assert grown.metrics["trial"].value_counts().tolist() == [5] * 8
 
 
-def test_lifting_a_stop_carries_on(unbroken):
+def test_lifting_a_stop_resumes(unbroken):
     for _ in range(2):
         assert set(
             jt.tune(small(stop={"score": -1000}), out="run", quiet=True).members["steps"]
@@ -261,7 +259,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(unbroken, inte
 
 def test_results_without_checkpoints_are_not_overwritten(unbroken):
     shutil.copytree(unbroken("sweep").path, "run", ignore=shutil.ignore_patterns("checkpoints"))
-    with pytest.raises(jt.ConfigError, match="no checkpoints to carry on from"):
+    with pytest.raises(jt.ConfigError, match="no checkpoints to resume from"):
         jt.tune("run")
     Path("run/checkpoints/0").mkdir(parents=True)
     with pytest.raises(jt.ConfigError, match="is missing or damaged"):
@@ -295,7 +293,7 @@ def test_members_that_come_back_from_a_checkpoint_are_not_initialised_first(monk
 
     def counting_starts(program, **options):
         phases = compile_phases(program, **options)
-        program._compiled = phases._replace(start=lambda *x: started.append(1) or phases.start(*x))
+        program._compiled = phases | {"start": lambda *x: started.append(1) or phases["start"](*x)}
         return program._compiled
 
     monkeypatch.setattr(Program, "compile", counting_starts)
@@ -307,6 +305,6 @@ def test_members_that_come_back_from_a_checkpoint_are_not_initialised_first(monk
 
 
 def test_the_environments_time_is_never_more_than_all_of_training(monkeypatch):
-    monkeypatch.setattr("jaxtune.engine.population.Population.time_environments", lambda _: 1.0)
+    monkeypatch.setattr("jaxtune.engine.compiled_envs.time_environments", lambda _: 1.0)
     summary = tune().summary
     assert 0 < summary["env_seconds"] <= summary["train_seconds"]

@@ -12,8 +12,9 @@ from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.scoring import scores_of
 from jaxtune.results.ranking import rank_trials
 from jaxtune.run.callbacks import Callbacks
-from jaxtune.run.loop import Loop, _on_different_devices
+from jaxtune.run.shift import Shift
 from jaxtune.run.state import RunState
+from jaxtune.run.timers import Timers
 from jaxtune.run.winner import find_winner
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
@@ -169,7 +170,7 @@ def test_reaching_the_score_stops_early_with_a_winner():
 
 def test_running_out_of_time_stops_mid_interval_with_a_winner(monkeypatch):
     ticks = iter(range(10**6))
-    monkeypatch.setattr(RunState, "elapsed", property(lambda _: next(ticks)))
+    monkeypatch.setattr(Timers, "elapsed", property(lambda _: next(ticks)))
     result = tune(total_steps=10**12, eval={"every": 10**11}, stop={"time": "2s"})
     assert set(result.members["status"]) == {"stopped"}
     assert result.members["score"].notna().all()
@@ -213,13 +214,15 @@ def test_structures_share_one_run_and_one_leaderboard():
 
 
 def test_small_structures_train_side_by_side_on_different_devices(monkeypatch):
-    started, train = [], Loop._train_side_by_side
-    monkeypatch.setattr(
-        Loop, "_train_side_by_side", lambda tuner, both: started.extend(both) or train(tuner, both)
-    )
+    devices, train = [], Shift.train
+
+    def watched(shift, cohorts):
+        devices.append({shift.populations[c].members.steps.devices().pop() for c in cohorts})
+        train(shift, cohorts)
+
+    monkeypatch.setattr(Shift, "train", watched)
     result = tune({"n_envs": jt.Grid([1, 2])}, trials=2)
-    assert len({squad.population.members.steps.devices().pop() for squad in started[:2]}) == 2
-    assert _on_different_devices(started[:4]) == [started[:2], started[2:4]]
+    assert len(devices[0]) == 2
     assert set(result.members["status"]) == {"finished"}
 
 
@@ -244,10 +247,10 @@ def test_many_structures_get_a_warning_and_idle_settings_make_none():
 
 def test_a_winner_is_written_without_the_settings_that_had_no_effect_on_it():
     study = study_of(small({"network": jt.Grid(["mlp", "lstm"]), "lstm_hidden_size": 2}))
-    ledger = RunState(study)
+    state = RunState(study)
     for scores, size in [([1, 0, 0, 0], 256), ([0, 1, 0, 0], 2)]:
-        ledger.score[:] = scores
-        retraining = study_of(as_data(find_winner(study, ledger).experiment))
+        state.score[:] = scores
+        retraining = study_of(as_data(find_winner(study, state).experiment))
         assert retraining.configs[0]["lstm_hidden_size"] == size
 
 
@@ -278,10 +281,11 @@ def test_a_callback_stops_a_run_whose_members_then_all_prove_diverged(monkeypatc
 
     show = Callbacks.show_new_rows
 
-    def then_lose_the_scores(watchers):
-        show(watchers)
-        ledger = watchers._ledger
-        ledger.note(np.arange(4), ledger.steps[:4], np.ones(4, bool))
+    def then_lose_the_scores(callbacks):
+        says_stop = show(callbacks)
+        state = callbacks._state
+        state.record_progress(np.arange(4), state.steps[:4], np.ones(4, bool), {})
+        return says_stop
 
     monkeypatch.setattr(Callbacks, "show_new_rows", then_lose_the_scores)
     experiment = small(trials=12, search={"type": "tpe", "wave": 4})

@@ -7,7 +7,8 @@ import jaxtune as jt
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.space import SearchSpace
 from jaxtune.config.values import as_written
-from jaxtune.search.sampling import count_trials, draw_configs
+from jaxtune.run.prepare.draws import count_trials, first_draws
+from jaxtune.search.checked_sampler import CheckedSampler
 
 
 def configs(hparams, **keys):
@@ -15,9 +16,9 @@ def configs(hparams, **keys):
         as_written({"env": "x", "total_steps": 1, "hparams": hparams} | keys)
     )
     space = SearchSpace(jt.PPO.hyperparameters, experiment.hparams, experiment.include)
-    return draw_configs(
-        space, experiment.search.type, count_trials(experiment, space), experiment.seed
-    )
+    trials = count_trials(experiment, space)
+    sampler = CheckedSampler(experiment.search, space, trials, experiment.seed)
+    return first_draws(sampler, space, trials, None).configs
 
 
 def column(name, form, **keys):

@@ -4,18 +4,23 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import Pb2Spec, PbtSpec
-from jaxtune.search.axes import axis_for
+from jaxtune.config.schema import parse_experiment
+from jaxtune.config.space import SearchSpace
+from jaxtune.config.values import as_written
 from jaxtune.search.pb2 import Pb2Scheduler
 from jaxtune.search.pbt import PbtScheduler
 
 KEY = jax.random.key(0)
-AXES = {
-    "x": axis_for(jt.Range(0.0, 1.0), np.dtype("f4")),
-    "n": axis_for(jt.Range(2, 10, step=2), np.dtype("i4")),
+EXPERIMENT = parse_experiment({"env": "x", "total_steps": 10**6})
+SPACE = SearchSpace(
+    jt.PPO.hyperparameters,
+    as_written({"vf_coef": jt.Range(0, 1), "n_epochs": jt.Range(2, 10, step=2)}),
+)
+SCHEDULERS = {
+    "pbt": PbtScheduler(jt.PBT(), EXPERIMENT, SPACE),
+    "pb2": Pb2Scheduler(jt.PB2(window=64), EXPERIMENT, SPACE),
 }
-SCHEDULERS = {"pbt": PbtScheduler(AXES, PbtSpec()), "pb2": Pb2Scheduler(AXES, Pb2Spec(window=64))}
-DECIDE = {name: jax.jit(scheduler.decide) for name, scheduler in SCHEDULERS.items()}
+STEP = {name: jax.jit(scheduler.step) for name, scheduler in SCHEDULERS.items()}
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
@@ -29,31 +34,37 @@ DECIDE = {name: jax.jit(scheduler.decide) for name, scheduler in SCHEDULERS.item
         ([7, 7, 7, 7], [0, 1, 2, 0]),
     ],
 )
-def test_the_contract_of_every_scheduler(name, scores, donors):
+def test_the_exploit_step(name, scores, donors):
     values = {
-        "x": jnp.array([0.1, 0.3, 0.5, 0.7]),
-        "n": jnp.array([2, 4, 6, 8]),
+        "vf_coef": jnp.array([0.1, 0.3, 0.5, 0.7]),
+        "n_epochs": jnp.array([2, 4, 6, 8]),
         "other": jnp.arange(4.0),
     }
-    state, decision = DECIDE[name](SCHEDULERS[name].init(4), KEY, jnp.float32(scores), values)
-    assert decision.donors.tolist() == donors
+    state, chosen, new = STEP[name](
+        SCHEDULERS[name].initial_state(4), KEY, jnp.float32(scores), values
+    )
+    assert chosen.tolist() == donors
     kept = np.array(donors) == np.arange(4)
-    np.testing.assert_array_equal(decision.values["x"] == values["x"], kept)
-    assert decision.values["other"].tolist() == donors
-    assert set(decision.values["n"].tolist()) <= {2, 4, 6, 8, 10}
-    _, again = DECIDE[name](state, KEY, jnp.arange(4.0), decision.values)
-    assert ((again.values["x"] >= 0) & (again.values["x"] <= 1)).all()
+    np.testing.assert_array_equal(new["vf_coef"] == values["vf_coef"], kept)
+    assert new["other"].tolist() == donors
+    assert set(new["n_epochs"].tolist()) <= {2, 4, 6, 8, 10}
+    _, _, again = STEP[name](state, KEY, jnp.arange(4.0), new)
+    assert ((again["vf_coef"] >= 0) & (again["vf_coef"] <= 1)).all()
 
 
 def test_pb2_finds_a_good_value_and_follows_it_when_it_moves():
-    state, rng, scores = SCHEDULERS["pb2"].init(16), np.random.default_rng(0), np.zeros(16, "f4")
-    values, chosen = {"x": jnp.linspace(0, 1, 16), "n": jnp.full(16, 2)}, []
+    state, rng, scores = (
+        SCHEDULERS["pb2"].initial_state(16),
+        np.random.default_rng(0),
+        np.zeros(16, "f4"),
+    )
+    values, chosen = {"vf_coef": jnp.linspace(0, 1, 16), "n_epochs": jnp.full(16, 2)}, []
     for nth, best in enumerate([0.8] * 8 + [0.2] * 8):
-        scores = scores - (values["x"] - best) ** 2 + rng.normal(0, 0.01, 16).astype("f4")
-        state, (donors, values) = DECIDE["pb2"](state, jax.random.key(nth), scores, values)
+        scores = scores - (values["vf_coef"] - best) ** 2 + rng.normal(0, 0.01, 16).astype("f4")
+        state, donors, values = STEP["pb2"](state, jax.random.key(nth), scores, values)
         scores = scores[donors]
-        chosen.append(values["x"][donors != np.arange(16)])
-    assert state.inputs.shape == (64, 3)
+        chosen.append(values["vf_coef"][donors != np.arange(16)])
+    assert state["inputs"].shape == (64, 3)
     # A blind draw would miss by 0.3 at the median.
     assert np.median(abs(np.array(chosen[2:8]) - 0.8)) < 0.15
     assert np.median(abs(np.array(chosen[11:]) - 0.2)) < 0.15

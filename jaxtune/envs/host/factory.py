@@ -18,12 +18,12 @@ from jaxtune.envs.spaces import Spaces
 _LARGE_BYTES = 10**7
 
 
-def is_maker(source: Any) -> bool:
+def is_maker(source: object) -> bool:
     return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
 
 
-def is_gymnasium(env: Any) -> bool:
-    """Also of a class that follows Gymnasium's interface without inheriting it."""
+def is_gymnasium(env: object) -> bool:
+    """Whether it follows Gymnasium's interface, with or without inheriting it."""
     gymnasium, reset = sys.modules.get("gymnasium"), getattr(env, "reset", None)
     if gymnasium and isinstance(env, gymnasium.Env):
         return True
@@ -35,10 +35,10 @@ def is_gymnasium(env: Any) -> bool:
 
 @dataclass
 class EnvFactory:
-    """`load` gives an environment, or what makes one from `kwargs`."""
+    """Makes copies in a worker. `load` gives an environment, or what makes one from `kwargs`."""
 
     load: Callable[[], Any]
-    kwargs: Mapping[str, Any]
+    kwargs: Mapping[str, object]
 
     @cached_property
     def _source(self) -> Any:
@@ -53,12 +53,12 @@ class EnvFactory:
         return copy.deepcopy(self._source, shared)
 
 
-def with_own_tables(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def with_own_tables(kwargs: Mapping[str, object]) -> dict[str, object]:
     """Environments often add columns to the table that they are given, or write to it."""
     return {name: _own_table(x) if _is_table(x) else x for name, x in kwargs.items()}
 
 
-def _is_table(value: Any) -> bool:
+def _is_table(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
@@ -68,29 +68,29 @@ def _own_table(table: Any) -> Any:
     return table.copy(deep=int(sys.modules["pandas"].__version__.partition(".")[0]) < 3)
 
 
-def _is_frozen(value: Any) -> bool:
+def _is_frozen(value: object) -> bool:
     return isinstance(value, np.ndarray) and not value.flags.writeable
 
 
-def _held_by(env: Any) -> Iterator[Any]:
+def _held_by(env: object) -> Iterator[object]:
     """Its attributes, and the items of those that are dicts or lists."""
     for value in getattr(_innermost(env), "__dict__", {}).values():
         items = value.values() if isinstance(value, dict) else value
         yield from items if isinstance(value, dict | list | tuple) else [value]
 
 
-def _innermost(env: Any) -> Any:
+def _innermost(env: object) -> object:
     return getattr(env, "unwrapped", env)
 
 
 class HostEnv:
-    """Has the attributes of a CheckedEnv, but no functions to trace."""
+    """A Gymnasium environment. It has the attributes of a CheckedEnv, but nothing to trace."""
 
     on_host, params, agent_axis = True, None, ()
     teams: ClassVar[Mapping[str, int]] = {}
 
-    def __init__(self, example: Any, recipe: EnvFactory, source: Any) -> None:
-        """`example` is the `source` that `recipe` loads, or was made by it."""
+    def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
+        """`example` is the `source` that `factory` loads, or was made by it."""
         if hasattr(example, "single_action_space") or hasattr(example, "possible_agents"):
             raise ConfigError(
                 f"{type(example).__name__} holds many environments or agents. Name a single "
@@ -99,14 +99,14 @@ class HostEnv:
         spaces = (getattr(example, f"{name}_space", None) for name in ("observation", "action"))
         self.spaces = Spaces.of(*spaces)
         self.max_steps = _time_limit(example)
-        self.recipe = recipe
+        self.factory = factory
         with users_code("sending the environment to a worker process"):
-            self.pickled = cloudpickle.dumps(recipe)
+            self.pickled = cloudpickle.dumps(factory)
         if example is source:
             _warn_of_copied_arrays(example)
             return
         with users_code("making the environment a second time"):
-            second = source(**with_own_tables(recipe.kwargs))
+            second = source(**with_own_tables(factory.kwargs))
         if _innermost(second) is _innermost(example):
             raise ConfigError(
                 "the function gives the same environment each time, which all members would then "
@@ -117,7 +117,7 @@ class HostEnv:
                 getattr(made, "close", lambda: None)()
 
 
-def _warn_of_copied_arrays(env: Any) -> None:
+def _warn_of_copied_arrays(env: object) -> None:
     size = sum(x.nbytes for x in _held_by(env) if isinstance(x, np.ndarray) and not _is_frozen(x))
     if size > _LARGE_BYTES:
         warn(
@@ -126,7 +126,7 @@ def _warn_of_copied_arrays(env: Any) -> None:
         )
 
 
-def _time_limit(env: Any) -> int | None:
+def _time_limit(env: object) -> int | None:
     """Gymnasium's TimeLimit wrapper applies it."""
     attributes = getattr(env, "__dict__", {})
     if "_max_episode_steps" in attributes:

@@ -1,8 +1,11 @@
 """Copies of one environment for many members, spread over the workers and called as one batch."""
 
 import itertools
+import math
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,22 +25,6 @@ def seeds_for(streams: np.ndarray, count: int) -> np.ndarray:
     return np.array(rows, np.uint32).reshape(-1, count) >> 1
 
 
-class StepBatch(NamedTuple):
-    """Columns of the rows that a bank answers with, for NumPy or JAX. The flags are 0 or 1."""
-
-    final_obs: Any  # what the action led to
-    first_obs: Any  # of a new episode, where one has started
-    reward: Any
-    terminated: Any
-    truncated: Any
-    figure: Any
-
-    @classmethod
-    def of(cls, rows: Any) -> "StepBatch":
-        size = (rows.shape[-1] - 4) // 2
-        return cls(rows[..., :size], rows[..., size:-4], *(rows[..., n] for n in range(-4, 0)))
-
-
 class StepResult(NamedTuple):
     """What became of the copies that were called.
 
@@ -53,56 +40,65 @@ class StepResult(NamedTuple):
 
 
 class VectorEnv:
-    """`width` copies for each member. Attributes: `seconds` is the time spent on them."""
+    """Copies of an environment, in the `shape` [members, width].
+
+    Calls take a mask of the copies that are meant, as [members, width] or as [members].
+    """
 
     def __init__(
         self,
         workers: Workers,
         env: HostEnv,
-        members: int,
-        width: int,
+        shape: tuple[int, int],
         *,
         resets: bool,
-        figure: str | None = None,
+        info_key: str | None = None,
     ) -> None:
         self._workers, self._number = workers, next(_numbers)
-        self._opening = EnvSetup(env.pickled, env.spaces, resets, figure)
-        self.shape, self.seconds = (members, width), 0.0
-        self._row_size = row_size(env.spaces)
+        self._setup = EnvSetup(env.pickled, env.spaces, resets, info_key)
+        self.shape, self.row_size = shape, row_size(env.spaces)
+        self._seconds = 0.0
         # Dealt round, so that the workers stay evenly loaded whichever members are at rest.
-        self._worker_of = np.arange(members * width) % len(workers)
+        self._worker_of = np.arange(math.prod(shape)).reshape(shape) % len(workers)
 
-    def start(self, which: np.ndarray, seeds: np.ndarray) -> StepResult:
-        """Start episodes in the copies `which` [members, width], and make those that are new."""
-        return self._ask(which, lambda copies: {"seeds": seeds.ravel()[copies].tolist()})
+    def reset(self, which: np.ndarray, seeds: np.ndarray) -> StepResult:
+        """Start new episodes, and make the copies that are new."""
+        request = partial(Request, self._number, None)
+        return self._ask(which, lambda copies: request(copies, seeds.ravel()[copies].tolist()))
 
     def step(self, which: np.ndarray, actions: np.ndarray, cut: bool = False) -> StepResult:
         flat = actions.reshape(-1, *actions.shape[2:])
-        return self._ask(which, lambda copies: {"actions": flat[copies], "cut": cut})
+        request = partial(Request, self._number, None, cut=cut)
+        return self._ask(which, lambda copies: request(copies, actions=flat[copies]))
 
-    def _ask(self, which: np.ndarray, arguments: Any) -> StepResult:
+    def take_seconds(self) -> float:
+        """The time spent waiting for the copies since this was last called."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
+
+    def _ask(self, which: np.ndarray, request_for: Callable[[list[int]], Request]) -> StepResult:
         self._workers.between_calls()
         started, (members, width) = time.perf_counter(), self.shape
-        wanted, asked = which.ravel(), []
+        wanted, asked = which.reshape(members, -1), []
         for nth, worker in enumerate(self._workers):
-            if len(copies := np.flatnonzero(wanted & (self._worker_of == nth))):
-                request = Request(self._number, None, copies.tolist(), **arguments(copies))
-                worker.send(request, self._opening)
+            if copies := np.flatnonzero(wanted & (self._worker_of == nth)).tolist():
+                worker.send(request_for(copies), self._setup)
                 asked.append((worker, copies))
 
-        rows = np.zeros((members * width, self._row_size), np.float32)
+        rows = np.zeros((members * width, self.row_size), np.float32)
         gone: dict[int, str | None] = {}
         for worker, copies in asked:
             try:
                 rows[copies], some = worker.receive()
             except Lost as lost:
-                some = dict.fromkeys(copies.tolist())
-                some |= {} if lost.copy == IDLE else {lost.copy: str(lost)}
+                some = dict.fromkeys(copies)
+                if lost.copy != IDLE:
+                    some[lost.copy] = str(lost)
             gone |= some
         is_lost = np.zeros(members, bool)
         is_lost[[copy // width for copy in gone]] = True
         failures = {copy // width: why for copy, why in sorted(gone.items(), reverse=True) if why}
-        self.seconds += time.perf_counter() - started
+        self._seconds += time.perf_counter() - started
         return StepResult(rows.reshape(members, width, -1), failures, is_lost)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """A worker process: it holds many copies of environments, and starts or steps them on request."""
 
 import ctypes
+import math
 import mmap
 import os
 import pickle
@@ -9,100 +10,145 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import Array
 from jaxtune.envs.info import info_value
 from jaxtune.envs.spaces import Spaces
 
-IDLE = -1
+if TYPE_CHECKING:
+    import gymnasium
+
+# The heartbeat is two int64 in shared memory, from which the main process tells a hang.
 HEARTBEAT_BYTES = 16
-"""Two int64 that the main process can read: the copy being called, and the calls so far."""
+CURRENT_COPY, CALLS = range(2)
+IDLE = -1  # in place of the current copy
+
+Reply = tuple[np.ndarray, dict[int, str | None]]
+"""A row for each copy, and the copies that are gone, with a traceback if it is their fault."""
 
 
 class EnvSetup(NamedTuple):
-    """What a worker must be told once, of each set of copies.
+    """What a worker must be told once, of each vector environment.
 
     Attributes:
+        factory: an EnvFactory, pickled.
         resets: whether a copy starts a new episode as soon as one ends.
-        figure: the key to read from the info of an episode's last step.
+        info_key: what to read from the info of an episode's last step.
     """
 
-    recipe: bytes
+    factory: bytes
     spaces: Spaces
     resets: bool
-    figure: str | None
+    info_key: str | None
 
 
 class Request(NamedTuple):
-    """Start `copies` from `seeds`, or step them with `actions`. With neither, close the set."""
+    """Reset `copies` with `seeds`, or step them with `actions`. With no copies, close them all."""
 
-    bank: int
-    opening: EnvSetup | None
+    vector_env: int
+    setup: EnvSetup | None
     copies: list[int]
     seeds: list[int] | None = None
-    actions: Any = None
+    actions: np.ndarray | None = None
     cut: bool = False  # this step is an episode's last, whatever the environment says
 
 
+A = TypeVar("A", bound=Array)
+_SCALARS = 4
+
+
+class StepBatch(NamedTuple, Generic[A]):
+    """A step of many copies. It travels as float32 rows, of which these are the columns."""
+
+    final_obs: A  # what the action led to, flat
+    first_obs: A  # of a new episode, where one has started
+    reward: A
+    terminated: A  # 0 or 1
+    truncated: A
+    metric: A  # from the info
+
+    @staticmethod
+    def of(rows: A) -> "StepBatch[A]":
+        size = (rows.shape[-1] - _SCALARS) // 2
+        scalars = [rows[..., 2 * size + nth] for nth in range(_SCALARS)]
+        return StepBatch(rows[..., :size], rows[..., size : 2 * size], *scalars)  # type: ignore[arg-type]
+
+
 def row_size(spaces: Spaces) -> int:
-    """A copy's answer is float32: two observations, reward, terminated, truncated and figure."""
-    return 2 * int(np.prod(spaces.observed.shape)) + 4
+    return 2 * math.prod(spaces.observed.shape) + _SCALARS
 
 
-def action_dtype(env: Any) -> Any:
+def action_dtype(env: "gymnasium.Env") -> DTypeLike:
     return getattr(env.action_space, "dtype", "f4" if hasattr(env.action_space, "low") else "i8")
 
 
 class Copies:
-    def __init__(self, opening: EnvSetup, pulse: Any) -> None:
-        self._opening, self._spaces, self._pulse = opening, opening.spaces, pulse
-        self._size = (row_size(self._spaces) - 4) // 2
+    """This worker's share of one vector environment."""
+
+    def __init__(self, setup: EnvSetup, heartbeat: memoryview) -> None:
+        self._setup, self._spaces, self._heartbeat = setup, setup.spaces, heartbeat
         # Most observations need no encoding, and a cheap environment's step is worth little more.
         is_plain = self._spaces.observed is self._spaces.observation
         self._plain_shape = self._spaces.observed.shape if is_plain else None
-        self._recipe: Any = None
-        self._envs: dict[int, Any] = {}
-        self._action_dtype: Any = None
+        self._envs: dict[int, gymnasium.Env] = {}
+        self._action_dtype: DTypeLike = float
 
-    def answer(self, request: Request) -> tuple[np.ndarray, dict[int, str | None]]:
-        """A row for each copy, and those that are gone, with a traceback if it is their fault."""
+    @cached_property
+    def _make(self) -> "Callable[[], gymnasium.Env]":
+        return pickle.loads(self._setup.factory).make
+
+    def answer(self, request: Request) -> Reply:
         rows = np.zeros((len(request.copies), row_size(self._spaces)), np.float32)
+        batch = StepBatch.of(rows)
         gone: dict[int, str | None] = {}
-        given = request.seeds or self._spaces.act(request.actions).astype(self._action_dtype)
-        for copy, row, argument in zip(request.copies, rows, given, strict=True):
-            self._pulse[0], self._pulse[1] = copy, self._pulse[1] + 1
+        given = request.seeds or self._spaces.act(np.asarray(request.actions)).astype(
+            self._action_dtype
+        )
+        for nth, (copy, argument) in enumerate(zip(request.copies, given, strict=True)):
+            self._heartbeat[CURRENT_COPY] = copy
+            self._heartbeat[CALLS] += 1
             try:
                 if request.seeds:
-                    self._start(copy, argument, row)
+                    batch.first_obs[nth] = self._reset(self._env(copy), seed=argument)
                 elif copy in self._envs:
-                    self._step(self._envs[copy], argument, row, request.cut)
+                    self._step(self._envs[copy], argument, batch, nth, request.cut)
                 else:  # it was in a worker that died
                     gone[copy] = None
             except BaseException as error:  # sys.exit in an environment ends only its member
                 gone[copy] = _told(error)
                 self.close(copy)
-        self._pulse[0] = IDLE
+        self._heartbeat[CURRENT_COPY] = IDLE
         return rows, gone
 
-    def _start(self, copy: int, seed: int, row: np.ndarray) -> None:
+    def _env(self, copy: int) -> "gymnasium.Env":
         if copy not in self._envs:
-            self._recipe = self._recipe or pickle.loads(self._opening.recipe)
-            self._envs[copy] = env = self._recipe.make()
-            self._action_dtype = action_dtype(env)
-        self._reset(self._envs[copy], row, seed=seed)
+            self._envs[copy] = self._make()
+            self._action_dtype = action_dtype(self._envs[copy])
+        return self._envs[copy]
 
-    def _reset(self, env: Any, row: np.ndarray, **seed: int) -> None:
+    def _reset(self, env: "gymnasium.Env", **seed: Any) -> np.ndarray:
         started = env.reset(**seed)
         if not isinstance(started, tuple) or len(started) != 2:
             raise ConfigError("reset must return (observation, info), as Gymnasium's does.")
-        row[self._size : -4] = self._spaces.observe(started[0]).ravel()
+        return self._spaces.observe(started[0]).ravel()
 
-    def _step(self, env: Any, action: Any, row: np.ndarray, cut: bool) -> None:
+    def _step(
+        self,
+        env: "gymnasium.Env",
+        action: object,
+        batch: StepBatch[np.ndarray],
+        nth: int,
+        cut: bool,
+    ) -> None:
         stepped = env.step(action)
         if len(stepped) != 5:
             raise ConfigError(
@@ -111,14 +157,14 @@ class Copies:
             )
         obs, reward, terminated, truncated, info = stepped
         is_plain = type(obs) is np.ndarray and obs.shape == self._plain_shape
-        row[: self._size] = (obs if is_plain else self._spaces.observe(obs)).ravel()
-        row[-4:-3] = reward
+        batch.final_obs[nth] = (obs if is_plain else self._spaces.observe(obs)).ravel()
+        batch.reward[nth : nth + 1] = reward  # a slice also takes an array of one number
         if terminated or truncated or cut:
-            row[-3], row[-2] = bool(terminated), bool(truncated)
-            if self._opening.figure:
-                row[-1:] = info_value(info, self._opening.figure)
-            if self._opening.resets:
-                self._reset(env, row)
+            batch.terminated[nth], batch.truncated[nth] = bool(terminated), bool(truncated)
+            if self._setup.info_key:
+                batch.metric[nth : nth + 1] = info_value(info, self._setup.info_key)
+            if self._setup.resets:
+                batch.first_obs[nth] = self._reset(env)
 
     def close(self, *copies: int) -> None:
         for copy in copies or list(self._envs):
@@ -148,23 +194,23 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def serve(socket: int, pulse_file: int, parent: int) -> None:
+def serve(socket: int, heartbeat_file: int, parent: int) -> None:
     _die_with(parent)
     # Schedulers signal every process of a job, and the main one needs its workers in order to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    connection, pulse = (
+    connection, heartbeat = (
         Connection(socket),
-        memoryview(mmap.mmap(pulse_file, HEARTBEAT_BYTES)).cast("q"),
+        memoryview(mmap.mmap(heartbeat_file, HEARTBEAT_BYTES)).cast("q"),
     )
-    banks: dict[int, Copies] = {}
+    vector_envs: dict[int, Copies] = {}
     with suppress(EOFError, ConnectionError):
         while True:
             request = connection.recv()
-            if request.opening:
-                banks[request.bank] = Copies(request.opening, pulse)
+            if request.setup:
+                vector_envs[request.vector_env] = Copies(request.setup, heartbeat)
             if request.copies:
-                connection.send(banks[request.bank].answer(request))
+                connection.send(vector_envs[request.vector_env].answer(request))
             else:
-                banks.pop(request.bank).close()
-    for copies in banks.values():
+                vector_envs.pop(request.vector_env).close()
+    for copies in vector_envs.values():
         copies.close()

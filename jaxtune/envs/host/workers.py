@@ -11,10 +11,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
 
 from jaxtune.core.errors import ConfigError, RunError
-from jaxtune.envs.host.worker import HEARTBEAT_BYTES, IDLE, EnvSetup, Request
+from jaxtune.envs.host.worker import (
+    CALLS,
+    CURRENT_COPY,
+    HEARTBEAT_BYTES,
+    IDLE,
+    EnvSetup,
+    Reply,
+    Request,
+)
 
 # Not multiprocessing: a fork can deadlock in JAX's threads, and a spawn reruns the user's script.
 _SERVE = (
@@ -36,6 +43,8 @@ class Lost(Exception):
 
 
 class Worker:
+    """One worker process, which is replaced if it is lost."""
+
     def __init__(self, timeout: float, core: int | None) -> None:
         self._timeout, self._core, self._losses_in_a_row = timeout, core, 0
         self._spawn()
@@ -43,11 +52,11 @@ class Worker:
     def _spawn(self) -> None:
         self._opened: set[int] = set()
         ours, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as pulse:
-            pulse.truncate(HEARTBEAT_BYTES)
-            self._pulse = memoryview(mmap.mmap(pulse.fileno(), HEARTBEAT_BYTES)).cast("q")
-            self._pulse[0] = IDLE
-            files = theirs.fileno(), pulse.fileno()
+        with theirs, tempfile.TemporaryFile() as heartbeat:
+            heartbeat.truncate(HEARTBEAT_BYTES)
+            self._heartbeat = memoryview(mmap.mmap(heartbeat.fileno(), HEARTBEAT_BYTES)).cast("q")
+            self._heartbeat[CURRENT_COPY] = IDLE
+            files = theirs.fileno(), heartbeat.fileno()
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _SERVE, *map(str, [*files, os.getpid(), *sys.path])],
                 pass_fds=files,
@@ -63,23 +72,23 @@ class Worker:
                 os.sched_setaffinity(self.process.pid, {self._core})
                 os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
 
-    def send(self, request: Request, opening: EnvSetup) -> None:
-        if request.bank not in self._opened:
-            self._opened.add(request.bank)
-            request = request._replace(opening=opening)
-        self._sent = self._pulse[1], time.monotonic()
+    def send(self, request: Request, setup: EnvSetup) -> None:
+        if request.vector_env not in self._opened:
+            self._opened.add(request.vector_env)
+            request = request._replace(setup=setup)
+        self._sent = self._heartbeat[CALLS], time.monotonic()
         with suppress(ConnectionError):  # `receive` finds it dead
             self._connection.send(request)
 
-    def receive(self) -> Any:
+    def receive(self) -> Reply:
         """The answer to the last request. Raises Lost, once a new worker has been started."""
         calls, since = self._sent
         with suppress(EOFError, ConnectionError):
             while not self._connection.poll(min(self._timeout, 0.5)):
                 if self.process.poll() is not None:  # what it started may hold its socket open
                     break
-                if self._pulse[1] != calls:
-                    calls, since = self._pulse[1], time.monotonic()
+                if self._heartbeat[CALLS] != calls:
+                    calls, since = self._heartbeat[CALLS], time.monotonic()
                 elif time.monotonic() - since > self._patience:
                     raise self._replaced(
                         f"The environment did not answer within {self._patience:g} s, so its "
@@ -100,23 +109,25 @@ class Worker:
     @property
     def _patience(self) -> float:
         # The first call also imports the user's code.
-        return self._timeout + _SECONDS_TO_START * (self._pulse[1] <= 1)
+        is_starting = self._heartbeat[CALLS] <= 1
+        return self._timeout + _SECONDS_TO_START if is_starting else self._timeout
 
     def _replaced(self, reason: str, has_hung: bool = False) -> Lost:
         self.kill()
-        copy = self._pulse[0]
+        copy = self._heartbeat[CURRENT_COPY]
         # A crash takes no time, but waiting for every member's hang in turn could take hours.
-        self._losses_in_a_row += has_hung or copy == IDLE
+        if has_hung or copy == IDLE:
+            self._losses_in_a_row += 1
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW:
             raise RunError(f"one worker after another is lost before it answers. {reason}")
         self._spawn()
         return Lost(copy, f"{reason}\n")
 
-    def forget(self, bank: int) -> None:
-        if bank in self._opened:
-            self._opened.remove(bank)
+    def forget(self, vector_env: int) -> None:
+        if vector_env in self._opened:
+            self._opened.remove(vector_env)
             with suppress(OSError):
-                self._connection.send(Request(bank, None, []))
+                self._connection.send(Request(vector_env, None, []))
 
     def hang_up(self) -> None:
         self._connection.close()
@@ -131,9 +142,9 @@ class Worker:
 
 
 class Workers(list[Worker]):
-    """`timeout` is the seconds that one call of an environment may take.
+    """The worker processes of a run.
 
-    `between_calls` may raise to give up.
+    One call of an environment may take `timeout` seconds. `between_calls` may raise to give up.
     """
 
     def __init__(

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +15,15 @@ from jaxtune.config.source import env_written_as
 from jaxtune.core.arrays import select
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import size_text
-from jaxtune.engine import backend
+from jaxtune.core.types import PyTree
 from jaxtune.engine.environments import env_from, episode_limit, located, workers_for
-from jaxtune.engine.layout import bytes_of
-from jaxtune.envs.checked import CheckedEnv, random_actions
+from jaxtune.engine.member import bytes_of
+from jaxtune.envs.checked import CheckedEnv, Episode, random_actions
 from jaxtune.envs.findings import Finding, Sample, findings_in
 from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.vector import StepBatch, VectorEnv
-from jaxtune.envs.host.worker import action_dtype
+from jaxtune.envs.host.vector import StepResult, VectorEnv
+from jaxtune.envs.host.worker import StepBatch, action_dtype
+from jaxtune.envs.registry import AnyEnv
 from jaxtune.envs.spaces import as_arrays, describe
 
 _COPIES, _FEWEST_STEPS, _MOST_STEPS, _STEPS_A_CALL = 16, 200, 10_000, 50
@@ -32,8 +32,7 @@ _LARGE_STATE = 1_000_000
 
 
 def check_environment(written: str) -> list[Finding]:
-    """Raises ConfigError only if `written` names nothing."""
-    backend.start()
+    """All that the checks find. Raises ConfigError only if `written` names nothing."""
     spec = located(env_written_as(written), Path.cwd())
     if resolve(spec.id) is None:
         raise ConfigError("is missing. Name an environment.", ("id",))
@@ -41,7 +40,9 @@ def check_environment(written: str) -> list[Finding]:
     try:
         env = env_from(spec)
         told = f"observes {describe(env.spaces.observation)}, takes {describe(env.spaces.action)}"
-        findings.append(Finding("ok", "spaces", told + f"; teams {env.teams}" * bool(env.teams)))
+        findings.append(
+            Finding("ok", "spaces", f"{told}; teams {env.teams}" if env.teams else told)
+        )
         for finding in _on_host(env) if isinstance(env, HostEnv) else _compiled(env):
             findings.append(finding)
     except ConfigError as error:
@@ -49,13 +50,13 @@ def check_environment(written: str) -> list[Finding]:
     return findings
 
 
-def _steps_to_play(env: Any) -> int:
+def _steps_to_play(env: AnyEnv) -> int:
     return min(max(episode_limit(env.max_steps) + 1, _FEWEST_STEPS), _MOST_STEPS)
 
 
 def _compiled(env: CheckedEnv) -> Iterator[Finding]:
-    def play(key: jax.Array, episode: Any, params: Any) -> Any:
-        def step(episode: Any, key: jax.Array) -> Any:
+    def play(key: jax.Array, episode: Episode, params: PyTree) -> tuple[Episode, PyTree]:
+        def step(episode: Episode, key: jax.Array) -> tuple[Episode, PyTree]:
             action_key, step_key, reset_key = jax.random.split(key, 3)
             action = random_actions(env.spaces.chosen, action_key, *env.agent_axis)
             raw = env.original.step(step_key, episode.state, env.spaces.act(action), params[0]).obs
@@ -73,7 +74,7 @@ def _compiled(env: CheckedEnv) -> Iterator[Finding]:
         episodes = jax.jit(jax.vmap(env.start, (0, None)))(keys[0], env.params)
         call = jax.jit(jax.vmap(play, (0, 0, None))).lower(keys[0], episodes, env.params).compile()
     yield Finding("ok", "jit and vmap", "it compiles for many copies at once")
-    first, parts, times = np.asarray(episodes.obs), list[Any](), []
+    first, parts, times = np.asarray(episodes.obs), list[PyTree](), []
     while len(parts) * _STEPS_A_CALL < _steps_to_play(env) and bytes_of(parts) < _MOST_BYTES:
         key, started = keys[1 + len(parts)], time.perf_counter()
         episodes, part = jax.block_until_ready(call(key, episodes, env.params))
@@ -94,20 +95,21 @@ def _on_host(env: HostEnv) -> Iterator[Finding]:
     actions = np.asarray(random_actions(env.spaces.chosen, jax.random.key(0), *shape))
     # First in workers, which survive a crash or a hang.
     with closing(workers_for(Run(), env)) as workers:
-        bank, every = VectorEnv(workers, env, _COPIES, 1, resets=True), np.ones((_COPIES, 1), bool)
+        envs, every = VectorEnv(workers, env, (_COPIES, 1), resets=True), np.ones(_COPIES, bool)
 
-        def heard(answer: Any) -> StepBatch:
-            if answer.failures:
-                raise ConfigError(min(answer.failures.items())[1].rstrip())
-            return StepBatch.of(answer.rows)
+        def checked(result: StepResult) -> StepBatch[np.ndarray]:
+            if result.failures:
+                raise ConfigError(min(result.failures.items())[1].rstrip())
+            return StepBatch.of(result.rows)
 
         seeds = np.maximum(np.arange(_COPIES), 1)[:, None]  # the first two alike
-        first = heard(bank.start(every, seeds)).first_obs
-        bank.seconds, steps = 0.0, 0
-        while steps < len(actions) and bank.seconds < _MOST_SECONDS:
-            heard(bank.step(every, actions[steps]))
+        first = checked(envs.reset(every, seeds)).first_obs
+        started, steps = time.perf_counter(), 0
+        while steps < len(actions) and time.perf_counter() - started < _MOST_SECONDS:
+            checked(envs.step(every, actions[steps]))
             steps += 1
-        speed = f"{steps * _COPIES / bank.seconds:,.0f} steps a second, in {len(workers)} workers"
+        rate = steps * _COPIES / (time.perf_counter() - started)
+        speed = f"{rate:,.0f} steps a second, in {len(workers)} workers"
     if np.array_equal(first[0], first[1], equal_nan=True):
         yield Finding("ok", "seeding", "equal seeds give equal starts")
     else:
@@ -123,9 +125,9 @@ def _on_host(env: HostEnv) -> Iterator[Finding]:
     yield Finding("ok", "speed", speed)
 
 
-def _play_here(env: HostEnv, actions: np.ndarray) -> Any:
+def _play_here(env: HostEnv, actions: np.ndarray) -> PyTree:
     """Workers hand on only what learners see, and here the raw observations are wanted."""
-    copy, rows, deadline = env.recipe.make(), [], time.monotonic() + _MOST_SECONDS
+    copy, rows, deadline = env.factory.make(), [], time.monotonic() + _MOST_SECONDS
     copy.reset(seed=0)
     for action in env.spaces.act(actions[: 2 * _steps_to_play(env)]).astype(action_dtype(copy)):
         obs, reward, terminated, truncated, _ = copy.step(action)

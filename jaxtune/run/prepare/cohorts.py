@@ -1,18 +1,16 @@
 """Cohorts: the members that share a structure, and so one compiled program."""
 
-import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxtune.config.references import resolve
 from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import Choice, Range, draw
+from jaxtune.config.values import Range, draw
 from jaxtune.core.errors import ConfigError, under, users_code
 from jaxtune.core.hyperparameters import LARGEST_INT
 from jaxtune.engine.layout import (
@@ -24,15 +22,14 @@ from jaxtune.engine.layout import (
     share_learning,
     widest_for,
 )
-from jaxtune.engine.member import Scoring, Workload
-from jaxtune.engine.memory import Footprint, fit, footprint_of
+from jaxtune.engine.member import PlayedEnv, Scoring, Workload
+from jaxtune.engine.memory import Footprint, MemoryLimit, fit, footprint_of
 from jaxtune.engine.policies import Policies
 from jaxtune.learners.acting import Acting
 from jaxtune.learners.protocol import Learner
 from jaxtune.run.prepare.hardware import Hardware
 
 _PROBES = 256
-_MOST_STRUCTURES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +41,9 @@ class Cohort:
         learner_sizes: the arguments of its constructor, where they are not the structure's.
     """
 
-    structure: Mapping[str, Any]
+    structure: Config
     size: int
-    learner_sizes: Mapping[str, Any]
+    learner_sizes: Config
     workload: Workload
     footprint: Footprint
     plan: Plan
@@ -57,47 +54,12 @@ class Cohort:
         return range(self.first_device, self.first_device + self.plan.devices)
 
 
-def group_by_structure(
-    space: SearchSpace, configs: Sequence[Config]
-) -> list[tuple[Config, list[int]]]:
-    """Each distinct structure with its trials. Settings without effect set none apart."""
-    groups: dict[str, tuple[Config, list[int]]] = {}
-    for trial, config in enumerate(configs):
-        structure = structure_of(space, config)
-        groups.setdefault(repr(structure), (structure, []))[1].append(trial)
-    return list(groups.values())
-
-
 def structure_of(space: SearchSpace, config: Config) -> Config:
     config = space.without_idle_settings(config)
     return {name: config[name] for name, d in space.declared.items() if d.kind == "structure"}
 
 
-def every_structure(space: SearchSpace) -> list[Config]:
-    """A config for each structure that a search could draw."""
-    options = {
-        name: form.values
-        if isinstance(form, Choice)
-        else range(int(form.low), int(form.high) + 1, int(form.step or 1))
-        for name, form in space.drawn.items()
-        if space.declared[name].kind == "structure"
-    }
-    if (count := math.prod(map(len, options.values()))) > _MOST_STRUCTURES:
-        problem = f"it could draw {count:,} structures, and each would be planned and compiled."
-        raise ConfigError(f"{problem} List fewer values of {', '.join(options)}.", ("search",))
-    draws = (
-        dict(zip(options, point, strict=True)) for point in itertools.product(*options.values())
-    )
-    return [config for drawn in draws for config in space.crossed(drawn)]
-
-
-def fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
-    """The cohort with a plan that leaves `reserved` bytes to others."""
-    plan = _fit(cohort.workload, cohort.footprint, cohort.size, cohort.size, hardware, reserved)
-    return replace(cohort, plan=plan)
-
-
-def _fit(
+def fitted_plan(
     workload: Workload,
     footprint: Footprint,
     members: int,
@@ -107,8 +69,8 @@ def _fit(
 ) -> Plan:
     name, devices = hardware.plan_name, len(hardware.devices)
     room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
-    # Every process must take part in every call, so across hosts no device is left out.
-    least = devices if hardware.hosts > 1 else 1
+    # Every process must take part in every call, so with many no device is left out.
+    least = devices if hardware.processes > 1 else 1
 
     def lay_out(members: int, widest: int) -> Plan:
         return choose_plan(name, workload, members, devices, widest, hardware.cores)
@@ -117,14 +79,31 @@ def _fit(
         return fit(lay_out, footprint, room, members, widest_for(name, fewest, devices), least)
 
 
-def side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
-    """Cohorts too small for all devices get different ones, so that they can train at once."""
-    placed, first = [], 0
+def resident_bytes(cohorts: Collection[Cohort]) -> Counter[int]:
+    """What the members of a shift hold on each device."""
+    resident: Counter[int] = Counter()
     for cohort in cohorts:
-        first = first if first + cohort.plan.devices <= n_devices else 0
-        placed.append(replace(cohort, first_device=first))
-        first += cohort.plan.devices
-    return placed
+        each = cohort.footprint.resident(cohort.plan) // cohort.plan.devices
+        resident.update(dict.fromkeys(cohort.devices, each))
+    return resident
+
+
+def memory_of(cohorts: Collection[Cohort], room: MemoryLimit) -> int:
+    """The bytes of a shift that count against the limit.
+
+    All of its members are held at once, but on each device its cohorts take turns.
+    """
+    working: Counter[int] = Counter()
+    for cohort in cohorts:
+        each = cohort.footprint.working(cohort.plan) // cohort.plan.devices
+        working |= Counter(dict.fromkeys(cohort.devices, each))
+    by_device = (resident_bytes(cohorts) + working).values()
+    return max(by_device) if room.are_separate else sum(by_device)
+
+
+def checkpoints_of(cohorts: Collection[Cohort]) -> int:
+    """The bytes that saving or loading a shift takes on the host."""
+    return sum(cohort.footprint.checkpoints(cohort.plan) for cohort in cohorts)
 
 
 @contextmanager
@@ -138,21 +117,21 @@ def _blaming_the_network() -> Iterator[None]:
 
 
 class CohortPlanner:
-    """Bounds and constants come from the declared space, never from the draws."""
+    """Makes cohorts. Their bounds and constants come from the space, never from the draws."""
 
     def __init__(
         self,
         learner: type[Learner],
-        env: Any,
+        env: PlayedEnv,
         space: SearchSpace,
         scoring: Scoring,
         hardware: Hardware,
     ) -> None:
         self._learner, self._env, self._space = learner, env, space
         self._scoring, self._hardware = scoring, hardware
-        self._constants: dict[str, Any] = {}
+        self._constants: Config = {}
         self._traced: dict[str, jax.ShapeDtypeStruct] = {}
-        self._largest: dict[str, Any] = {}
+        self._largest: Config = {}
         for name, declared in space.declared.items():
             if declared.kind == "structure":
                 continue
@@ -166,30 +145,30 @@ class CohortPlanner:
                 self._largest[name] = max(reach, key=declared.encode)
 
     def plan(self, structure: Config, size: int, fewest: int, clones: bool) -> Cohort:
-        """`fewest` are the members that are left at the end."""
+        """A cohort of `size` members, of which `fewest` will be left at the end."""
         with under("hparams"):
             settings = {name: self._resolved(name, value) for name, value in structure.items()}
             with self._blaming_users_code(settings):
                 workload = self._workload(settings | self._largest)
                 footprint = footprint_of(workload, clones)
-        plan = _fit(workload, footprint, size, fewest, self._hardware)
+        plan = fitted_plan(workload, footprint, size, fewest, self._hardware)
         sizes = self._largest | {"n_envs": workload.width, "tile": workload.tile}
         return Cohort(structure, size, sizes, workload, footprint, plan)
 
     def _blaming_users_code(self, settings: Config) -> AbstractContextManager[None]:
-        """An exception in jaxtune's own code is no bad input, and keeps its traceback."""
+        """Report errors as bad input, unless they are in jaxtune's own code."""
         if not self._learner.__module__.startswith("jaxtune."):
             return users_code("the learner or its network")
         return nullcontext() if isinstance(settings["network"], str) else _blaming_the_network()
 
     @staticmethod
-    def _resolved(name: str, value: Any) -> Any:
+    def _resolved(name: str, value: object) -> object:
         with under(name):
             return resolve(value)
 
     def _workload(self, settings: Config) -> Workload:
         env, n_envs, n_steps = self._env, settings["n_envs"], settings["n_steps"]
-        width = n_envs * Policies.of(env).seats
+        width = n_envs * Policies.of(env.agent_axis).seats
         if width * n_steps > LARGEST_INT // 2:
             problem = f"a rollout of {width * n_steps:,} samples is too long."
             raise ConfigError(f"{problem} Reduce n_steps or n_envs.", ("n_steps",))
@@ -220,7 +199,7 @@ class CohortPlanner:
             self._scoring,
         )
 
-    def _probes(self) -> dict[str, Any]:
+    def _probes(self) -> Config:
         """Hyperparameters spread over the space, the same whatever the experiment's seed."""
         rng, probes = np.random.default_rng(0), dict(self._constants)
         for name in self._traced:

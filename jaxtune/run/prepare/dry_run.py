@@ -6,20 +6,18 @@ from jaxtune.config.writing import as_data
 from jaxtune.core.parsing import size_text
 from jaxtune.core.text import brief, counted, plain, table
 from jaxtune.engine import backend
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.study import Study, checkpoints_of
-from jaxtune.run.validation import validation_of
-from jaxtune.search.halving import survivors
+from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of
+from jaxtune.run.prepare.study import Study
 
 _ROWS = 64
 
 
-def preview(study: Study) -> str:
+def describe_study(study: Study) -> str:
     experiment, varied = study.experiment, study.space.varied
-    shown = study.configs[: min(_ROWS, study.n_drawn)]
+    shown = study.configs[: min(_ROWS, len(study.draws.configs))]
     rows = ([nth, *(as_data(config[name]) for name in varied)] for nth, config in enumerate(shown))
     more, seeds = len(study.configs) - len(shown), counted(experiment.seeds, "seed")
-    steps = study.budget() if experiment.halving else sum(study.final_steps().tolist())
+    steps = study.budget() if study.scheduler.stops else sum(study.final_steps.tolist())
     lines = [
         f"{experiment.name}: {as_data(experiment.algo)} on {as_data(experiment.env.id)}",
         "",
@@ -44,25 +42,30 @@ def _memory(study: Study) -> Iterator[str]:
     in_shifts = f"in {counted(len(shifts), 'shift')}"
     yield f"Memory:   about {size_text(study.memory)} of the {allowed}, {in_shifts}"
     if room.are_separate:
-        saving = max(checkpoints_of([*dict(shift)]) for shift in shifts)
+        saving = max(checkpoints_of(shift) for shift in shifts)
         yield f"          and up to {size_text(saving)} on the host, for checkpoints"
 
 
 def _choosing(study: Study) -> Iterator[str]:
-    experiment, first = study.experiment, len(study.waves[0])
-    if experiment.search.learns:
+    sampler, scheduler, first = study.sampler, study.scheduler, len(study.waves[0])
+    if sampler.uses_history:
         waves = counted(len(study.waves), "wave")
-        yield f"Search:   {experiment.search.type}, in {waves} of {experiment.search.wave:,} trials"
-    if spec := experiment.pbt:
-        mutated = ", ".join(spec.mutate)
-        yield f"Rounds:   {spec.type} every {spec.interval:,} steps, mutating {mutated}"
-    if spec := experiment.halving:
-        rungs = (f"{survivors(spec, first, n):,} to {step:,}" for n, step in enumerate(study.rungs))
+        yield f"Search:   {sampler.name}, in {waves} of {sampler.spec.wave:,} trials"
+    if scheduler.clones:
+        rounds = scheduler.rounds
+        when = (
+            f"every {rounds.step:,} steps" if isinstance(rounds, range) else f"{len(rounds)} times"
+        )
+        mutated = ", ".join(scheduler.space) or "nothing"
+        yield f"Rounds:   {scheduler.name} {when}, mutating {mutated}"
+    if scheduler.stops:
+        steps = enumerate(scheduler.rungs[:_ROWS])
+        rungs = (f"{scheduler.survivors(first, nth):,} to {step:,}" for nth, step in steps)
         yield f"Rungs:    {', then '.join(rungs)} steps"
 
 
 def _validation(study: Study, tuning_steps: int) -> str:
-    settings = validation_of(study)
+    settings = study.validation
     if settings is None:
         return (
             "no, as the run is too small to spare the steps"

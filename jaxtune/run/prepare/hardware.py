@@ -23,7 +23,7 @@ class Hardware:
     devices: Sequence[jax.Device]
     plan_name: str
     room: MemoryLimit
-    hosts: int
+    processes: int
 
     @property
     def cores(self) -> int:
@@ -38,10 +38,12 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     `run.devices` and `run.max_memory` are for each process.
     """
     own = card.devices(1 if run.devices == "auto" else int(run.devices)) if card else _own(run)
-    hosts = distributed.size()
+    processes = distributed.size()
     devices = own
-    if hosts > 1:
-        devices = [device for nth in range(hosts) for device in jax.local_devices(nth)[: len(own)]]
+    if processes > 1:
+        devices = [
+            device for nth in range(processes) for device in jax.local_devices(nth)[: len(own)]
+        ]
     is_cpu = own[0].platform == "cpu"
     if run.max_memory != "auto":
         limit = to_bytes(run.max_memory) // (1 if is_cpu else len(own))
@@ -50,9 +52,9 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     else:
         limit = min(map(backend.usable_memory, own))
     on_host = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
-    room = MemoryLimit(hosts * limit if is_cpu else limit, not is_cpu, on_host)
+    room = MemoryLimit(processes * limit if is_cpu else limit, not is_cpu, on_host)
     suited = BLOCKS if is_cpu else VMAP
-    return Hardware(devices, suited if run.plan == "auto" else run.plan, room, hosts)
+    return Hardware(devices, suited if run.plan == "auto" else run.plan, room, processes)
 
 
 def _own(run: Run) -> list[jax.Device]:

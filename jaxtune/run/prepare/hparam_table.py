@@ -22,7 +22,7 @@ class _Scheduled(NamedTuple):
 
 
 class HparamTable:
-    """All arrays have a row for each config."""
+    """Encodes configs, and follows their schedules. All arrays have a row for each config."""
 
     def __init__(self, declared: Mapping[str, Hyperparameter], configs: Sequence[Config]) -> None:
         self._n_envs = np.array([config["n_envs"] for config in configs], np.int64)

@@ -1,72 +1,66 @@
-"""What a run was started with, and whether an experiment may carry it on."""
+"""What a run was started with, and whether an experiment may resume it."""
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxtune.config.references import references_in, source_of, wherever_it_is
 from jaxtune.config.schema import Experiment
-from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.writing import as_data
+from jaxtune.config.sections import Section
+from jaxtune.config.space import SearchSpace
 from jaxtune.core.errors import ConfigError, Key, dotted, warn
 from jaxtune.core.parsing import shown
-
-Manifest = Mapping[str, Any]
+from jaxtune.core.types import JsonObject
+from jaxtune.run.prepare.draws import Draws, draws_as_data
+from jaxtune.run.prepare.study import Study
+from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.store import migrate
 
 _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
+# Their defaults follow from the file's name or from the budget, which may have changed since.
+_KEPT = [
+    ("name",),
+    ("eval", "every"),
+    ("scheduler", "interval"),
+    ("scheduler", "min_steps"),
+    ("search", "wave"),
+]
 
 
-def manifest_of(
-    experiment: Experiment, space: SearchSpace, configs: Sequence[Config]
-) -> dict[str, Any]:
+def manifest_of(study: Study, draws: Draws) -> JsonObject:
     """The draws are kept, since another version of SciPy or NumPy might not repeat them."""
-    drawn = configs[len(space.included) :]
     return {
-        "experiment": as_data(experiment),
-        "draws": draws_as_data(space, drawn),
-        "files": _digests(experiment),
+        "experiment": study.written,
+        "draws": draws_as_data(study.space, draws.configs[len(study.space.included) :]),
+        "sampler_states": draws.sampler_states,
+        "files": _digests(study.written),
     }
 
 
-def with_stored_defaults(experiment: Experiment, stored: Manifest) -> Experiment:
-    """Defaults that follow from the file's name or from the budget stay as they were."""
-    before = stored["experiment"]
-    every = experiment.eval.every or before["eval"]["every"]
-    update = {
-        "name": experiment.name or before["name"],
-        "eval": experiment.eval.model_copy(update={"every": every}),
-    }
-    for section, key in [("scheduler", "interval"), ("scheduler", "min_steps"), ("search", "wave")]:
-        now, was = getattr(experiment, section), before[section] or {}
-        if now and now.type == was.get("type") and key in was and not getattr(now, key):
-            update[section] = now.model_copy(update={key: was[key]})
-    return experiment.model_copy(update=update)
+def with_stored_defaults(experiment: Experiment, before: JsonObject) -> Experiment:
+    """Give keys that are left to their defaults the values that the stored run had."""
+
+    def kept(section: Section, stored: JsonObject, key: str) -> Any:
+        is_given = key in section.model_fields_set and getattr(section, key) is not None
+        is_other = str(getattr(section, "type", None)).lower() != str(stored.get("type")).lower()
+        if is_given or is_other or key not in stored:
+            return section
+        return section.model_copy(update={key: stored[key]})
+
+    for *sections, key in [*_KEPT, *migrate.NEW_KEYS]:
+        if not sections:
+            experiment = kept(experiment, before, key)
+        elif (section := getattr(experiment, sections[0])) and before[sections[0]]:
+            update = {sections[0]: kept(section, before[sections[0]], key)}
+            experiment = experiment.model_copy(update=update)
+    return experiment
 
 
-def draws_as_data(space: SearchSpace, configs: Sequence[Config]) -> dict[str, list[Any]]:
-    return {name: [as_data(config[name]) for config in configs] for name in space.drawn}
-
-
-def use_draws(configs: list[Config], space: SearchSpace, draws: Mapping[str, list[Any]]) -> int:
-    """Put `draws_as_data` back into the first of `configs`, and return into how many."""
-    for name, form in space.drawn.items():
-        listed = getattr(form, "values", None)
-        written = [as_data(value) for value in listed or []]
-        for config, value in zip(configs, draws.get(name, []), strict=False):
-            if listed is None:
-                config[name] = value
-            elif value in written:
-                config[name] = listed[written.index(value)]
-            else:  # its file has moved
-                config[name] = listed[[*map(wherever_it_is, written)].index(wherever_it_is(value))]
-    return max(map(len, draws.values()), default=0)
-
-
-def check_all_agree(manifests: Sequence[Manifest]) -> None:
-    """Those of all processes, each with its versions."""
+def check_all_agree(manifests: Sequence[JsonObject]) -> None:
+    """Refuse processes that differ in their manifests or their versions."""
     for process, manifest in enumerate(manifests):
         if changes := list(_differences(manifests[0], manifest)):
             lines = [f"  {dotted(key)}: {shown(a)} and {shown(b)}" for key, a, b in changes[:20]]
@@ -76,16 +70,28 @@ def check_all_agree(manifests: Sequence[Manifest]) -> None:
             )
 
 
-def check_resumes(experiment: Experiment, space: SearchSpace, stored: Manifest) -> None:
+def _obstacles(space: SearchSpace, scheduler: CheckedScheduler, old_total: int) -> dict[str, str]:
+    """Why `total_steps` and `trials` may not be raised, where they may not."""
+    obstacles = {"total_steps": "", "trials": ""}
+    if "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule"):
+        obstacles["total_steps"] = "the learning rate has been annealed towards the old end"
+    if scheduler.spec:
+        obstacles["trials"] = "a scheduler's population is fixed"
+        old_rounds = scheduler.rounds_before(old_total)
+        if scheduler.stops:
+            obstacles["total_steps"] = f"{scheduler.name} has stopped trials by the old rungs"
+        elif scheduler.rounds[: len(old_rounds)] != old_rounds:
+            obstacles["total_steps"] = f"{scheduler.name} has held its rounds at other steps"
+    return obstacles
+
+
+def check_resumes(
+    written: JsonObject, space: SearchSpace, scheduler: CheckedScheduler, stored: JsonObject
+) -> None:
     """Refuse any change but a larger budget, `run`, `stop` and `validate`."""
-    before, now = stored["experiment"], json.loads(json.dumps(as_data(experiment)))
-    anneals = "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule")
-    obstacle = {
-        "total_steps": "the learning rate has been annealed towards the old end" if anneals else "",
-        "trials": "a scheduler's population is fixed" if experiment.scheduler else "",
-    }
-    if experiment.halving:
-        obstacle["total_steps"] = "halving has stopped trials by the old rungs"
+    before, now = dict(stored["experiment"]), json.loads(json.dumps(written))
+    before["hparams"] = migrate.hyperparameters(before["hparams"], space.declared)
+    obstacle = _obstacles(space, scheduler, before["total_steps"])
     changes = []
     for key, old, new in _differences(before, now):
         is_raised = key[0] in obstacle and new > old
@@ -96,14 +102,14 @@ def check_resumes(experiment: Experiment, space: SearchSpace, stored: Manifest) 
     if changes:
         raise ConfigError(
             "\n".join(["the run folder holds another experiment:", *changes[:20]])
-            + "\nUndo these changes to carry the run on, or name another folder."
+            + "\nUndo these changes to resume the run, or name another folder."
         )
-    for name, digest in _digests(experiment).items():
+    for name, digest in _digests(written).items():
         if stored["files"].get(name) != digest:
             warn(f"{name} has changed since this run began, so its results may mix both versions.")
 
 
-def _differences(old: Any, new: Any, key: Key = ()) -> Iterator[tuple[Key, Any, Any]]:
+def _differences(old: object, new: object, key: Key = ()) -> Iterator[tuple[Key, Any, Any]]:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
@@ -113,10 +119,10 @@ def _differences(old: Any, new: Any, key: Key = ()) -> Iterator[tuple[Key, Any, 
         yield key, old, new
 
 
-def _digests(experiment: Experiment) -> dict[str, str]:
-    """By the file's name alone, so files of one name share a digest."""
-    digests: dict[str, Any] = defaultdict(hashlib.sha256)
-    for path in map(source_of, references_in(as_data(experiment))):
+def _digests(written: JsonObject) -> dict[str, str]:
+    """Of the user's files, by their names alone, so files of one name share a digest."""
+    digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
+    for path in map(source_of, references_in(written)):
         if path and path.is_file():
             digests[path.name].update(path.read_bytes())
     return {name: digest.hexdigest() for name, digest in digests.items()}

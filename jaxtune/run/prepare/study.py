@@ -1,55 +1,70 @@
 """A study: an experiment that is checked, drawn and planned."""
 
-from collections import Counter
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import jax
 import numpy as np
 
-from jaxtune.config.schema import Experiment
+from jaxtune.config.schema import Experiment, Validation
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.core.arrays import ceil_div
-from jaxtune.engine.memory import MemoryLimit
-from jaxtune.run.prepare.cohorts import Cohort, structure_of
+from jaxtune.core.types import JsonObject
+from jaxtune.engine.member import PlayedEnv, Scoring
+from jaxtune.engine.program import Program
+from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, memory_of, structure_of
+from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.run.prepare.hparam_table import HparamTable
-from jaxtune.run.prepare.manifest import Manifest
-from jaxtune.search.halving import rungs_of, survivors
-from jaxtune.search.waves import waves_of_trials
+from jaxtune.search.checked_sampler import CheckedSampler
+from jaxtune.search.checked_scheduler import CheckedScheduler
+
+ShiftMembers = dict[Cohort, np.ndarray]
+"""The members that are on the devices together, by their cohorts."""
+
+# Of `validate: auto`.
+_SHARE_OF_THE_RUN = 4
+_MOST_LEADERS, _MOST_SEEDS = 10, 16
 
 
-class Part(NamedTuple):
-    """Members of one cohort that train together."""
-
-    cohort: Cohort
-    members: np.ndarray
-
-
-@dataclass
+@dataclass(frozen=True)
 class Study:
-    """Member m is seed ``m % seeds`` of trial ``m // seeds``.
+    """All that is fixed before a run trains. Member m is seed ``m % seeds`` of ``m // seeds``.
 
     Attributes:
-        experiment: with every default filled in.
-        configs: of every trial. Past `n_drawn`, they only stand in for what a search will draw.
-        stored: the manifest of the run that this one carries on.
+        experiment: with every default filled in. `written` is the same as JSON data.
+        draws: those so far. The run state takes them on from here.
+        configs: of every trial, to plan with. Past the `draws`, they only stand in.
+        stored: the manifest of the run that this one resumes.
         streams: each member's trial and seed in its random stream, where those are not its own.
     """
 
     experiment: Experiment
+    written: JsonObject
     space: SearchSpace
-    configs: list[Config]
-    n_drawn: int
+    sampler: CheckedSampler
+    scheduler: CheckedScheduler
+    draws: Draws
+    configs: Sequence[Config]
     hardware: Hardware
     cohorts: list[Cohort]
-    stored: Manifest | None = None
+    stored: JsonObject | None = None
     streams: np.ndarray | None = None
 
     @property
     def n_members(self) -> int:
         return len(self.configs) * self.experiment.seeds
+
+    @property
+    def env(self) -> PlayedEnv:
+        return self.cohorts[0].workload.env
+
+    @property
+    def scoring(self) -> Scoring:
+        return self.cohorts[0].workload.scoring
 
     @property
     def devices(self) -> list[jax.Device]:
@@ -58,13 +73,52 @@ class Study:
 
     @property
     def waves(self) -> list[range]:
-        """The trials that are drawn together, one wave of the search after another."""
-        included = min(len(self.space.included), len(self.configs))
-        return waves_of_trials(self.experiment.search, included, len(self.configs) - included)
+        """The trials that are drawn together. The included ones join the first wave."""
+        n, size = len(self.configs), self.experiment.search.wave
+        ends = [*range(len(self.space.included) + size, n, size), n] if size else [n]
+        return [range(start, end) for start, end in itertools.pairwise([0, *ends])]
 
     @property
-    def rungs(self) -> np.ndarray:
-        return rungs_of(self.experiment.halving, self.experiment.total_steps)
+    def ranked_together(self) -> int:
+        """The members in each entry of the ranking: a trial's seeds, or one if they are cloned."""
+        return 1 if self.scheduler.clones else self.experiment.seeds
+
+    @cached_property
+    def inherited(self) -> list[str]:
+        """The varied hyperparameters that a clone takes from its donor."""
+        return [name for name in self.space.varied if self.space.declared[name].kind != "structure"]
+
+    @cached_property
+    def loss_names(self) -> list[str]:
+        names = (name for cohort in self.cohorts for name in cohort.workload.learner.loss_names)
+        return list(dict.fromkeys(names))
+
+    @cached_property
+    def metrics_columns(self) -> list[str]:
+        wins = ["win_rate"] if self.scoring.has_winner else []
+        first = ["trial", "seed", "step", "score", *wins, "train_return"]
+        return [*first, *self.loss_names, "cut_episodes", *self.space.varied]
+
+    @property
+    def validation(self) -> Validation | None:
+        """How many leaders are retrained, and how often."""
+        wanted, entries = self.experiment.validation, self.n_members // self.ranked_together
+        if wanted is None:
+            return None
+        if wanted != "auto":
+            return wanted.model_copy(update={"top": min(wanted.top, entries)})
+        runs = self.budget() // (_SHARE_OF_THE_RUN * self.experiment.total_steps)
+        if entries < 2 or runs < 2:
+            return None
+        # About twice as many seeds as leaders: a narrow interval is worth more than a long list.
+        top = min(max(round(math.sqrt(runs / 2)), min(runs // 2, 2)), _MOST_LEADERS, entries)
+        return Validation(top=top, seeds=min(runs // top, _MOST_SEEDS))
+
+    def program_for(self, cohort: Cohort) -> Program:
+        devices, run = self.devices[cohort.first_device :], self.experiment.run
+        return Program(
+            cohort.workload, cohort.plan, devices, self.scheduler.clones, run.deterministic
+        )
 
     def members_of(self, trials: Sequence[int]) -> np.ndarray:
         seeds = self.experiment.seeds
@@ -76,39 +130,39 @@ class Study:
         streams = own if self.streams is None else self.streams[members]
         return np.column_stack([np.full_like(members, self.experiment.seed), streams])
 
-    def parts_of(self, trials: Sequence[int]) -> list[Part]:
+    def by_cohort(self, trials: Sequence[int], configs: Sequence[Config]) -> ShiftMembers:
+        """The members of `trials`, given the `configs` of all."""
         its_trials: dict[str, list[int]] = {repr(cohort.structure): [] for cohort in self.cohorts}
         for trial in trials:
-            its_trials[repr(structure_of(self.space, self.configs[trial]))].append(trial)
+            its_trials[repr(structure_of(self.space, configs[trial]))].append(trial)
         pairs = zip(self.cohorts, its_trials.values(), strict=True)
-        return [Part(cohort, self.members_of(its)) for cohort, its in pairs if its]
+        return {cohort: self.members_of(its) for cohort, its in pairs if its}
 
-    def shifts_of(self, trials: Sequence[int]) -> list[list[Part]]:
+    def shifts_of(self, trials: Sequence[int], configs: Sequence[Config]) -> list[ShiftMembers]:
         """What is on the devices together, one after another, as memory allows."""
-        shifts: list[list[Part]] = []
-        for cohort, all_members in self.parts_of(trials):
-            n_parts = ceil_div(len(all_members), cohort.plan.slots)
-            for nth, members in enumerate(np.array_split(all_members, n_parts)):
-                part = Part(cohort, members)
-                may_join = shifts and nth == 0
-                if may_join and self._fit_together([*dict(shifts[-1]), cohort]):
-                    shifts[-1].append(part)
-                else:
-                    shifts.append([part])
+        shifts: list[ShiftMembers] = []
+        for cohort, members in self.by_cohort(trials, configs).items():
+            first, *rest = np.array_split(members, ceil_div(len(members), cohort.plan.slots))
+            if not shifts or not self._fit_together([*shifts[-1], cohort]):
+                shifts.append({})
+            shifts[-1][cohort] = first
+            shifts += [{cohort: some} for some in rest]
         return shifts
 
-    def _fit_together(self, cohorts: Sequence[Cohort]) -> bool:
+    def _fit_together(self, cohorts: Collection[Cohort]) -> bool:
         room = self.hardware.room
         return memory_of(cohorts, room) <= room.limit and checkpoints_of(cohorts) <= room.on_host
 
-    @property
-    def shifts(self) -> list[list[Part]]:
-        return [shift for wave in self.waves for shift in self.shifts_of(wave)]
+    @cached_property
+    def shifts(self) -> list[ShiftMembers]:
+        """As they are planned, before any trial is stopped."""
+        return [shift for wave in self.waves for shift in self.shifts_of(wave, self.configs)]
 
     @property
     def memory(self) -> int:
-        return max(memory_of([*dict(shift)], self.hardware.room) for shift in self.shifts)
+        return max(memory_of(shift, self.hardware.room) for shift in self.shifts)
 
+    @cached_property
     def final_steps(self) -> np.ndarray:
         """The steps that each member takes if it trains to the end."""
         total = np.full(len(self.configs), self.experiment.total_steps)
@@ -116,31 +170,10 @@ class Study:
         return steps.repeat(self.experiment.seeds)
 
     def budget(self) -> int:
-        """The steps of all members, with no overshoot, and with halving's stops."""
-        stretches = list(enumerate(np.diff(self.rungs, prepend=0).tolist()))
+        """The steps of all members, with no overshoot, and with the stops that are expected."""
+        lengths = np.diff(self.scheduler.rungs, prepend=0).tolist()
         return self.experiment.seeds * sum(
-            survivors(self.experiment.halving, len(wave), cuts) * steps
+            self.scheduler.survivors(len(wave), rounds) * steps
             for wave in self.waves
-            for cuts, steps in stretches
+            for rounds, steps in enumerate(lengths)
         )
-
-
-def memory_of(cohorts: Sequence[Cohort], room: MemoryLimit) -> int:
-    """The bytes of a shift that count against the limit.
-
-    All of its members are held at once, but on each device its cohorts take turns.
-    """
-    resident: Counter[int] = Counter()
-    working: Counter[int] = Counter()
-    for cohort in cohorts:
-        footprint, plan = cohort.footprint, cohort.plan
-        for device in cohort.devices:
-            resident[device] += footprint.resident(plan) // plan.devices
-            working[device] = max(working[device], footprint.working(plan) // plan.devices)
-    by_device = (resident + working).values()
-    return max(by_device) if room.are_separate else sum(by_device)
-
-
-def checkpoints_of(cohorts: Sequence[Cohort]) -> int:
-    """The bytes that saving or loading a shift takes on the host."""
-    return sum(cohort.footprint.checkpoints(cohort.plan) for cohort in cohorts)

@@ -1,0 +1,101 @@
+"""Training and evaluating a population whose environments are compiled into its program."""
+
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxtune.engine import distributed
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
+from jaxtune.engine.lanes import Iterations
+from jaxtune.engine.layout import VMAP, Plan
+from jaxtune.engine.pacing import Pacer
+from jaxtune.engine.population import Evaluator, Failures, Population, Rollout
+from jaxtune.engine.rollout import TIMED_STEPS_PER_CHUNK
+
+_SECONDS_TIMING_ENVIRONMENTS = 0.004
+_MOST_STEPS_TIMED = 2**24
+
+
+class CompiledRollout(Rollout):
+    """Runs many updates in one call. It serves one program's populations, one after another.
+
+    Attributes:
+        iterations: of all calls so far, which shows how much of the work was padding.
+    """
+
+    def __init__(self) -> None:
+        self.iterations = Iterations()
+        self._seconds_per_step: float | None = None
+        self._steps = 0
+
+    def train(self, population: Population, quota: np.ndarray) -> None:
+        before = population.steps.sum()
+        made = population.call("train", distributed.put(quota, population.program.by_member))
+        population.read_progress()
+        made = Iterations(*distributed.fetch(made).sum(axis=0).tolist())
+        self.iterations = self.iterations.plus(made)
+        self._steps += int(population.steps.sum() - before)
+
+    def take_seconds(self) -> float:
+        """An estimate, as the environments are stepped inside the training program."""
+        steps, self._steps = self._steps, 0
+        return steps * (self._seconds_per_step or 0.0)
+
+    def measure(self, population: Population) -> None:
+        if self._seconds_per_step is None:
+            self._seconds_per_step = time_environments(population)
+
+
+def time_environments(population: Population) -> float:
+    """The seconds that the environments alone take, for each step of one member."""
+    program, plan = population.program, population.program.plan
+    steps = TIMED_STEPS_PER_CHUNK if plan.name == VMAP else 2
+
+    def seconds() -> float:
+        counts = population.slots.put(np.full(len(population.steps), steps, np.int32))
+        started = time.perf_counter()
+        stepped = program.phases["environments"](population.shared, population.members, counts)
+        jax.block_until_ready(stepped)
+        return distributed.agree(time.perf_counter() - started)
+
+    # The best of three, since whatever delays one is multiplied by all the steps of the run.
+    while (best := min(seconds() for _ in range(3))) < _SECONDS_TIMING_ENVIRONMENTS:
+        if steps >= _MOST_STEPS_TIMED:  # XLA has found that a step does nothing
+            break
+        steps *= 4
+    return best / (steps * plan.devices * plan.act_width * program.workload.n_envs)
+
+
+class CompiledEvaluator(Evaluator):
+    """Plays as many members in a call as take about two seconds.
+
+    `between_calls` may raise to give up.
+    """
+
+    def __init__(self, plan: Plan, between_calls: Callable[[], None] = lambda: None) -> None:
+        self._pacer, self._between_calls = Pacer(plan), between_calls
+
+    def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
+        program, slots = population.program, population.slots
+        arguments = population.shared, EvalAgent.of(population.members), population.traced
+        owed, steps = slots.spread(wanted.astype(int)), population.steps[slots.member_in]
+        stats = None
+        while owed.any():
+            self._between_calls()
+            started = time.perf_counter()
+            now = self._pacer.next_quota(owed, steps, np.ones_like(owed)) > 0
+            some = program.phases["evaluate"](*arguments, distributed.put(now, program.by_member))
+            stats = _merged(now, distributed.fetch(some), stats)
+            owed[now] = 0
+            self._pacer.took(distributed.agree(time.perf_counter() - started))
+        return slots.by_member(stats), {}
+
+
+def _merged(now: np.ndarray, new: EpisodeStats, so_far: EpisodeStats | None) -> EpisodeStats:
+    if so_far is None:
+        return jax.tree.map(np.array, new)
+    for kept, column in zip(jax.tree.leaves(so_far), jax.tree.leaves(new), strict=True):
+        kept[now] = column[now]
+    return so_far

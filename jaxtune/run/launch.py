@@ -1,0 +1,123 @@
+"""Starting a run, from Python or the command line: the backend, the folder, and its study."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from jaxtune.config.source import Source
+from jaxtune.config.writing import objects_in
+from jaxtune.core.errors import ConfigError, RunError, StorageError, warn
+from jaxtune.core.parsing import size_text
+from jaxtune.engine import backend, distributed
+from jaxtune.engine.joining import Rendezvous
+from jaxtune.gpu.cards import Card
+from jaxtune.results.page import write_report
+from jaxtune.results.result import Result
+from jaxtune.run.callbacks import Callback
+from jaxtune.run.display import Display, open_display, say
+from jaxtune.run.prepare.dry_run import describe_study
+from jaxtune.run.prepare.dry_run_gpu import describe_programs
+from jaxtune.run.prepare.experiment import prepare, prepare_alike
+from jaxtune.run.prepare.study import Study
+from jaxtune.run.stages import run_study
+from jaxtune.store.folder import RunFolder, check_is_shared, claimed, new_folder, stored_manifest
+
+
+class Launch:
+    """An experiment that is about to run in the folder `out`, or in a new one.
+
+    Making it starts JAX's backend and joins any other processes. With a `card`, there can only be
+    a dry run.
+    """
+
+    def __init__(
+        self, source: Source, out: Path | None, rendezvous: Rendezvous, card: Card | None = None
+    ) -> None:
+        self._source, self._out, self._card = source, out, card
+        if card:  # a real card, if there is one, may be someone else's
+            jax.config.update("jax_platforms", "cpu")
+        backend.start(None if card else rendezvous)
+
+    def dry_run(self) -> Iterator[str]:
+        """What the run would do, a few lines at a time."""
+        study = prepare_alike(self._source, stored_manifest(self._out), self._card)
+        yield describe_study(study)
+        if self._card:
+            yield from describe_programs(study)
+
+    def run(
+        self, quiet: bool, how_to_resume: Callable[[Path], str], callbacks: Sequence[Callback] = ()
+    ) -> Result:
+        with distributed.noticing_lost_processes(), ExitStack() as held:
+            study, folder = self._open(held)
+            try:
+                with open_display(quiet or not distributed.is_lead()) as display:
+                    while _runs_out_of_memory(study, folder, display, callbacks):
+                        study = self._in_less_memory(folder, study)
+            except (KeyboardInterrupt, RunError, StorageError):
+                if distributed.is_lead() and stored_manifest(folder.path):
+                    say(f"To resume: {how_to_resume(folder.path)}")
+                raise
+            with distributed.together():
+                if distributed.is_lead():
+                    write_report(Result(folder.path))
+        return Result(folder.path, objects_in(study.experiment))
+
+    def _open(self, held: ExitStack) -> tuple[Study, RunFolder]:
+        """A new folder is made only for good input, and a stored run is read once it is claimed."""
+        with distributed.together():
+            is_stored = bool(stored_manifest(self._out))
+        (is_stored,) = distributed.in_any_process([is_stored])
+        study = None if is_stored else prepare_alike(self._source, None)
+        folder = self._claim(str(study.experiment.name) if study else "", held)
+        if (stored := stored_manifest(folder.path)) or study is None:
+            study = prepare_alike(self._source, stored)
+        return study, folder
+
+    def _claim(self, name: str, held: ExitStack) -> RunFolder:
+        path = Path()
+        with distributed.together():
+            if distributed.is_lead():
+                path = held.enter_context(claimed(self._out or new_folder(name))).path
+        leads = Path(distributed.all_gather(str(path.resolve()))[0])
+        with distributed.together():
+            if not distributed.is_lead():
+                path = leads
+                check_is_shared(path)
+        return RunFolder(path)
+
+    def _in_less_memory(self, folder: RunFolder, failed: Study) -> Study:
+        planned = failed.memory
+        gc.collect()  # the arrays that the failed attempt held
+        for share in (0.5, 0.75, 0.9):
+            try:
+                room = replace(failed.hardware.room, limit=int(share * planned))
+                study = prepare(self._source, stored_manifest(folder.path), room)
+            except ConfigError as error:
+                obstacle = error.problem
+                continue
+            warn(
+                f"the device ran out of memory with {size_text(planned)} planned, so the run goes "
+                f"back to its last checkpoint, and on in {size_text(study.memory)}."
+            )
+            return study
+        raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
+
+
+def _runs_out_of_memory(
+    study: Study, folder: RunFolder, display: Display, callbacks: Sequence[Callback]
+) -> bool:
+    """Run the study, as far as the device's memory lasts."""
+    try:
+        run_study(study, folder, display, callbacks)
+    except Exception as error:
+        if not backend.is_out_of_memory(error):
+            raise
+        if distributed.size() > 1:  # the other processes cannot know
+            raise RunError("a device ran out of memory. Lower run.max_memory.") from error
+        return True
+    return False

@@ -1,0 +1,119 @@
+"""A sampler as a run uses it: in waves, with each draw checked and crossed with the grid."""
+
+import copy
+import sys
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxtune.config.schema import Search
+from jaxtune.config.sections import refuse_unknown_keys
+from jaxtune.config.space import Config, SearchSpace
+from jaxtune.config.values import holds
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import shown
+from jaxtune.core.types import JsonObject
+from jaxtune.search.gp import GpSampler
+from jaxtune.search.optuna_sampler import OptunaSampler
+from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
+from jaxtune.search.protocols import Draw, Sampler, Trial
+from jaxtune.search.random import RandomSampler
+from jaxtune.search.sobol import SobolSampler
+from jaxtune.search.tpe import TpeSampler
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "sobol": SobolSampler,
+    "random": RandomSampler,
+    "tpe": TpeSampler,
+    "gp": GpSampler,
+}
+_FEWEST_DRAWS, _DEFAULT_WAVES = 8, 8
+
+
+class CheckedSampler:
+    """The experiment's sampler, for a search of `trials` besides the included ones.
+
+    Attributes:
+        spec: the experiment's `search`, with its defaults filled in.
+    """
+
+    def __init__(self, spec: Search, space: SearchSpace, trials: int, seed: int) -> None:
+        self._space, self._seed = space, seed
+        if name := built_in_name(spec, SAMPLERS):
+            refuse_unknown_keys(spec.settings, list(Search.model_fields))
+            self._sampler = SAMPLERS[name]()
+        else:
+            self._sampler = _own_sampler(spec)
+        self.name = name or type(self._sampler).__name__
+        self.uses_history = getattr(self._sampler, "uses_history", True)
+        wave = self._wave_size(spec.wave, trials)
+        self.spec = spec.model_copy(update={"type": name or spec.type, "wave": wave})
+
+    def _wave_size(self, wave: int | None, trials: int) -> int | None:
+        if not self.uses_history:
+            if wave:
+                problem = f"has no effect, as {self.name} draws all trials at once. Remove it."
+                raise ConfigError(problem, ("wave",))
+            return None
+        if not self._space.drawn:
+            raise ConfigError(
+                "there is nothing to search. Give a hyperparameter a range or a choice."
+            )
+        grid = self._space.grid_size
+        wave = wave or grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
+        if wave % grid:
+            problem = f"each draw is crossed with all {grid} grid points, so {wave} does not fit."
+            raise ConfigError(f"{problem} Use a multiple of {grid}.", ("wave",))
+        return wave
+
+    def draw(
+        self,
+        tried: Sequence[Config],
+        scores: np.ndarray,
+        ranks: np.ndarray,
+        trials: int,
+        state: JsonObject,
+    ) -> tuple[list[Config], JsonObject]:
+        """The configs of `trials` more trials after those `tried`, and the sampler's next state."""
+        space, n, state = self._space, trials // self._space.grid_size, copy.deepcopy(state)
+        history = self._history(tried, scores, ranks)
+        rng = np.random.default_rng([self._seed, len(tried)])
+        with calling(self._sampler, "sampler", "search"):
+            draws = list(self._sampler.propose(space.drawn, history, n, rng, state)) if n else []
+            if len(draws) != n:
+                raise ConfigError(
+                    f"propose must return the {n} configs asked for, not {len(draws)}."
+                )
+            configs = [config for draw in draws for config in space.crossed(self._checked(draw))]
+            return configs, as_saved(state)
+
+    def _history(
+        self, tried: Sequence[Config], scores: np.ndarray, ranks: np.ndarray
+    ) -> list[Trial]:
+        """A draw is as good as its best grid point. An included trial counts if it could be one."""
+        forms, included = self._space.drawn, min(len(self._space.included), len(tried))
+        firsts = [*range(included), *range(included, len(tried), self._space.grid_size)]
+        history = []
+        for first, end in zip(firsts, [*firsts[1:], len(tried)], strict=False):
+            best = first + int(ranks[first:end].argmin())
+            draw = {name: tried[best][name] for name in forms}
+            if all(holds(form, draw[name]) for name, form in forms.items()):
+                history.append(Trial(draw, float(scores[best]), int(ranks[best])))
+        return history
+
+    def _checked(self, draw: Draw) -> Config:
+        forms = self._space.drawn
+        if not isinstance(draw, Mapping) or set(draw) != set(forms):
+            problem = f"propose gave {shown(draw)}, where each config is a dict of exactly"
+            raise ConfigError(f"{problem} {', '.join(forms)}.")
+        return {name: value_in(name, form, draw[name]) for name, form in forms.items()}
+
+
+def _own_sampler(spec: Search) -> Sampler:
+    sampler, optuna = make_own(spec, "sampler"), sys.modules.get("optuna")
+    if optuna and isinstance(sampler, optuna.samplers.BaseSampler):
+        return OptunaSampler(sampler)
+    if not hasattr(sampler, "propose"):
+        raise ConfigError(f"{shown(sampler)} has no propose method. See jaxtune.Sampler.")
+    return sampler

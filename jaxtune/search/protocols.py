@@ -1,0 +1,132 @@
+"""What jaxtune asks of a sampler, which draws configs, and of a scheduler, which steers training.
+
+Both are plain Python that runs on the host. Each call gets a dict, `state`, to keep what it wants
+to remember. It starts empty, may hold what JSON can, and survives a resume. NumPy arrays in it
+come back as lists. The object's own attributes are not saved, so they are only for settings.
+
+Scores are always such that higher is better: under ``eval.mode: min`` they are negated.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxtune.config.values import Choice, Range
+from jaxtune.core.types import JsonObject
+
+Forms = Mapping[str, Range | Choice]
+"""The range or the choice of each hyperparameter that is searched."""
+
+Draw = Mapping[str, Any]
+"""A value for each of them."""
+
+
+class Trial(NamedTuple):
+    """A config that has been trained. Read it by name, as it may gain fields.
+
+    Attributes:
+        score: the mean over its seeds at its last evaluation, or NaN if it has none.
+        rank: lower is better, and ties are equal. It also counts diverged seeds and early stops.
+    """
+
+    hparams: Draw
+    score: float
+    rank: int
+
+
+class Sampler(Protocol):
+    """Chooses the configs to try, a wave at a time.
+
+    Attributes:
+        uses_history: set it to False to be asked for all trials at once.
+    """
+
+    uses_history: bool = True
+
+    def propose(
+        self,
+        space: Forms,
+        history: Sequence[Trial],
+        n: int,
+        rng: np.random.Generator,
+        state: JsonObject,
+    ) -> Sequence[Draw]:
+        """Return `n` configs, each a dict with a value for every name in `space`.
+
+        A number is rounded to the nearest value of its range, and must not lie outside it.
+        `history` has the trials so far, oldest first, and is empty for the first wave.
+        """
+
+
+@dataclass(frozen=True)
+class Round:
+    """What a scheduler is shown of n trials, or of one population of n members if it clones.
+
+    Attributes:
+        number: counts from 1.
+        step: the step that all have reached, unless they diverged.
+        trials: [n], their numbers.
+        scores: [n], of an evaluation at this step. NaN is no score.
+        ranks: [n]. Lower is better, and ties are equal. A trial that lost a seed ranks down.
+        hparams: the n current values of each hyperparameter that varies.
+        space: the range or the choice of those that the scheduler may change.
+        entropy: numbers that belong to this round alone, for ``np.random.default_rng``.
+    """
+
+    number: int
+    step: int
+    trials: np.ndarray
+    scores: np.ndarray
+    ranks: np.ndarray
+    hparams: Mapping[str, Sequence[Any]]
+    space: Forms
+    entropy: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """What becomes of the n in a round. By default, all go on as they are.
+
+    Attributes:
+        stop: bool [n], who stops for good. Only for a scheduler that does not clone.
+        donors: int [n], the place in the round of the member whose weights and hyperparameters
+            each one takes. Its own place keeps its own. A donor may not be replaced itself.
+        hparams: for names in the round's `space`, the n values to go on with.
+    """
+
+    stop: ArrayLike | None = None
+    donors: ArrayLike | None = None
+    hparams: Mapping[str, Sequence[Any]] | None = None
+
+
+class Scheduler(Protocol):
+    """Looks at the scores at fixed steps, and stops trials or clones members.
+
+    One that stops is shown the trials of a wave that are still going, and has one `state` for the
+    whole run. One that clones is shown each population in turn, with a `state` for each: the
+    members of one seed and one structure.
+
+    Attributes:
+        clones: whether it decides `donors` and `hparams`, as PBT does, in place of `stop`.
+        mutate: the names in the rounds' `space`. By default, all that can change in training.
+    """
+
+    clones: bool = False
+    mutate: Sequence[str] | None = None
+
+    def rounds(self, total_steps: int) -> Sequence[int]:
+        """The steps at which to decide, in order. Those from `total_steps` on are left out."""
+
+    def decide(self, round: Round, state: JsonObject) -> Decision:
+        """Choose who goes on, from whose weights, and with what values."""
+
+    def survivors(self, trials: int, rounds: int) -> int:
+        """About how many of `trials` are left after that many `rounds`.
+
+        It sets the cost that a dry run shows, and how narrow the groups are that train together.
+        Stopping saves time only where it empties a group.
+        """
+        return trials

@@ -1,0 +1,122 @@
+"""Bringing the folders of earlier releases up to date, as they are read.
+
+Nothing here writes. Whatever an old folder lacks is given the value that keeps its old behaviour,
+so adding a key, a column or a leaf takes one line in the tables below.
+"""
+
+import csv
+import io
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import JsonObject
+
+if TYPE_CHECKING:
+    import jax
+    import pandas as pd
+
+FORMAT = 2
+"""The newest that can be read. It is raised only if an older reader would misread a folder."""
+
+NEW_KEYS: dict[tuple[str, ...], object] = {}
+"""Of the experiment, as ``(key,)`` or ``(section, key)``."""
+
+NEW_HYPERPARAMETERS: dict[str, object] = {}
+
+NEW_COLUMNS: dict[str, dict[str, object]] = {}
+"""By the table's file name. A new loss goes last in `loss_names`, and here as NaN."""
+
+NEW_MEMBER_COLUMNS: dict[str, float] = {}
+"""Of the run state's table of members."""
+
+NEW_LEAVES: dict[str, float] = {}
+"""Of a member's state, by their names in a checkpoint, such as ``state.tally.episodes``."""
+
+Sections = dict[str, dict[str, np.ndarray]]
+
+# The first release tells a run that is ranked by members from these names alone.
+_CLONING_IN_FORMAT_1 = ("pbt", "pb2")
+
+
+def format_for(summary: JsonObject) -> int:
+    """The oldest format whose readers read this run rightly."""
+    return 2 if summary["clones"] and summary["scheduler"] not in _CLONING_IN_FORMAT_1 else 1
+
+
+def summary(stored: JsonObject) -> JsonObject:
+    return {"clones": stored["scheduler"] in _CLONING_IN_FORMAT_1, "init_seconds": None} | stored
+
+
+def manifest(stored: JsonObject) -> JsonObject:
+    for (*sections, key), value in NEW_KEYS.items():
+        section = stored["experiment"][sections[0]] if sections else stored["experiment"]
+        if section is not None:
+            section.setdefault(key, value)
+    return {"sampler_states": {}} | stored
+
+
+def hyperparameters(stored: Mapping[str, object], declared: Collection[str]) -> JsonObject:
+    """With those of the `declared` names that are newer than the folder."""
+    new = {name: value for name, value in NEW_HYPERPARAMETERS.items() if name in declared}
+    return new | dict(stored)
+
+
+def table(name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
+    for column, value in NEW_COLUMNS.get(name, {}).items():
+        if column not in stored:
+            stored[column] = value  # type: ignore[call-overload]
+    return stored
+
+
+def table_text(name: str, stored: str, header: str) -> str:
+    """CSV text that is still being added to, under today's `header`."""
+    if stored.startswith(header):
+        return stored
+    text, rows = io.StringIO(), csv.DictReader(io.StringIO(stored))
+    writer = csv.DictWriter(text, next(csv.reader([header])), lineterminator="\n")
+    if gone := set(rows.fieldnames or ()) - set(writer.fieldnames):
+        problem = f"{name} has a column {min(gone)}, which the learner no longer gives."
+        raise ConfigError(f"{problem} Restore it, or start a new run.")
+    # NaN is an empty cell.
+    new = {key: value for key, value in NEW_COLUMNS.get(name, {}).items() if value == value}
+    writer.writeheader()
+    writer.writerows(new | row for row in rows)
+    return text.getvalue()
+
+
+def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
+    """Update both in place. `read` gives the sections of another checkpoint, by its number."""
+    state, members = notes["ledger"], sections["ledger"]
+    for column, value in NEW_MEMBER_COLUMNS.items():
+        members.setdefault(column, np.full(len(members["steps"]), value))
+    for key, name in [("copies", "lineage.csv"), ("retrained", "validation.csv")]:
+        state[key] = [NEW_COLUMNS.get(name, {}) | row for row in state[key]]
+    if "scheduler_states" not in state:
+        # After validation, the newest checkpoint holds no members.
+        is_elsewhere = state["rounds_held"] and not notes["structures"]
+        holder = read(int(members["kept_in"].max())) if is_elsewhere else sections
+        state["scheduler_states"] = _scheduler_states(holder)
+
+
+def _scheduler_states(sections: Sections) -> JsonObject:
+    """The first release kept PB2's state beside the members, with a row for each seed."""
+    states: JsonObject = {}
+    for arrays in sections.values():
+        for name in [name for name in arrays if name.startswith("scheduler.")]:
+            for first_member, row in zip(arrays["members"].tolist(), arrays[name], strict=False):
+                state = states.setdefault(str(first_member), {})
+                state[name.removeprefix("scheduler.")] = row.tolist()
+    return states
+
+
+def leaf(name: str, stored: np.ndarray | None, like: "jax.ShapeDtypeStruct") -> np.ndarray | None:
+    """One leaf of the members' state, where today's code needs an array `like` that one."""
+    if stored is None and name in NEW_LEAVES:
+        return np.full(like.shape, NEW_LEAVES[name], like.dtype)
+    if stored is not None and name == "state.losses" and stored.shape[1] < like.shape[1]:
+        missing = like.shape[1] - stored.shape[1]
+        return np.pad(stored, [(0, 0), (0, missing)], constant_values=np.nan)
+    return stored

@@ -1,0 +1,163 @@
+"""What every scheduler must do. Scores come from a formula, so nothing trains."""
+
+import dataclasses
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.config.values import holds
+from jaxtune.run import choices
+from jaxtune.run.state import RunState
+from tests.support import MEDIAN_STOPPING, score, small, study_of
+
+# A new scheduler takes one line here.
+SCHEDULERS = {
+    "pbt": jt.PBT(interval=32),
+    "pb2": jt.PB2(interval=32, window=16),
+    "halving": jt.Halving(factor=2, min_steps=32),
+    "median": {"type": MEDIAN_STOPPING, "interval": 32},
+}
+SPACE = {"n_epochs": jt.Range(1, 4), "target_kl": jt.Choice([None, 0.1])}
+
+
+def study_with(scheduler, **keys):
+    return study_of(small(SPACE, scheduler=scheduler, trials=8, seeds=2, **keys))
+
+
+@pytest.fixture(scope="module", params=SCHEDULERS)
+def study(request):
+    return study_with(SCHEDULERS[request.param])
+
+
+def closeness(state, member):
+    return -abs(np.log10(state.value_of(member, "learning_rate")) + 3)
+
+
+def rehearse(study, formula=closeness, resumes=False):
+    """The run state at the end. With `resumes`, it goes through a checkpoint at every round."""
+    state, (wave,) = RunState(study), study.waves
+    while True:
+        members = np.flatnonzero(state.is_going)
+        score(state, members, state.goals[members], [formula(state, m) for m in members])
+        if not choices.is_round_due(study, state, wave):
+            return state
+        if study.scheduler.clones:
+            donors = choices.choose_copies(study, state, study.shifts[0])
+            state.record_progress(np.arange(len(donors)), state.steps, state.dropped[donors], {})
+        else:
+            choices.stop_trials(study, state, wave)
+        if resumes:
+            (arrays, notes), state = state.saved(), RunState(study)
+            state.restore(arrays, json.loads(json.dumps(notes)))
+
+
+def outcome(state):
+    return state.steps.tolist(), json.dumps(state.copies)
+
+
+def test_it_favours_the_better_and_keeps_to_the_space(study):
+    start, end = RunState(study), rehearse(study)
+    before = [closeness(start, member) for member in range(16)]
+    finished = np.flatnonzero(end.status() == "finished")
+    assert np.median(end.score[finished]) > np.median(before)
+    assert end.score[finished].max() >= max(before)
+    for name, form in study.space.drawn.items():
+        assert all(holds(form, end.value_of(member, name)) for member in range(16))
+
+
+def test_a_resume_at_every_round_changes_nothing(study):
+    assert outcome(rehearse(study, resumes=True)) == outcome(rehearse(study))
+
+
+def test_mode_min_mirrors_mode_max(study):
+    lowest = study.experiment.eval.model_copy(update={"mode": "min"})
+    experiment = study.experiment.model_copy(update={"eval": lowest})
+    mirrored = rehearse(
+        dataclasses.replace(study, experiment=experiment), lambda *x: -closeness(*x)
+    )
+    assert (mirrored.score == -rehearse(study).score).all()
+
+
+def test_what_diverged_is_never_copied_and_never_wins(study):
+    def first_trials_diverge(state, member):
+        return np.nan if member < 6 and state.steps[member] == 0 else closeness(state, member)
+
+    end = rehearse(study, first_trials_diverge)
+    assert not [copy for copy in end.copies if np.isnan(copy["donor_score"])]
+    assert end.dropped.sum() == (0 if study.scheduler.clones else 6)
+    assert end.status()[end.ranking().order[0] * study.ranked_together] == "finished"
+
+
+@pytest.mark.parametrize(("value", "status"), [(np.nan, "diverged"), (7.0, "finished")])
+def test_it_goes_on_when_all_diverge_or_tie(study, value, status):
+    assert status in rehearse(study, lambda *_: value).status()
+
+
+def own(decide, clones=False, rounds=lambda total: [32, 64]):
+    return SimpleNamespace(decide=decide, clones=clones, rounds=rounds)
+
+
+def test_members_may_change_their_own_values_and_clones_take_the_earlier_ones():
+    def decide(round, state):
+        round.hparams["n_epochs"][0] = 3.9 if round.number == 1 else 1
+        donors = np.r_[0, 0, 2:8] if round.number == 2 else None
+        round.hparams["n_epochs"][1] = round.hparams["n_epochs"][1] if donors is None else 4
+        return jt.Decision(donors=donors, hparams={"n_epochs": round.hparams["n_epochs"]})
+
+    end = rehearse(study_with(own(decide, clones=True)))
+    last = [(x["trial"], x["donor"], x["n_epochs_donor"], x["n_epochs_new"]) for x in end.copies]
+    assert last[-2:] == [(1, 0, 4, 4), (0, 0, 4, 1)]
+    assert [end.value_of(member, "n_epochs") for member in range(4)] == [1, 1, 4, 4]
+
+
+def deciding(clones=False, **decision):
+    return own(lambda round, state: jt.Decision(**decision), clones)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "message"),
+    [
+        (object(), "needs the methods rounds and decide"),
+        (own(None, rounds=lambda total: [total]), "no round comes before the run is over"),
+        (own(None, rounds=lambda total: [64, 32]), "a round comes -32 steps after the one before"),
+        (own(None, rounds=lambda total: [32, 40]), "below the largest rollout, 16 steps"),
+        (own(None, rounds=lambda total: [total / 2]), "rounds raised TypeError"),
+        (own(lambda round, state: 1 / 0), "ZeroDivisionError at test_scheduler_contract.py"),
+        (own(lambda round, state: [True] * 8), "must return a jaxtune.Decision"),
+        (own(lambda round, state: state.update({1: 2}) or jt.Decision()), "the key 1. Use text"),
+        (own(lambda round, state: state.update(a={2}) or jt.Decision()), "holds a set"),
+        (deciding(stop=[0, 1, 2, 3, 4, 5, 6, 7]), "stop must be 8 bools"),
+        (deciding(stop=[True]), "stop must be 8 bools"),
+        (deciding(donors=range(8)), "must set clones = True"),
+        (deciding(True, stop=[False] * 8), "one that clones cannot stop"),
+        (deciding(True, donors=[8] * 8), "donors must be places in the round"),
+        (deciding(True, donors=[1, 0, *range(2, 8)]), "of members that are kept"),
+        (deciding(True, hparams={"n_envs": [1] * 8}), "may not change n_envs"),
+        (deciding(True, hparams={"n_epochs": [1]}), "must give 8 values"),
+        (deciding(True, hparams={"n_epochs": [5] * 8}), "n_epochs the value 5, which is outside"),
+        (deciding(True, hparams={"learning_rate": [np.nan] * 8}), "the value nan"),
+        ({"type": deciding(), "interval": 3}, "interval: the scheduler is already made"),
+        ({"type": MEDIAN_STOPPING, "interval": 1.5}, "interval: expected a whole number"),
+    ],
+)
+def test_a_mistake_in_ones_own_is_named(scheduler, message):
+    with pytest.raises(jt.ConfigError, match=f"scheduler[.:].*{message}"):
+        rehearse(study_with(scheduler))
+
+
+def test_state_that_a_resume_would_lose_gets_a_warning():
+    class Counting(jt.Scheduler):
+        calls = 0
+
+        def rounds(self, total_steps):
+            return [32]
+
+        def decide(self, round, state):
+            self.calls += 1
+            return jt.Decision()
+
+    with pytest.warns(jt.JaxtuneWarning, match="changed its own attributes"):
+        rehearse(study_with(Counting))
