@@ -20,3 +20,7 @@ def to_float(count: jax.Array) -> jax.Array:
 
 def to_int64(counts: np.ndarray) -> np.ndarray:
     return counts[..., 0].astype(np.int64) << 32 | counts[..., 1]
+
+
+def from_int64(counts: np.ndarray) -> np.ndarray:
+    return np.stack(np.divmod(counts, 2**32), axis=-1).astype(np.uint32)

@@ -197,12 +197,15 @@ class Population:
         failures, self._failures = self._failures, {}
         return failures
 
-    def clone(self, donors: np.ndarray, values: EncodedHparams, updates: np.ndarray) -> None:
-        """Make each member a clone of its donor, and balance the devices for the new `values`."""
+    def clone(
+        self, donors: np.ndarray, steps: np.ndarray, values: EncodedHparams, updates: np.ndarray
+    ) -> None:
+        """Make each member a clone of its donor at `steps`, and balance the devices anew."""
         was_in = self.slots.of_member.astype(np.int32)
         self._lay_out(values, updates)
         sources = self.slots.put((was_in[donors], was_in))
         self.members = self.program.phases["clone"](self.shared, self.members, *sources)
+        self.members = self.members._replace(steps=self.slots.put(counter.from_int64(steps)))
         self.read_progress()
         self.rollout.restart(donors != np.arange(len(donors)))
 

@@ -131,6 +131,13 @@ def _losses(result: RunData) -> str:
     lost = members[members["status"].isin(["diverged", "failed"])][columns]
     names = {"step": "steps", **{f"{name}_old": name for name in result.varied}}
     replaced = copies[copies["trial_score"].isna()].rename(columns=names).assign(status="replaced")
+    when = {
+        (x["trial"], x["seed"], x["round"]): x["diverged_at"] for x in result.summary["revived"]
+    }
+    who = zip(
+        replaced["trial"], replaced["seed"], replaced["round"], replaced["steps"], strict=True
+    )
+    replaced["steps"] = [when.get((trial, seed, nth), steps) for trial, seed, nth, steps in who]
     parts = [part for part in (replaced[replaced.columns.intersection(columns)], lost) if len(part)]
     if not parts:
         return ""

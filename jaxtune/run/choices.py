@@ -84,10 +84,13 @@ def choose_copies(study: Study, state: RunState, shift: ShiftMembers) -> np.ndar
         return copies, states
 
     copies, states = _as_the_lead_finds(ask)
-    # A member whose last rollout took it past the end would never train with new values.
+    # A clone at or past the end would never train with its new values.
     is_done = state.steps >= study.experiment.total_steps
-    is_done &= ~state.dropped
-    copies = [copy for copy in map(Copy._make, copies) if not is_done[copy.member]]
+    copies = [
+        Copy(member, donor, hparams)
+        for member, donor, hparams in copies
+        if not is_done[donor if state.dropped[member] else member]
+    ]
     state.record_copies(copies, states)
     donors = np.arange(study.n_members)
     for copy in copies:

@@ -137,8 +137,8 @@ class Shift:
         for cohort, members in self.members.items():
             self._read_configs(cohort)
             donors = members.searchsorted(donor_of[members])
-            values = self._current_values(cohort)
-            self.populations[cohort].clone(donors, values, self._forecast(cohort))
+            steps, values = self._state.steps[members], self._current_values(cohort)
+            self.populations[cohort].clone(donors, steps, values, self._forecast(cohort))
         self.report()
 
     def report(self) -> None:

@@ -22,7 +22,7 @@ from jaxtune.store.csv_files import Row, csv_text
 
 # What a checkpoint holds, under these names.
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
-_NOTES = "copies failures retrained retrained_for rounds_held scheduler_states built"
+_NOTES = "copies revived failures retrained retrained_for rounds_held scheduler_states built"
 
 
 class RunState:
@@ -37,6 +37,7 @@ class RunState:
         kept_in: the checkpoint that holds its state, or -1.
         metrics: the text of metrics.csv, in pieces.
         copies: the rows of lineage.csv, from the `rounds_held` by a scheduler that clones.
+        revived: each clone that replaced a dropped member, and so skipped to its donor's step.
         failures: each failure of an environment, with its member, step and reason.
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
@@ -54,13 +55,14 @@ class RunState:
         self.metrics_header = csv_text(study.metrics_columns, [])
         self.metrics = [self.metrics_header]
         self.copies: list[Row] = []
+        self.revived: list[Row] = []
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
         self.retrained_for = ""
         self.rounds_held = 0
         self.scheduler_states: dict[str, JsonObject] = {}
         self.built: list[int] = []
-        self._varied = study.space.varied
+        self._varied, self._skipped = study.space.varied, 0
         self._cloned_configs: dict[int, Config] = {}
 
     def saved(self) -> tuple[dict[str, np.ndarray], JsonObject]:
@@ -78,6 +80,7 @@ class RunState:
             setattr(self, name, notes[name])
         self.metrics = [migrate.table_text(folder.METRICS, notes["metrics"], self.metrics_header)]
         self.timers.resume(notes["seconds"], notes["elapsed"])
+        self._skipped = sum(row["step"] - row["diverged_at"] for row in self.revived)
         for row in self.copies:
             self._inherit(row)
 
@@ -105,7 +108,8 @@ class RunState:
 
     @property
     def env_steps(self) -> int:
-        return int(self.steps.sum())
+        """The steps that have really been trained."""
+        return int(self.steps.sum()) - self._skipped
 
     def status(self, is_over: bool = False) -> np.ndarray:
         conditions = [self.failed, self.dropped, self.stopped, ~self.has_work_left, self.steps > 0]
@@ -198,10 +202,20 @@ class RunState:
         self.rounds_held += 1
         self.scheduler_states |= states
         for member, donor, hparams in copies:
+            if self.dropped[member]:
+                self._revive(member, int(self.steps[donor]))
             self.copies.append(self._lineage_row(member, donor, hparams))
             self._inherit(self.copies[-1])
             self.score[member], self.win_rate[member] = self.score[donor], self.win_rate[donor]
             self.scored_at[member] = self.steps[member]
+
+    def _revive(self, member: int, step: int) -> None:
+        """With its own count, it would train on past the end, and rewind every schedule."""
+        own = int(self.steps[member])
+        when = {"round": self.rounds_held, "diverged_at": own, "step": step}
+        self.revived.append(self.identity(member) | when)
+        self.steps[member] = step
+        self._skipped += step - own
 
     def _lineage_row(self, member: int, donor: int, hparams: Config) -> Row:
         old, donors = self.varied_values(member), self.varied_values(donor)

@@ -124,6 +124,7 @@ class TableWriter:
             "clones": study.scheduler.clones,
             "varied": study.space.varied,
             "env_steps": state.env_steps,
+            "revived": state.revived,
             **{f"{name}_seconds": round(spent, 4) for name, spent in seconds.items()},
             "env_on_host": study.env.on_host,
             "env_limit": study.scoring.env.max_steps,

@@ -47,7 +47,8 @@ def format_for(summary: JsonObject) -> int:
 
 
 def summary(stored: JsonObject) -> JsonObject:
-    return {"clones": stored["scheduler"] in _CLONING_IN_FORMAT_1, "init_seconds": None} | stored
+    clones = stored["scheduler"] in _CLONING_IN_FORMAT_1
+    return {"clones": clones, "revived": [], "init_seconds": None} | stored
 
 
 def manifest(stored: JsonObject) -> JsonObject:
@@ -94,6 +95,7 @@ def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sect
         members.setdefault(column, np.full(len(members["steps"]), value))
     for key, name in [("copies", "lineage.csv"), ("retrained", "validation.csv")]:
         state[key] = [NEW_COLUMNS.get(name, {}) | row for row in state[key]]
+    state.setdefault("revived", [])
     if "scheduler_states" not in state:
         # After validation, the newest checkpoint holds no members.
         is_elsewhere = state["rounds_held"] and not notes["structures"]

@@ -83,7 +83,7 @@ def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other(study, pro
 def test_step_counts_are_exact_past_32_bits(study, program, edge):
     population = population_of(study, program)
     population.steps = np.full(8, edge - 17)
-    words = np.stack(np.divmod(population.steps, 2**32), axis=1).astype(np.uint32)
+    words = counter.from_int64(population.steps)
     population.members = population.members._replace(steps=population.slots.put(words))
     assert train(population, edge + 20).steps.tolist() == [edge + 31] * 8
     assert counter.to_float(population.dump().steps[0]) == pytest.approx(edge)

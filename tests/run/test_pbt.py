@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.results import lineage
+from jaxtune.results.page import page
 from jaxtune.run.state import RunState
 from jaxtune.run.winner import find_winner
 from tests.support import (
@@ -105,7 +106,7 @@ def test_the_winners_schedule_follows_its_ancestors():
     assert winner.scheduler is None
 
 
-def test_a_revived_ancestor_takes_its_weights_through_a_schedule_again():
+def test_a_clone_that_is_behind_its_donor_takes_the_weights_through_a_schedule_again():
     study = study_of(
         small({"ent_coef": jt.Schedule({0: 0.5, 20: 0})}, scheduler=jt.PBT(interval=32))
     )
@@ -164,7 +165,7 @@ def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host
     fetched, device_get = [], jax.device_get
     with monkeypatch.context() as patch, jax.transfer_guard("disallow"):
         patch.setattr(jax, "device_get", lambda tree: fetched.append(tree) or device_get(tree))
-        population.clone(donors, values, np.ones((8, 1)))
+        population.clone(donors, population.steps, values, np.ones((8, 1)))
         with pytest.raises(RuntimeError, match="Disallowed host-to-device"):
             jax.jit(abs)(before.agent.optimiser.mu)
     assert {leaf.dtype.name for leaf in jax.tree.leaves(fetched)} == {"uint32", "bool"}
@@ -182,16 +183,31 @@ def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host
     assert (flat(row(later, 3)) != flat(row(later, 1))).any()
 
 
-def test_diverged_members_never_donate_and_come_back():
+def test_diverged_members_never_donate_and_come_back_at_their_donors_step():
     wild = [{"learning_rate": 1e30, "n_steps": 4, "n_epochs": 2}] * 2
     result = jt.tune(small_pbt(include=wild, trials=2), quiet=True)
     first = result.lineage.query("round == 1")
     assert first["trial"].tolist() == [0, 1, 0, 1]
     assert first["trial_score"].isna().all()
-    assert set(first["step"]) == {8}
     assert first["donor"].min() >= 2
     assert set(result.members["status"]) == {"finished"}
     assert result.members["steps"].min() >= 320
+
+    # Their weights are as old as the donors', so they neither train on past the end nor rewind
+    # the linear schedule. The steps that they missed are not counted as trained.
+    assert first["step"].equals(first["donor_step"])
+    again = result.metrics.query("trial < 2").groupby(["seed", "trial"])["step"].min()
+    assert (again.to_numpy() > first["donor_step"].to_numpy()).all()
+    assert [x["diverged_at"] for x in result.summary["revived"]] == [8] * 4
+    missed = (first["donor_step"] - 8).sum()
+    assert result.summary["env_steps"] == result.members["steps"].sum() - missed
+    assert '<td data-number="8">' in page(result).partition("What diverged")[2]
+
+
+def test_a_diverged_member_stays_so_if_its_donor_has_finished():
+    wild = [{"learning_rate": 1e30, "n_steps": 4, "n_epochs": 2}]
+    late = small_pbt(include=wild, trials=3, total_steps=48, scheduler=jt.PBT(interval=47))
+    assert jt.tune(late, quiet=True).members["status"][0] == "diverged"
 
 
 def test_each_seed_is_a_population_of_its_own(result):
