@@ -58,4 +58,4 @@ def two_processes(verdicts):
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Hosts", two_processes)
+    harness.run_parts(__doc__, "Many machines", two_processes)

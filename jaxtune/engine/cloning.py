@@ -14,7 +14,7 @@ _OWN_FIELDS = ("key", "eval_key")
 
 
 def _passed_on(members: Member, axis: str, ring: list[tuple[int, int]]) -> Member:
-    """As one message for each type of number: between hosts, every message takes milliseconds."""
+    """Send members to the next device, in one message a dtype: between machines each is slow."""
     leaves, structure = jax.tree.flatten(keys.unwrapped(members))
     for dtype in dict.fromkeys(leaf.dtype for leaf in leaves):
         alike = {nth: leaf for nth, leaf in enumerate(leaves) if leaf.dtype == dtype}
