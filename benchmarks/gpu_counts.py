@@ -14,7 +14,7 @@ from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data
 from jaxtune.gpu.cards import CARDS
 from jaxtune.gpu.counting import blocks_of
-from jaxtune.run.prepare.dry_run_gpu import compiled_for_card, update_of
+from jaxtune.run.prepare.dry_run import compiled_for_card, update_of
 from jaxtune.run.prepare.experiment import prepare
 
 H100 = CARDS["h100"]

@@ -1,7 +1,7 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
 from jaxtune.config.schema import Experiment, parse_experiment
 from jaxtune.config.source import Source, env_written_as
-from jaxtune.core.errors import ConfigError, RunError, under
+from jaxtune.core.errors import ConfigError, RunError, under, users_code
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter, environments, host_steps
@@ -24,13 +25,13 @@ from jaxtune.engine.scoring import measured, scores_of
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.vector import REPLAYING
 from jaxtune.envs.registry import AnyEnv
-from jaxtune.results.animation import write_gif
 from jaxtune.results.result import Result, trained_member
 from jaxtune.results.run_data import pick_member
 from jaxtune.store import folder
 
 # Episodes are played in batches, so that memory does not grow with their number.
 _AGENTS_AT_ONCE = 4096
+_FRAME_MS = 80
 
 
 def evaluate_member(
@@ -67,7 +68,7 @@ def evaluate_member(
     lines = _told(stats, experiment, loop_for(1).scoring.max_steps)
     lines[0] = f"Trial {trial}, seed {seed}: {lines[0]}"
     if gif and render:
-        frames = write_gif(gif, map(render, _states(loop_for(1), eval_agent)))
+        frames = _write_gif(gif, map(render, _states(loop_for(1), eval_agent)))
         lines.append(f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}.")
     return "\n".join(lines)
 
@@ -159,3 +160,15 @@ def _told(stats: EpisodeStats, experiment: Experiment, max_steps: int) -> list[s
     if stats.cut.any():
         lines.append(f"{stats.cut.sum():,} were cut short at {max_steps:,} steps.")
     return lines
+
+
+def _write_gif(path: Path, images: Iterable[np.ndarray]) -> int:
+    """Save uint8 [height, width, 3] images as a looping GIF, and return their number."""
+    with users_code("the environment's render"):
+        frames = [Image.fromarray(np.asarray(image, np.uint8)).quantize() for image in images]
+    first, rest = frames[0], frames[1:]
+    try:
+        first.save(path, "GIF", save_all=True, append_images=rest, duration=_FRAME_MS, loop=0)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+    return len(frames)

@@ -19,8 +19,7 @@ from jaxtune.results.page import write_report
 from jaxtune.results.result import Result
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.display import Display, open_display, say
-from jaxtune.run.prepare.dry_run import describe_study
-from jaxtune.run.prepare.dry_run_gpu import describe_programs
+from jaxtune.run.prepare.dry_run import describe_programs, describe_study
 from jaxtune.run.prepare.experiment import prepare, prepare_alike
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.stages import run_study

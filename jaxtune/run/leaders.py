@@ -1,4 +1,4 @@
-"""The trials that lead, or under PBT the members, each with the config that its weights had."""
+"""Who leads and who wins: trials, or under PBT members, with the config that the weights had."""
 
 import itertools
 import math
@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtune.config.schema import Experiment, Search, Stop
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.results import lineage
-from jaxtune.results.ranking import Ranking
+from jaxtune.results.ranking import Ranking, rank_trials
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
 from jaxtune.store.csv_files import Row, read_csv
+
+_LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
 
 
 class Leader(NamedTuple):
@@ -22,7 +25,9 @@ class Leader(NamedTuple):
     config: Config
 
 
-def best_leader(study: Study, state: RunState, who: tuple[int, int | None] | None) -> Leader | None:
+def _best_leader(
+    study: Study, state: RunState, who: tuple[int, int | None] | None
+) -> Leader | None:
     """The trial and seed `who`, if validation named them, or else the first in the ranking."""
     ranking = state.ranking()
     entry = ranking.order[0]
@@ -70,3 +75,80 @@ def _lived_through(first: Config, chain: list[Row], study: Study) -> Config:
         points = {age: value for age, value in points.items() if age < study.experiment.total_steps}
         config[name] = Schedule(points) if len(points) > 1 else points[0]
     return config
+
+
+class Estimate(NamedTuple):
+    """A leader's mean over its retrainings, with a 95% interval if at least two gave a score."""
+
+    trial: int
+    seed: int | None
+    mean: float
+    low: float | None
+    high: float | None
+    seeds: int
+    lost: int
+
+
+def estimates(rows: list[Row], mode: str) -> list[Estimate]:
+    """Each leader's estimate, best first. One whose retrainings gave no score is left out."""
+    leaders = list(dict.fromkeys((row["trial"], row["population"]) for row in rows))
+    if not leaders:
+        return []
+    scores = np.array([row["score"] for row in rows]).reshape(len(leaders), -1)
+    order = rank_trials(np.isnan(scores), scores, mode).order
+    return [
+        _estimate(*leaders[nth], scores[nth]) for nth in order if np.isfinite(scores[nth]).any()
+    ]
+
+
+def _estimate(trial: int, seed: int | None, scores: np.ndarray) -> Estimate:
+    from scipy.special import stdtrit  # slow to import
+
+    kept = scores[~np.isnan(scores)]
+    mean, n = float(kept.mean()), len(kept)
+    if n < 2:
+        return Estimate(trial, seed, mean, None, None, n, len(scores) - n)
+    reach = float(stdtrit(n - 1, 0.975) * kept.std(ddof=1) / math.sqrt(n))
+    return Estimate(trial, seed, mean, mean - reach, mean + reach, n, len(scores) - n)
+
+
+def is_clearly_ahead(ranked: list[Estimate], mode: str) -> bool:
+    """Whether the first one's interval is clear of every other's, on the better side."""
+
+    def is_behind(other: Estimate) -> bool:
+        worse, better = (other, ranked[0]) if mode == "max" else (ranked[0], other)
+        return worse.high is not None and better.low is not None and worse.high < better.low
+
+    return len(ranked) > 1 and all(map(is_behind, ranked[1:]))
+
+
+class Winner(NamedTuple):
+    """The best leader, with its `score` in tuning. `validated` has it first, then its rivals."""
+
+    trial: int
+    seed: int | None
+    score: float
+    experiment: Experiment
+    validated: list[Estimate]
+
+
+def find_winner(study: Study, state: RunState) -> Winner | None:
+    """The config or schedule to reuse, as an experiment of one trial."""
+    experiment = study.experiment
+    validated = estimates(state.retrained, experiment.eval.mode)
+    best = _best_leader(study, state, validated[0][:2] if validated else None)
+    if best is None:
+        return None
+    one_trial = {
+        "name": f"{str(experiment.name)[:_LONGEST_NAME]}-best",
+        "trials": 1,
+        "seed": (experiment.seed + 1) % 2**32,  # or a winning trial 0 would repeat its luck
+        "space": None,
+        "hparams": study.space.without_idle_settings(best.config),
+        "include": [],
+        "search": Search(),
+        "scheduler": None,
+        "validation": None,
+        "stop": Stop(),
+    }
+    return Winner(*best[:3], experiment.model_copy(update=one_trial), validated)

@@ -1,7 +1,9 @@
 """All that the host knows of a run: the draws, where each member stands, and what has happened."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -15,7 +17,6 @@ from jaxtune.results import lineage
 from jaxtune.results.ranking import Ranking, rank_trials
 from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.study import Study
-from jaxtune.run.timers import Timers
 from jaxtune.search.checked_scheduler import Copy
 from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import Row, csv_text
@@ -23,6 +24,38 @@ from jaxtune.store.csv_files import Row, csv_text
 # What a checkpoint holds, under these names.
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
 _NOTES = "copies revived failures retrained retrained_for rounds_held scheduler_states built"
+_ACTIVITIES = "compile train init env schedule eval eval_env search validate save"
+
+
+class Timers:
+    """Where a run's time has gone, over all its sessions. Some activities are parts of others."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(_ACTIVITIES.split(), 0.0)
+        self._started = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def resume(self, seconds: Mapping[str, float], elapsed: float) -> None:
+        self.seconds |= seconds
+        self._started -= elapsed
+
+    @contextmanager
+    def timing(self, *activities: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            for activity in activities:
+                self.seconds[activity] += time.perf_counter() - started
+
+    def add_environments(self, training: float, evaluating: float) -> None:
+        # `training` may be an estimate, from a moment when the machine was busier.
+        most = self.seconds["train"] - self.seconds["schedule"]
+        self.seconds["env"] = min(self.seconds["env"] + training, most)
+        self.seconds["eval_env"] += evaluating
 
 
 class RunState:

@@ -11,11 +11,10 @@ from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
 from jaxtune.results import lineage
 from jaxtune.results.ranking import best_member
+from jaxtune.run.leaders import Winner, find_winner, is_clearly_ahead
 from jaxtune.run.prepare.manifest import manifest_of
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
-from jaxtune.run.validation import is_clearly_ahead
-from jaxtune.run.winner import Winner, find_winner
 from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import Row, csv_text
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine.fusing.scan import fused_scan
-from jaxtune.learners.shuffle import shuffled
+from jaxtune.learners.minibatches import shuffled
 from tests.learners import numpy_reference as reference
 from tests.support import flat, row
 

@@ -15,9 +15,8 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.population import Population
 from jaxtune.results.outcome import outcome
-from jaxtune.run.leaders import worth_retraining
+from jaxtune.run.leaders import estimates, is_clearly_ahead, worth_retraining
 from jaxtune.run.state import RunState
-from jaxtune.run.validation import estimates, is_clearly_ahead
 from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, small, study_of, tune
 
 TOP_2 = {"top": 2, "seeds": 3}

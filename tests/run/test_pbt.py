@@ -11,8 +11,8 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.results import lineage
 from jaxtune.results.page import page
+from jaxtune.run.leaders import find_winner
 from jaxtune.run.state import RunState
-from jaxtune.run.winner import find_winner
 from tests.support import (
     counting_compiles,
     flat,

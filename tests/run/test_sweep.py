@@ -12,10 +12,9 @@ from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.scoring import scores_of
 from jaxtune.results.ranking import rank_trials
 from jaxtune.run.callbacks import Callbacks
+from jaxtune.run.leaders import find_winner
 from jaxtune.run.shift import Shift
-from jaxtune.run.state import RunState
-from jaxtune.run.timers import Timers
-from jaxtune.run.winner import find_winner
+from jaxtune.run.state import RunState, Timers
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
 

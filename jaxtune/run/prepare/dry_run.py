@@ -1,12 +1,18 @@
-"""What a study would do, as text, for ``--dry-run``."""
+"""What a study would do, as text, for ``--dry-run``, and with ``--gpu`` what a card would run."""
 
 from collections.abc import Iterator
 
+import jax
+
 from jaxtune.config.writing import as_data
+from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import size_text
 from jaxtune.core.text import brief, counted, plain, table
 from jaxtune.engine import backend
-from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of
+from jaxtune.engine.program import Phases
+from jaxtune.gpu.cards import HOW_TO_INSTALL
+from jaxtune.gpu.counting import Block, Count, blocks_of
+from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, resident_bytes
 from jaxtune.run.prepare.study import Study
 
 _ROWS = 64
@@ -30,7 +36,7 @@ def describe_study(study: Study) -> str:
         f"Validate: {_validation(study, steps)}",
         f"Plan:     {study.hardware.plan_name}, on {backend.describe(study.devices)}",
         f"Programs: {len(study.cohorts)} to compile",
-        *(f"          {layout_of(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
+        *(f"          {_layout_of(cohort, varied)}" for cohort in study.cohorts[:_ROWS]),
         *_memory(study),
     ]
     return "\n".join(lines)
@@ -77,7 +83,76 @@ def _validation(study: Study, tuning_steps: int) -> str:
     return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
 
 
-def layout_of(cohort: Cohort, varied: list[str]) -> str:
+def _layout_of(cohort: Cohort, varied: list[str]) -> str:
     structure = [f"{k} {brief(as_data(v))}" for k, v in cohort.structure.items() if k in varied]
     widths = f"acting {cohort.plan.act_width} and learning {cohort.plan.learn_width} at a time"
     return ", ".join([*structure, counted(cohort.size, "member"), widths])
+
+
+def compiled_for_card(study: Study, cohort: Cohort) -> Phases:
+    try:
+        return study.program_for(cohort).compile()
+    except jax.errors.JaxRuntimeError as error:
+        if not any(tool in str(error).lower() for tool in ("ptxas", "libdevice")):
+            raise
+        problem = f"XLA needs ptxas and its library, and says: {str(error).splitlines()[0]}"
+        raise ConfigError(f"{problem}\n{HOW_TO_INSTALL}", ("--gpu",)) from None
+
+
+def _blocks_in(phase: jax.stages.Compiled) -> Block:
+    return blocks_of(str(phase.as_text()))
+
+
+def update_of(phases: Phases) -> Block:
+    """One update of one group of members."""
+    if "update" in phases:
+        return _blocks_in(phases["update"])
+    return next(_blocks_in(phases["train"]).waiting())  # its loop over updates
+
+
+def describe_programs(study: Study) -> Iterator[str]:
+    """Compile and count each program, and tell of it before the next one compiles."""
+    for cohort in study.cohorts:
+        phases = compiled_for_card(study, cohort)
+        update = update_of(phases)
+        yield ""
+        yield f"Program:  {_layout_of(cohort, study.space.varied)}"
+        needed = _bytes_needed(phases) + _bytes_beside(study, cohort)
+        yield f"Compiled: {size_text(needed)} on each device, by XLA's own count"
+        if needed > study.hardware.room.limit:
+            warn(
+                f"XLA needs {size_text(needed)}, which is more than is allowed. If the card runs "
+                "out, the run goes on in smaller shifts. To plan for those, lower run.max_memory."
+            )
+        yield f"Update:   {_told(update.count)}, for {counted(cohort.plan.group, 'member')}"
+        if loops := len(list(update.waiting())):
+            yield f"          That takes one turn of {counted(loops, 'loop')} of unknown length."
+        if "act" in phases:
+            step = _blocks_in(phases["act"]).count
+            yield f"Acting:   {_told(step.plus(Count(waits=1)))}, at each environment step"
+    yield ""
+    yield "These figures are counted from the compiled programs, and are no timings."
+
+
+def _bytes_needed(phases: Phases) -> int:
+    """The memory of the phase that needs most."""
+    analyses = [phase.memory_analysis() for phase in phases.values()]
+    return max(
+        each.argument_size_in_bytes
+        + each.temp_size_in_bytes
+        + each.output_size_in_bytes
+        - each.alias_size_in_bytes
+        for each in analyses
+        if each
+    )
+
+
+def _bytes_beside(study: Study, cohort: Cohort) -> int:
+    """Those of other structures' members, which may be on its devices at the same time."""
+    others = [resident_bytes(shift.keys() - {cohort}) for shift in study.shifts if cohort in shift]
+    return max((held[device] for held in others for device in cohort.devices), default=0)
+
+
+def _told(count: Count) -> str:
+    kernels, waits = counted(count.kernels, "kernel"), counted(count.waits, "host wait")
+    return f"{kernels}, {waits}, {size_text(int(count.bytes))} moved"
