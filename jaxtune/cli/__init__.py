@@ -21,15 +21,12 @@ def _new_app(no_args_is_help: bool) -> typer.Typer:
 
 
 app = _new_app(no_args_is_help=True)
-for command in (
-    sweep.sweep,
-    report.report,
-    lineage.lineage,
-    evaluate.evaluate,
-    check_env.check_env,
-    schema.schema,
-):
-    app.command()(command)
+app.command()(sweep.sweep)
+app.command()(report.report)
+app.command()(lineage.lineage)
+app.command()(evaluate.evaluate)
+app.command()(check_env.check_env)
+app.command()(schema.schema)
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
@@ -24,6 +24,13 @@ from jaxtune.core.parsing import shown, to_bytes, to_float, to_option, to_second
 
 MOST_MEMBERS = 1_000_000
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
+_Duration = Annotated[str, BeforeValidator(as_written_if(to_seconds))]
+
+T = TypeVar("T")
+
+
+def _key(default: T, description: str) -> T:
+    return Field(default=default, description=description)
 
 
 def default_name(file_stem: str) -> str:
@@ -45,12 +52,12 @@ class EnvSpec(Section):
     id: object = Field(
         description="An id such as CartPole-v1, or an environment as file.py:object."
     )
-    kwargs: Table = Field(default={}, description="Arguments of its constructor.")
-    params: Table = Field(default={}, description="Changes to a JAX environment's parameters.")
+    kwargs: Table = _key({}, "Arguments of its constructor.")
+    params: Table = _key({}, "Changes to a JAX environment's parameters.")
 
 
 class OtherEnv(EnvSpec):
-    id: object = Field(default=None, description="Without one, the same environment, with changes.")
+    id: object = _key(None, "Without one, the same environment, with changes.")
 
 
 def _env_spec(written: object) -> object:
@@ -65,29 +72,26 @@ def _metric(written: object) -> str:
 
 
 class Eval(Section):
-    every: Steps | None = Field(
-        default=None, description="Steps between evaluations. By default, a tenth of the run."
+    every: Steps | None = _key(None, "Steps between evaluations. By default, a tenth of the run.")
+    episodes: Count = _key(16, "Episodes behind each score.")
+    deterministic: Switch = _key(True, "Take the likeliest action.")
+    metric: Annotated[str, BeforeValidator(_metric)] = _key(
+        "return", "What is measured of an episode: return, length, info.<key>."
     )
-    episodes: Count = Field(default=16, description="Episodes behind each score.")
-    deterministic: Switch = Field(default=True, description="Take the likeliest action.")
-    metric: Annotated[str, BeforeValidator(_metric)] = Field(
-        default="return", description="What is measured of an episode: return, length, info.<key>."
+    aggregate: Annotated[str, one_of("mean", "median", "iqm", "min", "max")] = _key(
+        "mean", "From episodes to a score: mean, median, iqm, min or max."
     )
-    aggregate: Annotated[str, one_of("mean", "median", "iqm", "min", "max")] = Field(
-        default="mean", description="From episodes to a score: mean, median, iqm, min or max."
+    mode: Annotated[str, one_of("max", "min")] = _key(
+        "max", "Whether a higher (max) or a lower (min) score is better."
     )
-    mode: Annotated[str, one_of("max", "min")] = Field(
-        default="max", description="Whether a higher (max) or a lower (min) score is better."
+    max_steps: Count | None = _key(
+        None, "Cut episodes here. By default, the environment's limit or 10,000."
     )
-    max_steps: Count | None = Field(
-        default=None,
-        description="Cut episodes here. By default, the environment's limit or 10,000.",
+    env: Annotated[OtherEnv, BeforeValidator(_env_spec)] | None = _key(
+        None, "Another environment to score on."
     )
-    env: Annotated[OtherEnv, BeforeValidator(_env_spec)] | None = Field(
-        default=None, description="Another environment to score on."
-    )
-    opponent: Annotated[str, one_of("random", "scripted")] | None = Field(
-        default=None, description="With many agents, who plays the other teams: random or scripted."
+    opponent: Annotated[str, one_of("random", "scripted")] | None = _key(
+        None, "With many agents, who plays the other teams: random or scripted."
     )
 
     @property
@@ -102,34 +106,29 @@ class Eval(Section):
 
 
 class Stop(Section):
-    time: Annotated[str, BeforeValidator(as_written_if(to_seconds))] | None = Field(
-        default=None, description="Finish after this long, such as 30m."
-    )
-    score: Annotated[float, BeforeValidator(to_float)] | None = Field(
-        default=None, description="Finish when a trial reaches this score."
+    time: _Duration | None = _key(None, "Finish after this long, such as 30m.")
+    score: Annotated[float, BeforeValidator(to_float)] | None = _key(
+        None, "Finish when a trial reaches this score."
     )
 
 
 class Run(Section):
-    devices: Annotated[int | str, auto_or(whole(1).func)] = Field(
-        default="auto",
-        description="How many of this machine's devices to use; auto is all.",
+    devices: Annotated[int | str, auto_or(whole(1).func)] = _key(
+        "auto", "How many of this machine's devices to use; auto is all."
     )
-    plan: Annotated[str, one_of("auto", "blocks", "vmap")] = Field(
-        default="auto", description="blocks suits a CPU and vmap an accelerator; auto picks."
+    plan: Annotated[str, one_of("auto", "blocks", "vmap")] = _key(
+        "auto", "blocks suits a CPU and vmap an accelerator; auto picks."
     )
-    max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = Field(
-        default="auto", description="Memory for the population, such as 2GB; beyond it, shifts."
+    max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = _key(
+        "auto", "Memory for the population, such as 2GB; beyond it, shifts."
     )
-    checkpoint_every: Annotated[str, BeforeValidator(as_written_if(to_seconds))] = Field(
-        default="60s", description="Time between checkpoints."
+    checkpoint_every: _Duration = _key("60s", "Time between checkpoints.")
+    deterministic: Switch = _key(
+        False, "Ask XLA for GPU results that repeat, at some cost in speed."
     )
-    deterministic: Switch = Field(
-        default=False, description="Ask XLA for GPU results that repeat, at some cost in speed."
-    )
-    tensorboard: Switch = Field(default=False, description="Write curves for TensorBoard.")
-    env_timeout: Annotated[str, BeforeValidator(as_written_if(to_seconds))] = Field(
-        default="60s", description="A Gymnasium environment that takes longer over a call has hung."
+    tensorboard: Switch = _key(False, "Write curves for TensorBoard.")
+    env_timeout: _Duration = _key(
+        "60s", "A Gymnasium environment that takes longer over a call has hung."
     )
 
 
@@ -156,19 +155,15 @@ def _not_grid(written: object) -> object:
 
 
 class Search(Algorithm):
-    type: Annotated[object, BeforeValidator(_not_grid)] = Field(
-        default="sobol", description="sobol, random, tpe or gp, or your own as file.py:object."
+    type: Annotated[object, BeforeValidator(_not_grid)] = _key(
+        "sobol", "sobol, random, tpe or gp, or your own as file.py:object."
     )
-    wave: Count | None = Field(
-        default=None, description="Where the search learns, the trials that are drawn together."
-    )
+    wave: Count | None = _key(None, "Where the search learns, the trials that are drawn together.")
 
 
 class Validation(Section):
-    top: Count = Field(default=3, description="The leading trials that are retrained.")
-    seeds: Annotated[int, whole(2, 10_000)] = Field(
-        default=5, description="Unused seeds that each is retrained on."
-    )
+    top: Count = _key(3, "The leading trials that are retrained.")
+    seeds: Annotated[int, whole(2, 10_000)] = _key(5, "Unused seeds that each is retrained on.")
 
 
 def _validation(written: object) -> Validation | Literal["auto"] | None:
@@ -188,44 +183,39 @@ def _team_names(written: object) -> list[str]:
 
 
 class Experiment(Section):
-    name: Annotated[str, BeforeValidator(_folder_name)] | None = Field(
-        default=None, description="Names the run folder. By default, the file's name."
+    name: Annotated[str, BeforeValidator(_folder_name)] | None = _key(
+        None, "Names the run folder. By default, the file's name."
     )
     env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
         description="An id such as CartPole-v1, or {id, kwargs, params}."
     )
-    algo: object = Field(default="ppo", description="ppo, a2c, or a learner as file.py:object.")
-    policies: Annotated[str, one_of("independent", "team", "shared")] | None = Field(
-        default=None, description="With many agents, who shares weights: independent, team, shared."
+    algo: object = _key("ppo", "ppo, a2c, or a learner as file.py:object.")
+    policies: Annotated[str, one_of("independent", "team", "shared")] | None = _key(
+        None, "With many agents, who shares weights: independent, team, shared."
     )
-    train_teams: Annotated[list[str], BeforeValidator(_team_names)] | None = Field(
-        default=None, description="The teams that learn, by default all. The first is scored."
+    train_teams: Annotated[list[str], BeforeValidator(_team_names)] | None = _key(
+        None, "The teams that learn, by default all. The first is scored."
     )
     total_steps: Steps = Field(description="Environment steps for each member, such as 100_000.")
-    trials: Annotated[int, whole(0, MOST_MEMBERS)] | None = Field(
-        default=None,
-        description="Configs to try, besides the included ones. By default, 32 draws, or the grid.",
+    trials: Annotated[int, whole(0, MOST_MEMBERS)] | None = _key(
+        None, "Configs to try, besides the included ones. By default, 32 draws, or the grid."
     )
-    seeds: Annotated[int, whole(1, MOST_MEMBERS)] = Field(
-        default=1, description="Members for each trial."
+    seeds: Annotated[int, whole(1, MOST_MEMBERS)] = _key(1, "Members for each trial.")
+    seed: Annotated[int, whole(0, 2**32 - 1)] = _key(0, "The root of all randomness.")
+    space: Annotated[str, one_of("default")] | None = _key(
+        None, "default: the learner's own search space, under hparams."
     )
-    seed: Annotated[int, whole(0, 2**32 - 1)] = Field(
-        default=0, description="The root of all randomness."
+    hparams: Table = _key({}, "Fixed, searched and scheduled hyperparameters.")
+    include: Annotated[list[Table], or_empty(list)] = _key(
+        [], "Further configs, listed by hand; they come first."
     )
-    space: Annotated[str, one_of("default")] | None = Field(
-        default=None, description="default: the learner's own search space, under hparams."
+    search: Annotated[Search, BeforeValidator(_typed)] = _key(
+        Search(), "What draws the configs: sobol, random, tpe, gp or your own."
     )
-    hparams: Table = Field(default={}, description="Fixed, searched and scheduled hyperparameters.")
-    include: Annotated[list[Table], or_empty(list)] = Field(
-        default=[], description="Further configs, listed by hand; they come first."
+    scheduler: Annotated[Algorithm, BeforeValidator(_typed)] | None = _key(
+        None, "pbt, pb2, halving or your own; {type: ...} takes its settings."
     )
-    search: Annotated[Search, BeforeValidator(_typed)] = Field(
-        default=Search(), description="What draws the configs: sobol, random, tpe, gp or your own."
-    )
-    scheduler: Annotated[Algorithm, BeforeValidator(_typed)] | None = Field(
-        default=None, description="pbt, pb2, halving or your own; {type: ...} takes its settings."
-    )
-    eval: Eval = Field(default=Eval(), description="How members are scored.")
+    eval: Eval = _key(Eval(), "How members are scored.")
     validation: Annotated[Validation | Literal["auto"] | None, BeforeValidator(_validation)] = (
         Field(
             default="auto",
@@ -233,8 +223,8 @@ class Experiment(Section):
             description="Retrain the leaders: auto, null, {top, seeds}.",
         )
     )
-    stop: Stop = Field(default=Stop(), description="When to finish early.")
-    run: Run = Field(default=Run(), description="How the work is laid out.")
+    stop: Stop = _key(Stop(), "When to finish early.")
+    run: Run = _key(Run(), "How the work is laid out.")
 
 
 def parse_experiment(written: object) -> Experiment:

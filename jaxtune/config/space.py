@@ -116,6 +116,10 @@ class SearchSpace:
         idle = [name for name, (other, needed) in needs.items() if config[other] != needed]
         return config | {name: self.declared[name].default for name in idle}
 
+    def structure_of(self, config: Config) -> Config:
+        config = self.without_idle_settings(config)
+        return {name: config[name] for name, d in self.declared.items() if d.kind == "structure"}
+
     def refuse_settings_without_effect(self, continuous_actions: bool) -> None:
         for name, declaration in self.declared.items():
             if self.reach(name) == [declaration.default]:

@@ -1,4 +1,4 @@
-"""EvalState whole episodes with members' current weights, on one device."""
+"""Playing whole episodes with members' current weights, on one device."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,18 +9,9 @@ import jax.numpy as jnp
 
 from jaxtune.core.arrays import select
 from jaxtune.core.types import Array, PyTree
-from jaxtune.engine.fusing.scan import fused_scan
+from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD, fused_scan
 from jaxtune.engine.lanes import Lanes
-from jaxtune.engine.member import (
-    LEAST_BYTES_AHEAD,
-    Member,
-    Scoring,
-    Traced,
-    Workload,
-    all_finite,
-    start_episodes,
-    step_episodes,
-)
+from jaxtune.engine.member import Member, Scoring, Traced, Workload, start_episodes, step_episodes
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import Episode
 from jaxtune.envs.info import info_value
@@ -144,9 +135,8 @@ class EvalLoop:
 
         policies = self._policies
         keys = policies.keys(None if self.scoring.deterministic else key)
-        action, memory = policies.map(predict)(
-            policies.first(agent), memory, policies.deal(obs), keys
-        )
+        agent, obs = policies.first(agent), policies.deal(obs)
+        action, memory = policies.map(predict)(agent, memory, obs, keys)
         return policies.collect(action), memory
 
     def step(self, agent: PyTree, traced: Traced, playing: EvalState, t: jax.Array) -> EvalState:
@@ -166,3 +156,8 @@ class EvalLoop:
         episodes, *metrics = select(playing.going, new, (before, playing.metric, playing.won))
         going = playing.going & ~(outcome.terminated | outcome.truncated)
         return EvalState(playing.key, memory, episodes, going, *metrics)
+
+
+def all_finite(tree: PyTree) -> jax.Array:
+    floats = [x.ravel() for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return jnp.isfinite(jnp.concatenate(floats)).all() if floats else jnp.bool_(True)

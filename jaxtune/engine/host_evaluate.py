@@ -71,9 +71,8 @@ class HostEvaluator(Evaluator):
             owed = wanted.copy()
             # Those who shared a worker with a member that killed it play the batch again.
             while (owed := owed & is_finite & ~np.isin(np.arange(members), [*failures])).any():
-                episodes = _Episodes(
-                    owed[:, None] & (batch * width + np.arange(width) < n_episodes)
-                )
+                is_real = batch * width + np.arange(width) < n_episodes
+                episodes = _Episodes(owed[:, None] & is_real)
                 self._play_out(episodes, predict, slots, seeds[:, batch], batch)
                 columns = [episodes.returns, episodes.lengths, episodes.going, episodes.metric]
                 totals[:, owed, batch] = np.stack(columns)[:, owed]

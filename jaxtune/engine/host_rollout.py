@@ -2,14 +2,8 @@
 
 import numpy as np
 
-from jaxtune.engine.host_steps import (
-    RESTARTED,
-    RESTED,
-    STEPPED,
-    RolloutState,
-    training_shapes,
-    with_flags,
-)
+from jaxtune.engine import host_steps
+from jaxtune.engine.host_steps import RESTARTED, RESTED, STEPPED, RolloutState
 from jaxtune.engine.member import Workload
 from jaxtune.engine.population import Population, Rollout
 from jaxtune.envs.host.vector import TRAINING, StepResult, VectorEnv, seeds_for
@@ -73,8 +67,8 @@ class HostRollout(Rollout):
         """Send the latest step to the devices, and return the next actions."""
         slots = population.slots
         if self._state is None:
-            self._state = slots.zeros(training_shapes(self._workload)[0])
-        flagged = with_flags(self._rows, self._events)[slots.member_in]
+            self._state = slots.zeros(host_steps.training_shapes(self._workload)[0])
+        flagged = host_steps.with_flags(self._rows, self._events)[slots.member_in]
         self._state, actions = population.call("act", self._state, flagged)
         self._events[:] = RESTED
         return np.asarray(actions)[slots.of_member]

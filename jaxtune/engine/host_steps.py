@@ -13,16 +13,8 @@ import numpy as np
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
 from jaxtune.engine import keys
-from jaxtune.engine.evaluate import EvalAgent, EvalLoop
-from jaxtune.engine.member import (
-    Buffers,
-    Member,
-    Pending,
-    Traced,
-    Workload,
-    all_finite,
-    fresh_episodes,
-)
+from jaxtune.engine.evaluate import EvalAgent, EvalLoop, all_finite
+from jaxtune.engine.member import Buffers, Member, Pending, Traced, Workload, fresh_episodes
 from jaxtune.envs.checked import Episode, Outcome, example_of
 from jaxtune.envs.host.worker import StepBatch, row_size
 

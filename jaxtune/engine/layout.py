@@ -62,9 +62,8 @@ class Plan:
 def update_cost(name: str, workload: Workload, values: Mapping[str, np.ndarray]) -> np.ndarray:
     """Roughly how long a rollout and its update take, in samples learnt from."""
     pieces = np.asarray(workload.learner.n_pieces({**values, **workload.constants}), float)
-    return (
-        pieces * (workload.tile + _PIECE_OVERHEAD[name]) + 2.0 * values["n_steps"] * workload.width
-    )
+    learning = pieces * (workload.tile + _PIECE_OVERHEAD[name])
+    return learning + 2.0 * values["n_steps"] * workload.width
 
 
 def choose_tile(name: str, make: Callable[[int], Learner], probes: Hparams) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtune.core.arrays import ceil_div, is_static, select
 from jaxtune.core.types import Array, PyTree
 from jaxtune.engine import counter
+from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, example_of
 from jaxtune.envs.host.factory import HostEnv
@@ -30,7 +31,6 @@ Traced = Mapping[str, PyTree]
 _TILES_PER_SHARED_SPAN = 2
 # Where rollouts differ, an accelerator's host waits once a span, to learn whether another follows.
 _SHORTEST_SPAN_ON_ACCELERATOR = 16
-LEAST_BYTES_AHEAD = 256 * 2**10
 
 
 class Tally(NamedTuple):
@@ -157,9 +157,9 @@ class Workload:
     @property
     def bytes_ahead(self) -> int:
         """The bytes for each policy that an accelerator may fill with work done ahead of a loop."""
-        return (
-            max(bytes_of(self.buffer_shapes) // 2, LEAST_BYTES_AHEAD) if self.on_accelerator else 0
-        )
+        if not self.on_accelerator:
+            return 0
+        return max(bytes_of(self.buffer_shapes) // 2, LEAST_BYTES_AHEAD)
 
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
@@ -172,9 +172,8 @@ class Workload:
         `obs` are the first observations, if the environments are on the host.
         """
         chex.assert_shape(identity, (3,))
-        key = jax.random.fold_in(
-            jax.random.wrap_key_data(identity[:2], impl="threefry2x32"), identity[2]
-        )
+        trials_key = jax.random.wrap_key_data(identity[:2], impl="threefry2x32")
+        key = jax.random.fold_in(trials_key, identity[2])
         keys, policies = jax.random.split(key, 3 + self.n_envs), self.policies
         episodes = (
             start_episodes(self.env, keys[3:], env_params) if obs is None else fresh_episodes(obs)
@@ -343,9 +342,8 @@ class Workload:
             _, row = self.example_step(member, traced, env_params)
             agent, row = self.one_policy((member.agent, row))
             span = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.span, *x.shape)), row)
-            return Buffers(
-                span, self.review(agent, traced, span, self.begin_review(agent, traced))[0]
-            )
+            reviewed, _ = self.review(agent, traced, span, self.begin_review(agent, traced))
+            return Buffers(span, reviewed)
 
         span = jax.eval_shape(one_span, self.member_shapes, self.traced, self.env.params)
         chex.assert_tree_shape_prefix(span, (self.span, self.width))
@@ -354,10 +352,6 @@ class Workload:
 
     def one_policy(self, tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[0], tree) if self.policies.shape else tree
-
-    @property
-    def member_buffer_shapes(self) -> Buffers:
-        return stacked(self.buffer_shapes, *self.policies.shape)
 
 
 def stacked(shapes: PyTree, *axes: int, sharding: jax.sharding.Sharding | None = None) -> PyTree:
@@ -369,8 +363,3 @@ def stacked(shapes: PyTree, *axes: int, sharding: jax.sharding.Sharding | None =
 
 def bytes_of(shapes: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-
-
-def all_finite(tree: PyTree) -> jax.Array:
-    floats = [x.ravel() for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
-    return jnp.isfinite(jnp.concatenate(floats)).all() if floats else jnp.bool_(True)

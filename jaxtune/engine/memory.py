@@ -13,8 +13,9 @@ from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
 from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.packing import is_small, width_of
+from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.layout import Plan
-from jaxtune.engine.member import LEAST_BYTES_AHEAD, Buffers, Traced, Workload, bytes_of
+from jaxtune.engine.member import Buffers, Traced, Workload, bytes_of
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
 # under halving the last. Either may hold a third in passing.
@@ -114,10 +115,8 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
     def peak(phase: Callable[..., PyTree], *shapes: PyTree) -> int:
         return _peak_bytes(jax.make_jaxpr(phase)(*shapes).jaxpr)
 
-    acting, state = (
-        peak(workload.example_step, member, traced, workload.env.params),
-        bytes_of(member),
-    )
+    state = bytes_of(member)
+    acting = peak(workload.example_step, member, traced, workload.env.params)
     all_params = {id(env.params): env.params for env in (workload.env, scoring.env)}
     evaluating = acting
     if not scoring.env.on_host:

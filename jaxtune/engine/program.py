@@ -79,9 +79,8 @@ class Program:
     ) -> None:
         self.workload, self.plan, self._clones = workload, plan, clones
         self._mesh = Mesh(np.array(devices[: plan.devices]), ("members",))
-        self._options = partial(
-            options_for, platform=devices[0].platform, deterministic=deterministic
-        )
+        platform = devices[0].platform
+        self._options = partial(options_for, platform=platform, deterministic=deterministic)
         self.by_member = NamedSharding(self._mesh, _BY_MEMBER)
         self.whole = NamedSharding(self._mesh, _WHOLE)
         self._compiled: Phases | None = None
@@ -105,9 +104,8 @@ class Program:
 
     def shared(self, total_steps: int) -> Shared:
         params, eval_params = self.workload.env.params, self.workload.scoring.env.params
-        return Shared(
-            np.float32(total_steps), params, None if eval_params is params else eval_params
-        )
+        other_params = None if eval_params is params else eval_params
+        return Shared(np.float32(total_steps), params, other_params)
 
     def eval_loop(self, shared: Shared) -> EvalLoop:
         params = shared.env_params if shared.eval_params is None else shared.eval_params
@@ -174,9 +172,8 @@ class Program:
 
     def _environments(self, shared: Shared, members: Member, steps: jax.Array) -> PyTree:
         block = self.plan.lanes(self.plan.act_width)
-        episodes = Collector(self.workload, block, shared.env_params).step_environments(
-            members, steps[0]
-        )
+        collector = Collector(self.workload, block, shared.env_params)
+        episodes = collector.step_environments(members, steps[0])
         return jax.tree.map(lambda x: x[None], episodes)
 
     def _clone(self, shared: Shared, members: Member, donors: jax.Array, own: jax.Array) -> Member:

@@ -18,9 +18,9 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.rules import FOR_LEARNING
-from jaxtune.engine.lanes import NO_ITERATIONS, Iterations, Lanes, take_turns
+from jaxtune.engine.lanes import NO_ITERATIONS, Iterations, take_turns
 from jaxtune.engine.layout import Plan
-from jaxtune.engine.member import Buffers, Member, Traced, Workload
+from jaxtune.engine.member import Buffers, Member, Traced, Workload, stacked
 from jaxtune.engine.rollout import Collector
 from jaxtune.engine.update import Updater
 
@@ -58,11 +58,8 @@ class Trainer:
             groups = jax.tree.map(lambda x, new: x.at[nth].set(new), groups, members)
             return groups, buffers, iterations
 
-        start = (
-            group.split(members),
-            group.zeros(self.workload.member_buffer_shapes),
-            NO_ITERATIONS,
-        )
+        shapes = stacked(self.workload.buffer_shapes, *self.workload.policies.shape)
+        start = group.split(members), group.zeros(shapes), NO_ITERATIONS
         groups, _, iterations = jax.lax.fori_loop(0, self.plan.groups, next_group, start)
         return group.join(groups), iterations
 
@@ -77,9 +74,8 @@ class Trainer:
         )
         if group.on_accelerator:
             members = before = group.keep(active, members, before)
-        members, buffers, iterations = self.learn(
-            members, traced, buffers._replace(rollout=rollout), active
-        )
+        buffers = buffers._replace(rollout=rollout)
+        members, buffers, iterations = self.learn(members, traced, buffers, active)
         if group.on_accelerator:
             # Each piece has left idle agents as they were, which saves a pass over all weights.
             before = before._replace(agent=members.agent)
@@ -90,7 +86,8 @@ class Trainer:
     ) -> tuple[Member, Buffers, Iterations]:
         """Review a group's rollouts and learn from them. Only `active` members come out right."""
         workload, plan, group = self.workload, self.plan, self.plan.lanes(self.plan.group)
-        lanes, by_member = self._policy_lanes, group.shape + workload.policies.shape
+        lanes = plan.lanes(plan.group * workload.policies.count)
+        by_member = group.shape + workload.policies.shape
 
         def reshaped(tree: PyTree, old: tuple[int, ...], new: tuple[int, ...]) -> PyTree:
             return jax.tree.map(lambda x: x.reshape(new + x.shape[len(old) :]), tree)
@@ -119,10 +116,6 @@ class Trainer:
         (agent, update), reviewed = reshaped((learnt, reviewed), lanes.shape, by_member)
         members = group.map(workload.end_update)(members, traced, agent, update)
         return members, buffers._replace(reviewed=reviewed), reviewing.plus(learning)
-
-    @property
-    def _policy_lanes(self) -> Lanes:
-        return self.plan.lanes(self.plan.group * self.workload.policies.count)
 
     def _review(
         self, reviewed: PyTree, inputs: PyTree, left: jax.Array

@@ -47,7 +47,6 @@ class Count(NamedTuple):
 class Block:
     """The kernels of a whole program, of one iteration of a loop, or of a branch."""
 
-    scope: str = ""  # the `jax.named_scope`s and transformations around it, joined by slashes
     turns: int | None = 1  # its iterations, or None if the host must wait to learn their number
     kernel_bytes: list[float] = field(default_factory=list)  # of each kernel it launches itself
     inner: list["Block"] = field(default_factory=list)
@@ -91,8 +90,8 @@ def blocks_of(text: str) -> Block:
     """The loops, branches and kernels of ``compiled.as_text()``."""
     computations, entry = _parsed(text)
 
-    def block_of(owner: _Instruction, turns: int | None, *names: str) -> Block:
-        block = Block(owner.attribute(r'op_name="([^"]*)"'), turns)
+    def block_of(turns: int | None, *names: str) -> Block:
+        block = Block(turns)
         for name in names:
             add(block, computations[name])
         return block
@@ -102,12 +101,12 @@ def blocks_of(text: str) -> Block:
             if each.opcode == "while":
                 body, condition = each.computation("body"), each.computation("condition")
                 if turns := each.attribute(r'"known_trip_count":\{"n":"(\d+)"'):
-                    block.inner.append(block_of(each, int(turns), body))
+                    block.inner.append(block_of(int(turns), body))
                 else:
-                    block.inner.append(block_of(each, None, body, condition))
+                    block.inner.append(block_of(None, body, condition))
             elif each.opcode == "conditional":
                 named = _REFERENCE.findall(each.rest.partition("metadata=")[0])
-                branches = [block_of(each, None, name) for name in named if name in computations]
+                branches = [block_of(None, name) for name in named if name in computations]
                 block.inner.append(max(branches, key=lambda branch: branch.count))
             elif each.opcode == "fusion":
                 block.kernel_bytes.append(_fused_bytes(computations[each.computation("calls")]))
@@ -119,9 +118,7 @@ def blocks_of(text: str) -> Block:
                 read = sum(computation[name].size for name in each.operands)
                 block.kernel_bytes.append(read + each.size)
 
-    program = Block()
-    add(program, computations[entry])
-    return program
+    return block_of(1, entry)
 
 
 def _parsed(text: str) -> tuple[dict[str, _Computation], str]:

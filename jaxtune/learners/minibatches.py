@@ -17,7 +17,8 @@ from jaxtune.core.types import PyTree
 
 Size = int | jax.Array
 """A count or position: a Python integer where all members share it, and else traced."""
-# Two indices keep their distance only if they decide alike in every round: once in 2^20.
+
+# In a shuffle, two indices stay as far apart only if they decide alike each round: once in 2^20.
 _ROUNDS = 20
 
 

@@ -57,9 +57,8 @@ def evaluate_member(
         return EvalLoop(trained.learner, trained.hp, scoring, None)
 
     # No member's stream starts from this key, so the episodes played no part in tuning.
-    eval_agent = EvalAgent(
-        jax.device_put(trained.agent), jax.random.key(experiment.seed), counter.zero()
-    )
+    key = jax.random.key(experiment.seed)
+    eval_agent = EvalAgent(jax.device_put(trained.agent), key, counter.zero())
     if env.on_host:
         stats = _play_on_host(loop_for(episodes), eval_agent, experiment)
     else:
@@ -85,9 +84,8 @@ def _environment(result: Result, other_env: str | None) -> tuple[Experiment, Any
         spec = environments.laid_over(spec, env_written_as(other_env))
         env = environments.env_from(environments.located(spec, Path.cwd()))
     # A limit that only followed from the run's environment follows from this one.
-    is_default = experiment.eval.max_steps == environments.episode_limit(
-        result.summary["env_limit"]
-    )
+    default = environments.episode_limit(result.summary["env_limit"])
+    is_default = experiment.eval.max_steps == default
     settings = experiment.eval.model_copy(update={"max_steps": None} if is_default else {})
     return experiment.model_copy(update={"eval": settings}), env
 

@@ -43,7 +43,7 @@ def page(result: RunData) -> str:
 
     last = " at the end" if is_pbt(result) else ""
     sections = {
-        "Leaderboard": _table(leaderboard(result), folder.RESULTS),
+        "Leaderboard": _table(leaderboard(result)),
         "Learning curves": plots(figures.curves()),
         "Family tree": plots(figures.family_tree()),
         "The winner's schedule": plots(*dict(figures.schedules()).values()),
@@ -106,7 +106,7 @@ def _value(value: object) -> str:
     return brief(value)
 
 
-def _table(frame: "pd.DataFrame", rest_in: str) -> str:
+def _table(frame: "pd.DataFrame") -> str:
     def cell(value: object) -> str:
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         key = f' data-number="{value}"' if is_number else ""
@@ -115,9 +115,8 @@ def _table(frame: "pd.DataFrame", rest_in: str) -> str:
     shown = frame.head(_MOST_ROWS).astype(object)
     head = "".join(f"<th><button>{escape(name)}</button></th>" for name in shown.columns)
     rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in shown.itertuples(index=False))
-    more = (
-        [f"{len(frame) - len(shown):,} more are in {rest_in}."] if len(frame) > len(shown) else []
-    )
+    rest = len(frame) - len(shown)
+    more = [f"{rest:,} more are in {folder.RESULTS}."] if rest else []
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
     return f'<div class="scroll">{table}</div>{_paragraphs(more)}'
 
@@ -131,17 +130,14 @@ def _losses(result: RunData) -> str:
     lost = members[members["status"].isin(["diverged", "failed"])][columns]
     names = {"step": "steps", **{f"{name}_old": name for name in result.varied}}
     replaced = copies[copies["trial_score"].isna()].rename(columns=names).assign(status="replaced")
-    when = {
-        (x["trial"], x["seed"], x["round"]): x["diverged_at"] for x in result.summary["revived"]
-    }
-    who = zip(
-        replaced["trial"], replaced["seed"], replaced["round"], replaced["steps"], strict=True
-    )
+    revived = result.summary["revived"]
+    when = {(x["trial"], x["seed"], x["round"]): x["diverged_at"] for x in revived}
+    who = replaced[["trial", "seed", "round", "steps"]].itertuples(index=False)
     replaced["steps"] = [when.get((trial, seed, nth), steps) for trial, seed, nth, steps in who]
     parts = [part for part in (replaced[replaced.columns.intersection(columns)], lost) if len(part)]
     if not parts:
         return ""
-    text = _table(pd.concat(parts).reindex(columns=columns).sort_values("steps"), folder.RESULTS)
+    text = _table(pd.concat(parts).reindex(columns=columns).sort_values("steps"))
     if (path := result.path / folder.FAILURES).exists():
         told = path.read_text(encoding="utf-8")[:_MOST_TRACEBACK_CHARACTERS]
         text += f"<details><summary>{folder.FAILURES}</summary><pre>{escape(told)}</pre></details>"

@@ -23,8 +23,7 @@ from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.store import migrate
-from jaxtune.store.arrays import shaped_like
-from jaxtune.store.checkpoints import Checkpoints
+from jaxtune.store.checkpoints import Checkpoints, shaped_like
 from jaxtune.store.folder import CONFIG
 
 
@@ -93,9 +92,8 @@ class Policy:
             problem = f"expected an observation of {describe(self.observation_space)}"
             raise ConfigError(f"{problem}, or a batch of them, but {found}.") from None
         batch = obs if leading else obs[None]
-        starts = np.broadcast_to(
-            np.asarray(False if episode_start is None else episode_start, bool), len(batch)
-        )
+        flags = np.asarray(False if episode_start is None else episode_start, bool)
+        starts = np.broadcast_to(flags, len(batch))
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
         action, state = self._act(self._agent, batch, state, starts, seed)
         actions = np.array(action)

@@ -14,18 +14,7 @@ from jaxtune.store.csv_files import read_csv
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxtune.run.tensorboard import Curves
-
 Callback = Callable[["pd.DataFrame"], object]
-
-
-def _curves_of(study: Study, out: Path) -> "Curves":
-    from jaxtune.run.tensorboard import Curves  # needs an extra
-
-    space = study.space
-    nullable = [name for name in space.varied if None in space.reach(name)]
-    can_change = bool(study.scheduler.clones or space.schedules)
-    return Curves(out, space.varied, nullable, can_change)
 
 
 class Callbacks:
@@ -36,7 +25,9 @@ class Callbacks:
         self._shown = len(state.metrics)
         self._curves = None
         if study.experiment.run.tensorboard and distributed.is_lead():
-            self._curves = _curves_of(study, out)
+            from jaxtune.run.tensorboard import Curves  # needs an extra
+
+            self._curves = Curves(study, out)
             # Written anew from the checkpoint, so that no point is lost or doubled.
             self._curves.add(read_csv("".join(state.metrics).encode()))
             self._callbacks.insert(0, self._curves.add)

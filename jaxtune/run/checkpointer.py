@@ -23,8 +23,14 @@ from jaxtune.run.prepare.cohorts import Cohort
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.shift import Shift
 from jaxtune.run.state import RunState
-from jaxtune.store.arrays import Arrays, named, shaped_like
-from jaxtune.store.checkpoints import Checkpoint, Checkpoints, shard_checksums
+from jaxtune.store.checkpoints import (
+    Arrays,
+    Checkpoint,
+    Checkpoints,
+    named,
+    shaped_like,
+    shard_checksums,
+)
 from jaxtune.store.folder import stored_status
 
 
@@ -33,9 +39,8 @@ def _arrays_of(population: Population) -> Arrays:
     if distributed.size() == 1:
         return named({"state": population.dump()})
     arrays = named({"state": keys.unwrapped(population.members)})
-    checksums = sorted(
-        pair for own in distributed.all_gather(shard_checksums(arrays)) for pair in own
-    )
+    by_process = distributed.all_gather(shard_checksums(arrays))
+    checksums = sorted(pair for own in by_process for pair in own)
     return arrays | {"slots": population.slots.of_member, "shards": np.array(checksums, np.int64)}
 
 

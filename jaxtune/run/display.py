@@ -4,10 +4,10 @@ import importlib
 import io
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -64,13 +64,7 @@ class Snapshot:
         return ", ".join(parts)
 
 
-class Display(Protocol):
-    def show(self, snapshot: Snapshot) -> None: ...
-
-
-class Silence:
-    def show(self, snapshot: Snapshot) -> None:
-        pass
+Display = Callable[[Snapshot], None]
 
 
 class Lines:
@@ -78,7 +72,7 @@ class Lines:
         self._title = self._activity = ""
         self._shown_at = 0.0
 
-    def show(self, snapshot: Snapshot) -> None:
+    def __call__(self, snapshot: Snapshot) -> None:
         now = time.monotonic()
         if snapshot.title != self._title and snapshot.activity != "done":
             self._title = snapshot.title
@@ -100,14 +94,6 @@ def _dashboard(snapshot: Snapshot) -> Group:
     return group
 
 
-class Terminal:
-    def __init__(self, live: Live) -> None:
-        self._live = live
-
-    def show(self, snapshot: Snapshot) -> None:
-        self._live.update(_dashboard(snapshot))
-
-
 class Notebook:
     """Shows progress by rewriting one notebook output. Rich's Live would need ipywidgets."""
 
@@ -116,7 +102,7 @@ class Notebook:
         self._output.display({"text/plain": ""}, raw=True)
         self._next_update = 0.0
 
-    def show(self, snapshot: Snapshot) -> None:
+    def __call__(self, snapshot: Snapshot) -> None:
         if snapshot.activity == "training" and time.monotonic() < self._next_update:
             return
         self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
@@ -133,11 +119,11 @@ class Notebook:
 def open_display(quiet: bool) -> Iterator[Display]:
     console = Console(stderr=True)
     if quiet:
-        yield Silence()
+        yield lambda snapshot: None
     elif console.is_jupyter:
         yield Notebook()
     elif console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, transient=True, redirect_stdout=False) as live:
-            yield Terminal(live)
+            yield lambda snapshot: live.update(_dashboard(snapshot))
     else:
         yield Lines()

@@ -25,9 +25,7 @@ class Leader(NamedTuple):
     config: Config
 
 
-def _best_leader(
-    study: Study, state: RunState, who: tuple[int, int | None] | None
-) -> Leader | None:
+def best_leader(study: Study, state: RunState, who: tuple[int, int | None] | None) -> Leader | None:
     """The trial and seed `who`, if validation named them, or else the first in the ranking."""
     ranking = state.ranking()
     entry = ranking.order[0]
@@ -136,7 +134,7 @@ def find_winner(study: Study, state: RunState) -> Winner | None:
     """The config or schedule to reuse, as an experiment of one trial."""
     experiment = study.experiment
     validated = estimates(state.retrained, experiment.eval.mode)
-    best = _best_leader(study, state, validated[0][:2] if validated else None)
+    best = best_leader(study, state, validated[0][:2] if validated else None)
     if best is None:
         return None
     one_trial = {

@@ -10,7 +10,7 @@ from jaxtune.run import choices
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.interrupts import Interrupted
 from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.study import ShiftMembers, Study
+from jaxtune.run.prepare.study import ShiftMembers
 from jaxtune.run.progress import Progress
 from jaxtune.run.session import Session
 from jaxtune.run.shift import Shift, on_different_devices
@@ -28,7 +28,6 @@ class Loop:
 
     def __init__(
         self,
-        study: Study,
         state: RunState,
         session: Session,
         checkpointer: Checkpointer,
@@ -37,7 +36,7 @@ class Loop:
         record: Callable[[], bool] = lambda: False,
         record_draws: Callable[[], None] = lambda: None,
     ) -> None:
-        self._study, self._state, self._session = study, state, session
+        self._study, self._state, self._session = state.study, state, session
         self._checkpointer, self._progress = checkpointer, progress
         self._is_late, self._record, self._record_draws = is_late, record, record_draws
         self._timing = state.timers.timing
@@ -83,9 +82,8 @@ class Loop:
     def _shifts_with_work(self, wave: range) -> Iterator[ShiftMembers]:
         """Stopped trials are left out, so that the survivors are packed together."""
         state = self._state
-        for shift in self._study.shifts_of(
-            choices.survivors(self._study, state, wave), state.draws.configs
-        ):
+        trials = choices.survivors(self._study, state, wave)
+        for shift in self._study.shifts_of(trials, state.draws.configs):
             is_short = state.has_work_left & (state.scored_at < state.goals)
             if any(is_short[members].any() for members in shift.values()):
                 yield shift

@@ -36,7 +36,7 @@ class Progress:
             failed=int(state.failed.sum()),
             leaders=self._leaders(),
         )
-        self._display.show(snapshot)
+        self._display(snapshot)
 
     def _leaders(self) -> list[LeaderRow]:
         tuning, ranking, leaders = self._tuning, self._tuning.ranking(), []

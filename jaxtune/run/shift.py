@@ -118,9 +118,8 @@ class Shift:
 
     def evaluate(self) -> None:
         """Score every member that has trained since its last evaluation."""
-        due = {
-            cohort: wanted for cohort in self.members if (wanted := self._unscored(cohort)).any()
-        }
+        unscored = {cohort: self._unscored(cohort) for cohort in self.members}
+        due = {cohort: wanted for cohort, wanted in unscored.items() if wanted.any()}
         # All play before anything is recorded, so that an interrupt leaves no interval half done.
         with self._state.timers.timing("eval"):
             found = {cohort: self.populations[cohort].evaluate(due[cohort]) for cohort in due}

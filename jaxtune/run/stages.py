@@ -55,19 +55,12 @@ def run_study(
             with _with_status(tables, state), closing(Session(study, check_interrupts)) as session:
                 is_late = partial(_is_late, study, state)
                 loop = Loop(
-                    study,
-                    state,
-                    session,
-                    checkpointer,
-                    progress,
-                    is_late,
-                    record,
-                    tables.write_manifest,
+                    state, session, checkpointer, progress, is_late, record, tables.write_manifest
                 )
                 loop.run()
                 if _owes_validation(study, state) and not loop.was_asked_to_stop:
                     tables.write("running")
-                    _validate(study, state, session, checkpointer, display, out.path)
+                    _validate(state, session, checkpointer, display, out.path)
         progress.show("done")
         check_interrupts()
 
@@ -123,15 +116,10 @@ def _owes_validation(study: Study, state: RunState) -> bool:
 
 
 def _validate(
-    study: Study,
-    state: RunState,
-    session: Session,
-    checkpointer: Checkpointer,
-    display: Display,
-    out: Path,
+    state: RunState, session: Session, checkpointer: Checkpointer, display: Display, out: Path
 ) -> None:
     """Retrain the leaders in the same loop, with checkpoints of their own until they are done."""
-    settings = study.validation
+    study, settings = state.study, state.study.validation
     assert settings is not None
     leaders = worth_retraining(study, state, settings.top)
     again = retraining(study, leaders, settings.seeds)
@@ -147,7 +135,7 @@ def _validate(
     if not is_out_of_time:
         progress = Progress(again, its_state, state, display)
         with state.timers.timing("validate"), closing(Checkpointer(again, its_state, place)) as its:
-            Loop(again, its_state, session, its, progress, is_late).run()
+            Loop(its_state, session, its, progress, is_late).run()
     if its_state.has_work_left.any():
         warn("time ran out before the winner was validated. Raise stop.time, and resume the run.")
         return

@@ -78,7 +78,7 @@ class RunState:
     """
 
     def __init__(self, study: Study) -> None:
-        self._study, self._experiment = study, study.experiment
+        self.study, self._experiment = study, study.experiment
         self._seeds, n = study.experiment.seeds, study.n_members
         self.draws, self.timers = study.draws, Timers()
         self.steps, self.scored_at, self.set_at, self.rung = np.zeros((4, n), np.int64)
@@ -122,7 +122,7 @@ class RunState:
     @property
     def goals(self) -> np.ndarray:
         """The step at which each member must wait for the scheduler, or else the end."""
-        scheduler = self._study.scheduler
+        scheduler = self.study.scheduler
         if scheduler.clones and self.rounds_held < len(scheduler.rounds):
             return np.full_like(self.steps, scheduler.rounds[self.rounds_held])
         return scheduler.rungs[self.rung]
@@ -168,7 +168,7 @@ class RunState:
 
     def ranking(self) -> Ranking:
         """Of trials, or of members if they are cloned."""
-        shape = (-1, self._study.ranked_together)
+        shape = (-1, self.study.ranked_together)
         is_lost, score, rung = (x.reshape(shape) for x in (self.dropped, self.score, self.rung))
         return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
 
@@ -222,7 +222,7 @@ class RunState:
             }
 
         new = map(metrics, rows.tolist())
-        self.metrics.append(csv_text(self._study.metrics_columns, new, header=False))
+        self.metrics.append(csv_text(self.study.metrics_columns, new, header=False))
 
     def record_stops(self, members: np.ndarray, stop: np.ndarray, states: JsonObject) -> None:
         """End a round in which some of `members` stop, and the others go on to the next rung."""
@@ -253,7 +253,7 @@ class RunState:
     def _lineage_row(self, member: int, donor: int, hparams: Config) -> Row:
         old, donors = self.varied_values(member), self.varied_values(donor)
         values = dict(zip(lineage.ROLES, (old, donors, donors | hparams), strict=True))
-        inherited = self._study.inherited
+        inherited = self.study.inherited
         return {
             "step": int(self.steps[member]),
             **self.identity(member),
@@ -267,7 +267,7 @@ class RunState:
 
     def _inherit(self, row: Row) -> None:
         member, donor = (row[who] * self._seeds + row["seed"] for who in ("trial", "donor"))
-        mutated = {name: row[f"{name}_new"] for name in self._study.scheduler.space}
+        mutated = {name: row[f"{name}_new"] for name in self.study.scheduler.space}
         self._cloned_configs[member] = self.config_of(donor) | mutated
 
     def record_validation(self, rows: list[Row], digest: str, failures: list[Row]) -> None:

@@ -3,7 +3,7 @@
 import shutil
 import struct
 import time
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import hparams, scalar
 
 from jaxtune.core.errors import StorageError
+from jaxtune.run.prepare.study import Study
 
 
 def _record(event: Event) -> bytes:
@@ -33,11 +34,11 @@ class Curves:
     hyperparameters that it reads of a run, so if they can change, they wait for `close`.
     """
 
-    def __init__(
-        self, run_folder: Path, varied: Sequence[str], nullable: Collection[str], can_change: bool
-    ) -> None:
-        self._folder, self._varied = run_folder / "tensorboard", varied
-        self._nullable, self._can_change = nullable, can_change
+    def __init__(self, study: Study, run_folder: Path) -> None:
+        space = study.space
+        self._folder, self._varied = run_folder / "tensorboard", space.varied
+        self._nullable = [name for name in space.varied if None in space.reach(name)]
+        self._can_change = bool(study.scheduler.clones or space.schedules)
         self._file_name = f"events.out.tfevents.{int(time.time())}.jaxtune"
         self._latest: dict[str, dict[Hashable, object]] = {}
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -28,10 +28,8 @@ def retraining(study: Study, leaders: list[Leader], seeds: int) -> Study:
         "eval": experiment.eval.model_copy(update={"every": experiment.total_steps}),
         "stop": Stop(),
     }
-    configs, experiment = (
-        [leader.config for leader in leaders],
-        experiment.model_copy(update=changes),
-    )
+    configs = [leader.config for leader in leaders]
+    experiment = experiment.model_copy(update=changes)
     return replace(
         study,
         experiment=experiment,

@@ -20,6 +20,8 @@ from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.store import migrate
 from jaxtune.store.migrate import Sections
 
+Arrays = dict[str, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -85,9 +87,8 @@ class Checkpoints:
             with _orbax() as orbax, _on_its_own(orbax):
                 # Without a target, shards would ask for the devices that they were saved from.
                 stored = orbax.metadata(path).metadata
-                sections = orbax.load(
-                    path, jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
-                )
+                target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
+                sections = orbax.load(path, target)
             is_whole = sections.pop("crc32")[0] == _checksum(sections)
             is_whole &= all(map(_unshard, sections.values()))
         except (MemoryError, ImportError):
@@ -207,3 +208,35 @@ def _orbax() -> Iterator[ModuleType]:
         yield v1
     finally:
         logger.setLevel(level)
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def named(tree: PyTree) -> Arrays:
+    """A pytree as a checkpoint holds it.
+
+    The names are the tree's own field names, so renaming one in a member's state needs a migration.
+    """
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def shaped_like(like: PyTree, arrays: Mapping[str, np.ndarray], rows: int | np.ndarray) -> PyTree:
+    """The `rows` of `arrays`, as a tree whose leaves are like those of `like` but for that axis."""
+
+    def leaf(path: jax.tree_util.KeyPath, one: jax.ShapeDtypeStruct) -> np.ndarray:
+        if not one.size:  # Orbax cannot hold these
+            return np.zeros((*np.shape(rows), *one.shape), one.dtype)
+        wanted = jax.ShapeDtypeStruct((len(arrays["members"]), *one.shape), one.dtype)
+        saved = migrate.leaf(_name(path), arrays.get(_name(path)), wanted)
+        if saved is None or (saved.shape[1:], saved.dtype) != (one.shape, one.dtype):
+            found = "nothing" if saved is None else f"{saved.dtype}{list(saved.shape[1:])}"
+            raise ConfigError(
+                f"the checkpoint has {found} as {_name(path)}, where the code now needs "
+                f"{one.dtype}{list(one.shape)}. Restore the environment or network that the run "
+                "started with, or start a new run."
+            )
+        return saved[rows]
+
+    return jax.tree.map_with_path(leaf, like)

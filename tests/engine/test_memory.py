@@ -13,8 +13,7 @@ from jaxtune.engine import machine
 from jaxtune.engine.member import bytes_of
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.run.shift import Shift
-from jaxtune.store.arrays import named
-from jaxtune.store.checkpoints import Checkpoint, Checkpoints
+from jaxtune.store.checkpoints import Checkpoint, Checkpoints, named
 from tests.support import counting_compiles, population_of, program_of, small, study_of, tune
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -17,13 +17,11 @@ from jaxtune.engine.layout import (
     VMAP,
     Plan,
     choose_pieces_per_loop,
-    choose_plan,
     choose_tile,
     share_learning,
-    widest_for,
 )
 from jaxtune.engine.member import PlayedEnv, Scoring, Workload
-from jaxtune.engine.memory import Footprint, MemoryLimit, fit, footprint_of
+from jaxtune.engine.memory import Footprint, MemoryLimit, footprint_of
 from jaxtune.engine.policies import Policies
 from jaxtune.learners.acting import Acting
 from jaxtune.learners.protocol import Learner
@@ -52,31 +50,6 @@ class Cohort:
     @property
     def devices(self) -> range:
         return range(self.first_device, self.first_device + self.plan.devices)
-
-
-def structure_of(space: SearchSpace, config: Config) -> Config:
-    config = space.without_idle_settings(config)
-    return {name: config[name] for name, d in space.declared.items() if d.kind == "structure"}
-
-
-def fitted_plan(
-    workload: Workload,
-    footprint: Footprint,
-    members: int,
-    fewest: int,
-    hardware: Hardware,
-    reserved: int = 0,
-) -> Plan:
-    name, devices = hardware.plan_name, len(hardware.devices)
-    room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
-    # Every process must take part in every call, so with many no device is left out.
-    least = devices if hardware.processes > 1 else 1
-
-    def lay_out(members: int, widest: int) -> Plan:
-        return choose_plan(name, workload, members, devices, widest, hardware.cores)
-
-    with under("run", "max_memory"):
-        return fit(lay_out, footprint, room, members, widest_for(name, fewest, devices), least)
 
 
 def resident_bytes(cohorts: Collection[Cohort]) -> Counter[int]:
@@ -151,7 +124,7 @@ class CohortPlanner:
             with self._blaming_users_code(settings):
                 workload = self._workload(settings | self._largest)
                 footprint = footprint_of(workload, clones)
-        plan = fitted_plan(workload, footprint, size, fewest, self._hardware)
+        plan = self._hardware.plan_for(workload, footprint, size, fewest)
         sizes = self._largest | {"n_envs": workload.width, "tile": workload.tile}
         return Cohort(structure, size, sizes, workload, footprint, plan)
 

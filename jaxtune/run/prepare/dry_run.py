@@ -73,11 +73,8 @@ def _choosing(study: Study) -> Iterator[str]:
 def _validation(study: Study, tuning_steps: int) -> str:
     settings = study.validation
     if settings is None:
-        return (
-            "no, as the run is too small to spare the steps"
-            if study.experiment.validation
-            else "no"
-        )
+        is_wanted = study.experiment.validation
+        return "no, as the run is too small to spare the steps" if is_wanted else "no"
     steps = settings.top * settings.seeds * study.experiment.total_steps
     who = f"the top {settings.top:,} on {settings.seeds:,} new seeds each"
     return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"

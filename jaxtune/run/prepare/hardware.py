@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import jax
 
 from jaxtune.config.schema import Run
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.parsing import to_bytes
 from jaxtune.engine import backend, distributed, machine
-from jaxtune.engine.layout import BLOCKS, VMAP
-from jaxtune.engine.memory import MemoryLimit
+from jaxtune.engine.layout import BLOCKS, VMAP, Plan, choose_plan, widest_for
+from jaxtune.engine.member import Workload
+from jaxtune.engine.memory import Footprint, MemoryLimit, fit
 from jaxtune.gpu.cards import CARDS, Card
 
 # The rest is for Python, JAX and the compiler.
@@ -31,6 +32,19 @@ class Hardware:
         is_gpu = self.devices[0].platform == "gpu"
         return self.devices[0].core_count if is_gpu else CARDS["h100"].cores
 
+    def plan_for(self, workload: Workload, footprint: Footprint, members: int, fewest: int) -> Plan:
+        """A plan that fits, for `members` of which `fewest` will be left at the end."""
+        name, devices = self.plan_name, len(self.devices)
+        # Every process must take part in every call, so with many no device is left out.
+        least = devices if self.processes > 1 else 1
+        widest = widest_for(name, fewest, devices)
+
+        def lay_out(members: int, widest: int) -> Plan:
+            return choose_plan(name, workload, members, devices, widest, self.cores)
+
+        with under("run", "max_memory"):
+            return fit(lay_out, footprint, self.room, members, widest, least)
+
 
 def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     """This run's own, or a machine with that `card`, on which programs can only be compiled.
@@ -41,9 +55,8 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     processes = distributed.size()
     devices = own
     if processes > 1:
-        devices = [
-            device for nth in range(processes) for device in jax.local_devices(nth)[: len(own)]
-        ]
+        by_process = [jax.local_devices(nth)[: len(own)] for nth in range(processes)]
+        devices = [device for its in by_process for device in its]
     is_cpu = own[0].platform == "cpu"
     if run.max_memory != "auto":
         limit = to_bytes(run.max_memory) // (1 if is_cpu else len(own))

@@ -40,9 +40,8 @@ class HparamTable:
             for members in followers.values():
                 points = forms[members[0]].points
                 values = np.array([declaration.encode(value) for value in points.values()])
-                self._scheduled.append(
-                    _Scheduled(name, np.array(members), np.array([*points]), values)
-                )
+                starts = np.array([*points])
+                self._scheduled.append(_Scheduled(name, np.array(members), starts, values))
 
     def values_at(self, steps: np.ndarray) -> dict[str, np.ndarray]:
         """Encoded values for the rollouts that start at `steps`."""

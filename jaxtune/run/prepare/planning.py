@@ -10,14 +10,7 @@ from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Choice
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.engine.memory import cannot_stay_together, too_large_to_save
-from jaxtune.run.prepare.cohorts import (
-    Cohort,
-    CohortPlanner,
-    checkpoints_of,
-    fitted_plan,
-    memory_of,
-    structure_of,
-)
+from jaxtune.run.prepare.cohorts import Cohort, CohortPlanner, checkpoints_of, memory_of
 from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
@@ -36,9 +29,8 @@ def plan_cohorts(
 ) -> list[Cohort]:
     """A cohort for each structure of the first wave, and for any that may be drawn after it."""
     learns, clones, n = sampler.uses_history, scheduler.clones, len(first_wave)
-    structures = _group_by_structure(
-        space, first_wave + (_every_structure(space) if learns else [])
-    )
+    later = _every_structure(space) if learns else []
+    structures = _group_by_structure(space, first_wave + later)
     if len(structures) > _MANY_STRUCTURES:
         warn(
             f"the trials have {len(structures)} distinct structures, and each compiles a program "
@@ -64,7 +56,7 @@ def _group_by_structure(
     """Each distinct structure with its trials. Settings without effect set none apart."""
     groups: dict[str, tuple[Config, list[int]]] = {}
     for trial, config in enumerate(configs):
-        structure = structure_of(space, config)
+        structure = space.structure_of(config)
         groups.setdefault(repr(structure), (structure, []))[1].append(trial)
     return list(groups.values())
 
@@ -81,9 +73,8 @@ def _every_structure(space: SearchSpace) -> list[Config]:
     if (count := math.prod(map(len, options.values()))) > _MOST_STRUCTURES:
         problem = f"it could draw {count:,} structures, and each would be planned and compiled."
         raise ConfigError(f"{problem} List fewer values of {', '.join(options)}.", ("search",))
-    draws = (
-        dict(zip(options, point, strict=True)) for point in itertools.product(*options.values())
-    )
+    points = itertools.product(*options.values())
+    draws = (dict(zip(options, point, strict=True)) for point in points)
     return [config for drawn in draws for config in space.crossed(drawn)]
 
 
@@ -130,7 +121,7 @@ def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
 
 def _fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
     """The cohort with a plan that leaves `reserved` bytes to others."""
-    plan = fitted_plan(
-        cohort.workload, cohort.footprint, cohort.size, cohort.size, hardware, reserved
-    )
+    room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
+    rest = replace(hardware, room=room)
+    plan = rest.plan_for(cohort.workload, cohort.footprint, cohort.size, cohort.size)
     return replace(cohort, plan=plan)

@@ -15,7 +15,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import JsonObject
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.program import Program
-from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, memory_of, structure_of
+from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, memory_of
 from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.run.prepare.hparam_table import HparamTable
@@ -134,7 +134,7 @@ class Study:
         """The members of `trials`, given the `configs` of all."""
         its_trials: dict[str, list[int]] = {repr(cohort.structure): [] for cohort in self.cohorts}
         for trial in trials:
-            its_trials[repr(structure_of(self.space, configs[trial]))].append(trial)
+            its_trials[repr(self.space.structure_of(configs[trial]))].append(trial)
         pairs = zip(self.cohorts, its_trials.values(), strict=True)
         return {cohort: self.members_of(its) for cohort, its in pairs if its}
 
