@@ -11,6 +11,8 @@ import jaxtune as jt
 class MedianStopping(jt.Scheduler):
     """Stops a trial whose best score so far is below the median of all trials' running means."""
 
+    survivors_first = True
+
     def __init__(self, interval: int = 10_000):
         self.interval = interval
 

@@ -110,10 +110,15 @@ def reference_to(thing: object) -> str:
 def in_memory_reference(thing: object) -> str:
     """Name an object that cannot be imported. A digest of its settings tells instances apart."""
     name = getattr(thing, "__name__", type(thing).__name__)
-    return f"{_IN_MEMORY}:{name}#{hashlib.sha256(_settings(thing).encode()).hexdigest()[:8]}"
+    return f"{_IN_MEMORY}:{name}#{digest_of(thing)}"
 
 
-def _settings(thing: object, depth: int = 4) -> str:
+def digest_of(thing: object, private: bool = False) -> str:
+    """Of an object's settings. Its `private` attributes may be settings, or only caches."""
+    return hashlib.sha256(_settings(thing, private).encode()).hexdigest()[:8]
+
+
+def _settings(thing: object, private: bool, depth: int = 4) -> str:
     """Describe an object's settings without addresses, so that other processes get equal text."""
     if isinstance(thing, str | bytes | int | float | PurePath | None):
         return repr(thing)
@@ -131,8 +136,10 @@ def _settings(thing: object, depth: int = 4) -> str:
     elif isinstance(thing, FunctionType):
         enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
         parts = dict(enumerate([thing.__code__.co_consts, thing.__defaults__, enclosed]))
-    public = {key: part for key, part in parts.items() if not str(key).startswith("_")}
-    inner = ",".join(f"{key}={_settings(part, depth - 1)}" for key, part in public.items())
+    elif private and isinstance(thing, np.random.RandomState):  # as Optuna keeps its seed
+        parts = dict(enumerate(thing.get_state()))
+    kept = {key: part for key, part in parts.items() if private or not str(key).startswith("_")}
+    inner = ",".join(f"{key}={_settings(part, private, depth - 1)}" for key, part in kept.items())
     return f"{getattr(thing, '__name__', type(thing).__name__)}({inner})"
 
 

@@ -16,7 +16,7 @@ def columns(names: Sequence[str]) -> list[str]:
 def ancestry(copies: Sequence[Row], trial: int, seed: int) -> list[Row]:
     """The copies that a member's weights went through, oldest first.
 
-    `copies` are in the order they were made. No member both gives and takes in one round.
+    `copies` are in the order they were made. In a round, a donor's own row comes last.
     """
     chain = []
     for copy in reversed(copies):

@@ -1,6 +1,7 @@
 """Asking the sampler and the scheduler, and recording what they choose.
 
-Only the lead process asks, as another kind of CPU might round their sums differently.
+Once training has begun only the lead process asks, as another kind of CPU might round
+sums differently.
 """
 
 from collections.abc import Callable

@@ -144,6 +144,10 @@ class RunState:
         """The steps that have really been trained."""
         return int(self.steps.sum()) - self._skipped
 
+    @property
+    def rung_to_rank_by(self) -> np.ndarray:
+        return self.rung if self.study.scheduler.survivors_first else np.zeros_like(self.rung)
+
     def status(self, is_over: bool = False) -> np.ndarray:
         conditions = [self.failed, self.dropped, self.stopped, ~self.has_work_left, self.steps > 0]
         names = ["failed", "diverged", "stopped", "finished", "stopped" if is_over else "running"]
@@ -169,7 +173,8 @@ class RunState:
     def ranking(self) -> Ranking:
         """Of trials, or of members if they are cloned."""
         shape = (-1, self.study.ranked_together)
-        is_lost, score, rung = (x.reshape(shape) for x in (self.dropped, self.score, self.rung))
+        columns = self.dropped, self.score, self.rung_to_rank_by
+        is_lost, score, rung = (column.reshape(shape) for column in columns)
         return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
 
     # Changes

@@ -94,7 +94,7 @@ class TableWriter:
         columns = {"status": state.status(is_over), "steps": state.steps, "score": state.score}
         if self._study.scoring.has_winner:
             columns["win_rate"] = state.win_rate
-        if self._study.scheduler.stops:
+        if self._study.scheduler.survivors_first:
             columns["rung"] = state.rung
         cells = zip(*(column.tolist() for column in columns.values()), strict=True)
         return [
@@ -113,7 +113,7 @@ class TableWriter:
             for cohort in study.cohorts
         ]
         scheduler, seconds = study.written["scheduler"], state.timers.seconds
-        top = best_member(state.score, experiment.eval.mode, state.rung)
+        top = best_member(state.score, experiment.eval.mode, state.rung_to_rank_by)
         best_agent = None if top is None else state.identity(top) | {"score": state.score[top]}
         return {
             "name": experiment.name,

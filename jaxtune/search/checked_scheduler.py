@@ -28,7 +28,10 @@ SCHEDULERS: dict[str, tuple[type[Settings], Callable[..., Scheduler]]] = {
     "pb2": (PB2, Pb2Scheduler),
     "halving": (Halving, HalvingScheduler),
 }
-"""Each is made from its settings, the experiment and the space, and keeps the first filled in."""
+"""By `type`: a dataclass of settings, and a class that takes (settings, experiment, space).
+
+The class keeps them as its attribute `settings`, with their defaults filled in.
+"""
 
 _MOST_RUNGS = 10_000
 
@@ -53,7 +56,7 @@ class CheckedScheduler:
 
     def __init__(self, experiment: Experiment, space: SearchSpace) -> None:
         self.spec = spec = experiment.scheduler
-        self.clones = self.stops = False
+        self.clones = self.stops = self.survivors_first = False
         self.rounds: Sequence[int] = []
         self.rungs = np.array([experiment.total_steps], np.int64)
         self.space: Forms = {}
@@ -71,14 +74,15 @@ class CheckedScheduler:
         self.name = name or type(self._scheduler).__name__
         self.clones = bool(getattr(self._scheduler, "clones", False))
         self.stops = not self.clones
-        self.rounds = self.rounds_before(experiment.total_steps)
+        self.survivors_first = self.stops and getattr(self._scheduler, "survivors_first", False)
+        self.rounds = self._rounds_before(experiment.total_steps)
         self._check_rounds(largest_rollout(experiment, space, self.clones))
         if self.clones:
             self.space = mutable_forms(space, getattr(self._scheduler, "mutate", None))
         else:
             self.rungs = np.array([*self.rounds, experiment.total_steps], np.int64)
 
-    def rounds_before(self, total_steps: int) -> Sequence[int]:
+    def _rounds_before(self, total_steps: int) -> Sequence[int]:
         with users_code("the scheduler's rounds"):
             rounds = self._scheduler.rounds(total_steps)
             # A range stays one, as a run that only time will end may have billions of rounds.
@@ -153,7 +157,8 @@ class CheckedScheduler:
                 for name, column in given.items()
                 if column[member] != inherited[name]
             }
-            if donor != member or inherited | changed != inherited:
+            is_changed = inherited | changed != inherited and not np.isnan(round.scores[member])
+            if donor != member or is_changed:
                 copies.append(Copy(member, donor, inherited | changed))
         # Clones take what their donors had before those change their own values.
         return sorted(copies, key=lambda copy: copy.donor == copy.member)

@@ -28,6 +28,8 @@ class Halving(Settings):
 
 
 class HalvingScheduler(Scheduler):
+    survivors_first = True
+
     def __init__(self, settings: Halving, experiment: Experiment, space: SearchSpace) -> None:
         total, rollout = experiment.total_steps, largest_rollout(experiment, space, self.clones)
         self._first = settings.min_steps or max(ceil_div(total, settings.factor**2), rollout)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from jaxtune.config.references import in_memory_reference, is_reference, resolve
+from jaxtune.config.references import digest_of, is_reference, resolve
 from jaxtune.config.schema import Algorithm
 from jaxtune.config.values import Choice, Range, as_written, nearest_in
 from jaxtune.core.errors import ConfigError, under, users_code, warn
@@ -41,10 +41,11 @@ def make_own(spec: Algorithm, what: str) -> Any:
 @contextmanager
 def calling(algorithm: object, what: str, key: str) -> Iterator[None]:
     """Report its errors as bad input, and warn if it keeps state where a resume would lose it."""
-    before = in_memory_reference(algorithm)
+    is_own = not type(algorithm).__module__.startswith("jaxtune.")
+    before = digest_of(algorithm, private=is_own)
     with users_code(f"the {what}", key):
         yield
-    if in_memory_reference(algorithm) != before:
+    if digest_of(algorithm, private=is_own) != before:
         warn(
             f"the {what} changed its own attributes, which a resume will not bring back. Keep "
             "what it must remember in `state`."

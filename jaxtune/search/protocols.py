@@ -105,17 +105,20 @@ class Decision:
 class Scheduler(Protocol):
     """Looks at the scores at fixed steps, and stops trials or clones members.
 
-    One that stops is shown the trials of a wave that are still going, and has one `state` for the
-    whole run. One that clones is shown each population in turn, with a `state` for each: the
+    One that stops is shown the trials of a wave that it has not stopped, and has one `state` for
+    the whole run. One that clones is shown each population in turn, with a `state` for each: the
     members of one seed and one structure.
 
     Attributes:
         clones: whether it decides `donors` and `hparams`, as PBT does, in place of `stop`.
         mutate: the names in the rounds' `space`. By default, all that can change in training.
+        survivors_first: whether a trial that was stopped ranks below those that went on, whatever
+            its score. That suits a rule that stops the worst, but not one that stops plateaus.
     """
 
     clones: bool = False
     mutate: Sequence[str] | None = None
+    survivors_first: bool = False
 
     def rounds(self, total_steps: int) -> Sequence[int]:
         """The steps at which to decide, in order. Those from `total_steps` on are left out."""

@@ -56,7 +56,7 @@ def manifest(stored: JsonObject) -> JsonObject:
         section = stored["experiment"][sections[0]] if sections else stored["experiment"]
         if section is not None:
             section.setdefault(key, value)
-    return {"sampler_states": {}} | stored
+    return {"sampler_states": {}, "rounds": []} | stored
 
 
 def hyperparameters(stored: Mapping[str, object], declared: Collection[str]) -> JsonObject:

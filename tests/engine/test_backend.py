@@ -1,13 +1,18 @@
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 import jaxtune as jt
+from jaxtune.cli import app
 from jaxtune.engine import backend, machine
+from tests.support import small, tune
 
 
 def python(code, **env):
@@ -110,3 +115,13 @@ def test_the_limits_of_a_container_or_a_job_are_respected(tmp_path, monkeypatch,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert (machine.usable_cores(), backend.usable_memory(jax.devices()[0])) == (1, 500)
+
+
+def test_a_command_starts_the_backend_once(monkeypatch):
+    started = []
+    monkeypatch.setattr(backend, "start", started.append)
+    Path("x.json").write_text(json.dumps(small()))
+    for flags in (["--dry-run"], ["--quiet"]):
+        assert CliRunner().invoke(app, ["sweep", "x.json", *flags]).exit_code == 0
+    tune()
+    assert len(started) == 3

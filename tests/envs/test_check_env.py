@@ -8,7 +8,7 @@ from jaxtune.cli import app
 from tests import probes
 from tests.support import ROOT
 
-HERE, HOST = "tests.envs.test_checkup", ROOT / "tests" / "envs" / "host_probes.py"
+HERE, HOST = "tests.envs.test_check_env", ROOT / "tests" / "envs" / "host_probes.py"
 
 
 class Branching(probes.Constant):
@@ -32,7 +32,7 @@ class Sloppy(probes.Corridor):
         ("cartpole-v1", 0, ["ok    jit and vmap", "ok    episode ends", "steps a second"]),
         ("gymnasium:Blackjack-v1", 0, ["Tuple(Discrete(32), ", "ok    seeding", "steps a second"]),
         ("{id: Battle, kwargs: {map_size: 12, max_cycles: 9}}", 0, ["'red': 2", "ok    bounds"]),
-        (f"{HERE}:Branching", 1, ["at test_checkup.py:16", "Use jnp.where"]),
+        (f"{HERE}:Branching", 1, ["at test_check_env.py:16", "Use jnp.where"]),
         (f"{HERE}:Indexing", 1, ["index data as jnp.asarray(data)[i]"]),
         (
             f"{HERE}:Sloppy",

@@ -145,7 +145,7 @@ def test_a_wild_member_diverges_before_its_environment_sees_nan():
     assert result.members["status"].tolist() == ["finished", "diverged", "finished", "finished"]
 
 
-def test_pbt_replaces_a_failed_member_and_a_run_carries_on():
+def test_pbt_replaces_a_failed_member_and_a_run_resumes():
     env = drift(fault="raises", victim=first_seed(1))
     experiment = on_host(env, scheduler={"type": "pbt", "interval": 80})
     first = jt.tune(experiment, out="run", quiet=True)
@@ -199,20 +199,20 @@ def test_every_kind_of_space_is_learnt_and_the_policy_takes_raw_observations(act
 def test_copies_of_an_instance_share_its_tables_until_they_write():
     env = host_probes.Drift()
     env.frame = pd.DataFrame({"close": np.arange(5.0)})
-    recipe = EnvFactory(lambda: env, {})
-    one, other = recipe.make(), recipe.make()
+    factory = EnvFactory(lambda: env, {})
+    one, other = factory.make(), factory.make()
     assert np.shares_memory(one.frame["close"].to_numpy(), other.frame["close"].to_numpy())
     one.frame.loc[0, "close"] = 9
     assert other.frame["close"][0] == 0
 
-    recipe = EnvFactory(lambda: lambda frame: frame.pop("close"), {"frame": env.frame})
-    assert [len(recipe.make()) for _ in range(2)] == [5, 5]
+    factory = EnvFactory(lambda: lambda frame: frame.pop("close"), {"frame": env.frame})
+    assert [len(factory.make()) for _ in range(2)] == [5, 5]
     env.prices = np.zeros(2 * 10**6)
     with pytest.warns(jt.JaxtuneWarning, match="its own 16.0 MB of arrays"):
         make_env(env)
     env.prices.setflags(write=False)
-    recipe = pickle.loads(make_env(env).pickled)
-    assert recipe.make().prices is recipe.make().prices
+    factory = pickle.loads(make_env(env).pickled)
+    assert factory.make().prices is factory.make().prices
 
 
 def test_a_function_that_gives_one_environment_every_time_is_refused():
@@ -222,7 +222,7 @@ def test_a_function_that_gives_one_environment_every_time_is_refused():
 
 
 def test_arguments_and_actions_have_the_types_that_gymnasium_expects():
-    lake = make_env("gymnasium:FrozenLake-v1", {"is_slippery": "no"}).recipe.make()
+    lake = make_env("gymnasium:FrozenLake-v1", {"is_slippery": "no"}).factory.make()
     assert len(lake.unwrapped.P[0][0]) == 1
     whole = make_env(host_probes.Everything(spaces.Box(0, 9, (2,), int))).spaces
     assert Spaces.from_data(whole.as_data()).act(np.array([2.9, 0.2])).tolist() == [3, 0]

@@ -165,7 +165,8 @@ def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     assert result.best.hparams["learning_rate"] != 1e30
     finished = result.members.query("status == 'finished'")
     assert result.best_agent.score == finished["score"].min()
-    assert result.summary["env_steps"] == result.members["steps"].sum()
+    skipped = sum(x["step"] - x["diverged_at"] for x in result.summary["revived"])
+    assert result.summary["env_steps"] == result.members["steps"].sum() - skipped
     assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
     assert result.validation["seed"].min() >= 2
     assert (result.best.seed is None) == (name in ("halving", "median"))

@@ -10,6 +10,9 @@ import optuna
 import pytest
 
 import jaxtune as jt
+from jaxtune.config.source import Source
+from jaxtune.run.prepare.experiment import prepare
+from jaxtune.run.prepare.manifest import manifest_of
 from tests.run.test_choosing import assert_resumes_exactly
 from tests.run.test_resume import ALWAYS, assert_same_results, doomed
 from tests.support import HILL_CLIMBING, MEDIAN_STOPPING, small, tune
@@ -50,6 +53,20 @@ def test_an_optuna_sampler_resumes_as_if_unbroken(monkeypatch):
         jt.tune("broken")
 
 
+def test_an_optuna_sampler_keeps_its_waves_and_one_with_other_settings_gets_a_warning():
+    def resume(stored, trials, **settings):
+        source = Source()
+        source.update(small(trials=trials, search=optuna.samplers.TPESampler(**settings)))
+        return prepare(source, stored)
+
+    first = resume(None, 64, seed=0)
+    stored = json.loads(json.dumps(manifest_of(first, first.draws)))
+    assert resume(stored, 128, seed=0).experiment.search.wave == 8
+    for settings in ({"seed": 1}, {"seed": 0, "n_startup_trials": 2}):
+        with pytest.warns(jt.JaxtuneWarning, match="given as search has changed"):
+            resume(stored, 64, **settings)
+
+
 class FollowTheLeader(jt.Scheduler):
     clones = True
 
@@ -71,12 +88,13 @@ def test_ones_own_may_clone_and_its_fault_costs_no_training():
         tune(scheduler=FollowTheLeader(fails_at=2), out="run")
     assert jt.load("run").policy()
     assert set(jt.load("run").members["steps"]) == {80}
-    result = tune(scheduler=FollowTheLeader(), out="run")
+    with pytest.warns(jt.JaxtuneWarning, match="the object given as scheduler has changed"):
+        result = tune(scheduler=FollowTheLeader(), out="run")
     assert_same_results(result, tune(scheduler=FollowTheLeader()))
     assert result.lineage["round"].tolist() == [1] * 4 + [2] * 3
     assert [*result.best.hparams["learning_rate"]["schedule"]] == [0, 48]
     assert result.lineage.query("trial == donor")["round"].tolist() == [1]
     assert result.plot.family_tree().data
     assert result.summary["format"] == 2, "the first release would rank its trials"
-    with pytest.raises(jt.ConfigError, match="has held its rounds at other steps"):
+    with pytest.raises(jt.ConfigError, match=r"rounds: \[40, 80\] → \[80, 160\]"):
         tune(scheduler=FollowTheLeader(), out="run", total_steps=320)

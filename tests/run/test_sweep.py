@@ -216,7 +216,9 @@ def test_small_structures_train_side_by_side_on_different_devices(monkeypatch):
     devices, train = [], Shift.train
 
     def watched(shift, cohorts):
-        devices.append({shift.populations[c].members.steps.devices().pop() for c in cohorts})
+        devices.append(
+            {shift.populations[c].members.steps.sharding.mesh.devices[0] for c in cohorts}
+        )
         train(shift, cohorts)
 
     monkeypatch.setattr(Shift, "train", watched)

@@ -58,12 +58,12 @@ def outcome(state):
     return state.steps.tolist(), json.dumps(state.copies)
 
 
-def test_it_favours_the_better_and_keeps_to_the_space(study):
+def test_the_best_config_or_a_better_one_wins_and_all_keep_to_the_space(study):
     start, end = RunState(study), rehearse(study)
     before = [closeness(start, member) for member in range(16)]
-    finished = np.flatnonzero(end.status() == "finished")
-    assert np.median(end.score[finished]) > np.median(before)
-    assert end.score[finished].max() >= max(before)
+    winner = end.ranking().order[0] * study.ranked_together
+    assert closeness(end, winner) >= max(before)
+    assert end.steps[winner] == end.steps.max()
     for name, form in study.space.drawn.items():
         assert all(holds(form, end.value_of(member, name)) for member in range(16))
 
@@ -88,12 +88,14 @@ def test_what_diverged_is_never_copied_and_never_wins(study):
     end = rehearse(study, first_trials_diverge)
     assert not [copy for copy in end.copies if np.isnan(copy["donor_score"])]
     assert end.dropped.sum() == (0 if study.scheduler.clones else 6)
-    assert end.status()[end.ranking().order[0] * study.ranked_together] == "finished"
+    assert not end.dropped[end.ranking().order[0] * study.ranked_together]
 
 
-@pytest.mark.parametrize(("value", "status"), [(np.nan, "diverged"), (7.0, "finished")])
+@pytest.mark.parametrize(
+    ("value", "status"), [(np.nan, {"diverged"}), (7.0, {"finished", "stopped"})]
+)
 def test_it_goes_on_when_all_diverge_or_tie(study, value, status):
-    assert status in rehearse(study, lambda *_: value).status()
+    assert set(rehearse(study, lambda *_: value).status()) <= status
 
 
 def own(decide, clones=False, rounds=lambda total: [32, 64]):
@@ -111,6 +113,17 @@ def test_members_may_change_their_own_values_and_clones_take_the_earlier_ones():
     last = [(x["trial"], x["donor"], x["n_epochs_donor"], x["n_epochs_new"]) for x in end.copies]
     assert last[-2:] == [(1, 0, 4, 4), (0, 0, 4, 1)]
     assert [end.value_of(member, "n_epochs") for member in range(4)] == [1, 1, 4, 4]
+
+
+def test_a_trial_that_is_stopped_at_its_plateau_can_win():
+    end = rehearse(study_with(own(lambda round, state: jt.Decision(stop=round.ranks == 0))))
+    assert end.status()[2 * end.ranking().order[0]] == "stopped"
+
+
+def test_new_values_alone_revive_nobody():
+    study = study_with(deciding(True, hparams={"learning_rate": [1e-3] * 8}))
+    end = rehearse(study, lambda state, member: np.nan if member == 0 else 1)
+    assert (end.revived, end.status()[0]) == ([], "diverged")
 
 
 def deciding(clones=False, **decision):
@@ -150,13 +163,13 @@ def test_a_mistake_in_ones_own_is_named(scheduler, message):
 
 def test_state_that_a_resume_would_lose_gets_a_warning():
     class Counting(jt.Scheduler):
-        calls = 0
+        _calls = 0
 
         def rounds(self, total_steps):
             return [32]
 
         def decide(self, round, state):
-            self.calls += 1
+            self._calls += 1
             return jt.Decision()
 
     with pytest.warns(jt.JaxtuneWarning, match="changed its own attributes"):

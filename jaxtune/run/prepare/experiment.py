@@ -32,7 +32,9 @@ from jaxtune.run.prepare.hardware import Hardware, hardware_for
 from jaxtune.run.prepare.manifest import (
     check_all_agree,
     check_resumes,
+    code_digests,
     manifest_of,
+    warn_of_changed_code,
     with_stored_defaults,
 )
 from jaxtune.run.prepare.planning import plan_cohorts
@@ -88,8 +90,10 @@ def prepare(
             update={"search": sampler.spec, "scheduler": scheduler.spec}
         )
         written = as_data(experiment)
+        digests = code_digests(experiment, written)
         if stored:
             check_resumes(written, space, scheduler, stored)
+            warn_of_changed_code(digests, stored)
 
         draws = first_draws(sampler, space, trials, stored)
         configs = with_stand_ins(draws, space, trials, experiment.seed)
@@ -101,6 +105,7 @@ def prepare(
         study = Study(
             experiment,
             written,
+            digests,
             space,
             sampler,
             scheduler,

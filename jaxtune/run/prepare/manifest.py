@@ -6,8 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxtune.config.references import references_in, source_of, wherever_it_is
-from jaxtune.config.schema import Experiment
+from jaxtune.config.references import (
+    digest_of,
+    is_in_memory,
+    is_reference,
+    references_in,
+    source_of,
+    wherever_it_is,
+)
+from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.config.sections import Section
 from jaxtune.config.space import SearchSpace
 from jaxtune.core.errors import ConfigError, Key, dotted, warn
@@ -20,6 +27,7 @@ from jaxtune.store import migrate
 
 _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
+_ROUNDS_COMPARED = 1000
 # Their defaults follow from the file's name or from the budget, which may have changed since.
 _KEPT = [
     ("name",),
@@ -36,7 +44,8 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "experiment": study.written,
         "draws": draws_as_data(study.space, draws.configs[len(study.space.included) :]),
         "sampler_states": draws.sampler_states,
-        "files": _digests(study.written),
+        "rounds": list(study.scheduler.rounds[:_ROUNDS_COMPARED]),
+        "files": study.digests,
     }
 
 
@@ -45,7 +54,10 @@ def with_stored_defaults(experiment: Experiment, before: JsonObject) -> Experime
 
     def kept(section: Section, stored: JsonObject, key: str) -> Any:
         is_given = key in section.model_fields_set and getattr(section, key) is not None
-        is_other = str(getattr(section, "type", None)).lower() != str(stored.get("type")).lower()
+        # Only a built-in scheduler has defaults of ours, and they suit no other.
+        is_other = type(section) is Algorithm and (
+            is_reference(stored["type"]) or str(section.type).strip().lower() != stored["type"]
+        )
         if is_given or is_other or key not in stored:
             return section
         return section.model_copy(update={key: stored[key]})
@@ -70,18 +82,15 @@ def check_all_agree(manifests: Sequence[JsonObject]) -> None:
             )
 
 
-def _obstacles(space: SearchSpace, scheduler: CheckedScheduler, old_total: int) -> dict[str, str]:
+def _obstacles(space: SearchSpace, scheduler: CheckedScheduler) -> dict[str, str]:
     """Why `total_steps` and `trials` may not be raised, where they may not."""
     obstacles = {"total_steps": "", "trials": ""}
     if "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule"):
         obstacles["total_steps"] = "the learning rate has been annealed towards the old end"
     if scheduler.spec:
         obstacles["trials"] = "a scheduler's population is fixed"
-        old_rounds = scheduler.rounds_before(old_total)
-        if scheduler.stops:
-            obstacles["total_steps"] = f"{scheduler.name} has stopped trials by the old rungs"
-        elif scheduler.rounds[: len(old_rounds)] != old_rounds:
-            obstacles["total_steps"] = f"{scheduler.name} has held its rounds at other steps"
+    if scheduler.stops:
+        obstacles["total_steps"] = f"{scheduler.name} has stopped trials by the old rungs"
     return obstacles
 
 
@@ -91,7 +100,7 @@ def check_resumes(
     """Refuse any change but a larger budget, `run`, `stop` and `validate`."""
     before, now = dict(stored["experiment"]), json.loads(json.dumps(written))
     before["hparams"] = migrate.hyperparameters(before["hparams"], space.declared)
-    obstacle = _obstacles(space, scheduler, before["total_steps"])
+    obstacle = _obstacles(space, scheduler)
     changes = []
     for key, old, new in _differences(before, now):
         is_raised = key[0] in obstacle and new > old
@@ -99,12 +108,18 @@ def check_resumes(
             continue
         reason = f" ({obstacle[str(key[0])]})" if is_raised else ""
         changes.append(f"  {dotted(key)}: {shown(old)} → {shown(new)}{reason}")
+    rounds = stored["rounds"]
+    if not changes and list(scheduler.rounds[: len(rounds)]) != rounds:
+        changes.append(f"  the scheduler's rounds: {shown(rounds)} → {shown(scheduler.rounds)}")
     if changes:
         raise ConfigError(
             "\n".join(["the run folder holds another experiment:", *changes[:20]])
             + "\nUndo these changes to resume the run, or name another folder."
         )
-    for name, digest in _digests(written).items():
+
+
+def warn_of_changed_code(digests: dict[str, str], stored: JsonObject) -> None:
+    for name, digest in digests.items():
         if stored["files"].get(name) != digest:
             warn(f"{name} has changed since this run began, so its results may mix both versions.")
 
@@ -115,14 +130,18 @@ def _differences(old: object, new: object, key: Key = ()) -> Iterator[tuple[Key,
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name, _ABSENT), new.get(name, _ABSENT), (*key, name))
-    elif wherever_it_is(old) != wherever_it_is(new):
+    elif wherever_it_is(old) != wherever_it_is(new) and (old == old or new == new):  # not both NaN
         yield key, old, new
 
 
-def _digests(written: JsonObject) -> dict[str, str]:
-    """Of the user's files, by their names alone, so files of one name share a digest."""
+def code_digests(experiment: Experiment, written: JsonObject) -> dict[str, str]:
+    """Of the user's files, by their names alone, and of a sampler or scheduler in memory."""
     digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
     for path in map(source_of, references_in(written)):
         if path and path.is_file():
             digests[path.name].update(path.read_bytes())
+    for key in ("search", "scheduler"):
+        if written[key] and is_in_memory(written[key]["type"]):
+            settings = digest_of(getattr(experiment, key).type, private=True)
+            digests[f"the object given as {key}"].update(settings.encode())
     return {name: digest.hexdigest() for name, digest in digests.items()}

@@ -36,6 +36,7 @@ class Study:
 
     Attributes:
         experiment: with every default filled in. `written` is the same as JSON data.
+        digests: of the user's code, as it was at the start.
         draws: those so far. The run state takes them on from here.
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
         stored: the manifest of the run that this one resumes.
@@ -44,6 +45,7 @@ class Study:
 
     experiment: Experiment
     written: JsonObject
+    digests: dict[str, str]
     space: SearchSpace
     sampler: CheckedSampler
     scheduler: CheckedScheduler
