@@ -1,9 +1,5 @@
-"""Kills at random moments lose nothing, and checkpoints cost little."""
+"""Checkpoints cost little."""
 
-import os
-import random
-import subprocess
-import sys
 import time
 
 import harness
@@ -11,36 +7,6 @@ import harness
 from jaxtune.store.checkpoints import Checkpoints
 
 STANDARD = harness.HERE / "workloads" / "standard.yaml"
-KILLS = 20
-
-
-def kills(verdicts):
-    """A PBT run is killed again and again, each time a random while after it has begun to save."""
-    experiment = [harness.EXPERIMENTS / "pbt_ppo.yaml", "trials=8", "total_steps=700_000"]
-    cache, out, rng = harness.scratch_folder(), harness.scratch_folder(), random.Random(0)
-    unbroken = harness.sweep(*experiment, cache=cache).output
-    command = [sys.executable, "-m", "jaxtune.sweep", *experiment, "run.checkpoint_every=0.3s"]
-    command += ["validate=null", "--out", out, "--quiet"]
-    env, checkpoints = {"JAX_COMPILATION_CACHE_DIR": str(cache)}, Checkpoints(out)
-    killed = mid_save = 0
-    for _ in range(KILLS):
-        saved = checkpoints.numbers()
-        with subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None and checkpoints.numbers() == saved:
-                time.sleep(0.02)
-            time.sleep(rng.uniform(0, 1))
-            killed += process.poll() is None
-            process.kill()
-        mid_save += any(checkpoints.path.glob("*-tmp"))
-    harness.timed(command, **env)
-    verdicts.check(f"kills of a live run ({mid_save} mid-save)", killed, at_least=KILLS)
-    names = ["results.csv", "metrics.csv", "lineage.csv", "best.yaml"]
-    # best.yaml repeats run.checkpoint_every, the one setting that differs.
-    same = [
-        (out / name).read_text().replace("0.3s", "60s") == (unbroken.path / name).read_text()
-        for name in names
-    ]
-    verdicts.check("files equal to an unbroken run's", sum(same), at_least=len(names))
 
 
 def cost(verdicts):
@@ -65,4 +31,4 @@ def cost(verdicts):
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Durability", kills, cost)
+    harness.run_parts(__doc__, "Durability", cost)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxtune.config.source import Source
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, warn
 from jaxtune.engine.joining import Rendezvous
+from jaxtune.results.outcome import why_no_score
 from jaxtune.results.result import Result
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.interrupts import Interrupted
@@ -54,11 +55,14 @@ def tune(
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise ConfigError("expected a list of functions.", ("callbacks",))
     try:
-        return Launch(source, folder, Rendezvous()).run(quiet, _call_again, callbacks)
+        result = Launch(source, folder, Rendezvous()).run(quiet, _call_again, callbacks)
     except Interrupted as interrupt:
         if interrupt.signal_number == signal.SIGTERM:
             raise SystemExit(128 + signal.SIGTERM) from None
         raise
+    if result.best is None:
+        warn(why_no_score(result))
+    return result
 
 
 def _as_path(path: PathLike | None) -> Path | None:

@@ -3,7 +3,9 @@
 from contextlib import contextmanager
 
 from jaxtune.config.references import in_memory_reference
+from jaxtune.engine import env_checks
 from jaxtune.engine.program import Program
+from jaxtune.envs.checks.compiled import played_findings
 from jaxtune.run.prepare import cohorts
 
 _known = {}
@@ -22,7 +24,7 @@ def unshared():
 
 def _env_key(env):
     if env.on_host:
-        return str(env.spaces.as_data())
+        return str((env.spaces.as_data(), env.process_bytes is None))
     # The probes keep all their settings in public attributes, which the reference covers.
     kind = type(env.original)
     return "probes" in kind.__module__ and (kind, in_memory_reference(env.original))
@@ -61,5 +63,14 @@ def share_programs(monkeypatch):
     def shared_footprint(workload, clones):
         return _once(workload, clones, lambda: footprint_of(workload, clones))
 
+    def shared_findings(env, *arguments, **options):
+        if not _is_on or not (key := _env_key(env)):
+            return played_findings(env, *arguments, **options)
+        key = (key, repr(env.params[0]), arguments)
+        if key not in _known:
+            _known[key] = list(played_findings(env, *arguments, **options))
+        return _known[key]
+
+    monkeypatch.setattr(env_checks, "played_findings", shared_findings)
     monkeypatch.setattr(Program, "compile", shared_phases)
     monkeypatch.setattr(cohorts, "footprint_of", shared_footprint)

@@ -12,7 +12,6 @@ from typing import Annotated, Any
 import typer
 
 from jaxtune.core.errors import ConfigError, JaxtuneWarning, RunError, StorageError
-from jaxtune.core.text import printable
 from jaxtune.run.display import say
 
 FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
@@ -49,4 +48,4 @@ def plain_messages() -> Iterator[None]:
 
 
 def tell(text: str) -> None:
-    print(printable(text))
+    say(text, sys.stdout)

@@ -20,7 +20,7 @@ from jaxtune.config.sections import (
     whole,
 )
 from jaxtune.core.errors import ConfigError
-from jaxtune.core.parsing import shown, to_bytes, to_float, to_option, to_seconds
+from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
@@ -127,6 +127,9 @@ class Run(Section):
         False, "Ask XLA for GPU results that repeat, at some cost in speed."
     )
     tensorboard: Switch = _key(False, "Write curves for TensorBoard.")
+    process_per_env: Annotated[bool | str, auto_or(to_bool)] = _key(
+        "auto", "A process for each copy of a Gymnasium environment; auto, if they disturb others."
+    )
     env_timeout: _Duration = _key(
         "60s", "A Gymnasium environment that takes longer over a call has hung."
     )

@@ -17,6 +17,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from jaxtune.core.errors import ConfigError, Key, suggest, under
+from jaxtune.core.other_tools import LIKE_A_SLIP, is_a_learners_setting
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int, to_option
 
 MOST_STEPS = 2**53
@@ -24,6 +25,10 @@ MOST_STEPS = 2**53
 _KEY_MEANT = {
     "total_timesteps": "total_steps",
     "timesteps": "total_steps",
+    "n_timesteps": "total_steps",
+    "num_timesteps": "total_steps",
+    "timesteps_total": "total_steps",
+    "env_id": "env",
     "steps": "total_steps",
     "n_trials": "trials",
     "num_samples": "trials",
@@ -98,7 +103,10 @@ def about(text: str) -> FieldInfo:
 def refuse_unknown_keys(written: Iterable[str], known: list[str]) -> None:
     for key in written:
         if key not in known:
-            raise ConfigError(f"unknown key. {suggest(_KEY_MEANT.get(key, key), known)}", (key,))
+            advice = suggest(_KEY_MEANT.get(key, key), known, LIKE_A_SLIP)
+            if "hparams" in known and key not in _KEY_MEANT and is_a_learners_setting(str(key)):
+                advice = "A learner's settings go under hparams."
+            raise ConfigError(f"unknown key. {advice}", (key,))
 
 
 class Section(BaseModel):

@@ -1,12 +1,15 @@
 """Experiments as YAML text that reads back the same."""
 
 import io
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.representer import BaseRepresenter
 
 from jaxtune.config.references import in_memory_reference, reference_to
 from jaxtune.config.schema import EnvSpec, Experiment
@@ -65,8 +68,15 @@ def as_yaml(experiment: Experiment) -> str:
         type(None),
         lambda representer, _: representer.represent_scalar("tag:yaml.org,2002:null", "null"),
     )
+    yaml.representer.add_representer(float, _represent_float)
     yaml.dump(_styled(data, depth=0), text)
     return text.getvalue()
+
+
+def _represent_float(representer: BaseRepresenter, value: float) -> ScalarNode:
+    """With a point, as in 1.0e-05. To PyYAML and other readers of YAML 1.1, 1e-05 is text."""
+    text = re.sub(r"^(-?\d+)e", r"\1.0e", repr(value)).replace("inf", ".inf").replace("nan", ".nan")
+    return representer.represent_scalar("tag:yaml.org,2002:float", text)
 
 
 def _styled(value: object, depth: int) -> object:

@@ -16,6 +16,8 @@ Key = tuple[str | int, ...]
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
+LOOK_FOR_GAPS = "Look for gaps in its data, or x / 0."
+
 # What JAX raises for code that it cannot compile, and what to write in its place.
 _UNTRACEABLE = {
     "TracerBoolConversionError": "Compiled code cannot use if, and, or or not on a computed value. "
@@ -120,10 +122,15 @@ def _advice_for(error: Exception) -> str:
     return next((_UNTRACEABLE[kind] for kind in kinds if kind in _UNTRACEABLE), "")
 
 
-def suggest(word: object, known: Iterable[str]) -> str:
+def suggest(word: object, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence with the known word that was probably meant, or else with all of them."""
     by_lowercase = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1)
+    close = difflib.get_close_matches(str(word).lower(), by_lowercase, 1, likeness)
     if close:
         return f"Did you mean {by_lowercase[close[0]]}?"
     return f"Choose from {', '.join(by_lowercase.values())}."
+
+
+def not_finite(what: str) -> str:
+    """Why a member failed, if its environment's observation or reward was not finite."""
+    return f"The environment's {what} is NaN or infinite. {LOOK_FOR_GAPS}\n"

@@ -8,35 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.other_tools import LIKE_A_SLIP, advice_for
 from jaxtune.core.parsing import to_bool, to_float, to_int, to_option
 
 LARGEST_INT = 2**31 - 1
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-
-# What RLlib, CleanRL, rejax, PureJaxRL, Brax and older Stable-Baselines call the same things.
-_OTHER_NAMES = {
-    "learning_rate": "lr alpha step_size",
-    "lr_schedule": "anneal_lr",
-    "n_steps": "num_steps rollout_fragment_length rollout_length unroll_length train_batch_size",
-    "n_envs": "num_envs num_envs_per_worker num_envs_per_env_runner num_workers num_env_runners",
-    "gamma": "discount discount_factor discounting",
-    "gae_lambda": "lambda lambda_ lam gae",
-    "ent_coef": "entropy_coeff entropy_coef entropy_cost",
-    "vf_coef": "vf_loss_coeff value_coef value_loss_coef",
-    "max_grad_norm": "grad_clip",
-    "normalize_advantage": "norm_adv",
-    "norm_obs": "normalize_observations normalize_obs observation_filter",
-    "norm_reward": "normalize_rewards normalize_reward",
-    "n_epochs": "num_sgd_iter num_epochs update_epochs noptepochs epochs",
-    "batch_size": "sgd_minibatch_size minibatch_size num_minibatches nminibatches",
-    "clip_range": "clip_param clip_eps clip_coef cliprange clipping_epsilon",
-    "clip_range_vf": "vf_clip_param cliprange_vf",
-    "target_kl": "kl_target",
-    "net_arch": "fcnet_hiddens hidden_layer_sizes hidden_sizes policy_kwargs",
-    "activation_fn": "fcnet_activation activation act_fun",
-    "network": "policy use_lstm",
-    "lstm_hidden_size": "lstm_cell_size n_lstm",
-}
 
 
 @dataclass(frozen=True)
@@ -94,6 +70,11 @@ class Hyperparameter:
             return to_bool(written)
         if not self.is_number:
             return self.type(written)
+        if str(written).startswith("lin_"):  # rl-zoo's linear schedule
+            mend = "Linear decay of this one is not supported. Give a number, or a {schedule: ...}."
+            if self.name == "learning_rate":
+                mend = f"Write learning_rate: {str(written)[4:]} and lr_schedule: linear."
+            raise ConfigError(f"expected a number. {mend}")
         number = to_int(written) if self.type is int else to_float(written)
         largest = LARGEST_INT if self.type is int else _LARGEST_FLOAT
         low, high = max(self.low, -largest), min(self.high, largest)
@@ -113,13 +94,9 @@ def declaration_of(name: str, declared: Mapping[str, Hyperparameter]) -> Hyperpa
     """Look up a hyperparameter by name, or raise a ConfigError that says which one was meant."""
     if name in declared:
         return declared[name]
-    for ours, theirs in _OTHER_NAMES.items():
-        if ours in declared and str(name).lower() in theirs.split():
-            hint = f"Here it is called {ours}. {declared[ours].help}"
-            raise ConfigError(f"unknown hyperparameter. {hint}", (name,))
-    if name in _OTHER_NAMES or name in ("use_rms_prop", "rms_prop_eps"):
-        raise ConfigError("this learner has no such setting. Remove it, or change algo.", (name,))
-    raise ConfigError(f"unknown hyperparameter. {suggest(name, declared)}", (name,))
+    advice = advice_for(str(name).lower().replace("-", "_"), declared)
+    advice = advice or suggest(name, declared, LIKE_A_SLIP)
+    raise ConfigError(f"unknown hyperparameter. {advice}", (name,))
 
 
 def by_name(declarations: Iterable[Hyperparameter]) -> dict[str, Hyperparameter]:

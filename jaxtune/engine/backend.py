@@ -1,6 +1,7 @@
 """Starting JAX, and what the machine offers."""
 
 import contextlib
+import functools
 import os
 from collections import Counter
 from pathlib import Path
@@ -96,5 +97,26 @@ def cache_compiled_programs() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    _replace_damaged_entries()
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@functools.cache
+def _replace_damaged_entries() -> None:
+    """JAX never overwrites an entry, so every later run would warn of it and compile again."""
+    from jax._src import compilation_cache
+
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_remove(key: str, *arguments: Any) -> Any:
+        try:
+            return read(key, *arguments)
+        except Exception:
+            entry = Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache")
+            if not entry.is_file():
+                raise
+            entry.unlink(missing_ok=True)
+            return None, None
+
+    compilation_cache.get_executable_and_time = read_or_remove  # type: ignore[assignment]

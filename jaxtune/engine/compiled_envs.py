@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from jaxtune.core.errors import not_finite
 from jaxtune.engine import distributed
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
 from jaxtune.engine.lanes import Iterations
@@ -13,6 +14,7 @@ from jaxtune.engine.layout import VMAP, Plan
 from jaxtune.engine.pacing import Pacer
 from jaxtune.engine.population import Evaluator, Failures, Population, Rollout
 from jaxtune.engine.rollout import TIMED_STEPS_PER_CHUNK
+from jaxtune.envs.spaces import Box
 
 _SECONDS_TIMING_ENVIRONMENTS = 0.004
 _MOST_STEPS_TIMED = 2**24
@@ -31,9 +33,10 @@ class CompiledRollout(Rollout):
         self._steps = 0
 
     def train(self, population: Population, quota: np.ndarray) -> None:
-        before = population.steps.sum()
+        before, were_dropped = population.steps.sum(), population.dropped
         made = population.call("train", distributed.put(quota, population.program.by_member))
         population.read_progress()
+        _blame_the_environment(population, population.dropped & ~were_dropped)
         made = Iterations(*distributed.fetch(made).sum(axis=0).tolist())
         self.iterations = self.iterations.plus(made)
         self._steps += int(population.steps.sum() - before)
@@ -46,6 +49,24 @@ class CompiledRollout(Rollout):
     def measure(self, population: Population) -> None:
         if self._seconds_per_step is None:
             self._seconds_per_step = time_environments(population)
+
+
+def _blame_the_environment(population: Population, diverged: np.ndarray) -> None:
+    """Fail the members that have just diverged, if their environments hold what is not finite.
+
+    Continuous actions could have put that there, so they leave the blame with the learner.
+    """
+    if not diverged.any() or isinstance(population.program.workload.env.spaces.action, Box):
+        return
+    episodes, tally = population.members.episodes, population.members.tally
+    for name, held in [
+        ("observation", [episodes.obs]),
+        ("reward", [episodes.reward_sum, tally.reward_sum]),
+    ]:
+        columns = [x.reshape(len(x), -1) for x in population.slots.fetch(held)]
+        is_wild = diverged & ~np.isfinite(np.hstack(columns)).all(axis=1)
+        population.fail(dict.fromkeys(np.flatnonzero(is_wild).tolist(), not_finite(name)))
+        diverged = diverged & ~is_wild
 
 
 def time_environments(population: Population) -> float:

@@ -1,6 +1,6 @@
 """The environments that an experiment trains and scores on, and who plays in them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,11 +16,13 @@ from jaxtune.config.references import (
     search_working_folder,
 )
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
-from jaxtune.core.errors import ConfigError, under, users_code, warn
-from jaxtune.core.parsing import size_text, to_option, to_seconds
+from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written
+from jaxtune.core.errors import ConfigError, Key, dotted, under, users_code, warn
+from jaxtune.core.parsing import to_option, to_seconds
 from jaxtune.engine import machine
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.envs.checked import CheckedEnv, example_of
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.info import info_value
 from jaxtune.envs.match import Match
@@ -53,40 +55,76 @@ def env_from(spec: EnvSpec) -> AnyEnv:
     for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
         resolve(lost)  # which says that the object is needed again
     reload = partial(resolve, spec.id) if is_reference(spec.id) else None
-    env = make_env(resolve(spec.id), spec.kwargs, spec.params, reload)
-    if baked := getattr(env, "baked_bytes", 0):
-        warn(
-            f"{size_text(baked)} of the environment's data is behind a jit of its own, and so is "
-            "baked into each program. Remove that jit, or pass the data in params."
+    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload)
+
+
+def search_forms_in(spec: EnvSpec) -> list[str]:
+    """A warning for each argument that is written like a range, a choice, a grid or a schedule."""
+
+    def forms_in(value: object, key: Key) -> Iterator[Key]:
+        written = (
+            as_written(value) if isinstance(value, Range | Choice | Grid | Schedule) else value
         )
-    return env
+        if isinstance(written, dict):
+            names = {*map(str, written)}
+            is_range = {"low", "high"} <= names <= {"low", "high", "log", "step"}
+            if len(key) > 1 and (is_range or names in ({"grid"}, {"choice"}, {"schedule"})):
+                yield key
+                return
+            for name, item in written.items():
+                yield from forms_in(item, (*key, name))
+
+    return [
+        f"{dotted(key)} looks like a search, but reaches the environment as it is written. Only "
+        "hparams are searched, so run a sweep for each value."
+        for part in ("kwargs", "params")
+        for key in forms_in(getattr(spec, part), (part,))
+    ]
 
 
-def set_up(experiment: Experiment, folder: Path) -> tuple[Experiment, PlayedEnv, Scoring]:
-    """The experiment with these settings filled in, what it trains on, and how it scores."""
+Check = Callable[[AnyEnv, EnvSpec, bool], list[str]]
+"""Given an environment and whether its returns are the scores, it refuses or gives warnings."""
+
+
+def set_up(
+    experiment: Experiment, folder: Path, check: Check
+) -> tuple[Experiment, PlayedEnv, Scoring, list[str]]:
+    """The experiment filled in, what it trains on, how it scores, and the warnings given."""
+    warnings = []
+
+    def checked(spec: EnvSpec, is_scored: bool, *key: str) -> AnyEnv:
+        def tell(found: list[str]) -> None:
+            for text in found:
+                warnings.append(f"{dotted(key)}: {text}")
+                warn(warnings[-1])
+
+        tell(search_forms_in(spec))  # first, as the constructor may choke on one
+        env = env_from(spec)
+        tell(check(env, spec, is_scored and experiment.eval.metric == "return"))
+        return env
+
+    other = experiment.eval.env
     with under("env"):
         spec = located(experiment.env, folder)
-        env = scored_on = env_from(spec)
-    if other := experiment.eval.env:
+        env = scored_on = checked(spec, other is None, "env")
+    if other:
         with under("eval", "env"):
             other = located(laid_over(spec, other), folder)
-            scored_on = env_from(other)
+            scored_on = checked(other, True, "eval", "env")
             check_suits(env.spaces, env.teams, scored_on)
     max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
-    return (
-        experiment,
-        _match(experiment, env, experiment.train_teams or []),
-        scoring_on(scored_on, experiment),
-    )
+    trained_on = _match(experiment, env, experiment.train_teams or [])
+    return experiment, trained_on, scoring_on(scored_on, experiment), warnings
 
 
 def workers_for(
     run: Run, *envs: PlayedEnv, between_calls: Callable[[], None] = lambda: None
 ) -> Workers:
-    """Start a worker for each core, or none if every environment is compiled."""
-    count = machine.usable_cores() if any(env.on_host for env in envs) else 0
+    """Start a worker for each core, if any environment's copies share processes."""
+    are_shared = any(isinstance(env, HostEnv) and env.process_bytes is None for env in envs)
+    count = machine.usable_cores() if are_shared else 0
     return Workers(count, to_seconds(run.env_timeout), between_calls)
 
 

@@ -96,7 +96,8 @@ class PolicyState(NamedTuple):
 
 def evaluation_shapes(loop: EvalLoop) -> tuple[PolicyState, jax.ShapeDtypeStruct]:
     """Of the last two arguments of `predict`, for one member."""
-    width = min(loop.scoring.episodes, _EPISODES_AT_ONCE)
+    is_a_process_each = getattr(loop.scoring.env, "process_bytes", None) is not None
+    width = 1 if is_a_process_each else min(loop.scoring.episodes, _EPISODES_AT_ONCE)
     memory = jax.eval_shape(lambda: loop.initial_memory(width))
     state = PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), memory)
     return state, _flagged_shape(width, example_of(loop.scoring.env.spaces.observed).size)

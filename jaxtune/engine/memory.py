@@ -58,6 +58,7 @@ class Footprint:
     shared: int
     policies: int
     on_host: bool
+    processes: int  # those of its environments, if each copy has its own
 
     @property
     def buffers(self) -> int:
@@ -90,8 +91,8 @@ class Footprint:
         return self.resident(plan) + self.working(plan)
 
     def checkpoints(self, plan: Plan) -> int:
-        """What saving and loading take on the host."""
-        return HOST_COPIES * plan.slots * self.state
+        """What saving and loading take on the host, with any processes of its environments."""
+        return plan.slots * (HOST_COPIES * self.state + self.processes)
 
 
 def footprint_of(workload: Workload, clones: bool) -> Footprint:
@@ -130,6 +131,7 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         acting += steps * _packed_row(workload)
         learning += min(pieces * learning, workload.bytes_ahead)
         evaluating += min(STEPS_PER_CHUNK * evaluating, LEAST_BYTES_AHEAD)
+    copies = [(workload.n_envs, workload.env), (1, scoring.env)]
     return Footprint(
         state,
         bytes_of(buffers),
@@ -141,6 +143,7 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=workload.policies.count,
         on_host=workload.env.on_host,
+        processes=sum(n * (getattr(env, "process_bytes", 0) or 0) for n, env in copies),
     )
 
 
@@ -200,7 +203,7 @@ def fit(
         if fits and footprint.checkpoints(plan) <= room.on_host:
             return plan
         if fits and (footprint.cloning or at_once == least):
-            raise too_large_to_save(footprint.checkpoints(plan), room)
+            raise too_large_to_save(footprint.checkpoints(plan), room, footprint.processes > 0)
         if footprint.cloning and needed(lay_out(1, 1)) <= room.limit:
             raise cannot_stay_together(needed(plan), room)
         if at_once == least:
@@ -220,11 +223,17 @@ def cannot_stay_together(needed: int, room: MemoryLimit) -> ConfigError:
     )
 
 
-def too_large_to_save(needed: int, room: MemoryLimit) -> ConfigError:
+def too_large_to_save(needed: int, room: MemoryLimit, has_processes: bool) -> ConfigError:
+    what, setting = "saving the members that must train together", "net_arch"
+    if has_processes:
+        what, setting = (
+            "a process for each environment of the members that train together",
+            "n_envs",
+        )
     return ConfigError(
-        f"saving the members that must train together takes {size_text(needed)} of the host's "
-        f"memory, which has {size_text(int(room.on_host))} to spare. Reduce trials, seeds or "
-        "net_arch, or use a machine with more."
+        f"{what} takes {size_text(needed)} of the host's memory, which has "
+        f"{size_text(int(room.on_host))} to spare. Reduce trials, seeds or {setting}, or use a "
+        "machine with more."
     )
 
 

@@ -68,6 +68,8 @@ class CheckedEnv:
         self.spaces = Spaces.of(observation_space, getattr(env, "action_space", None))
         self.max_steps: int | None = getattr(env, "max_steps", None)
         self.teams = _checked_teams(getattr(env, "teams", None))
+        # Only the JaxMARL adapter says so: in SMAX, a team's reward goes to its dead too.
+        self.pays_the_dead = getattr(env, "_pays_the_dead", False)
         self.agent_axis = (sum(self.teams.values()),) if self.teams else ()
 
         own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
@@ -101,7 +103,9 @@ class CheckedEnv:
         state, length, truncated = self._typed(step.state), episode.length + 1, step.truncated
         if self.max_steps is not None:
             truncated |= length >= self.max_steps
-        reward = step.reward if episode.alive is None else jnp.where(episode.alive, step.reward, 0)
+        reward = step.reward
+        if episode.alive is not None and not self.pays_the_dead:
+            reward = jnp.where(episode.alive, reward, 0)
         alive = self._alive(state, params)
         episode = Episode(state, step.obs, episode.reward_sum + reward, length, alive)
         return Outcome(episode, reward, step.terminated, truncated, step.info)

@@ -30,12 +30,16 @@ def _team_of(agent: str) -> str:
 class JaxMarlEnv(MultiAgentEnv):
     """Adapts a JaxMARL environment. Names such as ``adversary_0`` give the teams."""
 
+    _pays_the_dead = True
+
     def __init__(self, env: Any) -> None:
         steppers = [kind.__module__ for kind in type(env).__mro__ if "step" in vars(kind)]
-        if len(steppers) > 1 and not steppers[0].startswith("jaxmarl."):
+        if "step" in vars(env) or (len(steppers) > 1 and not steppers[0].startswith("jaxmarl.")):
             problem = "it overrides step, which jaxtune never calls."
             raise ConfigError(f"{problem} Move that code into step_env.")
         self._env = env
+        maskers = [kind.__name__ for kind in type(env).__mro__ if "get_avail_actions" in vars(kind)]
+        self.has_masks = bool({*maskers} - {"MultiAgentEnv"})
         self.teams = dict(Counter(map(_team_of, env.agents)))
         self._agents = [a for team in self.teams for a in env.agents if _team_of(a) == team]
 

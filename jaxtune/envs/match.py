@@ -63,12 +63,14 @@ class Match:
         whole = Episode(state, episode.obs, jnp.float32(0), episode.length, alive)
         outcome = self._env.step(key, whole, actions, params)
         reward_sum = episode.reward_sum + outcome.reward[self._scored].mean()
+        # What the dead are paid counts in the score, but they learn nothing from it.
+        reward = jnp.where(alive, outcome.reward, 0) if self._env.pays_the_dead else outcome.reward
         info = outcome.info
         if info is not None and self.has_winner:
             info = {**info, "won": info["winner"] == self._team}
         return outcome._replace(
             episode=self._seated(outcome.episode, reward_sum),
-            reward=self._in_seats(outcome.reward),
+            reward=self._in_seats(reward),
             info=info,
         )
 

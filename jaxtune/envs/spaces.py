@@ -150,6 +150,7 @@ class Spaces:
     observation: NestedSpace
     action: Space
     rounds: bool = False  # the actions are a Box of integers
+    action_dtype: str | None = None  # of the environment's own space
 
     @classmethod
     def of(cls, observation: object, action: object) -> "Spaces":
@@ -163,8 +164,10 @@ class Spaces:
                 f"action_space is {found}, which is not supported. Use Discrete, MultiDiscrete, "
                 "MultiBinary or Box."
             )
-        rounds = isinstance(acted, Box) and np.dtype(getattr(action, "dtype", "f4")).kind in "iu"
-        return cls(_converted(observation, "observation_space"), acted, rounds)
+        default = "f4" if isinstance(acted, Box) else "i8"
+        dtype = np.dtype(getattr(action, "dtype", None) or default)
+        rounds = isinstance(acted, Box) and dtype.kind in "iu"
+        return cls(_converted(observation, "observation_space"), acted, rounds, dtype.name)
 
     @cached_property
     def observed(self) -> Box | Discrete:
@@ -213,6 +216,19 @@ class Spaces:
             return chosen.round().astype(np.int32)
         return chosen + self.action.start if hasattr(self.action, "start") else chosen
 
+    def act_in_python(self, chosen: Array) -> np.ndarray:
+        """As `act`, in the very type that the environment's space declares."""
+        return np.asarray(self.act(chosen), self.action_dtype)
+
+    def check_integers(self, obs: PyTree) -> None:
+        """Refuse an integer observation outside its space, which a network would not see."""
+        for name, space, part in parts_of(self.observation, obs):
+            if isinstance(space, Discrete | MultiDiscrete):
+                low, high = bounds_of(space)
+                if np.any(np.less(part, low) | np.greater(part, high)):
+                    problem = f"the environment gave the {name} {part}, outside {describe(space)}."
+                    raise ConfigError(f"{problem} Widen observation_space.")
+
     def batch_of(self, obs: PyTree) -> tuple[int, ...]:
         """The leading axis of a batch of observations, or none for a single one."""
         _, space, first = next(parts_of(self.observation, obs))
@@ -238,12 +254,13 @@ class Spaces:
             "observation_space": _as_data(self.observation),
             "action_space": _as_data(self.action),
             "rounds": self.rounds,
+            "action_dtype": self.action_dtype,
         }
 
     @classmethod
     def from_data(cls, data: JsonObject) -> "Spaces":
         spaces = cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
-        return replace(spaces, rounds=data["rounds"])
+        return replace(spaces, rounds=data["rounds"], action_dtype=data["action_dtype"])
 
 
 def _as_data(space: NestedSpace) -> JsonObject:

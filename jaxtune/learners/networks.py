@@ -56,9 +56,12 @@ def _dense(width: int, gain: float, name: str | None = None) -> nn.Dense:
 class GridFeatures(nn.Module):
     """MinAtar's network: unlike the Nature CNN, it takes grids as small as 3×3."""
 
+    channels_first: bool = False
+
     @nn.compact
     def __call__(self, obs: jax.Array) -> jax.Array:
         """[batch, height, width] or [batch, height, width, channels] to [batch, 128]."""
+        obs = jnp.moveaxis(obs, 1, -1) if self.channels_first else obs
         x = obs.reshape(*obs.shape[:3], -1)
         init = nn.initializers.orthogonal(_HIDDEN_GAIN)
         x = nn.relu(nn.Conv(16, (3, 3), padding="VALID", kernel_init=init)(x))
@@ -188,7 +191,7 @@ class Network(nn.Module):
 def build_network(config: Mapping[str, Any], obs_shape: tuple[int, ...], n_outputs: int) -> Network:
     arch = config["net_arch"]
     with under("network"):
-        features = _features(config["network"], obs_shape)
+        features = _features(config["network"], config.get("image_layout", "auto"), obs_shape)
     return Network(
         features=features,
         widths=tuple(tuple(arch[name] if isinstance(arch, dict) else arch) for name in TOWERS),
@@ -199,16 +202,20 @@ def build_network(config: Mapping[str, Any], obs_shape: tuple[int, ...], n_outpu
     )
 
 
-def _features(network: object, obs_shape: tuple[int, ...]) -> nn.Module | None:
+def _features(network: object, layout: str, obs_shape: tuple[int, ...]) -> nn.Module | None:
     if network in ("mlp", "lstm"):
         return None
     if network == "cnn":
-        if len(obs_shape) not in (2, 3) or min(obs_shape[:2]) < 3:
+        # Stable-Baselines3's rule, but that a tie, such as a board of 8×8×12, is channels last.
+        looks_first = len(obs_shape) == 3 and obs_shape[0] < min(obs_shape[1:])
+        is_first = layout == "channels_first" or (layout == "auto" and looks_first)
+        grid = obs_shape[1:] if is_first else obs_shape[:2]
+        if len(obs_shape) not in (2, 3) or len(grid) != 2 or min(grid) < 3:
             raise ConfigError(
-                "cnn needs observations of shape (height, width) or (height, width, channels), "
+                "cnn needs observations of shape (height, width), with channels last or first, "
                 f"at least 3×3, and these are {obs_shape}. Use mlp."
             )
-        return GridFeatures()
+        return GridFeatures(is_first)
     module = network() if callable(network) and not isinstance(network, nn.Module) else network
     if not isinstance(module, nn.Module):
         raise ConfigError(f"expected a flax.linen.Module, got {shown(module)}.")

@@ -12,11 +12,12 @@ from jaxtune.config.values import Range
 from jaxtune.core.text import brief
 from jaxtune.core.types import JsonObject
 from jaxtune.results.run_data import RunData, experiment_of, ranked_entries
-from jaxtune.results.traces import label
+from jaxtune.results.traces import label, spread_out
 
 if TYPE_CHECKING:
     import pandas as pd
 
+MOST_FOR_IMPORTANCES = 2000  # from all ranks alike. Optuna's time grows with the square of them
 _EDGE = 0.1
 _FEWEST_FOR_A_TREND, _FEWEST_EARLY = 8, 64
 
@@ -115,6 +116,7 @@ def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     """Each hyperparameter's importance, by Optuna's PED-ANOVA on ranks, so divergence counts."""
     if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries["score"].nunique() < 2:
         return {}
+    entries = entries.iloc[spread_out(len(entries), MOST_FOR_IMPORTANCES)]
     columns = {axis.name: axis.coordinates(entries[axis.name]) for axis in axes}
     # An included trial may have null where the others have a range.
     is_known = ~np.isnan([*columns.values()]).any(axis=0)

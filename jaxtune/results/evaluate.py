@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from jaxtune.config.schema import Experiment, parse_experiment
+from jaxtune.config.schema import EnvSpec, Experiment, parse_experiment
 from jaxtune.config.source import Source, env_written_as
-from jaxtune.core.errors import ConfigError, RunError, under, users_code
+from jaxtune.core.errors import ConfigError, RunError, under, users_code, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter, environments, host_steps
+from jaxtune.engine.env_checks import check_before_training
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.host_evaluate import HostEvaluator
 from jaxtune.engine.lanes import Lanes
@@ -74,15 +75,25 @@ def evaluate_member(
 
 def _environment(result: Result, other_env: str | None) -> tuple[Experiment, AnyEnv]:
     source = Source(result.path / folder.CONFIG)
+
+    def checked(spec: EnvSpec, start: Path) -> AnyEnv:
+        env = environments.env_from(spec := environments.located(spec, start))
+        by_return = experiment.eval.metric == "return"
+        if env.on_host:  # whose copies may need a process each
+            for text in check_before_training(
+                env, spec, by_return, experiment.run, is_resumed=True
+            ):
+                warn(text)
+        return env
+
     with source.locating_errors():
         experiment = parse_experiment(source.data)
         spec = experiment.eval.env or experiment.env
         if other_env is None:
             with under(*("eval", "env") if experiment.eval.env else ("env",)):
-                return experiment, environments.env_from(environments.located(spec, source.folder))
+                return experiment, checked(spec, source.folder)
     with under("--env"):
-        spec = environments.laid_over(spec, env_written_as(other_env))
-        env = environments.env_from(environments.located(spec, Path.cwd()))
+        env = checked(environments.laid_over(spec, env_written_as(other_env)), Path.cwd())
     # A limit that only followed from the run's environment follows from this one.
     default = environments.episode_limit(result.summary["env_limit"])
     is_default = experiment.eval.max_steps == default

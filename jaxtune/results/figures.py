@@ -7,7 +7,14 @@ import pandas as pd
 
 from jaxtune.core.text import duration
 from jaxtune.results import traces
-from jaxtune.results.axes import Axis, axes_of, entries_of, evenly_drawn, importances
+from jaxtune.results.axes import (
+    MOST_FOR_IMPORTANCES,
+    Axis,
+    axes_of,
+    entries_of,
+    evenly_drawn,
+    importances,
+)
 from jaxtune.results.family import family_tree
 from jaxtune.results.outcome import time_spent
 from jaxtune.results.run_data import RunData, is_pbt, seeds_of
@@ -151,6 +158,8 @@ class Figures:
             return None
         which = "the" if len(early) == len(self.entries) else f"the first {len(early):,}"
         title = f"share in telling the best quarter of {which} trials from the rest"
+        if len(early) > MOST_FOR_IMPORTANCES:
+            title += f", in a sample of {MOST_FOR_IMPORTANCES:,}"
         return traces.bars(shares, [f"{share:.0%}" for share in shares.values()], title)
 
     def family_tree(self) -> Figure | None:

@@ -57,18 +57,26 @@ def retrain_command(result: RunData) -> str:
 
 def _verdict(result: RunData) -> list[str]:
     status = result.summary["status"]
-    lines = _losses(result)
+    lines = [f"Warning: {text}" for text in result.summary["warnings"]]
     if status in _UNFINISHED:
         lines.insert(0, f"The run is not finished; its status is {status}.")
     if result.best is None:
-        has_diverged = (result.members["status"] == "diverged").any()
-        advice = " Try a lower learning_rate, and check the rewards." if has_diverged else ""
-        return [*lines, f"No trial gave a score.{advice}"]
-    lines += answer(result)
+        return [*lines, why_no_score(result)]
+    lines += [*_losses(result), *answer(result)]
     if is_pbt(result):
         member = f"--trial {result.best.trial} --seed {result.best.seed}"
         lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
     return [*lines, f"Retrain it: {retrain_command(result)}"]
+
+
+def why_no_score(result: RunData) -> str:
+    advice = ""
+    if (result.members["status"] == "diverged").any():
+        advice = (
+            " The environment may give NaN or huge numbers, which jaxtune check-env looks for. If "
+            "it does not, try a lower learning_rate."
+        )
+    return "\n".join([*_losses(result), f"No trial gave a score.{advice}"])
 
 
 def _named(result: RunData, trial: int, seed: int | None) -> str:
@@ -78,7 +86,8 @@ def _named(result: RunData, trial: int, seed: int | None) -> str:
 
 def _interval(estimate: JsonObject) -> str:
     mean, low, high = (brief(estimate[key]) for key in ("mean", "low", "high"))
-    return mean if estimate["low"] is None else f"{mean} (95% interval {low} to {high})"
+    # An interval of no width would pass for certainty.
+    return mean if low == high else f"{mean} (95% interval {low} to {high})"
 
 
 def answer(result: RunData) -> list[str]:
@@ -98,6 +107,8 @@ def answer(result: RunData) -> list[str]:
             f"That is its mean when retrained on {counted(first['seeds'], 'new seed')}{lost}. "
             f"In tuning it scored {score}{as_others}.",
         ]
+        if first["seeds"] > 1 and first["low"] == first["high"]:
+            lines.append("Its retrainings all scored the same, so no interval can be given.")
         if len(standing) > 1:
             lines.append(_rivalry(result, validation))
     else:
@@ -162,7 +173,7 @@ def time_advice(summary: JsonObject) -> list[str]:
         f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
         'no GPU can speed that up. To port it to JAX, see "Porting" in docs/environments.md.'
     )
-    return [advice] if share > 0.5 else []
+    return [advice] if share > 0.5 and summary["env_steps"] else []
 
 
 def time_spent(summary: JsonObject) -> dict[str, float]:

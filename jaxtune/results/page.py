@@ -83,7 +83,7 @@ def _opening(result: RunData, notes: list[str]) -> str:
     size = counted(len(result.trials), "trial") + (f" on {seeds:,} seeds" if seeds > 1 else "")
     state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
     head = _paragraphs([f"{size}, {summary['env_steps']:,} steps"], "size")
-    head += _paragraphs(state, "note")
+    head += _paragraphs([*state, *(f"Warning: {text}" for text in summary["warnings"])], "note")
     if best is None:
         return f'{head}<div class="answer"><p class="verdict">No trial has a score.</p></div>'
     first, *more = answer(result)

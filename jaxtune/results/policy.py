@@ -96,8 +96,9 @@ class Policy:
         starts = np.broadcast_to(flags, len(batch))
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
         action, state = self._act(self._agent, batch, state, starts, seed)
-        actions = np.array(action)
-        return actions if leading else actions[0, ...], jax.device_get(state)
+        actions = np.array(action, self._spaces.action_dtype)
+        # One Discrete action is a NumPy integer, which an environment can look up in a dict.
+        return actions if leading else actions[0], jax.device_get(state)
 
     def _traced_act(
         self,
@@ -153,7 +154,7 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Tr
         for key, column in arrays.items()
         if key.startswith("values.")
     }
-    for key, value in migrate.hyperparameters({}, declared).items():
+    for key, value in migrate.new_hyperparameters(notes["structures"][name], declared).items():
         if declared[key].kind == "structure":
             structure.setdefault(key, value)
         else:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.results import lineage
+from jaxtune.results.edited_tables import check_metrics_reach, how_to_restore, read_table
 from jaxtune.results.ranking import best_member, rank_members, rank_trials
 from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import read_csv
@@ -25,6 +26,7 @@ class Best:
     Attributes:
         score: the one that got it picked, which is partly luck.
         validation: the `mean` of its retrainings, between `low` and `high` with 95% confidence.
+            Those two are None if the retrainings all scored the same.
     """
 
     trial: int
@@ -65,7 +67,8 @@ class RunData:
         try:
             self._tables = {name: (path / name).read_bytes() for name in tables}
         except OSError as error:
-            raise ConfigError(f"cannot read {error.filename}: {error.strerror}.") from None
+            problem = f"cannot read {error.filename}: {error.strerror}."
+            raise ConfigError(f"{problem} {how_to_restore(path)}") from None
 
     def __repr__(self) -> str:
         best = f"trial {self.best.trial} scored {self.best.score:.6g}" if self.best else "no score"
@@ -79,19 +82,20 @@ class RunData:
     @cached_property
     def metrics(self) -> "pd.DataFrame":
         """metrics.csv: a row for each evaluation of each member."""
-        return self._table(folder.METRICS)
+        metrics = self._table(folder.METRICS)
+        if not self.summary["tables"] and self.summary["status"] != "running":
+            check_metrics_reach(self.path / folder.METRICS, metrics, self.members)
+        return metrics
 
     @cached_property
     def lineage(self) -> "pd.DataFrame":
         """lineage.csv: a row for each copy that a scheduler made."""
-        self._tables.setdefault(folder.LINEAGE, ",".join(lineage.columns([])).encode())
-        return self._table(folder.LINEAGE)
+        return self._table(folder.LINEAGE, if_none=",".join(lineage.columns([])))
 
     @cached_property
     def validation(self) -> "pd.DataFrame":
         """validation.csv: a row for each retraining of a leader."""
-        self._tables.setdefault(folder.VALIDATION, b"trial,seed,score,status,steps")
-        return self._table(folder.VALIDATION)
+        return self._table(folder.VALIDATION, if_none="trial,seed,score,status,steps")
 
     @property
     def varied(self) -> list[str]:
@@ -131,8 +135,10 @@ class RunData:
             trials.insert(0, "validated", faces["validated"])
         return trials.join(faces[self.varied]).loc[faces.index].reset_index()
 
-    def _table(self, name: str) -> "pd.DataFrame":
-        return migrate.table(name, read_csv(self._tables[name]))
+    def _table(self, name: str, if_none: str = "") -> "pd.DataFrame":
+        if name not in self._tables:
+            return read_csv(if_none.encode())
+        return migrate.table(name, read_table(self.path / name, self._tables[name], self.summary))
 
 
 def is_pbt(result: RunData) -> bool:

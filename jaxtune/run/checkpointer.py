@@ -1,7 +1,8 @@
 """Saving a run as it goes, and resuming it.
 
-A checkpoint holds the run state and the members that were on the devices. The run state says which
-checkpoint holds each member, so a finished shift is saved once, and its checkpoint is kept.
+A full checkpoint holds the run state and the members that were on the devices. The run state says
+which checkpoint holds each member. So a finished shift is saved once, in a checkpoint of its own
+that is kept, and that counts from the next full one on.
 """
 
 import time
@@ -15,6 +16,7 @@ import numpy as np
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import to_seconds
+from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed, keys
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import Population
@@ -59,6 +61,7 @@ class Checkpointer:
             if distributed.is_lead():
                 self._checkpoints.set_aside_after(self._number)
         self._needed = {self._number, *state.kept_in.tolist()}
+        self.is_behind = False  # whether members have been saved since the run state was
 
     def _open(self, path: Path) -> None:
         study, state = self._study, self._state
@@ -66,7 +69,7 @@ class Checkpointer:
         self._number = -1 if self._opened is None else self._opened.number
         if self._opened is not None:
             state.restore(self._opened.sections["ledger"], self._opened.notes["ledger"])
-        elif stored_status(path) == "finished":
+        elif stored_status(path) in ("finished", "unknown"):
             raise ConfigError(
                 f"{path} has results but no checkpoints to resume from, and is left as it is. "
                 "Name another folder."
@@ -106,11 +109,11 @@ class Checkpointer:
         is_writing = self._writing is not None and not self._writing.done()
         return not is_writing and time.monotonic() - self._saved_at >= interval
 
-    def save(self, shift: Shift | None) -> None:
-        """Copy the run to the host now, and write it in the background."""
+    def save(self, shift: Shift | None, in_full: bool = True) -> None:
+        """Copy the run, or only the shift, to the host now, and write it in the background."""
         self.wait()
         self._number += 1
-        self._saved_at = time.monotonic()
+        self.is_behind = not in_full
         sections, structures, sizes = {}, {}, {}
         if shift is not None:
             for nth, (cohort, members) in enumerate(shift.members.items()):
@@ -119,19 +122,22 @@ class Checkpointer:
                 sections[f"part{nth}"] = content | _arrays_of(shift.populations[cohort])
                 structures[f"part{nth}"] = as_data(cohort.structure)
                 sizes[f"part{nth}"] = cohort.learner_sizes
-        sections["ledger"], state_notes = self._state.saved()
         env = self._study.env
-        notes = {
+        notes: JsonObject = {
             "algo": as_data(self._study.experiment.algo),
             **env.spaces.as_data(),
             "teams": dict(env.teams),
             "seats": env.seats.tolist() if isinstance(env, Match) else None,
             "structures": structures,
             "sizes": sizes,
-            "ledger": state_notes,
         }
-        # What the checkpoint before this one needs stays too, to fall back on.
-        needed_before, self._needed = self._needed, {self._number, *self._state.kept_in.tolist()}
+        kept = None
+        if in_full:
+            self._saved_at = time.monotonic()
+            sections["ledger"], notes["ledger"] = self._state.saved()
+            # What the full checkpoint before this one needs stays too, to fall back on.
+            needed = {self._number, *self._state.kept_in.tolist()}
+            kept, self._needed = self._needed | needed, needed
         checkpoint = Checkpoint(self._number, notes, sections)
         # Survivors of a round start from this one, and need not wait for the disk.
         is_alone = distributed.size() == 1
@@ -139,12 +145,12 @@ class Checkpointer:
         # Shards must be copied before the next call reuses their memory.
         begin = self._checkpoints.begin_writing
         finish = (lambda: begin(checkpoint)()) if is_alone else begin(checkpoint)
-        self._writing = self._writer.submit(self._write, finish, needed_before | self._needed)
+        self._writing = self._writer.submit(self._write, finish, kept)
 
-    def _write(self, finish: Callable[[], None], needed: set[int]) -> None:
+    def _write(self, finish: Callable[[], None], kept: set[int] | None) -> None:
         finish()
-        if distributed.is_lead():
-            self._checkpoints.keep_only(needed)
+        if kept and distributed.is_lead():
+            self._checkpoints.keep_only(kept)
 
     def wait(self) -> None:
         """Wait until the last save is on disk. Raises StorageError if it failed."""

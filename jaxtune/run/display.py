@@ -2,12 +2,13 @@
 
 import importlib
 import io
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -20,10 +21,15 @@ _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_UPDATES = 10.0, 0.5
 _SECONDS_FOR_A_RATE = 1.0  # the first calls are tiny, and so look slow
 
 
-def say(line: str) -> None:
-    """Print to stderr, ignoring a closed pipe or a full log, which must not end a run unsaved."""
-    with suppress(OSError):
-        print(printable(line), file=sys.stderr, flush=True)
+def say(line: str, stream: TextIO | None = None) -> None:
+    """Print, by default to stderr. A closed pipe or a full log must not end a run, or fail it."""
+    stream = stream or sys.stderr
+    try:
+        print(printable(line), file=stream, flush=True)
+    except OSError:
+        # Python would try what is left in the buffer again at exit, and change the exit status.
+        with suppress(OSError, ValueError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class LeaderRow(NamedTuple):

@@ -16,6 +16,7 @@ from jaxtune.run.state import RunState
 from jaxtune.store.csv_files import Row, read_csv
 
 _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
+_ROUNDING = 1e-6  # scores that differ by no more than this share are the same
 
 
 class Leader(NamedTuple):
@@ -76,7 +77,7 @@ def _lived_through(first: Config, chain: list[Row], study: Study) -> Config:
 
 
 class Estimate(NamedTuple):
-    """A leader's mean over its retrainings, with a 95% interval if at least two gave a score."""
+    """A leader's mean over its retrainings, with a 95% interval if their scores differ."""
 
     trial: int
     seed: int | None
@@ -104,7 +105,7 @@ def _estimate(trial: int, seed: int | None, scores: np.ndarray) -> Estimate:
 
     kept = scores[~np.isnan(scores)]
     mean, n = float(kept.mean()), len(kept)
-    if n < 2:
+    if n < 2 or np.ptp(kept) <= _ROUNDING * abs(mean):
         return Estimate(trial, seed, mean, None, None, n, len(scores) - n)
     reach = float(stdtrit(n - 1, 0.975) * kept.std(ddof=1) / math.sqrt(n))
     return Estimate(trial, seed, mean, mean - reach, mean + reach, n, len(scores) - n)
@@ -115,7 +116,9 @@ def is_clearly_ahead(ranked: list[Estimate], mode: str) -> bool:
 
     def is_behind(other: Estimate) -> bool:
         worse, better = (other, ranked[0]) if mode == "max" else (ranked[0], other)
-        return worse.high is not None and better.low is not None and worse.high < better.low
+        high = worse.mean if worse.high is None else worse.high
+        low = better.mean if better.low is None else better.low
+        return min(worse.seeds, better.seeds) > 1 and high < low
 
     return len(ranked) > 1 and all(map(is_behind, ranked[1:]))
 

@@ -164,18 +164,20 @@ class Loop:
                 self._study.scheduler.compile(members // self._study.experiment.seeds)
             self._state.record_program(self._study.cohorts.index(cohort))
 
-    def _save(self) -> None:
+    def _save(self, in_full: bool = True) -> None:
         with self._timing("save"):
-            self._checkpointer.save(self._shift)
+            self._checkpointer.save(self._loaded, in_full)
 
-    def _unload(self) -> None:
+    def _unload(self, in_full: bool = False) -> None:
+        """Not in full by default: the run state is as large as the run, and shifts may be many."""
+        if self._loaded or (in_full and self._checkpointer.is_behind):
+            self._save(in_full)
         if self._loaded:
-            self._save()
             self._loaded.close()
             self._loaded = None
 
     def _finish(self) -> None:
-        self._unload()
+        self._unload(in_full=True)
         with self._timing("save"):
             self._checkpointer.wait()
 

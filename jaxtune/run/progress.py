@@ -1,5 +1,7 @@
 """How far a study has come, for the display."""
 
+import time
+
 import numpy as np
 
 from jaxtune.core.text import counted
@@ -9,6 +11,7 @@ from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
 
 _LEADERS = 5
+_PAUSE_PER_SECOND_SHOWING = 100
 
 
 class Progress:
@@ -17,9 +20,12 @@ class Progress:
     def __init__(self, study: Study, state: RunState, tuning: RunState, display: Display) -> None:
         self._study, self._state, self._tuning, self._display = study, state, tuning, display
         self._budget = study.budget()
+        self._next_show = 0.0
 
     def show(self, activity: str) -> None:
-        study, state = self._study, self._state
+        study, state, started = self._study, self._state, time.monotonic()
+        if activity == "training" and started < self._next_show:
+            return
         steps_left = np.maximum(study.final_steps - state.steps, 0)[state.has_work_left]
         left = 0 if activity == "done" else int(steps_left.sum(dtype=float))
         if study.scheduler.stops:
@@ -37,6 +43,8 @@ class Progress:
             leaders=self._leaders(),
         )
         self._display(snapshot)
+        # Ranking a wide run takes a while, and it may have many short calls.
+        self._next_show = started + _PAUSE_PER_SECOND_SHOWING * (time.monotonic() - started)
 
     def _leaders(self) -> list[LeaderRow]:
         tuning, ranking, leaders = self._tuning, self._tuning.ranking(), []

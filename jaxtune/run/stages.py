@@ -45,6 +45,8 @@ def run_study(
         (is_complete,) = distributed.in_any_process([_is_complete(study, state, out)])
         if not is_complete or _has_moved_files(study):
             tables.write_experiment()
+        if is_complete:
+            tables.repair()
         callbacks = stack.enter_context(closing(Callbacks(study, state, out.path, functions)))
 
         def record() -> bool:

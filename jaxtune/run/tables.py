@@ -16,7 +16,7 @@ from jaxtune.run.prepare.manifest import manifest_of
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
 from jaxtune.store import folder, migrate
-from jaxtune.store.csv_files import Row, csv_text
+from jaxtune.store.csv_files import Row, csv_text, fingerprint
 
 # Files are rewritten whole, so the pause between writes grows with the time that they take.
 _SHORTEST_PAUSE = 2.0
@@ -68,26 +68,47 @@ class TableWriter:
             return
         state, out, started = self._state, self._out, time.monotonic()
         with state.timers.timing("save"):
-            results = self._results(is_over=status == "finished")
-            out.write(folder.RESULTS, csv_text(list(results[0]), results))
-            out.write(folder.METRICS, "".join(state.metrics))
-            clones = self._study.scheduler.clones
-            if clones:
-                columns = lineage.columns(self._study.inherited)
-                out.write(folder.LINEAGE, csv_text(columns, state.copies))
-            if state.retrained:
-                columns = [name for name in state.retrained[0] if clones or name != "population"]
-                out.write(folder.VALIDATION, csv_text(columns, state.retrained))
-            else:  # it may be that of a run that has since been extended
+            tables = self._tables(is_over=status == "finished")
+            for name, text in tables.items():
+                out.write(name, text)
+            if not state.retrained:  # it may be that of a run that has since been extended
                 out.remove(folder.VALIDATION)
-            if state.failures:
-                out.write(folder.FAILURES, "\n".join(map(_FAILURE.format_map, state.failures)))
             winner = find_winner(self._study, state)
             self._write_best(winner)
             summary = self._summary(status, winner)
+            summary["tables"] = {name: fingerprint(text.encode()) for name, text in tables.items()}
             out.write(folder.SUMMARY, folder.json_text(summary, migrate.format_for(summary)))
         pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
         self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
+
+    def repair(self) -> None:
+        """Write again what is missing or changed in the folder of a finished run."""
+        if not distributed.is_lead():
+            return
+        for name, text in self._tables(is_over=True).items():
+            if self._out.read(name) != text.encode():
+                self._out.write(name, text)
+        # People edit these two on purpose, so they are written only if nothing is left of them.
+        if not self._out.read(folder.CONFIG).strip():
+            self.write_experiment()
+        if not self._out.read(folder.BEST).strip():
+            self._write_best(find_winner(self._study, self._state))
+
+    def _tables(self, is_over: bool) -> dict[str, str]:
+        state, results = self._state, self._results(is_over)
+        tables = {
+            folder.RESULTS: csv_text(list(results[0]), results),
+            folder.METRICS: "".join(state.metrics),
+        }
+        clones = self._study.scheduler.clones
+        if clones:
+            tables[folder.LINEAGE] = csv_text(lineage.columns(self._study.inherited), state.copies)
+        if state.retrained:
+            columns = [name for name in state.retrained[0] if clones or name != "population"]
+            tables[folder.VALIDATION] = csv_text(columns, state.retrained)
+        if state.failures:
+            tables[folder.FAILURES] = "\n".join(map(_FAILURE.format_map, state.failures))
+        return tables
 
     def _results(self, is_over: bool) -> list[Row]:
         state = self._state
@@ -124,6 +145,7 @@ class TableWriter:
             "varied": study.space.varied,
             "env_steps": state.env_steps,
             "revived": state.revived,
+            "warnings": study.warnings,
             **{f"{name}_seconds": round(spent, 4) for name, spent in seconds.items()},
             "env_on_host": study.env.on_host,
             "env_limit": study.scoring.env.max_steps,

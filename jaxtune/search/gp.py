@@ -4,7 +4,8 @@ It models ranks, as normal scores, so a diverged trial is merely the worst and n
 Optuna's own needs PyTorch.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from jaxtune.search.sobol import sobol_draws
 
 _MOST_RESULTS = 400
 _CANDIDATES, _LEADERS, _NEARBY = 1024, 4, 0.1
+_PICKS_AT_ONCE = 128  # from one set of candidates, so that a wide wave still takes only the best
 _DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 # Log-normal priors, for the length scales, the signal's variance and the noise's.
 _PRIOR_MEDIANS, _PRIOR_WIDTH = (0.7, 1.0, 0.2), 1.0
@@ -103,24 +105,47 @@ def _propose(
     lengths, signal, noise = _fit(x, y)
 
     leaders = np.array([_units(space, history[nth].hparams) for nth in order[:_LEADERS]])
+    inverse = np.linalg.inv(signal * _matern(x, x, lengths)[0] + noise * np.eye(len(x)))
+    picks: list[Draw] = []
+    uses: Counter[bytes] = Counter()
+    while len(picks) < n:
+        candidates = _candidates(space, leaders, rng)
+        new = _features(space, candidates)
+        cross = signal * _matern(x, new, lengths)[0]
+        solved = inverse @ cross
+        covariance = signal * _matern(new, new, lengths)[0] - cross.T @ solved
+        count = min(n - len(picks), _PICKS_AT_ONCE)
+        picks += [candidates[k] for k in _pick(new, y @ solved, covariance, noise, count, uses)]
+    return picks
+
+
+def _candidates(space: Forms, leaders: np.ndarray, rng: np.random.Generator) -> list[Draw]:
+    """Half from anywhere, and half from near the `leaders`."""
     shape = (_CANDIDATES // 2, leaders.shape[1])
     nearby = rng.choice(leaders, shape[0]) + _NEARBY * rng.normal(size=shape)
     units = np.vstack([rng.random(shape), nearby]).clip(0, 1 - 1e-9)
-    candidates = [draw_at(space, point) for point in units.tolist()]
-    new = _features(space, candidates)
+    return [draw_at(space, point) for point in units.tolist()]
 
-    cross = signal * _matern(x, new, lengths)[0]
-    solved = np.linalg.solve(signal * _matern(x, x, lengths)[0] + noise * np.eye(len(x)), cross)
-    mean, covariance = y @ solved, signal * _matern(new, new, lengths)[0] - cross.T @ solved
-    picks: list[Draw] = []
-    uses = np.zeros(len(new))
-    for _ in range(n):
-        bound = mean + _DEVIATIONS * np.sqrt(covariance.diagonal().clip(0))
-        best = int(np.where(uses == uses.min(), bound, -np.inf).argmax())
+
+def _pick(
+    features: np.ndarray,
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    noise: float,
+    n: int,
+    uses: Counter[bytes],
+) -> Iterator[int]:
+    """The `n` highest upper confidence bounds in turn. A config repeats only once all have."""
+    names = np.array([row.tobytes() for row in features], object)
+    used, variance = np.array([uses[name] for name in names]), covariance.diagonal().copy()
+    explained = np.zeros((n, len(mean)))
+    for nth in range(n):
+        bound = mean + _DEVIATIONS * np.sqrt(variance.clip(0))
+        best = int(np.where(used == used.min(), bound, -np.inf).argmax())
         # A pick lowers the doubt near it, so that a wave spreads out.
-        covariance -= np.outer(
-            covariance[best], covariance[best] / (covariance[best, best] + noise)
-        )
-        uses[best] += 1
-        picks.append(candidates[best])
-    return picks
+        shared = covariance[best] - explained[:nth, best] @ explained[:nth]
+        explained[nth] = shared / np.sqrt(shared[best] + noise)
+        variance -= explained[nth] ** 2
+        used += (features == features[best]).all(axis=1)
+        uses[names[best]] += 1
+        yield best

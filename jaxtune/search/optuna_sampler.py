@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxtune.config.distributions import distribution_of, quiet_optuna
+from jaxtune.config.distributions import distribution_of, import_optuna, quiet_optuna
 from jaxtune.config.values import Choice, Range, nearest_in
 from jaxtune.config.writing import as_data
 from jaxtune.core.text import cell
@@ -33,12 +33,13 @@ class OptunaSpace:
             for name, form in space.items()
         }
 
-    def params(self, draw: Draw) -> Draw:
+    def finished(self, draw: Draw, value: float) -> "optuna.trial.FrozenTrial":
         params = dict(draw)
         for name, form in self._space.items():
             if isinstance(form, Choice):
                 params[name] = self._options[name][form.values.index(draw[name])]
-        return params
+        create = import_optuna().trial.create_trial
+        return create(params=params, distributions=self.distributions, value=value)
 
     def draw(self, params: Draw) -> Draw:
         return {
@@ -113,9 +114,4 @@ class OptunaSampler(Sampler):
             if own is not None:
                 self._study.tell(own, state=optuna.trial.TrialState.FAIL)
             if not np.isnan(value):
-                finished = optuna.trial.create_trial(
-                    params=dict(self._space.params(trial.hparams)),
-                    distributions=self._space.distributions,
-                    value=value,
-                )
-                self._study.add_trial(finished)
+                self._study.add_trial(self._space.finished(trial.hparams, value))

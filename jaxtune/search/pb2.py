@@ -14,6 +14,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jaxtune.config.sections import Settings, about, whole
+from jaxtune.core.arrays import ceil_div, select
 from jaxtune.search.exploit import (
     BurnIn,
     Interval,
@@ -24,7 +25,8 @@ from jaxtune.search.exploit import (
     choose_donors,
 )
 
-_CANDIDATES = 512
+# A wide population gets new candidates for every so many clones, and so takes only the best.
+_CANDIDATES, _PICKS_AT_ONCE = 512, 64
 _DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 _FEWEST_ROUNDS_IN_WINDOW = 4
 # Length scale, share forgotten each round, and noise variance. The likeliest of these is used.
@@ -76,19 +78,25 @@ def _fit(history: History, model: jax.Array) -> tuple[jax.Array, jax.Array]:
     return factor, solve_triangular(factor, history.gains * known, lower=True)
 
 
-def _posterior(history: History, candidates: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The mean and covariance of the candidates' gains in the next interval, and the noise."""
+def _likeliest(history: History) -> jax.Array:
+    """The row of `_MODELS` that explains the history best."""
 
     def log_likelihood(model: jax.Array) -> jax.Array:
         factor, whitened = _fit(history, model)
         return -0.5 * whitened @ whitened - jnp.log(jnp.diag(factor)).sum()
 
-    model = jnp.asarray(_MODELS)[jnp.nanargmax(jax.lax.map(log_likelihood, _MODELS))]
+    return jnp.asarray(_MODELS)[jnp.nanargmax(jax.lax.map(log_likelihood, _MODELS))]
+
+
+def _posterior(
+    history: History, model: jax.Array, candidates: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The mean and covariance of the candidates' gains in the next interval."""
     factor, whitened = _fit(history, model)
     cross = _covariance(history.inputs, candidates, history.ages[:, None] + 1, model)
     explained = solve_triangular(factor, cross * (history.ages >= 0)[:, None], lower=True)
     prior = _covariance(candidates, candidates, jnp.float32(0), model)
-    return whitened @ explained, prior - explained.T @ explained, model[2]
+    return whitened @ explained, prior - explained.T @ explained
 
 
 class Pb2Scheduler(JittedScheduler):
@@ -110,19 +118,26 @@ class Pb2Scheduler(JittedScheduler):
         history = self._remembering(History(**state), keep_key, scores, values)
         history = history._replace(scores=scores[donors])
 
-        units = jax.random.uniform(candidate_key, (len(self._axes), _CANDIDATES), jnp.float32)
-        candidates = {
-            name: self._axes[name].at(u) for name, u in zip(sorted(self._axes), units, strict=True)
-        }
         # Clones start from their donors' scores, which are alike, so they share one posterior.
-        n_replaced = jnp.maximum(is_replaced.sum(), 1)
-        start = (_standardised(history.scores) * is_replaced).sum() / n_replaced
-        inputs = self._inputs(candidates, jnp.full(_CANDIDATES, start))
-        picks = _pick_in_turn(*_posterior(history, inputs), is_replaced)
+        n_replaced = is_replaced.sum()
+        start = (_standardised(history.scores) * is_replaced).sum() / jnp.maximum(n_replaced, 1)
+        model, place = _likeliest(history), jnp.cumsum(is_replaced) - 1
 
-        new = {name: column[donors] for name, column in values.items()}
-        for name, column in candidates.items():
-            new[name] = jnp.where(is_replaced, column[picks], values[name])
+        def choose(nth: jax.Array, new: Values) -> Values:
+            """New values for the next `_PICKS_AT_ONCE` clones."""
+            key = select(nth == 0, candidate_key, jax.random.fold_in(candidate_key, nth))
+            units = jax.random.uniform(key, (len(self._axes), _CANDIDATES), jnp.float32)
+            pairs = zip(sorted(self._axes), units, strict=True)
+            candidates = {name: self._axes[name].at(unit) for name, unit in pairs}
+            inputs = self._inputs(candidates, jnp.full(_CANDIDATES, start))
+            count = jnp.minimum(n_replaced - nth * _PICKS_AT_ONCE, _PICKS_AT_ONCE)
+            picks = _pick_in_turn(inputs, *_posterior(history, model, inputs), model[2], count)
+            is_theirs = is_replaced & (place // _PICKS_AT_ONCE == nth)
+            picked = {name: x[picks[place % _PICKS_AT_ONCE]] for name, x in candidates.items()}
+            return {name: jnp.where(is_theirs, picked.get(name, x), x) for name, x in new.items()}
+
+        inherited = {name: column[donors] for name, column in values.items()}
+        new = jax.lax.fori_loop(0, ceil_div(n_replaced, _PICKS_AT_ONCE), choose, inherited)
         return history._asdict(), donors, new
 
     def _inputs(self, values: Values, standard_scores: jax.Array) -> jax.Array:
@@ -144,17 +159,22 @@ class Pb2Scheduler(JittedScheduler):
 
 
 def _pick_in_turn(
-    mean: jax.Array, covariance: jax.Array, noise: jax.Array, is_replaced: jax.Array
+    inputs: jax.Array, mean: jax.Array, covariance: jax.Array, noise: jax.Array, count: jax.Array
 ) -> jax.Array:
-    """A candidate for each replaced member. A pick lowers the doubt near it, so picks spread."""
-    replaced_first = jnp.argsort(~is_replaced, stable=True)
+    """The first `count` are picks among the candidates. One repeats only once all have."""
 
-    def pick(nth: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        covariance, picks = carry
-        best = jnp.argmax(mean + _DEVIATIONS * jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0)))
+    def pick(nth: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        covariance, uses, picks = carry
+        bound = mean + _DEVIATIONS * jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))
+        best = jnp.argmax(jnp.where(uses == uses.min(), bound, -jnp.inf))
+        # A pick lowers the doubt near it, so that picks spread.
         shared = covariance[best] / jnp.sqrt(covariance[best, best] + noise)
-        picks = picks.at[replaced_first[nth]].set(best.astype(jnp.int32))
-        return covariance - jnp.outer(shared, shared), picks
+        uses += (inputs == inputs[best]).all(axis=1)
+        return (
+            covariance - jnp.outer(shared, shared),
+            uses,
+            picks.at[nth].set(best.astype(jnp.int32)),
+        )
 
-    picks = jnp.zeros(len(is_replaced), jnp.int32)
-    return jax.lax.fori_loop(0, is_replaced.sum(), pick, (covariance, picks))[1]
+    start = covariance, jnp.zeros(len(mean), jnp.int32), jnp.zeros(_PICKS_AT_ONCE, jnp.int32)
+    return jax.lax.fori_loop(0, count, pick, start)[2]

@@ -10,6 +10,10 @@ from jaxtune.search.optuna_sampler import OptunaSpace
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
 from jaxtune.search.sobol import sobol_draws
 
+# A draw takes time in proportion to the trials that Optuna knows, so it is told only so many:
+# the best, which are all that it counts as good, and a sample of the others.
+_MOST_RESULTS, _BEST_KEPT, _AT_ONCE = 256, 25, 128
+
 
 class TpeSampler(Sampler):
     def propose(
@@ -22,14 +26,25 @@ class TpeSampler(Sampler):
     ) -> list[Draw]:
         if not history:
             return sobol_draws(space, n, rng)
-        theirs, seed = OptunaSpace(space), int(rng.integers(2**31))
-        with quiet_optuna() as optuna:
-            # The constant liar counts trials under way as bad, so that a wave spreads out.
-            sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=0, multivariate=True, constant_liar=True
-            )
-            study = optuna.create_study(sampler=sampler)
-            for trial in history:
-                study.enqueue_trial(dict(theirs.params(trial.hparams)))
-                study.tell(study.ask(theirs.distributions), trial.rank)
-            return [theirs.draw(study.ask(theirs.distributions).params) for _ in range(n)]
+        theirs, draws = OptunaSpace(space), list[Draw]()
+        while len(draws) < n:
+            draws += _propose(theirs, history, min(n - len(draws), _AT_ONCE), rng)
+        return draws
+
+
+def _propose(
+    theirs: OptunaSpace, history: Sequence[Trial], n: int, rng: np.random.Generator
+) -> list[Draw]:
+    if len(history) > _MOST_RESULTS:
+        order = np.argsort([trial.rank for trial in history], kind="stable")
+        others = rng.choice(order[_BEST_KEPT:], _MOST_RESULTS - _BEST_KEPT, replace=False)
+        history = [history[nth] for nth in sorted([*order[:_BEST_KEPT], *others])]
+    with quiet_optuna() as optuna:
+        # The constant liar counts trials under way as bad, so that a wave spreads out.
+        sampler = optuna.samplers.TPESampler(
+            seed=int(rng.integers(2**31)), n_startup_trials=0, multivariate=True, constant_liar=True
+        )
+        study = optuna.create_study(sampler=sampler)
+        for trial in history:
+            study.add_trial(theirs.finished(trial.hparams, trial.rank))
+        return [theirs.draw(study.ask(theirs.distributions).params) for _ in range(n)]

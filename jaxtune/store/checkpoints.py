@@ -37,6 +37,7 @@ class Damaged(ConfigError):
 class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
         self.path = run_folder.resolve() / "checkpoints"
+        self._damaged: list[int] = []
 
     def numbers(self) -> list[int]:
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
@@ -102,23 +103,29 @@ class Checkpoints:
         return Checkpoint(number, json.loads(sections.pop("notes")["json"].tobytes()), sections)
 
     def newest(self) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if none has been written."""
-        numbers = self.numbers()
-        for number in reversed(numbers):
+        """The newest whole checkpoint that has the run state, or None if none has been written."""
+        damage, self._damaged = None, []
+        for number in reversed(self.numbers()):
             try:
-                return self.read(number)
-            except Damaged:
-                if number == numbers[0]:
-                    raise
-                warn(f"{self.path / str(number)} is damaged; going back to the one before it.")
+                found = self.read(number)
+            except Damaged as error:
+                self._damaged.append(number)
+                damage = error
+                continue
+            if "ledger" in found.notes:
+                for later in self._damaged:
+                    warn(f"{self.path / str(later)} is damaged; going back to the one before it.")
+                return found
+        if damage:
+            raise damage
         return None
 
     def set_aside_after(self, number: int) -> None:
-        """Keep damaged checkpoints for their owner, out of the way of new ones."""
-        self._remove_drafts()
-        for later in (n for n in self.numbers() if n > number):
+        """Make way for new checkpoints. Those that `newest` found damaged are kept, renamed."""
+        for later in self._damaged:
             copies = len(list(self.path.glob(f"{later}.damaged*")))
             (self.path / str(later)).rename(self.path / f"{later}.damaged{copies or ''}")
+        self.keep_only(range(number + 1))
 
     def keep_only(self, numbers: Collection[int]) -> None:
         for number in set(self.numbers()) - set(numbers):

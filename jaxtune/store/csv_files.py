@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,11 @@ def _guarded(value: object) -> str:
     """A cell's text, with an apostrophe in front if a spreadsheet would run it as a formula."""
     is_risky = isinstance(value, str) and value.startswith(_NEEDS_A_GUARD)
     return f"'{value}" if is_risky else cell(value)
+
+
+def fingerprint(content: bytes) -> dict[str, int]:
+    """What tells, later, whether a table is still as it was written."""
+    return {"rows": content.count(b"\n") - 1, "crc32": zlib.crc32(content)}
 
 
 def read_csv(content: bytes) -> "pd.DataFrame":

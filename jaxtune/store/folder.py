@@ -25,6 +25,10 @@ _DRAFT = ".jaxtune.draft"
 _SECONDS_TO_APPEAR = 60
 
 
+class _Unreadable(ConfigError):
+    pass
+
+
 def json_text(content: JsonObject, format: int = 1, indent: int | None = 2) -> str:
     return json.dumps({"format": format, **content}, indent=indent) + "\n"
 
@@ -36,7 +40,7 @@ def read_json(folder: Path, name: str) -> JsonObject:
         written_in = content["format"]
     except (OSError, ValueError, KeyError, TypeError):
         problem = f"{folder} is no run folder: it has no readable {name}."
-        raise ConfigError(f"{problem} Name the folder that a sweep wrote.") from None
+        raise _Unreadable(f"{problem} Name the folder that a sweep wrote.") from None
     if written_in not in range(1, migrate.FORMAT + 1):
         problem = (
             f"{folder} is in format {written_in}, and this jaxtune reads up to {migrate.FORMAT}."
@@ -59,13 +63,15 @@ def stored_manifest(out: Path | None) -> JsonObject | None:
         raise ConfigError(
             f"{out} holds other files, and is left as it is. Name a new or empty folder."
         )
-    if SUMMARY in names:
-        read_json(out, SUMMARY)
+    stored_status(out)  # which refuses a newer format
     return read_json(out, MANIFEST)
 
 
 def stored_status(out: Path) -> str | None:
-    return read_json(out, SUMMARY)["status"] if (out / SUMMARY).exists() else None
+    try:
+        return read_json(out, SUMMARY)["status"]
+    except _Unreadable:  # the run will write it again
+        return "unknown" if (out / SUMMARY).exists() else None
 
 
 def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
@@ -78,7 +84,11 @@ def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
             f"{config} is a run folder, which resumes where it is. Drop --out, or name "
             f"{config / CONFIG} to run its experiment anew."
         )
-    return Source(config / CONFIG), config
+    if RunFolder(config).read(CONFIG).strip():
+        return Source(config / CONFIG), config
+    source = Source()
+    source.update(read_json(config, MANIFEST)["experiment"])
+    return source, config
 
 
 def new_folder(name: str) -> Path:
@@ -157,6 +167,10 @@ def check_is_shared(path: Path) -> None:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def read(self, name: str) -> bytes:
+        """A file's contents, or nothing if it is missing."""
+        return (self.path / name).read_bytes() if (self.path / name).is_file() else b""
 
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)

@@ -6,7 +6,7 @@ so adding a key, a column or a leaf takes one line in the tables below.
 
 import csv
 import io
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,10 +21,13 @@ if TYPE_CHECKING:
 FORMAT = 2
 """The newest that can be read. It is raised only if an older reader would misread a folder."""
 
-NEW_KEYS: dict[tuple[str, ...], object] = {}
+NEW_KEYS: dict[tuple[str, ...], object] = {("run", "process_per_env"): "auto"}
 """Of the experiment, as ``(key,)`` or ``(section, key)``."""
 
-NEW_HYPERPARAMETERS: dict[str, object] = {}
+NEW_HYPERPARAMETERS: dict[str, Callable[[JsonObject], object]] = {
+    "image_layout": lambda stored: "channels_last" if "'cnn'" in repr(stored) else "auto",
+}
+"""Each is given the hyperparameters that the folder has."""
 
 NEW_COLUMNS: dict[str, dict[str, object]] = {}
 """By the table's file name. A new loss goes last in `loss_names`, and here as NaN."""
@@ -48,7 +51,8 @@ def format_for(summary: JsonObject) -> int:
 
 def summary(stored: JsonObject) -> JsonObject:
     clones = stored["scheduler"] in _CLONING_IN_FORMAT_1
-    return {"clones": clones, "revived": [], "init_seconds": None} | stored
+    new: JsonObject = {"revived": [], "warnings": [], "tables": {}, "init_seconds": None}
+    return {"clones": clones, **new, **stored}
 
 
 def manifest(stored: JsonObject) -> JsonObject:
@@ -59,10 +63,10 @@ def manifest(stored: JsonObject) -> JsonObject:
     return {"sampler_states": {}, "rounds": []} | stored
 
 
-def hyperparameters(stored: Mapping[str, object], declared: Collection[str]) -> JsonObject:
-    """With those of the `declared` names that are newer than the folder."""
-    new = {name: value for name, value in NEW_HYPERPARAMETERS.items() if name in declared}
-    return new | dict(stored)
+def new_hyperparameters(stored: JsonObject, declared: Collection[str]) -> JsonObject:
+    """The run's values of those `declared` names that the first release did not have."""
+    names = NEW_HYPERPARAMETERS.keys() & declared
+    return {name: stored.get(name, NEW_HYPERPARAMETERS[name](stored)) for name in names}
 
 
 def table(name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
@@ -90,6 +94,9 @@ def table_text(name: str, stored: str, header: str) -> str:
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
     """Update both in place. `read` gives the sections of another checkpoint, by its number."""
+    notes.setdefault("action_dtype", None)
+    if "ledger" not in notes:  # it holds only members
+        return
     state, members = notes["ledger"], sections["ledger"]
     for column, value in NEW_MEMBER_COLUMNS.items():
         members.setdefault(column, np.full(len(members["steps"]), value))

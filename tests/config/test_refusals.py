@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.config.space import SearchSpace
 from tests.support import PROBES, counting_compiles
 
 HEAD = "env: CartPole-v1\ntotal_steps: 10240\n"
@@ -183,3 +185,23 @@ def test_a_fault_in_a_network_is_laid_at_the_override_that_names_it():
     said = CliRunner().invoke(app, ["sweep", "env=CartPole-v1", "total_steps=9", *overrides]).stderr
     assert said.startswith("error: in the override hparams.network=")
     assert "hparams.network: the network raised TypeError" in said
+
+
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [
+        ({"normalize": True}, "norm_obs: true and norm_reward: true"),
+        ({"n_timesteps": 1e5}, "not under hparams, set total_steps"),
+        ({"num_minibatches": 4}, "batch_size to n_envs × n_steps divided by this"),
+        ({"train_batch_size": 4000}, "n_steps to this divided by n_envs"),
+        ({"learning_rate": "lin_0.001"}, "learning_rate: 0.001 and lr_schedule: linear"),
+        ({"clip_range": "lin_0.2"}, "not supported"),
+        *(({name: 1}, "not supported") for name in ("ortho_init", "use_sde", "kl_coeff")),
+        ({"vf_clip_param": 10}, "not supported"),
+        ({"n_episodes": 3}, "Choose from"),
+        ({"learning_rte": 3}, "Did you mean learning_rate"),
+    ],
+)
+def test_another_tools_setting_gets_its_conversion_and_never_a_lookalike(written, advice):
+    with pytest.raises(jt.ConfigError, match=advice):
+        SearchSpace(jt.PPO.hyperparameters, written)

@@ -60,7 +60,9 @@ def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch
         shifts = tune(trials=12, run=run)
     assert shifts.summary["shifts"] == len(held) > 1
     assert len(set(held)) == 1, "a finished shift should hold no memory"
-    assert sorted(compiled) == ["jit(environments)", "jit(evaluate)", "jit(start)", "jit(train)"]
+    assert sorted(compiled) == [
+        f"jit({name})" for name in ["check_env", "environments", "evaluate", "start", "train"]
+    ]
     pd.testing.assert_frame_equal(shifts.members, whole.members, rtol=1e-3)
 
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Hashable
 from pathlib import Path
 
 import gymnasium as gym
@@ -132,12 +133,16 @@ def test_a_crash_while_evaluating_changes_no_other_first_score(clean):
     assert result.metrics["score"].head(3).tolist() == clean.metrics["score"][[0, 1, 3]].tolist()
 
 
+@pytest.mark.filterwarnings("default::jaxtune.JaxtuneWarning")
 def test_when_all_fail_the_command_says_why():
-    Path("x.json").write_text(json.dumps(on_host(f"{FILE}:OldGym")))
+    Path("x.json").write_text(json.dumps(on_host(drift(fault="raises", victim="all"))))
     failed = CliRunner().invoke(app, ["sweep", "x.json", "--quiet"])
     assert failed.exit_code == 1
+    assert "warning: env: playing: after 20 random steps" in failed.stderr
     assert "4 members failed" in failed.stdout
-    assert "and it returned 4 values" in failed.stdout
+    assert "no price for this day" in failed.stdout
+    refused = CliRunner().invoke(app, ["sweep", "x.json", f"env={FILE}:OldGym"])
+    assert (refused.exit_code, "step returned 4 values" in refused.stderr) == (2, True)
 
 
 def test_a_wild_member_diverges_before_its_environment_sees_nan():
@@ -191,7 +196,10 @@ def test_every_kind_of_space_is_learnt_and_the_policy_takes_raw_observations(act
     result = run(env, hparams, trials=1, total_steps=2560, eval={"every": 2560})
     assert result.best.score == np.size(best[0])
     policy = jt.load(result.path).policy()
-    assert [policy.predict(env.showing(c), deterministic=True)[0].tolist() for c in (0, 1)] == best
+    actions = [policy.predict(env.showing(cue), deterministic=True)[0] for cue in (0, 1)]
+    assert [action.tolist() for action in actions] == best
+    assert all(action_space.contains(action) for action in actions)
+    assert isinstance(actions[0], Hashable) == isinstance(action_space, spaces.Discrete)
     batch = {"nest": ([-1, 0], [[1, 0]] * 2), "dice": [[6, 2]] * 2, "level": np.zeros((2, 1, 2))}
     assert policy.predict(batch, deterministic=True)[0].tolist() == best
 

@@ -103,7 +103,8 @@ def test_wild_trials_diverge_rank_last_and_harm_nobody():
 
 
 def test_a_run_in_which_all_diverge_has_no_winner():
-    result = tune({"learning_rate": 1e30})
+    with pytest.warns(jt.JaxtuneWarning, match="4 members diverged"):
+        result = tune({"learning_rate": 1e30})
     assert (result.best, result.best_agent, result.summary["status"]) == (None, None, "failed")
     assert not (result.path / "best.yaml").exists()
 
@@ -267,7 +268,8 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
 def test_time_stops_a_run_whose_first_wave_has_diverged():
     wild = {"learning_rate": {"low": 1e29, "high": 1e30}}
     search = {"type": "tpe", "wave": 4}
-    result = tune(wild, trials=12, search=search, stop={"time": "0.001s"})
+    with pytest.warns(jt.JaxtuneWarning, match="No trial gave a score"):
+        result = tune(wild, trials=12, search=search, stop={"time": "0.001s"})
     assert result.members["status"].tolist()[4:] == ["pending"] * 8
     assert result.best is None
 
@@ -290,5 +292,6 @@ def test_a_callback_stops_a_run_whose_members_then_all_prove_diverged(monkeypatc
 
     monkeypatch.setattr(Callbacks, "show_new_rows", then_lose_the_scores)
     experiment = small(trials=12, search={"type": "tpe", "wave": 4})
-    result = jt.tune(experiment, callbacks=[stop_and_diverge], quiet=True)
+    with pytest.warns(jt.JaxtuneWarning, match="No trial gave a score"):
+        result = jt.tune(experiment, callbacks=[stop_and_diverge], quiet=True)
     assert (len(asked), result.members["steps"].tolist()[4:]) == (1, [0] * 8)

@@ -73,7 +73,7 @@ def later_release(monkeypatch):
 @pytest.fixture
 def its_migration(monkeypatch):
     monkeypatch.setitem(migrate.NEW_KEYS, ("eval", "made_up"), "old")
-    monkeypatch.setitem(migrate.NEW_HYPERPARAMETERS, "speed", 1.0)
+    monkeypatch.setitem(migrate.NEW_HYPERPARAMETERS, "speed", lambda stored: 1.0)
     monkeypatch.setitem(migrate.NEW_COLUMNS, "metrics.csv", {"made_up": math.nan})
     monkeypatch.setitem(migrate.NEW_LEAVES, "state.agent.optimiser.made_up", 1000)
     monkeypatch.setitem(migrate.NEW_MEMBER_COLUMNS, "made_up", 5)

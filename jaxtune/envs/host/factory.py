@@ -27,10 +27,36 @@ def is_gymnasium(env: object) -> bool:
     gymnasium, reset = sys.modules.get("gymnasium"), getattr(env, "reset", None)
     if gymnasium and isinstance(env, gymnasium.Env):
         return True
-    if not callable(reset) or hasattr(env, "reset_env"):
+    if not callable(reset) or hasattr(env, "step_env"):
         return False
     names = list(inspect.signature(reset).parameters)
-    return "seed" in names or not names
+    step = getattr(env, "step", None)
+    taken = list(inspect.signature(step).parameters.values()) if callable(step) else []
+    takes_only_an_action = [each.kind for each in taken] == [
+        inspect.Parameter.POSITIONAL_OR_KEYWORD
+    ]
+    return "seed" in names or not names or takes_only_an_action
+
+
+def layers_of(env: object) -> Iterator[object]:
+    """An environment's wrappers from the outside in, and then itself."""
+    yield env
+    inner = getattr(env, "__dict__", {}).get("env")
+    if hasattr(inner, "step") and inner is not env:
+        yield from layers_of(inner)
+
+
+def _is_vector(env: object) -> bool:
+    """Of Gymnasium, Stable-Baselines3, EnvPool, RLlib, Tianshou, PettingZoo, or made by hand."""
+    signs = ("single_action_space", "step_async", "async_reset", "vector_step", "env_num")
+    count = getattr(env, "num_envs", 1)
+    has_many = isinstance(count, int) and count > 1
+    return has_many or any(hasattr(env, sign) for sign in (*signs, "possible_agents"))
+
+
+def _wrappers_with(env: object, *attributes: str) -> list[str]:
+    wrappers = list(layers_of(env))[:-1]
+    return [type(each).__name__ for each in wrappers if {*attributes} & {*vars(each)}]
 
 
 @dataclass
@@ -84,14 +110,18 @@ def _innermost(env: object) -> object:
 
 
 class HostEnv:
-    """A Gymnasium environment. It has the attributes of a CheckedEnv, but nothing to trace."""
+    """A Gymnasium environment. It has the attributes of a CheckedEnv, but nothing to trace.
+
+    Attributes:
+        process_bytes: if each copy has a process of its own, the memory that one takes.
+    """
 
     on_host, params, agent_axis = True, None, ()
     teams: ClassVar[Mapping[str, int]] = {}
 
     def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
         """`example` is the `source` that `factory` loads, or was made by it."""
-        if hasattr(example, "single_action_space") or hasattr(example, "possible_agents"):
+        if _is_vector(example):
             raise ConfigError(
                 f"{type(example).__name__} holds many environments or agents. Name a single "
                 "Gymnasium environment, and set n_envs."
@@ -100,21 +130,35 @@ class HostEnv:
         self.spaces = Spaces.of(*spaces)
         self.max_steps = _time_limit(example)
         self.factory = factory
+        self.is_gymnasiums_own = type(_innermost(example)).__module__.startswith("gymnasium.envs.")
+        self.has_mask_method = any(hasattr(type(x), "action_masks") for x in layers_of(example))
+        self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
+        self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
+        self.process_bytes: int | None = None
         with users_code("sending the environment to a worker process"):
             self.pickled = cloudpickle.dumps(factory)
         if example is source:
             _warn_of_copied_arrays(example)
             return
-        with users_code("making the environment a second time"):
+        _close(example)  # first, as a simulator may allow only one connection
+        try:
             second = source(**with_own_tables(factory.kwargs))
+        except Exception:  # the checks find that it can be made only once in a process
+            return
         if _innermost(second) is _innermost(example):
             raise ConfigError(
                 "the function gives the same environment each time, which all members would then "
                 "step. Make a new one in the function, or pass the environment itself."
             )
-        with users_code("the environment's close"):
-            for made in (example, second):
-                getattr(made, "close", lambda: None)()
+        _close(second)
+
+    def give_each_copy_a_process(self, memory: int) -> None:
+        self.process_bytes = memory
+
+
+def _close(env: object) -> None:
+    with users_code("the environment's close"):
+        getattr(env, "close", lambda: None)()
 
 
 def _warn_of_copied_arrays(env: object) -> None:
@@ -127,8 +171,6 @@ def _warn_of_copied_arrays(env: object) -> None:
 
 
 def _time_limit(env: object) -> int | None:
-    """Gymnasium's TimeLimit wrapper applies it."""
-    attributes = getattr(env, "__dict__", {})
-    if "_max_episode_steps" in attributes:
-        return attributes["_max_episode_steps"]
-    return _time_limit(attributes["env"]) if "env" in attributes else None
+    """The limit that Gymnasium's TimeLimit wrapper applies."""
+    limits = (getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in layers_of(env))
+    return next(filter(None, limits), None)

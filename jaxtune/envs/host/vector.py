@@ -54,7 +54,8 @@ class VectorEnv:
         resets: bool,
         info_key: str | None = None,
     ) -> None:
-        self._workers, self._number = workers, next(_numbers)
+        self._owns_workers, self._number = env.process_bytes is not None, next(_numbers)
+        self._workers = workers = workers.more(math.prod(shape)) if self._owns_workers else workers
         self._setup = EnvSetup(env.pickled, env.spaces, resets, info_key)
         self.shape, self.row_size = shape, row_size(env.spaces)
         self._seconds = 0.0
@@ -104,3 +105,5 @@ class VectorEnv:
     def close(self) -> None:
         for worker in self._workers:
             worker.forget(self._number)
+        if self._owns_workers:
+            self._workers.close()

@@ -5,21 +5,22 @@ import math
 import mmap
 import os
 import pickle
+import re
 import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, not_finite
 from jaxtune.core.types import Array
 from jaxtune.envs.info import info_value
 from jaxtune.envs.spaces import Spaces
@@ -87,8 +88,33 @@ def row_size(spaces: Spaces) -> int:
     return 2 * math.prod(spaces.observed.shape) + _SCALARS
 
 
-def action_dtype(env: "gymnasium.Env") -> DTypeLike:
-    return getattr(env.action_space, "dtype", "f4" if hasattr(env.action_space, "low") else "i8")
+_OLD_GYM = (
+    "the environment has the old Gym interface. Gymnasium's is reset(self, *, seed=None, "
+    "options=None), which returns (observation, info), and step(self, action), which returns "
+    "(observation, reward, terminated, truncated, info). Port it, or wrap it with shimmy."
+)
+
+
+def checked_reset(env: "gymnasium.Env", seed: int | None) -> tuple[Any, object]:
+    try:
+        started = env.reset() if seed is None else env.reset(seed=seed)
+    except TypeError as error:
+        if not re.search(
+            r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)
+        ):
+            raise
+        raise ConfigError(f"reset takes no seed or options, so {_OLD_GYM}") from None
+    is_pair = isinstance(started, tuple) and len(started) == 2
+    if not is_pair or not isinstance(started[1], Mapping | None):
+        raise ConfigError(f"reset returned no (observation, info), so {_OLD_GYM}")
+    return started
+
+
+def checked_step(env: "gymnasium.Env", action: object) -> tuple[Any, ...]:
+    stepped = env.step(action)
+    if len(stepped) != 5:
+        raise ConfigError(f"step returned {len(stepped)} values, so {_OLD_GYM}")
+    return stepped
 
 
 class Copies:
@@ -100,7 +126,6 @@ class Copies:
         is_plain = self._spaces.observed is self._spaces.observation
         self._plain_shape = self._spaces.observed.shape if is_plain else None
         self._envs: dict[int, gymnasium.Env] = {}
-        self._action_dtype: DTypeLike = float
 
     @cached_property
     def _make(self) -> "Callable[[], gymnasium.Env]":
@@ -110,9 +135,7 @@ class Copies:
         rows = np.zeros((len(request.copies), row_size(self._spaces)), np.float32)
         batch = StepBatch.of(rows)
         gone: dict[int, str | None] = {}
-        given = request.seeds or self._spaces.act(np.asarray(request.actions)).astype(
-            self._action_dtype
-        )
+        given = request.seeds or self._spaces.act_in_python(np.asarray(request.actions))
         for nth, (copy, argument) in enumerate(zip(request.copies, given, strict=True)):
             self._heartbeat[CURRENT_COPY] = copy
             self._heartbeat[CALLS] += 1
@@ -124,22 +147,28 @@ class Copies:
                 else:  # it was in a worker that died
                     gone[copy] = None
             except BaseException as error:  # sys.exit in an environment ends only its member
-                gone[copy] = _told(error)
+                gone[copy] = told(error)
                 self.close(copy)
+        for nth, problem in _wild_rows(rows, batch):
+            gone[request.copies[nth]] = problem
+            self.close(request.copies[nth])
         self._heartbeat[CURRENT_COPY] = IDLE
         return rows, gone
 
     def _env(self, copy: int) -> "gymnasium.Env":
         if copy not in self._envs:
             self._envs[copy] = self._make()
-            self._action_dtype = action_dtype(self._envs[copy])
         return self._envs[copy]
 
-    def _reset(self, env: "gymnasium.Env", **seed: Any) -> np.ndarray:
-        started = env.reset(**seed)
-        if not isinstance(started, tuple) or len(started) != 2:
-            raise ConfigError("reset must return (observation, info), as Gymnasium's does.")
-        return self._spaces.observe(started[0]).ravel()
+    def _reset(self, env: "gymnasium.Env", seed: int | None = None) -> np.ndarray:
+        return self._encoded(checked_reset(env, seed)[0])
+
+    def _encoded(self, obs: object, is_seen: bool = True) -> np.ndarray:
+        if type(obs) is np.ndarray and obs.shape == self._plain_shape:
+            return obs.ravel()
+        if is_seen:
+            self._spaces.check_integers(obs)
+        return self._spaces.observe(obs).ravel()
 
     def _step(
         self,
@@ -149,15 +178,8 @@ class Copies:
         nth: int,
         cut: bool,
     ) -> None:
-        stepped = env.step(action)
-        if len(stepped) != 5:
-            raise ConfigError(
-                "step must return (observation, reward, terminated, truncated, info), as "
-                f"Gymnasium's does, and it returned {len(stepped)} values."
-            )
-        obs, reward, terminated, truncated, info = stepped
-        is_plain = type(obs) is np.ndarray and obs.shape == self._plain_shape
-        batch.final_obs[nth] = (obs if is_plain else self._spaces.observe(obs)).ravel()
+        obs, reward, terminated, truncated, info = checked_step(env, action)
+        batch.final_obs[nth] = self._encoded(obs, is_seen=not terminated)
         batch.reward[nth : nth + 1] = reward  # a slice also takes an array of one number
         if terminated or truncated or cut:
             batch.terminated[nth], batch.truncated[nth] = bool(terminated), bool(truncated)
@@ -172,13 +194,29 @@ class Copies:
                 self._envs.pop(copy).close()
 
 
-def _told(error: BaseException) -> str:
+def _wild_rows(rows: np.ndarray, batch: StepBatch[np.ndarray]) -> Iterator[tuple[int, str]]:
+    """The rows with a NaN or an infinity that a learner would meet. It clears them."""
+    if np.isfinite(rows).all():
+        return
+    for nth in range(len(rows)):
+        final_obs = 0 if batch.terminated[nth] else batch.final_obs[nth]
+        numbers = {"observation": batch.first_obs[nth] + final_obs, "reward": batch.reward[nth]}
+        if wild := [name for name, values in numbers.items() if not np.isfinite(values).all()]:
+            rows[nth] = 0
+            yield nth, not_finite(wild[0])
+
+
+def told(error: BaseException) -> str:
     if isinstance(error, ConfigError):
         return f"{error}\n"
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+    while frames and frames.tb_next and _is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _is_ours(file: str) -> bool:
+    return Path(file).parent == Path(__file__).parent
 
 
 def _die_with(parent: int) -> None:
@@ -195,6 +233,7 @@ def _die_with(parent: int) -> None:
 
 
 def serve(socket: int, heartbeat_file: int, parent: int) -> None:
+    """Answer requests until the main process hangs up. A function is called with a heartbeat."""
     _die_with(parent)
     # Schedulers signal every process of a job, and the main one needs its workers in order to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -203,9 +242,17 @@ def serve(socket: int, heartbeat_file: int, parent: int) -> None:
         memoryview(mmap.mmap(heartbeat_file, HEARTBEAT_BYTES)).cast("q"),
     )
     vector_envs: dict[int, Copies] = {}
+
+    def beat() -> None:
+        heartbeat[CURRENT_COPY] = 0
+        heartbeat[CALLS] += 1
+
     with suppress(EOFError, ConnectionError):
         while True:
             request = connection.recv()
+            if callable(request):
+                connection.send(request(beat))
+                continue
             if request.setup:
                 vector_envs[request.vector_env] = Copies(request.setup, heartbeat)
             if request.copies:

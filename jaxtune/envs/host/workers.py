@@ -1,5 +1,6 @@
 """Starting worker processes, asking them, and replacing those that die or hang."""
 
+import json
 import mmap
 import os
 import signal
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 from jaxtune.core.errors import ConfigError, RunError
 from jaxtune.envs.host.worker import (
@@ -19,14 +21,13 @@ from jaxtune.envs.host.worker import (
     HEARTBEAT_BYTES,
     IDLE,
     EnvSetup,
-    Reply,
     Request,
 )
 
 # Not multiprocessing: a fork can deadlock in JAX's threads, and a spawn reruns the user's script.
 _SERVE = (
-    "import sys; sys.path[:] = sys.argv[4:]; from jaxtune.envs.host.worker import serve; "
-    "serve(*map(int, sys.argv[1:4]))"
+    "import json, sys; sys.path[:], sys.argv[:], numbers = json.loads(sys.argv[1]); "
+    "from jaxtune.envs.host.worker import serve; serve(*numbers)"
 )
 # The workers already fill the cores, and the accelerator is the main process's.
 _LIMITS = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
@@ -45,7 +46,8 @@ class Lost(Exception):
 class Worker:
     """One worker process, which is replaced if it is lost."""
 
-    def __init__(self, timeout: float, core: int | None) -> None:
+    def __init__(self, timeout: float, core: int | None, seconds_to_start: float) -> None:
+        self._seconds_to_start = seconds_to_start
         self._timeout, self._core, self._losses_in_a_row = timeout, core, 0
         self._spawn()
 
@@ -57,8 +59,10 @@ class Worker:
             self._heartbeat = memoryview(mmap.mmap(heartbeat.fileno(), HEARTBEAT_BYTES)).cast("q")
             self._heartbeat[CURRENT_COPY] = IDLE
             files = theirs.fileno(), heartbeat.fileno()
+            # With the script's own import path and arguments, which a module may read.
+            as_here = sys.path, sys.argv, [*files, os.getpid()]
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _SERVE, *map(str, [*files, os.getpid(), *sys.path])],
+                [sys.executable, "-c", _SERVE, json.dumps(as_here, default=str)],
                 pass_fds=files,
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # stdout is for results
@@ -76,11 +80,14 @@ class Worker:
         if request.vector_env not in self._opened:
             self._opened.add(request.vector_env)
             request = request._replace(setup=setup)
+        self.call(request)
+
+    def call(self, request: Request | Callable[..., object]) -> None:
         self._sent = self._heartbeat[CALLS], time.monotonic()
         with suppress(ConnectionError):  # `receive` finds it dead
             self._connection.send(request)
 
-    def receive(self) -> Reply:
+    def receive(self) -> Any:
         """The answer to the last request. Raises Lost, once a new worker has been started."""
         calls, since = self._sent
         with suppress(EOFError, ConnectionError):
@@ -110,7 +117,7 @@ class Worker:
     def _patience(self) -> float:
         # The first call also imports the user's code.
         is_starting = self._heartbeat[CALLS] <= 1
-        return self._timeout + _SECONDS_TO_START if is_starting else self._timeout
+        return self._timeout + self._seconds_to_start if is_starting else self._timeout
 
     def _replaced(self, reason: str, has_hung: bool = False) -> Lost:
         self.kill()
@@ -150,16 +157,32 @@ class Workers(list[Worker]):
     def __init__(
         self, count: int, timeout: float, between_calls: Callable[[], None] = lambda: None
     ) -> None:
-        self.between_calls = between_calls
+        self.between_calls, self._timeout = between_calls, timeout
+        self._more: list[Workers] = []
         if count and os.name != "posix":
             raise ConfigError("Gymnasium environments need Linux or macOS. On Windows, use WSL.")
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         own_cores = cores if len(cores) == count else [None] * count
-        super().__init__(Worker(timeout, core) for core in own_cores)
+        to_start = _SECONDS_TO_START + 2 * count  # they share the cores while they import
+        super().__init__(Worker(timeout, core, to_start) for core in own_cores)
+
+    def more(self, count: int) -> "Workers":
+        """Further workers, which end when these do, if not before."""
+        import resource  # Windows has none
+
+        # Each takes two of this process's files, of which it may have only 1,024 at first.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._more = [*filter(None, self._more), Workers(count, self._timeout, self.between_calls)]
+        return self._more[-1]
 
     def close(self) -> None:
         deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for more in self._more:
+            more.close()
         for worker in self:
             worker.hang_up()
         for worker in self:
             worker.kill(grace=max(deadline - time.monotonic(), 0))
+        self.clear()

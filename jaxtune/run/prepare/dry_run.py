@@ -47,9 +47,11 @@ def _memory(study: Study) -> Iterator[str]:
     allowed = f"{size_text(room.limit)} allowed{' on each device' if room.are_separate else ''}"
     in_shifts = f"in {counted(len(shifts), 'shift')}"
     yield f"Memory:   about {size_text(study.memory)} of the {allowed}, {in_shifts}"
-    if room.are_separate:
+    processes = any(cohort.footprint.processes for cohort in study.cohorts)
+    if room.are_separate or processes:
         saving = max(checkpoints_of(shift) for shift in shifts)
-        yield f"          and up to {size_text(saving)} on the host, for checkpoints"
+        purpose = "the environments' processes" if processes else "checkpoints"
+        yield f"          and up to {size_text(saving)} on the host, for {purpose}"
 
 
 def _choosing(study: Study) -> Iterator[str]:

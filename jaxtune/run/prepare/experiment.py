@@ -19,6 +19,7 @@ from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
+from jaxtune.engine.env_checks import check_before_training
 from jaxtune.engine.environments import set_up
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.memory import MemoryLimit
@@ -34,6 +35,7 @@ from jaxtune.run.prepare.manifest import (
     check_resumes,
     code_digests,
     manifest_of,
+    newer_hparams,
     warn_of_changed_code,
     with_stored_defaults,
 )
@@ -41,7 +43,6 @@ from jaxtune.run.prepare.planning import plan_cohorts
 from jaxtune.run.prepare.study import Study
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
-from jaxtune.store import migrate
 from jaxtune.store.csv_files import FIXED_COLUMNS
 
 _EVALUATIONS = 10
@@ -71,7 +72,8 @@ def prepare(
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
-        experiment, env, scoring = set_up(experiment, source.folder)
+        check = partial(check_before_training, run=experiment.run, is_resumed=bool(stored))
+        experiment, env, scoring, warnings = set_up(experiment, source.folder, check)
         space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
         _check_needs(experiment, learner, env, scoring, hardware)
 
@@ -113,6 +115,7 @@ def prepare(
             configs,
             hardware,
             cohorts,
+            warnings,
             stored,
         )
         _check_waves(study)
@@ -143,11 +146,7 @@ def _hparams(experiment: Experiment, learner: type[Learner], stored: JsonObject 
     built_in = getattr(learner, "search_space", {}) if experiment.space else {}
     if experiment.space and not built_in:
         raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
-    if not stored:
-        return {**built_in, **experiment.hparams}
-    # Those that are newer than the run stay as it had them.
-    new = migrate.hyperparameters({}, by_name(learner.hyperparameters))
-    kept = {name: stored["experiment"]["hparams"].get(name, old) for name, old in new.items()}
+    kept = newer_hparams(stored["experiment"], by_name(learner.hyperparameters)) if stored else {}
     return {**built_in, **kept, **experiment.hparams}
 
 

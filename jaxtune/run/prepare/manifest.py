@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from jaxtune.config.references import (
@@ -71,6 +71,11 @@ def with_stored_defaults(experiment: Experiment, before: JsonObject) -> Experime
     return experiment
 
 
+def newer_hparams(before: JsonObject, declared: Collection[str]) -> JsonObject:
+    """The stored run's values of the hyperparameters that may be newer than it."""
+    return migrate.new_hyperparameters({**before["hparams"], "": before["include"]}, declared)
+
+
 def check_all_agree(manifests: Sequence[JsonObject]) -> None:
     """Refuse processes that differ in their manifests or their versions."""
     for process, manifest in enumerate(manifests):
@@ -99,7 +104,7 @@ def check_resumes(
 ) -> None:
     """Refuse any change but a larger budget, `run`, `stop` and `validate`."""
     before, now = dict(stored["experiment"]), json.loads(json.dumps(written))
-    before["hparams"] = migrate.hyperparameters(before["hparams"], space.declared)
+    before["hparams"] = before["hparams"] | newer_hparams(before, space.declared)
     obstacle = _obstacles(space, scheduler)
     changes = []
     for key, old, new in _differences(before, now):

@@ -39,6 +39,7 @@ class Study:
         digests: of the user's code, as it was at the start.
         draws: those so far. The run state takes them on from here.
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
+        warnings: what is suspect about its environments.
         stored: the manifest of the run that this one resumes.
         streams: each member's trial and seed in its random stream, where those are not its own.
     """
@@ -53,6 +54,7 @@ class Study:
     configs: Sequence[Config]
     hardware: Hardware
     cohorts: list[Cohort]
+    warnings: list[str]
     stored: JsonObject | None = None
     streams: np.ndarray | None = None
 

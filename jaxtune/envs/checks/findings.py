@@ -1,21 +1,30 @@
-"""The checks of `jaxtune check-env`: what random rollouts reveal about an environment."""
+"""What random play reveals about an environment, in its author's terms."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxtune.envs.registry import AnyEnv
-from jaxtune.envs.spaces import Box, Space, bounds_of, parts_of
+from jaxtune.core.errors import LOOK_FOR_GAPS
+from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, parts_of
 
+SAME_EPISODES = (
+    "different seeds give identical episodes, so all members and all retrainings are scored on the "
+    "same few, which may be lucky ones."
+)
 _HUGE = 1e3
+_FEWEST_STEPS, _MOST_STEPS = 200, 10_000
+_IN_SWEEPS = {"FAIL": "refuse", "warn": "warn", "note": "nothing"}
 _Part = tuple[str, Space, np.ndarray]  # of an observation: its name, space and values
 
 
 class Finding(NamedTuple):
+    """One line of ``jaxtune check-env``."""
+
     verdict: str  # ok, note, warn or FAIL
     subject: str
     text: str
+    in_sweeps: str = "nothing"  # what a sweep does about it: nothing, warn or refuse
 
     def __str__(self) -> str:
         return f"{self.verdict:<5} {self.subject}: {self.text}"
@@ -24,29 +33,38 @@ class Finding(NamedTuple):
 class Sample(NamedTuple):
     """Rollouts of random actions. Arrays are [copies, steps, ...] unless noted."""
 
-    first_obs: np.ndarray  # [copies, ...]
-    obs: list[np.ndarray]  # one for each part of the raw observation
+    obs: list[np.ndarray]  # [n, ...] for each part of the raw observations that a policy acts on
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    alive: np.ndarray | None = None
 
 
-def findings_in(env: AnyEnv, sample: Sample) -> Iterator[Finding]:
-    spaces = parts_of(env.spaces.observation, env.spaces.observation)
-    seen = slice(None) if sample.alive is None else sample.alive
-    parts = [(name, space, x[seen]) for (name, space, _), x in zip(spaces, sample.obs, strict=True)]
+def steps_to_play(max_steps: int | None) -> int:
+    """Enough to see an episode end."""
+    return min(max((max_steps or _MOST_STEPS) + 1, _FEWEST_STEPS), _MOST_STEPS)
+
+
+def findings_in(spaces: Spaces, max_steps: int | None, sample: Sample) -> Iterator[Finding]:
+    declared = parts_of(spaces.observation, spaces.observation)
+    parts = [(name, space, x) for (name, space, _), x in zip(declared, sample.obs, strict=True)]
     yield Finding("ok", "shapes", "observations and rewards match the spaces")
     yield from _or_ok("dtypes", "they suit the spaces", _dtypes(parts))
-    numbers = [(name, x) for name, _, x in parts]
-    numbers += [("first observation", sample.first_obs), ("reward", sample.reward)]
+    numbers = [*((name, x) for name, _, x in parts), ("reward", sample.reward)]
     yield from _or_ok("values", "all are finite", _values(numbers))
     yield from _or_ok("bounds", "observations stay inside them", _bounds(parts))
-    yield _episode_ends(env.max_steps, sample)
+    yield _episode_ends(max_steps, sample)
+
+
+def mask_findings(spaces: Spaces, is_offered: bool) -> Iterator[Finding]:
+    """`is_offered` tells of a mask anywhere but in the observation."""
+    is_observed = isinstance(spaces.observation, dict) and "action_mask" in spaces.observation
+    if (is_offered or is_observed) and not isinstance(spaces.action, Box):
+        problem = "it offers an action mask, which is not applied, so policies may take any action."
+        yield Finding("warn", "action_masks", f"{problem} Make an invalid one harmless.", "warn")
 
 
 def _or_ok(subject: str, ok_text: str, faults: Iterator[tuple[str, str]]) -> list[Finding]:
-    found = [Finding(verdict, subject, text) for verdict, text in faults]
+    found = [Finding(verdict, subject, text, _IN_SWEEPS[verdict]) for verdict, text in faults]
     return found or [Finding("ok", subject, ok_text)]
 
 
@@ -62,10 +80,10 @@ def _values(numbers: list[tuple[str, np.ndarray]]) -> Iterator[tuple[str, str]]:
         values = np.asarray(values, np.float64)
         if non_finite := int((~(abs(values) <= np.finfo(np.float32).max)).sum()):
             problem = f"the {name} is NaN or infinite in {non_finite:,} of {values.size:,} places"
-            yield "FAIL", f"{problem}, so members would diverge. Look for gaps in data, or x / 0."
+            yield "FAIL", f"{problem}, so members would diverge. {LOOK_FOR_GAPS}"
         elif (largest := abs(values).max(initial=0)) > _HUGE:
             setting = "norm_reward" if name == "reward" else "norm_obs"
-            yield "warn", f"the {name} reaches {largest:.3g}. Scale it, or set {setting}: true."
+            yield "note", f"the {name} reaches {largest:.3g}. Scale it, or set {setting}: true."
 
 
 def _bounds(parts: list[_Part]) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,107 @@
+"""What to write here for the settings of Stable-Baselines3, rl-zoo, CleanRL and RLlib."""
+
+from collections.abc import Collection
+
+# Less alike than this, two names are likely to mean other things, as kl_coeff and vf_coef do.
+LIKE_A_SLIP = 0.8
+
+# Another name for the same number, in the same unit.
+_SAME = {
+    "learning_rate": "lr alpha step_size",
+    "n_steps": "num_steps rollout_fragment_length rollout_length unroll_length",
+    "n_envs": "num_envs",
+    "gamma": "discount discount_factor discounting",
+    "gae_lambda": "lambda lambda_ lam gae",
+    "ent_coef": "entropy_coeff entropy_coef entropy_cost",
+    "vf_coef": "vf_loss_coeff value_coef value_loss_coef",
+    "max_grad_norm": "grad_clip",
+    "normalize_advantage": "norm_adv",
+    "norm_obs": "normalize_observations normalize_obs",
+    "norm_reward": "normalize_rewards normalize_reward",
+    "n_epochs": "num_sgd_iter num_epochs update_epochs noptepochs epochs",
+    "batch_size": "sgd_minibatch_size minibatch_size",
+    "clip_range": "clip_param clip_eps clip_coef cliprange clipping_epsilon",
+    "clip_range_vf": "cliprange_vf",
+    "net_arch": "fcnet_hiddens hidden_layer_sizes hidden_sizes",
+    "activation_fn": "fcnet_activation activation act_fun",
+    "lstm_hidden_size": "lstm_cell_size n_lstm",
+    "lstm_chunk_length": "max_seq_len",
+}
+
+# By the hyperparameter that a learner needs for the advice to hold.
+_CONVERTED = {
+    "norm_obs": {
+        "normalize": "Set norm_obs: true and norm_reward: true.",
+        "normalize_kwargs": "Set norm_obs and norm_reward, each true or false.",
+        "observation_filter": "For MeanStdFilter, set norm_obs: true.",
+    },
+    "lr_schedule": {"anneal_lr": "For true, set lr_schedule: linear."},
+    "batch_size": {
+        "num_minibatches nminibatches": "Set batch_size to n_envs × n_steps divided by this."
+    },
+    "n_steps": {
+        "train_batch_size train_batch_size_per_learner": "It is n_envs × n_steps, so set n_steps "
+        "to this divided by n_envs.",
+    },
+    "n_envs": {
+        "num_workers num_env_runners num_rollout_workers num_envs_per_worker "
+        "num_envs_per_env_runner": "Set n_envs to the runners times the environments of each.",
+    },
+    "clip_range_vf": {
+        "clip_vloss": "For true, set clip_range_vf to the value of clip_range.",
+        "vf_clip_param": "Capping the value loss is not supported. clip_range_vf limits how far "
+        "a value moves instead.",
+    },
+    "target_kl": {
+        "kl_target": "A KL penalty is not supported. target_kl ends an update early instead."
+    },
+    "gae_lambda": {"use_gae": "For false, set gae_lambda: 1."},
+    "ent_coef": {"entropy_coeff_schedule": "Write ent_coef: {schedule: {0: ..., 50_000: ...}}."},
+    "network": {
+        "use_lstm": "For true, set network: lstm.",
+        "policy": "Set network: mlp for MlpPolicy, cnn for CnnPolicy, or lstm for MlpLstmPolicy.",
+        "policy_kwargs model": "Write its entries, such as net_arch, directly under hparams.",
+    },
+}
+
+# What is set outside hparams.
+_ELSEWHERE = {
+    "n_timesteps total_timesteps total_steps num_timesteps timesteps_total": "total_steps",
+    "seed seeds": "seed, or seeds for several",
+    "env_id env env_kwargs env_config": "env: {id: ..., kwargs: {...}}",
+    "env_wrapper": "env: file.py:make, a function that makes the wrapped environment",
+}
+
+_NOT_SUPPORTED = """
+ortho_init use_sde sde_sample_freq frame_stack full_std use_expln squash_output optimizer_class
+share_features_extractor vf_share_layers enable_critic_lstm shared_lstm n_lstm_layers free_log_std
+optimizer_kwargs vec_env_wrapper kl_coeff kl_coef use_kl_loss use_critic grad_clip_by batch_mode
+lstm_use_prev_action lstm_use_prev_reward clip_rewards clip_actions normalize_actions clip_obs
+normalize_images clip_reward shuffle_sequences shuffle_batch_per_epoch buffer_size learning_starts
+train_freq gradient_steps target_update_interval tau num_gpus framework device cuda capture_video
+torch_deterministic track verbose tensorboard_log stats_window_size
+"""
+
+
+def advice_for(name: str, declared: Collection[str]) -> str | None:
+    """What to do with another tool's setting, given the names that this learner has."""
+    for ours, theirs in _SAME.items():
+        if name in theirs.split() and ours in declared:
+            return f"Here it is called {ours}."
+    for needed in _CONVERTED.keys() & declared:
+        for theirs, advice in _CONVERTED[needed].items():
+            if name in theirs.split():
+                return advice
+    for theirs, ours in _ELSEWHERE.items():
+        if name in theirs.split():
+            return f"At the top of the experiment, and not under hparams, set {ours}."
+    if name in _NOT_SUPPORTED.split():
+        return "It is not supported. Remove it."
+    if is_a_learners_setting(name):
+        return "This learner has no such setting. Remove it, or change algo."
+    return None
+
+
+def is_a_learners_setting(name: str) -> bool:
+    theirs = [*_SAME.values(), *(names for each in _CONVERTED.values() for names in each)]
+    return name in (*_SAME, *_CONVERTED, *" ".join(theirs).split(), "use_rms_prop", "rms_prop_eps")

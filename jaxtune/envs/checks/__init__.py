@@ -1,0 +1,1 @@
+"""Playing an environment at random, to find what would make its scores wrong."""

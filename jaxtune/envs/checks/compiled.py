@@ -1,0 +1,120 @@
+"""The checks of a JAX environment."""
+
+import random
+import time
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.core.arrays import select
+from jaxtune.core.errors import users_code
+from jaxtune.core.parsing import size_text
+from jaxtune.core.types import PyTree
+from jaxtune.envs.checked import CheckedEnv, Episode, example_of, is_key, random_actions
+from jaxtune.envs.checks.findings import (
+    SAME_EPISODES,
+    Finding,
+    Sample,
+    findings_in,
+    mask_findings,
+    steps_to_play,
+)
+from jaxtune.envs.spaces import as_arrays
+
+_COPIES, _STEPS_A_CALL = 16, 50
+_MOST_BYTES = 200_000_000
+_LARGE_STATE = 1_000_000
+
+
+def static_findings(env: CheckedEnv) -> Iterator[Finding]:
+    """What shows without compiling or playing."""
+    has_mask = hasattr(env.original, "action_masks") or "action_mask" in (env.info or {})
+    yield from mask_findings(env.spaces, has_mask or getattr(env.original, "has_masks", False))
+    if baked := env.baked_bytes:
+        problem = f"{size_text(baked)} of its data is behind a jit of its own, and so is baked"
+        mend = "Remove that jit, or pass the data in params."
+        yield Finding("warn", "data", f"{problem} into each program. {mend}", "warn")
+
+
+def played_findings(env: CheckedEnv, seconds: float, fast_compile: bool) -> Iterator[Finding]:
+    """What random play shows, in about `seconds` after compiling."""
+    if _ignores_its_key(env):
+        mend = "Draw from the key that reset and step are given, with jax.random."
+        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")
+
+    def step(episode: Episode, key: jax.Array, params: PyTree) -> tuple[Episode, PyTree]:
+        action_key, step_key, reset_key = jax.random.split(key, 3)
+        action = random_actions(env.spaces.chosen, action_key, *env.agent_axis)
+        outcome, fresh = env.step(step_key, episode, action, params), env.start(reset_key, params)
+        # The raw observations are wanted, before anything has cut or scaled them.
+        stepped = env.original.step(step_key, episode.state, env.spaces.act(action), params[0]).obs
+        raw = stepped, env.original.reset(reset_key, params[0])[1]
+        obs = [as_arrays(env.spaces.observation, each, jnp) for each in raw]
+        alive = [True if x.alive is None else x.alive for x in (outcome.episode, fresh)]
+        seen = alive[0] & ~outcome.terminated, jnp.asarray(alive[1])
+        ends = outcome.terminated, outcome.truncated
+        after = select(outcome.terminated | outcome.truncated, fresh, outcome.episode)
+        return after, (obs, seen, outcome.reward, *ends)
+
+    def check_env(nth: jax.Array, episodes: Episode, params: PyTree) -> tuple[Episode, PyTree]:
+        def play(key: jax.Array, episode: Episode) -> tuple[Episode, PyTree]:
+            episode = select(nth == 0, env.start(key, params), episode)
+            keys = jax.random.split(key, _STEPS_A_CALL)
+            return jax.lax.scan(lambda episode, key: step(episode, key, params), episode, keys)
+
+        return jax.vmap(play)(jax.random.split(jax.random.key(nth), _COPIES), episodes)
+
+    with users_code("compiling it for many copies"):
+        one = jax.eval_shape(env.start, jax.eval_shape(jax.random.key, 0), env.params)
+        episodes = jax.tree.map(lambda x: _blank(x, _COPIES), one)
+        is_cpu = jax.default_backend() == "cpu"
+        options = {"xla_backend_optimization_level": 0} if fast_compile and is_cpu else None
+        params = jax.device_put(env.params)
+        call = jax.jit(check_env, compiler_options=options).lower(0, episodes, params).compile()
+    yield Finding("ok", "jit and vmap", "it compiles for many copies at once")
+
+    parts: list[PyTree] = []
+    times: list[float] = []
+    while len(parts) * _STEPS_A_CALL < steps_to_play(env.max_steps):
+        started = time.perf_counter()
+        episodes, part = jax.block_until_ready(call(len(parts), episodes, params))
+        times.append(time.perf_counter() - started)
+        parts.append(jax.device_get(part))
+        if sum(times) > seconds or len(parts) * _bytes_of(part) > _MOST_BYTES:
+            break
+    obs, seen, *rest = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
+    obs = [np.concatenate([a[seen[0]], b[seen[1]]]) for a, b in zip(*obs, strict=True)]
+    yield from findings_in(env.spaces, env.max_steps, Sample(obs, *rest))
+    if (size := _bytes_of(episodes.state) // _COPIES) > _LARGE_STATE:
+        mend = "Keep data that never changes out of it, as an attribute or in params."
+        yield Finding("warn", "state", f"every copy holds {size_text(size)} of it. {mend}")
+    rate = _COPIES * _STEPS_A_CALL / min(times)
+    yield Finding("ok", "speed", f"{rate:,.0f} steps a second, in {_COPIES} copies on one device")
+
+
+def _blank(like: jax.ShapeDtypeStruct, copies: int) -> PyTree:
+    zeros = jnp.zeros if is_key(like) else np.zeros  # NumPy's take no compiling
+    return zeros((copies, *like.shape), like.dtype)
+
+
+def _bytes_of(tree: PyTree) -> int:
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+
+
+def _ignores_its_key(env: CheckedEnv) -> bool:
+    """Whether it draws random numbers, but none that follow from the keys that it is given."""
+
+    def begin(key: jax.Array, action: jax.Array) -> PyTree:
+        state, obs = env.original.reset(key, env.params[0])
+        return obs, env.original.step(key, state, env.spaces.act(action), env.params[0])[:5]
+
+    def global_generators() -> str:
+        return str((random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]))
+
+    before, action = global_generators(), example_of(env.spaces.chosen, *env.agent_axis)
+    with users_code("the environment"):
+        jaxpr = jax.make_jaxpr(begin)(jax.eval_shape(jax.random.key, 0), action).jaxpr
+    uses_key = any(jaxpr.invars[0] in eqn.invars for eqn in jaxpr.eqns)
+    return not uses_key and (global_generators() != before or "random_bits" in str(jaxpr))

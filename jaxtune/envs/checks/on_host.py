@@ -1,0 +1,183 @@
+"""The checks of a Gymnasium environment."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxtune.core.parsing import size_text
+from jaxtune.envs.checks.findings import (
+    SAME_EPISODES,
+    Finding,
+    Sample,
+    findings_in,
+    mask_findings,
+    steps_to_play,
+)
+from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.probe import Play, Prober, Solo, keeping_generators, run_in_worker
+from jaxtune.envs.host.workers import Lost, Workers
+from jaxtune.envs.spaces import Box, Space, bounds_of
+
+_STEPS_HERE = 20
+
+
+class HostChecks:
+    """Plays in worker processes, which survive a crash or a hang, for `seconds` a play at most.
+
+    Attributes:
+        disturbs: whether copies in one process disturb one another; None if that cannot be told.
+        memory: the bytes of a process that holds one copy.
+    """
+
+    def __init__(self, env: HostEnv, timeout: float, seconds: float, most_steps: int) -> None:
+        self._env, self._timeout = env, timeout
+        actions = env.spaces.act_in_python(
+            _random_actions(env.spaces.chosen, min(steps_to_play(env.max_steps), most_steps))
+        )
+        self._prober = Prober(env.pickled, env.spaces, actions, seconds)
+        self.disturbs: bool | None = False
+        self.memory = 0
+
+    def findings(self) -> Iterator[Finding]:
+        env = self._env
+        yield Finding(
+            "note", "jit and vmap", "no: it is Python, and is stepped in worker processes"
+        )
+        yield from _normalisers(env)
+        solo, in_company = self._in_new_workers("solo", "in_company")
+        if not isinstance(solo, Solo):
+            # A sweep goes on after a crash or a hang, which may be rare and costs one member.
+            yield Finding(
+                "FAIL",
+                "playing",
+                str(solo).rstrip(),
+                "warn" if isinstance(solo, Lost) else "refuse",
+            )
+            return
+        if solo.first.error:
+            in_sweeps = "warn" if solo.first.steps else "refuse"
+            steps = f"after {len(solo.first.steps):,} random steps"
+            yield Finding("FAIL", "playing", f"{steps}: {solo.first.error.rstrip()}", in_sweeps)
+            if not solo.first.steps:
+                return
+        self.memory = solo.memory
+        yield self._company(solo.first, in_company)
+        if self.disturbs is not None:
+            yield from _seeding(solo, env)
+        if self.disturbs is not None and not solo.first.error and not env.is_gymnasiums_own:
+            yield from self._as_in_this_process(solo.first)
+        # Taxi's mask only marks the actions that achieve nothing, and its task is to learn that.
+        has_mask = solo.first.has_mask and not env.is_gymnasiums_own
+        yield from mask_findings(env.spaces, has_mask or env.has_mask_method)
+        yield from findings_in(env.spaces, env.max_steps, _sample(solo.first))
+        yield Finding("ok", "speed", f"about {1 / solo.seconds_a_step:,.0f} checked steps a second")
+
+    def _in_new_workers(self, *methods: str) -> list[Any]:
+        with closing(Workers(len(methods), self._timeout)) as workers:
+            for worker, method in zip(workers, methods, strict=True):
+                worker.call(partial(run_in_worker, self._prober, method))
+            answers: list[object] = []
+            for worker in workers:
+                try:
+                    answers.append(worker.receive())
+                except Lost as lost:
+                    answers.append(lost)
+            return answers
+
+    def _company(self, alone: Play, in_company: object) -> Finding:
+        if isinstance(in_company, Play) and alone.agrees_with(in_company):
+            return Finding("ok", "copies", "those in one process leave each other alone")
+        (again,) = self._in_new_workers("alone")
+        raises = not isinstance(in_company, Play) or (in_company.error and not alone.error)
+        if raises or (isinstance(again, Play) and alone.agrees_with(again)):
+            self.disturbs = True
+            problem = "those in one process disturb one another, as when they share a simulator."
+            cost = f"So each gets a process of its own, of about {size_text(self.memory)}."
+            return Finding("warn", "copies", f"{problem} {cost}")
+        self.disturbs = None
+        return Finding(
+            "warn",
+            "copies",
+            "equal seeds and actions give different episodes, so runs will not repeat, and nothing "
+            "shows whether copies in one process disturb one another. If they share a simulator, "
+            "set run.process_per_env: true, and otherwise false.",
+        )
+
+    def _as_in_this_process(self, in_worker: Play) -> Iterator[Finding]:
+        prober = Prober(
+            self._env.pickled, self._env.spaces, self._prober.actions[:_STEPS_HERE], 0.1
+        )
+        with keeping_generators(), suppress(Exception):
+            here = prober.alone()
+            if (
+                here.agrees_with(prober.alone())
+                and not here.error
+                and not in_worker.agrees_with(here)
+            ):
+                yield Finding(
+                    "warn",
+                    "workers",
+                    "it plays differently in a worker process than in this one. A worker imports "
+                    "modules afresh, and does not see what a script has changed in them. Pass such "
+                    "settings in kwargs, or in environment variables.",
+                    "warn",
+                )
+
+
+def _random_actions(space: Space, n: int) -> np.ndarray:
+    """Uniform over the space, or standard normal where it has no bounds."""
+    rng, shape, (low, high) = np.random.default_rng(0), (n, *space.shape), bounds_of(space)
+    if not isinstance(space, Box):
+        return rng.integers(low, high + 1, shape)
+    with np.errstate(invalid="ignore", over="ignore"):
+        uniform = low + rng.random(shape) * (high - low)
+    return np.where(np.isfinite(uniform), uniform, rng.normal(size=shape).clip(low, high))
+
+
+def _sample(play: Play) -> Sample:
+    parts = [np.stack(part) for part in zip(*play.observations, strict=True)]
+    reward, terminated, truncated = (np.array(x)[None] for x in zip(*play.steps, strict=True))
+    return Sample(parts, reward, terminated, truncated)
+
+
+def _normalisers(env: HostEnv) -> Iterator[Finding]:
+    for wrapper in env.reward_normalisers:
+        problem = f"{wrapper} rescales the rewards as it goes, so scores would not be returns."
+        yield Finding(
+            "FAIL", "rewards", f"{problem} Remove it, and set hparams.norm_reward: true.", "refuse"
+        )
+    for wrapper in env.observation_normalisers:
+        yield Finding(
+            "FAIL",
+            "observations",
+            f"{wrapper} rescales them by statistics that each copy keeps for itself, and that the "
+            "saved policy would lack. Remove it, and set hparams.norm_obs: true.",
+            "refuse",
+        )
+
+
+def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
+    if solo.ignores_seed and solo.has_own_generator:
+        mend = "Call super().reset(seed=seed), and draw only from self.np_random."
+        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")
+    elif solo.repeats:
+        text = (
+            "every seed gives the same episodes" if solo.ignores_seed else "seeds set the episodes"
+        )
+        yield Finding("ok", "seeding", text)
+    elif solo.has_own_generator:
+        problem = "it draws from a generator that the seed does not set, so runs may not repeat."
+        yield Finding("warn", "seeding", f"{problem} Draw only from self.np_random.")
+    elif not env.reward_normalisers and not env.observation_normalisers:
+        yield Finding(
+            "warn",
+            "seeding",
+            f"{SAME_EPISODES if solo.ignores_seed else ''} The same seed and actions give another "
+            "episode the second time, so something outlasts reset. If it is a generator, draw from "
+            "self.np_random. If it is running statistics, scores are not raw: remove them, and set "
+            "hparams.norm_obs or hparams.norm_reward.".lstrip(),
+            "warn",
+        )

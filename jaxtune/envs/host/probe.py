@@ -1,0 +1,191 @@
+"""Short plays of a Gymnasium environment, each in a process of its own, for the checks to compare.
+
+Sharing NumPy's and Python's global generators does copies no harm. So each play here has them to
+itself, and whatever still differs between two plays has another cause.
+"""
+
+import itertools
+import pickle
+import random
+import time
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import psutil
+
+from jaxtune.envs.host.factory import layers_of
+from jaxtune.envs.host.worker import checked_reset, checked_step, told
+from jaxtune.envs.spaces import Spaces, as_arrays
+
+_MOST_BYTES = 50_000_000
+_OTHER_SEEDS, _STEPS_OF_THE_OTHER = 3, 7
+_SEEDED = ("numpy", "python", "_np_random")
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+@dataclass
+class Play:
+    """Some steps of one copy. An exception ends them, and is kept as `error`."""
+
+    observations: list[list[np.ndarray]] = field(default_factory=list)  # all that a policy sees
+    steps: list[tuple[float, bool, bool]] = field(default_factory=list)  # reward, and the two ends
+    digests: list[int] = field(default_factory=list)  # of each reset and step
+    has_mask: bool = False
+    error: str | None = None
+
+    def agrees_with(self, other: "Play") -> bool:
+        """As far as both got in their time."""
+        is_cut_short = other.error is not None and len(other.digests) < len(self.digests)
+        pairs = zip(self.digests, other.digests, strict=False)
+        return not is_cut_short and all(ours == theirs for ours, theirs in pairs)
+
+
+@dataclass
+class Solo:
+    """What copies do when each has the process to itself."""
+
+    first: Play
+    seconds_a_step: float
+    memory: int  # of the process
+    repeats: bool = True  # the same copy, seed and actions give the same again
+    ignores_seed: bool = False  # new copies give the same, whatever their seeds
+    has_own_generator: bool = False  # it draws from one that our seed does not reach
+
+
+@dataclass
+class Prober:
+    """Plays the `actions`, for at most `seconds` a play. `beat` tells that it has not hung."""
+
+    factory: bytes
+    spaces: Spaces
+    actions: np.ndarray
+    seconds: float
+    beat: Callable[[], object] = object
+
+    def alone(self) -> Play:
+        with self._copy(seed=0) as env:
+            return self._play(env, seed=0)
+
+    def in_company(self) -> Play:
+        """As `alone`, while another copy is made, reset and stepped between its steps."""
+        with self._copy(seed=0) as env:
+            return self._play(env, seed=0, between=self._other_copy().__next__)
+
+    def solo(self) -> Solo:
+        with self._copy(seed=0) as env:
+            at_birth, started = _generators_of(env), time.perf_counter()
+            first = self._play(env, seed=0)
+            pace = (time.perf_counter() - started) / max(len(first.steps), 1)
+            found = Solo(first, pace, psutil.Process().memory_info().rss)
+            if first.error:
+                return found
+            used = _generators_of(env).items() - at_birth.items()
+            # The other plays are just as long, so that generators end in like states.
+            self.actions, self.seconds = self.actions[: len(first.steps)], np.inf
+            found.has_own_generator = any(name not in _SEEDED for name, _ in used)
+            found.repeats = first.agrees_with(self._play(env, seed=0))
+        # A simulator that cannot be started twice in a process shows that in company.
+        with suppress(Exception):
+            for seed in range(1, 1 + _OTHER_SEEDS):
+                with self._copy(seed) as env:
+                    is_same = first.agrees_with(self._play(env, seed))
+                    found.has_own_generator |= bool(used & _generators_of(env).items())
+                if not is_same:
+                    return found
+            found.ignores_seed = True
+        return found
+
+    @contextmanager
+    def _copy(self, seed: int) -> Iterator[Any]:
+        self.beat()
+        _seed_globals(seed)
+        env = pickle.loads(self.factory).make()
+        try:
+            yield env
+        finally:
+            with suppress(Exception):
+                env.close()
+
+    def _other_copy(self) -> Iterator[None]:
+        with keeping_generators():
+            env = pickle.loads(self.factory).make()
+            checked_reset(env, 1)
+        for nth, action in enumerate(itertools.cycle(self.actions[::-1])):
+            yield
+            # Its own faults, as at an invalid action, say nothing of the copy that is watched.
+            with keeping_generators(), suppress(Exception):
+                if nth % _STEPS_OF_THE_OTHER == 0 or any(checked_step(env, action)[2:4]):
+                    checked_reset(env, 2 + nth)
+
+    def _play(self, env: Any, seed: int, between: Callable[[], None] = lambda: None) -> Play:
+        play, size, deadline = Play(), 0, np.inf
+
+        def note(obs: object, info: object, reward: float = 0.0, is_seen: bool = True) -> int:
+            self.beat()
+            self.spaces.observe(obs)  # which checks its shape
+            parts = as_arrays(self.spaces.observation, obs)
+            content = b"".join(np.asarray(x, float).tobytes() for x in (*parts, reward))
+            play.digests.append(zlib.crc32(content))
+            play.has_mask |= isinstance(info, Mapping) and "action_mask" in info
+            if is_seen:
+                play.observations.append(parts)
+            between()
+            return len(content)
+
+        try:
+            _seed_globals(seed)
+            note(*checked_reset(env, seed))
+            for action in self.actions:
+                obs, reward, terminated, truncated, info = checked_step(env, action)
+                reward = float(np.reshape(reward, ()))
+                play.steps.append((reward, bool(terminated), bool(truncated)))
+                size += note(obs, info, reward + 0.5 * bool(terminated), is_seen=not terminated)
+                if terminated or truncated:
+                    note(*checked_reset(env, None))
+                deadline = min(deadline, time.monotonic() + self.seconds)
+                if size > _MOST_BYTES or (time.monotonic() > deadline and len(play.steps) > 2):
+                    break
+        except (Exception, SystemExit) as error:
+            play.error = told(error)
+        return play
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+@contextmanager
+def keeping_generators() -> Iterator[None]:
+    """Leave the global generators as they were."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+
+
+def _generators_of(env: object) -> dict[str, bytes]:
+    """The states of the global generators, and of those that an environment's attributes hold."""
+    states: dict[str, object] = {"numpy": np.random.get_state(), "python": random.getstate()}
+    for layer in layers_of(env):
+        for name, value in getattr(layer, "__dict__", {}).items():
+            if isinstance(value, _GENERATORS):
+                states[name] = value
+    return {name: pickle.dumps(state) for name, state in states.items()}
+
+
+def run_in_worker(prober: Prober, method: str, beat: Callable[[], None]) -> object:
+    """Returns what the prober's method does, or the traceback if no copy could be made."""
+    # Generators without a seed then follow the global one, so that a play can be repeated.
+    np.random.bit_generator.randbits = random.getrandbits  # type: ignore[attr-defined]
+    prober.beat = beat
+    try:
+        return getattr(prober, method)()
+    except (Exception, SystemExit) as error:
+        return told(error)

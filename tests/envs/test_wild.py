@@ -1,0 +1,200 @@
+"""An environment that is not what it seems gives the right score, or a message with the cause."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+import pytest
+
+import jaxtune as jt
+from jaxtune.config.schema import EnvSpec, Run
+from jaxtune.engine import machine
+from jaxtune.engine.env_checks import check_before_training
+from jaxtune.engine.environments import env_from, search_forms_in
+from jaxtune.results.outcome import outcome
+from jaxtune.results.page import page
+from tests import probes
+from tests.envs import wild_envs as wild
+from tests.support import small, study_of, tune
+
+FEW = {"trials": 2, "total_steps": 32}
+
+
+def checked(env, scores_returns=True, is_resumed=False, **run):
+    spec = EnvSpec(id=env)
+    made = env_from(spec)
+    return made, check_before_training(made, spec, scores_returns, Run(**run), is_resumed)
+
+
+class Gap(probes.Constant):
+    def step(self, key, state, action, params):
+        return jt.Step(state + 1, jnp.ones(1) / (state != 3), 1, False)
+
+
+class OwnKey(probes.Constant):
+    def step(self, key, state, action, params):
+        return jt.Step(state, jnp.ones(1), jax.random.normal(jax.random.key(0)), False)
+
+
+class NumpyNoise(probes.Constant):
+    def step(self, key, state, action, params):
+        return jt.Step(state, jnp.ones(1), np.random.normal(), False)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (wild.OldReset, "old Gym interface"),
+        (wild.Duck, r"reset returned no \(observation, info\)"),
+        (wild.VecEnv, "holds many environments"),
+        (wild.Cells, "bounds: the observation reaches 5, outside 0 to 4"),
+        (lambda: wild.LateGap(at=3), "values: the observation is NaN or infinite"),
+        (Gap, "values: the observation is NaN or infinite"),
+        (
+            lambda: gym.wrappers.NormalizeReward(wild.Plain()),
+            "NormalizeReward .* hparams.norm_reward",
+        ),
+        (lambda: gym.wrappers.NormalizeObservation(wild.Plain()), "hparams.norm_obs"),
+    ],
+)
+def test_what_would_make_scores_wrong_is_refused(env, message):
+    with pytest.raises(jt.ConfigError, match=message):
+        checked(env)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (wild.Market, "different seeds give identical episodes"),
+        (wild.Reseeding, "different seeds give identical episodes"),
+        (OwnKey, "different seeds give identical episodes"),
+        (NumpyNoise, "different seeds give identical episodes"),
+        (wild.Unrepeatable, "set run.process_per_env"),
+        (lambda: wild.RunningScale(wild.Careless()), "hparams.norm_reward"),
+        (wild.Leaky, "outside 0 to 1"),
+        (lambda: gym.wrappers.TimeLimit(wild.Masked(), 9), "action mask, which is not applied"),
+        (wild.Arm, "a process of its own"),
+    ],
+)
+def test_what_is_suspect_gets_one_warning(env, message):
+    (warning,) = checked(env)[1]
+    assert message in warning
+
+
+@pytest.mark.parametrize(
+    "env", [wild.Plain, wild.Careless, lambda: wild.Market(seed=None), "gymnasium:Taxi-v4"]
+)
+def test_what_is_sound_gets_none(env):
+    made, warned = checked(env)
+    assert (warned, made.process_bytes) == ([], None)
+
+
+def test_normalised_rewards_may_be_trained_on_and_a_run_that_has_begun_may_end():
+    def env():
+        return gym.wrappers.NormalizeReward(wild.Plain())
+
+    assert checked(env, scores_returns=False)[1] == []
+    assert "NormalizeReward" in checked(env, is_resumed=True)[1][0]
+
+
+def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_cost():
+    with pytest.warns(
+        jt.JaxtuneWarning, match="each gets a process of its own, of about"
+    ) as warned:
+        result = tune(env=wild.BoardGame, validate={"top": 1, "seeds": 2}, **FEW)
+    assert len(warned) == 1
+    assert set(result.metrics["score"]) == set(result.metrics["train_return"]) == {10}
+    assert not [child for child in psutil.Process().children() if "serve" in str(child.cmdline())]
+    for text in (outcome(result), page(result)):
+        assert "Warning: env: copies: those in one process disturb" in text
+        assert "95% interval" not in text
+    assert result.best.validation == {"mean": 10, "low": None, "high": None}
+
+
+def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(monkeypatch):
+    experiment = small(env=wild.Plain, trials=64, run={"process_per_env": True})
+    monkeypatch.setattr(machine, "total_memory", lambda: 2 * 10**9)
+    assert len(study_of(experiment).shifts) > 1
+    with pytest.raises(jt.ConfigError, match="a process for each environment of the members"):
+        study_of(experiment | {"scheduler": jt.PBT()})
+    with pytest.raises(jt.ConfigError, match=r"Remove run\.process_per_env: false"):
+        checked(wild.BoardGame, process_per_env=False)
+
+
+def test_a_worker_sees_what_the_script_saw(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "2"])
+    monkeypatch.setenv("PAY", "3")
+    Path("pay").write_text("5")
+    assert tune(env=wild.FromTheScript, **FEW).best.score == 10 * 2 * 3 * 5
+    monkeypatch.setitem(wild.SETTINGS, "pay", 2)
+    assert "does not see what a script has changed" in checked(wild.Configured)[1][0]
+
+
+def test_a_gap_that_only_training_reaches_is_blamed_on_the_environment_also_in_python():
+    env = {"id": wild.LateGap, "kwargs": {"at": 700}}
+    with pytest.warns(jt.JaxtuneWarning, match="environment's observation is NaN") as warned:
+        result = tune(env=env, trials=2, total_steps=1600, eval={"every": 1600})
+    assert set(result.members["status"]) == {"failed"}
+    assert "learning_rate" not in str(warned[0].message)
+
+
+def test_so_is_one_in_a_compiled_environment():
+    class Rare(probes.Constant):
+        def step(self, key, state, action, params):
+            return jt.Step(state + 1, jnp.ones(1), jnp.where(state == 10_100, jnp.nan, 1), False)
+
+    with pytest.warns(jt.JaxtuneWarning, match="environment's reward is NaN"):
+        tune({"n_envs": 1}, env=Rare(None), trials=1, total_steps=11_000, eval={"every": 11_000})
+
+
+def test_images_with_channels_first_are_transposed():
+    def kernels(**hparams):
+        with warnings.catch_warnings(action="ignore"):
+            study = study_of(small({"network": "cnn"} | hparams, env=wild.Dot))
+        params = study.cohorts[0].workload.member_shapes.agent.params
+        return [x.shape for x in jax.tree.leaves(params) if x.ndim == 4]
+
+    assert kernels() == [(3, 3, 2, 16)]
+    with pytest.raises(jt.ConfigError, match="at least 3×3"):
+        kernels(image_layout="channels_last")
+
+
+def test_a_search_among_an_environments_arguments_gets_a_warning():
+    kwargs = {"bonus": {"grid": [0, 1]}, "low": 1, "deep": {"x": jt.Range(0, 1)}, "map": {"low": 0}}
+    found = search_forms_in(EnvSpec(id="x", kwargs=kwargs, params={"g": {"low": 1, "high": 2}}))
+    assert [text.split()[0] for text in found] == ["kwargs.bonus", "kwargs.deep.x", "params.g"]
+
+
+def test_the_dead_share_in_a_jaxmarl_teams_reward():
+    from jaxmarl.environments import spaces
+    from jaxmarl.environments.multi_agent_env import MultiAgentEnv
+
+    class Sacrifice(MultiAgentEnv):
+        """One agent dies at once. Both are paid 1 at each of four steps, as in SMAX."""
+
+        def __init__(self):
+            super().__init__(2)
+            self.agents = ["ally_0", "ally_1"]
+            self.action_spaces = dict.fromkeys(self.agents, spaces.Discrete(2))
+
+        def reset(self, key):
+            return dict.fromkeys(self.agents, jnp.ones(1)), 0
+
+        def step_env(self, key, time, actions):
+            dones = {"ally_0": True, "ally_1": time == 3, "__all__": time == 3}
+            return self.reset(key)[0], time + 1, dict.fromkeys(self.agents, 1.0), dones, {}
+
+    metrics = tune(env=Sacrifice, **FEW).metrics
+    assert set(metrics["score"]) == set(metrics["train_return"]) == {4}
+
+    class Doubling(Sacrifice):
+        def step(self, *arguments):
+            return super().step(*arguments)
+
+    with pytest.raises(jt.ConfigError, match="overrides step"):
+        checked(Doubling)
