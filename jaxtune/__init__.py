@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from jaxtune.results.result import Result as Result
     from jaxtune.results.result import load as load
     from jaxtune.search.halving import Halving as Halving
+    from jaxtune.search.mfpbt import MFPBT as MFPBT
     from jaxtune.search.pb2 import PB2 as PB2
     from jaxtune.search.pbt import PBT as PBT
     from jaxtune.search.pbt import pbt_step as pbt_step
@@ -56,6 +57,7 @@ _EXPORTS = {
     "learners.protocol": ["Learner", "Transition", "Update"],
     "results.result": ["Result", "load"],
     "search.halving": ["Halving"],
+    "search.mfpbt": ["MFPBT"],
     "search.pb2": ["PB2"],
     "search.pbt": ["PBT", "pbt_step"],
     "search.protocols": ["Decision", "Round", "Sampler", "Scheduler", "Trial"],

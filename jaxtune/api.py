@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.engine.joining import Rendezvous
-from jaxtune.results.outcome import why_no_score
+from jaxtune.results.outcome import why_no_winner
 from jaxtune.results.result import Result
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.interrupts import Interrupted
@@ -46,6 +47,7 @@ def tune(
         RuntimeError: if the run cannot go on, as when a machine is lost. After either of these,
             the same call resumes from the last checkpoint.
     """
+    started = time.monotonic()
     if config is None or isinstance(config, Mapping):
         source, folder = Source(), _as_path(out)
         source.update(config or {})
@@ -55,13 +57,13 @@ def tune(
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise ConfigError("expected a list of functions.", ("callbacks",))
     try:
-        result = Launch(source, folder, Rendezvous()).run(quiet, _call_again, callbacks)
+        result = Launch(source, folder, Rendezvous(), started).run(quiet, _call_again, callbacks)
     except Interrupted as interrupt:
         if interrupt.signal_number == signal.SIGTERM:
             raise SystemExit(128 + signal.SIGTERM) from None
         raise
     if result.best is None:
-        warn(why_no_score(result))
+        warn(why_no_winner(result))
     return result
 
 

@@ -1,6 +1,7 @@
 """``jaxtune sweep``."""
 
 import os
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +48,7 @@ def sweep(
     ] = None,
 ) -> None:
     """Train every trial of an experiment, and name the best."""
+    started = time.monotonic()
     with plain_messages():
         source, out = _source_of(arguments or [], out)
         # JAX takes seconds to import, which a slip in the file need not wait for.
@@ -64,7 +66,7 @@ def sweep(
 
         with under("--gpu"):
             card = None if gpu is None else CARDS[to_option(gpu, tuple(CARDS))]
-        launch = Launch(source, out, Rendezvous(*processes), card)
+        launch = Launch(source, out, Rendezvous(*processes), started, card)
         show = tell if distributed.is_lead() else lambda text: None
         if dry_run:
             for lines in launch.dry_run():
@@ -72,7 +74,7 @@ def sweep(
             return
         result = launch.run(quiet, sweep_command)
         show(outcome(result))
-    if result.best is None:
+    if result.best_agent is None:
         raise typer.Exit(FAILED)
 
 

@@ -107,7 +107,11 @@ def json_schema(
         train_teams={"type": ["array", "string", "null"]},
         search=_any_of(searches, _section(schema.Search, type=searches), own),
         scheduler=_any_of({"enum": [*schedulers, None]}, *with_settings, own),
-        validate=_any_of({"enum": ["auto", None, True, False]}, _section(schema.Validation)),
+        validate=_any_of(
+            {"enum": ["auto", None, True, False]},
+            _section(schema.Validation),
+            _section(schema.Race),
+        ),
     )
     known = _any_of(_table({d.name: _hyperparameter(d) for d in declarations}), _NULL)
     hparams = {"$ref": "#/definitions/hparams"}

@@ -20,7 +20,7 @@ from jaxtune.config.sections import (
     whole,
 )
 from jaxtune.core.errors import ConfigError
-from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_option, to_seconds
+from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
@@ -84,6 +84,9 @@ class Eval(Section):
     mode: Annotated[str, one_of("max", "min")] = _key(
         "max", "Whether a higher (max) or a lower (min) score is better."
     )
+    rank_by: Annotated[str, one_of("curve", "last")] | None = _key(
+        None, "Rank by the whole learning curve, or by the last score, as PBT does by default."
+    )
     max_steps: Count | None = _key(
         None, "Cut episodes here. By default, the environment's limit or 10,000."
     )
@@ -140,7 +143,7 @@ class Algorithm(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    type: object = Field(description="Choose pbt, pb2 or halving, or your own as file.py:object.")
+    type: object = Field(description="Choose halving, pbt, pb2, mfpbt or your own file.py:object.")
 
     @property
     def settings(self) -> dict[str, object]:
@@ -157,11 +160,25 @@ def _not_grid(written: object) -> object:
     return written
 
 
+def _wave(written: object) -> object:
+    sizes = [to_int(size) for size in (written if isinstance(written, list) else [written])]
+    if not sizes or not all(1 <= size < 2**31 for size in sizes):
+        raise ConfigError(f"expected a number of trials, or a list of those, got {shown(written)}.")
+    return sizes if isinstance(written, list) else sizes[0]
+
+
 class Search(Algorithm):
     type: Annotated[object, BeforeValidator(_not_grid)] = _key(
-        "sobol", "sobol, random, tpe or gp, or your own as file.py:object."
+        "sobol", "auto, sobol, random, tpe or gp, or your own as file.py:object."
     )
-    wave: Count | None = _key(None, "Where the search learns, the trials that are drawn together.")
+    wave: Annotated[int | list[int], BeforeValidator(_wave)] | None = _key(
+        None, "Where the search learns, the trials that are drawn together, or a list of those."
+    )
+
+    @property
+    def wave_sizes(self) -> list[int]:
+        """The last one repeats. It is empty if all trials are drawn at once."""
+        return [self.wave] if isinstance(self.wave, int) else self.wave or []
 
 
 class Validation(Section):
@@ -169,9 +186,22 @@ class Validation(Section):
     seeds: Annotated[int, whole(2, 10_000)] = _key(5, "Unused seeds that each is retrained on.")
 
 
-def _validation(written: object) -> Validation | Literal["auto"] | None:
+class Race(Section):
+    retrainings: Annotated[int, whole(4, 100_000)] = Field(
+        description="In place of top and seeds: a race among the leaders, of at most this many."
+    )
+
+
+Validate = Validation | Race | Literal["auto"] | None
+
+
+def _validation(written: object) -> Validate:
     if isinstance(written, Mapping):
-        return parse_section(Validation, written)
+        if "retrainings" not in written:
+            return parse_section(Validation, written)
+        if written.keys() & Validation.model_fields:
+            raise ConfigError("a race chooses top and seeds itself. Give those, or retrainings.")
+        return parse_section(Race, written)
     word = str(written).strip().lower()
     if word not in ("auto", "true", "none", "false"):
         raise ConfigError(f"expected auto, null or {{top: 3, seeds: 5}}, got {shown(written)}.")
@@ -203,6 +233,9 @@ class Experiment(Section):
     trials: Annotated[int, whole(0, MOST_MEMBERS)] | None = _key(
         None, "Configs to try, besides the included ones. By default, 32 draws, or the grid."
     )
+    budget: _Duration | None = _key(
+        None, "In place of trials: the time for the whole run, such as 10m."
+    )
     seeds: Annotated[int, whole(1, MOST_MEMBERS)] = _key(1, "Members for each trial.")
     seed: Annotated[int, whole(0, 2**32 - 1)] = _key(0, "The root of all randomness.")
     space: Annotated[str, one_of("default")] | None = _key(
@@ -213,18 +246,16 @@ class Experiment(Section):
         [], "Further configs, listed by hand; they come first."
     )
     search: Annotated[Search, BeforeValidator(_typed)] = _key(
-        Search(), "What draws the configs: sobol, random, tpe, gp or your own."
+        Search(), "What draws the configs: auto, sobol, random, tpe, gp or your own."
     )
     scheduler: Annotated[Algorithm, BeforeValidator(_typed)] | None = _key(
-        None, "pbt, pb2, halving or your own; {type: ...} takes its settings."
+        None, "halving, pbt, pb2, mfpbt or your own; {type: ...} takes its settings."
     )
     eval: Eval = _key(Eval(), "How members are scored.")
-    validation: Annotated[Validation | Literal["auto"] | None, BeforeValidator(_validation)] = (
-        Field(
-            default="auto",
-            alias="validate",
-            description="Retrain the leaders: auto, null, {top, seeds}.",
-        )
+    validation: Annotated[Validate, BeforeValidator(_validation)] = Field(
+        default="auto",
+        alias="validate",
+        description="Retrain the leaders: auto, null, {retrainings} or {top, seeds}.",
     )
     stop: Stop = _key(Stop(), "When to finish early.")
     run: Run = _key(Run(), "How the work is laid out.")

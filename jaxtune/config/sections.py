@@ -46,6 +46,8 @@ _KEY_MEANT = {
     "grace_period": "min_steps",
     "min_resource": "min_steps",
     "validation": "validate",
+    "time_budget_s": "budget",
+    "timeout": "budget",
 }
 
 

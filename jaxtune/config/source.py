@@ -1,6 +1,6 @@
 """An experiment as the user gave it: a file, overrides on the command line, and keywords."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ _SECTIONS = ("hparams", "eval", "stop", "run")
 _ENVIRONMENTS = (("env",), ("eval", "env"))
 _SHORT_FORMS: dict[Key, str] = {("search",): "type", ("scheduler",): "type"}
 _SHORT_FORMS |= dict.fromkeys(_ENVIRONMENTS, "id")
+_IN_PLACE_OF = {"budget": "trials", "trials": "budget"}
 
 
 def env_written_as(text: str) -> OtherEnv:
@@ -33,6 +34,7 @@ class Source:
         self.folder = Path.cwd() if path is None else path.resolve().parent
         self.data: JsonObject = {}
         self._places: dict[Key, str] = {}
+        self._overridden: set[str] = set()
         if path is not None:
             document = Document(read_text(path), str(path))
             if not isinstance(document.data, dict):
@@ -48,11 +50,15 @@ class Source:
         place = f"in the override {assignment[:80]}"
         if not is_assignment or not all(name.split(".")):
             raise ConfigError("write overrides as dotted.key=value.", place=place)
-        self._set(tuple(name.split(".")), Document(text, place, has_lines=False).data, place)
+        value = Document(text, place, has_lines=False).data
+        self._overridden.add(name)
+        self._make_way_for(name, value, self._overridden)
+        self._set(tuple(name.split(".")), value, place)
 
     def update(self, keywords: Mapping[str, object]) -> None:
         """Apply Python keywords. Sections are laid over the file's, key by key."""
         for name, value in keywords.items():
+            self._make_way_for(name, value, keywords)
             changes: dict[Key, object] = {(name,): value}
             if name in _SECTIONS and isinstance(value, Mapping):
                 changes = {(name, inner): item for inner, item in value.items()}
@@ -62,6 +68,12 @@ class Source:
                     self._set(key, dict(change), place="")
                 else:
                     self._set(key, as_written(change), place="")
+
+    def _make_way_for(self, name: str, value: object, given_with_it: Container[str]) -> None:
+        """A `budget` replaces the file's `trials`, and the other way round."""
+        other = _IN_PLACE_OF.get(name)
+        if other and value is not None and other not in given_with_it:
+            self.data.pop(other, None)
 
     def _set(self, key: Key, value: object, place: str) -> None:
         holder: Any = self.data

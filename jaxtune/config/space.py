@@ -17,6 +17,9 @@ T = TypeVar("T")
 Config = dict[str, Any]
 """One trial: a fixed value or a Schedule for every declared hyperparameter."""
 
+MOST_STRUCTURES = 64
+"""That a search in waves may draw, as all are planned before it starts."""
+
 _RANGE_KEYS = ("low", "high", "log", "step")
 _FORMS = ("choice", "grid", "schedule")
 _RANGE_KEY_MEANT = {"min": "low", "lower": "low", "max": "high", "upper": "high", "q": "step"}
@@ -62,6 +65,17 @@ class SearchSpace:
     @property
     def drawn(self) -> dict[str, Range | Choice]:
         return self._forms_of_type(Range, Choice)
+
+    @property
+    def drawn_structures(self) -> dict[str, Sequence[object]]:
+        """The values of each range or choice that changes the compiled program."""
+        return {
+            name: form.values
+            if isinstance(form, Choice)
+            else range(int(form.low), int(form.high) + 1, int(form.step or 1))
+            for name, form in self.drawn.items()
+            if self.declared[name].kind == "structure"
+        }
 
     @property
     def grids(self) -> dict[str, Grid]:

@@ -109,6 +109,16 @@ def position(form: Range, value: float) -> float:
     return (scale(value) - scale(form.low)) / (scale(form.high) - scale(form.low))
 
 
+def units_of(forms: Mapping[str, Range | Choice], drawn: Mapping[str, Any]) -> list[float]:
+    """The point of the unit cube that `draw_at` turns into about these values."""
+    return [
+        position(form, drawn[name])
+        if isinstance(form, Range)
+        else (form.values.index(drawn[name]) + 0.5) / len(form.values)
+        for name, form in forms.items()
+    ]
+
+
 def holds(form: Range | Choice, value: object) -> bool:
     """Whether `value` could be drawn from `form`."""
     if isinstance(form, Choice):

@@ -21,6 +21,7 @@ _COLUMNS = {
     folder.LINEAGE: (["round", "seed", "trial"], ["step", "donor", "donor_step", "trial_score"]),
     folder.VALIDATION: (["trial", "seed"], ["status", "steps", "score"]),
 }
+_SCORES = ["score", "curve_score"]
 
 
 def how_to_restore(run: Path) -> str:
@@ -39,6 +40,8 @@ def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame
     keys, others = _COLUMNS[path.name]
     if path.name in (folder.RESULTS, folder.METRICS):
         others = [*others, *summary["varied"]]
+    if path.name == folder.RESULTS and summary["rank_by"] == "curve":
+        others = [*others, "curve_score"]
     try:
         table = read_csv(content)
     except ValueError:
@@ -46,7 +49,7 @@ def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame
     if missing := [name for name in [*keys, *others] if name not in table]:
         refuse(f"has no column {missing[0]}, as when it is saved with another separator")
     has_numbers = all(table[name].dtype.kind == "i" for name in keys)
-    if len(table) and not (has_numbers and table.filter(["score"]).dtypes.map(_is_number).all()):
+    if len(table) and not (has_numbers and table.filter(_SCORES).dtypes.map(_is_number).all()):
         refuse("has text or gaps where the run wrote numbers")
     if not content.endswith((b"\n", b"\r")):
         refuse("ends in the middle of a line, so it may have been cut short")

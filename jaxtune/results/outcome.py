@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxtune.core.text import brief, counted, duration, plain, table
 from jaxtune.core.types import JsonObject
-from jaxtune.results.run_data import RunData, is_pbt, ranked_entries, seeds_of
+from jaxtune.results.run_data import RunData, experiment_of, is_pbt, ranked_entries, seeds_of
 from jaxtune.store import folder
 
 if TYPE_CHECKING:
@@ -17,7 +17,23 @@ _UNFINISHED = ("running", "interrupted")
 
 
 def outcome(result: RunData) -> str:
-    return "\n".join([_leaderboard(result), "", *_verdict(result), *_costs(result)])
+    first = [f"{line}\n" for line in cut_short(result)]
+    return "\n".join([*first, _leaderboard(result), "", *_verdict(result), *_costs(result)])
+
+
+def cut_short(result: RunData) -> list[str]:
+    """A line that says how far the run had got, if `stop.time` ended it."""
+    if (stage := result.summary["cut_short"]) is None:
+        return []
+    experiment, members = experiment_of(result), result.members
+    finished = int((members["status"] == "finished").sum())
+    how_far = "before its winner was validated"
+    if stage == "tuning" and finished:
+        how_far = f"when {finished:,} of {counted(len(members), 'member')} had finished"
+    elif stage == "tuning":
+        how_far = f"at step {members['steps'].max():,} of {experiment['total_steps']:,}"
+    mend = "Raise it and resume the run, or give a budget, which sizes a run to its time."
+    return [f"stop.time cut this run short {how_far}. {mend}"]
 
 
 def leaderboard(result: RunData) -> "pd.DataFrame":
@@ -26,6 +42,8 @@ def leaderboard(result: RunData) -> "pd.DataFrame":
     columns = ["trial", "score"]
     if seeds_of(result) > 1:
         columns = ["trial", "seed", "score"] if is_pbt(result) else ["trial", "score", "score_std"]
+    if result.summary["rank_by"] == "curve":
+        columns.append("curve_score")
     if "win_rate" in result.members:
         columns.append("win_rate")
     if not is_pbt(result):
@@ -61,7 +79,7 @@ def _verdict(result: RunData) -> list[str]:
     if status in _UNFINISHED:
         lines.insert(0, f"The run is not finished; its status is {status}.")
     if result.best is None:
-        return [*lines, why_no_score(result)]
+        return [*lines, why_no_winner(result)]
     lines += [*_losses(result), *answer(result)]
     if is_pbt(result):
         member = f"--trial {result.best.trial} --seed {result.best.seed}"
@@ -69,7 +87,12 @@ def _verdict(result: RunData) -> list[str]:
     return [*lines, f"Retrain it: {retrain_command(result)}"]
 
 
-def why_no_score(result: RunData) -> str:
+def why_no_winner(result: RunData) -> str:
+    if result.best_agent:
+        return (
+            "There is no winner, as stop.time came before any trial had trained for a fifth of "
+            "total_steps. Scores so early say too little of the end."
+        )
     advice = ""
     if (result.members["status"] == "diverged").any():
         advice = (
@@ -113,6 +136,8 @@ def answer(result: RunData) -> list[str]:
             lines.append(_rivalry(result, validation))
     else:
         lines = [f"Best: {who}, scoring {score}{as_others}."]
+        if result.summary["rank_by"] == "curve" and len(standing) > 1:
+            lines.append("Trials are ranked by curve_score, a mean over the whole learning curve.")
         if validation:
             lines.append("No retraining of a leader gave a score, so do not rely on it.")
         elif len(result.trials) > 1:
@@ -133,7 +158,12 @@ def _rivalry(result: RunData, validation: JsonObject) -> str:
     verdict = "It is clearly ahead" if validation["clearly_ahead"] else "No trial is clearly ahead"
     lost = f", and {second['lost']} of its retrainings gave no score" if second["lost"] else ""
     who = _named(result, second["trial"], second["seed"])
-    return f"{verdict}: {who} scores {_interval(second)}{lost}."
+    sign = 1 if result.summary["mode"] == "max" else -1
+    is_by_curve = (
+        sign * second["mean"] > sign * first["mean"] and "curve_score" in result.validation
+    )
+    why = " So the better learning curve wins." if is_by_curve and not lost else ""
+    return f"{verdict}: {who} scores {_interval(second)}{lost}.{why}"
 
 
 def _losses(result: RunData) -> list[str]:

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 from jaxtune.core.text import brief, counted
 from jaxtune.results.axes import edge_notes
-from jaxtune.results.outcome import answer, leaderboard, retrain_command, time_advice
+from jaxtune.results.outcome import (
+    answer,
+    cut_short,
+    leaderboard,
+    retrain_command,
+    time_advice,
+    why_no_winner,
+)
 from jaxtune.results.run_data import RunData, is_pbt, seeds_of
 from jaxtune.results.traces import Figure
 from jaxtune.store import folder
@@ -83,9 +90,12 @@ def _opening(result: RunData, notes: list[str]) -> str:
     size = counted(len(result.trials), "trial") + (f" on {seeds:,} seeds" if seeds > 1 else "")
     state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
     head = _paragraphs([f"{size}, {summary['env_steps']:,} steps"], "size")
-    head += _paragraphs([*state, *(f"Warning: {text}" for text in summary["warnings"])], "note")
+    head += _paragraphs(
+        [*cut_short(result), *state, *(f"Warning: {text}" for text in summary["warnings"])], "note"
+    )
     if best is None:
-        return f'{head}<div class="answer"><p class="verdict">No trial has a score.</p></div>'
+        why = why_no_winner(result) if result.best_agent else "No trial has a score."
+        return f'{head}<div class="answer">{_paragraphs([why], "verdict")}</div>'
     first, *more = answer(result)
     values = "".join(
         f"<span>{escape(name)} <b>{escape(_value(best.hparams[name]))}</b></span>"

@@ -8,6 +8,7 @@ import numpy as np
 class Ranking(NamedTuple):
     order: np.ndarray  # trials, best first
     score: np.ndarray  # [trials]: the mean over the members that have one, else NaN
+    merit: np.ndarray  # [trials]: likewise, of what they are ranked by
     is_whole: np.ndarray  # [trials]: every member has a score
     rank: np.ndarray  # [trials]: from 0 for the best, and equal for those that tie
 
@@ -17,21 +18,29 @@ def _badness(score: np.ndarray, mode: str) -> np.ndarray:
 
 
 def rank_trials(
-    is_lost: np.ndarray, score: np.ndarray, mode: str, rung: np.ndarray | int = 0
+    is_lost: np.ndarray,
+    score: np.ndarray,
+    mode: str,
+    rung: np.ndarray | int = 0,
+    by: np.ndarray | None = None,
 ) -> Ranking:
-    """Order trials by their mean score over seeds. The arrays are [trials, seeds].
+    """Order trials by their mean over seeds, of `by` or else of `score`.
 
-    A diverged or failed seed ranks its trial down, a higher rung up. Ties go to the lower trial.
+    The arrays are [trials, seeds]. A diverged or failed seed ranks its trial down, a higher rung
+    up. Ties go to the lower trial.
     """
     scored = (~np.isnan(score)).sum(axis=1)
-    mean = np.where(scored, np.nansum(score, axis=1) / np.maximum(scored, 1), np.nan)
+    mean, merit = (
+        np.where(scored, np.nansum(values, axis=1) / np.maximum(scored, 1), np.nan)
+        for values in (score, score if by is None else by)
+    )
     is_whole, reached = scored == score.shape[1], np.broadcast_to(rung, score.shape).max(axis=1)
-    keys = np.stack([_badness(mean, mode), -reached, ~is_whole, is_lost.any(axis=1), scored == 0])
+    keys = np.stack([_badness(merit, mode), -reached, ~is_whole, is_lost.any(axis=1), scored == 0])
     keys[1, scored == 0] = 0
     order = np.lexsort(keys)
     rank = np.empty(len(order), int)
     rank[order] = np.r_[0, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).cumsum()]
-    return Ranking(order, mean, is_whole, rank)
+    return Ranking(order, mean, merit, is_whole, rank)
 
 
 def rank_members(score: np.ndarray, mode: str, rung: np.ndarray | int = 0) -> np.ndarray:

@@ -26,7 +26,7 @@ class Best:
     Attributes:
         score: the one that got it picked, which is partly luck.
         validation: the `mean` of its retrainings, between `low` and `high` with 95% confidence.
-            Those two are None if the retrainings all scored the same.
+            Those two are None if no leader's retrainings differed.
     """
 
     trial: int
@@ -111,7 +111,8 @@ class RunData:
         is_lost = (status == "diverged") | (status == "failed")
         score = members["score"].to_numpy(float).reshape(by_trial)
         mode = self.summary["mode"]
-        standings = rank_trials(is_lost, score, mode, _rungs(members).reshape(by_trial))
+        merit = _merit(self).reshape(by_trial)
+        standings = rank_trials(is_lost, score, mode, _rungs(members).reshape(by_trial), merit)
         if is_pbt(self):  # a trial stands where its best member does, and shows that one's values
             faces = ranked_entries(self).drop_duplicates("trial")
         else:
@@ -128,6 +129,8 @@ class RunData:
         trials.insert(6, "failed", (status == "failed").sum(axis=1))
         if "win_rate" in members:
             trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
+        if self.summary["rank_by"] == "curve":
+            trials["curve_score"] = standings.merit
         if "rung" in members:
             trials["rung"] = members.groupby("trial")["rung"].max()
         faces = faces.set_index("trial")
@@ -155,7 +158,7 @@ def ranked_entries(result: RunData) -> "pd.DataFrame":
     """What is ranked, best first: trials, or under PBT members."""
     if not is_pbt(result):
         return result.trials
-    order = rank_members(result.members["score"].to_numpy(float), result.summary["mode"])
+    order = rank_members(_merit(result), result.summary["mode"])
     return _validated_first(result, result.members, order)
 
 
@@ -167,12 +170,20 @@ def _validated_first(result: RunData, entries: "pd.DataFrame", order: np.ndarray
         means = np.full(len(entries), np.nan)
         means[firsts] = [leader["mean"] for leader in leaders]
         entries = entries.assign(validated=means)
+    if result.best and result.summary["cut_short"]:  # those above it have barely trained
+        firsts.append(result.best.trial * each + (result.best.seed or 0))
     return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
 
 
 def experiment_of(result: RunData) -> JsonObject:
     """The run's experiment, with every default filled in, as a file would write it."""
     return folder.read_json(result.path, folder.MANIFEST)["experiment"]
+
+
+def _merit(result: RunData) -> np.ndarray:
+    """What each member is ranked by."""
+    column = "curve_score" if result.summary["rank_by"] == "curve" else "score"
+    return result.members[column].to_numpy(float)
 
 
 def _rungs(members: "pd.DataFrame") -> np.ndarray:

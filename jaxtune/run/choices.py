@@ -39,7 +39,7 @@ def draw_wave(study: Study, state: RunState, wave: range) -> Draws:
 
     def ask() -> tuple[JsonObject, JsonObject]:
         ranking = state.ranking()
-        scores = study.experiment.eval.sign * ranking.score
+        scores = study.experiment.eval.sign * ranking.merit
         configs, after = study.sampler.draw(drawn[:start], scores, ranking.rank, len(wave), before)
         return draws_as_data(study.space, configs), after
 
@@ -102,7 +102,8 @@ def choose_copies(study: Study, state: RunState, shift: ShiftMembers) -> np.ndar
 def _round(study: Study, state: RunState, members: np.ndarray, held: int) -> Round:
     """What the scheduler is shown after `held` rounds. Each row of `members` is ranked as one."""
     experiment, firsts = study.experiment, members[:, 0].tolist()
-    ranking = rank_trials(state.dropped[members], state.score[members], experiment.eval.mode)
+    is_lost, score, merit = state.dropped[members], state.score[members], state.merit[members]
+    ranking = rank_trials(is_lost, score, experiment.eval.mode, by=merit)
     first_trial, seed = divmod(firsts[0], experiment.seeds)
     return Round(
         number=held + 1,

@@ -12,11 +12,13 @@ from jaxtune.config.source import Source
 from jaxtune.config.writing import objects_in
 from jaxtune.core.errors import ConfigError, RunError, StorageError, warn
 from jaxtune.core.parsing import size_text
+from jaxtune.core.types import JsonObject
 from jaxtune.engine import backend, distributed
 from jaxtune.engine.joining import Rendezvous
 from jaxtune.gpu.cards import Card
 from jaxtune.results.page import write_report
 from jaxtune.results.result import Result
+from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.display import Display, open_display, say
 from jaxtune.run.prepare.dry_run import describe_programs, describe_study
@@ -30,12 +32,19 @@ class Launch:
     """An experiment that is about to run in the folder `out`, or in a new one.
 
     Making it starts JAX's backend and joins any other processes. With a `card`, there can only be
-    a dry run.
+    a dry run. A `budget` counts from `started`, on the clock of ``time.monotonic``.
     """
 
     def __init__(
-        self, source: Source, out: Path | None, rendezvous: Rendezvous, card: Card | None = None
+        self,
+        source: Source,
+        out: Path | None,
+        rendezvous: Rendezvous,
+        started: float,
+        card: Card | None = None,
     ) -> None:
+        self._started = started
+        self._budget: Budget | None = None
         self._source, self._out, self._card = source, out, card
         if card:  # a real card, if there is one, may be someone else's
             jax.config.update("jax_platforms", "cpu")
@@ -43,7 +52,7 @@ class Launch:
 
     def dry_run(self) -> Iterator[str]:
         """What the run would do, a few lines at a time."""
-        study = prepare_alike(self._source, stored_manifest(self._out), self._card)
+        study = self._prepare(stored_manifest(self._out), quiet=True)
         yield describe_study(study)
         if self._card:
             yield from describe_programs(study)
@@ -52,10 +61,11 @@ class Launch:
         self, quiet: bool, how_to_resume: Callable[[Path], str], callbacks: Sequence[Callback] = ()
     ) -> Result:
         with distributed.noticing_lost_processes(), ExitStack() as held:
-            study, folder = self._open(held)
+            study, folder = self._open(held, quiet)
             try:
                 with open_display(quiet or not distributed.is_lead()) as display:
-                    while _runs_out_of_memory(study, folder, display, callbacks):
+                    while _runs_out_of_memory(study, folder, display, callbacks, self._budget):
+                        self._budget = None  # its sizes stay as they are
                         study = self._in_less_memory(folder, study)
             except (KeyboardInterrupt, RunError, StorageError):
                 if distributed.is_lead() and stored_manifest(folder.path):
@@ -66,15 +76,25 @@ class Launch:
                     write_report(Result(folder.path))
         return Result(folder.path, objects_in(study.experiment))
 
-    def _open(self, held: ExitStack) -> tuple[Study, RunFolder]:
+    def _prepare(self, stored: JsonObject | None, quiet: bool) -> Study:
+        study, self._budget = prepare_alike(self._source, stored, self._card), None
+        if study.plan_anew is None:
+            return study
+        if not quiet and distributed.is_lead():
+            say("Compiling, and timing this machine to size the run.")
+        self._budget = Budget(study, self._started)
+        with self._source.locating_errors():
+            return self._budget.first_sizes(study)
+
+    def _open(self, held: ExitStack, quiet: bool) -> tuple[Study, RunFolder]:
         """A new folder is made only for good input, and a stored run is read once it is claimed."""
         with distributed.together():
             is_stored = bool(stored_manifest(self._out))
         (is_stored,) = distributed.in_any_process([is_stored])
-        study = None if is_stored else prepare_alike(self._source, None)
+        study = None if is_stored else self._prepare(None, quiet)
         folder = self._claim(str(study.experiment.name) if study else "", held)
         if (stored := stored_manifest(folder.path)) or study is None:
-            study = prepare_alike(self._source, stored)
+            study = self._prepare(stored, quiet)
         return study, folder
 
     def _claim(self, name: str, held: ExitStack) -> RunFolder:
@@ -108,11 +128,15 @@ class Launch:
 
 
 def _runs_out_of_memory(
-    study: Study, folder: RunFolder, display: Display, callbacks: Sequence[Callback]
+    study: Study,
+    folder: RunFolder,
+    display: Display,
+    callbacks: Sequence[Callback],
+    budget: Budget | None,
 ) -> bool:
     """Run the study, as far as the device's memory lasts."""
     try:
-        run_study(study, folder, display, callbacks)
+        run_study(study, folder, display, callbacks, budget)
     except Exception as error:
         if not backend.is_out_of_memory(error):
             raise

@@ -10,36 +10,52 @@ from jaxtune.config.schema import Experiment, Search, Stop
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.results import lineage
-from jaxtune.results.ranking import Ranking, rank_trials
+from jaxtune.results.estimates import Estimate, Who, estimates
+from jaxtune.results.ranking import Ranking
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
 from jaxtune.store.csv_files import Row, read_csv
 
 _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
-_ROUNDING = 1e-6  # scores that differ by no more than this share are the same
+# Of total_steps. Halving's first rung is here, as earlier scores say too little of the end.
+_LEAST_SHARE_TO_WIN = 0.2
 
 
 class Leader(NamedTuple):
+    """`curve_score` is that of a whole training, or else NaN."""
+
     trial: int
     seed: int | None
     score: float
+    curve_score: float
     config: Config
 
+    @property
+    def who(self) -> Who:
+        return self.trial, self.seed
 
-def best_leader(study: Study, state: RunState, who: tuple[int, int | None] | None) -> Leader | None:
-    """The trial and seed `who`, if validation named them, or else the first in the ranking."""
-    ranking = state.ranking()
-    entry = ranking.order[0]
-    if who:
-        entry = (who[0] * study.experiment.seeds + (who[1] or 0)) // study.ranked_together
-    return _leader(study, state, ranking, entry)
+
+def _entry_of(study: Study, who: Who) -> int:
+    return (who[0] * study.experiment.seeds + (who[1] or 0)) // study.ranked_together
+
+
+def _steps_of_entries(state: RunState) -> np.ndarray:
+    return state.steps.reshape(-1, state.study.ranked_together).max(axis=1)
+
+
+def _first_in_tuning(study: Study, state: RunState, ranking: Ranking) -> Leader | None:
+    """In a run that time has cut short, those that have barely trained do not count."""
+    least = _LEAST_SHARE_TO_WIN * study.experiment.total_steps if state.cut_short else 0
+    order = ranking.order[_steps_of_entries(state)[ranking.order] >= least]
+    return _leader(study, state, ranking, order[0]) if len(order) else None
 
 
 def worth_retraining(study: Study, state: RunState, top: int) -> list[Leader]:
     """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first."""
     ranking = state.ranking()
     order = ranking.order
-    if not study.scheduler.clones:  # there, a member's past is not that of its weights
+    # Under PBT, a member's past is not that of its weights.
+    if study.experiment.eval.rank_by == "last" and not study.scheduler.clones:
         scores = read_csv("".join(state.metrics).encode()).groupby("trial")["score"]
         all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
         order = np.lexsort((-study.experiment.eval.sign * all_along, ranking.rank))
@@ -54,7 +70,9 @@ def _leader(study: Study, state: RunState, ranking: Ranking, entry: int) -> Lead
     config = state.draws.configs[trial]
     if chain := lineage.ancestry(state.copies, trial, seed):
         config = _lived_through(state.draws.configs[chain[0]["donor"]], chain, study)
-    return Leader(trial, seed if study.scheduler.clones else None, score, config)
+    is_whole = _steps_of_entries(state)[entry] >= study.experiment.total_steps
+    curve = float(ranking.merit[entry]) if is_whole else math.nan
+    return Leader(trial, seed if study.scheduler.clones else None, score, curve, config)
 
 
 def _lived_through(first: Config, chain: list[Row], study: Study) -> Config:
@@ -76,53 +94,6 @@ def _lived_through(first: Config, chain: list[Row], study: Study) -> Config:
     return config
 
 
-class Estimate(NamedTuple):
-    """A leader's mean over its retrainings, with a 95% interval if their scores differ."""
-
-    trial: int
-    seed: int | None
-    mean: float
-    low: float | None
-    high: float | None
-    seeds: int
-    lost: int
-
-
-def estimates(rows: list[Row], mode: str) -> list[Estimate]:
-    """Each leader's estimate, best first. One whose retrainings gave no score is left out."""
-    leaders = list(dict.fromkeys((row["trial"], row["population"]) for row in rows))
-    if not leaders:
-        return []
-    scores = np.array([row["score"] for row in rows]).reshape(len(leaders), -1)
-    order = rank_trials(np.isnan(scores), scores, mode).order
-    return [
-        _estimate(*leaders[nth], scores[nth]) for nth in order if np.isfinite(scores[nth]).any()
-    ]
-
-
-def _estimate(trial: int, seed: int | None, scores: np.ndarray) -> Estimate:
-    from scipy.special import stdtrit  # slow to import
-
-    kept = scores[~np.isnan(scores)]
-    mean, n = float(kept.mean()), len(kept)
-    if n < 2 or np.ptp(kept) <= _ROUNDING * abs(mean):
-        return Estimate(trial, seed, mean, None, None, n, len(scores) - n)
-    reach = float(stdtrit(n - 1, 0.975) * kept.std(ddof=1) / math.sqrt(n))
-    return Estimate(trial, seed, mean, mean - reach, mean + reach, n, len(scores) - n)
-
-
-def is_clearly_ahead(ranked: list[Estimate], mode: str) -> bool:
-    """Whether the first one's interval is clear of every other's, on the better side."""
-
-    def is_behind(other: Estimate) -> bool:
-        worse, better = (other, ranked[0]) if mode == "max" else (ranked[0], other)
-        high = worse.mean if worse.high is None else worse.high
-        low = better.mean if better.low is None else better.low
-        return min(worse.seeds, better.seeds) > 1 and high < low
-
-    return len(ranked) > 1 and all(map(is_behind, ranked[1:]))
-
-
 class Winner(NamedTuple):
     """The best leader, with its `score` in tuning. `validated` has it first, then its rivals."""
 
@@ -136,8 +107,13 @@ class Winner(NamedTuple):
 def find_winner(study: Study, state: RunState) -> Winner | None:
     """The config or schedule to reuse, as an experiment of one trial."""
     experiment = study.experiment
-    validated = estimates(state.retrained, experiment.eval.mode)
-    best = best_leader(study, state, validated[0][:2] if validated else None)
+    ranking = state.ranking()
+    retrained = {(row["trial"], row["population"]) for row in state.retrained}
+    leaders = [_leader(study, state, ranking, _entry_of(study, who)) for who in retrained]
+    by_name = {leader.who: leader for leader in leaders if leader}
+    tuned = {who: leader.curve_score for who, leader in by_name.items()}
+    validated = estimates(state.retrained, experiment.eval.mode, tuned)
+    best = by_name[validated[0][:2]] if validated else _first_in_tuning(study, state, ranking)
     if best is None:
         return None
     one_trial = {

@@ -43,18 +43,19 @@ class Loop:
         self._loaded: Shift | None = None
         self.was_asked_to_stop = self._is_out_of_time = self._must_save = False
 
-    def run(self) -> None:
+    def run(self, waves: int | None = None) -> None:
+        """Through all the study's waves, or the first so many."""
         try:
-            self._run()
+            self._run(self._study.waves[:waves])
         except Interrupted:
             self._finish()
             raise
         self._finish()
 
-    def _run(self) -> None:
+    def _run(self, waves: list[range]) -> None:
         self._agree()
-        for wave in self._study.waves:
-            if self._should_stop():
+        for wave in waves:
+            if self.should_stop():
                 return
             self._sample(wave)
             while True:
@@ -66,11 +67,15 @@ class Loop:
                         with self._saving_on_error():
                             self.was_asked_to_stop |= self._record()
                         self._agree()
-                        if self._should_stop():
+                        if self.should_stop():
                             return
                 if not choices.is_round_due(self._study, self._state, wave):
                     break
                 self._schedule(wave)
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self._is_out_of_time and bool(self._state.has_work_left.any())
 
     def _sample(self, wave: range) -> None:
         if len(self._state.draws.configs) < wave.stop:
@@ -121,7 +126,7 @@ class Loop:
         self._is_out_of_time, self.was_asked_to_stop, can_wait = distributed.in_any_process(flags)
         self._must_save = not can_wait
 
-    def _should_stop(self) -> bool:
+    def should_stop(self) -> bool:
         """Never while a member that has trained awaits its score, nor before any has trained."""
         state, experiment = self._state, self._study.experiment
         has_outcome = ~np.isnan(state.score) | state.dropped
@@ -162,7 +167,7 @@ class Loop:
             with self._timing("compile"):
                 self._session.compile(cohort)
                 self._study.scheduler.compile(members // self._study.experiment.seeds)
-            self._state.record_program(self._study.cohorts.index(cohort))
+        self._state.record_program(self._study.cohorts.index(cohort))
 
     def _save(self, in_full: bool = True) -> None:
         with self._timing("save"):

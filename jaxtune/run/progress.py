@@ -19,7 +19,7 @@ class Progress:
 
     def __init__(self, study: Study, state: RunState, tuning: RunState, display: Display) -> None:
         self._study, self._state, self._tuning, self._display = study, state, tuning, display
-        self._budget = study.budget()
+        self._budget = study.planned_steps()
         self._next_show = 0.0
 
     def show(self, activity: str) -> None:

@@ -1,7 +1,7 @@
 """What tuning and validation share, for as long as this process runs them."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from jaxtune.config.distributions import import_optuna
 from jaxtune.core.errors import warn
@@ -25,9 +25,14 @@ class Session:
     process must call it at the same points.
     """
 
-    def __init__(self, study: Study, check_interrupts: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        check_interrupts: Callable[[], None],
+        programs: Mapping[Cohort, Program] | None = None,
+    ) -> None:
         self._study, self.check_interrupts = study, check_interrupts
-        self.programs: dict[Cohort, Program] = {}
+        self.programs = dict(programs or {})
         self._compiled_rollouts = {cohort: CompiledRollout() for cohort in study.cohorts}
         envs = study.env, study.scoring.env
         self._workers = workers_for(study.experiment.run, *envs, between_calls=check_interrupts)

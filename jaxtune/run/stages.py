@@ -12,33 +12,67 @@ import numpy as np
 
 from jaxtune.config.references import references_in
 from jaxtune.config.schema import Validation
+from jaxtune.config.writing import as_data
 from jaxtune.core.errors import StorageError, warn
 from jaxtune.core.parsing import to_seconds
 from jaxtune.engine import backend, distributed
+from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback, Callbacks
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.display import Display
 from jaxtune.run.interrupts import held_interrupts
-from jaxtune.run.leaders import worth_retraining
+from jaxtune.run.leaders import Leader, worth_retraining
 from jaxtune.run.loop import Loop
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.progress import Progress
 from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
 from jaxtune.run.tables import TableWriter
-from jaxtune.run.validation import retraining, rows_of
+from jaxtune.run.validation import race, retraining, rows_of
+from jaxtune.store.csv_files import Row
 from jaxtune.store.folder import RunFolder, stored_status
 
 
 def run_study(
-    study: Study, out: RunFolder, display: Display, functions: Sequence[Callback]
+    study: Study,
+    out: RunFolder,
+    display: Display,
+    functions: Sequence[Callback],
+    budget: Budget | None = None,
 ) -> None:
-    """Run a study, or resume it from the folder's newest checkpoint."""
+    """Run a study, or resume it from the folder's newest checkpoint.
+
+    With a `budget`, it pauses after each wave, and goes on as a study of corrected sizes.
+    """
     backend.cache_compiled_programs()
-    state = RunState(study)
-    tables, progress = TableWriter(study, state, out), Progress(study, state, state, display)
     with ExitStack() as stack:
         check_interrupts = stack.enter_context(held_interrupts())
+        programs = budget.programs if budget else {}
+        session = stack.enter_context(closing(Session(study, check_interrupts, programs)))
+        done = 0
+        while budget and done < len(study.waves):
+            done += 1
+            if not (state := _run(study, out, display, functions, session, budget, done)):
+                return
+            study = budget.after_wave(study, state, done)
+        _run(study, out, display, functions, session)
+
+
+def _run(
+    study: Study,
+    out: RunFolder,
+    display: Display,
+    functions: Sequence[Callback],
+    session: Session,
+    budget: Budget | None = None,
+    pause_after: int | None = None,
+) -> RunState | None:
+    """Returns the state if it has paused after so many waves, and None if the run has ended."""
+    state = RunState(study)
+    if budget:  # a checkpoint, if there is one, has counted this already
+        state.timers.resume({"compile": budget.before_training}, budget.before_training)
+    tables, progress = TableWriter(study, state, out), Progress(study, state, state, display)
+    with ExitStack() as stack:
         checkpointer = stack.enter_context(closing(Checkpointer(study, state, out.path)))
         if state.retrained_for != _what_to_validate(study, state):
             state.forget_validation()
@@ -54,22 +88,27 @@ def run_study(
             return callbacks.show_new_rows()
 
         if not is_complete:
-            with _with_status(tables, state), closing(Session(study, check_interrupts)) as session:
+            with _noting_how_it_fails(tables):
                 is_late = partial(_is_late, study, state)
                 loop = Loop(
                     state, session, checkpointer, progress, is_late, record, tables.write_manifest
                 )
-                loop.run()
+                loop.run(pause_after)
+                if pause_after and not loop.should_stop():
+                    return state
+                state.record_cut("tuning" if loop.was_cut_short else None)
                 if _owes_validation(study, state) and not loop.was_asked_to_stop:
                     tables.write("running")
                     _validate(state, session, checkpointer, display, out.path)
+            tables.write("failed" if np.isnan(state.score).all() else "finished")
         progress.show("done")
-        check_interrupts()
+        session.check_interrupts()
+    return None
 
 
 @contextmanager
-def _with_status(tables: TableWriter, state: RunState) -> Iterator[None]:
-    """However the block ends, the folder is left with the status that says so."""
+def _noting_how_it_fails(tables: TableWriter) -> Iterator[None]:
+    """If the block raises, the folder is left with the status that says so."""
     tables.write("running")
     try:
         yield
@@ -77,7 +116,6 @@ def _with_status(tables: TableWriter, state: RunState) -> Iterator[None]:
         with suppress(StorageError):
             tables.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
         raise
-    tables.write("failed" if np.isnan(state.score).all() else "finished")
 
 
 def _is_late(study: Study, state: RunState) -> bool:
@@ -102,7 +140,7 @@ def _has_moved_files(study: Study) -> bool:
 def _what_to_validate(study: Study, state: RunState) -> str:
     """A digest, which changes with the settings and with any further tuning."""
     wanted = study.experiment.validation
-    settings = [wanted.top, wanted.seeds] if isinstance(wanted, Validation) else wanted
+    settings = [wanted.top, wanted.seeds] if isinstance(wanted, Validation) else as_data(wanted)
     return _digest(settings, study.experiment.total_steps, study.n_members, int(state.steps.sum()))
 
 
@@ -112,7 +150,7 @@ def _digest(*data: object) -> str:
 
 def _owes_validation(study: Study, state: RunState) -> bool:
     """A run that stops early is validated only if its experiment says how."""
-    if study.validation is None or state.retrained or np.isnan(state.score).all():
+    if not study.retrainings or state.retrained or np.isnan(state.score).all():
         return False
     return not state.has_work_left.any() or study.experiment.validation != "auto"
 
@@ -121,34 +159,39 @@ def _validate(
     state: RunState, session: Session, checkpointer: Checkpointer, display: Display, out: Path
 ) -> None:
     """Retrain the leaders in the same loop, with checkpoints of their own until they are done."""
-    study, settings = state.study, state.study.validation
-    assert settings is not None
-    leaders = worth_retraining(study, state, settings.top)
-    again = retraining(study, leaders, settings.seeds)
-    its_state, digest = RunState(again), _what_to_validate(study, state)
-    who = _digest(digest, settings.seeds, [(leader.trial, leader.seed) for leader in leaders])
-    place = out / "checkpoints" / f"validation-{who}"
+    study = state.study
+    digest, failures = _what_to_validate(study, state), list[Row]()
 
     def is_late() -> bool:
         # Validation that is asked for in so many words comes on top of the time limit.
         return study.experiment.validation == "auto" and _is_late(study, state)
 
-    (is_out_of_time,) = distributed.in_any_process([is_late()])
-    if not is_out_of_time:
+    def retrain(leaders: list[Leader], nths: range) -> list[Row] | None:
+        again = retraining(study, leaders, nths)
+        its_state = RunState(again)
+        name = _digest(digest, nths.stop, [leader.who for leader in leaders])
+        place = out / "checkpoints" / f"validation-{name}"
+        if distributed.in_any_process([is_late()])[0]:
+            return None
         progress = Progress(again, its_state, state, display)
         with state.timers.timing("validate"), closing(Checkpointer(again, its_state, place)) as its:
             Loop(its_state, session, its, progress, is_late).run()
-    if its_state.has_work_left.any():
+        rows = rows_of(its_state, leaders)
+        for failure in its_state.failures:
+            row = rows[failure["trial"] * len(nths) + failure["seed"]]
+            failures.append(failure | {"trial": row["trial"], "seed": row["seed"]})
+        return None if its_state.has_work_left.any() else rows
+
+    leaders = worth_retraining(study, state, study.retrainings[0].top)
+    rows = race(study.retrainings, leaders, study.experiment.eval.mode, retrain)
+    if rows is None:
+        state.record_cut("validation")
         warn("time ran out before the winner was validated. Raise stop.time, and resume the run.")
         return
-    rows, failures = rows_of(again, its_state, leaders), []
-    for failure in its_state.failures:
-        row = rows[failure["trial"] * settings.seeds + failure["seed"]]
-        failures.append(failure | {"trial": row["trial"], "seed": row["seed"]})
     state.record_validation(rows, digest, failures)
     with state.timers.timing("save"):
         checkpointer.save(None)
         checkpointer.wait()
     if distributed.is_lead():
-        for done in place.parent.glob("validation-*"):
+        for done in out.glob("checkpoints/validation-*"):
             shutil.rmtree(done, ignore_errors=True)

@@ -23,6 +23,7 @@ from jaxtune.store.csv_files import Row, csv_text
 
 # What a checkpoint holds, under these names.
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
+_ARRAYS += " curve_sum curve_weight"
 _NOTES = "copies revived failures retrained retrained_for rounds_held scheduler_states built"
 _ACTIVITIES = "compile train init env schedule eval eval_env search validate save"
 
@@ -65,6 +66,7 @@ class RunState:
         scored_at: the steps at its last evaluation.
         set_at: the step whose scheduled values its last update used.
         score: NaN is no score.
+        curve_sum, curve_weight: of its scores so far, each weighted by its step.
         dropped: it has diverged, or its environment has `failed`.
         rung: the rounds that it has survived, before it was perhaps `stopped`.
         kept_in: the checkpoint that holds its state, or -1.
@@ -75,6 +77,7 @@ class RunState:
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
         retrained_for: a digest of the tuning and the settings that those rows followed.
+        cut_short: the stage in which `stop.time` has ended this session, if it has.
     """
 
     def __init__(self, study: Study) -> None:
@@ -84,6 +87,7 @@ class RunState:
         self.steps, self.scored_at, self.set_at, self.rung = np.zeros((4, n), np.int64)
         self.score, self.win_rate = np.full((2, n), np.nan)
         self.dropped, self.failed, self.stopped = np.zeros((3, n), bool)
+        self.curve_sum, self.curve_weight = np.zeros((2, n))
         self.kept_in = np.full(n, -1)
         self.metrics_header = csv_text(study.metrics_columns, [])
         self.metrics = [self.metrics_header]
@@ -92,6 +96,7 @@ class RunState:
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
         self.retrained_for = ""
+        self.cut_short: str | None = None
         self.rounds_held = 0
         self.scheduler_states: dict[str, JsonObject] = {}
         self.built: list[int] = []
@@ -106,9 +111,9 @@ class RunState:
         return arrays, notes | times | {"metrics": "".join(self.metrics)}
 
     def restore(self, arrays: Mapping[str, np.ndarray], notes: JsonObject) -> None:
-        """Go back to a snapshot. Members that were added since stay as they start."""
+        """Go back to a snapshot. Since then, undrawn members may have been added or removed."""
         for name in _ARRAYS.split():
-            getattr(self, name)[: len(arrays[name])] = arrays[name]
+            getattr(self, name)[: len(arrays[name])] = arrays[name][: len(self.steps)]
         for name in _NOTES.split():
             setattr(self, name, notes[name])
         self.metrics = [migrate.table_text(folder.METRICS, notes["metrics"], self.metrics_header)]
@@ -145,6 +150,19 @@ class RunState:
         return int(self.steps.sum()) - self._skipped
 
     @property
+    def merit(self) -> np.ndarray:
+        """What each member is ranked by. It is NaN where the score is."""
+        if self._experiment.eval.rank_by == "last":
+            return self.score
+        curve = self.curve_sum / np.maximum(self.curve_weight, 1)
+        return np.where(np.isnan(self.score), np.nan, curve)
+
+    @property
+    def scores_to_show(self) -> dict[str, np.ndarray]:
+        is_by_curve = self._experiment.eval.rank_by == "curve"
+        return {"score": self.score} | ({"curve_score": self.merit} if is_by_curve else {})
+
+    @property
     def rung_to_rank_by(self) -> np.ndarray:
         return self.rung if self.study.scheduler.survivors_first else np.zeros_like(self.rung)
 
@@ -173,9 +191,9 @@ class RunState:
     def ranking(self) -> Ranking:
         """Of trials, or of members if they are cloned."""
         shape = (-1, self.study.ranked_together)
-        columns = self.dropped, self.score, self.rung_to_rank_by
-        is_lost, score, rung = (column.reshape(shape) for column in columns)
-        return rank_trials(is_lost, score, self._experiment.eval.mode, rung)
+        columns = self.dropped, self.score, self.rung_to_rank_by, self.merit
+        is_lost, score, rung, merit = (column.reshape(shape) for column in columns)
+        return rank_trials(is_lost, score, self._experiment.eval.mode, rung, merit)
 
     # Changes
 
@@ -209,6 +227,9 @@ class RunState:
         self.scored_at[members[wanted]] = self.steps[members[wanted]]
         stats, rows = evaluation.stats, np.flatnonzero(wanted & ~self.dropped[members])
         self.score[members[rows]] = scores_of(stats, self._experiment.eval)[rows]
+        scored = members[rows]
+        self.curve_sum[scored] += self.steps[scored] * self.score[scored]
+        self.curve_weight[scored] += self.steps[scored]
         if stats.won is not None:
             self.win_rate[members[rows]] = stats.won.mean(axis=1)[rows]
 
@@ -244,7 +265,8 @@ class RunState:
                 self._revive(member, int(self.steps[donor]))
             self.copies.append(self._lineage_row(member, donor, hparams))
             self._inherit(self.copies[-1])
-            self.score[member], self.win_rate[member] = self.score[donor], self.win_rate[donor]
+            for column in (self.score, self.win_rate, self.curve_sum, self.curve_weight):
+                column[member] = column[donor]
             self.scored_at[member] = self.steps[member]
 
     def _revive(self, member: int, step: int) -> None:
@@ -278,6 +300,9 @@ class RunState:
     def record_validation(self, rows: list[Row], digest: str, failures: list[Row]) -> None:
         self.retrained, self.retrained_for = rows, digest
         self.failures += failures
+
+    def record_cut(self, stage: str | None) -> None:
+        self.cut_short = stage
 
     def forget_validation(self) -> None:
         self.retrained = []

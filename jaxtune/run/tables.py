@@ -10,8 +10,9 @@ from jaxtune.core import VERSION
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
 from jaxtune.results import lineage
+from jaxtune.results.estimates import is_clearly_ahead
 from jaxtune.results.ranking import best_member
-from jaxtune.run.leaders import Winner, find_winner, is_clearly_ahead
+from jaxtune.run.leaders import Winner, find_winner
 from jaxtune.run.prepare.manifest import manifest_of
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
@@ -112,7 +113,7 @@ class TableWriter:
 
     def _results(self, is_over: bool) -> list[Row]:
         state = self._state
-        columns = {"status": state.status(is_over), "steps": state.steps, "score": state.score}
+        columns = {"status": state.status(is_over), "steps": state.steps, **state.scores_to_show}
         if self._study.scoring.has_winner:
             columns["win_rate"] = state.win_rate
         if self._study.scheduler.survivors_first:
@@ -140,6 +141,9 @@ class TableWriter:
             "name": experiment.name,
             "status": status,
             "mode": experiment.eval.mode,
+            "rank_by": experiment.eval.rank_by,
+            "cut_short": state.cut_short,
+            "budget": study.budget["time"] if study.budget else None,
             "scheduler": scheduler["type"] if scheduler else None,
             "clones": study.scheduler.clones,
             "varied": study.space.varied,

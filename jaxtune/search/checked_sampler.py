@@ -14,6 +14,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
+from jaxtune.search.auto import AutoSampler
 from jaxtune.search.gp import GpSampler
 from jaxtune.search.optuna_sampler import OptunaSampler
 from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
@@ -23,6 +24,7 @@ from jaxtune.search.sobol import SobolSampler
 from jaxtune.search.tpe import TpeSampler
 
 SAMPLERS: dict[str, type[Sampler]] = {
+    "auto": AutoSampler,
     "sobol": SobolSampler,
     "random": RandomSampler,
     "tpe": TpeSampler,
@@ -38,21 +40,25 @@ class CheckedSampler:
         spec: the experiment's `search`, with its defaults filled in.
     """
 
-    def __init__(self, spec: Search, space: SearchSpace, trials: int, seed: int) -> None:
+    def __init__(
+        self, spec: Search, space: SearchSpace, trials: int, seed: int, algo: object = None
+    ) -> None:
         self._space, self._seed = space, seed
         if name := built_in_name(spec, SAMPLERS):
             refuse_unknown_keys(spec.settings, list(Search.model_fields))
             self._sampler = SAMPLERS[name]()
+            if hasattr(self._sampler, "_set_up"):
+                self._sampler._set_up(algo, has_waves=bool(spec.wave))
         else:
             self._sampler = _own_sampler(spec)
         self.name = name or type(self._sampler).__name__
         self.uses_history = getattr(self._sampler, "uses_history", True)
-        wave = self._wave_size(spec.wave, trials)
+        wave = self._wave_size(spec, trials)
         self.spec = spec.model_copy(update={"type": name or spec.type, "wave": wave})
 
-    def _wave_size(self, wave: int | None, trials: int) -> int | None:
+    def _wave_size(self, spec: Search, trials: int) -> int | list[int] | None:
         if not self.uses_history:
-            if wave:
+            if spec.wave:
                 problem = f"has no effect, as {self.name} draws all trials at once. Remove it."
                 raise ConfigError(problem, ("wave",))
             return None
@@ -61,11 +67,13 @@ class CheckedSampler:
                 "there is nothing to search. Give a hyperparameter a range or a choice."
             )
         grid = self._space.grid_size
-        wave = wave or grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
-        if wave % grid:
-            problem = f"each draw is crossed with all {grid} grid points, so {wave} does not fit."
-            raise ConfigError(f"{problem} Use a multiple of {grid}.", ("wave",))
-        return wave
+        for wave in spec.wave_sizes:
+            if wave % grid:
+                problem = (
+                    f"each draw is crossed with all {grid} grid points, so {wave} does not fit."
+                )
+                raise ConfigError(f"{problem} Use a multiple of {grid}.", ("wave",))
+        return spec.wave or grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
 
     def draw(
         self,

@@ -17,6 +17,7 @@ from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.search.halving import Halving, HalvingScheduler
+from jaxtune.search.mfpbt import MFPBT, MfpbtScheduler
 from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
 from jaxtune.search.pb2 import PB2, Pb2Scheduler
 from jaxtune.search.pbt import PBT, PbtScheduler
@@ -26,6 +27,7 @@ from jaxtune.search.rules import largest_rollout, mutable_forms
 SCHEDULERS: dict[str, tuple[type[Settings], Callable[..., Scheduler]]] = {
     "pbt": (PBT, PbtScheduler),
     "pb2": (PB2, Pb2Scheduler),
+    "mfpbt": (MFPBT, MfpbtScheduler),
     "halving": (Halving, HalvingScheduler),
 }
 """By `type`: a dataclass of settings, and a class that takes (settings, experiment, space).
@@ -60,6 +62,7 @@ class CheckedScheduler:
         self.rounds: Sequence[int] = []
         self.rungs = np.array([experiment.total_steps], np.int64)
         self.space: Forms = {}
+        self.fewest_trials = 1
         if spec is None:
             return
         if name := built_in_name(spec, SCHEDULERS):
@@ -74,6 +77,7 @@ class CheckedScheduler:
         self.name = name or type(self._scheduler).__name__
         self.clones = bool(getattr(self._scheduler, "clones", False))
         self.stops = not self.clones
+        self.fewest_trials = getattr(self._scheduler, "_fewest_trials", 2)
         self.survivors_first = self.stops and getattr(self._scheduler, "survivors_first", False)
         self.rounds = self._rounds_before(experiment.total_steps)
         self._check_rounds(largest_rollout(experiment, space, self.clones))

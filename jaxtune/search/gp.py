@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxtune.config.values import Range, draw_at, position
+from jaxtune.config.values import Range, draw_at, position, units_of
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
 from jaxtune.search.sobol import sobol_draws
@@ -20,15 +20,6 @@ _PICKS_AT_ONCE = 128  # from one set of candidates, so that a wide wave still ta
 _DEVIATIONS = 1.0  # of optimism in the upper confidence bound
 # Log-normal priors, for the length scales, the signal's variance and the noise's.
 _PRIOR_MEDIANS, _PRIOR_WIDTH = (0.7, 1.0, 0.2), 1.0
-
-
-def _units(space: Forms, drawn: Draw) -> list[float]:
-    return [
-        position(form, drawn[name])
-        if isinstance(form, Range)
-        else (form.values.index(drawn[name]) + 0.5) / len(form.values)
-        for name, form in space.items()
-    ]
 
 
 def _features(space: Forms, draws: Sequence[Draw]) -> np.ndarray:
@@ -104,7 +95,7 @@ def _propose(
     x, y = _features(space, [history[nth].hparams for nth in kept]), goodness[kept]
     lengths, signal, noise = _fit(x, y)
 
-    leaders = np.array([_units(space, history[nth].hparams) for nth in order[:_LEADERS]])
+    leaders = np.array([units_of(space, history[nth].hparams) for nth in order[:_LEADERS]])
     inverse = np.linalg.inv(signal * _matern(x, x, lengths)[0] + noise * np.eye(len(x)))
     picks: list[Draw] = []
     uses: Counter[bytes] = Counter()

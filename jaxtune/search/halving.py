@@ -22,9 +22,7 @@ class Halving(Settings):
     factor: Annotated[
         int, whole(2, 1000), about("One trial in this many goes on, for this many times the steps.")
     ] = 3
-    min_steps: Annotated[
-        Steps | None, about("The first rung; total_steps over the factor squared.")
-    ] = None
+    min_steps: Annotated[Steps | None, about("The first rung; a fifth of total_steps.")] = None
 
 
 class HalvingScheduler(Scheduler):
@@ -32,7 +30,7 @@ class HalvingScheduler(Scheduler):
 
     def __init__(self, settings: Halving, experiment: Experiment, space: SearchSpace) -> None:
         total, rollout = experiment.total_steps, largest_rollout(experiment, space, self.clones)
-        self._first = settings.min_steps or max(ceil_div(total, settings.factor**2), rollout)
+        self._first = settings.min_steps or max(ceil_div(total, 5), rollout)
         self.settings = replace(settings, min_steps=self._first)
         with under("min_steps"):
             check_interval(self._first, rollout)

@@ -35,18 +35,22 @@ def _factors(written: object) -> list[float]:
     return factors
 
 
+ResampleProbability = Annotated[
+    float, share(0, 1), about("The chance that a value is drawn afresh, and not moved.")
+]
+Factors = Annotated[
+    Sequence[float], BeforeValidator(_factors), about("A value moves by one of these.")
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class PBT(Settings):
     """Population Based Training, as `scheduler`. docs/pbt.md explains the settings."""
 
     interval: Interval = None
     quantile: Quantile = 0.25
-    resample_probability: Annotated[
-        float, share(0, 1), about("The chance that a value is drawn afresh, and not moved.")
-    ] = 0.25
-    factors: Annotated[
-        Sequence[float], BeforeValidator(_factors), about("A value moves by one of these.")
-    ] = (0.8, 1.25)
+    resample_probability: ResampleProbability = 0.25
+    factors: Factors = (0.8, 1.25)
     burn_in: BurnIn = 0
     mutate: Mutate = None
 
@@ -63,15 +67,21 @@ def _exploit_and_explore(
 ) -> tuple[jax.Array, Values]:
     donor_key, explore_key = jax.random.split(key)
     donors = choose_donors(donor_key, scores, settings.quantile)
-    new = {name: column[donors] for name, column in values.items()}
+    taken = {name: column[donors] for name, column in values.items()}
+    new, is_kept = explored(settings, axes, explore_key, taken), donors == jnp.arange(len(scores))
+    return donors, taken | {name: jnp.where(is_kept, values[name], new[name]) for name in axes}
+
+
+def explored(settings: PBT, axes: Mapping[str, Axis], key: jax.Array, values: Values) -> Values:
+    """`values`, with each one that has an axis moved, or drawn afresh."""
+    new, n = dict(values), max(map(len, values.values()), default=0)
     log_factors = jnp.log(jnp.array(settings.factors, jnp.float32))
-    draws = jax.random.uniform(explore_key, (len(axes), 3, len(scores)), jnp.float32)
+    draws = jax.random.uniform(key, (len(axes), 3, n), jnp.float32)
     for name, (coin, unit, pick) in zip(sorted(axes), draws, strict=True):
         axis = axes[name]
         moved = axis.moved(new[name], log_factors[(pick * len(log_factors)).astype(jnp.int32)])
-        explored = jnp.where(coin < settings.resample_probability, axis.at(unit), moved)
-        new[name] = jnp.where(donors == jnp.arange(len(scores)), values[name], explored)
-    return donors, new
+        new[name] = jnp.where(coin < settings.resample_probability, axis.at(unit), moved)
+    return new
 
 
 def pbt_step(

@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     """A config that has been trained. Read it by name, as it may gain fields.
 
     Attributes:
-        score: the mean over its seeds at its last evaluation, or NaN if it has none.
+        score: the mean over its seeds of what `eval.rank_by` names, or NaN if it has none.
         rank: lower is better, and ties are equal. It also counts diverged seeds and early stops.
     """
 
@@ -70,7 +70,7 @@ class Round:
         step: the step that all have reached, unless they diverged.
         trials: [n], their numbers.
         scores: [n], of an evaluation at this step. NaN is no score.
-        ranks: [n]. Lower is better, and ties are equal. A trial that lost a seed ranks down.
+        ranks: [n], by `eval.rank_by`. Lower is better, ties are equal, and a lost seed ranks down.
         hparams: the n current values of each hyperparameter that varies.
         space: the range or the choice of those that the scheduler may change.
         entropy: numbers that belong to this round alone, for ``np.random.default_rng``.

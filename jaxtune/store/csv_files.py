@@ -15,7 +15,7 @@ Row = dict[str, Any]
 
 FIXED_COLUMNS = {
     *("trial", "seed", "status", "step", "steps", "rung", "seeds", "diverged", "failed"),
-    *("score", "score_std", "score_min", "score_max", "validated"),
+    *("score", "score_std", "score_min", "score_max", "curve_score", "validated"),
     *("win_rate", "train_return", "cut_episodes"),
 }
 """The columns of the files and of a Result's tables, other than hyperparameters and losses."""

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 FORMAT = 2
 """The newest that can be read. It is raised only if an older reader would misread a folder."""
 
-NEW_KEYS: dict[tuple[str, ...], object] = {("run", "process_per_env"): "auto"}
+NEW_KEYS: dict[tuple[str, ...], object] = {
+    ("run", "process_per_env"): "auto",
+    ("eval", "rank_by"): "last",
+    ("budget",): None,
+}
 """Of the experiment, as ``(key,)`` or ``(section, key)``."""
 
 NEW_HYPERPARAMETERS: dict[str, Callable[[JsonObject], object]] = {
@@ -32,7 +36,7 @@ NEW_HYPERPARAMETERS: dict[str, Callable[[JsonObject], object]] = {
 NEW_COLUMNS: dict[str, dict[str, object]] = {}
 """By the table's file name. A new loss goes last in `loss_names`, and here as NaN."""
 
-NEW_MEMBER_COLUMNS: dict[str, float] = {}
+NEW_MEMBER_COLUMNS: dict[str, float] = {"curve_sum": 0.0, "curve_weight": 0.0}
 """Of the run state's table of members."""
 
 NEW_LEAVES: dict[str, float] = {}
@@ -52,6 +56,7 @@ def format_for(summary: JsonObject) -> int:
 def summary(stored: JsonObject) -> JsonObject:
     clones = stored["scheduler"] in _CLONING_IN_FORMAT_1
     new: JsonObject = {"revived": [], "warnings": [], "tables": {}, "init_seconds": None}
+    new |= {"rank_by": "last", "cut_short": None, "budget": None}
     return {"clones": clones, **new, **stored}
 
 
@@ -60,7 +65,7 @@ def manifest(stored: JsonObject) -> JsonObject:
         section = stored["experiment"][sections[0]] if sections else stored["experiment"]
         if section is not None:
             section.setdefault(key, value)
-    return {"sampler_states": {}, "rounds": []} | stored
+    return {"sampler_states": {}, "rounds": [], "races": False, "budget": None} | stored
 
 
 def new_hyperparameters(stored: JsonObject, declared: Collection[str]) -> JsonObject:

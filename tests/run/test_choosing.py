@@ -2,27 +2,24 @@
 
 import json
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import optuna
 import pytest
-from scipy import stats
 from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.population import Population
 from jaxtune.results.outcome import outcome
-from jaxtune.run.leaders import estimates, is_clearly_ahead, worth_retraining
-from jaxtune.run.state import RunState
 from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, small, study_of, tune
 
 TOP_2 = {"top": 2, "seeds": 3}
 SCHEDULERS = {
     "pbt": jt.PBT(interval=64),
     "pb2": jt.PB2(interval=64, window=16),
+    "mfpbt": jt.MFPBT(interval=48, periods=[1, 2]),
     "halving": jt.Halving(factor=2, min_steps=32),
     "median": {"type": MEDIAN_STOPPING, "interval": 64},
 }
@@ -68,15 +65,15 @@ def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_tw
 
     identities = np.concatenate([population.identities for population in populations])
     assert len(np.unique(identities, axis=0)) == len(identities) == 32 + 8
-    rows = result.validation
-    assert set(rows["trial"]) == set(result.members.nlargest(2, "score")["trial"])
-    assert rows["seed"].tolist() == [1, 2, 3, 4] * 2
-
-    best, scores = result.best, rows[rows["trial"] == result.best.trial]["score"]
-    assert best.trial == rows.groupby("trial")["score"].mean().idxmax() == result.trials["trial"][0]
-    interval = stats.t.interval(0.95, 3, scores.mean(), scores.sem())
-    assert [*best.validation.values()] == pytest.approx([scores.mean(), *interval])
-    assert best.validation["mean"] < best.score == result.members["score"][best.trial]
+    rows, best = result.validation, result.best
+    assert set(rows["trial"]) == set(result.members.nlargest(3, "curve_score")["trial"])
+    assert rows["seed"].tolist() == [1, 2] * 3 + [3] * 2
+    assert best.trial == result.trials["trial"][0]
+    assert best.trial in set(rows["trial"].tail(2))
+    assert best.validation["mean"] == pytest.approx(
+        rows[rows["trial"] == best.trial]["score"].mean()
+    )
+    assert best.score == result.members["score"][best.trial]
 
 
 def test_a_plainly_better_config_is_found_and_said_to_be_ahead():
@@ -86,49 +83,6 @@ def test_a_plainly_better_config_is_found_and_said_to_be_ahead():
     assert result.best.trial == 1
     assert "It is clearly ahead" in outcome(result)
     assert set(result.validation["trial"]) == {0, 1, 3}
-
-
-def test_the_winner_is_chosen_by_its_retrainings():
-    def rows(*scores):
-        pairs = ((trial, score) for trial, its in enumerate(scores) for score in its)
-        return [{"trial": trial, "population": None, "score": score} for trial, score in pairs]
-
-    ranked = estimates(rows([1, 2, 3], [90, np.nan, 91], [10, 11, 12], [np.nan] * 3), "max")
-    assert [(x.trial, x.mean, x.lost) for x in ranked] == [(2, 11, 0), (0, 2, 0), (1, 90.5, 1)]
-    assert is_clearly_ahead(ranked[:2], "max")
-    assert not is_clearly_ahead(ranked, "max")
-    assert is_clearly_ahead(estimates(rows([10, 11, 12], [1, 2, 3]), "min"), "min")
-    assert not is_clearly_ahead(estimates(rows([500] * 3, [500] * 3), "max"), "max")
-
-
-@pytest.mark.parametrize(
-    ("trials", "seeds", "expected"),
-    [
-        (1, 64, None),
-        (7, 1, None),
-        (8, 1, (1, 2)),
-        (20, 1, (2, 2)),
-        (32, 1, (2, 4)),
-        (52, 1, (3, 4)),
-        (2, 32, (2, 8)),
-        (999, 1, (10, 16)),
-    ],
-)
-def test_automatic_validation_adds_at_most_a_quarter(trials, seeds, expected):
-    study = study_of(small(validate="auto"))
-    experiment = study.experiment.model_copy(update={"seeds": seeds})
-    settings = replace(study, experiment=experiment, configs=study.configs[:1] * trials).validation
-    assert (settings and (settings.top, settings.seeds)) == expected
-
-
-@pytest.mark.parametrize(("mode", "expected"), [("max", [3, 2, 0]), ("min", [1, 0, 2])])
-def test_of_trials_that_tie_those_that_did_best_all_along_are_retrained(mode, expected):
-    study = study_of(small(eval={"mode": mode}))
-    state = RunState(study)
-    state.score[:] = [500, 500, 500, 501]
-    curves = {0: [300, 500], 1: [100, 500], 2: [500, 500], 3: [0, 501]}
-    state.metrics = ["trial,score\n", *(f"{t},{x}\n" for t in curves for x in curves[t])]
-    assert [leader.trial for leader in worth_retraining(study, state, 3)] == expected
 
 
 def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
@@ -148,10 +102,11 @@ def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
 
 def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populations):
     hurried = {"stop": {"time": "0.001s"}, "out": "run", "seeds": 2}
-    assert "It was not validated" in outcome(tune(validate="auto", **hurried))
-    assert "time: null" in Path("run/best.yaml").read_text(), "the retraining should not hurry"
+    with pytest.warns(jt.JaxtuneWarning, match="no winner"):
+        assert tune(validate="auto", **hurried).validation.empty
     for _ in range(2):
         assert set(tune(validate=TOP_2, **hurried).validation["steps"]) == {160}
+    assert "time: null" in Path("run/best.yaml").read_text(), "the retraining should not hurry"
     assert len(populations) == 2
 
 
@@ -159,6 +114,7 @@ def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populat
 def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     wild = [{"learning_rate": 1e30}]
     keys = {"trials": 3, "include": wild, "seeds": 2, "validate": TOP_2, "eval": {"mode": "min"}}
+    keys |= {"trials": 7, "seeds": 1} if name == "mfpbt" else {}
     experiment = small(scheduler=SCHEDULERS[name], **keys)
     result = jt.tune(experiment, quiet=True)
     assert result.summary["programs"] == 1
@@ -168,13 +124,15 @@ def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     skipped = sum(x["step"] - x["diverged_at"] for x in result.summary["revived"])
     assert result.summary["env_steps"] == result.members["steps"].sum() - skipped
     assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
-    assert result.validation["seed"].min() >= 2
+    assert result.validation["seed"].min() >= keys["seeds"]
     assert (result.best.seed is None) == (name in ("halving", "median"))
     assert_resumes_exactly(experiment, result, monkeypatch, at=(3, 7))
 
 
 def test_halving_stops_members_as_its_rungs_say_and_they_cost_nothing_more(populations):
-    result = tune(trials=16, total_steps=256, scheduler=SCHEDULERS["halving"])
+    result = tune(
+        trials=16, total_steps=256, scheduler=SCHEDULERS["halving"], eval={"rank_by": "last"}
+    )
     members = result.members
     assert members["steps"].value_counts().to_dict() == {32: 8, 64: 4, 128: 2, 256: 2}
     assert members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
@@ -210,6 +168,14 @@ def test_a_search_in_waves_compiles_once_and_resumes_exactly(search, scheduler, 
         assert jt.tune(result.path, trials=14, quiet=True).members.head(11).equals(result.members)
 
 
+def test_auto_resumes_exactly_in_its_waves_and_in_each_round_of_its_race(monkeypatch):
+    experiment = small(trials=16, search="auto", validate={"retrainings": 8})
+    result = jt.tune(experiment, quiet=True)
+    assert result.members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
+    assert result.validation["seed"].tolist() == [1, 2] * 3 + [3] * 2
+    assert_resumes_exactly(experiment, result, monkeypatch, at=(7, 13, 19))
+
+
 def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
     hparams = {"n_envs": jt.Choice([1, 2, 4])}
     study = study_of(small(hparams, trials=8, search={"type": "tpe", "wave": 2}))
@@ -219,7 +185,7 @@ def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
 def test_rungs_of_included_trials_follow_their_own_rollouts():
     include = [{"n_steps": 4}, {"n_steps": 8}]
     experiment = small({"n_steps": 2048, "learning_rate": 0.1}, trials=None, include=include)
-    assert study_of(experiment | {"scheduler": "halving"}).scheduler.rungs.tolist() == [18, 54, 160]
+    assert study_of(experiment | {"scheduler": "halving"}).scheduler.rungs.tolist() == [32, 96, 160]
 
 
 def test_a_run_becomes_an_optuna_study():
@@ -249,6 +215,9 @@ def test_the_default_space_lies_under_hparams_and_a_dry_run_gives_every_cost(alg
     assert "learning_rate" in shown
     assert "gamma" not in shown
     assert "Search:   tpe, in 8 waves of 18 trials" in shown
-    assert "Rungs:    18 to 10,000, then 6 to 30,000, then 2 to 90,000 steps" in shown
-    assert "3,360,000 steps in all" in shown
-    assert "Validate: the top 2 on 4 new seeds each, 720,000 more steps (21%)" in shown
+    assert "Rungs:    18 to 18,000, then 6 to 54,000, then 2 to 90,000 steps" in shown
+    assert "4,896,000 steps in all" in shown
+    assert (
+        "Validate: the top 4 on 2 new seeds each, then 2 on 2 more, 1,080,000 more steps (22%)"
+        in shown
+    )

@@ -1,5 +1,6 @@
 """The checks of a JAX environment."""
 
+import pickle
 import random
 import time
 from collections.abc import Iterator
@@ -106,15 +107,15 @@ def _bytes_of(tree: PyTree) -> int:
 def _ignores_its_key(env: CheckedEnv) -> bool:
     """Whether it draws random numbers, but none that follow from the keys that it is given."""
 
-    def begin(key: jax.Array, action: jax.Array) -> PyTree:
-        state, obs = env.original.reset(key, env.params[0])
-        return obs, env.original.step(key, state, env.spaces.act(action), env.params[0])[:5]
+    def begin(key: jax.Array, action: jax.Array, params: PyTree) -> PyTree:
+        state, obs = env.original.reset(key, params[0])
+        return obs, env.original.step(key, state, env.spaces.act(action), params[0])[:5]
 
-    def global_generators() -> str:
-        return str((random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]))
+    def global_generators() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))
 
     before, action = global_generators(), example_of(env.spaces.chosen, *env.agent_axis)
     with users_code("the environment"):
-        jaxpr = jax.make_jaxpr(begin)(jax.eval_shape(jax.random.key, 0), action).jaxpr
+        jaxpr = jax.make_jaxpr(begin)(jax.eval_shape(jax.random.key, 0), action, env.params).jaxpr
     uses_key = any(jaxpr.invars[0] in eqn.invars for eqn in jaxpr.eqns)
     return not uses_key and (global_generators() != before or "random_bits" in str(jaxpr))

@@ -57,7 +57,7 @@ def first_draws(
     sampler: CheckedSampler, space: SearchSpace, trials: int, stored: JsonObject | None
 ) -> Draws:
     """The included trials and the first wave, or all that a `stored` manifest has drawn."""
-    included, first = space.included_configs(), min(sampler.spec.wave or trials, trials)
+    included, first = space.included_configs(), min([*sampler.spec.wave_sizes[:1], trials])
     kept = draws_from_data(space, stored["draws"], trials) if stored else []
     if stored and len(kept) >= first:
         return Draws(included + kept, stored["sampler_states"])

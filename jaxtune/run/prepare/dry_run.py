@@ -23,7 +23,7 @@ def describe_study(study: Study) -> str:
     shown = study.configs[: min(_ROWS, len(study.draws.configs))]
     rows = ([nth, *(as_data(config[name]) for name in varied)] for nth, config in enumerate(shown))
     more, seeds = len(study.configs) - len(shown), counted(experiment.seeds, "seed")
-    steps = study.budget() if study.scheduler.stops else sum(study.final_steps.tolist())
+    steps = study.planned_steps() if study.scheduler.stops else sum(study.final_steps.tolist())
     lines = [
         f"{experiment.name}: {as_data(experiment.algo)} on {as_data(experiment.env.id)}",
         "",
@@ -56,9 +56,11 @@ def _memory(study: Study) -> Iterator[str]:
 
 def _choosing(study: Study) -> Iterator[str]:
     sampler, scheduler, first = study.sampler, study.scheduler, len(study.waves[0])
+    if study.budget:
+        yield f"Budget:   sized for {study.budget['time']}; a run corrects that after each wave"
     if sampler.uses_history:
-        waves = counted(len(study.waves), "wave")
-        yield f"Search:   {sampler.name}, in {waves} of {sampler.spec.wave:,} trials"
+        sizes = " then ".join(f"{size:,}" for size in study.experiment.search.wave_sizes[:_ROWS])
+        yield f"Search:   {sampler.name}, in {counted(len(study.waves), 'wave')} of {sizes} trials"
     if scheduler.clones:
         rounds = scheduler.rounds
         when = (
@@ -73,12 +75,12 @@ def _choosing(study: Study) -> Iterator[str]:
 
 
 def _validation(study: Study, tuning_steps: int) -> str:
-    settings = study.validation
-    if settings is None:
+    if not (rounds := study.retrainings):
         is_wanted = study.experiment.validation
         return "no, as the run is too small to spare the steps" if is_wanted else "no"
-    steps = settings.top * settings.seeds * study.experiment.total_steps
-    who = f"the top {settings.top:,} on {settings.seeds:,} new seeds each"
+    steps = sum(top * seeds for top, seeds in rounds) * study.experiment.total_steps
+    who = f"the top {rounds[0].top:,} on {rounds[0].seeds:,} new seeds each"
+    who += "".join(f", then {top:,} on {seeds:,} more" for top, seeds in rounds[1:])
     return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
 
 

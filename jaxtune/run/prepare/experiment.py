@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -40,7 +41,9 @@ from jaxtune.run.prepare.manifest import (
     with_stored_defaults,
 )
 from jaxtune.run.prepare.planning import plan_cohorts
-from jaxtune.run.prepare.study import Study
+from jaxtune.run.prepare.sizes import ready_for_timing, with_sizes, without_budget
+from jaxtune.run.prepare.study import Sizes, Study
+from jaxtune.search import auto
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
 from jaxtune.store.csv_files import FIXED_COLUMNS
@@ -62,6 +65,7 @@ def prepare(
     """
     with source.locating_errors():
         experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
+        experiment, budget = without_budget(experiment, stored)
         if stored:
             experiment = with_stored_defaults(experiment, stored["experiment"])
         with under("algo"):
@@ -69,6 +73,10 @@ def prepare(
         hparams = _hparams(experiment, learner, stored)
         space = SearchSpace(learner.hyperparameters, hparams, experiment.include)
         trials = count_trials(experiment, space)
+        is_to_be_timed = budget and not stored
+        if is_to_be_timed and card:
+            problem = "is timed on the machine that runs it. To plan for a card, give trials."
+            raise ConfigError(problem, ("budget",))
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
@@ -87,42 +95,65 @@ def prepare(
             "eval": experiment.eval.model_copy(update={"every": every}),
         }
         experiment = experiment.model_copy(update=filled)
-        sampler, scheduler = _algorithms(experiment, space, trials)
-        experiment = experiment.model_copy(
-            update={"search": sampler.spec, "scheduler": scheduler.spec}
-        )
-        written = as_data(experiment)
-        digests = code_digests(experiment, written)
-        if stored:
-            check_resumes(written, space, scheduler, stored)
-            warn_of_changed_code(digests, stored)
-
-        draws = first_draws(sampler, space, trials, stored)
-        configs = with_stand_ins(draws, space, trials, experiment.seed)
-        first_wave = configs[: len(space.included) + (sampler.spec.wave or trials)]
-        planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
-        cohorts = plan_cohorts(
-            planner_for, space, first_wave, experiment.seeds, sampler, scheduler, hardware
-        )
-        study = Study(
-            experiment,
-            written,
-            digests,
-            space,
-            sampler,
-            scheduler,
-            draws,
-            configs,
-            hardware,
-            cohorts,
-            warnings,
-            stored,
-        )
-        _check_waves(study)
-        _check_columns(study)
-    _warn_of_overshoot(study)
-    _warn_of_late_changes(experiment.total_steps, space)
+        plan = partial(_study, learner, space, env, scoring, hardware, warnings, stored, budget)
+        if is_to_be_timed:
+            return _to_be_timed(
+                plan, ready_for_timing(experiment, space, hardware.plan_name), space
+            )
+        study = plan(experiment)
+    warn_of_odd_sizes(study)
     return study
+
+
+def _study(
+    learner: type[Learner],
+    space: SearchSpace,
+    env: PlayedEnv,
+    scoring: Scoring,
+    hardware: Hardware,
+    warnings: list[str],
+    stored: JsonObject | None,
+    budget: JsonObject | None,
+    experiment: Experiment,
+) -> Study:
+    """The part of preparing that depends on the number of trials."""
+    trials = experiment.trials or 0
+    experiment, sampler, scheduler = algorithms_of(experiment, space)
+    written = as_data(experiment)
+    digests = code_digests(experiment, written)
+    if stored:
+        check_resumes(written, space, scheduler, stored)
+        warn_of_changed_code(digests, stored)
+
+    draws = first_draws(sampler, space, trials, stored)
+    configs = with_stand_ins(draws, space, trials, experiment.seed)
+    first_wave = configs[: len(space.included) + [*sampler.spec.wave_sizes, trials][0]]
+    planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
+    cohorts = plan_cohorts(
+        planner_for, space, first_wave, experiment.seeds, sampler, scheduler, hardware
+    )
+    parts = space, sampler, scheduler, draws, configs, hardware, cohorts, warnings
+    study = Study(experiment, written, digests, *parts, stored, budget)
+    if scheduler.stops and len(study.waves[0]) < 2:
+        problem = "needs at least 2 trials at a time, to choose between. Raise trials."
+        raise ConfigError(problem, ("scheduler",))
+    _check_columns(study)
+    return study
+
+
+def _to_be_timed(
+    plan: Callable[[Experiment], Study], experiment: Experiment, space: SearchSpace
+) -> Study:
+    """The study that a budget starts from. A wave has half of the experiment's trials."""
+    learns = algorithms_of(experiment, space)[1].uses_history
+
+    def plan_anew(sizes: Sizes) -> Study:
+        # Only `auto` takes no wave to mean that all trials are drawn at once.
+        has_waves = learns and (len(sizes.waves) > 1 or not auto.is_named_by(experiment.search))
+        return replace(plan(with_sizes(experiment, sizes, has_waves)), plan_anew=plan_anew)
+
+    half = (experiment.trials or 0) // 2
+    return plan_anew(Sizes([half, half] if learns else [half], experiment.validation))
 
 
 def prepare_alike(source: Source, stored: JsonObject | None, card: Card | None = None) -> Study:
@@ -150,20 +181,26 @@ def _hparams(experiment: Experiment, learner: type[Learner], stored: JsonObject 
     return {**built_in, **kept, **experiment.hparams}
 
 
-def _algorithms(
-    experiment: Experiment, space: SearchSpace, trials: int
-) -> tuple[CheckedSampler, CheckedScheduler]:
-    with under("search"):
-        sampler = CheckedSampler(experiment.search, space, trials, experiment.seed)
+def algorithms_of(
+    experiment: Experiment, space: SearchSpace
+) -> tuple[Experiment, CheckedSampler, CheckedScheduler]:
+    """The sampler and the scheduler, and the experiment with their defaults filled in."""
+    trials = experiment.trials or 0
     with under("scheduler"):
-        scheduler = CheckedScheduler(experiment, space)
+        scheduler = CheckedScheduler(auto.with_halving(experiment, space, trials), space)
+    with under("search"):
+        search = auto.with_waves(experiment.search, space, trials, scheduler.clones)
+        sampler = CheckedSampler(search, space, trials, experiment.seed, experiment.algo)
     if sampler.uses_history and scheduler.clones:
         raise ConfigError(
             f"under {scheduler.name} all trials start together, so {sampler.name} has no results "
             "to learn from. Use sobol, or halving.",
             ("search",),
         )
-    return sampler, scheduler
+    rank_by = experiment.eval.rank_by or ("last" if scheduler.clones else "curve")
+    scoring = experiment.eval.model_copy(update={"rank_by": rank_by})
+    filled = {"search": sampler.spec, "scheduler": scheduler.spec, "eval": scoring}
+    return experiment.model_copy(update=filled), sampler, scheduler
 
 
 def _check_needs(
@@ -183,17 +220,6 @@ def _check_needs(
     if env.teams and "alive" not in inspect.signature(learner.init).parameters:
         problem = "this learner's init takes no `alive`, so it would learn from dead agents."
         raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
-
-
-def _check_waves(study: Study) -> None:
-    if study.scheduler.stops and len(study.waves[0]) < 2:
-        problem = "needs at least 2 trials at a time, to choose between. Raise trials."
-        raise ConfigError(problem, ("scheduler",))
-    if study.sampler.uses_history and len(study.waves) == 1:
-        warn(
-            f"all trials fall in the first wave, so {study.sampler.name} has nothing to learn "
-            "from. Raise trials, or lower search.wave."
-        )
 
 
 def _check_columns(study: Study) -> None:
@@ -236,6 +262,16 @@ def _learner_of(algo: object) -> tuple[object, type[Learner]]:
     if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
         raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
     return next((name for name, known in LEARNERS.items() if known is learner), algo), learner
+
+
+def warn_of_odd_sizes(study: Study) -> None:
+    _warn_of_overshoot(study)
+    _warn_of_late_changes(study.experiment.total_steps, study.space)
+    if study.sampler.uses_history and len(study.waves) == 1:
+        warn(
+            f"all trials fall in the first wave, so {study.sampler.name} has nothing to learn "
+            "from. Raise trials, or lower search.wave."
+        )
 
 
 def _warn_of_overshoot(study: Study) -> None:

@@ -28,7 +28,7 @@ from jaxtune.store import migrate
 _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
 _ROUNDS_COMPARED = 1000
-# Their defaults follow from the file's name or from the budget, which may have changed since.
+# Their defaults follow from the file's name or from the run's size, which may have changed since.
 _KEPT = [
     ("name",),
     ("eval", "every"),
@@ -45,6 +45,8 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "draws": draws_as_data(study.space, draws.configs[len(study.space.included) :]),
         "sampler_states": draws.sampler_states,
         "rounds": list(study.scheduler.rounds[:_ROUNDS_COMPARED]),
+        "races": study.races_by_default,
+        "budget": study.budget,
         "files": study.digests,
     }
 
@@ -62,6 +64,11 @@ def with_stored_defaults(experiment: Experiment, before: JsonObject) -> Experime
             return section
         return section.model_copy(update={key: stored[key]})
 
+    if before["search"]["type"] == "auto" and "scheduler" not in experiment.model_fields_set:
+        chosen = (
+            before["scheduler"] if (before["scheduler"] or {}).get("type") == "halving" else None
+        )
+        experiment = experiment.model_copy(update={"scheduler": chosen and Algorithm(**chosen)})
     for *sections, key in [*_KEPT, *migrate.NEW_KEYS]:
         if not sections:
             experiment = kept(experiment, before, key)
@@ -102,7 +109,7 @@ def _obstacles(space: SearchSpace, scheduler: CheckedScheduler) -> dict[str, str
 def check_resumes(
     written: JsonObject, space: SearchSpace, scheduler: CheckedScheduler, stored: JsonObject
 ) -> None:
-    """Refuse any change but a larger budget, `run`, `stop` and `validate`."""
+    """Refuse any change but more steps or trials, `run`, `stop` and `validate`."""
     before, now = dict(stored["experiment"]), json.loads(json.dumps(written))
     before["hparams"] = before["hparams"] | newer_hparams(before, space.declared)
     obstacle = _obstacles(space, scheduler)

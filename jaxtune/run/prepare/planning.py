@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import Choice
+from jaxtune.config.space import MOST_STRUCTURES, Config, SearchSpace
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.engine.memory import cannot_stay_together, too_large_to_save
 from jaxtune.run.prepare.cohorts import Cohort, CohortPlanner, checkpoints_of, memory_of
@@ -15,7 +14,7 @@ from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
 
-_MANY_STRUCTURES, _MOST_STRUCTURES = 16, 64
+_MANY_STRUCTURES = 16
 
 
 def plan_cohorts(
@@ -38,7 +37,7 @@ def plan_cohorts(
         )
     if clones:
         _check_populations([trials for _, trials in structures])
-    draws_structures = learns and any(space.declared[k].kind == "structure" for k in space.drawn)
+    draws_structures = learns and space.drawn_structures
     cohorts = []
     for structure, trials in structures:
         # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
@@ -63,14 +62,8 @@ def _group_by_structure(
 
 def _every_structure(space: SearchSpace) -> list[Config]:
     """A config for each structure that a search could draw."""
-    options = {
-        name: form.values
-        if isinstance(form, Choice)
-        else range(int(form.low), int(form.high) + 1, int(form.step or 1))
-        for name, form in space.drawn.items()
-        if space.declared[name].kind == "structure"
-    }
-    if (count := math.prod(map(len, options.values()))) > _MOST_STRUCTURES:
+    options = space.drawn_structures
+    if (count := math.prod(map(len, options.values()))) > MOST_STRUCTURES:
         problem = f"it could draw {count:,} structures, and each would be planned and compiled."
         raise ConfigError(f"{problem} List fewer values of {', '.join(options)}.", ("search",))
     points = itertools.product(*options.values())

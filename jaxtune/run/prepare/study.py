@@ -1,15 +1,15 @@
 """A study: an experiment that is checked, drawn and planned."""
 
 import itertools
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxtune.config.schema import Experiment, Validation
+from jaxtune.config.schema import Experiment, Race, Validate, Validation
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import JsonObject
@@ -19,15 +19,24 @@ from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, memory_of
 from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.run.prepare.hparam_table import HparamTable
+from jaxtune.run.prepare.retrainings import (
+    Retrainings,
+    as_first_released,
+    default_retrainings,
+    race_of,
+)
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
 
 ShiftMembers = dict[Cohort, np.ndarray]
 """The members that are on the devices together, by their cohorts."""
 
-# Of `validate: auto`.
-_SHARE_OF_THE_RUN = 4
-_MOST_LEADERS, _MOST_SEEDS = 10, 16
+
+class Sizes(NamedTuple):
+    """What `budget` chooses: the trials in each wave, besides the included, and `validate`."""
+
+    waves: list[int]
+    validation: Validate
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,8 @@ class Study:
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
         warnings: what is suspect about its environments.
         stored: the manifest of the run that this one resumes.
+        budget: the `time` that its sizes are chosen for, and how that has gone.
+        plan_anew: while that choice is open, makes the study again for other sizes.
         streams: each member's trial and seed in its random stream, where those are not its own.
     """
 
@@ -56,6 +67,8 @@ class Study:
     cohorts: list[Cohort]
     warnings: list[str]
     stored: JsonObject | None = None
+    budget: JsonObject | None = None
+    plan_anew: "Callable[[Sizes], Study] | None" = None
     streams: np.ndarray | None = None
 
     @property
@@ -78,9 +91,15 @@ class Study:
     @property
     def waves(self) -> list[range]:
         """The trials that are drawn together. The included ones join the first wave."""
-        n, size = len(self.configs), self.experiment.search.wave
-        ends = [*range(len(self.space.included) + size, n, size), n] if size else [n]
+        n, sizes = len(self.configs), self.experiment.search.wave_sizes or [len(self.configs)]
+        listed = (len(self.space.included) + np.cumsum(sizes)).tolist()
+        ends = [end for end in [*listed[:-1], *range(listed[-1], n, sizes[-1])] if end < n] + [n]
         return [range(start, end) for start, end in itertools.pairwise([0, *ends])]
+
+    @property
+    def sizes(self) -> Sizes:
+        first, *rest = map(len, self.waves)
+        return Sizes([first - len(self.space.included), *rest], self.experiment.validation)
 
     @property
     def ranked_together(self) -> int:
@@ -104,19 +123,28 @@ class Study:
         return [*first, *self.loss_names, "cut_episodes", *self.space.varied]
 
     @property
-    def validation(self) -> Validation | None:
-        """How many leaders are retrained, and how often."""
+    def races_by_default(self) -> bool:
+        return self.stored is None or self.stored["races"]
+
+    @property
+    def is_race(self) -> bool:
+        wanted = self.experiment.validation
+        return isinstance(wanted, Race) or (wanted == "auto" and self.races_by_default)
+
+    @property
+    def retrainings(self) -> list[Retrainings]:
+        """The rounds of validation."""
         wanted, entries = self.experiment.validation, self.n_members // self.ranked_together
-        if wanted is None:
-            return None
-        if wanted != "auto":
-            return wanted.model_copy(update={"top": min(wanted.top, entries)})
-        runs = self.budget() // (_SHARE_OF_THE_RUN * self.experiment.total_steps)
-        if entries < 2 or runs < 2:
-            return None
-        # About twice as many seeds as leaders: a narrow interval is worth more than a long list.
-        top = min(max(round(math.sqrt(runs / 2)), min(runs // 2, 2)), _MOST_LEADERS, entries)
-        return Validation(top=top, seeds=min(runs // top, _MOST_SEEDS))
+        if isinstance(wanted, Validation):
+            return [Retrainings(min(wanted.top, entries), wanted.seeds)]
+        if isinstance(wanted, Race):
+            return race_of(wanted.retrainings, entries)
+        if wanted is None or entries < 2:
+            return []
+        trainings = self.planned_steps() // self.experiment.total_steps
+        if self.is_race:
+            return race_of(default_retrainings(trainings), entries)
+        return as_first_released(trainings, entries)
 
     def program_for(self, cohort: Cohort) -> Program:
         devices, run = self.devices[cohort.first_device :], self.experiment.run
@@ -173,7 +201,7 @@ class Study:
         steps, _ = HparamTable(self.space.declared, self.configs).forecast(0 * total, total)
         return steps.repeat(self.experiment.seeds)
 
-    def budget(self) -> int:
+    def planned_steps(self) -> int:
         """The steps of all members, with no overshoot, and with the stops that are expected."""
         lengths = np.diff(self.scheduler.rungs, prepend=0).tolist()
         return self.experiment.seeds * sum(

@@ -1,0 +1,254 @@
+"""Replay jaxtune's samplers, halving and validation on recorded RL runs, beside random search.
+
+The runs are an .npz file with, for each task, `<task>/configs` [config, hyperparameter],
+`<task>/scores` [config, seed, evaluation] and `<task>/steps`. docs/benchmarks.md names the data.
+
+A tuner searches the unit cube, and a draw trains as the recorded config nearest to it, on one of
+seven seeds. Its winner is judged on the other three. All tuners of a repeat share that split.
+"""
+
+import argparse
+import os
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny
+
+import harness
+import numpy as np
+from scipy.stats import rankdata
+
+from jaxtune.config.schema import parse_experiment
+from jaxtune.config.space import SearchSpace
+from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.results.estimates import estimates, is_clearly_ahead
+from jaxtune.results.ranking import rank_trials
+from jaxtune.run.leaders import Leader
+from jaxtune.run.prepare.experiment import algorithms_of
+from jaxtune.run.prepare.study import Study
+from jaxtune.run.validation import race
+from jaxtune.search.protocols import Round
+
+EVALUATIONS, EVERY, TUNING_SEEDS, RESAMPLES = 10, 1000, 7, 2000
+STEPS = EVERY * np.arange(1, EVALUATIONS + 1)
+LAST, ONCE = {"eval": {"rank_by": "last"}}, {"validate": None}
+TUNERS = {
+    "random": {"search": "random", **LAST, **ONCE},
+    "default": {},
+    "auto": {"search": "auto"},
+}
+VARIANTS = {
+    "by curve, no validation": ONCE,
+    "by last score": LAST,
+    "halving from 10%": {"scheduler": {"type": "halving", "min_steps": EVERY}},
+    "halving": {"scheduler": "halving"},
+    "halving from 30%": {"scheduler": {"type": "halving", "min_steps": 3 * EVERY}},
+    "auto without halving": {"search": "auto", "scheduler": None},
+}
+SLOW_VARIANTS = {"tpe": {"search": "tpe"}, "gp": {"search": "gp"}}
+
+
+class Task(NamedTuple):
+    name: str
+    places: np.ndarray  # [config, hyperparameter], from 0 to 1
+    scores: np.ndarray  # [config, seed, evaluation]
+
+
+def tasks_in(path):
+    with np.load(path) as data:
+        for name in [key.removesuffix("/scores") for key in data if key.endswith("/scores")]:
+            if data[f"{name}/scores"].shape[2] == EVALUATIONS:
+                configs = data[f"{name}/configs"]
+                ranks = rankdata(configs, axis=0, nan_policy="omit") - 0.5
+                # A hyperparameter that is inactive lies in the middle.
+                places = np.nan_to_num(ranks / np.isfinite(configs).sum(axis=0), nan=0.5)
+                yield Task(name, places, data[f"{name}/scores"].astype(float))
+
+
+def study_of(keys, dimensions, trials):
+    """As much of a study as choosing needs."""
+    declared = [Hyperparameter(f"x{nth}", "value", float, 0.0, "") for nth in range(dimensions)]
+    hparams = {each.name: {"low": 0, "high": 1} for each in declared}
+    declared += [Hyperparameter(name, "loop", int, 1, "") for name in ("n_steps", "n_envs")]
+    space = SearchSpace(declared, hparams)
+    given = {"env": "recorded", "algo": None, "total_steps": int(STEPS[-1]), "trials": trials}
+    experiment, sampler, scheduler = algorithms_of(parse_experiment(given | keys), space)
+    return Study(experiment, {}, {}, space, sampler, scheduler, None, [{}] * trials, None, [], [])
+
+
+def cost_of(study):
+    """In full trainings, validation included."""
+    return study.planned_steps() / STEPS[-1] + sum(top * seeds for top, seeds in study.retrainings)
+
+
+@cache
+def largest_within(tuner, dimensions, trainings):
+    keys = (TUNERS | VARIANTS | SLOW_VARIANTS)[tuner]
+    # Halving makes a trial cost a third, and the cost does not rise evenly.
+    studies = (study_of(keys, dimensions, trials) for trials in range(3 * trainings, 1, -1))
+    return next(study for study in studies if cost_of(study) <= trainings)
+
+
+class Outcome(NamedTuple):
+    regret: float
+    is_covered: float  # NaN without validation
+    is_clear: bool
+
+
+class Replay:
+    def __init__(self, task, repeat):
+        self.task, self.repeat = task, repeat
+        self.rng = np.random.default_rng([repeat, zlib.crc32(task.name.encode())])
+        seeds = self.rng.permutation(task.scores.shape[1])
+        self.seen, self.unseen = np.split(task.scores[:, seeds], [TUNING_SEEDS], axis=1)
+
+    def nearest(self, configs):
+        places = self.task.places
+        points = np.array([[config[f"x{k}"] for k in range(places.shape[1])] for config in configs])
+        return ((places**2).sum(axis=1) - 2 * points @ places.T).argmin(axis=1)
+
+    def train(self, configs):
+        """Learning curves [configs, evaluations]."""
+        return self.seen[self.nearest(configs), self.rng.integers(TUNING_SEEDS, size=len(configs))]
+
+    def tune(self, study):
+        """The leaders, best first."""
+        study.sampler._seed = zlib.crc32(f"{self.task.name} {self.repeat}".encode())
+        configs, curves, rung = [], np.empty((0, EVALUATIONS)), np.empty(0, int)
+
+        def ranking(trials):
+            ends = study.scheduler.rungs[rung[trials], None]
+            last = curves[trials][ends == STEPS][:, None]
+            by = curve_score(curves[trials], ends)[:, None] if is_by_curve(study) else None
+            return rank_trials(np.isnan(last), last, "max", rung[trials, None], by)
+
+        for wave in study.waves:
+            so_far = ranking(np.arange(wave.start)) if wave.start else None
+            told = (so_far.merit, so_far.rank) if so_far else (np.empty(0), np.empty(0))
+            configs += study.sampler.draw(configs, *told, len(wave), {})[0]
+            curves = np.vstack([curves, self.train(configs[wave.start :])])
+            rung, going = np.pad(rung, (0, len(wave))), np.array(wave)
+            for number, step in enumerate(study.scheduler.rounds, start=1):
+                now = ranking(going)
+                shown = Round(number, step, going, now.score, now.rank, {}, {}, ())
+                going = going[~np.array(study.scheduler.decide_stops(shown, {})[0])]
+                rung[going] += 1
+        final = ranking(np.arange(len(configs)))
+        whole = np.where(rung == len(study.scheduler.rounds), final.merit, np.nan)
+        top = study.retrainings[0].top if study.retrainings else 1
+        return [Leader(k, None, final.score[k], whole[k], configs[k]) for k in final.order[:top]]
+
+    def run(self, study):
+        def retrain(leaders, nths):
+            leaders = [leader for leader in leaders for _ in nths]
+            curves = self.train([leader.config for leader in leaders])
+            return [
+                {"trial": leader.trial, "population": None, "score": curve[-1]}
+                | ({"curve_score": curve_score(curve, STEPS[-1])} if is_by_curve(study) else {})
+                for leader, curve in zip(leaders, curves, strict=True)
+            ]
+
+        leaders = {leader.who: leader for leader in self.tune(study)}
+        rows = race(study.retrainings, [*leaders.values()], "max", retrain)
+        ranked = estimates(rows, "max", {who: x.curve_score for who, x in leaders.items()})
+        (winner,) = self.nearest([leaders[ranked[0][:2] if ranked else next(iter(leaders))].config])
+        means = self.task.scores[..., -1].mean(axis=1)
+        regret = (means.max() - self.unseen[winner, :, -1].mean()) / (
+            means.max() - np.median(means)
+        )
+        is_covered = holds(ranked[0], self.seen[winner, :, -1].mean()) if ranked else np.nan
+        return Outcome(regret, is_covered, is_clearly_ahead(ranked, "max"))
+
+
+def is_by_curve(study):
+    return study.experiment.eval.rank_by == "curve"
+
+
+def curve_score(curves, ends):
+    weights = STEPS * (ends >= STEPS)
+    return (curves * weights).sum(axis=-1) / weights.sum(axis=-1)
+
+
+def holds(estimate, truth):
+    """Where no interval is given, the mean itself must be right."""
+    if estimate.low is None:
+        return np.isclose(estimate.mean, truth)
+    return estimate.low <= truth <= estimate.high
+
+
+class Bench:
+    def __init__(self, tasks, repeats, verdicts):
+        self.tasks, self.repeats, self.verdicts = tasks, repeats, verdicts
+        self.outcomes = cache(self.outcomes)
+
+    def outcomes(self, tuner, trainings):
+        """Each field is [tasks, repeats]."""
+        found = [
+            [Replay(task, repeat).run(study) for repeat in range(self.repeats)]
+            for task in self.tasks
+            for study in [largest_within(tuner, task.places.shape[1], trainings)]
+        ]
+        return Outcome(*np.moveaxis(np.array(found), 2, 0))
+
+    def compare(self, tuner, other, trainings, at_most=None):
+        """The ratio of regrets, with an interval from resampling the paired repeats."""
+        ours, theirs = (self.outcomes(x, trainings).regret.mean(axis=0) for x in (tuner, other))
+        picks = np.random.default_rng(0).integers(self.repeats, size=(RESAMPLES, self.repeats))
+        low, high = np.quantile(ours[picks].mean(1) / theirs[picks].mean(1), [0.025, 0.975])
+        ratio, name = ours.mean() / theirs.mean(), f"{tuner} at {trainings}"
+        told = f"{ours.mean():.3f}, {ratio:.2f} ({low:.2f} to {high:.2f}) of {other}'s"
+        self.verdicts.figure(f"{name}: regret", told)
+        if at_most:
+            self.verdicts.check(f"{name}: to {other}'s", ratio, at_most=at_most)
+
+    def share_to_match(self, tuner, budgets=(8, 16, 32, 64)):
+        """Of random search's 64 trainings, interpolated in the logarithm."""
+        goal = self.outcomes("random", 64).regret.mean()
+        regrets = np.minimum.accumulate([self.outcomes(tuner, n).regret.mean() for n in budgets])
+        needed = np.exp(np.interp(-goal, -regrets, np.log(budgets), right=np.inf))
+        self.verdicts.figure(f"{tuner}: share that matches random search", f"{needed / 64:.2f}")
+
+    def identical_configs(self):
+        """Every draw trains as one config, a different one in each repeat."""
+        clear = [
+            Replay(Task(name, places[:1], scores[None, repeat % len(scores)]), repeat)
+            .run(study_of({}, places.shape[1], 32))
+            .is_clear
+            for name, places, scores in self.tasks
+            for repeat in range(self.repeats)
+        ]
+        self.verdicts.check("32 identical configs: clearly ahead", np.mean(clear), at_most=0.05)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path, help="the .npz file")
+    parser.add_argument("--repeats", type=int, default=100)
+    choices = [*VARIANTS, *SLOW_VARIANTS]
+    parser.add_argument("--variants", nargs="*", choices=choices, help="compare only these")
+    arguments, verdicts = parser.parse_args(), harness.Verdicts()
+    bench = Bench(list(tasks_in(arguments.runs)), arguments.repeats, verdicts)
+    harness.heading(f"Replay of {len(bench.tasks)} tasks, {arguments.repeats} paired repeats each")
+    if arguments.variants is not None:
+        for variant in arguments.variants or VARIANTS:
+            bench.compare(variant, "random", 64)
+        return
+    verdicts.figure("random at 64: regret", f"{bench.outcomes('random', 64).regret.mean():.3f}")
+    bench.compare("auto", "random", 64, at_most=0.6)
+    bench.compare("default", "random", 64, at_most=0.8)
+    for trainings in (16, 64, 256):
+        bench.compare("auto", "default", trainings, at_most=1)
+        for tuner in ("default", "auto"):
+            covered = bench.outcomes(tuner, trainings).is_covered.mean()
+            verdicts.check(f"{tuner} at {trainings}: intervals that hold", covered, at_least=0.92)
+    for tuner in ("default", "auto"):
+        bench.share_to_match(tuner)
+    with np.errstate(invalid="ignore", divide="ignore"):  # one config has no regret
+        bench.identical_configs()
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

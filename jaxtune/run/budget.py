@@ -1,0 +1,261 @@
+"""``budget``: timing this machine, and sizing a run so that it ends when its time is up.
+
+The first sizes come from a few seconds of training that are thrown away. Each wave is timed too,
+and corrects the sizes of what is still to be drawn, and of validation.
+"""
+
+import bisect
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtune.config.schema import MOST_MEMBERS, Race
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import to_seconds
+from jaxtune.core.text import counted, duration
+from jaxtune.engine import backend, distributed
+from jaxtune.engine.program import Program
+from jaxtune.run.prepare.cohorts import Cohort
+from jaxtune.run.prepare.experiment import warn_of_odd_sizes
+from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, default_retrainings, race_of
+from jaxtune.run.prepare.sizes import resized
+from jaxtune.run.prepare.study import ShiftMembers, Sizes, Study
+from jaxtune.run.session import Session
+from jaxtune.run.shift import Shift, on_different_devices
+from jaxtune.run.state import RunState
+
+_FEWEST_TRIALS, _FEWEST_IN_A_WAVE, _MOST_WAVES, _MOST_RETRAININGS = 4, 8, 3, 1000
+_TIMED_SHARE, _LEAST_TIMED, _MOST_TIMED = 0.015, 0.3, 10.0  # of the budget, and in seconds
+_MOST_WIDTHS = 3  # that are compiled and timed
+_TO_FINISH = 2.0  # seconds, for the last checkpoint and the report
+
+
+class Speed(NamedTuple):
+    """The seconds that one shift takes to train to the end, with `few` members and with `many`."""
+
+    few: int
+    many: int
+    seconds_for_few: float
+    seconds_for_many: float
+
+    def seconds(self, members: int) -> float:
+        shifts = ceil_div(members, self.many)
+        ends = min(self.seconds_for_few, self.seconds_for_many), self.seconds_for_many
+        return shifts * float(np.interp(members / max(shifts, 1), (self.few, self.many), ends))
+
+    def slower_by(self, factor: float) -> "Speed":
+        return Speed(*self[:2], factor * self.seconds_for_few, factor * self.seconds_for_many)
+
+
+class Budget:
+    """Sizes a study that has a `budget`, whose time has run since `started`.
+
+    Attributes:
+        programs: those that were compiled for the timing, which the run can use.
+        before_training: the seconds that went into compiling and timing.
+    """
+
+    def __init__(self, study: Study, started: float) -> None:
+        assert study.budget is not None
+        self._seconds, self._started = to_seconds(study.budget["time"]), started
+        self.programs: dict[Cohort, Program] = {}
+        self._compiling = self._sized_at = self.before_training = 0.0
+
+    @property
+    def _spent(self) -> float:
+        return distributed.agree(time.monotonic() - self._started)
+
+    @property
+    def _left(self) -> float:
+        return self._seconds - self._spent - _TO_FINISH
+
+    def first_sizes(self, study: Study) -> Study:
+        """Raises ConfigError if the time is too short for even a few trials."""
+        backend.cache_compiled_programs()
+        started = self._spent
+        for widths in range(1, _MOST_WIDTHS + 1):
+            self._speed, width = self._timed(study, widths == 1), study.sizes.waves[0]
+            # Another width is another program, which may be as wide as it likes.
+            wanted = self._best_waves(study, self._left - self._compiling)
+            tolerance = 1.6 if len(wanted) > 1 else 1.15  # later waves make up for a miss
+            is_near = 1 / tolerance < wanted[0] / width < tolerance
+            is_alike = (len(wanted) > 1) == (len(study.waves) > 1)
+            if (is_near and is_alike) or widths == _MOST_WIDTHS:
+                break
+            assert study.plan_anew is not None
+            study = study.plan_anew(study.sizes._replace(waves=wanted))
+        self.before_training = self._spent - started
+        n_waves = max(len(wanted), 2) if len(study.waves) > 1 else 1
+        study = self._with_the_rest(study, [width], n_waves, done=0)
+        warn_of_odd_sizes(study)
+        return study
+
+    def after_wave(self, study: Study, state: RunState, done: int) -> Study:
+        """The study again, with sizes that follow from how long its first `done` waves took."""
+        waves = study.sizes.waves
+        foreseen = _tuning_seconds(study, self._speed.seconds, waves[done - 1 : done], done == 1)
+        self._speed = self._speed.slower_by((self._spent - self._sized_at) / foreseen)
+        return self._with_the_rest(
+            replace(study, draws=state.draws), waves[:done], len(waves), done
+        )
+
+    def _with_the_rest(self, study: Study, fixed: list[int], n_waves: int, done: int) -> Study:
+        """After the `fixed` waves, of which some are `done`, the others fill the time."""
+        left, grid, seconds = self._left, study.space.grid_size, self._speed.seconds
+
+        def waves_with(draws: int) -> list[int]:
+            return fixed + [draws * grid] * (n_waves - len(fixed))
+
+        def tuning(waves: list[int]) -> float:
+            return _tuning_seconds(study, seconds, waves[done:], done == 0)
+
+        def needs(draws: int) -> float:
+            waves = waves_with(draws)
+            return tuning(waves) + _validating_seconds(study, seconds, _usual_share(study, waves))
+
+        draws = _most_within(left, needs, 1, _most_draws(study) // n_waves)
+        is_pointless = needs(draws) > left or draws * grid < 2  # halving needs two to choose from
+        waves = fixed if is_pointless else waves_with(draws)
+        sizes = Sizes(waves, study.experiment.validation)
+        if _sizes_validation(study):
+            retrainings = _most_within(
+                left - tuning(waves),
+                lambda n: _validating_seconds(study, seconds, n),
+                FEWEST_RETRAININGS,
+                _MOST_RETRAININGS,
+            )
+            sizes = Sizes(waves, Race(retrainings=retrainings))
+        self._sized_at = self._spent
+        return resized(study, sizes)
+
+    def _best_waves(self, study: Study, left: float) -> list[int]:
+        """As many waves as the search can use and as leave each enough trials, and their sizes."""
+        speed, grid = self._speed, study.space.grid_size
+
+        def seconds(members: int) -> float:
+            return speed.seconds(min(members, speed.many)) * max(members / speed.many, 1)
+
+        def waves_of(n_waves: int) -> list[int]:
+            def needs(draws: int) -> float:
+                waves = [draws * grid] * n_waves
+                validating = _validating_seconds(study, seconds, _usual_share(study, waves))
+                return _tuning_seconds(study, seconds, waves, True) + validating
+
+            draws = _most_within(left, needs, 1, _most_draws(study) // n_waves)
+            return [_rounded(draws) * grid] * n_waves
+
+        for n_waves in range(_MOST_WAVES if study.sampler.uses_history else 1, 1, -1):
+            if (waves := waves_of(n_waves))[0] >= _FEWEST_IN_A_WAVE * grid:
+                return waves
+        return [max(waves_of(1)[0], self._fewest(study))]
+
+    @staticmethod
+    def _fewest(study: Study) -> int:
+        grid = study.space.grid_size
+        return grid * ceil_div(max(_FEWEST_TRIALS, study.scheduler.fewest_trials), grid)
+
+    def _refuse_if_too_short(self, study: Study, speed: Speed) -> None:
+        trials, seconds = self._fewest(study), speed.seconds
+        needed = seconds((trials + len(study.space.included)) * study.experiment.seeds)
+        needed += _validating_seconds(study, seconds, FEWEST_RETRAININGS)
+        if needed > self._left + 0.1 * self._seconds:
+            who = counted(trials, "trial") + (" and validation" * bool(study.experiment.validation))
+            whole = duration(self._spent + needed + _TO_FINISH)
+            problem = f"{who} take about {whole} on this machine, with starting and compiling."
+            raise ConfigError(f"{problem} Raise budget, or lower total_steps.", ("budget",))
+
+    def _timed(self, study: Study, is_first: bool) -> Speed:
+        shift, seeds = study.shifts[0], study.experiment.seeds
+        first = next(iter(shift))
+        few = {first: shift[first][: max(FEWEST_RETRAININGS, seeds)]}
+        many = sum(map(len, shift.values()))
+        seconds = min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED)
+        with closing(Session(study, lambda: None)) as session:
+            started = self._spent
+            for cohort in shift:
+                session.compile(cohort)
+            self.programs, self._compiling = session.programs, self._spent - started
+            for_few = _seconds_to_train(study, session, few, seconds / 2)
+            speed = Speed(len(few[first]), many, for_few, for_few)
+            if is_first:
+                self._refuse_if_too_short(study, speed._replace(many=speed.few))
+            return speed._replace(
+                seconds_for_many=_seconds_to_train(study, session, shift, seconds)
+            )
+
+
+def _seconds_to_train(study: Study, session: Session, members: ShiftMembers, limit: float) -> float:
+    """How long `members` would take to reach the end, going by their first `limit` seconds."""
+    state, total = RunState(study), study.experiment.total_steps
+    clock = state.timers.seconds
+    with state.timers.timing("init"):
+        shift = Shift(study, state, session, members)
+    with closing(shift):
+        shift.train(list(members))  # the first call is slow, and sets the length of the next
+        clock["train"], before, evaluations = 0.0, state.env_steps, 0
+        while shift.has_work and distributed.agree(clock["train"] + clock["eval"]) < limit:
+            for cohorts in on_different_devices(shift.training()):
+                shift.train(cohorts)
+            if not shift.training():
+                shift.evaluate()
+                evaluations += 1
+        if not evaluations:
+            shift.evaluate()
+    steps, scheduler = total * sum(map(len, members.values())), study.scheduler
+    training = clock["train"] * steps / max(state.env_steps - before, 1)
+    due = ceil_div(total, study.experiment.eval.every or total)
+    due = max(due, len(scheduler.rounds)) if scheduler.clones else due
+    return distributed.agree(clock["init"] + training + due * clock["eval"] / max(evaluations, 1))
+
+
+def _tuning_seconds(
+    study: Study, seconds: Callable[[int], float], waves: list[int], from_the_first: bool
+) -> float:
+    experiment, scheduler = study.experiment, study.scheduler
+    if from_the_first:
+        waves = [waves[0] + len(study.space.included), *waves[1:]]
+    shares = np.diff(scheduler.rungs, prepend=0) / experiment.total_steps
+    return sum(
+        share * seconds(scheduler.survivors(trials, rounds) * experiment.seeds)
+        for trials in waves
+        for rounds, share in enumerate(shares.tolist())
+    )
+
+
+def _sizes_validation(study: Study) -> bool:
+    assert study.budget is not None
+    return study.budget["sizes_validation"]
+
+
+def _usual_share(study: Study, waves: list[int]) -> int:
+    """The retrainings that ``validate: auto`` would give these waves, and at least a few."""
+    trainings = _tuning_seconds(study, float, waves, True)
+    return max(default_retrainings(trainings), FEWEST_RETRAININGS)
+
+
+def _validating_seconds(study: Study, seconds: Callable[[int], float], retrainings: int) -> float:
+    is_sized = _sizes_validation(study)
+    rounds = race_of(retrainings, MOST_MEMBERS) if is_sized else study.retrainings
+    return sum(seconds(top * seeds) for top, seeds in rounds)
+
+
+def _most_draws(study: Study) -> int:
+    trials = MOST_MEMBERS // study.experiment.seeds - len(study.space.included)
+    return trials // study.space.grid_size
+
+
+def _most_within(seconds: float, needs: Callable[[int], float], low: int, high: int) -> int:
+    """The largest number from `low` to `high` that `needs` no more than `seconds`, or `low`."""
+    return low + max(bisect.bisect_right(range(low, high + 1), seconds, key=needs) - 1, 0)
+
+
+def _rounded(draws: int) -> int:
+    """Down to four binary digits, so that a later run may find its program in the cache."""
+    unit = 2 ** max(int(math.log2(draws)) - 3, 0)
+    return draws // unit * unit

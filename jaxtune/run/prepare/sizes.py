@@ -1,0 +1,82 @@
+"""The sizes that ``budget`` chooses, and putting them into an experiment."""
+
+from dataclasses import replace
+
+from jaxtune.config.schema import Experiment, Search, parse_experiment
+from jaxtune.config.space import SearchSpace
+from jaxtune.config.writing import as_data
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import to_seconds
+from jaxtune.core.types import JsonObject
+from jaxtune.engine.layout import VMAP
+from jaxtune.run.prepare.draws import with_stand_ins
+from jaxtune.run.prepare.study import Sizes, Study
+
+# Of the first timing. An accelerator takes about as long over fewer.
+_FIRST_TRIALS, _FIRST_MEMBERS_ON_AN_ACCELERATOR = 16, 1024
+
+
+def _as_keys(experiment: JsonObject) -> JsonObject:
+    sizes = experiment["trials"], experiment["search"]["wave"], experiment["validate"]
+    return dict(zip(("trials", "wave", "validate"), sizes, strict=True))
+
+
+def with_sizes(experiment: Experiment, sizes: Sizes, has_waves: bool) -> Experiment:
+    search = experiment.search.model_copy(update={"wave": sizes.waves if has_waves else None})
+    changes = {"trials": sum(sizes.waves), "search": search, "validation": sizes.validation}
+    return experiment.model_copy(update=changes)
+
+
+def resized(study: Study, sizes: Sizes) -> Study:
+    """The study with other sizes for what it has not drawn, on the same programs."""
+    assert study.budget is not None
+    experiment = with_sizes(study.experiment, sizes, study.sampler.uses_history)
+    configs = with_stand_ins(study.draws, study.space, sum(sizes.waves), experiment.seed)
+    budget = study.budget | {"before": _as_keys(study.written)}
+    written = as_data(experiment)
+    return replace(study, experiment=experiment, written=written, configs=configs, budget=budget)
+
+
+def ready_for_timing(experiment: Experiment, space: SearchSpace, plan_name: str) -> Experiment:
+    """An experiment with a budget, with the trials that it is first timed on."""
+    if not space.drawn:
+        problem = "has no trials to size, as no hyperparameter has a range or a choice."
+        raise ConfigError(f"{problem} Give one that, or use stop.time.", ("budget",))
+    trials = _FIRST_TRIALS
+    if plan_name == VMAP:
+        trials = max(_FIRST_MEMBERS_ON_AN_ACCELERATOR // experiment.seeds, trials)
+    draws = max(ceil_div(trials, space.grid_size), 2)
+    # Two waves of that size, for a search that has waves.
+    return experiment.model_copy(update={"trials": 2 * draws * space.grid_size})
+
+
+def without_budget(
+    experiment: Experiment, stored: JsonObject | None
+) -> tuple[Experiment, JsonObject | None]:
+    """The experiment without its `budget`, and what the manifest keeps of that.
+
+    A stored run takes the sizes that were chosen for it, and is not timed again.
+    """
+    time, kept = experiment.budget, stored["budget"] if stored else None
+    experiment = experiment.model_copy(update={"budget": None})
+    if time and (experiment.trials is not None or experiment.search.wave):
+        key = "search.wave" if experiment.trials is None else "trials"
+        raise ConfigError(f"chooses {key} itself. Remove one of the two.", ("budget",))
+    if time and "search" not in experiment.model_fields_set:
+        experiment = experiment.model_copy(update={"search": Search(type="auto")})
+    if not stored:
+        sizes_validation = experiment.validation == "auto"
+        return experiment, {"time": time, "sizes_validation": sizes_validation} if time else None
+    if time and (not kept or to_seconds(kept["time"]) != to_seconds(time)):
+        had = f"a budget of {kept['time']}" if kept else "no budget"
+        raise ConfigError(f"the run folder began with {had}. Name another folder.", ("budget",))
+    # A kill may have left config.yaml one change of sizes behind the manifest.
+    if kept and (time or _as_keys(as_data(experiment)) == kept["before"]):
+        chosen = parse_experiment(stored["experiment"])
+        search = experiment.search.model_copy(update={"wave": chosen.search.wave})
+        changes: JsonObject = {"trials": chosen.trials, "search": search}
+        if not time or experiment.validation == "auto":
+            changes["validation"] = chosen.validation
+        experiment = experiment.model_copy(update=changes)
+    return experiment, kept

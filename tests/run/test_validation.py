@@ -1,0 +1,169 @@
+"""Ranking by the curve, the race among the leaders, and its intervals."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxtune as jt
+from jaxtune.results.estimates import estimates, is_clearly_ahead
+from jaxtune.results.outcome import outcome
+from jaxtune.results.page import page
+from jaxtune.run import choices
+from jaxtune.run.leaders import Leader, find_winner, worth_retraining
+from jaxtune.run.prepare.retrainings import race_of
+from jaxtune.run.state import RunState
+from jaxtune.run.validation import race
+from jaxtune.search.checked_scheduler import Copy
+from tests.support import score, small, study_of, tune
+
+NAN = np.nan
+
+
+def rows(*scores, curves=None):
+    return [
+        {"trial": trial, "population": None, "score": value}
+        | ({"curve_score": curves[trial]} if curves else {})
+        for trial, its in enumerate(scores)
+        for value in its
+    ]
+
+
+def state_with(curves, **keys):
+    state = RunState(study_of(small(trials=len(curves), **keys)))
+    for nth, scores in enumerate(np.transpose(curves), start=1):
+        score(state, range(len(curves)), 32 * nth, scores)
+    return state
+
+
+@pytest.mark.parametrize(("rank_by", "order"), [("curve", [1, 0, 2]), ("last", [0, 1, 2])])
+def test_leaders_searches_and_halving_follow_rank_by_and_the_score_stays_the_last(rank_by, order):
+    keys = {"eval": {"rank_by": rank_by}, "scheduler": jt.Halving(min_steps=96)}
+    state = state_with([[0, 0, 10], [9, 9, 9], [99, 99, NAN]], **keys)
+    ranking = state.ranking()
+    assert ranking.order.tolist() == order
+    assert ranking.score[:2].tolist() == [10, 9]
+    assert ranking.merit[:2].tolist() == ([5, 9] if rank_by == "curve" else [10, 9])
+    assert find_winner(state.study, state).trial == order[0]
+    choices.stop_trials(state.study, state, range(3))
+    assert np.flatnonzero(~state.stopped).tolist() == order[:1]
+
+
+def test_a_clone_takes_its_donors_curve_and_pbt_ranks_by_the_last_score_by_default():
+    assert study_of(small(scheduler="pbt")).experiment.eval.rank_by == "last"
+    state = state_with([[0, 0], [3, 6]], scheduler="pbt", eval={"rank_by": "curve"})
+    state.record_copies([Copy(0, 1, {"learning_rate": 0.001})], {})
+    assert state.merit.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("max", [3, 2, 0]), ("min", [1, 0, 2])])
+def test_of_trials_whose_last_scores_tie_the_best_all_along_are_retrained(mode, expected):
+    curves = [[300, 500], [100, 500], [500, 500], [0, 501]]
+    state = state_with(curves, eval={"mode": mode, "rank_by": "last"})
+    assert [leader.trial for leader in worth_retraining(state.study, state, 3)] == expected
+
+
+def test_the_winner_is_chosen_by_its_retrainings():
+    ranked = estimates(rows([1, 2, 3], [90, NAN, 91], [10, 11, 12], [NAN] * 3), "max", {})
+    assert [(x.trial, x.mean, x.lost) for x in ranked] == [(2, 11, 0), (0, 2, 0), (1, 90.5, 1)]
+    assert is_clearly_ahead(ranked[:2], "max")
+    assert not is_clearly_ahead(ranked, "max")
+    assert is_clearly_ahead(estimates(rows([10, 11, 12], [1, 2, 3]), "min", {}), "min")
+    for scores, is_clear in [([[5] * 3] * 2, False), ([[1, 1], [0, 0]], False)]:
+        assert is_clearly_ahead(estimates(rows(*scores), "max", {}), "max") == is_clear
+    assert is_clearly_ahead(estimates(rows([1] * 3, [0] * 3), "max", {}), "max")
+
+
+def test_curves_decide_unless_the_last_scores_clearly_disagree():
+    tuned = {(0, None): 0, (1, None): NAN}
+    close = estimates(rows([10, 12], [9, 11], curves=[6, 5]), "max", tuned)
+    assert close[0].trial == 1, "its first run counts against trial 0"
+    far = estimates(rows([100, 101, 102], [9, 10, 11], curves=[1, 5]), "max", tuned)
+    assert far[0].trial == 0
+
+
+def test_a_leader_whose_seeds_missed_a_failure_is_as_unsure_as_its_rivals():
+    lucky, other = estimates(rows([500] * 4, [500, 500, 500, 100]), "max", {})
+    assert lucky.high - 500 == pytest.approx(stats.t.ppf(0.975, 3) * np.sqrt(20_000 / 4))
+    assert (other.low, other.high) == pytest.approx(stats.t.interval(0.95, 3, 400, 100))
+
+
+def raced(rounds, draw):
+    def retrain(leaders, nths):
+        drawn = [(x.trial, draw(x.trial)) for x in leaders for _ in nths]
+        return [{"trial": trial, "population": None, "score": value} for trial, value in drawn]
+
+    leaders = [Leader(trial, None, 0, NAN, {}) for trial in range(rounds[0][0])]
+    return estimates(race(rounds, leaders, "max", retrain), "max", {})
+
+
+def test_seeds_go_to_the_leaders_in_doubt_and_two_are_always_compared():
+    rng, rounds = np.random.default_rng(0), [(6, 4), (4, 4), (2, 8)]
+    for means, seeds in [
+        ([0, 0, 0, 0, 0, 0], [16, 16, 8, 8, 4, 4]),
+        ([99, 0, 0, 0, 0, 0], [16, 16, 4, 4, 4, 4]),
+    ]:
+        ranked = raced(rounds, lambda trial, means=means: rng.normal(means[trial]))
+        assert [each.seeds for each in ranked] == seeds
+
+
+def test_among_equal_leaders_intervals_hold_and_none_is_clearly_ahead():
+    rng = np.random.default_rng(0)
+    races = [raced(race_of(8, 32), lambda trial: rng.normal()) for _ in range(400)]
+    assert np.mean([ranked[0].low < 0 < ranked[0].high for ranked in races]) >= 0.92
+    assert np.mean([is_clearly_ahead(ranked, "max") for ranked in races]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("trials", "seeds", "now", "as_released"),
+    [
+        (1, 64, [], []),
+        (7, 1, [], []),
+        (8, 1, [(2, 2)], [(1, 2)]),
+        (32, 1, [(3, 2), (2, 1)], [(2, 4)]),
+        (52, 1, [(4, 2), (2, 2)], [(3, 4)]),
+        (2, 32, [(2, 4), (2, 4)], [(2, 8)]),
+        (999, 1, [(13, 4), (7, 7), (4, 14)], [(10, 16)]),
+    ],
+)
+def test_the_sizes_of_automatic_validation(trials, seeds, now, as_released):
+    study = study_of(small(validate="auto"))
+    experiment = study.experiment.model_copy(update={"seeds": seeds})
+    study = replace(study, experiment=experiment, configs=study.configs[:1] * trials)
+    assert (study.retrainings, replace(study, stored={"races": False}).retrainings) == (
+        now,
+        as_released,
+    )
+
+
+def test_a_race_never_takes_more_than_it_is_given():
+    for retrainings in range(4, 300):
+        rounds = race_of(retrainings, 1000)
+        assert 0.7 * retrainings <= sum(top * seeds for top, seeds in rounds) <= retrainings
+        assert min(top for top, _ in rounds) >= 2
+
+
+def test_a_run_that_time_cuts_short_says_so_first_and_has_no_barely_trained_winner(tmp_path):
+    hurried = {"total_steps": 1600, "eval": {"every": 32}, "out": "run"}
+    with pytest.warns(jt.JaxtuneWarning, match="There is no winner, as stop.time came before"):
+        result = tune(stop={"time": "0.001s"}, **hurried)
+    assert outcome(result).startswith("stop.time cut this run short at step 16 of 1,600.")
+    assert "cut this run short" in page(result)
+    assert (result.best, (result.path / "best.yaml").exists()) == (None, False)
+    assert result.best_agent.score == result.members["score"].max()
+
+    result = tune(**hurried)
+    assert (result.summary["cut_short"], result.best.trial) == (None, result.trials["trial"][0])
+    curves = result.metrics.groupby("trial").apply(
+        lambda x: np.average(x["score"], weights=x["step"])
+    )
+    assert result.members["curve_score"].tolist() == pytest.approx(curves.tolist())
+    assert result.best.trial == curves.idxmax()
+
+
+def test_in_a_run_that_is_cut_short_a_trained_trial_beats_a_lucky_start():
+    state = RunState(study_of(small(trials=2)))
+    score(state, [0, 1], [160, 16], [1, 9])
+    state.record_cut("tuning")
+    assert find_winner(state.study, state).trial == 0
