@@ -12,7 +12,8 @@ def on_time(verdicts, name, *overrides):
             experiment, f"budget={SECONDS}s", "validate=auto", *overrides, cache=cache
         )
         result = run.output
-        told = f"{run.seconds:.0f} s, {len(result.trials)} trials, {len(result.validation)} retrainings"
+        told = f"{run.seconds:.0f} s, {len(result.trials)} trials"
+        told += f", {len(result.validation)} retrainings"
         verdicts.figure(
             f"{name}, {state}", f"{told}, validated at {result.best.validation['mean']:.0f}"
         )

@@ -93,7 +93,7 @@ def largest_within(tuner, dimensions, trainings):
 
 class Outcome(NamedTuple):
     regret: float
-    is_covered: float  # NaN without validation
+    is_covered: float  # NaN where no interval is given
     is_clear: bool
 
 
@@ -158,7 +158,9 @@ class Replay:
         regret = (means.max() - self.unseen[winner, :, -1].mean()) / (
             means.max() - np.median(means)
         )
-        is_covered = holds(ranked[0], self.seen[winner, :, -1].mean()) if ranked else np.nan
+        is_covered = np.nan
+        if ranked and ranked[0].low is not None:
+            is_covered = ranked[0].low <= self.seen[winner, :, -1].mean() <= ranked[0].high
         return Outcome(regret, is_covered, is_clearly_ahead(ranked, "max"))
 
 
@@ -169,13 +171,6 @@ def is_by_curve(study):
 def curve_score(curves, ends):
     weights = STEPS * (ends >= STEPS)
     return (curves * weights).sum(axis=-1) / weights.sum(axis=-1)
-
-
-def holds(estimate, truth):
-    """Where no interval is given, the mean itself must be right."""
-    if estimate.low is None:
-        return np.isclose(estimate.mean, truth)
-    return estimate.low <= truth <= estimate.high
 
 
 class Bench:
@@ -241,8 +236,9 @@ def main():
     for trainings in (16, 64, 256):
         bench.compare("auto", "default", trainings, at_most=1)
         for tuner in ("default", "auto"):
-            covered = bench.outcomes(tuner, trainings).is_covered.mean()
-            verdicts.check(f"{tuner} at {trainings}: intervals that hold", covered, at_least=0.92)
+            covered, name = bench.outcomes(tuner, trainings).is_covered, f"{tuner} at {trainings}"
+            verdicts.check(f"{name}: intervals that hold", np.nanmean(covered), at_least=0.92)
+            verdicts.figure(f"{name}: no interval, as all tie", f"{np.isnan(covered).mean():.3f}")
     for tuner in ("default", "auto"):
         bench.share_to_match(tuner)
     with np.errstate(invalid="ignore", divide="ignore"):  # one config has no regret

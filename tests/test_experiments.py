@@ -20,7 +20,7 @@ FILES = sorted(ROOT.glob("experiments/*.yaml"))
 def test_it_runs(path):
     written = Source(path).data
     keys = {"total_steps": 1, "seeds": 1, "eval": {"episodes": 1, "max_steps": 5}, "validate": None}
-    keys["trials"] = written.get("trials") and 2
+    keys["trials"] = (written.get("trials") or written.get("budget")) and 2
     keys["run"] = {"devices": 1}
     if "search" in written:
         keys["search"] = {"type": written["search"], "wave": 1}

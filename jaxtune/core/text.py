@@ -13,8 +13,8 @@ from rich.text import Text
 
 def cell(value: object) -> str:
     """A value as a table's cell: numbers in full, NaN as nothing, the rest as in an experiment."""
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(value)
+    if isinstance(value, float | np.floating) or type(value) is int:
+        return str(value) if value == value else ""
     return value if isinstance(value, str) else json.dumps(value)
 
 

@@ -108,13 +108,15 @@ def evenly_drawn(result: RunData, entries: "pd.DataFrame") -> "pd.DataFrame":
     """
     experiment = experiment_of(result)
     if wave := experiment["search"]["wave"]:
-        return entries[entries["trial"] < len(experiment["include"]) + max(wave, _FEWEST_EARLY)]
+        first = max(np.ravel(wave)[0], _FEWEST_EARLY)
+        return entries[entries["trial"] < len(experiment["include"]) + first]
     return entries
 
 
 def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     """Each hyperparameter's importance, by Optuna's PED-ANOVA on ranks, so divergence counts."""
-    if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries["score"].nunique() < 2:
+    ranked_by = "curve_score" if "curve_score" in entries else "score"
+    if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries[ranked_by].nunique() < 2:
         return {}
     entries = entries.iloc[spread_out(len(entries), MOST_FOR_IMPORTANCES)]
     columns = {axis.name: axis.coordinates(entries[axis.name]) for axis in axes}
@@ -122,7 +124,7 @@ def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     is_known = ~np.isnan([*columns.values()]).any(axis=0)
     ranges = {axis.name for axis in axes if "low" in axis.form}
     # Entries are in order, and equal neighbours share a rank.
-    scores = entries["score"].fillna(np.inf)
+    scores = entries[ranked_by].fillna(np.inf)
     ranks = (scores != scores.shift()).cumsum().to_numpy()[is_known].tolist()
     known = {name: column[is_known].tolist() for name, column in columns.items()}
     # The best quarter, but never reaching into those that tie for last.

@@ -19,7 +19,7 @@ from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.study import Study
 from jaxtune.search.checked_scheduler import Copy
 from jaxtune.store import folder, migrate
-from jaxtune.store.csv_files import Row, csv_text
+from jaxtune.store.csv_files import Row, cells_of, csv_text, lines_of
 
 # What a checkpoint holds, under these names.
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
@@ -101,6 +101,8 @@ class RunState:
         self.scheduler_states: dict[str, JsonObject] = {}
         self.built: list[int] = []
         self._varied, self._skipped = study.space.varied, 0
+        self._has_schedules = bool(study.space.schedules)
+        self._cells: dict[int, list[str]] = {}
         self._cloned_configs: dict[int, Config] = {}
 
     def saved(self) -> tuple[dict[str, np.ndarray], JsonObject]:
@@ -233,22 +235,30 @@ class RunState:
         if stats.won is not None:
             self.win_rate[members[rows]] = stats.won.mean(axis=1)[rows]
 
-        def metrics(row: int) -> Row:
-            member = int(members[row])
-            reward_sum, episodes = (column[row] for column in evaluation.tally)
-            return {
-                **self.identity(member),
-                "step": int(self.steps[member]),
-                "score": self.score[member],
-                "win_rate": self.win_rate[member],
-                "train_return": reward_sum / np.float32(episodes) if episodes else np.nan,
-                **{name: column[row] for name, column in evaluation.losses.items()},
-                "cut_episodes": int(stats.cut[row].sum()),
-                **self.varied_values(member),
-            }
+        trials, seeds = np.divmod(scored, self._seeds)
+        reward_sum, episodes = (column[rows] for column in evaluation.tally)
+        mean_return = reward_sum / np.maximum(episodes, 1).astype(np.float32)
+        numbers = {
+            "trial": trials,
+            "seed": seeds,
+            "step": self.steps[scored],
+            "score": self.score[scored],
+            "win_rate": self.win_rate[scored],
+            "train_return": np.where(episodes, mean_return, np.nan),
+            **{name: column[rows] for name, column in evaluation.losses.items()},
+            "cut_episodes": stats.cut[rows].sum(axis=1),
+        }
+        names = [name for name in self.study.metrics_columns if name not in self._varied]
+        columns = [numbers.get(name, np.full(len(rows), np.nan)) for name in names]
+        self.metrics.append(lines_of(columns, map(self._varied_cells, scored.tolist())))
 
-        new = map(metrics, rows.tolist())
-        self.metrics.append(csv_text(self.study.metrics_columns, new, header=False))
+    def _varied_cells(self, member: int) -> list[str]:
+        """Kept where they cannot change, as making them would be most of a wide run's time."""
+        if member in self._cloned_configs or self._has_schedules:
+            return cells_of(self.varied_values(member).values())
+        if (trial := member // self._seeds) not in self._cells:
+            self._cells[trial] = cells_of(self.varied_values(member).values())
+        return self._cells[trial]
 
     def record_stops(self, members: np.ndarray, stop: np.ndarray, states: JsonObject) -> None:
         """End a round in which some of `members` stop, and the others go on to the next rung."""

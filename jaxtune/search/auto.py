@@ -21,7 +21,7 @@ from jaxtune.search.rules import largest_rollout
 from jaxtune.search.sobol import sobol_draws
 
 FEWEST_DRAWS = 16  # for waves and halving; a smaller search trains all at once, to the end
-_CANDIDATES, _PICKS_AT_ONCE = 32, 256
+_CANDIDATES, _PICKS_AT_ONCE = 32, 64
 _DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
 _ITERATIONS = 10
@@ -138,11 +138,11 @@ def _promising(
     spread = _DOUBT * np.linalg.cholesky(covariance)
     picks: list[Draw] = []
     seen: set[str] = set()
-    while count := min(n - len(picks), _PICKS_AT_ONCE):
-        candidates = rng.random((count, _CANDIDATES, len(space)))
-        weights = mean + rng.normal(size=(count, len(mean))) @ spread.T
+    while len(picks) < n:  # always as many at once, so that asking for more changes none before
+        candidates = rng.random((_PICKS_AT_ONCE, _CANDIDATES, len(space)))
+        weights = mean + rng.normal(size=(_PICKS_AT_ONCE, len(mean))) @ spread.T
         promise = np.einsum("pcf,pf->pc", np.concatenate(_features(space, candidates), -1), weights)
-        for points, order in zip(candidates, np.argsort(-promise), strict=True):
+        for points, order in zip(candidates[: n - len(picks)], np.argsort(-promise), strict=False):
             draws = (draw_at(space, point.tolist()) for point in points[order])
             new = next((draw for draw in draws if repr(draw) not in seen), None)
             picks.append(new or draw_at(space, points[order[0]].tolist()))

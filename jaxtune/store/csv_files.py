@@ -2,9 +2,12 @@
 
 import csv
 import io
+import itertools
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from jaxtune.core.text import cell
 
@@ -51,13 +54,25 @@ def _unguarded(value: Hashable) -> Hashable:
     return value.removeprefix("'") if isinstance(value, str) else value
 
 
-def csv_text(columns: Sequence[str], rows: Iterable[Row], header: bool = True) -> str:
+def cells_of(values: Iterable[object]) -> list[str]:
+    return [_guarded(value) for value in values]
+
+
+def _lines(rows: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    if header:
-        writer.writerow(map(_guarded, columns))
-    writer.writerows([_guarded(row.get(name, "")) for name in columns] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
+    cells = (cells_of(row.get(name, "") for name in columns) for row in rows)
+    return _lines(itertools.chain([cells_of(columns)], cells))
+
+
+def lines_of(numbers: Sequence[np.ndarray], endings: Iterable[list[str]]) -> str:
+    """Rows without a header, from columns of `numbers` and each row's further cells."""
+    columns = [np.where(np.isnan(column), "", column.astype(str)).tolist() for column in numbers]
+    return _lines([*first, *last] for *first, last in zip(*columns, endings, strict=True))
 
 
 def rows_of(frame: "pd.DataFrame") -> list[Row]:

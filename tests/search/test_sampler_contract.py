@@ -18,6 +18,7 @@ from tests.support import HILL_CLIMBING
 
 # A new sampler takes one line here.
 LEARNING = {
+    "auto": "auto",
     "tpe": "tpe",
     "gp": "gp",
     "hill climbing": HILL_CLIMBING,

@@ -17,6 +17,7 @@ from tests.support import MEDIAN_STOPPING, score, small, study_of
 SCHEDULERS = {
     "pbt": jt.PBT(interval=32),
     "pb2": jt.PB2(interval=32, window=16),
+    "mfpbt": jt.MFPBT(interval=32, periods=[1, 2]),
     "halving": jt.Halving(factor=2, min_steps=32),
     "median": {"type": MEDIAN_STOPPING, "interval": 32},
 }

@@ -240,7 +240,8 @@ def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
                 return [anchor(item, nth) for nth, item in enumerate(value)]
             return anchored(value, folder)
 
-    keys = ("algo", "hparams", "include", "search", "scheduler")
+    given = experiment.model_fields_set  # which must stay so, as some defaults depend on it
+    keys = [key for key in ("algo", "hparams", "include", "search", "scheduler") if key in given]
     return experiment.model_copy(
         update={key: anchor(getattr(experiment, key), key) for key in keys}
     )
