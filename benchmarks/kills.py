@@ -16,7 +16,7 @@ KINDS = {
     "PBT": ["scheduler={type: pbt, interval: 100}", "validate=null"],
     "halving": ["scheduler={type: halving, factor: 2, min_steps: 200}", "validate=null"],
     "waves": ["search={type: tpe, wave: 4}", "validate=null"],
-    "validation": ["eval.every=4000", "validate={top: 12, seeds: 20}"],
+    "validation": ["eval.every=2000", "validate={retrainings: 240}"],
     "shifts": ["run.max_memory=12kB", "validate=null"],
 }
 
