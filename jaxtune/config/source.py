@@ -70,10 +70,14 @@ class Source:
                     self._set(key, as_written(change), place="")
 
     def _make_way_for(self, name: str, value: object, given_with_it: Container[str]) -> None:
-        """A `budget` replaces the file's `trials`, and the other way round."""
+        """A `budget` replaces the file's `trials` and waves, and `trials` its `budget`."""
         other = _IN_PLACE_OF.get(name)
         if other and value is not None and other not in given_with_it:
             self.data.pop(other, None)
+            search = self.data.get("search")
+            is_the_files = not any(key in given_with_it for key in ("search", "search.wave"))
+            if name == "budget" and isinstance(search, dict) and is_the_files:
+                search.pop("wave", None)
 
     def _set(self, key: Key, value: object, place: str) -> None:
         holder: Any = self.data

@@ -60,7 +60,10 @@ def as_yaml(experiment: Experiment) -> str:
     for section in (data, data["eval"]):
         if section["env"] and not (section["env"]["kwargs"] or section["env"]["params"]):
             section["env"] = section["env"]["id"]
-    if not experiment.search.wave and not experiment.search.settings:
+    # Alone, `auto` would choose its waves anew.
+    if not (
+        experiment.search.wave or experiment.search.settings or data["search"]["type"] == "auto"
+    ):
         data["search"] = data["search"]["type"]
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096

@@ -29,6 +29,7 @@ from jaxtune.run.prepare.study import ShiftMembers, Sizes, Study
 from jaxtune.run.session import Session
 from jaxtune.run.shift import Shift, on_different_devices
 from jaxtune.run.state import RunState
+from jaxtune.search.checked_scheduler import CheckedScheduler
 
 _FEWEST_TRIALS, _FEWEST_IN_A_WAVE, _MOST_WAVES, _MOST_RETRAININGS = 4, 8, 3, 1000
 _TIMED_SHARE, _LEAST_TIMED, _MOST_TIMED = 0.015, 0.3, 10.0  # of the budget, and in seconds
@@ -81,7 +82,9 @@ class Budget:
         started = self._spent
         for widths in range(1, _MOST_WIDTHS + 1):
             self._speed, width = self._timed(study, widths == 1), study.sizes.waves[0]
-            # Another width is another program, which may be as wide as it likes.
+            if widths == 1:
+                self._refuse_if_too_short(study, self._speed)
+            # Another width would take another compile.
             wanted = self._best_waves(study, self._left - self._compiling)
             tolerance = 1.6 if len(wanted) > 1 else 1.15  # later waves make up for a miss
             is_near = 1 / tolerance < wanted[0] / width < tolerance
@@ -117,7 +120,7 @@ class Budget:
 
         def needs(draws: int) -> float:
             waves = waves_with(draws)
-            return tuning(waves) + _validating_seconds(study, seconds, _usual_share(study, waves))
+            return tuning(waves) + _kept_for_validation(study, seconds, waves)
 
         draws = _most_within(left, needs, 1, _most_draws(study) // n_waves)
         is_pointless = needs(draws) > left or draws * grid < 2  # halving needs two to choose from
@@ -144,7 +147,7 @@ class Budget:
         def waves_of(n_waves: int) -> list[int]:
             def needs(draws: int) -> float:
                 waves = [draws * grid] * n_waves
-                validating = _validating_seconds(study, seconds, _usual_share(study, waves))
+                validating = _kept_for_validation(study, seconds, waves)
                 return _tuning_seconds(study, seconds, waves, True) + validating
 
             draws = _most_within(left, needs, 1, _most_draws(study) // n_waves)
@@ -183,8 +186,8 @@ class Budget:
             self.programs, self._compiling = session.programs, self._spent - started
             for_few = _seconds_to_train(study, session, few, seconds / 2)
             speed = Speed(len(few[first]), many, for_few, for_few)
-            if is_first:
-                self._refuse_if_too_short(study, speed._replace(many=speed.few))
+            if is_first:  # at once, if it would not fit even where width is free
+                self._refuse_if_too_short(study, speed)
             return speed._replace(
                 seconds_for_many=_seconds_to_train(study, session, shift, seconds)
             )
@@ -192,13 +195,18 @@ class Budget:
 
 def _seconds_to_train(study: Study, session: Session, members: ShiftMembers, limit: float) -> float:
     """How long `members` would take to reach the end, going by their first `limit` seconds."""
-    state, total = RunState(study), study.experiment.total_steps
+    total, scheduler = study.experiment.total_steps, study.scheduler
+    unsteered = study.experiment.model_copy(update={"scheduler": None})  # so that no round is due
+    study = replace(study, scheduler=CheckedScheduler(unsteered, study.space))
+    state = RunState(study)
     clock = state.timers.seconds
     with state.timers.timing("init"):
         shift = Shift(study, state, session, members)
     with closing(shift):
-        shift.train(list(members))  # the first call is slow, and sets the length of the next
-        clock["train"], before, evaluations = 0.0, state.env_steps, 0
+        shift.train(list(members))
+        before = evaluations = 0
+        if state.steps.max() < total:  # a first call is slow, so it counts only if it must
+            clock["train"], before = 0.0, state.env_steps
         while shift.has_work and distributed.agree(clock["train"] + clock["eval"]) < limit:
             for cohorts in on_different_devices(shift.training()):
                 shift.train(cohorts)
@@ -207,7 +215,7 @@ def _seconds_to_train(study: Study, session: Session, members: ShiftMembers, lim
                 evaluations += 1
         if not evaluations:
             shift.evaluate()
-    steps, scheduler = total * sum(map(len, members.values())), study.scheduler
+    steps = total * sum(map(len, members.values()))
     training = clock["train"] * steps / max(state.env_steps - before, 1)
     due = ceil_div(total, study.experiment.eval.every or total)
     due = max(due, len(scheduler.rounds)) if scheduler.clones else due
@@ -233,10 +241,14 @@ def _sizes_validation(study: Study) -> bool:
     return study.budget["sizes_validation"]
 
 
-def _usual_share(study: Study, waves: list[int]) -> int:
-    """The retrainings that ``validate: auto`` would give these waves, and at least a few."""
-    trainings = _tuning_seconds(study, float, waves, True)
-    return max(default_retrainings(trainings), FEWEST_RETRAININGS)
+def _kept_for_validation(study: Study, seconds: Callable[[int], float], waves: list[int]) -> float:
+    """As long as ``validate: auto`` would take after these waves, unless its rounds are dear."""
+    trainings = _tuning_seconds(study, float, waves, True)  # if a training took a second
+    least, usual = (
+        _validating_seconds(study, seconds, retrainings)
+        for retrainings in (FEWEST_RETRAININGS, default_retrainings(trainings))
+    )
+    return max(least, min(usual, _tuning_seconds(study, seconds, waves, True) / 3))
 
 
 def _validating_seconds(study: Study, seconds: Callable[[int], float], retrainings: int) -> float:

@@ -127,7 +127,8 @@ class Shift:
             self.populations[cohort].finish_evaluation(wanted, found[cohort])
         self.report()
         for cohort, wanted in due.items():
-            self._state.record_evaluation(self.members[cohort], wanted, found[cohort])
+            due_at = self._targets(cohort)
+            self._state.record_evaluation(self.members[cohort], wanted, found[cohort], due_at)
             if found[cohort].stats.cut[wanted & ~self.populations[cohort].dropped].any():
                 self._session.warn_of_cut_episodes()
 

@@ -69,7 +69,7 @@ def _run(
 ) -> RunState | None:
     """Returns the state if it has paused after so many waves, and None if the run has ended."""
     state = RunState(study)
-    if budget:  # a checkpoint, if there is one, has counted this already
+    if budget and pause_after == 1:
         state.timers.resume({"compile": budget.before_training}, budget.before_training)
     tables, progress = TableWriter(study, state, out), Progress(study, state, state, display)
     with ExitStack() as stack:
@@ -152,7 +152,7 @@ def _owes_validation(study: Study, state: RunState) -> bool:
     """A run that stops early is validated only if its experiment says how."""
     if not study.retrainings or state.retrained or np.isnan(state.score).all():
         return False
-    return not state.has_work_left.any() or study.experiment.validation != "auto"
+    return not state.has_work_left.any() or study.must_validate
 
 
 def _validate(
@@ -164,7 +164,7 @@ def _validate(
 
     def is_late() -> bool:
         # Validation that is asked for in so many words comes on top of the time limit.
-        return study.experiment.validation == "auto" and _is_late(study, state)
+        return not study.must_validate and _is_late(study, state)
 
     def retrain(leaders: list[Leader], nths: range) -> list[Row] | None:
         again = retraining(study, leaders, nths)

@@ -157,7 +157,7 @@ class RunState:
         if self._experiment.eval.rank_by == "last":
             return self.score
         curve = self.curve_sum / np.maximum(self.curve_weight, 1)
-        return np.where(np.isnan(self.score), np.nan, curve)
+        return np.where(np.isnan(self.score) | (self.curve_weight == 0), self.score, curve)
 
     @property
     def scores_to_show(self) -> dict[str, np.ndarray]:
@@ -223,15 +223,24 @@ class RunState:
             self.failures.append(self.identity(members[row]) | failure)
 
     def record_evaluation(
-        self, members: np.ndarray, wanted: np.ndarray, evaluation: Evaluation
+        self,
+        members: np.ndarray,
+        wanted: np.ndarray,
+        evaluation: Evaluation,
+        due_at: np.ndarray | int = 0,
     ) -> None:
-        """Score ``members[wanted]``, and add their rows to metrics.csv."""
+        """Score ``members[wanted]``, and add their rows to metrics.csv.
+
+        A score before the step that it was `due_at`, as when time is up, is left out of the curve.
+        A run that is then resumed would otherwise rank differently from an unbroken one.
+        """
         self.scored_at[members[wanted]] = self.steps[members[wanted]]
         stats, rows = evaluation.stats, np.flatnonzero(wanted & ~self.dropped[members])
         self.score[members[rows]] = scores_of(stats, self._experiment.eval)[rows]
         scored = members[rows]
-        self.curve_sum[scored] += self.steps[scored] * self.score[scored]
-        self.curve_weight[scored] += self.steps[scored]
+        weight = (self.steps[members] * (self.steps[members] >= due_at))[rows]
+        self.curve_sum[scored] += weight * self.score[scored]
+        self.curve_weight[scored] += weight
         if stats.won is not None:
             self.win_rate[members[rows]] = stats.won.mean(axis=1)[rows]
 

@@ -81,7 +81,7 @@ def test_the_timing_foresees_the_whole_from_a_part(monkeypatch):
         now[0] += (population.steps.sum() - before) / 1000
 
     monkeypatch.setattr(Population, "train_towards", counted)
-    study = study_of(small(total_steps=10**6, eval={"every": 32}))
+    study = study_of(small(total_steps=10**6, scheduler=jt.PBT(interval=16)))
     session = budget.Session(study, lambda: None)
     session.compile(study.cohorts[0])
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
@@ -100,6 +100,13 @@ def test_the_timing_foresees_the_whole_from_a_part(monkeypatch):
 def test_what_a_budget_cannot_size_is_refused(keys, message):
     with pytest.raises(jt.ConfigError, match=message):
         study_of(timed(**keys))
+
+
+def test_a_budget_has_waves_on_a_grid_and_a_population_that_fits_in_memory():
+    assert len(study_of(timed(hparams={"gamma": jt.Grid([0.8, 0.9, 0.99])})).waves) == 2
+    study = study_of(timed(scheduler="pbt", run={"max_memory": "2MB"}))
+    wide = study.plan_anew(study.sizes._replace(waves=[3000]))
+    assert 16 < wide.experiment.trials < 3000
 
 
 def test_a_budget_replaces_a_files_trials_and_the_other_way_round():

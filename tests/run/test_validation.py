@@ -155,9 +155,8 @@ def test_a_run_that_time_cuts_short_says_so_first_and_has_no_barely_trained_winn
 
     result = tune(**hurried)
     assert (result.summary["cut_short"], result.best.trial) == (None, result.trials["trial"][0])
-    curves = result.metrics.groupby("trial").apply(
-        lambda x: np.average(x["score"], weights=x["step"])
-    )
+    due = result.metrics.query("step > 16").groupby("trial")[["score", "step"]]
+    curves = due.apply(lambda x: np.average(x["score"], weights=x["step"]))
     assert result.members["curve_score"].tolist() == pytest.approx(curves.tolist())
     assert result.best.trial == curves.idxmax()
 

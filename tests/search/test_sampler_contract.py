@@ -22,7 +22,9 @@ LEARNING = {
     "tpe": "tpe",
     "gp": "gp",
     "hill climbing": HILL_CLIMBING,
-    "Optuna's TPE": optuna.samplers.TPESampler(seed=0, n_startup_trials=8),
+    "Optuna's TPE": optuna.samplers.TPESampler(
+        seed=0, n_startup_trials=8, multivariate=True, constant_liar=True
+    ),
 }
 SAMPLERS = LEARNING | {
     "sobol": "sobol",

@@ -22,6 +22,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
 from jaxtune.engine.env_checks import check_before_training
 from jaxtune.engine.environments import set_up
+from jaxtune.engine.layout import VMAP
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.envs.spaces import Box
@@ -42,7 +43,7 @@ from jaxtune.run.prepare.manifest import (
 )
 from jaxtune.run.prepare.planning import plan_cohorts
 from jaxtune.run.prepare.sizes import ready_for_timing, with_sizes, without_budget
-from jaxtune.run.prepare.study import Sizes, Study
+from jaxtune.run.prepare.study import BudgetNotes, Sizes, Study
 from jaxtune.search import auto
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
@@ -97,9 +98,8 @@ def prepare(
         experiment = experiment.model_copy(update=filled)
         plan = partial(_study, learner, space, env, scoring, hardware, warnings, stored, budget)
         if is_to_be_timed:
-            return _to_be_timed(
-                plan, ready_for_timing(experiment, space, hardware.plan_name), space
-            )
+            can_be_wide = hardware.plan_name == VMAP and not env.on_host
+            return _to_be_timed(plan, ready_for_timing(experiment, space, can_be_wide), space)
         study = plan(experiment)
     warn_of_odd_sizes(study)
     return study
@@ -113,7 +113,7 @@ def _study(
     hardware: Hardware,
     warnings: list[str],
     stored: JsonObject | None,
-    budget: JsonObject | None,
+    budget: BudgetNotes | None,
     experiment: Experiment,
 ) -> Study:
     """The part of preparing that depends on the number of trials."""
@@ -145,14 +145,24 @@ def _to_be_timed(
     plan: Callable[[Experiment], Study], experiment: Experiment, space: SearchSpace
 ) -> Study:
     """The study that a budget starts from. A wave has half of the experiment's trials."""
-    learns = algorithms_of(experiment, space)[1].uses_history
+    _, sampler, scheduler = algorithms_of(experiment, space)
+    if "scheduler" not in experiment.model_fields_set:  # every size is priced with this one
+        experiment = experiment.model_copy(update={"scheduler": scheduler.spec})
+    learns, grid = sampler.uses_history, space.grid_size
 
     def plan_anew(sizes: Sizes) -> Study:
         # Only `auto` takes no wave to mean that all trials are drawn at once.
         has_waves = learns and (len(sizes.waves) > 1 or not auto.is_named_by(experiment.search))
-        return replace(plan(with_sizes(experiment, sizes, has_waves)), plan_anew=plan_anew)
+        try:
+            return replace(plan(with_sizes(experiment, sizes, has_waves)), plan_anew=plan_anew)
+        except ConfigError as error:
+            fewer = 2 * sizes.waves[0] // (3 * grid) * grid
+            is_too_wide = scheduler.clones and error.key == ("run", "max_memory")
+            if not is_too_wide or fewer < scheduler.fewest_trials:
+                raise
+            return plan_anew(sizes._replace(waves=[fewer]))
 
-    half = (experiment.trials or 0) // 2
+    half = max((experiment.trials or 0) // 2, grid * ceil_div(scheduler.fewest_trials, grid))
     return plan_anew(Sizes([half, half] if learns else [half], experiment.validation))
 
 

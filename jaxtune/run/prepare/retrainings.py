@@ -18,9 +18,8 @@ class Retrainings(NamedTuple):
 
 
 def default_retrainings(trainings: float) -> int:
-    """For a run that tunes for as long as so many full `trainings` take. The smallest get none."""
-    share = min(int(trainings // _SHARE_OF_THE_RUN), _MOST_BY_DEFAULT)
-    return max(share, FEWEST_RETRAININGS) if share > 1 else 0
+    """For a run that tunes for as long as so many full `trainings` take."""
+    return min(max(int(trainings // _SHARE_OF_THE_RUN), FEWEST_RETRAININGS), _MOST_BY_DEFAULT)
 
 
 def race_of(retrainings: int, entries: int) -> list[Retrainings]:

@@ -9,9 +9,9 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_seconds
 from jaxtune.core.types import JsonObject
-from jaxtune.engine.layout import VMAP
 from jaxtune.run.prepare.draws import with_stand_ins
-from jaxtune.run.prepare.study import Sizes, Study
+from jaxtune.run.prepare.study import BudgetNotes, Sizes, Study
+from jaxtune.search.auto import FEWEST_DRAWS
 
 # Of the first timing. An accelerator takes about as long over fewer.
 _FIRST_TRIALS, _FIRST_MEMBERS_ON_AN_ACCELERATOR = 16, 1024
@@ -33,27 +33,27 @@ def resized(study: Study, sizes: Sizes) -> Study:
     assert study.budget is not None
     experiment = with_sizes(study.experiment, sizes, study.sampler.uses_history)
     configs = with_stand_ins(study.draws, study.space, sum(sizes.waves), experiment.seed)
-    budget = study.budget | {"before": _as_keys(study.written)}
+    budget: BudgetNotes = {**study.budget, "before": _as_keys(study.written)}
     written = as_data(experiment)
     return replace(study, experiment=experiment, written=written, configs=configs, budget=budget)
 
 
-def ready_for_timing(experiment: Experiment, space: SearchSpace, plan_name: str) -> Experiment:
+def ready_for_timing(experiment: Experiment, space: SearchSpace, can_be_wide: bool) -> Experiment:
     """An experiment with a budget, with the trials that it is first timed on."""
     if not space.drawn:
         problem = "has no trials to size, as no hyperparameter has a range or a choice."
         raise ConfigError(f"{problem} Give one that, or use stop.time.", ("budget",))
     trials = _FIRST_TRIALS
-    if plan_name == VMAP:
+    if can_be_wide:
         trials = max(_FIRST_MEMBERS_ON_AN_ACCELERATOR // experiment.seeds, trials)
-    draws = max(ceil_div(trials, space.grid_size), 2)
+    draws = max(ceil_div(trials, space.grid_size), FEWEST_DRAWS // 2)
     # Two waves of that size, for a search that has waves.
     return experiment.model_copy(update={"trials": 2 * draws * space.grid_size})
 
 
 def without_budget(
     experiment: Experiment, stored: JsonObject | None
-) -> tuple[Experiment, JsonObject | None]:
+) -> tuple[Experiment, BudgetNotes | None]:
     """The experiment without its `budget`, and what the manifest keeps of that.
 
     A stored run takes the sizes that were chosen for it, and is not timed again.
@@ -66,8 +66,9 @@ def without_budget(
     if time and "search" not in experiment.model_fields_set:
         experiment = experiment.model_copy(update={"search": Search(type="auto")})
     if not stored:
-        sizes_validation = experiment.validation == "auto"
-        return experiment, {"time": time, "sizes_validation": sizes_validation} if time else None
+        is_auto = experiment.validation == "auto"
+        notes = BudgetNotes(time=time, sizes_validation=is_auto, before=None) if time else None
+        return experiment, notes
     if time and (not kept or to_seconds(kept["time"]) != to_seconds(time)):
         had = f"a budget of {kept['time']}" if kept else "no budget"
         raise ConfigError(f"the run folder began with {had}. Name another folder.", ("budget",))

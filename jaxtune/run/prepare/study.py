@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jax
 import numpy as np
@@ -31,12 +31,22 @@ from jaxtune.search.checked_scheduler import CheckedScheduler
 ShiftMembers = dict[Cohort, np.ndarray]
 """The members that are on the devices together, by their cohorts."""
 
+_FEWEST_TO_VALIDATE = 8  # members, unless validation is asked for
+
 
 class Sizes(NamedTuple):
     """What `budget` chooses: the trials in each wave, besides the included, and `validate`."""
 
     waves: list[int]
     validation: Validate
+
+
+class BudgetNotes(TypedDict):
+    """What the manifest keeps of a `budget`."""
+
+    time: str
+    sizes_validation: bool
+    before: JsonObject | None  # the sizes before their latest correction
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Study:
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
         warnings: what is suspect about its environments.
         stored: the manifest of the run that this one resumes.
-        budget: the `time` that its sizes are chosen for, and how that has gone.
+        budget: what is known of it, if its sizes are chosen for a time.
         plan_anew: while that choice is open, makes the study again for other sizes.
         streams: each member's trial and seed in its random stream, where those are not its own.
     """
@@ -67,7 +77,7 @@ class Study:
     cohorts: list[Cohort]
     warnings: list[str]
     stored: JsonObject | None = None
-    budget: JsonObject | None = None
+    budget: BudgetNotes | None = None
     plan_anew: "Callable[[Sizes], Study] | None" = None
     streams: np.ndarray | None = None
 
@@ -132,6 +142,14 @@ class Study:
         return isinstance(wanted, Race) or (wanted == "auto" and self.races_by_default)
 
     @property
+    def must_validate(self) -> bool:
+        """Whether the user has sized validation, which then runs even if tuning stops early."""
+        wanted = self.experiment.validation
+        if self.budget and self.budget["sizes_validation"] and isinstance(wanted, Race):
+            return False
+        return wanted != "auto"
+
+    @property
     def retrainings(self) -> list[Retrainings]:
         """The rounds of validation."""
         wanted, entries = self.experiment.validation, self.n_members // self.ranked_together
@@ -143,7 +161,8 @@ class Study:
             return []
         trainings = self.planned_steps() // self.experiment.total_steps
         if self.is_race:
-            return race_of(default_retrainings(trainings), entries)
+            is_tiny = self.n_members < _FEWEST_TO_VALIDATE
+            return [] if is_tiny else race_of(default_retrainings(trainings), entries)
         return as_first_released(trainings, entries)
 
     def program_for(self, cohort: Cohort) -> Program:
