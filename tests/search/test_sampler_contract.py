@@ -22,9 +22,7 @@ LEARNING = {
     "tpe": "tpe",
     "gp": "gp",
     "hill climbing": HILL_CLIMBING,
-    "Optuna's TPE": optuna.samplers.TPESampler(
-        seed=0, n_startup_trials=8, multivariate=True, constant_liar=True
-    ),
+    "Optuna's TPE": optuna.samplers.TPESampler(seed=0, n_startup_trials=8),
 }
 SAMPLERS = LEARNING | {
     "sobol": "sobol",
