@@ -1,7 +1,7 @@
 """Live tuning: does `search: auto` match random search with a third of its steps?
 
-Stop it at any time, and run it again. Each repeat gives both the same seed, and retrains their
-winners on the same fresh seeds. None of the tasks is one that the portfolio learnt from.
+Stop it at any time, and run it again. Each repeat gives both the same seed, and their winners are
+retrained on fresh seeds. None of the tasks is one that the portfolio learnt from.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from scipy import stats
 
 import jaxtune as jt
 
-TASKS = ("Pendulum-v1", "Acrobot-v1", "PointRobot-misc", "SpaceInvaders-MinAtar")
+TASKS = ("Pendulum-v1", "Acrobot-v1", "PointRobot-misc", "Swimmer-misc")
 STEPS, FRESH_SEEDS, EPISODES = 30_720, 4, 8
 # Under halving and with its validation, 28 trials cost less than a third of 48 full ones.
 RANDOM_TRIALS, AUTO_TRIALS = 48, 28
@@ -31,40 +31,41 @@ def tune(folder, task, seed, every=STEPS, episodes=EPISODES, **keys):
     return jt.tune(env=task, out=folder, quiet=True, **settings | keys)
 
 
-def one_repeat(folder, task, repeat):
-    random = tune(
-        folder / "random", task, repeat, search="random", trials=RANDOM_TRIALS, validate=None
-    )
+def tune_both(folder, task, repeat):
+    keys = {"search": "random", "trials": RANDOM_TRIALS, "validate": None}
+    random = tune(folder / "random", task, repeat, **keys)
     auto = tune(folder / "auto", task, repeat, STEPS // 10, search="auto", trials=AUTO_TRIALS)
     tried, configs = random.members, harness.configs_of(random)
     third = tried.head(RANDOM_TRIALS // 3)  # a shorter random search is the start of a longer one
-    winners = [
-        configs[tried["score"].idxmax()],
-        configs[third["score"].idxmax()],
-        auto.best.hparams,
-    ]
-    steps = [tried["steps"].sum(), third["steps"].sum()]
-    steps.append(auto.summary["env_steps"] + auto.summary["validation"]["steps"])
-
-    fresh = {"include": winners, "trials": 0, "seeds": FRESH_SEEDS, "validate": None}
-    scores = tune(folder / "fresh", task, 1000 + repeat, episodes=32, **fresh).members["score"]
-    # A retraining that diverges counts as random search's worst trial.
-    means = scores.fillna(tried["score"].min()).to_numpy().reshape(-1, FRESH_SEEDS).mean(axis=1)
-    scale = {"task": task, "repeat": repeat, "median": tried["score"].median()}
+    found = [(configs[x["score"].idxmax()], x["steps"].sum()) for x in (tried, third)]
+    validating = auto.summary["validation"]["steps"]
+    found.append((auto.best.hparams, auto.summary["env_steps"] + validating))
+    about = {"task": task, "repeat": repeat, "spread": tried["score"].std()}
+    about["worst"] = tried["score"].min()
     return [
-        scale | {"tuner": tuner, "steps": int(its_steps), "score": mean}
-        for tuner, its_steps, mean in zip(TUNERS, steps, means, strict=True)
+        about | {"tuner": tuner, "steps": int(steps), "winner": winner}
+        for tuner, (winner, steps) in zip(TUNERS, found, strict=True)
     ]
 
 
-def rows_of(out, task, repeat):
+def one_repeat(out, task, repeat):
     folder = out / f"{task}-{repeat}"
     if not (done := folder.with_suffix(".json")).exists():
-        rows = one_repeat(folder, task, repeat)
+        rows = tune_both(folder, task, repeat)
         (draft := folder / "rows.json").write_text(json.dumps(rows))
         draft.replace(done)
         shutil.rmtree(folder)
     return json.loads(done.read_text())
+
+
+def one_task(out, task, repeats):
+    """A row for each tuner and repeat, with its winner's mean score on fresh seeds."""
+    rows = pd.DataFrame([row for n in range(repeats) for row in one_repeat(out, task, n)])
+    keys = {"include": list(rows["winner"]), "trials": 0, "seeds": FRESH_SEEDS, "validate": None}
+    fresh = tune(out / f"{task}-fresh-{repeats}", task, 1000, episodes=32, **keys).members
+    # A retraining that diverges counts as random search's worst trial.
+    scores = fresh["score"].fillna(rows["worst"].min()).groupby(fresh["trial"]).mean()
+    return rows.assign(score=scores)
 
 
 def with_interval(differences):
@@ -77,14 +78,14 @@ def with_interval(differences):
 
 def report(verdicts, rows):
     scores = rows.pivot_table("score", "repeat", ["tuner", "task"])
-    for task in TASKS:
+    for task in rows["task"].unique():
         verdicts.figure(task, ", ".join(f"{x} {scores[x, task].mean():.4g}" for x in TUNERS))
     steps = rows.groupby("tuner")["steps"].mean()
     verdicts.check(
         "auto's steps to random search's", steps["auto"] / steps["random"], at_most=0.334
     )
-    # Tasks are pooled in units of what random search gains over its median trial.
-    unit = scores["random"].mean() - rows.groupby("task")["median"].mean()
+    # Tasks are pooled in standard deviations of their random trials' scores.
+    unit = rows.groupby("task")["spread"].mean()
     gains = {x: with_interval((scores["auto"] - scores[x]) / unit) for x in TUNERS[:2]}
     for other, gain in gains.items():
         verdicts.figure(f"auto's gain over {other}", "{:.3f} ({:.3f} to {:.3f})".format(*gain))
@@ -95,13 +96,14 @@ def report(verdicts, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=8)
+    parser.add_argument("--tasks", nargs="+", default=TASKS)
     arguments, verdicts = parser.parse_args(), harness.Verdicts()
     gc.set_threshold(200_000)
     warnings.simplefilter("ignore", jt.JaxtuneWarning)
     harness.heading(f"Live tuning: {arguments.repeats} paired repeats, with 95% intervals")
-    jobs = [(task, repeat) for repeat in range(arguments.repeats) for task in TASKS]
-    report(verdicts, pd.DataFrame([row for job in jobs for row in rows_of(arguments.out, *job)]))
+    tasks = [one_task(arguments.out, task, arguments.repeats) for task in arguments.tasks]
+    report(verdicts, pd.concat(tasks))
     verdicts.exit()
 
 

@@ -21,7 +21,7 @@ _COLUMNS = {
     folder.LINEAGE: (["round", "seed", "trial"], ["step", "donor", "donor_step", "trial_score"]),
     folder.VALIDATION: (["trial", "seed"], ["status", "steps", "score"]),
 }
-_SCORES = ["score", "curve_score"]
+_NUMBERS = ["score", "curve_score", "steps"]
 
 
 def how_to_restore(run: Path) -> str:
@@ -47,9 +47,10 @@ def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame
     except ValueError:
         refuse("is empty, or is no CSV file in UTF-8")
     if missing := [name for name in [*keys, *others] if name not in table]:
-        refuse(f"has no column {missing[0]}, as when it is saved with another separator")
+        guess = ", as when it is saved with another separator" if "trial" in missing else ""
+        refuse(f"has no column {missing[0]}{guess}")
     has_numbers = all(table[name].dtype.kind == "i" for name in keys)
-    if len(table) and not (has_numbers and table.filter(_SCORES).dtypes.map(_is_number).all()):
+    if len(table) and not (has_numbers and table.filter(_NUMBERS).dtypes.map(_is_number).all()):
         refuse("has text or gaps where the run wrote numbers")
     if not content.endswith((b"\n", b"\r")):
         refuse("ends in the middle of a line, so it may have been cut short")
