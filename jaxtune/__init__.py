@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from jaxtune.learners.protocol import Learner as Learner
     from jaxtune.learners.protocol import Transition as Transition
     from jaxtune.learners.protocol import Update as Update
+    from jaxtune.results.comparison import compare as compare
     from jaxtune.results.result import Result as Result
     from jaxtune.results.result import load as load
     from jaxtune.search.halving import Halving as Halving
@@ -55,6 +56,7 @@ _EXPORTS = {
     "learners.a2c": ["A2C"],
     "learners.ppo": ["PPO"],
     "learners.protocol": ["Learner", "Transition", "Update"],
+    "results.comparison": ["compare"],
     "results.result": ["Result", "load"],
     "search.halving": ["Halving"],
     "search.mfpbt": ["MFPBT"],

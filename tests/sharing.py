@@ -37,6 +37,7 @@ def _once(workload, detail, make):
     scoring = vars(workload.scoring) | {"env": None}
     settings = (
         workload.learner.config,
+        getattr(workload.learner, "fine_tunes", None),
         workload.constants,
         workload.traced,
         workload.tile,

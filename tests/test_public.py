@@ -9,9 +9,11 @@ import typer
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.results.comparison import Comparison
 from jaxtune.results.plots import Plots
 from jaxtune.results.policy import Policy
 from jaxtune.results.run_data import Best, BestAgent
+from jaxtune.results.scores import Scores
 
 
 def arguments(function):
@@ -43,7 +45,8 @@ def surface():
         yield name + (arguments(value) if is_called else "")
         if value in (jt.Result, jt.Env, jt.MultiAgentEnv, jt.Learner, jt.Sampler, jt.Scheduler):
             yield from members(name, value)
-    yield from (kind.__name__ + arguments(kind) for kind in (Best, BestAgent))
+    yield from (kind.__name__ + arguments(kind) for kind in (Best, BestAgent, Scores))
+    yield from members("compare()", Comparison)
     yield from members("Result.plot", Plots)
     yield from members("Result.policy()", Policy)
     for name, command in typer.main.get_command(app).commands.items():

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtune.cli import check_env, evaluate, lineage, report, schema, sweep
+from jaxtune.cli import check_env, compare, evaluate, lineage, report, schema, sweep
 from jaxtune.core import VERSION
 
 
@@ -27,6 +27,7 @@ app.command()(lineage.lineage)
 app.command()(evaluate.evaluate)
 app.command()(check_env.check_env)
 app.command()(schema.schema)
+app.command()(compare.compare)
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,9 +4,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter
 
 from jaxtune.cli.common import Folder, Seed, Trial, plain_messages, tell
-from jaxtune.results.result import load
+from jaxtune.config.source import env_written_as
+from jaxtune.core.errors import under
+from jaxtune.results.result import load, trained_member
+from jaxtune.results.run_data import pick_member
 
 
 def evaluate(
@@ -21,10 +25,20 @@ def evaluate(
         typer.Option(metavar="ENV", help="Another environment, or changes: '{kwargs: {...}}'."),
     ] = None,
     gif: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw an episode.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Score a member's policy on new episodes."""
     with plain_messages():
         result = load(folder)
-        from jaxtune.results.evaluate import evaluate_member  # imports JAX
+        from jaxtune.results.evaluate import Evaluation  # imports JAX
 
-        tell(evaluate_member(result, trial, seed, episodes, env, gif))
+        trial, seed = pick_member(result, trial, seed)
+        with under("--env"):
+            other = None if env is None else env_written_as(env)
+        evaluation = Evaluation(result, trained_member(result, trial, seed), None, other, "--env")
+        drawn = [evaluation.draw(gif)] if gif else []
+        scores = evaluation.play(trial, seed, episodes)
+        if as_json:  # pydantic writes null for NaN, which JSON lacks
+            tell(TypeAdapter(type(scores)).dump_json(scores).decode())
+        else:
+            tell("\n".join([*evaluation.told(scores), *drawn]))

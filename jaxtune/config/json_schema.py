@@ -95,6 +95,7 @@ def json_schema(
     own = _any_of(
         reference, {"type": "object", "properties": {"type": reference}, "required": ["type"]}
     )
+    folders: JsonObject = {"type": ["string", "array", "null"], "items": _BY_TYPE[str]}
     with_settings = []
     for name, settings in schedulers.items():
         keys = _section(section_of(settings))["properties"]
@@ -105,7 +106,8 @@ def json_schema(
         algo={"type": "string", "examples": ["ppo", "a2c"]},
         include={"type": ["array", "null"], "items": {"type": "object"}},
         train_teams={"type": ["array", "string", "null"]},
-        search=_any_of(searches, _section(schema.Search, type=searches), own),
+        init_from=_any_of(_BY_TYPE[str], _section(schema.InitFrom), _NULL),
+        search=_any_of(searches, _section(schema.Search, type=searches, warm_start=folders), own),
         scheduler=_any_of({"enum": [*schedulers, None]}, *with_settings, own),
         validate=_any_of(
             {"enum": ["auto", None, True, False]},
@@ -113,7 +115,9 @@ def json_schema(
             _section(schema.Race),
         ),
     )
-    known = _any_of(_table({d.name: _hyperparameter(d) for d in declarations}), _NULL)
+    of_env = {"description": "The training environment's params and arguments.", **_BY_TYPE[dict]}
+    learners = {d.name: _hyperparameter(d) for d in declarations}
+    known = _any_of(_table({**learners, "env": of_env}), _NULL)
     hparams = {"$ref": "#/definitions/hparams"}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

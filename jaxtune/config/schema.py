@@ -1,5 +1,6 @@
 """The keys of an experiment. Hyperparameters are checked apart, against their learner."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
@@ -167,6 +168,24 @@ def _wave(written: object) -> object:
     return sizes if isinstance(written, list) else sizes[0]
 
 
+def _run_folder(written: object) -> str:
+    path = getattr(written, "path", written)  # of a Result
+    if isinstance(path, bool) or not isinstance(path, str | int | os.PathLike) or path == "":
+        raise ConfigError(f"expected the path of a run folder, got {shown(written)}.")
+    return str(path)
+
+
+def _run_folders(written: object) -> list[str]:
+    return [*map(_run_folder, written if isinstance(written, list) else [written])]
+
+
+def _search(written: object) -> object:
+    """A warm start needs a search that learns, so it changes the default."""
+    if isinstance(written, Mapping) and written.get("warm_start"):
+        return {"type": "auto", **written}
+    return _typed(written)
+
+
 class Search(Algorithm):
     type: Annotated[object, BeforeValidator(_not_grid)] = _key(
         "sobol", "auto, sobol, random, tpe or gp, or your own as file.py:object."
@@ -174,11 +193,24 @@ class Search(Algorithm):
     wave: Annotated[int | list[int], BeforeValidator(_wave)] | None = _key(
         None, "Where the search learns, the trials that are drawn together, or a list of those."
     )
+    warm_start: Annotated[list[str], BeforeValidator(_run_folders)] | None = _key(
+        None, "Earlier run folders, whose scores the search learns from without retraining them."
+    )
 
     @property
     def wave_sizes(self) -> list[int]:
         """The last one repeats. It is empty if all trials are drawn at once."""
         return [self.wave] if isinstance(self.wave, int) else self.wave or []
+
+
+class InitFrom(Section):
+    run: Annotated[str, BeforeValidator(_run_folder)] = Field(description="A run folder.")
+    trial: Annotated[int, whole(0)] | None = _key(None, "The agent's trial; by default the best.")
+    seed: Annotated[int, whole(0)] | None = _key(None, "The agent's seed; by default the best.")
+
+
+def _init_from(written: object) -> object:
+    return written if isinstance(written, Mapping) else {"run": written}
 
 
 class Validation(Section):
@@ -241,11 +273,16 @@ class Experiment(Section):
     space: Annotated[str, one_of("default")] | None = _key(
         None, "default: the learner's own search space, under hparams."
     )
-    hparams: Table = _key({}, "Fixed, searched and scheduled hyperparameters.")
+    hparams: Table = _key(
+        {}, "Fixed, searched and scheduled hyperparameters; under env, the environment's."
+    )
     include: Annotated[list[Table], or_empty(list)] = _key(
         [], "Further configs, listed by hand; they come first."
     )
-    search: Annotated[Search, BeforeValidator(_typed)] = _key(
+    init_from: Annotated[InitFrom, BeforeValidator(_init_from)] | None = _key(
+        None, "Start from a trained agent: a run folder, or {run, trial, seed}."
+    )
+    search: Annotated[Search, BeforeValidator(_search)] = _key(
         Search(), "What draws the configs: auto, sobol, random, tpe, gp or your own."
     )
     scheduler: Annotated[Algorithm, BeforeValidator(_typed)] | None = _key(

@@ -15,7 +15,7 @@ from jaxtune.core.types import JsonObject
 _SECTIONS = ("hparams", "eval", "stop", "run")
 _ENVIRONMENTS = (("env",), ("eval", "env"))
 _SHORT_FORMS: dict[Key, str] = {("search",): "type", ("scheduler",): "type"}
-_SHORT_FORMS |= dict.fromkeys(_ENVIRONMENTS, "id")
+_SHORT_FORMS |= {("init_from",): "run"} | dict.fromkeys(_ENVIRONMENTS, "id")
 _IN_PLACE_OF = {"budget": "trials", "trials": "budget"}
 
 
@@ -62,6 +62,9 @@ class Source:
             changes: dict[Key, object] = {(name,): value}
             if name in _SECTIONS and isinstance(value, Mapping):
                 changes = {(name, inner): item for inner, item in value.items()}
+            if isinstance(of_env := changes.get(("hparams", "env")), Mapping) and of_env:
+                del changes["hparams", "env"]
+                changes |= {("hparams", "env", inner): item for inner, item in of_env.items()}
             for key, change in changes.items():
                 # An environment's arguments reach it as they are, tuples and arrays included.
                 if key in _ENVIRONMENTS and isinstance(change, Mapping):

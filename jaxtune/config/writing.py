@@ -11,6 +11,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import BaseRepresenter
 
+from jaxtune.config.env_names import nested
 from jaxtune.config.references import in_memory_reference, reference_to
 from jaxtune.config.schema import EnvSpec, Experiment
 from jaxtune.config.sections import Section
@@ -60,10 +61,12 @@ def as_yaml(experiment: Experiment) -> str:
     for section in (data, data["eval"]):
         if section["env"] and not (section["env"]["kwargs"] or section["env"]["params"]):
             section["env"] = section["env"]["id"]
+    data["hparams"], data["include"] = nested(data["hparams"]), [*map(nested, data["include"])]
+    search = experiment.search
+    if not search.warm_start:
+        del data["search"]["warm_start"]
     # Alone, `auto` would choose its waves anew.
-    if not (
-        experiment.search.wave or experiment.search.settings or data["search"]["type"] == "auto"
-    ):
+    if not (search.wave or search.warm_start or search.settings or search.type == "auto"):
         data["search"] = data["search"]["type"]
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096

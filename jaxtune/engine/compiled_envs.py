@@ -73,11 +73,12 @@ def time_environments(population: Population) -> float:
     """The seconds that the environments alone take, for each step of one member."""
     program, plan = population.program, population.program.plan
     steps = TIMED_STEPS_PER_CHUNK if plan.name == VMAP else 2
+    arguments = population.shared, population.members, population.traced
 
     def seconds() -> float:
         counts = population.slots.put(np.full(len(population.steps), steps, np.int32))
         started = time.perf_counter()
-        stepped = program.phases["environments"](population.shared, population.members, counts)
+        stepped = program.phases["environments"](*arguments, counts)
         jax.block_until_ready(stepped)
         return distributed.agree(time.perf_counter() - started)
 

@@ -1,12 +1,13 @@
 """The environments that an experiment trains and scores on, and who plays in them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 
+from jaxtune.config.env_names import PREFIX
 from jaxtune.config.references import (
     anchored,
     is_in_memory,
@@ -16,18 +17,20 @@ from jaxtune.config.references import (
     search_working_folder,
 )
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
+from jaxtune.config.space import Config
 from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written
 from jaxtune.core.errors import ConfigError, Key, dotted, under, users_code, warn
+from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import to_option, to_seconds
 from jaxtune.engine import machine
+from jaxtune.engine.env_hparams import EnvHparams, Written
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.envs.checked import CheckedEnv, example_of
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.info import info_value
 from jaxtune.envs.match import Match
-from jaxtune.envs.registry import AnyEnv, full_id, make_env
-from jaxtune.envs.spaces import Spaces, describe
+from jaxtune.envs.registry import AnyEnv, check_suits, full_id, make_env
 
 _EPISODE_LIMIT = 10_000
 
@@ -75,8 +78,8 @@ def search_forms_in(spec: EnvSpec) -> list[str]:
                 yield from forms_in(item, (*key, name))
 
     return [
-        f"{dotted(key)} looks like a search, but reaches the environment as it is written. Only "
-        "hparams are searched, so run a sweep for each value."
+        f"{dotted(key)} looks like a search, but reaches the environment as it is written. To "
+        f"search it, move it to hparams.env.{key[1]}."
         for part in ("kwargs", "params")
         for key in forms_in(getattr(spec, part), (part,))
     ]
@@ -86,37 +89,73 @@ Check = Callable[[AnyEnv, EnvSpec, bool], list[str]]
 """Given an environment and whether its returns are the scores, it refuses or gives warnings."""
 
 
+class Environments(NamedTuple):
+    """Where an experiment trains and scores.
+
+    Attributes:
+        fixed: the environment of training, without ``hparams.env``.
+        for_structure: what the members of one structure train on.
+        declarations: those of ``hparams.env``.
+        warnings: those that the checks have given.
+    """
+
+    fixed: PlayedEnv
+    for_structure: Callable[[Config], PlayedEnv]
+    declarations: list[Hyperparameter]
+    scoring: Scoring
+    warnings: list[str]
+
+
 def set_up(
-    experiment: Experiment, folder: Path, check: Check
-) -> tuple[Experiment, PlayedEnv, Scoring, list[str]]:
-    """The experiment filled in, what it trains on, how it scores, and the warnings given."""
-    warnings = []
+    experiment: Experiment, folder: Path, check: Check, written: Written
+) -> tuple[Experiment, Environments]:
+    """Make and check the environments, and fill in what the experiment leaves to them."""
+    warnings, by_return = [], experiment.eval.metric == "return"
 
-    def checked(spec: EnvSpec, is_scored: bool, *key: str) -> AnyEnv:
-        def tell(found: list[str]) -> None:
-            for text in found:
-                warnings.append(f"{dotted(key)}: {text}")
-                warn(warnings[-1])
-
-        tell(search_forms_in(spec))  # first, as the constructor may choke on one
-        env = env_from(spec)
-        tell(check(env, spec, is_scored and experiment.eval.metric == "return"))
-        return env
+    def tell(found: list[str], *key: str) -> None:
+        for text in found:
+            warnings.append(f"{dotted(key)}: {text}")
+            warn(warnings[-1])
 
     other = experiment.eval.env
     with under("env"):
         spec = located(experiment.env, folder)
-        env = scored_on = checked(spec, other is None, "env")
+        tell(search_forms_in(spec), "env")  # first, as the constructor may choke on one
+        env = scored_on = _fixed_env(spec, written)
+    varied = EnvHparams(spec, env, written)
+    with under("env"):
+        tell(check(env, spec, by_return and other is None), "env")
     if other:
         with under("eval", "env"):
             other = located(laid_over(spec, other), folder)
-            scored_on = checked(other, True, "eval", "env")
+            tell(search_forms_in(other), "eval", "env")
+            scored_on = env_from(other)
+            tell(check(scored_on, other, by_return), "eval", "env")
             check_suits(env.spaces, env.teams, scored_on)
     max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
-    trained_on = _match(experiment, env, experiment.train_teams or [])
-    return experiment, trained_on, scoring_on(scored_on, experiment), warnings
+    _check_script(experiment, env)
+
+    def for_structure(structure: Config) -> PlayedEnv:
+        return _match(experiment, varied.env_for(structure), experiment.train_teams or [])
+
+    fixed, scoring = (
+        _match(experiment, env, experiment.train_teams or []),
+        scoring_on(scored_on, experiment),
+    )
+    return experiment, Environments(fixed, for_structure, varied.declarations, scoring, warnings)
+
+
+def _fixed_env(spec: EnvSpec, written: Written) -> AnyEnv:
+    try:
+        return env_from(spec)
+    except ConfigError as error:
+        names = (name.removeprefix(PREFIX) for name in written.names)
+        if missing := [x for x in names if f"'{x}'" in error.problem and x not in spec.kwargs]:
+            mend = f"Scoring needs a fixed environment, so give {missing[0]} in env.kwargs too."
+            raise ConfigError(f"{error.problem}. {mend}", error.key) from None
+        raise
 
 
 def workers_for(
@@ -132,24 +171,13 @@ def episode_limit(max_steps: int | None) -> int:
     return max_steps or _EPISODE_LIMIT
 
 
-def check_suits(spaces: Spaces, teams: Mapping[str, int], other: AnyEnv) -> None:
-    def told(spaces: Spaces, teams: Mapping[str, int]) -> str:
-        text = f"observes {describe(spaces.observation)} and takes {describe(spaces.action)}"
-        return f"{text}, with the teams {dict(teams)}" if teams else text
-
-    if not spaces.suits(other.spaces) or [*teams.items()] != [*other.teams.items()]:
-        raise ConfigError(
-            f"it {told(other.spaces, other.teams)}, but the environment of training "
-            f"{told(spaces, teams)}. Give both the same spaces, and actions the same bounds."
-        )
-
-
 def scoring_on(env: AnyEnv, experiment: Experiment) -> Scoring:
     """How the experiment scores on `env`. Only the first trained team plays by its policies."""
     settings = experiment.eval
     if settings.info_key and isinstance(env, CheckedEnv):
         with under("eval", "metric"):
             info_value(env.info, settings.info_key)
+    _check_script(experiment, env)
     match = _match(experiment, env, (experiment.train_teams or [])[:1])
     limit = settings.max_steps or episode_limit(env.max_steps)
     return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_key)
@@ -158,12 +186,12 @@ def scoring_on(env: AnyEnv, experiment: Experiment) -> Scoring:
 def _match(experiment: Experiment, env: AnyEnv, playing: list[str]) -> PlayedEnv:
     if not isinstance(env, CheckedEnv) or not env.teams:
         return env
-    if experiment.eval.opponent == "scripted":
-        _check_script(env)
     return Match(env, playing, str(experiment.policies), str(experiment.eval.opponent))
 
 
-def _check_script(env: CheckedEnv) -> None:
+def _check_script(experiment: Experiment, env: AnyEnv) -> None:
+    if experiment.eval.opponent != "scripted" or not isinstance(env, CheckedEnv):
+        return
     with users_code("the environment's scripted", "eval", "opponent"):
         if not hasattr(env.original, "scripted"):
             raise ConfigError("the environment has no scripted method. Add one, or use random.")

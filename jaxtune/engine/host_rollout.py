@@ -5,7 +5,8 @@ import numpy as np
 from jaxtune.engine import host_steps
 from jaxtune.engine.host_steps import RESTARTED, RESTED, STEPPED, RolloutState
 from jaxtune.engine.member import Workload
-from jaxtune.engine.population import Population, Rollout
+from jaxtune.engine.population import EncodedHparams, Population, Rollout
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.vector import TRAINING, StepResult, VectorEnv, seeds_for
 from jaxtune.envs.host.worker import StepBatch
 
@@ -22,6 +23,12 @@ class HostRollout(Rollout):
         self._events = np.full(envs.shape[0], RESTED)
         self._must_restart = np.ones(envs.shape[0], bool)
         self._state: RolloutState | None = None
+        self._arguments: list[dict[str, object]] = [{}] * envs.shape[0]
+
+    def set_values(self, values: EncodedHparams) -> None:
+        assert isinstance(self._workload.env, HostEnv)
+        before, self._arguments = self._arguments, self._workload.env.arguments_for(values)
+        self._must_restart |= [a != b for a, b in zip(before, self._arguments, strict=True)]
 
     def start(self, population: Population) -> np.ndarray:
         """A member whose environments fail observes zeros."""
@@ -77,7 +84,8 @@ class HostRollout(Rollout):
         seeds = np.zeros(self._envs.shape, np.uint32)
         seeds[members] = seeds_for(population.streams(TRAINING)[members], seeds.shape[1])
         self._must_restart &= ~members
-        self._note(population, members, self._envs.reset(members, seeds), RESTARTED)
+        started = self._envs.reset(members, seeds, self._arguments)
+        self._note(population, members, started, RESTARTED)
 
     def _note(
         self, population: Population, asked: np.ndarray, result: StepResult, event: int

@@ -164,6 +164,11 @@ class Workload:
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
 
+    def own_params(self, env_params: PyTree, traced: Traced) -> PyTree:
+        """The params of one member's environments, with its values of ``hparams.env``."""
+        assert not isinstance(self.env, HostEnv)
+        return self.env.params_for(env_params, self.hp(traced))
+
     def init(
         self, identity: jax.Array, traced: Traced, env_params: PyTree, obs: jax.Array | None = None
     ) -> Member:
@@ -175,9 +180,10 @@ class Workload:
         trials_key = jax.random.wrap_key_data(identity[:2], impl="threefry2x32")
         key = jax.random.fold_in(trials_key, identity[2])
         keys, policies = jax.random.split(key, 3 + self.n_envs), self.policies
-        episodes = (
-            start_episodes(self.env, keys[3:], env_params) if obs is None else fresh_episodes(obs)
-        )
+        if obs is None:
+            episodes = start_episodes(self.env, keys[3:], self.own_params(env_params, traced))
+        else:
+            episodes = fresh_episodes(obs)
 
         def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
             seen = (obs,) if alive is None else (obs, alive)
@@ -207,7 +213,8 @@ class Workload:
         """Step `t` of a rollout, and the row that records it. A member `alone` is not vmapped."""
         keys = self.step_keys(member.key)
         action, pending = self.choose(member, traced, keys[1])
-        outcome, episodes = self.advance(keys[2:], member.episodes, action, env_params, alone)
+        params = self.own_params(env_params, traced)
+        outcome, episodes = self.advance(keys[2:], member.episodes, action, params, alone)
         return self.record(member._replace(key=keys[0]), traced, t, pending, outcome, episodes)
 
     def step_keys(self, key: jax.Array) -> jax.Array:

@@ -43,6 +43,10 @@ class Rollout(Protocol):
         """Make the environments, and return their first observations if members lack them."""
         return None
 
+    def set_values(self, values: EncodedHparams) -> None:
+        """Take note of the members' hyperparameters, if their environments are made from some."""
+        return
+
     def measure(self, population: "Population") -> None:
         """Time the environments before training, if `take_seconds` has to estimate."""
         return
@@ -96,11 +100,13 @@ class Population:
         total_steps: int,
         updates: np.ndarray,
         will_load: bool = False,
+        trained: PyTree = None,
     ) -> None:
         """Start members from their `identities` [members, 3]: seed, trial and member seed.
 
         `updates` [members, intervals] forecasts their work, to balance the devices. If the caller
-        `will_load` all members, none is initialised.
+        `will_load` all members, none is initialised. All take the leaves of a `trained` agent that
+        are not None.
         """
         self.program, self.rollout, self.evaluator = program, rollout, evaluator
         self.identities = identities
@@ -114,9 +120,17 @@ class Population:
         streams, obs = self.slots.put((identities.astype(np.uint32), rollout.start(self)))
         if not will_load:
             self.members: Member = program.phases["start"](self.shared, self.traced, streams, obs)
+            if trained is not None:
+                agent = jax.tree.map(self._for_all, self.members.agent, trained)
+                self.members = self.members._replace(agent=agent)
             self._is_empty = False
             self.drop(self.dropped)
             jax.block_until_ready(self.members)  # or the first call would be timed with this one
+
+    def _for_all(self, own: jax.Array, given: np.ndarray | None) -> jax.Array:
+        if given is None:
+            return own
+        return self.slots.put(np.broadcast_to(given, (len(self.steps), *given.shape)))
 
     def close(self) -> None:
         """Free any environments on the host."""
@@ -135,6 +149,7 @@ class Population:
         self.traced = self.slots.put(
             {name: values[name].astype(like.dtype) for name, like in workload.traced.items()}
         )
+        self.rollout.set_values(values)
         self.n_steps = values["n_steps"].astype(np.int64)
         self._cost = update_cost(self.program.plan.name, workload, values)[self.slots.member_in]
 

@@ -7,7 +7,7 @@ Each *phase* takes what all members share, and then arrays with a row for each s
 
     With a compiled environment:
     train(members, traced, quota)               -> members, iterations
-    environments(members, steps)                -> episodes, only to time them
+    environments(members, traced, steps)        -> episodes, only to time them
     evaluate(agents, traced, wanted)            -> episode stats
 
     With an environment on the host:
@@ -134,7 +134,7 @@ class Program:
             add("act", member, traced, rollout, step, donated=(1, 3))
             add("update", member, traced, rollout, flag, donated=(1, 3))
         else:
-            add("environments", member, count)
+            add("environments", member, traced, count)
             add("train", member, traced, count, donated=(1,))
         return signatures
 
@@ -170,10 +170,12 @@ class Program:
         members, iterations = self._trainer(shared).train(members, traced, quota)
         return members, jnp.stack(iterations)[None]
 
-    def _environments(self, shared: Shared, members: Member, steps: jax.Array) -> PyTree:
+    def _environments(
+        self, shared: Shared, members: Member, traced: Traced, steps: jax.Array
+    ) -> PyTree:
         block = self.plan.lanes(self.plan.act_width)
         collector = Collector(self.workload, block, shared.env_params)
-        episodes = collector.step_environments(members, steps[0])
+        episodes = collector.step_environments(members, traced, steps[0])
         return jax.tree.map(lambda x: x[None], episodes)
 
     def _clone(self, shared: Shared, members: Member, donors: jax.Array, own: jax.Array) -> Member:

@@ -129,24 +129,28 @@ class Collector:
         chain = jax.lax.fori_loop(0, turns, some_keys, chain)
         return jax.random.wrap_key_data(chain[:count], impl="threefry2x32")
 
-    def step_environments(self, members: Member, steps: jax.Array) -> Episode:
+    def step_environments(self, members: Member, traced: Traced, steps: jax.Array) -> Episode:
         """Only the environments, on random actions, to time their share of training.
 
         An accelerator takes whole chunks of TIMED_STEPS_PER_CHUNK.
         """
         workload, block, ahead = self.workload, self.block, self._bytes_ahead
         first = jnp.arange(block.width).reshape(block.shape)
-        key, episodes = jax.tree.map(lambda x: x[first], (members.key, members.episodes))
+        lanes = members.key, members.episodes, traced
+        key, episodes, traced = jax.tree.map(lambda x: x[first], lanes)
         batch = (workload.n_envs, *workload.env.agent_axis)
         action = block.map(lambda key: random_actions(workload.env.spaces.chosen, key, *batch))(key)
 
         def step(t: jax.Array, episodes: Episode) -> Episode:
-            def advance(key: jax.Array, episodes: Episode, action: jax.Array) -> Episode:
+            def advance(
+                key: jax.Array, episodes: Episode, action: jax.Array, traced: Traced
+            ) -> Episode:
                 numbers = t * 2 * workload.n_envs + jnp.arange(2 * workload.n_envs)
                 keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
-                return workload.advance(keys, episodes, action, self.env_params, not block.shape)[1]
+                params = workload.own_params(self.env_params, traced)
+                return workload.advance(keys, episodes, action, params, not block.shape)[1]
 
-            return block.map(advance)(key, episodes, action)
+            return block.map(advance)(key, episodes, action, traced)
 
         def chunk(nth: jax.Array, episodes: Episode) -> Episode:
             times = nth * TIMED_STEPS_PER_CHUNK + jnp.arange(TIMED_STEPS_PER_CHUNK)

@@ -62,10 +62,9 @@ class CheckedEnv:
 
     on_host = False
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, hoisted: Hoisted | None = None) -> None:
         self.original: Any = env
-        observation_space = getattr(env, "observation_space", None)
-        self.spaces = Spaces.of(observation_space, getattr(env, "action_space", None))
+        self.spaces = Spaces.of_env(env)
         self.max_steps: int | None = getattr(env, "max_steps", None)
         self.teams = _checked_teams(getattr(env, "teams", None))
         # Only the JaxMARL adapter says so: in SMAX, a team's reward goes to its dead too.
@@ -73,7 +72,7 @@ class CheckedEnv:
         self.agent_axis = (sum(self.teams.values()),) if self.teams else ()
 
         own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
-        hoisted = Hoisted()
+        self.hoisted = hoisted = hoisted or Hoisted()
         with users_code("the environment's reset"):
             self._reset, (state, _) = hoisted.traced(self._plain_reset, key, own)
         # The state's types are widened until they hold it after `reset` and after any step.
@@ -91,6 +90,10 @@ class CheckedEnv:
         self.baked_bytes = hoisted.baked_bytes
         with users_code("the environment's alive"):
             jax.eval_shape(self._alive, types, self.params)
+
+    def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
+        """What `start` and `step` take for the member whose hyperparameters are `hp`."""
+        return params
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
         state, obs = self._reset(params[1], key, params[0])

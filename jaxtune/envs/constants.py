@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxtune.core.types import Array, PyTree
 
-_LARGE = 4096  # elements
+LARGE = 4096  # elements
 _Function = Callable[..., PyTree]
 
 
@@ -29,7 +29,7 @@ class Hoisted:
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         inner = sum(np.asarray(array).nbytes for array in _inner_constants(closed.jaxpr))
         self.baked_bytes = max(self.baked_bytes, inner)
-        places = [self._place_of(x) if np.size(x) >= _LARGE else None for x in closed.consts]
+        places = [self._place_of(x) if np.size(x) >= LARGE else None for x in closed.consts]
 
         def call(arrays: list[jax.Array], *arguments: PyTree) -> PyTree:
             pairs = zip(closed.consts, places, strict=True)
@@ -53,5 +53,5 @@ def _inner_constants(jaxpr: Jaxpr) -> Iterator[Array]:
     for eqn in jaxpr.eqns:
         for inner in jax.tree.leaves(eqn.params):
             if isinstance(inner, ClosedJaxpr):
-                yield from (array for array in inner.consts if np.size(array) >= _LARGE)
+                yield from (array for array in inner.consts if np.size(array) >= LARGE)
                 yield from _inner_constants(inner.jaxpr)

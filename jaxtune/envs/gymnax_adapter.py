@@ -51,7 +51,8 @@ def is_gymnax(env: object) -> bool:
 class GymnaxEnv(Env):
     """Adapts an environment written for gymnax 1.x or 0.0.9.
 
-    It calls `reset_env` and `step_env`, so that jaxtune alone resets episodes.
+    It calls `reset_env` and `step_env`, so that jaxtune alone resets episodes. Its `own_params`
+    are constants of the program, and not arguments.
     """
 
     def __init__(self, env: Any, changes: Mapping[str, object]) -> None:
@@ -69,7 +70,7 @@ class GymnaxEnv(Env):
         self._env = env = copy.copy(env)
         if defines("is_terminal") and not defines("is_terminated"):
             env.is_terminated = env.is_terminal  # which the base class's `discount` now calls
-        self._written = params = changed(env.default_params, changes)
+        self.own_params = params = changed(env.default_params, changes)
         self.observation_space = env.observation_space(params)
         self.action_space = env.action_space(params)
 
@@ -88,7 +89,7 @@ class GymnaxEnv(Env):
     @property
     def _params(self) -> PyTree:
         """The params. Arrays become JAX's, for traced indices; XLA folds the constant scalars."""
-        return jax.tree.map(lambda x: jnp.asarray(x) if jnp.ndim(x) else x, self._written)
+        return jax.tree.map(lambda x: jnp.asarray(x) if jnp.ndim(x) else x, self.own_params)
 
     def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
         obs, state = self._env.reset_env(key, self._params)

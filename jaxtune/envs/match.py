@@ -40,7 +40,7 @@ class Match:
     def __init__(self, env: CheckedEnv, playing: Sequence[str], policies: str, opponent: str):
         self._env, self._opponent = env, opponent
         self.original, self.spaces, self.teams = env.original, env.spaces, env.teams
-        self.max_steps, self.params = env.max_steps, env.params
+        self.max_steps, self.params, self.params_for = env.max_steps, env.params, env.params_for
         self.seats = seating(env.teams, playing, policies)
         self.agent_axis = self.seats.shape
         self.has_winner = "winner" in (env.info or {})

@@ -13,7 +13,7 @@ from typing import Any
 
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown, to_int
-from jaxtune.envs.arguments import changed, typed
+from jaxtune.envs.arguments import Argument, arguments_of, changed, typed, with_values
 from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.brax_adapter import BraxEnv, is_brax
 from jaxtune.envs.checked import CheckedEnv
@@ -21,6 +21,7 @@ from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
 from jaxtune.envs.host.factory import EnvFactory, HostEnv, is_gymnasium, is_maker, with_own_tables
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.protocol import Env
+from jaxtune.envs.spaces import Spaces
 
 AnyEnv = CheckedEnv | HostEnv
 _Kwargs = Mapping[str, object]
@@ -81,24 +82,58 @@ def make_env(
 
     `reload` gives `source` again in a worker process. Without it, `source` is sent there.
     """
-    kwargs, params = kwargs or {}, params or {}
-    if isinstance(source, str):
-        source, kwargs = _maker_of(full_id(source), kwargs)
-    if is_maker(source):
-        kwargs = typed(kwargs, source)
-        config_key = ["kwargs"] if kwargs else []
-        with users_code("making the environment", *config_key):
-            env = source(**with_own_tables(kwargs))
-    elif kwargs:
-        raise ConfigError("the environment is already made. Name its class instead.", ("kwargs",))
-    else:
-        env = source
-
+    source, kwargs, env = _constructed(source, kwargs or {})
     if is_gymnasium(env):
-        changed(None, params)  # which refuses any
+        changed(None, params or {})  # which refuses any
         return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs), source)
     with users_code("the environment"):
-        return CheckedEnv(_in_protocol(env, params))
+        return CheckedEnv(_in_protocol(env, params or {}))
+
+
+def unchecked_env(source: Any, kwargs: _Kwargs, params: _Kwargs) -> Env:
+    """As `make_env` for a JAX environment, without tracing it."""
+    with users_code("the environment"):
+        return _in_protocol(_constructed(source, kwargs)[2], params)
+
+
+def _constructed(source: Any, kwargs: _Kwargs) -> tuple[Any, _Kwargs, Any]:
+    """The maker that `source` stands for, the arguments in its types, and what it makes."""
+    if isinstance(source, str):
+        source, kwargs = _maker_of(full_id(source), kwargs)
+    if not is_maker(source):
+        if kwargs:
+            problem = "the environment is already made. Name its class instead."
+            raise ConfigError(problem, ("kwargs",))
+        return source, kwargs, source
+    kwargs, config_key = typed(kwargs, source), ["kwargs"] if kwargs else []
+    with users_code("making the environment", *config_key):
+        return source, kwargs, source(**with_own_tables(kwargs))
+
+
+def constructor_arguments(source: Any) -> dict[str, Argument]:
+    """What can be given as `kwargs` to the environment that `source` names."""
+    if not isinstance(source, str):
+        return arguments_of(source) if is_maker(source) else {}
+    env_id = full_id(source)
+    library, name = env_id.partition(":")[0], env_id.rpartition(":")[2]
+    if library == "gymnasium":
+        spec = _gymnasium_spec(name)
+        limit = {"max_episode_steps": Argument(int, spec.max_episode_steps)}
+        return limit | with_values(arguments_of(spec.entry_point), spec.kwargs)
+    if library == "brax":
+        return arguments_of(partial(_make_brax, name)) | arguments_of(
+            _library("brax.envs")._envs[name]
+        )
+    return arguments_of(type(_constructed(source, {})[2]))
+
+
+def check_suits(spaces: Spaces, teams: Mapping[str, int], other: AnyEnv) -> None:
+    """Refuse an environment in which policies for these spaces and teams cannot play."""
+    if not spaces.suits(other.spaces) or [*teams.items()] != [*other.teams.items()]:
+        raise ConfigError(
+            f"it {other.spaces.told(other.teams)}, but the environment of training "
+            f"{spaces.told(teams)}. Give both the same spaces, and actions the same bounds."
+        )
 
 
 def _maker_of(env_id: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
@@ -121,12 +156,17 @@ def _maker_of(env_id: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
 
 def _gymnasium_maker(name: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
     """A maker that holds the spec and class, as workers never run the script that registers it."""
+    spec, make = _gymnasium_spec(name), _library("gymnasium").make
+    return partial(make, spec, disable_env_checker=True), typed(kwargs, spec.entry_point)
+
+
+def _gymnasium_spec(name: str) -> Any:
     gymnasium = _library("gymnasium")
     spec = copy.copy(gymnasium.spec(name))
     if isinstance(spec.entry_point, str):
         with users_code(f"importing {spec.entry_point}"):
             spec.entry_point = gymnasium.envs.registration.load_env_creator(spec.entry_point)
-    return partial(gymnasium.make, spec, disable_env_checker=True), typed(kwargs, spec.entry_point)
+    return spec
 
 
 def _make_brax(name: str, episode_length: int = 1000, **kwargs: object) -> BraxEnv:

@@ -169,6 +169,17 @@ class Spaces:
         rounds = isinstance(acted, Box) and dtype.kind in "iu"
         return cls(_converted(observation, "observation_space"), acted, rounds, dtype.name)
 
+    @classmethod
+    def of_env(cls, env: object) -> "Spaces":
+        return cls.of(getattr(env, "observation_space", None), getattr(env, "action_space", None))
+
+    def told(self, teams: Mapping[str, int] | None = None) -> str:
+        """For a message, after the environment's name."""
+        text = f"observes {describe(self.observation)} and takes {describe(self.action)}"
+        if isinstance(self.action, Box):
+            text += f" from {np.min(self.action.low):g} to {np.max(self.action.high):g}"
+        return f"{text}, with the teams {dict(teams)}" if teams else text
+
     @cached_property
     def observed(self) -> Box | Discrete:
         """What a learner observes: all but a Box or a Discrete is laid flat, and one-hot."""

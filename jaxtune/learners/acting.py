@@ -66,6 +66,7 @@ class Acting:
     """The methods of `Learner` that collect a rollout. `ActorCritic` adds the update."""
 
     on_accelerator = False
+    fine_tunes = False  # it starts from a trained agent
 
     def __init__(self, observation_space: Space, action_space: Space, config: dict[str, Any]):
         self.observation_space = observation_space
@@ -221,4 +222,6 @@ class Acting:
         def merged() -> Moments:
             return agent.obs_moments.merged(Moments.of_rows(self._as_floats(obs), alive))
 
-        return agent._replace(obs_moments=choose(hp["norm_obs"], merged, agent.obs_moments))
+        # A trained policy that is not to learn must not be changed by its normaliser either.
+        adapts = hp["norm_obs"] & (hp["learning_rate"] > 0) if self.fine_tunes else hp["norm_obs"]
+        return agent._replace(obs_moments=choose(adapts, merged, agent.obs_moments))

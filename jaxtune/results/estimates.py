@@ -72,6 +72,32 @@ def _estimate(who: Who, scores: np.ndarray, pooled: float) -> Estimate:
     return Estimate(*who, mean, mean - reach, mean + reach, n, len(scores) - n)
 
 
+def interval_of(values: np.ndarray) -> tuple[float | None, float | None]:
+    """The 95% interval of their mean, if any differ."""
+    estimate = _estimate((0, None), values, 0.0)
+    return estimate.low, estimate.high
+
+
+def difference(one: Estimate, other: Estimate, chance: float) -> tuple[float, float | None]:
+    """The first's mean less the second's, and how far that may be off, but for that `chance`.
+
+    This is Welch's interval. It is None where so few retrainings without spread prove nothing.
+    """
+    from scipy.special import stdtrit  # slow to import
+
+    def variance(x: Estimate) -> float:
+        """Of the mean, as its interval has it."""
+        return 0.0 if x.high is None else ((x.high - x.mean) / stdtrit(x.seeds - 1, 0.975)) ** 2
+
+    gap = one.mean - other.mean
+    if min(one.seeds, other.seeds) < 2:
+        return gap, None
+    if not (total := variance(one) + variance(other)):
+        return gap, 0.0 if one.seeds + other.seeds >= _FEWEST_WITHOUT_SPREAD else None
+    freedom = total**2 / sum(variance(x) ** 2 / (x.seeds - 1) for x in (one, other))
+    return gap, float(stdtrit(freedom, 1 - chance / 2) * math.sqrt(total))
+
+
 def _is_ahead(one: Estimate, other: Estimate, mode: str) -> bool:
     """Whether the first's interval is clear of the second's, on the better side."""
     lower, higher = (other, one) if mode == "max" else (one, other)

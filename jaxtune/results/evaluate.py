@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from jaxtune.config.schema import EnvSpec, Experiment, parse_experiment
-from jaxtune.config.source import Source, env_written_as
+from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
+from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, RunError, under, users_code, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
@@ -25,9 +25,11 @@ from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.scoring import measured, scores_of
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.vector import REPLAYING
-from jaxtune.envs.registry import AnyEnv
-from jaxtune.results.result import Result, trained_member
-from jaxtune.results.run_data import pick_member
+from jaxtune.envs.registry import AnyEnv, check_suits
+from jaxtune.results.estimates import interval_of
+from jaxtune.results.policy import Trained
+from jaxtune.results.run_data import RunData
+from jaxtune.results.scores import Scores
 from jaxtune.store import folder
 
 # Episodes are played in batches, so that memory does not grow with their number.
@@ -35,45 +37,94 @@ _AGENTS_AT_ONCE = 4096
 _FRAME_MS = 80
 
 
-def evaluate_member(
-    result: Result,
-    trial: int | None,
-    seed: int | None,
-    episodes: int,
-    other_env: str | None = None,
-    gif: Path | None = None,
-) -> str:
-    trial, seed = pick_member(result, trial, seed)
-    experiment, env = _environment(result, other_env)
-    trained = trained_member(result, trial, seed)
-    with under("--env" if other_env else "env"):
-        environments.check_suits(trained.spaces, trained.teams, env)
-    render = getattr(getattr(env, "original", None), "render", None)
-    if gif and not render:
-        raise ConfigError("--gif needs a JAX environment with a render method, such as Battle.")
+class Evaluation:
+    """A `trained` member in the environment that scored its run, or in an `other`.
 
-    def loop_for(episodes: int) -> EvalLoop:
-        settings = experiment.eval.model_copy(update={"episodes": episodes})
-        scoring = environments.scoring_on(env, experiment.model_copy(update={"eval": settings}))
-        return EvalLoop(trained.learner, trained.hp, scoring, None)
+    `own` is that environment if this process still has it. Errors in the other name the `key`.
+    """
 
-    # No member's stream starts from this key, so the episodes played no part in tuning.
-    key = jax.random.key(experiment.seed)
-    eval_agent = EvalAgent(jax.device_put(trained.agent), key, counter.zero())
-    if env.on_host:
-        stats = _play_on_host(loop_for(episodes), eval_agent, experiment)
-    else:
-        at_once = min(episodes, max(_AGENTS_AT_ONCE // math.prod(env.agent_axis), 1))
-        stats = _play(loop_for(at_once), eval_agent, episodes)
-    lines = _told(stats, experiment, loop_for(1).scoring.max_steps)
-    lines[0] = f"Trial {trial}, seed {seed}: {lines[0]}"
-    if gif and render:
-        frames = _write_gif(gif, map(render, _states(loop_for(1), eval_agent)))
-        lines.append(f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}.")
-    return "\n".join(lines)
+    def __init__(
+        self,
+        result: RunData,
+        trained: Trained,
+        own: EnvSpec | None,
+        other: OtherEnv | None,
+        key: str,
+    ) -> None:
+        self._trained = trained
+        self._experiment, self._env = _environment(result, own, other, key)
+        with under(key if other else "env"):
+            check_suits(trained.spaces, trained.teams, self._env)
+        # No member's stream starts from this key, so the episodes played no part in tuning.
+        stream = jax.random.key(self._experiment.seed)
+        self._agent = EvalAgent(jax.device_put(trained.agent), stream, counter.zero())
+
+    def _loop(self, episodes: int) -> EvalLoop:
+        settings = self._experiment.eval.model_copy(update={"episodes": episodes})
+        experiment = self._experiment.model_copy(update={"eval": settings})
+        scoring = environments.scoring_on(self._env, experiment)
+        return EvalLoop(self._trained.learner, self._trained.hp, scoring, None)
+
+    def play(self, trial: int, seed: int, episodes: int) -> Scores:
+        if self._env.on_host:
+            loop = self._loop(episodes)
+            stats = _play_on_host(loop, self._agent, self._experiment)
+        else:
+            at_once = max(_AGENTS_AT_ONCE // math.prod(self._env.agent_axis), 1)
+            loop = self._loop(min(episodes, at_once))
+            stats = _play(loop, self._agent, episodes)
+        settings = self._experiment.eval
+        values = measured(stats, settings)[0].astype(float)
+        mean = float(values.mean())
+        low, high = interval_of(values) if math.isfinite(mean) else (None, None)
+        return Scores(
+            trial=trial,
+            seed=seed,
+            metric=settings.metric,
+            score=float(scores_of(stats, settings)[0]),
+            mean=mean,
+            low=low,
+            high=high,
+            cut=int(stats.cut.sum()),
+            max_steps=loop.scoring.max_steps,
+            won=None if stats.won is None else int(stats.won.sum()),
+            values=values.tolist(),
+            returns=stats.returns[0].tolist(),
+            lengths=stats.lengths[0].tolist(),
+        )
+
+    def told(self, scores: Scores) -> list[str]:
+        values, settings = np.array(scores.values), self._experiment.eval
+        names = ("mean", "std", "min", "max")
+        spread = (f"{name} {brief(float(getattr(np, name)(values)))}" for name in names)
+        lines = [
+            f"Trial {scores.trial}, seed {scores.seed}: score {brief(scores.score)} over "
+            f"{counted(values.size, 'new episode')}.",
+            f"Episode {scores.metric}: {', '.join(spread)}.",
+        ]
+        if scores.low is not None:
+            lines.append(f"The mean's 95% interval is {brief(scores.low)} to {brief(scores.high)}.")
+        if scores.won is not None:
+            team = (self._experiment.train_teams or [])[0]
+            lines.append(
+                f"Team {team} won {scores.won:,} of {values.size:,} against the "
+                f"{settings.opponent} opponent."
+            )
+        if scores.cut:
+            lines.append(f"{scores.cut:,} were cut short at {scores.max_steps:,} steps.")
+        return lines
+
+    def draw(self, gif: Path) -> str:
+        """Write one more episode to a file, and return a line that says so."""
+        if not (render := getattr(getattr(self._env, "original", None), "render", None)):
+            raise ConfigError("--gif needs a JAX environment with a render method, such as Battle.")
+        frames = _write_gif(gif, map(render, _states(self._loop(1), self._agent)))
+        return f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}."
 
 
-def _environment(result: Result, other_env: str | None) -> tuple[Experiment, AnyEnv]:
+def _environment(
+    result: RunData, own: EnvSpec | None, other: OtherEnv | None, key: str
+) -> tuple[Experiment, AnyEnv]:
     source = Source(result.path / folder.CONFIG)
 
     def checked(spec: EnvSpec, start: Path) -> AnyEnv:
@@ -88,12 +139,12 @@ def _environment(result: Result, other_env: str | None) -> tuple[Experiment, Any
 
     with source.locating_errors():
         experiment = parse_experiment(source.data)
-        spec = experiment.eval.env or experiment.env
-        if other_env is None:
+        spec = own or experiment.eval.env or experiment.env
+        if other is None:
             with under(*("eval", "env") if experiment.eval.env else ("env",)):
                 return experiment, checked(spec, source.folder)
-    with under("--env"):
-        env = checked(environments.laid_over(spec, env_written_as(other_env)), Path.cwd())
+    with under(key):
+        env = checked(environments.laid_over(spec, other), Path.cwd())
     # A limit that only followed from the run's environment follows from this one.
     default = environments.episode_limit(result.summary["env_limit"])
     is_default = experiment.eval.max_steps == default
@@ -147,28 +198,6 @@ def _states(loop: EvalLoop, eval_agent: EvalAgent) -> Iterator[PyTree]:
         if not playing.going[0]:
             return
         playing = step(env.params, eval_agent.agent, {}, playing, t)
-
-
-def _told(stats: EpisodeStats, experiment: Experiment, max_steps: int) -> list[str]:
-    settings = experiment.eval
-    values, score = measured(stats, settings), float(scores_of(stats, settings)[0])
-    spread = (
-        f"{name} {brief(float(getattr(np, name)(values)))}"
-        for name in ("mean", "std", "min", "max")
-    )
-    lines = [
-        f"score {brief(score)} over {counted(values.size, 'new episode')}.",
-        f"Episode {settings.metric}: {', '.join(spread)}.",
-    ]
-    if stats.won is not None:
-        team = (experiment.train_teams or [])[0]
-        lines.append(
-            f"Team {team} won {stats.won.sum():,} of {values.size:,} against the "
-            f"{settings.opponent} opponent."
-        )
-    if stats.cut.any():
-        lines.append(f"{stats.cut.sum():,} were cut short at {max_steps:,} steps.")
-    return lines
 
 
 def _write_gif(path: Path, images: Iterable[np.ndarray]) -> int:

@@ -168,7 +168,7 @@ class Figures:
     def schedules(self) -> Iterator[tuple[str, Figure]]:
         """A figure for each hyperparameter that changed while the winner's weights trained."""
         best, end = self._result.best, self._result.members["steps"].max()
-        hparams = best.hparams if best else {}
+        hparams = {name: best.hparams[name] for name in self._result.varied} if best else {}
         forms = {axis.name: axis.form for axis in self.axes}
         for name, value in hparams.items():
             if isinstance(value, dict) and "schedule" in value:

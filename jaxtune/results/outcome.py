@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from jaxtune.core.text import brief, counted, duration, plain, table
 from jaxtune.core.types import JsonObject
+from jaxtune.results.advice import what_to_try
 from jaxtune.results.run_data import RunData, experiment_of, is_pbt, ranked_entries, seeds_of
+from jaxtune.results.settings import env_text, metric_text, name_of
 from jaxtune.store import folder
 
 if TYPE_CHECKING:
@@ -17,8 +19,23 @@ _UNFINISHED = ("running", "interrupted")
 
 
 def outcome(result: RunData) -> str:
-    first = [f"{line}\n" for line in cut_short(result)]
-    return "\n".join([*first, _leaderboard(result), "", *_verdict(result), *_costs(result)])
+    parts = [cut_short(result), heading(result), [_leaderboard(result)]]
+    parts.append([*_verdict(result), *_costs(result)])
+    if advice := what_to_try(result):
+        parts.append(["What to try next:", *(f"- {line}" for line in advice)])
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def heading(result: RunData) -> list[str]:
+    """The learner, the environment, the metric and the budget."""
+    experiment, seeds = experiment_of(result), seeds_of(result)
+    learner, env = name_of(experiment["algo"]), env_text(experiment["env"])
+    size = f"{counted(len(result.trials), 'trial')} of {experiment['total_steps']:,} steps"
+    size += f" on {seeds:,} seeds" if seeds > 1 else ""
+    size += f", sized for {result.summary['budget']}" if result.summary["budget"] else ""
+    if origin := experiment["init_from"]:
+        size += f", starting from trial {origin['trial']} of {Path(origin['run']).name}"
+    return [f"{learner} on {env}, scored by {metric_text(experiment)}.", f"{size}."]
 
 
 def cut_short(result: RunData) -> list[str]:

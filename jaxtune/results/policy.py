@@ -14,8 +14,8 @@ from jaxtune.config.references import anchored, file_of, references_in, resolve,
 from jaxtune.config.source import Source
 from jaxtune.core.arrays import select
 from jaxtune.core.errors import ConfigError
-from jaxtune.core.hyperparameters import by_name
-from jaxtune.core.types import PyTree
+from jaxtune.core.hyperparameters import Hyperparameter, by_name
+from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.member import stacked
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.match import EMPTY, agents_of
@@ -23,7 +23,7 @@ from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.store import migrate
-from jaxtune.store.checkpoints import Checkpoints, shaped_like
+from jaxtune.store.checkpoints import Arrays, Checkpoints, shaped_like
 from jaxtune.store.folder import CONFIG
 
 
@@ -120,8 +120,33 @@ def _as_in_training(value: float) -> float | jax.Array:
     return jnp.float32(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
-def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Trained:
-    """Read one member. `objects` are those that the run was given in memory, by reference."""
+class Saved(NamedTuple):
+    """One member's place in a checkpoint: its `row` of the `arrays` of the section `name`."""
+
+    notes: JsonObject
+    name: str
+    arrays: Arrays
+    row: int
+
+    def settings(self, declared: Mapping[str, Hyperparameter]) -> tuple[JsonObject, JsonObject]:
+        """Its structure as written, and its other hyperparameters as numbers, where `declared`."""
+        stored = self.notes["structures"][self.name]
+        structure = {key: value for key, value in stored.items() if key in declared}
+        values = {
+            key: self.arrays[f"values.{key}"][self.row].item()
+            for key in declared
+            if f"values.{key}" in self.arrays
+        }
+        for key, value in migrate.new_hyperparameters(stored, declared).items():
+            if declared[key].kind == "structure":
+                structure.setdefault(key, value)
+            else:
+                values.setdefault(key, declared[key].encode(value))
+        return structure, values
+
+
+def read_member(folder: Path, member: int) -> Saved:
+    """From the newest checkpoint that holds it. This needs none of the user's code."""
     checkpoints = Checkpoints(folder)
     checkpoint = checkpoints.newest()
     kept_in = np.array([]) if checkpoint is None else checkpoint.sections["ledger"]["kept_in"]
@@ -135,7 +160,12 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Tr
         for name in notes["structures"]
         if member in checkpoint.sections[name]["members"]
     )
-    row = arrays["members"].tolist().index(member)
+    return Saved(notes, name, arrays, arrays["members"].tolist().index(member))
+
+
+def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Trained:
+    """Read one member. `objects` are those that the run was given in memory, by reference."""
+    notes, name, arrays, row = saved = read_member(folder, member)
 
     def made(value: Any) -> Any:
         if file_of(value):  # config.yaml says where the file is now
@@ -147,18 +177,8 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Tr
     spaces = Spaces.from_data(notes)
     seats = np.array(notes["seats"]) if notes["seats"] else None
     kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
-    declared = by_name(kind.hyperparameters)
-    structure = {key: made(value) for key, value in notes["structures"][name].items()}
-    values = {
-        key.removeprefix("values."): column[row].item()
-        for key, column in arrays.items()
-        if key.startswith("values.")
-    }
-    for key, value in migrate.new_hyperparameters(notes["structures"][name], declared).items():
-        if declared[key].kind == "structure":
-            structure.setdefault(key, value)
-        else:
-            values.setdefault(key, declared[key].encode(value))
+    structure, values = saved.settings(by_name(kind.hyperparameters))
+    structure = {key: made(value) for key, value in structure.items()}
     learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
     hp = {key: _as_in_training(value) for key, value in values.items()}
     width = notes["sizes"][name]["n_envs"]

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.core.errors import warn
+from jaxtune.config.schema import EnvSpec, Eval, OtherEnv
+from jaxtune.config.sections import parse_section
+from jaxtune.core.errors import under, warn
 from jaxtune.results.outcome import outcome
 from jaxtune.results.run_data import RunData, pick_member, seeds_of
+from jaxtune.results.scores import Scores
 from jaxtune.results.to_optuna import study_of
 
 if TYPE_CHECKING:
@@ -27,9 +30,12 @@ class Result(RunData):
         trials, members, metrics, lineage, validation: the tables, as DataFrames.
     """
 
-    def __init__(self, path: Path, objects: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, path: Path, objects: Mapping[str, object] | None = None, env: EnvSpec | None = None
+    ) -> None:
+        """A run that has just ended keeps its Python `objects`, and the `env` that scored it."""
         super().__init__(path)
-        self._objects = objects or {}
+        self._objects, self._env = objects or {}, env
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         """IPython shows what the command line prints."""
@@ -44,6 +50,31 @@ class Result(RunData):
         This imports the user's code only if the network or the learner is the user's own.
         """
         return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
+
+    def evaluate(
+        self,
+        trial: int | None = None,
+        seed: int | None = None,
+        *,
+        episodes: int = 100,
+        env: object = None,
+    ) -> Scores:
+        """Score a member on episodes that tuning never saw; by default the best member.
+
+        Runs with the same `seed` key get the same episodes.
+
+        Args:
+            env: another environment, or changes to the run's as ``{"kwargs": ..., "params": ...}``.
+        """
+        from jaxtune.results.evaluate import Evaluation  # imports JAX
+
+        with under("env"):
+            written = env if isinstance(env, Mapping) else {"id": env}
+            other = None if env is None else parse_section(OtherEnv, written)
+        count = parse_section(Eval, {"episodes": episodes}).episodes
+        trial, seed = pick_member(self, trial, seed)
+        trained = trained_member(self, trial, seed)
+        return Evaluation(self, trained, self._env, other, "env").play(trial, seed, count)
 
     @property
     def plot(self) -> "Plots":

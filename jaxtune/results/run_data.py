@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxtune.config.env_names import PREFIX
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.results import lineage
@@ -207,11 +208,22 @@ def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[i
     return int(picked["trial"]), int(picked["seed"])
 
 
+class _Hparams(dict[str, Any]):
+    """As an experiment writes them. The environment's can also be read by their columns' names."""
+
+    def __missing__(self, name: str) -> Any:
+        if not str(name).startswith(PREFIX):
+            raise KeyError(name)
+        return self["env"][name.removeprefix(PREFIX)]
+
+
 def _with_whole_steps(hparams: JsonObject) -> JsonObject:
     """JSON turns a schedule's steps into text."""
-    return {
-        name: {"schedule": {int(step): v for step, v in value["schedule"].items()}}
-        if isinstance(value, dict) and "schedule" in value
-        else value
-        for name, value in hparams.items()
-    }
+    whole = _Hparams(hparams)
+    for name, value in hparams.items():
+        if isinstance(value, dict) and name == "env":
+            whole[name] = dict(_with_whole_steps(value))
+        elif isinstance(value, dict) and "schedule" in value:
+            whole[name] = {"schedule": {int(step): v for step, v in value["schedule"].items()}}
+    # A plain dict wherever that will do, as YAML's writers take no other.
+    return whole if "env" in whole else dict(whole)

@@ -22,9 +22,8 @@ from jaxtune.core.text import counted, duration
 from jaxtune.engine import backend, distributed
 from jaxtune.engine.program import Program
 from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.experiment import warn_of_odd_sizes
 from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, default_retrainings, race_of
-from jaxtune.run.prepare.sizes import resized
+from jaxtune.run.prepare.sizes import resized, warn_of_odd_sizes
 from jaxtune.run.prepare.study import ShiftMembers, Sizes, Study
 from jaxtune.run.session import Session
 from jaxtune.run.shift import Shift, on_different_devices

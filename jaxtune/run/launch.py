@@ -74,10 +74,11 @@ class Launch:
             with distributed.together():
                 if distributed.is_lead():
                     write_report(Result(folder.path))
-        return Result(folder.path, objects_in(study.experiment))
+        experiment = study.experiment
+        return Result(folder.path, objects_in(experiment), experiment.eval.env or experiment.env)
 
     def _prepare(self, stored: JsonObject | None, quiet: bool) -> Study:
-        study, self._budget = prepare_alike(self._source, stored, self._card), None
+        study, self._budget = prepare_alike(self._source, stored, self._card, self._out), None
         if study.plan_anew is None:
             return study
         if not quiet and distributed.is_lead():
@@ -115,7 +116,7 @@ class Launch:
         for share in (0.5, 0.75, 0.9):
             try:
                 room = replace(failed.hardware.room, limit=int(share * planned))
-                study = prepare(self._source, stored_manifest(folder.path), room)
+                study = prepare(self._source, stored_manifest(folder.path), room, out=folder.path)
             except ConfigError as error:
                 obstacle = error.problem
                 continue

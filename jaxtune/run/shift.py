@@ -39,6 +39,7 @@ class Shift:
             self._study.experiment.total_steps,
             self._forecast(cohort),
             will_load=bool((self._state.kept_in[members] >= 0).all()),
+            trained=self._study.first_agent_of(cohort),
         )
 
     def holds(self, members: ShiftMembers) -> bool:

@@ -25,6 +25,8 @@ from jaxtune.store.csv_files import Row, cells_of, csv_text, lines_of
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
 _ARRAYS += " curve_sum curve_weight"
 _NOTES = "copies revived failures retrained retrained_for rounds_held scheduler_states built"
+_NOTES += " timeline"
+_MOST_TIMES = 500
 _ACTIVITIES = "compile train init env schedule eval eval_env search validate save"
 
 
@@ -74,6 +76,7 @@ class RunState:
         copies: the rows of lineage.csv, from the `rounds_held` by a scheduler that clones.
         revived: each clone that replaced a dropped member, and so skipped to its donor's step.
         failures: each failure of an environment, with its member, step and reason.
+        timeline: at evaluations, the steps of all members and the seconds that had passed.
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
         retrained_for: a digest of the tuning and the settings that those rows followed.
@@ -100,6 +103,7 @@ class RunState:
         self.rounds_held = 0
         self.scheduler_states: dict[str, JsonObject] = {}
         self.built: list[int] = []
+        self.timeline: list[tuple[int, float]] = []
         self._varied, self._skipped = study.space.varied, 0
         self._has_schedules = bool(study.space.schedules)
         self._cells: dict[int, list[str]] = {}
@@ -260,6 +264,9 @@ class RunState:
         names = [name for name in self.study.metrics_columns if name not in self._varied]
         columns = [numbers.get(name, np.full(len(rows), np.nan)) for name in names]
         self.metrics.append(lines_of(columns, map(self._varied_cells, scored.tolist())))
+        if len(self.timeline) >= _MOST_TIMES:
+            self.timeline = self.timeline[::2]
+        self.timeline.append((self.env_steps, round(self.timers.elapsed, 2)))
 
     def _varied_cells(self, member: int) -> list[str]:
         """Kept where they cannot change, as making them would be most of a wide run's time."""

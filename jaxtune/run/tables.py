@@ -1,10 +1,12 @@
 """Writing a run's tables, summary, manifest and winner, from its run state."""
 
+import json
 import platform
 import time
 from dataclasses import asdict
 from importlib.metadata import version
 
+from jaxtune.config.env_names import nested
 from jaxtune.config.writing import as_data, as_yaml
 from jaxtune.core import VERSION
 from jaxtune.core.types import JsonObject
@@ -44,10 +46,15 @@ class TableWriter:
             return
         if not self._study.stored:
             self.write_manifest()
+        self._write_first_agent()
         self._out.write(folder.CONFIG, as_yaml(self._study.experiment))
         if self._study.stored:
             self.write_manifest()
             self._write_best(find_winner(self._study, self._state))
+
+    def _write_first_agent(self) -> None:
+        if self._study.first_agent:
+            self._out.write(folder.FIRST_AGENT, self._study.first_agent.as_bytes())
 
     def _write_best(self, winner: Winner | None) -> None:
         if winner:
@@ -74,6 +81,7 @@ class TableWriter:
                 out.write(name, text)
             if not state.retrained:  # it may be that of a run that has since been extended
                 out.remove(folder.VALIDATION)
+            out.write(folder.TIMELINE, json.dumps(state.timeline))
             winner = find_winner(self._study, state)
             self._write_best(winner)
             summary = self._summary(status, winner)
@@ -181,7 +189,7 @@ def _best(winner: Winner) -> JsonObject:
     return {
         "trial": winner.trial,
         "seed": winner.seed,
-        "hparams": as_data(winner.experiment.hparams),
+        "hparams": nested(as_data(winner.experiment.hparams)),
         "score": winner.score,
         "validation": validation,
     }

@@ -22,6 +22,7 @@ from jaxtune.search.protocols import Draw, Sampler, Trial
 from jaxtune.search.random import RandomSampler
 from jaxtune.search.sobol import SobolSampler
 from jaxtune.search.tpe import TpeSampler
+from jaxtune.search.warm_start import EarlierRun, merged, trials_of
 
 SAMPLERS: dict[str, type[Sampler]] = {
     "auto": AutoSampler,
@@ -38,10 +39,17 @@ class CheckedSampler:
 
     Attributes:
         spec: the experiment's `search`, with its defaults filled in.
+        earlier: the runs of its warm start.
     """
 
     def __init__(
-        self, spec: Search, space: SearchSpace, trials: int, seed: int, algo: object = None
+        self,
+        spec: Search,
+        space: SearchSpace,
+        trials: int,
+        seed: int,
+        algo: object = None,
+        earlier: Sequence[EarlierRun] = (),
     ) -> None:
         self._space, self._seed = space, seed
         if name := built_in_name(spec, SAMPLERS):
@@ -55,6 +63,20 @@ class CheckedSampler:
         self.uses_history = getattr(self._sampler, "uses_history", True)
         wave = self._wave_size(spec, trials)
         self.spec = spec.model_copy(update={"type": name or spec.type, "wave": wave})
+        self.earlier = list(earlier)
+        self._comparable = [trials_of(x, space.drawn) for x in earlier if x["is_comparable"]]
+        self._others = [trials_of(x, space.drawn) for x in earlier if not x["is_comparable"]]
+        if spec.warm_start:
+            self._check_warm_start()
+
+    def _check_warm_start(self) -> None:
+        # `auto` learns from earlier runs also where it has only one wave.
+        if not self.uses_history and not isinstance(self._sampler, AutoSampler):
+            problem = f"has no effect, as {self.name} does not learn from results."
+            raise ConfigError(f"{problem} Set search.type to auto, tpe or gp.", ("warm_start",))
+        if self._others and isinstance(self._sampler, OptunaSampler):
+            problem = "Optuna's samplers learn from scores, and these runs' cannot be compared."
+            raise ConfigError(f"{problem} Use auto, tpe or gp, which take ranks.", ("warm_start",))
 
     def _wave_size(self, spec: Search, trials: int) -> int | list[int] | None:
         if not self.uses_history:
@@ -86,6 +108,8 @@ class CheckedSampler:
         """The configs of `trials` more trials after those `tried`, and the sampler's next state."""
         space, n, state = self._space, trials // self._space.grid_size, copy.deepcopy(state)
         history = self._history(tried, scores, ranks)
+        if self.earlier:
+            history = merged(self._comparable, self._others, history)
         rng = np.random.default_rng([self._seed, len(tried)])
         with calling(self._sampler, "sampler", "search"):
             draws = list(self._sampler.propose(space.drawn, history, n, rng, state)) if n else []

@@ -13,6 +13,7 @@ from jaxtune.config.writing import as_data
 from jaxtune.core.text import cell
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.warm_start import in_order_of_rank
 
 if TYPE_CHECKING:
     import optuna
@@ -76,6 +77,9 @@ class OptunaSampler(Sampler):
         state: JsonObject,
     ) -> list[Draw]:
         self._space, sizes = OptunaSpace(space), state.setdefault("waves", [])
+        if history and not sizes:
+            state["earlier"] = len(history)  # the trials of a warm start
+        earlier, history = history[: state.get("earlier", 0)], history[state.get("earlier", 0) :]
         first = len(history) - sum(sizes)  # those before it were included by hand
         with quiet_optuna() as optuna:
             if not 0 < len(self._asked) <= len(sizes):
@@ -84,6 +88,9 @@ class OptunaSampler(Sampler):
                 self._study = optuna.create_study(direction="maximize", sampler=sampler)
                 # A grid sampler stops its study at the last point, which works only in `optimize`.
                 self._study.stop = lambda: None
+                for trial, value in zip(earlier, in_order_of_rank(earlier).tolist(), strict=True):
+                    if not np.isnan(value):
+                        self._study.add_trial(self._space.finished(trial.hparams, value))
                 self._ask([*sizes, n][0])
             for wave in range(len(self._asked) - 1, len(sizes)):
                 end = first + sum(sizes[: wave + 1])
@@ -99,11 +106,7 @@ class OptunaSampler(Sampler):
         """Report the latest wave, with any included trials before it."""
         import optuna
 
-        # Optuna ignores failures. So no trial gets a better value than one that ranks above it,
-        # and one that diverged is as bad as the wave's worst.
-        order = np.argsort([trial.rank for trial in trials], kind="stable")
-        values = np.empty(len(trials))
-        values[order] = np.fmin.accumulate([trials[nth].score for nth in order])
+        values = in_order_of_rank(trials)  # as Optuna would ignore failures
         asked = [None] * (len(trials) - len(self._asked[-1])) + self._asked[-1]
         for own, trial, value in zip(asked, trials, values.tolist(), strict=True):
             # A sampler without a seed asks for other values after a resume.

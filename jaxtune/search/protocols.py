@@ -57,7 +57,8 @@ class Sampler(Protocol):
         """Return `n` configs, each a dict with a value for every name in `space`.
 
         A number is rounded to the nearest value of its range, and must not lie outside it.
-        `history` has the trials so far, oldest first, and is empty for the first wave.
+        `history` has the trials so far, oldest first. For the first wave it is empty, but for
+        those of `search.warm_start`. If they were scored differently, they have only ranks.
         """
 
 

@@ -19,6 +19,7 @@ from jaxtune.store import migrate
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
 VALIDATION, FAILURES, REPORT = "validation.csv", "failures.txt", "report.html"
+FIRST_AGENT, TIMELINE = "init_from.npz", "timeline.json"
 _LOCK, _LEASE = ".jaxtune.lock", ".jaxtune.lease"
 LEASE_SECONDS = 30
 _DRAFT = ".jaxtune.draft"
@@ -89,6 +90,17 @@ def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
     source = Source()
     source.update(read_json(config, MANIFEST)["experiment"])
     return source, config
+
+
+def located_run(written: str, start: Path, before: str | None = None) -> str:
+    """The absolute path of another run, written in a file in `start` or on the command line.
+
+    A stored run had it as `before`. If that folder has moved with its project, it is still meant.
+    """
+    path = Path(written).expanduser()
+    path = (path if path.exists() and not (start / path).exists() else start / path).resolve()
+    has_moved = before and Path(before).name == path.name and not Path(before).exists()
+    return str(before if has_moved else path)
 
 
 def new_folder(name: str) -> Path:
@@ -175,12 +187,12 @@ class RunFolder:
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, content: str | bytes) -> None:
         # `jaxtune report` may write beside a live run.
         draft = self.path / (f"{_DRAFT}.{os.getpid()}" if name == REPORT else _DRAFT)
         try:
             with draft.open("wb") as file:
-                file.write(text.encode())
+                file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path / name)

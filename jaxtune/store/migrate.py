@@ -25,6 +25,8 @@ NEW_KEYS: dict[tuple[str, ...], object] = {
     ("run", "process_per_env"): "auto",
     ("eval", "rank_by"): "last",
     ("budget",): None,
+    ("init_from",): None,
+    ("search", "warm_start"): None,
 }
 """Of the experiment, as ``(key,)`` or ``(section, key)``."""
 
@@ -65,7 +67,13 @@ def manifest(stored: JsonObject) -> JsonObject:
         section = stored["experiment"][sections[0]] if sections else stored["experiment"]
         if section is not None:
             section.setdefault(key, value)
-    return {"sampler_states": {}, "rounds": [], "races": False, "budget": None} | stored
+    return {
+        "sampler_states": {},
+        "rounds": [],
+        "races": False,
+        "budget": None,
+        "earlier": [],
+    } | stored
 
 
 def new_hyperparameters(stored: JsonObject, declared: Collection[str]) -> JsonObject:
@@ -108,6 +116,7 @@ def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sect
     for key, name in [("copies", "lineage.csv"), ("retrained", "validation.csv")]:
         state[key] = [NEW_COLUMNS.get(name, {}) | row for row in state[key]]
     state.setdefault("revived", [])
+    state.setdefault("timeline", [])
     if "scheduler_states" not in state:
         # After validation, the newest checkpoint holds no members.
         is_elsewhere = state["rounds_held"] and not notes["structures"]

@@ -37,7 +37,9 @@ class HostChecks:
         actions = env.spaces.act_in_python(
             _random_actions(env.spaces.chosen, min(steps_to_play(env.max_steps), most_steps))
         )
-        self._prober = Prober(env.pickled, env.spaces, actions, seconds)
+        self._prober = Prober(
+            env.pickled, env.spaces, actions, seconds, rival_arguments=env.rival_arguments
+        )
         self.disturbs: bool | None = False
         self.memory = 0
 

@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, users_code, warn
+from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import size_text
 from jaxtune.envs.spaces import Spaces
 
@@ -70,10 +71,10 @@ class EnvFactory:
     def _source(self) -> Any:
         return self.load()
 
-    def make(self) -> Any:
+    def make(self, changes: Mapping[str, object] | None = None) -> Any:
         """Copies share the arrays among `kwargs`, so large ones are held once in a process."""
         if is_maker(self._source):
-            return self._source(**with_own_tables(self.kwargs))
+            return self._source(**with_own_tables(self.kwargs) | copy.deepcopy(dict(changes or {})))
         shared = {id(x): x for x in _held_by(self._source) if _is_frozen(x)}
         shared |= {id(x): _own_table(x) for x in _held_by(self._source) if _is_table(x)}
         return copy.deepcopy(self._source, shared)
@@ -114,6 +115,8 @@ class HostEnv:
 
     Attributes:
         process_bytes: if each copy has a process of its own, the memory that one takes.
+        can_be_remade: whether a process can make it a second time.
+        rival_arguments: some that a member may have, which must not disturb other copies.
     """
 
     on_host, params, agent_axis = True, None, ()
@@ -126,8 +129,7 @@ class HostEnv:
                 f"{type(example).__name__} holds many environments or agents. Name a single "
                 "Gymnasium environment, and set n_envs."
             )
-        spaces = (getattr(example, f"{name}_space", None) for name in ("observation", "action"))
-        self.spaces = Spaces.of(*spaces)
+        self.spaces = Spaces.of_env(example)
         self.max_steps = _time_limit(example)
         self.factory = factory
         self.is_gymnasiums_own = type(_innermost(example)).__module__.startswith("gymnasium.envs.")
@@ -135,6 +137,10 @@ class HostEnv:
         self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
         self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
         self.process_bytes: int | None = None
+        self.can_be_remade = True
+        self.rival_arguments: Mapping[str, object] = {}
+        self._fixed: Mapping[str, object] = {}
+        self._varied: Mapping[str, Hyperparameter] = {}
         with users_code("sending the environment to a worker process"):
             self.pickled = cloudpickle.dumps(factory)
         if example is source:
@@ -144,6 +150,7 @@ class HostEnv:
         try:
             second = source(**with_own_tables(factory.kwargs))
         except Exception:  # the checks find that it can be made only once in a process
+            self.can_be_remade = False
             return
         if _innermost(second) is _innermost(example):
             raise ConfigError(
@@ -154,6 +161,31 @@ class HostEnv:
 
     def give_each_copy_a_process(self, memory: int) -> None:
         self.process_bytes = memory
+
+    def spaces_with(self, changes: Mapping[str, object]) -> Spaces:
+        """Those of a copy that is made with other arguments."""
+        with users_code("making the environment"):
+            env = copy.copy(self.factory).make(changes)
+        spaces = Spaces.of_env(env)
+        _close(env)
+        return spaces
+
+    def with_arguments(
+        self, fixed: Mapping[str, object], varied: Mapping[str, Hyperparameter]
+    ) -> "HostEnv":
+        """As a cohort trains on it: all with the `fixed` arguments, each with its own others."""
+        env = copy.copy(self)
+        env._fixed, env._varied = fixed, varied
+        return env
+
+    def arguments_for(self, values: Mapping[str, np.ndarray]) -> list[dict[str, object]]:
+        """Each member's changes to the arguments, from the encoded hyperparameters [members]."""
+        members = [dict(self._fixed) for _ in values["n_steps"]]
+        for name, declared in self._varied.items():
+            kind = declared.type
+            for own, number in zip(members, values[declared.name].tolist(), strict=True):
+                own[name] = kind[number] if isinstance(kind, tuple) else kind(number)
+        return members
 
 
 def _close(env: object) -> None:

@@ -65,6 +65,7 @@ class Prober:
     actions: np.ndarray
     seconds: float
     beat: Callable[[], object] = object
+    rival_arguments: Mapping[str, object] | None = None  # of the other copy, in company
 
     def alone(self) -> Play:
         with self._copy(seed=0) as env:
@@ -112,7 +113,7 @@ class Prober:
 
     def _other_copy(self) -> Iterator[None]:
         with keeping_generators():
-            env = pickle.loads(self.factory).make()
+            env = pickle.loads(self.factory).make(self.rival_arguments)
             checked_reset(env, 1)
         for nth, action in enumerate(itertools.cycle(self.actions[::-1])):
             yield

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -62,10 +62,18 @@ class VectorEnv:
         # Dealt round, so that the workers stay evenly loaded whichever members are at rest.
         self._worker_of = np.arange(math.prod(shape)).reshape(shape) % len(workers)
 
-    def reset(self, which: np.ndarray, seeds: np.ndarray) -> StepResult:
-        """Start new episodes, and make the copies that are new."""
-        request = partial(Request, self._number, None)
-        return self._ask(which, lambda copies: request(copies, seeds.ravel()[copies].tolist()))
+    def reset(
+        self, which: np.ndarray, seeds: np.ndarray, arguments: Sequence[Mapping[str, object]] = ()
+    ) -> StepResult:
+        """Start new episodes. Copies that are new, or have new `arguments`, are made first."""
+
+        def request(copies: list[int]) -> Request:
+            own = [arguments[copy // self.shape[1]] for copy in copies] if arguments else None
+            return Request(
+                self._number, None, copies, seeds.ravel()[copies].tolist(), arguments=own
+            )
+
+        return self._ask(which, request)
 
     def step(self, which: np.ndarray, actions: np.ndarray, cut: bool = False) -> StepResult:
         flat = actions.reshape(-1, *actions.shape[2:])

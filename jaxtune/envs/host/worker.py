@@ -61,6 +61,7 @@ class Request(NamedTuple):
     seeds: list[int] | None = None
     actions: np.ndarray | None = None
     cut: bool = False  # this step is an episode's last, whatever the environment says
+    arguments: list[Mapping[str, object]] | None = None  # with `seeds`, each copy's own
 
 
 A = TypeVar("A", bound=Array)
@@ -126,9 +127,10 @@ class Copies:
         is_plain = self._spaces.observed is self._spaces.observation
         self._plain_shape = self._spaces.observed.shape if is_plain else None
         self._envs: dict[int, gymnasium.Env] = {}
+        self._made_with: dict[int, Mapping[str, object]] = {}
 
     @cached_property
-    def _make(self) -> "Callable[[], gymnasium.Env]":
+    def _make(self) -> "Callable[[Mapping[str, object]], gymnasium.Env]":
         return pickle.loads(self._setup.factory).make
 
     def answer(self, request: Request) -> Reply:
@@ -141,7 +143,8 @@ class Copies:
             self._heartbeat[CALLS] += 1
             try:
                 if request.seeds:
-                    batch.first_obs[nth] = self._reset(self._env(copy), seed=argument)
+                    env = self._env(copy, request.arguments[nth] if request.arguments else {})
+                    batch.first_obs[nth] = self._reset(env, seed=argument)
                 elif copy in self._envs:
                     self._step(self._envs[copy], argument, batch, nth, request.cut)
                 else:  # it was in a worker that died
@@ -155,9 +158,14 @@ class Copies:
         self._heartbeat[CURRENT_COPY] = IDLE
         return rows, gone
 
-    def _env(self, copy: int) -> "gymnasium.Env":
-        if copy not in self._envs:
-            self._envs[copy] = self._make()
+    def _env(self, copy: int, arguments: Mapping[str, object]) -> "gymnasium.Env":
+        """That copy, which is made anew if its arguments have changed."""
+        if copy not in self._envs or self._made_with[copy] != arguments:
+            self.close(copy)
+            self._envs[copy], self._made_with[copy] = self._make(arguments), arguments
+            if arguments and not self._spaces.suits(spaces := Spaces.of_env(self._envs[copy])):
+                problem = f"with {arguments} the environment {spaces.told()}, but the fixed one"
+                raise ConfigError(f"{problem} {self._spaces.told()}. Keep its spaces the same.")
         return self._envs[copy]
 
     def _reset(self, env: "gymnasium.Env", seed: int | None = None) -> np.ndarray:

@@ -12,7 +12,8 @@ from jaxtune.config.references import resolve
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Range, draw
 from jaxtune.core.errors import ConfigError, under, users_code
-from jaxtune.core.hyperparameters import LARGEST_INT
+from jaxtune.core.hyperparameters import LARGEST_INT, by_name
+from jaxtune.engine.environments import Environments
 from jaxtune.engine.layout import (
     VMAP,
     Plan,
@@ -20,7 +21,7 @@ from jaxtune.engine.layout import (
     choose_tile,
     share_learning,
 )
-from jaxtune.engine.member import PlayedEnv, Scoring, Workload
+from jaxtune.engine.member import PlayedEnv, Workload
 from jaxtune.engine.memory import Footprint, MemoryLimit, footprint_of
 from jaxtune.engine.policies import Policies
 from jaxtune.learners.acting import Acting
@@ -95,13 +96,13 @@ class CohortPlanner:
     def __init__(
         self,
         learner: type[Learner],
-        env: PlayedEnv,
-        space: SearchSpace,
-        scoring: Scoring,
+        envs: Environments,
         hardware: Hardware,
+        fine_tunes: bool,
+        space: SearchSpace,
     ) -> None:
-        self._learner, self._env, self._space = learner, env, space
-        self._scoring, self._hardware = scoring, hardware
+        self._learner, self._envs, self._space = learner, envs, space
+        self._hardware, self._fine_tunes = hardware, fine_tunes
         self._constants: Config = {}
         self._traced: dict[str, jax.ShapeDtypeStruct] = {}
         self._largest: Config = {}
@@ -120,9 +121,12 @@ class CohortPlanner:
     def plan(self, structure: Config, size: int, fewest: int, clones: bool) -> Cohort:
         """A cohort of `size` members, of which `fewest` will be left at the end."""
         with under("hparams"):
-            settings = {name: self._resolved(name, value) for name, value in structure.items()}
+            env, own = self._envs.for_structure(structure), by_name(self._learner.hyperparameters)
+            settings = {
+                name: self._resolved(name, x) for name, x in structure.items() if name in own
+            }
             with self._blaming_users_code(settings):
-                workload = self._workload(settings | self._largest)
+                workload = self._workload(env, settings | self._largest)
                 footprint = footprint_of(workload, clones)
         plan = self._hardware.plan_for(workload, footprint, size, fewest)
         sizes = self._largest | {"n_envs": workload.width, "tile": workload.tile}
@@ -139,8 +143,8 @@ class CohortPlanner:
         with under(name):
             return resolve(value)
 
-    def _workload(self, settings: Config) -> Workload:
-        env, n_envs, n_steps = self._env, settings["n_envs"], settings["n_steps"]
+    def _workload(self, env: PlayedEnv, settings: Config) -> Workload:
+        n_envs, n_steps = settings["n_envs"], settings["n_steps"]
         width = n_envs * Policies.of(env.agent_axis).seats
         if width * n_steps > LARGEST_INT // 2:
             problem = f"a rollout of {width * n_steps:,} samples is too long."
@@ -158,6 +162,8 @@ class CohortPlanner:
         on_accelerator = self._hardware.plan_name == VMAP
         if on_accelerator and isinstance(learner, Acting):
             learner.suit_accelerator()
+        if self._fine_tunes and isinstance(learner, Acting):
+            learner.fine_tunes = True
         return Workload(
             env,
             learner,
@@ -169,7 +175,7 @@ class CohortPlanner:
             on_accelerator,
             choose_pieces_per_loop(learner, probes) if on_accelerator else 1,
             share_learning(learner, probes),
-            self._scoring,
+            self._envs.scoring,
         )
 
     def _probes(self) -> Config:

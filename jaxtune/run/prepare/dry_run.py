@@ -14,6 +14,7 @@ from jaxtune.gpu.cards import HOW_TO_INSTALL
 from jaxtune.gpu.counting import Block, Count, blocks_of
 from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, resident_bytes
 from jaxtune.run.prepare.study import Study
+from jaxtune.search.warm_start import trials_of
 
 _ROWS = 64
 
@@ -61,6 +62,12 @@ def _choosing(study: Study) -> Iterator[str]:
     if sampler.uses_history:
         sizes = " then ".join(f"{size:,}" for size in study.experiment.search.wave_sizes[:_ROWS])
         yield f"Search:   {sampler.name}, in {counted(len(study.waves), 'wave')} of {sizes} trials"
+    for run in sampler.earlier:
+        by = "scores" if run["is_comparable"] else "ranks"
+        trials = counted(len(trials_of(run, study.space.drawn)), "trial")
+        yield f"Earlier:  the {by} of {trials} of {run['path']}"
+    if origin := study.experiment.init_from:
+        yield f"Start:    trial {origin.trial}, seed {origin.seed} of {origin.run}"
     if scheduler.clones:
         rounds = scheduler.rounds
         when = (

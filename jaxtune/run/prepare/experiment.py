@@ -2,12 +2,13 @@
 
 import importlib.util
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Algorithm, Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
@@ -15,13 +16,14 @@ from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.writing import as_data
 from jaxtune.core import VERSION
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError, under, warn
+from jaxtune.core.errors import ConfigError, Key, under
 from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
 from jaxtune.engine.env_checks import check_before_training
-from jaxtune.engine.environments import set_up
+from jaxtune.engine.env_hparams import Written
+from jaxtune.engine.environments import Environments, set_up
 from jaxtune.engine.layout import VMAP
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.memory import MemoryLimit
@@ -31,6 +33,8 @@ from jaxtune.learners.protocol import Learner
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.run.prepare.cohorts import CohortPlanner
 from jaxtune.run.prepare.draws import count_trials, first_draws, with_stand_ins
+from jaxtune.run.prepare.earlier_runs import with_earlier_runs
+from jaxtune.run.prepare.first_agent import FirstAgent, first_agent
 from jaxtune.run.prepare.hardware import Hardware, hardware_for
 from jaxtune.run.prepare.manifest import (
     check_all_agree,
@@ -42,15 +46,20 @@ from jaxtune.run.prepare.manifest import (
     with_stored_defaults,
 )
 from jaxtune.run.prepare.planning import plan_cohorts
-from jaxtune.run.prepare.sizes import ready_for_timing, with_sizes, without_budget
+from jaxtune.run.prepare.sizes import (
+    ready_for_timing,
+    warn_of_odd_sizes,
+    with_sizes,
+    without_budget,
+)
 from jaxtune.run.prepare.study import BudgetNotes, Sizes, Study
 from jaxtune.search import auto
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.search.warm_start import EarlierRun
 from jaxtune.store.csv_files import FIXED_COLUMNS
 
 _EVALUATIONS = 10
-_LARGE_OVERSHOOT = 0.1
 
 
 def prepare(
@@ -58,11 +67,12 @@ def prepare(
     stored: JsonObject | None = None,
     room: MemoryLimit | None = None,
     card: Card | None = None,
+    out: Path | None = None,
 ) -> Study:
     """Make the study, or raise ConfigError for anything that would make the run fail or mislead.
 
-    `stored` is the manifest of the run that this one resumes. `room` replaces the machine's own.
-    With a `card`, the study is planned for that, and can only be compiled.
+    `stored` is the manifest of the run in `out`, which this one resumes. `room` replaces the
+    machine's own. With a `card`, the study is planned for that, and can only be compiled.
     """
     with source.locating_errors():
         experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
@@ -71,9 +81,11 @@ def prepare(
             experiment = with_stored_defaults(experiment, stored["experiment"])
         with under("algo"):
             algo, learner = _learner_of(experiment.algo)
-        hparams = _hparams(experiment, learner, stored)
-        space = SearchSpace(learner.hyperparameters, hparams, experiment.include)
-        trials = count_trials(experiment, space)
+        experiment, agent = _with_first_agent(experiment, learner, source.folder, stored, out)
+        own, of_env = _split(experiment, _hparams(experiment, learner, stored, agent), learner)
+        space = SearchSpace(learner.hyperparameters, *own)
+        if not of_env.names:  # too many are refused before an environment is made
+            count_trials(experiment, space)
         is_to_be_timed = budget and not stored
         if is_to_be_timed and card:
             problem = "is timed on the machine that runs it. To plan for a card, give trials."
@@ -82,9 +94,17 @@ def prepare(
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
         check = partial(check_before_training, run=experiment.run, is_resumed=bool(stored))
-        experiment, env, scoring, warnings = set_up(experiment, source.folder, check)
-        space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
-        _check_needs(experiment, learner, env, scoring, hardware)
+        experiment, envs = set_up(experiment, source.folder, check, of_env)
+        space = SearchSpace(
+            [*learner.hyperparameters, *envs.declarations],
+            own.hparams | of_env.hparams,
+            [a | b for a, b in zip(own.include, of_env.include, strict=True)],
+        )
+        trials = count_trials(experiment, space)
+        if agent:
+            agent.check(space, envs.fixed)
+        space.refuse_settings_without_effect(isinstance(envs.fixed.spaces.action, Box))
+        _check_needs(experiment, learner, envs.fixed, envs.scoring, hardware)
 
         every = experiment.eval.every or ceil_div(experiment.total_steps, _EVALUATIONS)
         filled = {
@@ -96,9 +116,11 @@ def prepare(
             "eval": experiment.eval.model_copy(update={"every": every}),
         }
         experiment = experiment.model_copy(update=filled)
-        plan = partial(_study, learner, space, env, scoring, hardware, warnings, stored, budget)
+        experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
+        envs = envs._replace(warnings=envs.warnings + warnings)
+        plan = partial(_study, learner, space, envs, hardware, agent, earlier, stored, budget)
         if is_to_be_timed:
-            can_be_wide = hardware.plan_name == VMAP and not env.on_host
+            can_be_wide = hardware.plan_name == VMAP and not envs.fixed.on_host
             return _to_be_timed(plan, ready_for_timing(experiment, space, can_be_wide), space)
         study = plan(experiment)
     warn_of_odd_sizes(study)
@@ -108,19 +130,21 @@ def prepare(
 def _study(
     learner: type[Learner],
     space: SearchSpace,
-    env: PlayedEnv,
-    scoring: Scoring,
+    envs: Environments,
     hardware: Hardware,
-    warnings: list[str],
+    agent: FirstAgent | None,
+    earlier: list[EarlierRun],
     stored: JsonObject | None,
     budget: BudgetNotes | None,
     experiment: Experiment,
 ) -> Study:
     """The part of preparing that depends on the number of trials."""
     trials = experiment.trials or 0
-    experiment, sampler, scheduler = algorithms_of(experiment, space)
+    experiment, sampler, scheduler = algorithms_of(experiment, space, earlier)
     written = as_data(experiment)
     digests = code_digests(experiment, written)
+    if agent:
+        digests["the agent of init_from"] = agent.digest
     if stored:
         check_resumes(written, space, scheduler, stored)
         warn_of_changed_code(digests, stored)
@@ -128,12 +152,14 @@ def _study(
     draws = first_draws(sampler, space, trials, stored)
     configs = with_stand_ins(draws, space, trials, experiment.seed)
     first_wave = configs[: len(space.included) + [*sampler.spec.wave_sizes, trials][0]]
-    planner_for = partial(CohortPlanner, learner, env, scoring=scoring, hardware=hardware)
+    planner_for = partial(CohortPlanner, learner, envs, hardware, agent is not None)
     cohorts = plan_cohorts(
         planner_for, space, first_wave, experiment.seeds, sampler, scheduler, hardware
     )
-    parts = space, sampler, scheduler, draws, configs, hardware, cohorts, warnings
-    study = Study(experiment, written, digests, *parts, stored, budget)
+    parts = space, sampler, scheduler, draws, configs, hardware, cohorts, envs.warnings
+    study = Study(experiment, written, digests, *parts, stored, budget, first_agent=agent)
+    for cohort in cohorts:
+        study.first_agent_of(cohort)  # which refuses one that does not fit
     if scheduler.stops and len(study.waves[0]) < 2:
         problem = "needs at least 2 trials at a time, to choose between. Raise trials."
         raise ConfigError(problem, ("scheduler",))
@@ -166,10 +192,12 @@ def _to_be_timed(
     return plan_anew(Sizes([half, half] if learns else [half], experiment.validation))
 
 
-def prepare_alike(source: Source, stored: JsonObject | None, card: Card | None = None) -> Study:
+def prepare_alike(
+    source: Source, stored: JsonObject | None, card: Card | None, out: Path | None
+) -> Study:
     """`prepare`, such that all processes of the run have the same study, or none has."""
     with distributed.together():
-        study = prepare(source, stored, card=card)
+        study = prepare(source, stored, card=card, out=out)
     if distributed.size() == 1:
         return study
     manifest = manifest_of(study, study.draws)
@@ -179,20 +207,58 @@ def prepare_alike(source: Source, stored: JsonObject | None, card: Card | None =
     limits, on_hosts = zip(*distributed.all_gather([room.limit, room.on_host]), strict=True)
     least = replace(room, limit=min(limits), on_host=min(on_hosts))
     with distributed.together():
-        return study if room == least else prepare(source, stored, least)
+        return study if room == least else prepare(source, stored, least, out=out)
 
 
-def _hparams(experiment: Experiment, learner: type[Learner], stored: JsonObject | None) -> Config:
+def _with_first_agent(
+    experiment: Experiment,
+    learner: type[Learner],
+    start: Path,
+    stored: JsonObject | None,
+    out: Path | None,
+) -> tuple[Experiment, FirstAgent | None]:
+    if experiment.init_from is None:
+        return experiment, None
+    resumed = (out, stored["experiment"]["init_from"]) if stored and out else None
+    origin, agent = first_agent(
+        experiment.init_from, by_name(learner.hyperparameters), start, resumed
+    )
+    return experiment.model_copy(update={"init_from": origin}), agent
+
+
+def _hparams(
+    experiment: Experiment,
+    learner: type[Learner],
+    stored: JsonObject | None,
+    agent: FirstAgent | None,
+) -> Config:
     """The experiment's `hparams`, laid over the learner's own space if that is asked for."""
     built_in = getattr(learner, "search_space", {}) if experiment.space else {}
     if experiment.space and not built_in:
         raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
-    kept = newer_hparams(stored["experiment"], by_name(learner.hyperparameters)) if stored else {}
-    return {**built_in, **kept, **experiment.hparams}
+    declared = by_name(learner.hyperparameters)
+    inherited = agent.defaults(declared, experiment.hparams) if agent else {}
+    kept = newer_hparams(stored["experiment"], declared) if stored else {}
+    return {**built_in, **inherited, **kept, **experiment.hparams}
+
+
+def _split(
+    experiment: Experiment, hparams: Config, learner: type[Learner]
+) -> tuple[Written, Written]:
+    """What is written for the learner, and what for the environment."""
+    declared, own, of_env = by_name(learner.hyperparameters), [], []
+    keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(experiment.include)))]
+    for key, given in zip(keys, [hparams, *experiment.include], strict=True):
+        with under(*key):
+            flat = given if "env" in declared else flattened(given)
+        names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
+        of_env.append({name: flat[name] for name in names})
+        own.append({name: form for name, form in flat.items() if name not in names})
+    return Written(own[0], own[1:]), Written(of_env[0], of_env[1:])
 
 
 def algorithms_of(
-    experiment: Experiment, space: SearchSpace
+    experiment: Experiment, space: SearchSpace, earlier: Sequence[EarlierRun] = ()
 ) -> tuple[Experiment, CheckedSampler, CheckedScheduler]:
     """The sampler and the scheduler, and the experiment with their defaults filled in."""
     trials = experiment.trials or 0
@@ -200,7 +266,7 @@ def algorithms_of(
         scheduler = CheckedScheduler(auto.with_halving(experiment, space, trials), space)
     with under("search"):
         search = auto.with_waves(experiment.search, space, trials, scheduler.clones)
-        sampler = CheckedSampler(search, space, trials, experiment.seed, experiment.algo)
+        sampler = CheckedSampler(search, space, trials, experiment.seed, experiment.algo, earlier)
     if sampler.uses_history and scheduler.clones:
         raise ConfigError(
             f"under {scheduler.name} all trials start together, so {sampler.name} has no results "
@@ -273,32 +339,3 @@ def _learner_of(algo: object) -> tuple[object, type[Learner]]:
     if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
         raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
     return next((name for name, known in LEARNERS.items() if known is learner), algo), learner
-
-
-def warn_of_odd_sizes(study: Study) -> None:
-    _warn_of_overshoot(study)
-    _warn_of_late_changes(study.experiment.total_steps, study.space)
-    if study.sampler.uses_history and len(study.waves) == 1:
-        warn(
-            f"all trials fall in the first wave, so {study.sampler.name} has nothing to learn "
-            "from. Raise trials, or lower search.wave."
-        )
-
-
-def _warn_of_overshoot(study: Study) -> None:
-    total, steps = study.experiment.total_steps, study.final_steps
-    if over := int((steps > total * (1 + _LARGE_OVERSHOOT)).sum()):
-        warn(
-            f"a member ends at a whole rollout, so {over:,} of {len(steps):,} will pass "
-            f"total_steps ({total:,}) by more than 10%, taking up to {steps.max():,} steps. Raise "
-            "total_steps, or lower n_steps or n_envs, for a fair comparison."
-        )
-
-
-def _warn_of_late_changes(total_steps: int, space: SearchSpace) -> None:
-    late = {name for name, schedule in space.schedules if max(schedule.points) >= total_steps}
-    if late:
-        warn(
-            f"the schedule of {', '.join(sorted(late))} changes at or after total_steps "
-            f"({total_steps:,}), which no rollout will see. Move that change, or raise total_steps."
-        )

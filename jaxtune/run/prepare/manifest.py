@@ -47,6 +47,7 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "rounds": list(study.scheduler.rounds[:_ROUNDS_COMPARED]),
         "races": study.races_by_default,
         "budget": study.budget,
+        "earlier": study.sampler.earlier,
         "files": study.digests,
     }
 
@@ -69,7 +70,8 @@ def with_stored_defaults(experiment: Experiment, before: JsonObject) -> Experime
             before["scheduler"] if (before["scheduler"] or {}).get("type") == "halving" else None
         )
         experiment = experiment.model_copy(update={"scheduler": chosen and Algorithm(**chosen)})
-    for *sections, key in [*_KEPT, *migrate.NEW_KEYS]:
+    newer = [key for key, before_it in migrate.NEW_KEYS.items() if before_it is not None]
+    for *sections, key in [*_KEPT, *newer]:
         if not sections:
             experiment = kept(experiment, before, key)
         elif (section := getattr(experiment, sections[0])) and before[sections[0]]:

@@ -1,4 +1,4 @@
-"""The sizes that ``budget`` chooses, and putting them into an experiment."""
+"""A study's sizes: putting in those that ``budget`` chooses, and warning of odd ones."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from jaxtune.config.schema import Experiment, Search, parse_experiment
 from jaxtune.config.space import SearchSpace
 from jaxtune.config.writing import as_data
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import to_seconds
 from jaxtune.core.types import JsonObject
 from jaxtune.run.prepare.draws import with_stand_ins
@@ -15,6 +15,7 @@ from jaxtune.search.auto import FEWEST_DRAWS
 
 # Of the first timing. An accelerator takes about as long over fewer.
 _FIRST_TRIALS, _FIRST_MEMBERS_ON_AN_ACCELERATOR = 16, 1024
+_LARGE_OVERSHOOT = 0.1
 
 
 def _as_keys(experiment: JsonObject) -> JsonObject:
@@ -81,3 +82,32 @@ def without_budget(
             changes["validation"] = chosen.validation
         experiment = experiment.model_copy(update=changes)
     return experiment, kept
+
+
+def warn_of_odd_sizes(study: Study) -> None:
+    _warn_of_overshoot(study)
+    _warn_of_late_changes(study.experiment.total_steps, study.space)
+    if study.sampler.uses_history and len(study.waves) == 1 and not study.sampler.earlier:
+        warn(
+            f"all trials fall in the first wave, so {study.sampler.name} has nothing to learn "
+            "from. Raise trials, or lower search.wave."
+        )
+
+
+def _warn_of_overshoot(study: Study) -> None:
+    total, steps = study.experiment.total_steps, study.final_steps
+    if over := int((steps > total * (1 + _LARGE_OVERSHOOT)).sum()):
+        warn(
+            f"a member ends at a whole rollout, so {over:,} of {len(steps):,} will pass "
+            f"total_steps ({total:,}) by more than 10%, taking up to {steps.max():,} steps. Raise "
+            "total_steps, or lower n_steps or n_envs, for a fair comparison."
+        )
+
+
+def _warn_of_late_changes(total_steps: int, space: SearchSpace) -> None:
+    late = {name for name, schedule in space.schedules if max(schedule.points) >= total_steps}
+    if late:
+        warn(
+            f"the schedule of {', '.join(sorted(late))} changes at or after total_steps "
+            f"({total_steps:,}), which no rollout will see. Move that change, or raise total_steps."
+        )

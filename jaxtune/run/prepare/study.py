@@ -12,11 +12,12 @@ import numpy as np
 from jaxtune.config.schema import Experiment, Race, Validate, Validation
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.types import JsonObject
+from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.program import Program
 from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, memory_of
 from jaxtune.run.prepare.draws import Draws
+from jaxtune.run.prepare.first_agent import FirstAgent
 from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.run.prepare.hparam_table import HparamTable
 from jaxtune.run.prepare.retrainings import (
@@ -58,11 +59,12 @@ class Study:
         digests: of the user's code, as it was at the start.
         draws: those so far. The run state takes them on from here.
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
-        warnings: what is suspect about its environments.
+        warnings: what is suspect about its environments and its warm start.
         stored: the manifest of the run that this one resumes.
         budget: what is known of it, if its sizes are chosen for a time.
         plan_anew: while that choice is open, makes the study again for other sizes.
         streams: each member's trial and seed in its random stream, where those are not its own.
+        first_agent: that of `init_from`.
     """
 
     experiment: Experiment
@@ -80,6 +82,7 @@ class Study:
     budget: BudgetNotes | None = None
     plan_anew: "Callable[[Sizes], Study] | None" = None
     streams: np.ndarray | None = None
+    first_agent: FirstAgent | None = None
 
     @property
     def n_members(self) -> int:
@@ -170,6 +173,9 @@ class Study:
         return Program(
             cohort.workload, cohort.plan, devices, self.scheduler.clones, run.deterministic
         )
+
+    def first_agent_of(self, cohort: Cohort) -> PyTree:
+        return self.first_agent.for_cohort(cohort) if self.first_agent else None
 
     def members_of(self, trials: Sequence[int]) -> np.ndarray:
         seeds = self.experiment.seeds

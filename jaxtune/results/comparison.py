@@ -1,0 +1,232 @@
+"""Runs side by side: their costs and winners, the settings that differ, and who is ahead."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxtune.config.references import wherever_it_is
+from jaxtune.core.errors import ConfigError, StorageError
+from jaxtune.core.text import brief, counted, plain, table
+from jaxtune.core.types import JsonObject
+from jaxtune.results.comparison_page import comparison_page
+from jaxtune.results.estimates import Estimate, difference
+from jaxtune.results.outcome import time_spent
+from jaxtune.results.page import value_text
+from jaxtune.results.run_data import RunData, experiment_of
+from jaxtune.results.settings import differing, env_text, name_of, scoring_of
+from jaxtune.store import folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Run = str | os.PathLike[str] | RunData
+
+
+class Comparison:
+    """Two or more runs. Printing it gives the table, the verdict and the settings that differ.
+
+    Attributes:
+        table: a row for each run. Its `steps` and `seconds` count validation too. `validated` is
+            the winner's mean on `seeds` new seeds, between `low` and `high` with 95% confidence.
+            Only runs of one `group` are scored alike.
+        settings: a row for each key in which the experiments differ, and a column for each run.
+        verdict: sentences on who is ahead, and whether that is beyond noise.
+    """
+
+    table: "pd.DataFrame"
+    settings: "pd.DataFrame"
+    verdict: list[str]
+
+    def __init__(self, runs: Sequence[RunData]) -> None:
+        import pandas as pd
+
+        self._runs = dict(zip(_names_of([run.path for run in runs]), runs, strict=True))
+        self._experiments = {name: experiment_of(run) for name, run in self._runs.items()}
+        self.table = pd.DataFrame(map(self._row, self._runs))
+        self.settings = _differences({n: _keys(x) for n, x in self._experiments.items()})
+        self.verdict = list(self._verdict())
+
+    def __repr__(self) -> str:
+        parts = [_as_text(self._shown), "\n".join(self.verdict)]
+        if len(self.settings):
+            parts.append(_as_text(self.settings.reset_index()))
+        return "\n\n".join(parts)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Save it as a page with the runs' curves, which needs no network."""
+        groups = [{name: self._runs[name] for name in group} for group in self._groups]
+        tables = {
+            "Runs": self._shown,
+            "Settings that differ": self.settings.reset_index(),
+            "Where the winners differ": self._winners().reset_index(),
+        }
+        try:
+            text = comparison_page(groups, self.verdict, tables)
+            Path(path).expanduser().write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise StorageError.writing(Path(path), error) from error
+
+    @cached_property
+    def _groups(self) -> list[list[str]]:
+        """The names of the runs that are scored alike."""
+        groups: list[list[str]] = []
+        for name in self._runs:
+            alike = [group for group in groups if not self._scored_differently(name, group[0])]
+            if alike:
+                alike[0].append(name)
+            else:
+                groups.append([name])
+        return groups
+
+    def _scored_differently(self, one: str, other: str) -> list[str]:
+        return differing(*(scoring_of(self._experiments[name]) for name in (one, other)))
+
+    def _estimate(self, name: str) -> Estimate | None:
+        leaders = (self._runs[name].summary["validation"] or {}).get("leaders")
+        return Estimate(**leaders[0]) if leaders else None
+
+    def _row(self, name: str) -> JsonObject:
+        run, experiment, estimate = self._runs[name], self._experiments[name], self._estimate(name)
+        summary, nan = run.summary, float("nan")
+        figures = (estimate.mean, estimate.low, estimate.high) if estimate else (None,) * 3
+        return {
+            "run": name,
+            "group": next(n for n, group in enumerate(self._groups, start=1) if name in group),
+            "env": env_text(experiment["env"]),
+            "algo": name_of(experiment["algo"]),
+            "trials": len(run.trials),
+            "steps": summary["env_steps"] + (summary["validation"] or {}).get("steps", 0),
+            "seconds": round(sum(time_spent(summary).values()), 1),
+            "winner": run.best.trial if run.best else None,
+            "score": run.best.score if run.best else nan,
+            **{
+                column: nan if figure is None else figure
+                for column, figure in zip(("validated", "low", "high"), figures, strict=True)
+            },
+            "seeds": estimate.seeds if estimate else 0,
+        }
+
+    @property
+    def _shown(self) -> "pd.DataFrame":
+        return self.table if len(self._groups) > 1 else self.table.drop(columns="group")
+
+    def _winners(self) -> "pd.DataFrame":
+        names = {name for run in self._runs.values() for name in run.varied}
+        configs = {}
+        for name, run in self._runs.items():
+            keys = self._experiments[name]["hparams"] if run.best else ()
+            configs[name] = {
+                x: value_text(run.best.hparams[x]) for x in keys if run.best and x in names
+            }
+        return _differences(configs)
+
+    def _verdict(self) -> Iterator[str]:
+        first, *others = self._groups
+        for group in others:
+            keys = ", ".join(self._scored_differently(group[0], first[0]))
+            yield (
+                f"{', '.join(group)} cannot be compared with {', '.join(first)}: they are scored "
+                f"differently, in {keys}."
+            )
+        for group in self._groups:
+            if len(group) > 1:
+                yield from self._who_is_ahead(group)
+                yield from self._changed_files(group)
+        for name, run in self._runs.items():
+            if run.summary["status"] != "finished" or run.summary["cut_short"]:
+                yield f"{name} has not run to its end."
+
+    def _who_is_ahead(self, group: list[str]) -> Iterator[str]:
+        validated = {name: x for name in group if (x := self._estimate(name))}
+        sign = 1 if self._runs[group[0]].summary["mode"] == "max" else -1
+        order = sorted(validated, key=lambda name: -sign * validated[name].mean)
+        # The leader is picked afterwards, so chance has as many tries as there are pairs.
+        pairs = len(order) * (len(order) - 1) // 2
+        for name in order[1:]:
+            gap, reach = difference(validated[order[0]], validated[name], 0.05 / pairs)
+            yield _told(order[0], name, sign * gap, reach)
+        for name, estimate in validated.items():
+            if estimate.lost:
+                lost = counted(estimate.lost, "retraining")
+                yield f"The mean of {name} leaves out {lost} that gave no score."
+        if rest := [name for name in group if name not in validated]:
+            yield (
+                f"{', '.join(rest)} {'has' if len(rest) == 1 else 'have'} no validated winner, so "
+                "any difference may be luck. For one, resume a run with validate.retrainings=8."
+            )
+
+    def _changed_files(self, group: list[str]) -> Iterator[str]:
+        file = scoring_of(self._experiments[group[0]])["the environment that scores"]["id"]
+        file = file.rpartition(":")[0].removesuffix(".py").rpartition(".")[2] + ".py"
+        manifests = (folder.read_json(self._runs[name].path, folder.MANIFEST) for name in group)
+        if len({manifest["files"].get(file) for manifest in manifests}) > 1:
+            yield f"{file} changed between these runs. If its scoring did, they cannot be compared."
+
+
+def _told(leader: str, other: str, gap: float, reach: float | None) -> str:
+    ahead = f"{leader} is ahead of {other} by {brief(gap)}"
+    if not gap:
+        return f"{leader} and {other} tie."
+    if reach is None:
+        return f"{ahead}, on too few seeds to tell that from noise."
+    ahead += f" ± {brief(reach)}" if reach else ""
+    return f"{ahead}, which is {'beyond' if gap > reach else 'within'} noise."
+
+
+def _names_of(paths: list[Path]) -> list[str]:
+    """As few of their last parts as tell the folders apart."""
+    parts = [path.resolve().parts for path in paths]
+    if len(set(parts)) < len(parts):
+        raise ConfigError("a run is named twice. Name each folder once.")
+    depth = next(
+        n for n in range(1, max(map(len, parts)) + 1) if len({x[-n:] for x in parts}) == len(parts)
+    )
+    return [str(Path(*each[-depth:])) for each in parts]
+
+
+def _keys(experiment: JsonObject, prefix: str = "") -> dict[str, str]:
+    """Each setting as text, by its dotted key. A hyperparameter's form is one setting."""
+    flat: dict[str, str] = {}
+    for name, value in experiment.items():
+        if not prefix and name in ("name", "run"):
+            continue
+        if isinstance(value, dict) and prefix != "hparams.":
+            flat |= _keys(value, f"{prefix}{name}.")
+        elif value is not None or prefix == "hparams.":
+            flat[f"{prefix}{name}"] = _setting(name, value)
+    return flat
+
+
+def _setting(name: str, value: Any) -> str:
+    if name == "warm_start":
+        return ", ".join(Path(path).name for path in value)
+    if name == "include":
+        return counted(len(value), "trial")
+    if isinstance(value, float):  # in full, as a small difference is one too
+        return str(value)
+    return brief(Path(value).name if name == "run" else wherever_it_is(value)).replace('"', "")
+
+
+def _differences(columns: dict[str, dict[str, str]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(columns, dtype=object).fillna("-").rename_axis("key")
+    return frame[frame.nunique(axis=1) > 1]
+
+
+def _as_text(frame: "pd.DataFrame") -> str:
+    return plain(table(list(frame.columns), frame.astype(object).itertuples(index=False)))
+
+
+def compare(*runs: Run | Sequence[Run]) -> Comparison:
+    """Put runs side by side. Each is a run folder or a Result; a list of those will do too."""
+    given: list[Run] = []
+    for each in runs:
+        given += [each] if isinstance(each, str | os.PathLike | RunData) else each
+    if len(given) < 2:
+        raise ConfigError("there is nothing to compare. Name two or more run folders.")
+    return Comparison(
+        [x if isinstance(x, RunData) else RunData(Path(x).expanduser()) for x in given]
+    )

@@ -1,0 +1,61 @@
+"""What an experiment's scores depend on, in words and for comparing runs.
+
+An experiment here is JSON data with every default filled in, as a manifest holds it.
+"""
+
+from collections.abc import Mapping
+
+from jaxtune.config.references import is_in_memory, wherever_it_is
+from jaxtune.core.text import brief
+from jaxtune.core.types import JsonObject
+
+_OF_SCORING = ("metric", "aggregate", "mode", "deterministic", "max_steps", "opponent")
+
+
+def name_of(reference: str) -> str:
+    """Of a learner or an environment, without its folder or its digest."""
+    if is_in_memory(reference):
+        return reference.partition(":")[2].partition("#")[0]
+    return wherever_it_is(reference)
+
+
+def env_text(env: JsonObject) -> str:
+    """Its name, with the arguments and params that the experiment gives it."""
+    changes = [f"{k}={brief(v)[:40]}" for k, v in (env["kwargs"] | env["params"]).items()]
+    return name_of(env["id"]) + (f" ({', '.join(changes)})" if changes else "")
+
+
+def metric_text(experiment: JsonObject) -> str:
+    scoring = experiment["eval"]
+    text = f"{scoring['aggregate']} {scoring['metric']}"
+    text += f" on {env_text(scoring['env'])}" if scoring["env"] else ""
+    text += f" against the {scoring['opponent']} opponent" if scoring["opponent"] else ""
+    return text + (" (lower is better)" if scoring["mode"] == "min" else "")
+
+
+def _wherever_it_is(env: JsonObject) -> JsonObject:
+    return env | {"id": wherever_it_is(env["id"])}
+
+
+def scoring_of(experiment: JsonObject) -> JsonObject:
+    """Two runs' scores mean the same only if they agree in all of these."""
+    scoring = experiment["eval"]
+    return {
+        "the environment that scores": _wherever_it_is(scoring["env"] or experiment["env"]),
+        **{f"eval.{key}": scoring[key] for key in _OF_SCORING},
+        "the team that is scored": (experiment["train_teams"] or [None])[0],
+    }
+
+
+def training_of(experiment: JsonObject) -> JsonObject:
+    """A config reaches the same score in two runs only if they also agree in these."""
+    keys = ("total_steps", "init_from", "policies", "train_teams")
+    return {
+        "env": _wherever_it_is(experiment["env"]),
+        "algo": wherever_it_is(experiment["algo"]),
+        **{key: experiment[key] for key in keys},
+    }
+
+
+def differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    return [name for name in one if one[name] != other[name]]

@@ -1,0 +1,104 @@
+"""Reading the runs that ``search.warm_start`` names."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from jaxtune.config.env_names import PREFIX
+from jaxtune.config.schema import Experiment
+from jaxtune.config.space import SearchSpace
+from jaxtune.config.writing import as_data
+from jaxtune.core.errors import ConfigError, under, warn
+from jaxtune.core.types import JsonObject
+from jaxtune.results.ranking import rank_trials
+from jaxtune.results.run_data import RunData, experiment_of, is_pbt
+from jaxtune.results.settings import differing, scoring_of, training_of
+from jaxtune.search.warm_start import EarlierRun, trials_of
+from jaxtune.store.folder import located_run
+
+
+def with_earlier_runs(
+    experiment: Experiment, space: SearchSpace, start: Path, stored: JsonObject | None
+) -> tuple[Experiment, list[EarlierRun], list[str]]:
+    """The experiment with absolute paths, what it learns from, and the warnings given."""
+    if not (written := experiment.search.warm_start):
+        return experiment, [], []
+    kept = {run["path"]: run for run in stored["earlier"]} if stored else {}
+    before = [*kept, *[None] * len(written)]
+    paths = list(dict.fromkeys(map(located_run, written, [start] * len(written), before)))
+    ours = _settings(json.loads(json.dumps(as_data(experiment))), clones=False)
+    runs, warnings = list[EarlierRun](), []
+    with under("search", "warm_start"):
+        if not space.drawn:
+            raise ConfigError("has no effect, as no hyperparameter has a range or a choice.")
+        for path in paths:
+            run = kept.get(path) or _read(Path(path), space, experiment.eval.rank_by != "last")
+            changed = differing(ours, run["settings"])
+            runs.append({**run, "is_comparable": not changed})
+            if not {*run["varied"]} & {*space.drawn}:
+                raise ConfigError(f"{path} varied none of {', '.join(space.drawn)}. Remove it.")
+            if not trials_of(run, space.drawn):
+                problem = f"no trial of {path} lies in or near this search space."
+                raise ConfigError(f"{problem} Widen the ranges, or remove it.")
+            if changed:
+                problem = f"{path} differs from this run in {', '.join(changed)}"
+                warnings.append(f"search.warm_start: {problem}, so only its ranks count.")
+                warn(warnings[-1])
+    search = experiment.search.model_copy(update={"warm_start": paths})
+    return experiment.model_copy(update={"search": search}), runs, warnings
+
+
+def _settings(experiment: JsonObject, clones: bool) -> JsonObject:
+    # The score of a clone is not that of its last hyperparameters alone.
+    return training_of(experiment) | scoring_of(experiment) | {"cloning members": clones}
+
+
+def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
+    run = RunData(path)
+    experiment, trials = experiment_of(run), run.trials.set_index("trial")
+    is_lost = trials["diverged"] + trials["failed"] > 0
+    counts = is_lost | (trials["steps"] >= experiment["total_steps"])
+    if run.summary["status"] == "finished" and not run.summary["cut_short"]:
+        is_stopped = run.members["status"].eq("stopped").groupby(run.members["trial"]).all()
+        counts |= is_stopped & (trials["steps"] > 0) & bool(experiment["scheduler"])
+    trials = trials[counts].sort_index()
+    if trials["score"].isna().all():
+        raise ConfigError(f"no trial of {path} has trained to the end. Finish it, or remove it.")
+
+    merit = trials["score"]
+    if by_curve and not is_pbt(run):  # from the metrics, as older folders have no curve_score
+        metrics = run.metrics.assign(weighted=lambda rows: rows["step"] * rows["score"])
+        sums = metrics.groupby("trial")[["weighted", "step"]].sum()
+        merit = (sums["weighted"] / sums["step"]).reindex(trials.index).where(merit.notna())
+    rung = trials["rung"] if "rung" in trials else 0 * trials["steps"]
+    lost, scores, rungs = (np.c_[x] for x in (is_lost[trials.index], merit.astype(float), rung))
+    ranking = rank_trials(lost, scores, run.summary["mode"], rungs)
+    sign = 1 if run.summary["mode"] == "max" else -1
+
+    env = experiment["env"]["kwargs"] | experiment["env"]["params"]
+    forms = {PREFIX + name: value for name, value in env.items()} | experiment["hparams"]
+    names = [name for name in space.drawn if name in forms and not _is_schedule(forms[name])]
+    return EarlierRun(
+        path=str(path),
+        settings=_settings(experiment, is_pbt(run)),
+        is_comparable=False,
+        varied={x: [*map(_value, trials[x].tolist())] for x in names if x in run.varied},
+        fixed={name: forms[name] for name in names if name not in run.varied},
+        scores=[None if np.isnan(score) else sign * score for score in merit.tolist()],
+        ranks=ranking.rank.tolist(),
+    )
+
+
+def _is_schedule(form: object) -> bool:
+    return isinstance(form, dict) and "schedule" in form
+
+
+def _value(cell: object) -> object:
+    """A table's cell as the experiment wrote it."""
+    if not isinstance(cell, str):
+        return None if cell != cell else cell
+    try:
+        return json.loads(cell)
+    except ValueError:
+        return cell
