@@ -8,7 +8,7 @@ STANDARD = harness.HERE / "workloads" / "standard.yaml"
 def seconds_a_step(*overrides):
     """All but compiling. Both runs evaluate at the rungs."""
     summary = harness.sweep(
-        STANDARD, "total_steps=92_160", "eval.every=30_720", *overrides
+        STANDARD, "total_steps=102_400", "eval.every=20_480", *overrides
     ).output.summary
     seconds = sum(summary[f"{name}_seconds"] for name in ("train", "eval", "save"))
     return seconds / summary["env_steps"], f"{summary['env_steps']:,} steps in {seconds:.1f} s"

@@ -5,8 +5,6 @@ episodes that tuning never saw.
 """
 
 import argparse
-import re
-import sys
 import warnings
 from pathlib import Path
 
@@ -27,10 +25,9 @@ def fresh_score(folder, scheduler, repeat):
     if not (done := folder / "evaluated.txt").exists():
         keys = {"space": "default", "hparams": HPARAMS, "search": "random", "validate": None}
         keys |= {"trials": MEMBERS, "total_steps": STEPS, "scheduler": scheduler, "seed": repeat}
-        jt.tune(env=TASK, eval={"episodes": 8}, out=folder, quiet=True, **keys)
-        command = [sys.executable, "-m", "jaxtune", "evaluate", folder, "--episodes", "500"]
-        done.write_text(harness.timed(command).output)
-    return float(re.search(r"score (\S+) over", done.read_text())[1])
+        result = jt.tune(env=TASK, eval={"episodes": 8}, out=folder, quiet=True, **keys)
+        done.write_text(str(result.evaluate(episodes=500).score))
+    return float(done.read_text())
 
 
 def main():

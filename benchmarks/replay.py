@@ -30,14 +30,17 @@ from jaxtune.run.prepare.experiment import algorithms_of
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.validation import race
 from jaxtune.search.protocols import Round
+from jaxtune.search.warm_start import EarlierRun
 
 EVALUATIONS, EVERY, TUNING_SEEDS, RESAMPLES = 10, 1000, 7, 2000
+EARLIER_TRAININGS = 64
 STEPS = EVERY * np.arange(1, EVALUATIONS + 1)
 LAST, ONCE = {"eval": {"rank_by": "last"}}, {"validate": None}
 TUNERS = {
     "random": {"search": "random", **LAST, **ONCE},
     "default": {},
     "auto": {"search": "auto"},
+    "warm start": {"search": {"warm_start": "earlier"}},
 }
 VARIANTS = {
     "by curve, no validation": ONCE,
@@ -67,14 +70,14 @@ def tasks_in(path):
                 yield Task(name, places, data[f"{name}/scores"].astype(float))
 
 
-def study_of(keys, dimensions, trials):
+def study_of(keys, dimensions, trials, earlier=()):
     """As much of a study as choosing needs."""
     declared = [Hyperparameter(f"x{nth}", "value", float, 0.0, "") for nth in range(dimensions)]
     hparams = {each.name: {"low": 0, "high": 1} for each in declared}
     declared += [Hyperparameter(name, "loop", int, 1, "") for name in ("n_steps", "n_envs")]
     space = SearchSpace(declared, hparams)
     given = {"env": "recorded", "algo": None, "total_steps": int(STEPS[-1]), "trials": trials}
-    experiment, sampler, scheduler = algorithms_of(parse_experiment(given | keys), space)
+    experiment, sampler, scheduler = algorithms_of(parse_experiment(given | keys), space, earlier)
     return Study(experiment, {}, {}, space, sampler, scheduler, None, [{}] * trials, None, [], [])
 
 
@@ -113,9 +116,9 @@ class Replay:
         """Learning curves [configs, evaluations]."""
         return self.seen[self.nearest(configs), self.rng.integers(TUNING_SEEDS, size=len(configs))]
 
-    def tune(self, study):
-        """The leaders, best first."""
-        study.sampler._seed = zlib.crc32(f"{self.task.name} {self.repeat}".encode())
+    def search(self, study, name=""):
+        """The configs, their ranking, and the rung that each reached."""
+        study.sampler._seed = zlib.crc32(f"{self.task.name} {self.repeat}{name}".encode())
         configs, curves, rung = [], np.empty((0, EVALUATIONS)), np.empty(0, int)
 
         def ranking(trials):
@@ -135,7 +138,17 @@ class Replay:
                 shown = Round(number, step, going, now.score, now.rank, {}, {}, ())
                 going = going[~np.array(study.scheduler.decide_stops(shown, {})[0])]
                 rung[going] += 1
-        final = ranking(np.arange(len(configs)))
+        return configs, ranking(np.arange(len(configs))), rung
+
+    def earlier_run(self, study):
+        configs, ranking, _ = self.search(study, " earlier")
+        varied = {name: [config[name] for config in configs] for name in study.space.drawn}
+        scores, ranks = ranking.merit.tolist(), ranking.rank.tolist()
+        return EarlierRun(is_comparable=True, varied=varied, fixed={}, scores=scores, ranks=ranks)
+
+    def tune(self, study):
+        """The leaders, best first."""
+        configs, final, rung = self.search(study)
         whole = np.where(rung == len(study.scheduler.rounds), final.merit, np.nan)
         top = study.retrainings[0].top if study.retrainings else 1
         return [Leader(k, None, final.score[k], whole[k], configs[k]) for k in final.order[:top]]
@@ -173,6 +186,15 @@ def curve_score(curves, ends):
     return (curves * weights).sum(axis=-1) / weights.sum(axis=-1)
 
 
+def replay_of(task, repeat, tuner, trainings):
+    replay, dimensions = Replay(task, repeat), task.places.shape[1]
+    study = largest_within(tuner, dimensions, trainings)
+    if tuner == "warm start":  # from a search of its own, which cannot name the winner
+        earlier = replay.earlier_run(largest_within("auto", dimensions, EARLIER_TRAININGS))
+        study = study_of(TUNERS[tuner], dimensions, study.experiment.trials, [earlier])
+    return replay.run(study)
+
+
 class Bench:
     def __init__(self, tasks, repeats, verdicts):
         self.tasks, self.repeats, self.verdicts = tasks, repeats, verdicts
@@ -181,15 +203,19 @@ class Bench:
     def outcomes(self, tuner, trainings):
         """Each field is [tasks, repeats]."""
         found = [
-            [Replay(task, repeat).run(study) for repeat in range(self.repeats)]
+            [replay_of(task, repeat, tuner, trainings) for repeat in range(self.repeats)]
             for task in self.tasks
-            for study in [largest_within(tuner, task.places.shape[1], trainings)]
         ]
         return Outcome(*np.moveaxis(np.array(found), 2, 0))
 
-    def compare(self, tuner, other, trainings, at_most=None):
-        """The ratio of regrets, with an interval from resampling the paired repeats."""
-        ours, theirs = (self.outcomes(x, trainings).regret.mean(axis=0) for x in (tuner, other))
+    def compare(self, tuner, other, trainings, at_most=None, others=None):
+        """The ratio of regrets, with an interval from resampling the paired repeats.
+
+        The `other` tuner has as many trainings, or else `others`.
+        """
+        ours = self.outcomes(tuner, trainings).regret.mean(axis=0)
+        theirs = self.outcomes(other, others or trainings).regret.mean(axis=0)
+        other += f" at {others}" if others else ""
         picks = np.random.default_rng(0).integers(self.repeats, size=(RESAMPLES, self.repeats))
         low, high = np.quantile(ours[picks].mean(1) / theirs[picks].mean(1), [0.025, 0.975])
         ratio, name = ours.mean() / theirs.mean(), f"{tuner} at {trainings}"
@@ -223,6 +249,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=100)
     choices = [*VARIANTS, *SLOW_VARIANTS]
     parser.add_argument("--variants", nargs="*", choices=choices, help="compare only these")
+    parser.add_argument("--warm-start", action="store_true", help="compare it with a cold start")
     arguments, verdicts = parser.parse_args(), harness.Verdicts()
     bench = Bench(list(tasks_in(arguments.runs)), arguments.repeats, verdicts)
     harness.heading(f"Replay of {len(bench.tasks)} tasks, {arguments.repeats} paired repeats each")
@@ -230,6 +257,10 @@ def main():
         for variant in arguments.variants or VARIANTS:
             bench.compare(variant, "random", 64)
         return
+    if arguments.warm_start:
+        for trainings in (32, 64):
+            bench.compare("warm start", "auto", trainings // 2, at_most=1, others=trainings)
+        verdicts.exit()
     verdicts.figure("random at 64: regret", f"{bench.outcomes('random', 64).regret.mean():.3f}")
     bench.compare("auto", "random", 64, at_most=0.6)
     bench.compare("default", "random", 64, at_most=0.8)

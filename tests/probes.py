@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxtune as jt
 
@@ -103,3 +104,29 @@ class WithBatchNorm(nn.Module):
 
 class WithAWidth(nn.Module):
     width: int
+
+
+class Paid(jt.Env):
+    """Pays `wage + bonus` at each of `days` steps, whatever is done. `rooms` sets a shape."""
+
+    action_space = jt.Discrete(2)
+
+    def __init__(self, bonus=0.0, days=4, rooms=1, sensors=1):
+        self.bonus, self.max_steps, self.rooms = bonus, days, rooms
+        self.observation_space = jt.Box(0, 1, (sensors,))
+        self.params = {"wage": 1.0, "unused": 0.0, "table": np.zeros(100_000, np.float32)}
+
+    def reset(self, key, params):
+        return jnp.zeros(self.rooms), jnp.ones(self.observation_space.shape)
+
+    def step(self, key, state, action, params):
+        reward = (params["wage"] + self.bonus + params["table"][action]) * len(state)
+        return jt.Step(state, jnp.ones(self.observation_space.shape), reward, False)
+
+
+class PaidByChance(Paid):
+    """A little more at random, so that no two members tie."""
+
+    def step(self, key, state, action, params):
+        step = super().step(key, state, action, params)
+        return step._replace(reward=step.reward + 0.001 * jax.random.uniform(key))

@@ -89,3 +89,21 @@ class Gaps(Drift):
 
     def step(self, action):
         return np.array([np.nan, 500]), 1.0, False, False, {}
+
+
+class Paid(gym.Env):
+    """Pays `1 + bonus`, or twice that on a holiday, at each of four steps."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, bonus=0.0, day="monday", sensors=1):
+        self.pay = (1 + bonus) * (2 if day == "holiday" else 1)
+        self.observation_space = spaces.Box(0, 1, (sensors,))
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.observation_space.high, {}
+
+    def step(self, action):
+        self.time += 1
+        return self.observation_space.high, self.pay, False, self.time == 4, {}

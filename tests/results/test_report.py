@@ -1,7 +1,6 @@
 """What people read after a run: the page in a real browser, figures, TensorBoard and callbacks."""
 
 import json
-import os
 import shutil
 import struct
 from pathlib import Path
@@ -10,7 +9,6 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from typer.testing import CliRunner
@@ -39,32 +37,8 @@ def pbt(tmp_path_factory):
     return jt.tune(small_pbt(), out=tmp_path_factory.mktemp("pbt"), quiet=True)
 
 
-@pytest.fixture(scope="module")
-def opened():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None and not os.environ.get("CI"):
-        pytest.skip("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-
-        def open_report(result):
-            page, faults, url = browser.new_page(), [], (result.path / "report.html").as_uri()
-            page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-            page.on("request", lambda asked: asked.url != url and faults.append(asked.url))
-            page.goto(url)
-            for plot in page.locator(".plots > div").all():
-                plot.locator(".js-line, .point, .hm image").first.wait_for(state="attached")
-            assert faults == []
-            return page
-
-        yield open_report
-        browser.close()
-
-
 def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened):
-    page = opened(sweep)
+    page = opened(sweep.path / "report.html")
     assert page.locator("h1").inner_text() == HOSTILE
     assert page.locator("img").count() == 0
     answer = page.locator(".answer").inner_text()
@@ -93,7 +67,7 @@ def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened
 
 
 def test_the_page_of_pbt_has_the_family_tree_and_the_schedule(pbt, opened):
-    headings = opened(pbt).locator("h2").all_inner_texts()
+    headings = opened(pbt.path / "report.html").locator("h2").all_inner_texts()
     assert {"Family tree", "The winner's schedule"} <= {*headings}
 
 
@@ -148,7 +122,7 @@ def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened
     Path("large/manifest.json").write_text(json.dumps(manifest))
     write_report(large := jt.load(Path("large").resolve()))
     assert Path("large/report.html").stat().st_size < 7e6
-    page = opened(large)
+    page = opened(large.path / "report.html")
     assert page.locator("tbody").first.locator("tr").count() == 1000
     assert page.get_by_text("the best quarter of the first 125 trials").count() == 1
 

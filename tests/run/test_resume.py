@@ -13,15 +13,14 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
 from jaxtune.search import sobol
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import claimed
 from tests import probes
-from tests.support import PROBES, counting_compiles, flat, small, small_pbt, tune
+from tests.run.stopping import ALWAYS, assert_same_results, doomed
+from tests.support import PROBES, counting_compiles, small, small_pbt, tune
 
-ALWAYS = {"devices": 2, "checkpoint_every": "0.0001s"}
 EXPERIMENTS = {
     "sweep": small(),
     "pbt": small_pbt(),
@@ -35,43 +34,12 @@ def unbroken(tmp_path_factory):
     return lambda kind: jt.tune(EXPERIMENTS[kind], out=folder / kind, quiet=True)
 
 
-def assert_same_results(result, expected):
-    assert result.summary["status"] == "finished"
-    for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
-        assert (result.path / path.name).read_text() == path.read_text()
-    assert (flat(result.policy()._agent) == flat(expected.policy()._agent)).all()
-
-
 def files_in(folder):
     return {
         path: path.read_bytes()
         for path in Path(folder).rglob("*")
         if path.is_file() and path.suffix not in (".lock", ".html")
     }
-
-
-def doomed(experiment, point, count, signal_name):
-    Path("sweep.json").write_text(json.dumps(experiment))
-    script = [sys.executable, Path(__file__).with_name("doomed.py"), point, str(count), signal_name]
-    command = [*script, "sweep.json", "--out", "my run"]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200)
-
-
-@pytest.fixture
-def interrupt_at(monkeypatch):
-    """Ctrl-C within this process, at the nth call of one of Population's methods."""
-
-    def arrange(method, nth):
-        original, calls = getattr(Population, method), iter(range(1, 10**6))
-
-        def wrapped(*args):
-            if next(calls) == nth:
-                signal.raise_signal(signal.SIGINT)
-            return original(*args)
-
-        monkeypatch.setattr(Population, method, wrapped)
-
-    return arrange
 
 
 @pytest.mark.parametrize(

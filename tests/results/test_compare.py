@@ -1,0 +1,107 @@
+"""Runs side by side, and scores as data."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from tests.support import PROBES, ROOT, tune
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+KEYS = {"env": f"{PROBES}:Aim", "trials": None, "seeds": 2, "validate": {"top": 1, "seeds": 8}}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+
+    def run(name, rate, **keys):
+        return tune({"learning_rate": jt.Grid([rate])}, folder / name, **KEYS | keys)
+
+    return {
+        "fast": run("fast", 0.01),
+        "again": run("again", 0.01, seed=1),
+        "slow": run(HOSTILE, 1e-5),
+        "unvalidated": run("unvalidated", 0.01, validate=None),
+        "by length": run("by length", 0.01, eval={"metric": "length"}),
+    }
+
+
+def test_the_table_has_each_runs_cost_and_validated_winner(runs):
+    compared = jt.compare(runs["fast"], runs["slow"].path)
+    row, fast = compared.table.iloc[0], runs["fast"]
+    assert row[["run", "env", "algo", "steps"]].tolist() == ["fast", "probes.py:Aim", "ppo", 1600]
+    assert row[["validated", "low", "high"]].tolist() == [*fast.best.validation.values()]
+    assert compared.settings.index.tolist() == ["hparams.learning_rate"]
+
+
+def test_a_difference_is_held_against_welchs_interval(runs):
+    (verdict,) = jt.compare(runs["slow"], runs["fast"]).verdict
+    scores = [runs[name].validation["score"] for name in ("fast", "slow")]
+    low, high = stats.ttest_ind(*scores, equal_var=False).confidence_interval()
+    gap = f"{(low + high) / 2:.4g} ± {(high - low) / 2:.4g}"
+    assert verdict == f"fast is ahead of {HOSTILE} by {gap}, which is beyond noise."
+    assert jt.compare([runs["fast"], runs["again"]]).verdict[0].endswith("within noise.")
+
+
+def test_it_says_what_cannot_be_compared(runs):
+    (verdict,) = jt.compare(runs["fast"], runs["by length"]).verdict
+    assert verdict.endswith("compared with fast: they are scored differently, in eval.metric.")
+    (verdict,) = jt.compare(runs["fast"], runs["unvalidated"]).verdict
+    assert verdict.startswith("unvalidated has no validated winner")
+
+
+def test_the_page_draws_every_run_and_keeps_names_as_text(runs, opened):
+    released = shutil.copytree(ROOT / "tests/store/format-1/pb2/interrupted", Path("released"))
+    folders = [*(run.path for run in runs.values()), released]
+    done = CliRunner().invoke(app, ["compare", *map(str, folders)])
+    assert done.exit_code == 0, done.output
+    assert "released has not run to its end." in done.stdout
+    page = opened(Path("comparison.html"))
+    assert page.locator("h1").inner_text() == "6 runs compared"
+    assert page.locator("img").count() == 0
+    names = page.locator("table").first.locator("td:first-child").all_inner_texts()
+    assert names == [folder.name for folder in folders]
+    assert page.locator("#plot3 .legendtext").all_text_contents() == names[:4]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fast"], "Name two or more"),
+        (["fast", "fast"], "named twice"),
+        (["fast", "nowhere"], "nowhere"),
+        (["fast", "slow", "--out", "results.csv"], "ends in .html"),
+    ],
+)
+def test_bad_arguments_are_refused(runs, arguments, message):
+    paths = [str(runs[name].path) if name in runs else name for name in arguments]
+    done = CliRunner().invoke(app, ["compare", *paths])
+    assert done.exit_code == 2
+    assert message in done.stderr
+
+
+def test_scores_come_as_data_from_python_and_as_json():
+    result = tune()
+    scores = result.evaluate(episodes=30)
+    assert (scores.trial, len(scores.values)) == (result.best_agent.trial, 30)
+    assert scores.mean == pytest.approx(np.mean(scores.returns))
+    interval = stats.ttest_1samp(scores.values, 0).confidence_interval()
+    assert (scores.low, scores.high) == pytest.approx(interval)
+    done = CliRunner().invoke(app, ["evaluate", str(result.path), "--episodes", "30", "--json"])
+    assert json.loads(done.stdout) == dataclasses.asdict(scores)
+    with pytest.raises(jt.ConfigError, match="episodes"):
+        result.evaluate(episodes=0)
+
+
+def test_episodes_that_are_all_alike_give_no_interval(runs):
+    scores = runs["fast"].evaluate(episodes=3)
+    assert (scores.low, scores.high, scores.lengths) == (None, None, [1, 1, 1])
+    assert scores.score == pytest.approx(runs["fast"].best_agent.score)

@@ -1,0 +1,107 @@
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.results.run_data import experiment_of
+from tests.run.stopping import ALWAYS, assert_same_results, doomed
+from tests.support import PROBES, ROOT, flat, small, study_of, tune
+
+FORMAT_1 = ROOT / "tests" / "store" / "format-1"
+STILL = {"learning_rate": {"grid": [0.0]}}
+OBS = np.float32([[1, -2], [0.3, 0.4]])
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return tune({"norm_obs": True}, out=tmp_path_factory.mktemp("source"))
+
+
+def acts(policy, obs=OBS):
+    return policy.predict(obs, deterministic=True)[0].tolist()
+
+
+def test_without_learning_it_scores_what_its_source_scores(source):
+    result = tune(STILL, init_from=source, trials=None, seeds=2, validate={"top": 1, "seeds": 2})
+    assert result.best.hparams["norm_obs"] is True
+    assert acts(result.policy()) == acts(source.policy())
+    scores = result.evaluate(episodes=20)
+    assert scores.values == source.evaluate(episodes=20).values
+    assert result.metrics["train_return"].nunique() == len(result.metrics)  # streams of their own
+
+
+def test_validation_and_best_yaml_start_from_it_too():
+    keys = {"env": f"{PROBES}:Aim", "trials": None, "seeds": 2}
+    trained = tune({"learning_rate": 0.03}, **keys)
+    result = tune(STILL, init_from=trained, validate={"top": 1, "seeds": 2}, **keys)
+    wanted = trained.best_agent.score
+    assert wanted > -0.2  # an untrained agent scores -0.25
+    shutil.rmtree(trained.path)
+    again = jt.tune(result.path / "best.yaml", run={"devices": 2}, quiet=True)
+    found = [*result.members["score"], *result.validation["score"], again.best.score]
+    assert found == pytest.approx([wanted] * 5)
+
+
+def test_a_trial_can_be_named_and_the_optimiser_starts_afresh(source):
+    other = int(source.trials["trial"].iloc[-1])
+    study = study_of(small(init_from={"run": str(source.path), "trial": other}))
+    agent = study.first_agent.for_cohort(study.cohorts[0])
+    assert (flat(agent.params) == flat(source.policy(other)._agent.params)).all()
+    assert flat(agent.optimiser).size == 0
+
+
+def test_it_resumes_after_a_kill_when_the_source_is_gone(source):
+    shutil.copytree(source.path, "source")
+    expected = jt.tune(small(init_from="source"), quiet=True)
+    killed = doomed(small(init_from="source", run=ALWAYS), "evaluate", 2, "SIGKILL")
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    shutil.rmtree("source")
+    assert_same_results(jt.tune("my run", run={"checkpoint_every": "60s"}, quiet=True), expected)
+
+    Path("my run/init_from.npz").write_bytes(b"PK")
+    with pytest.raises(jt.ConfigError, match=r"missing or damaged, and .*source is gone"):
+        jt.tune("my run", trials=5)
+
+
+def test_an_agent_goes_from_a_port_to_its_gymnasium_original(source):
+    env = {"id": f"{ROOT}/tests/envs/host_probes.py:Drift"}
+    result = tune(STILL, env=env, init_from=source, trials=None, total_steps=32)
+    assert acts(result.policy()) == acts(source.policy())
+
+
+@pytest.mark.parametrize("name", ["pb2", "battle"])
+def test_it_starts_from_a_released_folder(name):
+    old = jt.load(shutil.copytree(FORMAT_1 / name / "finished", Path("old")))
+    experiment = experiment_of(old)
+    keys = {key: experiment[key] for key in ("algo", "policies", "train_teams")}
+    keys |= {"env": experiment["env"], "total_steps": 8, "eval": {"episodes": 1}}
+    hparams = {"learning_rate": 0, "n_envs": 1, "n_steps": 8}
+    result = jt.tune(init_from="old", hparams=hparams, quiet=True, run={"devices": 1}, **keys)
+    for agent in ("red_0", "red_1") if name == "battle" else (None,):
+        new, before = (each.policy(agent=agent)._agent.params for each in (result, old))
+        assert (flat(new) == flat(before)).all()
+
+
+@pytest.mark.parametrize(
+    ("hparams", "keys", "message"),
+    [
+        (
+            {"net_arch": [16]},
+            {},
+            r"(?s)net_arch: \[8\] there, \[16\] here.*\[8, 2\] there.*\[16, 2\] here",
+        ),
+        ({"activation_fn": "relu"}, {}, "activation_fn: the agent of init_from was trained with"),
+        ({"norm_obs": False}, {}, "norm_obs: the agent of init_from was trained with true"),
+        ({"log_std_init": {"grid": [0, -1]}}, {}, "log_std_init: has no effect"),
+        ({}, {"env": f"{PROBES}:Aim"}, "Give both the same spaces"),
+        ({}, {"init_from": "nowhere"}, "init_from: .*nowhere"),
+        ({}, {"init_from": {"trial": 1}}, "init_from.run"),
+    ],
+)
+def test_an_agent_that_does_not_fit_is_refused(source, hparams, keys, message):
+    with pytest.raises(jt.ConfigError, match=message):
+        tune(hparams, **{"init_from": source} | keys, out="new")
+    assert not Path("new").exists()

@@ -1,0 +1,85 @@
+import math
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.search.protocols import Trial
+from jaxtune.search.warm_start import merged, trials_of
+from tests.run.stopping import assert_same_results
+from tests.support import PROBES, small, study_of, tune
+
+# On Aim, the higher of these rates the better.
+RATES = {"low": 1e-5, "high": 1e-2, "log": True}
+AIM = {"env": f"{PROBES}:Aim", "total_steps": 96}
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    return tune({"learning_rate": RATES}, tmp_path_factory.mktemp("earlier"), trials=32, **AIM)
+
+
+def first_rates(hparams, search, **keys):
+    study = study_of(small(hparams, search=search, trials=8, **AIM | keys))
+    return np.array([config["learning_rate"] for config in study.configs])
+
+
+@pytest.mark.parametrize("kind", ["auto", "tpe", "gp"])
+def test_the_first_draws_follow_it_though_a_range_has_moved_and_another_is_new(earlier, kind):
+    hparams = {"learning_rate": RATES | {"low": 1e-6}, "gamma": {"low": 0.9, "high": 0.99}}
+    warm = first_rates(hparams, {"type": kind, "warm_start": earlier})
+    assert np.median(warm) > 1e-3 > 3 * np.median(first_rates(hparams, "sobol"))
+
+
+def test_its_scores_stay_out_of_the_ranking_and_a_resume_does_not_need_it(earlier, interrupt_at):
+    shutil.copytree(earlier.path, "earlier")
+    search = {"type": "tpe", "wave": 4, "warm_start": ["earlier"]}
+    experiment = small({"learning_rate": RATES}, search=search, trials=8, **AIM)
+    expected = jt.tune(experiment, quiet=True)
+    assert len(expected.trials) == 8
+    assert expected.summary["env_steps"] == 8 * 96
+    assert expected.best_agent.score == expected.members["score"].max()
+    interrupt_at("train_towards", 2)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(experiment, out="stopped", quiet=True)
+    shutil.rmtree("earlier")
+    assert_same_results(jt.tune("stopped", quiet=True), expected)
+
+
+def test_a_run_on_another_budget_counts_by_its_ranks(earlier):
+    with pytest.warns(jt.JaxtuneWarning, match="differs from this run in total_steps.*its ranks"):
+        rates = first_rates({"learning_rate": RATES}, {"warm_start": earlier}, total_steps=960)
+    assert np.median(rates) > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("hparams", "kind", "message"),
+    [
+        ({"learning_rate": RATES}, "sobol", "warm_start.*sobol"),
+        ({"learning_rate": {"low": 0.5, "high": 0.6}}, "tpe", "no trial .* lies in or near"),
+        ({"learning_rate": 0.1, "gamma": {"low": 0, "high": 1}}, "tpe", "varied none of gamma"),
+    ],
+)
+def test_one_that_could_teach_nothing_is_refused(earlier, hparams, kind, message):
+    with pytest.raises(jt.ConfigError, match=message):
+        first_rates(hparams, {"type": kind, "warm_start": earlier})
+
+
+def test_trials_near_the_space_are_moved_into_it_and_far_ones_left_out():
+    run = {"varied": {"x": [0.5, 1.2, 2.0, 0.1], "n": [8, 30, 8, 999]}, "fixed": {"y": 0.3}}
+    run |= {"scores": [4.0, None, 2.0, 1.0], "ranks": [0, 3, 1, 2], "is_comparable": True}
+    forms = {"x": jt.Range(0.0, 1.0), "y": jt.Range(0.0, 1.0), "n": jt.Choice([8, 32])}
+    first, second = trials_of(run, forms)
+    assert first == Trial({"x": 0.5, "y": 0.3, "n": 8}, 4.0, 0)
+    assert (second.hparams, second.rank) == ({"x": 1.0, "y": 0.3, "n": 32}, 3)
+    assert math.isnan(second.score)
+
+
+def test_comparable_runs_are_ranked_by_score_and_others_by_their_places():
+    def run(name, *scores):
+        return [Trial({"is": f"{name}{nth}"}, score, nth) for nth, score in enumerate(scores)]
+
+    history = merged([run("alike", 5, 1)], [run("other", math.nan, math.nan)], run("own", 9, 3))
+    order = [trial.hparams["is"] for trial in sorted(history, key=lambda trial: trial.rank)]
+    assert order == ["own0", "other0", "alike0", "own1", "other1", "alike1"]
