@@ -119,7 +119,7 @@ class Replay:
     def search(self, study, name=""):
         """The configs, their ranking, and the rung that each reached."""
         study.sampler._seed = zlib.crc32(f"{self.task.name} {self.repeat}{name}".encode())
-        configs, curves, rung = [], np.empty((0, EVALUATIONS)), np.empty(0, int)
+        configs, curves, rung, state = [], np.empty((0, EVALUATIONS)), np.empty(0, int), {}
 
         def ranking(trials):
             ends = study.scheduler.rungs[rung[trials], None]
@@ -130,7 +130,8 @@ class Replay:
         for wave in study.waves:
             so_far = ranking(np.arange(wave.start)) if wave.start else None
             told = (so_far.merit, so_far.rank) if so_far else (np.empty(0), np.empty(0))
-            configs += study.sampler.draw(configs, *told, len(wave), {})[0]
+            drawn, state = study.sampler.draw(configs, *told, len(wave), state)
+            configs += drawn
             curves = np.vstack([curves, self.train(configs[wave.start :])])
             rung, going = np.pad(rung, (0, len(wave))), np.array(wave)
             for number, step in enumerate(study.scheduler.rounds, start=1):

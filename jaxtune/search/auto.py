@@ -25,6 +25,7 @@ _CANDIDATES, _PICKS_AT_ONCE = 32, 64
 _DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
 _ITERATIONS = 10
+_NEAR = 0.05  # of each range
 
 
 def is_named_by(search: Search) -> bool:
@@ -54,12 +55,13 @@ def with_waves(search: Search, space: SearchSpace, trials: int, clones: bool) ->
 
 class AutoSampler(Sampler):
     _portfolio: Sequence[Draw] = ()
+    _is_warm = False
 
-    def _set_up(self, algo: object, has_waves: bool) -> None:
+    def _set_up(self, algo: object, has_waves: bool, is_warm: bool = False) -> None:
         """benchmarks/portfolio.py makes the portfolios."""
         portfolios = json.loads(Path(__file__).with_name("portfolio.json").read_bytes())
         self._portfolio = portfolios.get(algo, ()) if isinstance(algo, str) else ()
-        self.uses_history = has_waves
+        self.uses_history, self._is_warm = has_waves, is_warm
 
     def propose(
         self,
@@ -69,6 +71,10 @@ class AutoSampler(Sampler):
         rng: np.random.Generator,
         state: JsonObject,
     ) -> list[Draw]:
+        if self._is_warm and not state:
+            state["has_drawn"] = True
+            near = _near_the_best(space, history, n // 2, rng)
+            return near + _promising(space, history, n - len(near), rng, near)
         if history:
             return _promising(space, history, n, rng)
         draws = sobol_draws(space, n, rng)
@@ -89,6 +95,18 @@ def _within(form: Range | Choice, known: float | None, otherwise: object) -> obj
     if _is_ordered(form) and min(form.values) <= known <= max(form.values):
         return min(form.values, key=lambda option: abs(option - known))
     return known if holds(form, known) else otherwise
+
+
+def _near_the_best(
+    space: Forms, history: Sequence[Trial], n: int, rng: np.random.Generator
+) -> list[Draw]:
+    """A draw beside each of at most `n` leaders, whose places the regression alone would blur."""
+    leaders = sorted(history, key=lambda trial: trial.rank)[: min(n, len(history) // 4)]
+    draws = []
+    for leader in leaders:
+        units = np.add(units_of(space, leader.hparams), rng.uniform(-_NEAR, _NEAR, len(space)))
+        draws.append(draw_at(space, np.clip(units, 0, 1 - 1e-9).tolist()))
+    return list({repr(draw): draw for draw in draws}.values())
 
 
 def _is_ordered(form: Choice) -> bool:
@@ -127,7 +145,11 @@ def _regression(features: list[np.ndarray], y: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _promising(
-    space: Forms, history: Sequence[Trial], n: int, rng: np.random.Generator
+    space: Forms,
+    history: Sequence[Trial],
+    n: int,
+    rng: np.random.Generator,
+    taken: Sequence[Draw] = (),
 ) -> list[Draw]:
     """Each pick is the best of a few random candidates, so that a wave stays spread out."""
     from scipy.stats import norm, rankdata  # slow to import
@@ -137,7 +159,7 @@ def _promising(
     mean, covariance = _regression(_features(space, tried), -norm.ppf((ranks - 0.5) / len(ranks)))
     spread = _DOUBT * np.linalg.cholesky(covariance)
     picks: list[Draw] = []
-    seen: set[str] = set()
+    seen = set(map(repr, taken))
     while len(picks) < n:  # always as many at once, so that asking for more changes none before
         candidates = rng.random((_PICKS_AT_ONCE, _CANDIDATES, len(space)))
         weights = mean + rng.normal(size=(_PICKS_AT_ONCE, len(mean))) @ spread.T

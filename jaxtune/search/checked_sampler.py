@@ -56,7 +56,7 @@ class CheckedSampler:
             refuse_unknown_keys(spec.settings, list(Search.model_fields))
             self._sampler = SAMPLERS[name]()
             if hasattr(self._sampler, "_set_up"):
-                self._sampler._set_up(algo, has_waves=bool(spec.wave))
+                self._sampler._set_up(algo, has_waves=bool(spec.wave), is_warm=bool(earlier))
         else:
             self._sampler = _own_sampler(spec)
         self.name = name or type(self._sampler).__name__

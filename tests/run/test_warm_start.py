@@ -32,6 +32,13 @@ def test_the_first_draws_follow_it_though_a_range_has_moved_and_another_is_new(e
     assert np.median(warm) > 1e-3 > 3 * np.median(first_rates(hparams, "sobol"))
 
 
+def test_auto_looks_beside_the_leaders_first(earlier):
+    leaders = earlier.trials["learning_rate"].to_numpy()[:2]
+    first = first_rates({"learning_rate": RATES}, {"warm_start": earlier})[:2]
+    assert (abs(np.log10(first / leaders)) <= 0.05 * 3).all()  # of the range's three decades
+    assert (first != leaders).all()
+
+
 def test_its_scores_stay_out_of_the_ranking_and_a_resume_does_not_need_it(earlier, interrupt_at):
     shutil.copytree(earlier.path, "earlier")
     search = {"type": "tpe", "wave": 4, "warm_start": ["earlier"]}
