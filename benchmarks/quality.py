@@ -96,7 +96,7 @@ def report(verdicts, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--repeats", type=int, default=8)
+    parser.add_argument("--repeats", type=int, default=24)
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     arguments, verdicts = parser.parse_args(), harness.Verdicts()
     gc.set_threshold(200_000)

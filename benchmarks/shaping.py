@@ -5,7 +5,7 @@ import numpy as np
 
 CAR = harness.EXPERIMENTS / "shaped_car.yaml"
 PENDULUM = harness.EXPERIMENTS / "ppo_pendulum.yaml"
-HEAVIER, MARK = "env.params.m=1.3", -300
+MASS, MARK = 1.6, -400
 
 
 def shaped_reward(verdicts):
@@ -38,14 +38,16 @@ def speed(verdicts):
 
 def fine_tuning(verdicts):
     source = harness.sweep(PENDULUM).output
-    before = source.evaluate(env={"params": {"m": 1.3}}).mean
+    before = source.evaluate(env={"params": {"m": MASS}}).mean
     verdicts.figure(
         "the source, on its own and on the heavier pendulum",
         f"{source.evaluate().mean:.0f} and {before:.0f}",
     )
+    verdicts.check("it misses the mark there", before, at_most=MARK)
     needed = {}
     for name, start in {"anew": (), "fine-tuned": (f"init_from={source.path}",)}.items():
-        rows = harness.sweep(PENDULUM, HEAVIER, "eval.every=4096", "seed=1", *start).output.metrics
+        keys = f"env.params.m={MASS}", "eval.every=4096", "seed=1", *start
+        rows = harness.sweep(PENDULUM, *keys).output.metrics
         first = rows["step"].where(rows["score"] >= MARK, np.inf).groupby(rows["seed"]).min()
         verdicts.figure(f"{name}: each seed's steps to {MARK}", first.tolist())
         needed[name] = first.median()

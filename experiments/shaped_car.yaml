@@ -1,7 +1,7 @@
 # Search the weight of a shaped reward. Every trial is scored without the bonus.
 env: shaped_car.py:ShapedCar
 algo: ppo
-total_steps: 40_960
+total_steps: 102_400
 trials: 16
 hparams:
   n_envs: 8
@@ -9,8 +9,6 @@ hparams:
   n_epochs: 4
   batch_size: 128
   net_arch: [32, 32]
-  norm_obs: true
-  norm_reward: true
   learning_rate: {low: 3e-4, high: 1e-2, log: true}
   env:
     bonus: {low: 0.1, high: 1000, log: true}
