@@ -82,7 +82,7 @@ class OldGym(Drift):
 
 
 class Gaps(Drift):
-    """Its data has gaps, its seed is ignored, and it never ends."""
+    """Its data has gaps, it draws from NumPy's global generator, and it never ends."""
 
     def reset(self, *, seed=None, options=None):
         return np.random.normal(size=2), {}

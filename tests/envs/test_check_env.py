@@ -45,7 +45,7 @@ class Sloppy(probes.Corridor):
             [
                 "FAIL  values: the observation",
                 "warn  bounds",
-                "warn  seeding",
+                "ok    seeding",
                 "warn  episode ends",
             ],
         ),

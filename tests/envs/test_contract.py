@@ -192,6 +192,7 @@ class Tape(probes.Constant):
     """Closes over four megabytes, in `reset` and in `step`."""
 
     data = np.arange(10**6, dtype=np.float32)
+    observation_space = jt.Box(0, 10**6, (1,))
 
     def reset(self, key, params):
         place = jax.random.randint(key, (), 0, 10**5)
@@ -214,7 +215,7 @@ def test_large_data_is_held_once_and_is_not_baked_into_the_program():
     class Jitted(Tape):
         step = jax.jit(Tape.step, static_argnums=0)
 
-    with pytest.warns(jt.JaxtuneWarning, match="4.0 MB of the environment's data is behind a jit"):
+    with pytest.warns(jt.JaxtuneWarning, match="4.0 MB of its data is behind a jit"):
         study_of(small(env=Jitted))
 
 

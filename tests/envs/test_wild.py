@@ -135,12 +135,13 @@ def test_a_worker_sees_what_the_script_saw(monkeypatch):
     assert "does not see what a script has changed" in checked(wild.Configured)[1][0]
 
 
+@pytest.mark.filterwarnings("ignore:env. seeding")  # its count of steps outlasts reset
 def test_a_gap_that_only_training_reaches_is_blamed_on_the_environment_also_in_python():
     env = {"id": wild.LateGap, "kwargs": {"at": 700}}
     with pytest.warns(jt.JaxtuneWarning, match="environment's observation is NaN") as warned:
         result = tune(env=env, trials=2, total_steps=1600, eval={"every": 1600})
     assert set(result.members["status"]) == {"failed"}
-    assert "learning_rate" not in str(warned[0].message)
+    assert not any("learning_rate" in str(each.message) for each in warned)
 
 
 def test_so_is_one_in_a_compiled_environment():

@@ -69,8 +69,8 @@ def test_a_cnn_learns_to_catch():
 def test_an_lstm_solves_a_memory_task_that_an_mlp_cannot(algo):
     hparams = {"n_envs": 16, "net_arch": [], "learning_rate": 0.02, "lstm_hidden_size": 8}
     hparams |= {"n_steps": jt.Grid([7, 12]), "lstm_chunk_length": 8, "layer_norm": algo == "ppo"}
-    # With no entropy bonus, about one PPO seed in twenty never solves it.
-    hparams |= {"n_epochs": 2, "ent_coef": 0.02} if algo == "ppo" else {}
+    if algo == "ppo":  # at the higher rate, about one seed in twenty never solves it
+        hparams |= {"n_epochs": 2, "ent_coef": 0.02, "learning_rate": 0.01}
     hparams |= {"network": jt.Grid(["mlp", "lstm"])}
     result = jt.tune(
         env=probes.Recall(delay=3),

@@ -27,7 +27,7 @@ def runs(tmp_path_factory):
 
     return {
         "fast": run("fast", 0.01),
-        "again": run("again", 0.01, seed=1),
+        "again": run("again", 0.01, seed=2),
         "slow": run(HOSTILE, 1e-5),
         "unvalidated": run("unvalidated", 0.01, validate=None),
         "by length": run("by length", 0.01, eval={"metric": "length"}),

@@ -19,7 +19,7 @@ from jaxtune.results.axes import Axis, edge_notes, importances
 from jaxtune.results.lineage import ancestry
 from jaxtune.results.page import write_report
 from jaxtune.run.display import say
-from jaxtune.store.csv_files import csv_text, read_csv
+from jaxtune.store.csv_files import csv_text, fingerprint, read_csv
 from tests.support import small, small_pbt, tune
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -55,6 +55,7 @@ def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened
         "What matters",
         "What diverged or failed",
         "Where the time went",
+        "What to try next",
     ]
     assert page.locator(".js-plotly-plot").count() == 7
 
@@ -112,7 +113,8 @@ def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened
     shutil.copytree(sweep.path, "large")
     rng, trials, steps = np.random.default_rng(0), np.arange(1000), np.arange(1, 301) * 1000
     members = pd.DataFrame({"trial": trials, "seed": 0, "status": "finished", "steps": steps[-1]})
-    members = members.assign(**{name: rng.random(1000) for name in ["score", *sweep.varied]})
+    numbers = ["score", "curve_score", *sweep.varied]
+    members = members.assign(**{name: rng.random(1000) for name in numbers})
     members.to_csv("large/results.csv", index=False)
     metrics = members[["trial", "seed"]].merge(pd.DataFrame({"step": steps}), how="cross")
     metrics.assign(score=rng.random(len(metrics))).to_csv("large/metrics.csv", index=False)
@@ -120,6 +122,10 @@ def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened
     manifest["experiment"]["hparams"] |= {name: {"low": 0, "high": 1} for name in sweep.varied}
     manifest["experiment"]["search"] = {"type": "tpe", "wave": 125}
     Path("large/manifest.json").write_text(json.dumps(manifest))
+    summary = json.loads(Path("large/summary.json").read_text())
+    for name in ("results.csv", "metrics.csv"):
+        summary["tables"][name] = fingerprint(Path("large", name).read_bytes())
+    Path("large/summary.json").write_text(json.dumps(summary))
     write_report(large := jt.load(Path("large").resolve()))
     assert Path("large/report.html").stat().st_size < 7e6
     page = opened(large.path / "report.html")

@@ -80,7 +80,7 @@ def test_it_starts_from_a_released_folder(name):
     keys |= {"env": experiment["env"], "total_steps": 8, "eval": {"episodes": 1}}
     hparams = {"learning_rate": 0, "n_envs": 1, "n_steps": 8}
     result = jt.tune(init_from="old", hparams=hparams, quiet=True, run={"devices": 1}, **keys)
-    for agent in ("red_0", "red_1") if name == "battle" else (None,):
+    for agent in (0, 2) if name == "battle" else (None,):
         new, before = (each.policy(agent=agent)._agent.params for each in (result, old))
         assert (flat(new) == flat(before)).all()
 

@@ -31,6 +31,7 @@ def test_the_folder_holds_what_the_interface_promises(result):
         "status",
         "steps",
         "score",
+        "curve_score",
         "learning_rate",
     ]
     assert result.members[["trial", "seed"]].to_numpy().tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -81,7 +82,7 @@ def test_best_yaml_retrains_the_winning_config(result):
 
 def test_how_often_members_are_evaluated_changes_no_score(result):
     rarely = tune(trials=2, seeds=2, eval={"every": 10**6})
-    assert rarely.members.equals(result.members)
+    assert rarely.members["score"].equals(result.members["score"])
     assert len(rarely.metrics) == 4
 
 
@@ -168,10 +169,11 @@ def test_reaching_the_score_stops_early_with_a_winner():
     assert set(tune(stop={"score": 1}).members["steps"]) == {160}
 
 
-def test_running_out_of_time_stops_mid_interval_with_a_winner(monkeypatch):
+def test_running_out_of_time_stops_mid_interval_with_scores(monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr(Timers, "elapsed", property(lambda _: next(ticks)))
-    result = tune(total_steps=10**12, eval={"every": 10**11}, stop={"time": "2s"})
+    with pytest.warns(jt.JaxtuneWarning, match="There is no winner"):
+        result = tune(total_steps=10**12, eval={"every": 10**11}, stop={"time": "2s"})
     assert set(result.members["status"]) == {"stopped"}
     assert result.members["score"].notna().all()
     assert 0 < result.members["steps"].max() < 10**11
@@ -208,7 +210,7 @@ def test_structures_share_one_run_and_one_leaderboard():
     grid = {"n_envs": jt.Grid([2, 4]), "learning_rate": jt.Grid([1e-3, 2e-3, 3e-3, 4e-3])}
     result = tune(grid, trials=None)
     assert result.summary["programs"] == 2
-    assert result.trials["score"].is_monotonic_decreasing
+    assert result.members["curve_score"][result.trials["trial"]].is_monotonic_decreasing
     assert result.members["n_envs"].tolist() == [2, 4] * 4
     assert result.metrics["step"].is_monotonic_increasing
 
