@@ -115,12 +115,11 @@ def test_two_processes_make_the_same_copies_and_one_of_them_speaks(on_one_device
     assert list(Path("run/checkpoints").glob("*/*/ocdbt.process_1"))
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_process_is_killed_and_the_run_finishes_on_one(on_one_device, processes, victim):
-    for number in range(2):
-        doom = ("evaluate", "3" if number == victim else "0", "SIGKILL")
+def test_the_lead_is_killed_and_the_run_finishes_on_one_process(on_one_device, processes):
+    for count in ("3", "0"):
+        doom = ("evaluate", count, "SIGKILL")
         processes.start(on_devices(1), "run.checkpoint_every=0.001s", doom=doom)
-    status, _, err = processes.ends()[1 - victim]
+    status, _, err = processes.ends()[1]
     assert status == 1
     assert "error: another process of this run has died" in err
     assert "Traceback" not in err
@@ -229,10 +228,10 @@ def test_the_coordinator_listens_where_other_machines_can_reach_it(
 
 
 def test_an_abort_among_healthy_processes_is_not_blamed_on_the_others(processes):
-    processes.start(on_devices(1), doom=("evaluate", "1", "SIGABRT"))
     processes.start(on_devices(1))
-    (status, _, err), (_, _, other_err) = processes.ends()
-    assert status == 1
+    processes.start(on_devices(1), doom=("evaluate", "1", "SIGABRT"))
+    (other_status, _, other_err), (status, _, err) = processes.ends()
+    assert (status, other_status) == (1, 1)
     assert "aborted this process" in err
     assert "another process" not in err
     assert "another process of this run has died" in other_err

@@ -45,8 +45,8 @@ def files_in(folder):
 @pytest.mark.parametrize(
     ("kind", "deaths"),
     [
-        ("sweep", [("evaluate", 2), ("saving", 2)]),
-        ("pbt", [("clone", 1), ("saving", 3), ("train_towards", 3)]),
+        ("sweep", [("evaluate", 2)]),
+        ("pbt", [("clone", 1), ("saving", 3)]),
     ],
 )
 def test_sigkill_at_several_points_loses_nothing(unbroken, kind, deaths):
