@@ -5,7 +5,7 @@ import numpy as np
 
 CAR = harness.EXPERIMENTS / "shaped_car.yaml"
 PENDULUM = harness.EXPERIMENTS / "ppo_pendulum.yaml"
-MASS, MARK = 1.6, -400
+MASS, MARK = 1.6, -250
 
 
 def shaped_reward(verdicts):
