@@ -79,7 +79,7 @@ class Launch:
 
     def _prepare(self, stored: JsonObject | None, quiet: bool) -> Study:
         study, self._budget = prepare_alike(self._source, stored, self._card, self._out), None
-        if study.plan_anew is None:
+        if study.plan_anew is None or self._card:  # a card that is not here cannot be timed
             return study
         if not quiet and distributed.is_lead():
             say("Compiling, and timing this machine to size the run.")

@@ -83,6 +83,14 @@ def test_the_standard_workload_takes_few_kernels_on_an_h100():
     assert (int(kernels.replace(",", "")) <= 1500, waits) == (True, "1")
 
 
+@pytest.mark.skipif(not HAS_PLUGIN, reason="needs JAX's CUDA plugin, and ptxas")
+def test_a_budget_is_planned_for_a_card_and_said_to_be_untimed():
+    run = dry_run("budget=1s", "--gpu", "h100")  # if it were timed, it would be too short
+    assert run.returncode == 0, run.stderr
+    assert "Budget:   not sized for 1s" in run.stdout
+    assert re.search(r"Update: +[\d,]+ kernels, 1 host wait", run.stdout)
+
+
 def test_without_the_plugin_it_says_what_to_install(monkeypatch):
     def no_plugin(*_, **__):
         raise NotImplementedError("topology not implemented for cuda")

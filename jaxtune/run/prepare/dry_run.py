@@ -57,7 +57,10 @@ def _memory(study: Study) -> Iterator[str]:
 
 def _choosing(study: Study) -> Iterator[str]:
     sampler, scheduler, first = study.sampler, study.scheduler, len(study.waves[0])
-    if study.budget:
+    if study.budget and study.plan_anew:
+        yield f"Budget:   not sized for {study.budget['time']}, as only the card can be timed;"
+        yield "          a run times these sizes first, and then chooses its own"
+    elif study.budget:
         yield f"Budget:   sized for {study.budget['time']}; a run corrects that after each wave"
     if sampler.uses_history:
         sizes = " then ".join(f"{size:,}" for size in study.experiment.search.wave_sizes[:_ROWS])

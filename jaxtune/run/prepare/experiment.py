@@ -86,10 +86,6 @@ def prepare(
         space = SearchSpace(learner.hyperparameters, *own)
         if not of_env.names:  # too many are refused before an environment is made
             count_trials(experiment, space)
-        is_to_be_timed = budget and not stored
-        if is_to_be_timed and card:
-            problem = "is timed on the machine that runs it. To plan for a card, give trials."
-            raise ConfigError(problem, ("budget",))
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
@@ -119,7 +115,7 @@ def prepare(
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
         envs = envs._replace(warnings=envs.warnings + warnings)
         plan = partial(_study, learner, space, envs, hardware, agent, earlier, stored, budget)
-        if is_to_be_timed:
+        if budget and not stored:
             can_be_wide = hardware.plan_name == VMAP and not envs.fixed.on_host
             return _to_be_timed(plan, ready_for_timing(experiment, space, can_be_wide), space)
         study = plan(experiment)

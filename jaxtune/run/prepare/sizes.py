@@ -35,8 +35,8 @@ def resized(study: Study, sizes: Sizes) -> Study:
     experiment = with_sizes(study.experiment, sizes, study.sampler.uses_history)
     configs = with_stand_ins(study.draws, study.space, sum(sizes.waves), experiment.seed)
     budget: BudgetNotes = {**study.budget, "before": _as_keys(study.written)}
-    written = as_data(experiment)
-    return replace(study, experiment=experiment, written=written, configs=configs, budget=budget)
+    study = replace(study, experiment=experiment, written=as_data(experiment), configs=configs)
+    return replace(study, budget=budget, plan_anew=None)
 
 
 def ready_for_timing(experiment: Experiment, space: SearchSpace, can_be_wide: bool) -> Experiment:
