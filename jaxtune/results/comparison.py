@@ -113,13 +113,11 @@ class Comparison:
         return self.table if len(self._groups) > 1 else self.table.drop(columns="group")
 
     def _winners(self) -> "pd.DataFrame":
-        names = {name for run in self._runs.values() for name in run.varied}
-        configs = {}
-        for name, run in self._runs.items():
-            keys = self._experiments[name]["hparams"] if run.best else ()
-            configs[name] = {
-                x: value_text(run.best.hparams[x]) for x in keys if run.best and x in names
-            }
+        configs = {
+            name: {key: value_text(value) for key, value in run.best.hparams.items()}
+            for name, run in self._runs.items()
+            if run.best
+        }
         return _differences(configs)
 
     def _verdict(self) -> Iterator[str]:

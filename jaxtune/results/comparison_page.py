@@ -71,7 +71,8 @@ def _figure(curves: Mapping[str, _Curve], x: str, y: str, shape: str = "linear")
         line["line"]["dash"] = _DASHES[nth // len(COLOURS) % len(_DASHES)]
         data += [line | {"mode": "lines" if len(xs) > 1 else "markers"}] if len(xs) else []
     legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
-    return traces.figure(data, x, y, 400, legend=legend) if data else None
+    toolbar = {"orientation": "v"}  # along the top, it would cover a legend of two rows
+    return traces.figure(data, x, y, 400, legend=legend, modebar=toolbar) if data else None
 
 
 def _winners(runs: Runs) -> Figure | None:

@@ -72,6 +72,13 @@ def test_the_page_draws_every_run_and_keeps_names_as_text(runs, opened):
     assert page.locator("#plot3 .legendtext").all_text_contents() == names[:4]
 
 
+def test_winners_differ_in_values_that_no_run_varied_too(runs, opened):
+    fixed = tune({"learning_rate": 0.01, "gamma": 0.5}, Path("fixed"), **KEYS | {"validate": None})
+    jt.compare(runs["fast"], fixed).write("page.html")
+    rows = opened(Path("page.html")).locator("table").last.locator("tr").all_inner_texts()
+    assert [row.split() for row in rows] == [["key", "fast", "fixed"], ["gamma", "0.99", "0.5"]]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
