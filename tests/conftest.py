@@ -51,5 +51,12 @@ def _shared_programs():
 
 
 @pytest.fixture(autouse=True)
+def _room_for_more_programs():
+    from tests.sharing import forget_programs_if_many
+
+    forget_programs_if_many()
+
+
+@pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,10 @@
 """Tests of whole runs mostly train one program. Tracing it anew would be most of their time."""
 
+import gc
 from contextlib import contextmanager
+from pathlib import Path
+
+import jax
 
 from jaxtune.config.references import in_memory_reference
 from jaxtune.engine import env_checks
@@ -10,6 +14,7 @@ from jaxtune.run.prepare import cohorts
 
 _known = {}
 _is_on = True
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), 35_000
 
 
 @contextmanager
@@ -20,6 +25,14 @@ def unshared():
         yield
     finally:
         _is_on = True
+
+
+def forget_programs_if_many():
+    """Each kernel takes memory maps, and XLA crashes at Linux's limit of 65,530 for a process."""
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MAPS:
+        _known.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 def _env_key(env):
