@@ -26,7 +26,8 @@ HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFOR
 PEERS_FOLDER = Path(os.environ.get("JAXTUNE_PEERS") or Path.home() / ".cache" / "jaxtune-peers")
 REJAX = PEERS_FOLDER.resolve() / f"rejax-python{sys.version_info.minor}-jax{version('jax')}"
 PEERS = {
-    "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
+    "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "rl_zoo3==2.9.2"],
+    "onnxruntime": ["onnxruntime==1.32.0"],
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
 }
 

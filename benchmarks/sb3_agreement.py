@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import jaxtune as jt
+from jaxtune.envs.spaces import Pixels
 
 SHARED = {
     "n_envs": 4,
@@ -36,8 +37,21 @@ CASES = {
         "Pendulum-v1",
         SHARED | {"use_rms_prop": False, "normalize_advantage": True},
     ),
+    "MaskablePPO": ("PPO", "Masks-v0", PPO),
+    "PPO, gSDE": ("PPO", "Pendulum-v1", PPO | {"use_sde": True, "log_std_init": -1}),
+    "PPO, Nature CNN, 2 frames": (
+        "PPO",
+        "Images-v0",
+        PPO | {"network": "nature_cnn", "net_arch": [], "frame_stack": 2, "learning_rate": 1e-4},
+    ),
+    "A2C, RMSpropTFLike, 3 frames": (
+        "A2C",
+        "CartPole-v1",
+        SHARED | NORMALISED | {"rms_prop_tf_like": True, "frame_stack": 3, "learning_rate": 0.1},
+    ),
 }
 ACTIONS = {"CartPole-v1": jt.Discrete(2), "Pendulum-v1": jt.Box(-2, 2, (1,))}
+ACTIONS |= dict.fromkeys(["Masks-v0", "Images-v0"], jt.MultiDiscrete(np.array([3, 4])))
 
 
 def as_params(weights, like):
@@ -48,10 +62,17 @@ def as_params(weights, like):
         }
 
     def tower(body, head):
-        layers = {f"layer_{depth}": dense(f"mlp_extractor.{body}.{2 * depth}") for depth in (0, 1)}
+        depths = range(len(like.network["pi"]) - 1)
+        layers = {f"layer_{depth}": dense(f"mlp_extractor.{body}.{2 * depth}") for depth in depths}
         return layers | {"head": dense(head)}
 
     network = {"pi": tower("policy_net", "action_net"), "vf": tower("value_net", "value_net")}
+    if "features" in like.network:  # PyTorch's channels come first, also as they are laid flat
+        cnn = {f"Conv_{nth}": dense(f"features_extractor.cnn.{2 * nth}") for nth in range(3)}
+        cnn = {name: x | {"kernel": x["kernel"].swapaxes(0, 1)} for name, x in cnn.items()}
+        last = dense("features_extractor.linear.0")
+        last["kernel"] = last["kernel"].reshape(64, -1, 512).swapaxes(0, 1).reshape(-1, 512)
+        network["features"] = cnn | {"Dense_0": last}
     return like._replace(
         network=network,
         distribution=jnp.array(weights["log_std"]) if "log_std" in weights else None,
@@ -60,21 +81,29 @@ def as_params(weights, like):
 
 def replay(algo, env, hparams, theirs):
     rows = {name: jnp.array(column) for name, column in theirs["rows"].items()}
+    space = jt.Box(-9, 9, rows["obs"].shape[2:])
+    if env == "Images-v0":
+        space = Pixels(0, 1, space.shape)
+        rows |= {name: column / 255 for name, column in rows.items() if name.endswith("obs")}
     obs, key = rows.pop("obs"), jax.random.key(0)
     rows["last"] = jnp.arange(len(obs)) == len(obs) - 1
-    learner = getattr(jt, algo)(jt.Box(-9, 9, obs.shape[2:]), ACTIONS[env], tile=100, **hparams)
+    learner = getattr(jt, algo)(space, ACTIONS[env], tile=100, **hparams)
     hp = learner.hparams
 
     def step(carry, inputs):
-        (agent, memory), (obs, action, row) = carry, inputs
-        _, memory, note = learner.act(agent, hp, memory, obs, key)
+        (agent, memory), (obs, mask, action, row) = carry, inputs
+        _, memory, note = learner.act(agent, hp, memory, obs, key, mask)
         note = note._replace(action=action.reshape(note.action.shape).astype(note.action.dtype))
         agent, memory, recorded = learner.observe(agent, hp, memory, note, jt.Transition(**row))
         return (agent, memory), recorded
 
     agent = learner.init(key, hp, obs[0])
     agent = agent._replace(params=as_params(theirs["before"], agent.params))
-    start, inputs = (agent, learner.initial_memory(4)), (obs, jnp.array(theirs["action"]), rows)
+    mask = jnp.array(theirs["mask"]) if "mask" in theirs else None
+    start, inputs = (
+        (agent, learner.initial_memory(4)),
+        (obs, mask, jnp.array(theirs["action"]), rows),
+    )
     (agent, _), rollout = jax.lax.scan(step, start, inputs)
     reviewed, _ = learner.review(agent, hp, rollout, learner.begin_review(agent, hp))
     update = learner.begin_update(agent, hp, key, 1.0)

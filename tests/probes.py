@@ -130,3 +130,23 @@ class PaidByChance(Paid):
     def step(self, key, state, action, params):
         step = super().step(key, state, action, params)
         return step._replace(reward=step.reward + 0.001 * jax.random.uniform(key))
+
+
+class Picker(jt.Env):
+    """Pays 1 for each of four items, and -100 for one that is taken already."""
+
+    observation_space = jt.Box(0, 1, (1,))
+    action_space = jt.Discrete(4)
+
+    def __init__(self, picks=4, bonus=0.0):
+        self.max_steps, self.bonus = picks, bonus
+
+    def reset(self, key, params):
+        return jnp.ones(4, bool), jnp.zeros(1)
+
+    def step(self, key, left, action, params):
+        reward = jnp.where(left[action], 1 + self.bonus, -100)
+        return jt.Step(left.at[action].set(False), jnp.zeros(1), reward, False)
+
+    def action_masks(self, left, params):
+        return left

@@ -40,7 +40,11 @@ def _env_key(env):
         return str((env.spaces.as_data(), env.process_bytes is None))
     # The probes keep all their settings in public attributes, which the reference covers.
     kind = type(env.original)
-    return "probes" in kind.__module__ and (kind, in_memory_reference(env.original))
+    return "probes" in kind.__module__ and (
+        kind,
+        in_memory_reference(env.original),
+        env.spaces.masked,
+    )
 
 
 def _once(workload, detail, make):

@@ -28,7 +28,7 @@ def model_for(job, config, env):
     if config["network"] == "lstm":
         sizes = {"lstm_hidden_size": config["lstm_hidden_size"]}
         return RecurrentPPO("MlpLstmPolicy", policy_kwargs=sizes, **settings)
-    return PPO("MlpPolicy", **settings)
+    return PPO("CnnPolicy" if config["network"] == "nature_cnn" else "MlpPolicy", **settings)
 
 
 def run_trial(job, config):

@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from jaxtune.cli import check_env, compare, evaluate, lineage, report, schema, sweep
+from jaxtune.cli import (
+    check_env,
+    compare,
+    convert,
+    evaluate,
+    export,
+    lineage,
+    report,
+    schema,
+    sweep,
+)
 from jaxtune.core import VERSION
 
 
@@ -28,6 +38,8 @@ app.command()(evaluate.evaluate)
 app.command()(check_env.check_env)
 app.command()(schema.schema)
 app.command()(compare.compare)
+app.command()(convert.convert)
+app.command()(export.export)
 
 
 def _print_version(wanted: bool) -> None:

@@ -49,20 +49,32 @@ def _folder_name(written: object) -> str:
     return name
 
 
+def _env_spec(written: object) -> object:
+    return written if isinstance(written, Mapping) else {"id": written}
+
+
+class Wrapper(Section):
+    id: object = Field(description="A wrapper's class, as module:object or file.py:object.")
+    kwargs: Table = _key({}, "Its arguments after the environment.")
+
+
+def _wrappers(written: object) -> list[object]:
+    return [*map(_env_spec, written if isinstance(written, list | tuple) else [written])]
+
+
 class EnvSpec(Section):
     id: object = Field(
         description="An id such as CartPole-v1, or an environment as file.py:object."
     )
     kwargs: Table = _key({}, "Arguments of its constructor.")
     params: Table = _key({}, "Changes to a JAX environment's parameters.")
+    wrappers: Annotated[list[Wrapper], BeforeValidator(_wrappers)] | None = _key(
+        None, "Put round a Gymnasium environment, innermost first: module:Class, or {id, kwargs}."
+    )
 
 
 class OtherEnv(EnvSpec):
     id: object = _key(None, "Without one, the same environment, with changes.")
-
-
-def _env_spec(written: object) -> object:
-    return written if isinstance(written, Mapping) else {"id": written}
 
 
 def _metric(written: object) -> str:
@@ -260,6 +272,9 @@ class Experiment(Section):
     )
     train_teams: Annotated[list[str], BeforeValidator(_team_names)] | None = _key(
         None, "The teams that learn, by default all. The first is scored."
+    )
+    mask_actions: Annotated[bool | str, auto_or(to_bool)] = _key(
+        "auto", "Allow only the actions in the environment's mask; auto does if it offers one."
     )
     total_steps: Steps = Field(description="Environment steps for each member, such as 100_000.")
     trials: Annotated[int, whole(0, MOST_MEMBERS)] | None = _key(

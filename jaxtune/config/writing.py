@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,18 @@ from jaxtune.config.references import in_memory_reference, reference_to
 from jaxtune.config.schema import EnvSpec, Experiment
 from jaxtune.config.sections import Section
 from jaxtune.config.values import as_written
+from jaxtune.core.text import brief
 
 
 def as_data(value: object) -> Any:
     """Plain data that JSON and YAML can hold, with references in place of objects."""
     if isinstance(value, EnvSpec):
         arguments = {"kwargs": value.kwargs, "params": value.params}
-        return {"id": as_data(value.id), **_argument(arguments)}
+        wrappers = [
+            {"id": as_data(x.id), "kwargs": _argument(x.kwargs)} for x in value.wrappers or ()
+        ]
+        wrapped = {"wrappers": wrappers} if wrappers else {}
+        return {"id": as_data(value.id), **_argument(arguments), **wrapped}
     if isinstance(value, Section):
         aliases = {name: field.alias for name, field in type(value).model_fields.items()}
         return {aliases.get(name) or name: as_data(item) for name, item in value}
@@ -48,7 +53,7 @@ def _argument(value: object) -> Any:
 def objects_in(value: object) -> dict[str, object]:
     """The Python objects in an experiment, by the references that are written for them."""
     if isinstance(value, EnvSpec):
-        return objects_in(value.id)
+        return objects_in([value.id, *(each.id for each in value.wrappers or ())])
     value = as_written(dict(value) if isinstance(value, Section) else value)
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
@@ -59,7 +64,7 @@ def objects_in(value: object) -> dict[str, object]:
 def as_yaml(experiment: Experiment) -> str:
     data = as_data(experiment)
     for section in (data, data["eval"]):
-        if section["env"] and not (section["env"]["kwargs"] or section["env"]["params"]):
+        if section["env"] and not any(x for key, x in section["env"].items() if key != "id"):
             section["env"] = section["env"]["id"]
     data["hparams"], data["include"] = nested(data["hparams"]), [*map(nested, data["include"])]
     search = experiment.search
@@ -68,7 +73,12 @@ def as_yaml(experiment: Experiment) -> str:
     # Alone, `auto` would choose its waves anew.
     if not (search.wave or search.warm_start or search.settings or search.type == "auto"):
         data["search"] = data["search"]["type"]
+    return yaml_text(data)
+
+
+def yaml_text(data: Mapping[str, object], comments: Iterable[str] = ()) -> str:
     yaml, text = YAML(), io.StringIO()
+    text.writelines(f"# {brief(line)}\n" for line in comments)
     yaml.width = 4096
     yaml.representer.add_representer(
         type(None),

@@ -12,6 +12,7 @@ from jaxtune.core.other_tools import LIKE_A_SLIP, advice_for
 from jaxtune.core.parsing import to_bool, to_float, to_int, to_option
 
 LARGEST_INT = 2**31 - 1
+LINEAR_SCHEDULES = {"learning_rate": "lr_schedule", "clip_range": "clip_schedule"}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -72,8 +73,8 @@ class Hyperparameter:
             return self.type(written)
         if str(written).startswith("lin_"):  # rl-zoo's linear schedule
             mend = "Linear decay of this one is not supported. Give a number, or a {schedule: ...}."
-            if self.name == "learning_rate":
-                mend = f"Write learning_rate: {str(written)[4:]} and lr_schedule: linear."
+            if schedule := LINEAR_SCHEDULES.get(self.name):
+                mend = f"Write {self.name}: {str(written)[4:]} and {schedule}: linear."
             raise ConfigError(f"expected a number. {mend}")
         number = to_int(written) if self.type is int else to_float(written)
         largest = LARGEST_INT if self.type is int else _LARGEST_FLOAT

@@ -59,7 +59,8 @@ _CONVERTED = {
     "ent_coef": {"entropy_coeff_schedule": "Write ent_coef: {schedule: {0: ..., 50_000: ...}}."},
     "network": {
         "use_lstm": "For true, set network: lstm.",
-        "policy": "Set network: mlp for MlpPolicy, cnn for CnnPolicy, or lstm for MlpLstmPolicy.",
+        "policy": "Set network: mlp for MlpPolicy, nature_cnn for CnnPolicy, or lstm for "
+        "MlpLstmPolicy.",
         "policy_kwargs model": "Write its entries, such as net_arch, directly under hparams.",
     },
 }
@@ -69,11 +70,11 @@ _ELSEWHERE = {
     "n_timesteps total_timesteps total_steps num_timesteps timesteps_total": "total_steps",
     "seed seeds": "seed, or seeds for several",
     "env_id env env_kwargs env_config": "env: {id: ..., kwargs: {...}}",
-    "env_wrapper": "env: file.py:make, a function that makes the wrapped environment",
+    "env_wrapper": "env: {id: ..., wrappers: [module:Class]}",
 }
 
 _NOT_SUPPORTED = """
-ortho_init use_sde sde_sample_freq frame_stack full_std use_expln squash_output optimizer_class
+full_std use_expln squash_output optimizer_class
 share_features_extractor vf_share_layers enable_critic_lstm shared_lstm n_lstm_layers free_log_std
 optimizer_kwargs vec_env_wrapper kl_coeff kl_coef use_kl_loss use_critic grad_clip_by batch_mode
 lstm_use_prev_action lstm_use_prev_reward clip_rewards clip_actions normalize_actions clip_obs

@@ -7,13 +7,17 @@ import jax
 import numpy as np
 
 from jaxtune.core.errors import not_finite
+from jaxtune.core.types import Array
 from jaxtune.engine import distributed
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
 from jaxtune.engine.lanes import Iterations
 from jaxtune.engine.layout import VMAP, Plan
+from jaxtune.engine.member import PlayedEnv, is_stuck
 from jaxtune.engine.pacing import Pacer
 from jaxtune.engine.population import Evaluator, Failures, Population, Rollout
 from jaxtune.engine.rollout import TIMED_STEPS_PER_CHUNK
+from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.masks import no_legal_action
 from jaxtune.envs.spaces import Box
 
 _SECONDS_TIMING_ENVIRONMENTS = 0.004
@@ -56,9 +60,16 @@ def _blame_the_environment(population: Population, diverged: np.ndarray) -> None
 
     Continuous actions could have put that there, so they leave the blame with the learner.
     """
-    if not diverged.any() or isinstance(population.program.workload.env.spaces.action, Box):
+    env = population.program.workload.env
+    if not diverged.any() or isinstance(env.spaces.action, Box):
         return
     episodes, tally = population.members.episodes, population.members.tally
+    if episodes.mask is not None:
+        stuck = diverged & is_stuck(
+            env, episodes._replace(mask=population.slots.fetch(episodes.mask))
+        )
+        population.fail(_without_an_action(env, stuck))
+        diverged = diverged & ~stuck
     for name, held in [
         ("observation", [episodes.obs]),
         ("reward", [episodes.reward_sum, tally.reward_sum]),
@@ -67,6 +78,11 @@ def _blame_the_environment(population: Population, diverged: np.ndarray) -> None
         is_wild = diverged & ~np.isfinite(np.hstack(columns)).all(axis=1)
         population.fail(dict.fromkeys(np.flatnonzero(is_wild).tolist(), not_finite(name)))
         diverged = diverged & ~is_wild
+
+
+def _without_an_action(env: PlayedEnv, members: Array) -> Failures:
+    assert not isinstance(env, HostEnv)
+    return dict.fromkeys(np.flatnonzero(members).tolist(), f"{no_legal_action(env.name)}\n")
 
 
 def time_environments(population: Population) -> float:
@@ -112,7 +128,10 @@ class CompiledEvaluator(Evaluator):
             stats = _merged(now, distributed.fetch(some), stats)
             owed[now] = 0
             self._pacer.took(distributed.agree(time.perf_counter() - started))
-        return slots.by_member(stats), {}
+        found = slots.by_member(stats)
+        if found.stuck is None:
+            return found, {}
+        return found, _without_an_action(program.workload.scoring.env, wanted & found.stuck.any(1))
 
 
 def _merged(now: np.ndarray, new: EpisodeStats, so_far: EpisodeStats | None) -> EpisodeStats:

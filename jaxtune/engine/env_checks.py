@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Run
@@ -10,6 +11,7 @@ from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_seconds
 from jaxtune.engine.environments import env_from, located
+from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.checks.compiled import played_findings, static_findings
 from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.checks.on_host import HostChecks
@@ -19,6 +21,34 @@ from jaxtune.envs.spaces import describe
 
 # The seconds of one play.
 _THOROUGH, _QUICK = 2.0, 0.25
+
+
+class Masking(NamedTuple):
+    """The experiment's `mask_actions`, and whether its learner takes masks."""
+
+    setting: bool | str = "auto"
+    is_possible: bool = True
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self.setting) and self.is_possible
+
+    def settle(self, env: AnyEnv, is_offered: bool) -> Iterator[Finding]:
+        """Have the environment apply its mask, or say why it does not."""
+        if is_offered and self.is_wanted:
+            env.apply_masks()
+            yield Finding("ok", "action_masks", "it offers a mask, which is applied")
+        elif is_offered and self.setting:
+            problem = "it offers an action mask, but this learner's act and predict take no mask."
+            mend = "See jaxtune.Learner, or set mask_actions: false."
+            yield self._fault(f"{problem} So policies may take any action. {mend}")
+        elif self.setting is True:
+            mend = "Give it an action_masks method for its discrete actions, or remove that key."
+            yield self._fault(f"mask_actions is true, but it offers no action mask. {mend}")
+
+    def _fault(self, text: str) -> Finding:
+        verdict, in_sweeps = ("FAIL", "refuse") if self.setting is True else ("warn", "warn")
+        return Finding(verdict, "action_masks", text, in_sweeps)
 
 
 def check_environment(written: str) -> list[Finding]:
@@ -34,9 +64,11 @@ def check_environment(written: str) -> list[Finding]:
             Finding("ok", "spaces", f"{told}; teams {env.teams}" if env.teams else told)
         )
         if isinstance(env, HostEnv):
-            checks = HostChecks(env, to_seconds(Run().env_timeout), _THOROUGH, 10_000).findings()
+            timeout = to_seconds(Run().env_timeout)
+            checks = _on_host(env, HostChecks(env, timeout, _THOROUGH, 10_000, True), Masking())
         else:
-            checks = itertools.chain(static_findings(env), played_findings(env, _THOROUGH, False))
+            played = played_findings(env, _THOROUGH, False)
+            checks = itertools.chain(_before_playing(env, Masking()), played)
         for finding in checks:  # one by one, so that an error keeps those before it
             findings.append(finding)
     except ConfigError as error:
@@ -45,14 +77,14 @@ def check_environment(written: str) -> list[Finding]:
 
 
 def check_before_training(
-    env: AnyEnv, spec: EnvSpec, scores_returns: bool, run: Run, is_resumed: bool
+    env: AnyEnv, spec: EnvSpec, scores_returns: bool, run: Run, is_resumed: bool, masking: Masking
 ) -> list[str]:
     """Refuse an environment that would give wrong scores, and return what is only suspect.
 
-    One whose copies disturb one another is given a process for each. A run that has begun is
-    never refused, as it must be able to end.
+    One whose copies disturb one another is given a process for each, and one with an action mask
+    is set to apply it. A run that has begun is never refused, as it must be able to end.
     """
-    findings = list(_quick_findings(env, spec, run))
+    findings = list(_quick_findings(env, spec, run, masking))
     if not scores_returns:  # what it trains on may be scaled in any way
         findings = [finding for finding in findings if finding.subject != "rewards"]
     faults = [finding for finding in findings if finding.in_sweeps == "refuse"]
@@ -61,9 +93,26 @@ def check_before_training(
     return [f"{each.subject}: {each.text}" for each in findings if each.in_sweeps != "nothing"]
 
 
-def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run) -> Iterator[Finding]:
+def settle_masks(env: CheckedEnv, masking: Masking) -> list[str]:
+    """The one part of `check_before_training` that scoring a stored policy needs."""
+    return [x.text for x in masking.settle(env, env.mask_source is not None) if x.verdict != "ok"]
+
+
+def _before_playing(env: CheckedEnv, masking: Masking) -> Iterator[Finding]:
+    yield from masking.settle(env, env.mask_source is not None)
+    yield from static_findings(env)
+
+
+def _on_host(env: HostEnv, checks: HostChecks, masking: Masking) -> Iterator[Finding]:
+    yield from checks.findings()
+    if checks.gives_bytes:  # and so it could be played
+        env.spaces = env.spaces.with_bytes([*map(min, env.spaces.are_bytes, checks.gives_bytes)])
+    yield from masking.settle(env, checks.has_mask)
+
+
+def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> Iterator[Finding]:
     if not isinstance(env, HostEnv):
-        yield from static_findings(env)
+        yield from _before_playing(env, masking)
         # A library's own, as it comes, is known to be sound, and may take long to compile.
         if not isinstance(spec.id, str) or is_reference(spec.id):
             yield from played_findings(env, 4 * _QUICK, fast_compile=True)
@@ -71,9 +120,9 @@ def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run) -> Iterator[Finding]:
             found = played_findings(env, 4 * _QUICK, fast_compile=True)
             yield from (finding for finding in found if finding.verdict == "FAIL")
         return
-    checks = HostChecks(env, to_seconds(run.env_timeout), _QUICK, 500)
+    checks = HostChecks(env, to_seconds(run.env_timeout), _QUICK, 500, masking.is_wanted)
     is_chosen = run.process_per_env != "auto"
-    for finding in checks.findings():
+    for finding in _on_host(env, checks, masking):
         is_news = finding.subject == "copies" and finding.verdict == "warn" and not is_chosen
         yield finding._replace(in_sweeps="warn") if is_news else finding
     if checks.disturbs and run.process_per_env is False:

@@ -100,6 +100,8 @@ class EnvHparams:
         if kwargs or params:
             env = make_env(self._source, self._spec.kwargs | kwargs, self._spec.params | params)
             self._check_spaces(env.spaces, env.teams)
+            if self._fixed.spaces.masked:
+                env.apply_masks()
         assert isinstance(env, CheckedEnv)
         varied = self._of("kwargs", "value"), self._of("params", "value")
         remake = partial(self._unchecked, params=params, kwargs=kwargs)

@@ -16,23 +16,28 @@ from jaxtune.config.references import (
     resolve,
     search_working_folder,
 )
-from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
+from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run, Wrapper
 from jaxtune.config.space import Config
 from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written
 from jaxtune.core.errors import ConfigError, Key, dotted, under, users_code, warn
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.core.parsing import to_option, to_seconds
+from jaxtune.core.parsing import shown, to_option, to_seconds
 from jaxtune.engine import machine
 from jaxtune.engine.env_hparams import EnvHparams, Written
 from jaxtune.engine.member import PlayedEnv, Scoring
+from jaxtune.envs.arguments import arguments_of, typed
 from jaxtune.envs.checked import CheckedEnv, example_of
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.factory import HostEnv, Wrapping
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.info import info_value
 from jaxtune.envs.match import Match
 from jaxtune.envs.registry import AnyEnv, check_suits, full_id, make_env
 
 _EPISODE_LIMIT = 10_000
+LACKS_A_MASK = (
+    "it offers no action mask, but the policies are trained with one, so they may take illegal "
+    "actions here. Give it the same mask."
+)
 
 
 Spec = TypeVar("Spec", bound=EnvSpec)
@@ -41,6 +46,10 @@ Spec = TypeVar("Spec", bound=EnvSpec)
 def located(spec: Spec, folder: Path) -> Spec:
     """`spec`, with its id spelt in full, or its file's path made absolute."""
     search_working_folder()  # for gymnasium:<module>:<id>
+    if spec.wrappers:
+        with under("wrappers"):
+            wrappers = [x.model_copy(update={"id": anchored(x.id, folder)}) for x in spec.wrappers]
+        spec = spec.model_copy(update={"wrappers": wrappers})
     if isinstance(spec.id, str) and not is_reference(spec.id):
         return spec.model_copy(update={"id": full_id(spec.id)})
     return spec.model_copy(update={"id": anchored(spec.id, folder)})
@@ -51,14 +60,27 @@ def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
     if other.id is not None:
         return other
     changes = {"kwargs": base.kwargs | other.kwargs, "params": base.params | other.params}
-    return other.model_copy(update={"id": base.id, **changes})
+    wrappers = base.wrappers if other.wrappers is None else other.wrappers
+    return other.model_copy(update={"id": base.id, "wrappers": wrappers, **changes})
 
 
 def env_from(spec: EnvSpec) -> AnyEnv:
     for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
         resolve(lost)  # which says that the object is needed again
     reload = partial(resolve, spec.id) if is_reference(spec.id) else None
-    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload)
+    wrappers = [_wrapping(nth, each) for nth, each in enumerate(spec.wrappers or ())]
+    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload, wrappers)
+
+
+def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
+    with under("wrappers", nth):
+        if not callable(found := resolve(wrapper.id)):
+            raise ConfigError(f"expected a wrapper as module:Class, got {shown(wrapper.id)}.")
+        kwargs = typed(wrapper.kwargs, found)
+        for name, argument in arguments_of(found).items():  # a file cannot hold a tuple
+            if isinstance(listed := kwargs.get(name), list) and "tuple" in str(argument.annotation):
+                kwargs[name] = tuple(listed)
+        return Wrapping(partial(resolve, wrapper.id), kwargs)
 
 
 def search_forms_in(spec: EnvSpec) -> list[str]:
@@ -132,6 +154,8 @@ def set_up(
             scored_on = env_from(other)
             tell(check(scored_on, other, by_return), "eval", "env")
             check_suits(env.spaces, env.teams, scored_on)
+            if env.spaces.masked and not scored_on.spaces.masked:
+                tell([LACKS_A_MASK], "eval", "env")
     max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)

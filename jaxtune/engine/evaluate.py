@@ -11,11 +11,19 @@ from jaxtune.core.arrays import select
 from jaxtune.core.types import Array, PyTree
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD, fused_scan
 from jaxtune.engine.lanes import Lanes
-from jaxtune.engine.member import Member, Scoring, Traced, Workload, start_episodes, step_episodes
+from jaxtune.engine.member import (
+    Member,
+    Scoring,
+    Traced,
+    Workload,
+    is_stuck,
+    start_episodes,
+    step_episodes,
+)
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import Episode
 from jaxtune.envs.info import info_value
-from jaxtune.learners.protocol import Learner
+from jaxtune.learners.protocol import Learner, masked_by
 
 # An accelerator plays this many steps before the host looks whether any episode goes on.
 STEPS_PER_CHUNK = 32
@@ -47,6 +55,7 @@ class EpisodeStats(NamedTuple):
     agent_is_finite: Array
     metric: "Array | None" = None  # from the last step's info, if the score is
     won: "Array | None" = None  # where the environment names a winner
+    stuck: "Array | None" = None  # where actions are masked: a mask allowed none
 
 
 class EvalState(NamedTuple):
@@ -101,8 +110,9 @@ class EvalLoop:
             start = block.map(self.begin)(eval_agents, wanted)
             _, end = jax.lax.while_loop(is_going, some_steps, (jnp.int32(0), start))
             finite, episodes = block.map(all_finite)(eval_agents.agent), end.episodes
+            stuck = None if episodes.mask is None else is_stuck(self.scoring.env, episodes)
             return EpisodeStats(
-                episodes.reward_sum, episodes.length, end.going, finite, end.metric, end.won
+                episodes.reward_sum, episodes.length, end.going, finite, end.metric, end.won, stuck
             )
 
         return block.join(jax.lax.map(play, block.split((eval_agents, traced, wanted))))
@@ -128,21 +138,26 @@ class EvalLoop:
         )
 
     def decide(
-        self, agent: PyTree, traced: Traced, memory: PyTree, obs: jax.Array, key: jax.Array
+        self, agent: PyTree, traced: Traced, memory: PyTree, episodes: Episode, key: jax.Array
     ) -> tuple[jax.Array, PyTree]:
-        def predict(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array | None) -> PyTree:
-            return self.learner.predict(agent, {**self.constants, **traced}, memory, obs, key)
+        def predict(
+            agent: PyTree, memory: PyTree, key: PyTree, obs: PyTree, mask: PyTree
+        ) -> PyTree:
+            hp = {**self.constants, **traced}
+            return self.learner.predict(agent, hp, memory, obs, key, **masked_by(mask))
 
         policies = self._policies
         keys = policies.keys(None if self.scoring.deterministic else key)
-        agent, obs = policies.first(agent), policies.deal(obs)
-        action, memory = policies.map(predict)(agent, memory, obs, keys)
+        seen = map(policies.deal, (episodes.obs, episodes.mask))
+        action, memory = policies.map(predict)(policies.first(agent), memory, keys, *seen)
         return policies.collect(action), memory
 
     def step(self, agent: PyTree, traced: Traced, playing: EvalState, t: jax.Array) -> EvalState:
         scoring, before = self.scoring, playing.episodes
+        if before.mask is not None:
+            playing = playing._replace(going=playing.going & ~is_stuck(scoring.env, before))
         keys = jax.random.split(jax.random.fold_in(playing.key, t), 1 + scoring.episodes)
-        action, memory = self.decide(agent, traced, playing.memory, before.obs, keys[0])
+        action, memory = self.decide(agent, traced, playing.memory, before, keys[0])
         outcome = step_episodes(scoring.env, keys[1:], before, action, self.env_params)
 
         def read(key: str | None, so_far: jax.Array | None) -> jax.Array | None:

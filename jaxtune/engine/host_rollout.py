@@ -34,9 +34,7 @@ class HostRollout(Rollout):
         """A member whose environments fail observes zeros."""
         while self._must_restart.any():
             self._reset(population, self._must_restart.copy())
-        like = self._workload.first_obs_shape
-        assert like is not None
-        return StepBatch.of(self._rows).first_obs.reshape(-1, *like.shape).astype(like.dtype)
+        return StepBatch.of(self._rows).first_obs
 
     def restart(self, members: np.ndarray) -> None:
         self._must_restart |= members

@@ -15,8 +15,9 @@ from jaxtune.core.types import PyTree
 from jaxtune.engine import keys
 from jaxtune.engine.evaluate import EvalAgent, EvalLoop, all_finite
 from jaxtune.engine.member import Buffers, Member, Pending, Traced, Workload, fresh_episodes
-from jaxtune.envs.checked import Episode, Outcome, example_of
+from jaxtune.envs.checked import Outcome
 from jaxtune.envs.host.worker import StepBatch, row_size
+from jaxtune.envs.packing import Words
 
 # In training, the flag says what has happened to a member's environments since the last call.
 RESTED, STEPPED, RESTARTED = range(3)
@@ -63,13 +64,9 @@ def act(
     """Record what one member's environments did, and choose its next actions."""
     rows, event = _rows_and_flag(flagged)
     step, before = StepBatch.of(rows), member.episodes
-    final_obs, first_obs = (
-        obs.reshape(before.obs.shape).astype(before.obs.dtype)
-        for obs in (step.final_obs, step.first_obs)
-    )
-    stepped = Episode(None, final_obs, before.reward_sum + step.reward, before.length + 1)
+    stepped, fresh = (fresh_episodes(workload.env, x) for x in (step.final_obs, step.first_obs))
+    stepped = stepped._replace(reward_sum=before.reward_sum + step.reward, length=before.length + 1)
     outcome = Outcome(stepped, step.reward, step.terminated > 0, step.truncated > 0)
-    fresh = fresh_episodes(first_obs)
     episodes = select(outcome.terminated | outcome.truncated, fresh, stepped)
     moved_on = member._replace(key=jax.random.split(member.key)[0])
     recorded, row = workload.record(moved_on, traced, state.t, state.pending, outcome, episodes)
@@ -100,7 +97,7 @@ def evaluation_shapes(loop: EvalLoop) -> tuple[PolicyState, jax.ShapeDtypeStruct
     width = 1 if is_a_process_each else min(loop.scoring.episodes, _EPISODES_AT_ONCE)
     memory = jax.eval_shape(lambda: loop.initial_memory(width))
     state = PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), memory)
-    return state, _flagged_shape(width, example_of(loop.scoring.env.spaces.observed).size)
+    return state, _flagged_shape(width, Words(loop.scoring.env.spaces).size)
 
 
 def predict(
@@ -111,7 +108,6 @@ def predict(
     As a batch of episodes starts, the flag is its number, from 1. Only then are agents checked.
     """
     batch, width = _rows_and_flag(flagged[0])[1].astype(jnp.uint32), flagged.shape[1]
-    like = example_of(loop.scoring.env.spaces.observed, width)
 
     def one(
         agent: EvalAgent, traced: Traced, state: PolicyState, flagged: jax.Array
@@ -119,8 +115,8 @@ def predict(
         first_key = keys.unwrapped(jax.random.fold_in(agent.key, batch))
         state = select(batch > 0, PolicyState(first_key, loop.initial_memory(width)), state)
         later, now = jax.random.split(keys.wrapped(state.key, agent.eval_key))
-        obs = _rows_and_flag(flagged)[0].reshape(like.shape).astype(like.dtype)
-        action, memory = loop.decide(agent.agent, traced, state.memory, obs, now)
+        seen = fresh_episodes(loop.scoring.env, _rows_and_flag(flagged)[0])
+        action, memory = loop.decide(agent.agent, traced, state.memory, seen, now)
         return PolicyState(keys.unwrapped(later), memory), action
 
     unchecked = jnp.ones(len(flagged), bool)

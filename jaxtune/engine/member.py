@@ -15,11 +15,13 @@ from jaxtune.core.types import Array, PyTree
 from jaxtune.engine import counter
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.policies import Policies
-from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, example_of
+from jaxtune.envs.checked import CheckedEnv, Episode, Outcome
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.masks import has_legal_action
 from jaxtune.envs.match import Match
+from jaxtune.envs.packing import Words
 from jaxtune.learners.actor_critic import ActorCritic
-from jaxtune.learners.protocol import Hparams, Learner, Transition, Update
+from jaxtune.learners.protocol import Hparams, Learner, Transition, Update, masked_by
 
 PlayedEnv = CheckedEnv | Match | HostEnv
 """An environment as its learners see it."""
@@ -95,9 +97,17 @@ def step_episodes(
     return jax.vmap(env.step, (0, 0, 0, None))(keys, episodes, actions, params)
 
 
-def fresh_episodes(obs: jax.Array) -> Episode:
+def fresh_episodes(env: PlayedEnv, words: jax.Array) -> Episode:
     """New episodes of an environment that is stepped on the host, and keeps its state there."""
-    return Episode(None, obs, jnp.zeros(len(obs), jnp.float32), jnp.zeros(len(obs), jnp.int32))
+    (obs, mask), n = Words(env.spaces).read(words), len(words)
+    return Episode(None, obs, jnp.zeros(n, jnp.float32), jnp.zeros(n, jnp.int32), mask=mask)
+
+
+def is_stuck(env: PlayedEnv, episodes: Episode) -> jax.Array:
+    """bool [episodes]: those with a mask that allows no action."""
+    assert episodes.mask is not None
+    can_act = has_legal_action(env.spaces, episodes.mask)
+    return ~can_act.reshape(len(can_act), -1).all(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +184,7 @@ class Workload:
     ) -> Member:
         """A new member. Its random stream follows from uint32 (seed, trial, member seed) alone.
 
-        `obs` are the first observations, if the environments are on the host.
+        `obs` are the first observations as `Words`, if the environments are on the host.
         """
         chex.assert_shape(identity, (3,))
         trials_key = jax.random.wrap_key_data(identity[:2], impl="threefry2x32")
@@ -183,7 +193,7 @@ class Workload:
         if obs is None:
             episodes = start_episodes(self.env, keys[3:], self.own_params(env_params, traced))
         else:
-            episodes = fresh_episodes(obs)
+            episodes = fresh_episodes(self.env, obs)
 
         def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
             seen = (obs,) if alive is None else (obs, alive)
@@ -222,13 +232,12 @@ class Workload:
         return jax.random.split(key, 2 + 2 * self.n_envs)
 
     def choose(self, member: Member, traced: Traced, key: jax.Array) -> tuple[jax.Array, Pending]:
-        def act(agent: PyTree, memory: PyTree, obs: jax.Array, key: jax.Array) -> PyTree:
-            return self.learner.act(agent, self.hp(traced), memory, obs, key)
+        def act(agent: PyTree, memory: PyTree, key: jax.Array, obs: PyTree, mask: PyTree) -> PyTree:
+            return self.learner.act(agent, self.hp(traced), memory, obs, key, **masked_by(mask))
 
         policies = self.policies
-        action, *pending = policies.map(act)(
-            member.agent, member.memory, policies.deal(member.episodes.obs), policies.keys(key)
-        )
+        seen = map(policies.deal, (member.episodes.obs, member.episodes.mask))
+        action, *pending = policies.map(act)(member.agent, member.memory, policies.keys(key), *seen)
         return policies.collect(action), Pending(*pending)
 
     def advance(
@@ -243,9 +252,13 @@ class Workload:
             return select(done, start_episodes(self.env, reset_keys, params), outcome.episode)
 
         # Under vmap a branch would save nothing, and would copy `params` for every member.
-        if alone:
-            return outcome, jax.lax.cond(done.any(), restarted, lambda: outcome.episode)
-        return outcome, restarted()
+        after = (
+            jax.lax.cond(done.any(), restarted, lambda: outcome.episode) if alone else restarted()
+        )
+        if episodes.mask is not None:  # an empty mask stays, for `end_update` to find
+            stuck = is_stuck(self.env, episodes)
+            after = after._replace(mask=select(stuck, episodes.mask, after.mask))
+        return outcome, after
 
     def record(
         self,
@@ -261,7 +274,7 @@ class Workload:
         terminated = policies.spread(outcome.terminated)
         if stepped.alive is not None:
             terminated |= ~policies.deal(stepped.alive)
-        seen = (stepped.obs, episodes.obs, member.episodes.alive, episodes.alive)
+        seen = (stepped.obs, episodes.obs, member.episodes.alive, episodes.alive, stepped.mask)
         transition = Transition(
             policies.deal(outcome.reward),
             terminated,
@@ -315,10 +328,13 @@ class Workload:
         return member._replace(key=key), update
 
     def end_update(self, member: Member, traced: Traced, agent: PyTree, update: Update) -> Member:
+        dropped = ~jnp.isfinite(update.losses).all()
+        if member.episodes.mask is not None:
+            dropped |= is_stuck(self.env, member.episodes).any()
         return member._replace(
             agent=agent,
             steps=counter.add(member.steps, self.hp(traced)["n_steps"] * self.n_envs),
-            dropped=~jnp.isfinite(update.losses).all(),
+            dropped=dropped,
             losses=self.policies.mean_losses(update.losses),
         )
 
@@ -333,7 +349,8 @@ class Workload:
 
     @property
     def first_obs_shape(self) -> jax.ShapeDtypeStruct | None:
-        return example_of(self.env.spaces.observed, self.n_envs) if self.env.on_host else None
+        shape = self.n_envs, Words(self.env.spaces).size
+        return jax.ShapeDtypeStruct(shape, jnp.float32) if self.env.on_host else None
 
     @cached_property
     def member_shapes(self) -> Member:

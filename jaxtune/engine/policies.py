@@ -44,7 +44,9 @@ class Policies:
 
     def deal(self, x: PyTree) -> PyTree:
         """[E, P, S, ...] as [P, E × S, ...]."""
-        return x.swapaxes(0, 1).reshape(self.count, -1, *x.shape[3:]) if self.shape else x
+        if not self.shape or x is None:
+            return x
+        return x.swapaxes(0, 1).reshape(self.count, -1, *x.shape[3:])
 
     def spread(self, x: jax.Array) -> jax.Array:
         """A value for each environment [E], as one for each seat [P, E × S]."""

@@ -1,19 +1,23 @@
 """Checking a JAX environment, and giving it fixed shapes, fixed dtypes and a time limit."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
 from jaxtune.envs.constants import Hoisted
+from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.protocol import Env, Step
-from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of
+from jaxtune.envs.spaces import MASK_ENTRY, Box, Space, Spaces, bounds_of, dtype_of, parts_of
 
 
 class Episode(NamedTuple):
@@ -24,6 +28,7 @@ class Episode(NamedTuple):
     reward_sum: jax.Array  # float32
     length: jax.Array  # int32 []
     alive: jax.Array | None = None  # where there are many agents
+    mask: jax.Array | None = None  # of the legal actions, where it is applied
 
 
 class Outcome(NamedTuple):
@@ -50,6 +55,18 @@ def random_actions(space: Space, key: jax.Array, *batch: int) -> jax.Array:
     return jnp.where(jnp.isfinite(uniform), uniform, normal)
 
 
+def random_legal_actions(
+    spaces: Spaces, key: jax.Array, mask: jax.Array | None, *batch: int
+) -> jax.Array:
+    """As `random_actions`, but only those that a mask [*batch, mask_size] allows."""
+    if mask is None:
+        return random_actions(spaces.chosen, key, *batch)
+    lots = jnp.where(mask, jax.random.uniform(key, mask.shape), -1)
+    by_choice = jnp.split(lots, np.cumsum(spaces.options)[:-1], axis=-1)
+    chosen = jnp.stack([each.argmax(axis=-1) for each in by_choice], axis=-1)
+    return chosen.reshape(*batch, *spaces.action.shape).astype(jnp.int32)
+
+
 class CheckedEnv:
     """An environment that has been traced and found to follow the protocol.
 
@@ -74,7 +91,8 @@ class CheckedEnv:
         own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
         self.hoisted = hoisted = hoisted or Hoisted()
         with users_code("the environment's reset"):
-            self._reset, (state, _) = hoisted.traced(self._plain_reset, key, own)
+            self._reset, (state, _, raw) = hoisted.traced(self._plain_reset, key, own)
+        self._gives_bytes = [part.dtype == np.uint8 for part in raw]
         # The state's types are widened until they hold it after `reset` and after any step.
         action = jax.eval_shape(self.spaces.act, example_of(self.spaces.action, *self.agent_axis))
         types = jax.tree.map(_widest, state, state)
@@ -86,19 +104,47 @@ class CheckedEnv:
             if jax.tree.leaves(before) == jax.tree.leaves(types):
                 break
         self._state_types, self.info = types, step.info
+        self.spaces = self.spaces.with_bytes(self._gives_bytes)
         self.params: PyTree = (own, hoisted.arrays)
         self.baked_bytes = hoisted.baked_bytes
         with users_code("the environment's alive"):
             jax.eval_shape(self._alive, types, self.params)
+
+    @property
+    def name(self) -> str:
+        """Its class's, from behind any adapters."""
+        env = self.original
+        while type(env).__module__.startswith("jaxtune.") and hasattr(env, "_env"):
+            env = env._env
+        return type(env).__name__
+
+    @property
+    def mask_source(self) -> str | None:
+        """Where it offers an action mask: in the observation, by a method or in the info."""
+        offers = {
+            "observation": self.spaces.mask_columns,
+            "method": getattr(self.original, "action_masks", None),
+            "info": MASK_ENTRY in (self.info or {}),
+        }
+        return next((name for name in offers if offers[name] and self.spaces.options), None)
+
+    def apply_masks(self) -> None:
+        """From now on, episodes hold the mask that it offers."""
+        self.spaces = replace(self.spaces, masked=True)
+        key, action = jax.random.key(0), example_of(self.spaces.action, *self.agent_axis)
+        with users_code("the environment's action_masks"):
+            episode = jax.eval_shape(self.start, key, self.params)
+            jax.eval_shape(self.step, key, episode, action, self.params)
 
     def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
         """What `start` and `step` take for the member whose hyperparameters are `hp`."""
         return params
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
-        state, obs = self._reset(params[1], key, params[0])
+        state, obs, _ = self._reset(params[1], key, params[0])
         state, nothing = self._typed(state), jnp.zeros(self.agent_axis, jnp.float32)
-        return Episode(state, obs, nothing, jnp.int32(0), self._alive(state, params))
+        episode = Episode(state, obs, nothing, jnp.int32(0), self._alive(state, params))
+        return self._with_mask(episode, None, False, params)
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
         chex.assert_shape(action, self.agent_axis + self.spaces.action.shape)
@@ -111,7 +157,25 @@ class CheckedEnv:
             reward = jnp.where(episode.alive, reward, 0)
         alive = self._alive(state, params)
         episode = Episode(state, step.obs, episode.reward_sum + reward, length, alive)
+        episode = self._with_mask(episode, step.info, step.terminated | truncated, params)
         return Outcome(episode, reward, step.terminated, truncated, step.info)
+
+    def _with_mask(
+        self, episode: Episode, info: Mapping[str, PyTree] | None, ended: ArrayLike, params: PyTree
+    ) -> Episode:
+        """Where no action is needed, an empty mask is filled. Any that stays empty is a fault."""
+        spaces, source = self.spaces, self.mask_source
+        if not spaces.masked:
+            return episode
+        if source == "observation":
+            given = episode.obs[..., spaces.mask_columns]
+        elif source == "method":
+            given = call_with_params(self.original.action_masks, episode.state, params[0])
+        else:  # reset has no info
+            given = info[MASK_ENTRY] if info else jnp.ones((*self.agent_axis, spaces.mask_size))
+        mask = as_mask(spaces, given, jnp, self.agent_axis)
+        is_idle = ended if episode.alive is None else ended | ~episode.alive
+        return episode._replace(mask=mask | (is_idle & ~has_legal_action(spaces, mask))[..., None])
 
     def _alive(self, state: PyTree, params: PyTree) -> jax.Array | None:
         if not self.teams:
@@ -122,19 +186,25 @@ class CheckedEnv:
     def _typed(self, state: PyTree) -> PyTree:
         return jax.tree.map(_cast, state, self._state_types)
 
-    def _plain_reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, jax.Array]:
+    def _plain_reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, ...]:
+        """The state, the observation, and that observation's parts as they were given."""
         started = self.original.reset(key, params)
         if not isinstance(started, tuple | list) or len(started) != 2:
             raise ConfigError("reset must return the state and the observation.")
-        return started[0], self._observed("reset", started[1])
+        state, raw = started
+        obs = self._observed("reset", raw)
+        return state, obs, [jnp.asarray(x) for *_, x in parts_of(self.spaces.observation, raw)]
 
     def _plain_step(self, key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> Step:
         step = self.original.step(key, state, action, params)
         if not isinstance(step, Step):
             raise ConfigError("step must return jaxtune.Step(state, obs, reward, terminated).")
+        obs, parts = self._observed("step", step.obs), parts_of(self.spaces.observation, step.obs)
+        for nth, (*_, part) in enumerate(parts):
+            self._gives_bytes[nth] &= getattr(part, "dtype", None) == np.uint8
         return Step(
             step.state,
-            self._observed("step", step.obs),
+            obs,
             _numbers("reward", step.reward, jnp.float32, self.agent_axis),
             _numbers("terminated", step.terminated, bool),
             _numbers("truncated", step.truncated, bool),
@@ -146,6 +216,11 @@ class CheckedEnv:
             return self.spaces.observe(obs, jnp, self.agent_axis)
         except ConfigError as error:
             raise ConfigError(f"after {method}, {error.problem}") from None
+
+
+def call_with_params(method: Callable[..., PyTree], state: PyTree, params: PyTree) -> PyTree:
+    """Call an environment's method that takes the state, and may or may not take the params."""
+    return method(state, params) if len(inspect.signature(method).parameters) > 1 else method(state)
 
 
 def _checked_teams(teams: object) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import copy
 import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
+from jaxtune.envs.checked import call_with_params
 from jaxtune.envs.protocol import Env, Step
 
 _LIMIT = "max_steps_in_episode"
@@ -90,6 +91,11 @@ class GymnaxEnv(Env):
     def _params(self) -> PyTree:
         """The params. Arrays become JAX's, for traced indices; XLA folds the constant scalars."""
         return jax.tree.map(lambda x: jnp.asarray(x) if jnp.ndim(x) else x, self.own_params)
+
+    @property
+    def action_masks(self) -> Callable[[PyTree], PyTree] | None:
+        method = getattr(self._env, "action_masks", None)
+        return (lambda state: call_with_params(method, state, self._params)) if method else None
 
     def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
         obs, state = self._env.reset_env(key, self._params)

@@ -39,7 +39,7 @@ class JaxMarlEnv(MultiAgentEnv):
             raise ConfigError(f"{problem} Move that code into step_env.")
         self._env = env
         maskers = [kind.__name__ for kind in type(env).__mro__ if "get_avail_actions" in vars(kind)]
-        self.has_masks = bool({*maskers} - {"MultiAgentEnv"})
+        self.action_masks = self._available if {*maskers} - {"MultiAgentEnv"} else None
         self.teams = dict(Counter(map(_team_of, env.agents)))
         self._agents = [a for team in self.teams for a in env.agents if _team_of(a) == team]
 
@@ -78,6 +78,10 @@ class JaxMarlEnv(MultiAgentEnv):
         on_time = dones["__all__"] & (time >= getattr(self._env, "max_steps", np.inf))
         state = State(inner, jnp.where(on_time, state.alive, ~done.astype(bool)), time)
         return Step(state, self._stacked(obs), reward, dones["__all__"] & ~on_time, on_time, info)
+
+    def _available(self, state: State) -> jax.Array:
+        by_agent = self._env.get_avail_actions(state.inner)
+        return jnp.stack([by_agent[agent] for agent in self._agents])
 
     def alive(self, state: State, params: None) -> jax.Array:
         return state.alive

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.types import PyTree
-from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_actions
+from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_legal_actions
 
 EMPTY = -1
 
@@ -41,7 +41,7 @@ class Match:
         self._env, self._opponent = env, opponent
         self.original, self.spaces, self.teams = env.original, env.spaces, env.teams
         self.max_steps, self.params, self.params_for = env.max_steps, env.params, env.params_for
-        self.seats = seating(env.teams, playing, policies)
+        self.name, self.seats = env.name, seating(env.teams, playing, policies)
         self.agent_axis = self.seats.shape
         self.has_winner = "winner" in (env.info or {})
         self._team = list(env.teams).index(playing[0])
@@ -53,12 +53,12 @@ class Match:
         return self._seated(self._env.start(key, params), jnp.float32(0))
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
-        state, alive = episode.state
+        state, alive, *mask = episode.state
         flat = action.reshape(-1, *action.shape[2:])
         actions = flat[self._seat_of]
         if (is_fixed := self._seat_of == EMPTY).any():
             key, opponent_key = jax.random.split(key)
-            fixed = self._opponents_actions(opponent_key, state, params)
+            fixed = self._opponents_actions(opponent_key, state, params, *mask)
             actions = jnp.where(is_fixed.reshape(-1, *[1] * (actions.ndim - 1)), fixed, actions)
         whole = Episode(state, episode.obs, jnp.float32(0), episode.length, alive)
         outcome = self._env.step(key, whole, actions, params)
@@ -74,9 +74,11 @@ class Match:
             info=info,
         )
 
-    def _opponents_actions(self, key: jax.Array, state: PyTree, params: PyTree) -> jax.Array:
+    def _opponents_actions(
+        self, key: jax.Array, state: PyTree, params: PyTree, mask: jax.Array | None = None
+    ) -> jax.Array:
         if self._opponent == "random":
-            return random_actions(self.spaces.chosen, key, len(self._seat_of))
+            return random_legal_actions(self.spaces, key, mask, len(self._seat_of))
         scripted = self.original.scripted(key, state, params[0])
         return scripted - getattr(self.spaces.action, "start", 0)
 
@@ -93,4 +95,8 @@ class Match:
         obs = self._in_seats(whole.obs)
         # Whatever the dead observe, NaN included, must not reach a gradient.
         obs = jnp.where(alive.reshape(*alive.shape, *[1] * (obs.ndim - 2)), obs, 0)
-        return Episode((whole.state, whole.alive), obs, reward_sum, whole.length, alive)
+        episode = Episode((whole.state, whole.alive), obs, reward_sum, whole.length, alive)
+        if whole.mask is None:
+            return episode
+        mask = self._in_seats(whole.mask) | ~alive[..., None]
+        return episode._replace(state=(*episode.state, whole.mask), mask=mask)

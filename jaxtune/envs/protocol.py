@@ -31,6 +31,9 @@ class Step(NamedTuple):
 class Env(Protocol):
     """One environment as pure functions. jaxtune batches it, and resets it when an episode ends.
 
+    It may also have ``action_masks(state, params)``, which gives a flag for each discrete action:
+    true where it is legal. With many agents, there is a row of them for each.
+
     Attributes:
         observation_space: a space of jaxtune, Gymnasium or gymnax, or a dict or tuple of them.
         action_space: a Discrete, MultiDiscrete, MultiBinary or Box.

@@ -5,7 +5,7 @@ import importlib
 import io
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from types import ModuleType
@@ -18,7 +18,14 @@ from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.brax_adapter import BraxEnv, is_brax
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
-from jaxtune.envs.host.factory import EnvFactory, HostEnv, is_gymnasium, is_maker, with_own_tables
+from jaxtune.envs.host.factory import (
+    EnvFactory,
+    HostEnv,
+    Wrapping,
+    is_gymnasium,
+    is_maker,
+    with_own_tables,
+)
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.spaces import Spaces
@@ -77,6 +84,7 @@ def make_env(
     kwargs: _Kwargs | None = None,
     params: _Kwargs | None = None,
     reload: Callable[[], object] | None = None,
+    wrappers: Sequence[Wrapping] = (),
 ) -> AnyEnv:
     """Make and check an environment from an id, an instance, a class or a factory function.
 
@@ -85,7 +93,10 @@ def make_env(
     source, kwargs, env = _constructed(source, kwargs or {})
     if is_gymnasium(env):
         changed(None, params or {})  # which refuses any
-        return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs), source)
+        return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs, wrappers), source)
+    if wrappers:
+        problem = "only a Gymnasium environment takes wrappers. Name one, as gymnasium:<id>."
+        raise ConfigError(problem, ("wrappers",))
     with users_code("the environment"):
         return CheckedEnv(_in_protocol(env, params or {}))
 

@@ -4,7 +4,7 @@ Worker processes import this file, so it must not import JAX.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -56,6 +56,20 @@ class Box:
     shape: tuple[int, ...]
 
 
+class Pixels(Box):
+    """An image of bytes, which are kept as bytes wherever there are many of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(Box):
+    """The `parts` of an observation, laid flat and joined. Only an image's has three axes."""
+
+    parts: tuple[Box, ...] = ()
+
+
+MASK_ENTRY = "action_mask"
+"""Of a Dict observation, or of a step's info."""
+
 Space = Discrete | MultiDiscrete | MultiBinary | Box
 NestedSpace = Space | dict[Any, "NestedSpace"] | tuple["NestedSpace", ...]
 _OBSERVED = "Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
@@ -83,9 +97,21 @@ def _converted(space: Any, name: str) -> NestedSpace:
     if "Box" in kinds:
         with np.errstate(over="ignore"):  # the largest float64 stands for no bound
             low, high = (np.asarray(bound, np.float32) for bound in (space.low, space.high))
-        return Box(low, high, _shape(space.shape))
+        box = Box(low, high, _shape(space.shape))
+        is_bytes = "Pixels" in kinds or getattr(space, "dtype", None) == np.uint8
+        return Pixels(low, high, box.shape) if is_bytes and _is_image(box) else box
     found = "missing" if space is None else f"a {type(space).__name__}"
     raise ConfigError(f"{name} is {found}, which is not supported. Use {_OBSERVED}.")
+
+
+def _dtypes_in(declared: Any, space: NestedSpace) -> Iterator[str | None]:
+    """The types that an environment's own space declares, in the order of the converted one."""
+    if isinstance(space, dict | tuple):
+        for key in space if isinstance(space, dict) else range(len(space)):
+            yield from _dtypes_in(getattr(declared, "spaces", declared)[key], space[key])
+    else:
+        dtype = getattr(declared, "dtype", None)
+        yield None if dtype is None else np.dtype(dtype).name
 
 
 def dtype_of(space: Space) -> np.dtype:
@@ -127,8 +153,10 @@ def _leaves(space: NestedSpace) -> list[Space]:
 
 
 def _is_image(space: Space) -> bool:
+    if len(space.shape) != 3:
+        return False
     low, high = bounds_of(space)
-    return len(space.shape) == 3 and bool(np.all(low == 0) and np.all(high == 255))
+    return bool(np.all(low == 0) and np.all(high == 255))
 
 
 def _width(space: Space) -> int:
@@ -143,6 +171,34 @@ def _one_hot(space: Discrete | MultiDiscrete, flat: Array) -> Array:
     return flat[..., np.repeat(np.arange(len(low)), high - low + 1)] == values
 
 
+def _checked(name: str, space: Space, part: PyTree, xp: ModuleType, batch: tuple[int, ...]) -> Any:
+    array = xp.asarray(part, dtype_of(space))
+    if array.shape != batch + space.shape:
+        raise ConfigError(
+            f"the {name} has shape {array.shape}, but observation_space says "
+            f"{batch + space.shape}. Make them agree."
+        )
+    return array / 255 if _is_image(space) else array
+
+
+def flattened(name: str, space: Space, part: PyTree, xp: ModuleType, batch: tuple[int, ...]) -> Any:
+    """One part of raw observations as float32 [*batch, width], with integers one-hot."""
+    flat = _checked(name, space, part, xp, batch).reshape(*batch, math.prod(space.shape))
+    if isinstance(space, Discrete | MultiDiscrete):
+        flat = _one_hot(space, flat)
+    return xp.asarray(flat, "f4")
+
+
+def _scaled(image: Box) -> Box:
+    return type(image)(0, 1, image.shape)
+
+
+def _mapped(change: Callable[[Space], Space], space: NestedSpace) -> NestedSpace:
+    if isinstance(space, dict):
+        return {key: _mapped(change, part) for key, part in space.items()}
+    return tuple(_mapped(change, x) for x in space) if isinstance(space, tuple) else change(space)
+
+
 @dataclass(frozen=True, eq=False)
 class Spaces:
     """An environment's two spaces, and the conversions to and from a learner's plain arrays."""
@@ -151,6 +207,8 @@ class Spaces:
     action: Space
     rounds: bool = False  # the actions are a Box of integers
     action_dtype: str | None = None  # of the environment's own space
+    masked: bool = False  # the environment's action mask is applied
+    observation_dtypes: Sequence[str | None] = ()  # of each part, where its space declares one
 
     @classmethod
     def of(cls, observation: object, action: object) -> "Spaces":
@@ -167,7 +225,8 @@ class Spaces:
         default = "f4" if isinstance(acted, Box) else "i8"
         dtype = np.dtype(getattr(action, "dtype", None) or default)
         rounds = isinstance(acted, Box) and dtype.kind in "iu"
-        return cls(_converted(observation, "observation_space"), acted, rounds, dtype.name)
+        observed = _converted(observation, "observation_space")
+        return cls(observed, acted, rounds, dtype.name, False, [*_dtypes_in(observation, observed)])
 
     @classmethod
     def of_env(cls, env: object) -> "Spaces":
@@ -187,8 +246,51 @@ class Spaces:
         if isinstance(space, Discrete):
             return Discrete(space.n)
         if isinstance(space, Box):
-            return Box(0, 1, space.shape) if _is_image(space) else space
-        return Box(-np.inf, np.inf, (sum(map(_width, _leaves(space))),))
+            return _scaled(space) if _is_image(space) else space
+        parts = tuple(
+            _scaled(x)
+            if isinstance(x, Box) and _is_image(x)
+            else Box(-np.inf, np.inf, (_width(x),))
+            for x in _leaves(space)
+        )
+        return Joined(-np.inf, np.inf, (sum(map(_width, parts)),), parts)
+
+    @property
+    def are_bytes(self) -> list[bool]:
+        """For each part of an observation, whether it is an image of bytes."""
+        return [isinstance(part, Pixels) for part in _leaves(self.observation)]
+
+    def with_bytes(self, are_bytes: Sequence[bool]) -> "Spaces":
+        """With each image marked by what the environment gives, whatever it has declared."""
+        flags = iter(are_bytes)
+
+        def marked(part: Space) -> Space:
+            kind = Pixels if next(flags) else Box
+            return kind(**vars(part)) if isinstance(part, Box) and _is_image(part) else part
+
+        return replace(self, observation=_mapped(marked, self.observation))
+
+    @cached_property
+    def options(self) -> list[int]:
+        """How many options each choice of an action has. Continuous actions have no choices."""
+        if isinstance(self.action, Box):
+            return []
+        low, high = bounds_of(self.action)
+        return np.broadcast_to(high - low + 1, self.action.shape).ravel().tolist()
+
+    @cached_property
+    def mask_size(self) -> int:
+        return sum(self.options)
+
+    @cached_property
+    def mask_columns(self) -> slice | None:
+        """Where the action mask is in what a learner observes, if a Dict observation holds it."""
+        space = self.observation
+        if not isinstance(space, dict) or not isinstance(space.get(MASK_ENTRY), Box | MultiBinary):
+            return None
+        before = list(space.values())[: list(space).index(MASK_ENTRY)]
+        start = sum(_width(leaf) for part in before for leaf in _leaves(part))
+        return slice(start, start + math.prod(space[MASK_ENTRY].shape))  # type: ignore[union-attr]
 
     @cached_property
     def chosen(self) -> Space:
@@ -197,28 +299,13 @@ class Spaces:
             return Discrete(self.action.n)
         return MultiDiscrete(self.action.nvec) if hasattr(self.action, "nvec") else self.action
 
-    @cached_property
-    def _images(self) -> list[bool]:
-        return [_is_image(leaf) for leaf in _leaves(self.observation)]
-
     def observe(self, obs: PyTree, xp: ModuleType = np, batch: tuple[int, ...] = ()) -> Any:
         """Convert raw observations with leading axes `batch`. `xp` is NumPy or jax.numpy."""
-        columns = []
-        parts = parts_of(self.observation, obs)
-        for (name, space, part), is_image in zip(parts, self._images, strict=True):
-            array = xp.asarray(part, dtype_of(space))
-            if array.shape != batch + space.shape:
-                raise ConfigError(
-                    f"the {name} has shape {array.shape}, but observation_space says "
-                    f"{batch + space.shape}. Make them agree."
-                )
-            array = array / 255 if is_image else array
-            if space is self.observation and isinstance(space, Box | Discrete):
-                return array - space.start if isinstance(space, Discrete) else array
-            flat = array.reshape(*batch, -1)
-            if isinstance(space, Discrete | MultiDiscrete):
-                flat = _one_hot(space, flat)
-            columns.append(xp.asarray(flat, "f4"))
+        space = self.observation
+        if isinstance(space, Box | Discrete):
+            array = _checked("observation", space, obs, xp, batch)
+            return array - space.start if isinstance(space, Discrete) else array
+        columns = [flattened(*part, xp, batch) for part in parts_of(space, obs)]
         return xp.concatenate(columns, axis=-1)
 
     def act(self, chosen: Array) -> Any:
@@ -266,12 +353,17 @@ class Spaces:
             "action_space": _as_data(self.action),
             "rounds": self.rounds,
             "action_dtype": self.action_dtype,
+            "masked": self.masked,
+            "observation_dtypes": list(self.observation_dtypes),
+            "bytes": self.are_bytes,
         }
 
     @classmethod
     def from_data(cls, data: JsonObject) -> "Spaces":
         spaces = cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
-        return replace(spaces, rounds=data["rounds"], action_dtype=data["action_dtype"])
+        spaces = spaces.with_bytes(data["bytes"]) if data.get("bytes") else spaces
+        names = "rounds", "action_dtype", "masked", "observation_dtypes"
+        return replace(spaces, **{name: data[name] for name in names if name in data})
 
 
 def _as_data(space: NestedSpace) -> JsonObject:
@@ -302,4 +394,4 @@ def describe(space: NestedSpace) -> str:
         start = f", start={space.start}" if space.start else ""
         return f"Discrete({space.n}{start})"
     size = np.asarray(space.nvec).tolist() if isinstance(space, MultiDiscrete) else [*space.shape]
-    return f"{type(space).__name__}({size})"
+    return f"{'Box' if isinstance(space, Box) else type(space).__name__}({size})"

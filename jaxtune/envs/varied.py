@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
-from jaxtune.envs.checked import CheckedEnv, example_of
+from jaxtune.envs.checked import CheckedEnv, call_with_params, example_of
 from jaxtune.envs.constants import LARGE, Hoisted
 from jaxtune.envs.gymnax_adapter import GymnaxEnv
 from jaxtune.envs.protocol import Env, Step
@@ -45,6 +46,7 @@ class VariedEnv(CheckedEnv):
         }
         env = _WithValues(fixed, remake, [*arguments], self._shapes)
         super().__init__(env, hoisted or fixed.hoisted)
+        self.spaces = replace(self.spaces, masked=fixed.spaces.masked)
         self.params = (fixed.params[0], hoisted.arrays) if hoisted else fixed.params
 
     def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
@@ -80,6 +82,7 @@ class _WithValues(Env):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_steps, self.teams = fixed.max_steps, fixed.teams or None
         self._pays_the_dead, self.params = fixed.pays_the_dead, (fixed.params[0], shapes)
+        self.action_masks = self._action_masks if fixed.mask_source == "method" else None
 
     def _made(self, params: PyTree) -> tuple[PyTree, PyTree]:
         """The member's environment, and the params that it takes."""
@@ -106,6 +109,10 @@ class _WithValues(Env):
     def alive(self, state: PyTree, params: PyTree) -> ArrayLike:
         env, params = self._made(params)
         return env.alive(state, params) if hasattr(env, "alive") else True
+
+    def _action_masks(self, state: PyTree, params: PyTree) -> ArrayLike:
+        env, params = self._made(params)
+        return call_with_params(env.action_masks, state, params)
 
     def scripted(self, key: jax.Array, state: PyTree, params: PyTree) -> jax.Array:
         env, params = self._made(params)

@@ -24,6 +24,9 @@ class A2C(ActorCritic):
         Declare("rms_prop_eps", "value", float, 1e-5,
                 "RMSprop's epsilon, added outside the root.",
                 low=1e-30, only_with=("use_rms_prop", True)),
+        Declare("rms_prop_tf_like", "structure", bool, False,
+                "RMSpropTFLike: epsilon goes inside the root, and the mean square starts at 1.",
+                only_with=("use_rms_prop", True)),
     )
     # fmt: on
     search_space = COMMON_SEARCH_SPACE | {
@@ -36,7 +39,8 @@ class A2C(ActorCritic):
 
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         if self.config["use_rms_prop"]:
-            return optax.scale_by_rms(decay=0.99, eps=hp["rms_prop_eps"], eps_in_sqrt=False)
+            like_tf = self.config.get("rms_prop_tf_like", False)
+            return optax.scale_by_rms(0.99, hp["rms_prop_eps"], float(like_tf), eps_in_sqrt=like_tf)
         return optax.scale_by_adam(eps=1e-5)
 
     def loss_terms(

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jaxtune.core.arrays import choose, select
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
-from jaxtune.envs.spaces import Discrete, Space
+from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.advantages import Ahead, advantages, advantages_in_parallel, bootstrap_values
-from jaxtune.learners.distributions import distribution_for
+from jaxtune.learners.distributions import Gaussian, StateDependent, distribution_for
+from jaxtune.learners.inputs import Inputs, Stored
 from jaxtune.learners.moments import Moments
-from jaxtune.learners.networks import TOWERS, build_network
+from jaxtune.learners.networks import TOWERS, build_network, new_params, not_orthogonal
 from jaxtune.learners.protocol import Hparams, Transition
 
 
@@ -29,18 +30,28 @@ class Agent(NamedTuple):
     return_moments: Moments
 
 
+class Noise(NamedTuple):
+    """gSDE's noise, which lasts until it is drawn again, also into the next episode."""
+
+    seeds: jax.Array  # uint32 [E, 2]
+    t: jax.Array  # int32 [E], the step of the rollout
+
+
 class Memory(NamedTuple):
     recurrent: dict[str, jax.Array]  # [E, ...] for each tower; empty without an LSTM
     discounted_return: jax.Array  # [E], whose deviation scales rewards
+    frames: jax.Array | None = None  # those before the next, with `frame_stack`
+    noise: Noise | None = None
 
 
 class PolicyStep(NamedTuple):
     """What the policy saw and did; leaves are [E, ...]."""
 
-    obs: jax.Array  # normalised
+    obs: Stored  # normalised
     recurrent: dict[str, jax.Array]  # before this step
     outputs: jax.Array
     action: jax.Array  # as drawn, before any clipping
+    mask: jax.Array | None = None
 
 
 class RolloutStep(NamedTuple):
@@ -50,7 +61,7 @@ class RolloutStep(NamedTuple):
     reward: jax.Array  # normalised
     terminated: jax.Array
     ended: jax.Array  # the episode or the rollout ends here
-    final_obs: jax.Array  # normalised
+    final_obs: Stored  # normalised
     alive: jax.Array | None = None
 
 
@@ -71,11 +82,26 @@ class Acting:
     def __init__(self, observation_space: Space, action_space: Space, config: dict[str, Any]):
         self.observation_space = observation_space
         self.n_envs: int = config["n_envs"]
+        self.inputs = Inputs(observation_space, config)
         self.distribution = distribution_for(action_space)
-        self._input_shape = tuple(observation_space.shape)
-        if isinstance(observation_space, Discrete):
-            self._input_shape = (observation_space.n,)  # one-hot
-        self.network = build_network(config, self._input_shape, self.distribution.n_outputs)
+        self.network = build_network(config, self.inputs, self.distribution.n_outputs)
+        if self.network.shows_last_layer:
+            self.distribution = self._state_dependent(action_space)
+
+    def _state_dependent(self, action_space: Space) -> StateDependent:
+        if not isinstance(action_space, Box):
+            raise ConfigError(
+                "has no effect, as the actions are discrete. Remove it.", ("use_sde",)
+            )
+        (outputs, _), _ = jax.eval_shape(
+            lambda: self.network.init_with_output(jax.random.key(0), *self._example(1))
+        )
+        return StateDependent(action_space, outputs["pi"].shape[-1] - self.distribution.n_outputs)
+
+    def _example(self, n: int) -> tuple[jax.Array, PyTree, jax.Array]:
+        """Arguments for the network, of one step in `n` environments."""
+        inputs = jnp.zeros((1, n, *self.inputs.space.shape), jnp.float32)
+        return inputs, self.network.initial_state(n), jnp.zeros((1, n), bool)
 
     def suit_accelerator(self) -> None:
         """Switch to equivalent code without branches or loops of unknown length, for the vmap plan.
@@ -95,32 +121,55 @@ class Acting:
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
     ) -> Agent:
         """An agent without optimiser state."""
-        inputs = self._as_floats(obs)
-        state = self.network.initial_state(len(obs))
-        variables = self.network.init(key, inputs[None], state, jnp.zeros((1, len(obs)), bool))
-        if extra := sorted(set(variables) - {"params"}):
-            raise ConfigError(
-                f"the module keeps {', '.join(extra)}, and only parameters are trained. "
-                "Use LayerNorm in place of BatchNorm.",
-                ("network",),
-            )
-        params = Params(variables["params"], self.distribution.init(hp["log_std_init"]))
-        agent = Agent(params, None, Moments.prior(self._input_shape), Moments.prior())
+        drawn = new_params(self.network, key, *self._example(len(obs)))
+        is_plain = hp.get("ortho_init", True) ^ True
+        weights = choose(is_plain, lambda: not_orthogonal(key, self.network.features, drawn), drawn)
+        params = Params(weights, self.distribution.init(hp["log_std_init"]))
+        agent = Agent(params, None, Moments.prior(tuple(self.inputs.frame.shape)), Moments.prior())
         return self._with_obs_moments(agent, hp, obs, alive)
 
     def initial_memory(self, n_envs: int) -> Memory:
-        return Memory(self.network.initial_state(n_envs), jnp.zeros(n_envs, jnp.float32))
+        noise = None
+        if isinstance(self.distribution, StateDependent):
+            noise = Noise(jnp.zeros((n_envs, 2), jnp.uint32), jnp.zeros(n_envs, jnp.int32))
+        recurrent, frames = self.network.initial_state(n_envs), self.inputs.no_frames(n_envs)
+        return Memory(recurrent, jnp.zeros(n_envs, jnp.float32), frames, noise)
 
     def predict(
-        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array | None
+        self,
+        agent: Agent,
+        hp: Hparams,
+        memory: Memory,
+        obs: jax.Array,
+        key: jax.Array | None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory]:
-        return self._decide(agent, hp, memory, obs, key, ("pi",))[:2]
+        _, outputs, memory = self._look(agent, hp, memory, obs, mask, ("pi",))
+        action = self.distribution.draw(agent.params.distribution, outputs, key)
+        return self.distribution.for_env(action), memory
 
     def act(
-        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array
+        self,
+        agent: Agent,
+        hp: Hparams,
+        memory: Memory,
+        obs: jax.Array,
+        key: jax.Array,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory, PolicyStep]:
         # Values wait for the review, which is one wide pass. Only a critic's state cannot wait.
-        return self._decide(agent, hp, memory, obs, key, TOWERS if memory.recurrent else ("pi",))
+        towers, params = TOWERS if memory.recurrent else ("pi",), agent.params.distribution
+        inputs, outputs, after = self._look(agent, hp, memory, obs, mask, towers)
+        if memory.noise and isinstance(self.distribution, StateDependent):
+            (seeds, t), every = memory.noise, hp["sde_sample_freq"]
+            is_due = (t == 0) | ((every > 0) & (t % jnp.maximum(every, 1) == 0))
+            seeds = select(is_due, jax.random.bits(key, seeds.shape, jnp.uint32), seeds)
+            action = self.distribution.explore(params, outputs, seeds)
+            after = after._replace(noise=Noise(seeds, t))
+        else:
+            action = self.distribution.draw(params, outputs, key)
+        step = PolicyStep(self.inputs.stored(hp, inputs), memory.recurrent, outputs, action, mask)
+        return self.distribution.for_env(action), after, step
 
     def observe(
         self, agent: Agent, hp: Hparams, memory: Memory, note: PolicyStep, transition: Transition
@@ -139,8 +188,9 @@ class Acting:
 
         done = terminated | transition.truncated
         memory = memory._replace(discounted_return=discounted)
-        memory = select(done, self.initial_memory(self.n_envs), memory)
-        final_obs = self._inputs(agent, hp, transition.final_obs)
+        final_obs = self.inputs.stored(hp, self._inputs(agent, hp, memory, transition.final_obs)[0])
+        noise = memory.noise and memory.noise._replace(t=(memory.noise.t + 1) * ~transition.last)
+        memory = select(done, self.initial_memory(self.n_envs), memory)._replace(noise=noise)
         ended = done | transition.last
         row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive)
         return agent._replace(return_moments=moments), memory, row
@@ -154,7 +204,7 @@ class Acting:
     ) -> tuple[Reviewed, Ahead]:
         params, policy_step = agent.params, span.policy_step
 
-        def critic(obs: jax.Array, state: PyTree) -> tuple[jax.Array, PyTree]:
+        def critic(obs: Stored, state: PyTree) -> tuple[jax.Array, PyTree]:
             outputs, state = self._one_step(params, obs, state, ("vf",))
             return outputs["vf"][:, 0], state
 
@@ -181,46 +231,52 @@ class Acting:
         )
         return Reviewed(log_prob, value, advantage), carry
 
-    def _decide(
+    def _look(
         self,
         agent: Agent,
         hp: Hparams,
         memory: Memory,
         obs: jax.Array,
-        key: jax.Array | None,
+        mask: jax.Array | None,
         towers: tuple[str, ...],
-    ) -> tuple[jax.Array, Memory, PolicyStep]:
-        chex.assert_shape(obs, (len(memory.discounted_return), *self.observation_space.shape))
-        inputs = self._inputs(agent, hp, obs)
+    ) -> tuple[jax.Array, jax.Array, Memory]:
+        """The network's inputs, the policy's outputs, and the next memory."""
+        chex.assert_equal(
+            obs.shape, (*memory.discounted_return.shape, *self.observation_space.shape)
+        )
+        inputs, frames = self._inputs(agent, hp, memory, obs)
         outputs, recurrent = self._one_step(agent.params, inputs, memory.recurrent, towers)
-        action = self.distribution.draw(agent.params.distribution, outputs["pi"], key)
-        policy_step = PolicyStep(inputs, memory.recurrent, outputs["pi"], action)
-        return self.distribution.for_env(action), memory._replace(recurrent=recurrent), policy_step
+        memory = memory._replace(recurrent=recurrent, frames=frames)
+        return inputs, self.masked(outputs["pi"], mask), memory
+
+    def masked(self, outputs: jax.Array, mask: jax.Array | None) -> jax.Array:
+        if mask is None:
+            return outputs
+        assert not isinstance(self.distribution, Gaussian), "only discrete actions can be masked"
+        return self.distribution.masked(outputs, mask)
 
     def _one_step(
-        self, params: Params, inputs: jax.Array, state: PyTree, towers: tuple[str, ...]
+        self, params: Params, stored: Stored, state: PyTree, towers: tuple[str, ...]
     ) -> tuple[dict[str, jax.Array], PyTree]:
-        sequence, ended = inputs[None], jnp.zeros((1, len(inputs)), bool)
-        outputs, state = self.forward(params, sequence, state, ended, towers)
+        inputs = self.inputs.loaded(stored)
+        ended = jnp.zeros((1, inputs.shape[0]), bool)
+        outputs, state = self.forward(params, inputs[None], state, ended, towers)
         return {name: values[0] for name, values in outputs.items()}, state
 
-    def forward(self, params: Params, *args: PyTree) -> PyTree:
-        return self.network.apply({"params": params.network}, *args)
+    def forward(self, params: Params, inputs: Stored, *args: PyTree) -> PyTree:
+        return self.network.apply({"params": params.network}, self.inputs.loaded(inputs), *args)
 
-    def _as_floats(self, obs: jax.Array) -> jax.Array:
-        if isinstance(self.observation_space, Discrete):
-            return jax.nn.one_hot(obs, self.observation_space.n, dtype=jnp.float32)
-        return obs
-
-    def _inputs(self, agent: Agent, hp: Hparams, obs: jax.Array) -> jax.Array:
-        floats, moments = self._as_floats(obs), agent.obs_moments
-        return choose(hp["norm_obs"], lambda: moments.scale(floats - moments.mean), floats)
+    def _inputs(
+        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array
+    ) -> tuple[jax.Array, jax.Array | None]:
+        frame = self.inputs.standardised(hp, agent.obs_moments, self.inputs.as_floats(obs))
+        return self.inputs.stacked(memory.frames, frame)
 
     def _with_obs_moments(
         self, agent: Agent, hp: Hparams, obs: jax.Array, alive: jax.Array | None
     ) -> Agent:
         def merged() -> Moments:
-            return agent.obs_moments.merged(Moments.of_rows(self._as_floats(obs), alive))
+            return agent.obs_moments.merged(Moments.of_rows(self.inputs.as_floats(obs), alive))
 
         # A trained policy that is not to learn must not be changed by its normaliser either.
         adapts = hp["norm_obs"] & (hp["learning_rate"] > 0) if self.fine_tunes else hp["norm_obs"]

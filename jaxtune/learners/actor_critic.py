@@ -46,6 +46,7 @@ class Work(NamedTuple):
     # The minibatch under way, where it can take more than one tile:
     sums: Sums | None
     advantage_moments: Moments | None
+    annealed: Hparams  # the other hyperparameters that a linear schedule has changed
 
 
 def _norm(gradient: PyTree) -> jax.Array:
@@ -99,6 +100,10 @@ class ActorCritic(Acting, Learner):
     ) -> dict[str, jax.Array]:
         """``policy_loss``, ``value_loss`` and any further metrics, for each sample."""
 
+    def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
+        """This update's values of the loss's hyperparameters, where they fall with the budget."""
+        return {}
+
     def has_gone_too_far(self, hp: Hparams, means: dict[str, jax.Array]) -> jax.Array | None:
         """Whether to end the update before this minibatch's step. None if that never happens."""
         return None
@@ -148,7 +153,8 @@ class ActorCritic(Acting, Learner):
         is_linear = hp["lr_schedule"] == LR_SCHEDULES.index("linear")
         rate = choose(is_linear, lambda: rate * budget_left, rate)
         terms = jnp.zeros(len(self.term_names), jnp.float32)
-        work = Work(jax.random.bits(key, dtype=jnp.uint32), rate, zero, None, None)
+        seed = jax.random.bits(key, dtype=jnp.uint32)
+        work = Work(seed, rate, zero, None, None, self.annealed(hp, budget_left))
         if self._most_chunks(hp) > self._tile:
             sums = Sums(self._like_moments(optax.tree.zeros_like(agent.params)), terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
@@ -166,7 +172,7 @@ class ActorCritic(Acting, Learner):
     ) -> tuple[Agent, Update]:
         chex.assert_tree_shape_prefix((rollout, reviewed), (len(reviewed.value), self.n_envs))
         work, minibatches = update.work, self._minibatches(hp)
-        place = minibatches.place_of(piece, self._tile)
+        place, hp = minibatches.place_of(piece, self._tile), {**hp, **work.annealed}
 
         def pick(first: Size, count: int) -> Picked:
             samples, real = minibatches.pick(place, first, count, work.seed)
@@ -261,7 +267,8 @@ class ActorCritic(Acting, Learner):
         moments: Moments,
     ) -> Sums:
         acted = rollout.policy_step
-        obs, action, ended = gather((acted.obs, acted.action, rollout.ended), picked.samples)
+        columns = acted.obs, acted.action, acted.mask, rollout.ended
+        obs, action, mask, ended = gather(columns, picked.samples)
         state = gather(acted.recurrent, picked.samples[0])
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
@@ -270,7 +277,7 @@ class ActorCritic(Acting, Learner):
         def summed_loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
             outputs, _ = self.forward(params, obs, state, ended)
             log_prob, entropy = self.distribution.log_prob_and_entropy(
-                params.distribution, outputs["pi"], action
+                params.distribution, self.masked(outputs["pi"], mask), action
             )
             terms = self.loss_terms(hp, old, advantage, log_prob, outputs["vf"][..., 0])
             loss = terms["policy_loss"] + hp["vf_coef"] * terms["value_loss"]

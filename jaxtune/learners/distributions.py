@@ -11,6 +11,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_ILLEGAL = -1e8  # an action's logit, as in sb3-contrib
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Categorical:
         # A mask, as the gradient of a gather is a slow scatter.
         taken = action[..., None] == jnp.arange(self.n_outputs)
         return jnp.where(taken, log_probs, 0).sum(-1), -(jnp.exp(log_probs) * log_probs).sum(-1)
+
+    def masked(self, outputs: jax.Array, mask: jax.Array) -> jax.Array:
+        """The outputs, changed so that no illegal action has any probability."""
+        return jnp.where(mask, outputs, _ILLEGAL)
 
     def for_env(self, action: jax.Array) -> jax.Array:
         return action
@@ -70,6 +75,9 @@ class Categoricals:
         log_prob, entropy = Categorical(logits.shape[-1]).log_prob_and_entropy(None, logits, action)
         return log_prob.sum(-1), entropy.sum(-1)
 
+    def masked(self, outputs: jax.Array, mask: jax.Array) -> jax.Array:
+        return jnp.where(mask, outputs, _ILLEGAL)
+
     def for_env(self, action: jax.Array) -> jax.Array:
         return action.reshape(*action.shape[:-1], *self.space.shape)
 
@@ -83,6 +91,10 @@ class Bernoullis(Categoricals):
 
     def _padded(self, outputs: jax.Array) -> jax.Array:
         return jnp.stack([jnp.zeros_like(outputs), outputs], axis=-1)
+
+    def masked(self, outputs: jax.Array, mask: jax.Array) -> jax.Array:
+        may_be_0, may_be_1 = mask[..., 0::2], mask[..., 1::2]
+        return jnp.where(may_be_1, jnp.where(may_be_0, outputs, -_ILLEGAL), _ILLEGAL)
 
 
 @dataclass(frozen=True)
@@ -114,6 +126,49 @@ class Gaussian:
         """Shape and clip an action for the environment. The loss sees the unclipped one."""
         shaped = action.reshape(*action.shape[:-1], *self.space.shape)
         return jnp.clip(shaped, self.space.low, self.space.high).astype(jnp.float32)
+
+
+@dataclass(frozen=True)
+class StateDependent(Gaussian):
+    """gSDE (Raffin et al. 2021): the noise is a random linear function of the policy's last layer.
+
+    The outputs are the means and then that layer's `n_features`. `params` are the log deviations
+    of the function's weights, [n_features, n_outputs].
+    """
+
+    n_features: int
+
+    def init(self, log_std: jax.Array) -> PyTree:
+        return jnp.full((self.n_features, self.n_outputs), log_std, jnp.float32)
+
+    def _means_and_features(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        means, features = jnp.split(outputs, [self.n_outputs], axis=-1)
+        return means, jax.lax.stop_gradient(features)
+
+    def _means_and_variances(self, params: PyTree, outputs: jax.Array) -> tuple[jax.Array, ...]:
+        means, features = self._means_and_features(outputs)
+        return means, features**2 @ jnp.exp(2 * params) + 1e-6
+
+    def draw(self, params: PyTree, outputs: jax.Array, key: jax.Array | None) -> jax.Array:
+        means, variances = self._means_and_variances(params, outputs)
+        if key is None:
+            return means
+        return means + jnp.sqrt(variances) * jax.random.normal(key, means.shape, jnp.float32)
+
+    def explore(self, params: PyTree, outputs: jax.Array, seeds: jax.Array) -> jax.Array:
+        """Actions [E, n_outputs], each by the function that its uint32 seed [2] stands for."""
+        means, features = self._means_and_features(outputs)
+        keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+        noise = jax.vmap(lambda key: jax.random.normal(key, params.shape, jnp.float32))(keys)
+        return means + (features[:, :, None] * noise * jnp.exp(params)).sum(axis=1)
+
+    def log_prob_and_entropy(
+        self, params: PyTree, outputs: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        means, variances = self._means_and_variances(params, outputs)
+        log_norm = (0.5 * jnp.log(variances) + _HALF_LOG_TAU).sum(-1)
+        log_prob = -0.5 * ((action - means) ** 2 / variances).sum(-1) - log_norm
+        return log_prob, log_norm + 0.5 * self.n_outputs
 
 
 def distribution_for(space: Space) -> Categorical | Categoricals | Gaussian:

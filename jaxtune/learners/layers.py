@@ -1,12 +1,23 @@
-"""Activations, and the dense layer in the form that suits an accelerator."""
+"""Activations, and dense layers: their first weights, and the form that suits an accelerator."""
 
+import math
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+from jaxtune.core.types import PyTree
+
+HIDDEN_GAIN = math.sqrt(2)
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "elu": jax.nn.elu,
+    "leaky_relu": jax.nn.leaky_relu,
+}
 # The gradient before an activation, from the gradient after it and its output.
 _BACK_THROUGH = {
     "tanh": lambda gradient, output: gradient - gradient * output * output,
@@ -17,6 +28,23 @@ _FEW_FEATURES = 8
 
 def activated(x: jax.Array, activation: str | None) -> jax.Array:
     return ACTIVATIONS[activation](x) if activation else x
+
+
+def dense(width: int, gain: float, name: str | None = None) -> nn.Dense:
+    return nn.Dense(width, kernel_init=nn.initializers.orthogonal(gain), name=name)
+
+
+def like_pytorch(key: jax.Array, params: PyTree) -> PyTree:
+    """`params`, with each dense or convolutional layer drawn anew as PyTorch starts it."""
+    if not isinstance(params, Mapping):
+        return params
+    keys = dict(zip(sorted(params), jax.random.split(key, len(params)), strict=True))
+    if "kernel" not in params:
+        return {name: like_pytorch(keys[name], inner) for name, inner in params.items()}
+    bound = math.prod(params["kernel"].shape[:-1]) ** -0.5
+    return {
+        n: jax.random.uniform(keys[n], x.shape, x.dtype, -bound, bound) for n, x in params.items()
+    }
 
 
 class TransposedDense(nn.Module):

@@ -1,6 +1,5 @@
 """The actor-critic network: shared features, then a tower each for the policy and the value."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,19 +11,23 @@ from jax.typing import DTypeLike
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.parsing import shown, to_int, to_option
 from jaxtune.core.types import PyTree
-from jaxtune.learners.layers import TransposedDense, activated
+from jaxtune.learners.features import BUILT_IN, features_for, flat
+from jaxtune.learners.inputs import Inputs
+from jaxtune.learners.layers import HIDDEN_GAIN, TransposedDense, activated, dense, like_pytorch
 
 TOWERS = ("pi", "vf")
-_HIDDEN_GAIN = math.sqrt(2)
+_NETWORKS = ("mlp", "cnn", "nature_cnn", "lstm")
 _HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
 
 
 def parse_network(written: object) -> str | Callable[..., object]:
     """Check `network`: a built-in's name, a reference to a Flax module, or the module."""
     if isinstance(written, str):
-        return written if ":" in written else to_option(written, ("mlp", "cnn", "lstm"))
+        return written if ":" in written else to_option(written, _NETWORKS)
     if not callable(written):
-        raise ConfigError(f"expected mlp, cnn, lstm or a Flax module, got {shown(written)}.")
+        raise ConfigError(
+            f"expected {', '.join(_NETWORKS)} or a Flax module, got {shown(written)}."
+        )
     return written
 
 
@@ -47,25 +50,6 @@ def _parse_widths(written: object) -> list[int]:
     if not all(1 <= width <= 2**20 for width in widths) or len(widths) > 100:
         raise ConfigError(f"give at most 100 widths from 1 to {2**20:,}, got {shown(widths)}.")
     return widths
-
-
-def _dense(width: int, gain: float, name: str | None = None) -> nn.Dense:
-    return nn.Dense(width, kernel_init=nn.initializers.orthogonal(gain), name=name)
-
-
-class GridFeatures(nn.Module):
-    """MinAtar's network: unlike the Nature CNN, it takes grids as small as 3×3."""
-
-    channels_first: bool = False
-
-    @nn.compact
-    def __call__(self, obs: jax.Array) -> jax.Array:
-        """[batch, height, width] or [batch, height, width, channels] to [batch, 128]."""
-        obs = jnp.moveaxis(obs, 1, -1) if self.channels_first else obs
-        x = obs.reshape(*obs.shape[:3], -1)
-        init = nn.initializers.orthogonal(_HIDDEN_GAIN)
-        x = nn.relu(nn.Conv(16, (3, 3), padding="VALID", kernel_init=init)(x))
-        return nn.relu(_dense(128, _HIDDEN_GAIN)(x.reshape(len(x), -1)))
 
 
 class LSTM(nn.Module):
@@ -124,25 +108,29 @@ class Tower(nn.Module):
     activation: str
     layer_norm: bool
     features_first: bool
+    shows_last_layer: bool = False  # after the outputs
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         axis = 0 if self.features_first else 1
 
-        def dense(x: jax.Array, width: int, gain: float, name: str, then: str | None) -> jax.Array:
+        def layer(x: jax.Array, width: int, gain: float, name: str, then: str | None) -> jax.Array:
             if self.features_first:
                 return TransposedDense(width, gain, then, name=name)(x)
-            return activated(_dense(width, gain, name)(x), then)
+            return activated(dense(width, gain, name)(x), then)
 
         x = jnp.moveaxis(x, 1, axis)
         for depth, width in enumerate(self.widths):
             then = None if self.layer_norm else self.activation
-            x = dense(x, width, _HIDDEN_GAIN, f"layer_{depth}", then)
+            x = layer(x, width, HIDDEN_GAIN, f"layer_{depth}", then)
             if self.layer_norm:
                 name = f"norm_{depth}"
                 norm = nn.LayerNorm(1e-5, reduction_axes=axis, feature_axes=axis, name=name)
                 x = activated(norm(x), self.activation)
-        return jnp.moveaxis(dense(x, self.n_outputs, self.head_gain, "head", None), axis, 1)
+        outputs = layer(x, self.n_outputs, self.head_gain, "head", None)
+        if self.shows_last_layer:
+            outputs = jnp.concatenate([outputs, x], axis)
+        return jnp.moveaxis(outputs, axis, 1)
 
 
 class Network(nn.Module):
@@ -153,6 +141,7 @@ class Network(nn.Module):
     layer_norm: bool
     lstm_size: int | None
     on_accelerator: bool = False
+    shows_last_layer: bool = False  # of the policy, after its outputs
 
     @nn.compact
     def __call__(
@@ -163,7 +152,7 @@ class Network(nn.Module):
         x = obs.reshape(length * batch, *obs.shape[2:])
         if self.features is not None:
             x = self.features(x)
-        x = x.reshape(length * batch, -1)
+        x = flat(x)
 
         outputs, state = {}, dict(state)
         for name in towers:
@@ -177,8 +166,9 @@ class Network(nn.Module):
             widths = self.widths[TOWERS.index(name)]
             n_outputs = self.n_outputs if name == "pi" else 1
             shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
-            tower = Tower(*shape, self.on_accelerator, name=name)
-            outputs[name] = tower(y).reshape(length, batch, n_outputs)
+            shows = self.shows_last_layer and name == "pi"
+            y = Tower(*shape, self.on_accelerator, shows, name=name)(y)
+            outputs[name] = y.reshape(length, batch, y.shape[1])
         return outputs, state
 
     @nn.nowrap
@@ -188,35 +178,37 @@ class Network(nn.Module):
         return {name: jnp.zeros((batch, 2 * self.lstm_size), jnp.float32) for name in TOWERS}
 
 
-def build_network(config: Mapping[str, Any], obs_shape: tuple[int, ...], n_outputs: int) -> Network:
-    arch = config["net_arch"]
+def widths_of(arch: list[int] | dict[str, list[int]], tower: str) -> tuple[int, ...]:
+    return tuple(arch[tower] if isinstance(arch, dict) else arch)
+
+
+def build_network(config: Mapping[str, Any], inputs: Inputs, n_outputs: int) -> Network:
     with under("network"):
-        features = _features(config["network"], config.get("image_layout", "auto"), obs_shape)
+        features = features_for(config["network"], inputs)
     return Network(
         features=features,
-        widths=tuple(tuple(arch[name] if isinstance(arch, dict) else arch) for name in TOWERS),
+        widths=tuple(widths_of(config["net_arch"], name) for name in TOWERS),
         n_outputs=n_outputs,
         activation=config["activation_fn"],
         layer_norm=config["layer_norm"],
         lstm_size=config["lstm_hidden_size"] if config["network"] == "lstm" else None,
+        shows_last_layer=config.get("use_sde", False),
     )
 
 
-def _features(network: object, layout: str, obs_shape: tuple[int, ...]) -> nn.Module | None:
-    if network in ("mlp", "lstm"):
-        return None
-    if network == "cnn":
-        # Stable-Baselines3's rule, but that a tie, such as a board of 8×8×12, is channels last.
-        looks_first = len(obs_shape) == 3 and obs_shape[0] < min(obs_shape[1:])
-        is_first = layout == "channels_first" or (layout == "auto" and looks_first)
-        grid = obs_shape[1:] if is_first else obs_shape[:2]
-        if len(obs_shape) not in (2, 3) or len(grid) != 2 or min(grid) < 3:
-            raise ConfigError(
-                "cnn needs observations of shape (height, width), with channels last or first, "
-                f"at least 3×3, and these are {obs_shape}. Use mlp."
-            )
-        return GridFeatures(is_first)
-    module = network() if callable(network) and not isinstance(network, nn.Module) else network
-    if not isinstance(module, nn.Module):
-        raise ConfigError(f"expected a flax.linen.Module, got {shown(module)}.")
-    return module
+def new_params(module: nn.Module, key: jax.Array, *arguments: PyTree) -> PyTree:
+    variables = module.init(key, *arguments)
+    if extra := sorted(set(variables) - {"params"}):
+        raise ConfigError(
+            f"the module keeps {', '.join(extra)}, and only parameters are trained. "
+            "Use LayerNorm in place of BatchNorm.",
+            ("network",),
+        )
+    return variables["params"]
+
+
+def not_orthogonal(key: jax.Array, features: nn.Module | None, params: PyTree) -> PyTree:
+    """A network's `params` as without `ortho_init`. An LSTM and a user's module keep their own."""
+    is_own = not isinstance(features, BUILT_IN)
+    kept = {n: x for n, x in params.items() if n.endswith("_lstm") or (is_own and n == "features")}
+    return like_pytorch(jax.random.fold_in(key, 1), params) | kept

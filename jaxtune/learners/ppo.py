@@ -10,7 +10,11 @@ from jaxtune.core.arrays import is_static
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
-from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters
+from jaxtune.learners.common_hyperparameters import (
+    COMMON_SEARCH_SPACE,
+    LR_SCHEDULES,
+    common_hyperparameters,
+)
 from jaxtune.learners.minibatches import Size
 from jaxtune.learners.protocol import Hparams
 
@@ -35,6 +39,8 @@ class PPO(ActorCritic):
                 low=1, nullable=True),
         Declare("clip_range", "value", float, 0.2,
                 "How far the probability ratio may move from 1 and still be rewarded.", low=0),
+        Declare("clip_schedule", "value", LR_SCHEDULES, "constant",
+                "With linear, clip_range falls with the share of the budget left."),
         Declare("clip_range_vf", "value", float, None,
                 "How far a value may move in one update; null sets no limit.",
                 low=0, nullable=True),
@@ -56,6 +62,12 @@ class PPO(ActorCritic):
 
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         return optax.scale_by_adam(eps=1e-5)
+
+    def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
+        is_linear = hp.get("clip_schedule", 0) == LR_SCHEDULES.index("linear")
+        if is_static(is_linear) and not is_linear:
+            return {}
+        return {"clip_range": hp["clip_range"] * jnp.where(is_linear, budget_left, 1)}
 
     def loss_terms(
         self,

@@ -17,6 +17,7 @@ With many agents, a learner is one policy, and each of its agents counts as an e
 A learner observes a Box, or a Discrete that starts at 0: jaxtune lays other spaces flat.
 """
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -46,6 +47,8 @@ class Transition(NamedTuple):
         next_obs: [E, ...], what the next action is chosen from.
         alive, next_alive: bool [E] where there are many agents, and else None: who took this
             step, and who takes the next. Nothing may be learnt from the others.
+        final_mask: bool [E, n] where actions are masked, and else None: those that are legal
+            after `final_obs`.
     """
 
     reward: jax.Array
@@ -56,6 +59,7 @@ class Transition(NamedTuple):
     next_obs: jax.Array
     alive: jax.Array | None = None
     next_alive: jax.Array | None = None
+    final_mask: jax.Array | None = None
 
 
 class Update(NamedTuple):
@@ -115,7 +119,11 @@ class Learner(Protocol):
     def act(
         self, agent: PyTree, hp: Hparams, memory: PyTree, obs: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, PyTree, PyTree]:
-        """Actions [E, ...] for training, the next memory, and a note for `observe`."""
+        """Actions [E, ...] for training, the next memory, and a note for `observe`.
+
+        A learner that obeys action masks says so by also taking ``mask``, here and in `predict`.
+        That is bool [E, n]: true for each legal action, or each legal option of each choice.
+        """
 
     def observe(
         self, agent: PyTree, hp: Hparams, memory: PyTree, note: PyTree, transition: Transition
@@ -156,3 +164,12 @@ class Learner(Protocol):
         piece: jax.Array,
     ) -> tuple[PyTree, Update]:
         """Learn from one piece. The buffers are [at least T, E, ...]; ``n_steps`` rows count."""
+
+
+def takes_masks(learner: "Learner | type[Learner]") -> bool:
+    return all("mask" in inspect.signature(x).parameters for x in (learner.act, learner.predict))
+
+
+def masked_by(mask: jax.Array | None) -> dict[str, jax.Array]:
+    """The keyword for `act` and `predict`, which a learner is given only if there is a mask."""
+    return {} if mask is None else {"mask": mask}

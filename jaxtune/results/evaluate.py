@@ -1,7 +1,6 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
 import math
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -10,23 +9,27 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.core.errors import ConfigError, RunError, under, users_code, warn
+from jaxtune.core.errors import RunError, under, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter, environments, host_steps
-from jaxtune.engine.env_checks import check_before_training
+from jaxtune.engine.env_checks import Masking, check_before_training, settle_masks
+from jaxtune.engine.environments import LACKS_A_MASK
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.host_evaluate import HostEvaluator
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.scoring import measured, scores_of
 from jaxtune.engine.slots import Slots
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.vector import REPLAYING
+from jaxtune.envs.masks import no_legal_action
 from jaxtune.envs.registry import AnyEnv, check_suits
+from jaxtune.learners.protocol import takes_masks
 from jaxtune.results.estimates import interval_of
+from jaxtune.results.gif import compiled_frames, host_frames, write_gif
 from jaxtune.results.policy import Trained
 from jaxtune.results.run_data import RunData
 from jaxtune.results.scores import Scores
@@ -34,7 +37,6 @@ from jaxtune.store import folder
 
 # Episodes are played in batches, so that memory does not grow with their number.
 _AGENTS_AT_ONCE = 4096
-_FRAME_MS = 80
 
 
 class Evaluation:
@@ -52,7 +54,7 @@ class Evaluation:
         key: str,
     ) -> None:
         self._trained = trained
-        self._experiment, self._env = _environment(result, own, other, key)
+        self._experiment, self._env = _environment(result, own, other, key, trained)
         with under(key if other else "env"):
             check_suits(trained.spaces, trained.teams, self._env)
         # No member's stream starts from this key, so the episodes played no part in tuning.
@@ -66,13 +68,15 @@ class Evaluation:
         return EvalLoop(self._trained.learner, self._trained.hp, scoring, None)
 
     def play(self, trial: int, seed: int, episodes: int) -> Scores:
-        if self._env.on_host:
+        if isinstance(self._env, HostEnv):
             loop = self._loop(episodes)
             stats = _play_on_host(loop, self._agent, self._experiment)
         else:
             at_once = max(_AGENTS_AT_ONCE // math.prod(self._env.agent_axis), 1)
             loop = self._loop(min(episodes, at_once))
             stats = _play(loop, self._agent, episodes)
+            if stats.stuck is not None and stats.stuck.any():
+                raise RunError(no_legal_action(self._env.name))
         settings = self._experiment.eval
         values = measured(stats, settings)[0].astype(float)
         mean = float(values.mean())
@@ -116,25 +120,31 @@ class Evaluation:
 
     def draw(self, gif: Path) -> str:
         """Write one more episode to a file, and return a line that says so."""
-        if not (render := getattr(getattr(self._env, "original", None), "render", None)):
-            raise ConfigError("--gif needs a JAX environment with a render method, such as Battle.")
-        frames = _write_gif(gif, map(render, _states(self._loop(1), self._agent)))
+        if self._env.on_host:
+            drawn = host_frames(self._loop(1), self._trained.policy(None), self._experiment.seed)
+        else:
+            drawn = compiled_frames(self._loop(1), self._agent)
+        frames = write_gif(gif, drawn)
         return f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}."
 
 
 def _environment(
-    result: RunData, own: EnvSpec | None, other: OtherEnv | None, key: str
+    result: RunData, own: EnvSpec | None, other: OtherEnv | None, key: str, trained: Trained
 ) -> tuple[Experiment, AnyEnv]:
     source = Source(result.path / folder.CONFIG)
 
     def checked(spec: EnvSpec, start: Path) -> AnyEnv:
         env = environments.env_from(spec := environments.located(spec, start))
         by_return = experiment.eval.metric == "return"
-        if env.on_host:  # whose copies may need a process each
-            for text in check_before_training(
-                env, spec, by_return, experiment.run, is_resumed=True
-            ):
-                warn(text)
+        # Not config.yaml's, where a run from before that key would get today's default.
+        setting = folder.stored_experiment(result.path)["mask_actions"]
+        masking = Masking(setting, takes_masks(trained.learner))
+        if isinstance(env, HostEnv):  # whose copies may need a process each
+            found = check_before_training(env, spec, by_return, experiment.run, True, masking)
+        else:
+            found = settle_masks(env, masking)
+        for text in found + [LACKS_A_MASK] * (trained.spaces.masked and not env.spaces.masked):
+            warn(text)
         return env
 
     with source.locating_errors():
@@ -183,30 +193,3 @@ def _play_on_host(loop: EvalLoop, eval_agent: EvalAgent, experiment: Experiment)
     if not stats.agent_is_finite.all():
         raise RunError("the policy gave an action that is not finite. Run jaxtune check-env.")
     return stats
-
-
-def _states(loop: EvalLoop, eval_agent: EvalAgent) -> Iterator[PyTree]:
-    """The environment's own states through one episode, in NumPy."""
-    env = loop.scoring.env
-    eval_agent = eval_agent._replace(steps=np.array([1, 0], np.uint32))
-    begin = jax.jit(lambda params, *arguments: replace(loop, env_params=params).begin(*arguments))
-    playing = begin(env.params, eval_agent, True)
-    step = jax.jit(lambda params, *arguments: replace(loop, env_params=params).step(*arguments))
-    for t in range(loop.scoring.max_steps + 1):
-        state = playing.episodes.state[0] if env.teams else playing.episodes.state
-        yield jax.tree.map(lambda x: x[0], jax.device_get(state))
-        if not playing.going[0]:
-            return
-        playing = step(env.params, eval_agent.agent, {}, playing, t)
-
-
-def _write_gif(path: Path, images: Iterable[np.ndarray]) -> int:
-    """Save uint8 [height, width, 3] images as a looping GIF, and return their number."""
-    with users_code("the environment's render"):
-        frames = [Image.fromarray(np.asarray(image, np.uint8)).quantize() for image in images]
-    first, rest = frames[0], frames[1:]
-    try:
-        first.save(path, "GIF", save_all=True, append_images=rest, duration=_FRAME_MS, loop=0)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}. Name another file.") from None
-    return len(frames)

@@ -13,14 +13,15 @@ from numpy.typing import ArrayLike
 from jaxtune.config.references import anchored, file_of, references_in, resolve, wherever_it_is
 from jaxtune.config.source import Source
 from jaxtune.core.arrays import select
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.member import stacked
 from jaxtune.envs.checked import example_of
+from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.match import EMPTY, agents_of
 from jaxtune.envs.spaces import Spaces, describe
-from jaxtune.learners.protocol import Hparams, Learner
+from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.store import migrate
 from jaxtune.store.checkpoints import Arrays, Checkpoints, shaped_like
@@ -38,10 +39,14 @@ class Trained(NamedTuple):
     seats: np.ndarray | None
 
     def policy(self, agent: int | None) -> "Policy":
+        return Policy(self.of_agent(agent))
+
+    def of_agent(self, agent: int | None) -> "Trained":
+        """With only the policy that this agent plays by."""
         if self.seats is None:
             if agent is not None:
                 raise ConfigError("this run's environment has one agent. Drop `agent`.")
-            return Policy(self)
+            return self
         trained = self.seats[self.seats != EMPTY]
         agent = int(trained[0]) if agent is None else agent
         if agent not in trained:
@@ -50,7 +55,7 @@ class Trained(NamedTuple):
             )
             raise ConfigError(f"agent {agent} has no policy. Choose from {', '.join(numbers)}.")
         nth = int((self.seats == agent).any(axis=1).argmax())
-        return Policy(self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent)))
+        return self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent))
 
 
 class Policy:
@@ -66,7 +71,7 @@ class Policy:
         self._learner, self._hp = trained.learner, trained.hp
         self._agent = jax.device_put(trained.agent)
         self._rng = np.random.default_rng(0)
-        self._act = jax.jit(self._traced_act)
+        self._act, self._has_warned = jax.jit(self._traced_act), False
 
     def predict(
         self,
@@ -74,15 +79,18 @@ class Policy:
         state: PyTree = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
+        action_masks: ArrayLike | None = None,
     ) -> tuple[np.ndarray, PyTree]:
         """Act on one raw observation or on a batch, as Stable-Baselines3's models do.
 
         Args:
-            state: what the last call returned, if the policy is recurrent.
+            state: what the last call returned, if the policy is recurrent or stacks frames.
             episode_start: where that state is to be reset: one flag for each observation.
+            action_masks: true for each legal action, as sb3-contrib's MaskablePPO takes it. A
+                policy that was trained on the mask in its observations finds it there.
 
         Returns:
-            The action or actions, and the next state, which is None unless the policy is recurrent.
+            The action or actions, and the next state, which is None if the policy has none.
         """
         leading = self._spaces.batch_of(observation)
         try:
@@ -95,10 +103,29 @@ class Policy:
         flags = np.asarray(False if episode_start is None else episode_start, bool)
         starts = np.broadcast_to(flags, len(batch))
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
-        action, state = self._act(self._agent, batch, state, starts, seed)
+        mask = self._mask(batch, action_masks)
+        action, state = self._act(self._agent, batch, state, starts, seed, mask)
         actions = np.array(action, self._spaces.action_dtype)
         # One Discrete action is a NumPy integer, which an environment can look up in a dict.
         return actions if leading else actions[0], jax.device_get(state)
+
+    def _mask(self, batch: np.ndarray, given: ArrayLike | None) -> np.ndarray | None:
+        spaces = self._spaces
+        if given is None and spaces.masked and spaces.mask_columns:
+            given = batch[:, spaces.mask_columns]
+        if given is None:
+            if spaces.masked and not self._has_warned:
+                self._has_warned = True
+                warn("this policy was trained with action masks. Pass them as action_masks.")
+            return None
+        with under("action_masks"):
+            if not spaces.options or not takes_masks(self._learner):
+                raise ConfigError("this policy's actions or its learner take no mask. Remove it.")
+            # One environment's may have a row for each choice.
+            mask = as_mask(spaces, given, np, (len(batch),) * (len(batch) > 1))
+            if not has_legal_action(spaces, mask).all():
+                raise ConfigError("a mask allows no action. Allow at least one.")
+        return mask.reshape(len(batch), -1)
 
     def _traced_act(
         self,
@@ -107,11 +134,12 @@ class Policy:
         state: PyTree,
         starts: jax.Array,
         seed: jax.Array | None,
+        mask: jax.Array | None,
     ) -> tuple[jax.Array, PyTree]:
         fresh = self._learner.initial_memory(len(obs))
         before = fresh if state is None else select(starts, fresh, state)
         key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
-        action, after = self._learner.predict(agent, self._hp, before, obs, key)
+        action, after = self._learner.predict(agent, self._hp, before, obs, key, **masked_by(mask))
         is_stateless = all(jax.tree.leaves(jax.tree.map(lambda a, b: a is b, before, after)))
         return self._spaces.act(action), None if is_stateless else after
 

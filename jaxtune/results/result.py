@@ -76,6 +76,25 @@ class Result(RunData):
         trained = trained_member(self, trial, seed)
         return Evaluation(self, trained, self._env, other, "env").play(trial, seed, count)
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        trial: int | None = None,
+        seed: int | None = None,
+        agent: int | None = None,
+    ) -> None:
+        """Write a file for other tools.
+
+        A ``.onnx`` holds the deterministic policy that `policy` gives for the same arguments. A
+        ``.yml`` holds the winning config as an rl-zoo entry, with a warning for what that lacks.
+        """
+        from jaxtune.results.export import export  # imports JAX
+
+        def policy() -> "Trained":
+            return trained_member(self, *pick_member(self, trial, seed)).of_agent(agent)
+
+        export(self, Path(path).expanduser(), policy, (trial, seed, agent) != (None, None, None))
+
     @property
     def plot(self) -> "Plots":
         """The report's figures, such as ``result.plot.curves()``."""

@@ -22,6 +22,7 @@ def name_of(reference: str) -> str:
 def env_text(env: JsonObject) -> str:
     """Its name, with the arguments and params that the experiment gives it."""
     changes = [f"{k}={brief(v)[:40]}" for k, v in (env["kwargs"] | env["params"]).items()]
+    changes += [name_of(each["id"]).rpartition(":")[2] for each in env.get("wrappers", ())]
     return name_of(env["id"]) + (f" ({', '.join(changes)})" if changes else "")
 
 

@@ -68,6 +68,11 @@ def stored_manifest(out: Path | None) -> JsonObject | None:
     return read_json(out, MANIFEST)
 
 
+def stored_experiment(path: Path) -> JsonObject:
+    """A run's experiment, with the value of every key, also of those that are newer than it."""
+    return read_json(path, MANIFEST)["experiment"]
+
+
 def stored_status(out: Path) -> str | None:
     try:
         return read_json(out, SUMMARY)["status"]

@@ -27,11 +27,18 @@ NEW_KEYS: dict[tuple[str, ...], object] = {
     ("budget",): None,
     ("init_from",): None,
     ("search", "warm_start"): None,
+    ("mask_actions",): False,
 }
 """Of the experiment, as ``(key,)`` or ``(section, key)``."""
 
 NEW_HYPERPARAMETERS: dict[str, Callable[[JsonObject], object]] = {
     "image_layout": lambda stored: "channels_last" if "'cnn'" in repr(stored) else "auto",
+    "frame_stack": lambda stored: 1,
+    "ortho_init": lambda stored: True,
+    "use_sde": lambda stored: False,
+    "sde_sample_freq": lambda stored: -1,
+    "clip_schedule": lambda stored: "constant",
+    "rms_prop_tf_like": lambda stored: False,
 }
 """Each is given the hyperparameters that the folder has."""
 

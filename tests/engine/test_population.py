@@ -26,6 +26,8 @@ OTHER_VALUE = {
     "clip_range_vf": 0.001,
     "target_kl": 1e-7,
     "rms_prop_eps": 0.1,
+    "clip_schedule": "linear",
+    "sde_sample_freq": 2,
 }
 
 
@@ -33,7 +35,7 @@ OTHER_VALUE = {
 def test_every_hyperparameter_has_an_effect_from_the_start_and_mid_run(algo):
     declared = [d for d in algo.hyperparameters if d.kind != "structure"]
     others = {d.name: OTHER_VALUE.get(d.name, not d.default) for d in declared}
-    experiment = small({"learning_rate": 0.01}, algo=algo, trials=0)
+    experiment = small({"learning_rate": 0.01, "use_sde": True}, algo=algo, trials=0)
     experiment["include"] = [{}, {}, *({name: value} for name, value in others.items())]
     if algo is jt.A2C:
         del experiment["hparams"]["n_epochs"], experiment["hparams"]["batch_size"]
@@ -50,8 +52,9 @@ def test_every_hyperparameter_has_an_effect_from_the_start_and_mid_run(algo):
 
     population = population_of(study, program, [0] * n)
     population.set_values(row(values, [0] * n))
-    # Only log_std_init has had its effect by now, and it cannot change.
-    assert unchanged(train(population, 32)) == [n for n in ["twin", *others] if n != "log_std_init"]
+    # Only those that cannot change have had their effect by now.
+    later = [d.name for d in declared if d.can_change]
+    assert unchanged(train(population, 32)) == ["twin", *later]
     population.set_values(values)
     assert unchanged(train(population, 96)) == ["twin"]
 

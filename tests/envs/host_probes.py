@@ -107,3 +107,69 @@ class Paid(gym.Env):
     def step(self, action):
         self.time += 1
         return self.observation_space.high, self.pay, False, self.time == 4, {}
+
+
+class Picker(gym.Env):
+    """Pays 1 for each of four items, which may be taken once. `how` it tells which are left."""
+
+    action_space = spaces.Discrete(4, start=1)
+
+    def __init__(self, how="method", runs_out=False):
+        self.how, self.picks = how, 4 + runs_out
+        self.observation_space = spaces.Box(0, 1, (1,))
+        if how == "method":
+            self.action_masks = lambda: self.left
+        elif how == "observation":
+            parts = {"a": self.observation_space, "action_mask": spaces.MultiBinary(4)}
+            self.observation_space = spaces.Dict(parts)
+
+    def seen(self):
+        obs, mask = np.zeros(1, np.float32), {"action_mask": self.left.copy()}
+        obs = {"a": obs, **mask} if self.how == "observation" else obs
+        return obs, mask if self.how == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.left, self.time = np.ones(4, np.int8), 0
+        return self.seen()
+
+    def step(self, action):
+        assert self.left[action - 1], "that one is taken"
+        self.left[action - 1], self.time = 0, self.time + 1
+        obs, info = self.seen()
+        return obs, 1.0, self.time == self.picks, False, info
+
+    def render(self):
+        return np.kron(self.left, np.full((2, 2), 255))[..., None].repeat(3, axis=2)
+
+
+class Camera(gym.Env):
+    """Every byte is in its image, which is `dim` times as bright, beside a number and a mask."""
+
+    observation_space = spaces.Dict(
+        image=spaces.Box(0, 255, (37, 37, 1), np.uint8), level=spaces.Box(-9, 9, (1,))
+    )
+    action_space = spaces.MultiDiscrete([2, 3])
+
+    def __init__(self, dim=1):
+        self.image = np.arange(37 * 37).astype(np.uint8).reshape(37, 37, 1) * dim
+
+    def action_masks(self):
+        return [[False, True], [True, False, True]]
+
+    def reset(self, *, seed=None, options=None):
+        return {"image": self.image, "level": [-2.5]}, {}
+
+    def step(self, action):
+        assert action[0] == 1
+        assert action[1] != 1
+        return self.reset()[0], float(action[1]), True, False, {}
+
+
+class Bonus(gym.RewardWrapper):
+    def __init__(self, env, amounts: tuple[float, ...] = (1.0,)):
+        super().__init__(env)
+        assert isinstance(amounts, tuple)
+        self.amount = sum(amounts)
+
+    def reward(self, reward):
+        return reward + self.amount

@@ -14,7 +14,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.engine import machine
-from jaxtune.engine.env_checks import check_before_training
+from jaxtune.engine.env_checks import Masking, check_before_training
 from jaxtune.engine.environments import env_from, search_forms_in
 from jaxtune.results.outcome import outcome
 from jaxtune.results.page import page
@@ -28,7 +28,9 @@ FEW = {"trials": 2, "total_steps": 32}
 def checked(env, scores_returns=True, is_resumed=False, **run):
     spec = EnvSpec(id=env)
     made = env_from(spec)
-    return made, check_before_training(made, spec, scores_returns, Run(**run), is_resumed)
+    return made, check_before_training(
+        made, spec, scores_returns, Run(**run), is_resumed, Masking()
+    )
 
 
 class Gap(probes.Constant):
@@ -77,7 +79,6 @@ def test_what_would_make_scores_wrong_is_refused(env, message):
         (wild.Unrepeatable, "set run.process_per_env"),
         (lambda: wild.RunningScale(wild.Careless()), "hparams.norm_reward"),
         (wild.Leaky, "outside 0 to 1"),
-        (lambda: gym.wrappers.TimeLimit(wild.Masked(), 9), "action mask, which is not applied"),
         (wild.Arm, "a process of its own"),
     ],
 )

@@ -120,11 +120,6 @@ class Leaky(Plain):
     observation_space = spaces.Box(0, 1, (1,))
 
 
-class Masked(Plain):
-    def action_masks(self):
-        return [True, False]
-
-
 class OldReset(Plain):
     def reset(self):
         return np.zeros(1)

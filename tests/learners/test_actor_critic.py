@@ -159,6 +159,55 @@ def test_linear_annealing_scales_the_step_by_the_budget_left():
     np.testing.assert_allclose(step("linear"), 0.25 * step("constant"), atol=1e-6)
 
 
+def test_a_linear_clip_range_is_the_smaller_constant_one():
+    def weights(**clipping):
+        return flat(
+            play(jt.PPO(OBS, DISCRETE, **SETTINGS | clipping), fixed_batch(), 0.25)[1].params
+        )
+
+    annealed = weights(clip_range=0.2, clip_schedule="linear")
+    np.testing.assert_allclose(annealed, weights(clip_range=0.05), atol=1e-6)
+    assert abs(annealed - weights(clip_range=0.2)).max() > 0.01
+
+
+def test_stacked_frames_start_anew_with_each_episode():
+    data = fixed_batch()
+    rollout = play(jt.A2C(OBS, DISCRETE, frame_stack=3, **SETTINGS), data)[2]
+    frames = np.zeros((3, 9))
+    for t in range(11):
+        frames = np.hstack([frames[:, 3:], data["obs"][t]])
+        np.testing.assert_array_equal(rollout.policy_step.obs[t], frames)
+        final = np.hstack([frames[:, 3:], data["final_obs"][t]])
+        np.testing.assert_array_equal(rollout.final_obs[t], final)
+        frames[data["terminated"][t] | data["truncated"][t]] = 0
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 4, 4), 1), ((4, 4, 2), 3)])
+def test_images_are_stacked_along_their_channels(shape, axis):
+    frames = np.random.default_rng(0).random((3, 5, *shape), np.float32)
+    inputs = jt.A2C(jt.Box(0, 1, shape), DISCRETE, frame_stack=5).inputs
+    np.testing.assert_array_equal(
+        inputs.side_by_side(frames), np.concatenate(frames.swapaxes(0, 1), axis)
+    )
+
+
+def test_state_dependent_noise_lasts_until_it_is_drawn_again_and_has_its_deviation():
+    data = fixed_batch(n_envs=3)
+    data["obs"][:] = data["obs"][0]
+    settings = {"use_sde": True, "sde_sample_freq": 4, "log_std_init": -1, "ortho_init": False}
+    before, after, rollout, reviewed, _ = play(jt.PPO(OBS, CONTINUOUS, **SETTINGS | settings), data)
+    action, tower = rollout.policy_step.action, before.params.network["pi"]
+    assert np.flatnonzero(np.diff(action[:, 0, 0])).tolist() == [3, 7]
+    mean, hidden = reference.forward(tower, data["obs"][0])
+    deviation = np.sqrt((hidden**2).sum(1, keepdims=True) * np.exp(-2) + 1e-6)
+    z = (action - mean) / deviation
+    assert 0.5 < z.std() < 1.5
+    log_prob = (-(z**2) / 2 - np.log(deviation) - np.log(2 * np.pi) / 2).sum(-1)
+    np.testing.assert_allclose(reviewed.log_prob, log_prob, atol=1e-4)
+    assert (after.params.distribution != before.params.distribution).all()
+    assert 0.5 < abs(flat(tower["layer_0"])).max() * 3**0.5 <= 1  # as PyTorch starts it
+
+
 def test_a_short_recurrent_rollout_is_one_minibatch_whatever_the_largest_is():
     recurrent = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 12}
     learner = jt.PPO(OBS, DISCRETE, **SETTINGS | recurrent | {"n_steps": 99, "batch_size": 18})
@@ -197,6 +246,7 @@ def test_a_recurrent_update_replays_what_the_policy_did():
         (jt.PPO, {"network": "lstm"}, {"lstm_hidden_size": 3}),
         (jt.A2C, {"network": "lstm"}, {"lstm_chunk_length": 2}),
         (jt.A2C, {}, {"use_rms_prop": False}),
+        (jt.A2C, {}, {"rms_prop_tf_like": True}),
     ],
 )
 def test_each_structure_changes_the_weights(kind, base, change):

@@ -13,15 +13,15 @@ from jaxtune.core.arrays import select
 from jaxtune.core.errors import users_code
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
-from jaxtune.envs.checked import CheckedEnv, Episode, example_of, is_key, random_actions
+from jaxtune.envs.checked import CheckedEnv, Episode, example_of, is_key, random_legal_actions
 from jaxtune.envs.checks.findings import (
     SAME_EPISODES,
     Finding,
     Sample,
     findings_in,
-    mask_findings,
     steps_to_play,
 )
+from jaxtune.envs.masks import has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays
 
 _COPIES, _STEPS_A_CALL = 16, 50
@@ -31,8 +31,10 @@ _LARGE_STATE = 1_000_000
 
 def static_findings(env: CheckedEnv) -> Iterator[Finding]:
     """What shows without compiling or playing."""
-    has_mask = hasattr(env.original, "action_masks") or "action_mask" in (env.info or {})
-    yield from mask_findings(env.spaces, has_mask or getattr(env.original, "has_masks", False))
+    if env.spaces.masked and env.mask_source == "info":
+        problem = "only a step has an info, so an episode's first action is not masked."
+        mend = "Add the method action_masks(state, params)."
+        yield Finding("warn", "action_masks", f"{problem} {mend}", "warn")
     if baked := env.baked_bytes:
         problem = f"{size_text(baked)} of its data is behind a jit of its own, and so is baked"
         mend = "Remove that jit, or pass the data in params."
@@ -47,7 +49,7 @@ def played_findings(env: CheckedEnv, seconds: float, fast_compile: bool) -> Iter
 
     def step(episode: Episode, key: jax.Array, params: PyTree) -> tuple[Episode, PyTree]:
         action_key, step_key, reset_key = jax.random.split(key, 3)
-        action = random_actions(env.spaces.chosen, action_key, *env.agent_axis)
+        action = random_legal_actions(env.spaces, action_key, episode.mask, *env.agent_axis)
         outcome, fresh = env.step(step_key, episode, action, params), env.start(reset_key, params)
         # The raw observations are wanted, before anything has cut or scaled them.
         stepped = env.original.step(step_key, episode.state, env.spaces.act(action), params[0]).obs
@@ -57,7 +59,8 @@ def played_findings(env: CheckedEnv, seconds: float, fast_compile: bool) -> Iter
         seen = alive[0] & ~outcome.terminated, jnp.asarray(alive[1])
         ends = outcome.terminated, outcome.truncated
         after = select(outcome.terminated | outcome.truncated, fresh, outcome.episode)
-        return after, (obs, seen, outcome.reward, *ends)
+        can_act = episode.mask is None or has_legal_action(env.spaces, episode.mask).all()
+        return after, (obs, seen, can_act, outcome.reward, *ends)
 
     def check_env(nth: jax.Array, episodes: Episode, params: PyTree) -> tuple[Episode, PyTree]:
         def play(key: jax.Array, episode: Episode) -> tuple[Episode, PyTree]:
@@ -85,9 +88,11 @@ def played_findings(env: CheckedEnv, seconds: float, fast_compile: bool) -> Iter
         parts.append(jax.device_get(part))
         if sum(times) > seconds or len(parts) * _bytes_of(part) > _MOST_BYTES:
             break
-    obs, seen, *rest = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
+    obs, seen, can_act, *rest = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
     obs = [np.concatenate([a[seen[0]], b[seen[1]]]) for a, b in zip(*obs, strict=True)]
     yield from findings_in(env.spaces, env.max_steps, Sample(obs, *rest))
+    if not can_act.all():
+        yield Finding("FAIL", "action_masks", no_legal_action(env.name), "refuse")
     if (size := _bytes_of(episodes.state) // _COPIES) > _LARGE_STATE:
         mend = "Keep data that never changes out of it, as an attribute or in params."
         yield Finding("warn", "state", f"every copy holds {size_text(size)} of it. {mend}")

@@ -55,14 +55,6 @@ def findings_in(spaces: Spaces, max_steps: int | None, sample: Sample) -> Iterat
     yield _episode_ends(max_steps, sample)
 
 
-def mask_findings(spaces: Spaces, is_offered: bool) -> Iterator[Finding]:
-    """`is_offered` tells of a mask anywhere but in the observation."""
-    is_observed = isinstance(spaces.observation, dict) and "action_mask" in spaces.observation
-    if (is_offered or is_observed) and not isinstance(spaces.action, Box):
-        problem = "it offers an action mask, which is not applied, so policies may take any action."
-        yield Finding("warn", "action_masks", f"{problem} Make an invalid one harmless.", "warn")
-
-
 def _or_ok(subject: str, ok_text: str, faults: Iterator[tuple[str, str]]) -> list[Finding]:
     found = [Finding(verdict, subject, text, _IN_SWEEPS[verdict]) for verdict, text in faults]
     return found or [Finding("ok", subject, ok_text)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,12 @@ from jaxtune.envs.checks.findings import (
     Finding,
     Sample,
     findings_in,
-    mask_findings,
     steps_to_play,
 )
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.probe import Play, Prober, Solo, keeping_generators, run_in_worker
 from jaxtune.envs.host.workers import Lost, Workers
+from jaxtune.envs.packing import are_bytes
 from jaxtune.envs.spaces import Box, Space, bounds_of
 
 _STEPS_HERE = 20
@@ -30,16 +31,25 @@ class HostChecks:
     Attributes:
         disturbs: whether copies in one process disturb one another; None if that cannot be told.
         memory: the bytes of a process that holds one copy.
+        has_mask: whether it offers an action mask.
+        gives_bytes: for each part of the observation, whether all its values were bytes.
     """
 
-    def __init__(self, env: HostEnv, timeout: float, seconds: float, most_steps: int) -> None:
+    def __init__(
+        self, env: HostEnv, timeout: float, seconds: float, most_steps: int, obeys_masks: bool
+    ) -> None:
         self._env, self._timeout = env, timeout
-        actions = env.spaces.act_in_python(
-            _random_actions(env.spaces.chosen, min(steps_to_play(env.max_steps), most_steps))
-        )
+        actions = _random_actions(env.spaces.chosen, min(steps_to_play(env.max_steps), most_steps))
         self._prober = Prober(
-            env.pickled, env.spaces, actions, seconds, rival_arguments=env.rival_arguments
+            env.pickled,
+            env.spaces,
+            actions,
+            seconds,
+            rival_arguments=env.rival_arguments,
+            obeys_masks=obeys_masks and bool(env.spaces.options),
         )
+        self.has_mask = env.has_mask_method and bool(env.spaces.options)
+        self.gives_bytes: list[bool] = []
         self.disturbs: bool | None = False
         self.memory = 0
 
@@ -59,8 +69,9 @@ class HostChecks:
                 "warn" if isinstance(solo, Lost) else "refuse",
             )
             return
+        self.has_mask |= solo.first.has_mask
         if solo.first.error:
-            in_sweeps = "warn" if solo.first.steps else "refuse"
+            in_sweeps = "warn" if solo.first.steps and not solo.first.has_bad_mask else "refuse"
             steps = f"after {len(solo.first.steps):,} random steps"
             yield Finding("FAIL", "playing", f"{steps}: {solo.first.error.rstrip()}", in_sweeps)
             if not solo.first.steps:
@@ -71,10 +82,9 @@ class HostChecks:
             yield from _seeding(solo, env)
         if self.disturbs is not None and not solo.first.error and not env.is_gymnasiums_own:
             yield from self._as_in_this_process(solo.first)
-        # Taxi's mask only marks the actions that achieve nothing, and its task is to learn that.
-        has_mask = solo.first.has_mask and not env.is_gymnasiums_own
-        yield from mask_findings(env.spaces, has_mask or env.has_mask_method)
-        yield from findings_in(env.spaces, env.max_steps, _sample(solo.first))
+        sample = _sample(solo.first)
+        self.gives_bytes = [are_bytes(part) for part in sample.obs]
+        yield from findings_in(env.spaces, env.max_steps, sample)
         yield Finding("ok", "speed", f"about {1 / solo.seconds_a_step:,.0f} checked steps a second")
 
     def _in_new_workers(self, *methods: str) -> list[Any]:
@@ -109,9 +119,7 @@ class HostChecks:
         )
 
     def _as_in_this_process(self, in_worker: Play) -> Iterator[Finding]:
-        prober = Prober(
-            self._env.pickled, self._env.spaces, self._prober.actions[:_STEPS_HERE], 0.1
-        )
+        prober = replace(self._prober, actions=self._prober.actions[:_STEPS_HERE], seconds=0.1)
         with keeping_generators(), suppress(Exception):
             here = prober.alone()
             if (

@@ -3,10 +3,10 @@
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError, users_code, warn
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import size_text
+from jaxtune.envs.arguments import arguments_of
 from jaxtune.envs.spaces import Spaces
 
 _LARGE_BYTES = 10**7
@@ -47,6 +48,12 @@ def layers_of(env: object) -> Iterator[object]:
         yield from layers_of(inner)
 
 
+def mask_method_of(env: object) -> Callable[[], object] | None:
+    """Its ``action_masks``, also from behind wrappers."""
+    methods = (getattr(layer, "action_masks", None) for layer in layers_of(env))
+    return next(filter(callable, methods), None)
+
+
 def _is_vector(env: object) -> bool:
     """Of Gymnasium, Stable-Baselines3, EnvPool, RLlib, Tianshou, PettingZoo, or made by hand."""
     signs = ("single_action_space", "step_async", "async_reset", "vector_step", "env_num")
@@ -60,18 +67,46 @@ def _wrappers_with(env: object, *attributes: str) -> list[str]:
     return [type(each).__name__ for each in wrappers if {*attributes} & {*vars(each)}]
 
 
+class Wrapping(NamedTuple):
+    """One wrapper to put round each copy. `load` gives its class."""
+
+    load: Callable[[], Any]
+    kwargs: Mapping[str, object]
+
+
 @dataclass
 class EnvFactory:
     """Makes copies in a worker. `load` gives an environment, or what makes one from `kwargs`."""
 
     load: Callable[[], Any]
     kwargs: Mapping[str, object]
+    wrappers: Sequence[Wrapping] = ()
 
     @cached_property
     def _source(self) -> Any:
         return self.load()
 
     def make(self, changes: Mapping[str, object] | None = None) -> Any:
+        return self.wrapped(self._bare(changes))
+
+    def make_to_draw(self) -> Any:
+        """A copy whose `render` gives images."""
+        mode = {"render_mode": "rgb_array"}
+        maker = self._source
+        if isinstance(maker, partial) and maker.args:  # such as gymnasium.make, with its spec
+            maker = getattr(maker.args[0], "entry_point", maker)
+        if is_maker(maker) and "render_mode" in arguments_of(maker):
+            return self.make(mode)
+        env = self._bare(None)
+        vars(_innermost(env)).update(mode)
+        return self.wrapped(env)
+
+    def wrapped(self, env: object) -> Any:
+        for load, kwargs in self.wrappers:
+            env = load()(env, **kwargs)
+        return env
+
+    def _bare(self, changes: Mapping[str, object] | None) -> Any:
         """Copies share the arrays among `kwargs`, so large ones are held once in a process."""
         if is_maker(self._source):
             return self._source(**with_own_tables(self.kwargs) | copy.deepcopy(dict(changes or {})))
@@ -124,6 +159,9 @@ class HostEnv:
 
     def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
         """`example` is the `source` that `factory` loads, or was made by it."""
+        is_given = example is source
+        with users_code("wrapping the environment", "wrappers"):
+            example = factory.wrapped(example)
         if _is_vector(example):
             raise ConfigError(
                 f"{type(example).__name__} holds many environments or agents. Name a single "
@@ -133,7 +171,7 @@ class HostEnv:
         self.max_steps = _time_limit(example)
         self.factory = factory
         self.is_gymnasiums_own = type(_innermost(example)).__module__.startswith("gymnasium.envs.")
-        self.has_mask_method = any(hasattr(type(x), "action_masks") for x in layers_of(example))
+        self.has_mask_method = mask_method_of(example) is not None
         self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
         self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
         self.process_bytes: int | None = None
@@ -143,7 +181,7 @@ class HostEnv:
         self._varied: Mapping[str, Hyperparameter] = {}
         with users_code("sending the environment to a worker process"):
             self.pickled = cloudpickle.dumps(factory)
-        if example is source:
+        if is_given:
             _warn_of_copied_arrays(example)
             return
         _close(example)  # first, as a simulator may allow only one connection
@@ -158,6 +196,9 @@ class HostEnv:
                 "step. Make a new one in the function, or pass the environment itself."
             )
         _close(second)
+
+    def apply_masks(self) -> None:
+        self.spaces = replace(self.spaces, masked=True)
 
     def give_each_copy_a_process(self, memory: int) -> None:
         self.process_bytes = memory

@@ -18,7 +18,8 @@ import numpy as np
 import psutil
 
 from jaxtune.envs.host.factory import layers_of
-from jaxtune.envs.host.worker import checked_reset, checked_step, told
+from jaxtune.envs.host.worker import BadMask, checked_mask, checked_reset, checked_step, told
+from jaxtune.envs.masks import nearest_legal, offered_mask
 from jaxtune.envs.spaces import Spaces, as_arrays
 
 _MOST_BYTES = 50_000_000
@@ -35,6 +36,7 @@ class Play:
     steps: list[tuple[float, bool, bool]] = field(default_factory=list)  # reward, and the two ends
     digests: list[int] = field(default_factory=list)  # of each reset and step
     has_mask: bool = False
+    has_bad_mask: bool = False  # which is the error
     error: str | None = None
 
     def agrees_with(self, other: "Play") -> bool:
@@ -58,7 +60,10 @@ class Solo:
 
 @dataclass
 class Prober:
-    """Plays the `actions`, for at most `seconds` a play. `beat` tells that it has not hung."""
+    """Plays the `actions`, for at most `seconds` a play. `beat` tells that it has not hung.
+
+    They are as a learner chooses them. If it `obeys_masks`, it changes any that is illegal.
+    """
 
     factory: bytes
     spaces: Spaces
@@ -66,6 +71,7 @@ class Prober:
     seconds: float
     beat: Callable[[], object] = object
     rival_arguments: Mapping[str, object] | None = None  # of the other copy, in company
+    obeys_masks: bool = False
 
     def alone(self) -> Play:
         with self._copy(seed=0) as env:
@@ -114,13 +120,22 @@ class Prober:
     def _other_copy(self) -> Iterator[None]:
         with keeping_generators():
             env = pickle.loads(self.factory).make(self.rival_arguments)
-            checked_reset(env, 1)
+            obs, info = checked_reset(env, 1)
         for nth, action in enumerate(itertools.cycle(self.actions[::-1])):
             yield
             # Its own faults, as at an invalid action, say nothing of the copy that is watched.
             with keeping_generators(), suppress(Exception):
-                if nth % _STEPS_OF_THE_OTHER == 0 or any(checked_step(env, action)[2:4]):
-                    checked_reset(env, 2 + nth)
+                ends = [nth % _STEPS_OF_THE_OTHER == 0]
+                if not ends[0]:
+                    obs, _, *ends, info = checked_step(env, self._legal(action, env, obs, info))
+                if any(ends):
+                    obs, info = checked_reset(env, 2 + nth)
+
+    def _legal(self, action: np.ndarray, env: object, obs: object, info: object) -> np.ndarray:
+        """A learner's action as the environment takes it."""
+        if self.obeys_masks and (mask := checked_mask(self.spaces, env, obs, info)) is not None:
+            action = nearest_legal(self.spaces, action, mask)
+        return self.spaces.act_in_python(action)[()]
 
     def _play(self, env: Any, seed: int, between: Callable[[], None] = lambda: None) -> Play:
         play, size, deadline = Play(), 0, np.inf
@@ -131,7 +146,8 @@ class Prober:
             parts = as_arrays(self.spaces.observation, obs)
             content = b"".join(np.asarray(x, float).tobytes() for x in (*parts, reward))
             play.digests.append(zlib.crc32(content))
-            play.has_mask |= isinstance(info, Mapping) and "action_mask" in info
+            offered = offered_mask(self.spaces, None, obs, info)
+            play.has_mask |= offered is not None and bool(self.spaces.options)
             if is_seen:
                 play.observations.append(parts)
             between()
@@ -139,19 +155,22 @@ class Prober:
 
         try:
             _seed_globals(seed)
-            note(*checked_reset(env, seed))
-            for action in self.actions:
+            obs, info = checked_reset(env, seed)
+            note(obs, info)
+            for chosen in self.actions:
+                action = self._legal(chosen, env, obs, info)
                 obs, reward, terminated, truncated, info = checked_step(env, action)
                 reward = float(np.reshape(reward, ()))
                 play.steps.append((reward, bool(terminated), bool(truncated)))
                 size += note(obs, info, reward + 0.5 * bool(terminated), is_seen=not terminated)
                 if terminated or truncated:
-                    note(*checked_reset(env, None))
+                    obs, info = checked_reset(env, None)
+                    note(obs, info)
                 deadline = min(deadline, time.monotonic() + self.seconds)
                 if size > _MOST_BYTES or (time.monotonic() > deadline and len(play.steps) > 2):
                     break
         except (Exception, SystemExit) as error:
-            play.error = told(error)
+            play.error, play.has_bad_mask = told(error), isinstance(error, BadMask)
         return play
 
 

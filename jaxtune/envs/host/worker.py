@@ -1,7 +1,6 @@
 """A worker process: it holds many copies of environments, and starts or steps them on request."""
 
 import ctypes
-import math
 import mmap
 import os
 import pickle
@@ -22,7 +21,10 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError, not_finite
 from jaxtune.core.types import Array
+from jaxtune.envs.host.factory import mask_method_of
 from jaxtune.envs.info import info_value
+from jaxtune.envs.masks import as_mask, has_legal_action, no_legal_action, offered_mask
+from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Spaces
 
 if TYPE_CHECKING:
@@ -71,7 +73,7 @@ _SCALARS = 4
 class StepBatch(NamedTuple, Generic[A]):
     """A step of many copies. It travels as float32 rows, of which these are the columns."""
 
-    final_obs: A  # what the action led to, flat
+    final_obs: A  # what the action led to, as `Words`
     first_obs: A  # of a new episode, where one has started
     reward: A
     terminated: A  # 0 or 1
@@ -86,7 +88,7 @@ class StepBatch(NamedTuple, Generic[A]):
 
 
 def row_size(spaces: Spaces) -> int:
-    return 2 * math.prod(spaces.observed.shape) + _SCALARS
+    return 2 * Words(spaces).size + _SCALARS
 
 
 _OLD_GYM = (
@@ -118,14 +120,34 @@ def checked_step(env: "gymnasium.Env", action: object) -> tuple[Any, ...]:
     return stepped
 
 
+class BadMask(ConfigError):
+    pass
+
+
+def checked_mask(
+    spaces: Spaces, env: object, obs: object, info: object, has_ended: bool = False
+) -> np.ndarray | None:
+    """The mask that an environment offers now, if any. After an episode's end it may be empty."""
+    if (given := offered_mask(spaces, mask_method_of(env), obs, info)) is None:
+        return None
+    name = type(getattr(env, "unwrapped", env)).__name__
+    try:
+        mask = as_mask(spaces, given)
+    except ConfigError as error:
+        raise BadMask(error.problem, place=name) from None
+    if has_legal_action(spaces, mask):
+        return mask
+    if has_ended:
+        return None
+    raise BadMask(no_legal_action(name))
+
+
 class Copies:
     """This worker's share of one vector environment."""
 
     def __init__(self, setup: EnvSetup, heartbeat: memoryview) -> None:
         self._setup, self._spaces, self._heartbeat = setup, setup.spaces, heartbeat
-        # Most observations need no encoding, and a cheap environment's step is worth little more.
-        is_plain = self._spaces.observed is self._spaces.observation
-        self._plain_shape = self._spaces.observed.shape if is_plain else None
+        self._words = Words(setup.spaces)
         self._envs: dict[int, gymnasium.Env] = {}
         self._made_with: dict[int, Mapping[str, object]] = {}
 
@@ -144,7 +166,7 @@ class Copies:
             try:
                 if request.seeds:
                     env = self._env(copy, request.arguments[nth] if request.arguments else {})
-                    batch.first_obs[nth] = self._reset(env, seed=argument)
+                    self._reset(env, batch.first_obs[nth], seed=argument)
                 elif copy in self._envs:
                     self._step(self._envs[copy], argument, batch, nth, request.cut)
                 else:  # it was in a worker that died
@@ -152,7 +174,7 @@ class Copies:
             except BaseException as error:  # sys.exit in an environment ends only its member
                 gone[copy] = told(error)
                 self.close(copy)
-        for nth, problem in _wild_rows(rows, batch):
+        for nth, problem in _wild_rows(rows, self._words.n_floats):
             gone[request.copies[nth]] = problem
             self.close(request.copies[nth])
         self._heartbeat[CURRENT_COPY] = IDLE
@@ -168,15 +190,12 @@ class Copies:
                 raise ConfigError(f"{problem} {self._spaces.told()}. Keep its spaces the same.")
         return self._envs[copy]
 
-    def _reset(self, env: "gymnasium.Env", seed: int | None = None) -> np.ndarray:
-        return self._encoded(checked_reset(env, seed)[0])
-
-    def _encoded(self, obs: object, is_seen: bool = True) -> np.ndarray:
-        if type(obs) is np.ndarray and obs.shape == self._plain_shape:
-            return obs.ravel()
-        if is_seen:
-            self._spaces.check_integers(obs)
-        return self._spaces.observe(obs).ravel()
+    def _reset(self, env: "gymnasium.Env", row: np.ndarray, seed: int | None = None) -> None:
+        obs, info = checked_reset(env, seed)
+        self._words.write(row, obs)
+        if self._spaces.masked:
+            mask = checked_mask(self._spaces, env, obs, info)
+            self._words.write_mask(row, True if mask is None else mask)
 
     def _step(
         self,
@@ -187,14 +206,17 @@ class Copies:
         cut: bool,
     ) -> None:
         obs, reward, terminated, truncated, info = checked_step(env, action)
-        batch.final_obs[nth] = self._encoded(obs, is_seen=not terminated)
+        self._words.write(batch.final_obs[nth], obs, is_seen=not terminated)
+        if self._spaces.masked:
+            mask = None if terminated else checked_mask(self._spaces, env, obs, info, truncated)
+            self._words.write_mask(batch.final_obs[nth], True if mask is None else mask)
         batch.reward[nth : nth + 1] = reward  # a slice also takes an array of one number
         if terminated or truncated or cut:
             batch.terminated[nth], batch.truncated[nth] = bool(terminated), bool(truncated)
             if self._setup.info_key:
                 batch.metric[nth : nth + 1] = info_value(info, self._setup.info_key)
             if self._setup.resets:
-                batch.first_obs[nth] = self._reset(env)
+                self._reset(env, batch.first_obs[nth])
 
     def close(self, *copies: int) -> None:
         for copy in copies or list(self._envs):
@@ -202,13 +224,15 @@ class Copies:
                 self._envs.pop(copy).close()
 
 
-def _wild_rows(rows: np.ndarray, batch: StepBatch[np.ndarray]) -> Iterator[tuple[int, str]]:
+def _wild_rows(rows: np.ndarray, n_floats: int) -> Iterator[tuple[int, str]]:
     """The rows with a NaN or an infinity that a learner would meet. It clears them."""
-    if np.isfinite(rows).all():
+    batch = StepBatch.of(rows)
+    final_obs, first_obs = batch.final_obs[:, :n_floats], batch.first_obs[:, :n_floats]
+    if all(np.isfinite(column).all() for column in (final_obs, first_obs, batch.reward)):
         return
     for nth in range(len(rows)):
-        final_obs = 0 if batch.terminated[nth] else batch.final_obs[nth]
-        numbers = {"observation": batch.first_obs[nth] + final_obs, "reward": batch.reward[nth]}
+        seen = first_obs[nth] + (0 if batch.terminated[nth] else final_obs[nth])
+        numbers = {"observation": seen, "reward": batch.reward[nth]}
         if wild := [name for name, values in numbers.items() if not np.isfinite(values).all()]:
             rows[nth] = 0
             yield nth, not_finite(wild[0])

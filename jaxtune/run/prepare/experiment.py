@@ -21,7 +21,7 @@ from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
-from jaxtune.engine.env_checks import check_before_training
+from jaxtune.engine.env_checks import Masking, check_before_training
 from jaxtune.engine.env_hparams import Written
 from jaxtune.engine.environments import Environments, set_up
 from jaxtune.engine.layout import VMAP
@@ -29,7 +29,7 @@ from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.envs.spaces import Box
 from jaxtune.gpu.cards import Card
-from jaxtune.learners.protocol import Learner
+from jaxtune.learners.protocol import Learner, takes_masks
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.run.prepare.cohorts import CohortPlanner
 from jaxtune.run.prepare.draws import count_trials, first_draws, with_stand_ins
@@ -77,10 +77,11 @@ def prepare(
     with source.locating_errors():
         experiment = _with_anchored_paths(parse_experiment(source.data), source.folder)
         experiment, budget = without_budget(experiment, stored)
-        if stored:
-            experiment = with_stored_defaults(experiment, stored["experiment"])
         with under("algo"):
             algo, learner = _learner_of(experiment.algo)
+        experiment = _with_masking_on_top(experiment, learner)
+        if stored:
+            experiment = with_stored_defaults(experiment, stored["experiment"])
         experiment, agent = _with_first_agent(experiment, learner, source.folder, stored, out)
         own, of_env = _split(experiment, _hparams(experiment, learner, stored, agent), learner)
         space = SearchSpace(learner.hyperparameters, *own)
@@ -89,7 +90,10 @@ def prepare(
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
-        check = partial(check_before_training, run=experiment.run, is_resumed=bool(stored))
+        masking = Masking(experiment.mask_actions, takes_masks(learner))
+        check = partial(
+            check_before_training, run=experiment.run, is_resumed=bool(stored), masking=masking
+        )
         experiment, envs = set_up(experiment, source.folder, check, of_env)
         space = SearchSpace(
             [*learner.hyperparameters, *envs.declarations],
@@ -204,6 +208,18 @@ def prepare_alike(
     least = replace(room, limit=min(limits), on_host=min(on_hosts))
     with distributed.together():
         return study if room == least else prepare(source, stored, least, out=out)
+
+
+def _with_masking_on_top(experiment: Experiment, learner: type[Learner]) -> Experiment:
+    """`mask_actions` may also be written under `hparams`, as it is a choice of MaskablePPO's."""
+    key, hparams = "mask_actions", dict(experiment.hparams)
+    if key not in hparams or key in by_name(learner.hyperparameters):
+        return experiment
+    with under("hparams"):
+        if key in experiment.model_fields_set:
+            raise ConfigError("is also set at the top of the experiment. Remove one.", (key,))
+        checked = parse_experiment({"env": None, "total_steps": 1, key: hparams.pop(key)})
+    return experiment.model_copy(update={"hparams": hparams, key: checked.mask_actions})
 
 
 def _with_first_agent(

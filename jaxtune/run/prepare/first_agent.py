@@ -37,7 +37,7 @@ from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run
 _AGENT, _NOTES = "state.agent", "notes"
 _NORMALISERS = ("norm_obs", "norm_reward")
 # Under another value of these, weights of the same shapes would be another policy.
-_MUST_AGREE = ("activation_fn", "image_layout", "norm_obs")
+_MUST_AGREE = ("activation_fn", "image_layout", "norm_obs", "frame_stack")
 
 
 @dataclass(frozen=True)

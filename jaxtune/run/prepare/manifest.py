@@ -99,8 +99,9 @@ def check_all_agree(manifests: Sequence[JsonObject]) -> None:
 def _obstacles(space: SearchSpace, scheduler: CheckedScheduler) -> dict[str, str]:
     """Why `total_steps` and `trials` may not be raised, where they may not."""
     obstacles = {"total_steps": "", "trials": ""}
-    if "lr_schedule" in space.declared and "linear" in space.reach("lr_schedule"):
-        obstacles["total_steps"] = "the learning rate has been annealed towards the old end"
+    for name, what in [("clip_schedule", "clip range"), ("lr_schedule", "learning rate")]:
+        if name in space.declared and "linear" in space.reach(name):
+            obstacles["total_steps"] = f"the {what} has been annealed towards the old end"
     if scheduler.spec:
         obstacles["trials"] = "a scheduler's population is fixed"
     if scheduler.stops:

@@ -1,0 +1,69 @@
+"""Action masks: which of an environment's actions are legal now.
+
+A mask is one flat row of flags, as in sb3-contrib: one for each action of a Discrete, or for each
+option of each choice of a MultiDiscrete in turn. Worker processes import this, but not JAX.
+"""
+
+import itertools
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import Array
+from jaxtune.envs.spaces import MASK_ENTRY, Spaces, describe
+
+
+def no_legal_action(env_name: str) -> str:
+    return (
+        f"The action mask of {env_name} allows no action, though its episode goes on. End the "
+        "episode there, or allow an action that does nothing."
+    )
+
+
+def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int, ...] = ()) -> Any:
+    """Check a mask as users write it, and return bool [*batch, spaces.mask_size]."""
+    if isinstance(given, list | tuple) and not batch and len({np.shape(x) for x in given}) > 1:
+        given = xp.concatenate([xp.ravel(xp.asarray(x)) for x in given])  # a row for each choice
+    mask = xp.asarray(given)
+    if mask.dtype.kind not in "biuf" or mask.size != np.prod(batch) * spaces.mask_size:
+        raise ConfigError(
+            f"the action mask is {mask.dtype}{list(mask.shape)}, but {describe(spaces.action)} "
+            f"needs flags of shape {[*batch, spaces.mask_size]}. Give true for each legal action, "
+            "or set mask_actions: false."
+        )
+    # Otherwise a list of the legal actions, or logits of 0 and -inf, would be read as flags.
+    if xp is np and mask.dtype != bool and ((mask != 0) & (mask != 1)).any():
+        raise ConfigError(
+            "the action mask holds numbers other than 0 and 1. Give 1 for each legal action, or "
+            "set mask_actions: false."
+        )
+    return mask.reshape(*batch, spaces.mask_size) != 0
+
+
+def has_legal_action(spaces: Spaces, mask: Array) -> Any:
+    """bool [...], from masks [..., mask_size]. Every choice needs a legal option."""
+    ends = np.cumsum(spaces.options)
+    found = mask[..., : ends[0]].any(axis=-1)
+    for start, end in itertools.pairwise(ends):
+        found = found & mask[..., start:end].any(axis=-1)
+    return found
+
+
+def nearest_legal(spaces: Spaces, chosen: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """An action like the `chosen` one that the mask allows, for playing at random."""
+    rows = np.split(mask, np.cumsum(spaces.options)[:-1])
+    pairs = zip(np.ravel(chosen), rows, strict=True)
+    legal = [x if row[x] else np.flatnonzero(row)[x % row.sum()] for x, row in pairs]
+    return np.reshape(legal, np.shape(chosen))
+
+
+def offered_mask(spaces: Spaces, method: Any, obs: Any, info: object) -> object:
+    """The mask of an environment on the host, as it gives it, or None."""
+    if spaces.mask_columns:
+        return obs[MASK_ENTRY]
+    if method:
+        return method()
+    return info.get(MASK_ENTRY) if isinstance(info, Mapping) else None

@@ -1,0 +1,123 @@
+"""A trained policy as an ONNX model, from raw observations to the environment's actions."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from jax.flatten_util import ravel_pytree
+
+from jaxtune.core import VERSION
+from jaxtune.core.types import PyTree
+from jaxtune.envs.checked import example_of
+from jaxtune.envs.spaces import Box, MultiBinary, NestedSpace, Pixels, Space, Spaces
+from jaxtune.interop.onnx_graph import BATCH, Graph, Tensor, onnx_type
+from jaxtune.interop.onnx_rules import OPSET, RULES
+from jaxtune.learners.protocol import Hparams, Learner, masked_by
+
+_IR_VERSION = 8  # the oldest with OPSET, so that old runtimes read it
+_Port = tuple[tuple[int, ...], np.dtype]  # an input's or output's shape after the batch, and type
+
+
+def _named_parts(space: NestedSpace, name: str = "observation") -> Iterator[tuple[str, Space]]:
+    if not isinstance(space, dict | tuple):
+        yield name, space
+        return
+    for key in space if isinstance(space, dict) else range(len(space)):
+        yield from _named_parts(space[key], f"{name}.{key}")
+
+
+def _nested(space: NestedSpace, parts: Iterator[jax.Array]) -> PyTree:
+    if isinstance(space, dict):
+        return {key: _nested(inner, parts) for key, inner in space.items()}
+    return tuple(_nested(x, parts) for x in space) if isinstance(space, tuple) else next(parts)
+
+
+def _raw_type(space: Space, declared: str | None) -> np.dtype:
+    """As the environment declares it, or else as Gymnasium would."""
+    if isinstance(space, Pixels):
+        return np.dtype("u1")
+    if declared and not (declared == "uint8" and len(space.shape) == 3):  # yet it gave no bytes
+        return np.dtype(declared)
+    if isinstance(space, Box):
+        return np.dtype("f4")
+    return np.dtype("i1" if isinstance(space, MultiBinary) else "i8")
+
+
+class _Acting:
+    """The greedy policy on one observation, with a state that is a vector and starts at zero."""
+
+    def __init__(self, learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> None:
+        self._learner, self._agent, self._hp, self._spaces = learner, agent, hp, spaces
+        fresh, self._memory = jax.tree.flatten(learner.initial_memory(1))
+        self._fresh, self._changing = dict(enumerate(fresh)), list[int]()
+
+        def find_what_changes(before: list[jax.Array], obs: jax.Array) -> None:
+            after = self._predict(before, obs, None)[1]
+            self._changing += [nth for nth in self._fresh if after[nth] is not before[nth]]
+
+        jax.eval_shape(find_what_changes, fresh, example_of(spaces.observed, 1))
+        self._start, self._unravel = ravel_pytree({n: self._fresh[n] for n in self._changing})
+        parts = zip(_named_parts(spaces.observation), spaces.observation_dtypes, strict=True)
+        self.inputs: dict[str, _Port] = {
+            name: (part.shape, _raw_type(part, declared)) for (name, part), declared in parts
+        }
+        action_type = np.dtype(
+            spaces.action_dtype or ("f4" if isinstance(spaces.action, Box) else "i8")
+        )
+        self.outputs: dict[str, _Port] = {"action": (spaces.action.shape, action_type)}
+        if spaces.masked and not spaces.mask_columns:
+            self.inputs["action_masks"] = (spaces.mask_size,), np.dtype(bool)
+        if self._changing:
+            self.inputs["state"] = self.outputs["next_state"] = self._start.shape, np.dtype("f4")
+
+    def _predict(self, memory: list[jax.Array], obs: jax.Array, mask: PyTree) -> PyTree:
+        before = jax.tree.unflatten(self._memory, memory)
+        agent = jax.tree.map(jnp.asarray, self._agent)
+        action, after = self._learner.predict(agent, self._hp, before, obs, None, **masked_by(mask))
+        return action, jax.tree.leaves(after)
+
+    def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
+        spaces, given = self._spaces, dict(zip(self.inputs, arrays, strict=True))
+        obs = spaces.observe(_nested(spaces.observation, iter(arrays)), jnp)[None]
+        mask = given["action_masks"][None] if "action_masks" in given else None
+        if spaces.masked and spaces.mask_columns:
+            mask = obs[:, spaces.mask_columns] != 0
+        memory = dict(self._fresh)
+        if self._changing:
+            memory |= self._unravel((given["state"] + self._start).astype(self._start.dtype))
+        action, after = self._predict(list(memory.values()), obs, mask)
+        state = ravel_pytree([after[nth] for nth in self._changing])[0] - self._start
+        return [spaces.act(action)[0], state][: len(self.outputs)]
+
+
+def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> bytes:
+    """docs/coming-from.md lists the model's inputs and outputs."""
+    acting, (batch,) = _Acting(learner, agent, hp, spaces), jax.export.symbolic_shape(BATCH)
+    graph = Graph(RULES, batch, next(iter(acting.inputs)))
+    inputs = []
+    for name, (shape, dtype) in acting.inputs.items():
+        inner = jax.dtypes.canonicalize_dtype(dtype)
+        cast = name if inner == dtype else graph.add("Cast", name, to=onnx_type(inner))
+        inputs.append(Tensor(cast, (batch, *shape), inner))
+    # Batched by vmap, so that the user's code sees a batch of one, whose length it may ask.
+    results = graph.call(jax.vmap(acting), *inputs)
+    for (name, (_, dtype)), result in zip(acting.outputs.items(), results, strict=True):
+        graph.add("Cast", result, to=onnx_type(dtype))
+        graph.nodes[-1].output[0] = name
+
+    def declared(ports: dict[str, _Port]) -> list[onnx.ValueInfoProto]:
+        declare = onnx.helper.make_tensor_value_info
+        return [declare(n, onnx_type(kind), [BATCH, *shape]) for n, (shape, kind) in ports.items()]
+
+    ports = declared(acting.inputs), declared(acting.outputs)
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, "policy", *ports, graph.constants),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="jaxtune",
+        producer_version=VERSION,
+    )
+    onnx.checker.check_model(model, full_check=True)
+    return model.SerializeToString()

@@ -1,0 +1,128 @@
+"""A winning config as an entry that rl-zoo trains."""
+
+import math
+
+from jaxtune.config.env_names import PREFIX
+from jaxtune.config.references import file_of, is_in_memory
+from jaxtune.config.values import as_written
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
+from jaxtune.core.parsing import shown
+from jaxtune.core.types import JsonObject
+from jaxtune.envs.packing import has_pixels
+from jaxtune.envs.spaces import Spaces
+from jaxtune.interop.zoo_names import ACTIVATIONS, COMPILED_TWINS, POLICY_KWARGS
+from jaxtune.learners.registry import LEARNERS
+
+_ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length")
+
+
+class Entry:
+    """From an `experiment` as a manifest holds it, and its winner's `hparams`.
+
+    Attributes:
+        algo, env: the names to give rl-zoo.
+        settings: what its file has under the environment's name.
+        lost: what rl-zoo cannot express.
+    """
+
+    def __init__(self, experiment: JsonObject, hparams: JsonObject, spaces: Spaces) -> None:
+        if experiment["algo"] not in LEARNERS:
+            raise ConfigError("rl-zoo has no learner like this one. Export the policy as .onnx.")
+        if experiment["train_teams"]:
+            raise ConfigError("rl-zoo trains a single agent. Export each policy as .onnx.")
+        self.algo: str = experiment["algo"]
+        self.lost: list[str] = []
+        self.settings: JsonObject = {"n_timesteps": experiment["total_steps"]}
+        self._declared = by_name(LEARNERS[self.algo].hyperparameters)
+        values = {name: self._one_value(name, as_written(x)) for name, x in hparams.items()}
+        of_env = {name: values.pop(name) for name in hparams if name.startswith(PREFIX)}
+        self._take_env(experiment["env"], of_env)
+        self._take_hparams({n: d.default for n, d in self._declared.items()} | values, spaces)
+        if spaces.masked:
+            self.lost.append("the action masks, as rl-zoo has no MaskablePPO")
+        if experiment["init_from"]:
+            self.lost.append("init_from: it starts from new weights")
+
+    def _one_value(self, name: str, form: object) -> object:
+        if not isinstance(form, dict) or "schedule" not in form:
+            return form
+        *earlier, last = form["schedule"].values()
+        if any(value != last for value in earlier):
+            self.lost.append(f"the schedule of {name}: this is its last value")
+        return last
+
+    def _take_env(self, env: JsonObject, searched: JsonObject) -> None:
+        is_gymnasiums = env["id"].startswith("gymnasium:")
+        self.env: str = env["id"].rpartition(":")[2].partition("#")[0]
+        kwargs = env["kwargs"] | {name.removeprefix(PREFIX): x for name, x in searched.items()}
+        if not is_gymnasiums and self.env not in COMPILED_TWINS:
+            self.lost.append(f"this run's own {self.env}: rl-zoo takes Gymnasium's of that id")
+        for name, value in (kwargs | env["params"]).items():
+            if is_gymnasiums and not is_in_memory(value):
+                self.settings.setdefault("env_kwargs", {})[name] = value
+            else:
+                self.lost.append(f"the environment's {name}: {shown(value)}")
+        for wrapper in env.get("wrappers", ()):
+            if file_of(wrapper["id"]) or is_in_memory(wrapper["id"]):
+                self.lost.append(f"the wrapper {wrapper['id']}, which rl-zoo cannot import")
+                continue
+            name = wrapper["id"].replace(":", ".")
+            listed = {name: wrapper["kwargs"]} if wrapper["kwargs"] else name
+            self.settings.setdefault("env_wrapper", []).append(listed)
+
+    def _take_hparams(self, values: JsonObject, spaces: Spaces) -> None:
+        def has_effect(name: str) -> bool:
+            other, needed = self._declared[name].only_with or (name, values[name])
+            is_for_others = self._declared[name].continuous_only and bool(spaces.options)
+            return values[other] == needed and not is_for_others
+
+        values = {name: values[name] for name in filter(has_effect, values)}
+        self.settings["policy"] = self._policy(values.pop("network"), spaces)
+        normalisers = {name: values.pop(name) for name in ("norm_obs", "norm_reward")}
+        if any(normalisers.values()):
+            self.settings["normalize"] = all(normalisers.values()) or repr(normalisers)
+        for name, schedule in LINEAR_SCHEDULES.items():
+            if values.pop(schedule, None) == "linear":
+                values[name] = f"lin_{values[name]}"
+        for name in _ONLY_HERE:
+            if values.pop(name, default := self._declared[name].default) != default:
+                self.lost.append(name)
+        if values.get("batch_size", 0) is None:
+            values["batch_size"] = values["n_envs"] * values["n_steps"]
+        if values.get("max_grad_norm", 0) is None:
+            values["max_grad_norm"] = math.inf
+        if values["frame_stack"] == 1:
+            del values["frame_stack"]
+        if self.algo != "ppo_lstm":
+            values.pop("lstm_hidden_size", None)
+        kwargs = _policy_kwargs(values)
+        self.settings |= {name: value for name, value in values.items() if value is not None}
+        self.settings["policy_kwargs"] = kwargs
+
+    def _policy(self, network: object, spaces: Spaces) -> str:
+        is_dict = isinstance(spaces.observation, dict)
+        if network not in ("mlp", "lstm", "nature_cnn"):
+            self.lost.append(f"network: {shown(network)}. This entry has net_arch's layers alone")
+        elif is_dict and network != "nature_cnn" and has_pixels(spaces.observed):
+            self.lost.append("images laid flat: MultiInputPolicy gives each a Nature CNN")
+        kind = "MultiInput" if is_dict else "Cnn" if network == "nature_cnn" else "Mlp"
+        if network != "lstm":
+            return f"{kind}Policy"
+        if self.algo != "ppo":
+            self.lost.append("the LSTM, which rl-zoo has only for PPO")
+            return f"{kind}Policy"
+        self.algo = "ppo_lstm"
+        return f"{kind}LstmPolicy"
+
+
+def _policy_kwargs(values: JsonObject) -> str:
+    """Take those that belong there out of `values`. rl-zoo runs this text, which has no user's."""
+    code = {name: repr(values.pop(name)) for name in POLICY_KWARGS if name in values}
+    code["activation_fn"] = next(
+        x for x in ACTIVATIONS if repr(ACTIVATIONS[x]) == code["activation_fn"]
+    )
+    if values.pop("rms_prop_tf_like", False):
+        code["optimizer_class"] = "RMSpropTFLike"
+        code["optimizer_kwargs"] = repr({"eps": values.pop("rms_prop_eps")})
+    return f"dict({', '.join(f'{name}={text}' for name, text in code.items())})"

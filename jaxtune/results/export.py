@@ -1,0 +1,58 @@
+"""Writing a policy or a winning config for other tools."""
+
+import importlib.util
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from jaxtune.config.writing import yaml_text
+from jaxtune.core.errors import ConfigError, warn
+from jaxtune.envs.spaces import Spaces
+from jaxtune.interop.to_zoo import Entry
+from jaxtune.results.outcome import why_no_winner
+from jaxtune.results.policy import Trained, read_member
+from jaxtune.results.run_data import RunData, seeds_of
+from jaxtune.store import folder
+
+
+def export(result: RunData, path: Path, policy: Callable[[], Trained], is_picked: bool) -> None:
+    """By the file's suffix. `is_picked` says that a member or an agent was asked for."""
+    suffix = path.suffix.lower()
+    if suffix not in (".onnx", ".yml", ".yaml"):
+        raise ConfigError(
+            f"name a file that ends in .onnx for the policy, or .yml for rl-zoo, not {path}."
+        )
+    if path.resolve() in [result.path.resolve() / name for name in (folder.CONFIG, folder.BEST)]:
+        raise ConfigError(f"{path} is the run's own. Name another file.")
+    if suffix != ".onnx" and is_picked:
+        raise ConfigError(
+            "a .yml holds the winning config. Only .onnx takes a trial, seed or agent."
+        )
+    content = _as_onnx(policy) if suffix == ".onnx" else _as_entry(result, path).encode()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+
+
+def _as_onnx(policy: Callable[[], Trained]) -> bytes:
+    if not importlib.util.find_spec("onnx"):
+        raise ConfigError('onnx is not installed. In jaxtune\'s clone, run: pip install ".[onnx]"')
+    from jaxtune.interop.onnx_policy import as_onnx
+
+    trained = policy()
+    return as_onnx(trained.learner, trained.agent, trained.hp, trained.spaces)
+
+
+def _as_entry(result: RunData, path: Path) -> str:
+    if result.best is None:
+        raise ConfigError(why_no_winner(result))
+    spaces = Spaces.from_data(read_member(result.path, result.best.trial * seeds_of(result)).notes)
+    entry = Entry(folder.stored_experiment(result.path), result.best.hparams, spaces)
+    lost = [f"Not in this entry: {what}." for what in entry.lost]
+    for line in lost:
+        warn(line)
+    options = ["--algo", entry.algo, "--env", entry.env, "--conf-file", path.name]
+    command = f"python -m rl_zoo3.train {shlex.join(options)}"
+    return yaml_text({entry.env: entry.settings}, [command, *lost])

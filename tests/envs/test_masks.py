@@ -1,0 +1,131 @@
+"""Action masks, from each place that an environment may offer them, in training and afterwards."""
+
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxtune as jt
+from jaxtune.engine import env_checks
+from jaxtune.envs.match import Match
+from jaxtune.envs.registry import make_env
+from jaxtune.results.evaluate import Evaluation
+from jaxtune.results.result import trained_member
+from tests import probes
+from tests.envs import host_probes
+from tests.support import PROBES, ROOT, small, study_of, tune
+
+PICKER = f"{PROBES}:Picker"
+
+
+def returns(result):
+    return {*result.metrics["score"], *result.metrics["train_return"]}
+
+
+@pytest.mark.parametrize("how", ["method", "info", "observation"])
+def test_an_environment_that_raises_on_an_illegal_action_trains_and_is_scored(how):
+    def env():
+        return gym.wrappers.TimeLimit(host_probes.Picker(how), 9)
+
+    result = tune(env=env, total_steps=32, eval={"deterministic": False})
+    assert returns(result) == {4}
+    if how == "observation":
+        seen = {"a": [0.0], "action_mask": [0, 0, 1, 0]}
+        assert {result.policy().predict(seen)[0] for _ in range(3)} == {3}
+    if how == "method":
+        assert result.evaluate(episodes=4).score == 4
+        trained = trained_member(result, 0, 0)
+        assert "4 steps" in Evaluation(result, trained, result._env, None, "").draw(Path("x.gif"))
+        assert Image.open("x.gif").n_frames == 5
+
+
+def test_a_compiled_environment_and_its_policy_obey_the_mask():
+    result = tune({"env": {"bonus": jt.Grid([0.0, 1.0])}}, env=PICKER, total_steps=32)
+    assert {*result.metrics["score"]} == {4}
+    assert {*result.metrics["train_return"]} == {4, 8}
+    assert result.metrics["entropy"].max() < np.log([4, 3, 2, 1]).mean() + 1e-5
+    policy, masks = result.policy(), np.eye(4, dtype=bool)
+    assert policy.predict(np.zeros((4, 1)), action_masks=masks)[0].tolist() == [0, 1, 2, 3]
+    with pytest.warns(jt.JaxtuneWarning, match="trained with action masks"):
+        policy.predict([0.0])
+    for mask, message in [
+        ([0] * 4, "allows no action"),
+        ([1] * 3, "shape"),
+        ([0, 1, 2, 3], "0 and 1"),
+    ]:
+        with pytest.raises(jt.ConfigError, match=message):
+            policy.predict([0.0], action_masks=mask)
+
+
+@pytest.mark.parametrize(
+    "env", [partial(probes.Picker, picks=5), partial(host_probes.Picker, runs_out=True)]
+)
+def test_an_empty_mask_is_refused_with_the_environments_name(env):
+    with pytest.raises(jt.ConfigError, match="action mask of Picker allows no action"):
+        study_of(small(env=env))
+
+
+@pytest.mark.parametrize("where", ["training", "scoring"])
+def test_one_that_the_checks_miss_fails_the_member(where, monkeypatch):
+    monkeypatch.setattr(env_checks, "played_findings", lambda *arguments, **options: [])
+    picks = (5, 4) if where == "training" else (4, 5)
+    env, scored_on = ({"id": PICKER, "kwargs": {"picks": n}} for n in picks)
+    with pytest.warns(jt.JaxtuneWarning):
+        result = tune(env=env, total_steps=32, eval={"env": scored_on})
+    assert {*result.members["status"]} == {"failed"}
+    assert "mask of Picker allows no action" in (result.path / "failures.txt").read_text()
+
+
+def test_the_setting_and_the_learner_decide_whether_it_is_applied():
+    def is_masked(**keys):
+        return study_of(small(**{"env": PICKER} | keys)).env.spaces.masked
+
+    assert is_masked()
+    assert not is_masked(mask_actions=False)
+    assert not is_masked(hparams={"mask_actions": "no"})
+    with pytest.raises(jt.ConfigError, match="offers no action mask"):
+        is_masked(env=f"{PROBES}:Constant", mask_actions=True)
+    with pytest.warns(jt.JaxtuneWarning, match="trained with one"):
+        is_masked(eval={"env": type("Bare", (probes.Picker,), {"action_masks": None})})
+    own = {"env": PICKER, "algo": f"{ROOT}/experiments/reinforce.py:Reinforce", "total_steps": 9999}
+    with pytest.warns(jt.JaxtuneWarning, match="take no mask"):
+        assert not study_of(own).env.spaces.masked
+    with pytest.raises(jt.ConfigError, match="take no mask"):
+        study_of(own | {"mask_actions": True})
+
+
+def test_jaxmarls_available_actions_bind_learners_and_the_random_opponent():
+    class Duel(jt.MultiAgentEnv):
+        observation_space, action_space, teams = (
+            jt.Box(0, 1, (1,)),
+            jt.Discrete(9),
+            {"a": 1, "b": 1},
+        )
+
+        def reset(self, key, params):
+            return 0, jnp.zeros((2, 1))
+
+        def step(self, key, state, action, params):
+            return jt.Step(state, jnp.zeros((2, 1)), action[::-1], False)
+
+        def action_masks(self, state):
+            return jnp.arange(9) == jnp.array([[2], [7]])
+
+    env, key = make_env(Duel), jax.random.key(0)
+    env.apply_masks()
+    match = Match(env, ["a"], "team", "random")
+    episode = match.start(key, env.params)
+    assert episode.mask.argmax() == 2
+    assert match.step(key, episode, jnp.array([[2]]), env.params).reward == 7
+
+    smax = make_env("jaxmarl:HeuristicEnemySMAX")
+    assert smax.mask_source == "method"
+    smax.apply_masks()
+    mask = jax.jit(smax.start)(key, smax.params).mask
+    assert mask[:, :5].all()  # it may move, and no enemy is in range yet
+    assert not mask[:, 5:].any()
