@@ -42,7 +42,14 @@ CASES = {
     "PPO, Nature CNN, 2 frames": (
         "PPO",
         "Images-v0",
-        PPO | {"network": "nature_cnn", "net_arch": [], "frame_stack": 2, "learning_rate": 1e-4},
+        PPO
+        | {
+            "network": "nature_cnn",
+            "net_arch": [],
+            "frame_stack": 2,
+            "learning_rate": 1e-4,
+            "n_epochs": 4,
+        },
     ),
     "A2C, RMSpropTFLike, 3 frames": (
         "A2C",

@@ -26,10 +26,13 @@ if TYPE_CHECKING:
     from jaxtune.envs.spaces import MultiBinary as MultiBinary
     from jaxtune.envs.spaces import MultiDiscrete as MultiDiscrete
     from jaxtune.learners.a2c import A2C as A2C
+    from jaxtune.learners.dqn import DQN as DQN
     from jaxtune.learners.ppo import PPO as PPO
     from jaxtune.learners.protocol import Learner as Learner
     from jaxtune.learners.protocol import Transition as Transition
     from jaxtune.learners.protocol import Update as Update
+    from jaxtune.learners.replay import Replay as Replay
+    from jaxtune.learners.sac import SAC as SAC
     from jaxtune.results.comparison import compare as compare
     from jaxtune.results.result import Result as Result
     from jaxtune.results.result import load as load
@@ -54,7 +57,10 @@ _EXPORTS = {
     "core.errors": ["ConfigError", "JaxtuneWarning"],
     "core.hyperparameters": ["Hyperparameter"],
     "learners.a2c": ["A2C"],
+    "learners.dqn": ["DQN"],
     "learners.ppo": ["PPO"],
+    "learners.replay": ["Replay"],
+    "learners.sac": ["SAC"],
     "learners.protocol": ["Learner", "Transition", "Update"],
     "results.comparison": ["compare"],
     "results.result": ["Result", "load"],

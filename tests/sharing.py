@@ -58,6 +58,8 @@ def _once(workload, detail, make):
         workload.constants,
         workload.traced,
         workload.tile,
+        workload.capacity,
+        workload.few_pieces,
         workload.on_accelerator,
         scoring,
         detail,

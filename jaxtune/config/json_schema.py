@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from jaxtune.config import schema
 from jaxtune.config.sections import Section, Settings, section_of
-from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.hyperparameters import Hyperparameter, NumberOrAuto
 from jaxtune.core.types import JsonObject
 
 _NUMBER: JsonObject = {"type": ["number", "string"], "pattern": r"^[-+]?[\d_.]+([eE][-+]?\d+)?$"}
@@ -72,6 +72,8 @@ def _hyperparameter(declared: Hyperparameter) -> JsonObject:
     if declared.is_number:
         bounds = {"minimum": declared.low, "maximum": declared.high}
         value = value | {name: bound for name, bound in bounds.items() if abs(bound) < float("inf")}
+    if isinstance(declared, NumberOrAuto):
+        value = _any_of(value, {"type": "string", "pattern": "^auto"})
     value = _any_of(value, _NULL) if declared.nullable else value
     listed = {"type": "array", "items": value, "minItems": 1}
     forms = [value, *(_table({name: listed}, [name]) for name in ("choice", "grid"))]
@@ -103,7 +105,7 @@ def json_schema(
     whole = _section(
         schema.Experiment,
         env=_any_of(_BY_TYPE[str], _section(schema.EnvSpec)),
-        algo={"type": "string", "examples": ["ppo", "a2c"]},
+        algo={"type": "string", "examples": ["ppo", "a2c", "dqn", "sac"]},
         include={"type": ["array", "null"], "items": {"type": "object"}},
         train_teams={"type": ["array", "string", "null"]},
         init_from=_any_of(_BY_TYPE[str], _section(schema.InitFrom), _NULL),
@@ -116,7 +118,11 @@ def json_schema(
         ),
     )
     of_env = {"description": "The training environment's params and arguments.", **_BY_TYPE[dict]}
-    learners = {d.name: _hyperparameter(d) for d in declarations}
+    learners: JsonObject = {}
+    for declared in declarations:  # a name may allow other values under another learner
+        own = _hyperparameter(declared)
+        forms = learners.setdefault(declared.name, own)["anyOf"]
+        forms += [form for form in own["anyOf"] if form not in forms]
     known = _any_of(_table({**learners, "env": of_env}), _NULL)
     hparams = {"$ref": "#/definitions/hparams"}
     return {

@@ -266,7 +266,7 @@ class Experiment(Section):
     env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
         description="An id such as CartPole-v1, or {id, kwargs, params}."
     )
-    algo: object = _key("ppo", "ppo, a2c, or a learner as file.py:object.")
+    algo: object = _key("ppo", "ppo, a2c, dqn, sac, or a learner as file.py:object.")
     policies: Annotated[str, one_of("independent", "team", "shared")] | None = _key(
         None, "With many agents, who shares weights: independent, team, shared."
     )

@@ -9,7 +9,13 @@ from typing import Any, TypeVar
 
 from jaxtune.config.values import Choice, Grid, Range, Schedule
 from jaxtune.core.errors import ConfigError, suggest, under
-from jaxtune.core.hyperparameters import LARGEST_INT, Hyperparameter, by_name, declaration_of
+from jaxtune.core.hyperparameters import (
+    LARGEST_INT,
+    Hyperparameter,
+    by_name,
+    declaration_of,
+    rollout_length,
+)
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int
 
 T = TypeVar("T")
@@ -76,6 +82,11 @@ class SearchSpace:
             for name, form in self.drawn.items()
             if self.declared[name].kind == "structure"
         }
+
+    @property
+    def rollout_length(self) -> str:
+        """The name of the hyperparameter for the steps between updates."""
+        return rollout_length(self.declared)
 
     @property
     def grids(self) -> dict[str, Grid]:
@@ -207,6 +218,8 @@ def _parse_range(declaration: Hyperparameter, written: Mapping[str, object]) -> 
     log = _parse_at("log", to_bool, written.get("log", False))
     if low is None or high is None or low == high:
         raise ConfigError("a range needs two different numbers. Write a fixed value on its own.")
+    if isinstance(low, str) or isinstance(high, str):
+        raise ConfigError("a range needs two numbers. List auto in a choice.")
     if low > high:
         raise ConfigError(f"low ({low}) is above high ({high}). Swap them.")
     if log and low <= 0:

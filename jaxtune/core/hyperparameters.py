@@ -91,6 +91,36 @@ class Hyperparameter:
         return self.type.index(value) if isinstance(self.type, tuple) else value
 
 
+@dataclass(frozen=True)
+class NumberOrAuto(Hyperparameter):
+    """A float, or ``auto``, which a learner sees as infinity.
+
+    If it `takes_a_start`, as ``auto_0.1``, a learner sees minus that start, and -1 for ``auto``.
+    """
+
+    _: KW_ONLY
+    takes_a_start: bool = False
+
+    def parse(self, written: object) -> Any:
+        word, _, start = str(written).strip().lower().partition("_")
+        if word != "auto" or (start and not self.takes_a_start):
+            return super().parse(written)
+        if start and not to_float(start) > 0:
+            raise ConfigError(f"must start above 0, as in auto_0.1, got {written}.")
+        return f"auto_{start}" if start else "auto"
+
+    def encode(self, value: Any) -> float:
+        if not isinstance(value, str):
+            return value
+        return -float(value.partition("_")[2] or 1) if self.takes_a_start else math.inf
+
+
+def rollout_length(declared: Mapping[str, Hyperparameter]) -> str:
+    """The name of the steps between a learner's updates. Off policy, `n_steps` means otherwise."""
+    is_loop = "n_steps" in declared and declared["n_steps"].kind == "loop"
+    return "n_steps" if is_loop else "train_freq"
+
+
 def declaration_of(name: str, declared: Mapping[str, Hyperparameter]) -> Hyperparameter:
     """Look up a hyperparameter by name, or raise a ConfigError that says which one was meant."""
     if name in declared:

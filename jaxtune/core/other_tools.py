@@ -26,6 +26,11 @@ _SAME = {
     "activation_fn": "fcnet_activation activation act_fun",
     "lstm_hidden_size": "lstm_cell_size n_lstm",
     "lstm_chunk_length": "max_seq_len",
+    "double_q": "double_dqn ddqn",
+    "train_freq": "train_frequency",
+    "target_update_interval": "target_network_frequency target_network_update_freq",
+    "exploration_initial_eps": "start_e",
+    "exploration_final_eps": "end_e",
 }
 
 # By the hyperparameter that a learner needs for the advice to hold.
@@ -74,18 +79,32 @@ _ELSEWHERE = {
 }
 
 _NOT_SUPPORTED = """
-full_std use_expln squash_output optimizer_class
+full_std squash_output optimizer_class
 share_features_extractor vf_share_layers enable_critic_lstm shared_lstm n_lstm_layers free_log_std
 optimizer_kwargs vec_env_wrapper kl_coeff kl_coef use_kl_loss use_critic grad_clip_by batch_mode
 lstm_use_prev_action lstm_use_prev_reward clip_rewards clip_actions normalize_actions clip_obs
-normalize_images clip_reward shuffle_sequences shuffle_batch_per_epoch buffer_size learning_starts
-train_freq gradient_steps target_update_interval tau num_gpus framework device cuda capture_video
+normalize_images clip_reward shuffle_sequences shuffle_batch_per_epoch replay_buffer_class
+replay_buffer_kwargs optimize_memory_usage action_noise use_sde_at_warmup n_critics
+num_gpus framework device cuda capture_video
 torch_deterministic track verbose tensorboard_log stats_window_size
+"""
+
+
+_OF_SOME_LEARNERS = """
+use_rms_prop rms_prop_eps rms_prop_tf_like ortho_init use_sde sde_sample_freq use_expln frame_stack
+clip_schedule buffer_size learning_starts train_freq gradient_steps target_update_interval tau
+exploration_fraction exploration_initial_eps exploration_final_eps double_q target_entropy
 """
 
 
 def advice_for(name: str, declared: Collection[str]) -> str | None:
     """What to do with another tool's setting, given the names that this learner has."""
+    if "train_freq" in declared:  # there n_steps is no rollout's length, and alpha no step size
+        declared = {*declared} - {"n_steps"}
+        if "minibatches" in name:
+            return "Set batch_size and gradient_steps."
+        if name == "alpha":
+            return "As the entropy's weight it is ent_coef, and as a step size learning_rate."
     for ours, theirs in _SAME.items():
         if name in theirs.split() and ours in declared:
             return f"Here it is called {ours}."
@@ -105,4 +124,4 @@ def advice_for(name: str, declared: Collection[str]) -> str | None:
 
 def is_a_learners_setting(name: str) -> bool:
     theirs = [*_SAME.values(), *(names for each in _CONVERTED.values() for names in each)]
-    return name in (*_SAME, *_CONVERTED, *" ".join(theirs).split(), "use_rms_prop", "rms_prop_eps")
+    return name in (*_SAME, *_CONVERTED, *" ".join([*theirs, _OF_SOME_LEARNERS]).split())

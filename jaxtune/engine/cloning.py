@@ -10,7 +10,7 @@ from jaxtune.engine import keys
 from jaxtune.engine.member import Member
 
 # A clone also takes over its donor's episodes under way, since its own may hold NaN.
-_OWN_FIELDS = ("key", "eval_key")
+_OWN_FIELDS = ("key", "eval_key", "cursor")
 
 
 def _passed_on(members: Member, axis: str, ring: list[tuple[int, int]]) -> Member:

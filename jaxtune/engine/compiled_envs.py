@@ -38,7 +38,7 @@ class CompiledRollout(Rollout):
 
     def train(self, population: Population, quota: np.ndarray) -> None:
         before, were_dropped = population.steps.sum(), population.dropped
-        made = population.call("train", distributed.put(quota, population.program.by_member))
+        made = population.learn("train", distributed.put(quota, population.program.by_member))
         population.read_progress()
         _blame_the_environment(population, population.dropped & ~were_dropped)
         made = Iterations(*distributed.fetch(made).sum(axis=0).tolist())

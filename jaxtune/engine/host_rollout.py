@@ -64,7 +64,7 @@ class HostRollout(Rollout):
             if (is_full := going & (t == population.n_steps)).any():
                 self._act(population)  # which records the last step
                 ready = population.slots.spread(is_full)
-                self._state = population.call("update", self._state, ready)
+                self._state = population.learn("update", self._state, ready)
                 population.read_progress()
                 updates, t[is_full] = updates - is_full, 0
 

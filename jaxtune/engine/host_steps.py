@@ -53,7 +53,7 @@ class RolloutState(NamedTuple):
 def training_shapes(workload: Workload) -> tuple[RolloutState, jax.ShapeDtypeStruct]:
     """Of the last two arguments of `act`."""
     member = workload.member_shapes
-    _, pending = jax.eval_shape(workload.choose, member, workload.traced, member.key)
+    _, pending = jax.eval_shape(workload.choose, member, workload.traced, 0, member.key)
     state = RolloutState(workload.buffer_shapes, pending, jax.ShapeDtypeStruct((), jnp.int32))
     return state, _flagged_shape(workload.n_envs, row_size(workload.env.spaces))
 
@@ -77,10 +77,10 @@ def act(
     buffers = state.buffers._replace(rollout=jax.tree.map(written, state.buffers.rollout, row))
     restarted = member._replace(episodes=fresh, memory=workload.initial_memory())
     member = select(event == STEPPED, recorded, select(event == RESTARTED, restarted, member))
-    t = (state.t + (event == STEPPED)) % workload.hp(traced)["n_steps"]
+    t = (state.t + (event == STEPPED)) % workload.length(traced)
     t = jnp.where(event == RESTARTED, 0, t)
     # The key moves on only with a step, so a member at rest is given the same actions again.
-    action, pending = workload.choose(member, traced, jax.random.split(member.key)[1])
+    action, pending = workload.choose(member, traced, t, jax.random.split(member.key)[1])
     return member, (RolloutState(buffers, pending, t), action)
 
 

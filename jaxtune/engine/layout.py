@@ -63,16 +63,16 @@ def update_cost(name: str, workload: Workload, values: Mapping[str, np.ndarray])
     """Roughly how long a rollout and its update take, in samples learnt from."""
     pieces = np.asarray(workload.learner.n_pieces({**values, **workload.constants}), float)
     learning = pieces * (workload.tile + _PIECE_OVERHEAD[name])
-    return learning + 2.0 * values["n_steps"] * workload.width
+    return learning + 2.0 * values[workload.length_name] * workload.width
 
 
-def choose_tile(name: str, make: Callable[[int], Learner], probes: Hparams) -> int:
+def choose_tile(name: str, make: Callable[[int], Learner], probes: Hparams, length: str) -> int:
     """The tile that wastes least, between padding and overhead, over `probes` of the space."""
     if is_static(make(_LARGEST_TILE[name]).n_pieces(probes)):
         return _LARGEST_TILE[name]
 
     def cost_per_step(tile: int) -> float:
-        pieces = np.mean(make(tile).n_pieces(probes) / probes["n_steps"])
+        pieces = np.mean(make(tile).n_pieces(probes) / probes[length])
         return pieces * (tile + _PIECE_OVERHEAD[name])
 
     return min(_TILES, key=cost_per_step)
@@ -84,15 +84,19 @@ def choose_pieces_per_loop(learner: Learner, probes: Hparams) -> int:
     return min(max(typical // _FEWEST_LOOPS, 1), _MOST_PIECES_PER_LOOP)
 
 
-def share_learning(learner: Learner, probes: Hparams) -> float:
+def few_pieces_of(learner: Learner, corners: Hparams) -> int | None:
+    """The most pieces of an update, if they are so few that an accelerator always runs them all."""
+    most = int(np.max(learner.n_pieces(corners)))
+    return most if most <= _MOST_PIECES_PER_LOOP else None
+
+
+def share_learning(learner: Learner, probes: Hparams, length: str) -> float:
     """The share of all members that can be learning at one time, on average.
 
     Members with short rollouts update often, and each round of updates lasts as long as its
     longest. So the more the loops differ, the fewer lanes can be kept full.
     """
-    n_steps, pieces = np.broadcast_arrays(
-        np.atleast_1d(probes["n_steps"]), learner.n_pieces(probes)
-    )
+    n_steps, pieces = np.broadcast_arrays(np.atleast_1d(probes[length]), learner.n_pieces(probes))
     order = np.argsort(n_steps)
     updates, pieces = n_steps.max() / n_steps[order], pieces[order].astype(float)
     # The rounds in which only the members up to this one take part.
@@ -111,7 +115,7 @@ def choose_plan(
     """Lay out `members`, in groups of at most about `widest`. An accelerator has `cores`."""
     devices = min(devices, members)
     per_device = ceil_div(members, devices)
-    same_rollouts = "n_steps" in workload.constants
+    same_rollouts = workload.length_of_all is not None
     same_updates = workload.pieces_of_all is not None
     on_host, policies = workload.env.on_host, workload.policies.count
 

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.arrays import ceil_div, is_static, select
+from jaxtune.core.hyperparameters import by_name, rollout_length
 from jaxtune.core.types import Array, PyTree
-from jaxtune.engine import counter
+from jaxtune.engine import counter, replay
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome
@@ -54,6 +55,7 @@ class Member(NamedTuple):
     dropped: jax.Array  # diverged, or its environments failed
     tally: Tally
     losses: jax.Array  # of the last update
+    cursor: replay.Cursor | None = None  # of its replay buffer, which lies apart
 
 
 class Buffers(NamedTuple):
@@ -122,6 +124,8 @@ class Workload:
         pieces_per_loop: where members' updates differ, how many pieces run before the host looks
             who has more to do.
         share_learning: of all members, those that can be learning at one time.
+        capacity: the rows of a replay buffer for each environment, or 0 if there is none.
+        few_pieces: the most pieces of any member's update, if they differ but one loop runs all.
     """
 
     env: PlayedEnv
@@ -135,6 +139,21 @@ class Workload:
     pieces_per_loop: int
     share_learning: float
     scoring: Scoring
+    capacity: int = 0
+    few_pieces: int | None = None
+
+    @cached_property
+    def length_name(self) -> str:
+        """Of the hyperparameter for a rollout's length."""
+        return rollout_length(by_name(self.learner.hyperparameters))
+
+    @property
+    def length_of_all(self) -> int | None:
+        """A rollout's length, if all members have the same."""
+        return self.constants.get(self.length_name)
+
+    def length(self, traced: Traced) -> PyTree:
+        return self.hp(traced)[self.length_name]
 
     @cached_property
     def policies(self) -> Policies:
@@ -148,7 +167,7 @@ class Workload:
     @property
     def n_spans(self) -> int:
         # Rollouts of one length need no padding, so their spans can be longer, and fewer.
-        samples = self.tile * (_TILES_PER_SHARED_SPAN if "n_steps" in self.constants else 1)
+        samples = self.tile * (_TILES_PER_SHARED_SPAN if self.length_of_all else 1)
         shortest = _SHORTEST_SPAN_ON_ACCELERATOR if self.on_accelerator else 1
         return ceil_div(self.largest_n_steps, max(samples // self.width, shortest))
 
@@ -173,6 +192,12 @@ class Workload:
 
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
+
+    def hp_at(self, member: Member, traced: Traced, t: int | jax.Array) -> Hparams:
+        """At step `t` of a rollout. A learner that uses replay is also told how far it has got."""
+        if not self.capacity:
+            return self.hp(traced)
+        return {**self.hp(traced), "step": counter.to_float(member.steps) + t * self.n_envs}
 
     def own_params(self, env_params: PyTree, traced: Traced) -> PyTree:
         """The params of one member's environments, with its values of ``hparams.env``."""
@@ -202,6 +227,7 @@ class Workload:
         seen = map(policies.deal, (episodes.obs, episodes.alive))
         # On a CPU, the batched QR of vmapped orthogonal initialisers can deadlock.
         new_agents = (policies.map if self.on_accelerator else policies.in_turn)(new_agent)
+        no_rows = (jnp.zeros((*policies.shape, self.width), jnp.int32) for _ in range(2))
         return Member(
             agent=new_agents(policies.keys(keys[2]), *seen),
             memory=self.initial_memory(),
@@ -212,6 +238,7 @@ class Workload:
             dropped=jnp.bool_(False),
             tally=Tally(jnp.float32(0), jnp.int32(0)),
             losses=jnp.zeros(len(self.learner.loss_names), jnp.float32),
+            cursor=replay.Cursor(*no_rows) if self.capacity else None,
         )
 
     def initial_memory(self) -> PyTree:
@@ -222,7 +249,7 @@ class Workload:
     ) -> tuple[Member, PyTree]:
         """Step `t` of a rollout, and the row that records it. A member `alone` is not vmapped."""
         keys = self.step_keys(member.key)
-        action, pending = self.choose(member, traced, keys[1])
+        action, pending = self.choose(member, traced, t, keys[1])
         params = self.own_params(env_params, traced)
         outcome, episodes = self.advance(keys[2:], member.episodes, action, params, alone)
         return self.record(member._replace(key=keys[0]), traced, t, pending, outcome, episodes)
@@ -231,9 +258,13 @@ class Workload:
         """The member's next key, one to act with, and two for each environment."""
         return jax.random.split(key, 2 + 2 * self.n_envs)
 
-    def choose(self, member: Member, traced: Traced, key: jax.Array) -> tuple[jax.Array, Pending]:
+    def choose(
+        self, member: Member, traced: Traced, t: int | jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Pending]:
+        hp = self.hp_at(member, traced, t)
+
         def act(agent: PyTree, memory: PyTree, key: jax.Array, obs: PyTree, mask: PyTree) -> PyTree:
-            return self.learner.act(agent, self.hp(traced), memory, obs, key, **masked_by(mask))
+            return self.learner.act(agent, hp, memory, obs, key, **masked_by(mask))
 
         policies = self.policies
         seen = map(policies.deal, (member.episodes.obs, member.episodes.mask))
@@ -270,7 +301,7 @@ class Workload:
         episodes: Episode,
     ) -> tuple[Member, PyTree]:
         """Show the learner an `outcome`, after which `episodes` go on."""
-        hp, policies, stepped = self.hp(traced), self.policies, outcome.episode
+        hp, policies, stepped = self.hp_at(member, traced, t), self.policies, outcome.episode
         terminated = policies.spread(outcome.terminated)
         if stepped.alive is not None:
             terminated |= ~policies.deal(stepped.alive)
@@ -279,7 +310,7 @@ class Workload:
             policies.deal(outcome.reward),
             terminated,
             policies.spread(outcome.truncated),
-            jnp.broadcast_to(t == hp["n_steps"] - 1, policies.shape),
+            jnp.broadcast_to(t == self.length(traced) - 1, policies.shape),
             *map(policies.deal, seen),
         )
 
@@ -295,7 +326,7 @@ class Workload:
         )
         return member._replace(agent=agent, memory=memory, episodes=episodes, tally=tally), row
 
-    # The next five are for one policy.
+    # The next six are for one policy.
 
     def for_learning(self, agent: PyTree) -> PyTree:
         return self.learner.for_learning(agent) if isinstance(self.learner, ActorCritic) else agent
@@ -310,10 +341,26 @@ class Workload:
     def review(self, agent: PyTree, traced: Traced, span: PyTree, carry: PyTree) -> PyTree:
         return self.learner.review(agent, self.hp(traced), span, carry)
 
+    def to_replay(self, traced: Traced, rollout: PyTree) -> tuple[PyTree, jax.Array]:
+        """The rows [N, width, ...] that a rollout adds to the replay buffer, and which to keep."""
+        each = jax.vmap(self.learner.to_replay)(rollout)
+        rows, kept = jax.tree.map(lambda *x: jax.lax.collapse(jnp.stack(x, 1), 0, 2), *each)
+        return rows, kept & (jnp.arange(len(kept))[:, None] // len(each) < self.length(traced))
+
     def learn(
-        self, agent: PyTree, traced: Traced, buffers: Buffers, update: Update, piece: jax.Array
+        self,
+        agent: PyTree,
+        traced: Traced,
+        buffers: Buffers,
+        update: Update,
+        piece: jax.Array,
+        rings: PyTree = None,
     ) -> tuple[PyTree, Update]:
-        return self.learner.learn(agent, self.hp(traced), *buffers, update, piece)
+        """With the device's replay `rings`, `buffers` holds the policy's place among them."""
+        hp, (rollout, reviewed) = self.hp(traced), buffers
+        if rings is not None:
+            rollout = replay.view(rings, rollout, hp["buffer_size"])
+        return self.learner.learn(agent, hp, rollout, reviewed, update, piece)
 
     def begin_update(
         self, member: Member, traced: Traced, total_steps: jax.Array
@@ -322,7 +369,8 @@ class Workload:
         budget_left = jnp.maximum(1 - counter.to_float(member.steps) / total_steps, 0)
 
         def begin(agent: PyTree, key: jax.Array) -> Update:
-            return self.learner.begin_update(agent, self.hp(traced), key, budget_left)
+            hp = self.hp_at(member, traced, self.length(traced))
+            return self.learner.begin_update(agent, hp, key, budget_left)
 
         update = self.policies.map(begin)(member.agent, self.policies.keys(update_key))
         return member._replace(key=key), update
@@ -333,7 +381,7 @@ class Workload:
             dropped |= is_stuck(self.env, member.episodes).any()
         return member._replace(
             agent=agent,
-            steps=counter.add(member.steps, self.hp(traced)["n_steps"] * self.n_envs),
+            steps=counter.add(member.steps, self.length(traced) * self.n_envs),
             dropped=dropped,
             losses=self.policies.mean_losses(update.losses),
         )
@@ -343,7 +391,7 @@ class Workload:
         if not self.env.on_host:
             return self.take_step(member, traced, jnp.int32(0), env_params)
         episodes, never = member.episodes, jnp.zeros(self.n_envs, bool)
-        _, pending = self.choose(member, traced, member.key)
+        _, pending = self.choose(member, traced, 0, member.key)
         outcome = Outcome(episodes, episodes.reward_sum, never, never)
         return self.record(member, traced, jnp.int32(0), pending, outcome, episodes)
 
@@ -366,6 +414,8 @@ class Workload:
             _, row = self.example_step(member, traced, env_params)
             agent, row = self.one_policy((member.agent, row))
             span = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.span, *x.shape)), row)
+            if self.capacity:
+                return Buffers(span, None)
             reviewed, _ = self.review(agent, traced, span, self.begin_review(agent, traced))
             return Buffers(span, reviewed)
 
@@ -373,6 +423,15 @@ class Workload:
         chex.assert_tree_shape_prefix(span, (self.span, self.width))
         rows = self.n_spans * self.span
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), span)
+
+    @cached_property
+    def ring_shapes(self) -> PyTree:
+        """Of one member's replay buffers, [policies, width, capacity, ...], or None."""
+        if not self.capacity:
+            return None
+        rows, _ = jax.eval_shape(self.to_replay, self.traced, self.buffer_shapes.rollout)
+        axes = self.policies.count, self.width, self.capacity
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*axes, *x.shape[2:]), x.dtype), rows)
 
     def one_policy(self, tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[0], tree) if self.policies.shape else tree

@@ -15,7 +15,8 @@ from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.packing import is_small, width_of
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.layout import Plan
-from jaxtune.engine.member import Buffers, Traced, Workload, bytes_of
+from jaxtune.engine.member import Buffers, Member, Traced, Workload, bytes_of
+from jaxtune.engine.replay import Place
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
 # under halving the last. Either may hold a third in passing.
@@ -59,6 +60,7 @@ class Footprint:
     policies: int
     on_host: bool
     processes: int  # those of its environments, if each copy has its own
+    replay: int = 0  # held once, and saved from where it lies
 
     @property
     def buffers(self) -> int:
@@ -67,7 +69,7 @@ class Footprint:
     def resident(self, plan: Plan) -> int:
         """What a population holds for as long as it is on the devices."""
         member = self.state + self.buffers if self.on_host else self.state
-        return plan.slots * member + plan.devices * self.shared
+        return plan.slots * (member + self.replay) + plan.devices * self.shared
 
     def working(self, plan: Plan) -> int:
         """The most that one of its phases adds."""
@@ -104,9 +106,12 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         span = jax.tree.map(lambda column: column[: workload.span], buffers.rollout)
         return workload.review(agent, traced, span, workload.begin_review(agent, traced))
 
-    def learn(agent: PyTree, traced: Traced, buffers: Buffers, key: jax.Array) -> PyTree:
-        update = workload.learner.begin_update(agent, workload.hp(traced), key, jnp.float32(1))
-        return workload.learn(workload.for_learning(agent), traced, buffers, update, jnp.int32(0))
+    def learn(member: Member, traced: Traced, buffers: Buffers, rings: PyTree) -> PyTree:
+        agent, cursor = workload.one_policy((member.agent, member.cursor))
+        hp, first = workload.hp_at(member, traced, 0), jnp.int32(0)
+        update = workload.learner.begin_update(agent, hp, member.key, jnp.float32(1))
+        buffers = buffers if rings is None else Buffers(Place(first, cursor), None)
+        return workload.learn(workload.for_learning(agent), traced, buffers, update, first, rings)
 
     def evaluate(eval_agent: EvalAgent, traced: Traced, env_params: PyTree) -> PyTree:
         loop = EvalLoop.of(workload, env_params)
@@ -122,11 +127,11 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
     evaluating = acting
     if not scoring.env.on_host:
         evaluating = peak(evaluate, EvalAgent.of(member), traced, scoring.env.params)
-    learning = peak(learn, agent, traced, buffers, member.key)
+    learning = peak(learn, member, traced, buffers, workload.ring_shapes)
     if workload.on_accelerator:
         # What its loops compute ahead is a part of each of their steps, within a budget.
         pieces = workload.pieces_of_all or workload.pieces_per_loop
-        steps = workload.constants.get("n_steps", workload.span)
+        steps = workload.length_of_all or workload.span
         acting += min(steps * acting, workload.policies.count * workload.bytes_ahead)
         acting += steps * _packed_row(workload)
         learning += min(pieces * learning, workload.bytes_ahead)
@@ -136,7 +141,7 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         state,
         bytes_of(buffers),
         acting,
-        reviewing=peak(review, agent, traced, buffers),
+        reviewing=0 if workload.capacity else peak(review, agent, traced, buffers),
         learning=learning,
         evaluating=evaluating,
         cloning=4 * state if clones else 0,
@@ -144,6 +149,7 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         policies=workload.policies.count,
         on_host=workload.env.on_host,
         processes=sum(n * (getattr(env, "process_bytes", 0) or 0) for n, env in copies),
+        replay=bytes_of(workload.ring_shapes),
     )
 
 
@@ -219,7 +225,8 @@ def _allowed(room: MemoryLimit) -> str:
 def cannot_stay_together(needed: int, room: MemoryLimit) -> ConfigError:
     return ConfigError(
         f"a scheduler keeps every member on the device, which takes {size_text(needed)}, and "
-        f"{_allowed(room)}. Reduce trials, seeds or net_arch, or raise run.max_memory."
+        f"{_allowed(room)}. Reduce trials, seeds, net_arch or any buffer_size, or raise "
+        "run.max_memory."
     )
 
 
@@ -241,6 +248,7 @@ def _too_large(footprint: Footprint, needed: int, room: MemoryLimit) -> ConfigEr
     causes = [
         (4 * footprint.state, "its weights and environments", "net_arch or n_envs"),
         (footprint.buffers, "its rollout", "n_steps or n_envs"),
+        (footprint.replay, "its replay buffer", "buffer_size"),
         (footprint.shared, "the environment's data", "that data"),
         (footprint.learning, "its gradients", "net_arch or batch_size"),
         (footprint.acting, "stepping its environments", "n_envs or net_arch"),

@@ -1,7 +1,7 @@
 """The members that are on the devices: starting, training, evaluating, cloning and saving them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import jax
@@ -85,6 +85,7 @@ class Population:
 
     Attributes:
         members, traced: the state and the hyperparameters on the devices, a row for each slot.
+        rings: likewise the replay buffers, or None.
         steps: [members], as last read from the devices.
         dropped: [members], those that have diverged or whose environments have failed.
         n_steps: [members], the length of each one's next rollout.
@@ -109,7 +110,8 @@ class Population:
         are not None.
         """
         self.program, self.rollout, self.evaluator = program, rollout, evaluator
-        self.identities = identities
+        self.identities, self._total_steps = identities, total_steps
+        self.rings: PyTree = None
         self.shared = distributed.put(program.shared(total_steps), program.whole)
         self.steps = np.zeros(len(identities), np.int64)
         self.dropped = np.zeros(len(identities), bool)
@@ -119,6 +121,10 @@ class Population:
         self._lay_out(values, updates)
         streams, obs = self.slots.put((identities.astype(np.uint32), rollout.start(self)))
         if not will_load:
+            if program.workload.capacity:
+                self.rings = program.phases["rings"](
+                    self.shared, self.slots.put(self.steps.astype(np.int32))
+                )
             self.members: Member = program.phases["start"](self.shared, self.traced, streams, obs)
             if trained is not None:
                 agent = jax.tree.map(self._for_all, self.members.agent, trained)
@@ -146,17 +152,24 @@ class Population:
     def set_values(self, values: EncodedHparams) -> None:
         """Set the hyperparameters of the updates that follow."""
         workload = self.program.workload
+        values = {"total_steps": np.full(len(self.steps), self._total_steps), **values}
         self.traced = self.slots.put(
             {name: values[name].astype(like.dtype) for name, like in workload.traced.items()}
         )
         self.rollout.set_values(values)
-        self.n_steps = values["n_steps"].astype(np.int64)
+        self.n_steps = values[workload.length_name].astype(np.int64)
         self._cost = update_cost(self.program.plan.name, workload, values)[self.slots.member_in]
 
     def call(self, phase: str, *arguments: PyTree) -> PyTree:
         """Run a phase that changes the members, and return whatever else it gives."""
         run = self.program.phases[phase]
         self.members, rest = run(self.shared, self.members, self.traced, *arguments)
+        return rest
+
+    def learn(self, phase: str, *arguments: PyTree) -> PyTree:
+        """As `call`, for a phase that also changes the replay buffers."""
+        state = self.shared, self.members, self.rings, self.traced
+        self.members, self.rings, rest = self.program.phases[phase](*state, *arguments)
         return rest
 
     def read_progress(self) -> None:
@@ -217,7 +230,10 @@ class Population:
     ) -> None:
         """Make each member a clone of its donor at `steps`, and balance the devices anew."""
         was_in = self.slots.of_member.astype(np.int32)
-        self._lay_out(values, updates)
+        if self.rings is None:
+            self._lay_out(values, updates)
+        else:  # members stay with their buffers
+            self.set_values(values)
         sources = self.slots.put((was_in[donors], was_in))
         self.members = self.program.phases["clone"](self.shared, self.members, *sources)
         self.members = self.members._replace(steps=self.slots.put(counter.from_int64(steps)))
@@ -247,6 +263,26 @@ class Population:
         self.read_progress()
         self._failures = {row: why for row, why in self._failures.items() if not which[row]}
         self.rollout.restart(which)
+
+    def load_rings(self, fill: Callable[[list[np.ndarray], np.ndarray], None]) -> None:
+        """Make the replay buffers a device at a time, so that the host never holds them all.
+
+        `fill` is given one device's empty leaves, and the member in each of their rows, or -1.
+        """
+        self.rings = None
+        leaves, structure = jax.tree.flatten(self.program.workload.ring_shapes)
+        members, sharding = self.slots.members_by_slot, self.program.by_member
+        shards: list[list[jax.Array]] = []
+        for device, index in sharding.addressable_devices_indices_map(members.shape).items():
+            own = members[index]
+            arrays = [np.zeros((len(own), *x.shape), x.dtype) for x in leaves]
+            fill(arrays, own)
+            shards.append(jax.block_until_ready(jax.device_put(arrays, device, may_alias=False)))
+        whole = [
+            jax.make_array_from_single_device_arrays((len(members), *x.shape), sharding, [*parts])
+            for x, *parts in zip(leaves, *shards, strict=True)
+        ]
+        self.rings = jax.tree.unflatten(structure, whole)
 
     def _blank(self) -> Member:
         shapes = jax.eval_shape(keys.unwrapped, self.program.workload.member_shapes)

@@ -6,14 +6,16 @@ Each *phase* takes what all members share, and then arrays with a row for each s
     clone(members, donor_slots, own_slots)      -> members, if members copy each other
 
     With a compiled environment:
-    train(members, traced, quota)               -> members, iterations
+    train(members, rings, traced, quota)        -> members, rings, iterations
     environments(members, traced, steps)        -> episodes, only to time them
     evaluate(agents, traced, wanted)            -> episode stats
 
     With an environment on the host:
     act(members, traced, rollouts, step)        -> members, (rollouts, actions)
-    update(members, traced, rollouts, ready)    -> members, rollouts
+    update(members, rings, traced, rollouts, ready) -> members, rings, rollouts
     predict(agents, traced, states, obs)        -> states, actions, is_finite
+
+The `rings` are the replay buffers, or None. The phase `rings` makes empty ones.
 """
 
 import os
@@ -39,7 +41,7 @@ from jaxtune.engine.host_steps import PolicyState, RolloutState
 from jaxtune.engine.layout import VMAP, Plan
 from jaxtune.engine.member import Member, Traced, Workload, stacked
 from jaxtune.engine.rollout import Collector
-from jaxtune.engine.training import Trainer
+from jaxtune.engine.training import Held, Trainer
 
 _BY_MEMBER, _WHOLE = PartitionSpec("members"), PartitionSpec()
 
@@ -64,6 +66,14 @@ class Shared(NamedTuple):
     total_steps: PyTree  # float32 []
     env_params: PyTree
     eval_params: PyTree  # None where the environment is the same
+
+
+def _by_policy(rings: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rings)
+
+
+def _shaped_like(like: PyTree, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda old, new: new.reshape(old.shape), like, tree)
 
 
 class Program:
@@ -123,6 +133,8 @@ class Program:
         member, traced = workload.member_shapes, workload.traced
         agent, count, flag = EvalAgent.of(member), np.int32(0), np.bool_(False)
         add("start", traced, np.zeros(3, np.uint32), workload.first_obs_shape)
+        if (rings := workload.ring_shapes) is not None:
+            add("rings", count)
         if workload.scoring.env.on_host:
             add("predict", agent, traced, *host_steps.evaluation_shapes(self.eval_loop(shared)))
         else:
@@ -132,10 +144,10 @@ class Program:
         if workload.env.on_host:
             rollout, step = host_steps.training_shapes(workload)
             add("act", member, traced, rollout, step, donated=(1, 3))
-            add("update", member, traced, rollout, flag, donated=(1, 3))
+            add("update", member, rings, traced, rollout, flag, donated=(1, 2, 4))
         else:
             add("environments", member, traced, count)
-            add("train", member, traced, count, donated=(1,))
+            add("train", member, rings, traced, count, donated=(1, 2))
         return signatures
 
     def _sharded(self, name: str, donated: tuple[int, ...]) -> jax.stages.Wrapped:
@@ -165,10 +177,16 @@ class Program:
         return jax.lax.map(init, members)
 
     def _train(
-        self, shared: Shared, members: Member, traced: Traced, quota: jax.Array
-    ) -> tuple[Member, jax.Array]:
-        members, iterations = self._trainer(shared).train(members, traced, quota)
-        return members, jnp.stack(iterations)[None]
+        self, shared: Shared, members: Member, rings: PyTree, traced: Traced, quota: jax.Array
+    ) -> tuple[Member, PyTree, jax.Array]:
+        members, after, made = self._trainer(shared).train(
+            members, traced, quota, _by_policy(rings)
+        )
+        return members, _shaped_like(rings, after), jnp.stack(made)[None]
+
+    def _rings(self, shared: Shared, slots: jax.Array) -> PyTree:
+        shapes = stacked(self.workload.ring_shapes, len(slots))
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 
     def _environments(
         self, shared: Shared, members: Member, traced: Traced, steps: jax.Array
@@ -179,7 +197,14 @@ class Program:
         return jax.tree.map(lambda x: x[None], episodes)
 
     def _clone(self, shared: Shared, members: Member, donors: jax.Array, own: jax.Array) -> Member:
-        return clone(members, donors, own, "members")
+        clones = clone(members, donors, own, "members")
+        if members.cursor is None:
+            return clones
+        # A buffer stays in its slot. Its last rows do not lead to the donor's episodes, and those
+        # of a member that has diverged may hold anything.
+        cursor = select(members.dropped, jax.tree.map(jnp.zeros_like, clones.cursor), clones.cursor)
+        fresh = jax.vmap(self.workload.initial_memory, axis_size=len(own))()
+        return clones._replace(cursor=cursor, memory=select(donors != own, fresh, clones.memory))
 
     def _evaluate(
         self, shared: Shared, eval_agents: EvalAgent, traced: Traced, wanted: jax.Array
@@ -195,9 +220,13 @@ class Program:
     def _act(self, shared: Shared, *by_member: PyTree) -> tuple[Member, PyTree]:
         return jax.vmap(partial(host_steps.act, self.workload))(*by_member)
 
-    def _update(self, shared: Shared, *by_member: PyTree) -> tuple[Member, RolloutState]:
+    def _update(
+        self, shared: Shared, members: Member, rings: PyTree, *rest: PyTree
+    ) -> tuple[Member, PyTree, RolloutState]:
         group = self.plan.lanes(self.plan.group)
-        before, traced, state, ready = jax.tree.map(lambda x: x[0], group.split(by_member))
-        members, buffers, _ = self._trainer(shared).learn(before, traced, state.buffers, ready)
-        after = select(ready, members, before), state._replace(buffers=buffers)
-        return group.join(jax.tree.map(lambda x: x[None], after))
+        before, traced, state, ready = jax.tree.map(lambda x: x[0], group.split((members, *rest)))
+        held = Held(state.buffers, _by_policy(rings))
+        members, held, _ = self._trainer(shared).learn(before, traced, held, ready)
+        after = select(ready, members, before), state._replace(buffers=held.buffers)
+        members, state = group.join(jax.tree.map(lambda x: x[None], after))
+        return members, _shaped_like(rings, held.rings), state

@@ -42,7 +42,7 @@ class Collector:
     ) -> tuple[Rolling, jax.Array, Iterations]:
         """One rollout for each member, of the steps that it has `left`."""
         workload, block = self.workload, self.block
-        n_steps: int | jax.Array = workload.constants.get("n_steps") or left.max()
+        n_steps: int | jax.Array = workload.length_of_all or left.max()
 
         def step(t: jax.Array, state: Rolling) -> Rolling:
             members, row = self._step(state[0], traced, left, t)
@@ -55,6 +55,8 @@ class Collector:
             state = jax.lax.fori_loop(0, n_steps, step, state)
         elif isinstance(n_steps, int):
             state = self._chunk(state, traced, left, 0, n_steps)
+        elif workload.n_spans == 1:
+            state, n_steps = self._chunk(state, traced, left, 0, workload.span), workload.span
         else:
             n_spans = ceil_div(n_steps, workload.span)
             state, n_steps = jax.lax.fori_loop(0, n_spans, span, state), n_spans * workload.span
@@ -66,7 +68,7 @@ class Collector:
         workload, block = self.workload, self.block
         take = partial(workload.take_step, t=t, env_params=self.env_params, alone=not block.shape)
         stepped, row = block.map(take)(members, traced)
-        if "n_steps" not in workload.constants:
+        if not workload.length_of_all:
             stepped = block.keep(t < left, stepped, members)
         return stepped, row
 

@@ -29,6 +29,11 @@ class Slots:
         on_one_device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         return cls(Plan(BLOCKS, 1, 1, 1, 1, 1, 1, 1), on_one_device, np.ones((1, 1)))
 
+    @property
+    def members_by_slot(self) -> np.ndarray:
+        """[slots]: as `member_in`, with -1 for the spare ones."""
+        return self.spread(np.arange(len(self.of_member)) + 1) - 1
+
     def put(self, by_member: PyTree) -> PyTree:
         return distributed.put(jax.tree.map(lambda x: x[self.member_in], by_member), self._sharding)
 

@@ -25,11 +25,13 @@ class Updater:
 
     Attributes:
         is_shared: more policies than the block holds take turns in it.
+        rings: the device's replay buffers, if it has any.
     """
 
     workload: Workload
     block: Lanes
     is_shared: bool
+    rings: PyTree = None
 
     def learn(
         self, state: Learning, inputs: tuple[Traced, Buffers], left: jax.Array
@@ -40,7 +42,7 @@ class Updater:
         is_same = is_static(n_pieces)
         is_masked = block.on_accelerator or not is_same or state[1].finished is not None
 
-        def is_live(nth: jax.Array, update: Update) -> jax.Array:
+        def is_live(nth: int | jax.Array, update: Update) -> jax.Array:
             return nth < left if update.finished is None else (nth < left) & ~update.finished
 
         def learn(nth: jax.Array, state: Learning) -> Learning:
@@ -48,7 +50,7 @@ class Updater:
                 state: Learning, traced: Traced, buffers: Buffers, done: jax.Array
             ) -> Learning:
                 piece = nth if is_same else done + nth
-                return workload.learn(state[0], traced, buffers, state[1], piece)
+                return workload.learn(state[0], traced, buffers, state[1], piece, self.rings)
 
             learnt = block.map(one_piece)(state, traced, buffers, n_pieces - left)
             return block.keep(is_live(nth, state[1]), learnt, state) if is_masked else learnt
@@ -66,8 +68,11 @@ class Updater:
                 return made + workload.pieces_per_loop, fused(made, workload.pieces_per_loop, state)
             return made + 1, learn(made, state)
 
-        if is_same and block.on_accelerator:
-            made, state = n_pieces, fused(0, n_pieces, state)
+        most = n_pieces if is_same else workload.few_pieces
+        if most == 0:
+            made = 0
+        elif most and block.on_accelerator:
+            made, state = most, fused(0, most, state)
         elif not is_masked:
             made, state = n_pieces, jax.lax.fori_loop(0, n_pieces, learn, state)
         else:

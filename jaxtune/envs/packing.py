@@ -31,8 +31,12 @@ def columns_of(observed: Space) -> Iterator[tuple[Space, slice]]:
         yield part, slice(start, start := start + math.prod(part.shape))
 
 
+def n_pixels(observed: Space) -> int:
+    return sum(math.prod(x.shape) for x, _ in columns_of(observed) if isinstance(x, Pixels))
+
+
 def has_pixels(observed: Space) -> bool:
-    return any(isinstance(part, Pixels) for part, _ in columns_of(observed))
+    return n_pixels(observed) > 0
 
 
 def split(observed: Space, flat: Array, xp: ModuleType) -> Split:
@@ -70,8 +74,7 @@ class Words:
 
     @cached_property
     def n_pixels(self) -> int:
-        parts = columns_of(self.spaces.observed)
-        return sum(math.prod(part.shape) for part, _ in parts if isinstance(part, Pixels))
+        return n_pixels(self.spaces.observed)
 
     @cached_property
     def n_floats(self) -> int:

@@ -32,6 +32,9 @@ _AS_IT_IS = {
     "enable_critic_lstm": True,
     "shared_lstm": False,
     "n_lstm_layers": 1,
+    "optimize_memory_usage": False,
+    "use_sde_at_warmup": False,
+    "n_critics": 2,
     "clip_obs": 10,
     "clip_reward": 10,
 }
@@ -125,7 +128,7 @@ class Conversion:
         for key, value in entry.items():
             with under(key):
                 self._take(key, value)
-        if entry.get("policy") == "CnnPolicy":  # which has no further layers by default
+        if entry.get("policy") == "CnnPolicy" and self._algo != "sac":  # it has no further layers
             self._hparams.setdefault("net_arch", [])
         self._drop_idle_settings()
         experiment = {"env": spec, "algo": self._algo, "total_steps": steps}
@@ -161,6 +164,11 @@ class Conversion:
             self._take_normalisers(value)
         elif key == "policy_kwargs":
             self._take_policy_kwargs(_table(value))
+        elif key == "train_freq" and isinstance(value, list):
+            if value[1:] == ["step"]:
+                self._set(key, value[0])
+            else:
+                self._lose(key, value)
         elif key in LINEAR_SCHEDULES and key in self._declared and str(value).startswith("lin_"):
             self._set(key, value.removeprefix("lin_"))
             self._set(LINEAR_SCHEDULES[key], "linear")
@@ -207,6 +215,9 @@ class Conversion:
             activation = ACTIVATIONS.get("nn." + str(value).rpartition(".")[2])
             if name == "activation_fn" and activation:
                 self._set(name, activation)
+            elif name == "share_features_extractor" and self._algo == "sac":
+                if value:
+                    self._lose(name, value, "policy_kwargs.")
             elif name != "activation_fn" and (name in POLICY_KWARGS or name in _AS_IT_IS):
                 with under(name):
                     self._set(
@@ -228,7 +239,7 @@ def _towers(arch: object) -> object:
     """Stable-Baselines3 also takes its dict inside a list, and with a tower left out."""
     if isinstance(arch, list) and len(arch) == 1 and isinstance(arch[0], dict):
         arch = arch[0]
-    return {"pi": [], "vf": []} | arch if isinstance(arch, dict) else arch
+    return {"pi": [], "vf": []} | arch if isinstance(arch, dict) and "qf" not in arch else arch
 
 
 def _module_for(env: str) -> str | None:

@@ -14,7 +14,7 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.zoo_names import ACTIVATIONS, COMPILED_TWINS, POLICY_KWARGS
 from jaxtune.learners.registry import LEARNERS
 
-_ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length")
+_ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length", "double_q")
 
 
 class Entry:
@@ -86,7 +86,7 @@ class Entry:
             if values.pop(schedule, None) == "linear":
                 values[name] = f"lin_{values[name]}"
         for name in _ONLY_HERE:
-            if values.pop(name, default := self._declared[name].default) != default:
+            if name in values and values.pop(name) != self._declared[name].default:
                 self.lost.append(name)
         if values.get("batch_size", 0) is None:
             values["batch_size"] = values["n_envs"] * values["n_steps"]

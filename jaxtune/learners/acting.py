@@ -12,9 +12,11 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.advantages import Ahead, advantages, advantages_in_parallel, bootstrap_values
 from jaxtune.learners.distributions import Gaussian, StateDependent, distribution_for
-from jaxtune.learners.inputs import Inputs, Stored
+from jaxtune.learners.inputs import Stored
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.networks import TOWERS, build_network, new_params, not_orthogonal
+from jaxtune.learners.noise import Noise
+from jaxtune.learners.observing import Observing
 from jaxtune.learners.protocol import Hparams, Transition
 
 
@@ -28,13 +30,6 @@ class Agent(NamedTuple):
     optimiser: PyTree
     obs_moments: Moments
     return_moments: Moments
-
-
-class Noise(NamedTuple):
-    """gSDE's noise, which lasts until it is drawn again, also into the next episode."""
-
-    seeds: jax.Array  # uint32 [E, 2]
-    t: jax.Array  # int32 [E], the step of the rollout
 
 
 class Memory(NamedTuple):
@@ -73,18 +68,13 @@ class Reviewed(NamedTuple):
     advantage: jax.Array
 
 
-class Acting:
+class Acting(Observing):
     """The methods of `Learner` that collect a rollout. `ActorCritic` adds the update."""
 
-    on_accelerator = False
-    fine_tunes = False  # it starts from a trained agent
-
-    def __init__(self, observation_space: Space, action_space: Space, config: dict[str, Any]):
-        self.observation_space = observation_space
-        self.n_envs: int = config["n_envs"]
-        self.inputs = Inputs(observation_space, config)
+    def __init__(self, observation_space: Space, action_space: Space, hparams: dict[str, Any]):
+        super().__init__(observation_space, hparams)
         self.distribution = distribution_for(action_space)
-        self.network = build_network(config, self.inputs, self.distribution.n_outputs)
+        self.network = build_network(self.config, self.inputs, self.distribution.n_outputs)
         if self.network.shows_last_layer:
             self.distribution = self._state_dependent(action_space)
 
@@ -104,11 +94,7 @@ class Acting:
         return inputs, self.network.initial_state(n), jnp.zeros((1, n), bool)
 
     def suit_accelerator(self) -> None:
-        """Switch to equivalent code without branches or loops of unknown length, for the vmap plan.
-
-        Each of those would make the host wait for the device.
-        """
-        self.on_accelerator = True
+        super().suit_accelerator()
         if self._is_built_in:
             self.network = self.network.clone(on_accelerator=True)
 
@@ -125,13 +111,11 @@ class Acting:
         is_plain = hp.get("ortho_init", True) ^ True
         weights = choose(is_plain, lambda: not_orthogonal(key, self.network.features, drawn), drawn)
         params = Params(weights, self.distribution.init(hp["log_std_init"]))
-        agent = Agent(params, None, Moments.prior(tuple(self.inputs.frame.shape)), Moments.prior())
+        agent = Agent(params, None, *self._no_moments())
         return self._with_obs_moments(agent, hp, obs, alive)
 
     def initial_memory(self, n_envs: int) -> Memory:
-        noise = None
-        if isinstance(self.distribution, StateDependent):
-            noise = Noise(jnp.zeros((n_envs, 2), jnp.uint32), jnp.zeros(n_envs, jnp.int32))
+        noise = Noise.start(n_envs) if isinstance(self.distribution, StateDependent) else None
         recurrent, frames = self.network.initial_state(n_envs), self.inputs.no_frames(n_envs)
         return Memory(recurrent, jnp.zeros(n_envs, jnp.float32), frames, noise)
 
@@ -161,11 +145,9 @@ class Acting:
         towers, params = TOWERS if memory.recurrent else ("pi",), agent.params.distribution
         inputs, outputs, after = self._look(agent, hp, memory, obs, mask, towers)
         if memory.noise and isinstance(self.distribution, StateDependent):
-            (seeds, t), every = memory.noise, hp["sde_sample_freq"]
-            is_due = (t == 0) | ((every > 0) & (t % jnp.maximum(every, 1) == 0))
-            seeds = select(is_due, jax.random.bits(key, seeds.shape, jnp.uint32), seeds)
-            action = self.distribution.explore(params, outputs, seeds)
-            after = after._replace(noise=Noise(seeds, t))
+            noise = memory.noise.for_step(key, hp["sde_sample_freq"])
+            action = self.distribution.explore(params, outputs, noise.seeds)
+            after = after._replace(noise=noise)
         else:
             action = self.distribution.draw(params, outputs, key)
         step = PolicyStep(self.inputs.stored(hp, inputs), memory.recurrent, outputs, action, mask)
@@ -176,24 +158,17 @@ class Acting:
     ) -> tuple[Agent, Memory, RolloutStep]:
         reward, terminated = transition.reward, transition.terminated
         chex.assert_shape([reward, terminated, transition.truncated], (self.n_envs,))
-        agent = self._with_obs_moments(agent, hp, transition.next_obs, transition.next_alive)
-
-        def scaled() -> tuple[jax.Array, jax.Array, Moments]:
-            discounted = hp["gamma"] * memory.discounted_return + reward
-            moments = agent.return_moments.merged(Moments.of_rows(discounted, transition.alive))
-            return moments.scale(reward), discounted, moments
-
-        unscaled = (reward, memory.discounted_return, agent.return_moments)
-        reward, discounted, moments = choose(hp["norm_reward"], scaled, unscaled)
-
-        done = terminated | transition.truncated
-        memory = memory._replace(discounted_return=discounted)
+        agent, memory = self._with_moments(agent, hp, memory, transition)
         final_obs = self.inputs.stored(hp, self._inputs(agent, hp, memory, transition.final_obs)[0])
-        noise = memory.noise and memory.noise._replace(t=(memory.noise.t + 1) * ~transition.last)
-        memory = select(done, self.initial_memory(self.n_envs), memory)._replace(noise=noise)
-        ended = done | transition.last
-        row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive)
-        return agent._replace(return_moments=moments), memory, row
+        done, noise = terminated | transition.truncated, memory.noise
+        memory = select(done, self.initial_memory(self.n_envs), memory)
+        memory = memory._replace(noise=noise and noise.moved_on(transition.last))
+        ended, reward = done | transition.last, self._scaled(agent, hp, reward)
+        return (
+            agent,
+            memory,
+            RolloutStep(note, reward, terminated, ended, final_obs, transition.alive),
+        )
 
     def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
         zeros = jnp.zeros(self.n_envs, jnp.float32)
@@ -265,19 +240,3 @@ class Acting:
 
     def forward(self, params: Params, inputs: Stored, *args: PyTree) -> PyTree:
         return self.network.apply({"params": params.network}, self.inputs.loaded(inputs), *args)
-
-    def _inputs(
-        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array
-    ) -> tuple[jax.Array, jax.Array | None]:
-        frame = self.inputs.standardised(hp, agent.obs_moments, self.inputs.as_floats(obs))
-        return self.inputs.stacked(memory.frames, frame)
-
-    def _with_obs_moments(
-        self, agent: Agent, hp: Hparams, obs: jax.Array, alive: jax.Array | None
-    ) -> Agent:
-        def merged() -> Moments:
-            return agent.obs_moments.merged(Moments.of_rows(self.inputs.as_floats(obs), alive))
-
-        # A trained policy that is not to learn must not be changed by its normaliser either.
-        adapts = hp["norm_obs"] & (hp["learning_rate"] > 0) if self.fine_tunes else hp["norm_obs"]
-        return agent._replace(obs_moments=choose(adapts, merged, agent.obs_moments))

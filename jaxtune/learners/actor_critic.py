@@ -11,20 +11,18 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.arrays import ceil_div, choose, is_static, select
-from jaxtune.core.hyperparameters import with_defaults
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, RolloutStep
-from jaxtune.learners.common_hyperparameters import LR_SCHEDULES
 from jaxtune.learners.minibatches import Minibatches, Picked, Place, Size, gather
 from jaxtune.learners.moments import Moments
-from jaxtune.learners.protocol import Hparams, Learner, Update
+from jaxtune.learners.optimising import clipping, learning_rate, norm_of
+from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
 _TILES_PER_CHUNK = 16
 # An accelerator gathers them anew for each tile, which saves a wait, up to this many tiles.
 _MOST_TILES_GATHERED_ANEW = 64
-_LARGE_LAYER = 2048
 
 _Flag = bool | jax.Array
 
@@ -49,17 +47,7 @@ class Work(NamedTuple):
     annealed: Hparams  # the other hyperparameters that a linear schedule has changed
 
 
-def _norm(gradient: PyTree) -> jax.Array:
-    """The gradient's L2 norm. Small layers are joined first, so that they share one kernel."""
-    layers = [layer.ravel() for layer in jax.tree.leaves(gradient)]
-    small = [layer for layer in layers if layer.size < _LARGE_LAYER]
-    vectors = [layer for layer in layers if layer.size >= _LARGE_LAYER]
-    if small:
-        vectors.append(jnp.concatenate(small))
-    return jnp.sqrt(sum(vector @ vector for vector in vectors))
-
-
-class ActorCritic(Acting, Learner):
+class ActorCritic(Acting):
     """The base of PPO and A2C. A subclass gives the loss, the optimiser and the epochs' sizes."""
 
     term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
@@ -68,14 +56,7 @@ class ActorCritic(Acting, Learner):
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
     ) -> None:
-        self.config = with_defaults(self.hyperparameters, hparams)
-        super().__init__(observation_space, action_space, self.config)
-        # The given value and loop hyperparameters over the defaults, as the methods take `hp`.
-        self.hparams = {
-            declared.name: declared.encode(self.config[declared.name])
-            for declared in self.hyperparameters
-            if declared.kind != "structure"
-        }
+        super().__init__(observation_space, action_space, hparams)
         self.loss_names = (*self.term_names, "grad_norm")
         self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
         self._largest_batch = int(self._minibatches(self.hparams).chunks_per_batch)
@@ -149,9 +130,7 @@ class ActorCritic(Acting, Learner):
     def begin_update(
         self, agent: Agent, hp: Hparams, key: jax.Array, budget_left: jax.Array
     ) -> Update:
-        rate, zero = jnp.float32(hp["learning_rate"]), jnp.float32(0)
-        is_linear = hp["lr_schedule"] == LR_SCHEDULES.index("linear")
-        rate = choose(is_linear, lambda: rate * budget_left, rate)
+        rate, zero = learning_rate(hp, budget_left), jnp.float32(0)
         terms = jnp.zeros(len(self.term_names), jnp.float32)
         seed = jax.random.bits(key, dtype=jnp.uint32)
         work = Work(seed, rate, zero, None, None, self.annealed(hp, budget_left))
@@ -294,9 +273,8 @@ class ActorCritic(Acting, Learner):
     ) -> tuple[Agent, Update]:
         """Finish a minibatch, if that `is_due`: clip its mean gradient, and step."""
         work, means = update.work, sums.terms / sums.n
-        norm = _norm(sums.gradient) / sums.n
-        clipping = jnp.minimum(hp["max_grad_norm"] / (norm + 1e-6), 1)
-        gradient = optax.tree.scale(clipping / sums.n, sums.gradient)
+        norm = norm_of(sums.gradient) / sums.n
+        gradient = optax.tree.scale(clipping(hp, norm) / sums.n, sums.gradient)
         direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
         change = optax.tree.scale(work.learning_rate, direction)
         if not self._steps_by_layer:

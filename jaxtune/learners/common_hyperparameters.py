@@ -1,10 +1,12 @@
-"""The hyperparameters that PPO and A2C share, with Stable-Baselines3's names and meanings."""
+"""The hyperparameters that learners share, with Stable-Baselines3's names and meanings."""
+
+from functools import partial
 
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.layers import ACTIVATIONS
-from jaxtune.learners.networks import parse_net_arch, parse_network
+from jaxtune.learners.networks import NETWORKS, TOWERS, parse_net_arch, parse_network
+from jaxtune.learners.optimising import LR_SCHEDULES
 
-LR_SCHEDULES = ("constant", "linear")
 _LSTM = ("network", "lstm")
 
 COMMON_SEARCH_SPACE = {
@@ -17,17 +19,62 @@ COMMON_SEARCH_SPACE = {
     "ent_coef": {"low": 1e-4, "high": 0.05, "log": True},
 }
 
-
 # fmt: off
-def common_hyperparameters(
-    *, learning_rate: float, n_steps: int, gae_lambda: float, normalize_advantage: bool
-) -> tuple[Declare, ...]:
-    """Declare the shared hyperparameters, given the defaults in which the learners differ."""
+NORMALISERS = (
+    Declare("norm_obs", "value", bool, False,
+            "Standardise observations by their running moments, as VecNormalize does."),
+    Declare("norm_reward", "value", bool, False,
+            "Scale rewards by the running deviation of the return, as VecNormalize does."),
+)
+
+SDE_HYPERPARAMETERS = (
+    Declare("use_sde", "structure", bool, False,
+            "Explore by state-dependent noise (gSDE).", continuous_only=True),
+    Declare("sde_sample_freq", "value", int, -1,
+            "Steps between draws of that noise; -1 draws once a rollout.",
+            low=-1, only_with=("use_sde", True)),
+)
+
+
+def rate_hyperparameters(learning_rate: float) -> tuple[Declare, ...]:
     return (
         Declare("learning_rate", "value", float, learning_rate,
                 "The optimiser's step size.", low=0),
         Declare("lr_schedule", "value", LR_SCHEDULES, "constant",
                 "With linear, the learning rate falls with the share of the budget left."),
+    )
+
+
+def network_hyperparameters(
+    net_arch: list[int], activation: str, towers: tuple[str, ...], is_recurrent: bool
+) -> tuple[Declare, ...]:
+    names = [name for name in NETWORKS if is_recurrent or name != "lstm"]
+    of_each = ", ".join(f"{tower}: [...]" for tower in towers)
+    return (
+        Declare("network", "structure", partial(parse_network, names=names), "mlp",
+                f"{', '.join(names)}, or a Flax module of your own as file.py:object."),
+        Declare("image_layout", "structure", ("auto", "channels_first", "channels_last"), "auto",
+                "With auto, cnn takes the first axis as the channels if it is the shortest.",
+                only_with=("network", "cnn")),
+        Declare("frame_stack", "structure", int, 1,
+                "The latest observations that the network sees together, as in VecFrameStack.",
+                low=1, high=1024),
+        Declare("net_arch", "structure", partial(parse_net_arch, towers=towers), net_arch,
+                f"Hidden widths of both towers, or of each as {{{of_each}}}." if towers
+                else "Hidden widths."),
+        Declare("activation_fn", "structure", tuple(ACTIVATIONS), activation,
+                "The towers' activation: tanh, relu, gelu, elu or leaky_relu."),
+        Declare("layer_norm", "structure", bool, False,
+                "Layer normalisation in the towers" + " and inside an LSTM" * is_recurrent + "."),
+    )
+
+
+def common_hyperparameters(
+    *, learning_rate: float, n_steps: int, gae_lambda: float, normalize_advantage: bool
+) -> tuple[Declare, ...]:
+    """Those of PPO and A2C, given the defaults in which the two differ."""
+    return (
+        *rate_hyperparameters(learning_rate),
         Declare("n_steps", "loop", int, n_steps,
                 "Steps of each environment in one rollout.", low=1),
         Declare("n_envs", "structure", int, 1,
@@ -45,35 +92,15 @@ def common_hyperparameters(
                 low=0, nullable=True),
         Declare("normalize_advantage", "value", bool, normalize_advantage,
                 "Standardise the advantages of each minibatch."),
-        Declare("norm_obs", "value", bool, False,
-                "Standardise observations by their running moments, as VecNormalize does."),
-        Declare("norm_reward", "value", bool, False,
-                "Scale rewards by the running deviation of the return, as VecNormalize does."),
+        *NORMALISERS,
         Declare("log_std_init", "value", float, 0.0,
                 "The log deviation that continuous actions start with.",
                 continuous_only=True, start_only=True),
-        Declare("use_sde", "structure", bool, False,
-                "Explore by state-dependent noise (gSDE).", continuous_only=True),
-        Declare("sde_sample_freq", "value", int, -1,
-                "Steps between draws of that noise; -1 draws once a rollout.",
-                low=-1, only_with=("use_sde", True)),
+        *SDE_HYPERPARAMETERS,
         Declare("ortho_init", "value", bool, True,
                 "Start with orthogonal weights; false starts as PyTorch's layers do.",
                 start_only=True),
-        Declare("network", "structure", parse_network, "mlp",
-                "mlp, cnn, nature_cnn, lstm, or a Flax module of your own as file.py:object."),
-        Declare("image_layout", "structure", ("auto", "channels_first", "channels_last"), "auto",
-                "With auto, cnn takes the first axis as the channels if it is the shortest.",
-                only_with=("network", "cnn")),
-        Declare("frame_stack", "structure", int, 1,
-                "The latest observations that the network sees together, as in VecFrameStack.",
-                low=1, high=1024),
-        Declare("net_arch", "structure", parse_net_arch, [64, 64],
-                "Hidden widths of both towers, or of each as {pi: [...], vf: [...]}."),
-        Declare("activation_fn", "structure", tuple(ACTIVATIONS), "tanh",
-                "The towers' activation: tanh, relu, gelu, elu or leaky_relu."),
-        Declare("layer_norm", "structure", bool, False,
-                "Layer normalisation in the towers and inside an LSTM."),
+        *network_hyperparameters([64, 64], "tanh", TOWERS, is_recurrent=True),
         Declare("lstm_hidden_size", "structure", int, 256,
                 "Units in each tower's LSTM.", low=1, high=2**16, only_with=_LSTM),
         Declare("lstm_chunk_length", "structure", int, 16,

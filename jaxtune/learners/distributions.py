@@ -147,7 +147,7 @@ class StateDependent(Gaussian):
 
     def _means_and_variances(self, params: PyTree, outputs: jax.Array) -> tuple[jax.Array, ...]:
         means, features = self._means_and_features(outputs)
-        return means, features**2 @ jnp.exp(2 * params) + 1e-6
+        return means, sde_variances(features, jnp.exp(params))
 
     def draw(self, params: PyTree, outputs: jax.Array, key: jax.Array | None) -> jax.Array:
         means, variances = self._means_and_variances(params, outputs)
@@ -158,17 +158,29 @@ class StateDependent(Gaussian):
     def explore(self, params: PyTree, outputs: jax.Array, seeds: jax.Array) -> jax.Array:
         """Actions [E, n_outputs], each by the function that its uint32 seed [2] stands for."""
         means, features = self._means_and_features(outputs)
-        keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
-        noise = jax.vmap(lambda key: jax.random.normal(key, params.shape, jnp.float32))(keys)
+        noise = noise_matrices(seeds, params.shape)
         return means + (features[:, :, None] * noise * jnp.exp(params)).sum(axis=1)
 
     def log_prob_and_entropy(
         self, params: PyTree, outputs: jax.Array, action: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         means, variances = self._means_and_variances(params, outputs)
-        log_norm = (0.5 * jnp.log(variances) + _HALF_LOG_TAU).sum(-1)
-        log_prob = -0.5 * ((action - means) ** 2 / variances).sum(-1) - log_norm
-        return log_prob, log_norm + 0.5 * self.n_outputs
+        entropy = (0.5 * jnp.log(variances) + _HALF_LOG_TAU + 0.5).sum(-1)
+        return normal_log_prob(action - means, variances), entropy
+
+
+def sde_variances(features: jax.Array, std: jax.Array) -> jax.Array:
+    return features**2 @ std**2 + 1e-6
+
+
+def noise_matrices(seeds: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Standard normal [E, *shape], from uint32 [E, 2]."""
+    keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+    return jax.vmap(lambda key: jax.random.normal(key, shape, jnp.float32))(keys)
+
+
+def normal_log_prob(noise: jax.Array, variances: jax.Array) -> jax.Array:
+    return (-0.5 * (noise**2 / variances + jnp.log(variances)) - _HALF_LOG_TAU).sum(-1)
 
 
 def distribution_for(space: Space) -> Categorical | Categoricals | Gaussian:

@@ -6,6 +6,7 @@ which may be short. A minibatch is worked through in *tiles* of a fixed size, th
 may be partly padding. So every size may be traced while every array keeps one shape.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,6 +111,17 @@ def _mix(x: jax.Array) -> jax.Array:
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
     return x ^ (x >> 16)
+
+
+def random_bits(seed: jax.Array, piece: jax.Array, purpose: int, counters: jax.Array) -> jax.Array:
+    """A uint32 for each counter, which the others do not affect. It costs a tenth of Threefry."""
+    own = _mix(_mix(seed + _mix(jnp.uint32(piece))) + jnp.uint32(purpose))
+    return _mix(_mix(counters.astype(jnp.uint32) * jnp.uint32(0x9E3779B9) + own) ^ own)
+
+
+def as_normal(bits: jax.Array) -> jax.Array:
+    """Random uint32 as standard normal numbers."""
+    return math.sqrt(2) * jax.lax.erf_inv(((bits >> 9).astype(jnp.float32) + 0.5) / 2**22 - 1)
 
 
 def shuffled(

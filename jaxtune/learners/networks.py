@@ -16,31 +16,32 @@ from jaxtune.learners.inputs import Inputs
 from jaxtune.learners.layers import HIDDEN_GAIN, TransposedDense, activated, dense, like_pytorch
 
 TOWERS = ("pi", "vf")
-_NETWORKS = ("mlp", "cnn", "nature_cnn", "lstm")
+NETWORKS = ("mlp", "cnn", "nature_cnn", "lstm")
 _HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
 
 
-def parse_network(written: object) -> str | Callable[..., object]:
+def parse_network(written: object, names: Sequence[str] = NETWORKS) -> str | Callable[..., object]:
     """Check `network`: a built-in's name, a reference to a Flax module, or the module."""
     if isinstance(written, str):
-        return written if ":" in written else to_option(written, _NETWORKS)
+        return written if ":" in written else to_option(written, names)
     if not callable(written):
-        raise ConfigError(
-            f"expected {', '.join(_NETWORKS)} or a Flax module, got {shown(written)}."
-        )
+        raise ConfigError(f"expected {', '.join(names)} or a Flax module, got {shown(written)}.")
     return written
 
 
-def parse_net_arch(written: object) -> list[int] | dict[str, list[int]]:
-    if not isinstance(written, Mapping):
+def parse_net_arch(
+    written: object, towers: Sequence[str] = TOWERS
+) -> list[int] | dict[str, list[int]]:
+    if not isinstance(written, Mapping) or not towers:
         return _parse_widths(written)
-    if set(written) != set(TOWERS):
-        raise ConfigError("name both towers and nothing else: {pi: [64, 64], vf: [64, 64]}.")
-    towers = {}
-    for tower in TOWERS:
+    if set(written) != set(towers):
+        example = ", ".join(f"{tower}: [64, 64]" for tower in towers)
+        raise ConfigError(f"name both towers and nothing else: {{{example}}}.")
+    widths = {}
+    for tower in towers:
         with under(tower):
-            towers[tower] = _parse_widths(written[tower])
-    return towers
+            widths[tower] = _parse_widths(written[tower])
+    return widths
 
 
 def _parse_widths(written: object) -> list[int]:

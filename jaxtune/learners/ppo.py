@@ -12,10 +12,10 @@ from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.common_hyperparameters import (
     COMMON_SEARCH_SPACE,
-    LR_SCHEDULES,
     common_hyperparameters,
 )
 from jaxtune.learners.minibatches import Size
+from jaxtune.learners.optimising import LR_SCHEDULES
 from jaxtune.learners.protocol import Hparams
 
 

@@ -11,6 +11,9 @@ A learner is written for one member and offers steps. The engine owns the loops 
     for piece in range(n_pieces(hp)):                 # the update
         agent, update = learn(agent, hp, rollout, reviewed, update, piece)
 
+A learner that `uses_replay` has no review. Each rollout's rows are added to its replay buffer,
+which `learn` gets in the rollout's place.
+
 Shapes are written with E for `n_envs`, T for the largest `n_steps` and S for a span's length.
 With many agents, a learner is one policy, and each of its agents counts as an environment.
 
@@ -78,14 +81,22 @@ class Update(NamedTuple):
 
 
 class Learner(Protocol):
-    """An on-policy learner for one member. Every method is pure.
+    """A learner for one member. Every method is pure.
 
     The *agent* is all that a member has learnt: weights, optimiser state and normalisers.
     The *memory* belongs to the episodes under way: a recurrent state, for example.
     """
 
     hyperparameters: ClassVar[Sequence[Hyperparameter]]
-    """Among them must be ``n_envs`` (a structure) and ``n_steps`` (a loop)."""
+    """Among them must be ``n_envs`` (a structure) and ``n_steps`` or ``train_freq`` (a loop)."""
+
+    uses_replay: ClassVar[bool] = False
+    """Whether to keep a replay buffer for it, of as many rows as its loop ``buffer_size`` says.
+
+    `learn` then gets a `Replay` as its `rollout`, and None as `reviewed`. In training, `hp` also
+    has ``step`` and ``total_steps``, as float32. A clone keeps its own buffer, and its memory
+    starts anew.
+    """
 
     search_space: ClassVar[Mapping[str, object]] = {}
     """What ``space: default`` searches, written as `hparams` is in an experiment file."""
@@ -129,6 +140,10 @@ class Learner(Protocol):
         self, agent: PyTree, hp: Hparams, memory: PyTree, note: PyTree, transition: Transition
     ) -> tuple[PyTree, PyTree, PyTree]:
         """The agent, the memory, and this step's row of the rollout, with leaves [E, ...]."""
+
+    def to_replay(self, row: PyTree) -> list[tuple[PyTree, jax.Array]]:
+        """What a step's row adds to the replay buffer: rows [E, ...], and which to keep."""
+        return [(row, jax.numpy.ones(len(jax.tree.leaves(row)[0]), bool))]
 
     def begin_review(self, agent: PyTree, hp: Hparams) -> PyTree:
         """The first carry of `review`."""

@@ -8,6 +8,7 @@ that is kept, and that counts from the next full one on.
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -25,6 +26,7 @@ from jaxtune.run.prepare.cohorts import Cohort
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.shift import Shift
 from jaxtune.run.state import RunState
+from jaxtune.store import replay_files
 from jaxtune.store.checkpoints import (
     Arrays,
     Checkpoint,
@@ -34,6 +36,9 @@ from jaxtune.store.checkpoints import (
     shard_checksums,
 )
 from jaxtune.store.folder import stored_status
+
+# Replay buffers are saved while training waits, so after a slow save the next one comes later.
+_TRAINING_PER_SAVE = 30
 
 
 def _arrays_of(population: Population) -> Arrays:
@@ -52,7 +57,7 @@ class Checkpointer:
         self._study, self._state, self._checkpoints = study, state, Checkpoints(path)
         self._writer = ThreadPoolExecutor(1, "jaxtune-checkpoint")
         self._writing: Future[None] | None = None
-        self._saved_at = time.monotonic()
+        self._saved_at, self._seconds_to_save = time.monotonic(), 0.0
         with distributed.together():
             self._open(path)
         if len(set(distributed.all_gather(self._number))) > 1:
@@ -65,7 +70,7 @@ class Checkpointer:
 
     def _open(self, path: Path) -> None:
         study, state = self._study, self._state
-        self._opened = self._checkpoints.newest()
+        self._opened = self._checkpoints.newest(self._check_replay)
         self._number = -1 if self._opened is None else self._opened.number
         if self._opened is not None:
             state.restore(self._opened.sections["ledger"], self._opened.notes["ledger"])
@@ -82,6 +87,12 @@ class Checkpointer:
             for _ in self._saved(cohort, members[state.has_work_left[members]]):
                 pass
 
+    def _check_replay(self, checkpoint: Checkpoint) -> None:
+        for arrays in checkpoint.sections.values():
+            if "state.cursor.next" in arrays:
+                folder = self._checkpoints.replay_folder(checkpoint.number)
+                replay_files.check(folder, arrays["members"])
+
     def _saved(self, cohort: Cohort, members: np.ndarray) -> Iterator[tuple[np.ndarray, Member]]:
         """For each saved population with some of `members`: which of them, and their state."""
         kept_in = self._state.kept_in[members]
@@ -89,6 +100,7 @@ class Checkpointer:
             if self._opened is None or self._opened.number != number:
                 self.wait()
                 self._opened = self._checkpoints.read(number)
+                self._check_replay(self._opened)
             for name in self._opened.notes["structures"]:
                 arrays = self._opened.sections[name]
                 is_here = (kept_in == number) & np.isin(members, arrays["members"])
@@ -102,10 +114,33 @@ class Checkpointer:
         for cohort, population in shift.populations.items():
             for which, saved in self._saved(cohort, shift.members[cohort]):
                 population.load(which, saved)
+            members = shift.members[cohort]
+            if cohort.workload.capacity and (self._state.kept_in[members] >= 0).any():
+                population.load_rings(partial(self._read_replay, members))
+
+    def _read_replay(self, members: np.ndarray, leaves: list[np.ndarray], rows: np.ndarray) -> None:
+        """`rows` of the population of `members` are in the slots of `leaves`."""
+        kept_in = np.where(rows >= 0, self._state.kept_in[members[rows]], -1)
+        for number in np.unique(kept_in[kept_in >= 0]).tolist():
+            wanted = np.where(kept_in == number, members[rows], -1)
+            replay_files.read(self._checkpoints.replay_folder(number), leaves, wanted)
+
+    def _write_replay(self, part: str, population: Population, members: np.ndarray) -> None:
+        assert population.members.cursor is not None
+        started, rows = time.monotonic(), population.slots.members_by_slot
+        replay_files.write(
+            self._checkpoints.replay_folder(self._number),
+            part,
+            jax.tree.leaves(population.rings),
+            np.where(rows >= 0, members[rows], -1),
+            *distributed.fetch(population.members.cursor),
+        )
+        self._seconds_to_save += time.monotonic() - started
 
     def is_due(self) -> bool:
         """Whether it is time to save, by this process's clock."""
         interval = to_seconds(self._study.experiment.run.checkpoint_every)
+        interval = max(interval, _TRAINING_PER_SAVE * self._seconds_to_save)
         is_writing = self._writing is not None and not self._writing.done()
         return not is_writing and time.monotonic() - self._saved_at >= interval
 
@@ -115,8 +150,11 @@ class Checkpointer:
         self._number += 1
         self.is_behind = not in_full
         sections, structures, sizes = {}, {}, {}
+        self._seconds_to_save = 0.0
         if shift is not None:
             for nth, (cohort, members) in enumerate(shift.members.items()):
+                if cohort.workload.capacity:  # first, so that no checkpoint lacks its buffers
+                    self._write_replay(f"part{nth}", shift.populations[cohort], members)
                 self._state.record_checkpoint(members, self._number)
                 content = named({"members": members, "values": shift.last_values(cohort)})
                 sections[f"part{nth}"] = content | _arrays_of(shift.populations[cohort])

@@ -68,7 +68,7 @@ class Shift:
     def _forecast(self, cohort: Cohort) -> np.ndarray:
         """Updates [members, intervals]. From step 0, so that a resumed run has the same layout."""
         steps, updates = np.zeros_like(self.members[cohort]), []
-        for _ in range(1 if "n_steps" in cohort.workload.constants else _FORECAST_INTERVALS):
+        for _ in range(1 if cohort.workload.length_of_all else _FORECAST_INTERVALS):
             steps, made = self._hparams[cohort].forecast(steps, self._evaluation_after(steps))
             updates.append(made)
         return np.stack(updates, axis=1)

@@ -13,7 +13,7 @@ def largest_rollout(experiment: Experiment, space: SearchSpace, clones: bool) ->
     """The most steps that one update can take a member. Rounds must be at least that far apart."""
     if experiment.trials == 0 and not clones:  # no member can leave the included configs
         space = space.narrowed(range(len(space.included)))
-    return max(space.reach("n_steps")) * max(space.reach("n_envs"))
+    return max(space.reach(space.rollout_length)) * max(space.reach("n_envs"))
 
 
 def check_interval(steps: int, rollout: int) -> None:

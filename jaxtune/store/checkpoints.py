@@ -102,12 +102,15 @@ class Checkpoints:
             raise Damaged(f"{path} is missing or damaged. Restore it from a copy, or start anew.")
         return Checkpoint(number, json.loads(sections.pop("notes")["json"].tobytes()), sections)
 
-    def newest(self) -> Checkpoint | None:
-        """The newest whole checkpoint that has the run state, or None if none has been written."""
+    def newest(self, check: Callable[[Checkpoint], None] = lambda _: None) -> Checkpoint | None:
+        """The newest whole checkpoint that has the run state, or None if none has been written.
+
+        `check` may raise Damaged too.
+        """
         damage, self._damaged = None, []
         for number in reversed(self.numbers()):
             try:
-                found = self.read(number)
+                check(found := self.read(number))
             except Damaged as error:
                 self._damaged.append(number)
                 damage = error
@@ -125,13 +128,22 @@ class Checkpoints:
         for later in self._damaged:
             copies = len(list(self.path.glob(f"{later}.damaged*")))
             (self.path / str(later)).rename(self.path / f"{later}.damaged{copies or ''}")
-        self.keep_only(range(number + 1))
+        self.keep_only(range(number + 1), is_idle=True)
 
-    def keep_only(self, numbers: Collection[int]) -> None:
+    def keep_only(self, numbers: Collection[int], is_idle: bool = False) -> None:
         for number in set(self.numbers()) - set(numbers):
             # Renamed first, so that a kill cannot leave half of one under its number.
             (self.path / str(number)).rename(self.path / f"{number}.removed-tmp")
         self._remove_drafts()
+        for buffers in self.path.glob("replay-*"):
+            # One with a higher number is being written now.
+            number = int(buffers.name.removeprefix("replay-"))
+            if number not in numbers and (is_idle or number < max(numbers)):
+                shutil.rmtree(buffers, ignore_errors=True)
+
+    def replay_folder(self, number: int) -> Path:
+        """Where the replay buffers of a checkpoint's members are."""
+        return self.path / f"replay-{number}"
 
     def _remove_drafts(self) -> None:
         for draft in self.path.glob("[0-9]*.*-tmp*"):

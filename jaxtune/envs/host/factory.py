@@ -221,7 +221,7 @@ class HostEnv:
 
     def arguments_for(self, values: Mapping[str, np.ndarray]) -> list[dict[str, object]]:
         """Each member's changes to the arguments, from the encoded hyperparameters [members]."""
-        members = [dict(self._fixed) for _ in values["n_steps"]]
+        members = [dict(self._fixed) for _ in next(iter(values.values()))]
         for name, declared in self._varied.items():
             kind = declared.type
             for own, number in zip(members, values[declared.name].tolist(), strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtune.config.references import resolve
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Range, draw
+from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, under, users_code
 from jaxtune.core.hyperparameters import LARGEST_INT, by_name
 from jaxtune.engine.environments import Environments
@@ -19,12 +20,13 @@ from jaxtune.engine.layout import (
     Plan,
     choose_pieces_per_loop,
     choose_tile,
+    few_pieces_of,
     share_learning,
 )
 from jaxtune.engine.member import PlayedEnv, Workload
 from jaxtune.engine.memory import Footprint, MemoryLimit, footprint_of
 from jaxtune.engine.policies import Policies
-from jaxtune.learners.acting import Acting
+from jaxtune.learners.observing import Observing
 from jaxtune.learners.protocol import Learner
 from jaxtune.run.prepare.hardware import Hardware
 
@@ -99,10 +101,12 @@ class CohortPlanner:
         envs: Environments,
         hardware: Hardware,
         fine_tunes: bool,
+        total_steps: int,
         space: SearchSpace,
     ) -> None:
         self._learner, self._envs, self._space = learner, envs, space
         self._hardware, self._fine_tunes = hardware, fine_tunes
+        self._total_steps, self._uses_replay = total_steps, getattr(learner, "uses_replay", False)
         self._constants: Config = {}
         self._traced: dict[str, jax.ShapeDtypeStruct] = {}
         self._largest: Config = {}
@@ -144,39 +148,57 @@ class CohortPlanner:
             return resolve(value)
 
     def _workload(self, env: PlayedEnv, settings: Config) -> Workload:
-        n_envs, n_steps = settings["n_envs"], settings["n_steps"]
+        length = self._space.rollout_length
+        n_envs, n_steps = settings["n_envs"], settings[length]
         width = n_envs * Policies.of(env.agent_axis).seats
         if width * n_steps > LARGEST_INT // 2:
             problem = f"a rollout of {width * n_steps:,} samples is too long."
-            raise ConfigError(f"{problem} Reduce n_steps or n_envs.", ("n_steps",))
+            raise ConfigError(f"{problem} Reduce {length} or n_envs.", (length,))
 
         def make(tile: int) -> Learner:
             spaces = env.spaces.observed, env.spaces.chosen
             return self._learner(*spaces, tile=tile, **settings | {"n_envs": width})
 
         probes = self._probes()
-        tile = choose_tile(self._hardware.plan_name, make, probes)
+        tile = choose_tile(self._hardware.plan_name, make, probes, length)
         learner = make(tile)
-        if np.max(learner.n_pieces(probes | {"n_steps": n_steps})) > LARGEST_INT // 2:
+        if np.max(learner.n_pieces(probes | {length: n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
         on_accelerator = self._hardware.plan_name == VMAP
-        if on_accelerator and isinstance(learner, Acting):
+        if on_accelerator and isinstance(learner, Observing):
             learner.suit_accelerator()
-        if self._fine_tunes and isinstance(learner, Acting):
+        if self._fine_tunes and isinstance(learner, Observing):
             learner.fine_tunes = True
+        traced, capacity, few_pieces = self._traced, 0, None
+        if self._uses_replay:
+            traced = traced | {"total_steps": jax.ShapeDtypeStruct((), np.float32)}
+            buffer_size = self._space.declared["buffer_size"].encode(settings["buffer_size"])
+            most_steps = ceil_div(self._total_steps, n_envs) + n_steps
+            capacity = int(min(max(buffer_size // width, 1), most_steps))
+            few_pieces = (
+                few_pieces_of(learner, self._corners()) if isinstance(learner, Observing) else None
+            )
         return Workload(
             env,
             learner,
             n_envs,
             n_steps,
             self._constants,
-            self._traced,
+            traced,
             tile,
             on_accelerator,
             choose_pieces_per_loop(learner, probes) if on_accelerator else 1,
-            share_learning(learner, probes),
+            share_learning(learner, probes, length),
             self._envs.scoring,
+            capacity,
+            few_pieces,
         )
+
+    def _corners(self) -> Config:
+        """Every combination of the loop hyperparameters' bounds and listed values."""
+        loops = {n: d for n, d in self._space.declared.items() if d.kind == "loop"}
+        reaches = [[*map(d.encode, self._space.reach(name))] for name, d in loops.items()]
+        return self._constants | dict(zip(loops, np.meshgrid(*reaches, sparse=True), strict=True))
 
     def _probes(self) -> Config:
         """Hyperparameters spread over the space, the same whatever the experiment's seed."""

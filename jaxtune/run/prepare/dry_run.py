@@ -10,6 +10,7 @@ from jaxtune.core.parsing import size_text
 from jaxtune.core.text import brief, counted, plain, table
 from jaxtune.engine import backend
 from jaxtune.engine.program import Phases
+from jaxtune.engine.training import updates_per_loop
 from jaxtune.gpu.cards import HOW_TO_INSTALL
 from jaxtune.gpu.counting import Block, Count, blocks_of
 from jaxtune.run.prepare.cohorts import Cohort, checkpoints_of, resident_bytes
@@ -48,6 +49,14 @@ def _memory(study: Study) -> Iterator[str]:
     allowed = f"{size_text(room.limit)} allowed{' on each device' if room.are_separate else ''}"
     in_shifts = f"in {counted(len(shifts), 'shift')}"
     yield f"Memory:   about {size_text(study.memory)} of the {allowed}, {in_shifts}"
+    if any(cohort.footprint.replay for cohort in study.cohorts):
+        sizes = [
+            sum(len(its) * (c.footprint.state + c.footprint.replay) for c, its in shift.items())
+            for shift in shifts
+        ]
+        # Besides the newest checkpoint of each member, the one before it and one being written.
+        disk = sum(sizes) + 2 * max(sizes) + sum(sizes) // 2 * study.scheduler.stops
+        yield f"Disk:     up to about {size_text(disk)}, for checkpoints with their replay buffers"
     processes = any(cohort.footprint.processes for cohort in study.cohorts)
     if room.are_separate or processes:
         saving = max(checkpoints_of(shift) for shift in shifts)
@@ -135,7 +144,9 @@ def describe_programs(study: Study) -> Iterator[str]:
                 f"XLA needs {size_text(needed)}, which is more than is allowed. If the card runs "
                 "out, the run goes on in smaller shifts. To plan for those, lower run.max_memory."
             )
-        yield f"Update:   {_told(update.count)}, for {counted(cohort.plan.group, 'member')}"
+        count = 1 if "act" in phases else updates_per_loop(cohort.workload)
+        members = counted(cohort.plan.group, "member") + f", in {count} updates" * (count > 1)
+        yield f"Update:   {_told(update.count)}, for {members}"
         if loops := len(list(update.waiting())):
             yield f"          That takes one turn of {counted(loops, 'loop')} of unknown length."
         if "act" in phases:

@@ -17,7 +17,7 @@ from jaxtune.config.writing import as_data
 from jaxtune.core import VERSION
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, Key, under
-from jaxtune.core.hyperparameters import by_name
+from jaxtune.core.hyperparameters import by_name, rollout_length
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
@@ -27,8 +27,11 @@ from jaxtune.engine.environments import Environments, set_up
 from jaxtune.engine.layout import VMAP
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.memory import MemoryLimit
+from jaxtune.engine.policies import Policies
+from jaxtune.envs.packing import has_pixels
 from jaxtune.envs.spaces import Box
 from jaxtune.gpu.cards import Card
+from jaxtune.learners.off_policy import OffPolicy
 from jaxtune.learners.protocol import Learner, takes_masks
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.run.prepare.cohorts import CohortPlanner
@@ -103,6 +106,8 @@ def prepare(
         trials = count_trials(experiment, space)
         if agent:
             agent.check(space, envs.fixed)
+        if isinstance(learner, type) and issubclass(learner, OffPolicy):
+            _check_off_policy(learner, space, envs.fixed, experiment.total_steps)
         space.refuse_settings_without_effect(isinstance(envs.fixed.spaces.action, Box))
         _check_needs(experiment, learner, envs.fixed, envs.scoring, hardware)
 
@@ -152,7 +157,9 @@ def _study(
     draws = first_draws(sampler, space, trials, stored)
     configs = with_stand_ins(draws, space, trials, experiment.seed)
     first_wave = configs[: len(space.included) + [*sampler.spec.wave_sizes, trials][0]]
-    planner_for = partial(CohortPlanner, learner, envs, hardware, agent is not None)
+    planner_for = partial(
+        CohortPlanner, learner, envs, hardware, agent is not None, experiment.total_steps
+    )
     cohorts = plan_cohorts(
         planner_for, space, first_wave, experiment.seeds, sampler, scheduler, hardware
     )
@@ -310,6 +317,25 @@ def _check_needs(
         raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
 
 
+def _check_off_policy(
+    learner: type[OffPolicy], space: SearchSpace, env: PlayedEnv, total_steps: int
+) -> None:
+    with under("algo"):
+        learner.check_actions(env.spaces.chosen)
+    if min(space.reach("learning_starts")) >= total_steps:
+        problem = f"is not below total_steps ({total_steps:,}), so nothing would be learnt."
+        raise ConfigError(f"{problem} Lower it.", ("hparams", "learning_starts"))
+    history = max(space.reach("frame_stack")) + has_pixels(env.spaces.observed)
+    seats = Policies.of(env.agent_axis).seats
+    if min(space.reach("buffer_size")) < (least := history * seats * max(space.reach("n_envs"))):
+        problem = f"must be at least {least:,}, to hold one transition of each environment."
+        raise ConfigError(problem, ("hparams", "buffer_size"))
+    is_aimed = "target_entropy" in space.declared and space.reach("target_entropy") != ["auto"]
+    if is_aimed and not any(isinstance(weight, str) for weight in space.reach("ent_coef")):
+        problem = "has no effect unless ent_coef is auto. Set that, or remove it."
+        raise ConfigError(problem, ("hparams", "target_entropy"))
+
+
 def _check_columns(study: Study) -> None:
     losses, varied = set(study.loss_names), set(study.space.varied)
     if taken := ((losses | varied) & FIXED_COLUMNS) | (losses & varied):
@@ -340,14 +366,19 @@ def _learner_of(algo: object) -> tuple[object, type[Learner]]:
     if isinstance(algo, str) and not is_reference(algo):
         if algo.strip().lower() not in LEARNERS:
             raise ConfigError(
-                f"{shown(algo)} is not an option. Choose from {', '.join(LEARNERS)}, or name an "
-                "on-policy learner of your own as file.py:object."
+                f"{shown(algo)} is not an option. Choose from {', '.join(LEARNERS)}, or name a "
+                "learner of your own as file.py:object."
             )
         algo = LEARNERS[algo.strip().lower()]
     learner = resolve(algo)
     kinds = {declared.name: declared.kind for declared in getattr(learner, "hyperparameters", ())}
     if not callable(learner) or not kinds:
-        raise ConfigError(f"expected ppo, a2c or a jaxtune.Learner class, got {shown(learner)}.")
-    if (kinds.get("n_envs"), kinds.get("n_steps")) != ("structure", "loop"):
+        raise ConfigError(
+            f"expected a name such as ppo or a jaxtune.Learner class, got {shown(learner)}."
+        )
+    length = rollout_length(by_name(learner.hyperparameters))
+    if (kinds.get("n_envs"), kinds.get(length)) != ("structure", "loop"):
         raise ConfigError("a learner must declare n_envs as a structure and n_steps as a loop.")
+    if getattr(learner, "uses_replay", False) and kinds.get("buffer_size") != "loop":
+        raise ConfigError("a learner that uses replay must declare buffer_size as a loop.")
     return next((name for name, known in LEARNERS.items() if known is learner), algo), learner

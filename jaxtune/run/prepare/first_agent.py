@@ -27,7 +27,7 @@ from jaxtune.engine.member import PlayedEnv
 from jaxtune.envs.checked import is_key
 from jaxtune.envs.match import EMPTY, Match, agents_of
 from jaxtune.envs.spaces import Spaces
-from jaxtune.learners.acting import Acting
+from jaxtune.learners.observing import Observing
 from jaxtune.results.policy import read_member
 from jaxtune.results.run_data import RunData, pick_member, seeds_of
 from jaxtune.run.prepare.cohorts import Cohort
@@ -103,7 +103,7 @@ class FirstAgent:
         shapes = workload.member_shapes.agent
         leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
         own = tuple(name for name, leaf in leaves.items() if is_key(leaf) or not leaf.size)
-        if isinstance(workload.learner, Acting):
+        if isinstance(workload.learner, Observing):
             own += tuple(x for x in leaves | arrays if x.startswith(f"{_AGENT}.optimiser"))
         for name in leaves | arrays:
             has, needs = _shape(arrays.get(name)), _shape(leaves.get(name))

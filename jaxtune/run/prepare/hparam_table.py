@@ -9,7 +9,7 @@ import numpy as np
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.hyperparameters import Hyperparameter, rollout_length
 
 NEVER = np.iinfo(np.int64).max
 
@@ -26,6 +26,7 @@ class HparamTable:
 
     def __init__(self, declared: Mapping[str, Hyperparameter], configs: Sequence[Config]) -> None:
         self._n_envs = np.array([config["n_envs"] for config in configs], np.int64)
+        self._length = rollout_length(declared)
         self._at_start: dict[str, np.ndarray] = {}
         self._scheduled: list[_Scheduled] = []
         for name, declaration in declared.items():
@@ -61,7 +62,7 @@ class HparamTable:
         """Where members at `steps` stop on their way to `targets`, and after how many updates."""
         updates = np.zeros_like(steps)
         while (steps < targets).any():
-            rollout = self.values_at(steps)["n_steps"] * self._n_envs
+            rollout = self.values_at(steps)[self._length] * self._n_envs
             distance = np.minimum(targets, self.next_change(steps)) - steps
             more = ceil_div(np.maximum(distance, 0), rollout)
             steps, updates = steps + more * rollout, updates + more

@@ -102,6 +102,8 @@ def _obstacles(space: SearchSpace, scheduler: CheckedScheduler) -> dict[str, str
     for name, what in [("clip_schedule", "clip range"), ("lr_schedule", "learning rate")]:
         if name in space.declared and "linear" in space.reach(name):
             obstacles["total_steps"] = f"the {what} has been annealed towards the old end"
+    if "exploration_fraction" in space.declared:
+        obstacles["total_steps"] = "exploration has been annealed over a share of the old steps"
     if scheduler.spec:
         obstacles["trials"] = "a scheduler's population is fixed"
     if scheduler.stops:

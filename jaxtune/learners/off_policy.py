@@ -1,0 +1,294 @@
+"""What DQN and SAC share: filling a replay buffer, and taking gradient steps on draws from it."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxtune.core.arrays import ceil_div, is_static, select
+from jaxtune.core.errors import under
+from jaxtune.core.hyperparameters import Hyperparameter as Declare
+from jaxtune.core.types import PyTree
+from jaxtune.envs.spaces import Space
+from jaxtune.learners.common_hyperparameters import (
+    NORMALISERS,
+    network_hyperparameters,
+    rate_hyperparameters,
+)
+from jaxtune.learners.features import features_for, flat
+from jaxtune.learners.minibatches import Size, random_bits
+from jaxtune.learners.moments import Moments
+from jaxtune.learners.networks import Tower, new_params, not_orthogonal, widths_of
+from jaxtune.learners.noise import Noise
+from jaxtune.learners.observing import Observing
+from jaxtune.learners.optimising import learning_rate
+from jaxtune.learners.protocol import Hparams, Transition, Update
+from jaxtune.learners.replay import Replay
+from jaxtune.learners.transitions import Batch, Row, Transitions
+
+# Where members' minibatches differ, a CPU works through them this many samples at a time.
+_TILE = 64
+_ADAM = optax.scale_by_adam(eps=1e-8)
+
+
+# fmt: off
+def off_policy_hyperparameters(
+    *, learning_rate: float, batch_size: int, tau: float, train_freq: int,
+    target_update_interval: int, net_arch: list[int], towers: tuple[str, ...]
+) -> tuple[Declare, ...]:
+    """Declare the shared hyperparameters, given the defaults in which the learners differ."""
+    return (
+        *rate_hyperparameters(learning_rate),
+        Declare("buffer_size", "loop", int, 1_000_000,
+                "The latest transitions that minibatches are drawn from.", low=1),
+        Declare("learning_starts", "value", int, 100,
+                "Steps of random actions before the first update.", low=0),
+        Declare("batch_size", "loop", int, batch_size,
+                "Transitions in a minibatch.", low=1, high=2**20),
+        Declare("train_freq", "loop", int, train_freq,
+                "Steps of each environment between updates.", low=1),
+        Declare("gradient_steps", "loop", int, 1,
+                "Minibatches in an update; -1 is one for each new transition.", low=-1, high=2**20),
+        Declare("target_update_interval", "value", int, target_update_interval,
+                "Between updates of the target network: DQN's steps, or SAC's gradient steps.",
+                low=1),
+        Declare("tau", "value", float, tau,
+                "How far each of those moves the target network.", low=0, high=1),
+        Declare("gamma", "value", float, 0.99,
+                "The discount factor.", low=0, high=1),
+        Declare("n_steps", "structure", int, 1,
+                "Rewards that a target sums before it bootstraps.", low=1, high=64),
+        Declare("n_envs", "structure", int, 1,
+                "Environments that each member steps together.", low=1),
+        *NORMALISERS,
+        *network_hyperparameters(net_arch, "relu", towers, is_recurrent=False),
+    )
+# fmt: on
+
+
+class Agent(NamedTuple):
+    params: dict[str, PyTree]
+    target: PyTree
+    optimiser: dict[str, PyTree]  # for each of `params`
+    obs_moments: Moments
+    return_moments: Moments
+    own: PyTree  # what the algorithm keeps count of
+
+
+class Memory(NamedTuple):
+    discounted_return: jax.Array  # [E], whose deviation scales rewards
+    time: jax.Array  # int32 [E], the steps of this episode that the buffer holds
+    frames: jax.Array | None
+    noise: Noise | None = None
+
+
+class Work(NamedTuple):
+    seed: jax.Array  # uint32 [], of the minibatches
+    learning_rate: jax.Array
+
+
+class Towers(nn.Module):
+    """Features, with any actions beside them, and then `count` towers of one shape."""
+
+    features: nn.Module | None
+    widths: tuple[int, ...]
+    n_outputs: int
+    activation: str
+    layer_norm: bool
+    count: int = 1
+    shows_last_layer: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, action: jax.Array | None = None) -> list[jax.Array]:
+        x = flat(inputs if self.features is None else self.features(inputs))
+        x = x if action is None else jnp.concatenate([x, action], axis=1)
+        shape = self.widths, self.n_outputs, 1.0, self.activation, self.layer_norm, False
+        towers = (
+            Tower(*shape, self.shows_last_layer, name=f"tower_{n}") for n in range(self.count)
+        )
+        return [tower(x) for tower in towers]
+
+    @nn.nowrap
+    def outputs(self, params: PyTree, *arguments: jax.Array) -> PyTree:
+        return self.apply({"params": params}, *arguments)
+
+
+Bits = Callable[..., jax.Array]
+"""(purpose, n) to random uint32 [B, n] for a batch's samples, or if they are shared to [n]."""
+
+Loss = Callable[[PyTree, Batch, Bits], tuple[jax.Array, PyTree]]
+"""From weights to each sample's loss [B], and to any other values [B] to report."""
+
+
+class OffPolicy(Observing):
+    """The base of DQN and SAC. One piece of an update is one gradient step. See `Learner`."""
+
+    uses_replay = True
+
+    @staticmethod
+    @abstractmethod
+    def check_actions(space: Space) -> None:
+        """Raise ConfigError for actions that it cannot learn."""
+
+    def __init__(
+        self, observation_space: Space, hparams: dict[str, Any], n_actions: int, n_flags: int
+    ) -> None:
+        super().__init__(observation_space, hparams)
+        sizes = n_actions, n_flags, self.config["n_steps"]
+        self._transitions = Transitions(observation_space, self.inputs, *sizes)
+
+    def _towers(self, tower: str, n_outputs: int, **settings: Any) -> Towers:
+        config = self.config
+        with under("network"):
+            features = features_for(config["network"], self.inputs)
+        shape = widths_of(config["net_arch"], tower), n_outputs
+        return Towers(features, *shape, config["activation_fn"], config["layer_norm"], **settings)
+
+    def _new_params(self, key: jax.Array, module: Towers, *action: jax.Array) -> PyTree:
+        example = jnp.zeros((1, *self.inputs.space.shape), jnp.float32)
+        return not_orthogonal(key, module.features, new_params(module, key, example, *action))
+
+    @abstractmethod
+    def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, PyTree]:
+        """A new agent's `params`, `target` and `own`."""
+
+    @abstractmethod
+    def _step(
+        self, agent: Agent, hp: Hparams, mean_of: Callable[..., PyTree], rate: jax.Array
+    ) -> tuple[Agent, list[jax.Array]]:
+        """One gradient step, and its losses. `mean_of` is `_mean_of`, for this minibatch."""
+
+    def init(
+        self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
+    ) -> Agent:
+        params, target, own = self._start(key, hp)
+        optimiser = {name: _ADAM.init(each) for name, each in params.items()}
+        agent = Agent(params, target, optimiser, *self._no_moments(), own)
+        return self._with_obs_moments(agent, hp, obs, alive)
+
+    def initial_memory(self, n_envs: int) -> Memory:
+        zeros = jnp.zeros(n_envs, jnp.float32), jnp.zeros(n_envs, jnp.int32)
+        return Memory(*zeros, self.inputs.no_frames(n_envs))
+
+    def _look(
+        self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array
+    ) -> tuple[jax.Array, Memory]:
+        chex.assert_shape(obs, (len(memory.time), *self.observation_space.shape))
+        inputs, frames = self._inputs(agent, hp, memory, obs)
+        return inputs, memory._replace(frames=frames)
+
+    def observe(
+        self, agent: Agent, hp: Hparams, memory: Memory, note: PyTree, transition: Transition
+    ) -> tuple[Agent, Memory, list[tuple[Row, jax.Array]]]:
+        """The note is the raw observations, and the actions as the buffer keeps them."""
+        chex.assert_shape([transition.reward, transition.terminated], (self.n_envs,))
+        rows = self._transitions.rows(*note, memory.time, transition)  # type: ignore[call-arg]
+        agent, memory = self._with_moments(agent, hp, memory, transition)
+        done, noise = transition.terminated | transition.truncated, memory.noise
+        memory = memory._replace(time=memory.time + 1)
+        memory = select(done, self.initial_memory(self.n_envs), memory)
+        return agent, memory._replace(noise=noise and noise.moved_on(transition.last)), rows
+
+    def review(self, agent: Agent, hp: Hparams, span: PyTree, carry: None) -> tuple[None, None]:
+        return None, None
+
+    def to_replay(self, row: PyTree) -> list[tuple[PyTree, jax.Array]]:
+        return row
+
+    def n_pieces(self, hp: Hparams) -> Size:
+        steps = hp["gradient_steps"]
+        if is_static(steps) and steps >= 0:
+            return steps
+        return steps + (steps < 0) * (hp["train_freq"] * self.n_envs + 1)
+
+    def begin_update(
+        self, agent: Agent, hp: Hparams, key: jax.Array, budget_left: jax.Array
+    ) -> Update:
+        work = Work(jax.random.bits(key, dtype=jnp.uint32), learning_rate(hp, budget_left))
+        losses = jnp.zeros(len(self.loss_names), jnp.float32)
+        return Update(losses, work, finished=hp["step"] <= hp["learning_starts"])
+
+    def learn(
+        self,
+        agent: Agent,
+        hp: Hparams,
+        rollout: Replay,
+        reviewed: None,
+        update: Update,
+        piece: jax.Array,
+    ) -> tuple[Agent, Update]:
+        def mean_of(function: Loss, params: PyTree) -> PyTree:
+            return self._mean_of(agent, hp, rollout, update.work.seed, piece, function, params)
+
+        agent, losses = self._step(agent, hp, mean_of, update.work.learning_rate)
+        means = update.losses + (jnp.stack(losses) - update.losses) / (piece + 1)
+        return agent, update._replace(losses=means)
+
+    def _mean_of(
+        self,
+        agent: Agent,
+        hp: Hparams,
+        replay: Replay,
+        seed: jax.Array,
+        piece: jax.Array,
+        function: Loss,
+        params: PyTree,
+    ) -> tuple[PyTree, PyTree]:
+        """The gradient of a loss's mean over the minibatch, and the means of its other values.
+
+        Neither the samples nor their random bits depend on how the minibatch is cut into tiles.
+        """
+        size, largest = hp["batch_size"], self.config["batch_size"]
+        tile = size if is_static(size) else largest if self.on_accelerator else min(largest, _TILE)
+
+        def standardised(obs: jax.Array) -> jax.Array:
+            return self.inputs.standardised(hp, agent.obs_moments, self.inputs.as_floats(obs))
+
+        def of_tile(nth: int | jax.Array) -> PyTree:
+            samples = nth * tile + jnp.arange(tile)
+
+            def bits(purpose: int, n: int, is_shared: bool = False) -> jax.Array:
+                counters = jnp.arange(n) if is_shared else samples[:, None] * n + jnp.arange(n)
+                return random_bits(seed, piece, purpose, counters)
+
+            def share(values: jax.Array) -> jax.Array:
+                return (
+                    values if is_static(size) else jnp.where(samples < size, values, 0)
+                ).sum() / size
+
+            def loss(params: PyTree) -> PyTree:
+                return jax.tree.map(share, function(params, batch, bits))
+
+            batch = self._transitions.batch(
+                replay,
+                bits(0, 1)[:, 0],
+                hp["gamma"],
+                standardised,
+                lambda x: self._scaled(agent, hp, x),
+            )
+            return jax.grad(loss, has_aux=True)(params)
+
+        if is_static(size) or tile == largest:
+            return of_tile(0)
+        zeros = optax.tree.zeros_like(jax.eval_shape(of_tile, 0))
+        return jax.lax.fori_loop(
+            0, ceil_div(size, tile), lambda nth, total: optax.tree.add(total, of_tile(nth)), zeros
+        )
+
+    @staticmethod
+    def _stepped(agent: Agent, name: str, gradient: PyTree, rate: jax.Array) -> Agent:
+        """After Adam's step on one of its `params`."""
+        direction, optimiser = _ADAM.update(gradient, agent.optimiser[name])
+        params = optax.tree.add_scale(agent.params[name], -rate, direction)
+        return agent._replace(
+            params=agent.params | {name: params}, optimiser=agent.optimiser | {name: optimiser}
+        )
+
+
+def moved_towards(target: PyTree, params: PyTree, share: jax.Array) -> PyTree:
+    return jax.tree.map(lambda old, new: (1 - share) * old + share * new, target, params)

@@ -1,0 +1,119 @@
+"""Replay buffers on disk, beside the checkpoint that holds their members.
+
+They may fill most of the memory, so they are written from where they lie, a little at a time, and
+only as far as they are filled. Reading a policy never opens them.
+"""
+
+import itertools
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxtune.core.errors import ConfigError, StorageError
+from jaxtune.core.types import PyTree
+from jaxtune.store.checkpoints import Damaged
+
+_BLOCK_BYTES = 32 * 2**20
+
+
+def write(
+    folder: Path,
+    part: str,
+    leaves: Sequence[jax.Array],
+    members: np.ndarray,
+    starts: np.ndarray,
+    filled: np.ndarray,
+) -> None:
+    """A file for each of this process's devices, of leaves [slots, policies, envs, capacity, ...].
+
+    `members` [slots] has -1 for a spare slot. For each ring, `starts` says where its next row goes,
+    and `filled` how many it has.
+    """
+    # In a ring that has wrapped round, the rows from here to its end are the oldest.
+    oldest = np.where(filled > starts, starts, leaves[0].shape[3]).reshape(leaves[0].shape[:3])
+    for shards in zip(*(leaf.addressable_shards for leaf in leaves), strict=True):
+        own = shards[0].index[0]
+        path = folder / f"{part}-{own.start or 0}.npz"
+        notes = {"members": members[own], "oldest": oldest[own], "capacity": leaves[0].shape[3]}
+        blocks = _blocks([shard.data for shard in shards], int(filled[own].max()))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                with zipfile.ZipFile(file, "w") as archive:
+                    for name, array in itertools.chain(notes.items(), blocks):
+                        with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                            np.lib.format.write_array(entry, np.asarray(array))
+                os.fsync(file.fileno())
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            raise StorageError.writing(path, error) from error
+
+
+def _blocks(shards: list[PyTree], rows: int) -> Iterator[tuple[str, np.ndarray]]:
+    for nth, shard in enumerate(shards):
+        is_here = next(iter(shard.devices())).platform == "cpu"
+        whole = np.from_dlpack(shard) if is_here else shard  # a view, which keeps no hold on it
+        row_bytes = shard.nbytes // shard.shape[0] // shard.shape[3]
+        slots = max(_BLOCK_BYTES // max(row_bytes * shard.shape[3], 1), 1)
+        step = max(_BLOCK_BYTES // max(row_bytes, 1), 1)
+        for slot in range(0, shard.shape[0], slots):
+            for row in range(0, rows, step):
+                block = np.asarray(whole[slot : slot + slots, :, :, row : row + step])
+                yield f"{nth}-{slot}-{row}", np.ascontiguousarray(block[:, :, :, : rows - row])
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
+        problem = f"{folder} is missing or damaged. Restore it from a copy, or start anew."
+        raise Damaged(problem) from None
+
+
+def check(folder: Path, members: np.ndarray) -> None:
+    """Raise Damaged unless the buffers of these members are whole."""
+    found = []
+    with _reading(folder):
+        for path in folder.glob("*.npz"):
+            with np.load(path) as archive:
+                if archive.zip.testzip():
+                    raise ValueError
+                found += archive["members"].tolist()
+        if not np.isin(members, found).all():
+            raise ValueError
+
+
+def read(folder: Path, leaves: list[np.ndarray], members: np.ndarray) -> None:
+    """Fill each slot of `leaves` with the buffers of its member, where that is not -1."""
+    slot_of = {member: slot for slot, member in enumerate(members.tolist()) if member >= 0}
+    with _reading(folder):
+        for path in folder.glob("*.npz"):
+            with np.load(path) as archive:
+                stored = archive["members"].tolist()
+                if not slot_of.keys() & stored:
+                    continue
+                for name in (name for name in archive.files if name[0].isdecimal()):
+                    nth, first, row = map(int, name.split("-"))
+                    for member, rings in zip(stored[first:], archive[name], strict=False):
+                        if member in slot_of:
+                            leaves[nth][slot_of[member], :, :, row : row + rings.shape[2]] = rings
+                before = int(archive["capacity"])
+                for member, oldest in zip(stored, archive["oldest"], strict=True):
+                    for leaf in leaves if member in slot_of else ():
+                        _keep_in_order(leaf[slot_of[member]], oldest, before)
+
+
+def _keep_in_order(rings: np.ndarray, oldest: np.ndarray, before: int) -> None:
+    """Rings grow with `total_steps`. Their oldest rows must then move, to lie at the end again."""
+    for place in np.argwhere(oldest < before) if rings.shape[2] > before else ():
+        ring, first = rings[tuple(place)], oldest[tuple(place)]
+        ring[first - before :] = ring[first:before]
