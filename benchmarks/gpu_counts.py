@@ -8,10 +8,12 @@ import os
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import harness
+from off_policy import DQN, SAC
 from speed import BREAKOUT, STANDARD
 
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data
+from jaxtune.engine.training import updates_per_loop
 from jaxtune.gpu.cards import CARDS
 from jaxtune.gpu.counting import blocks_of
 from jaxtune.run.prepare.dry_run import compiled_for_card, update_of
@@ -33,12 +35,12 @@ def ours(verdicts, name, experiment, *overrides):
     return study, count
 
 
-def rejaxs(verdicts, name, study):
+def rejaxs(verdicts, name, study, script="rejax_ppo.py"):
     first = study.configs[0]
     job = {"env": study.experiment.env.id, "card": H100.description}
     job["configs"] = [as_data(config) for config in study.configs]
-    job["total_steps"] = UPDATES * first["n_envs"] * first["n_steps"]
-    blocks = [blocks_of(harness.peer("rejax", "rejax_ppo.py", job).output)]
+    job["total_steps"] = UPDATES * first["n_envs"] * first[study.space.rollout_length]
+    blocks = [blocks_of(harness.peer("rejax", script, job).output)]
     while blocks[0].turns != UPDATES:
         blocks = blocks[1:] + blocks[0].inner
     verdicts.figure(f"{name}: rejax", told(blocks[0].count))
@@ -84,5 +86,28 @@ def other_learners(verdicts):
         verdicts.check(f"{name}: waits", count.waits, at_most=2)
 
 
+def off_policy(verdicts):
+    """Each update is one gradient step. rejax's branches are counted once each, and as waits."""
+    for workload in (DQN, SAC):
+        name = f"{workload.stem}, 32 members"
+        larger = "total_steps=1e5", "hparams.buffer_size=1e5"
+        study, count = ours(verdicts, name, workload, *larger)
+        theirs, (cohort,) = rejaxs(verdicts, name, study, "rejax_off_policy.py"), study.cohorts
+        updates, loop = (
+            updates_per_loop(cohort.workload),
+            update_of(compiled_for_card(study, cohort)),
+        )
+        verdicts.check(f"{name}: kernels a step", count.kernels / updates, at_most=theirs.kernels)
+        verdicts.check(f"{name}: waits a step", count.waits / updates, at_most=0.1)
+        share = _largest_kernel(loop) / (32 * cohort.footprint.replay)
+        verdicts.check(f"{name}: largest kernel's bytes, to the buffers'", share, at_most=0.5)
+
+
+def _largest_kernel(block):
+    return max([*block.kernel_bytes, *map(_largest_kernel, block.inner)], default=0)
+
+
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Counted for an H100", standard, other_environments, other_learners)
+    harness.run_parts(
+        __doc__, "Counted for an H100", standard, other_environments, other_learners, off_policy
+    )

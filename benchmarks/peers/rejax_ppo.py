@@ -41,7 +41,7 @@ def make(job, config):
     )
 
 
-def population(job):
+def population(job, make):
     """Functions that initialise and train all configs, which differ only in their learning rate."""
     algo = make(job, job["configs"][0]).replace(eval_callback=lambda *_: 0.0)
     rates = jnp.array([config["learning_rate"] for config in job["configs"]])
@@ -55,14 +55,16 @@ def population(job):
         own = algo.replace(learning_rate=rate)
         structure = jax.tree.structure(own.init_state(jax.random.PRNGKey(0)))
         state, _ = own.train(train_state=jax.tree.unflatten(structure, leaves))
-        return state.actor_ts.params, state.critic_ts.params
+        return [
+            getattr(state, x).params for x in ("actor_ts", "critic_ts", "q_ts") if hasattr(state, x)
+        ]
 
     return jax.jit(jax.vmap(init)), jax.jit(jax.vmap(train)), rates, keys, algo.total_timesteps
 
 
-def vmapped(job):
+def vmapped(job, make=make):
     """Compiling, initialising and training, each timed on its own, with no evaluation."""
-    init, train, rates, keys, steps = population(job)
+    init, train, rates, keys, steps = population(job, make)
     times = [time.perf_counter()]
     train = train.lower(rates, jax.eval_shape(init, rates, keys)).compile()
     init = init.lower(rates, keys).compile()
@@ -77,9 +79,9 @@ def vmapped(job):
     }
 
 
-def compiled_for_card(job):
+def compiled_for_card(job, make=make):
     """The text of the training program, for a card that need not be here."""
-    init, train, rates, keys, _ = population(job)
+    init, train, rates, keys, _ = population(job, make)
     card = get_topology_desc("card", "cuda", target_config=job["card"], topology="1x1x1")
     sharding = jax.sharding.SingleDeviceSharding(card.devices[0])
     shapes = jax.tree.map(

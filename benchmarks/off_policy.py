@@ -1,0 +1,89 @@
+"""DQN and SAC: their speed, their memory and their saving, and what they learn."""
+
+import re
+import sys
+
+import harness
+import zoo
+from speed import MATRIX_RATE
+
+DQN, SAC = (harness.HERE / "workloads" / f"{name}.yaml" for name in ("dqn", "sac"))
+ENVS = {DQN: "CartPole-v1", SAC: "Pendulum-v1"}
+
+
+def _tower(inputs, outputs):
+    return 2 * (inputs * 64 + 64 * 64 + 64 * outputs)
+
+
+# A backward pass costs as much as two forward ones, or as one if it only serves the actor.
+FLOP_PER_STEP = {
+    DQN: _tower(4, 2) * (1 + 32 * (1 + 3) / 4),
+    SAC: _tower(3, 2) * (1 + 256 * (1 + 3)) + 2 * _tower(4, 1) * 256 * (1 + 3 + 2),
+}
+MARKS = {("dqn", "Acrobot-v1"): -100, ("dqn", "MountainCar-v0"): -130, ("sac", "Pendulum-v1"): -200}
+
+
+def speed(verdicts):
+    rate = float(harness.timed([sys.executable, "-c", MATRIX_RATE]).output)
+    for workload, env in ENVS.items():
+        cache, ours, theirs = harness.scratch_folder(), [], []
+        for _ in range(2):
+            run = harness.sweep(workload, cache=cache)
+            steps, configs = int(run.output.members["steps"].max()), harness.configs_of(run.output)
+            job = {"env": env, "total_steps": steps, "configs": configs}
+            ours.append(harness.steps_per_second(run))
+            peer = harness.peer("rejax", "rejax_off_policy.py", job, cache=cache)
+            theirs.append(peer.output["steps_per_second"])
+        job["configs"] = configs[: harness.CORES]
+        sb3 = sum(steps / x for x in harness.peer("sb3", "sb3_off_policy.py", job).output)
+        name, best = workload.stem, max(ours)
+        verdicts.figure(
+            f"{name}: steps/s", f"{best:,.0f}; rejax {max(theirs):,.0f}; SB3 {sb3:,.0f}"
+        )
+        verdicts.check(f"{name}: to rejax", best / max(theirs), at_least=1.2, unit="×")
+        verdicts.check(f"{name}: to SB3", best / sb3, at_least=8 * (workload == DQN), unit="×")
+        share = best * FLOP_PER_STEP[workload] / rate
+        verdicts.figure(
+            f"{name}: share of the matrix rate", f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s"
+        )
+
+
+def memory(verdicts):
+    """Buffers that fill, and are most of the memory."""
+    changes = ["env=Breakout-MinAtar", "hparams.buffer_size=1e6", "total_steps=30_000", "trials=24"]
+    command = [sys.executable, "-m", "jaxtune.sweep", DQN, *changes, "validate=null", "--dry-run"]
+    planned = float(re.search(r"Memory: +about ([\d.]+) GB", harness.timed(command).output)[1])
+    run = harness.sweep(DQN, *changes)
+    verdicts.figure("planned, and peak", f"{planned} GB, {run.peak_bytes / 1e9:.1f} GB")
+    verdicts.check(
+        "peak beyond 1 GB, to the plan", (run.peak_bytes / 1e9 - 1) / planned, at_most=1.3
+    )
+    for name, summary in [("Breakout", run.output.summary), ("CartPole", _longer().summary)]:
+        seconds = summary["save_seconds"], summary["train_seconds"]
+        verdicts.figure(f"{name}: saving and training", "{:.1f} s and {:.0f} s".format(*seconds))
+        verdicts.check(f"{name}: saving", 100 * seconds[0] / seconds[1], at_most=5, unit="%")
+
+
+def _longer():
+    return harness.sweep(DQN, "hparams.buffer_size=1e6", "total_steps=300_000").output
+
+
+def learning(verdicts):
+    for (algo, env), mark in MARKS.items():
+        scores = list(zoo.scores_of(algo, env).members["score"])
+        verdicts.figure(f"{algo}, {env}", zoo.told(scores))
+        verdicts.check("the mean", sum(scores) / len(scores), at_least=mark)
+    result = harness.sweep(harness.EXPERIMENTS / "dqn_cartpole.yaml", "validate=auto").output
+    verdicts.figure("tuned DQN on CartPole-v1, retrained", f"{result.best.validation['mean']:.0f}")
+    verdicts.check("its best agent on new episodes", result.evaluate().score, at_least=475)
+
+
+def stable_baselines3(verdicts):
+    """The same entries in rl-zoo itself, on two seeds, which take a quarter of an hour."""
+    for algo, env in MARKS:
+        scores = zoo.in_rl_zoo(algo, env, zoo.zoo_file(algo), seeds=2)
+        verdicts.figure(f"{algo}, {env}", ", ".join(f"{score:.0f}" for score in scores))
+
+
+if __name__ == "__main__":
+    harness.run_parts(__doc__, "Off-policy", speed, memory, learning, stable_baselines3)
