@@ -12,7 +12,8 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 
-SAME_NAMES = ["learning_rate", "buffer_size", "learning_starts", "batch_size", "train_freq", "gradient_steps", "tau", "gamma", "n_steps", "target_update_interval", "ent_coef", "max_grad_norm", "use_sde"]
+SAME_NAMES = ("learning_rate", "buffer_size", "learning_starts", "batch_size", "train_freq", "tau")
+SAME_NAMES += ("gradient_steps", "gamma", "target_update_interval", "ent_coef", "max_grad_norm")
 
 
 def model_for(env, config, **env_kwargs):

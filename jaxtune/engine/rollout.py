@@ -9,7 +9,9 @@ from jax.extend.random import threefry2x32_p
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
+from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.packing import is_small
+from jaxtune.engine.fusing.rules import FOR_ACTING
 from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.engine.lanes import Iterations, Lanes
 from jaxtune.engine.member import Member, Traced, Workload
@@ -53,6 +55,8 @@ class Collector:
 
         if not block.on_accelerator:
             state = jax.lax.fori_loop(0, n_steps, step, state)
+        elif workload.length_of_all == 1:  # nothing to compute ahead, or to pack
+            state = rewritten(partial(step, jnp.int32(0)), FOR_ACTING)(state)
         elif isinstance(n_steps, int):
             state = self._chunk(state, traced, left, 0, n_steps)
         elif workload.n_spans == 1:

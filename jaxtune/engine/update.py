@@ -1,12 +1,15 @@
 """The loop of an update, for one block of policies."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from jaxtune.core.arrays import is_static
 from jaxtune.core.types import PyTree
+from jaxtune.engine.fusing.graph import rewritten
+from jaxtune.engine.fusing.rules import FOR_LEARNING
 from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.engine.lanes import Iterations, Lanes
 from jaxtune.engine.member import Buffers, Traced, Workload
@@ -59,6 +62,8 @@ class Updater:
             def step(state: Learning, nth: jax.Array) -> tuple[Learning, None]:
                 return learn(nth, state), None
 
+            if count == 1 and self.rings is not None:  # nothing to compute ahead
+                return rewritten(partial(learn, jnp.int32(first)), FOR_LEARNING)(state)
             pieces, ahead = first + jnp.arange(count), block.width * workload.bytes_ahead
             return fused_scan(step, state, pieces, ahead, is_learning=True)[0]
 

@@ -126,9 +126,10 @@ class SAC(OffPolicy):
             slow = jnp.log1p(jnp.maximum(log_std, 0) + 1e-6) + 1
             std = jnp.where(hp["use_expln"] & (log_std > 0), slow, jnp.exp(log_std))
             variances = sde_variances(rest, std)
-            noise = jnp.sqrt(variances) * normal
             if normal.ndim == 3:
                 noise = (rest[:, :, None] * normal * std).sum(axis=1)
+            else:
+                noise = jnp.sqrt(variances) * normal
             log_prob = normal_log_prob(noise, variances)
         action = jnp.tanh(means + noise)
         return action, log_prob - jnp.log(1 - action**2 + 1e-6).sum(axis=1)

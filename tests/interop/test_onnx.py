@@ -21,7 +21,7 @@ NEST = gym.Dict(
     b=gym.MultiDiscrete([2, 3], start=[5, 0]),
     action_mask=gym.Box(np.int8([1, 0, 0]), 1, (3,), np.int8),
 )
-CHOICES = gym.MultiDiscrete([2, 3], start=[1, -1])
+CHOICES = gym.MultiDiscrete([4, 6], start=[1, -1])
 
 
 class Busy(nn.Module):
@@ -68,7 +68,7 @@ def by_name(obs, name="observation"):
     ("observed", "acted", "settings"),
     [
         (VECTOR, gym.Box(-0.5, 0.5, (2, 1)), {"norm_obs": True, "use_sde": True}),
-        (VECTOR, gym.Box(-2, 2, (2,), int), {"layer_norm": True, "activation_fn": "gelu"}),
+        (VECTOR, gym.Box(-2, 2, (9,), int), {"layer_norm": True, "activation_fn": "gelu"}),
         (gym.Discrete(4, start=2), gym.MultiBinary(3), {"masked": True, "activation_fn": "elu"}),
         (
             VECTOR,
@@ -89,6 +89,8 @@ def by_name(obs, name="observation"):
         ),
         (gym.Dict(i=IMAGE, v=VECTOR), VECTOR, {"network": "nature_cnn", "frame_stack": 2}),
         (IMAGE, VECTOR, {"network": Busy}),
+        (VECTOR, gym.Discrete(4), {"kind": jt.DQN, "masked": True, "frame_stack": 2}),
+        (VECTOR, gym.Box(0, 3, (2,)), {"kind": jt.SAC, "norm_obs": True}),
     ],
 )
 def test_it_gives_predicts_actions_for_any_batch_size(observed, acted, settings):

@@ -1,4 +1,4 @@
-"""PPO and A2C for one hidden tanh layer, in float64, with gradients derived by hand."""
+"""The learners for one hidden tanh layer, in float64, with gradients derived by hand."""
 
 import numpy as np
 
@@ -77,14 +77,15 @@ def losses_and_gradient(network, log_std, batch, hp):
 
 
 class Adam:
-    first = second = steps = 0
+    def __init__(self, eps=1e-5):
+        self.eps, self.first, self.second, self.steps = eps, 0, 0, 0
 
     def direction(self, gradient):
         self.steps += 1
         self.first = 0.9 * self.first + 0.1 * gradient
         self.second = 0.999 * self.second + 0.001 * gradient**2
         root = np.sqrt(self.second / (1 - 0.999**self.steps))
-        return self.first / (1 - 0.9**self.steps) / (root + 1e-5)
+        return self.first / (1 - 0.9**self.steps) / (root + self.eps)
 
 
 class RMSprop:
@@ -93,3 +94,46 @@ class RMSprop:
     def direction(self, gradient):
         self.second = 0.99 * self.second + 0.01 * gradient**2
         return gradient / (np.sqrt(self.second) + 1e-5)
+
+
+def dqn_gradient(q, target, batch, double_q):
+    """Of the mean Huber loss."""
+    values, rows = forward(q, batch.inputs)[0], np.arange(len(batch.reward))
+    best = forward(q if double_q else target, batch.next_inputs)[0].argmax(1)
+    wanted = batch.reward + batch.discount * forward(target, batch.next_inputs)[0][rows, best]
+    d_values, action = np.zeros_like(values), batch.action[:, 0].astype(int)
+    d_values[rows, action] = (values[rows, action] - wanted).clip(-1, 1) / len(rows)
+    return backward(q, batch.inputs, d_values)
+
+
+def squashed(actor, obs, noise):
+    mean, log_std = np.split(forward(actor, obs)[0], 2, axis=1)
+    action = np.tanh(mean + np.exp(log_std) * noise)
+    log_prob = -(noise**2) / 2 - log_std - np.log(2 * np.pi) / 2 - np.log(1 - action**2 + 1e-6)
+    return action, log_prob.sum(1), np.exp(log_std)
+
+
+def critic_gradient(critics, target, actor, weight, batch, noise):
+    action, log_prob, _ = squashed(actor, batch.next_inputs, noise)
+    later = np.hstack(
+        [forward(q, np.hstack([batch.next_inputs, action]))[0] for q in target.values()]
+    )
+    wanted = batch.reward + batch.discount * (later.min(1) - weight * log_prob)
+    x = np.hstack([batch.inputs, batch.action])
+    return {
+        n: backward(q, x, (forward(q, x)[0] - wanted[:, None]) / len(x)) for n, q in critics.items()
+    }
+
+
+def actor_gradient(actor, critics, weight, obs, noise):
+    action, log_prob, std = squashed(actor, obs, noise)
+    values, slopes = [], []
+    for q in critics.values():
+        value, hidden = forward(q, np.hstack([obs, action]))
+        values.append(value)
+        slopes.append(((1 - hidden**2) * q["head"]["kernel"].T) @ q["layer_0"]["kernel"].T)
+    slope = np.where(values[0] < values[1], *slopes)[:, obs.shape[1] :]
+    d_mean = (weight * 2 * action / (1 - action**2 + 1e-6) - slope) * (1 - action**2)
+    return backward(
+        actor, obs, np.hstack([d_mean, d_mean * std * noise - weight]) / len(obs)
+    ), log_prob
