@@ -37,7 +37,7 @@ def forget_programs_if_many():
 
 def _env_key(env):
     if env.on_host:
-        return str((env.spaces.as_data(), env.process_bytes is None))
+        return str((env.spaces.as_data(), env.process_bytes is None, env.seats, env.copy_bytes))
     # The probes keep all their settings in public attributes, which the reference covers.
     kind = type(env.original)
     return "probes" in kind.__module__ and (

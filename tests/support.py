@@ -85,7 +85,7 @@ def score(state, members, steps, scores):
     dropped = np.isnan(returns[:, 0])
     steps = np.where(dropped, state.steps[members] + 1, steps)
     state.record_progress(members, steps, dropped, {})
-    stats = EpisodeStats(returns, None, np.zeros((n, 1), bool), ~dropped)
+    stats = EpisodeStats(returns, np.ones((n, 1)), np.zeros((n, 1), bool), ~dropped)
     evaluation = Evaluation(stats, {}, Tally(np.zeros(n), np.zeros(n)), {})
     state.record_evaluation(members, np.ones(n, bool), evaluation)
 

@@ -17,10 +17,11 @@ def export(
     trial: Trial = None,
     seed: Seed = None,
     agent: Annotated[
-        int | None, typer.Option(metavar="A", help="With many agents, whose policy; the first.")
+        str | None,
+        typer.Option(metavar="A", help="With many agents, its number or name; the first."),
     ] = None,
 ) -> None:
     """Write a policy as ONNX, or the winning config for rl-zoo."""
     with plain_messages():
-        load(folder).export(out, trial, seed, agent)
+        load(folder).export(out, trial, seed, int(agent) if agent and agent.isdecimal() else agent)
         tell(f"Wrote {out}.")

@@ -60,6 +60,9 @@ def resolve(value: object) -> Any:
             "jaxtune.tune again, or put it in a file and name it here as file.py:object."
         )
     search_working_folder()
+    if where.partition(".")[0] == "pettingzoo" and not importlib.util.find_spec("pettingzoo"):
+        problem = "pettingzoo is not installed. In jaxtune's clone, run:"
+        raise ConfigError(f'{problem} pip install ".[pettingzoo]"')
     with users_code(f"importing {where}"):
         path = file_of(value)
         module = _import_file(path) if path else importlib.import_module(where)

@@ -71,6 +71,7 @@ class EnvSpec(Section):
     wrappers: Annotated[list[Wrapper], BeforeValidator(_wrappers)] | None = _key(
         None, "Put round a Gymnasium environment, innermost first: module:Class, or {id, kwargs}."
     )
+    teams: Table = _key({}, "A PettingZoo environment's agents, as lists under their teams' names.")
 
 
 class OtherEnv(EnvSpec):

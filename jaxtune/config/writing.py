@@ -26,8 +26,8 @@ def as_data(value: object) -> Any:
         wrappers = [
             {"id": as_data(x.id), "kwargs": _argument(x.kwargs)} for x in value.wrappers or ()
         ]
-        wrapped = {"wrappers": wrappers} if wrappers else {}
-        return {"id": as_data(value.id), **_argument(arguments), **wrapped}
+        newer = {k: x for k, x in [("wrappers", wrappers), ("teams", _argument(value.teams))] if x}
+        return {"id": as_data(value.id), **_argument(arguments), **newer}
     if isinstance(value, Section):
         aliases = {name: field.alias for name, field in type(value).model_fields.items()}
         return {aliases.get(name) or name: as_data(item) for name, item in value}

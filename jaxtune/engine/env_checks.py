@@ -107,7 +107,11 @@ def _on_host(env: HostEnv, checks: HostChecks, masking: Masking) -> Iterator[Fin
     yield from checks.findings()
     if checks.gives_bytes:  # and so it could be played
         env.spaces = env.spaces.with_bytes([*map(min, env.spaces.are_bytes, checks.gives_bytes)])
+    env.copy_bytes = checks.copy_bytes
     yield from masking.settle(env, checks.has_mask)
+    if env.roster and env.roster.needs_masks and not masking.is_possible:
+        problem = "some agents have fewer actions than others, and this learner takes no mask."
+        yield Finding("FAIL", "action_masks", f"{problem} See jaxtune.Learner.", "refuse")
 
 
 def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> Iterator[Finding]:

@@ -159,7 +159,7 @@ class EnvHparams:
     def _try_on_host(self, env: HostEnv, name: str, values: list[Any], fixed: object) -> None:
         for value in values if env.can_be_remade else ():
             with _blaming(PREFIX + name, value):
-                self._check_spaces(env.spaces_with({name: value}), {})
+                self._check_spaces(*env.spaces_with({name: value}))
         other = next((value for value in values[::-1] if repr(value) != repr(fixed)), values[-1])
         env.rival_arguments = {**env.rival_arguments, name: other}
 

@@ -61,7 +61,9 @@ def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
         return other
     changes = {"kwargs": base.kwargs | other.kwargs, "params": base.params | other.params}
     wrappers = base.wrappers if other.wrappers is None else other.wrappers
-    return other.model_copy(update={"id": base.id, "wrappers": wrappers, **changes})
+    return other.model_copy(
+        update={"id": base.id, "wrappers": wrappers, "teams": other.teams or base.teams, **changes}
+    )
 
 
 def env_from(spec: EnvSpec) -> AnyEnv:
@@ -69,7 +71,7 @@ def env_from(spec: EnvSpec) -> AnyEnv:
         resolve(lost)  # which says that the object is needed again
     reload = partial(resolve, spec.id) if is_reference(spec.id) else None
     wrappers = [_wrapping(nth, each) for nth, each in enumerate(spec.wrappers or ())]
-    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload, wrappers)
+    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload, wrappers, spec.teams)
 
 
 def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
@@ -208,14 +210,20 @@ def scoring_on(env: AnyEnv, experiment: Experiment) -> Scoring:
 
 
 def _match(experiment: Experiment, env: AnyEnv, playing: list[str]) -> PlayedEnv:
-    if not isinstance(env, CheckedEnv) or not env.teams:
+    if not env.teams:
         return env
+    if isinstance(env, HostEnv):
+        return env.seated(playing, str(experiment.policies))
     return Match(env, playing, str(experiment.policies), str(experiment.eval.opponent))
 
 
 def _check_script(experiment: Experiment, env: AnyEnv) -> None:
-    if experiment.eval.opponent != "scripted" or not isinstance(env, CheckedEnv):
+    if experiment.eval.opponent != "scripted":
         return
+    if isinstance(env, HostEnv):
+        raise ConfigError(
+            "a PettingZoo environment has no script. Use random.", ("eval", "opponent")
+        )
     with users_code("the environment's scripted", "eval", "opponent"):
         if not hasattr(env.original, "scripted"):
             raise ConfigError("the environment has no scripted method. Add one, or use random.")

@@ -6,44 +6,71 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxtune.core.arrays import ceil_div
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
-from jaxtune.engine.host_steps import PolicyState, evaluation_shapes, with_flags
+from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, PolicyState, evaluation_shapes
 from jaxtune.engine.population import Evaluator, Failures, Population
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.vector import EVALUATING, StepResult, VectorEnv, seeds_for
-from jaxtune.envs.host.worker import StepBatch
+from jaxtune.envs.host.vector import EVALUATING, VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 
 Predict = Callable[[PolicyState, np.ndarray], tuple[PolicyState, jax.Array, jax.Array]]
 """`host_steps.predict`, compiled and given its agents."""
 
+_NONE = -1
+
 
 class _Episodes:
-    """One batch of episodes under way. Arrays are [members, width] or [members]."""
+    """All slots' episodes. A copy whose episode ends takes its member's next one.
 
-    def __init__(self, going: np.ndarray) -> None:
-        self.going = going.copy()
-        self.returns, self.lengths, self.metric = np.zeros((3, *going.shape))
-        self.is_finite = np.ones(len(going), bool)
-        self.lost = np.zeros(len(going), bool)
-        self.failures: Failures = {}
+    Attributes:
+        playing: [slots, width], each copy's episode, or _NONE.
+        is_new: [slots, width], where that is just starting.
+        returns, lengths, cut, metric: [slots, episodes].
+    """
 
-    def note(self, result: StepResult) -> StepBatch[np.ndarray]:
-        step = StepBatch.of(result.rows)
-        self.going = self.going & (step.terminated + step.truncated == 0) & ~result.lost[:, None]
-        self.lost |= result.lost
-        self.failures |= result.failures
-        return step
+    def __init__(self, envs: VectorEnv, count: int, limit: int) -> None:
+        self._step, self._count, self._limit = envs.step, count, limit
+        self.playing, self.is_new = np.full(envs.shape, _NONE), np.zeros(envs.shape, bool)
+        self._begun = np.zeros(envs.shape[0], int)
+        self.returns, self.lengths, self.cut, self.metric = np.zeros((4, envs.shape[0], count))
+
+    def begin(self, slots: np.ndarray) -> None:
+        """From the first episode."""
+        self.playing[slots], self._begun[slots] = _NONE, 0
+        self.returns[slots] = self.lengths[slots] = 0
+
+    def take_next(self, slots: np.ndarray) -> np.ndarray:
+        """Give the free copies of `slots` new episodes, and return those that got one."""
+        free = slots[:, None] & (self.playing == _NONE)
+        numbers = self._begun[:, None] + free.cumsum(axis=1) - 1
+        self.is_new[slots] = (starts := free & (numbers < self._count))[slots]
+        self.playing[starts] = numbers[starts]
+        self._begun += starts.sum(axis=1)
+        return starts
+
+    @property
+    def at_the_limit(self) -> np.ndarray:
+        """[slots, width]: the copies whose next steps must be their episodes' last."""
+        return np.take_along_axis(self.lengths, self.playing, axis=1) + 1 >= self._limit
+
+    def note_step(self, slots: np.ndarray) -> None:
+        step, stepped = self._step, slots[:, None] & (self.playing != _NONE) & ~self.is_new
+        places = np.nonzero(stepped)[0], self.playing[stepped]
+        has_ended = step.terminated[stepped, 0] + step.truncated[stepped, 0] > 0
+        self.returns[places] += step.score[stepped, 0]
+        self.lengths[places] += 1
+        self.metric[places], self.cut[places] = step.metric[stepped, 0], ~has_ended
+        is_over = has_ended | (self.lengths[places] >= self._limit)
+        self.playing[stepped] = np.where(is_over, _NONE, places[1])
 
 
 class HostEvaluator(Evaluator):
-    def __init__(self, loop: EvalLoop, members: int, workers: Workers) -> None:
+    def __init__(self, loop: EvalLoop, slots: int, workers: Workers) -> None:
         self._scoring = scoring = loop.scoring
-        self._state_shapes, flagged = evaluation_shapes(loop)
+        self._state_shapes, rows = evaluation_shapes(loop)
         assert isinstance(scoring.env, HostEnv)
-        shape = members, flagged.shape[0]
+        shape = slots, rows.shape[0]
         self._envs = VectorEnv(workers, scoring.env, shape, resets=False, info_key=scoring.info_key)
 
     def take_seconds(self) -> float:
@@ -61,44 +88,32 @@ class HostEvaluator(Evaluator):
         self, predict: Predict, slots: Slots, streams: np.ndarray, wanted: np.ndarray
     ) -> tuple[EpisodeStats, Failures]:
         """The episodes of the `wanted` members, whose seeds follow from their `streams`."""
-        (members, width), n_episodes = self._envs.shape, self._scoring.episodes
-        n_batches = ceil_div(n_episodes, width)
-        seeds = seeds_for(streams, n_batches * width).reshape(members, n_batches, width)
-        totals = np.zeros((4, members, n_batches, width))
+        envs, scoring, state = self._envs, self._scoring, slots.zeros(self._state_shapes)
+        seeds = seeds_for(streams, scoring.episodes)[slots.member_in]
+        episodes = _Episodes(envs, scoring.episodes, scoring.max_steps)
         failures: Failures = {}
-        is_finite = np.ones(members, bool)
-        for batch in range(n_batches):
-            owed = wanted.copy()
-            # Those who shared a worker with a member that killed it play the batch again.
-            while (owed := owed & is_finite & ~np.isin(np.arange(members), [*failures])).any():
-                is_real = batch * width + np.arange(width) < n_episodes
-                episodes = _Episodes(owed[:, None] & is_real)
-                self._play_out(episodes, predict, slots, seeds[:, batch], batch)
-                columns = [episodes.returns, episodes.lengths, episodes.going, episodes.metric]
-                totals[:, owed, batch] = np.stack(columns)[:, owed]
-                is_finite &= episodes.is_finite
-                failures |= episodes.failures
-                owed = episodes.lost
-        returns, lengths, cut, metric = totals.reshape(4, members, -1)[..., :n_episodes]
-        metric = metric if self._scoring.info_key else None
-        return EpisodeStats(returns, lengths.astype(np.int64), cut > 0, is_finite, metric), failures
-
-    def _play_out(
-        self, episodes: _Episodes, predict: Predict, slots: Slots, seeds: np.ndarray, batch: int
-    ) -> None:
-        limit, state = self._scoring.max_steps, slots.zeros(self._state_shapes)
-        obs = episodes.note(self._envs.reset(episodes.going, seeds)).first_obs
-        for t in range(limit):
-            if not episodes.going.any():
-                return
-            flags = np.full(len(obs), batch + 1 if t == 0 else 0)
-            state, *answer = predict(state, with_flags(obs, flags)[slots.member_in])
-            actions, agent_is_finite = slots.fetch(answer)
-            is_finite = np.isfinite(actions.reshape(*episodes.going.shape, -1)).all(axis=2)
-            episodes.is_finite &= agent_is_finite & (is_finite | ~episodes.going).all(axis=1)
-            episodes.going = going = episodes.going & episodes.is_finite[:, None]
-            step = episodes.note(self._envs.step(going, actions, cut=t + 1 == limit))
-            episodes.returns += step.reward
-            episodes.lengths += going
-            episodes.metric[going] = step.metric[going]
-            obs = step.final_obs
+        ready, is_finite = slots.spread(wanted), np.ones(envs.shape[0], bool)
+        while ready.any() or envs.busy.any():
+            if (steps := ready[:, None] & (episodes.playing != _NONE)).any():
+                flags = np.where(episodes.is_new, STARTED + episodes.playing, STEPPED)
+                envs.step.flag[:, :, 0] = np.where(steps, flags, RESTED)
+                state, *answer = predict(state, envs.rows)
+                actions, agent_is_finite = map(np.asarray, answer)
+                actions = actions.reshape(envs.actions.shape)
+                is_wild = steps & ~np.isfinite(actions.reshape(*envs.shape, -1)).all(axis=2)
+                is_finite &= ~ready | (agent_is_finite & ~is_wild.any(axis=1))
+                ready, steps = ready & is_finite, steps & is_finite[:, None]
+                envs.actions[steps] = actions[steps]
+            starts, cuts = episodes.take_next(ready), steps & episodes.at_the_limit
+            own_seeds = np.take_along_axis(seeds, episodes.playing, axis=1)
+            envs.send(steps, starts if starts.any() else None, own_seeds, cuts=cuts)
+            ready, lost, failed = envs.receive()
+            episodes.note_step(ready)
+            if lost.any():  # those who shared a worker with a member that killed it play again
+                failures |= {int(slots.member_in[slot]): why for slot, why in failed.items()}
+                lost[list(failed)] = False
+                episodes.begin(lost)
+                ready |= lost
+        found = episodes.returns, episodes.lengths.astype(np.int64), episodes.cut > 0, is_finite
+        metric = episodes.metric if scoring.info_key else None
+        return slots.by_member(EpisodeStats(*found, metric)), failures

@@ -1,29 +1,32 @@
 """Training a population whose environments are stepped on the host, by the worker processes."""
 
+import math
+import time
+
 import numpy as np
 
 from jaxtune.engine import host_steps
-from jaxtune.engine.host_steps import RESTARTED, RESTED, STEPPED, RolloutState
+from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, RolloutState
 from jaxtune.engine.member import Workload
 from jaxtune.engine.population import EncodedHparams, Population, Rollout
 from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.vector import TRAINING, StepResult, VectorEnv, seeds_for
-from jaxtune.envs.host.worker import StepBatch
+from jaxtune.envs.host.vector import TRAINING, VectorEnv, seeds_for
 
 
 class HostRollout(Rollout):
-    """Alternates between a compiled call that acts for all members, and a step of `envs`.
+    """Acts and learns for the members whose environments have answered, while the others' step.
 
     Such environments cannot be copied or saved, so clones and loaded members start new episodes.
+    `envs`, and all arrays here, have a row for each slot.
     """
 
     def __init__(self, workload: Workload, envs: VectorEnv) -> None:
         self._workload, self._envs = workload, envs
-        self._rows = np.zeros((*envs.shape, envs.row_size), np.float32)
-        self._events = np.full(envs.shape[0], RESTED)
+        self._events = np.full(envs.shape[0], RESTED)  # of the latest call, until it is recorded
         self._must_restart = np.ones(envs.shape[0], bool)
         self._state: RolloutState | None = None
         self._arguments: list[dict[str, object]] = [{}] * envs.shape[0]
+        self._seconds_to_update = 0.0
 
     def set_values(self, values: EncodedHparams) -> None:
         assert isinstance(self._workload.env, HostEnv)
@@ -32,13 +35,14 @@ class HostRollout(Rollout):
 
     def start(self, population: Population) -> np.ndarray:
         """A member whose environments fail observes zeros."""
-        while self._must_restart.any():
+        self._must_restart &= population.slots.members_by_slot >= 0
+        while self._must_restart.any() or self._envs.busy.any():
             self._reset(population, self._must_restart.copy())
-        return StepBatch.of(self._rows).first_obs
+            self._receive(population)
+        return population.slots.by_member(self._envs.rows)
 
-    def restart(self, members: np.ndarray) -> None:
-        self._must_restart |= members
-        self._state = None  # members may have changed their slots, and no rollout is under way
+    def restart(self, slots: np.ndarray) -> None:
+        self._must_restart |= slots
 
     def take_seconds(self) -> float:
         return self._envs.take_seconds()
@@ -49,49 +53,70 @@ class HostRollout(Rollout):
 
     def train(self, population: Population, quota: np.ndarray) -> None:
         """An interrupt costs only the rollouts under way."""
-        updates = population.slots.by_member(quota)
-        t = np.zeros_like(updates)
-        while (going := (updates > 0) & ~population.dropped).any():
-            if (restarting := going & self._must_restart).any():
+        envs, member_in = self._envs, population.slots.member_in
+        updates, t, n_steps = quota.copy(), np.zeros_like(quota), population.n_steps[member_in]
+        update_by = math.inf
+        while (going := (updates > 0) & ~population.dropped[member_in]).any() or envs.busy.any():
+            if (restarting := going & self._must_restart & ~envs.busy).any():
                 self._reset(population, restarting)
                 t[restarting] = 0
-                continue
-            actions = self._act(population)
-            is_finite = np.isfinite(actions.reshape(len(actions), -1)).all(axis=1)
-            population.drop(going & ~is_finite)
-            going &= is_finite
-            t += self._note(population, going, self._envs.step(going, actions), STEPPED)
-            if (is_full := going & (t == population.n_steps)).any():
-                self._act(population)  # which records the last step
-                ready = population.slots.spread(is_full)
-                self._state = population.learn("update", self._state, ready)
-                population.read_progress()
-                updates, t[is_full] = updates - is_full, 0
+            idle = going & ~envs.busy
+            if (stepping := idle & (t < n_steps)).any():
+                self._step(population, stepping)
+            # An update takes about as long for few members as for many. So the first to be ready
+            # wait for the others, but for no longer than an update takes.
+            if (is_full := idle & (t == n_steps)).any():
+                update_by = min(update_by, time.perf_counter() + self._seconds_to_update)
+                if not envs.busy.any() or time.perf_counter() >= update_by:
+                    self._update(population, is_full)
+                    updates, t[is_full], update_by = updates - is_full, 0, math.inf
+                    continue
+            fresh = self._receive(population, update_by - time.perf_counter())
+            t += fresh & (self._events == STEPPED)
 
     def _act(self, population: Population) -> np.ndarray:
-        """Send the latest step to the devices, and return the next actions."""
-        slots = population.slots
+        """Record the steps that have been answered, and return everyone's next actions."""
+        envs = self._envs
         if self._state is None:
-            self._state = slots.zeros(host_steps.training_shapes(self._workload)[0])
-        flagged = host_steps.with_flags(self._rows, self._events)[slots.member_in]
-        self._state, actions = population.call("act", self._state, flagged)
-        self._events[:] = RESTED
-        return np.asarray(actions)[slots.of_member]
+            self._state = population.slots.zeros(host_steps.training_shapes(self._workload)[0])
+        envs.step.flag[:, 0, 0] = np.where(envs.busy, RESTED, self._events)
+        self._state, actions = population.call("act", self._state, envs.rows)
+        self._events[~envs.busy] = RESTED
+        return np.asarray(actions).reshape(envs.actions.shape)
 
-    def _reset(self, population: Population, members: np.ndarray) -> None:
-        seeds = np.zeros(self._envs.shape, np.uint32)
-        seeds[members] = seeds_for(population.streams(TRAINING)[members], seeds.shape[1])
-        self._must_restart &= ~members
-        started = self._envs.reset(members, seeds, self._arguments)
-        self._note(population, members, started, RESTARTED)
+    def _step(self, population: Population, slots: np.ndarray) -> None:
+        envs, actions = self._envs, self._act(population)
+        if actions.dtype.kind == "f":
+            is_finite = np.isfinite(actions.reshape(len(actions), -1)).all(axis=1)
+            population.drop(population.slots.by_member(slots & ~is_finite))
+            slots = slots & is_finite
+        envs.actions[slots], self._events[slots] = actions[slots], STEPPED
+        envs.send(steps=np.broadcast_to(slots[:, None], envs.shape))
 
-    def _note(
-        self, population: Population, asked: np.ndarray, result: StepResult, event: int
-    ) -> np.ndarray:
-        """Keep a result for the next `_act`, and return the members that have one."""
-        answered = asked & ~result.lost
-        self._rows[answered], self._events[answered] = result.rows[answered], event
-        self._must_restart |= result.lost
-        self._must_restart[list(result.failures)] = False
-        population.fail(result.failures)
-        return answered
+    def _update(self, population: Population, slots: np.ndarray) -> None:
+        if (self._events[slots] != RESTED).any():
+            self._act(population)  # which records the last step
+        started = time.perf_counter()
+        self._state = population.learn("update", self._state, slots)
+        population.read_progress()
+        self._seconds_to_update = time.perf_counter() - started
+
+    def _reset(self, population: Population, slots: np.ndarray) -> None:
+        envs, seeds = self._envs, np.zeros(self._envs.shape, np.uint32)
+        streams = population.streams(TRAINING)[population.slots.member_in]
+        seeds[slots] = seeds_for(streams[slots], seeds.shape[1])
+        self._must_restart &= ~slots
+        self._events[slots] = STARTED
+        envs.send(None, np.broadcast_to(slots[:, None], envs.shape), seeds, self._arguments)
+
+    def _receive(self, population: Population, seconds: float = math.inf) -> np.ndarray:
+        """The slots whose rows are news."""
+        fresh, lost, failures = self._envs.receive(seconds)
+        if lost.any():
+            self._events[lost] = RESTED
+            self._must_restart |= lost
+            self._must_restart[list(failures)] = False
+            population.fail(
+                {int(population.slots.member_in[x]): why for x, why in failures.items()}
+            )
+        return fresh

@@ -1,45 +1,25 @@
 """The compiled half of playing in environments on the host: one call a step, for all members.
 
-What a step sends to the devices is one array, which crosses faster than two. So a flag rides in
-its last column.
+The call is given every member's rows. A flag in them says whose are news. The others' may be half
+written, and have no effect, so a member's results do not depend on who else is ready.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
 from jaxtune.engine import keys
 from jaxtune.engine.evaluate import EvalAgent, EvalLoop, all_finite
-from jaxtune.engine.member import Buffers, Member, Pending, Traced, Workload, fresh_episodes
-from jaxtune.envs.checked import Outcome
-from jaxtune.envs.host.worker import StepBatch, row_size
-from jaxtune.envs.packing import Words
+from jaxtune.engine.host_episodes import outcome_of, rows_shape, started
+from jaxtune.engine.member import Buffers, Member, Pending, Traced, Workload, stacked
+from jaxtune.envs.host.rows import StepBatch
 
-# In training, the flag says what has happened to a member's environments since the last call.
-RESTED, STEPPED, RESTARTED = range(3)
-
-# Each evaluation episode under way is one more copy of an environment, which may be large.
-_EPISODES_AT_ONCE = 4
-
-
-def with_flags(rows: np.ndarray, flags: np.ndarray) -> np.ndarray:
-    """Rows [members, envs, n] and flags [members], as one array."""
-    joined = np.empty((*rows.shape[:-1], rows.shape[-1] + 1), np.float32)
-    joined[..., :-1], joined[..., -1] = rows, flags[:, None]
-    return joined
-
-
-def _rows_and_flag(joined: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Undoes `with_flags`, for one member."""
-    return joined[:, :-1], joined[0, -1]
-
-
-def _flagged_shape(envs: int, columns: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((envs, columns + 1), jnp.float32)
+# The flag says what has happened to a copy since the last call. In an evaluation, it is STARTED
+# plus the number of the episode that has started.
+RESTED, STEPPED, STARTED = range(3)
 
 
 class RolloutState(NamedTuple):
@@ -54,38 +34,36 @@ def training_shapes(workload: Workload) -> tuple[RolloutState, jax.ShapeDtypeStr
     """Of the last two arguments of `act`."""
     member = workload.member_shapes
     _, pending = jax.eval_shape(workload.choose, member, workload.traced, 0, member.key)
-    state = RolloutState(workload.buffer_shapes, pending, jax.ShapeDtypeStruct((), jnp.int32))
-    return state, _flagged_shape(workload.n_envs, row_size(workload.env.spaces))
+    buffers = stacked(workload.buffer_shapes, *workload.policies.shape)
+    state = RolloutState(buffers, pending, jax.ShapeDtypeStruct((), jnp.int32))
+    return state, rows_shape(workload.env, workload.n_envs)
 
 
 def act(
-    workload: Workload, member: Member, traced: Traced, state: RolloutState, flagged: jax.Array
+    workload: Workload, member: Member, traced: Traced, state: RolloutState, rows: jax.Array
 ) -> tuple[Member, tuple[RolloutState, jax.Array]]:
     """Record what one member's environments did, and choose its next actions."""
-    rows, event = _rows_and_flag(flagged)
-    step, before = StepBatch.of(rows), member.episodes
-    stepped, fresh = (fresh_episodes(workload.env, x) for x in (step.final_obs, step.first_obs))
-    stepped = stepped._replace(reward_sum=before.reward_sum + step.reward, length=before.length + 1)
-    outcome = Outcome(stepped, step.reward, step.terminated > 0, step.truncated > 0)
-    episodes = select(outcome.terminated | outcome.truncated, fresh, stepped)
+    event, fresh = StepBatch.of(rows).flag[0, 0], started(workload.env, rows)
+    outcome, going_on = outcome_of(workload.env, member.episodes, rows)
+    episodes = select(outcome.terminated | outcome.truncated, fresh, going_on)
     moved_on = member._replace(key=jax.random.split(member.key)[0])
     recorded, row = workload.record(moved_on, traced, state.t, state.pending, outcome, episodes)
 
     def written(buffer: jax.Array, new: jax.Array) -> jax.Array:
         return buffer.at[jnp.where(event == STEPPED, state.t, len(buffer))].set(new, mode="drop")
 
-    buffers = state.buffers._replace(rollout=jax.tree.map(written, state.buffers.rollout, row))
+    rollout = jax.tree.map(workload.policies.map(written), state.buffers.rollout, row)
     restarted = member._replace(episodes=fresh, memory=workload.initial_memory())
-    member = select(event == STEPPED, recorded, select(event == RESTARTED, restarted, member))
+    member = select(event == STEPPED, recorded, select(event == STARTED, restarted, member))
     t = (state.t + (event == STEPPED)) % workload.length(traced)
-    t = jnp.where(event == RESTARTED, 0, t)
+    t = jnp.where(event == STARTED, 0, t)
     # The key moves on only with a step, so a member at rest is given the same actions again.
     action, pending = workload.choose(member, traced, t, jax.random.split(member.key)[1])
-    return member, (RolloutState(buffers, pending, t), action)
+    return member, (RolloutState(state.buffers._replace(rollout=rollout), pending, t), action)
 
 
 class PolicyState(NamedTuple):
-    """What stays on the device from step to step of one member's evaluation."""
+    """What stays on the device from step to step of an evaluation episode."""
 
     key: PyTree  # as plain numbers
     memory: PyTree
@@ -93,32 +71,33 @@ class PolicyState(NamedTuple):
 
 def evaluation_shapes(loop: EvalLoop) -> tuple[PolicyState, jax.ShapeDtypeStruct]:
     """Of the last two arguments of `predict`, for one member."""
-    is_a_process_each = getattr(loop.scoring.env, "process_bytes", None) is not None
-    width = 1 if is_a_process_each else min(loop.scoring.episodes, _EPISODES_AT_ONCE)
-    memory = jax.eval_shape(lambda: loop.initial_memory(width))
-    state = PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), memory)
-    return state, _flagged_shape(width, Words(loop.scoring.env.spaces).size)
+    width = loop.scoring.episodes_at_once
+    memory = jax.eval_shape(lambda: loop.initial_memory(1))
+    state = stacked(PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), memory), width)
+    return state, rows_shape(loop.scoring.env, width)
 
 
 def predict(
-    loop: EvalLoop, agents: EvalAgent, traced: Traced, states: PolicyState, flagged: jax.Array
+    loop: EvalLoop, agents: EvalAgent, traced: Traced, states: PolicyState, rows: jax.Array
 ) -> tuple[PolicyState, jax.Array, jax.Array]:
     """All members' actions in an evaluation, and whether their agents are finite.
 
-    As a batch of episodes starts, the flag is its number, from 1. Only then are agents checked.
+    Agents are checked only while some member starts its first episode.
     """
-    batch, width = _rows_and_flag(flagged[0])[1].astype(jnp.uint32), flagged.shape[1]
+    env = loop.scoring.env
 
-    def one(
-        agent: EvalAgent, traced: Traced, state: PolicyState, flagged: jax.Array
+    def in_one_copy(
+        agent: EvalAgent, traced: Traced, before: PolicyState, rows: jax.Array
     ) -> tuple[PolicyState, jax.Array]:
-        first_key = keys.unwrapped(jax.random.fold_in(agent.key, batch))
-        state = select(batch > 0, PolicyState(first_key, loop.initial_memory(width)), state)
+        flag, fresh = StepBatch.of(rows).flag[0].astype(jnp.int32), started(env, rows[None])
+        seen = select(flag >= STARTED, fresh, outcome_of(env, fresh, rows[None])[1])
+        first_key = keys.unwrapped(jax.random.fold_in(agent.key, flag))
+        state = select(flag >= STARTED, PolicyState(first_key, loop.initial_memory(1)), before)
         later, now = jax.random.split(keys.wrapped(state.key, agent.eval_key))
-        seen = fresh_episodes(loop.scoring.env, _rows_and_flag(flagged)[0])
         action, memory = loop.decide(agent.agent, traced, state.memory, seen, now)
-        return PolicyState(keys.unwrapped(later), memory), action
+        return select(flag == RESTED, before, PolicyState(keys.unwrapped(later), memory)), action[0]
 
-    unchecked = jnp.ones(len(flagged), bool)
-    is_finite = jax.lax.cond(batch > 0, jax.vmap(all_finite), lambda _: unchecked, agents.agent)
-    return *jax.vmap(one)(agents, traced, states, flagged), is_finite
+    is_due, unchecked = (StepBatch.of(rows).flag == STARTED).any(), jnp.ones(len(rows), bool)
+    is_finite = jax.lax.cond(is_due, jax.vmap(all_finite), lambda _: unchecked, agents.agent)
+    in_all_copies = jax.vmap(jax.vmap(in_one_copy, (None, None, 0, 0)))
+    return *in_all_copies(agents, traced, states, rows), is_finite

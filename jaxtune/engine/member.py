@@ -15,12 +15,12 @@ from jaxtune.core.hyperparameters import by_name, rollout_length
 from jaxtune.core.types import Array, PyTree
 from jaxtune.engine import counter, replay
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
+from jaxtune.engine.host_episodes import rows_shape, started
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.masks import has_legal_action
 from jaxtune.envs.match import Match
-from jaxtune.envs.packing import Words
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update, masked_by
 
@@ -31,6 +31,7 @@ Traced = Mapping[str, PyTree]
 """The hyperparameters that are arguments of the program, not constants in it."""
 
 
+_FEW_COPIES, _MANY_COPIES, _SMALL_COPY = 4, 16, 200_000  # the last in bytes
 _TILES_PER_SHARED_SPAN = 2
 # Where rollouts differ, an accelerator's host waits once a span, to learn whether another follows.
 _SHORTEST_SPAN_ON_ACCELERATOR = 16
@@ -86,6 +87,15 @@ class Scoring:
     def has_winner(self) -> bool:
         return isinstance(self.env, Match) and self.env.has_winner
 
+    @property
+    def episodes_at_once(self) -> int:
+        """On the host, each is one more copy of the environment for every member."""
+        assert isinstance(self.env, HostEnv)
+        if self.env.process_bytes is not None:
+            return 1
+        size = self.env.copy_bytes + bytes_of(rows_shape(self.env, 1))
+        return min(self.episodes, _MANY_COPIES if size < _SMALL_COPY else _FEW_COPIES)
+
 
 def start_episodes(env: PlayedEnv, keys: jax.Array, params: PyTree) -> Episode:
     assert not isinstance(env, HostEnv)
@@ -97,12 +107,6 @@ def step_episodes(
 ) -> Outcome:
     assert not isinstance(env, HostEnv)
     return jax.vmap(env.step, (0, 0, 0, None))(keys, episodes, actions, params)
-
-
-def fresh_episodes(env: PlayedEnv, words: jax.Array) -> Episode:
-    """New episodes of an environment that is stepped on the host, and keeps its state there."""
-    (obs, mask), n = Words(env.spaces).read(words), len(words)
-    return Episode(None, obs, jnp.zeros(n, jnp.float32), jnp.zeros(n, jnp.int32), mask=mask)
 
 
 def is_stuck(env: PlayedEnv, episodes: Episode) -> jax.Array:
@@ -209,7 +213,7 @@ class Workload:
     ) -> Member:
         """A new member. Its random stream follows from uint32 (seed, trial, member seed) alone.
 
-        `obs` are the first observations as `Words`, if the environments are on the host.
+        `obs` are the workers' first rows, if the environments are on the host.
         """
         chex.assert_shape(identity, (3,))
         trials_key = jax.random.wrap_key_data(identity[:2], impl="threefry2x32")
@@ -218,7 +222,7 @@ class Workload:
         if obs is None:
             episodes = start_episodes(self.env, keys[3:], self.own_params(env_params, traced))
         else:
-            episodes = fresh_episodes(self.env, obs)
+            episodes = started(self.env, obs)
 
         def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
             seen = (obs,) if alive is None else (obs, alive)
@@ -305,11 +309,14 @@ class Workload:
         terminated = policies.spread(outcome.terminated)
         if stepped.alive is not None:
             terminated |= ~policies.deal(stepped.alive)
+        truncated = policies.spread(outcome.truncated)
+        if outcome.left is not None:
+            truncated |= policies.deal(outcome.left)
         seen = (stepped.obs, episodes.obs, member.episodes.alive, episodes.alive, stepped.mask)
         transition = Transition(
             policies.deal(outcome.reward),
             terminated,
-            policies.spread(outcome.truncated),
+            truncated,
             jnp.broadcast_to(t == self.length(traced) - 1, policies.shape),
             *map(policies.deal, seen),
         )
@@ -392,13 +399,12 @@ class Workload:
             return self.take_step(member, traced, jnp.int32(0), env_params)
         episodes, never = member.episodes, jnp.zeros(self.n_envs, bool)
         _, pending = self.choose(member, traced, 0, member.key)
-        outcome = Outcome(episodes, episodes.reward_sum, never, never)
+        outcome = Outcome(episodes, jnp.zeros((self.n_envs, *self.env.agent_axis)), never, never)
         return self.record(member, traced, jnp.int32(0), pending, outcome, episodes)
 
     @property
     def first_obs_shape(self) -> jax.ShapeDtypeStruct | None:
-        shape = self.n_envs, Words(self.env.spaces).size
-        return jax.ShapeDtypeStruct(shape, jnp.float32) if self.env.on_host else None
+        return rows_shape(self.env, self.n_envs) if self.env.on_host else None
 
     @cached_property
     def member_shapes(self) -> Member:

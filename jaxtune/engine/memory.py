@@ -14,9 +14,11 @@ from jaxtune.core.types import PyTree
 from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.packing import is_small, width_of
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
+from jaxtune.engine.host_episodes import rows_shape
 from jaxtune.engine.layout import Plan
 from jaxtune.engine.member import Buffers, Member, Traced, Workload, bytes_of
 from jaxtune.engine.replay import Place
+from jaxtune.envs.host.factory import HostEnv
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
 # under halving the last. Either may hold a third in passing.
@@ -59,7 +61,7 @@ class Footprint:
     shared: int
     policies: int
     on_host: bool
-    processes: int  # those of its environments, if each copy has its own
+    processes: int  # its Python environments, in the processes that hold them
     replay: int = 0  # held once, and saved from where it lies
 
     @property
@@ -136,7 +138,6 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         acting += steps * _packed_row(workload)
         learning += min(pieces * learning, workload.bytes_ahead)
         evaluating += min(STEPS_PER_CHUNK * evaluating, LEAST_BYTES_AHEAD)
-    copies = [(workload.n_envs, workload.env), (1, scoring.env)]
     return Footprint(
         state,
         bytes_of(buffers),
@@ -148,8 +149,19 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=workload.policies.count,
         on_host=workload.env.on_host,
-        processes=sum(n * (getattr(env, "process_bytes", 0) or 0) for n, env in copies),
+        processes=_bytes_of_copies(workload),
         replay=bytes_of(workload.ring_shapes),
+    )
+
+
+def _bytes_of_copies(workload: Workload) -> int:
+    scoring = workload.scoring
+    copies = [(workload.env, workload.n_envs)]
+    copies += [(scoring.env, scoring.episodes_at_once)] if scoring.env.on_host else []
+    return sum(
+        count * ((env.process_bytes or env.copy_bytes) + bytes_of(rows_shape(env, 1)))
+        for env, count in copies
+        if isinstance(env, HostEnv)
     )
 
 
@@ -209,7 +221,7 @@ def fit(
         if fits and footprint.checkpoints(plan) <= room.on_host:
             return plan
         if fits and (footprint.cloning or at_once == least):
-            raise too_large_to_save(footprint.checkpoints(plan), room, footprint.processes > 0)
+            raise too_large_to_save(footprint.checkpoints(plan), room, footprint)
         if footprint.cloning and needed(lay_out(1, 1)) <= room.limit:
             raise cannot_stay_together(needed(plan), room)
         if at_once == least:
@@ -230,11 +242,11 @@ def cannot_stay_together(needed: int, room: MemoryLimit) -> ConfigError:
     )
 
 
-def too_large_to_save(needed: int, room: MemoryLimit, has_processes: bool) -> ConfigError:
+def too_large_to_save(needed: int, room: MemoryLimit, footprint: Footprint) -> ConfigError:
     what, setting = "saving the members that must train together", "net_arch"
-    if has_processes:
+    if footprint.processes > HOST_COPIES * footprint.state:
         what, setting = (
-            "a process for each environment of the members that train together",
+            "holding the environments of the members that train together",
             "n_envs",
         )
     return ConfigError(

@@ -44,7 +44,7 @@ class Rollout(Protocol):
         return None
 
     def set_values(self, values: EncodedHparams) -> None:
-        """Take note of the members' hyperparameters, if their environments are made from some."""
+        """Take note of each slot's hyperparameters, if its environments are made from some."""
         return
 
     def measure(self, population: "Population") -> None:
@@ -54,8 +54,8 @@ class Rollout(Protocol):
     def train(self, population: "Population", quota: np.ndarray) -> None:
         """Give each slot `quota` updates."""
 
-    def restart(self, members: np.ndarray) -> None:
-        """Start new episodes where `members` holds, as they have been cloned or loaded."""
+    def restart(self, slots: np.ndarray) -> None:
+        """Start new episodes where `slots` holds, as their members have been cloned or loaded."""
         return
 
     def take_seconds(self) -> float:
@@ -156,7 +156,7 @@ class Population:
         self.traced = self.slots.put(
             {name: values[name].astype(like.dtype) for name, like in workload.traced.items()}
         )
-        self.rollout.set_values(values)
+        self.rollout.set_values({name: x[self.slots.member_in] for name, x in values.items()})
         self.n_steps = values[workload.length_name].astype(np.int64)
         self._cost = update_cost(self.program.plan.name, workload, values)[self.slots.member_in]
 
@@ -230,15 +230,16 @@ class Population:
     ) -> None:
         """Make each member a clone of its donor at `steps`, and balance the devices anew."""
         was_in = self.slots.of_member.astype(np.int32)
-        if self.rings is None:
+        workload = self.program.workload
+        if self.rings is None and not workload.env.on_host and not workload.scoring.env.on_host:
             self._lay_out(values, updates)
-        else:  # members stay with their buffers
+        else:  # members stay with their buffers and their copies of an environment
             self.set_values(values)
         sources = self.slots.put((was_in[donors], was_in))
         self.members = self.program.phases["clone"](self.shared, self.members, *sources)
         self.members = self.members._replace(steps=self.slots.put(counter.from_int64(steps)))
         self.read_progress()
-        self.rollout.restart(donors != np.arange(len(donors)))
+        self.rollout.restart(self.slots.spread(donors != np.arange(len(donors))))
 
     def streams(self, purpose: int) -> np.ndarray:
         """[members, 5]: what the seeds of environments on the host follow from."""
@@ -262,7 +263,7 @@ class Population:
         self._is_empty = False
         self.read_progress()
         self._failures = {row: why for row, why in self._failures.items() if not which[row]}
-        self.rollout.restart(which)
+        self.rollout.restart(self.slots.spread(which))
 
     def load_rings(self, fill: Callable[[list[np.ndarray], np.ndarray], None]) -> None:
         """Make the replay buffers a device at a time, so that the host never holds them all.

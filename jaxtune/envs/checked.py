@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     terminated: jax.Array
     truncated: jax.Array
     info: Mapping[str, PyTree] | None = None
+    left: jax.Array | None = None  # the agents that are cut short here, while others may go on
 
 
 def example_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.protocol import MultiAgentEnv, Step
+from jaxtune.envs.roster import team_of
 from jaxtune.envs.spaces import Box, Spaces, describe
 
 
@@ -21,10 +22,6 @@ class State(NamedTuple):
     inner: PyTree
     alive: jax.Array
     time: jax.Array
-
-
-def _team_of(agent: str) -> str:
-    return agent.rstrip("0123456789").rstrip("_") or "agent"
 
 
 class JaxMarlEnv(MultiAgentEnv):
@@ -40,8 +37,8 @@ class JaxMarlEnv(MultiAgentEnv):
         self._env = env
         maskers = [kind.__name__ for kind in type(env).__mro__ if "get_avail_actions" in vars(kind)]
         self.action_masks = self._available if {*maskers} - {"MultiAgentEnv"} else None
-        self.teams = dict(Counter(map(_team_of, env.agents)))
-        self._agents = [a for team in self.teams for a in env.agents if _team_of(a) == team]
+        self.teams = dict(Counter(map(team_of, env.agents)))
+        self._agents = [a for team in self.teams for a in env.agents if team_of(a) == team]
 
         # The declared observation spaces are not always those of the observations.
         obs = jax.eval_shape(env.reset, jax.random.key(0))[0]

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import Array
-from jaxtune.envs.spaces import MASK_ENTRY, Spaces, describe
+from jaxtune.envs.spaces import MASK_ENTRY, Box, Spaces, bounds_of, describe
 
 
 def no_legal_action(env_name: str) -> str:
@@ -50,6 +50,55 @@ def has_legal_action(spaces: Spaces, mask: Array) -> Any:
     for start, end in itertools.pairwise(ends):
         found = found & mask[..., start:end].any(axis=-1)
     return found
+
+
+class BadMask(ConfigError):
+    pass
+
+
+def checked_mask(spaces: Spaces, given: object, owner: str, has_ended: bool) -> np.ndarray | None:
+    """A mask that is `given` on the host, if any. After an episode's end it may be empty."""
+    if given is None:
+        return None
+    try:
+        mask = as_mask(spaces, given)
+    except ConfigError as error:
+        raise BadMask(error.problem, place=owner) from None
+    if has_legal_action(spaces, mask):
+        return mask
+    if has_ended:
+        return None
+    raise BadMask(no_legal_action(owner))
+
+
+def random_action(
+    spaces: Spaces,
+    rng: np.random.Generator,
+    mask: np.ndarray | None = None,
+    as_chosen: bool = False,
+) -> np.ndarray:
+    """A legal one, uniformly, or from a standard normal where the space has no bounds.
+
+    It is as the environment takes it, or `as_chosen` by a learner.
+    """
+    space, (low, high) = spaces.action, bounds_of(spaces.action)
+    if isinstance(space, Box):
+        with np.errstate(invalid="ignore", over="ignore"):
+            uniform = low + rng.random(space.shape) * (high - low)
+        drawn = np.where(
+            np.isfinite(uniform), uniform, rng.normal(size=space.shape).clip(low, high)
+        )
+        return (
+            drawn
+            if as_chosen
+            else np.asarray(drawn.round() if spaces.rounds else drawn, spaces.action_dtype)
+        )
+    if mask is None or not mask.any():
+        chosen = np.reshape([rng.integers(n) for n in spaces.options], space.shape)
+    else:
+        rows = np.split(mask, np.cumsum(spaces.options)[:-1])
+        chosen = np.reshape([rng.choice(np.flatnonzero(row)) for row in rows], space.shape)
+    return chosen if as_chosen else spaces.act_in_python(chosen)
 
 
 def nearest_legal(spaces: Spaces, chosen: np.ndarray, mask: np.ndarray) -> np.ndarray:

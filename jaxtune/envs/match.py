@@ -1,6 +1,6 @@
 """Multi-agent play: each learning agent has a *seat* at a policy, and the rest are opponents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,23 +8,7 @@ import numpy as np
 
 from jaxtune.core.types import PyTree
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_legal_actions
-
-EMPTY = -1
-
-
-def agents_of(teams: Mapping[str, int]) -> dict[str, np.ndarray]:
-    ends = np.cumsum(list(teams.values()))
-    return {name: np.arange(end - teams[name], end) for name, end in zip(teams, ends, strict=True)}
-
-
-def seating(teams: Mapping[str, int], playing: Sequence[str], policies: str) -> np.ndarray:
-    """The agent in each seat [P, S] of each policy. A smaller team leaves seats EMPTY."""
-    agents = [agents_of(teams)[name] for name in playing]
-    if policies == "team":
-        size = max(map(len, agents))
-        return np.stack([np.pad(a, (0, size - len(a)), constant_values=EMPTY) for a in agents])
-    everyone = np.concatenate(agents)
-    return everyone[:, None] if policies == "independent" else everyone[None]
+from jaxtune.envs.roster import EMPTY, agents_of, seating
 
 
 class Match:

@@ -95,7 +95,7 @@ class Words:
         """Into float32 [size]. What no policy will see may be outside its space."""
         spaces = self.spaces
         if type(obs) is np.ndarray and obs.shape == self._plain_shape:
-            row[: self.n_floats] = obs.ravel()
+            row[: obs.size] = obs if obs.ndim == 1 else obs.ravel()
             return
         if is_seen:
             spaces.check_integers(obs)
@@ -111,8 +111,12 @@ class Words:
                 flat = flattened(name, space, part, np, ())
                 floats[: len(flat)], floats = flat, floats[len(flat) :]
 
-    def write_mask(self, row: np.ndarray, mask: np.ndarray | bool) -> None:
-        row[self.n_floats :].view(np.uint8)[self.n_pixels :][: self.spaces.mask_size] = mask
+    def mask_in(self, row: np.ndarray) -> np.ndarray:
+        return row[self.n_floats :].view(np.uint8)[self.n_pixels :][: self.spaces.mask_size]
+
+    def write_mask(self, row: np.ndarray, mask: np.ndarray | None) -> None:
+        """None is written as an empty one."""
+        self.mask_in(row)[:] = 0 if mask is None else mask
 
     def read(self, rows: Any) -> tuple[Any, Any]:
         """The observations and the masks in a JAX array [envs, size]."""

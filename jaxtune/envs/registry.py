@@ -26,6 +26,7 @@ from jaxtune.envs.host.factory import (
     is_maker,
     with_own_tables,
 )
+from jaxtune.envs.host.pettingzoo_copy import is_pettingzoo
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.spaces import Spaces
@@ -85,15 +86,18 @@ def make_env(
     params: _Kwargs | None = None,
     reload: Callable[[], object] | None = None,
     wrappers: Sequence[Wrapping] = (),
+    teams: Mapping[str, Sequence[object]] | None = None,
 ) -> AnyEnv:
     """Make and check an environment from an id, an instance, a class or a factory function.
 
     `reload` gives `source` again in a worker process. Without it, `source` is sent there.
     """
     source, kwargs, env = _constructed(source, kwargs or {})
-    if is_gymnasium(env):
+    if is_pettingzoo(env) or is_gymnasium(env):
         changed(None, params or {})  # which refuses any
-        return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs, wrappers), source)
+        return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs, wrappers, teams), source)
+    if teams:
+        raise ConfigError("only a PettingZoo environment takes them. Remove it.", ("teams",))
     if wrappers:
         problem = "only a Gymnasium environment takes wrappers. Name one, as gymnasium:<id>."
         raise ConfigError(problem, ("wrappers",))

@@ -148,7 +148,7 @@ def as_arrays(space: NestedSpace, obs: PyTree, xp: ModuleType = np) -> list[PyTr
     return [xp.array(part) for _, _, part in parts_of(space, obs)]
 
 
-def _leaves(space: NestedSpace) -> list[Space]:
+def leaves_of(space: NestedSpace) -> list[Space]:
     return [leaf for _, leaf, _ in parts_of(space, space)]
 
 
@@ -159,7 +159,7 @@ def _is_image(space: Space) -> bool:
     return bool(np.all(low == 0) and np.all(high == 255))
 
 
-def _width(space: Space) -> int:
+def width_of(space: Space) -> int:
     if isinstance(space, Discrete):
         return space.n
     return int(space.nvec.sum()) if isinstance(space, MultiDiscrete) else math.prod(space.shape)
@@ -250,15 +250,15 @@ class Spaces:
         parts = tuple(
             _scaled(x)
             if isinstance(x, Box) and _is_image(x)
-            else Box(-np.inf, np.inf, (_width(x),))
-            for x in _leaves(space)
+            else Box(-np.inf, np.inf, (width_of(x),))
+            for x in leaves_of(space)
         )
-        return Joined(-np.inf, np.inf, (sum(map(_width, parts)),), parts)
+        return Joined(-np.inf, np.inf, (sum(map(width_of, parts)),), parts)
 
     @property
     def are_bytes(self) -> list[bool]:
         """For each part of an observation, whether it is an image of bytes."""
-        return [isinstance(part, Pixels) for part in _leaves(self.observation)]
+        return [isinstance(part, Pixels) for part in leaves_of(self.observation)]
 
     def with_bytes(self, are_bytes: Sequence[bool]) -> "Spaces":
         """With each image marked by what the environment gives, whatever it has declared."""
@@ -289,7 +289,7 @@ class Spaces:
         if not isinstance(space, dict) or not isinstance(space.get(MASK_ENTRY), Box | MultiBinary):
             return None
         before = list(space.values())[: list(space).index(MASK_ENTRY)]
-        start = sum(_width(leaf) for part in before for leaf in _leaves(part))
+        start = sum(width_of(leaf) for part in before for leaf in leaves_of(part))
         return slice(start, start + math.prod(space[MASK_ENTRY].shape))  # type: ignore[union-attr]
 
     @cached_property
@@ -313,6 +313,10 @@ class Spaces:
         if self.rounds:
             return chosen.round().astype(np.int32)
         return chosen + self.action.start if hasattr(self.action, "start") else chosen
+
+    def mask_for_learner(self, mask: Any, xp: ModuleType, batch: tuple[int, ...]) -> Any:
+        """The environment's mask [*batch, mask_size], or None, as a learner takes it."""
+        return mask
 
     def act_in_python(self, chosen: Array) -> np.ndarray:
         """As `act`, in the very type that the environment's space declares."""

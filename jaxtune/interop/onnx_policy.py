@@ -84,7 +84,7 @@ class _Acting:
         mask = given["action_masks"][None] if "action_masks" in given else None
         if spaces.masked and spaces.mask_columns:
             mask = obs[:, spaces.mask_columns] != 0
-        memory = dict(self._fresh)
+        memory, mask = dict(self._fresh), spaces.mask_for_learner(mask, jnp, (1,))
         if self._changing:
             memory |= self._unravel((given["state"] + self._start).astype(self._start.dtype))
         action, after = self._predict(list(memory.values()), obs, mask)

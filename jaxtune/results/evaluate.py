@@ -121,7 +121,7 @@ class Evaluation:
     def draw(self, gif: Path) -> str:
         """Write one more episode to a file, and return a line that says so."""
         if self._env.on_host:
-            drawn = host_frames(self._loop(1), self._trained.policy(None), self._experiment.seed)
+            drawn = host_frames(self._loop(1), self._agent, self._experiment.seed)
         else:
             drawn = compiled_frames(self._loop(1), self._agent)
         frames = write_gif(gif, drawn)

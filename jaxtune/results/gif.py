@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -11,10 +12,11 @@ from PIL import Image
 
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
+from jaxtune.engine import host_steps
 from jaxtune.engine.evaluate import EvalAgent, EvalLoop
+from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.worker import checked_mask, checked_reset, checked_step
-from jaxtune.results.policy import Policy
+from jaxtune.envs.host.rows import StepBatch
 
 _FRAME_MS, _SHORTEST_FRAME_MS = 80, 20  # browsers slow down shorter ones
 _MOST_FRAMES = 1024
@@ -42,21 +44,26 @@ def compiled_frames(loop: EvalLoop, eval_agent: EvalAgent) -> Iterator[Frame]:
         playing = step(env.params, eval_agent.agent, {}, playing, t)
 
 
-def host_frames(loop: EvalLoop, policy: Policy, seed: int) -> Iterator[Frame]:
+def host_frames(loop: EvalLoop, eval_agent: EvalAgent, seed: int) -> Iterator[Frame]:
     """A copy plays in this process, so that its images need not travel."""
-    scoring, state = loop.scoring, None
-    assert isinstance(scoring.env, HostEnv)
-    spaces = scoring.env.spaces
-    with closing(scoring.env.factory.make_to_draw()) as env:
+    source, (shapes, like) = loop.scoring.env, host_steps.evaluation_shapes(loop)
+    assert isinstance(source, HostEnv)
+    agent = jax.tree.map(lambda x: x[None], eval_agent)
+    predict = partial(jax.jit(partial(host_steps.predict, loop)), agent, {})
+    state, rows = Slots.for_one_member().zeros(shapes), np.zeros((1, *like.shape), np.float32)
+    setup, step = source.setup(1, False, None), StepBatch.of(rows)
+    with closing(source.factory.make_to_draw()) as env:
         duration = 1000 / (getattr(env, "metadata", {}).get("render_fps") or 1000 / _FRAME_MS)
-        obs, info = checked_reset(env, seed)
+        playing = setup.playing(env, rows[0, 0])
+        playing.reset(seed)
         yield env.render(), duration
-        for _ in range(scoring.max_steps):
-            mask = checked_mask(spaces, env, obs, info) if spaces.masked else None
-            action, state = policy.predict(obs, state, None, scoring.deterministic, mask)
-            obs, _, terminated, truncated, info = checked_step(env, action)
+        for t in range(loop.scoring.max_steps):
+            step.flag[:] = host_steps.STEPPED if t else host_steps.STARTED
+            state, chosen, _ = predict(state, rows)
+            chosen = np.reshape(chosen, (1, setup.seats, *source.spaces.action.shape))
+            playing.step(setup.for_copies(chosen)[0], False)
             yield env.render(), duration
-            if terminated or truncated:
+            if step.terminated.any() or step.truncated.any():
                 return
 
 

@@ -19,7 +19,7 @@ from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.member import stacked
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.masks import as_mask, has_legal_action
-from jaxtune.envs.match import EMPTY, agents_of
+from jaxtune.envs.roster import EMPTY, Roster, agents_of
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
 from jaxtune.learners.registry import LEARNERS
@@ -37,11 +37,12 @@ class Trained(NamedTuple):
     spaces: Spaces
     teams: Mapping[str, int]
     seats: np.ndarray | None
+    roster: Roster | None = None  # where the agents have names
 
-    def policy(self, agent: int | None) -> "Policy":
+    def policy(self, agent: int | str | None) -> "Policy":
         return Policy(self.of_agent(agent))
 
-    def of_agent(self, agent: int | None) -> "Trained":
+    def of_agent(self, agent: int | str | None) -> "Trained":
         """With only the policy that this agent plays by."""
         if self.seats is None:
             if agent is not None:
@@ -49,13 +50,15 @@ class Trained(NamedTuple):
             return self
         trained = self.seats[self.seats != EMPTY]
         agent = int(trained[0]) if agent is None else agent
+        agent = self.roster.number_of(agent) if self.roster else agent
         if agent not in trained:
             numbers = (
                 f"{a[0]} to {a[-1]}" for a in agents_of(self.teams).values() if a[0] in trained
             )
             raise ConfigError(f"agent {agent} has no policy. Choose from {', '.join(numbers)}.")
         nth = int((self.seats == agent).any(axis=1).argmax())
-        return self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent))
+        spaces = self.roster.spaces[int(agent)] if self.roster else self.spaces
+        return self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent), spaces=spaces)
 
 
 class Policy:
@@ -103,7 +106,7 @@ class Policy:
         flags = np.asarray(False if episode_start is None else episode_start, bool)
         starts = np.broadcast_to(flags, len(batch))
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
-        mask = self._mask(batch, action_masks)
+        mask = self._spaces.mask_for_learner(self._mask(batch, action_masks), np, (len(batch),))
         action, state = self._act(self._agent, batch, state, starts, seed, mask)
         actions = np.array(action, self._spaces.action_dtype)
         # One Discrete action is a NumPy integer, which an environment can look up in a dict.
@@ -219,4 +222,5 @@ def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Tr
     if seats is not None:
         like = stacked(like, len(seats))
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
-    return Trained(learner, agent, hp, spaces, notes["teams"], seats)
+    roster = notes.get("roster") and Roster.from_data(notes["roster"], notes["teams"])
+    return Trained(learner, agent, hp, spaces, notes["teams"], seats, roster or None)

@@ -42,11 +42,12 @@ class Result(RunData):
         printer.text(outcome(self))
 
     def policy(
-        self, trial: int | None = None, seed: int | None = None, agent: int | None = None
+        self, trial: int | None = None, seed: int | None = None, agent: int | str | None = None
     ) -> "Policy":
         """A member's policy, as its newest checkpoint holds it; by default the best member's.
 
         Where there are many agents, it is the policy of `agent`; by default the first one trained.
+        That is a number, or with PettingZoo also a name.
         This imports the user's code only if the network or the learner is the user's own.
         """
         return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
@@ -81,7 +82,7 @@ class Result(RunData):
         path: str | os.PathLike[str],
         trial: int | None = None,
         seed: int | None = None,
-        agent: int | None = None,
+        agent: int | str | None = None,
     ) -> None:
         """Write a file for other tools.
 

@@ -34,23 +34,49 @@ _FEWEST_TRIALS, _FEWEST_IN_A_WAVE, _MOST_WAVES, _MOST_RETRAININGS = 4, 8, 3, 100
 _TIMED_SHARE, _LEAST_TIMED, _MOST_TIMED = 0.015, 0.3, 10.0  # of the budget, and in seconds
 _MOST_WIDTHS = 3  # that are compiled and timed
 _TO_FINISH = 2.0  # seconds, for the last checkpoint and the report
+_MOST_GROWTH = 10  # of episodes, that the first sizes allow for
+
+_Seconds = Callable[[int], float]
+"""What so many members take."""
+
+
+class Timing(NamedTuple):
+    """The seconds that some members take to reach the end."""
+
+    training: float
+    evaluating: float  # for each step that an evaluation episode lasts
+    length: float  # of those episodes, as it was timed
+
+    def seconds(self, length: float) -> float:
+        return self.training + length * self.evaluating
 
 
 class Speed(NamedTuple):
-    """The seconds that one shift takes to train to the end, with `few` members and with `many`."""
+    """How long one shift takes, with `few` members and with `many`.
+
+    Episodes often grow as agents learn. They are expected to have this `length` in tuning, and
+    `leaders_length` when the leaders are retrained.
+    """
 
     few: int
     many: int
-    seconds_for_few: float
-    seconds_for_many: float
+    for_few: Timing
+    for_many: Timing
+    length: float
+    leaders_length: float
+    slowness: float = 1  # beside the first timing
 
-    def seconds(self, members: int) -> float:
-        shifts = ceil_div(members, self.many)
-        ends = min(self.seconds_for_few, self.seconds_for_many), self.seconds_for_many
-        return shifts * float(np.interp(members / max(shifts, 1), (self.few, self.many), ends))
+    def tuning(self, members: int) -> float:
+        return self._seconds(members, self.length)
 
-    def slower_by(self, factor: float) -> "Speed":
-        return Speed(*self[:2], factor * self.seconds_for_few, factor * self.seconds_for_many)
+    def validating(self, members: int) -> float:
+        return self._seconds(members, self.leaders_length)
+
+    def _seconds(self, members: int, length: float) -> float:
+        shifts, for_many = ceil_div(members, self.many), self.for_many.seconds(length)
+        ends = min(self.for_few.seconds(length), for_many), for_many
+        seconds = np.interp(members / max(shifts, 1), (self.few, self.many), ends)
+        return self.slowness * shifts * float(seconds)
 
 
 class Budget:
@@ -83,6 +109,7 @@ class Budget:
             self._speed, width = self._timed(study, widths == 1), study.sizes.waves[0]
             if widths == 1:
                 self._refuse_if_too_short(study, self._speed)
+            self._speed = _with_longer_episodes(self._speed, study.scoring.max_steps)
             # Another width would take another compile.
             wanted = self._best_waves(study, self._left - self._compiling)
             tolerance = 1.6 if len(wanted) > 1 else 1.15  # later waves make up for a miss
@@ -101,25 +128,29 @@ class Budget:
     def after_wave(self, study: Study, state: RunState, done: int) -> Study:
         """The study again, with sizes that follow from how long its first `done` waves took."""
         waves = study.sizes.waves
-        foreseen = _tuning_seconds(study, self._speed.seconds, waves[done - 1 : done], done == 1)
-        self._speed = self._speed.slower_by((self._spent - self._sized_at) / foreseen)
+        speed = self._speed._replace(**_episode_lengths(study, state))
+        foreseen = _tuning_seconds(study, speed.tuning, waves[done - 1 : done], done == 1)
+        slowness = speed.slowness * (self._spent - self._sized_at) / foreseen
+        self._speed = speed._replace(slowness=slowness)
         return self._with_the_rest(
             replace(study, draws=state.draws), waves[:done], len(waves), done
         )
 
     def _with_the_rest(self, study: Study, fixed: list[int], n_waves: int, done: int) -> Study:
         """After the `fixed` waves, of which some are `done`, the others fill the time."""
-        left, grid, seconds = self._left, study.space.grid_size, self._speed.seconds
+        left, grid, speed = self._left, study.space.grid_size, self._speed
 
         def waves_with(draws: int) -> list[int]:
             return fixed + [draws * grid] * (n_waves - len(fixed))
 
         def tuning(waves: list[int]) -> float:
-            return _tuning_seconds(study, seconds, waves[done:], done == 0)
+            return _tuning_seconds(study, speed.tuning, waves[done:], done == 0)
 
         def needs(draws: int) -> float:
             waves = waves_with(draws)
-            return tuning(waves) + _kept_for_validation(study, seconds, waves)
+            return tuning(waves) + _kept_for_validation(
+                study, speed.tuning, speed.validating, waves
+            )
 
         draws = _most_within(left, needs, 1, _most_draws(study) // n_waves)
         is_pointless = needs(draws) > left or draws * grid < 2  # halving needs two to choose from
@@ -128,7 +159,7 @@ class Budget:
         if _sizes_validation(study):
             retrainings = _most_within(
                 left - tuning(waves),
-                lambda n: _validating_seconds(study, seconds, n),
+                lambda n: _validating_seconds(study, speed.validating, n),
                 FEWEST_RETRAININGS,
                 _MOST_RETRAININGS,
             )
@@ -140,13 +171,15 @@ class Budget:
         """As many waves as the search can use and as leave each enough trials, and their sizes."""
         speed, grid = self._speed, study.space.grid_size
 
-        def seconds(members: int) -> float:
-            return speed.seconds(min(members, speed.many)) * max(members / speed.many, 1)
+        def in_one_shift(seconds: _Seconds) -> _Seconds:
+            return lambda members: seconds(min(members, speed.many)) * max(members / speed.many, 1)
+
+        seconds, for_leaders = in_one_shift(speed.tuning), in_one_shift(speed.validating)
 
         def waves_of(n_waves: int) -> list[int]:
             def needs(draws: int) -> float:
                 waves = [draws * grid] * n_waves
-                validating = _kept_for_validation(study, seconds, waves)
+                validating = _kept_for_validation(study, seconds, for_leaders, waves)
                 return _tuning_seconds(study, seconds, waves, True) + validating
 
             draws = _most_within(left, needs, 1, _most_draws(study) // n_waves)
@@ -163,7 +196,7 @@ class Budget:
         return grid * ceil_div(max(_FEWEST_TRIALS, study.scheduler.fewest_trials), grid)
 
     def _refuse_if_too_short(self, study: Study, speed: Speed) -> None:
-        trials, seconds = self._fewest(study), speed.seconds
+        trials, seconds = self._fewest(study), speed.tuning
         needed = seconds((trials + len(study.space.included)) * study.experiment.seeds)
         needed += _validating_seconds(study, seconds, FEWEST_RETRAININGS)
         if needed > self._left + 0.1 * self._seconds:
@@ -184,15 +217,39 @@ class Budget:
                 session.compile(cohort)
             self.programs, self._compiling = session.programs, self._spent - started
             for_few = _seconds_to_train(study, session, few, seconds / 2)
-            speed = Speed(len(few[first]), many, for_few, for_few)
+            speed = Speed(len(few[first]), many, for_few, for_few, for_few.length, for_few.length)
             if is_first:  # at once, if it would not fit even where width is free
                 self._refuse_if_too_short(study, speed)
-            return speed._replace(
-                seconds_for_many=_seconds_to_train(study, session, shift, seconds)
-            )
+            for_many = _seconds_to_train(study, session, shift, seconds)
+        return Speed(speed.few, many, for_few, for_many, for_many.length, for_many.length)
 
 
-def _seconds_to_train(study: Study, session: Session, members: ShiftMembers, limit: float) -> float:
+def _with_longer_episodes(speed: Speed, limit: int) -> Speed:
+    """A first wave that is too small can be made up for, and one that is too large cannot."""
+    longest = min(_MOST_GROWTH * speed.length, limit)
+    return speed._replace(length=(speed.length + longest) / 2, leaders_length=longest)
+
+
+def _episode_lengths(study: Study, state: RunState) -> dict[str, float]:
+    """Those of the wave that has just ended: of all its members, and of its best two."""
+    scored = np.flatnonzero((state.evaluations > 0) & ~np.isnan(state.score))
+    if not len(scored):
+        return {}
+    order = np.lexsort(
+        (
+            study.experiment.eval.sign * state.score[scored],
+            state.steps[scored] >= study.experiment.total_steps,
+        )
+    )
+    groups = {"length": scored, "leaders_length": scored[order[-2:]]}
+    return {
+        name: state.length_sum[x].sum() / state.evaluations[x].sum() for name, x in groups.items()
+    }
+
+
+def _seconds_to_train(
+    study: Study, session: Session, members: ShiftMembers, limit: float
+) -> Timing:
     """How long `members` would take to reach the end, going by their first `limit` seconds."""
     total, scheduler = study.experiment.total_steps, study.scheduler
     unsteered = study.experiment.model_copy(update={"scheduler": None})  # so that no round is due
@@ -218,11 +275,13 @@ def _seconds_to_train(study: Study, session: Session, members: ShiftMembers, lim
     training = clock["train"] * steps / max(state.env_steps - before, 1)
     due = ceil_div(total, study.experiment.eval.every or total)
     due = max(due, len(scheduler.rounds)) if scheduler.clones else due
-    return distributed.agree(clock["init"] + training + due * clock["eval"] / max(evaluations, 1))
+    length = max(state.length_sum.sum() / max(state.evaluations.sum(), 1), 1)
+    evaluating = due * clock["eval"] / max(evaluations, 1) / length
+    return Timing(*map(distributed.agree, (clock["init"] + training, evaluating, length)))
 
 
 def _tuning_seconds(
-    study: Study, seconds: Callable[[int], float], waves: list[int], from_the_first: bool
+    study: Study, seconds: _Seconds, waves: list[int], from_the_first: bool
 ) -> float:
     experiment, scheduler = study.experiment, study.scheduler
     if from_the_first:
@@ -240,17 +299,19 @@ def _sizes_validation(study: Study) -> bool:
     return study.budget["sizes_validation"]
 
 
-def _kept_for_validation(study: Study, seconds: Callable[[int], float], waves: list[int]) -> float:
+def _kept_for_validation(
+    study: Study, seconds: _Seconds, for_leaders: _Seconds, waves: list[int]
+) -> float:
     """As long as ``validate: auto`` would take after these waves, unless its rounds are dear."""
     trainings = _tuning_seconds(study, float, waves, True)  # if a training took a second
     least, usual = (
-        _validating_seconds(study, seconds, retrainings)
+        _validating_seconds(study, for_leaders, retrainings)
         for retrainings in (FEWEST_RETRAININGS, default_retrainings(trainings))
     )
     return max(least, min(usual, _tuning_seconds(study, seconds, waves, True) / 3))
 
 
-def _validating_seconds(study: Study, seconds: Callable[[int], float], retrainings: int) -> float:
+def _validating_seconds(study: Study, seconds: _Seconds, retrainings: int) -> float:
     is_sized = _sizes_validation(study)
     rounds = race_of(retrainings, MOST_MEMBERS) if is_sized else study.retrainings
     return sum(seconds(top * seeds) for top, seeds in rounds)

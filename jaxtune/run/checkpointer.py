@@ -21,7 +21,6 @@ from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed, keys
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import Population
-from jaxtune.envs.match import Match
 from jaxtune.run.prepare.cohorts import Cohort
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.shift import Shift
@@ -161,11 +160,13 @@ class Checkpointer:
                 structures[f"part{nth}"] = as_data(cohort.structure)
                 sizes[f"part{nth}"] = cohort.learner_sizes
         env = self._study.env
+        seats, roster = getattr(env, "seats", None), getattr(env, "roster", None)
         notes: JsonObject = {
             "algo": as_data(self._study.experiment.algo),
             **env.spaces.as_data(),
             "teams": dict(env.teams),
-            "seats": env.seats.tolist() if isinstance(env, Match) else None,
+            "seats": None if seats is None else seats.tolist(),
+            "roster": roster and roster.as_data(),
             "structures": structures,
             "sizes": sizes,
         }

@@ -42,16 +42,20 @@ class Session:
         self.programs[cohort] = self._study.program_for(cohort)
         self.programs[cohort].compile(meanwhile=_import_what_the_end_needs)
 
-    def rollout_for(self, cohort: Cohort, members: int) -> Rollout:
+    def rollout_for(self, cohort: Cohort) -> Rollout:
         workload = cohort.workload
         if not isinstance(workload.env, HostEnv):
             return self._compiled_rollouts[cohort]
-        envs = VectorEnv(self._workers, workload.env, (members, workload.n_envs), resets=True)
+        envs = VectorEnv(
+            self._workers, workload.env, (cohort.plan.slots, workload.n_envs), resets=True
+        )
         return HostRollout(workload, envs)
 
-    def evaluator_for(self, cohort: Cohort, members: int) -> Evaluator:
+    def evaluator_for(self, cohort: Cohort) -> Evaluator:
         if self._study.scoring.env.on_host:
-            return HostEvaluator(EvalLoop.of(cohort.workload, None), members, self._workers)
+            return HostEvaluator(
+                EvalLoop.of(cohort.workload, None), cohort.plan.slots, self._workers
+            )
         return CompiledEvaluator(cohort.plan, self.check_interrupts)
 
     def warn_of_cut_episodes(self) -> None:

@@ -32,8 +32,8 @@ class Shift:
         self._read_configs(cohort)
         return Population(
             session.programs[cohort],
-            session.rollout_for(cohort, len(members)),
-            session.evaluator_for(cohort, len(members)),
+            session.rollout_for(cohort),
+            session.evaluator_for(cohort),
             self._study.identities(members),
             self._current_values(cohort),
             self._study.experiment.total_steps,

@@ -80,6 +80,8 @@ class RunState:
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
         retrained_for: a digest of the tuning and the settings that those rows followed.
+        length_sum, evaluations: of this session alone, the mean lengths of each member's
+            evaluation episodes, and their number.
         cut_short: the stage in which `stop.time` has ended this session, if it has.
     """
 
@@ -92,6 +94,7 @@ class RunState:
         self.dropped, self.failed, self.stopped = np.zeros((3, n), bool)
         self.curve_sum, self.curve_weight = np.zeros((2, n))
         self.kept_in = np.full(n, -1)
+        self.length_sum, self.evaluations = np.zeros((2, n))
         self.metrics_header = csv_text(study.metrics_columns, [])
         self.metrics = [self.metrics_header]
         self.copies: list[Row] = []
@@ -245,6 +248,8 @@ class RunState:
         weight = (self.steps[members] * (self.steps[members] >= due_at))[rows]
         self.curve_sum[scored] += weight * self.score[scored]
         self.curve_weight[scored] += weight
+        self.length_sum[scored] += stats.lengths.mean(axis=1)[rows]
+        self.evaluations[scored] += 1
         if stats.won is not None:
             self.win_rate[members[rows]] = stats.won.mean(axis=1)[rows]
 

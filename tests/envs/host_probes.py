@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +16,8 @@ class Drift(gym.Env):
     observation_space = spaces.Box(-99, 99, (2,))
     action_space = spaces.Box(-2, 2, (2,))
 
-    def __init__(self, fault=None, victim=None, after=20, limit=6):
+    def __init__(self, fault=None, victim=None, after=20, limit=6, dawdles=False, megabytes=0):
+        self.dawdles, self.ballast = dawdles, np.ones(megabytes * 10**6, np.uint8)
         self.fault, self.victim, self.after, self.limit = fault, victim, after, limit
         self.seed, self.steps = None, 0
 
@@ -28,6 +30,8 @@ class Drift(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self.steps, self.time = self.steps + 1, self.time + 1
+        if self.dawdles:
+            time.sleep(os.urandom(1)[0] / 10**5)
         if self.victim in (self.seed, "all") and self.steps > self.after:
             getattr(self, self.fault)()
         self.position = self.position + 0.5 * action + 0.1 * self.np_random.normal(size=2)
@@ -42,6 +46,11 @@ class Drift(gym.Env):
 
     def crashes(self):
         os.kill(os.getpid(), signal.SIGKILL)
+
+    def sleeps(self):
+        time.sleep(0.1)
+        while Path("asleep").exists():
+            time.sleep(0.01)
 
     def hangs(self):
         with open("hung", "w") as file:  # noqa: PTH123

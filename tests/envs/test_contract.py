@@ -14,8 +14,8 @@ import jaxtune as jt
 from jaxtune.config.references import resolve
 from jaxtune.envs.checked import example_of, random_actions
 from jaxtune.envs.gymnax_adapter import import_gymnax
+from jaxtune.envs.host.rows import StepBatch
 from jaxtune.envs.host.vector import VectorEnv
-from jaxtune.envs.host.worker import StepBatch
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
@@ -31,21 +31,31 @@ JAX_TRADING, PANDAS_TRADING = (
 )
 
 
+def stepped(envs, actions):
+    while envs.busy.any():
+        envs.receive()
+    envs.actions[:, :, 0] = actions
+    envs.send(np.ones(envs.shape, bool))
+    while envs.busy.any():
+        envs.receive()
+    return envs.rows[:, :, 0].copy()
+
+
 def play(env, steps):
     """Observations, rewards, `terminated` and `truncated` [5, steps, ...], with no resets."""
     if env.on_host:
         actions = np.asarray(random_actions(env.spaces.chosen, jax.random.key(0), steps, 5, 1))
         with closing(Workers(1, 60)) as workers:
             envs, every = VectorEnv(workers, env, (5, 1), resets=False), np.ones((5, 1), bool)
-            envs.reset(every, np.arange(5))
-            rows = StepBatch.of(np.hstack([envs.step(every, action).rows for action in actions]))
+            envs.send(None, every, np.arange(5)[:, None])
+            rows = StepBatch.of(np.hstack([stepped(envs, action) for action in actions]))
         like = example_of(env.spaces.observed, 5, steps)
         obs = rows.final_obs.reshape(like.shape).astype(like.dtype)
         return obs, rows.reward, rows.terminated > 0, rows.truncated > 0
 
     def step(episode, key):
         action = random_actions(env.spaces.chosen, key, *env.agent_axis)
-        episode, *outcome, _ = env.step(key, episode, action, env.params)
+        episode, *outcome = env.step(key, episode, action, env.params)[:4]
         return episode, (episode.obs, *outcome)
 
     def episode(key):

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Hashable
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,12 +22,14 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.engine.population import Population
 from jaxtune.envs.host.factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv, seeds_for
+from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
 from tests.envs import host_probes
-from tests.support import PROBES, ROOT, small, tune
+from tests.support import PROBES, ROOT, small, study_of, tune
 
 FILE = ROOT / "tests" / "envs" / "host_probes.py"
 TRAINING, EVALUATING = 0, 1
@@ -66,13 +70,43 @@ def clean(tmp_path_factory):
     return jt.tune(on_host(), out=tmp_path_factory.mktemp("clean"), quiet=True)
 
 
-def test_a_run_repeats_whatever_the_number_of_workers(clean, monkeypatch):
-    monkeypatch.setattr("jaxtune.engine.machine.usable_cores", lambda: 3)
-    assert run().metrics.equals(clean.metrics)
+def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, monkeypatch):
+    for workers in (1, 4):
+        monkeypatch.setattr("jaxtune.engine.machine.usable_cores", lambda workers=workers: workers)
+        assert run(drift(dawdles=workers > 1)).metrics.equals(clean.metrics)
     assert clean.members["score"].nunique() == 4
     assert clean.members["steps"].tolist() == [160] * 4
     assert clean.metrics["train_return"].lt(0).all()
     assert 0 < clean.summary["env_seconds"] < clean.summary["train_seconds"]
+
+
+def test_a_slow_copy_gets_a_worker_of_its_own_and_the_others_do_not_wait_for_it():
+    env, every = make_env(host_probes.Drift), np.ones((4, 1), bool)
+    slow = {"fault": "sleeps", "victim": "all", "after": 0}
+    with (
+        closing(Workers(2, 60)) as workers,
+        closing(VectorEnv(workers, env, (4, 1), resets=True)) as envs,
+    ):
+        envs.send(None, every, np.ones((4, 1), int), [{}, {}, {}, slow])
+        while envs.busy.any():
+            envs.receive()
+        Path("asleep").touch()
+        envs.send(every & (np.arange(4) == 3)[:, None])
+        for _ in range(5):
+            envs.send(every & ~envs.busy[:, None])
+            while envs.busy[:3].any():
+                envs.receive()
+        assert envs.busy.tolist() == [False, False, False, True]
+        Path("asleep").unlink()
+        assert envs.receive().fresh.tolist() == [False, False, False, True]
+
+
+def test_the_plan_counts_the_copies_by_measuring_one():
+    study = study_of(on_host(drift(megabytes=20)))
+    assert study.scoring.episodes_at_once == 4
+    assert study.cohorts[0].footprint.processes == pytest.approx((2 + 4) * 20e6, rel=0.15)
+    room = replace(study.hardware.room, on_host=3e8)
+    assert len(study_of(on_host(drift(megabytes=20)), room).shifts) == 2
 
 
 def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
@@ -237,17 +271,17 @@ def test_arguments_and_actions_have_the_types_that_gymnasium_expects():
 
 
 def test_ctrl_c_does_not_wait_for_the_end_of_a_rollout(monkeypatch):
-    step, calls = VectorEnv.step, iter(range(1, 10**6))
+    learn, signals = Population.learn, [signal.SIGINT]
 
-    def interrupted(*arguments, **options):
-        if next(calls) == 11:
-            signal.raise_signal(signal.SIGINT)
-        return step(*arguments, **options)
+    def interrupted(*arguments):
+        if signals:
+            signal.raise_signal(signals.pop())
+        return learn(*arguments)
 
-    monkeypatch.setattr(VectorEnv, "step", interrupted)
+    monkeypatch.setattr(Population, "learn", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jt.tune(on_host(), out="run", quiet=True)
-    assert jt.load("run").members["steps"].tolist() == [16] * 4
+    assert jt.load("run").members["steps"].max() == 16
     assert jt.tune("run", quiet=True).members["steps"].tolist() == [160] * 4
 
 
@@ -260,7 +294,7 @@ from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Drift
 env = HostEnv(Drift(), EnvFactory(lambda: Drift("hangs", "all", 0), {}), Drift)
 envs, every = VectorEnv(Workers(1, 600), env, (1, 1), resets=True), np.ones((1, 1), bool)
-envs.reset(every, np.ones((1, 1), int)), envs.step(every, np.zeros((1, 1, 2)))
+envs.send(None, every, np.ones((1, 1), int)), envs.receive(), envs.send(every), envs.receive()
 """
     command = [sys.executable, "-c", script]
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as main:

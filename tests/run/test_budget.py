@@ -26,7 +26,7 @@ def clock(monkeypatch):
         spent[0] += 1.5 * SECONDS_A_TRAINING * (population.steps.sum() - before) / 160
 
     def timed(study, session, members, limit):
-        return SECONDS_A_TRAINING * sum(map(len, members.values()))
+        return budget.Timing(SECONDS_A_TRAINING * sum(map(len, members.values())), 0, 1)
 
     monkeypatch.setattr(Population, "train_towards", counted)
     monkeypatch.setattr(budget, "_seconds_to_train", timed)
@@ -49,6 +49,24 @@ def test_it_ends_on_time_though_the_machine_slows_and_its_config_repeats_it(cloc
     assert result.members["steps"][result.best.trial] == 160
     assert len(result.summary["validation"]["leaders"]) >= 2
     assert tables(jt.tune(result.path / "config.yaml", quiet=True)) == tables(result)
+
+
+def test_it_ends_on_time_though_evaluation_episodes_grow(clock, monkeypatch):
+    evaluate = Population.evaluate
+
+    def counted(population, wanted):
+        found = evaluate(population, wanted)
+        clock[0] += found.stats.lengths[wanted].mean(axis=1).sum()
+        return found
+
+    def timed_with_short_episodes(study, session, members, limit):
+        n = sum(map(len, members.values()))
+        return budget.Timing(1.5 * SECONDS_A_TRAINING * n, evaluating=5 * n, length=0.6)
+
+    monkeypatch.setattr(Population, "evaluate", counted)
+    monkeypatch.setattr(budget, "_seconds_to_train", timed_with_short_episodes)
+    assert jt.tune(timed(budget="400s"), quiet=True).best.validation
+    assert clock[0] == pytest.approx(400, rel=0.15)
 
 
 def test_it_resumes_with_the_sizes_that_it_chose(clock):
@@ -85,7 +103,9 @@ def test_the_timing_foresees_the_whole_from_a_part(monkeypatch):
     session = budget.Session(study, lambda: None)
     session.compile(study.cohorts[0])
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    assert budget._seconds_to_train(study, session, study.shifts[0], 1) == pytest.approx(4000)
+    assert budget._seconds_to_train(study, session, study.shifts[0], 1).training == pytest.approx(
+        4000
+    )
     assert now[0] < 2
 
 

@@ -1,5 +1,6 @@
-"""The checks of a Gymnasium environment."""
+"""The checks of a Gymnasium or PettingZoo environment."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -17,12 +18,15 @@ from jaxtune.envs.checks.findings import (
     steps_to_play,
 )
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.host.probe import Play, Prober, Solo, keeping_generators, run_in_worker
 from jaxtune.envs.host.workers import Lost, Workers
+from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import are_bytes
-from jaxtune.envs.spaces import Box, Space, bounds_of
+from jaxtune.envs.spaces import Spaces
 
 _STEPS_HERE = 20
+_SMALL_COPY = 200_000  # bytes, which cannot be told from what Python keeps in reserve
 
 
 class HostChecks:
@@ -31,6 +35,7 @@ class HostChecks:
     Attributes:
         disturbs: whether copies in one process disturb one another; None if that cannot be told.
         memory: the bytes of a process that holds one copy.
+        copy_bytes: those of each further copy in it.
         has_mask: whether it offers an action mask.
         gives_bytes: for each part of the observation, whether all its values were bytes.
     """
@@ -39,19 +44,25 @@ class HostChecks:
         self, env: HostEnv, timeout: float, seconds: float, most_steps: int, obeys_masks: bool
     ) -> None:
         self._env, self._timeout = env, timeout
-        actions = _random_actions(env.spaces.chosen, min(steps_to_play(env.max_steps), most_steps))
+        self._spaces, roster, rng = env.spaces, env.roster, np.random.default_rng(0)
+        if roster:
+            self._spaces = Spaces.of(AsOneAgent.space_for(roster), AsOneAgent.action_space)
+            roster = roster.with_masks() if obeys_masks and env.spaces.options else roster
+        steps = range(min(steps_to_play(env.max_steps), most_steps))
+        actions = np.array([random_action(self._spaces, rng, as_chosen=True) for _ in steps])
         self._prober = Prober(
             env.pickled,
-            env.spaces,
+            self._spaces,
             actions,
             seconds,
             rival_arguments=env.rival_arguments,
-            obeys_masks=obeys_masks and bool(env.spaces.options),
+            obeys_masks=obeys_masks and bool(env.spaces.options) and not roster,
+            roster=roster,
         )
-        self.has_mask = env.has_mask_method and bool(env.spaces.options)
+        self.has_mask = env.has_mask_method and bool(env.spaces.options) and not env.roster
         self.gives_bytes: list[bool] = []
         self.disturbs: bool | None = False
-        self.memory = 0
+        self.memory = self.copy_bytes = 0
 
     def findings(self) -> Iterator[Finding]:
         env = self._env
@@ -59,7 +70,7 @@ class HostChecks:
             "note", "jit and vmap", "no: it is Python, and is stepped in worker processes"
         )
         yield from _normalisers(env)
-        solo, in_company = self._in_new_workers("solo", "in_company")
+        solo, in_company, size = self._in_new_workers("solo", "in_company", "copy_bytes")
         if not isinstance(solo, Solo):
             # A sweep goes on after a crash or a hang, which may be rare and costs one member.
             yield Finding(
@@ -77,14 +88,17 @@ class HostChecks:
             if not solo.first.steps:
                 return
         self.memory = solo.memory
+        if isinstance(size, int) and size >= _SMALL_COPY:
+            self.copy_bytes = round(size, 1 - int(math.log10(size)))  # so that plans mostly repeat
+            yield Finding("ok", "memory", f"each copy takes about {size_text(self.copy_bytes)}")
         yield self._company(solo.first, in_company)
         if self.disturbs is not None:
             yield from _seeding(solo, env)
         if self.disturbs is not None and not solo.first.error and not env.is_gymnasiums_own:
             yield from self._as_in_this_process(solo.first)
         sample = _sample(solo.first)
-        self.gives_bytes = [are_bytes(part) for part in sample.obs]
-        yield from findings_in(env.spaces, env.max_steps, sample)
+        self.gives_bytes = [] if env.roster else [are_bytes(part) for part in sample.obs]
+        yield from findings_in(self._spaces, env.max_steps, sample)
         yield Finding("ok", "speed", f"about {1 / solo.seconds_a_step:,.0f} checked steps a second")
 
     def _in_new_workers(self, *methods: str) -> list[Any]:
@@ -135,16 +149,6 @@ class HostChecks:
                     "settings in kwargs, or in environment variables.",
                     "warn",
                 )
-
-
-def _random_actions(space: Space, n: int) -> np.ndarray:
-    """Uniform over the space, or standard normal where it has no bounds."""
-    rng, shape, (low, high) = np.random.default_rng(0), (n, *space.shape), bounds_of(space)
-    if not isinstance(space, Box):
-        return rng.integers(low, high + 1, shape)
-    with np.errstate(invalid="ignore", over="ignore"):
-        uniform = low + rng.random(shape) * (high - low)
-    return np.where(np.isfinite(uniform), uniform, rng.normal(size=shape).clip(low, high))
 
 
 def _sample(play: Play) -> Sample:

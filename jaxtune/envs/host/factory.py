@@ -1,12 +1,13 @@
-"""What the main process knows of a Gymnasium environment, and how a worker makes copies of it."""
+"""What the main process knows of a Python environment, and how a worker makes copies of it."""
 
 import copy
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -15,6 +16,10 @@ from jaxtune.core.errors import ConfigError, users_code, warn
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import size_text
 from jaxtune.envs.arguments import arguments_of
+from jaxtune.envs.host.copies import EnvSetup
+from jaxtune.envs.host.layers import innermost, layers_of, mask_method_of
+from jaxtune.envs.host.pettingzoo_copy import Seating, as_parallel, is_pettingzoo
+from jaxtune.envs.roster import Roster, agents_of, seating
 from jaxtune.envs.spaces import Spaces
 
 _LARGE_BYTES = 10**7
@@ -40,26 +45,12 @@ def is_gymnasium(env: object) -> bool:
     return "seed" in names or not names or takes_only_an_action
 
 
-def layers_of(env: object) -> Iterator[object]:
-    """An environment's wrappers from the outside in, and then itself."""
-    yield env
-    inner = getattr(env, "__dict__", {}).get("env")
-    if hasattr(inner, "step") and inner is not env:
-        yield from layers_of(inner)
-
-
-def mask_method_of(env: object) -> Callable[[], object] | None:
-    """Its ``action_masks``, also from behind wrappers."""
-    methods = (getattr(layer, "action_masks", None) for layer in layers_of(env))
-    return next(filter(callable, methods), None)
-
-
 def _is_vector(env: object) -> bool:
-    """Of Gymnasium, Stable-Baselines3, EnvPool, RLlib, Tianshou, PettingZoo, or made by hand."""
+    """Of Gymnasium, Stable-Baselines3, EnvPool, RLlib, Tianshou, or made by hand."""
     signs = ("single_action_space", "step_async", "async_reset", "vector_step", "env_num")
     count = getattr(env, "num_envs", 1)
     has_many = isinstance(count, int) and count > 1
-    return has_many or any(hasattr(env, sign) for sign in (*signs, "possible_agents"))
+    return has_many or any(hasattr(env, sign) for sign in signs)
 
 
 def _wrappers_with(env: object, *attributes: str) -> list[str]:
@@ -81,6 +72,7 @@ class EnvFactory:
     load: Callable[[], Any]
     kwargs: Mapping[str, object]
     wrappers: Sequence[Wrapping] = ()
+    teams: Mapping[str, Sequence[object]] | None = None  # where the agents' names do not give them
 
     @cached_property
     def _source(self) -> Any:
@@ -97,14 +89,17 @@ class EnvFactory:
             maker = getattr(maker.args[0], "entry_point", maker)
         if is_maker(maker) and "render_mode" in arguments_of(maker):
             return self.make(mode)
+        with suppress(TypeError):  # PettingZoo's makers pass on whatever they are given
+            if is_maker(maker) and getattr(env := self.make(mode), "render_mode", None):
+                return env
         env = self._bare(None)
-        vars(_innermost(env)).update(mode)
+        vars(innermost(env)).update(mode)
         return self.wrapped(env)
 
     def wrapped(self, env: object) -> Any:
         for load, kwargs in self.wrappers:
             env = load()(env, **kwargs)
-        return env
+        return as_parallel(env)
 
     def _bare(self, changes: Mapping[str, object] | None) -> Any:
         """Copies share the arrays among `kwargs`, so large ones are held once in a process."""
@@ -136,41 +131,48 @@ def _is_frozen(value: object) -> bool:
 
 def _held_by(env: object) -> Iterator[object]:
     """Its attributes, and the items of those that are dicts or lists."""
-    for value in getattr(_innermost(env), "__dict__", {}).values():
+    for value in getattr(innermost(env), "__dict__", {}).values():
         items = value.values() if isinstance(value, dict) else value
         yield from items if isinstance(value, dict | list | tuple) else [value]
 
 
-def _innermost(env: object) -> object:
-    return getattr(env, "unwrapped", env)
-
-
 class HostEnv:
-    """A Gymnasium environment. It has the attributes of a CheckedEnv, but nothing to trace.
+    """A Gymnasium or PettingZoo environment. It is like a CheckedEnv, but has nothing to trace.
 
     Attributes:
+        roster: its agents, if it has many.
+        seats: once those are `seated`, the agent in each seat [P, S].
+        copy_bytes: about the memory that one more copy takes.
         process_bytes: if each copy has a process of its own, the memory that one takes.
         can_be_remade: whether a process can make it a second time.
         rival_arguments: some that a member may have, which must not disturb other copies.
     """
 
-    on_host, params, agent_axis = True, None, ()
-    teams: ClassVar[Mapping[str, int]] = {}
+    on_host, params = True, None
 
     def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
         """`example` is the `source` that `factory` loads, or was made by it."""
         is_given = example is source
-        with users_code("wrapping the environment", "wrappers"):
+        with users_code("wrapping the environment", *["wrappers"] * bool(factory.wrappers)):
             example = factory.wrapped(example)
-        if _is_vector(example):
+        if not is_pettingzoo(example) and _is_vector(example):
             raise ConfigError(
-                f"{type(example).__name__} holds many environments or agents. Name a single "
+                f"{type(example).__name__} holds many environments. Name a single "
                 "Gymnasium environment, and set n_envs."
             )
-        self.spaces = Spaces.of_env(example)
+        if factory.teams and not is_pettingzoo(example):
+            raise ConfigError("only a PettingZoo environment takes them. Remove it.", ("teams",))
+        with users_code("reading the environment's agents and spaces"):
+            self.roster = Roster.of_env(example, factory.teams) if is_pettingzoo(example) else None
+        self.spaces = self.roster.common if self.roster else Spaces.of_env(example)
+        self.teams = self.roster.teams if self.roster else {}
+        self.agent_axis: tuple[int, ...] = (len(self.roster.names),) if self.roster else ()
+        self.seats: np.ndarray | None = None
+        self._seating: Seating | None = None
+        self.copy_bytes = 0
         self.max_steps = _time_limit(example)
         self.factory = factory
-        self.is_gymnasiums_own = type(_innermost(example)).__module__.startswith("gymnasium.envs.")
+        self.is_gymnasiums_own = type(innermost(example)).__module__.startswith("gymnasium.envs.")
         self.has_mask_method = mask_method_of(example) is not None
         self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
         self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
@@ -190,7 +192,7 @@ class HostEnv:
         except Exception:  # the checks find that it can be made only once in a process
             self.can_be_remade = False
             return
-        if _innermost(second) is _innermost(example):
+        if innermost(second) is innermost(example):
             raise ConfigError(
                 "the function gives the same environment each time, which all members would then "
                 "step. Make a new one in the function, or pass the environment itself."
@@ -198,18 +200,32 @@ class HostEnv:
         _close(second)
 
     def apply_masks(self) -> None:
-        self.spaces = replace(self.spaces, masked=True)
+        self.roster = self.roster and self.roster.with_masks()
+        self.spaces = self.roster.common if self.roster else replace(self.spaces, masked=True)
+
+    def seated(self, playing: Sequence[str], policies: str) -> "HostEnv":
+        """As the policies of the teams `playing` see it. The first of those is scored."""
+        assert self.roster is not None
+        env = copy.copy(self)
+        env.seats = seating(self.teams, playing, policies)
+        env._seating = Seating(self.roster, env.seats, agents_of(self.teams)[playing[0]])
+        env.agent_axis = env.seats.shape
+        return env
+
+    def setup(self, copies: int, resets: bool, info_key: str | None) -> EnvSetup:
+        return EnvSetup(self.pickled, self.spaces, self._seating, copies, resets, info_key)
 
     def give_each_copy_a_process(self, memory: int) -> None:
         self.process_bytes = memory
 
-    def spaces_with(self, changes: Mapping[str, object]) -> Spaces:
-        """Those of a copy that is made with other arguments."""
+    def spaces_with(self, changes: Mapping[str, object]) -> tuple[Spaces, Mapping[str, int]]:
+        """Those of a copy that is made with other arguments, and its teams."""
         with users_code("making the environment"):
             env = copy.copy(self.factory).make(changes)
-        spaces = Spaces.of_env(env)
+        roster = self.roster and Roster.of_env(env, self.factory.teams)
+        found = (roster.common, roster.teams) if roster else (Spaces.of_env(env), {})
         _close(env)
-        return spaces
+        return found
 
     def with_arguments(
         self, fixed: Mapping[str, object], varied: Mapping[str, Hyperparameter]

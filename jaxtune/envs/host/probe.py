@@ -1,4 +1,4 @@
-"""Short plays of a Gymnasium environment, each in a process of its own, for the checks to compare.
+"""Short plays of a Python environment, each in a process of its own, for the checks to compare.
 
 Sharing NumPy's and Python's global generators does copies no harm. So each play here has them to
 itself, and whatever still differs between two plays has another cause.
@@ -17,13 +17,16 @@ from typing import Any
 import numpy as np
 import psutil
 
-from jaxtune.envs.host.factory import layers_of
-from jaxtune.envs.host.worker import BadMask, checked_mask, checked_reset, checked_step, told
-from jaxtune.envs.masks import nearest_legal, offered_mask
+from jaxtune.envs.host.copies import told
+from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, mask_of
+from jaxtune.envs.host.layers import layers_of
+from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
+from jaxtune.envs.masks import BadMask, nearest_legal, offered_mask
+from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces, as_arrays
 
 _MOST_BYTES = 50_000_000
-_OTHER_SEEDS, _STEPS_OF_THE_OTHER = 3, 7
+_OTHER_SEEDS, _STEPS_OF_THE_OTHER, _COPIES_MEASURED = 3, 7, 9
 _SEEDED = ("numpy", "python", "_np_random")
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -72,6 +75,32 @@ class Prober:
     beat: Callable[[], object] = object
     rival_arguments: Mapping[str, object] | None = None  # of the other copy, in company
     obeys_masks: bool = False
+    roster: Roster | None = None  # of many agents, which are then played as one
+
+    def _made(self, arguments: Mapping[str, object] | None = None) -> Any:
+        env = self._factory.make(arguments)
+        return AsOneAgent(env, self.roster) if self.roster else env
+
+    @property
+    def _factory(self) -> Any:
+        return pickle.loads(self.factory)
+
+    def copy_bytes(self) -> int:
+        """What one more copy adds to a process that has some, once it has taken a step."""
+        factory, process, envs = self._factory, psutil.Process(), list[Any]()
+        sizes, deadline = [], time.monotonic() + self.seconds
+        try:
+            while len(envs) < 2 or (len(envs) < _COPIES_MEASURED and time.monotonic() < deadline):
+                self.beat()
+                envs.append(factory.make())
+                env = AsOneAgent(envs[-1], self.roster) if self.roster else envs[-1]
+                checked_step(env, self._legal(self.actions[0], env, *checked_reset(env, 0)))
+                sizes.append(process.memory_info().rss)
+        finally:
+            for env in envs:
+                with suppress(Exception):
+                    env.close()
+        return max(sizes[-1] - sizes[0], 0) // (len(sizes) - 1)
 
     def alone(self) -> Play:
         with self._copy(seed=0) as env:
@@ -110,7 +139,7 @@ class Prober:
     def _copy(self, seed: int) -> Iterator[Any]:
         self.beat()
         _seed_globals(seed)
-        env = pickle.loads(self.factory).make()
+        env = self._made()
         try:
             yield env
         finally:
@@ -119,7 +148,7 @@ class Prober:
 
     def _other_copy(self) -> Iterator[None]:
         with keeping_generators():
-            env = pickle.loads(self.factory).make(self.rival_arguments)
+            env = self._made(self.rival_arguments)
             obs, info = checked_reset(env, 1)
         for nth, action in enumerate(itertools.cycle(self.actions[::-1])):
             yield
@@ -133,7 +162,7 @@ class Prober:
 
     def _legal(self, action: np.ndarray, env: object, obs: object, info: object) -> np.ndarray:
         """A learner's action as the environment takes it."""
-        if self.obeys_masks and (mask := checked_mask(self.spaces, env, obs, info)) is not None:
+        if self.obeys_masks and (mask := mask_of(self.spaces, env, obs, info)) is not None:
             action = nearest_legal(self.spaces, action, mask)
         return self.spaces.act_in_python(action)[()]
 
@@ -148,6 +177,7 @@ class Prober:
             play.digests.append(zlib.crc32(content))
             offered = offered_mask(self.spaces, None, obs, info)
             play.has_mask |= offered is not None and bool(self.spaces.options)
+            play.has_mask |= isinstance(env, AsOneAgent) and env.has_mask
             if is_seen:
                 play.observations.append(parts)
             between()

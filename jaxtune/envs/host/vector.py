@@ -1,48 +1,67 @@
-"""Copies of one environment for many members, spread over the workers and called as one batch."""
+"""Copies of one environment for many members, spread over the workers.
+
+A member's copies are called together, and members independently of one another. So some can step
+while the main process acts or learns for others.
+"""
 
 import itertools
 import math
+import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxtune.envs.host.copies import IDLE, Reply, Request
 from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.worker import IDLE, EnvSetup, Request, row_size
-from jaxtune.envs.host.workers import Lost, Workers
+from jaxtune.envs.host.rows import StepBatch, new_file, shared_arrays
+from jaxtune.envs.host.workers import Lost, Worker, Workers
 
 TRAINING, EVALUATING, REPLAYING = range(3)
 """The last number of a stream, so that episodes for different purposes get different seeds."""
 
+_NOWHERE = -1
 _numbers = itertools.count()
 
 
 def seeds_for(streams: np.ndarray, count: int) -> np.ndarray:
-    """Seeds [members, count] below 2^31, each row from its own row of `streams` alone."""
+    """Seeds [members, count] below 2^31, each from its own row of `streams` alone."""
     rows = [np.random.SeedSequence(stream).generate_state(count) for stream in streams.tolist()]
     return np.array(rows, np.uint32).reshape(-1, count) >> 1
 
 
-class StepResult(NamedTuple):
-    """What became of the copies that were called.
+class Answers(NamedTuple):
+    """The members all of whose called copies are now at rest.
 
     Attributes:
-        rows: float32 [members, width, row size], for `StepBatch.of`.
-        failures: why each member that failed did so.
+        fresh: bool [members], those whose rows hold what their copies did.
         lost: bool [members]: a copy is gone, so its member must start anew, if it has not failed.
+        failures: why each member that failed did so.
     """
 
-    rows: np.ndarray
-    failures: dict[int, str]
+    fresh: np.ndarray
     lost: np.ndarray
+    failures: dict[int, str]
+
+
+class _Call:
+    """Requests to several workers, for members that wait for all of them."""
+
+    def __init__(self, members: np.ndarray) -> None:
+        self.members, self.unanswered = members, 0
+        self.gone: dict[int, str | None] = {}
 
 
 class VectorEnv:
     """Copies of an environment, in the `shape` [members, width].
 
-    Calls take a mask of the copies that are meant, as [members, width] or as [members].
+    Attributes:
+        rows: float32 [members, width, seats, row size], which `step` names the columns of.
+        actions: [members, width, seats, ...], for the copies' next steps.
+        busy: bool [members], those whose rows and actions are the workers' for now.
     """
 
     def __init__(
@@ -55,63 +74,145 @@ class VectorEnv:
         info_key: str | None = None,
     ) -> None:
         self._owns_workers, self._number = env.process_bytes is not None, next(_numbers)
-        self._workers = workers = workers.more(math.prod(shape)) if self._owns_workers else workers
-        self._setup = EnvSetup(env.pickled, env.spaces, resets, info_key)
-        self.shape, self.row_size = shape, row_size(env.spaces)
-        self._seconds = 0.0
-        # Dealt round, so that the workers stay evenly loaded whichever members are at rest.
-        self._worker_of = np.arange(math.prod(shape)).reshape(shape) % len(workers)
+        self._workers = workers.more(math.prod(shape)) if self._owns_workers else workers
+        self._setup = setup = env.setup(math.prod(shape), resets, info_key)
+        self._file: int | None = new_file()
+        arrays = shared_arrays(self._file, env.spaces, setup.copies, setup.seats)
+        self.rows, self.actions = (x.reshape(*shape, *x.shape[1:]) for x in arrays)
+        self.shape, self.step, self.busy = shape, StepBatch.of(self.rows), np.zeros(shape[0], bool)
+        self._worker_of = np.full(shape, _NOWHERE)
+        self._loads = np.zeros(len(self._workers))
+        self._asked: dict[Worker, deque[tuple[_Call, list[int]]]] = {}
+        self._seconds_waited, self._seconds_worked = 0.0, Counter[Worker]()
 
-    def reset(
-        self, which: np.ndarray, seeds: np.ndarray, arguments: Sequence[Mapping[str, object]] = ()
-    ) -> StepResult:
-        """Start new episodes. Copies that are new, or have new `arguments`, are made first."""
+    def send(
+        self,
+        steps: np.ndarray | None = None,
+        starts: np.ndarray | None = None,
+        seeds: np.ndarray | None = None,
+        arguments: Sequence[Mapping[str, object]] = (),
+        cuts: np.ndarray | None = None,
+    ) -> None:
+        """Have some copies step, and others start new episodes. Masks are [members, width].
 
-        def request(copies: list[int]) -> Request:
-            own = [arguments[copy // self.shape[1]] for copy in copies] if arguments else None
-            return Request(
-                self._number, None, copies, seeds.ravel()[copies].tolist(), arguments=own
-            )
+        Copies that are new, or whose members have new `arguments`, are made first.
+        """
+        self._workers.between_calls()
+        width, never = self.shape[1], np.zeros(self.shape, bool)
+        steps, starts = (never if mask is None else mask for mask in (steps, starts))
 
-        return self._ask(which, request)
+        def start(copy: int) -> tuple[int, int, Mapping[str, object]]:
+            assert seeds is not None
+            return copy, int(seeds.flat[copy]), arguments[copy // width] if arguments else {}
 
-    def step(self, which: np.ndarray, actions: np.ndarray, cut: bool = False) -> StepResult:
-        flat = actions.reshape(-1, *actions.shape[2:])
-        request = partial(Request, self._number, None, cut=cut)
-        return self._ask(which, lambda copies: request(copies, actions=flat[copies]))
+        if starts is not never and (new := starts & (self._worker_of == _NOWHERE)).any():
+            self._place(new, [start(x * width) for x in np.flatnonzero(new.any(axis=1)).tolist()])
+        called = steps | starts
+        members = np.flatnonzero(called.any(axis=1))
+        cut = [] if cuts is None else np.flatnonzero(cuts).tolist()
+        # In two calls, so that the workers have the second to do while the first is acted on.
+        half = max(math.ceil((len(members) + self.busy.sum()) / 2), 1)
+        self.busy[members] = True
+        for first in range(0, len(members), half):
+            call = _Call(members[first : first + half])
+            copies = (call.members[:, None] * width + np.arange(width))[called[call.members]]
+            owners = self._worker_of.ravel()[copies]
+            for nth in set(owners.tolist()):
+                own = copies[owners == nth].tolist()
+                request = Request(own, (), cut)
+                if starts is not never:
+                    stepping = [x for x in own if steps.flat[x]]
+                    request = Request(stepping, [start(x) for x in own if starts.flat[x]], cut)
+                self._ask(self._workers[nth], request)
+                self._asked.setdefault(self._workers[nth], deque()).append((call, own))
+                call.unanswered += 1
+
+    def _ask(self, worker: Worker, request: Request) -> None:
+        assert self._file is not None
+        worker.send(self._number, request, self._setup, self._file)
+
+    def _place(self, new: np.ndarray, firsts: list[tuple[int, int, Mapping[str, object]]]) -> None:
+        """Give new copies to the workers with least to do. None can move later: its state is there.
+
+        Dealing each member's copies round is even, whatever they cost. If they do not go round,
+        a throwaway copy of each member is timed, from its start among the `firsts`.
+        """
+        if self._owns_workers:
+            self._worker_of[new] = np.flatnonzero(new)
+            return
+        width, workers, costs = self.shape[1], self._workers, dict[int, float]()
+        if (
+            self._setup.resets
+            and width % len(workers)
+            and len(firsts) > len(workers)
+            and not self._asked
+        ):
+            for nth, worker in enumerate(workers):
+                self._ask(worker, Request(timings=firsts[nth :: len(workers)]))
+            for worker in workers:
+                with suppress(Lost):  # the real copy will show whose fault that was
+                    costs |= worker.receive().costs
+        usual = np.mean([*costs.values()]) if costs else 1.0
+        cost_of = {
+            copy: costs.get(copy // width * width, usual) / usual
+            for copy in np.flatnonzero(new).tolist()
+        }
+        for copy in sorted(cost_of, key=lambda copy: -cost_of[copy]):
+            self._worker_of.flat[copy] = nth = int(self._loads.argmin())
+            self._loads[nth] += cost_of[copy]
+
+    def receive(self, seconds: float = math.inf) -> Answers:
+        """Wait until some members' copies have answered, or for at most that long."""
+        started, done = time.perf_counter(), list[_Call]()
+        while self._asked:
+            left = 0 if done else max(started + seconds - time.perf_counter(), 0)
+            answers = self._workers.answers(self._asked, left)
+            for worker, answer in answers:
+                done += self._note(worker, answer)
+            if not answers and not left:
+                break
+        self._seconds_waited += time.perf_counter() - started
+        width, (fresh, lost) = self.shape[1], np.zeros((2, self.shape[0]), bool)
+        failures: dict[int, str] = {}
+        for call in done:
+            self.busy[call.members], fresh[call.members] = False, True
+            for copy, why in sorted(call.gone.items(), reverse=True):
+                fresh[copy // width], lost[copy // width] = False, True
+                failures |= {copy // width: why} if why else {}
+        return Answers(fresh, lost, failures)
+
+    def _note(self, worker: Worker, answer: Reply | Lost) -> list[_Call]:
+        """Returns the calls that this answer completes."""
+        waiting = self._asked[worker]
+        settled = [
+            waiting.popleft() for _ in range(len(waiting) if isinstance(answer, Lost) else 1)
+        ]
+        if not waiting:
+            del self._asked[worker]
+        for call, copies in settled:
+            call.unanswered -= 1
+            if isinstance(answer, Lost):
+                call.gone |= {x: str(answer) if x == answer.copy != IDLE else None for x in copies}
+            else:
+                call.gone |= answer.gone
+                self._seconds_worked[worker] += answer.seconds  # type: ignore[assignment]
+        return [call for call, _ in settled if not call.unanswered]
 
     def take_seconds(self) -> float:
-        """The time spent waiting for the copies since this was last called."""
-        seconds, self._seconds = self._seconds, 0.0
+        """The time that the copies have taken since this was last called.
+
+        That is the busiest worker's, as no faster learner could shorten it, or any longer wait.
+        """
+        seconds = max([self._seconds_waited, *self._seconds_worked.values()])
+        self._seconds_waited, self._seconds_worked = 0.0, Counter()
         return seconds
 
-    def _ask(self, which: np.ndarray, request_for: Callable[[list[int]], Request]) -> StepResult:
-        self._workers.between_calls()
-        started, (members, width) = time.perf_counter(), self.shape
-        wanted, asked = which.reshape(members, -1), []
-        for nth, worker in enumerate(self._workers):
-            if copies := np.flatnonzero(wanted & (self._worker_of == nth)).tolist():
-                worker.send(request_for(copies), self._setup)
-                asked.append((worker, copies))
-
-        rows = np.zeros((members * width, self.row_size), np.float32)
-        gone: dict[int, str | None] = {}
-        for worker, copies in asked:
-            try:
-                rows[copies], some = worker.receive()
-            except Lost as lost:
-                some = dict.fromkeys(copies)
-                if lost.copy != IDLE:
-                    some[lost.copy] = str(lost)
-            gone |= some
-        is_lost = np.zeros(members, bool)
-        is_lost[[copy // width for copy in gone]] = True
-        failures = {copy // width: why for copy, why in sorted(gone.items(), reverse=True) if why}
-        self._seconds += time.perf_counter() - started
-        return StepResult(rows.reshape(members, width, -1), failures, is_lost)
-
     def close(self) -> None:
+        if self._file is None:
+            return
         for worker in self._workers:
             worker.forget(self._number)
         if self._owns_workers:
             self._workers.close()
+        os.close(self._file)
+        self._file = None

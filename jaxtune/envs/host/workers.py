@@ -3,19 +3,22 @@
 import json
 import mmap
 import os
+import pickle
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from typing import Any
 
 from jaxtune.core.errors import ConfigError, RunError
-from jaxtune.envs.host.worker import (
+from jaxtune.envs.host.copies import (
     CALLS,
     CURRENT_COPY,
     HEARTBEAT_BYTES,
@@ -33,6 +36,7 @@ _SERVE = (
 _LIMITS = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _SECONDS_TO_START, _SECONDS_TO_CLOSE = 60.0, 2.0
 _MOST_LOSSES_IN_A_ROW = 3
+_WATCH_EVERY = 0.5  # seconds
 
 
 class Lost(Exception):
@@ -53,6 +57,7 @@ class Worker:
 
     def _spawn(self) -> None:
         self._opened: set[int] = set()
+        self._unanswered = 0
         ours, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as heartbeat:
             heartbeat.truncate(HEARTBEAT_BYTES)
@@ -76,42 +81,63 @@ class Worker:
                 os.sched_setaffinity(self.process.pid, {self._core})
                 os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
 
-    def send(self, request: Request, setup: EnvSetup) -> None:
-        if request.vector_env not in self._opened:
-            self._opened.add(request.vector_env)
-            request = request._replace(setup=setup)
-        self.call(request)
+    def fileno(self) -> int:
+        return self._connection.fileno()
 
-    def call(self, request: Request | Callable[..., object]) -> None:
-        self._sent = self._heartbeat[CALLS], time.monotonic()
-        with suppress(ConnectionError):  # `receive` finds it dead
-            self._connection.send(request)
+    def send(self, vector_env: int, request: Request, setup: EnvSetup, file: int) -> None:
+        """It answers requests in their order. `file` is the vector environment's shared memory."""
+        if vector_env not in self._opened:
+            self._opened.add(vector_env)
+            with suppress(ConnectionError):
+                self._connection.send((vector_env, setup))
+                send_handle(self._connection, file, self.process.pid)
+        self.call((vector_env, tuple(request)))
+
+    def call(self, request: tuple[object, ...] | Callable[..., object]) -> None:
+        if not self._unanswered:
+            self._last_seen = self._heartbeat[CALLS], time.monotonic()
+        self._unanswered += 1
+        with suppress(ConnectionError):  # `read` finds it dead
+            self._connection.send_bytes(pickle.dumps(request))
+
+    # The next three raise Lost, once a new worker has been started.
 
     def receive(self) -> Any:
-        """The answer to the last request. Raises Lost, once a new worker has been started."""
-        calls, since = self._sent
-        with suppress(EOFError, ConnectionError):
-            while not self._connection.poll(min(self._timeout, 0.5)):
-                if self.process.poll() is not None:  # what it started may hold its socket open
-                    break
-                if self._heartbeat[CALLS] != calls:
-                    calls, since = self._heartbeat[CALLS], time.monotonic()
-                elif time.monotonic() - since > self._patience:
-                    raise self._replaced(
-                        f"The environment did not answer within {self._patience:g} s, so its "
-                        "process was ended. If it is only slow, raise run.env_timeout.",
-                        has_hung=True,
-                    )
-            else:
-                answer, self._losses_in_a_row = self._connection.recv(), 0
-                return answer
+        """Wait for its next answer."""
+        while not self._connection.poll(min(self._timeout, _WATCH_EVERY)):
+            self.watch()
+        return self.read()
+
+    def read(self) -> Any:
+        try:
+            answer = pickle.loads(self._connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            raise self._ended() from None
+        self._unanswered, self._losses_in_a_row = self._unanswered - 1, 0
+        return answer
+
+    def watch(self) -> None:
+        """See that it lives, and is getting on."""
+        if self.process.poll() is not None:  # what it started may hold its socket open
+            raise self._ended()
+        calls, since = self._last_seen
+        if self._heartbeat[CALLS] != calls:
+            self._last_seen = self._heartbeat[CALLS], time.monotonic()
+        elif time.monotonic() - since > self._patience:
+            raise self._replaced(
+                f"The environment did not answer within {self._patience:g} s, so its process was "
+                "ended. If it is only slow, raise run.env_timeout.",
+                has_hung=True,
+            )
+
+    def _ended(self) -> Lost:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_SECONDS_TO_CLOSE)
         code = self.process.returncode or 0
         how = (
             f"by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"with status {code}"
         )
-        raise self._replaced(f"The environment's process ended {how}.")
+        return self._replaced(f"The environment's process ended {how}.")
 
     @property
     def _patience(self) -> float:
@@ -134,7 +160,7 @@ class Worker:
         if vector_env in self._opened:
             self._opened.remove(vector_env)
             with suppress(OSError):
-                self._connection.send(Request(vector_env, None, []))
+                self._connection.send((vector_env, None))
 
     def hang_up(self) -> None:
         self._connection.close()
@@ -159,12 +185,32 @@ class Workers(list[Worker]):
     ) -> None:
         self.between_calls, self._timeout = between_calls, timeout
         self._more: list[Workers] = []
+        self._watched = 0.0
         if count and os.name != "posix":
-            raise ConfigError("Gymnasium environments need Linux or macOS. On Windows, use WSL.")
+            raise ConfigError("Python environments need Linux or macOS. On Windows, use WSL.")
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         own_cores = cores if len(cores) == count else [None] * count
         to_start = _SECONDS_TO_START + 2 * count  # they share the cores while they import
         super().__init__(Worker(timeout, core, to_start) for core in own_cores)
+
+    def answers(self, asked: Iterable[Worker], seconds: float) -> list[tuple[Worker, Any]]:
+        """One answer, or Lost, from each of the `asked` that has one within about that time."""
+        by_file, waiting = {worker.fileno(): worker for worker in asked}, select.poll()
+        for file in by_file:
+            waiting.register(file, select.POLLIN)
+        ready = {file for file, _ in waiting.poll(1000 * min(seconds, self._timeout, _WATCH_EVERY))}
+        is_time = time.monotonic() > self._watched + min(self._timeout, _WATCH_EVERY)
+        self._watched = time.monotonic() if is_time else self._watched
+        found = []
+        for file, worker in by_file.items():
+            try:
+                if file in ready:
+                    found.append((worker, worker.read()))
+                elif is_time:
+                    worker.watch()
+            except Lost as lost:
+                found.append((worker, lost))
+        return found
 
     def more(self, count: int) -> "Workers":
         """Further workers, which end when these do, if not before."""

@@ -60,7 +60,7 @@ def _memory(study: Study) -> Iterator[str]:
     processes = any(cohort.footprint.processes for cohort in study.cohorts)
     if room.are_separate or processes:
         saving = max(checkpoints_of(shift) for shift in shifts)
-        purpose = "the environments' processes" if processes else "checkpoints"
+        purpose = "the environments' processes and checkpoints" if processes else "checkpoints"
         yield f"          and up to {size_text(saving)} on the host, for {purpose}"
 
 

@@ -307,7 +307,7 @@ def _check_needs(
 ) -> None:
     """Refuse what this learner, this installation or these machines cannot do."""
     if hardware.processes > 1 and (env.on_host or scoring.env.on_host):
-        problem = "a Gymnasium environment cannot span machines. Use one, or port it to JAX."
+        problem = "a Python environment cannot span machines. Use one, or port it to JAX."
         raise ConfigError(problem, ("env",) if env.on_host else ("eval", "env"))
     if experiment.run.tensorboard and not importlib.util.find_spec("tensorboardX"):
         problem = 'tensorboardX is not installed. In the clone, run: pip install ".[tensorboard]"'

@@ -25,7 +25,7 @@ from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.member import PlayedEnv
 from jaxtune.envs.checked import is_key
-from jaxtune.envs.match import EMPTY, Match, agents_of
+from jaxtune.envs.roster import EMPTY, agents_of
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.observing import Observing
 from jaxtune.results.policy import read_member
@@ -97,8 +97,8 @@ class FirstAgent:
         Those are random keys, and a built-in learner's optimiser state.
         """
         workload, arrays = cohort.workload, self.arrays
-        if isinstance(workload.env, Match):
-            rows = self._policies_for(workload.env)
+        if (seats := getattr(workload.env, "seats", None)) is not None:
+            rows = self._policies_for(workload.env.teams, seats)
             arrays = {name: array[rows] for name, array in arrays.items()}
         shapes = workload.member_shapes.agent
         leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
@@ -124,18 +124,18 @@ class FirstAgent:
         mend = "Use the same learner and network. Settings that you leave out are taken from there."
         return ConfigError("\n".join([*lines, mend]), ("init_from",))
 
-    def _policies_for(self, match: Match) -> list[int]:
-        """For each of the match's policies, the stored one that played its agents."""
+    def _policies_for(self, teams: Mapping[str, int], our_seats: np.ndarray) -> list[int]:
+        """For each policy here, the stored one that played its agents."""
         seats, theirs = np.array(self.notes["seats"]), agents_of(self.notes["teams"])
         policy_of = {int(agent): nth for nth, row in enumerate(seats) for agent in row}
         played_by: dict[int, set[int | None]] = {}
-        for team, agents in agents_of(match.teams).items():
+        for team, agents in agents_of(teams).items():
             before = [policy_of.get(int(agent)) for agent in theirs.get(team, ())] or [None]
             for nth, agent in enumerate(agents.tolist()):
                 # In a team of another size, no agent stands for any particular one.
                 played_by[agent] = {before[nth]} if len(before) == len(agents) else {*before}
         rows = []
-        for row in match.seats.tolist():
+        for row in our_seats.tolist():
             policy, *others = set().union(*(played_by[agent] for agent in row if agent != EMPTY))
             if policy is None or others:
                 raise ConfigError(

@@ -108,7 +108,7 @@ def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
         if (needed := memory_of(cohorts, room)) > room.limit:
             raise cannot_stay_together(needed, room)
         if (needed := checkpoints_of(cohorts)) > room.on_host:
-            raise too_large_to_save(needed, room, cohorts[0].footprint.processes > 0)
+            raise too_large_to_save(needed, room, cohorts[0].footprint)
     return cohorts
 
 

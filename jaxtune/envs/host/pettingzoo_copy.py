@@ -1,0 +1,186 @@
+"""One copy of a PettingZoo environment, which writes a row for each seat of the policies."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.envs.host.gymnasium_copy import as_number, checked_reset, checked_step
+from jaxtune.envs.host.layers import innermost
+from jaxtune.envs.host.rows import StepBatch, row_size
+from jaxtune.envs.info import info_value
+from jaxtune.envs.masks import checked_mask, offered_mask, random_action
+from jaxtune.envs.packing import Words
+from jaxtune.envs.roster import EMPTY, Roster
+from jaxtune.envs.spaces import Box, Discrete
+
+
+def is_pettingzoo(env: object) -> bool:
+    """Whether it follows PettingZoo's interface, with or without inheriting it."""
+    library = sys.modules.get("pettingzoo")
+    if library and isinstance(env, library.ParallelEnv | library.AECEnv):
+        return True
+    return hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
+
+
+def as_parallel(env: Any) -> Any:
+    """An environment whose agents all act at once."""
+    if not callable(getattr(env, "agent_iter", None)):
+        return env
+    if not getattr(env, "metadata", {}).get("is_parallelizable"):
+        raise ConfigError(
+            f"the agents of {type(innermost(env)).__name__} take turns, and each sees the move "
+            "before its own, so PettingZoo cannot make them act at once. If the state changes only "
+            'after all have acted, set metadata["is_parallelizable"] = True.'
+        )
+    return importlib.import_module("pettingzoo.utils").aec_to_parallel(env)
+
+
+class Seating(NamedTuple):
+    """Who plays where. Agents are numbered as in the `roster`. Those with no seat are random."""
+
+    roster: Roster
+    seats: np.ndarray  # [P, S], the agent in each
+    scored: np.ndarray  # the agents whose mean reward is the return
+
+
+class PettingZooCopy:
+    """`rows` are [seats, row size]. If it `resets`, a new episode starts as soon as one ends."""
+
+    def __init__(
+        self, env: Any, seating: Seating, rows: np.ndarray, resets: bool, info_key: str | None
+    ) -> None:
+        self.env, self._resets, self._info_key = env, resets, info_key
+        self._step, names = StepBatch.of(rows), seating.roster.names
+        self._spaces = dict(zip(names, seating.roster.spaces, strict=True))
+        self._words = {name: Words(spaces) for name, spaces in self._spaces.items()}
+        self._common = Words(seating.roster.common)
+        self._seat_of = {names[a]: nth for nth, a in enumerate(seating.seats.flat) if a != EMPTY}
+        self._scored = [names[agent] for agent in seating.scored]
+        self._masks: dict[object, np.ndarray | None] = {}
+        self.has_mask = False
+
+    def reset(self, seed: int | None) -> None:
+        if seed is not None:  # apart from the stream that the environment may make of it
+            self._rng = np.random.default_rng([seed, 1])
+        obs, infos = checked_reset(self.env, seed)
+        _mend_magent(innermost(self.env))
+        if not self.env.agents:
+            raise ConfigError("no agent is in `agents` after reset. List those that act first.")
+        self._show(self._step.first_obs, obs, infos or {}, self.env.agents)
+
+    def step(self, chosen: np.ndarray, cut: bool) -> None:
+        """With `cut`, this step is the episode's last, whatever the environment says."""
+        actions, step = {}, self._step
+        for name in self.env.agents:
+            spaces, seat = self._spaces[name], self._seat_of.get(name)
+            if seat is None:
+                action = random_action(spaces, self._rng, self._masks.get(name))
+            else:
+                action = spaces.act_in_python(chosen[seat])
+            actions[name] = action[()]
+        obs, rewards, terminations, _, infos = checked_step(self.env, actions)
+        staying, infos = {*self.env.agents}, infos or {}
+        # One that leaves without terminating is cut short, and is valued by its last observation.
+        survivors = [x for x in actions if x in staying or (x in obs and not terminations.get(x))]
+        self._show(step.final_obs, obs, infos, {*survivors, *staying}, cut)
+        step.reward[:] = step.survived[:] = 0
+        for name in actions.keys() & self._seat_of.keys():
+            step.reward[self._seat_of[name]] = as_number(rewards.get(name, 0))
+        step.survived[[self._seat_of[x] for x in survivors if x in self._seat_of]] = 1
+        step.score[0] = sum(as_number(rewards.get(x, 0)) for x in self._scored) / len(self._scored)
+        step.truncated[0] = not staying
+        if cut or not staying:
+            if self._info_key:
+                own = [infos[name] for name in self._scored if infos.get(name)]
+                step.metric[0] = as_number(info_value(own[0] if own else infos, self._info_key))
+            if self._resets:
+                self.reset(None)
+
+    def _show(
+        self, rows: np.ndarray, obs: Mapping[Any, Any], infos: Any, seen: Any, cut: bool = False
+    ) -> None:
+        """Write the observations of the agents that are `seen`, and who acts next."""
+        acting = {*self.env.agents}
+        if unknown := acting - self._spaces.keys():
+            raise ConfigError(f"{unknown.pop()} acts, but is not in possible_agents. Add it.")
+        if blind := acting - obs.keys():
+            raise ConfigError(f"{blind.pop()} is in `agents`, but has no observation. Give it one.")
+        rows[:] = self._step.acts[:] = 0
+        for name in seen:
+            spaces, seat, mask = self._spaces[name], self._seat_of.get(name), None
+            try:
+                if seat is not None:
+                    self._words[name].write(rows[seat], obs[name])
+                    self._step.acts[seat] = name in acting
+                given = offered_mask(spaces, None, obs[name], infos.get(name))
+            except ConfigError as error:
+                raise ConfigError(f"for {name}, {error.problem}") from None
+            self.has_mask |= given is not None
+            if spaces.masked:
+                who = f"{name} in {type(innermost(self.env)).__name__}"
+                mask = self._masks[name] = checked_mask(
+                    spaces, given, who, cut or name not in acting
+                )
+            if seat is not None and self._common.spaces.masked:
+                self._common.write_mask(rows[seat], spaces.mask_for_learner(mask, np, ()))
+
+
+def _mend_magent(env: Any) -> None:
+    """MAgent2 0.3.4 counts its teams before it places them, so blue would take red's actions."""
+    if any(kind.__name__ == "magent_parallel_env" for kind in type(env).__mro__):
+        env.team_sizes = [env.env.get_num(handle) for handle in env.handles]
+
+
+class AsOneAgent:
+    """A PettingZoo environment as the checks play a Gymnasium one.
+
+    It observes what all its learners would. Its action is a seed for everyone's.
+    """
+
+    action_space = Discrete(2**31 - 1)
+
+    def __init__(self, env: Any, roster: Roster) -> None:
+        agents = np.arange(len(roster.names))
+        self.env, self._roster = env, roster
+        self._rows = np.zeros((len(agents), row_size(roster.common)), np.float32)
+        self._copy = PettingZooCopy(env, Seating(roster, agents, agents), self._rows, False, None)
+        self.observation_space = self.space_for(roster)
+
+    @staticmethod
+    def space_for(roster: Roster) -> Box:
+        return Box(-np.inf, np.inf, (len(roster.names), Words(roster.common).n_floats + 1))
+
+    @property
+    def has_mask(self) -> bool:
+        return self._copy.has_mask and bool(self._roster.common.options)
+
+    def _seen(self, words: np.ndarray) -> np.ndarray:
+        """The floats, and the mean of the other bytes."""
+        self._latest, floats = words, self.observation_space.shape[1] - 1
+        rest = np.ascontiguousarray(words[:, floats:]).view(np.uint8)
+        return np.column_stack([words[:, :floats], rest.sum(axis=1) / max(rest.shape[1], 1)])
+
+    def reset(self, seed: int | None = None) -> tuple[np.ndarray, dict[str, object]]:
+        self._copy.reset(seed)
+        return self._seen(StepBatch.of(self._rows).first_obs), {}
+
+    def step(self, seed: int) -> tuple[Any, ...]:
+        common, rng, step = (
+            self._roster.common,
+            np.random.default_rng(seed),
+            StepBatch.of(self._rows),
+        )
+        masks = [Words(common).mask_in(row) if common.masked else None for row in self._latest]
+        self._copy.step(
+            np.array([random_action(common, rng, x, as_chosen=True) for x in masks]), False
+        )
+        has_ended = bool(step.truncated[0])
+        is_cut = has_ended and bool(step.survived.any())
+        return self._seen(step.final_obs), step.score[0], has_ended and not is_cut, is_cut, {}
+
+    def close(self) -> None:
+        self.env.close()

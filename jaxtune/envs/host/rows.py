@@ -1,0 +1,67 @@
+"""The memory that workers share with the main process: a row for each agent of each copy."""
+
+import math
+import mmap
+import os
+import tempfile
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from jaxtune.core.types import Array
+from jaxtune.envs.packing import Words
+from jaxtune.envs.spaces import Spaces, dtype_of
+
+A = TypeVar("A", bound=Array)
+
+
+class StepBatch(NamedTuple, Generic[A]):
+    """A step of many copies. It travels as float32 rows, of which these are the columns.
+
+    With many agents, those from `terminated` to `score` are the episode's, in its first row.
+    """
+
+    final_obs: A  # what the action led to, as `Words`
+    first_obs: A  # of a new episode, where one has started
+    reward: A
+    terminated: A  # 0 or 1
+    truncated: A
+    metric: A  # from the info
+    score: A  # the reward that counts towards the return
+    survived: A  # 0 or 1: this agent took the step, and its task goes on
+    acts: A  # 0 or 1: it takes the next step
+    flag: A  # the main process's own, which rides along: one array crosses faster than two
+
+    @staticmethod
+    def of(rows: A) -> "StepBatch[A]":
+        size = (rows.shape[-1] - SCALARS) // 2
+        scalars = [rows[..., 2 * size + nth] for nth in range(SCALARS)]
+        return StepBatch(rows[..., :size], rows[..., size : 2 * size], *scalars)  # type: ignore[arg-type]
+
+
+SCALARS = len(StepBatch._fields) - 2
+
+
+def row_size(spaces: Spaces) -> int:
+    return 2 * Words(spaces).size + SCALARS
+
+
+def new_file() -> int:
+    """One with no name, which is gone when the last process lets go of it."""
+    if hasattr(os, "memfd_create"):  # a container's /dev/shm may be tiny
+        return os.memfd_create("jaxtune")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def shared_arrays(
+    file: int, spaces: Spaces, copies: int, seats: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows [copies, seats, row size] and the actions [copies, seats, ...] in that file."""
+    shapes = [(copies, seats, row_size(spaces)), (copies, seats, *spaces.action.shape)]
+    n_rows, n_actions = map(math.prod, shapes)
+    if os.fstat(file).st_size == 0:
+        os.ftruncate(file, 4 * (n_rows + n_actions))
+    words = np.frombuffer(mmap.mmap(file, 0), np.float32)
+    actions = words[n_rows:].view(dtype_of(spaces.action))
+    return words[:n_rows].reshape(shapes[0]), actions.reshape(shapes[1])

@@ -1,0 +1,129 @@
+"""PettingZoo's environments: who plays, what learners are shown, and each agent's own policy."""
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import jaxtune as jt
+from jaxtune.cli import app
+from jaxtune.engine.host_episodes import outcome_of, rows_shape, started
+from jaxtune.envs.host.rows import StepBatch
+from jaxtune.envs.registry import make_env
+from tests.envs import zoo_probes
+from tests.support import small, study_of, tune
+
+RELAY = "tests.envs.zoo_probes:Relay"
+
+
+def one_copy(env):
+    """It plays in this process."""
+    rows = np.zeros(rows_shape(env, 1).shape, np.float32)
+    return env.setup(1, False, None).playing(env.factory.make(), rows[0]), rows
+
+
+def test_an_agent_that_dies_terminates_and_one_that_leaves_is_cut_short():
+    study = study_of(small(env=RELAY, train_teams=["runner"], hparams={"n_envs": 1}))
+    workload, (copy, rows) = study.cohorts[0].workload, one_copy(study.env)
+    traced = {name: np.ones((), like.dtype) for name, like in workload.traced.items()}
+
+    @jax.jit
+    def recorded(member, rows):
+        _, pending = workload.choose(member, traced, 0, member.key)
+        return workload.record(
+            member, traced, 0, pending, *outcome_of(study.env, member.episodes, rows)
+        )
+
+    copy.reset(0)
+    member, steps = jax.jit(workload.init)(np.zeros(3, np.uint32), traced, None, rows.copy()), []
+    for _ in range(4):
+        copy.step(np.zeros(3, int), False)
+        member, step = recorded(member, rows.copy())
+        kinds = np.select([~step.alive, step.terminated, step.ended], [*"-xc"], "1")
+        steps.append("".join(kinds[0]))
+    assert steps == ["x1-", "-c-", "--1", "--c"]
+    assert member.tally.reward_sum == pytest.approx((1 + 2 + 2) / 3)
+    assert started(study.env, jax.numpy.array(rows)).obs.shape == (1, 1, 3, 5)
+
+
+def test_each_agent_trains_with_its_own_spaces_and_masks_and_gets_its_own_policy():
+    keys = {"policies": "independent", "train_teams": ["coach", "runner"], "trials": 2}
+    scheduler = jt.PBT(interval=320)
+    result = tune(
+        {"learning_rate": jt.Range(0.01, 0.05)},
+        env=RELAY,
+        total_steps=640,
+        scheduler=scheduler,
+        eval={"every": 320},
+        **keys,
+    )
+    assert result.best.score == 12
+    coach, runner = (jt.load(result.path).policy(agent=name) for name in ("coach", "runner_2"))
+    assert coach.predict(1, deterministic=True, action_masks=[0, 1, 1, 0])[0] == 3
+    assert {*runner.predict(np.ones((50, 2)), action_masks=np.ones((50, 2)))[0]} <= {0, 1}
+    with pytest.raises(jt.ConfigError, match="Did you mean coach"):
+        result.policy(agent="couch")
+
+    commands = ["export", "--out", "x.onnx", "--agent", "coach"], ["evaluate", "--gif", "x.gif"]
+    for name, *options in commands:
+        done = CliRunner().invoke(app, [name, str(result.path), *options])
+        assert done.exit_code == 0, done.output
+    assert "score 12 over 100" in done.stdout
+    assert Image.open("x.gif").n_frames == 5
+    feed = {"observation": np.array([1, 1]), "action_masks": np.eye(4, dtype=bool)[[1, 3]]}
+    assert onnxruntime.InferenceSession("x.onnx").run(None, feed)[0].tolist() == [2, 4]
+
+
+def test_dqn_plays_a_team_that_is_given_beside_random_others():
+    env = {"id": RELAY, "teams": {"a": ["runner_0", "runner_2"], "b": ["coach", "runner_1"]}}
+    hparams = {"learning_starts": 8, "net_arch": [], "batch_size": 4}
+    keys = {"train_teams": "a", "total_steps": 40, "validate": None, "eval": {"episodes": 2}}
+    metrics = jt.tune(env=env, algo="dqn", hparams=hparams, quiet=True, **keys).metrics
+    assert {*metrics["score"]} == {(1 + 2) / 2}
+    assert metrics["q_loss"].iloc[-1] > 0
+
+
+def test_continuous_actions_of_different_sizes_reach_each_agent_within_its_bounds():
+    roster = make_env(zoo_probes.Levers).roster
+    assert (roster.common.action.low.tolist(), roster.common.action.high.tolist()) == (
+        [-1, -1],
+        [3, 1],
+    )
+    chosen = np.float32([1.5, -0.5])
+    assert [roster.spaces[n].act(chosen).tolist() for n in (0, 3)] == [[[1, -0.5]], 2]
+
+
+def test_magent2s_blue_team_takes_its_own_first_actions():
+    from magent2.environments import battle_v4
+
+    env = make_env(battle_v4.parallel_env, {"map_size": 12})
+    assert env.teams == {"red": 2, "blue": 2}
+    assert env.spaces.suits(make_env("Battle", {"map_size": 12}).spaces)
+    copy, rows = one_copy(env.seated(["blue", "red"], "team"))
+    copy.reset(0)
+    copy.step(np.array([13, 13, 6, 6]), False)  # blue strikes the air, and red stays put
+    np.testing.assert_allclose(StepBatch.of(rows).reward[0], [-0.105, -0.105, -0.005, -0.005], 1e-5)
+
+
+def test_agents_that_take_turns_play_where_pettingzoo_can_make_them_act_at_once():
+    done = CliRunner().invoke(app, ["check-env", "pettingzoo.classic.rps_v2:env"])
+    assert done.exit_code == 0, done.output
+    assert "teams {'player': 2}" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"env": "pettingzoo.classic.tictactoe_v3:env"}, "take turns"),
+        ({"env": zoo_probes.Mixed}, "runner_0 takes Discrete.2. and coach takes Box"),
+        ({"env": {"id": RELAY, "teams": {"a": ["coach"]}}}, "teams: runner_0 is in no team"),
+        ({"env": {"id": RELAY, "teams": {"a": ["couch"]}}}, "Did you mean coach"),
+        ({"env": {"id": "Battle", "teams": {"a": ["red_0"]}}}, "only a PettingZoo"),
+        ({"env": RELAY, "eval": {"opponent": "scripted"}}, "has no script"),
+    ],
+)
+def test_what_cannot_be_played_is_refused(keys, message):
+    with pytest.raises(jt.ConfigError, match=message):
+        study_of(small(**keys))
