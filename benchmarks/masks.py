@@ -4,14 +4,14 @@ import json
 
 import harness
 
-SEEDS = 4
+SEEDS = 3
 EXPERIMENT = {
     "env": "jaxmarl:HeuristicEnemySMAX",
-    "total_steps": 300_000,
+    "total_steps": 200_000,
     "seeds": SEEDS,
     "hparams": {"n_envs": 16, "n_steps": 64, "n_epochs": 4, "batch_size": 1280}
     | {"learning_rate": 2e-3, "activation_fn": "relu"},
-    "eval": {"episodes": 128, "every": 100_000, "deterministic": False},
+    "eval": {"episodes": 128, "every": 200_000, "deterministic": False},
 }
 
 

@@ -4,6 +4,7 @@ import re
 import sys
 
 import harness
+import numpy as np
 from harness import EXPERIMENTS, steps_per_second
 
 STANDARD = harness.HERE / "workloads" / "standard.yaml"
@@ -20,20 +21,41 @@ def cartpole(verdicts):
     theirs = sum(steps / trial["train_seconds"] for trial in trials)
     rates = f"{steps_per_second(ours):,.0f} and {theirs:,.0f}"
     verdicts.figure("Gymnasium's CartPole-v1: jaxtune and SB3, steps/s", rates)
-    verdicts.check("ratio", steps_per_second(ours) / theirs, at_least=5, unit="×")
+    verdicts.check("ratio", steps_per_second(ours) / theirs, at_least=10, unit="×")
+
+
+def beside_stepping_alone(verdicts, name, env, steps, kwargs, *overrides):
+    """The two take turns, and each keeps its best. `kwargs` are those of all 32 trials' copies."""
+    cache, ours, alone = harness.scratch_folder(), [], []
+    job = {"env": env.removeprefix("gymnasium:"), "kwargs": kwargs, "processes": harness.CORES}
+    job["steps"] = steps * 32 // len(kwargs)
+    for _ in range(2):
+        changes = f"env={env}", f"total_steps={steps}", ONCE, "eval.episodes=1", *overrides
+        ours.append(harness.sweep(STANDARD, *changes, cache=cache).output.summary["train_seconds"])
+        alone.append(harness.peer(None, "stepping.py", job).output)
+    times = " and ".join(", ".join(f"{x:.1f}" for x in each) + " s" for each in (ours, alone))
+    verdicts.figure(f"{name}: training, and stepping alone", times)
+    return min(ours) / min(alone)
 
 
 def pandas(verdicts):
-    """The two take turns, and each keeps its best."""
-    steps, cache, ours, alone = 10_240, harness.scratch_folder(), [], []
-    job = {"env": PANDAS, "copies": 32 * 4, "steps": steps // 4, "processes": harness.CORES}
-    for _ in range(2):
-        run = harness.sweep(STANDARD, f"env={PANDAS}", f"total_steps={steps}", ONCE, cache=cache)
-        ours.append(run.output.summary["train_seconds"])
-        alone.append(harness.peer(None, "stepping.py", job).output)
-    times = " and ".join(", ".join(f"{x:.1f}" for x in each) + " s" for each in (ours, alone))
-    verdicts.figure("pandas, 32 PPO trials: training, and stepping alone", times)
-    verdicts.check("ratio", min(ours) / min(alone), at_most=1.5, unit="×")
+    ratio = beside_stepping_alone(verdicts, "pandas", PANDAS, 10_240, [{}] * 32 * 4)
+    verdicts.check("ratio", ratio, at_most=1.25, unit="×")
+
+
+def uneven(verdicts):
+    """One copy a member, so that only their placing can even out the workers."""
+    works = np.geomspace(1, 100, 32).round().astype(int).tolist()
+    changes = f"hparams.env={{work: {{grid: {works}}}}}", "hparams.n_envs=1"
+    env, kwargs = f"{harness.HERE}/workloads/uneven.py:Uneven", [{"work": x} for x in works]
+    ratio = beside_stepping_alone(verdicts, "costs of 1 to 100", env, 1024, kwargs, *changes)
+    verdicts.check("ratio", ratio, at_most=1.4, unit="×")
+
+
+def simulator(verdicts):
+    """It needs Gymnasium's mujoco extra."""
+    ratio = beside_stepping_alone(verdicts, "Hopper-v5", "gymnasium:Hopper-v5", 4096, [{}] * 32 * 4)
+    verdicts.figure("ratio", f"{ratio:.2f}×")
 
 
 def grid(verdicts):
@@ -61,4 +83,6 @@ def grid(verdicts):
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Environments of one's own", cartpole, pandas, grid)
+    harness.run_parts(
+        __doc__, "Environments of one's own", cartpole, pandas, uneven, simulator, grid
+    )

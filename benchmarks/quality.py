@@ -89,14 +89,14 @@ def report(verdicts, rows):
     gains = {x: with_interval((scores["auto"] - scores[x]) / unit) for x in TUNERS[:2]}
     for other, gain in gains.items():
         verdicts.figure(f"auto's gain over {other}", "{:.3f} ({:.3f} to {:.3f})".format(*gain))
-    verdicts.check("gain with a third of the steps", gains["random"][0], at_least=0)
+    verdicts.check("gain with a third of the steps, lower end", gains["random"][1], at_least=0)
     verdicts.check("gain with equal steps, lower end", gains["random, a third"][1], at_least=0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--repeats", type=int, default=24)
+    parser.add_argument("--repeats", type=int, default=32)
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     arguments, verdicts = parser.parse_args(), harness.Verdicts()
     gc.set_threshold(200_000)

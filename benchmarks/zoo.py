@@ -33,34 +33,42 @@ def jaxtune(*arguments):
 
 
 def converted(algo, env):
-    """The experiment's file, and whatever the command has warned of."""
     done, path = (
         jaxtune("convert", zoo_file(algo), "--env", env),
         harness.scratch_folder() / "x.yaml",
     )
     path.write_text(done.stdout)
-    return path, done.stderr.strip()
+    return path
 
 
 def entries(verdicts):
     """Run this where the environments are installed, or it only says that they are not."""
+    from typer.testing import CliRunner
+
+    from jaxtune.cli import app
+
     whole = planned = 0
+    path = harness.scratch_folder() / "x.yaml"
     for algo in ("ppo", "a2c"):
         for env in [x for x in yaml.safe_load(zoo_file(algo).read_text()) if x != "default"]:
-            path, problem = converted(algo, env)
-            whole += not problem
-            if not problem and (done := jaxtune("sweep", path, "--dry-run")).returncode:
-                problem = done.stderr.strip().splitlines()[-1].replace(str(path), "")
+            done = CliRunner().invoke(app, ["convert", str(zoo_file(algo)), "--env", env])
+            path.write_text(done.stdout)
+            whole += not (problem := done.stderr.strip())
+            if (
+                not problem
+                and (done := CliRunner().invoke(app, ["sweep", str(path), "--dry-run"])).exit_code
+            ):
+                problem = f"{done.stderr.strip().rpartition('error: ')[2] or done.exception!r}"
             planned += not problem
             if problem:
-                verdicts.figure(f"{algo}, {env}", problem[:150])
+                verdicts.figure(f"{algo}, {env}", problem.replace(str(path), "")[:170])
     verdicts.check("entries that convert whole", whole, at_least=60)
     verdicts.figure("of those, pass --dry-run here", planned)
 
 
 def scores_of(algo, env, *overrides):
     settings = f"seeds={SEEDS}", "eval.episodes=100", "eval.every=1e9", *overrides
-    return harness.sweep(converted(algo, env)[0], *settings).output
+    return harness.sweep(converted(algo, env), *settings).output
 
 
 def told(scores):
@@ -78,6 +86,13 @@ def returns(verdicts):
 def in_rl_zoo(algo, env, file, seeds):
     job = {"algo": algo, "env": env, "file": str(file), "seeds": seeds, "processes": harness.CORES}
     return harness.peer("sb3", "zoo_train.py", job).output
+
+
+def unsteady_entry(verdicts):
+    """PPO's entry for MountainCarContinuous, seed by seed, here and in rl-zoo."""
+    env = "MountainCarContinuous-v0"
+    verdicts.figure(f"ppo, {env}", [round(x) for x in scores_of("ppo", env).members["score"]])
+    verdicts.figure("in rl-zoo", [round(x) for x in in_rl_zoo("ppo", env, zoo_file("ppo"), SEEDS)])
 
 
 def exported_entry(verdicts):
@@ -153,4 +168,6 @@ def _predicted(policy, is_masked, folder):
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "rl-zoo and ONNX", entries, returns, exported_entry, onnx)
+    harness.run_parts(
+        __doc__, "rl-zoo and ONNX", entries, returns, unsteady_entry, exported_entry, onnx
+    )

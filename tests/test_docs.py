@@ -18,9 +18,10 @@ def page(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def hyperparameter_table():
-    learners = [{d.name: d for d in kind.hyperparameters} for kind in (jt.PPO, jt.A2C)]
-    lines = ["| Name | Kind | PPO | A2C | Meaning |", "|---|---|---|---|---|"]
+def hyperparameter_table(kinds=(jt.PPO, jt.A2C)):
+    learners = [{d.name: d for d in kind.hyperparameters} for kind in kinds]
+    names = " | ".join(kind.__name__ for kind in kinds)
+    lines = [f"| Name | Kind | {names} | Meaning |", "|---|---|---|---|---|"]
     for name, declared in (learners[0] | learners[1]).items():
         defaults = [f"`{cell(its[name].default)}`" if name in its else "" for its in learners]
         lines.append(f"| {' | '.join([f'`{name}`', declared.kind, *defaults, declared.help])} |")
@@ -42,9 +43,9 @@ def key_table():
     return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows(Experiment)])
 
 
-def space_table():
-    spaces = [kind.search_space for kind in (jt.PPO, jt.A2C)]
-    lines = ["| Name | PPO | A2C |", "|---|---|---|"]
+def space_table(kinds=(jt.PPO, jt.A2C)):
+    spaces = [kind.search_space for kind in kinds]
+    lines = [f"| Name | {' | '.join(kind.__name__ for kind in kinds)} |", "|---|---|---|"]
     for name in spaces[0] | spaces[1]:
         forms = [f"`{cell(its[name])}`".replace('"', "") if name in its else "" for its in spaces]
         lines.append(f"| `{name}` | {' | '.join(forms)} |")
@@ -57,6 +58,8 @@ def space_table():
         ("hyperparameters.md", hyperparameter_table),
         ("experiments.md", key_table),
         ("searching.md", space_table),
+        ("off-policy.md", lambda: hyperparameter_table((jt.DQN, jt.SAC))),
+        ("off-policy.md", lambda: space_table((jt.DQN, jt.SAC))),
     ],
 )
 def test_the_tables_follow_the_declarations(name, table):

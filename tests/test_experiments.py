@@ -25,12 +25,14 @@ def test_it_runs(path):
     if "search" in written:
         keys["search"] = {"type": written["search"], "wave": 1}
     if "scheduler" in written:
-        rollout = written["hparams"]["n_envs"] * 8
+        rollout = written.get("hparams", {"n_envs": 1})["n_envs"] * 8
         keys |= {
             "scheduler": {**written["scheduler"], "interval": rollout},
             "total_steps": 2 * rollout,
         }
-    if "scheduler" in written or path.stem.startswith("battle"):
+    if written.get("algo") in ("dqn", "sac"):
+        keys["hparams"] = {"learning_starts": 0, "batch_size": 2, "net_arch": []}
+    elif "scheduler" in written or path.stem.startswith("battle"):
         keys["hparams"] = {"n_steps": 8}
     result = jt.tune(path, quiet=True, **keys)
     assert (result.summary["status"], result.summary["programs"]) == ("finished", 1)

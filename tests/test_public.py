@@ -28,7 +28,9 @@ def arguments(function):
 def members(name, kind):
     if kind is jt.Result:
         yield from members(name, kind.__base__)
-    yield from (f"{name}.{attribute}" for attribute in inspect.get_annotations(kind))
+    yield from (
+        f"{name}.{attribute}" for attribute in inspect.get_annotations(kind) if attribute[0] != "_"
+    )
     for member, value in vars(kind).items():
         if not member.startswith("_") or (kind, member) == (jt.Learner, "__init__"):
             if inspect.isfunction(value):
@@ -41,9 +43,20 @@ def surface():
     for name in sorted(jt.__all__):
         value = getattr(jt, name)
         is_made = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
-        is_called = is_made or inspect.isfunction(value) or value in (jt.PPO, jt.A2C)
+        is_made &= value is not jt.Replay  # which only the engine makes
+        is_called = (
+            is_made or inspect.isfunction(value) or value in (jt.PPO, jt.A2C, jt.DQN, jt.SAC)
+        )
         yield name + (arguments(value) if is_called else "")
-        if value in (jt.Result, jt.Env, jt.MultiAgentEnv, jt.Learner, jt.Sampler, jt.Scheduler):
+        if value in (
+            jt.Result,
+            jt.Env,
+            jt.MultiAgentEnv,
+            jt.Learner,
+            jt.Replay,
+            jt.Sampler,
+            jt.Scheduler,
+        ):
             yield from members(name, value)
     yield from (kind.__name__ + arguments(kind) for kind in (Best, BestAgent, Scores))
     yield from members("compare()", Comparison)

@@ -5,7 +5,10 @@ import multiprocessing
 import runpy
 import sys
 import time
+from functools import partial
 from pathlib import Path
+
+import gymnasium
 
 
 def load(reference):
@@ -14,12 +17,12 @@ def load(reference):
     return runpy.run_path(path)[name]
 
 
-def step_some(job):
-    make = load(job["env"])
-    envs = [make() for _ in range(job["copies"] // job["processes"])]
+def step_some(job, process):
+    make = load(job["env"]) if ".py:" in job["env"] else partial(gymnasium.make, job["env"])
+    envs = [make(**kwargs) for kwargs in job["kwargs"][process :: job["processes"]]]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
-    actions = [int(envs[0].action_space.sample()) for _ in range(job["steps"])]
+    actions = [envs[0].action_space.sample() for _ in range(job["steps"])]
     started = time.perf_counter()
     for action in actions:
         for env in envs:
@@ -32,4 +35,4 @@ def step_some(job):
 if __name__ == "__main__":
     job = json.loads(Path(sys.argv[1]).read_text())
     with multiprocessing.get_context("fork").Pool(job["processes"]) as pool:
-        print(max(pool.map(step_some, [job] * job["processes"], chunksize=1)))
+        print(max(pool.map(partial(step_some, job), range(job["processes"]), chunksize=1)))

@@ -128,7 +128,7 @@ class Budget:
     def after_wave(self, study: Study, state: RunState, done: int) -> Study:
         """The study again, with sizes that follow from how long its first `done` waves took."""
         waves = study.sizes.waves
-        speed = self._speed._replace(**_episode_lengths(study, state))
+        speed = _with_measured_episodes(self._speed, study, state)
         foreseen = _tuning_seconds(study, speed.tuning, waves[done - 1 : done], done == 1)
         slowness = speed.slowness * (self._spent - self._sized_at) / foreseen
         self._speed = speed._replace(slowness=slowness)
@@ -230,21 +230,17 @@ def _with_longer_episodes(speed: Speed, limit: int) -> Speed:
     return speed._replace(length=(speed.length + longest) / 2, leaders_length=longest)
 
 
-def _episode_lengths(study: Study, state: RunState) -> dict[str, float]:
-    """Those of the wave that has just ended: of all its members, and of its best two."""
-    scored = np.flatnonzero((state.evaluations > 0) & ~np.isnan(state.score))
+def _with_measured_episodes(speed: Speed, study: Study, state: RunState) -> Speed:
+    """With the lengths of the wave that has just ended: of all its members, and of its best two."""
+    scored, experiment = np.flatnonzero(state.evaluations > 0), study.experiment
     if not len(scored):
-        return {}
-    order = np.lexsort(
-        (
-            study.experiment.eval.sign * state.score[scored],
-            state.steps[scored] >= study.experiment.total_steps,
-        )
+        return speed
+    scores = np.nan_to_num(experiment.eval.sign * state.score[scored], nan=-np.inf)
+    order = np.lexsort((scores, state.steps[scored] >= experiment.total_steps))
+    length, of_leaders = (
+        state.length_sum[x].sum() / state.evaluations[x].sum() for x in (scored, scored[order[-2:]])
     )
-    groups = {"length": scored, "leaders_length": scored[order[-2:]]}
-    return {
-        name: state.length_sum[x].sum() / state.evaluations[x].sum() for name, x in groups.items()
-    }
+    return speed._replace(length=length, leaders_length=of_leaders)
 
 
 def _seconds_to_train(
