@@ -77,8 +77,15 @@ def sweep(experiment, *overrides):
 def cooperation(verdicts):
     hparams = {"n_envs": 8, "n_steps": 50, "batch_size": 400, "n_epochs": 8, "gamma": 0.9}
     hparams |= {"norm_obs": True, "norm_reward": True, "learning_rate": 2e-3}
-    env = "mpe2.simple_speaker_listener_v4:parallel_env"
-    keys = {"env": env, "total_steps": 60_000, "hparams": hparams, "eval": {"every": 10**9}}
+    env = {"id": "mpe2.simple_speaker_listener_v4:parallel_env"}
+    env["teams"] = {"all": ["speaker_0", "listener_0"]}
+    keys = {
+        "env": env,
+        "policies": "independent",
+        "total_steps": 60_000,
+        "hparams": hparams,
+        "eval": {"every": 10**9},
+    }
     trained = sweep(keys).evaluate(episodes=200)
     random = sweep(keys, "total_steps=400", "hparams.learning_rate=0", "eval.deterministic=false")
     for name, scores in [("trained", trained), ("at random", random.evaluate(episodes=200))]:

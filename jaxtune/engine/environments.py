@@ -142,6 +142,7 @@ def set_up(
             warn(warnings[-1])
 
     other = experiment.eval.env
+    names_teams = experiment.env.teams or experiment.train_teams or experiment.eval.opponent
     with under("env"):
         spec = located(experiment.env, folder)
         tell(search_forms_in(spec), "env")  # first, as the constructor may choke on one
@@ -162,6 +163,15 @@ def set_up(
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
     _check_script(experiment, env)
+    if experiment.mask_actions == "auto" and env.spaces.masked and scored_on.spaces.masked:
+        experiment = experiment.model_copy(update={"mask_actions": True})  # for comparing runs
+    if isinstance(env, HostEnv) and len(env.teams) > 1 and not names_teams:
+        first, *others = env.teams
+        problem = (
+            f"by the agents' names, {first} is scored while {', '.join(others)} act at random."
+        )
+        mend = "If they cooperate, list them all as one team in env.teams. If not, set train_teams."
+        tell([f"{problem} {mend}"], "env")
 
     def for_structure(structure: Config) -> PlayedEnv:
         return _match(experiment, varied.env_for(structure), experiment.train_teams or [])

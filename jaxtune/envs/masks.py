@@ -18,8 +18,9 @@ from jaxtune.envs.spaces import MASK_ENTRY, Box, Spaces, bounds_of, describe
 
 def no_legal_action(env_name: str) -> str:
     return (
-        f"The action mask of {env_name} allows no action, though its episode goes on. End the "
-        "episode there, or allow an action that does nothing."
+        f"The action mask of {env_name} allows no action, though its episode goes on. Give 1 "
+        "for each legal action and 0 for the others. If none is legal, end the episode, or allow "
+        "an action that does nothing."
     )
 
 
@@ -34,13 +35,17 @@ def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int
             f"needs flags of shape {[*batch, spaces.mask_size]}. Give true for each legal action, "
             "or set mask_actions: false."
         )
+    mask = mask.reshape(*batch, spaces.mask_size)
+    if mask.dtype == bool:
+        return mask
     # Otherwise a list of the legal actions, or logits of 0 and -inf, would be read as flags.
-    if xp is np and mask.dtype != bool and ((mask != 0) & (mask != 1)).any():
+    are_flags = ((mask == 0) | (mask == 1)).all(axis=-1, keepdims=True)
+    if xp is np and not are_flags.all():
         raise ConfigError(
             "the action mask holds numbers other than 0 and 1. Give 1 for each legal action, or "
             "set mask_actions: false."
         )
-    return mask.reshape(*batch, spaces.mask_size) != 0
+    return (mask == 1) & are_flags  # compiled code cannot raise, so it allows nothing
 
 
 def has_legal_action(spaces: Spaces, mask: Array) -> Any:

@@ -183,12 +183,13 @@ class Roster:
         return replace(self, own=[replace(each, masked=True) for each in self.own])
 
     def number_of(self, agent: int | str) -> int:
-        if not isinstance(agent, str):
-            return agent
+        """A name comes first, as some environments name their agents by numbers."""
         names = [*map(str, self.names)]
-        if agent not in names:
+        if str(agent) in names:
+            return names.index(str(agent))
+        if isinstance(agent, str) or any(name.isdecimal() for name in names):
             raise ConfigError(f"there is no agent {agent}. {suggest(agent, names[:200])}")
-        return names.index(agent)
+        return agent
 
     def as_data(self) -> JsonObject:
         texts = [json.dumps(each.as_data()) for each in self.own]

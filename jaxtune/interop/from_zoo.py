@@ -95,7 +95,12 @@ class Conversion:
             problem = f"the file's name is none of {', '.join(ALGOS)}. Say which it is for."
             raise ConfigError(problem, ("--algo",))
         with under("--algo"):
-            self._algo = ALGOS[to_option(algo or path.stem, [*ALGOS])]
+            self._algo = ALGOS[kind := to_option(algo or path.stem, [*ALGOS])]
+        if kind == "ppo_lstm":  # RecurrentPPO's own defaults
+            self._hparams |= {"n_steps": 128, "batch_size": 128}
+            self.notes.append(
+                "Here gradients flow back through lstm_chunk_length steps, 16 by default."
+            )
         self._declared = by_name(LEARNERS[self._algo].hyperparameters)
         name, env = self._entry_for(source.data, env.strip())
         with source.locating_errors(), under(name):

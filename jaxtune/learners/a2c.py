@@ -39,7 +39,7 @@ class A2C(ActorCritic):
 
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         if self.config["use_rms_prop"]:
-            like_tf = self.config.get("rms_prop_tf_like", False)
+            like_tf = self._features.get("rms_prop_tf_like", False)
             return optax.scale_by_rms(0.99, hp["rms_prop_eps"], float(like_tf), eps_in_sqrt=like_tf)
         return optax.scale_by_adam(eps=1e-5)
 

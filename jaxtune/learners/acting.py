@@ -74,7 +74,7 @@ class Acting(Observing):
     def __init__(self, observation_space: Space, action_space: Space, hparams: dict[str, Any]):
         super().__init__(observation_space, hparams)
         self.distribution = distribution_for(action_space)
-        self.network = build_network(self.config, self.inputs, self.distribution.n_outputs)
+        self.network = build_network(self._features, self.inputs, self.distribution.n_outputs)
         if self.network.shows_last_layer:
             self.distribution = self._state_dependent(action_space)
 
@@ -108,7 +108,7 @@ class Acting(Observing):
     ) -> Agent:
         """An agent without optimiser state."""
         drawn = new_params(self.network, key, *self._example(len(obs)))
-        is_plain = hp.get("ortho_init", True) ^ True
+        is_plain = "ortho_init" in self._features and hp.get("ortho_init", True) ^ True
         weights = choose(is_plain, lambda: not_orthogonal(key, self.network.features, drawn), drawn)
         params = Params(weights, self.distribution.init(hp["log_std_init"]))
         agent = Agent(params, None, *self._no_moments())

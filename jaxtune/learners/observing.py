@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxtune.core.arrays import choose
-from jaxtune.core.hyperparameters import Hyperparameter, with_defaults
+from jaxtune.core.hyperparameters import by_name, with_defaults
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.inputs import Inputs
 from jaxtune.learners.moments import Moments
@@ -14,6 +14,9 @@ from jaxtune.learners.protocol import Hparams, Learner, Transition
 # Named tuples with the fields that are used here.
 Agent = TypeVar("Agent", bound=Any)
 Memory = TypeVar("Memory", bound=Any)
+
+# A subclass that declares one of these itself also gives it its effect.
+_NEWER_THAN_0_1 = {"frame_stack", "ortho_init", "use_sde", "clip_schedule", "rms_prop_tf_like"}
 
 
 class Observing(Learner):
@@ -31,10 +34,14 @@ class Observing(Learner):
     fine_tunes = False  # it starts from a trained agent
 
     def __init__(self, observation_space: Space, hparams: dict[str, Any]) -> None:
-        declared: list[Hyperparameter] = list(self.hyperparameters)
+        declared = by_name(self.hyperparameters).values()
         self.config = config = with_defaults(declared, hparams)
         self.hparams = {d.name: d.encode(config[d.name]) for d in declared if d.kind != "structure"}
-        self.observation_space, self.inputs = observation_space, Inputs(observation_space, config)
+        ours = next(x for x in type(self).__mro__ if x.__module__.startswith("jaxtune."))
+        theirs = {d.name for d in declared if d not in getattr(ours, "hyperparameters", declared)}
+        self._features = {n: x for n, x in config.items() if n not in theirs & _NEWER_THAN_0_1}
+        self.observation_space = observation_space
+        self.inputs = Inputs(observation_space, self._features)
         self.n_envs: int = config["n_envs"]
 
     def suit_accelerator(self) -> None:

@@ -65,7 +65,7 @@ class PPO(ActorCritic):
 
     def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
         is_linear = hp.get("clip_schedule", 0) == LR_SCHEDULES.index("linear")
-        if is_static(is_linear) and not is_linear:
+        if "clip_schedule" not in self._features or (is_static(is_linear) and not is_linear):
             return {}
         return {"clip_range": hp["clip_range"] * jnp.where(is_linear, budget_left, 1)}
 

@@ -97,8 +97,8 @@ class SAC(OffPolicy):
             shape = jax.eval_shape(self._outputs, actor, example)[1].shape[1], self._n
             actor["log_std"] = jnp.full(shape, hp["log_std_init"], jnp.float32)
         critic = self._new_params(critic_key, self.critic, jnp.zeros((1, self._n)))
-        # It is the logarithm of the weight over its start, so that any start is a value.
-        params = {"actor": actor, "critic": critic, "weight": jnp.float32(0)}
+        log_weight = jnp.log(jnp.where(hp["ent_coef"] < 0, -hp["ent_coef"], 1)).astype(jnp.float32)
+        params = {"actor": actor, "critic": critic, "weight": log_weight}
         return params, critic, jnp.int32(0)  # and the gradient steps since the target moved
 
     def initial_memory(self, n_envs: int) -> Memory:
@@ -176,7 +176,7 @@ class SAC(OffPolicy):
         self, agent: Agent, hp: Hparams, mean_of: Callable[..., PyTree], rate: jax.Array
     ) -> tuple[Agent, list[jax.Array]]:
         actor, is_learnt = agent.params["actor"], hp["ent_coef"] < 0
-        weight = abs(hp["ent_coef"]) * jnp.where(is_learnt, jnp.exp(agent.params["weight"]), 1)
+        weight = jnp.where(is_learnt, jnp.exp(agent.params["weight"]), hp["ent_coef"])
 
         def critic_loss(critic: PyTree, batch: Batch, bits: Bits) -> PyTree:
             normal = self._normal(actor, bits, _NEXT)

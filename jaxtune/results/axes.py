@@ -35,7 +35,10 @@ class Axis:
     def of(cls, name: str, form: object, values: "pd.Series") -> "Axis":
         form = form if isinstance(form, dict) else {}
         if values.dtype.kind not in "if" or (values.isna().any() and "low" not in form):
-            labels = map(label, values.sort_values().tolist())
+            is_mixed = len({isinstance(value, str) for value in values}) > 1  # as auto and numbers
+            labels = map(
+                label, sorted(values, key=str) if is_mixed else values.sort_values().tolist()
+            )
             return cls(name, form, False, list(dict.fromkeys(labels)))
         is_wide = "low" not in form and values.max() >= 50 * values.min()
         return cls(name, form, bool(values.min() > 0 and (form.get("log") or is_wide)), None)
@@ -88,7 +91,7 @@ def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
         ends = [axis.form["low"], axis.form["high"]] if "low" in axis.form else listed
         if axis.options is not None or ("low" not in axis.form and len(listed) < 3):
             continue
-        if None in ends or (axis.is_log and min(ends) <= 0):
+        if any(isinstance(end, str | None) for end in ends) or (axis.is_log and min(ends) <= 0):
             continue
         low, high = axis.coordinates([min(ends), max(ends)])
         places = (axis.coordinates(best[axis.name]) - low) / (high - low)

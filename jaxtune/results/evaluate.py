@@ -138,7 +138,7 @@ def _environment(
         by_return = experiment.eval.metric == "return"
         # Not config.yaml's, where a run from before that key would get today's default.
         setting = folder.stored_experiment(result.path)["mask_actions"]
-        masking = Masking(setting, takes_masks(trained.learner))
+        masking = Masking(setting and "auto", takes_masks(trained.learner))
         if isinstance(env, HostEnv):  # whose copies may need a process each
             found = check_before_training(env, spec, by_return, experiment.run, True, masking)
         else:

@@ -44,6 +44,7 @@ def scoring_of(experiment: JsonObject) -> JsonObject:
     return {
         "the environment that scores": _wherever_it_is(scoring["env"] or experiment["env"]),
         **{f"eval.{key}": scoring[key] for key in _OF_SCORING},
+        "whether actions are masked": experiment["mask_actions"] is True,
         "the team that is scored": (experiment["train_teams"] or [None])[0],
     }
 

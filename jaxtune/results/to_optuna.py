@@ -55,7 +55,11 @@ def _plain(value: Any, form: object = None) -> Any:
 def _form(written: object, values: list[object]) -> Range | list[object]:
     """The range that was searched, widened for any included trial, or else the values seen."""
     seen = list(dict.fromkeys(map(_plain, values)))
-    if not isinstance(written, dict) or "low" not in written or None in seen:
+    if (
+        not isinstance(written, dict)
+        or "low" not in written
+        or any(isinstance(x, str | None) for x in seen)
+    ):
         return seen
     form = Range(**written)
     if all(holds(form, value) for value in seen):

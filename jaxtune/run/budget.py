@@ -29,6 +29,7 @@ from jaxtune.run.session import Session
 from jaxtune.run.shift import Shift, on_different_devices
 from jaxtune.run.state import RunState
 from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.search.rules import learning_starts
 
 _FEWEST_TRIALS, _FEWEST_IN_A_WAVE, _MOST_WAVES, _MOST_RETRAININGS = 4, 8, 3, 1000
 _TIMED_SHARE, _LEAST_TIMED, _MOST_TIMED = 0.015, 0.3, 10.0  # of the budget, and in seconds
@@ -254,25 +255,34 @@ def _seconds_to_train(
     clock = state.timers.seconds
     with state.timers.timing("init"):
         shift = Shift(study, state, session, members)
+
+    def go_on() -> None:
+        for cohorts in on_different_devices(shift.training()):
+            shift.train(cohorts)
+        if not shift.training():
+            shift.evaluate()
+            evaluations.append(clock["eval"])
+
+    evaluations, idle, before, warm_up = list[float](), learning_starts(study.space), 0, 0.0
     with closing(shift):
         shift.train(list(members))
-        before = evaluations = 0
+        # Off policy, the first steps are cheap, and say nothing of the rest.
+        while idle < total and shift.has_work and state.steps.max() <= idle:
+            go_on()
+            warm_up = clock["train"]
         if state.steps.max() < total:  # a first call is slow, so it counts only if it must
             clock["train"], before = 0.0, state.env_steps
-        while shift.has_work and distributed.agree(clock["train"] + clock["eval"]) < limit:
-            for cohorts in on_different_devices(shift.training()):
-                shift.train(cohorts)
-            if not shift.training():
-                shift.evaluate()
-                evaluations += 1
+        deadline = limit + clock["eval"]
+        while shift.has_work and distributed.agree(clock["train"] + clock["eval"] - deadline) < 0:
+            go_on()
         if not evaluations:
             shift.evaluate()
-    steps = total * sum(map(len, members.values()))
-    training = clock["train"] * steps / max(state.env_steps - before, 1)
+    steps = total * sum(map(len, members.values())) - (before if warm_up else 0)
+    training = warm_up * bool(before) + clock["train"] * steps / max(state.env_steps - before, 1)
     due = ceil_div(total, study.experiment.eval.every or total)
     due = max(due, len(scheduler.rounds)) if scheduler.clones else due
     length = max(state.length_sum.sum() / max(state.evaluations.sum(), 1), 1)
-    evaluating = due * clock["eval"] / max(evaluations, 1) / length
+    evaluating = due * clock["eval"] / max(len(evaluations), 1) / length
     return Timing(*map(distributed.agree, (clock["init"] + training, evaluating, length)))
 
 

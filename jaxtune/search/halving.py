@@ -12,7 +12,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import under
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Decision, Round, Scheduler
-from jaxtune.search.rules import check_first_round, check_interval, largest_rollout
+from jaxtune.search.rules import check_first_round, check_interval, largest_rollout, learning_starts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,8 @@ class HalvingScheduler(Scheduler):
 
     def __init__(self, settings: Halving, experiment: Experiment, space: SearchSpace) -> None:
         total, rollout = experiment.total_steps, largest_rollout(experiment, space, self.clones)
-        self._first = settings.min_steps or max(ceil_div(total, 5), rollout)
+        idle = learning_starts(space) if learning_starts(space) < total else 0
+        self._first = settings.min_steps or max(idle + ceil_div(total - idle, 5), rollout)
         self.settings = replace(settings, min_steps=self._first)
         with under("min_steps"):
             check_interval(self._first, rollout)

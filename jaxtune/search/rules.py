@@ -16,6 +16,15 @@ def largest_rollout(experiment: Experiment, space: SearchSpace, clones: bool) ->
     return max(space.reach(space.rollout_length)) * max(space.reach("n_envs"))
 
 
+def learning_starts(space: SearchSpace) -> int:
+    """The steps after which every member learns."""
+    return (
+        max(space.reach("learning_starts"))
+        if space.rollout_length == "train_freq" and "learning_starts" in space.declared
+        else 0
+    )
+
+
 def check_interval(steps: int, rollout: int) -> None:
     if steps < rollout:
         problem = f"is below the largest rollout, {rollout:,} steps."

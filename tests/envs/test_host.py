@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pandas as pd
 import psutil
@@ -91,7 +92,6 @@ def test_a_slow_copy_gets_a_worker_of_its_own_and_the_others_do_not_wait_for_it(
         while envs.busy.any():
             envs.receive()
         Path("asleep").touch()
-        envs.send(every & (np.arange(4) == 3)[:, None])
         for _ in range(5):
             envs.send(every & ~envs.busy[:, None])
             while envs.busy[:3].any():
@@ -99,6 +99,24 @@ def test_a_slow_copy_gets_a_worker_of_its_own_and_the_others_do_not_wait_for_it(
         assert envs.busy.tolist() == [False, False, False, True]
         Path("asleep").unlink()
         assert envs.receive().fresh.tolist() == [False, False, False, True]
+
+
+def test_acting_sends_one_array_to_the_devices_and_fetches_one(monkeypatch):
+    call, crossings = Population.call, set()
+
+    def counted(population, phase, *arguments):
+        everything = jax.tree.leaves(
+            (population.shared, population.members, population.traced, arguments)
+        )
+        state, actions = call(population, phase, *arguments)
+        crossings.add(
+            (sum(not isinstance(x, jax.Array) for x in everything), len(jax.tree.leaves(actions)))
+        )
+        return state, actions
+
+    monkeypatch.setattr(Population, "call", counted)
+    run(total_steps=32)
+    assert crossings == {(1, 1)}
 
 
 def test_the_plan_counts_the_copies_by_measuring_one():

@@ -70,6 +70,15 @@ def test_an_empty_mask_is_refused_with_the_environments_name(env):
         study_of(small(env=env))
 
 
+def test_logits_are_not_read_as_flags():
+    class Logits(probes.Picker):
+        def action_masks(self, left):
+            return jnp.array([0, -jnp.inf, 0, 0])
+
+    with pytest.raises(jt.ConfigError, match="Give 1 for each legal action"):
+        study_of(small(env=Logits))
+
+
 @pytest.mark.parametrize("where", ["training", "scoring"])
 def test_one_that_the_checks_miss_fails_the_member(where, monkeypatch):
     monkeypatch.setattr(env_checks, "played_findings", lambda *arguments, **options: [])
@@ -86,6 +95,7 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied():
         return study_of(small(**{"env": PICKER} | keys)).env.spaces.masked
 
     assert is_masked()
+    assert study_of(small(env=PICKER)).written["mask_actions"] is True  # which compare looks at
     assert not is_masked(mask_actions=False)
     assert not is_masked(hparams={"mask_actions": "no"})
     with pytest.raises(jt.ConfigError, match="offers no action mask"):

@@ -1,5 +1,7 @@
 """PettingZoo's environments: who plays, what learners are shown, and each agent's own policy."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import onnxruntime
@@ -79,9 +81,15 @@ def test_each_agent_trains_with_its_own_spaces_and_masks_and_gets_its_own_policy
 def test_dqn_plays_a_team_that_is_given_beside_random_others():
     env = {"id": RELAY, "teams": {"a": ["runner_0", "runner_2"], "b": ["coach", "runner_1"]}}
     hparams = {"learning_starts": 8, "net_arch": [], "batch_size": 4}
-    keys = {"train_teams": "a", "total_steps": 40, "validate": None, "eval": {"episodes": 2}}
+    keys = {
+        "train_teams": "a",
+        "total_steps": 40,
+        "validate": None,
+        "eval": {"episodes": 2, "metric": "info.t"},
+    }
     metrics = jt.tune(env=env, algo="dqn", hparams=hparams, quiet=True, **keys).metrics
-    assert {*metrics["score"]} == {(1 + 2) / 2}
+    assert {*metrics["score"]} == {(1 + 4) / 2}  # each one's last info
+    assert {*metrics["train_return"]} == {(1 + 2) / 2}
     assert metrics["q_loss"].iloc[-1] > 0
 
 
@@ -93,6 +101,12 @@ def test_continuous_actions_of_different_sizes_reach_each_agent_within_its_bound
     )
     chosen = np.float32([1.5, -0.5])
     assert [roster.spaces[n].act(chosen).tolist() for n in (0, 3)] == [[[1, -0.5]], 2]
+
+
+def test_teams_that_only_the_names_give_get_a_warning():
+    with pytest.warns(jt.JaxtuneWarning, match="runner is scored while coach act at random"):
+        roster = study_of(small(env=RELAY)).env.roster
+    assert replace(roster, names=[4, 3, 2, 1]).number_of(1) == 3
 
 
 def test_magent2s_blue_team_takes_its_own_first_actions():
@@ -117,6 +131,7 @@ def test_agents_that_take_turns_play_where_pettingzoo_can_make_them_act_at_once(
     ("keys", "message"),
     [
         ({"env": "pettingzoo.classic.tictactoe_v3:env"}, "take turns"),
+        ({"env": zoo_probes.Lingering}, "coach is done, but is still in"),
         ({"env": zoo_probes.Mixed}, "runner_0 takes Discrete.2. and coach takes Box"),
         ({"env": {"id": RELAY, "teams": {"a": ["coach"]}}}, "teams: runner_0 is in no team"),
         ({"env": {"id": RELAY, "teams": {"a": ["couch"]}}}, "Did you mean coach"),

@@ -23,7 +23,9 @@ class Relay(ParallelEnv):
 
     def seen(self, agents):
         obs = {x: self.time if x == "coach" else np.float32([self.time, 1]) for x in agents}
-        return obs, {x: {"action_mask": [0, 1, 1, 0]} if x == "coach" else {} for x in agents}
+        return obs, {
+            x: {"action_mask": [0, 1, 1, 0]} if x == "coach" else {"t": self.time} for x in agents
+        }
 
     def reset(self, seed=None, options=None):
         self.agents, self.time = self.possible_agents[:3], 0
@@ -51,6 +53,12 @@ class Levers(Relay):
 
     def action_space(self, agent):
         return spaces.Box(2, 3, ()) if agent == "coach" else spaces.Box(-1, 1, (1, 2))
+
+
+class Lingering(Relay):
+    def step(self, actions):
+        obs, rewards, dies, leaves, infos = super().step(actions)
+        return obs, rewards, dies | {"coach": True}, leaves, infos
 
 
 class Mixed(Relay):

@@ -83,6 +83,11 @@ def test_what_has_no_equivalent_is_named_and_no_code_is_run():
     assert not Path("ran").exists()
 
 
+def test_a_recurrent_entry_gets_recurrent_ppos_defaults():
+    hparams = converted("Pendulum-v1", "ppo_lstm").experiment["hparams"]
+    assert (hparams["n_steps"], hparams["batch_size"]) == (50, 128)
+
+
 def test_atari_is_scored_on_whole_games():
     found = converted("PongNoFrameskip-v4", "a2c").experiment
     assert found["env"]["id"] == "gymnasium:ale_py:PongNoFrameskip-v4"

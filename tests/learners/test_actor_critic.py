@@ -170,6 +170,18 @@ def test_a_linear_clip_range_is_the_smaller_constant_one():
     assert abs(annealed - weights(clip_range=0.2)).max() > 0.01
 
 
+def test_a_subclass_that_declared_a_newer_name_itself_keeps_it():
+    class Own(jt.PPO):
+        hyperparameters = (
+            *jt.PPO.hyperparameters,
+            jt.Hyperparameter("clip_schedule", "value", bool, True, ""),
+            jt.Hyperparameter("frame_stack", "structure", int, 4, ""),
+        )
+
+    learner = Own(OBS, DISCRETE)
+    assert (learner.inputs.n_frames, learner.annealed(learner.hparams, 0.5)) == (1, {})
+
+
 def test_stacked_frames_start_anew_with_each_episode():
     data = fixed_batch()
     rollout = play(jt.A2C(OBS, DISCRETE, frame_stack=3, **SETTINGS), data)[2]

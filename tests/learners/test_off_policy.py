@@ -186,7 +186,7 @@ def test_sac_agrees_with_numpy(ent_coef, is_traced):
         if ent_coef != 0.3:
             log_weight = steps[2](log_weight, -(log_prob - 2).mean())
         target = jax.tree.map(lambda a, b: 0.8 * a + 0.2 * b, target, critics)
-    wanted = actor, critics, log_weight - np.log(0.3)
+    wanted = actor, critics, log_weight * (ent_coef != 0.3)
     np.testing.assert_allclose(
         flat((after.params, after.target)), flat((wanted, target)), atol=1e-4
     )

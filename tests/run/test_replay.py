@@ -7,9 +7,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxtune as jt
+from jaxtune.results.axes import Axis
 from jaxtune.run.prepare.dry_run import describe_study
 from jaxtune.store import replay_files
 from tests.support import PROBES, flat, population_of, program_of, row, study_of, train, values_of
@@ -192,6 +194,22 @@ def test_a_users_learner_may_use_replay():
     keys = {"env": f"{PROBES}:Constant", "total_steps": 60, "validate": None}
     last = jt.tune(algo=Averager, quiet=True, **keys).metrics.iloc[-1]
     assert (last["reward"], last["rows"]) == (50, 10)
+
+
+def test_trials_are_not_compared_before_they_learn():
+    late = {"learning_starts": 60}
+    assert study_of(experiment("dqn", late, scheduler="halving")).scheduler.rungs[0] == 80
+    with pytest.warns(jt.JaxtuneWarning, match="first compared at step 48"):
+        study_of(experiment("dqn", late, scheduler=jt.PBT(interval=48)))
+
+
+def test_auto_may_stand_among_numbers_in_every_result():
+    hparams = {"ent_coef": jt.Choice(["auto", 0.01, 0.1])}
+    include = [{"ent_coef": jt.Schedule({0: "auto", 64: 0.1})}]
+    result = jt.tune(experiment("sac", hparams, include=include, trials=3), quiet=True)
+    assert len(result.to_optuna().trials) == 4
+    assert Axis.of("ent_coef", None, pd.Series(["auto", 0.1])).options == ["0.1", "auto"]
+    assert result.metrics.query("trial == 0")["entropy_weight"].iloc[-1] == pytest.approx(0.1)
 
 
 def test_the_plan_counts_buffers_once_and_shows_their_disk():

@@ -118,6 +118,7 @@ class Copies:
                 gone[copy] = told(error)
         gone = dict(self._wild(steps + [start[0] for start in request.starts])) | gone
         for copy in gone:
+            self._beat(copy)  # closing may crash too
             self._rows[copy, :, :-1] = 0
             self.close(copy)
         costs = dict(self._costs(request.timings))

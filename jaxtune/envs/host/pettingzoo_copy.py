@@ -68,6 +68,7 @@ class PettingZooCopy:
             self._rng = np.random.default_rng([seed, 1])
         obs, infos = checked_reset(self.env, seed)
         _mend_magent(innermost(self.env))
+        self._last_infos: dict[object, object] = {}  # of the scored agents
         if not self.env.agents:
             raise ConfigError("no agent is in `agents` after reset. List those that act first.")
         self._show(self._step.first_obs, obs, infos or {}, self.env.agents)
@@ -82,8 +83,11 @@ class PettingZooCopy:
             else:
                 action = spaces.act_in_python(chosen[seat])
             actions[name] = action[()]
-        obs, rewards, terminations, _, infos = checked_step(self.env, actions)
+        obs, rewards, terminations, truncations, infos = checked_step(self.env, actions)
         staying, infos = {*self.env.agents}, infos or {}
+        for name in staying:
+            if terminations.get(name) or truncations.get(name):
+                raise ConfigError(f"{name} is done, but is still in `agents`. Remove it in step.")
         # One that leaves without terminating is cut short, and is valued by its last observation.
         survivors = [x for x in actions if x in staying or (x in obs and not terminations.get(x))]
         self._show(step.final_obs, obs, infos, {*survivors, *staying}, cut)
@@ -93,10 +97,12 @@ class PettingZooCopy:
         step.survived[[self._seat_of[x] for x in survivors if x in self._seat_of]] = 1
         step.score[0] = sum(as_number(rewards.get(x, 0)) for x in self._scored) / len(self._scored)
         step.truncated[0] = not staying
+        if self._info_key:
+            self._last_infos |= {x: infos[x] for x in self._scored if x in actions and x in infos}
         if cut or not staying:
             if self._info_key:
-                own = [infos[name] for name in self._scored if infos.get(name)]
-                step.metric[0] = as_number(info_value(own[0] if own else infos, self._info_key))
+                own = [*filter(None, self._last_infos.values())] or [infos]
+                step.metric[0] = np.mean([as_number(info_value(x, self._info_key)) for x in own])
             if self._resets:
                 self.reset(None)
 

@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -47,14 +47,6 @@ class Answers(NamedTuple):
     failures: dict[int, str]
 
 
-class _Call:
-    """Requests to several workers, for members that wait for all of them."""
-
-    def __init__(self, members: np.ndarray) -> None:
-        self.members, self.unanswered = members, 0
-        self.gone: dict[int, str | None] = {}
-
-
 class VectorEnv:
     """Copies of an environment, in the `shape` [members, width].
 
@@ -82,8 +74,10 @@ class VectorEnv:
         self.shape, self.step, self.busy = shape, StepBatch.of(self.rows), np.zeros(shape[0], bool)
         self._worker_of = np.full(shape, _NOWHERE)
         self._loads = np.zeros(len(self._workers))
-        self._asked: dict[Worker, deque[tuple[_Call, list[int]]]] = {}
-        self._seconds_waited, self._seconds_worked = 0.0, Counter[Worker]()
+        self._asked: dict[Worker, deque[list[int]]] = {}  # the copies of each request
+        self._owed = np.zeros(shape[0], int)  # the answers that each member awaits
+        self._gone: dict[int, str | None] = {}
+        self._seconds_waited, self._seconds_worked = 0.0, dict[Worker, float]()
 
     def send(
         self,
@@ -110,12 +104,13 @@ class VectorEnv:
         called = steps | starts
         members = np.flatnonzero(called.any(axis=1))
         cut = [] if cuts is None else np.flatnonzero(cuts).tolist()
-        # In two calls, so that the workers have the second to do while the first is acted on.
+        # In two requests, so that the workers have the second to do while the first is acted on.
         half = max(math.ceil((len(members) + self.busy.sum()) / 2), 1)
         self.busy[members] = True
+        self._owed += called.sum(axis=1)
         for first in range(0, len(members), half):
-            call = _Call(members[first : first + half])
-            copies = (call.members[:, None] * width + np.arange(width))[called[call.members]]
+            some = members[first : first + half]
+            copies = (some[:, None] * width + np.arange(width))[called[some]]
             owners = self._worker_of.ravel()[copies]
             for nth in set(owners.tolist()):
                 own = copies[owners == nth].tolist()
@@ -124,8 +119,7 @@ class VectorEnv:
                     stepping = [x for x in own if steps.flat[x]]
                     request = Request(stepping, [start(x) for x in own if starts.flat[x]], cut)
                 self._ask(self._workers[nth], request)
-                self._asked.setdefault(self._workers[nth], deque()).append((call, own))
-                call.unanswered += 1
+                self._asked.setdefault(self._workers[nth], deque()).append(own)
 
     def _ask(self, worker: Worker, request: Request) -> None:
         assert self._file is not None
@@ -163,40 +157,39 @@ class VectorEnv:
 
     def receive(self, seconds: float = math.inf) -> Answers:
         """Wait until some members' copies have answered, or for at most that long."""
-        started, done = time.perf_counter(), list[_Call]()
-        while self._asked:
-            left = 0 if done else max(started + seconds - time.perf_counter(), 0)
-            answers = self._workers.answers(self._asked, left)
-            for worker, answer in answers:
-                done += self._note(worker, answer)
-            if not answers and not left:
+        started, done = time.perf_counter(), np.zeros_like(self.busy)
+        while self._asked and not done.any():
+            left = max(started + seconds - time.perf_counter(), 0)
+            # All that have come are taken, so that one call of the policy serves them.
+            while answers := self._workers.answers(self._asked, left):
+                for worker, answer in answers:
+                    self._note(worker, answer)
+                left = 0
+            done = self.busy & (self._owed == 0)
+            if time.perf_counter() >= started + seconds:
                 break
         self._seconds_waited += time.perf_counter() - started
-        width, (fresh, lost) = self.shape[1], np.zeros((2, self.shape[0]), bool)
-        failures: dict[int, str] = {}
-        for call in done:
-            self.busy[call.members], fresh[call.members] = False, True
-            for copy, why in sorted(call.gone.items(), reverse=True):
-                fresh[copy // width], lost[copy // width] = False, True
-                failures |= {copy // width: why} if why else {}
-        return Answers(fresh, lost, failures)
+        self.busy &= ~done
+        lost, failures = np.zeros_like(done), dict[int, str]()
+        for copy in sorted(self._gone, reverse=True):
+            if done[member := copy // self.shape[1]]:
+                lost[member] = True
+                failures |= {member: why} if (why := self._gone.pop(copy)) else {}
+        return Answers(done & ~lost, lost, failures)
 
-    def _note(self, worker: Worker, answer: Reply | Lost) -> list[_Call]:
-        """Returns the calls that this answer completes."""
+    def _note(self, worker: Worker, answer: Reply | Lost) -> None:
         waiting = self._asked[worker]
-        settled = [
-            waiting.popleft() for _ in range(len(waiting) if isinstance(answer, Lost) else 1)
-        ]
+        if isinstance(answer, Lost):
+            copies = [copy for asked in waiting for copy in asked]
+            self._gone |= {x: str(answer) if x == answer.copy != IDLE else None for x in copies}
+            waiting.clear()
+        else:
+            copies = waiting.popleft()
+            self._gone |= answer.gone
+            self._seconds_worked[worker] = self._seconds_worked.get(worker, 0) + answer.seconds
+        self._owed -= np.bincount(np.array(copies) // self.shape[1], minlength=len(self._owed))
         if not waiting:
             del self._asked[worker]
-        for call, copies in settled:
-            call.unanswered -= 1
-            if isinstance(answer, Lost):
-                call.gone |= {x: str(answer) if x == answer.copy != IDLE else None for x in copies}
-            else:
-                call.gone |= answer.gone
-                self._seconds_worked[worker] += answer.seconds  # type: ignore[assignment]
-        return [call for call, _ in settled if not call.unanswered]
 
     def take_seconds(self) -> float:
         """The time that the copies have taken since this was last called.
@@ -204,7 +197,7 @@ class VectorEnv:
         That is the busiest worker's, as no faster learner could shorten it, or any longer wait.
         """
         seconds = max([self._seconds_waited, *self._seconds_worked.values()])
-        self._seconds_waited, self._seconds_worked = 0.0, Counter()
+        self._seconds_waited, self._seconds_worked = 0.0, {}
         return seconds
 
     def close(self) -> None:

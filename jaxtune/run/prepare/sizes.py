@@ -12,6 +12,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.run.prepare.draws import with_stand_ins
 from jaxtune.run.prepare.study import BudgetNotes, Sizes, Study
 from jaxtune.search.auto import FEWEST_DRAWS
+from jaxtune.search.rules import learning_starts
 
 # Of the first timing. An accelerator takes about as long over fewer.
 _FIRST_TRIALS, _FIRST_MEMBERS_ON_AN_ACCELERATOR = 16, 1024
@@ -86,6 +87,15 @@ def without_budget(
 
 def warn_of_odd_sizes(study: Study) -> None:
     _warn_of_overshoot(study)
+    idle, first = (
+        learning_starts(study.space),
+        [*study.scheduler.rounds[:1], study.experiment.total_steps][0],
+    )
+    if first <= idle:
+        warn(
+            f"members are first compared at step {first:,}, but some learn nothing before step "
+            f"{idle:,}. Lower learning_starts, or compare them later."
+        )
     _warn_of_late_changes(study.experiment.total_steps, study.space)
     if study.sampler.uses_history and len(study.waves) == 1 and not study.sampler.earlier:
         warn(
