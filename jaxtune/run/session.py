@@ -46,9 +46,8 @@ class Session:
         workload = cohort.workload
         if not isinstance(workload.env, HostEnv):
             return self._compiled_rollouts[cohort]
-        envs = VectorEnv(
-            self._workers, workload.env, (cohort.plan.slots, workload.n_envs), resets=True
-        )
+        shape, is_apart = (cohort.plan.slots, workload.n_envs), workload.on_accelerator
+        envs = VectorEnv(self._workers, workload.env, shape, resets=True, has_the_cores=is_apart)
         return HostRollout(workload, envs)
 
     def evaluator_for(self, cohort: Cohort) -> Evaluator:

@@ -148,7 +148,7 @@ def test_a_run_from_one_process_carries_on_in_two_and_a_copy_equals_its_donor(pr
     ("overrides", "message"),
     [
         (([], ["hparams.gamma=0.5"]), "hparams.gamma: 0.99 and 0.5"),
-        ((["env=gymnasium:Pendulum-v1"], []), "a Gymnasium environment cannot span machines"),
+        ((["env=gymnasium:Pendulum-v1"], []), "a Python environment cannot span machines"),
     ],
 )
 def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, message):

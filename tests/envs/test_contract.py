@@ -164,7 +164,7 @@ def test_the_two_trading_environments_agree_step_by_step():
     assert 9000 < theirs.day < 11_900
     for action in np.random.default_rng(0).integers(3, size=100):
         np.testing.assert_allclose(episode.obs, obs, atol=1e-6)
-        episode, *ours, info = step(jax.random.key(0), episode, action, pure.params)
+        episode, *ours, info, _ = step(jax.random.key(0), episode, action, pure.params)
         obs, *expected, their_info = theirs.step(action)
         np.testing.assert_allclose(ours, expected, atol=1e-5)
         assert info["excess_return"] == pytest.approx(their_info["excess_return"], abs=1e-4)

@@ -121,7 +121,7 @@ def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(m
     experiment = small(env=wild.Plain, trials=64, run={"process_per_env": True})
     monkeypatch.setattr(machine, "total_memory", lambda: 2 * 10**9)
     assert len(study_of(experiment).shifts) > 1
-    with pytest.raises(jt.ConfigError, match="a process for each environment of the members"):
+    with pytest.raises(jt.ConfigError, match="holding the environments of the members"):
         study_of(experiment | {"scheduler": jt.PBT()})
     with pytest.raises(jt.ConfigError, match=r"Remove run\.process_per_env: false"):
         checked(wild.BoardGame, process_per_env=False)

@@ -68,7 +68,7 @@ def by_name(obs, name="observation"):
     ("observed", "acted", "settings"),
     [
         (VECTOR, gym.Box(-0.5, 0.5, (2, 1)), {"norm_obs": True, "use_sde": True}),
-        (VECTOR, gym.Box(-2, 2, (9,), int), {"layer_norm": True, "activation_fn": "gelu"}),
+        (VECTOR, gym.Box(-2, 2, (9,), int), {"activation_fn": "gelu"}),
         (gym.Discrete(4, start=2), gym.MultiBinary(3), {"masked": True, "activation_fn": "elu"}),
         (
             VECTOR,

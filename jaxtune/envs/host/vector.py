@@ -24,6 +24,7 @@ TRAINING, EVALUATING, REPLAYING = range(3)
 """The last number of a stream, so that episodes for different purposes get different seeds."""
 
 _NOWHERE = -1
+_STEPS_TO_ACTING = 4
 _numbers = itertools.count()
 
 
@@ -64,7 +65,11 @@ class VectorEnv:
         *,
         resets: bool,
         info_key: str | None = None,
+        has_the_cores: bool = False,
     ) -> None:
+        """It `has_the_cores` to itself if the policies run on an accelerator."""
+        self._has_the_cores = has_the_cores
+        self._seconds_to_act, self._seconds_a_step, self._answered_at = 1e-3, 0.0, 0.0
         self._owns_workers, self._number = env.process_bytes is not None, next(_numbers)
         self._workers = workers.more(math.prod(shape)) if self._owns_workers else workers
         self._setup = setup = env.setup(math.prod(shape), resets, info_key)
@@ -104,8 +109,7 @@ class VectorEnv:
         called = steps | starts
         members = np.flatnonzero(called.any(axis=1))
         cut = [] if cuts is None else np.flatnonzero(cuts).tolist()
-        # In two requests, so that the workers have the second to do while the first is acted on.
-        half = max(math.ceil((len(members) + self.busy.sum()) / 2), 1)
+        half = max(math.ceil((len(members) + self.busy.sum()) / self._turns(called)), 1)
         self.busy[members] = True
         self._owed += called.sum(axis=1)
         for first in range(0, len(members), half):
@@ -120,6 +124,18 @@ class VectorEnv:
                     request = Request(stepping, [start(x) for x in own if starts.flat[x]], cut)
                 self._ask(self._workers[nth], request)
                 self._asked.setdefault(self._workers[nth], deque()).append(own)
+
+    def _turns(self, called: np.ndarray) -> int:
+        """In two, the workers have one half of the members to step while the other is acted on.
+
+        That takes twice the calls of the policy. On the workers' own cores, it pays only where
+        those are short beside the steps.
+        """
+        if self._seconds_a_step:  # an update in between counts for little
+            since = min(time.perf_counter() - self._answered_at, 2 * self._seconds_to_act)
+            self._seconds_to_act += (since - self._seconds_to_act) / 8
+        stepping = self._seconds_a_step * (called.sum() + self._owed.sum()) / len(self._workers)
+        return 2 if self._has_the_cores or stepping > _STEPS_TO_ACTING * self._seconds_to_act else 1
 
     def _ask(self, worker: Worker, request: Request) -> None:
         assert self._file is not None
@@ -170,6 +186,7 @@ class VectorEnv:
                 break
         self._seconds_waited += time.perf_counter() - started
         self.busy &= ~done
+        self._answered_at = time.perf_counter()
         lost, failures = np.zeros_like(done), dict[int, str]()
         for copy in sorted(self._gone, reverse=True):
             if done[member := copy // self.shape[1]]:
@@ -186,6 +203,7 @@ class VectorEnv:
         else:
             copies = waiting.popleft()
             self._gone |= answer.gone
+            self._seconds_a_step += (answer.seconds / len(copies) - self._seconds_a_step) / 8
             self._seconds_worked[worker] = self._seconds_worked.get(worker, 0) + answer.seconds
         self._owed -= np.bincount(np.array(copies) // self.shape[1], minlength=len(self._owed))
         if not waiting:
