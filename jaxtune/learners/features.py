@@ -10,6 +10,7 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import shown
 from jaxtune.envs.packing import columns_of
 from jaxtune.envs.spaces import Joined
+from jaxtune.learners.convolution import convolve
 from jaxtune.learners.inputs import Inputs
 from jaxtune.learners.layers import HIDDEN_GAIN, dense
 
@@ -19,7 +20,16 @@ _SMALLEST_IMAGE = 36
 
 def _convolved(x: jax.Array, channels: int, kernel: int, stride: int = 1) -> jax.Array:
     init = nn.initializers.orthogonal(HIDDEN_GAIN)
-    return nn.relu(nn.Conv(channels, (kernel, kernel), stride, "VALID", kernel_init=init)(x))
+    return nn.relu(
+        nn.Conv(
+            channels,
+            (kernel, kernel),
+            stride,
+            "VALID",
+            kernel_init=init,
+            conv_general_dilated=convolve,
+        )(x)
+    )
 
 
 def flat(x: jax.Array) -> jax.Array:

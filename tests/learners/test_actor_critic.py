@@ -7,6 +7,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine.fusing.scan import fused_scan
+from jaxtune.learners import convolution
 from jaxtune.learners.minibatches import shuffled
 from tests.learners import numpy_reference as reference
 from tests.support import flat, row
@@ -201,6 +202,17 @@ def test_images_are_stacked_along_their_channels(shape, axis):
     np.testing.assert_array_equal(
         inputs.side_by_side(frames), np.concatenate(frames.swapaxes(0, 1), axis)
     )
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_cpus_convolution_has_the_usual_gradients(stride):
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.random(shape, np.float32) for shape in [(5, 11, 9, 2), (4, 4, 2, 3)])
+    gradient = rng.random(convolution.convolve(x, kernel, [stride]).shape, np.float32)
+    ours, usual = (
+        way(stride, x, kernel, gradient) for way in (convolution._on_a_cpu, convolution._elsewhere)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), ours, usual)
 
 
 def test_state_dependent_noise_lasts_until_it_is_drawn_again_and_has_its_deviation():
