@@ -72,7 +72,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # stdout is for results
                 env=_LIMITS | dict(os.environ) | {"JAX_PLATFORMS": "cpu"},
-                process_group=0,  # out of Ctrl-C's way, and with what it starts in one group
+                start_new_session=True,  # out of Ctrl-C's way, and with what it starts in one group
             )
         self._connection = Connection(ours.detach())
         # Otherwise Linux wakes a worker on the sender's core, and the others wait for their turn.
@@ -80,8 +80,6 @@ class Worker:
             with suppress(OSError):
                 os.sched_setaffinity(self.process.pid, {self._core})
                 os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
-                # Acting goes first, as the workers' next steps wait for it.
-                os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 10)
 
     def fileno(self) -> int:
         return self._connection.fileno()
