@@ -198,8 +198,14 @@ def _pool(is_sum: bool, g: Graph, to: Shape, /, x: Value, **params: Any) -> str:
 
 def _scan(g: Graph, to: Shape, /, *operands: Value, **params: Any) -> list[Value]:
     """Unrolled. A policy's own LSTM takes one step."""
-    body, length, n_consts = params["jaxpr"], params["length"], params["num_consts"]
-    n_carry = params["num_carry"]
+    body, length = params["jaxpr"], params["length"]
+    # Only their number of axes tells, in every version of JAX, what is carried and what is scanned.
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+    whole = jax.eval_shape(partial(jax.lax.scan_p.bind, **params), *shapes)
+    n_carry = sum(x.ndim == inner.ndim for x, inner in zip(whole, body.out_avals, strict=True))
+    n_consts = (
+        sum(x.ndim == inner.ndim for x, inner in zip(shapes, body.in_avals, strict=True)) - n_carry
+    )
     consts, carry = operands[:n_consts], operands[n_consts : n_consts + n_carry]
     steps: dict[int, list[Value]] = {}
     for t in range(length)[:: -1 if params["reverse"] else 1]:
