@@ -4,7 +4,7 @@ import json
 
 import harness
 
-STEPS = 4096
+STEPS = 1024
 HPARAMS = {"network": "nature_cnn", "net_arch": [], "n_envs": 8, "n_steps": 128, "n_epochs": 4}
 HPARAMS |= {"batch_size": 256, "learning_rate": {"low": 1e-4, "high": 1e-3, "log": True}}
 ENV = f"{harness.HERE / 'workloads' / 'spaces.py'}:Pixels"

@@ -18,6 +18,7 @@ BLOCKS, VMAP = "blocks", "vmap"
 _PIECE_OVERHEAD = {BLOCKS: 40, VMAP: 128}
 _TILES = (16, 32, 64, 128, 256, 512)
 _LARGEST_TILE = {BLOCKS: 512, VMAP: 4096}
+_LARGE_IMAGE, _TILE_OF_IMAGES = 16_384, 32  # more of those do not stay in a CPU's cache
 
 # On a CPU a rollout wants width for as long as its members stay in cache; an update wants less.
 _WIDEST_ROLLOUT = 16
@@ -66,16 +67,24 @@ def update_cost(name: str, workload: Workload, values: Mapping[str, np.ndarray])
     return learning + 2.0 * values[workload.length_name] * workload.width
 
 
-def choose_tile(name: str, make: Callable[[int], Learner], probes: Hparams, length: str) -> int:
-    """The tile that wastes least, between padding and overhead, over `probes` of the space."""
-    if is_static(make(_LARGEST_TILE[name]).n_pieces(probes)):
-        return _LARGEST_TILE[name]
+def choose_tile(
+    name: str, make: Callable[[int], Learner], probes: Hparams, length: str, observed: int
+) -> int:
+    """The tile that wastes least, between padding and overhead, over `probes` of the space.
+
+    An observation has `observed` numbers.
+    """
+    largest = _LARGEST_TILE[name]
+    if name == BLOCKS and observed >= _LARGE_IMAGE:
+        largest = _TILE_OF_IMAGES
+    if is_static(make(largest).n_pieces(probes)):
+        return largest
 
     def cost_per_step(tile: int) -> float:
         pieces = np.mean(make(tile).n_pieces(probes) / probes[length])
         return pieces * (tile + _PIECE_OVERHEAD[name])
 
-    return min(_TILES, key=cost_per_step)
+    return min((tile for tile in _TILES if tile <= largest), key=cost_per_step)
 
 
 def choose_pieces_per_loop(learner: Learner, probes: Hparams) -> int:

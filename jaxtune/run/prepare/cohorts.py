@@ -1,5 +1,6 @@
 """Cohorts: the members that share a structure, and so one compiled program."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -160,7 +161,8 @@ class CohortPlanner:
             return self._learner(*spaces, tile=tile, **settings | {"n_envs": width})
 
         probes = self._probes()
-        tile = choose_tile(self._hardware.plan_name, make, probes, length)
+        observed = math.prod(env.spaces.observed.shape)
+        tile = choose_tile(self._hardware.plan_name, make, probes, length, observed)
         learner = make(tile)
         if np.max(learner.n_pieces(probes | {length: n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
