@@ -73,17 +73,20 @@ def learning(verdicts):
         scores = list(zoo.scores_of(algo, env).members["score"])
         verdicts.figure(f"{algo}, {env}", zoo.told(scores))
         verdicts.check("the mean", sum(scores) / len(scores), at_least=mark)
+
+
+def tuning(verdicts):
     result = harness.sweep(harness.EXPERIMENTS / "dqn_cartpole.yaml", "validate=auto").output
     verdicts.figure("tuned DQN on CartPole-v1, retrained", f"{result.best.validation['mean']:.0f}")
     verdicts.check("its best agent on new episodes", result.evaluate().score, at_least=475)
 
 
 def stable_baselines3(verdicts):
-    """The same entries in rl-zoo itself, on two seeds, which take a quarter of an hour."""
+    """The same entries in rl-zoo itself, on a seed for each core."""
     for algo, env in MARKS:
-        scores = zoo.in_rl_zoo(algo, env, zoo.zoo_file(algo), seeds=2)
+        scores = zoo.in_rl_zoo(algo, env, zoo.zoo_file(algo), seeds=harness.CORES)
         verdicts.figure(f"{algo}, {env}", ", ".join(f"{score:.0f}" for score in scores))
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Off-policy", speed, memory, learning, stable_baselines3)
+    harness.run_parts(__doc__, "Off-policy", speed, memory, learning, tuning, stable_baselines3)
