@@ -10,11 +10,11 @@ import psutil
 from battle import INDEPENDENT
 
 MAGENT = "magent2.environments.battle_v4:parallel_env"
-SPREAD = "mpe2.simple_spread_v3:parallel_env"
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
 PUBLIC = {
     SPREAD: {},
     "mpe2.simple_speaker_listener_v4:parallel_env": {},
-    "mpe2.simple_tag_v3:parallel_env": {"continuous_actions": True},
+    "mpe2.simple_tag_v4:parallel_env": {"continuous_actions": True},
     "pettingzoo.sisl.pursuit_v6:parallel_env": {"max_cycles": 60},
     "pettingzoo.butterfly.knights_archers_zombies_v11:parallel_env": {"max_cycles": 300},
     "pettingzoo.classic.rps_v2:env": {},
