@@ -19,6 +19,7 @@ from pathlib import Path
 import jaxtune as jt
 
 HERE = Path(__file__).parent
+FIRST_RELEASE = "7e53140"
 EXPERIMENTS = HERE.parent / "experiments"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFORMS") != "cpu"
@@ -38,6 +39,13 @@ _scratch = tempfile.TemporaryDirectory(prefix="jaxtune-benchmark-")
 
 def scratch_folder():
     return Path(tempfile.mkdtemp(dir=_scratch.name))
+
+
+def first_release():
+    """A folder with its code, for PYTHONPATH."""
+    folder, git = scratch_folder(), ["git", "-C", HERE.parent, "archive", FIRST_RELEASE, "jaxtune"]
+    subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(git), check=True)
+    return folder
 
 
 @dataclass

@@ -4,23 +4,18 @@ Where loops have no fixed length, the count depends on the data. So the accelera
 the CPU, and counts each turn of such a loop and each branch. None of this is a speed.
 """
 
-import subprocess
-
 import harness
+from harness import FIRST_RELEASE
 
-FIRST_RELEASE = "7e53140"
 # The counts do not depend on the network, and with a narrow one a CPU is done sooner.
 NARROW = {"net_arch": [8]}
 
 
 def counted(verdicts, experiment, **keys):
     job = {"experiment": experiment, "keys": keys}
-    old = harness.scratch_folder()
-    git = ["git", "-C", harness.HERE.parent, "archive", FIRST_RELEASE, "jaxtune"]
-    subprocess.run(["tar", "-x", "-C", old], input=subprocess.check_output(git), check=True)
     now, then = (
         harness.peer(None, "count_waits.py", job, PYTHONPATH=str(code), JAX_PLATFORMS="cpu").output
-        for code in (harness.HERE.parent, old)
+        for code in (harness.HERE.parent, harness.first_release())
     )
     for name, run in (("now", now), (FIRST_RELEASE, then)):
         waits = "{train:,} in training and {evaluate:,} in evaluating".format(**run["waits"])

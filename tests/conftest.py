@@ -36,7 +36,7 @@ def _shared_compilation_cache(tmp_path_factory):
     """One cache for all workers and child processes, and not the user's own."""
     base = tmp_path_factory.getbasetemp()
     os.environ["XDG_CACHE_HOME"] = str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
-    from jaxtune.engine.backend import cache_compiled_programs
+    from jaxtune.engine.disk_cache import cache_compiled_programs
 
     cache_compiled_programs()
 

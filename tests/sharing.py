@@ -12,6 +12,7 @@ from jaxtune.engine.program import Program
 from jaxtune.envs.checks.compiled import played_findings
 from jaxtune.run.prepare import cohorts
 
+key_of_program = Program.key
 _known = {}
 _is_on = True
 _MAPS, _MOST_MAPS = Path("/proc/self/maps"), 35_000
@@ -92,5 +93,7 @@ def share_programs(monkeypatch):
         return _known[key]
 
     monkeypatch.setattr(env_checks, "played_findings", shared_findings)
+    # Tests patch jaxtune's code, which a key cannot see. Child processes use that cache.
+    monkeypatch.setattr(Program, "key", lambda *_: None)
     monkeypatch.setattr(Program, "compile", shared_phases)
     monkeypatch.setattr(cohorts, "footprint_of", shared_footprint)

@@ -1,7 +1,6 @@
 """Starting JAX, and what the machine offers."""
 
 import contextlib
-import functools
 import os
 from collections import Counter
 from pathlib import Path
@@ -18,7 +17,6 @@ PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
 CompilerOptions = dict[str, Any]
 
 _NVIDIA_DEVICES = Path("/dev")
-_CACHE_BYTES = 2 * 10**9
 
 
 def start(rendezvous: Rendezvous | None = None) -> None:
@@ -84,39 +82,3 @@ def describe(devices: list[jax.Device]) -> str:
 def is_out_of_memory(error: BaseException) -> bool:
     is_xlas = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
     return is_xlas and ("RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower())
-
-
-def cache_compiled_programs() -> None:
-    """Turn on JAX's disk cache, unless the user has set it up."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        try:
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtune"
-            folder.mkdir(parents=True, exist_ok=True)
-        except (OSError, RuntimeError) as error:
-            warn(f"compiled programs will not be cached: {error}. Set XDG_CACHE_HOME.")
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-    _replace_damaged_entries()
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@functools.cache
-def _replace_damaged_entries() -> None:
-    """JAX never overwrites an entry, so every later run would warn of it and compile again."""
-    from jax._src import compilation_cache
-
-    read = compilation_cache.get_executable_and_time
-
-    def read_or_remove(key: str, *arguments: Any) -> Any:
-        try:
-            return read(key, *arguments)
-        except Exception:
-            entry = Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache")
-            if not entry.is_file():
-                raise
-            entry.unlink(missing_ok=True)
-            return None, None
-
-    compilation_cache.get_executable_and_time = read_or_remove  # type: ignore[assignment]

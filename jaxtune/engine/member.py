@@ -377,7 +377,8 @@ class Workload:
 
         def begin(agent: PyTree, key: jax.Array) -> Update:
             hp = self.hp_at(member, traced, self.length(traced))
-            return self.learner.begin_update(agent, hp, key, budget_left)
+            # A user's learner may start a count at a plain 0.
+            return jax.tree.map(jnp.asarray, self.learner.begin_update(agent, hp, key, budget_left))
 
         update = self.policies.map(begin)(member.agent, self.policies.keys(update_key))
         return member._replace(key=key), update

@@ -4,20 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import size_text
-from jaxtune.core.types import PyTree
-from jaxtune.engine.evaluate import STEPS_PER_CHUNK, EvalAgent, EvalLoop
+from jaxtune.engine.evaluate import STEPS_PER_CHUNK
 from jaxtune.engine.fusing.packing import is_small, width_of
 from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.host_episodes import rows_shape
 from jaxtune.engine.layout import Plan
-from jaxtune.engine.member import Buffers, Member, Traced, Workload, bytes_of
-from jaxtune.engine.replay import Place
+from jaxtune.engine.member import Workload, bytes_of
+from jaxtune.engine.steps import repeated_steps
 from jaxtune.envs.host.factory import HostEnv
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
@@ -100,36 +98,11 @@ class Footprint:
 
 
 def footprint_of(workload: Workload, clones: bool) -> Footprint:
-    member, traced = workload.member_shapes, workload.traced
-    buffers, scoring = workload.buffer_shapes, workload.scoring
-    agent = jax.eval_shape(workload.one_policy, member.agent)
-
-    def review(agent: PyTree, traced: Traced, buffers: Buffers) -> PyTree:
-        span = jax.tree.map(lambda column: column[: workload.span], buffers.rollout)
-        return workload.review(agent, traced, span, workload.begin_review(agent, traced))
-
-    def learn(member: Member, traced: Traced, buffers: Buffers, rings: PyTree) -> PyTree:
-        agent, cursor = workload.one_policy((member.agent, member.cursor))
-        hp, first = workload.hp_at(member, traced, 0), jnp.int32(0)
-        update = workload.learner.begin_update(agent, hp, member.key, jnp.float32(1))
-        buffers = buffers if rings is None else Buffers(Place(first, cursor), None)
-        return workload.learn(workload.for_learning(agent), traced, buffers, update, first, rings)
-
-    def evaluate(eval_agent: EvalAgent, traced: Traced, env_params: PyTree) -> PyTree:
-        loop = EvalLoop.of(workload, env_params)
-        playing = loop.begin(eval_agent, jnp.bool_(True))
-        return loop.step(eval_agent.agent, traced, playing, jnp.int32(0))
-
-    def peak(phase: Callable[..., PyTree], *shapes: PyTree) -> int:
-        return _peak_bytes(jax.make_jaxpr(phase)(*shapes).jaxpr)
-
-    state = bytes_of(member)
-    acting = peak(workload.example_step, member, traced, workload.env.params)
-    all_params = {id(env.params): env.params for env in (workload.env, scoring.env)}
-    evaluating = acting
-    if not scoring.env.on_host:
-        evaluating = peak(evaluate, EvalAgent.of(member), traced, scoring.env.params)
-    learning = peak(learn, member, traced, buffers, workload.ring_shapes)
+    state, buffers = bytes_of(workload.member_shapes), workload.buffer_shapes
+    peaks = {name: _peak_bytes(step.jaxpr) for name, (step, _) in repeated_steps(workload).items()}
+    acting, learning = peaks["act"], peaks["learn"]
+    evaluating = peaks.get("evaluate", acting)
+    all_params = {id(env.params): env.params for env in (workload.env, workload.scoring.env)}
     if workload.on_accelerator:
         # What its loops compute ahead is a part of each of their steps, within a budget.
         pieces = workload.pieces_of_all or workload.pieces_per_loop
@@ -142,7 +115,7 @@ def footprint_of(workload: Workload, clones: bool) -> Footprint:
         state,
         bytes_of(buffers),
         acting,
-        reviewing=0 if workload.capacity else peak(review, agent, traced, buffers),
+        reviewing=peaks.get("review", 0),
         learning=learning,
         evaluating=evaluating,
         cloning=4 * state if clones else 0,

@@ -129,9 +129,9 @@ def test_a_command_starts_the_backend_once(monkeypatch):
 
 def test_a_damaged_entry_of_the_cache_is_replaced_in_silence():
     code = """
-from jaxtune.engine import backend
-backend.cache_compiled_programs()
-print(backend.jax.jit(lambda x: x + 1)(1))
+from jaxtune.engine import disk_cache
+disk_cache.cache_compiled_programs()
+print(disk_cache.jax.jit(lambda x: x + 1)(1))
 """
     env = {"XDG_CACHE_HOME": str(Path.cwd()), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
