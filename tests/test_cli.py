@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,22 @@ from tests.support import ROOT, counting_compiles, small
 def experiment():
     Path("small.json").write_text(json.dumps(small()))
     return "small.json"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [(["--help"], 0), (["sweep", "bad.yaml"], 2), (["report", "run"], 0)],
+    ids=["help", "refusal", "report"],
+)
+def test_what_trains_nothing_does_not_wait_for_jax(arguments, status):
+    Path("bad.yaml").write_text("env: CartPole-v1\ntotal_stpes: 100\n")
+    shutil.copytree(ROOT / "tests" / "store" / "format-1" / "run", "run")
+    command = [sys.executable, "-X", "importtime", "-m", "jaxtune", *arguments]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert run.returncode == status
+    imported = set(re.findall(r"\| +(\w+)$", run.stderr, re.MULTILINE))
+    assert "typer" in imported
+    assert "jax" not in imported
 
 
 def test_the_module_prints_results_to_stdout_and_plain_progress_to_stderr(experiment):

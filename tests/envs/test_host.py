@@ -71,6 +71,21 @@ def clean(tmp_path_factory):
     return jt.tune(on_host(), out=tmp_path_factory.mktemp("clean"), quiet=True)
 
 
+def test_acting_sends_one_array_to_the_device_and_takes_one_back(monkeypatch):
+    call, transfers = Population.call, []
+
+    def counting(population, phase, *arguments):
+        state, chosen = call(population, phase, *arguments)
+        given = jax.tree.leaves((population.shared, population.traced, arguments))
+        transfers.append((phase, sum(not isinstance(x, jax.Array) for x in given)))
+        assert isinstance(chosen, jax.Array)
+        return state, chosen
+
+    monkeypatch.setattr(Population, "call", counting)
+    run()
+    assert set(transfers) == {("act", 1)}
+
+
 def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, monkeypatch):
     for workers in (1, 4):
         monkeypatch.setattr("jaxtune.engine.machine.usable_cores", lambda workers=workers: workers)
