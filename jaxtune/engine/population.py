@@ -85,7 +85,7 @@ class Population:
 
     Attributes:
         members, traced: the state and the hyperparameters on the devices, a row for each slot.
-        rings: likewise the replay buffers, or None.
+        rings: the replay buffers, a row for each policy of each slot, or None.
         steps: [members], as last read from the devices.
         dropped: [members], those that have diverged or whose environments have failed.
         n_steps: [members], the length of each one's next rollout.
@@ -278,9 +278,11 @@ class Population:
             own = members[index]
             arrays = [np.zeros((len(own), *x.shape), x.dtype) for x in leaves]
             fill(arrays, own)
+            arrays = [x.reshape(-1, *x.shape[2:]) for x in arrays]
             shards.append(jax.block_until_ready(jax.device_put(arrays, device, may_alias=False)))
+        rows = len(members) * self.program.workload.policies.count
         whole = [
-            jax.make_array_from_single_device_arrays((len(members), *x.shape), sharding, [*parts])
+            jax.make_array_from_single_device_arrays((rows, *x.shape[1:]), sharding, [*parts])
             for x, *parts in zip(leaves, *shards, strict=True)
         ]
         self.rings = jax.tree.unflatten(structure, whole)

@@ -15,7 +15,8 @@ Each *phase* takes what all members share, and then arrays with a row for each s
     update(members, rings, traced, rollouts, ready) -> members, rings, rollouts
     predict(agents, traced, states, obs)        -> states, actions, is_finite
 
-The `rings` are the replay buffers, or None. The phase `rings` makes empty ones.
+The `rings` are the replay buffers, or None. The phase `rings` makes empty ones. They have a row
+for each policy of each slot, since XLA may copy an array that a phase reshapes.
 """
 
 import os
@@ -71,14 +72,6 @@ class Shared(NamedTuple):
     total_steps: PyTree  # float32 []
     env_params: PyTree
     eval_params: PyTree  # None where the environment is the same
-
-
-def _by_policy(rings: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rings)
-
-
-def _shaped_like(like: PyTree, tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda old, new: new.reshape(old.shape), like, tree)
 
 
 class Program:
@@ -159,13 +152,19 @@ class Program:
         shared = stacked(jax.eval_shape(lambda x: x, self.shared(0)), sharding=self.whole)
 
         def add(name: str, *shapes: PyTree, donated: tuple[int, ...] = ()) -> None:
-            by_slot = stacked(shapes, self.plan.slots, sharding=self.by_member)
-            signatures[name] = self._sharded(name, donated), (shared, *by_slot)
+            signatures[name] = self._sharded(name, donated), (shared, *by_slot(shapes))
+
+        def add_learning(name: str, *shapes: PyTree, donated: tuple[int, ...]) -> None:
+            arguments = shared, by_slot(member), rings, *by_slot(shapes)
+            signatures[name] = self._sharded(name, donated), arguments
+
+        def by_slot(shapes: PyTree) -> PyTree:
+            return stacked(shapes, self.plan.slots, sharding=self.by_member)
 
         member, traced = workload.member_shapes, workload.traced
         agent, count, flag = EvalAgent.of(member), np.int32(0), np.bool_(False)
         add("start", traced, np.zeros(3, np.uint32), workload.first_obs_shape)
-        if (rings := workload.ring_shapes) is not None:
+        if (rings := self._ring_shapes(self.plan.slots, self.by_member)) is not None:
             add("rings", count)
         if workload.scoring.env.on_host:
             add("predict", agent, traced, *host_steps.evaluation_shapes(self.eval_loop(shared)))
@@ -176,11 +175,18 @@ class Program:
         if workload.env.on_host:
             rollout, step = host_steps.training_shapes(workload)
             add("act", member, traced, rollout, step, donated=(1, 3))
-            add("update", member, rings, traced, rollout, flag, donated=(1, 2, 4))
+            add_learning("update", traced, rollout, flag, donated=(1, 2, 4))
         else:
             add("environments", member, traced, count)
-            add("train", member, rings, traced, count, donated=(1, 2))
+            add_learning("train", traced, count, donated=(1, 2))
         return signatures
+
+    def _ring_shapes(self, slots: int, sharding: jax.sharding.Sharding | None = None) -> PyTree:
+        def leaf(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+            shape = slots * x.shape[0], *x.shape[1:]
+            return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding)
+
+        return jax.tree.map(leaf, self.workload.ring_shapes)
 
     def _sharded(self, name: str, donated: tuple[int, ...]) -> jax.stages.Wrapped:
         phase = getattr(self, f"_{name}")
@@ -211,14 +217,11 @@ class Program:
     def _train(
         self, shared: Shared, members: Member, rings: PyTree, traced: Traced, quota: jax.Array
     ) -> tuple[Member, PyTree, jax.Array]:
-        members, after, made = self._trainer(shared).train(
-            members, traced, quota, _by_policy(rings)
-        )
-        return members, _shaped_like(rings, after), jnp.stack(made)[None]
+        members, rings, made = self._trainer(shared).train(members, traced, quota, rings)
+        return members, rings, jnp.stack(made)[None]
 
     def _rings(self, shared: Shared, slots: jax.Array) -> PyTree:
-        shapes = stacked(self.workload.ring_shapes, len(slots))
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._ring_shapes(len(slots)))
 
     def _environments(
         self, shared: Shared, members: Member, traced: Traced, steps: jax.Array
@@ -257,8 +260,8 @@ class Program:
     ) -> tuple[Member, PyTree, RolloutState]:
         group = self.plan.lanes(self.plan.group)
         before, traced, state, ready = jax.tree.map(lambda x: x[0], group.split((members, *rest)))
-        held = Held(state.buffers, _by_policy(rings))
+        held = Held(state.buffers, rings)
         members, held, _ = self._trainer(shared).learn(before, traced, held, ready)
         after = select(ready, members, before), state._replace(buffers=held.buffers)
         members, state = group.join(jax.tree.map(lambda x: x[None], after))
-        return members, _shaped_like(rings, held.rings), state
+        return members, held.rings, state

@@ -8,7 +8,8 @@ import itertools
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,42 +31,55 @@ def write(
     starts: np.ndarray,
     filled: np.ndarray,
 ) -> None:
-    """A file for each of this process's devices, of leaves [slots, policies, envs, capacity, ...].
+    """A file for each of this process's devices, of leaves [slots × policies, envs, capacity, ...].
 
     `members` [slots] has -1 for a spare slot. For each ring, `starts` says where its next row goes,
     and `filled` how many it has.
     """
+    policies, (envs, capacity) = len(leaves[0]) // len(members), leaves[0].shape[1:3]
     # In a ring that has wrapped round, the rows from here to its end are the oldest.
-    oldest = np.where(filled > starts, starts, leaves[0].shape[3]).reshape(leaves[0].shape[:3])
-    for shards in zip(*(leaf.addressable_shards for leaf in leaves), strict=True):
-        own = shards[0].index[0]
-        path = folder / f"{part}-{own.start or 0}.npz"
-        notes = {"members": members[own], "oldest": oldest[own], "capacity": leaves[0].shape[3]}
-        blocks = _blocks([shard.data for shard in shards], int(filled[own].max()))
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                with zipfile.ZipFile(file, "w") as archive:
-                    for name, array in itertools.chain(notes.items(), blocks):
-                        with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                            np.lib.format.write_array(entry, np.asarray(array))
-                os.fsync(file.fileno())
-        except OSError as error:
-            path.unlink(missing_ok=True)
-            raise StorageError.writing(path, error) from error
+    oldest = np.where(filled > starts, starts, capacity).reshape(-1, policies, envs)
+
+    def write_device(*shards: jax.Shard) -> None:
+        first = (shards[0].index[0].start or 0) // policies
+        own = slice(first, first + len(shards[0].data) // policies)
+        notes = {"members": members[own], "oldest": oldest[own], "capacity": np.array(capacity)}
+        blocks = _blocks([shard.data for shard in shards], policies, int(filled[own].max()))
+        _write_archive(folder / f"{part}-{first}.npz", itertools.chain(notes.items(), blocks))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_device, *(leaf.addressable_shards for leaf in leaves)))
 
 
-def _blocks(shards: list[PyTree], rows: int) -> Iterator[tuple[str, np.ndarray]]:
+def _write_archive(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in arrays:
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        np.lib.format.write_array(entry, array)
+            os.fsync(file.fileno())
+    except OSError as error:
+        path.unlink(missing_ok=True)
+        raise StorageError.writing(path, error) from error
+
+
+def _blocks(shards: list[PyTree], policies: int, rows: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Named parts [slots, policies, envs, rows, ...] of the first `rows` of each ring."""
     for nth, shard in enumerate(shards):
         is_here = next(iter(shard.devices())).platform == "cpu"
         whole = np.from_dlpack(shard) if is_here else shard  # a view, which keeps no hold on it
-        row_bytes = shard.nbytes // shard.shape[0] // shard.shape[3]
-        slots = max(_BLOCK_BYTES // max(row_bytes * shard.shape[3], 1), 1)
+        n_slots, capacity = len(shard) // policies, shard.shape[2]
+        row_bytes = shard.nbytes // n_slots // capacity
+        slots = max(_BLOCK_BYTES // max(row_bytes * capacity, 1), 1)
         step = max(_BLOCK_BYTES // max(row_bytes, 1), 1)
-        for slot in range(0, shard.shape[0], slots):
+        for slot in range(0, n_slots, slots):
             for row in range(0, rows, step):
-                block = np.asarray(whole[slot : slot + slots, :, :, row : row + step])
-                yield f"{nth}-{slot}-{row}", np.ascontiguousarray(block[:, :, :, : rows - row])
+                part = whole[slot * policies : (slot + slots) * policies, :, row : row + step]
+                block = np.ascontiguousarray(np.asarray(part)[:, :, : rows - row])
+                shape = len(block) // policies, policies, *block.shape[1:]
+                yield f"{nth}-{slot}-{row}", block.reshape(shape)
 
 
 @contextmanager

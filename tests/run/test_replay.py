@@ -115,10 +115,20 @@ def test_a_run_that_is_given_more_steps_keeps_its_buffers():
 
 
 def test_a_ring_that_grows_keeps_its_rows_in_order(tmp_path):
-    ring = jnp.array([6, 7, 3, 4, 5]).reshape(1, 1, 1, 5)
+    ring = jnp.array([6, 7, 3, 4, 5]).reshape(1, 1, 5)
     replay_files.write(tmp_path, "part0", [ring], np.array([9]), np.array([[2]]), np.array([[5]]))
     replay_files.read(tmp_path, [larger := np.zeros((2, 1, 1, 7), np.int32)], np.array([-1, 9]))
     assert larger[1, 0, 0, np.arange(-3, 2)].tolist() == [3, 4, 5, 6, 7]
+
+
+def test_each_policy_of_each_member_gets_its_own_buffer_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_files, "_BLOCK_BYTES", 50)
+    rings, members = np.arange(4 * 3 * 2 * 5, dtype=np.int32).reshape(4, 3, 2, 5), np.arange(4)
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "members")
+    held = jax.device_put(rings.reshape(12, 2, 5), jax.NamedSharding(mesh, jax.P("members")))
+    replay_files.write(tmp_path, "part0", [held], members, *np.full((2, 4, 3, 2), 5))
+    replay_files.read(tmp_path, [found := np.zeros_like(rings)], members[::-1])
+    np.testing.assert_array_equal(found, rings[::-1])
 
 
 def test_a_clone_keeps_its_own_buffer_unless_it_had_diverged():
@@ -237,3 +247,13 @@ def test_the_plan_counts_buffers_once_and_shows_their_disk():
 def test_what_cannot_work_is_refused(algo, hparams, keys, message):
     with pytest.raises(jt.ConfigError, match=message):
         study_of(experiment(algo, hparams, **keys))
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "gymnasium:CartPole-v1"])
+def test_learning_needs_no_room_for_a_copy_of_the_buffers(env):
+    hparams = {"buffer_size": 10**5, "n_envs": 4, "train_freq": 1}
+    study = study_of(experiment("dqn", hparams, env=env, total_steps=10**5, trials=24))
+    signatures = program_of(study).signatures()
+    function, shapes = signatures.get("train") or signatures["update"]
+    needed = function.lower(*shapes).compile().memory_analysis().temp_size_in_bytes
+    assert needed < study.cohorts[0].footprint.replay
