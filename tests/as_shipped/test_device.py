@@ -16,7 +16,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.checked import CheckedEnv
-from tests.support import ROOT, tune
+from tests.support import ROOT, program_of, study_of, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore:this machine has an NVIDIA GPU")
 VMAP = {"plan": "vmap", "devices": 1}
@@ -86,3 +86,13 @@ def test_a_battle_goes_as_it_does_on_a_cpu():
         462,
         66.1,
     )
+
+
+def test_training_needs_no_room_for_a_copy_of_a_replay_buffer():
+    """Only with users' compile options does XLA's CPU compiler copy a buffer that is reshaped."""
+    keys = {"env": "CartPole-v1", "algo": "dqn", "total_steps": 10**6, "trials": 4}
+    hparams = {"learning_rate": jt.Range(1e-4, 1e-2), "n_envs": 4, "train_freq": 1}
+    study = study_of(keys | {"hparams": hparams, "run": {"devices": 1}})
+    function, shapes = program_of(study).signatures()["train"]
+    needed = function.lower(*shapes).compile().memory_analysis().temp_size_in_bytes
+    assert needed < study.cohorts[0].footprint.replay

@@ -247,13 +247,3 @@ def test_the_plan_counts_buffers_once_and_shows_their_disk():
 def test_what_cannot_work_is_refused(algo, hparams, keys, message):
     with pytest.raises(jt.ConfigError, match=message):
         study_of(experiment(algo, hparams, **keys))
-
-
-@pytest.mark.parametrize("env", ["CartPole-v1", "gymnasium:CartPole-v1"])
-def test_learning_needs_no_room_for_a_copy_of_the_buffers(env):
-    hparams = {"buffer_size": 10**5, "n_envs": 4, "train_freq": 1}
-    study = study_of(experiment("dqn", hparams, env=env, total_steps=10**5, trials=24))
-    signatures = program_of(study).signatures()
-    function, shapes = signatures.get("train") or signatures["update"]
-    needed = function.lower(*shapes).compile().memory_analysis().temp_size_in_bytes
-    assert needed < study.cohorts[0].footprint.replay
