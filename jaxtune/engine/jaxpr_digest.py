@@ -45,7 +45,8 @@ class _Speller:
         if isinstance(x, np.ndarray | np.generic | jax.Array):
             data = np.asarray(keys.unwrapped(x)).tobytes()
             return f"{x.dtype}{x.shape}{hashlib.sha256(data).hexdigest()}"
-        if isinstance(x, _SAID_BY_REPR):
+        # From jax 0.11 on, an FTTuple says which of a scan's arguments are its carry.
+        if isinstance(x, _SAID_BY_REPR) or type(x).__name__ == "FTTuple":
             return repr(x)
         if type(x).__name__ in _SAID_BY_NAME:
             return getattr(x, "name", type(x).__name__)

@@ -27,7 +27,8 @@ own.def_abstract_eval(lambda x: x)
 
 @jax.jit
 def behind_a_jit(time):
-    return jnp.asarray(HIDDEN)[time]
+    total, _ = jax.lax.scan(lambda total, x: (total + x, None), 0.0, HIDDEN)
+    return total * time
 
 
 class Task(jt.Env):
@@ -88,6 +89,7 @@ def test_every_change_of_code_or_data_makes_another_key():
         ("0.125", "0.12500002"),
         ("np.arange(4.0)", "np.array([0, 1, 2, 3.000001])"),
         ("np.arange(6.0)", "-np.arange(6.0)"),
+        ("total + x", "total - x"),
         ("return 0, jnp.ones(1)", "return 2, jnp.ones(1)"),
         ("return 1, jnp.ones(1)", "return 2, jnp.ones(1)"),
         ("jt.Discrete(3), 4", "jt.Discrete(3), 3"),
