@@ -76,9 +76,14 @@ def learning(verdicts):
 
 
 def tuning(verdicts):
-    result = harness.sweep(harness.EXPERIMENTS / "dqn_cartpole.yaml", "validate=auto").output
-    verdicts.figure("tuned DQN on CartPole-v1, retrained", f"{result.best.validation['mean']:.0f}")
-    verdicts.check("its best agent on new episodes", result.evaluate().score, at_least=475)
+    """Five searches, since DQN is too unsteady for one to say much."""
+    experiment = harness.EXPERIMENTS / "dqn_cartpole.yaml"
+    runs = [harness.sweep(experiment, "validate=auto", f"seed={seed}").output for seed in range(5)]
+    retrained = [run.best.validation["mean"] for run in runs]
+    agents = [run.evaluate().score for run in runs]
+    verdicts.figure("tuned DQN on CartPole-v1, retrained", ", ".join(f"{s:.0f}" for s in retrained))
+    verdicts.figure("the best agents on new episodes", ", ".join(f"{s:.0f}" for s in agents))
+    verdicts.check("their mean", sum(agents) / len(agents), at_least=475)
 
 
 def stable_baselines3(verdicts):
