@@ -280,10 +280,10 @@ class Population:
             fill(arrays, own)
             arrays = [x.reshape(-1, *x.shape[2:]) for x in arrays]
             shards.append(jax.block_until_ready(jax.device_put(arrays, device, may_alias=False)))
-        rows = len(members) * self.program.workload.policies.count
+        shapes = jax.tree.leaves(self.program.ring_shapes(len(members)))
         whole = [
-            jax.make_array_from_single_device_arrays((rows, *x.shape[1:]), sharding, [*parts])
-            for x, *parts in zip(leaves, *shards, strict=True)
+            jax.make_array_from_single_device_arrays(x.shape, sharding, [*parts])
+            for x, *parts in zip(shapes, *shards, strict=True)
         ]
         self.rings = jax.tree.unflatten(structure, whole)
 

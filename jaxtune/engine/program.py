@@ -152,36 +152,36 @@ class Program:
         shared = stacked(jax.eval_shape(lambda x: x, self.shared(0)), sharding=self.whole)
 
         def add(name: str, *shapes: PyTree, donated: tuple[int, ...] = ()) -> None:
-            signatures[name] = self._sharded(name, donated), (shared, *by_slot(shapes))
-
-        def add_learning(name: str, *shapes: PyTree, donated: tuple[int, ...]) -> None:
-            arguments = shared, by_slot(member), rings, *by_slot(shapes)
-            signatures[name] = self._sharded(name, donated), arguments
+            signatures[name] = self._sharded(name, donated), (shared, *shapes)
 
         def by_slot(shapes: PyTree) -> PyTree:
             return stacked(shapes, self.plan.slots, sharding=self.by_member)
 
-        member, traced = workload.member_shapes, workload.traced
-        agent, count, flag = EvalAgent.of(member), np.int32(0), np.bool_(False)
-        add("start", traced, np.zeros(3, np.uint32), workload.first_obs_shape)
-        if (rings := self._ring_shapes(self.plan.slots, self.by_member)) is not None:
+        member, traced = by_slot((workload.member_shapes, workload.traced))
+        agent = by_slot(EvalAgent.of(workload.member_shapes))
+        count, flag = by_slot((np.int32(0), np.bool_(False)))
+        add("start", traced, *by_slot((np.zeros(3, np.uint32), workload.first_obs_shape)))
+        if (rings := self.ring_shapes(self.plan.slots, self.by_member)) is not None:
             add("rings", count)
         if workload.scoring.env.on_host:
-            add("predict", agent, traced, *host_steps.evaluation_shapes(self.eval_loop(shared)))
+            inputs = by_slot(host_steps.evaluation_shapes(self.eval_loop(shared)))
+            add("predict", agent, traced, *inputs)
         else:
             add("evaluate", agent, traced, flag)
         if self._clones:
             add("clone", member, count, count, donated=(1,))
         if workload.env.on_host:
-            rollout, step = host_steps.training_shapes(workload)
+            rollout, step = by_slot(host_steps.training_shapes(workload))
             add("act", member, traced, rollout, step, donated=(1, 3))
-            add_learning("update", traced, rollout, flag, donated=(1, 2, 4))
+            add("update", member, rings, traced, rollout, flag, donated=(1, 2, 4))
         else:
             add("environments", member, traced, count)
-            add_learning("train", traced, count, donated=(1, 2))
+            add("train", member, rings, traced, count, donated=(1, 2))
         return signatures
 
-    def _ring_shapes(self, slots: int, sharding: jax.sharding.Sharding | None = None) -> PyTree:
+    def ring_shapes(self, slots: int, sharding: jax.sharding.Sharding | None = None) -> PyTree:
+        """Of the replay buffers of `slots` members: [slots × policies, width, capacity, ...]."""
+
         def leaf(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
             shape = slots * x.shape[0], *x.shape[1:]
             return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding)
@@ -221,7 +221,7 @@ class Program:
         return members, rings, jnp.stack(made)[None]
 
     def _rings(self, shared: Shared, slots: jax.Array) -> PyTree:
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self._ring_shapes(len(slots)))
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self.ring_shapes(len(slots)))
 
     def _environments(
         self, shared: Shared, members: Member, traced: Traced, steps: jax.Array
