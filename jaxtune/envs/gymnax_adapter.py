@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -11,38 +10,21 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.imports import imported_on_use
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import call_with_params
 from jaxtune.envs.protocol import Env, Step
 
 _LIMIT = "max_steps_in_episode"
-_PLOTTING_MODULES = ("matplotlib.pyplot", "seaborn")
-
-
-class _ImportedOnUse(ModuleType):
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), name)
+# Only gymnax's `render` methods use these, and they take most of its import time.
+_PLOTTING_MODULES = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
 
 
 def import_gymnax() -> ModuleType:
-    """Import gymnax, which starts the JAX backend.
-
-    It imports two plotting libraries that only its `render` methods use. They take most of its
-    import time, so it is handed stand-ins that import them when first touched.
-    """
-    stand_ins = {n: _ImportedOnUse(n) for n in _PLOTTING_MODULES if n not in sys.modules}
-    sys.modules.update(stand_ins)
-    try:
+    """Import gymnax, which starts the JAX backend."""
+    with imported_on_use(*_PLOTTING_MODULES):
         return importlib.import_module("gymnax")
-    finally:
-        for name, stand_in in stand_ins.items():
-            if sys.modules.get(name) is stand_in:
-                del sys.modules[name]
 
 
 def is_gymnax(env: object) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtune.config.values import draw_at
+from jaxtune.core.imports import imported_on_use
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
 
@@ -13,9 +14,10 @@ def sobol_draws(space: Forms, n: int, rng: np.random.Generator) -> list[Draw]:
     """Asking for more never changes the earlier ones."""
     if not space or not n:
         return [{}] * n
-    from scipy.stats import qmc  # slow to import
+    with imported_on_use("scipy.stats"):  # which takes half a second more than its qmc does
+        from scipy.stats.qmc import Sobol
 
-    points = qmc.Sobol(len(space), rng=rng).random_base2((n - 1).bit_length())[:n]
+        points = Sobol(len(space), rng=rng).random_base2((n - 1).bit_length())[:n]
     return [draw_at(space, point) for point in points.tolist()]
 
 
