@@ -91,15 +91,20 @@ def time_environments(population: Population) -> float:
     steps = TIMED_STEPS_PER_CHUNK if plan.name == VMAP else 2
     arguments = population.shared, population.members, population.traced
 
-    def seconds() -> float:
+    def once(steps: int) -> float:
         counts = population.slots.put(np.full(len(population.steps), steps, np.int32))
         started = time.perf_counter()
         stepped = program.phases["environments"](*arguments, counts)
         jax.block_until_ready(stepped)
         return distributed.agree(time.perf_counter() - started)
 
-    # The best of three, since whatever delays one is multiplied by all the steps of the run.
-    while (best := min(seconds() for _ in range(3))) < _SECONDS_TIMING_ENVIRONMENTS:
+    def seconds(steps: int) -> float:
+        """The best of three, since whatever delays one is multiplied by all the run's steps."""
+        return min(once(steps) for _ in range(3))
+
+    # On a busy machine, even a call that does nothing waits for a core.
+    enough = max(_SECONDS_TIMING_ENVIRONMENTS, 5 * seconds(0))
+    while (best := seconds(steps)) < enough:
         if steps >= _MOST_STEPS_TIMED:  # XLA has found that a step does nothing
             break
         steps *= 4

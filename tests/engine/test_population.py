@@ -1,3 +1,5 @@
+import time
+
 import chex
 import jax
 import numpy as np
@@ -131,4 +133,11 @@ def test_timing_an_environment_that_costs_nothing_comes_to_an_end(study, program
     free = program.phases | {"environments": lambda *x: asked.append(int(x[-1][0]))}
     monkeypatch.setattr(program, "_compiled", free)
     assert 0 <= time_environments(population) < 1e-6
-    assert 0 < min(asked) < max(asked) < 2**31
+    assert min(asked) < max(asked) < 2**31
+
+
+def test_waiting_for_a_core_is_not_the_environments_time(study, program, monkeypatch):
+    population = population_of(study, program)
+    waiting = program.phases | {"environments": lambda *_: time.sleep(0.005)}
+    monkeypatch.setattr(program, "_compiled", waiting)
+    assert time_environments(population) < 1e-5
