@@ -38,7 +38,7 @@ SCHEDULERS = {
     **{name: {"type": name, "interval": 64} for name in ("pbt", "pb2", "mfpbt")},
     "own": {"type": f"{EXPERIMENTS}/median_stopping.py:MedianStopping", "interval": 64},
 }
-SPREAD = "mpe2.simple_spread_v3:parallel_env"
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
 # With discrete actions, and with continuous ones.
 ENVS = {
     "gymnax": ("CartPole-v1", "Pendulum-v1"),
@@ -98,6 +98,8 @@ def experiment(case, folder):
         "hparams": hparams | {"learning_rate": jt.Range(1e-4, 1e-2, log=True)},
         "eval": {"episodes": 2, "every": 64, "max_steps": 25},
     }
+    if case["env"] == "masks":
+        keys["mask_actions"] = True
     if case["init_from"] or case["search"] == "warm":
         jt.tune(keys, seed=1, validate=None, out=folder / "earlier", quiet=True)
     keys |= {"search": SEARCHES[case["search"]], "scheduler": SCHEDULERS[case["scheduler"]]}

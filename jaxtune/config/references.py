@@ -56,8 +56,9 @@ def resolve(value: object) -> Any:
     where, _, name = value.strip().rpartition(":")
     if is_in_memory(value):
         raise ConfigError(
-            f"this run was given {name.partition('#')[0]} as a Python object. Pass it to "
-            "jaxtune.tune again, or put it in a file and name it here as file.py:object."
+            f"this run was given {name_in_memory(value)} as a Python object. Pass it to "
+            "jaxtune.tune again, or an environment to result.evaluate as env. Or put it in a "
+            "file, and name it here as file.py:object."
         )
     search_working_folder()
     if where.partition(".")[0] == "pettingzoo" and not importlib.util.find_spec("pettingzoo"):
@@ -99,6 +100,10 @@ def _import_file(path: Path) -> ModuleType:
 
 def is_in_memory(value: object) -> bool:
     return is_reference(value) and value.startswith(_IN_MEMORY)
+
+
+def name_in_memory(reference: str) -> str:
+    return reference.rpartition(":")[2].partition("#")[0]
 
 
 def reference_to(thing: object) -> str:

@@ -137,7 +137,7 @@ class Run(Section):
         "auto", "blocks suits a CPU and vmap an accelerator; auto picks."
     )
     max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = _key(
-        "auto", "Memory for the population, such as 2GB; beyond it, shifts."
+        "auto", "Memory for the population, such as 2GB; members that do not fit wait their turn."
     )
     checkpoint_every: _Duration = _key("60s", "Time between checkpoints.")
     deterministic: Switch = _key(

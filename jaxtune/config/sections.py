@@ -1,6 +1,7 @@
 """Sections of an experiment, and the checks of their single keys."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar, get_args
@@ -108,6 +109,8 @@ def refuse_unknown_keys(written: Iterable[str], known: list[str]) -> None:
             advice = suggest(_KEY_MEANT.get(key, key), known, LIKE_A_SLIP)
             if "hparams" in known and key not in _KEY_MEANT and is_a_learners_setting(str(key)):
                 advice = "A learner's settings go under hparams."
+            if "hparams" in known and re.fullmatch(r"default|atari|.+-v\d+", str(key)):
+                advice = "If this is one of rl-zoo's files, run jaxtune convert on it first."
             raise ConfigError(f"unknown key. {advice}", (key,))
 
 

@@ -24,8 +24,7 @@ def start(rendezvous: Rendezvous | None = None) -> None:
 
     With a `rendezvous`, this process first joins any others of its run.
     """
-    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and jax.config.values["jax_num_cpu_devices"] < 1:
+    if not _has_device_count():
         # JAX refuses once the backend runs. Its devices then serve as they are.
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", usable_cores())
@@ -41,6 +40,21 @@ def start(rendezvous: Rendezvous | None = None) -> None:
             "this machine has an NVIDIA GPU, but JAX is using the CPU. Install jaxtune with its "
             "cuda extra, or set JAX_PLATFORMS=cpu to say that you mean it."
         )
+
+
+def _has_device_count() -> bool:
+    is_flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    return is_flagged or jax.config.values["jax_num_cpu_devices"] >= 1
+
+
+def idle_cores() -> str | None:
+    """Advice, if JAX was started before `start` could give it a device for each core."""
+    if _has_device_count() or jax.default_backend() != "cpu" or (cores := usable_cores()) < 2:
+        return None
+    return (
+        f"JAX was used before this run, so it has one CPU device for {cores} cores, which is "
+        f"slower. To avoid that, set JAX_NUM_CPU_DEVICES={cores} before importing JAX."
+    )
 
 
 def _has_idle_nvidia_gpu() -> bool:

@@ -16,6 +16,7 @@ from jaxtune.envs.checks.compiled import played_findings, static_findings
 from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.checks.on_host import HostChecks
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.masks import WHERE_MASKS_GO, names_like_a_mask
 from jaxtune.envs.registry import AnyEnv
 from jaxtune.envs.spaces import describe
 
@@ -43,12 +44,26 @@ class Masking(NamedTuple):
             mend = "See jaxtune.Learner, or set mask_actions: false."
             yield self._fault(f"{problem} So policies may take any action. {mend}")
         elif self.setting is True:
-            mend = "Give it an action_masks method for its discrete actions, or remove that key."
+            mend = f"Give it one, or remove that key. {WHERE_MASKS_GO}"
             yield self._fault(f"mask_actions is true, but it offers no action mask. {mend}")
+        elif self.setting and env.spaces.options:
+            yield _without_a_mask(env)
 
     def _fault(self, text: str) -> Finding:
         verdict, in_sweeps = ("FAIL", "refuse") if self.setting is True else ("warn", "warn")
         return Finding(verdict, "action_masks", text, in_sweeps)
+
+
+def _without_a_mask(env: AnyEnv) -> Finding:
+    if isinstance(env, HostEnv):
+        names = env.mask_like_names
+    else:
+        names = names_like_a_mask(env.spaces, env.original)
+    if not names:
+        return Finding("ok", "action_masks", f"none, so every action is legal. {WHERE_MASKS_GO}")
+    problem = f"its {names[0]} is not read as a mask, so policies may take any action."
+    mend = f"{WHERE_MASKS_GO} If that is meant, set mask_actions: false."
+    return Finding("warn", "action_masks", f"{problem} {mend}", "warn")
 
 
 def check_environment(written: str) -> list[Finding]:

@@ -58,7 +58,8 @@ def located(spec: Spec, folder: Path) -> Spec:
 def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
     """The environment that `other` means. Without an id, it is `base` with changes."""
     if other.id is not None:
-        return other
+        is_same = isinstance(other.id, str) and other.id == base.id
+        return other.model_copy(update={"teams": other.teams or base.teams}) if is_same else other
     changes = {"kwargs": base.kwargs | other.kwargs, "params": base.params | other.params}
     wrappers = base.wrappers if other.wrappers is None else other.wrappers
     return other.model_copy(
@@ -130,6 +131,12 @@ class Environments(NamedTuple):
     warnings: list[str]
 
 
+def _applies_own_mask(env: AnyEnv) -> bool:
+    """Agents with fewer actions than others are masked too, whatever the environment offers."""
+    is_padded = isinstance(env, HostEnv) and env.roster and env.roster.needs_masks
+    return env.spaces.masked and not is_padded
+
+
 def set_up(
     experiment: Experiment, folder: Path, check: Check, written: Written
 ) -> tuple[Experiment, Environments]:
@@ -163,7 +170,7 @@ def set_up(
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
     _check_script(experiment, env)
-    if experiment.mask_actions == "auto" and env.spaces.masked and scored_on.spaces.masked:
+    if experiment.mask_actions == "auto" and all(map(_applies_own_mask, (env, scored_on))):
         experiment = experiment.model_copy(update={"mask_actions": True})  # for comparing runs
     if isinstance(env, HostEnv) and len(env.teams) > 1 and not names_teams:
         first, *others = env.teams

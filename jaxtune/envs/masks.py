@@ -5,7 +5,9 @@ option of each choice of a MultiDiscrete in turn. Worker processes import this, 
 """
 
 import itertools
+import re
 from collections.abc import Mapping
+from inspect import getattr_static
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +24,24 @@ def no_legal_action(env_name: str) -> str:
         "for each legal action and 0 for the others. If none is legal, end the episode, or allow "
         "an action that does nothing."
     )
+
+
+WHERE_MASKS_GO = (
+    f"A mask is an observation's entry {MASK_ENTRY!r}, a method action_masks(), or "
+    f"info[{MASK_ENTRY!r}]."
+)
+
+
+def names_like_a_mask(spaces: Spaces, *objects: object) -> list[str]:
+    """The observation's entries and the objects' attributes that may be meant as a mask."""
+    entries = spaces.observation if isinstance(spaces.observation, dict) else {}
+    is_like = re.compile(r"(?!_)\w*actions?_?masks?", re.IGNORECASE).fullmatch
+    names = [name for name in map(str, entries) if is_like(name)]
+    for each in objects:
+        # An adapter's property is None where it has no mask to pass on.
+        if not type(each).__module__.startswith("jaxtune."):
+            names += [x for x in dir(each) if is_like(x) and getattr_static(each, x) is not None]
+    return names
 
 
 def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int, ...] = ()) -> Any:

@@ -34,6 +34,10 @@ from jaxtune.envs.spaces import Spaces
 AnyEnv = CheckedEnv | HostEnv
 _Kwargs = Mapping[str, object]
 _Maker = Callable[..., object]
+_OTHER_FORMS = (
+    "Name others as file.py:Class, gymnasium:<id>, gymnasium:<module>:<id>, or for PettingZoo "
+    "<module>:parallel_env."
+)
 
 
 def _library(name: str) -> ModuleType:
@@ -77,7 +81,8 @@ def full_id(written: str) -> str:
         raise ConfigError(f"name the environment in that file too, as {library}:MyEnv.")
     known = [*import_gymnax().registered_envs, "Battle"]
     in_gymnasium = library in getattr(sys.modules.get("gymnasium"), "registry", ())
-    return _spelt(library, known, f"Did you mean gymnasium:{library}?" if in_gymnasium else "")
+    hint = f"{suggest(library, known)} {_OTHER_FORMS}"
+    return _spelt(library, known, f"Did you mean gymnasium:{library}?" if in_gymnasium else hint)
 
 
 def make_env(
@@ -145,9 +150,12 @@ def constructor_arguments(source: Any) -> dict[str, Argument]:
 def check_suits(spaces: Spaces, teams: Mapping[str, int], other: AnyEnv) -> None:
     """Refuse an environment in which policies for these spaces and teams cannot play."""
     if not spaces.suits(other.spaces) or [*teams.items()] != [*other.teams.items()]:
+        mend = "Give both the same spaces, and actions the same bounds."
+        if spaces.suits(other.spaces):
+            mend = "Give both the same teams. With PettingZoo, list them as {id: ..., teams: ...}."
         raise ConfigError(
             f"it {other.spaces.told(other.teams)}, but the environment of training "
-            f"{spaces.told(teams)}. Give both the same spaces, and actions the same bounds."
+            f"{spaces.told(teams)}. {mend}"
         )
 
 

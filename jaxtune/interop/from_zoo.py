@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.core.errors import ConfigError, suggest, under, warn
 from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
 from jaxtune.core.parsing import shown, to_bool, to_int, to_option
 from jaxtune.core.types import JsonObject
@@ -20,6 +20,7 @@ _MODULES = {
     "ALE/": "ale_py",
     "Bullet": "pybullet_envs_gymnasium",
     "MiniGrid-": "minigrid",
+    "NoVel-": "rl_zoo3.import_envs",
 }
 _ATARI_WRAPPER, _AN_ATARI_GAME = "AtariWrapper", "BreakoutNoFrameskip-v4"
 # Settings that jaxtune lacks, with the value that it behaves as.
@@ -92,8 +93,8 @@ class Conversion:
         self._hparams: JsonObject = {}
         source = Source(path)
         if algo is None and path.stem.lower() not in ALGOS:
-            problem = f"the file's name is none of {', '.join(ALGOS)}. Say which it is for."
-            raise ConfigError(problem, ("--algo",))
+            problem = f"jaxtune has {', '.join(ALGOS)}, and the file's name is none of them."
+            raise ConfigError(f"{problem} If it is for one of those, say which.", ("--algo",))
         with under("--algo"):
             self._algo = ALGOS[kind := to_option(algo or path.stem, [*ALGOS])]
         if kind == "ppo_lstm":  # RecurrentPPO's own defaults
@@ -122,6 +123,7 @@ class Conversion:
 
         if "default" in entries and env in gymnasium.registry:
             self.notes.append(f"The file has no entry for {env}, so this is its default one.")
+            warn(self.notes[-1])
             return "default", env
         known = [str(name) for name in entries if name != "default"]
         raise ConfigError(f"the file has no entry {shown(env)}. {suggest(env, known)}", ("--env",))

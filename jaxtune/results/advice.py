@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_TO_TIE, _LEADERS, _FEWEST_EVALUATIONS, _POINTS = 4, 5, 6, 10
+_FEW_RETRAININGS = 2
 
 
 def what_to_try(result: RunData) -> list[str]:
@@ -22,13 +23,23 @@ def what_to_try(result: RunData) -> list[str]:
     finished = entries[entries["steps"] >= total].dropna(subset="score")
     if tie := _tie(result, finished):
         return [tie]
-    notes = edge_notes(entries, axes_of(result, entries))
+    notes = edge_notes(entries, axes_of(result, entries)) + _few_retrainings(result)
     if is_rising(_leaders_curve(result, finished, total)):
         notes.append(
             "The leaders' scores were still improving at the end. Raise total_steps, or train the "
             "best agent further with init_from."
         )
     return notes
+
+
+def _few_retrainings(result: RunData) -> list[str]:
+    leaders = (result.summary["validation"] or {}).get("leaders")
+    if not leaders or leaders[0]["low"] is None or leaders[0]["seeds"] > _FEW_RETRAININGS:
+        return []
+    return [
+        f"The winner's interval is wide, as it rests on {leaders[0]['seeds']} retrainings. For a "
+        "narrower one, resume the run with validate.retrainings=24."
+    ]
 
 
 def _tie(result: RunData, finished: "pd.DataFrame") -> str | None:

@@ -87,6 +87,8 @@ def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
     if len(scored) < 3 or (scored["score"] == best["score"].iloc[0]).sum() > len(scored) / 2:
         return []
     for axis in axes:
+        if "low" in axis.form and len(scored) < _FEWEST_FOR_A_TREND:
+            continue
         listed = axis.form.get("grid") or axis.form.get("choice") or []
         ends = [axis.form["low"], axis.form["high"]] if "low" in axis.form else listed
         if axis.options is not None or ("low" not in axis.form and len(listed) < 3):

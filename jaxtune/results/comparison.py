@@ -123,7 +123,7 @@ class Comparison:
     def _verdict(self) -> Iterator[str]:
         first, *others = self._groups
         for group in others:
-            keys = ", ".join(self._scored_differently(group[0], first[0]))
+            keys = " and ".join(self._scored_differently(group[0], first[0]))
             yield (
                 f"{', '.join(group)} cannot be compared with {', '.join(first)}: they are scored "
                 f"differently, in {keys}."
@@ -152,7 +152,7 @@ class Comparison:
         if rest := [name for name in group if name not in validated]:
             yield (
                 f"{', '.join(rest)} {'has' if len(rest) == 1 else 'have'} no validated winner, so "
-                "any difference may be luck. For one, resume a run with validate.retrainings=8."
+                "any difference may be luck. For one: jaxtune sweep DIR validate.retrainings=8"
             )
 
     def _changed_files(self, group: list[str]) -> Iterator[str]:

@@ -30,7 +30,9 @@ class Estimate(NamedTuple):
     lost: int
 
 
-def estimates(rows: Sequence[Row], mode: str, tuned: Mapping[Who, float]) -> list[Estimate]:
+def estimates(
+    rows: Sequence[Row], mode: str, tuned: Mapping[Who, float], baseline: int | None = None
+) -> list[Estimate]:
     """Each leader's estimate, best first. One whose retrainings gave no score is left out.
 
     Those that stayed longer in a race come first. If the rows of validation.csv have curve scores,
@@ -43,7 +45,9 @@ def estimates(rows: Sequence[Row], mode: str, tuned: Mapping[Who, float]) -> lis
     scores = {who: its for who, its in scores.items() if not np.isnan(its).all()}
     if not scores:
         return []
-    pooled = _pooled_variance([its[~np.isnan(its)] for its in scores.values()])
+    # The `baseline` trial may be far from the leaders, so its spread says nothing of theirs.
+    alike = [its for (trial, _), its in scores.items() if trial != baseline]
+    pooled = _pooled_variance([its[~np.isnan(its)] for its in alike])
     found = [_estimate(who, its, pooled) for who, its in scores.items()]
     merit, stayed = [each.mean for each in found], [each.seeds + each.lost for each in found]
     if "curve_score" in rows[0]:

@@ -3,8 +3,10 @@
 import importlib.util
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from jaxtune.config.source import Source
 from jaxtune.config.writing import yaml_text
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.envs.spaces import Spaces
@@ -45,6 +47,18 @@ def _as_onnx(policy: Callable[[], Trained]) -> bytes:
     return as_onnx(trained.learner, trained.agent, trained.hp, trained.spaces)
 
 
+def _refuse_to_replace_others(path: Path, env: str) -> None:
+    """rl-zoo's own file, or an experiment, is easily named by mistake."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(ConfigError):  # what cannot be read is no entry either
+        if [*Source(path).data] == [env]:
+            return
+    raise ConfigError(
+        f"{path} holds more than an entry for {env}, which would be lost. Name a new file."
+    )
+
+
 def _as_entry(result: RunData, path: Path) -> str:
     if result.best is None:
         raise ConfigError(why_no_winner(result))
@@ -53,6 +67,7 @@ def _as_entry(result: RunData, path: Path) -> str:
     lost = [f"Not in this entry: {what}." for what in entry.lost]
     for line in lost:
         warn(line)
+    _refuse_to_replace_others(path, entry.env)
     options = ["--algo", entry.algo, "--env", entry.env, "--conf-file", path.name]
     command = f"python -m rl_zoo3.train {shlex.join(options)}"
     return yaml_text({entry.env: entry.settings}, [command, *lost])

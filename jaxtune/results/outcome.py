@@ -4,9 +4,13 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from jaxtune.config.references import is_in_memory, references_in
 from jaxtune.core.text import brief, counted, duration, plain, table
 from jaxtune.core.types import JsonObject
 from jaxtune.results.advice import what_to_try
+from jaxtune.results.estimates import Estimate, difference
 from jaxtune.results.run_data import RunData, experiment_of, is_pbt, ranked_entries, seeds_of
 from jaxtune.results.settings import env_text, metric_text, name_of
 from jaxtune.store import folder
@@ -35,6 +39,7 @@ def heading(result: RunData) -> list[str]:
     size += f", sized for {result.summary['budget']}" if result.summary["budget"] else ""
     if origin := experiment["init_from"]:
         size += f", starting from trial {origin['trial']} of {Path(origin['run']).name}"
+    env += " with action masks" if experiment["mask_actions"] is True else ""
     return [f"{learner} on {env}, scored by {metric_text(experiment)}.", f"{size}."]
 
 
@@ -67,11 +72,21 @@ def leaderboard(result: RunData) -> "pd.DataFrame":
         columns += [name for name in ("diverged", "failed") if ranked[name].any()]
     if "validated" in ranked:
         columns.insert(columns.index("score"), "validated")
+    if len(set(counts := _retrainings(result))) > 1:  # or a lucky mean would seem to be the best
+        others = [None] * (len(ranked) - len(counts))
+        ranked = ranked.assign(retrained=np.array([*counts, *others], object))
+        columns.insert(columns.index("score"), "retrained")
     shown = ranked[[*columns, "steps", *result.varied]].copy()
     for name in result.varied:  # an empty cell is null, unless the trial is yet to be drawn
         is_null = shown[name].isna() & (shown["steps"] > 0)
         shown[name] = shown[name].astype(object).mask(is_null, "null")
     return shown
+
+
+def _retrainings(result: RunData) -> list[int]:
+    """How often each leader was retrained, best first."""
+    leaders = (result.summary["validation"] or {}).get("leaders", [])
+    return [leader["seeds"] + leader["lost"] for leader in leaders]
 
 
 def _leaderboard(result: RunData) -> str:
@@ -87,21 +102,28 @@ def sweep_command(config: Path) -> str:
 
 
 def retrain_command(result: RunData) -> str:
-    return sweep_command(result.path / folder.BEST)
+    """For a shell, or for Python where the run was given objects that no file can name."""
+    experiment, best = experiment_of(result), result.path / folder.BEST
+    keys = ("env", "algo", "hparams", "eval")
+    given = [key for key in keys if any(map(is_in_memory, references_in(experiment[key])))]
+    if not given:
+        return sweep_command(best)
+    return f"jaxtune.tune({str(best)!r}, {', '.join(f'{key}=...' for key in given)})"
 
 
 def _verdict(result: RunData) -> list[str]:
     status = result.summary["status"]
     lines = [f"Warning: {text}" for text in result.summary["warnings"]]
     if status in _UNFINISHED:
-        lines.insert(0, f"The run is not finished; its status is {status}.")
+        resume = f"If it has stopped, resume it: {sweep_command(result.path)}"
+        lines[:0] = [f"The run is not finished; its status is {status}.", resume]
     if result.best is None:
         return [*lines, why_no_winner(result)]
     lines += [*_losses(result), *answer(result)]
     if is_pbt(result):
         member = f"--trial {result.best.trial} --seed {result.best.seed}"
         lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
-    return [*lines, f"Retrain it: {retrain_command(result)}"]
+    return [*lines, f"Retrain it: {retrain_command(result)}", *other_agent(result)]
 
 
 def why_no_winner(result: RunData) -> str:
@@ -132,13 +154,15 @@ def _interval(estimate: JsonObject) -> str:
 
 def answer(result: RunData) -> list[str]:
     """Who won, and how sure that is. The first line has the score that can be relied on."""
-    best, agent, validation = result.best, result.best_agent, result.summary["validation"]
+    best, validation = result.best, result.summary["validation"]
     assert best is not None
-    assert agent is not None
     who, score = _named(result, best.trial, best.seed), brief(best.score)
     standing = ranked_entries(result).filter(["score", "rung", "diverged", "failed"])
     ties = int((standing == standing.iloc[0]).all(axis=1).sum()) - 1
     as_others = f", as did {counted(ties, 'other')}" if ties > 0 else ""
+    own = result.members[result.members["trial"] == best.trial]
+    if (own["status"] == "stopped").any():
+        as_others += f", and was stopped at step {own['steps'].max():,}"
     if validation and validation["leaders"]:
         first = validation["leaders"][0]
         lost = f", not counting {first['lost']} that gave no score" if first["lost"] else ""
@@ -150,7 +174,7 @@ def answer(result: RunData) -> list[str]:
         if first["seeds"] > 1 and first["low"] == first["high"]:
             lines.append("Its retrainings all scored the same, so no interval can be given.")
         if len(standing) > 1:
-            lines.append(_rivalry(result, validation))
+            lines += [*_beside_the_baseline(result, validation), _rivalry(result, validation)]
     else:
         lines = [f"Best: {who}, scoring {score}{as_others}."]
         if result.summary["rank_by"] == "curve" and len(standing) > 1:
@@ -159,10 +183,33 @@ def answer(result: RunData) -> list[str]:
             lines.append("No retraining of a leader gave a score, so do not rely on it.")
         elif len(result.trials) > 1:
             lines.append("It was not validated, so that score is partly luck.")
-    if is_pbt(result) and agent.score != best.score:
-        other = _named(result, agent.trial, agent.seed)
-        lines.append(f"The best trained agent is another: {other}, scoring {brief(agent.score)}.")
     return lines
+
+
+def other_agent(result: RunData) -> list[str]:
+    """A line if `policy()` does not load the winner."""
+    best, agent = result.best, result.best_agent
+    if not best or not agent or (agent.trial == best.trial and best.seed in (None, agent.seed)):
+        return []
+    other = f"{_named(result, agent.trial, agent.seed)}, scoring {brief(agent.score)}"
+    return [f"The best trained agent is another: {other}. Evaluating and exporting use that one."]
+
+
+def _beside_the_baseline(result: RunData, validation: JsonObject) -> list[str]:
+    """Whether the search has beaten its first included trial, if that was retrained."""
+    experiment, first = experiment_of(result), validation["leaders"][0]
+    baseline = next((x for x in validation["leaders"] if x["trial"] == 0), None)
+    if not (baseline and experiment["include"] and experiment["trials"]) or is_pbt(result):
+        return []
+    who = "trial 0" if experiment["include"][0] else "trial 0, with the default values"
+    if baseline is first:
+        return [f"It is the baseline ({who}): the search found nothing better."]
+    gap, reach = difference(Estimate(**first), Estimate(**baseline), chance=0.05)
+    gain = gap if result.summary["mode"] == "max" else -gap
+    is_clear = reach is not None and gain > reach and not first["lost"]
+    verdict = "clearly better than" if is_clear else "not clearly better than"
+    lost = f", not counting {baseline['lost']} that gave no score" if baseline["lost"] else ""
+    return [f"It is {verdict} the baseline ({who}), which scores {_interval(baseline)}{lost}."]
 
 
 def _rivalry(result: RunData, validation: JsonObject) -> str:

@@ -10,6 +10,7 @@ from jaxtune.results.outcome import (
     cut_short,
     heading,
     leaderboard,
+    other_agent,
     retrain_command,
     time_advice,
     why_no_winner,
@@ -61,7 +62,7 @@ def _opening(result: RunData) -> str:
     if best is None:
         why = why_no_winner(result) if result.best_agent else "No trial has a score."
         return f'{head}<div class="answer">{paragraphs([why], "verdict")}</div>'
-    first, *more = answer(result)
+    first, *more = answer(result) + other_agent(result)
     values = "".join(
         f"<span>{escape(name)} <b>{escape(value_text(best.hparams[name]))}</b></span>"
         for name in result.varied

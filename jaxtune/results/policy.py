@@ -72,6 +72,7 @@ class Policy:
         self._spaces = spaces = trained.spaces
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._learner, self._hp = trained.learner, trained.hp
+        self._is_one_of_many = bool(trained.teams)
         self._agent = jax.device_put(trained.agent)
         self._rng = np.random.default_rng(0)
         self._act, self._has_warned = jax.jit(self._traced_act), False
@@ -95,13 +96,11 @@ class Policy:
         Returns:
             The action or actions, and the next state, which is None if the policy has none.
         """
-        leading = self._spaces.batch_of(observation)
         try:
+            leading = self._spaces.batch_of(observation)
             obs = self._spaces.observe(observation, np, leading)
-        except ConfigError as error:
-            found = error.problem.partition(", but")[0]
-            problem = f"expected an observation of {describe(self.observation_space)}"
-            raise ConfigError(f"{problem}, or a batch of them, but {found}.") from None
+        except (TypeError, ValueError) as error:
+            raise self._not_an_observation(observation, error) from None
         batch = obs if leading else obs[None]
         flags = np.asarray(False if episode_start is None else episode_start, bool)
         starts = np.broadcast_to(flags, len(batch))
@@ -111,6 +110,16 @@ class Policy:
         actions = np.array(action, self._spaces.action_dtype)
         # One Discrete action is a NumPy integer, which an environment can look up in a dict.
         return actions if leading else actions[0], jax.device_get(state)
+
+    def _not_an_observation(self, given: object, error: Exception) -> ConfigError:
+        space, found = self.observation_space, f"got a {type(given).__name__}"
+        has_the_form = isinstance(given, Mapping) == isinstance(space, dict)
+        if isinstance(error, ConfigError) and has_the_form:
+            found = error.problem.partition(", but")[0]
+        problem = f"expected an observation of {describe(space)}, or a batch of them, but {found}."
+        if self._is_one_of_many:
+            problem += " A policy acts for one agent; result.policy(agent=...) gives the others'."
+        return ConfigError(problem)
 
     def _mask(self, batch: np.ndarray, given: ArrayLike | None) -> np.ndarray | None:
         spaces = self._spaces

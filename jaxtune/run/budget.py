@@ -318,8 +318,8 @@ def _kept_for_validation(
 
 
 def _validating_seconds(study: Study, seconds: _Seconds, retrainings: int) -> float:
-    is_sized = _sizes_validation(study)
-    rounds = race_of(retrainings, MOST_MEMBERS) if is_sized else study.retrainings
+    sized = race_of(retrainings, MOST_MEMBERS, study.baseline is not None)
+    rounds = sized if _sizes_validation(study) else study.retrainings
     return sum(seconds(top * seeds) for top, seeds in rounds)
 
 

@@ -62,8 +62,11 @@ class Launch:
     ) -> Result:
         with distributed.noticing_lost_processes(), ExitStack() as held:
             study, folder = self._open(held, quiet)
+            is_quiet = quiet or not distributed.is_lead()
+            if not is_quiet and (advice := backend.idle_cores()):
+                say(advice)
             try:
-                with open_display(quiet or not distributed.is_lead()) as display:
+                with open_display(is_quiet) as display:
                     while _runs_out_of_memory(study, folder, display, callbacks, self._budget):
                         self._budget = None  # its sizes stay as they are
                         study = self._in_less_memory(folder, study)

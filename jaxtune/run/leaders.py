@@ -51,7 +51,10 @@ def _first_in_tuning(study: Study, state: RunState, ranking: Ranking) -> Leader 
 
 
 def worth_retraining(study: Study, state: RunState, top: int) -> list[Leader]:
-    """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first."""
+    """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first.
+
+    Any baseline takes the last place, whatever its score.
+    """
     ranking = state.ranking()
     order = ranking.order
     # Under PBT, a member's past is not that of its weights.
@@ -59,6 +62,8 @@ def worth_retraining(study: Study, state: RunState, top: int) -> list[Leader]:
         scores = read_csv("".join(state.metrics).encode()).groupby("trial")["score"]
         all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
         order = np.lexsort((-study.experiment.eval.sign * all_along, ranking.rank))
+    if study.baseline is not None:
+        order = np.append(order[order != study.baseline][: top - 1], study.baseline)
     return [leader for entry in order[:top] if (leader := _leader(study, state, ranking, entry))]
 
 
@@ -112,7 +117,7 @@ def find_winner(study: Study, state: RunState) -> Winner | None:
     leaders = [_leader(study, state, ranking, _entry_of(study, who)) for who in retrained]
     by_name = {leader.who: leader for leader in leaders if leader}
     tuned = {who: leader.curve_score for who, leader in by_name.items()}
-    validated = estimates(state.retrained, experiment.eval.mode, tuned)
+    validated = estimates(state.retrained, experiment.eval.mode, tuned, study.baseline)
     best = by_name[validated[0][:2]] if validated else _first_in_tuning(study, state, ranking)
     if best is None:
         return None

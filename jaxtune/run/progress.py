@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtune.core.text import counted
 from jaxtune.engine import backend
-from jaxtune.run.display import Display, LeaderRow, Snapshot
+from jaxtune.run.display import ENDED, Display, LeaderRow, Snapshot
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
 
@@ -27,7 +27,7 @@ class Progress:
         if activity == "training" and started < self._next_show:
             return
         steps_left = np.maximum(study.final_steps - state.steps, 0)[state.has_work_left]
-        left = 0 if activity == "done" else int(steps_left.sum(dtype=float))
+        left = 0 if activity in ENDED else int(steps_left.sum(dtype=float))
         if study.scheduler.stops:
             left = min(left, max(self._budget - state.env_steps, 0))
         who = counted(study.n_members, "member" if state is self._tuning else "retraining")

@@ -101,7 +101,7 @@ def _run(
                     tables.write("running")
                     _validate(state, session, checkpointer, display, out.path)
             tables.write("failed" if np.isnan(state.score).all() else "finished")
-        progress.show("done")
+        progress.show("finished before" if is_complete else "done")
         session.check_interrupts()
     return None
 
@@ -183,7 +183,7 @@ def _validate(
         return None if its_state.has_work_left.any() else rows
 
     leaders = worth_retraining(study, state, study.retrainings[0].top)
-    rows = race(study.retrainings, leaders, study.experiment.eval.mode, retrain)
+    rows = race(study.retrainings, leaders, study.experiment.eval.mode, retrain, study.baseline)
     if rows is None:
         state.record_cut("validation")
         warn("time ran out before the winner was validated. Raise stop.time, and resume the run.")

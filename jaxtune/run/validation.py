@@ -20,18 +20,27 @@ Retrain = Callable[[list[Leader], range], list[Row] | None]
 
 
 def race(
-    rounds: Sequence[Retrainings], leaders: list[Leader], mode: str, retrain: Retrain
+    rounds: Sequence[Retrainings],
+    leaders: list[Leader],
+    mode: str,
+    retrain: Retrain,
+    baseline: int | None = None,
 ) -> list[Row] | None:
-    """The rows of validation.csv. Later rounds are for the leaders that are still in doubt."""
+    """The rows of validation.csv.
+
+    Later rounds are for the leaders that are still in doubt, and for the `baseline` trial.
+    """
     by_name = {leader.who: leader for leader in leaders}
     tuned = {leader.who: leader.curve_score for leader in leaders}
     rows: list[Row] = []
     done = 0
     for top, seeds in rounds:
         if rows:
-            ranked = [x for x in estimates(rows, mode, tuned) if x.seeds + x.lost == done]
-            in_doubt = [x for x in ranked[2:top] if not is_beaten(x, ranked, mode)]
-            leaders = [by_name[x.trial, x.seed] for x in [*ranked[:2], *in_doubt]]
+            ranked = [x for x in estimates(rows, mode, tuned, baseline) if x.seeds + x.lost == done]
+            rivals = [x for x in ranked if x.trial != baseline][: top - (baseline is not None)]
+            in_doubt = [x for x in rivals[2:] if not is_beaten(x, ranked, mode)]
+            kept = [*rivals[:2], *in_doubt, *(x for x in ranked if x.trial == baseline)]
+            leaders = [by_name[x.trial, x.seed] for x in kept]
         if (new := retrain(leaders, range(done, done + seeds)) if leaders else []) is None:
             return None
         rows, done = rows + new, done + seeds

@@ -139,3 +139,22 @@ def test_jaxmarls_available_actions_bind_learners_and_the_random_opponent():
     mask = jax.jit(smax.start)(key, smax.params).mask
     assert mask[:, :5].all()  # it may move, and no enemy is in range yet
     assert not mask[:, 5:].any()
+
+
+class MisnamedOnHost(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+
+    def valid_action_mask(self):
+        return [True, True]
+
+
+class Misnamed(probes.Picker):
+    action_mask, action_masks = probes.Picker.action_masks, None
+
+
+@pytest.mark.parametrize("env", [Misnamed, lambda: gym.Wrapper(MisnamedOnHost())])
+def test_a_mask_under_nearly_the_right_name_gets_a_warning(env):
+    with pytest.warns(jt.JaxtuneWarning, match="action_mask is not read as a mask"):
+        study_of(small(env=env))
+    assert not study_of(small(env=env, mask_actions=False)).warnings

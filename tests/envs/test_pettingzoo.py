@@ -142,3 +142,13 @@ def test_agents_that_take_turns_play_where_pettingzoo_can_make_them_act_at_once(
 def test_what_cannot_be_played_is_refused(keys, message):
     with pytest.raises(jt.ConfigError, match=message):
         study_of(small(**keys))
+
+
+def test_a_run_whose_agents_differ_in_their_actions_can_be_retrained_and_scored_again():
+    name = "tests.envs.zoo_probes:Unmasked"
+    teams = {"all": ["runner_0", "coach", "runner_1", "runner_2"]}
+    result = tune(env={"id": name, "teams": teams}, total_steps=16, trials=1)
+    assert jt.tune(result.path / "best.yaml", quiet=True).best.score == result.best.score
+    assert result.evaluate(episodes=2, env=name).score == result.best.score
+    with pytest.raises(jt.ConfigError, match=r"got a dict\. .* result\.policy\(agent="):
+        result.policy().predict({"coach": 1})

@@ -64,3 +64,13 @@ class Lingering(Relay):
 class Mixed(Relay):
     def action_space(self, agent):
         return spaces.Box(0, 1) if agent == "coach" else spaces.Discrete(2)
+
+
+class Unmasked(Relay):
+    """Its agents have different numbers of actions, and all are legal."""
+
+    def seen(self, agents):
+        return super().seen(agents)[0], {agent: {} for agent in agents}
+
+    def step(self, actions):
+        return super().step(actions | {"coach": 2})

@@ -11,7 +11,7 @@ from jaxtune.cli import app
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
-from tests.support import study_of
+from tests.support import study_of, tune
 
 ENTRIES = """
 Pendulum-v1: &shared
@@ -132,3 +132,33 @@ def test_what_rl_zoo_cannot_express_is_named():
     )
     assert entry.lost == ["the schedule of gamma: this is its last value", "layer_norm"]
     assert (entry.algo, entry.settings["gamma"]) == ("ppo_lstm", 0.8)
+
+
+def test_exporting_replaces_an_earlier_export_but_never_a_file_with_more_in_it():
+    result = tune(env="CartPole-v1", total_steps=32, eval={"max_steps": 500})
+    for _ in range(2):
+        result.export("winner.yml")
+    assert [*yaml.safe_load(Path("winner.yml").read_text())] == ["CartPole-v1"]
+    for text in (ENTRIES, "env: CartPole-v1", "a: ["):
+        Path("ppo.yml").write_text(text)
+        with pytest.raises(jt.ConfigError, match="which would be lost"):
+            result.export("ppo.yml")
+        assert Path("ppo.yml").read_text() == text
+
+
+def test_slips_with_rl_zoos_files_are_named():
+    Path("ppo.yml").write_text("default: {n_timesteps: 100}\nCartPoleNoVel-v1: {n_timesteps: 100}")
+    with pytest.raises(jt.ConfigError, match="run jaxtune convert"):
+        jt.tune("ppo.yml")
+    with pytest.warns(jt.JaxtuneWarning, match="this is its default one"):
+        Conversion(Path("ppo.yml"), "CartPole-v1", None)
+    own = Conversion(Path("ppo.yml"), "CartPoleNoVel-v1", None).experiment["env"]
+    assert own == "gymnasium:rl_zoo3.import_envs:CartPoleNoVel-v1"
+
+
+def test_an_entry_that_fixes_most_of_the_default_space_gets_a_warning():
+    entry = {"n_steps": 32, "batch_size": 128, "gamma": 0.9, "n_epochs": 2, "ent_coef": 0}
+    search = {"env": "CartPole-v1", "total_steps": 9999, "space": "default"}
+    with pytest.warns(jt.JaxtuneWarning, match="fixes most of what space: default would search"):
+        study_of(search | {"hparams": entry})
+    assert study_of(search | {"include": [entry]}).baseline == 0

@@ -89,13 +89,13 @@ def test_a_leader_whose_seeds_missed_a_failure_is_as_unsure_as_its_rivals():
     assert (other.low, other.high) == pytest.approx(stats.t.interval(0.95, 3, 400, 100))
 
 
-def raced(rounds, draw):
+def raced(rounds, draw, baseline=None):
     def retrain(leaders, nths):
         drawn = [(x.trial, draw(x.trial)) for x in leaders for _ in nths]
         return [{"trial": trial, "population": None, "score": value} for trial, value in drawn]
 
     leaders = [Leader(trial, None, 0, NAN, {}) for trial in range(rounds[0][0])]
-    return estimates(race(rounds, leaders, "max", retrain), "max", {})
+    return estimates(race(rounds, leaders, "max", retrain, baseline), "max", {}, baseline)
 
 
 def test_seeds_go_to_the_leaders_in_doubt_and_two_are_always_compared():
@@ -106,6 +106,44 @@ def test_seeds_go_to_the_leaders_in_doubt_and_two_are_always_compared():
     ]:
         ranked = raced(rounds, lambda trial, means=means: rng.normal(means[trial]))
         assert [each.seeds for each in ranked] == seeds
+
+
+def test_a_baseline_stays_in_every_round_and_its_spread_leaves_the_leaders_intervals_alone():
+    rng, rounds = np.random.default_rng(0), race_of(40, 32, has_baseline=True)
+    assert rounds == [(top + 1, seeds) for top, seeds in race_of(40, 32)]
+    ranked = raced(rounds, lambda trial: rng.normal(*((0, 1) if trial else (-9000, 1000))), 0)
+    winner, (baseline,) = ranked[0], [each for each in ranked if each.trial == 0]
+    assert baseline.seeds == winner.seeds == sum(seeds for _, seeds in rounds)
+    assert sum(each.seeds for each in ranked) <= 40 + baseline.seeds
+    assert winner.high - winner.low < 3
+
+
+@pytest.mark.parametrize(
+    ("mode", "verdict"),
+    [("max", "It is clearly better than the baseline (trial 0), which"), ("min", "It is the base")],
+)
+def test_the_first_included_trial_is_retrained_and_compared_with_the_winner(mode, verdict):
+    result = tune(
+        {"learning_rate": jt.Range(0.02, 0.03)},
+        include=[{"learning_rate": 0}],
+        trials=3,
+        total_steps=640,
+        eval={"mode": mode, "every": 160},
+        validate={"retrainings": 24},
+    )
+    seeds = result.validation.groupby("trial").size()
+    assert seeds[0] == seeds.max() > 3
+    assert verdict in outcome(result)
+    assert verdict in page(result)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"validate": {"top": 2}}, {"scheduler": "pbt"}, {"include": [{}] * 2, "trials": 0}]
+)
+def test_only_a_race_in_a_search_without_clones_has_a_baseline(keys):
+    search = {"include": [{}], "validate": {"retrainings": 8}}
+    assert study_of(small(**search)).baseline == 0
+    assert study_of(small(**search | keys)).baseline is None
 
 
 def test_among_equal_leaders_intervals_hold_and_none_is_clearly_ahead():

@@ -19,6 +19,7 @@ from jaxtune.envs.arguments import arguments_of
 from jaxtune.envs.host.copies import EnvSetup
 from jaxtune.envs.host.layers import innermost, layers_of, mask_method_of
 from jaxtune.envs.host.pettingzoo_copy import Seating, as_parallel, is_pettingzoo
+from jaxtune.envs.masks import names_like_a_mask
 from jaxtune.envs.roster import Roster, agents_of, seating
 from jaxtune.envs.spaces import Spaces
 
@@ -174,6 +175,7 @@ class HostEnv:
         self.factory = factory
         self.is_gymnasiums_own = type(innermost(example)).__module__.startswith("gymnasium.envs.")
         self.has_mask_method = mask_method_of(example) is not None
+        self.mask_like_names = names_like_a_mask(self.spaces, *layers_of(example))
         self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
         self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
         self.process_bytes: int | None = None

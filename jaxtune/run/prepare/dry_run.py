@@ -100,6 +100,7 @@ def _validation(study: Study, tuning_steps: int) -> str:
     steps = sum(top * seeds for top, seeds in rounds) * study.experiment.total_steps
     who = f"the top {rounds[0].top:,} on {rounds[0].seeds:,} new seeds each"
     who += "".join(f", then {top:,} on {seeds:,} more" for top, seeds in rounds[1:])
+    who += ", counting the baseline" if study.baseline is not None else ""
     return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
 
 

@@ -13,10 +13,11 @@ from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Algorithm, Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.space import Config, SearchSpace
+from jaxtune.config.values import as_written
 from jaxtune.config.writing import as_data
 from jaxtune.core import VERSION
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError, Key, under
+from jaxtune.core.errors import ConfigError, Key, under, warn
 from jaxtune.core.hyperparameters import by_name, rollout_length
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
@@ -150,9 +151,10 @@ def _study(
     digests = code_digests(experiment, written)
     if agent:
         digests["the agent of init_from"] = agent.digest
+    warnings = envs.warnings
     if stored:
         check_resumes(written, space, scheduler, stored)
-        warn_of_changed_code(digests, stored)
+        warnings = warnings + warn_of_changed_code(digests, stored)
 
     draws = first_draws(sampler, space, trials, stored)
     configs = with_stand_ins(draws, space, trials, experiment.seed)
@@ -163,7 +165,7 @@ def _study(
     cohorts = plan_cohorts(
         planner_for, space, first_wave, experiment.seeds, sampler, scheduler, hardware
     )
-    parts = space, sampler, scheduler, draws, configs, hardware, cohorts, envs.warnings
+    parts = space, sampler, scheduler, draws, configs, hardware, cohorts, warnings
     study = Study(experiment, written, digests, *parts, stored, budget, first_agent=agent)
     for cohort in cohorts:
         study.first_agent_of(cohort)  # which refuses one that does not fit
@@ -255,10 +257,28 @@ def _hparams(
     built_in = getattr(learner, "search_space", {}) if experiment.space else {}
     if experiment.space and not built_in:
         raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
+    if not stored:
+        _warn_if_little_is_searched(built_in, experiment.hparams)
     declared = by_name(learner.hyperparameters)
     inherited = agent.defaults(declared, experiment.hparams) if agent else {}
     kept = newer_hparams(stored["experiment"], declared) if stored else {}
     return {**built_in, **inherited, **kept, **experiment.hparams}
+
+
+def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
+    """As when a whole config, such as one of rl-zoo's, is given ``space: default``."""
+
+    def is_searched(form: object) -> bool:
+        written = as_written(form)
+        return isinstance(written, dict) and bool(written.keys() & {"low", "choice", "grid"})
+
+    searched = [name for name, form in built_in.items() if is_searched(form)]
+    fixed = [name for name in searched if name in hparams and not is_searched(hparams[name])]
+    if len(fixed) > max(len(searched) / 2, 2):
+        warn(
+            f"hparams fixes most of what space: default would search: {', '.join(fixed)}. To "
+            "search those, move them to an entry of include, which is then the baseline."
+        )
 
 
 def _split(

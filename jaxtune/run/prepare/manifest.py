@@ -10,6 +10,7 @@ from jaxtune.config.references import (
     digest_of,
     is_in_memory,
     is_reference,
+    name_in_memory,
     references_in,
     source_of,
     wherever_it_is,
@@ -17,6 +18,8 @@ from jaxtune.config.references import (
 from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.config.sections import Section
 from jaxtune.config.space import SearchSpace
+from jaxtune.config.unsaved_code import code_digest
+from jaxtune.config.writing import objects_in
 from jaxtune.core.errors import ConfigError, Key, dotted, warn
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
@@ -27,6 +30,7 @@ from jaxtune.store import migrate
 
 _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
+_CODE_OF = "the code of "
 _ROUNDS_COMPARED = 1000
 # Their defaults follow from the file's name or from the run's size, which may have changed since.
 _KEPT = [
@@ -135,10 +139,19 @@ def check_resumes(
         )
 
 
-def warn_of_changed_code(digests: dict[str, str], stored: JsonObject) -> None:
-    for name, digest in digests.items():
-        if stored["files"].get(name) != digest:
-            warn(f"{name} has changed since this run began, so its results may mix both versions.")
+def warn_of_changed_code(digests: dict[str, str], stored: JsonObject) -> list[str]:
+    """Returns the warnings, for the run's summary."""
+    # The first release kept no digests of code in memory.
+    before = {name: x for name, x in digests.items() if name.startswith(_CODE_OF)} | stored["files"]
+    warnings = [
+        f"{name} has changed since this run began, so its results may be the old version's, or "
+        "mix both. To start anew, name another folder."
+        for name, digest in digests.items()
+        if before.get(name) != digest
+    ]
+    for text in warnings:
+        warn(text)
+    return warnings
 
 
 def _differences(old: object, new: object, key: Key = ()) -> Iterator[tuple[Key, Any, Any]]:
@@ -152,11 +165,14 @@ def _differences(old: object, new: object, key: Key = ()) -> Iterator[tuple[Key,
 
 
 def code_digests(experiment: Experiment, written: JsonObject) -> dict[str, str]:
-    """Of the user's files, by their names alone, and of a sampler or scheduler in memory."""
+    """Of the user's files, by their names alone, and of the objects that are in no file."""
     digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
     for path in map(source_of, references_in(written)):
         if path and path.is_file():
             digests[path.name].update(path.read_bytes())
+    for reference, thing in objects_in(experiment).items():
+        if is_in_memory(reference):
+            digests[_CODE_OF + name_in_memory(reference)].update(code_digest(thing).encode())
     for key in ("search", "scheduler"):
         if written[key] and is_in_memory(written[key]["type"]):
             settings = digest_of(getattr(experiment, key).type, private=True)

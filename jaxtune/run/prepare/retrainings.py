@@ -22,8 +22,13 @@ def default_retrainings(trainings: float) -> int:
     return min(max(int(trainings // _SHARE_OF_THE_RUN), FEWEST_RETRAININGS), _MOST_BY_DEFAULT)
 
 
-def race_of(retrainings: int, entries: int) -> list[Retrainings]:
-    """The rounds of a race among the best of `entries`. Each has half the leaders of the last."""
+def race_of(retrainings: int, entries: int, has_baseline: bool = False) -> list[Retrainings]:
+    """The rounds of a race among the best of `entries`. Each has half the leaders of the last.
+
+    A baseline is one of the entries. It is in every round, on top of the `retrainings`.
+    """
+    if has_baseline:
+        return [Retrainings(top + 1, seeds) for top, seeds in race_of(retrainings, entries - 1)]
     n_rounds = 1 + (retrainings >= _FOR_TWO_ROUNDS) + (retrainings >= _FOR_THREE_ROUNDS)
     top, rounds = min(round(math.sqrt(retrainings)), entries), list[Retrainings]()
     while retrainings and len(rounds) < n_rounds:

@@ -44,7 +44,7 @@ def ready_for_timing(experiment: Experiment, space: SearchSpace, can_be_wide: bo
     """An experiment with a budget, with the trials that it is first timed on."""
     if not space.drawn:
         problem = "has no trials to size, as no hyperparameter has a range or a choice."
-        raise ConfigError(f"{problem} Give one that, or use stop.time.", ("budget",))
+        raise ConfigError(f"{problem} Give one a range, or use stop.time.", ("budget",))
     trials = _FIRST_TRIALS
     if can_be_wide:
         trials = max(_FIRST_MEMBERS_ON_AN_ACCELERATOR // experiment.seeds, trials)

@@ -59,7 +59,7 @@ class Study:
         digests: of the user's code, as it was at the start.
         draws: those so far. The run state takes them on from here.
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
-        warnings: what is suspect about its environments and its warm start.
+        warnings: what is suspect about its environments, its warm start and its code.
         stored: the manifest of the run that this one resumes.
         budget: what is known of it, if its sizes are chosen for a time.
         plan_anew: while that choice is open, makes the study again for other sizes.
@@ -145,6 +145,12 @@ class Study:
         return isinstance(wanted, Race) or (wanted == "auto" and self.races_by_default)
 
     @property
+    def baseline(self) -> int | None:
+        """The trial that a race retrains whatever its score: the first included one in a search."""
+        is_search = 0 < len(self.space.included) < len(self.configs)
+        return 0 if is_search and self.is_race and not self.scheduler.clones else None
+
+    @property
     def must_validate(self) -> bool:
         """Whether the user has sized validation, which then runs even if tuning stops early."""
         wanted = self.experiment.validation
@@ -156,16 +162,17 @@ class Study:
     def retrainings(self) -> list[Retrainings]:
         """The rounds of validation."""
         wanted, entries = self.experiment.validation, self.n_members // self.ranked_together
+        has_baseline = self.baseline is not None
         if isinstance(wanted, Validation):
             return [Retrainings(min(wanted.top, entries), wanted.seeds)]
         if isinstance(wanted, Race):
-            return race_of(wanted.retrainings, entries)
+            return race_of(wanted.retrainings, entries, has_baseline)
         if wanted is None or entries < 2:
             return []
         trainings = self.planned_steps() // self.experiment.total_steps
         if self.is_race:
             is_tiny = self.n_members < _FEWEST_TO_VALIDATE
-            return [] if is_tiny else race_of(default_retrainings(trainings), entries)
+            return [] if is_tiny else race_of(default_retrainings(trainings), entries, has_baseline)
         return as_first_released(trainings, entries)
 
     def program_for(self, cohort: Cohort) -> Program:

@@ -1,0 +1,93 @@
+"""Environments that are defined in a notebook's cell, and then edited."""
+
+import pytest
+
+import jaxtune as jt
+from jaxtune.config.unsaved_code import code_digest
+from jaxtune.results.outcome import outcome
+from tests.support import small
+
+CELL = """
+import functools
+import gymnasium as gym
+import jax
+import numpy as np
+from tests.probes import Drift
+
+PRICES, SETTINGS, UNUSED = np.ones(3), {"fee": 1}, 1
+
+@jax.jit
+def bonus(x):
+    return x + 0
+
+class Base(Drift):
+    limit = 5
+
+    @property
+    def size(self):
+        return 3
+
+    @staticmethod
+    def cost(x, *, scale=1):
+        return sum(scale * PRICES[i] for i in range(x) if i in {"a", "b", 0})
+
+class Edited(Base):
+    def helper(self):
+        return bonus(SETTINGS["fee"]) + self.cost(1)
+
+def make():
+    return Edited()
+
+class Plain(gym.Env):
+    def step(self, action):
+        return Edited
+
+THINGS = [Edited, Edited(), make, functools.partial(Edited), gym.Wrapper(Plain())]
+"""
+
+
+def run_cell(code):
+    names = {"__name__": "__main__"}
+    exec(code, names)
+    return names
+
+
+def digests(code):
+    return [code_digest(thing) for thing in run_cell(code)["THINGS"]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("np.ones(3)", "np.zeros(3)"),
+        ('"fee": 1', '"fee": 2'),
+        ("x + 0", "x - 0"),
+        ("limit = 5", "limit = 6"),
+        ("return 3", "return 4"),
+        ("scale=1", "scale=2"),
+        ("scale * PRICES", "scale / PRICES"),
+        ("self.cost(1)", "self.size(1)"),
+    ],
+)
+def test_every_edit_that_could_change_a_score_changes_the_digest(old, new):
+    for before, after in zip(digests(CELL), digests(CELL.replace(old, new)), strict=True):
+        assert before != after
+
+
+def test_running_a_cell_again_or_editing_what_is_not_used_does_not():
+    assert digests(CELL) == digests("\n\n" + CELL.replace("}, 1", "}, 2"))
+
+
+def test_a_folder_that_is_reused_after_an_edit_says_so(capsys):
+    def run(code, **keys):
+        return jt.tune(small(env=run_cell(code)["Edited"], **keys), out="run")
+
+    assert "Retrain it: jaxtune.tune('run/best.yaml', env=...)" in outcome(run(CELL))
+    assert "nothing to train" not in capsys.readouterr().err
+    run(CELL)
+    assert "nothing to train" in capsys.readouterr().err
+    with pytest.warns(jt.JaxtuneWarning, match="the code of Edited has changed"):
+        longer = run(CELL.replace("limit = 5", "limit = 6"), total_steps=192)
+    assert "Warning: the code of Edited has changed" in outcome(longer)
+    again = jt.tune("run/best.yaml", env=run_cell(CELL)["Edited"], quiet=True)
+    assert again.best.hparams == longer.best.hparams
