@@ -60,12 +60,16 @@ FEATURES = {
     "budget": [False, True],
     "resume": [False, True],
 }
-# Learners and environments that do not go together, with a word of the reason.
+# Pairs that do not go together, with some words of the reason.
 REFUSED = {
-    ("sac", "masks"): "continuous actions",
-    ("own", "masks"): "mask",
-    ("own", "many"): "alive",
-    ("own", "pettingzoo"): "alive",
+    (("learner", "sac"), ("env", "masks")): "continuous actions",
+    (("learner", "own"), ("env", "masks")): "take no mask",
+    (("learner", "own"), ("env", "many")): "alive",
+    (("learner", "own"), ("env", "pettingzoo")): "alive",
+} | {
+    (("search", search), ("scheduler", scheduler)): "no results to learn from"
+    for search in ("tpe", "gp", "optuna", "own")
+    for scheduler in ("pbt", "pb2", "mfpbt")
 }
 
 
@@ -76,8 +80,8 @@ def pairs_in(case):
 def cases():
     """Few runs that hold every pair, picked greedily. Slow ones, with a budget, come last."""
     every = [dict(zip(FEATURES, x, strict=True)) for x in itertools.product(*FEATURES.values())]
-    refused = [next(c for c in every if (c["learner"], c["env"]) == pair) for pair in REFUSED]
-    allowed = [case for case in every if (case["learner"], case["env"]) not in REFUSED]
+    refused = [next(c for c in every if pair in pairs_in(c)) for pair in REFUSED]
+    allowed = [case for case in every if not pairs_in(case) & REFUSED.keys()]
     random.Random(0).shuffle(allowed)
     picked, covered = [], set()
     for budget in (False, True):
@@ -138,8 +142,8 @@ def check_export(result, path):
 def check(case):
     folder = harness.scratch_folder()
     keys, out = experiment(case, folder), folder / "run"
-    if reason := REFUSED.get((case["learner"], case["env"])):
-        with np.testing.assert_raises_regex(jt.ConfigError, reason):
+    if refused := pairs_in(case) & REFUSED.keys():
+        with np.testing.assert_raises_regex(jt.ConfigError, REFUSED[refused.pop()]):
             jt.tune(keys, out=out, quiet=True)
         assert not out.exists()
         return
