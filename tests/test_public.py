@@ -9,11 +9,25 @@ import typer
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.config.schema import (
+    EnvSpec,
+    Eval,
+    Experiment,
+    Race,
+    Run,
+    Search,
+    Stop,
+    Validation,
+    Wrapper,
+)
+from jaxtune.learners.registry import LEARNERS
 from jaxtune.results.comparison import Comparison
 from jaxtune.results.plots import Plots
 from jaxtune.results.policy import Policy
 from jaxtune.results.run_data import Best, BestAgent
 from jaxtune.results.scores import Scores
+from jaxtune.search.checked_sampler import SAMPLERS
+from jaxtune.search.checked_scheduler import SCHEDULERS
 
 
 def arguments(function):
@@ -65,6 +79,13 @@ def surface():
     for name, command in typer.main.get_command(app).commands.items():
         flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
         yield " ".join(["jaxtune", name, *flags])
+    for section in (Experiment, EnvSpec, Wrapper, Eval, Search, Stop, Run, Validation, Race):
+        keys = (field.alias or name for name, field in section.model_fields.items())
+        yield " ".join([f"keys of {section.__name__}:", *keys])
+    yield " ".join(["search:", *SAMPLERS])
+    yield " ".join(["scheduler:", *SCHEDULERS])
+    for name, learner in LEARNERS.items():
+        yield from (f"{name}: {x.name}={x.default!r}" for x in learner.hyperparameters)
 
 
 def test_the_public_surface_is_as_promised():

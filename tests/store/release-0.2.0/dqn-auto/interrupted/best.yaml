@@ -1,0 +1,67 @@
+name: sweep-best
+env: tests.released.v0_2_0.own_code:Shelf
+algo: dqn
+policies: null
+train_teams: null
+mask_actions: true
+total_steps: 96
+trials: 1
+budget: null
+seeds: 1
+seed: 1
+space: null
+hparams:
+  learning_rate: 0.027785826
+  lr_schedule: constant
+  buffer_size: 1000000
+  learning_starts: 8
+  batch_size: 4
+  train_freq: 4
+  gradient_steps: 1
+  target_update_interval: 10000
+  tau: 1.0
+  gamma: 0.99
+  n_steps: 2
+  n_envs: 2
+  norm_obs: false
+  norm_reward: false
+  network: mlp
+  image_layout: auto
+  frame_stack: 1
+  net_arch: [4]
+  activation_fn: relu
+  layer_norm: false
+  exploration_fraction: 0.1
+  exploration_initial_eps: 1.0
+  exploration_final_eps: 0.05
+  max_grad_norm: 10.0
+  double_q: true
+  env: {bonus: 0.053762387}
+include: []
+init_from: null
+search: sobol
+scheduler: null
+eval:
+  every: 32
+  episodes: 3
+  deterministic: true
+  metric: return
+  aggregate: mean
+  mode: max
+  rank_by: curve
+  max_steps: 3
+  env: null
+  opponent: null
+validate: null
+stop:
+  time: null
+  score: null
+run:
+  devices: 1
+  plan: auto
+  max_memory: auto
+  checkpoint_every: 60s
+  deterministic: false
+  tensorboard: false
+  process_per_env: auto
+  env_timeout: 60s
