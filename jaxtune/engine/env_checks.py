@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+
 from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_seconds
 from jaxtune.engine.environments import env_from, located
+from jaxtune.engine.program import options_for
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.checks.compiled import played_findings, static_findings
 from jaxtune.envs.checks.findings import Finding
@@ -82,7 +85,7 @@ def check_environment(written: str) -> list[Finding]:
             timeout = to_seconds(Run().env_timeout)
             checks = _on_host(env, HostChecks(env, timeout, _THOROUGH, 10_000, True), Masking())
         else:
-            played = played_findings(env, _THOROUGH, False)
+            played = played_findings(env, _THOROUGH)
             checks = itertools.chain(_before_playing(env, Masking()), played)
         for finding in checks:  # one by one, so that an error keeps those before it
             findings.append(finding)
@@ -132,11 +135,12 @@ def _on_host(env: HostEnv, checks: HostChecks, masking: Masking) -> Iterator[Fin
 def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> Iterator[Finding]:
     if not isinstance(env, HostEnv):
         yield from _before_playing(env, masking)
+        options = options_for("check", jax.default_backend(), deterministic=False)
         # A library's own, as it comes, is known to be sound, and may take long to compile.
         if not isinstance(spec.id, str) or is_reference(spec.id):
-            yield from played_findings(env, 4 * _QUICK, fast_compile=True)
+            yield from played_findings(env, 4 * _QUICK, options)
         elif spec.params:  # some of gymnax's leave their bounds, which does no harm
-            found = played_findings(env, 4 * _QUICK, fast_compile=True)
+            found = played_findings(env, 4 * _QUICK, options)
             yield from (finding for finding in found if finding.verdict == "FAIL")
         return
     checks = HostChecks(env, to_seconds(run.env_timeout), _QUICK, 500, masking.is_wanted)

@@ -60,7 +60,7 @@ def options_for(phase: str, platform: str, deterministic: bool) -> CompilerOptio
     if platform != "cpu" or _LEVEL in os.environ.get("XLA_FLAGS", ""):
         return gpu_options(platform, deterministic)
     # Beyond these settings LLVM compiles for longer, and the programs run no faster.
-    if phase == "start":
+    if phase in ("start", "check"):  # which run only briefly
         options: CompilerOptions = {_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
         if jax.__version_info__ < (0, 11):  # twice as quick to compile, but slow in training
             options["xla_cpu_use_fusion_emitters"] = False

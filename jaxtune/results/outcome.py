@@ -73,7 +73,7 @@ def leaderboard(result: RunData) -> "pd.DataFrame":
     if "validated" in ranked:
         columns.insert(columns.index("score"), "validated")
     if len(set(counts := _retrainings(result))) > 1:  # or a lucky mean would seem to be the best
-        others = [None] * (len(ranked) - len(counts))
+        others = [np.nan] * (len(ranked) - len(counts))
         ranked = ranked.assign(retrained=np.array([*counts, *others], object))
         columns.insert(columns.index("score"), "retrained")
     shown = ranked[[*columns, "steps", *result.varied]].copy()

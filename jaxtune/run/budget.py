@@ -19,7 +19,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_seconds
 from jaxtune.core.text import counted, duration
-from jaxtune.engine import disk_cache, distributed
+from jaxtune.engine import distributed
 from jaxtune.engine.program import Program
 from jaxtune.run.prepare.cohorts import Cohort
 from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, default_retrainings, race_of
@@ -104,7 +104,6 @@ class Budget:
 
     def first_sizes(self, study: Study) -> Study:
         """Raises ConfigError if the time is too short for even a few trials."""
-        disk_cache.cache_compiled_programs()
         started = self._spent
         for widths in range(1, _MOST_WIDTHS + 1):
             self._speed, width = self._timed(study, widths == 1), study.sizes.waves[0]

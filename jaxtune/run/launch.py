@@ -13,7 +13,7 @@ from jaxtune.config.writing import objects_in
 from jaxtune.core.errors import ConfigError, RunError, StorageError, warn
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import JsonObject
-from jaxtune.engine import backend, distributed
+from jaxtune.engine import backend, disk_cache, distributed
 from jaxtune.engine.joining import Rendezvous
 from jaxtune.gpu.cards import Card
 from jaxtune.results.page import write_report
@@ -52,6 +52,8 @@ class Launch:
 
     def dry_run(self) -> Iterator[str]:
         """What the run would do, a few lines at a time."""
+        if self._source.data.get("budget") and not self._card:  # it compiles what the run will use
+            disk_cache.cache_compiled_programs()
         study = self._prepare(stored_manifest(self._out), quiet=True)
         yield describe_study(study)
         if self._card:
@@ -60,6 +62,7 @@ class Launch:
     def run(
         self, quiet: bool, how_to_resume: Callable[[Path], str], callbacks: Sequence[Callback] = ()
     ) -> Result:
+        disk_cache.cache_compiled_programs()  # first, as checking an environment compiles too
         with distributed.noticing_lost_processes(), ExitStack() as held:
             study, folder = self._open(held, quiet)
             is_quiet = quiet or not distributed.is_lead()

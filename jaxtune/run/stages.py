@@ -15,7 +15,7 @@ from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import StorageError, warn
 from jaxtune.core.parsing import to_seconds
-from jaxtune.engine import disk_cache, distributed
+from jaxtune.engine import distributed
 from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback, Callbacks
 from jaxtune.run.checkpointer import Checkpointer
@@ -44,7 +44,6 @@ def run_study(
 
     With a `budget`, it pauses after each wave, and goes on as a study of corrected sizes.
     """
-    disk_cache.cache_compiled_programs()
     with ExitStack() as stack:
         check_interrupts = stack.enter_context(held_interrupts())
         programs = budget.programs if budget else {}

@@ -4,6 +4,7 @@ import pickle
 import random
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +42,10 @@ def static_findings(env: CheckedEnv) -> Iterator[Finding]:
         yield Finding("warn", "data", f"{problem} into each program. {mend}", "warn")
 
 
-def played_findings(env: CheckedEnv, seconds: float, fast_compile: bool) -> Iterator[Finding]:
-    """What random play shows, in about `seconds` after compiling."""
+def played_findings(
+    env: CheckedEnv, seconds: float, options: dict[str, Any] | None = None
+) -> Iterator[Finding]:
+    """What random play shows, in about `seconds` after compiling with these `options`."""
     if _ignores_its_key(env):
         mend = "Draw from the key that reset and step are given, with jax.random."
         yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")
@@ -73,8 +76,6 @@ def played_findings(env: CheckedEnv, seconds: float, fast_compile: bool) -> Iter
     with users_code("compiling it for many copies"):
         one = jax.eval_shape(env.start, jax.eval_shape(jax.random.key, 0), env.params)
         episodes = jax.tree.map(lambda x: _blank(x, _COPIES), one)
-        is_cpu = jax.default_backend() == "cpu"
-        options = {"xla_backend_optimization_level": 0} if fast_compile and is_cpu else None
         params = jax.device_put(env.params)
         call = jax.jit(check_env, compiler_options=options).lower(0, episodes, params).compile()
     yield Finding("ok", "jit and vmap", "it compiles for many copies at once")
