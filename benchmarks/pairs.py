@@ -62,7 +62,7 @@ FEATURES = {
 }
 # Pairs that do not go together, with some words of the reason.
 REFUSED = {
-    (("learner", "sac"), ("env", "masks")): "continuous actions",
+    (("learner", "sac"), ("env", "masks")): "take no mask",
     (("learner", "own"), ("env", "masks")): "take no mask",
     (("learner", "own"), ("env", "many")): "alive",
     (("learner", "own"), ("env", "pettingzoo")): "alive",
