@@ -87,7 +87,7 @@ def share_programs(monkeypatch):
     def shared_findings(env, *arguments, **options):
         if not _is_on or not (key := _env_key(env)):
             return played_findings(env, *arguments, **options)
-        key = (key, repr(env.params[0]), arguments)
+        key = (key, repr(env.params[0]), repr(arguments))
         if key not in _known:
             _known[key] = list(played_findings(env, *arguments, **options))
         return _known[key]
