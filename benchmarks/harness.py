@@ -42,10 +42,15 @@ def scratch_folder():
 
 
 def first_release():
-    """A folder with its code, for PYTHONPATH."""
+    """A folder with its code."""
     folder, git = scratch_folder(), ["git", "-C", HERE.parent, "archive", FIRST_RELEASE, "jaxtune"]
     subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(git), check=True)
     return folder
+
+
+def importing_from(folder):
+    """The environment variables that make a command use this folder's jaxtune."""
+    return {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
 
 
 @dataclass

@@ -58,11 +58,29 @@ def beside_rejax(verdicts, workload, members, steps, turns, target=None):
     return runs
 
 
+def share_of_matrix_rate(verdicts, steps, turns):
+    """This code and the first release take turns with a large product. Each keeps its best."""
+    versions = {"now": harness.HERE.parent}
+    if not harness.HAS_GPU:
+        versions[f"at {harness.FIRST_RELEASE}"] = harness.first_release()
+    cache, rate, speeds = harness.scratch_folder(), 0, dict.fromkeys(versions, 0)
+    for _ in range(turns):
+        rate = max(rate, float(harness.timed([sys.executable, "-c", MATRIX_RATE]).output))
+        for when, code in versions.items():
+            env = harness.importing_from(code)
+            run = harness.sweep(STANDARD, f"total_steps={steps}", cache=cache, **env)
+            speeds[when] = max(speeds[when], steps_per_second(run))
+    for when, speed in speeds.items():
+        share = f"{speed * FLOP_PER_STEP / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s"
+        verdicts.figure(f"share of the matrix rate {when}", f"{share}, at {speed:,.0f} steps/s")
+    if not harness.HAS_GPU:
+        now, then = speeds.values()
+        verdicts.check(f"the share, to that at {harness.FIRST_RELEASE}", now / then, at_least=1)
+
+
 def around_the_standard(verdicts, runs, steps):
     cold, *cached = runs
-    rate = float(harness.timed([sys.executable, "-c", MATRIX_RATE]).output)
-    share = max(map(steps_per_second, runs)) * FLOP_PER_STEP / rate
-    verdicts.figure("share of the matrix rate", f"{share:.0%} of {rate / 1e9:,.0f} GFLOP/s")
+    share_of_matrix_rate(verdicts, steps, 1 if harness.HAS_GPU else 4)
     verdicts.figure("whole command, cold", f"{cold.seconds:.1f} s")
     verdicts.figure("whole command, cached", f"{min(run.seconds for run in cached):.1f} s")
     if harness.HAS_GPU:

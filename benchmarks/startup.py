@@ -19,7 +19,7 @@ def compare(verdicts, name, experiment, *overrides):
     seconds = {state: ([], []) for state in ("cold", "cached")}
     for _ in range(ROUNDS):
         for nth, code in enumerate(versions):
-            cache, env = harness.scratch_folder(), {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
+            cache, env = harness.scratch_folder(), harness.importing_from(code)
             for times in seconds.values():
                 times[nth].append(
                     waiting(harness.sweep(experiment, *overrides, cache=cache, **env))
