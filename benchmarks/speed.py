@@ -69,7 +69,8 @@ def share_of_matrix_rate(verdicts, steps, turns):
         for when, code in versions.items():
             env = harness.importing_from(code)
             run = harness.sweep(STANDARD, f"total_steps={steps}", cache=cache, **env)
-            speeds[when] = max(speeds[when], steps_per_second(run))
+            spent = run.output.summary  # with initialising, which the first release does not time
+            speeds[when] = max(speeds[when], spent["env_steps"] / spent["train_seconds"])
     for when, speed in speeds.items():
         share = f"{speed * FLOP_PER_STEP / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s"
         verdicts.figure(f"share of the matrix rate {when}", f"{share}, at {speed:,.0f} steps/s")
