@@ -27,7 +27,13 @@ HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFOR
 PEERS_FOLDER = Path(os.environ.get("JAXTUNE_PEERS") or Path.home() / ".cache" / "jaxtune-peers")
 REJAX = PEERS_FOLDER.resolve() / f"rejax-python{sys.version_info.minor}-jax{version('jax')}"
 PEERS = {
-    "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "rl_zoo3==2.9.2"],
+    "sb3": [
+        "torch==2.13.0",
+        "stable-baselines3==2.9.2",
+        "sb3-contrib==2.9.2",
+        "rl_zoo3==2.9.2",
+        "pandas==3.1.2",  # for the trading environment
+    ],
     "onnxruntime": ["onnxruntime==1.32.0"],
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
 }
@@ -115,11 +121,11 @@ def steps_per_second(run):
 def peer_python(name):
     """The peer's interpreter. Its environment is made on first use, and kept."""
     folder = PEERS_FOLDER / name
-    python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
+    python, ready, wanted = folder / "bin" / "python", folder / "ready", " ".join(PEERS[name])
+    if not ready.exists() or ready.read_text() != wanted:
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[name]], check=True)
-        (folder / "ready").touch()
+        ready.write_text(wanted)
     return python
 
 
