@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from jaxtune.config.values import Choice, Grid, Range, Schedule
+from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.hyperparameters import (
     LARGEST_INT,
@@ -168,6 +168,12 @@ def _reach(form: object) -> Iterable[object]:
         case Schedule(points):
             return points.values()
     return [form]
+
+
+def is_searched(form: object) -> bool:
+    """Whether this is written as a range, a choice or a grid. It need not be a valid one."""
+    written = as_written(form)
+    return isinstance(written, dict) and bool(written.keys() & {"low", "choice", "grid"})
 
 
 def parse_form(declaration: Hyperparameter, written: object) -> Any:

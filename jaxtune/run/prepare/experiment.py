@@ -8,22 +8,19 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.config.references import anchored, is_reference, resolve
 from jaxtune.config.schema import Algorithm, Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import as_written
+from jaxtune.config.space import SearchSpace
 from jaxtune.config.writing import as_data
 from jaxtune.core import VERSION
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError, Key, under, warn
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import by_name, rollout_length
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
 from jaxtune.engine.env_checks import Masking, check_before_training
-from jaxtune.engine.env_hparams import Written
 from jaxtune.engine.environments import Environments, set_up
 from jaxtune.engine.layout import VMAP
 from jaxtune.engine.member import PlayedEnv, Scoring
@@ -45,7 +42,6 @@ from jaxtune.run.prepare.manifest import (
     check_resumes,
     code_digests,
     manifest_of,
-    newer_hparams,
     warn_of_changed_code,
     with_stored_defaults,
 )
@@ -57,6 +53,7 @@ from jaxtune.run.prepare.sizes import (
     without_budget,
 )
 from jaxtune.run.prepare.study import BudgetNotes, Sizes, Study
+from jaxtune.run.prepare.written_hparams import written_hparams
 from jaxtune.search import auto
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
@@ -87,7 +84,7 @@ def prepare(
         if stored:
             experiment = with_stored_defaults(experiment, stored["experiment"])
         experiment, agent = _with_first_agent(experiment, learner, source.folder, stored, out)
-        own, of_env = _split(experiment, _hparams(experiment, learner, stored, agent), learner)
+        own, of_env = written_hparams(experiment, learner, stored, agent)
         space = SearchSpace(learner.hyperparameters, *own)
         if not of_env.names:  # too many are refused before an environment is made
             count_trials(experiment, space)
@@ -245,55 +242,6 @@ def _with_first_agent(
         experiment.init_from, by_name(learner.hyperparameters), start, resumed
     )
     return experiment.model_copy(update={"init_from": origin}), agent
-
-
-def _hparams(
-    experiment: Experiment,
-    learner: type[Learner],
-    stored: JsonObject | None,
-    agent: FirstAgent | None,
-) -> Config:
-    """The experiment's `hparams`, laid over the learner's own space if that is asked for."""
-    built_in = getattr(learner, "search_space", {}) if experiment.space else {}
-    if experiment.space and not built_in:
-        raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
-    if not stored:
-        _warn_if_little_is_searched(built_in, experiment.hparams)
-    declared = by_name(learner.hyperparameters)
-    inherited = agent.defaults(declared, experiment.hparams) if agent else {}
-    kept = newer_hparams(stored["experiment"], declared) if stored else {}
-    return {**built_in, **inherited, **kept, **experiment.hparams}
-
-
-def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
-    """As when a whole config, such as one of rl-zoo's, is given ``space: default``."""
-
-    def is_searched(form: object) -> bool:
-        written = as_written(form)
-        return isinstance(written, dict) and bool(written.keys() & {"low", "choice", "grid"})
-
-    searched = [name for name, form in built_in.items() if is_searched(form)]
-    fixed = [name for name in searched if name in hparams and not is_searched(hparams[name])]
-    if len(fixed) > max(len(searched) / 2, 2):
-        warn(
-            f"hparams fixes most of what space: default would search: {', '.join(fixed)}. To "
-            "search those, move them to an entry of include, which is then the baseline."
-        )
-
-
-def _split(
-    experiment: Experiment, hparams: Config, learner: type[Learner]
-) -> tuple[Written, Written]:
-    """What is written for the learner, and what for the environment."""
-    declared, own, of_env = by_name(learner.hyperparameters), [], []
-    keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(experiment.include)))]
-    for key, given in zip(keys, [hparams, *experiment.include], strict=True):
-        with under(*key):
-            flat = given if "env" in declared else flattened(given)
-        names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
-        of_env.append({name: flat[name] for name in names})
-        own.append({name: form for name, form in flat.items() if name not in names})
-    return Written(own[0], own[1:]), Written(of_env[0], of_env[1:])
 
 
 def algorithms_of(

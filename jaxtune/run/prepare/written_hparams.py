@@ -1,0 +1,65 @@
+"""Gathering a run's hyperparameters, before they are parsed into a search space."""
+
+from jaxtune.config.env_names import PREFIX, flattened
+from jaxtune.config.schema import Experiment
+from jaxtune.config.space import Config, is_searched
+from jaxtune.core.errors import ConfigError, Key, under, warn
+from jaxtune.core.hyperparameters import by_name
+from jaxtune.core.types import JsonObject
+from jaxtune.engine.env_hparams import Written
+from jaxtune.learners.protocol import Learner
+from jaxtune.run.prepare.first_agent import FirstAgent
+from jaxtune.run.prepare.manifest import newer_hparams
+
+
+def written_hparams(
+    experiment: Experiment,
+    learner: type[Learner],
+    stored: JsonObject | None,
+    agent: FirstAgent | None,
+) -> tuple[Written, Written]:
+    """What is written for the learner, and what for the environment."""
+    return _split(experiment, _hparams(experiment, learner, stored, agent), learner)
+
+
+def _hparams(
+    experiment: Experiment,
+    learner: type[Learner],
+    stored: JsonObject | None,
+    agent: FirstAgent | None,
+) -> Config:
+    """The experiment's `hparams`, laid over the learner's own space if that is asked for."""
+    built_in = getattr(learner, "search_space", {}) if experiment.space else {}
+    if experiment.space and not built_in:
+        raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
+    if not stored:
+        _warn_if_little_is_searched(built_in, experiment.hparams)
+    declared = by_name(learner.hyperparameters)
+    inherited = agent.defaults(declared, experiment.hparams) if agent else {}
+    kept = newer_hparams(stored["experiment"], declared) if stored else {}
+    return {**built_in, **inherited, **kept, **experiment.hparams}
+
+
+def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
+    """As when a whole config, such as one of rl-zoo's, is given ``space: default``."""
+    searched = [name for name, form in built_in.items() if is_searched(form)]
+    fixed = [name for name in searched if name in hparams and not is_searched(hparams[name])]
+    if len(fixed) > max(len(searched) / 2, 2):
+        warn(
+            f"hparams fixes most of what space: default would search: {', '.join(fixed)}. To "
+            "search those, move them to an entry of include, which is then the baseline."
+        )
+
+
+def _split(
+    experiment: Experiment, hparams: Config, learner: type[Learner]
+) -> tuple[Written, Written]:
+    declared, own, of_env = by_name(learner.hyperparameters), [], []
+    keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(experiment.include)))]
+    for key, given in zip(keys, [hparams, *experiment.include], strict=True):
+        with under(*key):
+            flat = given if "env" in declared else flattened(given)
+        names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
+        of_env.append({name: flat[name] for name in names})
+        own.append({name: form for name, form in flat.items() if name not in names})
+    return Written(own[0], own[1:]), Written(of_env[0], of_env[1:])
