@@ -49,11 +49,11 @@ class Launch:
         if card:  # a real card, if there is one, may be someone else's
             jax.config.update("jax_platforms", "cpu")
         backend.start(None if card else rendezvous)
+        if not card:  # now, as checking an environment and timing a budget compile too
+            disk_cache.cache_compiled_programs()
 
     def dry_run(self) -> Iterator[str]:
         """What the run would do, a few lines at a time."""
-        if self._source.data.get("budget") and not self._card:  # it compiles what the run will use
-            disk_cache.cache_compiled_programs()
         study = self._prepare(stored_manifest(self._out), quiet=True)
         yield describe_study(study)
         if self._card:
@@ -62,7 +62,6 @@ class Launch:
     def run(
         self, quiet: bool, how_to_resume: Callable[[Path], str], callbacks: Sequence[Callback] = ()
     ) -> Result:
-        disk_cache.cache_compiled_programs()  # first, as checking an environment compiles too
         with distributed.noticing_lost_processes(), ExitStack() as held:
             study, folder = self._open(held, quiet)
             is_quiet = quiet or not distributed.is_lead()
