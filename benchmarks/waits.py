@@ -13,9 +13,10 @@ NARROW = {"net_arch": [8]}
 
 def counted(verdicts, experiment, **keys):
     job = {"experiment": experiment, "keys": keys}
+    versions = map(harness.importing_from, (harness.HERE.parent, harness.first_release()))
     now, then = (
-        harness.peer(None, "count_waits.py", job, PYTHONPATH=str(code), JAX_PLATFORMS="cpu").output
-        for code in (harness.HERE.parent, harness.first_release())
+        harness.peer(None, "count_waits.py", job, JAX_PLATFORMS="cpu", **env).output
+        for env in versions
     )
     for name, run in (("now", now), (FIRST_RELEASE, then)):
         waits = "{train:,} in training and {evaluate:,} in evaluating".format(**run["waits"])
