@@ -196,12 +196,13 @@ def other_agent(result: RunData) -> list[str]:
 
 
 def _beside_the_baseline(result: RunData, validation: JsonObject) -> list[str]:
-    """Whether the search has beaten its first included trial, if that was retrained."""
-    experiment, first = experiment_of(result), validation["leaders"][0]
-    baseline = next((x for x in validation["leaders"] if x["trial"] == 0), None)
-    if not (baseline and experiment["include"] and experiment["trials"]) or is_pbt(result):
+    """Whether the search has beaten its baseline, if it has one that gave a score."""
+    trial, first = validation["baseline"], validation["leaders"][0]
+    baseline = next((x for x in validation["leaders"] if x["trial"] == trial), None)
+    if baseline is None:
         return []
-    who = "trial 0" if experiment["include"][0] else "trial 0, with the default values"
+    who = f"trial {trial}"
+    who += "" if experiment_of(result)["include"][trial] else ", with the default values"
     if baseline is first:
         return [f"It is the baseline ({who}): the search found nothing better."]
     gap, reach = difference(Estimate(**first), Estimate(**baseline), chance=0.05)

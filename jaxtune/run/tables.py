@@ -178,6 +178,7 @@ class TableWriter:
         return {
             "steps": sum(row["steps"] for row in self._state.retrained),
             "clearly_ahead": is_clearly_ahead(leaders, self._study.experiment.eval.mode),
+            "baseline": self._study.baseline,
             "leaders": [leader._asdict() for leader in leaders],
         }
 

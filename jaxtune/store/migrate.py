@@ -66,7 +66,8 @@ def summary(stored: JsonObject) -> JsonObject:
     clones = stored["scheduler"] in _CLONING_IN_FORMAT_1
     new: JsonObject = {"revived": [], "warnings": [], "tables": {}, "init_seconds": None}
     new |= {"rank_by": "last", "cut_short": None, "budget": None}
-    return {"clones": clones, **new, **stored}
+    validation = stored["validation"] and {"baseline": None, **stored["validation"]}
+    return {"clones": clones, **new, **stored, "validation": validation}
 
 
 def manifest(stored: JsonObject) -> JsonObject:

@@ -137,6 +137,13 @@ def test_the_first_included_trial_is_retrained_and_compared_with_the_winner(mode
     assert verdict in page(result)
 
 
+def test_an_included_trial_that_is_retrained_outside_a_race_is_not_called_a_baseline():
+    result = tune(include=[{}], trials=1, validate={"top": 2, "seeds": 2})
+    assert set(result.validation["trial"]) == {0, 1}
+    assert result.summary["validation"]["baseline"] is None
+    assert "baseline" not in outcome(result).replace(str(result.path), "")
+
+
 @pytest.mark.parametrize(
     "keys", [{"validate": {"top": 2}}, {"scheduler": "pbt"}, {"include": [{}] * 2, "trials": 0}]
 )
