@@ -1,7 +1,10 @@
 """Ranges and choices as Optuna's distributions."""
 
+import functools
+import importlib
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -12,12 +15,14 @@ if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
 
+@functools.cache
 def import_optuna() -> ModuleType:
     """Import Optuna late, as that is slow, and without tqdm's warning about notebook widgets."""
-    with warnings.catch_warnings():
+    # Optuna keeps the tracebacks of its failed optional imports. In the caller's thread, those
+    # would keep the caller's variables alive for good, a population on the device among them.
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as thread:
         warnings.filterwarnings("ignore", "IProgress not found")
-        import optuna
-    return optuna
+        return thread.submit(importlib.import_module, "optuna").result()
 
 
 @contextmanager
