@@ -80,6 +80,17 @@ class _Pickler(pickle.Pickler):
         return "client" if isinstance(obj, xla_client.Client) else None
 
 
+class _Unpickler(pickle.Unpickler):
+    """Puts back what `_Pickler` left out."""
+
+    def __init__(self, entry: io.BytesIO, outside: dict[object, object]) -> None:
+        super().__init__(entry)
+        self._outside = outside
+
+    def persistent_load(self, name: object) -> object:
+        return self._outside[name]
+
+
 # Whatever goes wrong below, a phase is traced as if it had not been kept. JAX then warns of a
 # folder that it cannot use.
 
@@ -111,12 +122,7 @@ def load(
         executable = disk_cache.executable(pickle.load(entry), devices)
         outside: dict[object, object] = {device.id: device for device in devices}
         outside |= {"executable": executable, "client": devices[0].client}
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, name: object) -> object:
-                return outside[name]
-
-        unloaded, (leaves, in_tree), out_tree = Unpickler(entry).load()
+        unloaded, (leaves, in_tree), out_tree = _Unpickler(entry, outside).load()
         if executable is not None and in_tree == jax.tree.structure((arguments, {})):
             # For whoever watches JAX's own counts.
             jax.monitoring.record_event("/jax/compilation_cache/cache_hits")
