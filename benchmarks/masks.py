@@ -4,7 +4,7 @@ import json
 
 import harness
 
-SEEDS = 3
+SEEDS = 8
 EXPERIMENT = {
     "env": "jaxmarl:HeuristicEnemySMAX",
     "total_steps": 200_000,

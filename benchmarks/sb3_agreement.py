@@ -48,7 +48,7 @@ CASES = {
             "net_arch": [],
             "frame_stack": 2,
             "learning_rate": 1e-4,
-            "n_epochs": 4,
+            "n_epochs": 4,  # over more, rounding errors can grow past the limit
         },
     ),
     "A2C, RMSpropTFLike, 3 frames": (
