@@ -18,6 +18,7 @@ from tests.support import ROOT
 
 HERE, RUNS = Path(__file__).parent, ROOT / "tests" / "store" / "release-0.2.0"
 ACTIONS = json.loads((RUNS / "actions.json").read_text())
+ACTIONS |= json.loads((RUNS / "race-actions.json").read_text())
 NEW_NAMES = "DQN Decision MFPBT Replay Round SAC Sampler Scheduler Trial compare"
 
 pytestmark = pytest.mark.filterwarnings("ignore:search.warm_start")
