@@ -1,6 +1,7 @@
 """JaxMARL's environments in jaxtune's protocol."""
 
-from collections import Counter
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,8 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.protocol import MultiAgentEnv, Step
-from jaxtune.envs.roster import team_of
-from jaxtune.envs.spaces import Box, Spaces, describe
+from jaxtune.envs.roster import Roster
+from jaxtune.envs.spaces import Box, describe
 
 
 def is_jaxmarl(env: object) -> bool:
@@ -25,11 +26,15 @@ class State(NamedTuple):
 
 
 class JaxMarlEnv(MultiAgentEnv):
-    """Adapts a JaxMARL environment. Names such as ``adversary_0`` give the teams."""
+    """Adapts a JaxMARL environment.
+
+    Attributes:
+        teams_are_guessed: no `teams` were given, so names such as ``adversary_0`` give them.
+    """
 
     _pays_the_dead = True
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, teams: Mapping[str, Sequence[object]] | None = None) -> None:
         steppers = [kind.__module__ for kind in type(env).__mro__ if "step" in vars(kind)]
         if "step" in vars(env) or (len(steppers) > 1 and not steppers[0].startswith("jaxmarl.")):
             problem = "it overrides step, which jaxtune never calls."
@@ -37,14 +42,19 @@ class JaxMarlEnv(MultiAgentEnv):
         self._env = env
         maskers = [kind.__name__ for kind in type(env).__mro__ if "get_avail_actions" in vars(kind)]
         self.action_masks = self._available if {*maskers} - {"MultiAgentEnv"} else None
-        self.teams = dict(Counter(map(team_of, env.agents)))
-        self._agents = [a for team in self.teams for a in env.agents if team_of(a) == team]
 
         # The declared observation spaces are not always those of the observations.
         obs = jax.eval_shape(env.reset, jax.random.key(0))[0]
-        shape = np.max([obs[agent].shape for agent in self._agents], axis=0)
+        shape = np.max([obs[agent].shape for agent in env.agents], axis=0)
         self.observation_space = Box(-np.inf, np.inf, tuple(shape))
-        spaces = [Spaces.of(self.observation_space, env.action_space(a)) for a in self._agents]
+        agents = SimpleNamespace(
+            possible_agents=env.agents,
+            observation_space=lambda agent: self.observation_space,
+            action_space=env.action_space,
+        )
+        roster = Roster.of_env(agents, teams)
+        self._agents, self.teams, spaces = roster.names, roster.teams, roster.own
+        self.teams_are_guessed = not teams
         self.action_space = spaces[0].action
         for agent, own in zip(self._agents, spaces, strict=True):
             if not own.suits(spaces[0]):

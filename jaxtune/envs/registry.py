@@ -33,6 +33,7 @@ from jaxtune.envs.spaces import Spaces
 
 AnyEnv = CheckedEnv | HostEnv
 _Kwargs = Mapping[str, object]
+_Teams = Mapping[str, Sequence[object]]
 _Maker = Callable[..., object]
 _OTHER_FORMS = (
     "Name others as file.py:Class, gymnasium:<id>, gymnasium:<module>:<id>, or for PettingZoo "
@@ -91,7 +92,7 @@ def make_env(
     params: _Kwargs | None = None,
     reload: Callable[[], object] | None = None,
     wrappers: Sequence[Wrapping] = (),
-    teams: Mapping[str, Sequence[object]] | None = None,
+    teams: _Teams | None = None,
 ) -> AnyEnv:
     """Make and check an environment from an id, an instance, a class or a factory function.
 
@@ -101,19 +102,22 @@ def make_env(
     if is_pettingzoo(env) or is_gymnasium(env):
         changed(None, params or {})  # which refuses any
         return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs, wrappers, teams), source)
-    if teams:
-        raise ConfigError("only a PettingZoo environment takes them. Remove it.", ("teams",))
+    if teams and not is_jaxmarl(env):
+        problem = "only a PettingZoo or JaxMARL environment takes them. Remove it."
+        raise ConfigError(problem, ("teams",))
     if wrappers:
         problem = "only a Gymnasium environment takes wrappers. Name one, as gymnasium:<id>."
         raise ConfigError(problem, ("wrappers",))
     with users_code("the environment"):
-        return CheckedEnv(_in_protocol(env, params or {}))
+        return CheckedEnv(_in_protocol(env, params or {}, teams))
 
 
-def unchecked_env(source: Any, kwargs: _Kwargs, params: _Kwargs) -> Env:
+def unchecked_env(
+    source: Any, kwargs: _Kwargs, params: _Kwargs, teams: _Teams | None = None
+) -> Env:
     """As `make_env` for a JAX environment, without tracing it."""
     with users_code("the environment"):
-        return _in_protocol(_constructed(source, kwargs)[2], params)
+        return _in_protocol(_constructed(source, kwargs)[2], params, teams)
 
 
 def _constructed(source: Any, kwargs: _Kwargs) -> tuple[Any, _Kwargs, Any]:
@@ -152,7 +156,7 @@ def check_suits(spaces: Spaces, teams: Mapping[str, int], other: AnyEnv) -> None
     if not spaces.suits(other.spaces) or [*teams.items()] != [*other.teams.items()]:
         mend = "Give both the same spaces, and actions the same bounds."
         if spaces.suits(other.spaces):
-            mend = "Give both the same teams. With PettingZoo, list them as {id: ..., teams: ...}."
+            mend = "Give both the same teams, which can be listed as {id: ..., teams: ...}."
         raise ConfigError(
             f"it {other.spaces.told(other.teams)}, but the environment of training "
             f"{spaces.told(teams)}. {mend}"
@@ -198,7 +202,7 @@ def _make_brax(name: str, episode_length: int = 1000, **kwargs: object) -> BraxE
     return BraxEnv(env, to_int(episode_length))
 
 
-def _in_protocol(env: Any, params: _Kwargs) -> Env:
+def _in_protocol(env: Any, params: _Kwargs, teams: _Teams | None) -> Env:
     if is_gymnax(env) and not hasattr(type(env), "step_env"):
         raise ConfigError(
             f"{type(env).__name__} wraps a gymnax environment, and jaxtune would bypass it. Pass "
@@ -216,7 +220,7 @@ def _in_protocol(env: Any, params: _Kwargs) -> Env:
     if is_brax(env):
         env = BraxEnv(env)
     elif is_jaxmarl(env):
-        env = JaxMarlEnv(env)
+        env = JaxMarlEnv(env, teams)
     if params:
         env = copy.copy(env)
         env.params = changed(getattr(env, "params", None), params)
