@@ -35,8 +35,8 @@ from jaxtune.envs.registry import AnyEnv, check_suits, full_id, make_env
 
 _EPISODE_LIMIT = 10_000
 LACKS_A_MASK = (
-    "it offers no action mask, but the policies are trained with one, so they may take illegal "
-    "actions here. Give it the same mask."
+    "it offers no action mask, but the policies are trained with one, so they would take illegal "
+    "actions here. Give it the same mask, or train with mask_actions: false."
 )
 
 
@@ -138,15 +138,23 @@ def _applies_own_mask(env: AnyEnv) -> bool:
 
 
 def set_up(
-    experiment: Experiment, folder: Path, check: Check, written: Written
+    experiment: Experiment, folder: Path, check: Check, written: Written, is_resumed: bool = False
 ) -> tuple[Experiment, Environments]:
-    """Make and check the environments, and fill in what the experiment leaves to them."""
+    """Make and check the environments, and fill in what the experiment leaves to them.
+
+    A run that has begun must be able to end, so its faults are only told.
+    """
     warnings, by_return = [], experiment.eval.metric == "return"
 
     def tell(found: list[str], *key: str) -> None:
         for text in found:
             warnings.append(f"{dotted(key)}: {text}")
             warn(warnings[-1])
+
+    def refuse(faults: list[str], *key: str) -> None:
+        if faults and not is_resumed:
+            raise ConfigError("\n".join(faults))
+        tell(faults, *key)
 
     other = experiment.eval.env
     names_teams = experiment.env.teams or experiment.train_teams or experiment.eval.opponent
@@ -165,20 +173,15 @@ def set_up(
             tell(check(scored_on, other, by_return), "eval", "env")
             check_suits(env.spaces, env.teams, scored_on)
             if env.spaces.masked and not scored_on.spaces.masked:
-                tell([LACKS_A_MASK], "eval", "env")
+                refuse([LACKS_A_MASK], "eval", "env")
     max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
     _check_script(experiment, env)
     if experiment.mask_actions == "auto" and all(map(_applies_own_mask, (env, scored_on))):
         experiment = experiment.model_copy(update={"mask_actions": True})  # for comparing runs
-    if isinstance(env, HostEnv) and len(env.teams) > 1 and not names_teams:
-        first, *others = env.teams
-        problem = (
-            f"by the agents' names, {first} is scored while {', '.join(others)} act at random."
-        )
-        mend = "If they cooperate, list them all as one team in env.teams. If not, set train_teams."
-        tell([f"{problem} {mend}"], "env")
+    with under("env"):
+        refuse([] if names_teams else _guessed_teams(env), "env")
 
     def for_structure(structure: Config) -> PlayedEnv:
         return _match(experiment, varied.env_for(structure), experiment.train_teams or [])
@@ -188,6 +191,23 @@ def set_up(
         scoring_on(scored_on, experiment),
     )
     return experiment, Environments(fixed, for_structure, varied.declarations, scoring, warnings)
+
+
+def _guessed_teams(env: AnyEnv) -> list[str]:
+    """The fault, if only the agents' names say that there are several teams."""
+    if isinstance(env, HostEnv):
+        are_guessed = not env.factory.teams
+    else:
+        are_guessed = getattr(env.original, "teams_are_guessed", False)
+    if not are_guessed or len(env.teams) < 2:
+        return []
+    first, *others = env.teams
+    return [
+        f"only the agents' names set {first} apart from {', '.join(others)}, who would act at "
+        f"random while {first} is scored. If they cooperate, list all agents as one team, as "
+        f"env.teams: {{all: [...]}}. If they are opponents, set train_teams: "
+        f"[{', '.join(env.teams)}], with the team to score first."
+    ]
 
 
 def _fixed_env(spec: EnvSpec, written: Written) -> AnyEnv:

@@ -100,7 +100,7 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied():
     assert not is_masked(hparams={"mask_actions": "no"})
     with pytest.raises(jt.ConfigError, match="offers no action mask"):
         is_masked(env=f"{PROBES}:Constant", mask_actions=True)
-    with pytest.warns(jt.JaxtuneWarning, match="trained with one"):
+    with pytest.raises(jt.ConfigError, match="trained with one"):
         is_masked(eval={"env": type("Bare", (probes.Picker,), {"action_masks": None})})
     own = {"env": PICKER, "algo": f"{ROOT}/experiments/reinforce.py:Reinforce", "total_steps": 9999}
     with pytest.warns(jt.JaxtuneWarning, match="take no mask"):

@@ -103,9 +103,8 @@ def test_continuous_actions_of_different_sizes_reach_each_agent_within_its_bound
     assert [roster.spaces[n].act(chosen).tolist() for n in (0, 3)] == [[[1, -0.5]], 2]
 
 
-def test_teams_that_only_the_names_give_get_a_warning():
-    with pytest.warns(jt.JaxtuneWarning, match="runner is scored while coach act at random"):
-        roster = study_of(small(env=RELAY)).env.roster
+def test_an_agents_name_comes_before_its_number():
+    roster = make_env(zoo_probes.Relay).roster
     assert replace(roster, names=[4, 3, 2, 1]).number_of(1) == 3
 
 

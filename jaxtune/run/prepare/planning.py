@@ -14,7 +14,7 @@ from jaxtune.run.prepare.hardware import Hardware
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
 
-_MANY_STRUCTURES = 16
+_MANY_STRUCTURES, _TOO_MANY_STRUCTURES = 16, 500
 
 
 def plan_cohorts(
@@ -30,11 +30,7 @@ def plan_cohorts(
     learns, clones, n = sampler.uses_history, scheduler.clones, len(first_wave)
     later = _every_structure(space) if learns else []
     structures = _group_by_structure(space, first_wave + later)
-    if len(structures) > _MANY_STRUCTURES:
-        warn(
-            f"the trials have {len(structures)} distinct structures, and each compiles a program "
-            "of its own. List fewer values of n_envs and the network's settings."
-        )
+    _check_count([structure for structure, _ in structures])
     if clones:
         _check_populations([trials for _, trials in structures])
     draws_structures = learns and space.drawn_structures
@@ -47,6 +43,20 @@ def plan_cohorts(
         cohorts.append(planner.plan(structure, size * seeds, fewest * seeds, clones))
     cohorts = _side_by_side(cohorts, len(hardware.devices))
     return _in_one_shift(cohorts, hardware) if clones else cohorts
+
+
+def _check_count(structures: Sequence[Config]) -> None:
+    if len(structures) <= _MANY_STRUCTURES:
+        return
+    first = structures[0]
+    names = [name for name in first if any(each[name] != first[name] for each in structures)]
+    problem = (
+        f"the trials have {len(structures):,} distinct structures, and each compiles a program of "
+        f"its own. List fewer values of {', '.join(names)}."
+    )
+    if len(structures) > _TOO_MANY_STRUCTURES:
+        raise ConfigError(f"{problem} The limit is {_TOO_MANY_STRUCTURES}.", ("hparams",))
+    warn(problem)
 
 
 def _group_by_structure(

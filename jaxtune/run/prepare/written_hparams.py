@@ -19,16 +19,6 @@ def written_hparams(
     agent: FirstAgent | None,
 ) -> tuple[Written, Written]:
     """What is written for the learner, and what for the environment."""
-    return _split(experiment, _hparams(experiment, learner, stored, agent), learner)
-
-
-def _hparams(
-    experiment: Experiment,
-    learner: type[Learner],
-    stored: JsonObject | None,
-    agent: FirstAgent | None,
-) -> Config:
-    """The experiment's `hparams`, laid over the learner's own space if that is asked for."""
     built_in = getattr(learner, "search_space", {}) if experiment.space else {}
     if experiment.space and not built_in:
         raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
@@ -37,7 +27,23 @@ def _hparams(
     declared = by_name(learner.hyperparameters)
     inherited = agent.defaults(declared, experiment.hparams) if agent else {}
     kept = newer_hparams(stored["experiment"], declared) if stored else {}
-    return {**built_in, **inherited, **kept, **experiment.hparams}
+    given = {**inherited, **kept, **experiment.hparams}
+    # The space's fixed values suit only its own ranges, as its n_envs suits its short rollouts.
+    defaults = {
+        name: declared[name].default
+        for name, form in built_in.items()
+        if name in declared and name not in given and not is_searched(form)
+    }
+    include = [
+        _over_defaults(listed, defaults, stored["experiment"]["include"][nth:] if stored else [])
+        for nth, listed in enumerate(experiment.include)
+    ]
+    return _split({**built_in, **given}, include, learner)
+
+
+def _over_defaults(listed: Config, defaults: Config, stored: list[JsonObject]) -> Config:
+    """An included trial. The first of those `stored`, if any, is what it was when its run began."""
+    return {name: x for name, x in defaults.items() if not stored or name in stored[0]} | listed
 
 
 def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
@@ -52,11 +58,11 @@ def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
 
 
 def _split(
-    experiment: Experiment, hparams: Config, learner: type[Learner]
+    hparams: Config, include: list[Config], learner: type[Learner]
 ) -> tuple[Written, Written]:
     declared, own, of_env = by_name(learner.hyperparameters), [], []
-    keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(experiment.include)))]
-    for key, given in zip(keys, [hparams, *experiment.include], strict=True):
+    keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(include)))]
+    for key, given in zip(keys, [hparams, *include], strict=True):
         with under(*key):
             flat = given if "env" in declared else flattened(given)
         names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
