@@ -95,7 +95,7 @@ def prepare(
         check = partial(
             check_before_training, run=experiment.run, is_resumed=bool(stored), masking=masking
         )
-        experiment, envs = set_up(experiment, source.folder, check, of_env)
+        experiment, envs = set_up(experiment, source.folder, check, of_env, is_resumed=bool(stored))
         space = SearchSpace(
             [*learner.hyperparameters, *envs.declarations],
             own.hparams | of_env.hparams,

@@ -52,6 +52,7 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "races": study.races_by_default,
         "budget": study.budget,
         "earlier": study.sampler.earlier,
+        "exact_env_hparams": study.stored is None or study.stored.get("exact_env_hparams", False),
         "files": study.digests,
     }
 
