@@ -11,12 +11,12 @@ from jaxtune.config.sections import refuse_unknown_keys
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import holds
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.search.auto import AutoSampler
 from jaxtune.search.gp import GpSampler
-from jaxtune.search.optuna_sampler import OptunaSampler
+from jaxtune.search.optuna_sampler import ExhaustiveSampler, OptunaSampler, adapted
 from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
 from jaxtune.search.protocols import Draw, Sampler, Trial
 from jaxtune.search.random import RandomSampler
@@ -60,6 +60,11 @@ class CheckedSampler:
         else:
             self._sampler = _own_sampler(spec)
         self.name = name or type(self._sampler).__name__
+        if isinstance(self._sampler, OptunaSampler | ExhaustiveSampler):
+            self.name = self._sampler.name
+        if isinstance(self._sampler, ExhaustiveSampler):
+            self._sampler.uses_history = bool(spec.wave)
+        self._trials = trials
         self.uses_history = getattr(self._sampler, "uses_history", True)
         wave = self._wave_size(spec, trials)
         self.spec = spec.model_copy(update={"type": name or spec.type, "wave": wave})
@@ -71,8 +76,12 @@ class CheckedSampler:
 
     def _check_warm_start(self) -> None:
         # `auto` learns from earlier runs also where it has only one wave.
-        if not self.uses_history and not isinstance(self._sampler, AutoSampler):
-            problem = f"has no effect, as {self.name} does not learn from results."
+        sampler = self._sampler
+        learns = self.uses_history or isinstance(sampler, AutoSampler)
+        if isinstance(sampler, OptunaSampler):
+            learns = sampler.takes_others_trials
+        if not learns or isinstance(sampler, ExhaustiveSampler):
+            problem = f"has no effect, as {self.name} does not learn from other runs' results."
             raise ConfigError(f"{problem} Set search.type to auto, tpe or gp.", ("warm_start",))
         if self._others and isinstance(self._sampler, OptunaSampler):
             problem = "Optuna's samplers learn from scores, and these runs' cannot be compared."
@@ -95,7 +104,21 @@ class CheckedSampler:
                     f"each draw is crossed with all {grid} grid points, so {wave} does not fit."
                 )
                 raise ConfigError(f"{problem} Use a multiple of {grid}.", ("wave",))
-        return spec.wave or grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
+        if spec.wave:
+            return spec.wave
+        if isinstance(self._sampler, OptunaSampler):
+            with users_code("the sampler"):
+                if population := self._sampler.population(self._space.drawn):
+                    return grid * population
+        return grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
+
+    def check_before_training(self) -> None:
+        """Refuse a new search whose sampler would fail later, or would not learn from its waves."""
+        grid, wave = self._space.grid_size, self.spec.wave
+        if isinstance(self._sampler, OptunaSampler) and wave:
+            with users_code("the sampler", "search"):
+                draws = wave // grid if isinstance(wave, int) else wave
+                self._sampler.check(self._space.drawn, draws, self._trials // grid)
 
     def draw(
         self,
@@ -142,10 +165,20 @@ class CheckedSampler:
         return {name: value_in(name, form, draw[name]) for name, form in forms.items()}
 
 
+def trials_on_offer(spec: Search, space: SearchSpace, trials: int) -> int | None:
+    """How many of `trials` there are, if the sampler is one that ends with its grid."""
+    if built_in_name(spec, SAMPLERS) or not space.drawn:
+        return None
+    if not isinstance(sampler := _own_sampler(spec), ExhaustiveSampler):
+        return None
+    with users_code("the sampler"):
+        return space.grid_size * len(sampler.points(space.drawn, trials // space.grid_size))
+
+
 def _own_sampler(spec: Search) -> Sampler:
     sampler, optuna = make_own(spec, "sampler"), sys.modules.get("optuna")
     if optuna and isinstance(sampler, optuna.samplers.BaseSampler):
-        return OptunaSampler(sampler)
+        return adapted(sampler)
     if not hasattr(sampler, "propose"):
         raise ConfigError(f"{shown(sampler)} has no propose method. See jaxtune.Sampler.")
     return sampler

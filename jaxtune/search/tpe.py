@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtune.config.distributions import quiet_optuna
 from jaxtune.core.types import JsonObject
-from jaxtune.search.optuna_sampler import OptunaSpace
+from jaxtune.search.optuna_study import OptunaSpace
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
 from jaxtune.search.sobol import sobol_draws
 

@@ -53,6 +53,11 @@ def trials_of(run: EarlierRun, forms: Forms) -> list[Trial]:
     return trials
 
 
+def is_in_reach(form: Range | Choice, value: object) -> bool:
+    """Whether `value` lies in or near the range or the choice."""
+    return _moved_into(form, value) is not _OUTSIDE
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

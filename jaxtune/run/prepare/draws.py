@@ -10,9 +10,9 @@ from jaxtune.config.schema import MOST_MEMBERS, Experiment
 from jaxtune.config.space import Config, SearchSpace
 from jaxtune.config.values import Choice
 from jaxtune.config.writing import as_data
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.types import JsonObject
-from jaxtune.search.checked_sampler import CheckedSampler
+from jaxtune.search.checked_sampler import CheckedSampler, trials_on_offer
 from jaxtune.search.sobol import sobol_draws
 
 _DEFAULT_DRAWS = 32
@@ -53,6 +53,23 @@ def count_trials(experiment: Experiment, space: SearchSpace) -> int:
     return trials
 
 
+def within_the_samplers_grid(
+    experiment: Experiment, space: SearchSpace, stored: JsonObject | None, has_budget: bool
+) -> Experiment:
+    """The experiment with fewer trials, if its sampler ends before those that were counted."""
+    wanted, begun = experiment.trials or 0, stored["experiment"]["trials"] if stored else 0
+    if wanted <= begun:
+        return experiment
+    with under("search"):
+        offered = trials_on_offer(experiment.search, space, wanted)
+    if offered is None:
+        return experiment
+    if has_budget and not stored:
+        problem = "has no trials to size, as the sampler's grid fixes them."
+        raise ConfigError(f"{problem} Use stop.time.", ("budget",))
+    return experiment.model_copy(update={"trials": max(offered, begun)})
+
+
 def first_draws(
     sampler: CheckedSampler, space: SearchSpace, trials: int, stored: JsonObject | None
 ) -> Draws:
@@ -61,6 +78,8 @@ def first_draws(
     kept = draws_from_data(space, stored["draws"], trials) if stored else []
     if stored and len(kept) >= first:
         return Draws(included + kept, stored["sampler_states"])
+    if not stored:
+        sampler.check_before_training()
     drawn, state = sampler.draw([], np.empty(0), np.empty(0), first, {})
     return Draws(included + kept + drawn[len(kept) :], {str(len(included) + first): state})
 
