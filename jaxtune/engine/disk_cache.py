@@ -4,10 +4,12 @@ import functools
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jax
+from filelock import FileLock
 from jax._src import compilation_cache
 from jax._src.lib import xla_client
 
@@ -15,6 +17,7 @@ from jaxtune.core.errors import warn
 from jaxtune.engine.backend import CompilerOptions
 
 _CACHE_BYTES = 2 * 10**9
+_LOCK_SECONDS = 10
 _in_this_thread = threading.local()
 
 
@@ -29,9 +32,25 @@ def cache_compiled_programs() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    _remove_unfinished_entries(Path(jax.config.values["jax_compilation_cache_dir"]))
     _watch_lookups()
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _remove_unfinished_entries(folder: Path) -> None:
+    """In a cache of limited size, one entry without its time of use makes every write fail.
+
+    JAX writes that time last, so a full disk or a kill leaves such an entry, perhaps cut short.
+    """
+    if jax.config.values["jax_compilation_cache_max_size"] == -1 or not folder.is_dir():
+        return
+    # Under JAX's lock, as another process may be between the two writes.
+    with suppress(OSError), FileLock(folder / ".lockfile", timeout=_LOCK_SECONDS):
+        names = {path.name for path in folder.iterdir()}
+        for name in names:
+            if name.endswith("-cache") and f"{name.removesuffix('-cache')}-atime" not in names:
+                (folder / name).unlink()
 
 
 @functools.cache
