@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.types import JsonObject
+from jaxtune.results import lineage
+from jaxtune.results.settings import texts_of
 from jaxtune.store import folder
 from jaxtune.store.csv_files import fingerprint, read_csv
 
@@ -31,8 +33,10 @@ def how_to_restore(run: Path) -> str:
 def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame":
     """The table as the run wrote it, or else a message that names the file."""
     written = summary["tables"].get(path.name)
-    if written == fingerprint(content):
-        return read_csv(content)
+    texts = _texts_by_column(path, summary)
+    # An editor may drop the last line's ending.
+    if written in (fingerprint(content), fingerprint(content + b"\n")):
+        return read_csv(content, texts)
 
     def refuse(problem: str) -> NoReturn:
         raise ConfigError(f"{path} {problem}. {how_to_restore(path.parent)}")
@@ -43,7 +47,7 @@ def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame
     if path.name == folder.RESULTS and summary["rank_by"] == "curve":
         others = [*others, "curve_score"]
     try:
-        table = read_csv(content)
+        table = read_csv(content, texts)
     except ValueError:
         refuse("is empty, or is no CSV file in UTF-8")
     if missing := [name for name in [*keys, *others] if name not in table]:
@@ -52,7 +56,7 @@ def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame
     has_numbers = all(table[name].dtype.kind == "i" for name in keys)
     if len(table) and not (has_numbers and table.filter(_NUMBERS).dtypes.map(_is_number).all()):
         refuse("has text or gaps where the run wrote numbers")
-    if not content.endswith((b"\n", b"\r")):
+    if not content.endswith((b"\n", b"\r")) and not _ends_whole(path, content, table, summary):
         refuse("ends in the middle of a line, so it may have been cut short")
     if path.name == folder.RESULTS or not _is_in_order(table, keys):
         table = table.sort_values(keys, kind="stable", ignore_index=True)
@@ -65,6 +69,34 @@ def read_table(path: Path, content: bytes, summary: JsonObject) -> "pd.DataFrame
             f"order of its rows. {how_to_restore(path.parent)}"
         )
     return table
+
+
+def _texts_by_column(path: Path, summary: JsonObject) -> dict[str, set[str]]:
+    """What the manifest knows to be text, for cells that have no apostrophe to say so."""
+    if not summary["varied"] or not (path.parent / folder.MANIFEST).exists():
+        return {}
+    texts = texts_of(folder.read_json(path.parent, folder.MANIFEST)["experiment"])
+    if path.name == folder.LINEAGE:
+        return {f"{name}_{role}": its for name, its in texts.items() for role in lineage.ROLES}
+    # The cells of a trial that is yet to be drawn are empty too.
+    has_gaps = summary["status"] != "finished" or summary["cut_short"]
+    empty = {""} if has_gaps and path.name == folder.RESULTS else set()
+    return {name: texts.get(name, set()) - empty for name in summary["varied"]}
+
+
+def _ends_whole(path: Path, content: bytes, table: "pd.DataFrame", summary: JsonObject) -> bool:
+    """Whether a last line without an ending has all of its last cell."""
+    if summary["tables"].get(path.name) == fingerprint(content.replace(b"\r\n", b"\n") + b"\n"):
+        return True
+    if path.name != folder.RESULTS or table.empty:
+        return False
+    try:  # the member's last evaluation has that cell too
+        metrics = path.with_name(folder.METRICS)
+        rows = read_csv(metrics.read_bytes(), _texts_by_column(metrics, summary))
+        last = rows.merge(table.tail(1)[["trial", "seed"]]).sort_values("step").iloc[-1]
+        return bool(last[table.columns[-1]] == table.iloc[-1, -1])
+    except (OSError, ValueError, LookupError):
+        return False
 
 
 def _is_number(dtype: np.dtype) -> bool:

@@ -6,7 +6,7 @@ An experiment here is JSON data with every default filled in, as a manifest hold
 from collections.abc import Mapping
 
 from jaxtune.config.references import is_in_memory, wherever_it_is
-from jaxtune.core.text import brief
+from jaxtune.core.text import brief, cell
 from jaxtune.core.types import JsonObject
 
 _OF_SCORING = ("metric", "aggregate", "mode", "deterministic", "max_steps", "opponent")
@@ -57,6 +57,26 @@ def training_of(experiment: JsonObject) -> JsonObject:
         "algo": wherever_it_is(experiment["algo"]),
         **{key: experiment[key] for key in keys},
     }
+
+
+def texts_of(experiment: JsonObject) -> dict[str, set[str]]:
+    """The values of each hyperparameter that are text, unless another value is spelt the same."""
+    texts = {}
+    for name, form in experiment["hparams"].items():
+        forms = [form, *(listed[name] for listed in experiment["include"] if name in listed)]
+        values = [value for each in forms for value in _values_of(each)]
+        others = {cell(value) for value in values if not isinstance(value, str)}
+        texts[name] = {value for value in values if isinstance(value, str)} - others
+    return texts
+
+
+def _values_of(form: object) -> list[object]:
+    match form:
+        case {"choice": list(values)} | {"grid": list(values)}:
+            return values
+        case {"schedule": dict(points)}:
+            return [*points.values()]
+    return [form]
 
 
 def differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:

@@ -4,7 +4,8 @@ import csv
 import io
 import itertools
 import zlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,12 +25,29 @@ FIXED_COLUMNS = {
 """The columns of the files and of a Result's tables, other than hyperparameters and losses."""
 
 _NEEDS_A_GUARD = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
+_MISSING = ("", "null")
+_MISSING_IN_OTHER_PROGRAMS = ("NA", "#N/A", "NaN", "nan")
+_SWITCHES = {"true": True, "false": False}
 
 
 def _guarded(value: object) -> str:
-    """A cell's text, with an apostrophe in front if a spreadsheet would run it as a formula."""
-    is_risky = isinstance(value, str) and value.startswith(_NEEDS_A_GUARD)
-    return f"'{value}" if is_risky else cell(value)
+    """A cell. Text has an apostrophe in front if it would be taken for a formula or a value."""
+    if not isinstance(value, str):
+        return cell(value)
+    is_plain = not value.startswith(_NEEDS_A_GUARD) and isinstance(_value_of(value), str)
+    return value if is_plain else f"'{value}"
+
+
+def _value_of(text: str) -> object:
+    """Undoes `_guarded`."""
+    if text.startswith("'"):
+        return text[1:]
+    if text in _MISSING:
+        return np.nan
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _SWITCHES.get(text.lower(), text)
 
 
 def fingerprint(content: bytes) -> dict[str, int]:
@@ -37,21 +55,39 @@ def fingerprint(content: bytes) -> dict[str, int]:
     return {"rows": content.count(b"\n") - 1, "crc32": zlib.crc32(content)}
 
 
-def read_csv(content: bytes) -> "pd.DataFrame":
+def read_csv(content: bytes, texts: Mapping[str, Collection[str]] | None = None) -> "pd.DataFrame":
+    """Each cell as the value that was written. Null is NaN, and a list or a mapping is its JSON.
+
+    `texts` are, by column, cells that are known to be text even without an apostrophe.
+    """
     import pandas as pd  # slow to import
 
     # Before 3.1, pandas reads floats exactly only when asked.
     is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-    exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
-    frame = pd.read_csv(io.BytesIO(content), **exact).rename(columns=_unguarded)
-    if b"'" in content:
-        for name in frame.columns:
-            frame[name] = frame[name].map(_unguarded)
-    return frame
+    options: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
+    names = pd.read_csv(io.BytesIO(content), nrows=0).columns
+    known = {name: (texts or {}).get(name.removeprefix("'"), ()) for name in names}
+    options["dtype"] = {name: object for name in names if known[name]}
+    options["na_values"] = {
+        name: [x for x in _MISSING if x not in known[name]]
+        + [*_MISSING_IN_OTHER_PROGRAMS] * (name in FIXED_COLUMNS)
+        for name in names
+    }
+    frame = pd.read_csv(io.BytesIO(content), keep_default_na=False, low_memory=False, **options)
+    for name in names:
+        if frame[name].dtype.kind == "O":
+            frame[name] = _typed(frame[name], known[name])
+    return frame.rename(columns=lambda name: name.removeprefix("'"))
 
 
-def _unguarded(value: Hashable) -> Hashable:
-    return value.removeprefix("'") if isinstance(value, str) else value
+def _typed(column: "pd.Series", texts: Collection[str]) -> "pd.Series":
+    """pandas leaves all of a column as text if any of it is."""
+    values = {
+        x: x if x in texts and not x.startswith("'") else _value_of(x)
+        for x in column.unique()
+        if isinstance(x, str)
+    }
+    return column.map(lambda x: values.get(x, x))
 
 
 def cells_of(values: Iterable[object]) -> list[str]:

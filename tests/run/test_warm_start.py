@@ -61,6 +61,17 @@ def test_a_run_on_another_budget_counts_by_its_ranks(earlier):
 
 
 @pytest.mark.parametrize(
+    "other",
+    [{"n_epochs": 3}, {"gamma": {"low": 0.1, "high": 0.2}}, {"gamma": {"grid": [0.5, 0.9]}}],
+)
+def test_a_run_with_other_fixed_values_counts_by_its_ranks(earlier, other):
+    experiment = small({"learning_rate": RATES} | other, search={"warm_start": earlier}, **AIM)
+    with pytest.warns(jt.JaxtuneWarning, match=f"in hparams.{min(other)}, so only its ranks"):
+        (run,) = study_of(experiment).sampler.earlier
+    assert not run["is_comparable"]
+
+
+@pytest.mark.parametrize(
     ("hparams", "kind", "message"),
     [
         ({"learning_rate": RATES}, "sobol", "warm_start.*sobol"),
