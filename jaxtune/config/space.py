@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written
+from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written, is_shaped_like
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.hyperparameters import (
     LARGEST_INT,
@@ -16,7 +16,8 @@ from jaxtune.core.hyperparameters import (
     declaration_of,
     rollout_length,
 )
-from jaxtune.core.parsing import shown, to_bool, to_float, to_int
+from jaxtune.core.other_searches import advice_on, search_meant
+from jaxtune.core.parsing import could_be_one_number, shown, to_bool, to_float, to_int
 
 T = TypeVar("T")
 
@@ -179,12 +180,24 @@ def is_searched(form: object) -> bool:
 def parse_form(declaration: Hyperparameter, written: object) -> Any:
     """Parse what was written for one hyperparameter: a Range, Choice, Grid, Schedule or value."""
     is_scalar = declaration.type in (float, int, bool) or isinstance(declaration.type, tuple)
+    try:
+        return _parse_form(declaration, written, is_scalar)
+    except ConfigError as error:
+        is_listed = isinstance(written, str) and "(" not in written
+        if (is_listed and not is_scalar) or not (meant := search_meant(written)):
+            raise
+        if is_listed and could_be_one_number(str(written)):
+            raise ConfigError(f"{error.problem} To try each value, write {meant}.") from None
+        raise ConfigError(advice_on(meant)) from None
+
+
+def _parse_form(declaration: Hyperparameter, written: object, is_scalar: bool) -> Any:
     if isinstance(written, list) and is_scalar:
         raise ConfigError(
             "a bare list is ambiguous. Write {grid: [...]} to try every value, {choice: [...]} "
             "to draw one, or {low: ..., high: ...} for a range."
         )
-    if not isinstance(written, Mapping):
+    if not isinstance(written, Mapping) or is_shaped_like(written, declaration.default):
         return declaration.parse(written)
     form = next((key for key in written if key in _FORMS), None)
     if form is None:

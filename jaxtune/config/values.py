@@ -69,6 +69,24 @@ def as_written(value: object) -> Any:
     return value
 
 
+def is_form(written: object) -> bool:
+    """Whether plain data has the keys and types of a range, a choice, a grid or a schedule."""
+    match written:
+        case {"choice": list() | tuple(), **rest} | {"grid": list() | tuple(), **rest}:
+            return not rest
+        case {"schedule": Mapping(), **rest}:
+            return not rest
+        case {"low": int() | float() | str(), "high": int() | float() | str(), **rest}:
+            return rest.keys() <= {"log", "step"}
+    return False
+
+
+def is_shaped_like(written: object, usual: object) -> bool:
+    """Whether both are dicts, and `usual` has all of its keys. It is then no form, but data."""
+    are_dicts = isinstance(written, Mapping) and isinstance(usual, Mapping)
+    return are_dicts and written.keys() <= usual.keys()  # type: ignore[attr-defined]
+
+
 def value_at(value: object, step: int) -> Any:
     """What a fixed or scheduled value is for a rollout that starts at `step`."""
     if not isinstance(value, Schedule):

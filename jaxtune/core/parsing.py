@@ -25,14 +25,28 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
+def could_be_one_number(text: str) -> bool:
+    """Whether its commas might set off decimals or thousands, and not the items of a list."""
+    decimals, thousands = (
+        r"(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+",
+        r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?",
+    )
+    return bool(re.fullmatch(rf"[-+]?({decimals}|{thousands})(e[-+]?\d+)?", text, re.IGNORECASE))
+
+
 def _exact(value: object) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ConfigError(f"expected a number, got {shown(value)}.")
     text = str(value).strip().replace("−", "-")
-    if re.fullmatch(r"[-+]?[\d.]*,[\d,.]+(e[-+]?\d+)?", text, re.IGNORECASE):
+    if could_be_one_number(text):
         raise ConfigError(
             f"the comma in {text} is ambiguous. Write decimals with a point (0.99) and thousands "
             "with an underscore (100_000)."
+        )
+    if re.fullmatch(r"[-+\d.e_]+(, ?[-+\d.e_]+)+", text):
+        raise ConfigError(
+            f"expected one number, got {shown(value)}. Only hparams are searched, as {{grid: "
+            "[...]}. For several seeds, set seeds to their number."
         )
     try:
         number = Decimal(text)

@@ -4,51 +4,38 @@ A name's type follows from the environment and from the values that are written.
 which varies within a program, wherever that works, and otherwise a *structure*.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxtune.config.env_names import PREFIX
+from jaxtune.config.env_names import PREFIX, entries_of
 from jaxtune.config.references import resolve
 from jaxtune.config.schema import EnvSpec
 from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import Range, Schedule, as_trained, as_written
-from jaxtune.core.errors import ConfigError, suggest, under
+from jaxtune.config.values import Range, Schedule, draw
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.core.parsing import as_declared, shown
-from jaxtune.envs.arguments import Argument, named_params, with_values
+from jaxtune.core.parsing import shown
+from jaxtune.engine.env_declarations import Written, plain_data, typed_declaration
+from jaxtune.engine.env_places import Found, Settable, params_of, settings_in
+from jaxtune.envs.arguments import arguments_of
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.constants import Hoisted
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.layers import dicts_of
+from jaxtune.envs.places import Place, Places, has_entries, laid_over
 from jaxtune.envs.protocol import Env
-from jaxtune.envs.registry import AnyEnv, constructor_arguments, make_env, unchecked_env
+from jaxtune.envs.registry import AnyEnv, make_env, unchecked_env
 from jaxtune.envs.spaces import Spaces
-from jaxtune.envs.varied import VariedEnv
+from jaxtune.envs.varied import VariedEnv, are_alike
 
-Part = Literal["kwargs", "params"]
-
-
-class Written(NamedTuple):
-    """The ``env.NAME`` entries of `hparams`, and those of each included trial."""
-
-    hparams: Config
-    include: Sequence[Config]
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for each in [self.hparams, *self.include] for name in each))
-
-    def forms_of(self, name: str) -> list[object]:
-        return [each[name] for each in [self.hparams, *self.include] if name in each]
-
-    def space_of(self, declared: Hyperparameter) -> SearchSpace:
-        name = declared.name
-        own = [{name: each[name]} if name in each else {} for each in [self.hparams, *self.include]]
-        return SearchSpace([declared], own[0], own[1:])
+_MOST_TRIED = 16  # values or structures, each of which is made and traced
+_IN_A_RANGE = (0.1, 0.37, 0.71)
 
 
 class EnvHparams:
@@ -56,60 +43,68 @@ class EnvHparams:
 
     def __init__(self, spec: EnvSpec, fixed: AnyEnv, written: Written) -> None:
         self._spec, self._fixed, self._written = spec, fixed, written
-        self._declared: dict[str, tuple[Part, Hyperparameter]] = {}
+        self._declared: dict[str, Hyperparameter] = {}
+        self._places = Places()
         self._made: dict[str, AnyEnv] = {}
         if not written.names:
             return
-        self._source = resolve(spec.id)
-        self._arguments = with_values(constructor_arguments(self._source), spec.kwargs)
-        self._params = {}
-        if isinstance(fixed, CheckedEnv):
-            self._params = named_params(getattr(fixed.original, "own_params", fixed.params[0]))
+        self._source, self._settable = resolve(spec.id), Settable(spec, fixed)
         self._unread: list[str] = []
-        for name in written.names:
-            self._declared[name.removeprefix(PREFIX)] = self._declare(name)
-        # Under another structure it might be read.
-        if self._unread and all(each.kind == "value" for each in self.declarations):
-            problem = "has no effect, as the environment's reset and step never use it. Remove it."
-            raise ConfigError(problem, ("hparams", self._unread[0]))
+        if isinstance(fixed, HostEnv):
+            fixed.factory = replace(fixed.factory, places=self._places)
+        for column in written.names:
+            self._declared[column.removeprefix(PREFIX)] = self._declare(column)
+        if isinstance(fixed, HostEnv):
+            fixed.make_with(fixed.factory)  # now that it has all the places
+        for name in self._unread:
+            if not self._is_read_in_a_structure(name):
+                problem = "has no effect, as the environment's reset and step never use it."
+                raise ConfigError(f"{problem} Remove it.", ("hparams", PREFIX + name))
 
     @property
     def declarations(self) -> list[Hyperparameter]:
-        return [declared for _, declared in self._declared.values()]
+        return list(self._declared.values())
 
     def env_for(self, structure: Config) -> AnyEnv:
         """What the members of one structure train on."""
         if not self._declared:
             return self._fixed
-        kwargs, params = (
-            {name: structure[d.name] for name, d in self._of(part, "structure").items()}
-            for part in ("kwargs", "params")
-        )
+        values = {name: structure[d.name] for name, d in self._of("structure").items()}
         if isinstance(self._fixed, HostEnv):
-            return self._fixed.with_arguments(kwargs, self._of("kwargs", "value"))
-        if (key := repr((kwargs, params))) not in self._made:
-            with _blaming("env", kwargs | params):
-                self._made[key] = self._compiled_env(kwargs, params)
+            return self._fixed.with_arguments(values, self._of("value"))
+        if (key := repr(values)) not in self._made:
+            with _blaming("env", values):
+                self._made[key] = self._compiled_env(values, self._of("value"))
         return self._made[key]
 
-    def _of(self, part: str, kind: str) -> dict[str, Hyperparameter]:
-        return {n: d for n, (its, d) in self._declared.items() if (its, d.kind) == (part, kind)}
+    def _of(self, kind: str) -> dict[str, Hyperparameter]:
+        return {name: each for name, each in self._declared.items() if each.kind == kind}
 
-    def _compiled_env(self, kwargs: Config, params: Config) -> CheckedEnv:
+    def _compiled_env(
+        self, values: Config, varied: Mapping[str, Hyperparameter], hoisted: Hoisted | None = None
+    ) -> CheckedEnv:
         env = self._fixed
-        if kwargs or params:
-            env = make_env(self._source, self._spec.kwargs | kwargs, self._spec.params | params)
+        if values:
+            env = make_env(self._source, *self._settings(values), teams=self._spec.teams)
             self._check_spaces(env.spaces, env.teams)
             if self._fixed.spaces.masked:
                 env.apply_masks()
         assert isinstance(env, CheckedEnv)
-        varied = self._of("kwargs", "value"), self._of("params", "value")
-        remake = partial(self._unchecked, params=params, kwargs=kwargs)
-        return VariedEnv(env, remake, *varied) if any(varied) else env
+        if not varied:
+            return env
+        return VariedEnv(env, partial(self._unchecked, values), varied, self._places, hoisted)
 
-    def _unchecked(self, changes: Mapping[str, object], kwargs: Config, params: Config) -> Env:
-        kwargs = {**self._spec.kwargs, **kwargs, **changes}
-        return unchecked_env(self._source, kwargs, self._spec.params | params)
+    def _settings(self, values: Mapping[str, object]) -> tuple[Config, Config]:
+        """The `kwargs` and `params` of the environment that has these values."""
+        spec, places, own = self._spec, self._places, None
+        kwargs = spec.kwargs | places.changes("kwargs", values)
+        if any(("params", places.place[name].argument) in places.fixed for name in values):
+            own = params_of(unchecked_env(self._source, kwargs, spec.params, spec.teams))
+        return kwargs, spec.params | places.changes("params", values, own)
+
+    def _unchecked(self, values: Config, more: Mapping[str, object] | None = None) -> Env:
+        settings = self._settings({**values, **(more or {})})
+        return unchecked_env(self._source, *settings, self._spec.teams)
 
     def _check_spaces(self, spaces: Spaces, teams: Mapping[str, int]) -> None:
         fixed = self._fixed
@@ -119,42 +114,59 @@ class EnvHparams:
                 f"which {fixed.spaces.told(fixed.teams)}. Run a sweep for each such value."
             )
 
-    def _declare(self, column: str) -> tuple[Part, Hyperparameter]:
+    def _declare(self, column: str) -> Hyperparameter:
         name = column.removeprefix(PREFIX)
         with under("hparams", column):
-            part = self._part_of(name)
-            argument = (self._arguments if part == "kwargs" else self._params)[name]
-            declared = _typed_declaration(column, argument, self._written)
+            found = self._settable.find(name)
+            declared = typed_declaration(column, found.entry, self._written)
         space = self._written.space_of(declared)
         values = space.reach(column)
         if column not in self._written.hparams:
             values = [x for x in values if x != declared.default] or values
         ends = [min(values), max(values)] if declared.is_number else values
+        if self._written.is_exact:
+            with under("hparams", column):
+                self._check_entries(name, values)
+        self._add_place(name, found, values)
         with under("hparams"):
             if isinstance(self._fixed, HostEnv):
-                self._try_on_host(self._fixed, name, ends, argument.value)
-                is_value = declared.type is not _plain_data
+                self._try_on_host(self._fixed, name, ends, found.entry.value)
+                is_value = declared.type is not plain_data
             else:
-                part, is_value = self._try_tracing(self._fixed, name, part, declared, ends)
+                is_value = self._can_be_traced(name, declared, ends, _spread_over(space, column))
             if not is_value:
                 _check_can_be_listed(space, column)
-        return part, declared if is_value else replace(declared, kind="structure")
+        return declared if is_value else replace(declared, kind="structure")
 
-    def _part_of(self, name: str) -> Part:
-        """The constructor comes first, as it may derive more from a value than that one param."""
-        if name in self._arguments and name not in self._spec.params:
-            return "kwargs"
-        if name in self._params:
-            return "params"
-        known = list(dict.fromkeys([*self._params, *self._arguments]))
-        if not known:
-            raise ConfigError(
-                "the environment has no named params and no constructor arguments. Name its class, "
-                "and give the fixed values of any **kwargs under env.kwargs."
-            )
-        guess, listed = suggest(name, known), f"Choose from {', '.join(known)}."
-        advice = guess if guess == listed else f"{guess} {listed}"
-        raise ConfigError(f"the environment has no such param or argument. {advice}")
+    def _check_entries(self, name: str, values: list[Any]) -> None:
+        """Dicts that are listed whole may have no entry that could not be set by its own name."""
+        for value in values:
+            for path, _ in entries_of({name: value}):
+                self._settable.find(".".join(map(str, path)))
+
+    def _add_place(self, name: str, found: Found, values: list[Any]) -> None:
+        """Note where it goes, and what keeps the other entries of a dict as they are."""
+        part, argument, keys = self._places.place[name] = found.place
+        if not self._written.is_exact:
+            return
+        if has_entries(found.whole) or type(found.whole) is tuple:
+            self._places.fixed.setdefault((part, argument), found.whole)
+        held = settings_in(self._settable.dicts, argument) if part == "kwargs" else {}
+        is_a_dict = keys or isinstance(values[0], dict)
+        if held and is_a_dict and not self._keeps_entries(held, argument, {name: values[0]}):
+            given = found.whole if isinstance(found.whole, Mapping) else {}
+            self._places.fixed[part, argument] = laid_over(held, given)
+
+    def _keeps_entries(self, held: dict[Any, Any], argument: str, values: Config) -> bool:
+        """Whether the environment fills in its own defaults for the entries that it lacks."""
+        try:
+            if not isinstance(self._fixed, HostEnv):
+                dicts = dicts_of(self._unchecked(values))
+            else:
+                dicts = self._fixed.dicts_with(values) if self._fixed.can_be_remade else {}
+        except ConfigError:
+            return False
+        return _has_keys_of(settings_in(dicts, argument), held)
 
     def _try_on_host(self, env: HostEnv, name: str, values: list[Any], fixed: object) -> None:
         for value in values if env.can_be_remade else ():
@@ -163,31 +175,107 @@ class EnvHparams:
         other = next((value for value in values[::-1] if repr(value) != repr(fixed)), values[-1])
         env.rival_arguments = {**env.rival_arguments, name: other}
 
-    def _try_tracing(
-        self, fixed: CheckedEnv, name: str, part: Part, declared: Hyperparameter, values: list[Any]
-    ) -> tuple[Part, bool]:
-        """Where the value goes, and whether it can be traced there."""
-        if not declared.is_number and (declared.type is not bool or part == "kwargs"):
-            return part, False
-        for value in values:
-            changes: dict[str, Config] = {"kwargs": {}, "params": {}, part: {name: value}}
+    def _can_be_traced(
+        self, name: str, declared: Hyperparameter, ends: list[Any], spread: list[Any]
+    ) -> bool:
+        place = self._places.place[name]
+        if place.part == "params" and self._written.is_exact:
+            self._check_nothing_follows_from(name, spread)
+        if not declared.is_number and (declared.type is not bool or place.part == "kwargs"):
+            return False
+        for value in ends:
             with _blaming(declared.name, value):
-                env = self._unchecked({}, **changes)
+                env = self._unchecked({name: value})
                 self._check_spaces(Spaces.of_env(env), getattr(env, "teams", None) or {})
-            if getattr(env, "max_steps", None) != fixed.max_steps:
-                return part, False
+            if getattr(env, "max_steps", None) != self._fixed.max_steps:
+                return False
+        if self._traces(name, declared):
+            return True
         # A constructor that calls float() on its argument may only be putting it into params.
-        is_param_too = part == "kwargs" and name in self._params and declared.type is float
-        remake = partial(self._unchecked, kwargs={}, params={})
-        places: list[Part] = [part, "params"] if is_param_too else [part]
-        for place in places:
-            own = {name: declared}
-            varied = (own, {}) if place == "kwargs" else ({}, own)
-            with suppress(ConfigError):  # as when it sets a shape, or Python branches on it
-                if not VariedEnv(fixed, remake, *varied, Hoisted()).reads_its_values():
-                    self._unread.append(declared.name)
-                return place, True
-        return part, False
+        is_param_too = place.part == "kwargs" and name in self._settable.known["params"]
+        if not is_param_too or declared.type is not float:
+            return False
+        spec = self._spec
+
+        def make(kwargs: Config, params: Config) -> Env:
+            return unchecked_env(
+                self._source, spec.kwargs | kwargs, spec.params | params, spec.teams
+            )
+
+        with suppress(ConfigError):
+            if not self._written.is_exact or _sets_only_its_param(make, name, spread):
+                self._places.place[name] = Place("params", name)
+                if self._traces(name, declared):
+                    return True
+        self._places.place[name] = place
+        return False
+
+    def _traces(self, name: str, declared: Hyperparameter) -> bool:
+        try:
+            if not self._is_read(name, declared, {}):
+                self._unread.append(name)
+        except ConfigError:  # as when it sets a shape, or Python branches on it
+            return False
+        return True
+
+    def _is_read(self, name: str, declared: Hyperparameter, structure: Config) -> bool:
+        env = self._compiled_env(structure, {name: declared}, Hoisted())
+        return isinstance(env, VariedEnv) and env.reads_its_values()
+
+    def _is_read_in_a_structure(self, name: str) -> bool:
+        """Whether a value that the fixed environment ignores may count in another that trains."""
+        options = {
+            other: _spread_over(self._written.space_of(declared), declared.name)
+            for other, declared in self._of("structure").items()
+        }
+        points = [*itertools.islice(itertools.product(*options.values()), _MOST_TRIED)]
+        if not options or len(points) == _MOST_TRIED or not self._written.is_exact:
+            return bool(options)
+        with suppress(ConfigError):  # which is told as that structure is planned
+            structures = (dict(zip(options, point, strict=True)) for point in points)
+            return any(self._is_read(name, self._declared[name], each) for each in structures)
+        return True
+
+    def _check_nothing_follows_from(self, name: str, values: list[Any]) -> None:
+        """Refuse the param of a ready-made environment whose class derives more from that value."""
+        assert isinstance(self._fixed, CheckedEnv)
+        kind = type(self._fixed.original)
+        if name in self._spec.params or name not in arguments_of(kind):
+            return
+        try:
+            is_alone = _sets_only_its_param(partial(unchecked_env, kind), name, values)
+        except ConfigError:  # its class needs arguments that only its maker knows
+            return
+        if not is_alone:
+            raise ConfigError(
+                f"{kind.__name__}'s constructor derives more from {name} than this param, and that "
+                "would not follow. Name the class as env, and not an object or a function that "
+                "lacks this argument.",
+                (PREFIX + name,),
+            )
+
+
+def _sets_only_its_param(
+    make: Callable[[Config, Config], Env], name: str, values: list[Any]
+) -> bool:
+    """Whether these values give the same environment as a constructor's argument and as a param."""
+    return all(are_alike(make({name: x}, {}), make({}, {name: x})) for x in values)
+
+
+def _spread_over(space: SearchSpace, name: str) -> list[Any]:
+    """Some of the values that `name` can take: all that are listed, if they are few."""
+    values, form = space.reach(name), space.forms[name]
+    if isinstance(form, Range):
+        values = [*dict.fromkeys(values + [draw(form, unit) for unit in _IN_A_RANGE])]
+    nths = np.linspace(0, len(values) - 1, min(len(values), _MOST_TRIED)).round()
+    return [values[int(nth)] for nth in nths]
+
+
+def _has_keys_of(one: object, other: Mapping[object, object]) -> bool:
+    return isinstance(one, Mapping) and all(
+        key in one and (not isinstance(item, Mapping) or _has_keys_of(one[key], item))
+        for key, item in other.items()
+    )
 
 
 @contextmanager
@@ -206,67 +294,7 @@ def _check_can_be_listed(space: SearchSpace, name: str) -> None:
     ):
         raise ConfigError(
             "each of its values needs a program of its own, as when it sets a shape or the time "
-            "limit, or Python branches on it. Give one value, a grid or a choice. To vary it "
-            "freely, use it only in jax.numpy's arithmetic.",
+            "limit, or goes through Python's if, math or NumPy. Give one value, a grid or a "
+            "choice. To vary it freely, use it only in jax.numpy's arithmetic.",
             (name,),
         )
-
-
-def _typed_declaration(name: str, argument: Argument, written: Written) -> Hyperparameter:
-    default = as_written(
-        np.asarray(argument.value) if _is_array(argument.value) else argument.value
-    )
-    if getattr(argument.value, "dtype", None) == np.float32 and isinstance(default, float):
-        default = as_trained(default)
-    values = [
-        as_declared(value, argument.annotation, default)
-        for form in written.forms_of(name)
-        for value in _values_in(form)
-    ]
-    if written.include:  # a trial that does not list it has the fixed value
-        values.append(_plain_data(default))
-    return Hyperparameter(name, "value", _type_of(values, default), default, "")
-
-
-def _is_array(value: object) -> bool:
-    return hasattr(value, "__array_namespace__")
-
-
-def _values_in(form: object) -> list[object]:
-    """Of a form that has not been checked yet."""
-    match form:
-        case {"choice": list(values)} | {"grid": list(values)}:
-            return values
-        case {"schedule": dict(points)}:
-            return list(points.values())
-        case {"low": low, "high": high, **rest}:
-            return [low, high, rest.get("step") or low]
-    return [form]
-
-
-def _type_of(values: list[object], default: object) -> Any:
-    kinds = set(map(type, values))
-    # Where one number or switch is expected, anything else is a mistyped form.
-    if kinds & {list, dict} and type(default) in (bool, int, float):
-        return type(default)
-    if kinds <= {int, float}:
-        return float if float in kinds or isinstance(default, float) else int
-    if kinds == {bool}:
-        return bool
-    words = tuple(dict.fromkeys(map(str, values)))
-    if kinds == {str} and len({word.strip().lower() for word in words}) == len(words):
-        return words
-    return _plain_data
-
-
-def _plain_data(value: object) -> object:
-    """`value`, if best.yaml could hold it."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            _plain_data(item)
-    elif not isinstance(value, str | int | float | None):
-        raise ConfigError(
-            f"{shown(value)} cannot be written to a file. Search numbers, words, or lists of "
-            "those, and look the object up in the constructor."
-        )
-    return value

@@ -1,13 +1,12 @@
 """The environments that an experiment trains and scores on, and who plays in them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import jax
 
-from jaxtune.config.env_names import PREFIX
 from jaxtune.config.references import (
     anchored,
     is_in_memory,
@@ -18,13 +17,15 @@ from jaxtune.config.references import (
 )
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run, Wrapper
 from jaxtune.config.space import Config
-from jaxtune.config.values import Choice, Grid, Range, Schedule, as_written
-from jaxtune.core.errors import ConfigError, Key, dotted, under, users_code, warn
+from jaxtune.core.errors import ConfigError, dotted, under, users_code, warn
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import shown, to_option, to_seconds
 from jaxtune.engine import machine
-from jaxtune.engine.env_hparams import EnvHparams, Written
+from jaxtune.engine.env_declarations import Written
+from jaxtune.engine.env_hparams import EnvHparams
+from jaxtune.engine.env_places import search_forms_in
 from jaxtune.engine.member import PlayedEnv, Scoring
+from jaxtune.envs import places
 from jaxtune.envs.arguments import arguments_of, typed
 from jaxtune.envs.checked import CheckedEnv, example_of
 from jaxtune.envs.host.factory import HostEnv, Wrapping
@@ -60,7 +61,8 @@ def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
     if other.id is not None:
         is_same = isinstance(other.id, str) and other.id == base.id
         return other.model_copy(update={"teams": other.teams or base.teams}) if is_same else other
-    changes = {"kwargs": base.kwargs | other.kwargs, "params": base.params | other.params}
+    pairs = {"kwargs": (base.kwargs, other.kwargs), "params": (base.params, other.params)}
+    changes = {part: places.laid_over(*pair) for part, pair in pairs.items()}
     wrappers = base.wrappers if other.wrappers is None else other.wrappers
     return other.model_copy(
         update={"id": base.id, "wrappers": wrappers, "teams": other.teams or base.teams, **changes}
@@ -84,30 +86,6 @@ def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
             if isinstance(listed := kwargs.get(name), list) and "tuple" in str(argument.annotation):
                 kwargs[name] = tuple(listed)
         return Wrapping(partial(resolve, wrapper.id), kwargs)
-
-
-def search_forms_in(spec: EnvSpec) -> list[str]:
-    """A warning for each argument that is written like a range, a choice, a grid or a schedule."""
-
-    def forms_in(value: object, key: Key) -> Iterator[Key]:
-        written = (
-            as_written(value) if isinstance(value, Range | Choice | Grid | Schedule) else value
-        )
-        if isinstance(written, dict):
-            names = {*map(str, written)}
-            is_range = {"low", "high"} <= names <= {"low", "high", "log", "step"}
-            if len(key) > 1 and (is_range or names in ({"grid"}, {"choice"}, {"schedule"})):
-                yield key
-                return
-            for name, item in written.items():
-                yield from forms_in(item, (*key, name))
-
-    return [
-        f"{dotted(key)} looks like a search, but reaches the environment as it is written. To "
-        f"search it, move it to hparams.env.{key[1]}."
-        for part in ("kwargs", "params")
-        for key in forms_in(getattr(spec, part), (part,))
-    ]
 
 
 Check = Callable[[AnyEnv, EnvSpec, bool], list[str]]
@@ -160,7 +138,7 @@ def set_up(
     names_teams = experiment.env.teams or experiment.train_teams or experiment.eval.opponent
     with under("env"):
         spec = located(experiment.env, folder)
-        tell(search_forms_in(spec), "env")  # first, as the constructor may choke on one
+        refuse(search_forms_in(spec), "env")  # first, as the constructor may choke on one
         env = scored_on = _fixed_env(spec, written)
     varied = EnvHparams(spec, env, written)
     with under("env"):
@@ -168,7 +146,7 @@ def set_up(
     if other:
         with under("eval", "env"):
             other = located(laid_over(spec, other), folder)
-            tell(search_forms_in(other), "eval", "env")
+            refuse(search_forms_in(other, trains=False), "eval", "env")
             scored_on = env_from(other)
             tell(check(scored_on, other, by_return), "eval", "env")
             check_suits(env.spaces, env.teams, scored_on)
@@ -214,9 +192,10 @@ def _fixed_env(spec: EnvSpec, written: Written) -> AnyEnv:
     try:
         return env_from(spec)
     except ConfigError as error:
-        names = (name.removeprefix(PREFIX) for name in written.names)
+        names = (part for name in written.names for part in name.split(".")[1:])
         if missing := [x for x in names if f"'{x}'" in error.problem and x not in spec.kwargs]:
-            mend = f"Scoring needs a fixed environment, so give {missing[0]} in env.kwargs too."
+            where = "the wrapper's kwargs" if "wrappers" in error.key else "env.kwargs"
+            mend = f"Scoring needs a fixed environment, so give {missing[0]} in {where} too."
             raise ConfigError(f"{error.problem}. {mend}", error.key) from None
         raise
 

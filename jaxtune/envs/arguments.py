@@ -25,7 +25,10 @@ def arguments_of(maker: Callable[..., object]) -> dict[str, Argument]:
     inner = maker.func if isinstance(maker, partial) else maker
     found: dict[str, Argument] = {}
     for each in [maker, *getattr(inner, "__mro__", ())[1:-1]]:
-        parameters = inspect.signature(each).parameters.values()
+        try:
+            parameters = inspect.signature(each).parameters.values()
+        except ValueError:  # a class that is written in C
+            break
         for x in parameters:
             if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY):
                 found.setdefault(x.name, Argument(x.annotation, x.default))
@@ -56,10 +59,10 @@ def typed(
     if not kwargs:
         return {}
     result = dict(kwargs)
-    for name, parameter in inspect.signature(maker).parameters.items():
+    for name, argument in arguments_of(maker).items():
         if name in result:
             with under(*key, name):
-                result[name] = as_declared(result[name], parameter.annotation, parameter.default)
+                result[name] = as_declared(result[name], *argument)
     return result
 
 

@@ -1,7 +1,7 @@
 """A JAX environment some of whose params and constructor arguments differ between members."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import jax
@@ -16,6 +16,7 @@ from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import CheckedEnv, call_with_params, example_of
 from jaxtune.envs.constants import LARGE, Hoisted
 from jaxtune.envs.gymnax_adapter import GymnaxEnv
+from jaxtune.envs.places import Places
 from jaxtune.envs.protocol import Env, Step
 
 Values = Mapping[str, PyTree]
@@ -24,27 +25,27 @@ Remake = Callable[[Values], Env]
 
 
 class VariedEnv(CheckedEnv):
-    """The `fixed` environment, with each member's own values of some `arguments` and `params`.
+    """The `fixed` environment, with each member's own values of the `declared` names.
 
-    Both map the environment's names to their declarations. It holds the very same arrays as the
-    fixed one, so that training and scoring share one copy on the devices. One that is only tried
-    out is given a `hoisted` of its own, and so adds nothing to those.
+    It holds the very same arrays as the fixed one, so that training and scoring share one copy on
+    the devices. One that is only tried out is given a `hoisted` of its own, and so adds nothing to
+    those.
     """
 
     def __init__(
         self,
         fixed: CheckedEnv,
         remake: Remake,
-        arguments: Mapping[str, Hyperparameter],
-        params: Mapping[str, Hyperparameter],
+        declared: Mapping[str, Hyperparameter],
+        places: Places,
         hoisted: Hoisted | None = None,
     ) -> None:
-        self._declared = {**arguments, **params}
+        self._declared = declared
         self._shapes = {
             name: jax.ShapeDtypeStruct((), declared.dtype)
             for name, declared in self._declared.items()
         }
-        env = _WithValues(fixed, remake, [*arguments], self._shapes)
+        env = _WithValues(fixed, remake, places, self._shapes)
         super().__init__(env, hoisted or fixed.hoisted)
         self.spaces = replace(self.spaces, masked=fixed.spaces.masked)
         self.params = (fixed.params[0], hoisted.arrays) if hoisted else fixed.params
@@ -68,17 +69,41 @@ class VariedEnv(CheckedEnv):
         return any(is_used[: len(self._shapes)])
 
 
+def are_alike(one: Env, other: Env) -> bool:
+    """Whether two environments compile to the same program, and give it the same params."""
+    (text, leaves), (other_text, other_leaves) = _as_compiled(one), _as_compiled(other)
+    pairs = zip(leaves, other_leaves, strict=False)
+    return text == other_text and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+
+
+def _as_compiled(original: Env) -> tuple[str, list[np.ndarray]]:
+    original = copy.copy(original)
+    # Python's floats and JAX's are traced with different types.
+    own = jax.tree.map(lambda x: np.asarray(jnp.asarray(x)), getattr(original, "params", None))
+    original.params = own
+    env = CheckedEnv(original)
+    if env.mask_source:
+        env.apply_masks()
+
+    def one_step(params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
+        return (started := env.start(key, params)), env.step(key, started, action, params)
+
+    key = jax.eval_shape(jax.random.key, 0)
+    action = example_of(env.spaces.action, *env.agent_axis)
+    lowered = jax.jit(one_step, keep_unused=True).lower(env.params, key, action)
+    return lowered.as_text(), jax.tree.leaves(env.params)
+
+
 class _WithValues(Env):
     """Its params are a pair: the environment's own, and the values that a member lays over them.
 
     Where a constructor's argument is among those, the constructor itself is traced.
     """
 
-    def __init__(
-        self, fixed: CheckedEnv, remake: Remake, arguments: Sequence[str], shapes: Values
-    ) -> None:
+    def __init__(self, fixed: CheckedEnv, remake: Remake, places: Places, shapes: Values) -> None:
         env = self._env = fixed.original
-        self._remake, self._arguments = remake, arguments
+        self._remake, self._places = remake, places
+        self._arguments = [name for name in shapes if places.place[name].part == "kwargs"]
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_steps, self.teams = fixed.max_steps, fixed.teams or None
         self._pays_the_dead, self.params = fixed.pays_the_dead, (fixed.params[0], shapes)
@@ -87,14 +112,14 @@ class _WithValues(Env):
     def _made(self, params: PyTree) -> tuple[PyTree, PyTree]:
         """The member's environment, and the params that it takes."""
         env, (own, values) = self._env, params
-        changes = {name: value for name, value in values.items() if name not in self._arguments}
         if self._arguments:
             with jax.ensure_compile_time_eval():  # so that its data stay plain arrays
                 env = self._remake({name: values[name] for name in self._arguments})
             own = _sharing(getattr(env, "params", None), self.params[0], own)
         if not isinstance(env, GymnaxEnv):
-            return env, changed(own, changes)
+            return env, changed(own, self._places.changes("params", values, own))
         env = copy.copy(env)
+        changes = self._places.changes("params", values, env.own_params)
         env.own_params = changed(env.own_params, changes)
         return env, None
 

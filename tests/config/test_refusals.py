@@ -44,7 +44,7 @@ def refusal(text, *arguments):
     ("gamma: {low: 0.99, high: 0.9}", "low (0.99) is above high (0.9). Swap them"),
     ("gamma: {low: 0.9, high: 1.1}", "hparams.gamma.high: must be at most 1"),
     ("gamma: {low: 0.9}", "needs both bounds"),
-    ("gamma: {min: 0.9, max: 1}", "Did you mean low?"),
+    ("gamma: {min: 0.9, max: 1}", "Here it is {low: 0.9, high: 1}"),
     ("gamma: {choice: []}", "hparams.gamma.choice: expected a list of at least one"),
     ("gamma: {grid: [0.9, 2]}", "hparams.gamma.grid.1: must be at most 1"),
     ("gamma: {grid: [0.9], low: 0}", "grid stands alone"),

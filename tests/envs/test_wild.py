@@ -15,7 +15,7 @@ import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.engine import machine
 from jaxtune.engine.env_checks import Masking, check_before_training
-from jaxtune.engine.environments import env_from, search_forms_in
+from jaxtune.engine.environments import env_from
 from jaxtune.results.outcome import outcome
 from jaxtune.results.page import page
 from tests import probes
@@ -164,12 +164,6 @@ def test_images_with_channels_first_are_transposed():
     assert kernels() == [(3, 3, 2, 16)]
     with pytest.raises(jt.ConfigError, match="at least 3×3"):
         kernels(image_layout="channels_last")
-
-
-def test_a_search_among_an_environments_arguments_gets_a_warning():
-    kwargs = {"bonus": {"grid": [0, 1]}, "low": 1, "deep": {"x": jt.Range(0, 1)}, "map": {"low": 0}}
-    found = search_forms_in(EnvSpec(id="x", kwargs=kwargs, params={"g": {"low": 1, "high": 2}}))
-    assert [text.split()[0] for text in found] == ["kwargs.bonus", "kwargs.deep.x", "params.g"]
 
 
 def test_the_dead_share_in_a_jaxmarl_teams_reward():

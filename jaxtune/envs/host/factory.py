@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,13 +17,15 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import size_text
 from jaxtune.envs.arguments import arguments_of
 from jaxtune.envs.host.copies import EnvSetup
-from jaxtune.envs.host.layers import innermost, layers_of, mask_method_of
+from jaxtune.envs.host.layers import dicts_of, innermost, layers_of, mask_method_of
 from jaxtune.envs.host.pettingzoo_copy import Seating, as_parallel, is_pettingzoo
 from jaxtune.envs.masks import names_like_a_mask
+from jaxtune.envs.places import Places
 from jaxtune.envs.roster import Roster, agents_of, seating
 from jaxtune.envs.spaces import Spaces
 
 _LARGE_BYTES = 10**7
+_MOST_SETTINGS = 1000  # in a dict; a larger one is data, which copies share
 
 
 def is_maker(source: object) -> bool:
@@ -74,13 +76,15 @@ class EnvFactory:
     kwargs: Mapping[str, object]
     wrappers: Sequence[Wrapping] = ()
     teams: Mapping[str, Sequence[object]] | None = None  # where the agents' names do not give them
+    places: Places = field(default_factory=Places)  # of the names that `make` takes
 
     @cached_property
     def _source(self) -> Any:
         return self.load()
 
     def make(self, changes: Mapping[str, object] | None = None) -> Any:
-        return self.wrapped(self._bare(changes))
+        changes = copy.deepcopy(dict(changes or {}))
+        return self.wrapped(self._bare(self.places.changes("kwargs", changes)), changes)
 
     def make_to_draw(self) -> Any:
         """A copy whose `render` gives images."""
@@ -93,27 +97,34 @@ class EnvFactory:
         with suppress(TypeError):  # PettingZoo's makers pass on whatever they are given
             if is_maker(maker) and getattr(env := self.make(mode), "render_mode", None):
                 return env
-        env = self._bare(None)
+        env = self._bare({})
         vars(innermost(env)).update(mode)
         return self.wrapped(env)
 
-    def wrapped(self, env: object) -> Any:
-        for load, kwargs in self.wrappers:
-            env = load()(env, **kwargs)
+    def wrapped(self, env: object, changes: Mapping[str, object] | None = None) -> Any:
+        for nth, (load, kwargs) in enumerate(self.wrappers):
+            own = self.places.changes(nth, changes or {})
+            env = load()(env, **with_own_tables({**kwargs, **own}))
         return as_parallel(env)
 
-    def _bare(self, changes: Mapping[str, object] | None) -> Any:
+    def _bare(self, changes: Mapping[str, object]) -> Any:
         """Copies share the arrays among `kwargs`, so large ones are held once in a process."""
         if is_maker(self._source):
-            return self._source(**with_own_tables(self.kwargs) | copy.deepcopy(dict(changes or {})))
+            return self._source(**with_own_tables({**self.kwargs, **changes}))
         shared = {id(x): x for x in _held_by(self._source) if _is_frozen(x)}
         shared |= {id(x): _own_table(x) for x in _held_by(self._source) if _is_table(x)}
         return copy.deepcopy(self._source, shared)
 
 
 def with_own_tables(kwargs: Mapping[str, object]) -> dict[str, object]:
-    """Environments often add columns to the table that they are given, or write to it."""
-    return {name: _own_table(x) if _is_table(x) else x for name, x in kwargs.items()}
+    """Environments often write to the table or the dict of settings that they are given."""
+
+    def own(value: object) -> object:
+        if type(value) is dict and len(value) <= _MOST_SETTINGS:
+            return with_own_tables(value)
+        return _own_table(value) if _is_table(value) else value
+
+    return {name: own(value) for name, value in kwargs.items()}
 
 
 def _is_table(value: object) -> bool:
@@ -146,6 +157,7 @@ class HostEnv:
         copy_bytes: about the memory that one more copy takes.
         process_bytes: if each copy has a process of its own, the memory that one takes.
         can_be_remade: whether a process can make it a second time.
+        dicts: its attributes that are dicts.
         rival_arguments: some that a member may have, which must not disturb other copies.
     """
 
@@ -172,7 +184,7 @@ class HostEnv:
         self._seating: Seating | None = None
         self.copy_bytes = 0
         self.max_steps = _time_limit(example)
-        self.factory = factory
+        self.dicts = dicts_of(example)
         self.is_gymnasiums_own = type(innermost(example)).__module__.startswith("gymnasium.envs.")
         self.has_mask_method = mask_method_of(example) is not None
         self.mask_like_names = names_like_a_mask(self.spaces, *layers_of(example))
@@ -183,8 +195,7 @@ class HostEnv:
         self.rival_arguments: Mapping[str, object] = {}
         self._fixed: Mapping[str, object] = {}
         self._varied: Mapping[str, Hyperparameter] = {}
-        with users_code("sending the environment to a worker process"):
-            self.pickled = cloudpickle.dumps(factory)
+        self.make_with(factory)
         if is_given:
             _warn_of_copied_arrays(example)
             return
@@ -201,9 +212,21 @@ class HostEnv:
             )
         _close(second)
 
+    def make_with(self, factory: EnvFactory) -> None:
+        self.factory = factory
+        with users_code("sending the environment to a worker process"):
+            self.pickled = cloudpickle.dumps(factory)
+
     def apply_masks(self) -> None:
         self.roster = self.roster and self.roster.with_masks()
         self.spaces = self.roster.common if self.roster else replace(self.spaces, masked=True)
+
+    def with_roster(self, roster: Roster) -> "HostEnv":
+        """With the same agents in the same seats, and other conversions of their spaces."""
+        env = copy.copy(self)
+        env.roster, env.spaces = roster, roster.common
+        env._seating = self._seating and self._seating._replace(roster=roster)
+        return env
 
     def seated(self, playing: Sequence[str], policies: str) -> "HostEnv":
         """As the policies of the teams `playing` see it. The first of those is scored."""
@@ -226,6 +249,14 @@ class HostEnv:
             env = copy.copy(self.factory).make(changes)
         roster = self.roster and Roster.of_env(env, self.factory.teams)
         found = (roster.common, roster.teams) if roster else (Spaces.of_env(env), {})
+        _close(env)
+        return found
+
+    def dicts_with(self, changes: Mapping[str, object]) -> dict[str, dict[Any, Any]]:
+        """The `dicts` of a copy that is made with other arguments."""
+        with users_code("making the environment"):
+            env = copy.copy(self.factory).make(changes)
+        found = dicts_of(env)
         _close(env)
         return found
 

@@ -1,6 +1,7 @@
 """Looking behind an environment's wrappers."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 
 def layers_of(env: object) -> Iterator[object]:
@@ -13,6 +14,12 @@ def layers_of(env: object) -> Iterator[object]:
 
 def innermost(env: object) -> object:
     return getattr(env, "unwrapped", env)
+
+
+def dicts_of(env: object) -> dict[str, dict[Any, Any]]:
+    """Its attributes that are dicts, among which it may keep its settings."""
+    attributes = getattr(innermost(env), "__dict__", {})
+    return {name: value for name, value in attributes.items() if isinstance(value, dict)}
 
 
 def mask_method_of(env: object) -> Callable[[], object] | None:

@@ -1,15 +1,25 @@
 """Gathering a run's hyperparameters, before they are parsed into a search space."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.config.schema import Experiment
 from jaxtune.config.space import Config, is_searched
 from jaxtune.core.errors import ConfigError, Key, under, warn
 from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.types import JsonObject
-from jaxtune.engine.env_hparams import Written
+from jaxtune.engine.env_declarations import Written
 from jaxtune.learners.protocol import Learner
 from jaxtune.run.prepare.first_agent import FirstAgent
 from jaxtune.run.prepare.manifest import newer_hparams
+
+
+class OfLearner(NamedTuple):
+    """The learner's entries of `hparams`, and those of each included trial."""
+
+    hparams: Config
+    include: Sequence[Config]
 
 
 def written_hparams(
@@ -17,7 +27,7 @@ def written_hparams(
     learner: type[Learner],
     stored: JsonObject | None,
     agent: FirstAgent | None,
-) -> tuple[Written, Written]:
+) -> tuple[OfLearner, Written]:
     """What is written for the learner, and what for the environment."""
     built_in = getattr(learner, "search_space", {}) if experiment.space else {}
     if experiment.space and not built_in:
@@ -38,7 +48,7 @@ def written_hparams(
         _over_defaults(listed, defaults, stored["experiment"]["include"][nth:] if stored else [])
         for nth, listed in enumerate(experiment.include)
     ]
-    return _split({**built_in, **given}, include, learner)
+    return _split({**built_in, **given}, include, learner, stored)
 
 
 def _over_defaults(listed: Config, defaults: Config, stored: list[JsonObject]) -> Config:
@@ -58,14 +68,16 @@ def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
 
 
 def _split(
-    hparams: Config, include: list[Config], learner: type[Learner]
-) -> tuple[Written, Written]:
+    hparams: Config, include: list[Config], learner: type[Learner], stored: JsonObject | None
+) -> tuple[OfLearner, Written]:
     declared, own, of_env = by_name(learner.hyperparameters), [], []
+    columns = stored["experiment"]["hparams"] if stored else {}
     keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(include)))]
     for key, given in zip(keys, [hparams, *include], strict=True):
         with under(*key):
-            flat = given if "env" in declared else flattened(given)
+            flat = given if "env" in declared else flattened(given, whole={*columns, *declared})
         names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
         of_env.append({name: flat[name] for name in names})
         own.append({name: form for name, form in flat.items() if name not in names})
-    return Written(own[0], own[1:]), Written(of_env[0], of_env[1:])
+    is_exact = not stored or stored.get("exact_env_hparams", False)
+    return OfLearner(own[0], own[1:]), Written(of_env[0], of_env[1:], is_exact)
