@@ -92,9 +92,12 @@ def take_turns(
         taken = jax.tree.map(lambda x: x[chosen], (state, inputs, left))
         *changed, made = turn(*taken)
         # A member with no work left only fills a lane, and is not written back.
-        places = jnp.where(left[chosen] > 0, chosen, group.width)
+        # The places stay unique, which spares a GPU's deterministic scatter a sort.
+        places = jnp.where(left[chosen] > 0, chosen, group.width + chosen)
         put = jax.tree.map(
-            lambda x, new: x.at[places].set(new, mode="drop"), [state, left], changed
+            lambda x, new: x.at[places].set(new, mode="drop", unique_indices=True),
+            [state, left],
+            changed,
         )
         return put[0], put[1], iterations.plus(made)
 

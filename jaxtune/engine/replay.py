@@ -43,11 +43,16 @@ def appended(rings: PyTree, places: Place, rows: PyTree, kept: jax.Array) -> tup
     added = counts.sum(axis=1)
     if kept.shape[1] > capacity:  # only the last may be written, or two would take one place
         kept &= before >= added[:, None] - capacity
-    at = jnp.where(kept, (start[:, None] + before) % capacity, capacity)
+    # Rows that are not kept get places of their own past the end, so that all places are unique.
+    # A GPU's deterministic scatter would otherwise sort them first.
+    nowhere = capacity + np.arange(kept.shape[1], dtype=np.int32)[:, None]
+    at = jnp.where(kept, (start[:, None] + before) % capacity, nowhere)
     index = places.ring[:, None, None], jnp.arange(kept.shape[2]), at
 
     def written(ring: jax.Array, new: jax.Array) -> jax.Array:
-        return ring.at[index].set(new, mode="drop", wrap_negative_indices=False)
+        return ring.at[index].set(
+            new, mode="drop", unique_indices=True, wrap_negative_indices=False
+        )
 
     cursor = Cursor((start + added) % capacity, jnp.minimum(filled + added, capacity))
     return jax.tree.map(written, rings, rows), cursor
