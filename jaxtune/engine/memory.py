@@ -15,6 +15,7 @@ from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
 from jaxtune.engine.host_episodes import rows_shape
 from jaxtune.engine.layout import Plan
 from jaxtune.engine.member import Workload, bytes_of
+from jaxtune.engine.ring_loading import slots_at_once
 from jaxtune.engine.steps import repeated_steps
 from jaxtune.envs.host.factory import HostEnv
 
@@ -94,7 +95,11 @@ class Footprint:
 
     def checkpoints(self, plan: Plan) -> int:
         """What saving and loading take on the host, with any processes of its environments."""
-        return plan.slots * (HOST_COPIES * self.state + self.processes)
+        return plan.slots * (HOST_COPIES * self.state + self.processes) + self._loading(plan)
+
+    def _loading(self, plan: Plan) -> int:
+        """The replay buffers that are on their way to a device at one time."""
+        return self.replay * slots_at_once(self.replay, plan.slots // plan.devices)
 
 
 def footprint_of(workload: Workload, clones: bool) -> Footprint:
@@ -217,7 +222,9 @@ def cannot_stay_together(needed: int, room: MemoryLimit) -> ConfigError:
 
 def too_large_to_save(needed: int, room: MemoryLimit, footprint: Footprint) -> ConfigError:
     what, setting = "saving the members that must train together", "net_arch"
-    if footprint.processes > HOST_COPIES * footprint.state:
+    if footprint.replay > needed // 2:
+        what, setting = "loading a member's replay buffer", "buffer_size"
+    elif footprint.processes > HOST_COPIES * footprint.state:
         what, setting = (
             "holding the environments of the members that train together",
             "n_envs",

@@ -1,7 +1,7 @@
 """The members that are on the devices: starting, training, evaluating, cloning and saving them."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
-from jaxtune.engine import counter, distributed, keys
+from jaxtune.engine import counter, distributed, keys, ring_loading
 from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.layout import update_cost
 from jaxtune.engine.member import Member, Tally
@@ -265,21 +265,18 @@ class Population:
         self._failures = {row: why for row, why in self._failures.items() if not which[row]}
         self.rollout.restart(self.slots.spread(which))
 
-    def load_rings(self, fill: Callable[[list[np.ndarray], np.ndarray], None]) -> None:
-        """Make the replay buffers a device at a time, so that the host never holds them all.
+    def load_rings(self, fill: ring_loading.Fill) -> None:
+        """Make the replay buffers a few members at a time, so that the host never holds them all.
 
-        `fill` is given one device's empty leaves, and the member in each of their rows, or -1.
+        `fill` is given some slots' empty leaves, and the member in each of their rows, or -1.
         """
         self.rings = None
         leaves, structure = jax.tree.flatten(self.program.workload.ring_shapes)
         members, sharding = self.slots.members_by_slot, self.program.by_member
-        shards: list[list[jax.Array]] = []
-        for device, index in sharding.addressable_devices_indices_map(members.shape).items():
-            own = members[index]
-            arrays = [np.zeros((len(own), *x.shape), x.dtype) for x in leaves]
-            fill(arrays, own)
-            arrays = [x.reshape(-1, *x.shape[2:]) for x in arrays]
-            shards.append(jax.block_until_ready(jax.device_put(arrays, device, may_alias=False)))
+        shards = [
+            ring_loading.loaded(leaves, members[index], fill, device)
+            for device, index in sharding.addressable_devices_indices_map(members.shape).items()
+        ]
         shapes = jax.tree.leaves(self.program.ring_shapes(len(members)))
         whole = [
             jax.make_array_from_single_device_arrays(x.shape, sharding, [*parts])

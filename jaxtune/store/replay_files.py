@@ -5,7 +5,9 @@ only as far as they are filled. Reading a policy never opens them.
 """
 
 import itertools
+import math
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +23,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.store.checkpoints import Damaged
 
 _BLOCK_BYTES = 32 * 2**20
+_LENGTHS_IN_HEADER = 26  # their offset in a zip entry's local header
 
 
 def write(
@@ -115,15 +118,44 @@ def read(folder: Path, leaves: list[np.ndarray], members: np.ndarray) -> None:
                 stored = archive["members"].tolist()
                 if not slot_of.keys() & stored:
                     continue
-                for name in (name for name in archive.files if name[0].isdecimal()):
-                    nth, first, row = map(int, name.split("-"))
-                    for member, rings in zip(stored[first:], archive[name], strict=False):
-                        if member in slot_of:
-                            leaves[nth][slot_of[member], :, :, row : row + rings.shape[2]] = rings
+                wanted = np.flatnonzero(np.isin(stored, list(slot_of)))
+                for nth, row, place, rings in _rings_of(path, archive.zip, wanted):
+                    leaves[nth][slot_of[stored[place]], :, :, row : row + rings.shape[2]] = rings
                 before = int(archive["capacity"])
                 for member, oldest in zip(stored, archive["oldest"], strict=True):
                     for leaf in leaves if member in slot_of else ():
                         _keep_in_order(leaf[slot_of[member]], oldest, before)
+
+
+def _rings_of(
+    path: Path, archive: zipfile.ZipFile, wanted: np.ndarray
+) -> Iterator[tuple[int, int, int, np.ndarray]]:
+    """The parts of the `wanted` slots of a file: their leaf, first row, slot and rows.
+
+    A block holds many slots, and the others' are skipped. Else loading a few slots at a time
+    would read the whole file again and again.
+    """
+    blocks = [
+        (*map(int, x.filename.removesuffix(".npy").split("-")), x.header_offset)
+        for x in archive.infolist()
+        if x.filename[0].isdecimal()
+    ]
+    firsts = np.array(sorted({(nth, first) for nth, first, *_ in blocks})).reshape(-1, 2)
+    needed = set()
+    for nth in np.unique(firsts[:, 0]).tolist():
+        own = firsts[firsts[:, 0] == nth, 1]
+        needed |= {(nth, x) for x in own[own.searchsorted(wanted, "right") - 1].tolist()}
+    with path.open("rb") as file:
+        for nth, first, row, offset in (block for block in blocks if block[:2] in needed):
+            # An entry is not compressed. Its header ends with the lengths of two further fields.
+            file.seek(offset + _LENGTHS_IN_HEADER)
+            file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
+            np.lib.format.read_magic(file)
+            (slots, *shape), _, dtype = np.lib.format.read_array_header_1_0(file)
+            start, size = file.tell(), math.prod(shape) * dtype.itemsize
+            for slot in wanted[(wanted >= first) & (wanted < first + slots)].tolist():
+                file.seek(start + (slot - first) * size)
+                yield nth, row, slot, np.frombuffer(file.read(size), dtype).reshape(shape)
 
 
 def _keep_in_order(rings: np.ndarray, oldest: np.ndarray, before: int) -> None:
