@@ -169,6 +169,20 @@ class Workload:
         return self.n_envs * self.policies.seats
 
     @property
+    def may_lack_rows(self) -> bool:
+        """Whether a replay buffer can be empty at an update, as its agents have yet to act."""
+        return bool(self.capacity and self.policies.shape)
+
+    @cached_property
+    def used_actions(self) -> np.ndarray | None:
+        """bool [policies, width, n]: the entries of a padded continuous action that are used."""
+        if not getattr(self.learner, "pads_actions", False):
+            return None
+        assert isinstance(self.env, HostEnv)
+        assert self.env.roster is not None
+        return np.tile(self.env.roster.used_actions[self.env.seats], (1, self.n_envs, 1))
+
+    @property
     def n_spans(self) -> int:
         # Rollouts of one length need no padding, so their spans can be longer, and fewer.
         samples = self.tile * (_TILES_PER_SHARED_SPAN if self.length_of_all else 1)
@@ -320,6 +334,8 @@ class Workload:
             jnp.broadcast_to(t == self.length(traced) - 1, policies.shape),
             *map(policies.deal, seen),
         )
+        if self.used_actions is not None:
+            transition = transition._replace(final_mask=jnp.asarray(self.used_actions))
 
         def observe(agent: PyTree, pending: Pending, transition: Transition) -> PyTree:
             return self.learner.observe(agent, hp, pending.memory, pending.note, transition)
@@ -430,6 +446,12 @@ class Workload:
         chex.assert_tree_shape_prefix(span, (self.span, self.width))
         rows = self.n_spans * self.span
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), span)
+
+    @property
+    def rows_per_step(self) -> int:
+        """The most that one step of one environment adds to a replay buffer."""
+        _, kept = jax.eval_shape(self.to_replay, self.traced, self.buffer_shapes.rollout)
+        return len(kept) // (self.n_spans * self.span)
 
     @cached_property
     def ring_shapes(self) -> PyTree:

@@ -154,6 +154,8 @@ class Trainer:
             )
 
         pieces = workload.learner.n_pieces(workload.hp(values))
+        if workload.may_lack_rows:
+            active &= cursor.filled.any(axis=-1)
         left, block = jnp.where(active, pieces, 0).astype(jnp.int32), plan.lanes(plan.learn_width)
         turn = Updater(workload, block, block != lanes, rings).learn
         state = lanes.map(workload.for_learning)(agent), update

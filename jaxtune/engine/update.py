@@ -43,7 +43,8 @@ class Updater:
         workload, block, (traced, buffers) = self.workload, self.block, inputs
         n_pieces = workload.learner.n_pieces(workload.hp(traced))
         is_same = is_static(n_pieces)
-        is_masked = block.on_accelerator or not is_same or state[1].finished is not None
+        may_rest = workload.may_lack_rows or state[1].finished is not None
+        is_masked = block.on_accelerator or not is_same or may_rest
 
         def is_live(nth: int | jax.Array, update: Update) -> jax.Array:
             return nth < left if update.finished is None else (nth < left) & ~update.finished

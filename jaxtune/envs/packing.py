@@ -1,4 +1,4 @@
-"""Observations in less room than float32 takes: images of bytes stay bytes.
+"""Observations in less room than float32 takes: bytes stay bytes.
 
 Worker processes import this, but not JAX.
 """
@@ -14,13 +14,13 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import Array, PyTree
-from jaxtune.envs.spaces import Joined, Pixels, Space, Spaces, dtype_of, flattened, parts_of
+from jaxtune.envs.spaces import Bytes, Joined, Pixels, Space, Spaces, dtype_of, flattened, parts_of
 
 
 class Split(NamedTuple):
     """Observations [..., *shape] as two flat arrays."""
 
-    floats: "Array | None"  # float32 [..., n], if any are not pixels
+    floats: "Array | None"  # float32 [..., n], if any are not bytes
     pixels: Array  # uint8 [..., m]
 
 
@@ -31,21 +31,28 @@ def columns_of(observed: Space) -> Iterator[tuple[Space, slice]]:
         yield part, slice(start, start := start + math.prod(part.shape))
 
 
-def n_pixels(observed: Space) -> int:
-    return sum(math.prod(x.shape) for x, _ in columns_of(observed) if isinstance(x, Pixels))
+def n_bytes(observed: Space) -> int:
+    return sum(math.prod(x.shape) for x, _ in columns_of(observed) if isinstance(x, Bytes))
+
+
+def has_bytes(observed: Space) -> bool:
+    return n_bytes(observed) > 0
 
 
 def has_pixels(observed: Space) -> bool:
-    return n_pixels(observed) > 0
+    return any(isinstance(part, Pixels) for part, _ in columns_of(observed))
 
 
 def split(observed: Space, flat: Array, xp: ModuleType) -> Split:
-    """From float32 [..., size]. Nothing is lost, as those pixels are bytes divided by 255."""
+    """From float32 [..., size]. Nothing is lost, as those parts were bytes to begin with."""
     floats: list[Array] = []
     pixels: list[Array] = []
     for part, place in columns_of(observed):
-        (pixels if isinstance(part, Pixels) else floats).append(flat[..., place])
-    as_bytes = xp.round(255 * xp.concatenate(pixels, axis=-1)).astype(np.uint8)
+        if isinstance(part, Bytes):
+            pixels.append(part.divisor * flat[..., place])
+        else:
+            floats.append(flat[..., place])
+    as_bytes = xp.round(xp.concatenate(pixels, axis=-1)).astype(np.uint8)
     return Split(xp.concatenate(floats, axis=-1) if floats else None, as_bytes)
 
 
@@ -54,8 +61,8 @@ def joined(observed: Space, parts: Split, xp: ModuleType) -> Any:
     (floats, pixels), columns = parts, []
     for part, place in columns_of(observed):
         size = place.stop - place.start
-        if isinstance(part, Pixels):
-            columns.append(pixels[..., :size].astype(np.float32) / 255)
+        if isinstance(part, Bytes):
+            columns.append(pixels[..., :size].astype(np.float32) / part.divisor)
             pixels = pixels[..., size:]
         elif floats is not None:
             columns.append(floats[..., :size])
@@ -67,28 +74,28 @@ def joined(observed: Space, parts: Split, xp: ModuleType) -> Any:
 class Words:
     """An observation and its mask on their way from a worker, as one row of four-byte words.
 
-    The floats come first. The other words hold the bytes of the pixels, and then of the mask.
+    The floats come first. The other words hold the observation's bytes, and then the mask's.
     """
 
     spaces: Spaces
 
     @cached_property
-    def n_pixels(self) -> int:
-        return n_pixels(self.spaces.observed)
+    def n_bytes(self) -> int:
+        return n_bytes(self.spaces.observed)
 
     @cached_property
     def n_floats(self) -> int:
-        return math.prod(self.spaces.observed.shape) - self.n_pixels
+        return math.prod(self.spaces.observed.shape) - self.n_bytes
 
     @cached_property
     def size(self) -> int:
         flags = self.spaces.mask_size if self.spaces.masked else 0
-        return self.n_floats + math.ceil((self.n_pixels + flags) / 4)
+        return self.n_floats + math.ceil((self.n_bytes + flags) / 4)
 
     @cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
         """Most observations need no encoding, and a cheap environment's step is worth no more."""
-        is_plain = self.spaces.observed is self.spaces.observation
+        is_plain = self.spaces.observed is self.spaces.observation and not self.n_bytes
         return self.spaces.observed.shape if is_plain else None
 
     def write(self, row: np.ndarray, obs: PyTree, is_seen: bool = True) -> None:
@@ -99,12 +106,12 @@ class Words:
             return
         if is_seen:
             spaces.check_integers(obs)
-        if not self.n_pixels:
+        if not self.n_bytes:
             row[: self.n_floats] = spaces.observe(obs).ravel()
             return
         floats, pixels = row, row[self.n_floats :].view(np.uint8)
         for name, space, part in parts_of(spaces.observation, obs):
-            if isinstance(space, Pixels) and np.shape(part) == space.shape:
+            if isinstance(space, Bytes) and np.shape(part) == space.shape:
                 flat = _as_bytes(name, np.asarray(part), is_seen).ravel()
                 pixels[: len(flat)], pixels = flat, pixels[len(flat) :]
             else:
@@ -112,7 +119,7 @@ class Words:
                 floats[: len(flat)], floats = flat, floats[len(flat) :]
 
     def mask_in(self, row: np.ndarray) -> np.ndarray:
-        return row[self.n_floats :].view(np.uint8)[self.n_pixels :][: self.spaces.mask_size]
+        return row[self.n_floats :].view(np.uint8)[self.n_bytes :][: self.spaces.mask_size]
 
     def write_mask(self, row: np.ndarray, mask: np.ndarray | None) -> None:
         """None is written as an empty one."""
@@ -122,10 +129,10 @@ class Words:
         """The observations and the masks in a JAX array [envs, size]."""
         xp, observed = rows.__array_namespace__(), self.spaces.observed
         flat, rest, mask = rows[:, : self.n_floats], rows[:, self.n_floats :], None
-        if self.n_pixels:
+        if self.n_bytes:
             flat = joined(observed, Split(flat, rest.view(np.uint8)), xp)
         if self.spaces.masked:
-            mask = rest.view(np.uint8)[:, self.n_pixels :][:, : self.spaces.mask_size] != 0
+            mask = rest.view(np.uint8)[:, self.n_bytes :][:, : self.spaces.mask_size] != 0
         return flat.reshape(len(rows), *observed.shape).astype(dtype_of(observed)), mask
 
 

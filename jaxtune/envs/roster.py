@@ -5,7 +5,7 @@ Worker processes import this, but not JAX.
 
 import json
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from types import ModuleType
@@ -20,6 +20,7 @@ from jaxtune.envs.spaces import (
     Discrete,
     Space,
     Spaces,
+    bounds_of,
     describe,
     flattened,
     leaves_of,
@@ -79,8 +80,22 @@ class Padded(Spaces):
             batch = chosen.shape[: chosen.ndim - len(self.common.action.shape)]
             flat = chosen.reshape(*batch, math.prod(self.common.action.shape))
             chosen = flat[..., : math.prod(own.shape)].reshape((*batch, *own.shape))
+            if self.rescaled:
+                common_low, scale = self._scale
+                chosen = (chosen - common_low) * scale + own.low
             chosen = chosen.clip(own.low, own.high)
         return super().act(chosen)
+
+    @cached_property
+    def _scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """In its own action's shape: the common lower bound, and its range over the common one."""
+        own, common = self.action, self.common.action
+        assert isinstance(own, Box)
+        low, high = (
+            np.broadcast_to(x, common.shape).ravel()[: math.prod(own.shape)].reshape(own.shape)
+            for x in bounds_of(common)
+        )
+        return low, np.asarray((own.high - own.low) / np.where(high > low, high - low, 1), "f4")
 
     def mask_for_learner(self, mask: Any, xp: ModuleType, batch: tuple[int, ...]) -> Any:
         if not self.common.masked and mask is None:
@@ -137,7 +152,10 @@ class Roster:
                 own.append(Spaces.of(env.observation_space(name), env.action_space(name)))
             except ConfigError as error:
                 raise ConfigError(f"for {name}, {error.problem}") from None
-        return cls(names, {team: len(its) for team, its in members.items()}, own)
+        roster = cls(names, {team: len(its) for team, its in members.items()}, own)
+        # The same array may be uint8 for one agent and not for another.
+        have_same_bytes = all(each.are_bytes == own[0].are_bytes for each in own)
+        return roster if have_same_bytes else roster.changed(lambda x: x.with_bytes(x.are_images))
 
     @cached_property
     def _have_same_observations(self) -> bool:
@@ -155,6 +173,12 @@ class Roster:
     def needs_masks(self) -> bool:
         """Whether some agents have fewer discrete actions than others."""
         return len({each.mask_size for each in self.own}) > 1
+
+    @cached_property
+    def used_actions(self) -> np.ndarray:
+        """bool [agents, n]: the entries of the common action, laid flat, that each agent takes."""
+        sizes = np.array([math.prod(each.action.shape) for each in self.own])
+        return np.arange(sizes.max()) < sizes[:, None]
 
     @cached_property
     def common(self) -> Spaces:
@@ -180,7 +204,11 @@ class Roster:
         ]
 
     def with_masks(self) -> "Roster":
-        return replace(self, own=[replace(each, masked=True) for each in self.own])
+        return self.changed(lambda each: replace(each, masked=True))
+
+    def changed(self, change: Callable[[Spaces], Spaces]) -> "Roster":
+        """With that change to every agent's spaces."""
+        return replace(self, own=[*map(change, self.own)])
 
     def number_of(self, agent: int | str) -> int:
         """A name comes first, as some environments name their agents by numbers."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,8 +56,16 @@ class Box:
     shape: tuple[int, ...]
 
 
-class Pixels(Box):
-    """An image of bytes, which are kept as bytes wherever there are many of them."""
+class Bytes(Box):
+    """An array of uint8, which stays bytes in buffers and between processes."""
+
+    divisor: ClassVar[int] = 1  # of each byte, as a learner sees it
+
+
+class Pixels(Bytes):
+    """An image of bytes, with an axis of channels."""
+
+    divisor = 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +81,8 @@ MASK_ENTRY = "action_mask"
 Space = Discrete | MultiDiscrete | MultiBinary | Box
 NestedSpace = Space | dict[Any, "NestedSpace"] | tuple["NestedSpace", ...]
 _OBSERVED = "Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
+_FEWEST_BYTES = 32  # fewer save too little to be worth keeping apart from the floats
+_WIDEST_RANGE = 1e8  # in a wider one, float32 cannot even tell neighbouring integers apart
 
 
 def _shape(written: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -98,10 +108,38 @@ def _converted(space: Any, name: str) -> NestedSpace:
         with np.errstate(over="ignore"):  # the largest float64 stands for no bound
             low, high = (np.asarray(bound, np.float32) for bound in (space.low, space.high))
         box = Box(low, high, _shape(space.shape))
-        is_bytes = "Pixels" in kinds or getattr(space, "dtype", None) == np.uint8
-        return Pixels(low, high, box.shape) if is_bytes and _is_image(box) else box
+        return _marked(box, isinstance(space, Bytes) or getattr(space, "dtype", None) == np.uint8)
     found = "missing" if space is None else f"a {type(space).__name__}"
     raise ConfigError(f"{name} is {found}, which is not supported. Use {_OBSERVED}.")
+
+
+def _marked(box: Box, is_bytes: bool) -> Box:
+    """As the kind of Box that says how its numbers are kept."""
+    if is_bytes and _is_image(box):
+        return Pixels(box.low, box.high, box.shape)
+    kind = Bytes if is_bytes and math.prod(box.shape) >= _FEWEST_BYTES else Box
+    return kind(box.low, box.high, box.shape)
+
+
+def _inside(box: Box, declared: Any) -> Box:
+    """The `box`, with any bound that float32 has rounded out of the `declared` space moved in."""
+    is_under = np.isfinite(box.low) & (box.low < np.float64(declared.low))
+    is_over = np.isfinite(box.high) & (box.high > np.float64(declared.high))
+    low = np.where(is_under, np.nextafter(box.low, box.high), box.low)
+    high = np.where(is_over, np.nextafter(box.high, low), box.high)
+    return Box(low, high, box.shape)
+
+
+def has_range(space: Box) -> np.ndarray:
+    """bool [*shape]: where the bounds can serve as a scale.
+
+    Elsewhere one is infinite, or stands in for that, as 1e10 or the largest float32 does.
+    """
+    low, high = (np.broadcast_to(np.float64(x), space.shape) for x in (space.low, space.high))
+    with np.errstate(invalid="ignore"):
+        width = high - low
+    # A range that lies far from zero, such as 1e9 to 2e9, is merely in small units.
+    return (width < _WIDEST_RANGE) | (width < 1000 * abs(np.clip(0, low, high)))
 
 
 def _dtypes_in(declared: Any, space: NestedSpace) -> Iterator[str | None]:
@@ -193,6 +231,13 @@ def _scaled(image: Box) -> Box:
     return type(image)(0, 1, image.shape)
 
 
+def _laid_flat(part: Space) -> Box:
+    """As a learner sees it among other parts."""
+    if isinstance(part, Box) and _is_image(part):
+        return _scaled(part)
+    return (Bytes if isinstance(part, Bytes) else Box)(-np.inf, np.inf, (width_of(part),))
+
+
 def _mapped(change: Callable[[Space], Space], space: NestedSpace) -> NestedSpace:
     if isinstance(space, dict):
         return {key: _mapped(change, part) for key, part in space.items()}
@@ -209,6 +254,7 @@ class Spaces:
     action_dtype: str | None = None  # of the environment's own space
     masked: bool = False  # the environment's action mask is applied
     observation_dtypes: Sequence[str | None] = ()  # of each part, where its space declares one
+    rescaled: bool = False  # where agents' bounds differ, actions are scaled to each's, not clipped
 
     @classmethod
     def of(cls, observation: object, action: object) -> "Spaces":
@@ -225,6 +271,8 @@ class Spaces:
         default = "f4" if isinstance(acted, Box) else "i8"
         dtype = np.dtype(getattr(action, "dtype", None) or default)
         rounds = isinstance(acted, Box) and dtype.kind in "iu"
+        if isinstance(acted, Box):
+            acted = _marked(acted, False) if dtype == np.float32 else _inside(acted, action)
         observed = _converted(observation, "observation_space")
         return cls(observed, acted, rounds, dtype.name, False, [*_dtypes_in(observation, observed)])
 
@@ -247,28 +295,28 @@ class Spaces:
             return Discrete(space.n)
         if isinstance(space, Box):
             return _scaled(space) if _is_image(space) else space
-        parts = tuple(
-            _scaled(x)
-            if isinstance(x, Box) and _is_image(x)
-            else Box(-np.inf, np.inf, (width_of(x),))
-            for x in leaves_of(space)
-        )
+        parts = tuple(map(_laid_flat, leaves_of(space)))
         return Joined(-np.inf, np.inf, (sum(map(width_of, parts)),), parts)
 
     @property
     def are_bytes(self) -> list[bool]:
-        """For each part of an observation, whether it is an image of bytes."""
-        return [isinstance(part, Pixels) for part in leaves_of(self.observation)]
+        """For each part of an observation, whether it is kept as bytes."""
+        return [isinstance(part, Bytes) for part in leaves_of(self.observation)]
 
     def with_bytes(self, are_bytes: Sequence[bool]) -> "Spaces":
-        """With each image marked by what the environment gives, whatever it has declared."""
+        """With each part marked by what the environment gives, whatever it has declared."""
         flags = iter(are_bytes)
 
         def marked(part: Space) -> Space:
-            kind = Pixels if next(flags) else Box
-            return kind(**vars(part)) if isinstance(part, Box) and _is_image(part) else part
+            is_bytes = next(flags)
+            return _marked(part, is_bytes) if isinstance(part, Box) else part
 
         return replace(self, observation=_mapped(marked, self.observation))
+
+    @property
+    def are_images(self) -> list[bool]:
+        """For each part of an observation, whether it is an image of bytes."""
+        return [isinstance(part, Pixels) for part in leaves_of(self.observation)]
 
     @cached_property
     def options(self) -> list[int]:
@@ -345,11 +393,15 @@ class Spaces:
                 (name, (part.shape, _is_image(part)) if isinstance(part, Box) else _as_data(part))
                 for name, part, _ in parts
             ]
-            action = spaces.action
-            limits = [np.broadcast_to(bound, action.shape).tolist() for bound in bounds_of(action)]
-            return observed, type(action), limits
+            return observed, type(spaces.action), spaces.action.shape
 
-        return layout(self) == layout(other)
+        def are_equal(ours: Any, theirs: Any) -> bool:
+            """Up to the direction in which float32 has rounded them."""
+            ours, theirs = np.float32(ours), np.float32(theirs)
+            return bool(np.all(np.nextafter(ours, theirs) == theirs))
+
+        bounds = bounds_of(self.action), bounds_of(other.action)
+        return layout(self) == layout(other) and all(map(are_equal, *bounds))
 
     def as_data(self) -> JsonObject:
         return {
@@ -360,13 +412,14 @@ class Spaces:
             "masked": self.masked,
             "observation_dtypes": list(self.observation_dtypes),
             "bytes": self.are_bytes,
+            "rescaled": self.rescaled,
         }
 
     @classmethod
     def from_data(cls, data: JsonObject) -> "Spaces":
         spaces = cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
         spaces = spaces.with_bytes(data["bytes"]) if data.get("bytes") else spaces
-        names = "rounds", "action_dtype", "masked", "observation_dtypes"
+        names = "rounds", "action_dtype", "masked", "observation_dtypes", "rescaled"
         return replace(spaces, **{name: data[name] for name in names if name in data})
 
 

@@ -58,6 +58,7 @@ class RolloutStep(NamedTuple):
     ended: jax.Array  # the episode or the rollout ends here
     final_obs: Stored  # normalised
     alive: jax.Array | None = None
+    used: jax.Array | None = None  # the entries of a padded action that the agent takes
 
 
 class Reviewed(NamedTuple):
@@ -164,11 +165,9 @@ class Acting(Observing):
         memory = select(done, self.initial_memory(self.n_envs), memory)
         memory = memory._replace(noise=noise and noise.moved_on(transition.last))
         ended, reward = done | transition.last, self._scaled(agent, hp, reward)
-        return (
-            agent,
-            memory,
-            RolloutStep(note, reward, terminated, ended, final_obs, transition.alive),
-        )
+        used = transition.final_mask if self.pads_actions else None
+        row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive, used)
+        return agent, memory, row
 
     def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
         zeros = jnp.zeros(self.n_envs, jnp.float32)
@@ -201,10 +200,18 @@ class Acting(Observing):
         advantage, carry = estimate(
             span.reward, value, span.ended, bootstrap, carry, hp["gamma"], hp["gae_lambda"]
         )
-        log_prob, _ = self.distribution.log_prob_and_entropy(
-            params.distribution, policy_step.outputs, policy_step.action
+        log_prob, _ = self._log_prob_and_entropy(
+            params, policy_step.outputs, policy_step.action, span.used
         )
         return Reviewed(log_prob, value, advantage), carry
+
+    def _log_prob_and_entropy(
+        self, params: Params, outputs: jax.Array, action: jax.Array, used: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        if used is None:
+            return self.distribution.log_prob_and_entropy(params.distribution, outputs, action)
+        assert isinstance(self.distribution, Gaussian), "only continuous actions are padded"
+        return self.distribution.log_prob_and_entropy(params.distribution, outputs, action, used)
 
     def _look(
         self,

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import chex
@@ -11,11 +12,14 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.arrays import ceil_div, choose, is_static, select
+from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, RolloutStep
+from jaxtune.learners.extra_loss import Samples, by_sample
 from jaxtune.learners.minibatches import Minibatches, Picked, Place, Size, gather
 from jaxtune.learners.moments import Moments
+from jaxtune.learners.networks import TOWERS
 from jaxtune.learners.optimising import clipping, learning_rate, norm_of
 from jaxtune.learners.protocol import Hparams, Update
 
@@ -31,7 +35,7 @@ class Sums(NamedTuple):
     """Sums over the samples of a minibatch."""
 
     gradient: PyTree  # in the form of the optimiser's moments
-    terms: jax.Array  # in the order of term_names
+    terms: jax.Array  # in the order of term_names, and then of extra_names
     n: jax.Array
 
 
@@ -51,17 +55,25 @@ class ActorCritic(Acting):
     """The base of PPO and A2C. A subclass gives the loss, the optimiser and the epochs' sizes."""
 
     term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
+    _diagnostics: tuple[str, ...] = ()  # those of `loss_terms` that are only logged
     _steps_by_layer = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
     ) -> None:
         super().__init__(observation_space, action_space, hparams)
-        self.loss_names = (*self.term_names, "grad_norm")
         self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
         self._largest_batch = int(self._minibatches(self.hparams).chunks_per_batch)
         tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
         self._tile = ceil_div(self._largest_batch, tiles_per_batch)
+
+    @cached_property
+    def loss_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return *self._all_terms, "grad_norm"
+
+    @property
+    def _all_terms(self) -> tuple[str, ...]:
+        return *self.term_names, *self.extra_names
 
     @abstractmethod
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]: ...
@@ -79,7 +91,10 @@ class ActorCritic(Acting):
         log_prob: jax.Array,
         value: jax.Array,
     ) -> dict[str, jax.Array]:
-        """``policy_loss``, ``value_loss`` and any further metrics, for each sample."""
+        """``policy_loss``, ``value_loss`` and the `_diagnostics`, for each sample.
+
+        Any other term belongs in `extra_loss`.
+        """
 
     def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
         """This update's values of the loss's hyperparameters, where they fall with the budget."""
@@ -131,7 +146,7 @@ class ActorCritic(Acting):
         self, agent: Agent, hp: Hparams, key: jax.Array, budget_left: jax.Array
     ) -> Update:
         rate, zero = learning_rate(hp, budget_left), jnp.float32(0)
-        terms = jnp.zeros(len(self.term_names), jnp.float32)
+        terms = jnp.zeros(len(self._all_terms), jnp.float32)
         seed = jax.random.bits(key, dtype=jnp.uint32)
         work = Work(seed, rate, zero, None, None, self.annealed(hp, budget_left))
         if self._most_chunks(hp) > self._tile:
@@ -188,7 +203,7 @@ class ActorCritic(Acting):
         return step(update, sums, is_due=place.tile_start + self._tile >= place.stop)
 
     def _named(self, terms: jax.Array) -> dict[str, jax.Array]:
-        return dict(zip(self.term_names, terms, strict=True))
+        return dict(zip(self._all_terms, terms, strict=True))
 
     def _minibatches(self, hp: Hparams) -> Minibatches:
         _, batch_size = self.epochs_and_batch_size(hp)
@@ -246,8 +261,8 @@ class ActorCritic(Acting):
         moments: Moments,
     ) -> Sums:
         acted = rollout.policy_step
-        columns = acted.obs, acted.action, acted.mask, rollout.ended
-        obs, action, mask, ended = gather(columns, picked.samples)
+        columns = acted.obs, acted.action, acted.mask, rollout.ended, rollout.used
+        obs, action, mask, ended, used = gather(columns, picked.samples)
         state = gather(acted.recurrent, picked.samples[0])
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
@@ -255,18 +270,48 @@ class ActorCritic(Acting):
 
         def summed_loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
             outputs, _ = self.forward(params, obs, state, ended)
-            log_prob, entropy = self.distribution.log_prob_and_entropy(
-                params.distribution, self.masked(outputs["pi"], mask), action
-            )
-            terms = self.loss_terms(hp, old, advantage, log_prob, outputs["vf"][..., 0])
+            policy = self.masked(outputs["pi"], mask)
+            log_prob, entropy = self._log_prob_and_entropy(params, policy, action, used)
+            value = outputs["vf"][..., 0]
+            terms = self.loss_terms(hp, old, advantage, log_prob, value)
+            self._check_are_trained_on(terms)
             loss = terms["policy_loss"] + hp["vf_coef"] * terms["value_loss"]
+            if self.extra_names:
+                columns = self.inputs.loaded(obs), action, policy, value, log_prob, advantage
+                batch = self._samples(*(jax.lax.collapse(x, 0, 2) for x in columns))
+                extra = by_sample(partial(self.extra_loss, hp), params, batch, picked.real.ravel())
+                extra = {name: term.reshape(loss.shape) for name, term in extra.items()}
+                loss, terms = loss + sum(extra.values()), terms | extra
             loss = jnp.where(picked.real, loss - hp["ent_coef"] * entropy, 0).sum()
             return loss, terms | {"entropy": entropy}
 
         gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
-        stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self.term_names])
+        stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self._all_terms])
         n = picked.real.sum(dtype=jnp.float32)
         return Sums(self._like_moments(gradient), stacked.sum(axis=(1, 2)), n)
+
+    def _check_are_trained_on(self, terms: dict[str, jax.Array]) -> None:
+        if others := sorted(terms.keys() - {"policy_loss", "value_loss", *self._diagnostics}):
+            raise ConfigError(
+                f"loss_terms gives {others[0]}, which would not be trained on. Return it from "
+                "extra_loss(self, hp, params, batch), and leave term_names alone."
+            )
+
+    def _samples(
+        self, obs: jax.Array, action: jax.Array, policy: jax.Array, *rest: jax.Array
+    ) -> Samples:
+        """With gSDE, the `policy`'s outputs go on with its last layer, which is left out."""
+        return Samples(obs, action, policy[:, : self.distribution.n_outputs], *rest)
+
+    def _example_samples(
+        self, agent: Agent, inputs: jax.Array, key: jax.Array
+    ) -> tuple[Params, Samples]:
+        params, state = agent.params, self.network.initial_state(len(inputs))
+        outputs, _ = self._one_step(params, inputs, state, TOWERS)
+        action = self.distribution.draw(params.distribution, outputs["pi"], key)
+        log_prob, _ = self._log_prob_and_entropy(params, outputs["pi"], action, None)
+        value, advantage = outputs["vf"][:, 0], jnp.linspace(-1, 2, len(inputs))
+        return params, self._samples(inputs, action, outputs["pi"], value, log_prob, advantage)
 
     def _step(
         self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: _Flag = True

@@ -116,11 +116,13 @@ class Gaussian:
         return outputs + jnp.exp(params) * jax.random.normal(key, outputs.shape, jnp.float32)
 
     def log_prob_and_entropy(
-        self, params: PyTree, outputs: jax.Array, action: jax.Array
+        self, params: PyTree, outputs: jax.Array, action: jax.Array, used: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        log_norm = (params + _HALF_LOG_TAU).sum()
-        log_prob = -0.5 * (((action - outputs) * jnp.exp(-params)) ** 2).sum(-1) - log_norm
-        return log_prob, jnp.broadcast_to(log_norm + 0.5 * self.n_outputs, log_prob.shape)
+        """Of the entries that are `used`, where actions are padded."""
+        log_norm = summed(params + _HALF_LOG_TAU, used)
+        log_prob = -0.5 * summed(((action - outputs) * jnp.exp(-params)) ** 2, used) - log_norm
+        n = self.n_outputs if used is None else used.sum(-1)
+        return log_prob, jnp.broadcast_to(log_norm + 0.5 * n, log_prob.shape)
 
     def for_env(self, action: jax.Array) -> jax.Array:
         """Shape and clip an action for the environment. The loss sees the unclipped one."""
@@ -162,11 +164,16 @@ class StateDependent(Gaussian):
         return means + (features[:, :, None] * noise * jnp.exp(params)).sum(axis=1)
 
     def log_prob_and_entropy(
-        self, params: PyTree, outputs: jax.Array, action: jax.Array
+        self, params: PyTree, outputs: jax.Array, action: jax.Array, used: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
         means, variances = self._means_and_variances(params, outputs)
-        entropy = (0.5 * jnp.log(variances) + _HALF_LOG_TAU + 0.5).sum(-1)
-        return normal_log_prob(action - means, variances), entropy
+        entropy = summed(0.5 * jnp.log(variances) + _HALF_LOG_TAU + 0.5, used)
+        return normal_log_prob(action - means, variances, used), entropy
+
+
+def summed(values: jax.Array, used: jax.Array | None) -> jax.Array:
+    """Over the last axis, which is an action's entries. Padding, where not `used`, is left out."""
+    return (values if used is None else jnp.where(used, values, 0)).sum(-1)
 
 
 def sde_variances(features: jax.Array, std: jax.Array) -> jax.Array:
@@ -179,8 +186,8 @@ def noise_matrices(seeds: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return jax.vmap(lambda key: jax.random.normal(key, shape, jnp.float32))(keys)
 
 
-def normal_log_prob(noise: jax.Array, variances: jax.Array) -> jax.Array:
-    return (-0.5 * (noise**2 / variances + jnp.log(variances)) - _HALF_LOG_TAU).sum(-1)
+def normal_log_prob(noise: jax.Array, variances: jax.Array, used: jax.Array | None) -> jax.Array:
+    return summed(-0.5 * (noise**2 / variances + jnp.log(variances)) - _HALF_LOG_TAU, used)
 
 
 def distribution_for(space: Space) -> Categorical | Categoricals | Gaussian:

@@ -1,6 +1,5 @@
 """Deep Q-learning (Mnih et al. 2015), as Stable-Baselines3 defines it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +11,10 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Discrete, Space, describe
+from jaxtune.learners.extra_loss import LossNames, Samples
 from jaxtune.learners.off_policy import (
     Agent,
+    MeanOf,
     Memory,
     OffPolicy,
     moved_towards,
@@ -67,7 +68,7 @@ class DQN(OffPolicy):
         "exploration_final_eps": {"low": 0.01, "high": 0.2, "log": True},
         "double_q": {"choice": [False, True]},
     }
-    loss_names = ("q_loss", "q_value", "epsilon", "grad_norm")
+    loss_names = LossNames(("q_loss", "q_value", "epsilon", "grad_norm"))
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
@@ -150,7 +151,7 @@ class DQN(OffPolicy):
         return super().observe(agent._replace(own=counts), hp, memory, note, transition)
 
     def _step(
-        self, agent: Agent, hp: Hparams, mean_of: Callable[..., PyTree], rate: jax.Array
+        self, agent: Agent, hp: Hparams, mean_of: MeanOf, rate: jax.Array
     ) -> tuple[Agent, list[jax.Array]]:
         weights, counts = agent.params["q"], agent.own
         target = moved_towards(agent.target, weights, counts.target_share)
@@ -168,11 +169,24 @@ class DQN(OffPolicy):
             error = optax.huber_loss(value, batch.reward + batch.discount * best)
             return error, [error, value]
 
-        gradient, means = mean_of(loss, weights)
+        gradient, means = mean_of(loss, "q")
         norm = norm_of(gradient)
         agent = agent._replace(target=target, own=counts._replace(target_share=jnp.float32(0)))
         agent = self._stepped(agent, "q", optax.tree.scale(clipping(hp, norm), gradient), rate)
         return agent, [*means, counts.epsilon, norm]
+
+    def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
+        values = self._values(networks["q"], batch.inputs)
+        action, value = batch.action[:, 0].astype(jnp.int32), self._of(values, batch.action)
+        return Samples(
+            batch.inputs, action, values, value, reward=batch.reward, next_obs=batch.next_inputs
+        )
+
+    def _example_samples(
+        self, agent: Agent, inputs: jax.Array, key: jax.Array
+    ) -> tuple[PyTree, Samples]:
+        action = jax.random.randint(key, (len(inputs), 1), 0, self._n_actions)
+        return agent.params, self._samples(agent.params, self._example_batch(inputs, action))
 
     def _of(self, values: jax.Array, action: jax.Array) -> jax.Array:
         """By a mask, as the gradient of a gather is a slow scatter."""

@@ -111,12 +111,19 @@ def _nature_cnn(inputs: Inputs) -> nn.Module:
     shapes = [part.shape for part, _ in columns_of(inputs.frame)]
     pairs = zip(shapes, inputs.channels_first, strict=True)
     grids = [x[1:] if is_first else x[:2] for x, is_first in pairs if len(x) == 3]
-    if not grids or min(map(min, grids)) < _SMALLEST_IMAGE:
-        raise ConfigError(
-            f"nature_cnn needs an image of at least {_SMALLEST_IMAGE}×{_SMALLEST_IMAGE} with an "
-            "axis of channels, which in a Dict has the bounds 0 and 255. These observations are "
-            f"{', '.join(map(str, shapes))}. Use cnn for a small grid, and otherwise mlp."
-        )
-    if isinstance(inputs.space, Joined):
+    are_large = all(min(grid) >= _SMALLEST_IMAGE for grid in grids)
+    if are_large and isinstance(inputs.space, Joined):  # which may have no image at all
         return ImagesAndVectors(inputs.space, tuple(inputs.channels_first))
-    return NatureCNN(inputs.channels_first[0])
+    if are_large and grids:
+        return NatureCNN(inputs.channels_first[0])
+    mend = "Use cnn for a small grid, and otherwise mlp."
+    if not grids and sum(size >= _SMALLEST_IMAGE for size in shapes[0]) >= 2:
+        mend = (
+            "Add a last axis of length 1, as GrayscaleObservation does with keep_dim=True."
+            if len(shapes[0]) == 2
+            else "Give single frames, and stack them with frame_stack."
+        )
+    raise ConfigError(
+        f"nature_cnn needs an image of at least {_SMALLEST_IMAGE}×{_SMALLEST_IMAGE} with one axis "
+        f"of channels, and these observations are {', '.join(map(str, shapes))}. {mend}"
+    )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.arrays import choose, is_static
-from jaxtune.envs.packing import Split, columns_of, has_pixels, joined, split
+from jaxtune.envs.packing import Split, columns_of, has_bytes, joined, split
 from jaxtune.envs.spaces import Box, Discrete, Joined, Space
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.protocol import Hparams
@@ -88,8 +88,8 @@ class Inputs:
         return jnp.concatenate(columns, axis=1).reshape(n, *self.space.shape)
 
     def stored(self, hp: Hparams, inputs: jax.Array) -> Stored:
-        """Inputs [E, ...] with their images as bytes, unless those may have been standardised."""
-        if has_pixels(self.space) and is_static(hp["norm_obs"]) and not hp["norm_obs"]:
+        """Inputs [E, ...] with their bytes as such, unless those may have been standardised."""
+        if has_bytes(self.space) and is_static(hp["norm_obs"]) and not hp["norm_obs"]:
             return split(self.space, inputs.reshape(len(inputs), -1), jnp)
         return inputs
 

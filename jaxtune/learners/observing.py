@@ -1,15 +1,23 @@
-"""What every built-in learner does with what it sees: normalisers, and stacked frames."""
+"""What all built-in learners share: their settings, normalisers, stacked frames and extra loss."""
 
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from jaxtune.core.arrays import choose
+from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import by_name, with_defaults
-from jaxtune.envs.spaces import Space
+from jaxtune.core.types import PyTree
+from jaxtune.envs.spaces import Space, dtype_of
+from jaxtune.learners.extra_loss import Samples, by_sample, check_are_means
 from jaxtune.learners.inputs import Inputs
 from jaxtune.learners.moments import Moments
 from jaxtune.learners.protocol import Hparams, Learner, Transition
+from jaxtune.learners.settings import VARIED, Settings
 
 # Named tuples with the fields that are used here.
 Agent = TypeVar("Agent", bound=Any)
@@ -27,16 +35,24 @@ class Observing(Learner):
 
     Attributes:
         config: the given hyperparameters over the defaults.
-        hparams: the value and loop ones among them, as the methods take `hp`.
+        hparams: the value and loop ones among them, as the methods take `hp`. In a sweep, both
+            have each loop's largest value, and refuse to give a value that varies.
     """
 
     on_accelerator = False
     fine_tunes = False  # it starts from a trained agent
+    # Some agents take fewer continuous actions than others. A transition's `final_mask` then marks
+    # the entries that each takes, and the rest count in no loss.
+    pads_actions = False
 
     def __init__(self, observation_space: Space, hparams: dict[str, Any]) -> None:
         declared = by_name(self.hyperparameters).values()
-        self.config = config = with_defaults(declared, hparams)
-        self.hparams = {d.name: d.encode(config[d.name]) for d in declared if d.kind != "structure"}
+        varied = {name for name, value in hparams.items() if value is VARIED}
+        config = with_defaults(declared, {n: x for n, x in hparams.items() if n not in varied})
+        encoded = {d.name: d.encode(config[d.name]) for d in declared if d.kind != "structure"}
+        self.config: Any = Settings(config, varied) if varied else config
+        self.hparams: Any = Settings(encoded, varied) if varied else encoded
+        self._example_hp = encoded
         ours = next(x for x in type(self).__mro__ if x.__module__.startswith("jaxtune."))
         theirs = {d.name for d in declared if d not in getattr(ours, "hyperparameters", declared)}
         self._features = {n: x for n, x in config.items() if n not in theirs & _NEWER_THAN_0_1}
@@ -50,6 +66,53 @@ class Observing(Learner):
         Each of those would make the host wait for the device.
         """
         self.on_accelerator = True
+
+    def extra_loss(self, hp: Hparams, params: PyTree, batch: Samples) -> Mapping[str, jax.Array]:
+        """Further terms of the loss, for a subclass to give. Each is trained on, and logged.
+
+        A term is a scalar: a mean over the `batch`, or a function of the weights `params` alone.
+        """
+        return {}
+
+    @cached_property
+    def extra_names(self) -> tuple[str, ...]:
+        """Those of the terms of `extra_loss`."""
+        if type(self).extra_loss is Observing.extra_loss:
+            return ()
+
+        def terms() -> Mapping[str, jax.Array]:
+            return by_sample(partial(self.extra_loss, self._some_hp), *self._extra_loss_example())
+
+        return tuple(jax.eval_shape(terms))
+
+    def check_extra_loss(self) -> None:
+        """Raise ConfigError for terms that could not be trained on or logged as they are meant."""
+        if not self.extra_names:
+            return
+        if taken := [name for name in self.extra_names if self.loss_names.count(name) != 1]:
+            problem = f"extra_loss gives {taken[0]}, which needs a column of its own."
+            raise ConfigError(f"{problem} Rename it, and leave loss_names and term_names alone.")
+        check_are_means(partial(self.extra_loss, self._some_hp), self._extra_loss_example)
+
+    @property
+    def _some_hp(self) -> Hparams:
+        """The defaults stand in for the values that vary."""
+        hp = self._example_hp | ({"total_steps": 1.0} if self.uses_replay else {})
+        return {name: jnp.float32(x) if isinstance(x, float) else x for name, x in hp.items()}
+
+    def _extra_loss_example(self) -> tuple[PyTree, Samples]:
+        """Arguments for `extra_loss`: a new agent's weights, and a few random samples."""
+        hp, space = self._some_hp, self.observation_space
+        obs = jnp.zeros((self.n_envs, *space.shape), dtype_of(space))
+        agent = self.init(jax.random.key(0), hp, obs)
+        inputs = jax.random.uniform(jax.random.key(1), (8, *self.inputs.space.shape))
+        return self._example_samples(agent, inputs, jax.random.key(2))
+
+    @abstractmethod
+    def _example_samples(
+        self, agent: Any, inputs: jax.Array, key: jax.Array
+    ) -> tuple[PyTree, Samples]:
+        """The `params` and the `batch` of `extra_loss`, for random actions at `inputs` [B, ...]."""
 
     def _no_moments(self) -> tuple[Moments, Moments]:
         """Of observations, and of returns."""

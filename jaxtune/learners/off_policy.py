@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -20,6 +21,7 @@ from jaxtune.learners.common_hyperparameters import (
     network_hyperparameters,
     rate_hyperparameters,
 )
+from jaxtune.learners.extra_loss import Samples, by_sample
 from jaxtune.learners.features import features_for, flat
 from jaxtune.learners.minibatches import Size, random_bits
 from jaxtune.learners.moments import Moments
@@ -124,6 +126,12 @@ Bits = Callable[..., jax.Array]
 Loss = Callable[[PyTree, Batch, Bits], tuple[jax.Array, PyTree]]
 """From weights to each sample's loss [B], and to any other values [B] to report."""
 
+MeanOf = Callable[[Loss, str], tuple[PyTree, PyTree]]
+"""`OffPolicy._mean_of` on one minibatch, for the weights of that name in the agent's `params`.
+
+The gradient includes that of any `extra_loss`.
+"""
+
 
 class OffPolicy(Observing):
     """The base of DQN and SAC. One piece of an update is one gradient step. See `Learner`."""
@@ -159,9 +167,18 @@ class OffPolicy(Observing):
 
     @abstractmethod
     def _step(
-        self, agent: Agent, hp: Hparams, mean_of: Callable[..., PyTree], rate: jax.Array
+        self, agent: Agent, hp: Hparams, mean_of: MeanOf, rate: jax.Array
     ) -> tuple[Agent, list[jax.Array]]:
-        """One gradient step, and its losses. `mean_of` is `_mean_of`, for this minibatch."""
+        """One gradient step, and its losses."""
+
+    @abstractmethod
+    def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
+        """The `batch` of `extra_loss`."""
+
+    @staticmethod
+    def _networks(agent: Agent) -> dict[str, PyTree]:
+        """The `params` of `extra_loss`."""
+        return agent.params
 
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
@@ -190,6 +207,8 @@ class OffPolicy(Observing):
         rows = self._transitions.rows(*note, memory.time, transition)  # type: ignore[call-arg]
         agent, memory = self._with_moments(agent, hp, memory, transition)
         done, noise = transition.terminated | transition.truncated, memory.noise
+        if transition.alive is not None:  # an agent's episode starts when it joins
+            done |= ~transition.alive
         memory = memory._replace(time=memory.time + 1)
         memory = select(done, self.initial_memory(self.n_envs), memory)
         return agent, memory._replace(noise=noise and noise.moved_on(transition.last)), rows
@@ -222,12 +241,30 @@ class OffPolicy(Observing):
         update: Update,
         piece: jax.Array,
     ) -> tuple[Agent, Update]:
-        def mean_of(function: Loss, params: PyTree) -> PyTree:
-            return self._mean_of(agent, hp, rollout, update.work.seed, piece, function, params)
+        on_minibatch = partial(self._mean_of, agent, hp, rollout, update.work.seed, piece)
 
-        agent, losses = self._step(agent, hp, mean_of, update.work.learning_rate)
-        means = update.losses + (jnp.stack(losses) - update.losses) / (piece + 1)
-        return agent, update._replace(losses=means)
+        def extra_loss(networks: PyTree, batch: Batch, bits: Bits) -> PyTree:
+            # Padding is drawn from the buffer like the rest, and the dead have no rows there.
+            terms = by_sample(
+                partial(self.extra_loss, hp), networks, self._samples(networks, batch)
+            )
+            return sum(terms.values()), [terms[name] for name in self.extra_names]
+
+        of_extra, extra = dict[str, PyTree](), list[jax.Array]()
+        if self.extra_names:
+            of_extra, extra = on_minibatch(extra_loss, self._networks(agent))
+
+        def mean_of(function: Loss, name: str) -> tuple[PyTree, PyTree]:
+            gradient, means = on_minibatch(function, agent.params[name])
+            return optax.tree.add(gradient, of_extra[name]) if of_extra else gradient, means
+
+        stepped, losses = self._step(agent, hp, mean_of, update.work.learning_rate)
+        means = update.losses + (jnp.stack([*losses, *extra]) - update.losses) / (piece + 1)
+        return stepped, update._replace(losses=means)
+
+    def _example_batch(self, inputs: jax.Array, action: jax.Array) -> Batch:
+        reward, no_mask = jnp.linspace(-1, 2, len(inputs)), jnp.zeros((len(inputs), 0), bool)
+        return Batch(inputs, action, reward, jnp.ones(len(inputs)), inputs[::-1], no_mask)
 
     def _mean_of(
         self,

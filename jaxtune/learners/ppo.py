@@ -55,7 +55,8 @@ class PPO(ActorCritic):
         "batch_size": {"choice": [128, 256]},
         "clip_range": {"low": 0.1, "high": 0.4},
     }
-    term_names = (*ActorCritic.term_names, "approx_kl", "clip_fraction")
+    _diagnostics = ("approx_kl", "clip_fraction")
+    term_names = (*ActorCritic.term_names, *_diagnostics)
 
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]:
         return hp["n_epochs"], hp["batch_size"]

@@ -1,7 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018), as Stable-Baselines3 defines it."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,24 +11,27 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.hyperparameters import NumberOrAuto
 from jaxtune.core.types import PyTree
-from jaxtune.envs.spaces import Box, Space, describe
+from jaxtune.envs.spaces import Box, Space, describe, has_range
 from jaxtune.learners.common_hyperparameters import SDE_HYPERPARAMETERS
-from jaxtune.learners.distributions import noise_matrices, normal_log_prob, sde_variances
+from jaxtune.learners.distributions import noise_matrices, normal_log_prob, sde_variances, summed
+from jaxtune.learners.extra_loss import LossNames, Samples
 from jaxtune.learners.minibatches import as_normal
 from jaxtune.learners.noise import Noise
 from jaxtune.learners.off_policy import (
     Agent,
     Bits,
+    MeanOf,
     Memory,
     OffPolicy,
     moved_towards,
     off_policy_hyperparameters,
 )
-from jaxtune.learners.protocol import Hparams
+from jaxtune.learners.protocol import Hparams, Transition
 from jaxtune.learners.transitions import Batch
 
 _SDE = ("use_sde", True)
 _NOW, _NEXT = 1, 2  # the purposes of a sample's random bits
+_UNUSED = 2.0  # in the replay buffer, as the padding of an action
 
 
 class SAC(OffPolicy):
@@ -65,15 +67,14 @@ class SAC(OffPolicy):
         "buffer_size": {"choice": [10_000, 50_000, 1_000_000]},
         "tau": {"low": 0.002, "high": 0.1, "log": True},
     }
-    loss_names = ("critic_loss", "actor_loss", "entropy", "entropy_weight")
+    loss_names = LossNames(("critic_loss", "actor_loss", "entropy", "entropy_weight"))
+    scales_actions = True
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
     ) -> None:
         """`tile` is for learners that cut an update into pieces of like size, as this does not."""
-        self.check_actions(action_space)
-        assert isinstance(action_space, Box)
-        self._space, self._n = action_space, math.prod(action_space.shape)
+        self._space, self._n = _bounded_box(action_space), math.prod(action_space.shape)
         super().__init__(observation_space, hparams, n_actions=self._n, n_flags=0)
         self._uses_sde: bool = self.config["use_sde"]
         # It gives the means, and then their log deviations, or with gSDE its last layer.
@@ -83,11 +84,8 @@ class SAC(OffPolicy):
 
     @staticmethod
     def check_actions(space: Space) -> None:
-        if not isinstance(space, Box):
-            problem = f"sac needs continuous actions, and these are {describe(space)}."
-            raise ConfigError(f"{problem} Use ppo, or for Discrete ones dqn.")
-        if not np.isfinite(np.subtract(space.high, space.low)).all():
-            raise ConfigError("sac needs actions with bounds. Give action_space finite ones.")
+        if not has_range(box := _bounded_box(space)).all():
+            raise _too_wide(box)
 
     def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, jax.Array]:
         actor_key, critic_key = jax.random.split(key)
@@ -111,16 +109,22 @@ class SAC(OffPolicy):
         return (means.clip(-2, 2), rest) if self._uses_sde else (means, rest.clip(-20, 2))
 
     def _drawn(
-        self, actor: PyTree, hp: Hparams, inputs: jax.Array, normal: jax.Array
+        self,
+        actor: PyTree,
+        hp: Hparams,
+        inputs: jax.Array,
+        normal: jax.Array,
+        used: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
         """Actions and their log probabilities, from standard normal noise.
 
-        That is [B, n], or as gSDE's matrices [B or 1, features, n].
+        That is [B, n], or as gSDE's matrices [B or 1, features, n]. Entries that are not `used`
+        are 0, and certain.
         """
         means, rest = self._outputs(actor, inputs)
         if not self._uses_sde:
             noise = jnp.exp(rest) * normal
-            log_prob = (-0.5 * normal**2 - rest - 0.5 * math.log(2 * math.pi)).sum(axis=1)
+            log_prob = summed(-0.5 * normal**2 - rest - 0.5 * math.log(2 * math.pi), used)
         else:
             log_std = actor["log_std"]
             slow = jnp.log1p(jnp.maximum(log_std, 0) + 1e-6) + 1
@@ -130,9 +134,10 @@ class SAC(OffPolicy):
                 noise = (rest[:, :, None] * normal * std).sum(axis=1)
             else:
                 noise = jnp.sqrt(variances) * normal
-            log_prob = normal_log_prob(noise, variances)
+            log_prob = normal_log_prob(noise, variances, used)
         action = jnp.tanh(means + noise)
-        return action, log_prob - jnp.log(1 - action**2 + 1e-6).sum(axis=1)
+        action = action if used is None else jnp.where(used, action, 0)
+        return action, log_prob - summed(jnp.log(1 - action**2 + 1e-6), used)
 
     def _for_env(self, action: jax.Array) -> jax.Array:
         low, high = self._space.low, self._space.high
@@ -163,6 +168,20 @@ class SAC(OffPolicy):
         action = jnp.where(is_random, bits / 2.0**31 - 1, self._drawn(actor, hp, inputs, normal)[0])
         return self._for_env(action), memory, (obs, action)
 
+    def observe(
+        self, agent: Agent, hp: Hparams, memory: Memory, note: PyTree, transition: Transition
+    ) -> tuple[Agent, Memory, PyTree]:
+        if self.pads_actions and transition.final_mask is not None:
+            note = note[0], jnp.where(transition.final_mask, note[1], _UNUSED)
+        return super().observe(agent, hp, memory, note, transition._replace(final_mask=None))
+
+    def _taken(self, batch: Batch) -> tuple[jax.Array, jax.Array | None]:
+        """Its actions [B, n] with 0 as their padding, and if they have any, the entries in use."""
+        if not self.pads_actions:
+            return batch.action, None
+        used = batch.action != _UNUSED
+        return jnp.where(used, batch.action, 0), used
+
     def _normal(self, actor: PyTree, bits: Bits, purpose: int) -> jax.Array:
         if not self._uses_sde:
             return as_normal(bits(purpose, self._n))
@@ -172,34 +191,75 @@ class SAC(OffPolicy):
     def _q(self, critic: PyTree, inputs: jax.Array, action: jax.Array) -> list[jax.Array]:
         return [q[:, 0] for q in self.critic.outputs(critic, inputs, action)]
 
+    @staticmethod
+    def _networks(agent: Agent) -> dict[str, PyTree]:
+        return {name: agent.params[name] for name in ("actor", "critic")}
+
+    def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
+        (action, _), (means, _) = self._taken(batch), self._outputs(networks["actor"], batch.inputs)
+        value = jnp.minimum(*self._q(networks["critic"], batch.inputs, action))
+        return Samples(
+            batch.inputs, action, means, value, reward=batch.reward, next_obs=batch.next_inputs
+        )
+
+    def _example_samples(
+        self, agent: Agent, inputs: jax.Array, key: jax.Array
+    ) -> tuple[PyTree, Samples]:
+        action = jax.random.uniform(key, (len(inputs), self._n), minval=-1)
+        networks = self._networks(agent)
+        return networks, self._samples(networks, self._example_batch(inputs, action))
+
     def _step(
-        self, agent: Agent, hp: Hparams, mean_of: Callable[..., PyTree], rate: jax.Array
+        self, agent: Agent, hp: Hparams, mean_of: MeanOf, rate: jax.Array
     ) -> tuple[Agent, list[jax.Array]]:
         actor, is_learnt = agent.params["actor"], hp["ent_coef"] < 0
         weight = jnp.where(is_learnt, jnp.exp(agent.params["weight"]), hp["ent_coef"])
 
         def critic_loss(critic: PyTree, batch: Batch, bits: Bits) -> PyTree:
-            normal = self._normal(actor, bits, _NEXT)
-            action, log_prob = self._drawn(actor, hp, batch.next_inputs, normal)
+            normal, (taken, used) = self._normal(actor, bits, _NEXT), self._taken(batch)
+            action, log_prob = self._drawn(actor, hp, batch.next_inputs, normal, used)
             later = jnp.minimum(*self._q(agent.target, batch.next_inputs, action))
             wanted = batch.reward + batch.discount * (later - weight * log_prob)
-            loss = sum((q - wanted) ** 2 for q in self._q(critic, batch.inputs, batch.action)) / 2
+            loss = sum((q - wanted) ** 2 for q in self._q(critic, batch.inputs, taken)) / 2
             return loss, loss
 
-        gradient, of_critic = mean_of(critic_loss, agent.params["critic"])
+        gradient, of_critic = mean_of(critic_loss, "critic")
         agent = self._stepped(agent, "critic", gradient, rate)
         critic = agent.params["critic"]
 
         def actor_loss(actor: PyTree, batch: Batch, bits: Bits) -> PyTree:
-            action, log_prob = self._drawn(actor, hp, batch.inputs, self._normal(actor, bits, _NOW))
+            normal, (_, used) = self._normal(actor, bits, _NOW), self._taken(batch)
+            action, log_prob = self._drawn(actor, hp, batch.inputs, normal, used)
             loss = weight * log_prob - jnp.minimum(*self._q(critic, batch.inputs, action))
-            return loss, (loss, -log_prob)
+            return loss, (loss, -log_prob, None if used is None else used.sum(axis=1))
 
-        gradient, (of_actor, entropy) = mean_of(actor_loss, actor)
+        gradient, (of_actor, entropy, n_used) = mean_of(actor_loss, "actor")
         agent = self._stepped(agent, "actor", gradient, rate)
-        aim = jnp.where(jnp.isinf(hp["target_entropy"]), -self._n, hp["target_entropy"])
+        n_actions = self._n if n_used is None else n_used
+        aim = jnp.where(jnp.isinf(hp["target_entropy"]), -n_actions, hp["target_entropy"])
         agent = self._stepped(agent, "weight", jnp.where(is_learnt, entropy - aim, 0), rate)
 
         target = moved_towards(agent.target, critic, jnp.where(agent.own == 0, hp["tau"], 0))
         since = jnp.where(agent.own + 1 >= hp["target_update_interval"], 0, agent.own + 1)
         return agent._replace(target=target, own=since), [of_critic, of_actor, entropy, weight]
+
+
+def _bounded_box(space: Space) -> Box:
+    if not isinstance(space, Box):
+        problem = f"sac needs continuous actions, and these are {describe(space)}."
+        raise ConfigError(f"{problem} Use ppo, or for Discrete ones dqn.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not np.isfinite(np.subtract(space.high, space.low)).all():
+            raise _too_wide(space)
+    return space
+
+
+def _too_wide(space: Box) -> ConfigError:
+    nth = has_range(space).argmin()
+    low, high = (np.broadcast_to(x, space.shape).flat[nth] for x in (space.low, space.high))
+    return ConfigError(
+        "sac needs actions with bounds, as it spreads them over their whole range, and "
+        f"{low:.3g} to {high:.3g} is too wide for that. Give action_space the bounds of the "
+        "actions that are of use, or use ppo. If all of that range is, let the environment take "
+        "-1 to 1 and scale it."
+    )

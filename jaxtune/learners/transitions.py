@@ -2,7 +2,7 @@
 
 Rows are raw, and hold single frames. Normalisers, stacks of frames and n-step returns are applied
 as a minibatch is drawn. A row has the observations before and after its step, unless they hold
-images. Those are kept once: a row has only the one after, and an episode's first has a row of its
+bytes. Those are kept once: a row has only the one after, and an episode's first has a row of its
 own.
 """
 
@@ -15,13 +15,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.core.types import PyTree
-from jaxtune.envs.packing import Split, has_pixels, joined, n_pixels, split
+from jaxtune.envs.packing import Split, has_bytes, joined, n_bytes, split
 from jaxtune.envs.spaces import Space, dtype_of
 from jaxtune.learners.inputs import Inputs
+from jaxtune.learners.minibatches import random_bits
 from jaxtune.learners.protocol import Transition
 from jaxtune.learners.replay import Replay, drawn
 
 _FIRST = -1  # as the time of a row that holds only an episode's first frame
+_REDRAWS = 4  # of a draw that hits such a row. At most half of all rows are such
 
 
 class Row(NamedTuple):
@@ -47,8 +49,8 @@ class Transitions:
         self, observed: Space, inputs: Inputs, n_actions: int, n_flags: int, n_steps: int
     ) -> None:
         self._observed, self._inputs, self._n_steps = observed, inputs, n_steps
-        self._once = has_pixels(observed)
-        floats = math.prod(observed.shape) - n_pixels(observed)
+        self._once = has_bytes(observed)
+        floats = math.prod(observed.shape) - n_bytes(observed)
         sizes = {"before": 0 if self._once else floats, "after": floats, "action": n_actions}
         sizes |= {"reward": 1, "terminated": 1, "time": 1, "mask": n_flags}
         ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=0))
@@ -90,6 +92,19 @@ class Transitions:
             flat = joined(self._observed, Split(flat, row.pixels), jnp)
         return flat.reshape(len(flat), *self._observed.shape).astype(dtype_of(self._observed))
 
+    def _drawn(
+        self, replay: Replay, bits: jax.Array, sizes: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The environment and the age of a step's row, for each random uint32 [B]."""
+        if not self._once:
+            return drawn(bits, sizes)
+        again = (random_bits(bits, jnp.uint32(0), nth, bits) for nth in range(_REDRAWS))
+        envs, ages = drawn(jnp.concatenate([bits, *again]), sizes)
+        is_first = self._field(replay.take(envs, ages), "time") == _FIRST
+        # If every draw hits a first frame, that stands for the step which follows it.
+        chosen = is_first.reshape(-1, len(bits)).argmin(axis=0) * len(bits) + jnp.arange(len(bits))
+        return envs[chosen], (ages - is_first)[chosen]
+
     def batch(
         self,
         replay: Replay,
@@ -102,9 +117,7 @@ class Transitions:
         n_frames = self._inputs.n_frames
         # The oldest rows serve only as the history of later ones.
         history = jnp.where(replay.is_full, n_frames - 1 + self._once, 0)
-        envs, ages = drawn(bits, jnp.maximum(replay.sizes - history, 0))
-        if self._once:  # a first frame stands for the step that follows it
-            ages -= self._field(replay.take(envs, ages), "time") == _FIRST
+        envs, ages = self._drawn(replay, bits, jnp.maximum(replay.sizes - history, 0))
         first = last = replay.take(envs, ages)
 
         reward, discount = scaled(self._field(first, "reward")), jnp.broadcast_to(gamma, len(bits))

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -27,11 +27,16 @@ from jaxtune.engine.layout import (
 from jaxtune.engine.member import PlayedEnv, Workload
 from jaxtune.engine.memory import Footprint, MemoryLimit, footprint_of
 from jaxtune.engine.policies import Policies
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.learners.observing import Observing
 from jaxtune.learners.protocol import Learner
+from jaxtune.learners.registry import LEARNERS
+from jaxtune.learners.settings import VARIED
+from jaxtune.run.prepare.conventions import Conventions
 from jaxtune.run.prepare.hardware import Hardware
 
 _PROBES = 256
+_OF_A_NEW_RUN = Conventions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,7 @@ class Cohort:
     footprint: Footprint
     plan: Plan
     first_device: int = 0
+    conventions: Conventions = _OF_A_NEW_RUN
 
     @property
     def devices(self) -> range:
@@ -104,13 +110,20 @@ class CohortPlanner:
         fine_tunes: bool,
         total_steps: int,
         space: SearchSpace,
+        conventions: Conventions = _OF_A_NEW_RUN,
     ) -> None:
+        self._conventions = conventions
         self._learner, self._envs, self._space = learner, envs, space
         self._hardware, self._fine_tunes = hardware, fine_tunes
         self._total_steps, self._uses_replay = total_steps, getattr(learner, "uses_replay", False)
         self._constants: Config = {}
         self._traced: dict[str, jax.ShapeDtypeStruct] = {}
         self._largest: Config = {}
+        # A user's subclass may read these from its `config`, where it must not find defaults.
+        self._values: Config = {}
+        is_subclass = isinstance(learner, type) and issubclass(learner, Observing)
+        is_told = is_subclass and learner not in LEARNERS.values()
+        told = by_name(learner.hyperparameters) if is_told else {}
         for name, declared in space.declared.items():
             if declared.kind == "structure":
                 continue
@@ -122,6 +135,8 @@ class CohortPlanner:
                 self._traced[name] = jax.ShapeDtypeStruct((), declared.dtype)
             if declared.kind == "loop":
                 self._largest[name] = max(reach, key=declared.encode)
+            elif name in told:
+                self._values[name] = reach[0] if len(reach) == 1 else VARIED
 
     def plan(self, structure: Config, size: int, fewest: int, clones: bool) -> Cohort:
         """A cohort of `size` members, of which `fewest` will be left at the end."""
@@ -131,11 +146,12 @@ class CohortPlanner:
                 name: self._resolved(name, x) for name, x in structure.items() if name in own
             }
             with self._blaming_users_code(settings):
-                workload = self._workload(env, settings | self._largest)
+                workload = self._workload(env, settings | self._largest | self._values)
                 footprint = footprint_of(workload, clones)
         plan = self._hardware.plan_for(workload, footprint, size, fewest)
-        sizes = self._largest | {"n_envs": workload.width, "tile": workload.tile}
-        return Cohort(structure, size, sizes, workload, footprint, plan)
+        shared = {name: value for name, value in self._values.items() if value is not VARIED}
+        sizes = shared | self._largest | {"n_envs": workload.width, "tile": workload.tile}
+        return Cohort(structure, size, sizes, workload, footprint, plan, 0, self._conventions)
 
     def _blaming_users_code(self, settings: Config) -> AbstractContextManager[None]:
         """Report errors as bad input, unless they are in jaxtune's own code."""
@@ -156,9 +172,13 @@ class CohortPlanner:
             problem = f"a rollout of {width * n_steps:,} samples is too long."
             raise ConfigError(f"{problem} Reduce {length} or n_envs.", (length,))
 
+        spaces = env.spaces
+        if not self._conventions.keeps_bytes:
+            spaces = spaces.with_bytes(spaces.are_images)
+
         def make(tile: int) -> Learner:
-            spaces = env.spaces.observed, env.spaces.chosen
-            return self._learner(*spaces, tile=tile, **settings | {"n_envs": width})
+            hparams = settings | {"n_envs": width}
+            return self._learner(spaces.observed, spaces.chosen, tile=tile, **hparams)
 
         probes = self._probes()
         observed = math.prod(env.spaces.observed.shape)
@@ -166,11 +186,15 @@ class CohortPlanner:
         learner = make(tile)
         if np.max(learner.n_pieces(probes | {length: n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
+        if isinstance(learner, Observing):
+            learner.check_extra_loss()
         on_accelerator = self._hardware.plan_name == VMAP
         if on_accelerator and isinstance(learner, Observing):
             learner.suit_accelerator()
         if self._fine_tunes and isinstance(learner, Observing):
             learner.fine_tunes = True
+        if isinstance(env, HostEnv) and env.roster and isinstance(learner, Observing):
+            learner.pads_actions = not env.roster.used_actions.all()
         traced, capacity, few_pieces = self._traced, 0, None
         if self._uses_replay:
             traced = traced | {"total_steps": jax.ShapeDtypeStruct((), np.float32)}
@@ -180,7 +204,7 @@ class CohortPlanner:
             few_pieces = (
                 few_pieces_of(learner, self._corners()) if isinstance(learner, Observing) else None
             )
-        return Workload(
+        workload = Workload(
             env,
             learner,
             n_envs,
@@ -195,6 +219,13 @@ class CohortPlanner:
             capacity,
             few_pieces,
         )
+        if not capacity:
+            return workload
+        # An episode's first frame may take a row too, and every step may start an episode.
+        most_rows = most_steps * workload.rows_per_step
+        if most_rows == most_steps:
+            return workload
+        return replace(workload, capacity=int(min(max(buffer_size // width, 1), most_rows)))
 
     def _corners(self) -> Config:
         """Every combination of the loop hyperparameters' bounds and listed values."""

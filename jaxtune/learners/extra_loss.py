@@ -1,0 +1,104 @@
+"""The terms that a subclass of a built-in learner adds to its loss, through `extra_loss`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import shown
+from jaxtune.core.types import PyTree
+
+Terms = dict[str, jax.Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Samples:
+    """The `batch` of `extra_loss`: B samples that living agents have given.
+
+    Gradients reach the weights through `outputs`, `value` and `log_prob`.
+
+    Attributes:
+        obs: float32 [B, ...], as the network takes it: one-hot, normalised and stacked.
+        action: int32 [B] of a Discrete space, and else [B, n]. SAC's run from -1 to 1.
+        outputs: [B, n], the policy's logits or means, or DQN's Q-values.
+        value: [B], the critic's estimate. Off policy, it is of the action that was taken.
+        log_prob, advantage: [B], of that action, under PPO and A2C.
+        reward, next_obs: [B] and [B, ...], under DQN and SAC. They span `n_steps` steps.
+    """
+
+    obs: jax.Array
+    action: jax.Array
+    outputs: jax.Array
+    value: jax.Array
+    log_prob: jax.Array | None = None
+    advantage: jax.Array | None = None
+    reward: jax.Array | None = None
+    next_obs: jax.Array | None = None
+
+    def __getitem__(self, name: str) -> jax.Array | None:
+        return vars(self)[name]
+
+
+ExtraLoss = Callable[[PyTree, Samples], Mapping[str, jax.Array]]
+"""From the weights and a batch to scalars."""
+
+
+class LossNames(tuple[str, ...]):
+    """A class's `loss_names`. An instance's go on with the names of its `extra_loss`."""
+
+    def __get__(self, learner: Any, owner: type) -> tuple[str, ...]:
+        return self if learner is None else (*self, *learner.extra_names)
+
+
+def _checked(terms: object) -> Terms:
+    if not isinstance(terms, Mapping) or not all(isinstance(name, str) for name in terms):
+        raise ConfigError(f"extra_loss must return {{name: scalar}}, got {shown(terms)}.")
+    for name, term in terms.items():
+        if shape := jnp.shape(term):
+            problem = f"extra_loss must give a scalar as {name}, and gives shape {shape}."
+            raise ConfigError(f"{problem} Take its mean.")
+    return {name: jnp.asarray(term, jnp.float32) for name, term in terms.items()}
+
+
+def by_sample(
+    extra_loss: ExtraLoss, params: PyTree, batch: Samples, real: jax.Array | None = None
+) -> Terms:
+    """Each term for each sample [B], of which the caller takes the mean over those that are `real`.
+
+    The user's function sees a batch of one. So its means are exact however a minibatch is cut
+    into tiles, and whichever of its samples are padding or dead agents'.
+    """
+    if real is not None:
+        # The function may be NaN at the others, and masking its result would not mend its gradient.
+        stand_ins = jnp.where(real, jnp.arange(len(real)), real.argmax())
+        params, batch = jax.tree.map(
+            lambda x: jnp.where(real.any(), x, jax.lax.stop_gradient(x)),
+            (params, jax.tree.map(lambda x: x[stand_ins], batch)),
+        )
+    ones = jax.tree.map(lambda x: x[:, None], batch)
+    return jax.vmap(lambda one: _checked(extra_loss(params, one)))(ones)
+
+
+def check_are_means(extra_loss: ExtraLoss, example: Callable[[], tuple[PyTree, Samples]]) -> None:
+    """Refuse a term that `by_sample` would get wrong, such as a sum or a variance over a batch."""
+
+    def both_ways() -> tuple[Terms, Terms]:
+        params, batch = example()
+        return _checked(extra_loss(params, batch)), by_sample(extra_loss, params, batch)
+
+    with jax.default_matmul_precision("highest"):
+        whole, each = jax.device_get(jax.jit(both_ways)())
+    for name, values in each.items():
+        if np.isfinite(values).all() and (
+            abs(whole[name] - values.mean()) > 0.01 * abs(values).max() + 1e-10
+        ):
+            raise ConfigError(
+                f"extra_loss's {name} is not a mean over the batch. A minibatch is worked through "
+                "in parts, so a sample's loss cannot depend on the others. Use mean() in place of "
+                "a sum, a maximum or a variance over the batch's first axis."
+            )

@@ -1,0 +1,76 @@
+"""Agents whose spaces or arrivals differ each learn as they would alone."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from jaxtune.envs.roster import Roster
+from jaxtune.envs.spaces import Spaces
+from jaxtune.learners.distributions import Gaussian, StateDependent
+from tests.envs.uneven_agents import Dials
+
+UNEVEN = "tests.envs.uneven_agents"
+QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
+
+
+def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_way():
+    clipped = Roster.of_env(Dials())
+    rescaled = clipped.changed(lambda spaces: replace(spaces, rescaled=True))
+    chosen = np.float32([1000, 0, 1500])
+    for roster, first in [(clipped, 0.1), (rescaled, 0.075)]:
+        own = Roster.from_data(roster.as_data(), roster.teams).spaces
+        assert own[0].act(chosen) == pytest.approx([first])
+        assert own[1].act(chosen).tolist() == chosen.tolist()
+
+
+@pytest.mark.parametrize("space", [gym.spaces.Box(-0.1, 0.1, (2,), np.float64), "integers"])
+def test_a_bound_that_float32_cannot_hold_is_not_overstepped(space):
+    space = gym.spaces.Box(0, 2**31 - 1, (2,), np.int32) if space == "integers" else space
+    spaces = Spaces.of(gym.spaces.Discrete(2), space)
+    assert space.contains(spaces.act_in_python(spaces.action.low))
+    assert space.contains(spaces.act_in_python(spaces.action.high))
+    assert spaces.suits(Spaces.of(jt.Discrete(2), jt.Box(space.low, space.high, (2,))))
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 3.4e38), (-3.4e38, 3.4e38), (-1e10, 1), (0, 2**31 - 1), (0, np.inf)]
+)
+def test_sac_refuses_a_stand_in_for_no_bound(low, high):
+    with pytest.raises(jt.ConfigError, match="spreads them over their whole range"):
+        jt.SAC.check_actions(jt.Box(np.float32([0, low]), np.float32([1, high]), (2,)))
+    jt.SAC.check_actions(jt.Box(np.float32([1e9, 0, 5]), np.float32([3e9, 1e6, 5]), (3,)))
+
+
+@pytest.mark.parametrize("features", [0, 2])
+def test_padding_counts_in_no_probability_or_entropy(features):
+    def found(n, *used):
+        space = jt.Box(-1, 1, (n,))
+        kind = StateDependent(space, features) if features else Gaussian(space)
+        outputs = jnp.concatenate([jnp.arange(n), jnp.ones(features)])
+        return kind.log_prob_and_entropy(kind.init(-0.5), outputs, jnp.full(n, 0.3), *used)
+
+    np.testing.assert_allclose(found(3, jnp.array([True, False, False])), found(1), rtol=1e-6)
+
+
+def test_ppo_leaves_the_noise_of_an_unused_action_as_it_was():
+    hparams = {"n_steps": 8, "n_epochs": 1, "net_arch": [], "ent_coef": 0.1}
+    keys = {"policies": "independent", "total_steps": 16, "hparams": hparams}
+    result = jt.tune(env=f"{UNEVEN}:Dials", **keys, **QUICKLY)
+    log_std = [result.policy(agent=n)._agent.params.distribution != 0 for n in range(2)]
+    assert np.array(log_std).tolist() == [[True, False, False], [True, True, True]]
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
+def test_a_policy_takes_no_step_before_its_agent_has_acted(algo):
+    env = {"id": f"{UNEVEN}:Latecomer", "kwargs": {"continuous": algo == "sac"}}
+    hparams = {"learning_starts": 0, "train_freq": 2, "net_arch": [], "batch_size": 2}
+    keys = {"policies": "independent", "total_steps": 24, "hparams": hparams}
+    result = jt.tune(env=env, algo=algo, **keys, **QUICKLY)
+    assert result.members["status"].tolist() == ["finished"]
+    optimisers = [result.policy(agent=n)._agent.optimiser for n in range(2)]
+    assert [jax.tree.leaves(x)[0] for x in optimisers] == [12, 2]  # Adam's counts of steps

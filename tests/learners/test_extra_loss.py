@@ -1,0 +1,122 @@
+"""A subclass's own terms of the loss, and the settings that it may read."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtune as jt
+from tests.learners import test_actor_critic as on_policy
+from tests.learners import test_off_policy as off_policy
+from tests.support import PROBES, flat, small, study_of, tune
+
+
+def with_extra(kind, terms):
+    return type("Mine", (kind,), {"extra_loss": lambda self, *arguments: terms(*arguments)})
+
+
+def squares(params):
+    return sum((x**2).sum() for x in jax.tree.leaves(params))
+
+
+@pytest.mark.parametrize(("kind", "one_step"), [(jt.PPO, {"n_epochs": 1}), (jt.A2C, {})])
+def test_a_term_trains_as_the_built_in_one_that_it_equals_whatever_the_tiles(kind, one_step):
+    def value_loss(hp, params, batch):
+        target = jax.lax.stop_gradient(batch.value) + batch["advantage"]
+        return {"again": 0.7 * ((target - batch.value) ** 2).mean()}
+
+    def learnt(kind, tile, **changes):
+        settings = on_policy.SETTINGS | one_step | {"normalize_advantage": False} | changes
+        learner = kind(on_policy.OBS, on_policy.CONTINUOUS, tile=tile, **settings)
+        _, after, *_, update = on_policy.play(learner, on_policy.fixed_batch())
+        return flat(after.params), dict(zip(learner.loss_names, update.losses, strict=True))
+
+    weights, losses = learnt(kind, 256)
+    own_weights, own_losses = learnt(with_extra(kind, value_loss), 5, vf_coef=0.0)
+    np.testing.assert_allclose(own_weights, weights, atol=1e-4)
+    assert own_losses["again"] == pytest.approx(0.7 * losses["value_loss"], rel=1e-4)
+    assert own_losses["grad_norm"] == pytest.approx(losses["grad_norm"], rel=1e-4)
+
+
+def test_dead_agents_count_in_no_term_even_where_it_is_nan_for_them():
+    def terms(hp, params, batch):
+        return {"seen": batch.obs.mean(), "log": (batch.value * jnp.log(batch.obs[:, 0])).mean()}
+
+    data = on_policy.fixed_batch()
+    alive = np.arange(33).reshape(11, 3) % 11 < 3  # some tiles have only the dead
+    data |= {"obs": abs(data["obs"]) * alive[..., None], "alive": alive, "next_alive": alive}
+    learner = with_extra(jt.A2C, terms)(on_policy.OBS, jt.Discrete(3), tile=4, **on_policy.SETTINGS)
+    _, after, *_, update = on_policy.play(learner, data)
+    assert np.isfinite(flat(after.params)).all()
+    seen = update.losses[learner.loss_names.index("seen")]
+    assert seen == pytest.approx(data["obs"][alive].mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "space"), [(jt.DQN, jt.Discrete(3)), (jt.SAC, jt.Box(0, 1, (2,)))]
+)
+def test_a_heavy_penalty_pulls_every_weight_of_an_off_policy_learner_to_zero(kind, space):
+    mine = with_extra(kind, lambda hp, params, batch: {"decay": 1e5 * squares(params)})
+    before, after, _ = off_policy.stepped(mine, space, is_traced=True)
+    for name in before.params.keys() - {"weight"}:
+        old, new = flat(before.params[name]), flat(after.params[name])
+        is_far = abs(old) > 0.1
+        np.testing.assert_allclose((abs(old) - abs(new))[is_far], 2 * 0.02, atol=2e-3)
+
+
+def test_a_sweep_logs_each_term_and_can_search_its_weight():
+    class Shy(jt.DQN):
+        hyperparameters = (*jt.DQN.hyperparameters, jt.Hyperparameter("w", "value", float, 0.0, ""))
+
+        def extra_loss(self, hp, params, batch):
+            return {"gamma_seen": self.config["gamma"], "pull": hp["w"] * (batch.value + 5).mean()}
+
+    hparams = {"w": jt.Grid([0, 100]), "gamma": 0.5, "learning_rate": 0.05, "learning_starts": 8}
+    keys = {"env": f"{PROBES}:Constant", "total_steps": 120, "validate": None, "quiet": True}
+    result = jt.tune(algo=Shy, hparams=hparams | {"net_arch": []}, **keys)
+    last = result.metrics.groupby("trial").last()
+    assert last["gamma_seen"].tolist() == [0.5, 0.5]
+    assert last["q_value"][0] > 0 > last["q_value"][1]
+    np.testing.assert_allclose(last["pull"], [0, 100] * (last["q_value"] + 5), rtol=1e-4)
+    assert result.policy()._learner.config["gamma"] == 0.5
+
+
+class Logged(jt.PPO):
+    term_names = (*jt.PPO.term_names, "l2")
+
+    def loss_terms(self, hp, old, advantage, log_prob, value):
+        return super().loss_terms(hp, old, advantage, log_prob, value) | {"l2": value**2}
+
+
+class Reading(jt.PPO):
+    def __init__(self, *spaces, **hparams):
+        super().__init__(*spaces, **hparams)
+        self.rate = self.config.get("learning_rate")
+
+
+@pytest.mark.parametrize(
+    ("algo", "message"),
+    [
+        (with_extra(jt.PPO, lambda hp, params, batch: {"x": batch.value}), "Take its mean"),
+        (with_extra(jt.PPO, lambda hp, params, batch: batch.value.mean()), "{name: scalar}"),
+        (with_extra(jt.PPO, lambda hp, params, batch: {"entropy": 0.0}), "column of its own"),
+        (with_extra(jt.PPO, lambda hp, params, batch: {"x": batch.value.var()}), "not a mean"),
+        (Logged, "l2, which would not be trained on. Return it from extra_loss"),
+        (Reading, r'Read hp\["learning_rate"\]'),
+    ],
+)
+def test_what_would_not_take_effect_is_refused(algo, message):
+    with pytest.raises(jt.ConfigError, match=message):
+        study_of(small(algo=algo))
+
+
+def test_a_subclass_reads_the_value_that_all_members_have():
+    (cohort,) = study_of(small({"learning_rate": 0.25}, algo=Reading, trials=1)).cohorts
+    assert cohort.workload.learner.rate == 0.25
+
+
+def test_a_recurrent_learner_has_an_extra_loss_on_an_accelerators_plan_too():
+    mine = with_extra(jt.PPO, lambda hp, params, batch: {"one": jnp.ones_like(batch.value).mean()})
+    hparams = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 3}
+    result = tune(hparams, algo=mine, trials=1, total_steps=32, run={"plan": "vmap", "devices": 1})
+    assert result.metrics["one"].iloc[-1] == pytest.approx(1)
