@@ -255,6 +255,8 @@ class Spaces:
     masked: bool = False  # the environment's action mask is applied
     observation_dtypes: Sequence[str | None] = ()  # of each part, where its space declares one
     rescaled: bool = False  # where agents' bounds differ, actions are scaled to each's, not clipped
+    mask_entry: str = MASK_ENTRY  # where a Dict observation holds the mask
+    mask_lists_actions: bool = False  # of two actions, [0, 1] then means both, not the second
 
     @classmethod
     def of(cls, observation: object, action: object) -> "Spaces":
@@ -333,12 +335,12 @@ class Spaces:
     @cached_property
     def mask_columns(self) -> slice | None:
         """Where the action mask is in what a learner observes, if a Dict observation holds it."""
-        space = self.observation
-        if not isinstance(space, dict) or not isinstance(space.get(MASK_ENTRY), Box | MultiBinary):
+        space, entry = self.observation, self.mask_entry
+        if not isinstance(space, dict) or not isinstance(space.get(entry), Box | MultiBinary):
             return None
-        before = list(space.values())[: list(space).index(MASK_ENTRY)]
+        before = list(space.values())[: list(space).index(entry)]
         start = sum(width_of(leaf) for part in before for leaf in leaves_of(part))
-        return slice(start, start + math.prod(space[MASK_ENTRY].shape))  # type: ignore[union-attr]
+        return slice(start, start + math.prod(space[entry].shape))  # type: ignore[union-attr]
 
     @cached_property
     def chosen(self) -> Space:
@@ -413,13 +415,14 @@ class Spaces:
             "observation_dtypes": list(self.observation_dtypes),
             "bytes": self.are_bytes,
             "rescaled": self.rescaled,
+            "mask_entry": self.mask_entry,
         }
 
     @classmethod
     def from_data(cls, data: JsonObject) -> "Spaces":
         spaces = cls.of(_from_data(data["observation_space"]), _from_data(data["action_space"]))
         spaces = spaces.with_bytes(data["bytes"]) if data.get("bytes") else spaces
-        names = "rounds", "action_dtype", "masked", "observation_dtypes", "rescaled"
+        names = "rounds", "action_dtype", "masked", "observation_dtypes", "rescaled", "mask_entry"
         return replace(spaces, **{name: data[name] for name in names if name in data})
 
 
