@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxtune.config.source import Source
+from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, warn
+from jaxtune.core.kept_code import keeping_code
 from jaxtune.engine.joining import Rendezvous
 from jaxtune.results.outcome import why_no_winner
 from jaxtune.results.result import Result
@@ -57,7 +59,9 @@ def tune(
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise ConfigError("expected a list of functions.", ("callbacks",))
     try:
-        result = Launch(source, folder, Rendezvous(), started).run(quiet, _call_again, callbacks)
+        with keeping_code(), watching_data():
+            launch = Launch(source, folder, Rendezvous(), started)
+            result = launch.run(quiet, _call_again, callbacks)
     except Interrupted as interrupt:
         if interrupt.signal_number == signal.SIGTERM:
             raise SystemExit(128 + signal.SIGTERM) from None

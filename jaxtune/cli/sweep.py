@@ -10,7 +10,9 @@ import typer
 from jaxtune.cli.common import FAILED, plain_messages, tell
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
+from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
 from jaxtune.results.outcome import outcome, sweep_command
 from jaxtune.store.folder import open_source
@@ -72,7 +74,8 @@ def sweep(
             for lines in launch.dry_run():
                 show(lines)
             return
-        result = launch.run(quiet, sweep_command)
+        with keeping_code(), watching_data():
+            result = launch.run(quiet, sweep_command)
         show(outcome(result))
     if result.best_agent is None:
         raise typer.Exit(FAILED)

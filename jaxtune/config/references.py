@@ -15,6 +15,7 @@ from typing import Any, TypeGuard, TypeVar
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, suggest, users_code
+from jaxtune.core.kept_code import source_at
 
 T = TypeVar("T")
 
@@ -82,7 +83,8 @@ def search_working_folder() -> None:
 
 def _import_file(path: Path) -> ModuleType:
     # Named by its contents, so that a file edited between two runs in a notebook is read again.
-    digest = hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    source = source_at(path)
+    digest = hashlib.sha256(bytes(path) + source).hexdigest()[:12]
     name = f"{path.stem}_{digest}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
@@ -91,7 +93,7 @@ def _import_file(path: Path) -> ModuleType:
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # for its imports of the files beside it
         try:
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

@@ -150,6 +150,9 @@ class Run(Section):
     env_timeout: _Duration = _key(
         "60s", "A Gymnasium environment that takes longer over a call has hung."
     )
+    accept_changes: Switch = _key(
+        False, "Resume although the task's code or data has changed. The results then say so."
+    )
 
 
 class Algorithm(Section):

@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from jaxtune.core.data_files import check_data
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, PolicyState, evaluation_shapes
 from jaxtune.engine.population import Evaluator, Failures, Population
@@ -114,6 +115,7 @@ class HostEvaluator(Evaluator):
                 lost[list(failed)] = False
                 episodes.begin(lost)
                 ready |= lost
+        check_data()
         found = episodes.returns, episodes.lengths.astype(np.int64), episodes.cut > 0, is_finite
         metric = episodes.metric if scoring.info_key else None
         return slots.by_member(EpisodeStats(*found, metric)), failures

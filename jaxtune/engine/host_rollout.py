@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from jaxtune.core.data_files import check_data
 from jaxtune.engine import host_steps
 from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, RolloutState
 from jaxtune.engine.member import Workload
@@ -73,6 +74,7 @@ class HostRollout(Rollout):
                     continue
             fresh = self._receive(population, update_by - time.perf_counter())
             t += fresh & (self._events == STEPPED)
+        check_data()
 
     def _act(self, population: Population) -> np.ndarray:
         """Record the steps that have been answered, and return everyone's next actions."""

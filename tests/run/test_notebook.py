@@ -86,8 +86,11 @@ def test_a_folder_that_is_reused_after_an_edit_says_so(capsys):
     assert "nothing to train" not in capsys.readouterr().err
     run(CELL)
     assert "nothing to train" in capsys.readouterr().err
-    with pytest.warns(jt.JaxtuneWarning, match="the code of Edited has changed"):
-        longer = run(CELL.replace("limit = 5", "limit = 6"), total_steps=192)
-    assert "Warning: the code of Edited has changed" in outcome(longer)
+    edited = CELL.replace("limit = 5", "limit = 6")
+    with pytest.raises(jt.ConfigError, match="Base has changed"):
+        run(edited)
+    with pytest.warns(jt.JaxtuneWarning, match="Base has changed"):
+        longer = run(edited, total_steps=192, run={"accept_changes": True})
+    assert "Warning: Base has changed" in outcome(longer)
     again = jt.tune("run/best.yaml", env=run_cell(CELL)["Edited"], quiet=True)
     assert again.best.hparams == longer.best.hparams

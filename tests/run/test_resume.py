@@ -167,18 +167,15 @@ def test_another_experiment_is_refused_with_the_difference(unbroken, kind, chang
     assert files_in(path) == before
 
 
-def test_an_environment_file_may_move_and_a_changed_one_gets_a_warning(unbroken):
+def test_an_environment_file_may_move_and_accepted_changes_must_fit_the_checkpoint(unbroken):
     shutil.copytree(unbroken("sweep").path, "run")
-    shutil.copy(PROBES, "probes.py")
-    jt.tune("run", env="probes.py:Drift", quiet=True)
     Path("probes.py").write_text(PROBES.read_text() + "# edited\n")
-    with pytest.warns(jt.JaxtuneWarning, match="probes.py has changed"):
-        jt.tune("run", env="probes.py:Drift", quiet=True)
+    jt.tune("run", env="probes.py:Drift", quiet=True)
 
     before = files_in("run")
     Path("probes.py").write_text(PROBES.read_text().replace('"noise":', '"wind":'))
     with pytest.warns(jt.JaxtuneWarning), pytest.raises(jt.ConfigError, match="the code now needs"):
-        jt.tune("run", env="probes.py:Drift", total_steps=320)
+        jt.tune("run", env="probes.py:Drift", total_steps=320, run={"accept_changes": True})
     assert files_in("run") == before
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
+from jaxtune.core.kept_code import keeping_code
 from jaxtune.envs.host.copies import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, Copies, EnvSetup, Request
 
 
@@ -28,7 +29,7 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def serve(socket: int, heartbeat_file: int, parent: int) -> None:
+def serve(socket: int, heartbeat_file: int, sources_file: int, parent: int) -> None:
     """Answer requests until the main process hangs up. A function is called with a heartbeat."""
     _die_with(parent)
     # Schedulers signal every process of a job, and the main one needs its workers in order to save.
@@ -43,7 +44,9 @@ def serve(socket: int, heartbeat_file: int, parent: int) -> None:
         heartbeat[CURRENT_COPY] = 0
         heartbeat[CALLS] += 1
 
-    with suppress(EOFError, ConnectionError):
+    with os.fdopen(sources_file, "rb") as opened:
+        sources = pickle.load(opened)
+    with keeping_code(sources), suppress(EOFError, ConnectionError):
         while True:
             match pickle.loads(connection.recv_bytes()):
                 case (number, EnvSetup() as setup):

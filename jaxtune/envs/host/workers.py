@@ -18,6 +18,7 @@ from multiprocessing.reduction import send_handle
 from typing import Any
 
 from jaxtune.core.errors import ConfigError, RunError
+from jaxtune.core.kept_code import kept_sources
 from jaxtune.envs.host.copies import (
     CALLS,
     CURRENT_COPY,
@@ -59,11 +60,13 @@ class Worker:
         self._opened: set[int] = set()
         self._unanswered = 0
         ours, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as heartbeat:
+        with theirs, tempfile.TemporaryFile() as heartbeat, tempfile.TemporaryFile() as sources:
+            pickle.dump(kept_sources(), sources)
+            sources.seek(0)
             heartbeat.truncate(HEARTBEAT_BYTES)
             self._heartbeat = memoryview(mmap.mmap(heartbeat.fileno(), HEARTBEAT_BYTES)).cast("q")
             self._heartbeat[CURRENT_COPY] = IDLE
-            files = theirs.fileno(), heartbeat.fileno()
+            files = theirs.fileno(), heartbeat.fileno(), sources.fileno()
             # With the script's own import path and arguments, which a module may read.
             as_here = sys.path, sys.argv, [*files, os.getpid()]
             self.process = subprocess.Popen(

@@ -40,12 +40,10 @@ from jaxtune.run.prepare.hardware import Hardware, hardware_for
 from jaxtune.run.prepare.manifest import (
     check_all_agree,
     check_resumes,
-    code_digests,
     manifest_of,
-    warn_of_changed_code,
-    with_stored_defaults,
 )
 from jaxtune.run.prepare.planning import plan_cohorts
+from jaxtune.run.prepare.resuming import Resuming
 from jaxtune.run.prepare.sizes import (
     ready_for_timing,
     warn_of_odd_sizes,
@@ -53,6 +51,7 @@ from jaxtune.run.prepare.sizes import (
     without_budget,
 )
 from jaxtune.run.prepare.study import BudgetNotes, Sizes, Study
+from jaxtune.run.prepare.task import Task
 from jaxtune.run.prepare.written_hparams import written_hparams
 from jaxtune.search import auto
 from jaxtune.search.checked_sampler import CheckedSampler
@@ -81,13 +80,17 @@ def prepare(
         with under("algo"):
             algo, learner = _learner_of(experiment.algo)
         experiment = _with_masking_on_top(experiment, learner)
-        if stored:
-            experiment = with_stored_defaults(experiment, stored["experiment"])
+        resuming = Resuming(experiment, stored)
+        experiment = resuming.with_stored_defaults(experiment)
         experiment, agent = _with_first_agent(experiment, learner, source.folder, stored, out)
         own, of_env = written_hparams(experiment, learner, stored, agent)
         space = SearchSpace(learner.hyperparameters, *own)
         if not of_env.names:  # too many are refused before an environment is made
             count_trials(experiment, space)
+
+        resuming.note_defaults(experiment, learner, agent)
+        task = Task(experiment, source.folder, learner, own, of_env)
+        resuming.compare(task)
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
@@ -96,6 +99,7 @@ def prepare(
             check_before_training, run=experiment.run, is_resumed=bool(stored), masking=masking
         )
         experiment, envs = set_up(experiment, source.folder, check, of_env, is_resumed=bool(stored))
+        task.begin(stored.get("task") if stored else None)
         space = SearchSpace(
             [*learner.hyperparameters, *envs.declarations],
             own.hparams | of_env.hparams,
@@ -121,7 +125,10 @@ def prepare(
         experiment = experiment.model_copy(update=filled)
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
         envs = envs._replace(warnings=envs.warnings + warnings)
-        plan = partial(_study, learner, space, envs, hardware, agent, earlier, stored, budget)
+        record = partial(resuming.record, task, agent)
+        plan = partial(
+            _study, learner, space, envs, hardware, agent, earlier, stored, budget, record
+        )
         if budget and not stored:
             can_be_wide = hardware.plan_name == VMAP and not envs.fixed.on_host
             return _to_be_timed(plan, ready_for_timing(experiment, space, can_be_wide), space)
@@ -139,19 +146,17 @@ def _study(
     earlier: list[EarlierRun],
     stored: JsonObject | None,
     budget: BudgetNotes | None,
+    record: Callable[[Experiment, JsonObject], JsonObject],
     experiment: Experiment,
 ) -> Study:
     """The part of preparing that depends on the number of trials."""
     trials = experiment.trials or 0
     experiment, sampler, scheduler = algorithms_of(experiment, space, earlier)
     written = as_data(experiment)
-    digests = code_digests(experiment, written)
-    if agent:
-        digests["the agent of init_from"] = agent.digest
-    warnings = envs.warnings
     if stored:
         check_resumes(written, space, scheduler, stored)
-        warnings = warnings + warn_of_changed_code(digests, stored)
+    digests = record(experiment, written)
+    warnings = envs.warnings + list(dict.fromkeys(digests["accepted"]))
 
     draws = first_draws(sampler, space, trials, stored)
     configs = with_stand_ins(draws, space, trials, experiment.seed)
@@ -207,6 +212,7 @@ def prepare_alike(
     if distributed.size() == 1:
         return study
     manifest = manifest_of(study, study.draws)
+    manifest["task"] = {**manifest["task"], "data": None}  # each machine may have logs of its own
     versions = {"jaxtune": VERSION, "jax": version("jax")}
     check_all_agree(distributed.all_gather({**manifest.pop("experiment"), **manifest, **versions}))
     room = study.hardware.room

@@ -2,25 +2,26 @@
 
 import hashlib
 import json
+import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from jaxtune.config.references import (
     digest_of,
     is_in_memory,
-    is_reference,
     name_in_memory,
     references_in,
     source_of,
     wherever_it_is,
 )
-from jaxtune.config.schema import Algorithm, Experiment
-from jaxtune.config.sections import Section
+from jaxtune.config.schema import Experiment
 from jaxtune.config.space import SearchSpace
 from jaxtune.config.unsaved_code import code_digest
 from jaxtune.config.writing import objects_in
-from jaxtune.core.errors import ConfigError, Key, dotted, warn
+from jaxtune.core.errors import ConfigError, Key, dotted
+from jaxtune.core.kept_code import source_at
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.run.prepare.draws import Draws, draws_as_data
@@ -32,14 +33,6 @@ _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
 _CODE_OF = "the code of "
 _ROUNDS_COMPARED = 1000
-# Their defaults follow from the file's name or from the run's size, which may have changed since.
-_KEPT = [
-    ("name",),
-    ("eval", "every"),
-    ("scheduler", "interval"),
-    ("scheduler", "min_steps"),
-    ("search", "wave"),
-]
 
 
 def manifest_of(study: Study, draws: Draws) -> JsonObject:
@@ -53,36 +46,8 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "budget": study.budget,
         "earlier": study.sampler.earlier,
         "exact_env_hparams": study.stored is None or study.stored.get("exact_env_hparams", False),
-        "files": study.digests,
+        **study.digests,
     }
-
-
-def with_stored_defaults(experiment: Experiment, before: JsonObject) -> Experiment:
-    """Give keys that are left to their defaults the values that the stored run had."""
-
-    def kept(section: Section, stored: JsonObject, key: str) -> Any:
-        is_given = key in section.model_fields_set and getattr(section, key) is not None
-        # Only a built-in scheduler has defaults of ours, and they suit no other.
-        is_other = type(section) is Algorithm and (
-            is_reference(stored["type"]) or str(section.type).strip().lower() != stored["type"]
-        )
-        if is_given or is_other or key not in stored:
-            return section
-        return section.model_copy(update={key: stored[key]})
-
-    if before["search"]["type"] == "auto" and "scheduler" not in experiment.model_fields_set:
-        chosen = (
-            before["scheduler"] if (before["scheduler"] or {}).get("type") == "halving" else None
-        )
-        experiment = experiment.model_copy(update={"scheduler": chosen and Algorithm(**chosen)})
-    newer = [key for key, before_it in migrate.NEW_KEYS.items() if before_it is not None]
-    for *sections, key in [*_KEPT, *newer]:
-        if not sections:
-            experiment = kept(experiment, before, key)
-        elif (section := getattr(experiment, sections[0])) and before[sections[0]]:
-            update = {sections[0]: kept(section, before[sections[0]], key)}
-            experiment = experiment.model_copy(update=update)
-    return experiment
 
 
 def newer_hparams(before: JsonObject, declared: Collection[str]) -> JsonObject:
@@ -128,6 +93,8 @@ def check_resumes(
         is_raised = key[0] in obstacle and new > old
         if key[0] in _FREE or (is_raised and not obstacle[str(key[0])]):
             continue
+        if _is_the_tasks(key, old, new, stored.get("task")):
+            continue
         reason = f" ({obstacle[str(key[0])]})" if is_raised else ""
         changes.append(f"  {dotted(key)}: {shown(old)} → {shown(new)}{reason}")
     rounds = stored["rounds"]
@@ -140,19 +107,21 @@ def check_resumes(
         )
 
 
-def warn_of_changed_code(digests: dict[str, str], stored: JsonObject) -> list[str]:
-    """Returns the warnings, for the run's summary."""
-    # The first release kept no digests of code in memory.
-    before = {name: x for name, x in digests.items() if name.startswith(_CODE_OF)} | stored["files"]
-    warnings = [
-        f"{name} has changed since this run began, so its results may be the old version's, or "
-        "mix both. To start anew, name another folder."
-        for name, digest in digests.items()
-        if before.get(name) != digest
-    ]
-    for text in warnings:
-        warn(text)
-    return warnings
+def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -> bool:
+    """Whether only an object's or a file's contents can tell if this difference is one."""
+    if task is None or key[0] not in ("env", "eval", "algo"):
+        return False
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
+    if is_in_memory(old) and is_in_memory(new):
+        return name_in_memory(old) == name_in_memory(new)
+    has_moved = Path(old).name == Path(new).name and not os.path.lexists(old)
+    return Path(old).is_absolute() and (dotted(key) in task["data"] or has_moved)
+
+
+def changed_files(digests: Mapping[str, str], stored: JsonObject) -> list[str]:
+    """By `code_digests`, which is all that can be compared in a folder that has kept no task."""
+    return [name for name, digest in digests.items() if stored["files"].get(name, digest) != digest]
 
 
 def _differences(old: object, new: object, key: Key = ()) -> Iterator[tuple[Key, Any, Any]]:
@@ -170,7 +139,7 @@ def code_digests(experiment: Experiment, written: JsonObject) -> dict[str, str]:
     digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
     for path in map(source_of, references_in(written)):
         if path and path.is_file():
-            digests[path.name].update(path.read_bytes())
+            digests[path.name].update(source_at(path))
     for reference, thing in objects_in(experiment).items():
         if is_in_memory(reference):
             digests[_CODE_OF + name_in_memory(reference)].update(code_digest(thing).encode())
