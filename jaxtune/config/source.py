@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jaxtune.config.env_names import entries_of
 from jaxtune.config.schema import OtherEnv
 from jaxtune.config.sections import parse_section
 from jaxtune.config.values import as_written
@@ -64,7 +65,8 @@ class Source:
                 changes = {(name, inner): item for inner, item in value.items()}
             if isinstance(of_env := changes.get(("hparams", "env")), Mapping) and of_env:
                 del changes["hparams", "env"]
-                changes |= {("hparams", "env", inner): item for inner, item in of_env.items()}
+                entries = entries_of(as_written(of_env))
+                changes |= {("hparams", "env", *path): item for path, item in entries}
             for key, change in changes.items():
                 # An environment's arguments reach it as they are, tuples and arrays included.
                 if key in _ENVIRONMENTS and isinstance(change, Mapping):

@@ -10,6 +10,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import BaseRepresenter
+from yaml import ScalarNode as OlderNode
+from yaml.resolver import Resolver
 
 from jaxtune.config.env_names import nested
 from jaxtune.config.references import in_memory_reference, reference_to
@@ -85,6 +87,7 @@ def yaml_text(data: Mapping[str, object], comments: Iterable[str] = ()) -> str:
         lambda representer, _: representer.represent_scalar("tag:yaml.org,2002:null", "null"),
     )
     yaml.representer.add_representer(float, _represent_float)
+    yaml.representer.add_representer(str, _represent_text)
     yaml.dump(_styled(data, depth=0), text)
     return text.getvalue()
 
@@ -93,6 +96,13 @@ def _represent_float(representer: BaseRepresenter, value: float) -> ScalarNode:
     """With a point, as in 1.0e-05. To PyYAML and other readers of YAML 1.1, 1e-05 is text."""
     text = re.sub(r"^(-?\d+)e", r"\1.0e", repr(value)).replace("inf", ".inf").replace("nan", ".nan")
     return representer.represent_scalar("tag:yaml.org,2002:float", text)
+
+
+def _represent_text(representer: BaseRepresenter, text: str) -> ScalarNode:
+    """In quotes wherever a reader of YAML 1.1 would take it for something else, as off or 9:30."""
+    tag = "tag:yaml.org,2002:str"
+    is_plain = Resolver().resolve(OlderNode, text, (True, False)) == tag and "?" not in text
+    return representer.represent_scalar(tag, text, style=None if is_plain else '"')
 
 
 def _styled(value: object, depth: int) -> object:

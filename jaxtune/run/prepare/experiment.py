@@ -26,14 +26,20 @@ from jaxtune.engine.layout import VMAP
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.engine.policies import Policies
-from jaxtune.envs.packing import has_pixels
+from jaxtune.envs.packing import has_bytes
 from jaxtune.envs.spaces import Box
 from jaxtune.gpu.cards import Card
 from jaxtune.learners.off_policy import OffPolicy
 from jaxtune.learners.protocol import Learner, takes_masks
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.run.prepare.cohorts import CohortPlanner
-from jaxtune.run.prepare.draws import count_trials, first_draws, with_stand_ins
+from jaxtune.run.prepare.conventions import Conventions
+from jaxtune.run.prepare.draws import (
+    count_trials,
+    first_draws,
+    with_stand_ins,
+    within_the_samplers_grid,
+)
 from jaxtune.run.prepare.earlier_runs import with_earlier_runs
 from jaxtune.run.prepare.first_agent import FirstAgent, first_agent
 from jaxtune.run.prepare.hardware import Hardware, hardware_for
@@ -123,6 +129,7 @@ def prepare(
             "eval": experiment.eval.model_copy(update={"every": every}),
         }
         experiment = experiment.model_copy(update=filled)
+        experiment = within_the_samplers_grid(experiment, space, stored, has_budget=bool(budget))
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
         envs = envs._replace(warnings=envs.warnings + warnings)
         record = partial(resuming.record, task, agent)
@@ -161,8 +168,15 @@ def _study(
     draws = first_draws(sampler, space, trials, stored)
     configs = with_stand_ins(draws, space, trials, experiment.seed)
     first_wave = configs[: len(space.included) + [*sampler.spec.wave_sizes, trials][0]]
+    conventions = Conventions.of(stored, agent.notes if agent else None)
     planner_for = partial(
-        CohortPlanner, learner, envs, hardware, agent is not None, experiment.total_steps
+        CohortPlanner,
+        learner,
+        envs,
+        hardware,
+        agent is not None,
+        experiment.total_steps,
+        conventions=conventions,
     )
     cohorts = plan_cohorts(
         planner_for, space, first_wave, experiment.seeds, sampler, scheduler, hardware
@@ -299,7 +313,7 @@ def _check_off_policy(
     if min(space.reach("learning_starts")) >= total_steps:
         problem = f"is not below total_steps ({total_steps:,}), so nothing would be learnt."
         raise ConfigError(f"{problem} Lower it.", ("hparams", "learning_starts"))
-    history = max(space.reach("frame_stack")) + has_pixels(env.spaces.observed)
+    history = max(space.reach("frame_stack")) + has_bytes(env.spaces.observed)
     seats = Policies.of(env.agent_axis).seats
     if min(space.reach("buffer_size")) < (least := history * seats * max(space.reach("n_envs"))):
         problem = f"must be at least {least:,}, to hold one transition of each environment."
