@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import chex
 import jax
@@ -30,6 +30,7 @@ PlayedEnv = CheckedEnv | Match | HostEnv
 Traced = Mapping[str, PyTree]
 """The hyperparameters that are arguments of the program, not constants in it."""
 
+_Env = TypeVar("_Env", bound=PlayedEnv)
 
 _FEW_COPIES, _MANY_COPIES, _SMALL_COPY = 4, 16, 200_000  # the last in bytes
 _TILES_PER_SHARED_SPAN = 2
@@ -95,6 +96,13 @@ class Scoring:
             return 1
         size = self.env.copy_bytes + bytes_of(rows_shape(self.env, 1))
         return min(self.episodes, _MANY_COPIES if size < _SMALL_COPY else _FEW_COPIES)
+
+
+def with_rescaled_actions(env: _Env) -> _Env | HostEnv:
+    """Each agent's action is then scaled to its own bounds. Only PettingZoo's can differ."""
+    if isinstance(env, HostEnv) and env.roster:
+        return env.with_roster(env.roster.rescaled())
+    return env
 
 
 def start_episodes(env: PlayedEnv, keys: jax.Array, params: PyTree) -> Episode:

@@ -206,6 +206,10 @@ class Roster:
     def with_masks(self) -> "Roster":
         return self.changed(lambda each: replace(each, masked=True))
 
+    def rescaled(self) -> "Roster":
+        """For a learner that spreads its actions over the whole of the common range."""
+        return self.changed(lambda each: replace(each, rescaled=True))
+
     def changed(self, change: Callable[[Spaces], Spaces]) -> "Roster":
         """With that change to every agent's spaces."""
         return replace(self, own=[*map(change, self.own)])

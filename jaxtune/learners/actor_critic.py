@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -277,8 +278,8 @@ class ActorCritic(Acting):
             self._check_are_trained_on(terms)
             loss = terms["policy_loss"] + hp["vf_coef"] * terms["value_loss"]
             if self.extra_names:
-                columns = self.inputs.loaded(obs), action, policy, value, log_prob, advantage
-                batch = self._samples(*(jax.lax.collapse(x, 0, 2) for x in columns))
+                batch = Samples(self.inputs.loaded(obs), action, policy, value, log_prob, advantage)
+                batch = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), self._shown(batch, used))
                 extra = by_sample(partial(self.extra_loss, hp), params, batch, picked.real.ravel())
                 extra = {name: term.reshape(loss.shape) for name, term in extra.items()}
                 loss, terms = loss + sum(extra.values()), terms | extra
@@ -297,11 +298,12 @@ class ActorCritic(Acting):
                 "extra_loss(self, hp, params, batch), and leave term_names alone."
             )
 
-    def _samples(
-        self, obs: jax.Array, action: jax.Array, policy: jax.Array, *rest: jax.Array
-    ) -> Samples:
-        """With gSDE, the `policy`'s outputs go on with its last layer, which is left out."""
-        return Samples(obs, action, policy[:, : self.distribution.n_outputs], *rest)
+    def _shown(self, batch: Samples, used: jax.Array | None = None) -> Samples:
+        """Without gSDE's last layer among the outputs, and with 0 as the padding of actions."""
+        action, outputs = batch.action, batch.outputs[..., : self.distribution.n_outputs]
+        if used is not None:
+            action, outputs = jnp.where(used, action, 0), jnp.where(used, outputs, 0)
+        return replace(batch, action=action, outputs=outputs)
 
     def _example_samples(
         self, agent: Agent, inputs: jax.Array, key: jax.Array
@@ -311,7 +313,9 @@ class ActorCritic(Acting):
         action = self.distribution.draw(params.distribution, outputs["pi"], key)
         log_prob, _ = self._log_prob_and_entropy(params, outputs["pi"], action, None)
         value, advantage = outputs["vf"][:, 0], jnp.linspace(-1, 2, len(inputs))
-        return params, self._samples(inputs, action, outputs["pi"], value, log_prob, advantage)
+        return params, self._shown(
+            Samples(inputs, action, outputs["pi"], value, log_prob, advantage)
+        )
 
     def _step(
         self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: _Flag = True

@@ -31,7 +31,8 @@ from jaxtune.learners.transitions import Batch
 
 _SDE = ("use_sde", True)
 _NOW, _NEXT = 1, 2  # the purposes of a sample's random bits
-_UNUSED = 2.0  # in the replay buffer, as the padding of an action
+# The padding of an action. It is out of range, or an agent could pass for another before a critic.
+_UNUSED = 2.0
 
 
 class SAC(OffPolicy):
@@ -119,7 +120,7 @@ class SAC(OffPolicy):
         """Actions and their log probabilities, from standard normal noise.
 
         That is [B, n], or as gSDE's matrices [B or 1, features, n]. Entries that are not `used`
-        are 0, and certain.
+        are padding, and certain.
         """
         means, rest = self._outputs(actor, inputs)
         if not self._uses_sde:
@@ -136,8 +137,8 @@ class SAC(OffPolicy):
                 noise = jnp.sqrt(variances) * normal
             log_prob = normal_log_prob(noise, variances, used)
         action = jnp.tanh(means + noise)
-        action = action if used is None else jnp.where(used, action, 0)
-        return action, log_prob - summed(jnp.log(1 - action**2 + 1e-6), used)
+        log_prob -= summed(jnp.log(1 - action**2 + 1e-6), used)
+        return action if used is None else jnp.where(used, action, _UNUSED), log_prob
 
     def _for_env(self, action: jax.Array) -> jax.Array:
         low, high = self._space.low, self._space.high
@@ -175,12 +176,9 @@ class SAC(OffPolicy):
             note = note[0], jnp.where(transition.final_mask, note[1], _UNUSED)
         return super().observe(agent, hp, memory, note, transition._replace(final_mask=None))
 
-    def _taken(self, batch: Batch) -> tuple[jax.Array, jax.Array | None]:
-        """Its actions [B, n] with 0 as their padding, and if they have any, the entries in use."""
-        if not self.pads_actions:
-            return batch.action, None
-        used = batch.action != _UNUSED
-        return jnp.where(used, batch.action, 0), used
+    def _used(self, batch: Batch) -> jax.Array | None:
+        """bool [B, n]: the entries of its actions that are no padding, if any may be."""
+        return batch.action != _UNUSED if self.pads_actions else None
 
     def _normal(self, actor: PyTree, bits: Bits, purpose: int) -> jax.Array:
         if not self._uses_sde:
@@ -196,8 +194,10 @@ class SAC(OffPolicy):
         return {name: agent.params[name] for name in ("actor", "critic")}
 
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
-        (action, _), (means, _) = self._taken(batch), self._outputs(networks["actor"], batch.inputs)
+        action, (means, _) = batch.action, self._outputs(networks["actor"], batch.inputs)
         value = jnp.minimum(*self._q(networks["critic"], batch.inputs, action))
+        if (used := self._used(batch)) is not None:
+            action, means = jnp.where(used, action, 0), jnp.where(used, means, 0)
         return Samples(
             batch.inputs, action, means, value, reward=batch.reward, next_obs=batch.next_inputs
         )
@@ -216,11 +216,11 @@ class SAC(OffPolicy):
         weight = jnp.where(is_learnt, jnp.exp(agent.params["weight"]), hp["ent_coef"])
 
         def critic_loss(critic: PyTree, batch: Batch, bits: Bits) -> PyTree:
-            normal, (taken, used) = self._normal(actor, bits, _NEXT), self._taken(batch)
+            normal, used = self._normal(actor, bits, _NEXT), self._used(batch)
             action, log_prob = self._drawn(actor, hp, batch.next_inputs, normal, used)
             later = jnp.minimum(*self._q(agent.target, batch.next_inputs, action))
             wanted = batch.reward + batch.discount * (later - weight * log_prob)
-            loss = sum((q - wanted) ** 2 for q in self._q(critic, batch.inputs, taken)) / 2
+            loss = sum((q - wanted) ** 2 for q in self._q(critic, batch.inputs, batch.action)) / 2
             return loss, loss
 
         gradient, of_critic = mean_of(critic_loss, "critic")
@@ -228,7 +228,7 @@ class SAC(OffPolicy):
         critic = agent.params["critic"]
 
         def actor_loss(actor: PyTree, batch: Batch, bits: Bits) -> PyTree:
-            normal, (_, used) = self._normal(actor, bits, _NOW), self._taken(batch)
+            normal, used = self._normal(actor, bits, _NOW), self._used(batch)
             action, log_prob = self._drawn(actor, hp, batch.inputs, normal, used)
             loss = weight * log_prob - jnp.minimum(*self._q(critic, batch.inputs, action))
             return loss, (loss, -log_prob, None if used is None else used.sum(axis=1))
@@ -256,7 +256,7 @@ def _bounded_box(space: Space) -> Box:
 
 def _too_wide(space: Box) -> ConfigError:
     nth = has_range(space).argmin()
-    low, high = (np.broadcast_to(x, space.shape).flat[nth] for x in (space.low, space.high))
+    low, high = (np.broadcast_to(x, space.shape).flat[nth] + 0 for x in (space.low, space.high))
     return ConfigError(
         "sac needs actions with bounds, as it spreads them over their whole range, and "
         f"{low:.3g} to {high:.3g} is too wide for that. Give action_space the bounds of the "

@@ -1,17 +1,17 @@
 """Agents whose spaces or arrivals differ each learn as they would alone."""
 
-from dataclasses import replace
-
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 
 import jaxtune as jt
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.distributions import Gaussian, StateDependent
+from jaxtune.run.prepare.conventions import Conventions
 from tests.envs.uneven_agents import Dials
 
 UNEVEN = "tests.envs.uneven_agents"
@@ -20,12 +20,37 @@ QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
 
 def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_way():
     clipped = Roster.of_env(Dials())
-    rescaled = clipped.changed(lambda spaces: replace(spaces, rescaled=True))
+    rescaled = clipped.rescaled()
     chosen = np.float32([1000, 0, 1500])
     for roster, first in [(clipped, 0.1), (rescaled, 0.075)]:
         own = Roster.from_data(roster.as_data(), roster.teams).spaces
         assert own[0].act(chosen) == pytest.approx([first])
         assert own[1].act(chosen).tolist() == chosen.tolist()
+
+
+def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
+    new, spaces = Conventions.of(None, None), Roster.of_env(Dials())
+    assert Conventions.of({"conventions": new.as_data()}, None) == new == Conventions(True, True)
+    assert Conventions.of({"experiment": {}}, None) == Conventions(False, False)
+    assert Conventions.of(None, spaces.common.as_data()) == Conventions(False, True)
+    assert Conventions.of(None, spaces.rescaled().common.as_data()) == new
+
+
+@pytest.mark.parametrize("policies", ["independent", "shared"])
+def test_sac_finds_each_agents_best_action_in_its_own_range(policies):
+    hparams = {"n_envs": 4, "net_arch": [32, 32], "batch_size": 64, "gradient_steps": 4}
+    hparams |= {"learning_rate": 0.01, "ent_coef": "auto_0.1"}
+    keys = {"algo": "sac", "policies": policies, "total_steps": 1200, "hparams": hparams}
+    result = jt.tune(env=f"{UNEVEN}:Dials", **keys, **QUICKLY)
+    small, large = (result.policy(agent=n).predict([1], deterministic=True)[0] for n in range(2))
+    places = np.append(small / 0.1, (large + 500) / 2000)
+    np.testing.assert_allclose(places, 0.75, atol=0.1)
+    assert result.best.score == pytest.approx(-10 * abs(places - 0.75).sum() / 2, abs=1e-3)
+    result.export("small.onnx", agent=0)
+    (exported,) = InferenceSession("small.onnx").run(None, {"observation": np.ones((1, 1), "f4")})
+    np.testing.assert_allclose(exported[0], small, rtol=1e-4)
+    # The aim is minus the actions that an agent has, which are 2 on average.
+    assert result.metrics["entropy"].iloc[-1] == pytest.approx(-2, abs=0.6)
 
 
 @pytest.mark.parametrize("space", [gym.spaces.Box(-0.1, 0.1, (2,), np.float64), "integers"])

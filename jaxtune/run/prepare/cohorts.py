@@ -24,7 +24,7 @@ from jaxtune.engine.layout import (
     few_pieces_of,
     share_learning,
 )
-from jaxtune.engine.member import PlayedEnv, Workload
+from jaxtune.engine.member import PlayedEnv, Scoring, Workload, with_rescaled_actions
 from jaxtune.engine.memory import Footprint, MemoryLimit, footprint_of
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.host.factory import HostEnv
@@ -164,7 +164,17 @@ class CohortPlanner:
         with under(name):
             return resolve(value)
 
+    def _as_played(self, env: PlayedEnv) -> tuple[PlayedEnv, Scoring]:
+        """Training and scoring, with actions scaled to each agent's bounds if the learner asks."""
+        scoring, scales = self._envs.scoring, getattr(self._learner, "scales_actions", False)
+        if scales and self._conventions.rescales_actions:
+            env = with_rescaled_actions(env)
+        if env.spaces.rescaled:
+            scoring = replace(scoring, env=with_rescaled_actions(scoring.env))
+        return env, scoring
+
     def _workload(self, env: PlayedEnv, settings: Config) -> Workload:
+        env, scoring = self._as_played(env)
         length = self._space.rollout_length
         n_envs, n_steps = settings["n_envs"], settings[length]
         width = n_envs * Policies.of(env.agent_axis).seats
@@ -215,7 +225,7 @@ class CohortPlanner:
             on_accelerator,
             choose_pieces_per_loop(learner, probes) if on_accelerator else 1,
             share_learning(learner, probes, length),
-            self._envs.scoring,
+            scoring,
             capacity,
             few_pieces,
         )
