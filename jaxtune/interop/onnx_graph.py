@@ -111,6 +111,11 @@ class Graph:
         if not is_batched and not any(isinstance(x, Tensor) for x in operands):
             found = eqn.primitive.bind(*operands, **eqn.params)
             return [np.asarray(x) for x in (found if eqn.primitive.multiple_results else [found])]
+        for dtype in [x.dtype for x in results if str(x.dtype).startswith(_RARE_TYPES)]:
+            raise ConfigError(
+                f"the policy computes in {dtype}, which ONNX's runtimes do not. Use float32 in "
+                "your module, or load the policy with jaxtune.load(...).policy()."
+            )
         try:
             if kind not in self._rules:
                 raise Unsupported
@@ -125,6 +130,7 @@ class Graph:
         return [Tensor(x, to.shape, to.dtype) if isinstance(x, str) else x for x, to in pairs]
 
 
+_RARE_TYPES = ("bfloat", "float8", "float4", "complex")
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
 
 

@@ -1,5 +1,6 @@
 """A trained policy as an ONNX model, from raw observations to the environment's actions."""
 
+import copy
 from collections.abc import Iterator
 
 import jax
@@ -12,6 +13,7 @@ from jaxtune.core import VERSION
 from jaxtune.core.types import PyTree
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.spaces import Box, MultiBinary, NestedSpace, Pixels, Space, Spaces
+from jaxtune.interop.onnx_check import check_acts_alike
 from jaxtune.interop.onnx_graph import BATCH, Graph, Tensor, onnx_type
 from jaxtune.interop.onnx_rules import OPSET, RULES
 from jaxtune.learners.protocol import Hparams, Learner, masked_by
@@ -91,9 +93,15 @@ class _Acting:
         state = ravel_pytree([after[nth] for nth in self._changing])[0] - self._start
         return [spaces.act(action)[0], state][: len(self.outputs)]
 
+    def of_agent(self, agent: PyTree, batches: list[np.ndarray]) -> list[jax.Array]:
+        """The outputs [rows, ...] that an agent with other weights gives."""
+        other = copy.copy(self)
+        other._agent = agent
+        return jax.vmap(other)(*map(jnp.asarray, batches))
+
 
 def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> bytes:
-    """docs/coming-from.md lists the model's inputs and outputs."""
+    """docs/coming-from.md lists the model's inputs and outputs. It is run before it is returned."""
     acting, (batch,) = _Acting(learner, agent, hp, spaces), jax.export.symbolic_shape(BATCH)
     graph = Graph(RULES, batch, next(iter(acting.inputs)))
     inputs = []
@@ -119,5 +127,8 @@ def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> byt
         producer_name="jaxtune",
         producer_version=VERSION,
     )
-    onnx.checker.check_model(model, full_check=True)
+    parts: dict[str, Space] = dict(_named_parts(spaces.observation))
+    parts |= {x: MultiBinary(shape) for x, (shape, _) in acting.inputs.items() if x not in parts}
+    typed = {name: (parts[name], dtype) for name, (_, dtype) in acting.inputs.items()}
+    check_acts_alike(model, acting.of_agent, agent, typed)
     return model.SerializeToString()

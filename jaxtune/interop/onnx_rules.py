@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.types import PyTree
-from jaxtune.interop.onnx_graph import Dim, Graph, Rule, Unsupported, Value, onnx_type
+from jaxtune.interop.onnx_graph import Dim, Graph, Rule, Tensor, Unsupported, Value, onnx_type
 
 OPSET = 18
 Shape = tuple[Dim, ...]
@@ -72,12 +72,38 @@ def _rewritten(
 
 
 def _reduced(operator: str, g: Graph, to: Shape, /, x: Value, axes: Shape, **_: object) -> str:
-    return g.add(operator, x, g.integers(axes), keepdims=0, noop_with_empty_axes=1)
+    found = g.add(operator, _widened(g, x), g.integers(axes), keepdims=0, noop_with_empty_axes=1)
+    return _narrowed(g, found, x)
 
 
 def _place_of(operator: str, g: Graph, to: Shape, /, x: Value, axes: Shape, **params: Any) -> str:
-    found = g.add(operator, x, axis=axes[0], keepdims=0)
+    if x.dtype.kind == "f":  # to JAX, the first NaN is both the largest and the smallest
+        end = np.array(np.inf if operator == "ArgMax" else -np.inf, x.dtype)
+        ranked: str | Value = g.add("Where", g.add("IsNaN", x), end, x)
+    else:
+        ranked = _widened(g, x)
+    found = g.add(operator, ranked, axis=axes[0], keepdims=0)
     return g.add("Cast", found, to=onnx_type(params["index_dtype"]))
+
+
+def _is_narrow(x: Value) -> bool:
+    """Few of ONNX's operators take booleans or short integers."""
+    return x.dtype.kind in "biu" and x.dtype.itemsize < 4
+
+
+def _widened(g: Graph, x: Value) -> str | Value:
+    return g.add("Cast", x, to=onnx_type("i4")) if _is_narrow(x) else x
+
+
+def _narrowed(g: Graph, name: str, like: Value) -> str:
+    return g.add("Cast", name, to=onnx_type(like.dtype)) if _is_narrow(like) else name
+
+
+def _converted(g: Graph, to: Shape, /, x: Value, new_dtype: np.dtype, **_: object) -> str:
+    if x.dtype.kind == "f" and new_dtype.kind in "iu" and new_dtype != np.int32:
+        ends = np.iinfo(new_dtype)  # XLA stops at these, where ONNX wraps round
+        (x,) = g.call(lambda x: jnp.clip(x, float(ends.min), float(ends.max)), x)
+    return g.add("Cast", x, to=onnx_type(new_dtype))
 
 
 def _round(g: Graph, to: Shape, /, x: Value, rounding_method: jax.lax.RoundingMethod) -> str:
@@ -90,9 +116,7 @@ def _select(g: Graph, to: Shape, /, which: Value, *cases: Value) -> str:
     if which.dtype != bool:
         raise Unsupported
     no, yes = cases
-    if yes.dtype != bool:
-        return g.add("Where", which, yes, no)
-    return g.add("Or", g.add("And", which, yes), g.add("And", g.add("Not", which), no))
+    return _narrowed(g, g.add("Where", which, _widened(g, yes), _widened(g, no)), yes)
 
 
 def _reshape(g: Graph, to: Shape, /, x: Value, dimensions: Shape | None, **_: object) -> str:
@@ -135,11 +159,23 @@ def _gather(g: Graph, to: Shape, /, x: Value, indices: Value, **params: Any) -> 
     numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
     axis, *others = numbers.start_index_map
     is_whole = tuple(sizes) == (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    is_whole &= not numbers.operand_batching_dims
     if others or not is_whole or tuple(numbers.collapsed_slice_dims) != (axis,):
         raise Unsupported
-    taken = g.add("Gather", x, g.reshaped(indices, indices.shape[:-1]), axis=axis)
+    # XLA moves an index that is out of bounds to the nearest end. ONNX counts back, or fails.
+    last = x.shape[axis] - 1
+    (inside,) = g.call(lambda at: jnp.clip(at.astype("i4"), 0, last).squeeze(-1), indices)
+    taken = g.add("Gather", x, inside, axis=axis)
     kept, new = numbers.offset_dims, [n for n in range(len(to)) if n not in numbers.offset_dims]
-    return g.transposed(taken, np.argsort([*kept[:axis], *new, *kept[axis:]]).tolist())
+    result = g.transposed(taken, np.argsort([*kept[:axis], *new, *kept[axis:]]).tolist())
+    if params["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP:
+        return result
+
+    def filled(found: jax.Array, at: jax.Array, inside: jax.Array) -> jax.Array:
+        was_inside = jax.lax.broadcast_in_dim(at.astype("i4").squeeze(-1) == inside, to, new)
+        return jnp.where(was_inside, found, jnp.asarray(params["fill_value"], found.dtype))
+
+    return g.name_of(g.call(filled, Tensor(result, to, x.dtype), indices, inside)[0])
 
 
 def _dot(g: Graph, to: Shape, /, x: Value, y: Value, dimension_numbers: Shape, **_: object) -> str:
@@ -227,9 +263,7 @@ RULES: dict[str, Rule] = {
     "round": _round,
     "rem": lambda g, to, x, y: g.add("Mod", x, y, fmod=1),
     "select_n": _select,
-    "convert_element_type": lambda g, to, x, new_dtype, **_: g.add(
-        "Cast", x, to=onnx_type(new_dtype)
-    ),
+    "convert_element_type": _converted,
     "optimization_barrier": lambda g, to, *operands: operands,
     "reshape": _reshape,
     "squeeze": lambda g, to, x, dimensions: g.reshaped(x, to),

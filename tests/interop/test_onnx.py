@@ -12,6 +12,7 @@ import jaxtune as jt
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.onnx_policy import as_onnx
+from jaxtune.interop.onnx_rules import RULES
 from jaxtune.results.policy import Policy, Trained
 from tests.support import tune
 
@@ -124,6 +125,55 @@ def test_an_operation_that_onnx_lacks_is_named():
     member = trained(VECTOR, VECTOR, network=Sorting)
     with pytest.raises(jt.ConfigError, match="uses JAX's sort"):
         as_onnx(member.learner, member.agent, member.hp, member.spaces)
+
+
+def with_features(features, acted=VECTOR):
+    class Features(nn.Module):
+        @nn.compact
+        def __call__(self, obs):
+            table = jnp.asarray(self.param("table", nn.initializers.normal(1), (3, 4)))
+            return features(table, obs).astype("f4").reshape(len(obs), -1)
+
+    return trained(VECTOR, acted, network=Features, net_arch=[])
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda table, x: jnp.take(table, x.astype(int), axis=0, mode="clip"),
+        lambda table, x: jnp.take(table, x.astype(int), axis=1, fill_value=2).swapaxes(0, 1),
+        lambda table, x: table[2 * x.astype(int)],
+        lambda table, x: (x > 0).argmax(1) + (x > 1).max(1) + x.astype("u1").max(1),
+    ],
+)
+def test_indices_out_of_bounds_and_small_types_mean_what_they_do_in_jax(features):
+    member, obs = with_features(features), np.float32([[-1, 3, 0], [-3, -2, 2], [1, 1, -1]])
+    model = as_onnx(member.learner, member.agent, member.hp, member.spaces)
+    (action,) = onnxruntime.InferenceSession(model).run(None, {"observation": obs})
+    wanted = Policy(member).predict(obs, deterministic=True)[0]
+    np.testing.assert_allclose(action, wanted, atol=1e-5)
+
+
+def test_an_embedding_is_exported_though_the_space_has_more_than_its_ids():
+    member = with_features(lambda _, x: nn.relu(nn.Embed(2, 4)(x.astype(int))), gym.Discrete(4))
+    model, obs = as_onnx(*member[:4]), np.float32([[0, 1, 0], [1, 1, 1], [0, 0, 1]])
+    (action,) = onnxruntime.InferenceSession(model).run(None, {"observation": obs})
+    assert action.tolist() == Policy(member).predict(obs, deterministic=True)[0].tolist()
+
+
+def test_a_type_that_runtimes_lack_is_named():
+    with pytest.raises(jt.ConfigError, match="computes in bfloat16"):
+        as_onnx(*with_features(lambda _, x: x.astype(jnp.bfloat16) * 2)[:4])
+
+
+@pytest.mark.parametrize("acted", [VECTOR, gym.Discrete(4)])
+@pytest.mark.parametrize(
+    ("operator", "message"), [("Cos", "would give another action"), ("Not", "cannot run.*Not")]
+)
+def test_a_model_that_does_not_act_as_predict_is_refused(monkeypatch, acted, operator, message):
+    monkeypatch.setitem(RULES, "sin", lambda graph, to, x, **_: graph.add(operator, x))
+    with pytest.raises(jt.ConfigError, match=message):
+        as_onnx(*with_features(lambda _, x: jnp.sin(x), acted)[:4])
 
 
 def test_a_run_is_exported_by_the_files_suffix():
