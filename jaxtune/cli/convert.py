@@ -11,8 +11,15 @@ from jaxtune.core.errors import warn
 
 
 def convert(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="One of rl-zoo's, such as ppo.yml.")],
-    env: Annotated[str, typer.Option(metavar="ID", help="The entry, such as CartPole-v1.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="An rl-zoo config: YAML, Python, or an agent's folder."
+        ),
+    ],
+    env: Annotated[
+        str | None, typer.Option(metavar="ID", help="The entry, such as CartPole-v1, or module:ID.")
+    ] = None,
     algo: Annotated[
         str | None, typer.Option(metavar="A", help="The file's algorithm; by default its name.")
     ] = None,

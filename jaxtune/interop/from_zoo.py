@@ -1,17 +1,19 @@
 """``jaxtune convert``: an entry of rl-zoo's hyperparameter files as an experiment."""
 
-import ast
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxtune.config.schema import parse_experiment
-from jaxtune.config.source import Source
-from jaxtune.core.errors import ConfigError, suggest, under, warn
+from jaxtune.core.errors import ConfigError, Key, suggest, under, warn
 from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
 from jaxtune.core.parsing import shown, to_bool, to_int, to_option
 from jaxtune.core.types import JsonObject
+from jaxtune.interop.python_values import Code, refuse_code_in, value_of
+from jaxtune.interop.target_updates import INTERVAL, as_counted_here
+from jaxtune.interop.zoo_files import ZooFile
 from jaxtune.interop.zoo_names import ACTIVATIONS, ALGOS, COMPILED_TWINS, NETWORKS, POLICY_KWARGS
+from jaxtune.interop.zoo_scores import scoring_wrappers, without_monitors
 from jaxtune.learners.registry import LEARNERS
 
 # The modules that register environments, by a part of their ids.
@@ -20,9 +22,11 @@ _MODULES = {
     "ALE/": "ale_py",
     "Bullet": "pybullet_envs_gymnasium",
     "MiniGrid-": "minigrid",
+    "parking-v0": "highway_env",
+    "donkey-": "gym_donkeycar",
     "NoVel-": "rl_zoo3.import_envs",
 }
-_ATARI_WRAPPER, _AN_ATARI_GAME = "AtariWrapper", "BreakoutNoFrameskip-v4"
+_AN_ATARI_GAME = "BreakoutNoFrameskip-v4"
 # Settings that jaxtune lacks, with the value that it behaves as.
 _AS_IT_IS = {
     "full_std": True,
@@ -41,31 +45,9 @@ _AS_IT_IS = {
 }
 
 
-def _literal(text: object) -> Any:
-    """The value of one of rl-zoo's strings of Python, which is parsed and never run."""
-
-    def value_of(node: ast.expr) -> object:
-        match node:
-            case ast.Call(ast.Name("dict"), [], keywords) if all(x.arg for x in keywords):
-                return {each.arg: value_of(each.value) for each in keywords}
-            case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
-                return {ast.literal_eval(k): value_of(x) for k, x in zip(keys, values, strict=True)}  # type: ignore[arg-type]
-            case ast.List(items) | ast.Tuple(items):
-                return [*map(value_of, items)]
-            case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant(int() | float())):
-                return ast.literal_eval(node)
-        return ast.unparse(node)  # a name such as nn.ReLU, or code, stays text
-
-    if not isinstance(text, str):
-        return text
-    try:
-        return value_of(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise ConfigError(f"{shown(text)} is not valid Python. Check its brackets.") from None
-
-
 def _table(written: object) -> JsonObject:
-    if not isinstance(found := _literal(written), Mapping):
+    if not isinstance(found := value_of(written), Mapping):
+        refuse_code_in(written if isinstance(written, Code) else None)
         raise ConfigError(f"expected dict(name=value, ...), got {shown(written)}.")
     return dict(found)
 
@@ -79,7 +61,7 @@ def _wrapper(written: object) -> JsonObject:
 
 
 class Conversion:
-    """The entry for `env` in rl-zoo's file at `path`, whose name is the `algo` unless given.
+    """The entry for `env` in rl-zoo's config at `path`. Its name, or its folder, gives the `algo`.
 
     Attributes:
         experiment: as its file would hold it.
@@ -87,27 +69,44 @@ class Conversion:
         lost: what has no equivalent, and is left out.
     """
 
-    def __init__(self, path: Path, env: str, algo: str | None) -> None:
+    def __init__(self, path: Path, env: str | None, algo: str | None) -> None:
         self.notes: list[str] = []
         self.lost: list[str] = []
         self._hparams: JsonObject = {}
-        source = Source(path)
-        if algo is None and path.stem.lower() not in ALGOS:
-            problem = f"jaxtune has {', '.join(ALGOS)}, and the file's name is none of them."
-            raise ConfigError(f"{problem} If it is for one of those, say which.", ("--algo",))
+        source = ZooFile(path)
+        self._arguments = source.arguments
         with under("--algo"):
-            self._algo = ALGOS[kind := to_option(algo or path.stem, [*ALGOS])]
+            self._algo = ALGOS[kind := to_option(algo or _algo_of(source), [*ALGOS])]
         if kind == "ppo_lstm":  # RecurrentPPO's own defaults
             self._hparams |= {"n_steps": 128, "batch_size": 128}
             self.notes.append(
                 "Here gradients flow back through lstm_chunk_length steps, 16 by default."
             )
         self._declared = by_name(LEARNERS[self._algo].hyperparameters)
-        name, env = self._entry_for(source.data, env.strip())
-        with source.locating_errors(), under(name):
-            if not isinstance(source.data[name], Mapping) or "n_timesteps" not in source.data[name]:
+        named = (env or _env_of(source)).strip().removeprefix("gymnasium:")
+        self._module, _, env = named.rpartition(":")
+        key, entry = Key(), source.saved and self._as_trained(source.saved)
+        if not entry:
+            name, env = self._entry_for(source.entries, env)
+            key, entry = (name,), source.entries[name]
+        with source.locating_errors(), under(*key):
+            if not isinstance(entry, Mapping) or "n_timesteps" not in entry:
+                refuse_code_in(entry if isinstance(entry, Code) else None)
                 raise ConfigError("expected an entry with n_timesteps and hyperparameters.")
-            self.experiment = self._converted(dict(source.data[name]), env)
+            self.experiment = self._converted(dict(entry), env)
+
+    def _as_trained(self, saved: JsonObject) -> JsonObject:
+        """A saved config lacks what was given on the command line."""
+        given, entry = self._arguments, dict(saved)
+        if isinstance(steps := given.get("n_timesteps"), int) and steps > 0:
+            entry["n_timesteps"] = steps
+        if given.get("env_kwargs"):
+            entry["env_kwargs"] = given["env_kwargs"]
+        if given.get("trained_agent"):
+            self._lose("--trained-agent", given["trained_agent"])
+        if isinstance(packages := given.get("gym_packages"), list) and len(packages) == 1:
+            self._module = self._module or str(packages[0])
+        return entry
 
     def _entry_for(self, entries: JsonObject, env: str) -> tuple[str, str]:
         """The entry's name, and the environment's id."""
@@ -119,9 +118,7 @@ class Conversion:
                 return name, str(name)
         if "atari" in entries and _module_for(env) == "ale_py":
             return "atari", env
-        import gymnasium
-
-        if "default" in entries and env in gymnasium.registry:
+        if "default" in entries and (self._module or _module_for(env) or _is_registered(env)):
             self.notes.append(f"The file has no entry for {env}, so this is its default one.")
             warn(self.notes[-1])
             return "default", env
@@ -130,6 +127,7 @@ class Conversion:
 
     def _converted(self, entry: JsonObject, env: str) -> JsonObject:
         with under("n_timesteps"):
+            refuse_code_in(entry["n_timesteps"])
             steps = to_int(entry.pop("n_timesteps"))
         spec, scoring = self._environments(entry, env)
         for key, value in entry.items():
@@ -137,6 +135,8 @@ class Conversion:
                 self._take(key, value)
         if entry.get("policy") == "CnnPolicy" and self._algo != "sac":  # it has no further layers
             self._hparams.setdefault("net_arch", [])
+        if self._algo == "sac":
+            self._recount_target_updates()
         self._drop_idle_settings()
         experiment = {"env": spec, "algo": self._algo, "total_steps": steps}
         experiment |= {"hparams": self._hparams} if self._hparams else {}
@@ -148,19 +148,35 @@ class Conversion:
         """The experiment's `env` and `eval`."""
         with under("env_wrapper"):
             listed = entry.pop("env_wrapper", None) or []
-            wrappers = [*map(_wrapper, listed if isinstance(listed, list) else [listed])]
+            refuse_code_in(listed)
+            written = [*map(_wrapper, listed if isinstance(listed, list) else [listed])]
         with under("env_kwargs"):
             kwargs = _table(entry.pop("env_kwargs", None) or {})
-        if env in COMPILED_TWINS and not wrappers and not kwargs:
+            of_scoring = _table(self._arguments.get("eval_env_kwargs") or kwargs)
+            refuse_code_in([kwargs, of_scoring])
+        wrappers = without_monitors(written)
+        if env in COMPILED_TWINS and not (wrappers or kwargs or of_scoring or self._module):
             self.notes.append(f"This is gymnax's compiled {env}. Gymnasium's is gymnasium:{env}.")
             return env, {}
-        module, scoring = _module_for(env), JsonObject()
-        if module in ("ale_py", "minigrid"):  # as rl-zoo scores these
+        module, scoring = self._module or _module_for(env), JsonObject()
+        if not module and not _is_registered(env):
+            self.notes.append(
+                f"Gymnasium has no {env} of its own. Name the module that registers it, as "
+                f"gymnasium:<module>:{env} here, or as --env <module>:{env} when converting."
+            )
+        if _module_for(env) in ("ale_py", "minigrid"):  # as rl-zoo scores these
             scoring["deterministic"] = False
-        if any(each["id"].endswith(_ATARI_WRAPPER) for each in wrappers):
-            self.notes.append("Scores are of whole games, with rewards that are not clipped.")
-            scoring["env"] = {"wrappers": [*map(_for_whole_games, wrappers)]}
         spec = {"id": ":".join(filter(None, ["gymnasium", module, env]))}
+        scored_with = scoring_wrappers(written)
+        if of_scoring != kwargs:
+            scoring["env"] = spec | {"kwargs": of_scoring, "wrappers": scored_with}
+        elif scored_with != wrappers:
+            scoring["env"] = {"wrappers": scored_with}
+        if scored_with != wrappers:
+            self.notes.append(
+                "As in rl-zoo, scores are whole episodes of the reward from inside the wrappers. "
+                "That is what eval.env is for."
+            )
         spec |= {name: x for name, x in [("kwargs", kwargs), ("wrappers", wrappers)] if x}  # type: ignore[misc]
         return spec if len(spec) > 1 else spec["id"], scoring
 
@@ -185,6 +201,7 @@ class Conversion:
     def _set(self, name: str, value: object, origin: str = "") -> None:
         """Give a hyperparameter its value, or note that there is no such one."""
         if name in self._declared and not str(value).startswith("lin_"):
+            refuse_code_in(value)
             self._hparams[name] = self._declared[name].parse(value)
         elif name not in _AS_IT_IS or value != _AS_IT_IS[name]:
             self._lose(name, value, origin)
@@ -197,8 +214,6 @@ class Conversion:
             self._lose("policy", policy)
         elif policy != "MlpPolicy":
             self._set("network", NETWORKS[str(policy)])
-        if policy == "MultiInputPolicy":
-            self.notes.append("If the observations hold no image, set network: mlp.")
 
     def _take_normalisers(self, written: object) -> None:
         is_table = isinstance(written, Mapping) or str(written).strip().startswith(("{", "dict"))
@@ -220,6 +235,8 @@ class Conversion:
             kwargs |= {"optimizer_kwargs": settings} if settings else {}
         for name, value in kwargs.items():
             activation = ACTIVATIONS.get("nn." + str(value).rpartition(".")[2])
+            if name == "net_arch" and value is None:  # the default
+                continue
             if name == "activation_fn" and activation:
                 self._set(name, activation)
             elif name == "share_features_extractor" and self._algo == "sac":
@@ -227,9 +244,8 @@ class Conversion:
                     self._lose(name, value, "policy_kwargs.")
             elif name != "activation_fn" and (name in POLICY_KWARGS or name in _AS_IT_IS):
                 with under(name):
-                    self._set(
-                        name, _towers(value) if name == "net_arch" else value, "policy_kwargs."
-                    )
+                    value = self._towers(value) if name == "net_arch" else value
+                    self._set(name, value, "policy_kwargs.")
             else:
                 self._lose(name, value, "policy_kwargs.")
 
@@ -241,20 +257,63 @@ class Conversion:
                 self.notes.append(f"{name} is left out: it has no effect unless {other} is set.")
                 del self._hparams[name]
 
+    def _towers(self, arch: object) -> object:
+        """Stable-Baselines3 also takes its dict inside a list, and with a tower left out."""
+        if isinstance(arch, list) and arch and isinstance(arch[0], dict):
+            arch = arch[0]
+        if isinstance(arch, list) and arch and isinstance(arch[-1], dict):
+            *shared, own = arch
+            apart = ", ".join(f"{name}={[*shared, *own.get(name, [])]}" for name in ("pi", "vf"))
+            raise ConfigError(
+                "jaxtune has no layers that are shared by the actor and the critic, and nor has "
+                f"Stable-Baselines3 since 1.8. To give each its own, write dict({apart})."
+            )
+        if not isinstance(arch, dict):
+            return arch
+        names = ("pi", "qf") if self._algo == "sac" else ("pi", "vf")
+        for name in [name for name in arch if name not in names]:
+            self.notes.append(f"net_arch's {name} is left out, as Stable-Baselines3 ignores it.")
+        return {name: arch.get(name, []) for name in names}
 
-def _towers(arch: object) -> object:
-    """Stable-Baselines3 also takes its dict inside a list, and with a tower left out."""
-    if isinstance(arch, list) and len(arch) == 1 and isinstance(arch[0], dict):
-        arch = arch[0]
-    return {"pi": [], "vf": []} | arch if isinstance(arch, dict) and "qf" not in arch else arch
+    def _recount_target_updates(self) -> None:
+        values = {name: each.default for name, each in self._declared.items()} | self._hparams
+        with under(INTERVAL):
+            changes = as_counted_here(values)
+        if changes:
+            now = " and ".join(f"{name} is {value}" for name, value in changes.items())
+            self.notes.append(
+                f"Stable-Baselines3 counts {INTERVAL} within each update. For the target to follow "
+                f"as fast as it does there, {now}."
+            )
+        self._hparams |= changes
+
+
+def _algo_of(source: ZooFile) -> str:
+    """An agent's config is in ALGO/ENV_1/ENV."""
+    folders = source.path.resolve().parts[-4:-3] if source.saved else ()
+    known = (name for name in (source.path.stem, *folders) if name.lower() in ALGOS)
+    if found := source.arguments.get("algo") or next(known, None):
+        return str(found)
+    problem = f"jaxtune has {', '.join(ALGOS)}, and the file's name is none of them."
+    raise ConfigError(f"{problem} If it is for one of those, say which.")
+
+
+def _env_of(source: ZooFile) -> str:
+    if found := source.arguments.get("env"):
+        return str(found)
+    if len(source.entries) != 1:
+        problem = (
+            "name the entry." if source.entries else "the file names no environment. Give one."
+        )
+        raise ConfigError(problem, ("--env",))
+    return str(*source.entries)
+
+
+def _is_registered(env: str) -> bool:
+    import gymnasium
+
+    return env in gymnasium.registry
 
 
 def _module_for(env: str) -> str | None:
     return next((module for sign, module in _MODULES.items() if sign in env), None)
-
-
-def _for_whole_games(wrapper: JsonObject) -> JsonObject:
-    if not wrapper["id"].endswith(_ATARI_WRAPPER):
-        return wrapper
-    changes = {"terminal_on_life_loss": False, "clip_reward": False}
-    return wrapper | {"kwargs": wrapper.get("kwargs", {}) | changes}

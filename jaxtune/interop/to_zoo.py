@@ -1,17 +1,27 @@
 """A winning config as an entry that rl-zoo trains."""
 
 import math
+from pathlib import Path
 
-from jaxtune.config.env_names import PREFIX
+from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.config.references import file_of, is_in_memory
+from jaxtune.config.schema import EnvSpec
+from jaxtune.config.sections import parse_section
 from jaxtune.config.values import as_written
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
+from jaxtune.engine.env_declarations import Written
+from jaxtune.engine.env_hparams import EnvHparams
+from jaxtune.engine.environments import env_from, located
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.packing import has_pixels
+from jaxtune.envs.places import Places
 from jaxtune.envs.spaces import Spaces
+from jaxtune.interop.target_updates import INTERVAL, as_counted_there
 from jaxtune.interop.zoo_names import ACTIVATIONS, COMPILED_TWINS, POLICY_KWARGS
+from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
 
 _ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length", "double_q")
@@ -23,6 +33,8 @@ class Entry:
     Attributes:
         algo, env: the names to give rl-zoo.
         settings: what its file has under the environment's name.
+        options: those that its command needs besides.
+        notes: what a reader of the entry should know.
         lost: what rl-zoo cannot express.
     """
 
@@ -33,11 +45,14 @@ class Entry:
             raise ConfigError("rl-zoo trains a single agent. Export each policy as .onnx.")
         self.algo: str = experiment["algo"]
         self.lost: list[str] = []
+        self.notes: list[str] = []
+        self.options: list[str] = []
         self.settings: JsonObject = {"n_timesteps": experiment["total_steps"]}
         self._declared = by_name(LEARNERS[self.algo].hyperparameters)
-        values = {name: self._one_value(name, as_written(x)) for name, x in hparams.items()}
-        of_env = {name: values.pop(name) for name in hparams if name.startswith(PREFIX)}
-        self._take_env(experiment["env"], of_env)
+        flat = flattened(hparams, whole=experiment["hparams"])
+        values = {name: self._one_value(name, as_written(x)) for name, x in flat.items()}
+        of_env = {x.removeprefix(PREFIX): values.pop(x) for x in flat if x.startswith(PREFIX)}
+        self._take_env(experiment, of_env)
         self._take_hparams({n: d.default for n, d in self._declared.items()} | values, spaces)
         if spaces.masked:
             self.lost.append("the action masks, as rl-zoo has no MaskablePPO")
@@ -52,24 +67,56 @@ class Entry:
             self.lost.append(f"the schedule of {name}: this is its last value")
         return last
 
-    def _take_env(self, env: JsonObject, searched: JsonObject) -> None:
+    def _take_env(self, experiment: JsonObject, searched: JsonObject) -> None:
+        env = experiment["env"]
         is_gymnasiums = env["id"].startswith("gymnasium:")
-        self.env: str = env["id"].rpartition(":")[2].partition("#")[0]
-        kwargs = env["kwargs"] | {name.removeprefix(PREFIX): x for name, x in searched.items()}
+        module, _, name = env["id"].removeprefix("gymnasium:").rpartition(":")
+        self.env: str = name.partition("#")[0]
+        self.options += ["--gym-packages", module] if is_gymnasiums and module else []
         if not is_gymnasiums and self.env not in COMPILED_TWINS:
             self.lost.append(f"this run's own {self.env}: rl-zoo takes Gymnasium's of that id")
+        kwargs, wrappers = _as_trained(env, searched)
         for name, value in (kwargs | env["params"]).items():
-            if is_gymnasiums and not is_in_memory(value):
+            if is_gymnasiums and _is_data(value):
                 self.settings.setdefault("env_kwargs", {})[name] = value
             else:
                 self.lost.append(f"the environment's {name}: {shown(value)}")
-        for wrapper in env.get("wrappers", ()):
-            if file_of(wrapper["id"]) or is_in_memory(wrapper["id"]):
+        for wrapper in self._scored_alike(experiment, wrappers):
+            if file_of(wrapper["id"]) or not _is_data(wrapper):
                 self.lost.append(f"the wrapper {wrapper['id']}, which rl-zoo cannot import")
                 continue
             name = wrapper["id"].replace(":", ".")
-            listed = {name: wrapper["kwargs"]} if wrapper["kwargs"] else name
+            listed = {name: wrapper["kwargs"]} if wrapper.get("kwargs") else name
             self.settings.setdefault("env_wrapper", []).append(listed)
+
+    def _scored_alike(self, experiment: JsonObject, wrappers: list[JsonObject]) -> list[JsonObject]:
+        """Have rl-zoo report what the run scored. Returns the wrappers that do so."""
+        scoring = experiment["eval"]
+        env = scoring["env"] or experiment["env"]
+        if scoring["metric"] != "return":
+            self.lost.append(f"the score {scoring['metric']}: rl-zoo reports the return")
+        is_same = (env["id"], env["params"]) == tuple(map(experiment["env"].get, ("id", "params")))
+        monitored = with_monitor(wrappers, env.get("wrappers", [])) if is_same else None
+        if monitored is None:
+            self.lost.append(
+                "the environment that scored this run: rl-zoo reports the reward from inside the "
+                "wrappers of the one that it trains on"
+            )
+        elif MONITOR in monitored:
+            self.notes.append("With Monitor there, rl-zoo reports the reward that this run scored.")
+        # rl-zoo evaluates without the entry's env_kwargs. It runs this text, so it is literals.
+        if is_same and env["id"].startswith("gymnasium:"):
+            given = [f"{name}:{_literal(x)}" for name, x in env["kwargs"].items() if _is_data(x)]
+            self.options += ["--eval-env-kwargs", *given] if given else []
+        return wrappers if monitored is None else monitored
+
+    def _recount_target_updates(self, values: JsonObject) -> None:
+        if changes := as_counted_there(values):
+            self.lost.append(
+                f"{INTERVAL}: {values[INTERVAL]}, which Stable-Baselines3 would count within each "
+                "update. With this tau, the target follows as fast"
+            )
+        values |= changes
 
     def _take_hparams(self, values: JsonObject, spaces: Spaces) -> None:
         def has_effect(name: str) -> bool:
@@ -78,6 +125,8 @@ class Entry:
             return values[other] == needed and not is_for_others
 
         values = {name: values[name] for name in filter(has_effect, values)}
+        if self.algo == "sac":
+            self._recount_target_updates(values)
         self.settings["policy"] = self._policy(values.pop("network"), spaces)
         normalisers = {name: values.pop(name) for name in ("norm_obs", "norm_reward")}
         if any(normalisers.values()):
@@ -114,6 +163,39 @@ class Entry:
             return f"{kind}Policy"
         self.algo = "ppo_lstm"
         return f"{kind}LstmPolicy"
+
+
+def _as_trained(env: JsonObject, searched: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
+    """The environment's arguments and wrappers, with the winner's values of ``hparams.env``."""
+    places, wrappers = Places(), env.get("wrappers", [])
+    # Only the environment and its wrappers tell whose argument a name is, and what else it holds.
+    is_plain = not wrappers and not any("." in x or isinstance(searched[x], dict) for x in searched)
+    if searched and not is_plain and env["id"].startswith("gymnasium:") and _is_data(env):
+        spec = located(parse_section(EnvSpec, env), Path.cwd())
+        fixed = env_from(spec)
+        assert isinstance(fixed, HostEnv)
+        EnvHparams(spec, fixed, Written({PREFIX + name: x for name, x in searched.items()}, []))
+        places = fixed.factory.places
+    return env["kwargs"] | as_written(places.changes("kwargs", searched)), [
+        each | {"kwargs": each["kwargs"] | as_written(places.changes(nth, searched))}
+        for nth, each in enumerate(wrappers)
+    ]
+
+
+def _is_data(value: object) -> bool:
+    """Whether a file can hold it."""
+    if isinstance(value, dict | list):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | None) and not is_in_memory(value)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_literal(x)}" for key, x in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    is_a_word = isinstance(value, float) and not math.isfinite(value)
+    return f"float('{value}')" if is_a_word else repr(value)
 
 
 def _policy_kwargs(values: JsonObject) -> str:

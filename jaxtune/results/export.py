@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from jaxtune.config.source import Source
-from jaxtune.config.writing import yaml_text
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.to_zoo import Entry
+from jaxtune.interop.zoo_files import ZooFile, entry_text
 from jaxtune.results.outcome import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.results.run_data import RunData, seeds_of
@@ -39,8 +38,10 @@ def export(result: RunData, path: Path, policy: Callable[[], Trained], is_picked
 
 
 def _as_onnx(policy: Callable[[], Trained]) -> bytes:
-    if not importlib.util.find_spec("onnx"):
-        raise ConfigError('onnx is not installed. In jaxtune\'s clone, run: pip install ".[onnx]"')
+    for package in ("onnx", "onnxruntime"):
+        if not importlib.util.find_spec(package):
+            problem = f"{package} is not installed. In jaxtune's clone, run:"
+            raise ConfigError(f'{problem} pip install ".[onnx]"')
     from jaxtune.interop.onnx_policy import as_onnx
 
     trained = policy()
@@ -52,7 +53,7 @@ def _refuse_to_replace_others(path: Path, env: str) -> None:
     if not path.is_file() or not path.stat().st_size:
         return
     with suppress(ConfigError):  # what cannot be read is no entry either
-        if [*Source(path).data] == [env]:
+        if [*ZooFile(path).entries] == [env]:
             return
     raise ConfigError(
         f"{path} holds more than an entry for {env}, which would be lost. Name a new file."
@@ -68,6 +69,6 @@ def _as_entry(result: RunData, path: Path) -> str:
     for line in lost:
         warn(line)
     _refuse_to_replace_others(path, entry.env)
-    options = ["--algo", entry.algo, "--env", entry.env, "--conf-file", path.name]
+    options = ["--algo", entry.algo, "--env", entry.env, "--conf-file", path.name, *entry.options]
     command = f"python -m rl_zoo3.train {shlex.join(options)}"
-    return yaml_text({entry.env: entry.settings}, [command, *lost])
+    return entry_text(entry.env, entry.settings, [command, *entry.notes, *lost])

@@ -79,7 +79,7 @@ def test_what_has_no_equivalent_is_named_and_no_code_is_run():
     found = converted("Odd-v0")
     names = [line.partition(":")[0] for line in found.lost]
     assert sorted(names) == ["callback", "policy_kwargs.activation_fn", "policy_kwargs.full_std"]
-    assert "sde_sample_freq is left out" in found.notes[0]
+    assert "sde_sample_freq is left out" in found.notes[-1]
     assert not Path("ran").exists()
 
 
@@ -92,7 +92,7 @@ def test_atari_is_scored_on_whole_games():
     found = converted("PongNoFrameskip-v4", "a2c").experiment
     assert found["env"]["id"] == "gymnasium:ale_py:PongNoFrameskip-v4"
     assert found["env"]["wrappers"][1] == {"id": "other:Skip", "kwargs": {"skip": 2}}
-    assert not any(found["eval"]["env"]["wrappers"][0]["kwargs"].values())
+    assert not any(found["eval"]["env"]["wrappers"][1]["kwargs"].values())
     wanted = {"network": "nature_cnn", "net_arch": [], "frame_stack": 3}
     assert found["hparams"] == wanted | {"rms_prop_tf_like": True, "rms_prop_eps": 1e-4}
 
@@ -113,6 +113,7 @@ def test_bad_input_is_refused(arguments, message):
 def exported(hparams):
     env = {"id": "gymnasium:Pendulum-v1", "kwargs": {"g": 3}, "params": {}}
     keys = {"algo": "ppo", "env": env, "total_steps": 99, "train_teams": None, "init_from": None}
+    keys |= {"hparams": {}, "eval": {"env": None, "metric": "return"}}
     return Entry(keys, hparams, Spaces.of(jt.Box(-1, 1, (3,)), jt.Box(-2, 2, (1,))))
 
 
