@@ -90,6 +90,14 @@ class Hyperparameter:
             return LARGEST_INT if self.type is int else math.inf
         return self.type.index(value) if isinstance(self.type, tuple) else value
 
+    def decode(self, number: float) -> Any:
+        """Undoes `encode`, as far as a float32 can."""
+        if self.nullable and number == self.encode(None):
+            return None
+        if isinstance(self.type, tuple):
+            return self.type[int(number)]
+        return float(str(np.float32(number))) if self.type is float else self.type(number)
+
 
 @dataclass(frozen=True)
 class NumberOrAuto(Hyperparameter):
@@ -113,6 +121,12 @@ class NumberOrAuto(Hyperparameter):
         if not isinstance(value, str):
             return value
         return -float(value.partition("_")[2] or 1) if self.takes_a_start else math.inf
+
+    def decode(self, number: float) -> Any:
+        if number == self.encode("auto"):
+            return "auto"
+        is_a_start = self.takes_a_start and number < 0
+        return f"auto_{super().decode(-number)}" if is_a_start else super().decode(number)
 
 
 def rollout_length(declared: Mapping[str, Hyperparameter]) -> str:

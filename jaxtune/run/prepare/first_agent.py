@@ -7,9 +7,9 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jax
@@ -31,8 +31,9 @@ from jaxtune.learners.observing import Observing
 from jaxtune.results.policy import read_member
 from jaxtune.results.run_data import RunData, pick_member, seeds_of
 from jaxtune.run.prepare.cohorts import Cohort
+from jaxtune.run.prepare.starting_values import decoded, leaves_set_by, started_afresh, starts_in
 from jaxtune.store.checkpoints import Arrays, named
-from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run
+from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
 
 _AGENT, _NOTES = "state.agent", "notes"
 _NORMALISERS = ("norm_obs", "norm_reward")
@@ -45,11 +46,13 @@ class FirstAgent:
     """An agent's `arrays`, by their names in a checkpoint.
 
     The `notes` have its `origin`, the `hparams` that its weights depend on, and its environment's
-    spaces, `teams` and `seats`.
+    spaces, `teams` and `seats`. `starts` are the starting values that it had, and `best_starts`
+    those in its run's best.yaml. A stored run whose notes have none starts nothing afresh.
     """
 
     notes: JsonObject
     arrays: Arrays
+    _afresh: list[tuple[Hyperparameter, list[object]]] = field(default_factory=list)  # by `check`
 
     def as_bytes(self) -> bytes:
         file, notes = io.BytesIO(), np.frombuffer(json.dumps(self.notes).encode(), np.uint8)
@@ -64,9 +67,13 @@ class FirstAgent:
         return digest.hexdigest()
 
     def defaults(self, declared: Mapping[str, Hyperparameter], given: Config) -> Config:
-        """Its network's and normalisers' settings, for an experiment that has `given` others."""
+        """Its network's, normalisers' and starting values, for an experiment `given` others."""
         own = {
             k: v for k, v in self.notes["hparams"].items() if k in declared and not is_in_memory(v)
+        }
+        starts = self.notes.get("starts", {})
+        own |= {
+            name: x for name, x in starts.items() if name in declared and declared[name].start_only
         }
         needs = {name: declared[name].only_with for name in own}
         return {
@@ -74,7 +81,10 @@ class FirstAgent:
         }
 
     def check(self, space: SearchSpace, env: PlayedEnv) -> None:
-        """Refuse an experiment in which its weights would not be the policy that they were."""
+        """Refuse an experiment in which its weights would not be the policy that they were.
+
+        It also notes which parts of the agent this `space` starts afresh.
+        """
         spaces, teams = Spaces.from_data(self.notes), self.notes["teams"]
         if not spaces.suits(env.spaces) or bool(teams) != bool(env.teams):
             raise ConfigError(
@@ -83,18 +93,18 @@ class FirstAgent:
                 ("init_from",),
             )
         for name, value in self.notes["hparams"].items():
-            if name in _MUST_AGREE and name in space.declared and space.reach(name) != [value]:
+            declared = space.declared.get(name)
+            must_agree = declared and (name in _MUST_AGREE or declared.start_only)
+            if must_agree and space.reach(name) != [value]:
                 problem = f"the agent of init_from was trained with {shown(value)}, and needs it."
                 raise ConfigError(f"{problem} Remove this key.", ("hparams", name))
-        for name in space.varied:
-            if space.declared[name].start_only:
-                problem = "has no effect, as members start from the agent of init_from."
-                raise ConfigError(f"{problem} Remove it.", ("hparams", name))
+        afresh = started_afresh(space, self.notes["starts"]) if "starts" in self.notes else {}
+        self._afresh[:] = [(space.declared[name], values) for name, values in afresh.items()]
 
     def for_cohort(self, cohort: Cohort) -> PyTree:
         """As the cohort's agent, with None where a member keeps its own.
 
-        Those are random keys, and a built-in learner's optimiser state.
+        Those are random keys, a built-in learner's optimiser state, and what starts afresh.
         """
         workload, arrays = cohort.workload, self.arrays
         if (seats := getattr(workload.env, "seats", None)) is not None:
@@ -109,8 +119,21 @@ class FirstAgent:
             has, needs = _shape(arrays.get(name)), _shape(leaves.get(name))
             if has != needs and name not in own:
                 raise self._misfit(cohort, name.removeprefix(f"{_AGENT}."), has, needs)
+        own += tuple([*leaves][nth] for nth in self._leaves_afresh(cohort))
         taken = [None if name in own else arrays[name] for name in leaves]
         return jax.tree.unflatten(jax.tree.structure(shapes), taken)
+
+    def _leaves_afresh(self, cohort: Cohort) -> Iterator[int]:
+        for declared, values in self._afresh:
+            name, leaves = declared.name, leaves_set_by(cohort.workload, declared)
+            # A best.yaml may have another value than its run's best agent, and must run.
+            if leaves is None and values != [self.notes["best_starts"].get(name)]:
+                raise ConfigError(
+                    "has no effect, as it only draws new weights, and members start from those "
+                    "of init_from. Remove it.",
+                    ("hparams", name),
+                )
+            yield from leaves or ()
 
     def _misfit(self, cohort: Cohort, leaf: str, has: str, needs: str) -> ConfigError:
         theirs, ours = self.notes["hparams"], as_data(cohort.structure)
@@ -168,6 +191,9 @@ def first_agent(
         origin = before | {key: value for key, value in origin.items() if value is not None}
     for folder in filter(None, [out, start]):
         if (copy := _copy_in(folder)) and copy.notes["origin"] == origin:
+            if not resumed and "starts" not in copy.notes:  # it was kept whole under that run's
+                its = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
+                copy.notes.update(starts=starts_in(declared, its), best_starts={})
             return InitFrom(**origin), copy
     with under("init_from"):
         if before == origin and not Path(origin["run"], MANIFEST).exists():
@@ -195,9 +221,12 @@ def _read(wanted: InitFrom, declared: Mapping[str, Hyperparameter]) -> FirstAgen
     structure, values = saved.settings(declared)
     del structure["n_envs"]
     switches = [name for name in _NORMALISERS if name in values and declared[name].type is bool]
+    best_starts = starts_in(declared, run.best.hparams if run.best else {})
     notes = {
         "origin": {"run": wanted.run, "trial": trial, "seed": seed},
         "hparams": structure | {name: bool(values[name]) for name in switches},
+        "starts": decoded(declared, values, best_starts),
+        "best_starts": best_starts,
         **Spaces.from_data(saved.notes).as_data(),
         "teams": saved.notes["teams"],
         "seats": saved.notes["seats"],
