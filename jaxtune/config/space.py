@@ -159,6 +159,17 @@ class SearchSpace:
                     problem = f"has no effect unless {other} is {shown(needed)}."
                     raise ConfigError(f"{problem} Set that, or remove it.", key)
 
+    def refuse_idle_settings_of_included(self) -> None:
+        """Refuse what an included trial lists, if its other settings leave that without effect."""
+        for nth, (listed, config) in enumerate(
+            zip(self.included, self.included_configs(), strict=True)
+        ):
+            used = self.without_idle_settings(config)
+            for name in listed:
+                if used[name] != listed[name] and (needs := self.declared[name].only_with):
+                    problem = f"has no effect unless this trial's {needs[0]} is {shown(needs[1])}."
+                    raise ConfigError(f"{problem} Set that, or remove it.", ("include", nth, name))
+
 
 def _reach(form: object) -> Iterable[object]:
     match form:

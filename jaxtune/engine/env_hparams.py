@@ -22,8 +22,8 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import shown
 from jaxtune.engine.env_declarations import Written, plain_data, typed_declaration
-from jaxtune.engine.env_places import Found, Settable, params_of, settings_in
-from jaxtune.envs.arguments import arguments_of
+from jaxtune.engine.env_places import UNKNOWN, Found, Settable, params_of, settings_in
+from jaxtune.envs.arguments import arguments_of, named_params
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.constants import Hoisted
 from jaxtune.envs.host.factory import HostEnv
@@ -33,6 +33,7 @@ from jaxtune.envs.protocol import Env
 from jaxtune.envs.registry import AnyEnv, make_env, unchecked_env
 from jaxtune.envs.spaces import Spaces
 from jaxtune.envs.varied import VariedEnv, are_alike
+from jaxtune.envs.watched import ignores
 
 _MOST_TRIED = 16  # values or structures, each of which is made and traced
 _IN_A_RANGE = (0.1, 0.37, 0.71)
@@ -127,6 +128,7 @@ class EnvHparams:
         if self._written.is_exact:
             with under("hparams", column):
                 self._check_entries(name, values)
+                self._check_is_looked_up(found, values[0])
         self._add_place(name, found, values)
         with under("hparams"):
             if isinstance(self._fixed, HostEnv):
@@ -143,6 +145,28 @@ class EnvHparams:
         for value in values:
             for path, _ in entries_of({name: value}):
                 self._settable.find(".".join(map(str, path)))
+
+    def _check_is_looked_up(self, found: Found, value: object) -> None:
+        """Refuse a new entry of a dict from which the constructor only takes others."""
+        (part, argument, keys), fixed, spec = found.place, self._fixed, self._spec
+        if found.entry.value is not UNKNOWN or part != "kwargs" or len(keys) != 1:
+            return
+
+        def make(settings: dict[Any, Any]) -> object:
+            changes = {argument: settings}
+            if isinstance(fixed, HostEnv):
+                return replace(fixed.factory, kwargs={**fixed.factory.kwargs, **changes}).make()
+            return unchecked_env(self._source, spec.kwargs | changes, spec.params, spec.teams)
+
+        given, is_ignored = found.whole if isinstance(found.whole, Mapping) else {}, False
+        with suppress(Exception):  # which is told as its values are tried
+            can_be_made = not isinstance(fixed, HostEnv) or fixed.can_be_remade
+            is_ignored = can_be_made and ignores(make, {**given, keys[0]: value}, keys[0])
+        if is_ignored:
+            raise ConfigError(
+                f"has no effect, as the environment never looks up {keys[0]} in {argument}. Check "
+                "its spelling. If it counts only with other settings, give it in env.kwargs too."
+            )
 
     def _add_place(self, name: str, found: Found, values: list[Any]) -> None:
         """Note where it goes, and what keeps the other entries of a dict as they are."""
@@ -253,6 +277,29 @@ class EnvHparams:
                 "lacks this argument.",
                 (PREFIX + name,),
             )
+
+
+def idle_params(spec: EnvSpec, env: AnyEnv) -> list[str]:
+    """A fault for each number in the `params` of `spec` that makes no difference to `env`."""
+    if not isinstance(env, CheckedEnv):
+        return []
+    faults, source = [], resolve(spec.id)
+    for name in [name for name, value in spec.params.items() if type(value) in (int, float)]:
+        declared = Hyperparameter(name, "value", type(spec.params[name]), None, "")
+        places, others = Places({name: Place("params", name)}), spec.params.copy()
+        del others[name]
+        with suppress(ConfigError):  # as when it sets a shape, or Python branches on it
+            varied = VariedEnv(env, lambda _: env.original, {name: declared}, places, Hoisted())
+            if varied.reads_its_values(or_info=True):
+                continue
+            without = unchecked_env(source, spec.kwargs, others, spec.teams)
+            before = named_params(params_of(without))[name].value
+            is_same = repr(Spaces.of_env(without)) == repr(Spaces.of_env(env.original))
+            is_same &= getattr(without, "max_steps", None) == env.max_steps
+            if is_same and np.any(before != spec.params[name]):
+                problem = "has no effect, as the environment's reset and step never use it."
+                faults.append(f"params.{name} {problem} Remove it.")
+    return faults
 
 
 def _sets_only_its_param(

@@ -55,7 +55,8 @@ class Settable:
             "params": named_params(params),
         }
         self._wrappers = [_name_of(resolve(each.id)) for each in spec.wrappers or ()]
-        for nth, (load, kwargs) in enumerate(getattr(fixed, "factory", spec).wrappers or ()):
+        wrappers = fixed.factory.wrappers if isinstance(fixed, HostEnv) else ()
+        for nth, (load, kwargs) in enumerate(wrappers):
             self.known[nth] = with_values(_after_the_env(load()), kwargs)
         self.dicts = fixed.dicts if isinstance(fixed, HostEnv) else dicts_of(fixed.original)
 

@@ -22,7 +22,7 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import shown, to_option, to_seconds
 from jaxtune.engine import machine
 from jaxtune.engine.env_declarations import Written
-from jaxtune.engine.env_hparams import EnvHparams
+from jaxtune.engine.env_hparams import EnvHparams, idle_params
 from jaxtune.engine.env_places import search_forms_in
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.envs import places
@@ -143,6 +143,8 @@ def set_up(
     varied = EnvHparams(spec, env, written)
     with under("env"):
         tell(check(env, spec, by_return and other is None), "env")
+        # A param that is idle here may count with hparams.env, or with the changes of eval.env.
+        refuse([] if written.names or other else idle_params(spec, env), "env")
     if other:
         with under("eval", "env"):
             other = located(laid_over(spec, other), folder)

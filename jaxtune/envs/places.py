@@ -76,4 +76,4 @@ def laid_over(fixed: Any, change: Any) -> Any:
         return merged
     for name in new.keys() - before.keys():
         raise ConfigError(f"{type(fixed).__name__} has no {name}. {suggest(name, before)}")
-    return fixed._replace(**new) if isinstance(fixed, tuple) else dataclasses.replace(fixed, **new)
+    return fixed._replace(**new) if hasattr(fixed, "_fields") else dataclasses.replace(fixed, **new)

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,19 +56,28 @@ class VariedEnv(CheckedEnv):
         values = {name: jnp.asarray(hp[d.name], d.dtype) for name, d in self._declared.items()}
         return (params[0], values), params[1]
 
-    def reads_its_values(self) -> bool:
-        """Whether any of them can change a state, an observation, a reward or an episode's end."""
+    def reads_its_values(self, or_info: bool = False) -> bool:
+        """Whether any of them can change a state, an observation, a reward, an end or a script."""
 
         def one_step(values: Values, params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
             params = (params[0], values), params[1]
             started = self.start(key, params)
-            return started, self.step(key, started, action, params)._replace(info=None)
+            outcome = self.step(key, started, action, params)
+            script = _scripted(self.original, key, started.state, params[0])
+            return started, outcome if or_info else outcome._replace(info=None), script
 
         key = jax.eval_shape(jax.random.key, 0)
         action = example_of(self.spaces.action, *self.agent_axis)
         jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, key, action).jaxpr
         _, is_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         return any(is_used[: len(self._shapes)])
+
+
+def _scripted(env: Any, key: jax.Array, state: PyTree, params: PyTree) -> PyTree:
+    """The scripted opponent's actions, if it has one that works. A run that needs it checks it."""
+    with suppress(Exception):
+        return env.scripted(key, state, params)
+    return None
 
 
 def are_alike(one: Env, other: Env) -> bool:
@@ -86,7 +97,9 @@ def _as_compiled(original: Env) -> tuple[str, list[np.ndarray]]:
         env.apply_masks()
 
     def one_step(params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
-        return (started := env.start(key, params)), env.step(key, started, action, params)
+        started = env.start(key, params)
+        script = _scripted(original, key, started.state, params[0])
+        return started, env.step(key, started, action, params), script
 
     key = jax.eval_shape(jax.random.key, 0)
     action = example_of(env.spaces.action, *env.agent_axis)

@@ -77,6 +77,16 @@ class OnHost(gym.Env):
         return np.zeros(1, np.float32), pay_of(self.config), True, False, {}
 
 
+class Picky(OnHost):
+    """Takes one entry from its dict, and keeps no more of it."""
+
+    def __init__(self, env_config=None):
+        self.bonus = (env_config or {}).get("bonus", 0.0)
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.bonus, True, False, {}
+
+
 class Tip(gym.RewardWrapper):
     def __init__(self, env, tip=0.0):
         super().__init__(env)

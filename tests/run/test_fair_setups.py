@@ -46,3 +46,9 @@ def test_thousands_of_structures_are_refused_before_any_is_planned(monkeypatch):
 def test_teams_that_only_the_names_give_are_refused(env):
     with pytest.raises(jt.ConfigError, match=r"only the agents' names.*env.teams.*train_teams"):
         study_of(small(env=env))
+
+
+def test_a_setting_that_an_included_trial_leaves_idle_is_refused():
+    searched = {"network": jt.Choice(["mlp", "lstm"])}
+    with pytest.raises(jt.ConfigError, match=r"include\.0\.lstm_hidden_size: has no effect"):
+        study_of(small(searched, include=[{"lstm_hidden_size": 4}]))

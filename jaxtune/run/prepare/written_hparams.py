@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.config.schema import Experiment
-from jaxtune.config.space import Config, is_searched
+from jaxtune.config.space import Config, SearchSpace, is_searched
 from jaxtune.core.errors import ConfigError, Key, under, warn
 from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.types import JsonObject
@@ -48,7 +48,10 @@ def written_hparams(
         _over_defaults(listed, defaults, stored["experiment"]["include"][nth:] if stored else [])
         for nth, listed in enumerate(experiment.include)
     ]
-    return _split({**built_in, **given}, include, learner, stored)
+    own, of_env = _split({**built_in, **given}, include, learner, stored)
+    if include and not stored:
+        SearchSpace(learner.hyperparameters, *own).refuse_idle_settings_of_included()
+    return own, of_env
 
 
 def _over_defaults(listed: Config, defaults: Config, stored: list[JsonObject]) -> Config:
