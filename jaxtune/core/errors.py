@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from jaxtune.core.process_state import kept_process_state
+
 Key = tuple[str | int, ...]
 """The path to a value in an experiment, such as ``("hparams", "gamma", "low")``."""
 
@@ -99,7 +101,7 @@ def under(*key: str | int) -> Iterator[None]:
 def users_code(what: str, *key: str | int) -> Iterator[None]:
     """Report an exception in code that the experiment names as bad input."""
     try:
-        with under(*key):
+        with under(*key), kept_process_state(JaxtuneWarning):
             yield
     except ConfigError:
         raise
