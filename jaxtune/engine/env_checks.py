@@ -1,7 +1,8 @@
 """Checking an environment: for ``jaxtune check-env``, and before every sweep compiles."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,54 +20,92 @@ from jaxtune.envs.checks.compiled import played_findings, static_findings
 from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.checks.on_host import HostChecks
 from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.masks import WHERE_MASKS_GO, names_like_a_mask
+from jaxtune.envs.host.mask_reader import MasksSeen
+from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv
+from jaxtune.envs.mask_names import MaskSource
+from jaxtune.envs.masks import OR_NO_MASKS, WHERE_MASKS_GO, names_like_a_mask
 from jaxtune.envs.registry import AnyEnv
-from jaxtune.envs.spaces import describe
+from jaxtune.envs.spaces import Spaces, describe
 
 # The seconds of one play.
 _THOROUGH, _QUICK = 2.0, 0.25
 
 
 class Masking(NamedTuple):
-    """The experiment's `mask_actions`, and whether its learner takes masks."""
+    """The experiment's `mask_actions`, and whether its learner takes masks.
+
+    Attributes:
+        sources: the only ones that a stored run reads a mask from, or None for all.
+    """
 
     setting: bool | str = "auto"
     is_possible: bool = True
+    sources: Sequence[str] | None = None
 
-    @property
-    def is_wanted(self) -> bool:
-        return bool(self.setting) and self.is_possible
-
-    def settle(self, env: AnyEnv, is_offered: bool) -> Iterator[Finding]:
-        """Have the environment apply its mask, or say why it does not."""
-        if is_offered and self.is_wanted:
-            env.apply_masks()
-            yield Finding("ok", "action_masks", "it offers a mask, which is applied")
-        elif is_offered and self.setting:
-            problem = "it offers an action mask, but this learner's act and predict take no mask."
-            mend = "See jaxtune.Learner, or set mask_actions: false."
-            yield self._fault(f"{problem} So policies may take any action. {mend}")
-        elif self.setting is True:
+    def settle(self, env: AnyEnv, offers: Sequence[MaskSource]) -> Iterator[Finding]:
+        """Have the environment apply the mask that it offers, or say why it does not."""
+        if not self.setting:
+            return
+        if not offers and self.setting is True:
             mend = f"Give it one, or remove that key. {WHERE_MASKS_GO}"
-            yield self._fault(f"mask_actions is true, but it offers no action mask. {mend}")
-        elif self.setting and env.spaces.options:
-            yield _without_a_mask(env)
+            yield _refusal(f"mask_actions is true, but it offers no action mask. {mend}")
+        elif not offers:
+            yield from [_without_a_mask(env)] if env.spaces.options else []
+        elif self.sources is not None and not {*map(str, offers)} & {*self.sources}:
+            problem = f"its {offers[0]} is not applied, as this run began without it."
+            yield Finding("warn", "action_masks", f"{problem} To apply it, start anew.", "warn")
+        elif self.is_possible:
+            env.apply_masks()
+            yield Finding("ok", "action_masks", f"its {offers[0]} is applied as the mask")
+        else:
+            problem = "it offers an action mask, but this learner's act and predict take no mask."
+            yield _refusal(f"{problem} See jaxtune.Learner. {OR_NO_MASKS}")
 
-    def _fault(self, text: str) -> Finding:
-        verdict, in_sweeps = ("FAIL", "refuse") if self.setting is True else ("warn", "warn")
-        return Finding(verdict, "action_masks", text, in_sweeps)
+
+def _refusal(text: str) -> Finding:
+    return Finding("FAIL", "action_masks", text, "refuse")
 
 
 def _without_a_mask(env: AnyEnv) -> Finding:
     if isinstance(env, HostEnv):
         names = env.mask_like_names
     else:
-        names = names_like_a_mask(env.spaces, env.original)
+        names = names_like_a_mask(env.spaces, env.unwrapped)
+        if isinstance(env.original, JaxMarlEnv):  # whose base class has one that only raises
+            names = [name for name in names if name != "get_avail_actions"]
     if not names:
         return Finding("ok", "action_masks", f"none, so every action is legal. {WHERE_MASKS_GO}")
-    problem = f"its {names[0]} is not read as a mask, so policies may take any action."
-    mend = f"{WHERE_MASKS_GO} If that is meant, set mask_actions: false."
-    return Finding("warn", "action_masks", f"{problem} {mend}", "warn")
+    problem = f"its {names[0]} cannot be read as a mask, so policies could take illegal actions."
+    return _refusal(f"{problem} {WHERE_MASKS_GO} {OR_NO_MASKS}")
+
+
+def _settle_on_host(env: HostEnv, seen: MasksSeen, masking: Masking) -> Iterator[Finding]:
+    source = seen.source
+    if not source and env.has_mask_method and env.spaces.options and not env.roster:
+        source = MaskSource("method", "action_masks")  # which has given None so far
+    if source is None:
+        yield from masking.settle(env, [])
+        return
+    # An attribute that stays [0, 1] lists both actions.
+    is_unclear = seen.source and seen.form == "unclear"
+    lists_actions = seen.form == "actions" or bool(is_unclear and source.place == "attribute")
+
+    def knowing(spaces: Spaces) -> Spaces:
+        is_observed = source.place == "observation" and seen.form == "flags"
+        entry = source.name if is_observed else spaces.mask_entry
+        return replace(spaces, mask_entry=entry, mask_lists_actions=lists_actions)
+
+    if env.roster:
+        env.roster = replace(env.roster, own=[*map(knowing, env.roster.own)])
+    env.spaces = knowing(env.spaces)
+    yield from masking.settle(env, [source])
+    if is_unclear and not lists_actions:
+        problem = f"the 0 and 1 in its {source} could be flags, or could list the legal actions."
+        yield _refusal(f"{problem} Give booleans, or a set of the actions. {OR_NO_MASKS}")
+    if seen.forbids and seen.lacks_first and not seen.lacks_later:
+        problem = f"step gives a mask in its {source}, and reset does not."
+        mend = "Give it after reset too, even if every action is legal then."
+        yield _refusal(f"{problem} So a first action could be illegal. {mend} {OR_NO_MASKS}")
 
 
 def check_environment(written: str) -> list[Finding]:
@@ -113,11 +152,11 @@ def check_before_training(
 
 def settle_masks(env: CheckedEnv, masking: Masking) -> list[str]:
     """The one part of `check_before_training` that scoring a stored policy needs."""
-    return [x.text for x in masking.settle(env, env.mask_source is not None) if x.verdict != "ok"]
+    return [x.text for x in masking.settle(env, env.mask_offers) if x.verdict != "ok"]
 
 
 def _before_playing(env: CheckedEnv, masking: Masking) -> Iterator[Finding]:
-    yield from masking.settle(env, env.mask_source is not None)
+    yield from masking.settle(env, env.mask_offers)
     yield from static_findings(env)
 
 
@@ -126,10 +165,10 @@ def _on_host(env: HostEnv, checks: HostChecks, masking: Masking) -> Iterator[Fin
     if checks.gives_bytes:  # and so it could be played
         env.spaces = env.spaces.with_bytes([*map(min, env.spaces.are_bytes, checks.gives_bytes)])
     env.copy_bytes = checks.copy_bytes
-    yield from masking.settle(env, checks.has_mask)
+    yield from _settle_on_host(env, checks.masks, masking)
     if env.roster and env.roster.needs_masks and not masking.is_possible:
         problem = "some agents have fewer actions than others, and this learner takes no mask."
-        yield Finding("FAIL", "action_masks", f"{problem} See jaxtune.Learner.", "refuse")
+        yield _refusal(f"{problem} See jaxtune.Learner.")
 
 
 def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> Iterator[Finding]:
@@ -143,7 +182,7 @@ def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> I
             found = played_findings(env, 4 * _QUICK, options)
             yield from (finding for finding in found if finding.verdict == "FAIL")
         return
-    checks = HostChecks(env, to_seconds(run.env_timeout), _QUICK, 500, masking.is_wanted)
+    checks = HostChecks(env, to_seconds(run.env_timeout), _QUICK, 500, bool(masking.setting))
     is_chosen = run.process_per_env != "auto"
     for finding in _on_host(env, checks, masking):
         is_news = finding.subject == "copies" and finding.verdict == "warn" and not is_chosen

@@ -38,4 +38,8 @@ class BraxEnv(Env):
         # Some of its environments update these two in place.
         state = state.replace(metrics=dict(state.metrics), info=dict(state.info))
         state = self._env.step(state, action)
-        return Step(state, state.obs, state.reward, state.done > 0, info=state.metrics)
+        done = state.done > 0
+        if "truncation" not in state.info:
+            return Step(state, state.obs, state.reward, done, info=state.metrics)
+        truncated = done & (state.info["truncation"] > 0)  # by a time limit of its own
+        return Step(state, state.obs, state.reward, done & ~truncated, truncated, state.metrics)

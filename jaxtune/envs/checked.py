@@ -1,7 +1,6 @@
 """Checking a JAX environment, and giving it fixed shapes, fixed dtypes and a time limit."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,10 +13,14 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
+from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_member_of, own_mask
+from jaxtune.envs.compiled_masks import call_with_params as call_with_params
 from jaxtune.envs.constants import Hoisted
-from jaxtune.envs.masks import as_mask, has_legal_action
+from jaxtune.envs.forms import check_observation, kind_of, numbers_in
+from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of
+from jaxtune.envs.masks import OR_NO_MASKS, as_mask, has_legal_action
 from jaxtune.envs.protocol import Env, Step
-from jaxtune.envs.spaces import MASK_ENTRY, Box, Space, Spaces, bounds_of, dtype_of, parts_of
+from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of, has_range, parts_of
 
 
 class Episode(NamedTuple):
@@ -53,7 +56,7 @@ def random_actions(space: Space, key: jax.Array, *batch: int) -> jax.Array:
         return jax.random.randint(key, shape, low, high + 1, jnp.int32)
     uniform = jax.random.uniform(key, shape, jnp.float32, low, high)
     normal = jnp.clip(jax.random.normal(key, shape, jnp.float32), low, high)
-    return jnp.where(jnp.isfinite(uniform), uniform, normal)
+    return jnp.where(has_range(space), uniform, normal)
 
 
 def random_legal_actions(
@@ -76,6 +79,7 @@ class CheckedEnv:
         agent_axis: the leading shape of observations, actions and rewards: () or (agents,).
         params: all arrays that the copies share, to be passed to `start` and `step`.
         info: the shapes of a step's info.
+        mask_offers: where it offers action masks. The first is the one to apply.
     """
 
     on_host = False
@@ -92,7 +96,7 @@ class CheckedEnv:
         own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
         self.hoisted = hoisted = hoisted or Hoisted()
         with users_code("the environment's reset"):
-            self._reset, (state, _, raw) = hoisted.traced(self._plain_reset, key, own)
+            self._reset, (state, _, raw, entries) = hoisted.traced(self._plain_reset, key, own)
         self._gives_bytes = [part.dtype == np.uint8 for part in raw]
         # The state's types are widened until they hold it after `reset` and after any step.
         action = jax.eval_shape(self.spaces.act, example_of(self.spaces.action, *self.agent_axis))
@@ -106,34 +110,54 @@ class CheckedEnv:
                 break
         self._state_types, self.info = types, step.info
         self.spaces = self.spaces.with_bytes(self._gives_bytes)
+        self.mask_offers = self._find_masks(entries) if self.spaces.options else []
+        if self.mask_source == "observation":
+            self.spaces = replace(self.spaces, mask_entry=self.mask_offers[0].name)
         self.params: PyTree = (own, hoisted.arrays)
         self.baked_bytes = hoisted.baked_bytes
         with users_code("the environment's alive"):
             jax.eval_shape(self._alive, types, self.params)
 
     @property
-    def name(self) -> str:
-        """Its class's, from behind any adapters."""
+    def unwrapped(self) -> object:
+        """The environment from behind any adapters."""
         env = self.original
         while type(env).__module__.startswith("jaxtune.") and hasattr(env, "_env"):
             env = env._env
-        return type(env).__name__
+        return env
+
+    @property
+    def name(self) -> str:
+        return type(self.unwrapped).__name__
 
     @property
     def mask_source(self) -> str | None:
-        """Where it offers an action mask: in the observation, by a method or in the info."""
-        offers = {
-            "observation": self.spaces.mask_columns,
-            "method": getattr(self.original, "action_masks", None),
-            "info": MASK_ENTRY in (self.info or {}),
-        }
-        return next((name for name in offers if offers[name] and self.spaces.options), None)
+        """Where it offers an action mask: in the observation, a method, the state or the info."""
+        return self.mask_offers[0].place if self.mask_offers else None
+
+    def _find_masks(self, entries: Mapping[str, PyTree]) -> list[MaskSource]:
+        """`entries` are those of an observation that are named like a mask."""
+        size = self.spaces.mask_size * sum(self.agent_axis or [1])
+        offers = [*mask_entries("observation", entries, size)]
+        if member := mask_member_of(self.original):
+            # An adapter tells the name that its environment uses.
+            offers.append(MaskSource("method", getattr(self.original, "mask_name", None) or member))
+        offers.sort(key=lambda offer: offer.name not in ("action_mask", "action_masks"))
+        offers += mask_entries("state", self._state_types, size)
+        offers += mask_entries("info", self.info, size)  # which comes too late for the first action
+        return sorted(offers, key=lambda offer: meaning_of(offer.name) == Meaning.MAYBE)
 
     def apply_masks(self) -> None:
         """From now on, episodes hold the mask that it offers."""
+        if not self.mask_offers:
+            raise ConfigError(f"it offers no action mask. Give it one. {OR_NO_MASKS}")
+        source = self.mask_offers[0]
+        if source.place == "observation" and not self.spaces.mask_columns:
+            mend = "Declare it there, as a MultiBinary or a Box."
+            raise ConfigError(f"its {source} is no mask in observation_space. {mend} {OR_NO_MASKS}")
         self.spaces = replace(self.spaces, masked=True)
         key, action = jax.random.key(0), example_of(self.spaces.action, *self.agent_axis)
-        with users_code("the environment's action_masks"):
+        with users_code(f"the environment's {source}"):
             episode = jax.eval_shape(self.start, key, self.params)
             jax.eval_shape(self.step, key, episode, action, self.params)
 
@@ -142,7 +166,7 @@ class CheckedEnv:
         return params
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
-        state, obs, _ = self._reset(params[1], key, params[0])
+        state, obs, *_ = self._reset(params[1], key, params[0])
         state, nothing = self._typed(state), jnp.zeros(self.agent_axis, jnp.float32)
         episode = Episode(state, obs, nothing, jnp.int32(0), self._alive(state, params))
         return self._with_mask(episode, None, False, params)
@@ -165,15 +189,18 @@ class CheckedEnv:
         self, episode: Episode, info: Mapping[str, PyTree] | None, ended: ArrayLike, params: PyTree
     ) -> Episode:
         """Where no action is needed, an empty mask is filled. Any that stays empty is a fault."""
-        spaces, source = self.spaces, self.mask_source
+        spaces = self.spaces
         if not spaces.masked:
             return episode
-        if source == "observation":
+        place, name = self.mask_offers[0]
+        if place == "observation":
             given = episode.obs[..., spaces.mask_columns]
-        elif source == "method":
-            given = call_with_params(self.original.action_masks, episode.state, params[0])
+        elif place == "method":
+            given = own_mask(self.original, episode.state, params[0], spaces)
+        elif fields := fields_of(episode.state if place == "state" else info):
+            given = as_flags(spaces, name, fields[name])
         else:  # reset has no info
-            given = info[MASK_ENTRY] if info else jnp.ones((*self.agent_axis, spaces.mask_size))
+            given = jnp.ones((*self.agent_axis, spaces.mask_size))
         mask = as_mask(spaces, given, jnp, self.agent_axis)
         is_idle = ended if episode.alive is None else ended | ~episode.alive
         return episode._replace(mask=mask | (is_idle & ~has_legal_action(spaces, mask))[..., None])
@@ -188,13 +215,15 @@ class CheckedEnv:
         return jax.tree.map(_cast, state, self._state_types)
 
     def _plain_reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, ...]:
-        """The state, the observation, and that observation's parts as they were given."""
+        """The state, the observation, its parts as they were given, and its possible masks."""
         started = self.original.reset(key, params)
         if not isinstance(started, tuple | list) or len(started) != 2:
             raise ConfigError("reset must return the state and the observation.")
         state, raw = started
         obs = self._observed("reset", raw)
-        return state, obs, [jnp.asarray(x) for *_, x in parts_of(self.spaces.observation, raw)]
+        parts = [jnp.asarray(x) for *_, x in parts_of(self.spaces.observation, raw)]
+        entries = {name: x for name, x in fields_of(raw).items() if meaning_of(name) is not None}
+        return state, obs, parts, entries
 
     def _plain_step(self, key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> Step:
         step = self.original.step(key, state, action, params)
@@ -214,14 +243,10 @@ class CheckedEnv:
 
     def _observed(self, method: str, obs: PyTree) -> jax.Array:
         try:
+            check_observation(self.spaces.observation, obs, jnp)
             return self.spaces.observe(obs, jnp, self.agent_axis)
         except ConfigError as error:
             raise ConfigError(f"after {method}, {error.problem}") from None
-
-
-def call_with_params(method: Callable[..., PyTree], state: PyTree, params: PyTree) -> PyTree:
-    """Call an environment's method that takes the state, and may or may not take the params."""
-    return method(state, params) if len(inspect.signature(method).parameters) > 1 else method(state)
 
 
 def _checked_teams(teams: object) -> dict[str, int]:
@@ -237,11 +262,12 @@ def _checked_teams(teams: object) -> dict[str, int]:
 def _numbers(
     name: str, given: ArrayLike, dtype: DTypeLike, shape: tuple[int, ...] = ()
 ) -> jax.Array:
-    array = jnp.asarray(given, dtype)
-    if array.shape != shape and (shape or array.size != 1):
+    array = numbers_in(given, jnp)
+    if array is None or (array.shape != shape and (shape or array.size != 1)):
         wanted = f"{shape[0]} numbers, one an agent," if shape else "a single number"
-        raise ConfigError(f"step must give {wanted} as {name}, and gives shape {array.shape}.")
-    return array.reshape(shape)
+        found = kind_of(given) if array is None else f"shape {array.shape}"
+        raise ConfigError(f"step must give {wanted} as {name}, and gives {found}.")
+    return jnp.asarray(given, dtype).reshape(shape)
 
 
 def _check_state(started: PyTree, stepped: PyTree) -> None:

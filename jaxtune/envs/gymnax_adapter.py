@@ -13,8 +13,10 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.imports import imported_on_use
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
-from jaxtune.envs.checked import call_with_params
+from jaxtune.envs.compiled_masks import mask_member_of, own_mask
+from jaxtune.envs.forms import check_count
 from jaxtune.envs.protocol import Env, Step
+from jaxtune.envs.spaces import Spaces
 
 _LIMIT = "max_steps_in_episode"
 # Only gymnax's `render` methods use these, and they take most of its import time.
@@ -56,6 +58,7 @@ class GymnaxEnv(Env):
         self.own_params = params = changed(env.default_params, changes)
         self.observation_space = env.observation_space(params)
         self.action_space = env.action_space(params)
+        self.mask_name = mask_member_of(env)
 
         self._has_own_limit = defines("is_truncated")
         limit = getattr(params, _LIMIT, None)
@@ -76,15 +79,20 @@ class GymnaxEnv(Env):
 
     @property
     def action_masks(self) -> Callable[[PyTree], PyTree] | None:
-        method = getattr(self._env, "action_masks", None)
-        return (lambda state: call_with_params(method, state, self._params)) if method else None
+        if not self.mask_name:
+            return None
+        return lambda state: own_mask(self._env, state, self._params, Spaces.of_env(self))
 
     def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
-        obs, state = self._env.reset_env(key, self._params)
+        started = self._env.reset_env(key, self._params)
+        check_count(started, "reset_env", "observation", "state")
+        obs, state = started
         return state, obs
 
     def step(self, key: jax.Array, before: PyTree, action: jax.Array, params: None) -> Step:
-        obs, state, reward, done, info = self._env.step_env(key, before, action, self._params)
+        stepped = self._env.step_env(key, before, action, self._params)
+        check_count(stepped, "step_env", "observation", "state", "reward", "done", "info")
+        obs, state, reward, done, info = stepped
         if self._may_end_on_time:
             done = jnp.asarray(done, bool)
             terminated = done & self._ends_without_limit(key, before, action)

@@ -1,5 +1,6 @@
 """JaxMARL's environments in jaxtune's protocol."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -10,9 +11,21 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
+from jaxtune.envs.compiled_masks import as_flags, call_with_params
+from jaxtune.envs.forms import check_by_agent, check_count, kind_of, numbers_in
+from jaxtune.envs.mask_names import Meaning, mask_names, needed_arguments
 from jaxtune.envs.protocol import MultiAgentEnv, Step
 from jaxtune.envs.roster import Roster
-from jaxtune.envs.spaces import Box, describe
+from jaxtune.envs.spaces import Box, Spaces, describe
+
+_LIMITS = (
+    "max_steps",
+    "max_episode_steps",
+    "episode_length",
+    "max_cycles",
+    "time_limit",
+    "horizon",
+)
 
 
 def is_jaxmarl(env: object) -> bool:
@@ -39,12 +52,15 @@ class JaxMarlEnv(MultiAgentEnv):
         if "step" in vars(env) or (len(steppers) > 1 and not steppers[0].startswith("jaxmarl.")):
             problem = "it overrides step, which jaxtune never calls."
             raise ConfigError(f"{problem} Move that code into step_env.")
-        self._env = env
-        maskers = [kind.__name__ for kind in type(env).__mro__ if "get_avail_actions" in vars(kind)]
-        self.action_masks = self._available if {*maskers} - {"MultiAgentEnv"} else None
+        self._env = env = _without_auto_reset(env)
+        self._mask_method = _mask_method_of(env)
+        self.action_masks = self._available if self._mask_method else None
+        self.mask_name = self._mask_method and f"JaxMARL's {self._mask_method}"
 
         # The declared observation spaces are not always those of the observations.
-        obs = jax.eval_shape(env.reset, jax.random.key(0))[0]
+        started = jax.eval_shape(env.reset, jax.random.key(0))
+        check_count(started, "reset", "observations", "state")
+        _check_observations(obs := started[0], "reset", env.agents)
         shape = np.max([obs[agent].shape for agent in env.agents], axis=0)
         self.observation_space = Box(-np.inf, np.inf, tuple(shape))
         agents = SimpleNamespace(
@@ -78,17 +94,63 @@ class JaxMarlEnv(MultiAgentEnv):
 
     def step(self, key: jax.Array, state: State, action: jax.Array, params: None) -> Step:
         actions = dict(zip(self._agents, action, strict=True))
-        obs, inner, rewards, dones, info = self._env.step_env(key, state.inner, actions)
+        stepped = self._env.step_env(key, state.inner, actions)
+        check_count(stepped, "step_env", "observations", "state", "rewards", "dones", "infos")
+        obs, inner, rewards, dones, info = stepped
+        _check_observations(obs, "step_env", self._agents)
+        check_by_agent(rewards, "rewards", "step_env", self._agents)
+        check_by_agent(dones, "dones", "step_env", [*self._agents, "__all__"])
         reward, done = (jnp.stack([each[a] for a in self._agents]) for each in (rewards, dones))
         # Its `done` includes the time limit, at which nobody dies.
         time = state.time + 1
-        on_time = dones["__all__"] & (time >= getattr(self._env, "max_steps", np.inf))
+        on_time = dones["__all__"] & self._is_out_of_time(time, info)
         state = State(inner, jnp.where(on_time, state.alive, ~done.astype(bool)), time)
         return Step(state, self._stacked(obs), reward, dones["__all__"] & ~on_time, on_time, info)
 
+    def _is_out_of_time(self, time: jax.Array, info: PyTree) -> jax.Array:
+        env = self._env
+        if isinstance(info, Mapping) and hasattr(info.get("truncation"), "shape"):  # as in Brax
+            return jnp.any(info["truncation"] > 0)
+        if hasattr(env, "num_inner_steps") and hasattr(env, "num_outer_steps"):  # a repeated game
+            return time >= env.num_inner_steps * env.num_outer_steps
+        limits = (numbers_in(getattr(env, name, None), jnp) for name in _LIMITS)
+        return time >= next((limit for limit in limits if limit is not None), np.inf)
+
     def _available(self, state: State) -> jax.Array:
-        by_agent = self._env.get_avail_actions(state.inner)
-        return jnp.stack([by_agent[agent] for agent in self._agents])
+        name, spaces = str(self._mask_method), Spaces.of_env(self)
+        by_agent = call_with_params(getattr(self._env, name), state.inner, None)
+        if not isinstance(by_agent, Mapping):  # a row for each
+            by_agent = dict(zip(self._env.agents, by_agent, strict=True))
+        return jnp.stack([as_flags(spaces, name, by_agent[agent]) for agent in self._agents])
 
     def alive(self, state: State, params: None) -> jax.Array:
         return state.alive
+
+
+def _without_auto_reset(env: Any) -> Any:
+    """MABrax's inner environment resets itself, and would hide an episode's last observation."""
+    if type(vars(env).get("env")).__name__ != "AutoResetWrapper":
+        return env
+    env = copy.copy(env)
+    env.env = env.env.env
+    return env
+
+
+def _mask_method_of(env: Any) -> str | None:
+    """The base class's `get_avail_actions` only raises."""
+    owners = [env, *(kind for kind in type(env).__mro__ if kind.__name__ != "MultiAgentEnv")]
+    names = [name for owner in owners for name in vars(owner)]
+    for meaning, name in sorted(mask_names(names), key=lambda x: x[1] != "get_avail_actions"):
+        if callable(method := getattr(env, name)):
+            needed = needed_arguments(method)
+            if needed == ["state"] or (len(needed) == 1 and meaning != Meaning.MAYBE):
+                return name
+    return None
+
+
+def _check_observations(obs: PyTree, method: str, agents: Sequence[object]) -> None:
+    check_by_agent(obs, "observations", method, agents)
+    for agent in agents:
+        if not hasattr(obs[agent], "shape"):
+            problem = f"{method} gives {kind_of(obs[agent])} as the observation of {agent}."
+            raise ConfigError(f"{problem} Give one array, and any mask by get_avail_actions.")

@@ -5,42 +5,62 @@ option of each choice of a MultiDiscrete in turn. Worker processes import this, 
 """
 
 import itertools
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Set
 from inspect import getattr_static
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import Array
-from jaxtune.envs.spaces import MASK_ENTRY, Box, Spaces, bounds_of, describe
+from jaxtune.envs.forms import kind_of, numbers_in
+from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of, needed_arguments
+from jaxtune.envs.spaces import MASK_ENTRY, Box, Discrete, Spaces, bounds_of, describe, has_range
 
-
-def no_legal_action(env_name: str) -> str:
-    return (
-        f"The action mask of {env_name} allows no action, though its episode goes on. Give 1 "
-        "for each legal action and 0 for the others. If none is legal, end the episode, or allow "
-        "an action that does nothing."
-    )
-
+Form = Literal["flags", "actions", "unclear"]
+"""How a mask is written. Of two actions, [0, 1] may be flags, or may list both."""
 
 WHERE_MASKS_GO = (
     f"A mask is an observation's entry {MASK_ENTRY!r}, a method action_masks(), or "
     f"info[{MASK_ENTRY!r}]."
 )
+OR_NO_MASKS = "If policies may take any action, set mask_actions: false."
+
+
+class BadMask(ConfigError):
+    pass
+
+
+def no_legal_action(env_name: str, source: MaskSource | None = None) -> str:
+    where = f" in {source}" if source else ""
+    return (
+        f"The action mask of {env_name} allows no action, though its episode goes on. Give 1 "
+        f"for each legal action and 0 for the others{where}. If none is legal, end the episode, "
+        f"or allow an action that does nothing. {OR_NO_MASKS}"
+    )
+
+
+def is_single(given: object) -> bool:
+    """Whether it is one number, switch or word, and so no mask."""
+    return isinstance(given, int | float | str) or getattr(given, "ndim", None) == 0
 
 
 def names_like_a_mask(spaces: Spaces, *objects: object) -> list[str]:
-    """The observation's entries and the objects' attributes that may be meant as a mask."""
+    """The entries and members that are surely meant as a mask, for when none could be read."""
     entries = spaces.observation if isinstance(spaces.observation, dict) else {}
-    is_like = re.compile(r"(?!_)\w*actions?_?masks?", re.IGNORECASE).fullmatch
-    names = [name for name in map(str, entries) if is_like(name)]
+    sure = Meaning.STANDARD, Meaning.MASK, Meaning.UNCLEAR
+    names = [str(name) for name in entries if meaning_of(name) in sure]
     for each in objects:
         # An adapter's property is None where it has no mask to pass on.
-        if not type(each).__module__.startswith("jaxtune."):
-            names += [x for x in dir(each) if is_like(x) and getattr_static(each, x) is not None]
+        if type(each).__module__.startswith("jaxtune."):
+            continue
+        for name in dir(each):
+            meaning, member = meaning_of(name), getattr_static(each, name, None)
+            if meaning == Meaning.ACTIONS and callable(member):
+                names += [name] if needed_arguments(getattr(each, name)) else []
+            elif meaning in sure and member is not None and not is_single(member):
+                names.append(name)
     return names
 
 
@@ -48,10 +68,11 @@ def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int
     """Check a mask as users write it, and return bool [*batch, spaces.mask_size]."""
     if isinstance(given, list | tuple) and not batch and len({np.shape(x) for x in given}) > 1:
         given = xp.concatenate([xp.ravel(xp.asarray(x)) for x in given])  # a row for each choice
-    mask = xp.asarray(given)
-    if mask.dtype.kind not in "biuf" or mask.size != np.prod(batch) * spaces.mask_size:
+    mask = numbers_in(given, xp)
+    if mask is None or mask.size != np.prod(batch) * spaces.mask_size:
+        found = kind_of(given) if mask is None else f"{mask.dtype}{list(mask.shape)}"
         raise ConfigError(
-            f"the action mask is {mask.dtype}{list(mask.shape)}, but {describe(spaces.action)} "
+            f"the action mask is {found}, but {describe(spaces.action)} "
             f"needs flags of shape {[*batch, spaces.mask_size]}. Give true for each legal action, "
             "or set mask_actions: false."
         )
@@ -77,23 +98,51 @@ def has_legal_action(spaces: Spaces, mask: Array) -> Any:
     return found
 
 
-class BadMask(ConfigError):
-    pass
+def read_mask(spaces: Spaces, given: Any, may_list: bool) -> tuple[np.ndarray, Form]:
+    """A mask on the host as bool [mask_size], and the form that it was given in.
 
-
-def checked_mask(spaces: Spaces, given: object, owner: str, has_ended: bool) -> np.ndarray | None:
-    """A mask that is `given` on the host, if any. After an episode's end it may be empty."""
-    if given is None:
-        return None
+    If it `may_list` the legal actions, [0, 1] is read as `spaces.mask_lists_actions` says.
+    """
+    is_set = isinstance(given, Set | range)
+    if not may_list and not is_set:
+        return as_mask(spaces, given), "flags"
+    listed = _listed_actions(spaces, given)
     try:
-        mask = as_mask(spaces, given)
-    except ConfigError as error:
-        raise BadMask(error.problem, place=owner) from None
-    if has_legal_action(spaces, mask):
-        return mask
-    if has_ended:
+        flags = None if is_set and listed is not None else as_mask(spaces, given)
+    except ConfigError:
+        if listed is None:
+            raise
+        flags = None
+    if listed is None:
+        assert flags is not None
+        return flags, "flags"
+    if flags is None:
+        return listed, "actions"
+    return listed if spaces.mask_lists_actions else flags, "unclear"
+
+
+def _listed_actions(spaces: Spaces, given: Any) -> np.ndarray | None:
+    """The flags, if `given` can be the legal actions, or a list of them for each choice."""
+    rows = [given] if isinstance(spaces.action, Discrete) else given
+    if not isinstance(rows, list | tuple | np.ndarray) or len(rows) != len(spaces.options):
         return None
-    raise BadMask(no_legal_action(owner))
+    starts, flags = np.broadcast_to(bounds_of(spaces.action)[0], spaces.action.shape).ravel(), []
+    for row, start, n in zip(rows, starts, spaces.options, strict=True):
+        is_list = isinstance(row, Collection) and not isinstance(row, Mapping)
+        actions = numbers_in([*row]) if is_list and not is_single(row) else None
+        if (
+            actions is None
+            or actions.ndim != 1
+            or (actions.size and actions.dtype.kind not in "iu")
+        ):
+            return None
+        actions = actions.astype(int)
+        while start >= 0 and actions.size and actions[-1] == -1:  # padding, to a fixed length
+            actions = actions[:-1]
+        flags.append(np.isin(start + np.arange(n), actions))
+        if flags[-1].sum() != actions.size:  # one is outside the space, or comes twice
+            return None
+    return np.concatenate(flags)
 
 
 def random_action(
@@ -110,9 +159,7 @@ def random_action(
     if isinstance(space, Box):
         with np.errstate(invalid="ignore", over="ignore"):
             uniform = low + rng.random(space.shape) * (high - low)
-        drawn = np.where(
-            np.isfinite(uniform), uniform, rng.normal(size=space.shape).clip(low, high)
-        )
+        drawn = np.where(has_range(space), uniform, rng.normal(size=space.shape).clip(low, high))
         return (
             drawn
             if as_chosen
@@ -132,12 +179,3 @@ def nearest_legal(spaces: Spaces, chosen: np.ndarray, mask: np.ndarray) -> np.nd
     pairs = zip(np.ravel(chosen), rows, strict=True)
     legal = [x if row[x] else np.flatnonzero(row)[x % row.sum()] for x, row in pairs]
     return np.reshape(legal, np.shape(chosen))
-
-
-def offered_mask(spaces: Spaces, method: Any, obs: Any, info: object) -> object:
-    """The mask of an environment on the host, as it gives it, or None."""
-    if spaces.mask_columns:
-        return obs[MASK_ENTRY]
-    if method:
-        return method()
-    return info.get(MASK_ENTRY) if isinstance(info, Mapping) else None

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtune.core.types import PyTree
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_legal_actions
 from jaxtune.envs.roster import EMPTY, agents_of, seating
+from jaxtune.envs.spaces import Box
 
 
 class Match:
@@ -63,8 +64,18 @@ class Match:
     ) -> jax.Array:
         if self._opponent == "random":
             return random_legal_actions(self.spaces, key, mask, len(self._seat_of))
-        scripted = self.original.scripted(key, state, params[0])
-        return scripted - getattr(self.spaces.action, "start", 0)
+        space, scripted = self.spaces.action, self.original.scripted(key, state, params[0])
+        if isinstance(space, Box):
+            return jnp.clip(scripted, space.low, space.high)
+        chosen = scripted - getattr(space, "start", 0)
+        if mask is None:
+            return chosen
+        # Where the script breaks the rules, the opponent takes a legal action at random.
+        options, by_choice = np.array(self.spaces.options), chosen.reshape(len(chosen), -1)
+        places = np.cumsum(options) - options + jnp.clip(by_choice, 0, options - 1).astype(int)
+        is_legal = jnp.take_along_axis(mask, places, -1) & (by_choice >= 0) & (by_choice < options)
+        drawn = random_legal_actions(self.spaces, jax.random.fold_in(key, 1), mask, len(chosen))
+        return jnp.where(is_legal.reshape(chosen.shape), chosen, drawn)
 
     def _in_seats(self, by_agent: jax.Array) -> jax.Array:
         seated, first = self.seats.ravel(), self.seats[0, 0]

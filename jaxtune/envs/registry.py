@@ -76,7 +76,13 @@ def full_id(written: str) -> str:
             module, _, name = name.rpartition(":")
             with users_code(f"importing {module}"):
                 importlib.import_module(module or "gymnasium")
-            name = _spelt(name, _library("gymnasium").registry)
+            registry = _library("gymnasium").registry
+            close = suggest(name, registry, likeness=0.8)
+            hint = (
+                f"{close if close.startswith('Did') else ''} If a package or a module of yours "
+                "registers it on import, name that too, as gymnasium:<module>:<id>."
+            )
+            name = _spelt(name, registry, hint.lstrip())
             return ":".join(filter(None, ["gymnasium", module, name]))
     if library.endswith(".py"):
         raise ConfigError(f"name the environment in that file too, as {library}:MyEnv.")

@@ -8,6 +8,7 @@ from jaxmarl.environments.multi_agent_env import MultiAgentEnv
 
 import jaxtune as jt
 from jaxtune.envs.registry import make_env
+from jaxtune.envs.spaces import dtype_of
 
 KEY = jax.random.key(0)
 
@@ -40,3 +41,57 @@ def test_listed_teams_replace_those_that_names_suggest():
     assert env.step(KEY, episode, jnp.array([2, 0, 1]), env.params).reward.tolist() == [2, 0, 1]
     with pytest.raises(jt.ConfigError, match="teams: eve_0 is in no team"):
         make_env(Cipher, teams={"good": ["alice_0", "bob_0"]})
+
+
+def test_hanabis_legal_moves_are_its_mask():
+    env = make_env("jaxmarl:hanabi")
+    env.apply_masks()
+    episode = jax.jit(env.start)(KEY, env.params)
+    legal = env.unwrapped.get_legal_moves(episode.state.inner)
+    assert episode.mask.tolist() == [(legal[x] == 1).tolist() for x in env.unwrapped.agents]
+    assert episode.mask.sum(axis=1).min() == 1  # one waits for the other's turn
+
+
+def ends(env, steps):
+    """Each step's flags, and the last observation."""
+    episode, flags, step = env.start(KEY, env.params), [], jax.jit(env.step)
+    action = jnp.ones(env.agent_axis + env.spaces.action.shape, dtype_of(env.spaces.action))
+    for _ in range(steps):
+        episode, _, terminated, truncated, *_ = step(KEY, episode, action, env.params)
+        flags.append((bool(terminated), bool(truncated)))
+    return flags, episode.obs
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"max_steps": 2}, {"episode_length": 2}, {"num_inner_steps": 1, "num_outer_steps": 2}],
+)
+def test_a_time_limit_truncates(limits):
+    env = Cipher()
+    assert ends(make_env(env), 2)[0] == [(False, False), (True, False)]
+    vars(env).update(limits)
+    assert ends(make_env(env), 2)[0] == [(False, False), (False, True)]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Brax")
+def test_mabrax_truncates_with_the_real_last_observation():
+    from jaxmarl.environments.mabrax import MABraxEnv
+
+    def make():  # on a toy of Brax's, which starts at 0 and speeds up
+        agents = {"agent_0": jnp.array([0])}
+        keys = {"agent_obs_mapping": agents, "agent_action_mapping": agents}
+        return MABraxEnv("fast", episode_length=4, action_repeat=2, **keys)
+
+    flags, obs = ends(make_env(make), 2)
+    assert flags == [(False, False), (False, True)]
+    assert obs[0, 0] != 0
+
+
+def test_a_wrong_form_is_named():
+    class Listing(Cipher):
+        def step_env(self, key, time, actions):
+            obs, time, _, dones, info = super().step_env(key, time, actions)
+            return obs, time, jnp.zeros(3), dones, info
+
+    with pytest.raises(jt.ConfigError, match=r"array float32\[3\] as the rewards. Give a dict"):
+        make_env(Listing)

@@ -103,10 +103,9 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied():
     with pytest.raises(jt.ConfigError, match="trained with one"):
         is_masked(eval={"env": type("Bare", (probes.Picker,), {"action_masks": None})})
     own = {"env": PICKER, "algo": f"{ROOT}/experiments/reinforce.py:Reinforce", "total_steps": 9999}
-    with pytest.warns(jt.JaxtuneWarning, match="take no mask"):
-        assert not study_of(own).env.spaces.masked
     with pytest.raises(jt.ConfigError, match="take no mask"):
-        study_of(own | {"mask_actions": True})
+        study_of(own)
+    assert not study_of(own | {"mask_actions": False}).env.spaces.masked
 
 
 def test_jaxmarls_available_actions_bind_learners_and_the_random_opponent():
@@ -145,16 +144,16 @@ class MisnamedOnHost(gym.Wrapper):
     def __init__(self):
         super().__init__(gym.make("CartPole-v1"))
 
-    def valid_action_mask(self):
+    def invalid_action_mask(self):
         return [True, True]
 
 
 class Misnamed(probes.Picker):
-    action_mask, action_masks = probes.Picker.action_masks, None
+    invalid_action_mask, action_masks = probes.Picker.action_masks, None
 
 
 @pytest.mark.parametrize("env", [Misnamed, lambda: gym.Wrapper(MisnamedOnHost())])
-def test_a_mask_under_nearly_the_right_name_gets_a_warning(env):
-    with pytest.warns(jt.JaxtuneWarning, match="action_mask is not read as a mask"):
+def test_a_mask_whose_name_leaves_its_meaning_open_is_refused(env):
+    with pytest.raises(jt.ConfigError, match="invalid_action_mask cannot be read as a mask"):
         study_of(small(env=env))
     assert not study_of(small(env=env, mask_actions=False)).warnings

@@ -56,6 +56,8 @@ class NumpyNoise(probes.Constant):
         (wild.VecEnv, "holds many environments"),
         (wild.Cells, "bounds: the observation reaches 5, outside 0 to 4"),
         (lambda: wild.LateGap(at=3), "values: the observation is NaN or infinite"),
+        (wild.Market, "different seeds give identical episodes"),
+        (NumpyNoise, "Compiled code draws once"),
         (Gap, "values: the observation is NaN or infinite"),
         (
             lambda: gym.wrappers.NormalizeReward(wild.Plain()),
@@ -72,10 +74,8 @@ def test_what_would_make_scores_wrong_is_refused(env, message):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (wild.Market, "different seeds give identical episodes"),
         (wild.Reseeding, "different seeds give identical episodes"),
         (OwnKey, "different seeds give identical episodes"),
-        (NumpyNoise, "different seeds give identical episodes"),
         (wild.Unrepeatable, "set run.process_per_env"),
         (lambda: wild.RunningScale(wild.Careless()), "hparams.norm_reward"),
         (wild.Leaky, "outside 0 to 1"),
@@ -132,8 +132,19 @@ def test_a_worker_sees_what_the_script_saw(monkeypatch):
     monkeypatch.setenv("PAY", "3")
     Path("pay").write_text("5")
     assert tune(env=wild.FromTheScript, **FEW).best.score == 10 * 2 * 3 * 5
+
+
+@pytest.mark.parametrize("env", [wild.Configured, wild.LateBonus])
+def test_a_constant_that_only_the_script_has_changed_is_refused(env, monkeypatch):
     monkeypatch.setitem(wild.SETTINGS, "pay", 2)
-    assert "does not see what a script has changed" in checked(wild.Configured)[1][0]
+    with pytest.raises(jt.ConfigError, match="does not see what a script has changed"):
+        checked(env)
+
+
+def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():
+    spec = EnvSpec(id=wild.Scribbler, kwargs={"board": np.zeros(1)})
+    check_before_training(env := env_from(spec), spec, True, Run(), False, Masking())
+    assert env.process_bytes
 
 
 @pytest.mark.filterwarnings("ignore:env. seeding")  # its count of steps outlasts reset

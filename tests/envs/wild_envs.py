@@ -144,6 +144,27 @@ class Configured(Plain):
         return SETTINGS["pay"]
 
 
+class LateBonus(Market):
+    """The setting shows only at the 30th step, beside noise from a generator with no seed."""
+
+    def __init__(self):
+        super().__init__(seed=None)
+
+    def step(self, action):
+        self.time += 1
+        bonus = SETTINGS["pay"] * (self.time == 30)
+        return self.observe(), self.reward() + bonus, self.time == 30, False, {}
+
+
+class Scribbler(Plain):
+    def __init__(self, board):
+        self.board = board
+
+    def observe(self):
+        self.board[0] = self.board[0] + 1 if self.time else 0
+        return self.board.copy()
+
+
 class FromTheScript(Plain):
     def reward(self):
         with open("pay") as file:  # noqa: PTH123

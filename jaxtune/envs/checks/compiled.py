@@ -1,9 +1,8 @@
 """The checks of a JAX environment."""
 
-import pickle
-import random
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,7 +21,8 @@ from jaxtune.envs.checks.findings import (
     findings_in,
     steps_to_play,
 )
-from jaxtune.envs.masks import has_legal_action, no_legal_action
+from jaxtune.envs.host.probe import generators_of
+from jaxtune.envs.masks import OR_NO_MASKS, has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays
 
 _COPIES, _STEPS_A_CALL = 16, 50
@@ -33,9 +33,12 @@ _LARGE_STATE = 1_000_000
 def static_findings(env: CheckedEnv) -> Iterator[Finding]:
     """What shows without compiling or playing."""
     if env.spaces.masked and env.mask_source == "info":
-        problem = "only a step has an info, so an episode's first action is not masked."
-        mend = "Add the method action_masks(state, params)."
-        yield Finding("warn", "action_masks", f"{problem} {mend}", "warn")
+        problem = (
+            f"its mask is in {env.mask_offers[0]}, and only a step has an info, so an episode's "
+            "first action could be illegal."
+        )
+        mend = "Give it by a method action_masks(state, params)."
+        yield Finding("FAIL", "action_masks", f"{problem} {mend} {OR_NO_MASKS}", "refuse")
     if baked := env.baked_bytes:
         problem = f"{size_text(baked)} of its data is behind a jit of its own, and so is baked"
         mend = "Remove that jit, or pass the data in params."
@@ -46,9 +49,7 @@ def played_findings(
     env: CheckedEnv, seconds: float, options: dict[str, Any] | None = None
 ) -> Iterator[Finding]:
     """What random play shows, in about `seconds` after compiling with these `options`."""
-    if _ignores_its_key(env):
-        mend = "Draw from the key that reset and step are given, with jax.random."
-        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")
+    yield from _seeding(env)
 
     def step(episode: Episode, key: jax.Array, params: PyTree) -> tuple[Episode, PyTree]:
         action_key, step_key, reset_key = jax.random.split(key, 3)
@@ -93,7 +94,9 @@ def played_findings(
     obs = [np.concatenate([a[seen[0]], b[seen[1]]]) for a, b in zip(*obs, strict=True)]
     yield from findings_in(env.spaces, env.max_steps, Sample(obs, *rest))
     if not can_act.all():
-        yield Finding("FAIL", "action_masks", no_legal_action(env.name), "refuse")
+        yield Finding(
+            "FAIL", "action_masks", no_legal_action(env.name, env.mask_offers[0]), "refuse"
+        )
     if (size := _bytes_of(episodes.state) // _COPIES) > _LARGE_STATE:
         mend = "Keep data that never changes out of it, as an attribute or in params."
         yield Finding("warn", "state", f"every copy holds {size_text(size)} of it. {mend}")
@@ -110,18 +113,28 @@ def _bytes_of(tree: PyTree) -> int:
     return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
 
 
-def _ignores_its_key(env: CheckedEnv) -> bool:
-    """Whether it draws random numbers, but none that follow from the keys that it is given."""
+def _seeding(env: CheckedEnv) -> Iterator[Finding]:
+    """Find random numbers that do not follow from the keys that it is given."""
+    key = jax.eval_shape(jax.random.key, 0)
+    action = example_of(env.spaces.chosen, *env.agent_axis)
 
     def begin(key: jax.Array, action: jax.Array, params: PyTree) -> PyTree:
         state, obs = env.original.reset(key, params[0])
         return obs, env.original.step(key, state, env.spaces.act(action), params[0])[:5]
 
-    def global_generators() -> bytes:
-        return pickle.dumps((random.getstate(), np.random.get_state()))
-
-    before, action = global_generators(), example_of(env.spaces.chosen, *env.agent_axis)
-    with users_code("the environment"):
-        jaxpr = jax.make_jaxpr(begin)(jax.eval_shape(jax.random.key, 0), action, env.params).jaxpr
+    generators = [generators_of(env.unwrapped)]
+    for _ in range(2):
+        with users_code("the environment"):  # a new function each time, which JAX traces anew
+            jaxpr = jax.make_jaxpr(partial(begin))(key, action, env.params).jaxpr
+        generators.append(generators_of(env.unwrapped))
+    mend = "Draw from the key that reset and step are given, with jax.random."
     uses_key = any(jaxpr.invars[0] in eqn.invars for eqn in jaxpr.eqns)
-    return not uses_key and (global_generators() != before or "random_bits" in str(jaxpr))
+    if generators[0] != generators[1] != generators[2]:
+        problem = (
+            "reset or step draws from a generator of NumPy's or Python's. Compiled code draws "
+            "once, and keeps that number for ever, so the task would not be the one written."
+        )
+        yield Finding("FAIL", "seeding", f"{problem} {mend}", "refuse")
+    elif not uses_key and (generators[0] != generators[1] or "random_bits" in str(jaxpr)):
+        # It may be a fixed level, whose scores are right.
+        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")

@@ -18,14 +18,23 @@ from jaxtune.envs.checks.findings import (
     steps_to_play,
 )
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.mask_reader import MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
-from jaxtune.envs.host.probe import Play, Prober, Solo, keeping_generators, run_in_worker
+from jaxtune.envs.host.probe import (
+    Play,
+    Prober,
+    Solo,
+    keeping_generators,
+    repeatable_generators,
+    run_in_worker,
+)
 from jaxtune.envs.host.workers import Lost, Workers
 from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import are_bytes
 from jaxtune.envs.spaces import Spaces
 
 _STEPS_HERE = 20
+_WITNESSES = 4  # further workers, which must all agree before a difference is held against a script
 _SMALL_COPY = 200_000  # bytes, which cannot be told from what Python keeps in reserve
 
 
@@ -36,7 +45,7 @@ class HostChecks:
         disturbs: whether copies in one process disturb one another; None if that cannot be told.
         memory: the bytes of a process that holds one copy.
         copy_bytes: those of each further copy in it.
-        has_mask: whether it offers an action mask.
+        masks: what showed of its action masks.
         gives_bytes: for each part of the observation, whether all its values were bytes.
     """
 
@@ -59,7 +68,7 @@ class HostChecks:
             obeys_masks=obeys_masks and bool(env.spaces.options) and not roster,
             roster=roster,
         )
-        self.has_mask = env.has_mask_method and bool(env.spaces.options) and not env.roster
+        self.masks = MasksSeen()
         self.gives_bytes: list[bool] = []
         self.disturbs: bool | None = False
         self.memory = self.copy_bytes = 0
@@ -79,10 +88,14 @@ class HostChecks:
                 str(solo).rstrip(),
                 "warn" if isinstance(solo, Lost) else "refuse",
             )
+            if isinstance(solo, Lost):
+                (started,) = self._in_new_workers("only_reset")
+                self.masks = started.masks if isinstance(started, Play) else self.masks
             return
-        self.has_mask |= solo.first.has_mask
+        self.masks = solo.first.masks
         if solo.first.error:
-            in_sweeps = "warn" if solo.first.steps and not solo.first.has_bad_mask else "refuse"
+            may_be_rare = solo.first.steps and not solo.first.breaks_the_interface
+            in_sweeps = "warn" if may_be_rare else "refuse"
             steps = f"after {len(solo.first.steps):,} random steps"
             yield Finding("FAIL", "playing", f"{steps}: {solo.first.error.rstrip()}", in_sweeps)
             if not solo.first.steps:
@@ -94,7 +107,7 @@ class HostChecks:
         yield self._company(solo.first, in_company)
         if self.disturbs is not None:
             yield from _seeding(solo, env)
-        if self.disturbs is not None and not solo.first.error and not env.is_gymnasiums_own:
+        if self.disturbs is not None:
             yield from self._as_in_this_process(solo.first)
         sample = _sample(solo.first)
         self.gives_bytes = [] if env.roster else [are_bytes(part) for part in sample.obs]
@@ -133,22 +146,30 @@ class HostChecks:
         )
 
     def _as_in_this_process(self, in_worker: Play) -> Iterator[Finding]:
-        prober = replace(self._prober, actions=self._prober.actions[:_STEPS_HERE], seconds=0.1)
-        with keeping_generators(), suppress(Exception):
+        # No further than a worker has come unharmed.
+        steps = len(in_worker.steps)
+        steps = min(steps, _STEPS_HERE) if self._env.is_gymnasiums_own else steps
+        prober, differs = replace(self._prober, actions=self._prober.actions[:steps]), False
+        with keeping_generators(), repeatable_generators(), suppress(Exception):
             here = prober.alone()
-            if (
-                here.agrees_with(prober.alone())
-                and not here.error
-                and not in_worker.agrees_with(here)
-            ):
-                yield Finding(
-                    "warn",
-                    "workers",
-                    "it plays differently in a worker process than in this one. A worker imports "
-                    "modules afresh, and does not see what a script has changed in them. Pass such "
-                    "settings in kwargs, or in environment variables.",
-                    "warn",
-                )
+            differs = (
+                not here.error
+                and not in_worker.is_close_to(here)
+                and here.agrees_with(prober.alone())
+            )
+        if not differs:
+            return
+        # Any two processes may differ, as in the order of a set of strings.
+        others = self._in_new_workers(*["alone"] * _WITNESSES)
+        if all(isinstance(other, Play) and in_worker.agrees_with(other) for other in others):
+            yield Finding(
+                "FAIL",
+                "workers",
+                "it plays differently in a worker process than in this one, so another task would "
+                "be tuned. A worker imports modules afresh, and does not see what a script has "
+                "changed in them. Pass such settings in kwargs, or in environment variables.",
+                "refuse",
+            )
 
 
 def _sample(play: Play) -> Sample:
@@ -176,7 +197,9 @@ def _normalisers(env: HostEnv) -> Iterator[Finding]:
 def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
     if solo.ignores_seed and solo.has_own_generator:
         mend = "Call super().reset(seed=seed), and draw only from self.np_random."
-        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")
+        # One that repeats a single episode may be a fixed level, whose scores are right.
+        verdict, in_sweeps = ("warn", "warn") if solo.repeats else ("FAIL", "refuse")
+        yield Finding(verdict, "seeding", f"{SAME_EPISODES} {mend}", in_sweeps)
     elif solo.repeats:
         text = (
             "every seed gives the same episodes" if solo.ignores_seed else "seeds set the episodes"

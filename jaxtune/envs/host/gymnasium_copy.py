@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.envs.host.layers import innermost, mask_method_of
+from jaxtune.envs.forms import as_flag, as_number, check_count, check_observation
+from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import SCALARS, StepBatch
 from jaxtune.envs.info import info_value
-from jaxtune.envs.masks import checked_mask, offered_mask
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Spaces
 
@@ -19,6 +19,7 @@ _OLD_GYM = (
     "options=None), which returns (observation, info), and step(self, action), which returns "
     "(observation, reward, terminated, truncated, info). Port it, or wrap it with shimmy."
 )
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 def checked_reset(env: Any, seed: int | None) -> tuple[Any, Any]:
@@ -38,17 +39,36 @@ def checked_reset(env: Any, seed: int | None) -> tuple[Any, Any]:
 
 def checked_step(env: Any, action: object) -> tuple[Any, ...]:
     stepped = env.step(action)
-    if len(stepped) != 5:
-        raise ConfigError(f"step returned {len(stepped)} values, so {_OLD_GYM}")
+    if type(stepped) is not tuple or len(stepped) != 5:
+        if isinstance(stepped, tuple | list) and len(stepped) == 4:
+            raise ConfigError(f"step returned 4 values, so {_OLD_GYM}")
+        check_count(stepped, "step", "observation", "reward", "terminated", "truncated", "info")
     return stepped
 
 
-def mask_of(
-    spaces: Spaces, env: object, obs: object, info: object, has_ended: bool = False
-) -> np.ndarray | None:
-    """The mask that an environment offers now, if any."""
-    given = offered_mask(spaces, mask_method_of(env), obs, info)
-    return checked_mask(spaces, given, type(innermost(env)).__name__, has_ended)
+def single_agent_step(env: Any, action: object) -> tuple[Any, float, bool, bool, Any]:
+    """A step whose reward and flags are plain, and whose observation is of this episode."""
+    obs, reward, terminated, truncated, info = checked_step(env, action)
+    if type(terminated) is not bool or type(truncated) is not bool:
+        terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
+    if (terminated or truncated) and isinstance(info, Mapping):
+        # One that was ported from Gym may still tell its time limit so, or reset itself.
+        if info.get("TimeLimit.truncated"):
+            terminated, truncated = False, True
+        obs = next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), obs)
+    return obs, reward if type(reward) is float else as_number(reward), terminated, truncated, info
+
+
+def write_observation(words: Words, row: np.ndarray, obs: object, is_seen: bool = True) -> None:
+    """As `words.write`, but a wrong form is named."""
+    try:
+        words.write(row, obs, is_seen)
+    except (FloatingPointError, RuntimeWarning):  # the environment has made them errors
+        with np.errstate(all="ignore"):
+            words.write(row, obs, is_seen)
+    except (TypeError, ValueError):
+        check_observation(words.spaces.observation, obs)
+        raise
 
 
 class GymnasiumCopy:
@@ -61,30 +81,27 @@ class GymnasiumCopy:
         self._words, (self._final, self._first) = Words(spaces), StepBatch.of(rows[0])[:2]
         # NumPy takes five times as long to set one number.
         self._scalars = rows[0, -SCALARS:].data.cast("B").cast("f")
+        self._masks = MaskReader(env)
 
     def reset(self, seed: int | None) -> None:
         obs, info = checked_reset(self.env, seed)
-        self._words.write(self._first, obs)
+        write_observation(self._words, self._first, obs)
         if self._spaces.masked:
-            self._words.write_mask(self._first, mask_of(self._spaces, self.env, obs, info))
+            mask = self._masks.read(self._spaces, obs, info, is_first=True)
+            self._words.write_mask(self._first, mask)
 
     def step(self, action: object, cut: bool) -> None:
         """With `cut`, this step is the episode's last, whatever the environment says."""
-        obs, reward, terminated, truncated, info = checked_step(self.env, action)
-        self._words.write(self._final, obs, not terminated)
+        obs, reward, terminated, truncated, info = single_agent_step(self.env, action)
+        write_observation(self._words, self._final, obs, not terminated)
         if self._spaces.masked and not terminated:
-            mask = mask_of(self._spaces, self.env, obs, info, truncated or cut)
+            mask = self._masks.read(self._spaces, obs, info, has_ended=truncated or cut)
             self._words.write_mask(self._final, mask)
         scalars = self._scalars  # in the order of StepBatch
-        scalars[0] = scalars[4] = reward if isinstance(reward, float) else as_number(reward)
-        scalars[1], scalars[2] = bool(terminated), bool(truncated)
+        scalars[0] = scalars[4] = reward
+        scalars[1], scalars[2] = terminated, truncated
         if terminated or truncated or cut:
             if self._info_key:
-                scalars[3] = as_number(info_value(info, self._info_key))
+                scalars[3] = as_number(info_value(info, self._info_key), self._info_key)
             if self._resets:
                 self.reset(None)
-
-
-def as_number(given: Any) -> Any:
-    """Also from an array of one number."""
-    return float(given) if isinstance(given, int | np.generic) else float(np.reshape(given, ()))

@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.envs.host.gymnasium_copy import as_number, checked_reset, checked_step
+from jaxtune.envs.forms import as_flag, as_number, check_by_agent
+from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_observation
 from jaxtune.envs.host.layers import innermost
+from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import StepBatch, row_size
 from jaxtune.envs.info import info_value
-from jaxtune.envs.masks import checked_mask, offered_mask, random_action
+from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import Words
 from jaxtune.envs.roster import EMPTY, Roster
 from jaxtune.envs.spaces import Box, Discrete
+
+_STEP_GIVES = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
 def is_pettingzoo(env: object) -> bool:
@@ -61,17 +65,18 @@ class PettingZooCopy:
         self._seat_of = {names[a]: nth for nth, a in enumerate(seating.seats.flat) if a != EMPTY}
         self._scored = [names[agent] for agent in seating.scored]
         self._masks: dict[object, np.ndarray | None] = {}
-        self.has_mask = False
+        self.mask_reader, self._reads_masks = MaskReader(env, names), seating.roster.own[0].masked
 
     def reset(self, seed: int | None) -> None:
         if seed is not None:  # apart from the stream that the environment may make of it
             self._rng = np.random.default_rng([seed, 1])
         obs, infos = checked_reset(self.env, seed)
+        check_by_agent(obs, "observations", "reset")
         _mend_magent(innermost(self.env))
         self._last_infos: dict[object, object] = {}  # of the scored agents
-        if not self.env.agents:
+        if not getattr(self.env, "agents", None):
             raise ConfigError("no agent is in `agents` after reset. List those that act first.")
-        self._show(self._step.first_obs, obs, infos or {}, self.env.agents)
+        self._show(self._step.first_obs, obs, infos or {}, self.env.agents, is_first=True)
 
     def step(self, chosen: np.ndarray, cut: bool) -> None:
         """With `cut`, this step is the episode's last, whatever the environment says."""
@@ -83,8 +88,8 @@ class PettingZooCopy:
             else:
                 action = spaces.act_in_python(chosen[seat])
             actions[name] = action[()]
-        obs, rewards, terminations, truncations, infos = checked_step(self.env, actions)
-        staying, infos = {*self.env.agents}, infos or {}
+        obs, rewards, terminations, truncations, infos = self._stepped(actions)
+        staying = {*self.env.agents}
         for name in staying:
             if terminations.get(name) or truncations.get(name):
                 raise ConfigError(f"{name} is done, but is still in `agents`. Remove it in step.")
@@ -93,21 +98,45 @@ class PettingZooCopy:
         self._show(step.final_obs, obs, infos, {*survivors, *staying}, cut)
         step.reward[:] = step.survived[:] = 0
         for name in actions.keys() & self._seat_of.keys():
-            step.reward[self._seat_of[name]] = as_number(rewards.get(name, 0))
+            step.reward[self._seat_of[name]] = rewards.get(name, 0)
         step.survived[[self._seat_of[x] for x in survivors if x in self._seat_of]] = 1
-        step.score[0] = sum(as_number(rewards.get(x, 0)) for x in self._scored) / len(self._scored)
+        step.score[0] = sum(rewards.get(x, 0) for x in self._scored) / len(self._scored)
         step.truncated[0] = not staying
         if self._info_key:
             self._last_infos |= {x: infos[x] for x in self._scored if x in actions and x in infos}
         if cut or not staying:
             if self._info_key:
                 own = [*filter(None, self._last_infos.values())] or [infos]
-                step.metric[0] = np.mean([as_number(info_value(x, self._info_key)) for x in own])
+                key = self._info_key
+                step.metric[0] = np.mean([as_number(info_value(x, key), key) for x in own])
             if self._resets:
                 self.reset(None)
 
+    def _stepped(self, actions: Mapping[Any, object]) -> tuple[Mapping[Any, Any], ...]:
+        """A step's five dicts, with plain rewards and flags."""
+        obs, rewards, terminations, truncations, infos = checked_step(self.env, actions)
+        tables = obs, rewards, terminations, truncations, {} if infos is None else infos
+        for table, name in zip(tables, _STEP_GIVES, strict=True):
+            check_by_agent(table, name, "step")
+        if rewards and self._spaces.keys().isdisjoint(rewards):  # all would count as 0
+            check_by_agent(rewards, "rewards", "step", actions)
+        agents = self._spaces
+        return (
+            obs,
+            {a: as_number(x, f"reward of {a}") for a, x in rewards.items() if a in agents},
+            {a: as_flag(x, "terminated") for a, x in terminations.items()},
+            {a: as_flag(x, "truncated") for a, x in truncations.items()},
+            tables[-1],
+        )
+
     def _show(
-        self, rows: np.ndarray, obs: Mapping[Any, Any], infos: Any, seen: Any, cut: bool = False
+        self,
+        rows: np.ndarray,
+        obs: Mapping[Any, Any],
+        infos: Any,
+        seen: Any,
+        cut: bool = False,
+        is_first: bool = False,
     ) -> None:
         """Write the observations of the agents that are `seen`, and who acts next."""
         acting = {*self.env.agents}
@@ -120,16 +149,14 @@ class PettingZooCopy:
             spaces, seat, mask = self._spaces[name], self._seat_of.get(name), None
             try:
                 if seat is not None:
-                    self._words[name].write(rows[seat], obs[name])
+                    write_observation(self._words[name], rows[seat], obs[name])
                     self._step.acts[seat] = name in acting
-                given = offered_mask(spaces, None, obs[name], infos.get(name))
             except ConfigError as error:
                 raise ConfigError(f"for {name}, {error.problem}") from None
-            self.has_mask |= given is not None
-            if spaces.masked:
-                who = f"{name} in {type(innermost(self.env)).__name__}"
-                mask = self._masks[name] = checked_mask(
-                    spaces, given, who, cut or name not in acting
+            if self._reads_masks:
+                has_ended = cut or name not in acting
+                mask = self._masks[name] = self.mask_reader.read(
+                    spaces, obs[name], infos, name, is_first=is_first, has_ended=has_ended
                 )
             if seat is not None and self._common.spaces.masked:
                 self._common.write_mask(rows[seat], spaces.mask_for_learner(mask, np, ()))
@@ -154,15 +181,11 @@ class AsOneAgent:
         self.env, self._roster = env, roster
         self._rows = np.zeros((len(agents), row_size(roster.common)), np.float32)
         self._copy = PettingZooCopy(env, Seating(roster, agents, agents), self._rows, False, None)
-        self.observation_space = self.space_for(roster)
+        self.observation_space, self.mask_reader = self.space_for(roster), self._copy.mask_reader
 
     @staticmethod
     def space_for(roster: Roster) -> Box:
         return Box(-np.inf, np.inf, (len(roster.names), Words(roster.common).n_floats + 1))
-
-    @property
-    def has_mask(self) -> bool:
-        return self._copy.has_mask and bool(self._roster.common.options)
 
     def _seen(self, words: np.ndarray) -> np.ndarray:
         """The floats, and the mean of the other bytes."""

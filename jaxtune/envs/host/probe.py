@@ -17,11 +17,14 @@ from typing import Any
 import numpy as np
 import psutil
 
+from jaxtune.core.errors import ConfigError
+from jaxtune.envs.forms import check_observation
 from jaxtune.envs.host.copies import told
-from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, mask_of
+from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
 from jaxtune.envs.host.layers import layers_of
+from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
-from jaxtune.envs.masks import BadMask, nearest_legal, offered_mask
+from jaxtune.envs.masks import nearest_legal
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces, as_arrays
 
@@ -38,15 +41,22 @@ class Play:
     observations: list[list[np.ndarray]] = field(default_factory=list)  # all that a policy sees
     steps: list[tuple[float, bool, bool]] = field(default_factory=list)  # reward, and the two ends
     digests: list[int] = field(default_factory=list)  # of each reset and step
-    has_mask: bool = False
-    has_bad_mask: bool = False  # which is the error
+    masks: MasksSeen = field(default_factory=MasksSeen)
     error: str | None = None
+    breaks_the_interface: bool = False  # the error is a wrong form, and no exception of its own
 
     def agrees_with(self, other: "Play") -> bool:
         """As far as both got in their time."""
         is_cut_short = other.error is not None and len(other.digests) < len(self.digests)
         pairs = zip(self.digests, other.digests, strict=False)
         return not is_cut_short and all(ours == theirs for ours, theirs in pairs)
+
+    def is_close_to(self, other: "Play") -> bool:
+        """Whether rounding, as by another number of threads, could explain any difference."""
+        pairs: list[tuple[Any, Any]] = [*zip(self.steps, other.steps, strict=False)]
+        for ours, theirs in zip(self.observations, other.observations, strict=False):
+            pairs += zip(ours, theirs, strict=True)
+        return all(np.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True) for a, b in pairs)
 
 
 @dataclass
@@ -77,8 +87,8 @@ class Prober:
     obeys_masks: bool = False
     roster: Roster | None = None  # of many agents, which are then played as one
 
-    def _made(self, arguments: Mapping[str, object] | None = None) -> Any:
-        env = self._factory.make(arguments)
+    def _made(self, factory: Any, arguments: Mapping[str, object] | None = None) -> Any:
+        env = factory.make(arguments)
         return AsOneAgent(env, self.roster) if self.roster else env
 
     @property
@@ -94,7 +104,8 @@ class Prober:
                 self.beat()
                 envs.append(factory.make())
                 env = AsOneAgent(envs[-1], self.roster) if self.roster else envs[-1]
-                checked_step(env, self._legal(self.actions[0], env, *checked_reset(env, 0)))
+                mask = self._mask(MaskReader(env), *checked_reset(env, 0), is_first=True)
+                single_agent_step(env, self._legal(self.actions[0], mask))
                 sizes.append(process.memory_info().rss)
         finally:
             for env in envs:
@@ -108,18 +119,23 @@ class Prober:
 
     def in_company(self) -> Play:
         """As `alone`, while another copy is made, reset and stepped between its steps."""
-        with self._copy(seed=0) as env:
-            return self._play(env, seed=0, between=self._other_copy().__next__)
+        factory = self._factory  # as in a worker, the copies share the arrays in its kwargs
+        with self._copy(0, factory) as env:
+            return self._play(env, seed=0, between=self._other_copy(factory).__next__)
+
+    def only_reset(self) -> Play:
+        self.actions = self.actions[:0]
+        return self.alone()
 
     def solo(self) -> Solo:
         with self._copy(seed=0) as env:
-            at_birth, started = _generators_of(env), time.perf_counter()
+            at_birth, started = generators_of(env), time.perf_counter()
             first = self._play(env, seed=0)
             pace = (time.perf_counter() - started) / max(len(first.steps), 1)
             found = Solo(first, pace, psutil.Process().memory_info().rss)
             if first.error:
                 return found
-            used = _generators_of(env).items() - at_birth.items()
+            used = generators_of(env).items() - at_birth.items()
             # The other plays are just as long, so that generators end in like states.
             self.actions, self.seconds = self.actions[: len(first.steps)], np.inf
             found.has_own_generator = any(name not in _SEEDED for name, _ in used)
@@ -129,78 +145,85 @@ class Prober:
             for seed in range(1, 1 + _OTHER_SEEDS):
                 with self._copy(seed) as env:
                     is_same = first.agrees_with(self._play(env, seed))
-                    found.has_own_generator |= bool(used & _generators_of(env).items())
+                    found.has_own_generator |= bool(used & generators_of(env).items())
                 if not is_same:
                     return found
             found.ignores_seed = True
         return found
 
     @contextmanager
-    def _copy(self, seed: int) -> Iterator[Any]:
+    def _copy(self, seed: int, factory: object = None) -> Iterator[Any]:
         self.beat()
         _seed_globals(seed)
-        env = self._made()
+        env = self._made(factory or self._factory)
         try:
             yield env
         finally:
             with suppress(Exception):
                 env.close()
 
-    def _other_copy(self) -> Iterator[None]:
+    def _other_copy(self, factory: object) -> Iterator[None]:
         with keeping_generators():
-            env = self._made(self.rival_arguments)
-            obs, info = checked_reset(env, 1)
-        for nth, action in enumerate(itertools.cycle(self.actions[::-1])):
+            env = self._made(factory, self.rival_arguments)
+            reader, (obs, info) = MaskReader(env), checked_reset(env, 1)
+        for nth, chosen in enumerate(itertools.cycle(self.actions[::-1])):
             yield
             # Its own faults, as at an invalid action, say nothing of the copy that is watched.
             with keeping_generators(), suppress(Exception):
                 ends = [nth % _STEPS_OF_THE_OTHER == 0]
                 if not ends[0]:
-                    obs, _, *ends, info = checked_step(env, self._legal(action, env, obs, info))
+                    action = self._legal(chosen, self._mask(reader, obs, info))
+                    obs, _, *ends, info = single_agent_step(env, action)
                 if any(ends):
                     obs, info = checked_reset(env, 2 + nth)
 
-    def _legal(self, action: np.ndarray, env: object, obs: object, info: object) -> np.ndarray:
+    def _mask(
+        self, reader: MaskReader, obs: object, info: object, **when: bool
+    ) -> np.ndarray | None:
+        return reader.read(self.spaces, obs, info, **when) if self.obeys_masks else None
+
+    def _legal(self, action: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """A learner's action as the environment takes it."""
-        if self.obeys_masks and (mask := mask_of(self.spaces, env, obs, info)) is not None:
+        if mask is not None:
             action = nearest_legal(self.spaces, action, mask)
         return self.spaces.act_in_python(action)[()]
 
     def _play(self, env: Any, seed: int, between: Callable[[], None] = lambda: None) -> Play:
-        play, size, deadline = Play(), 0, np.inf
+        reader = env.mask_reader if isinstance(env, AsOneAgent) else MaskReader(env)
+        play, size, deadline = Play(masks=reader.seen), 0, np.inf
 
-        def note(obs: object, info: object, reward: float = 0.0, is_seen: bool = True) -> int:
+        def note(obs: object, reward: float = 0.0, is_seen: bool = True) -> int:
             self.beat()
-            self.spaces.observe(obs)  # which checks its shape
+            check_observation(self.spaces.observation, obs)
+            with np.errstate(all="ignore"):
+                self.spaces.observe(obs)  # which checks its shape
             parts = as_arrays(self.spaces.observation, obs)
             content = b"".join(np.asarray(x, float).tobytes() for x in (*parts, reward))
             play.digests.append(zlib.crc32(content))
-            offered = offered_mask(self.spaces, None, obs, info)
-            play.has_mask |= offered is not None and bool(self.spaces.options)
-            play.has_mask |= isinstance(env, AsOneAgent) and env.has_mask
             if is_seen:
                 play.observations.append(parts)
             between()
             return len(content)
 
+        def start(seed: int | None) -> np.ndarray | None:
+            obs, info = checked_reset(env, seed)
+            note(obs)
+            return self._mask(reader, obs, info, is_first=True)
+
         try:
             _seed_globals(seed)
-            obs, info = checked_reset(env, seed)
-            note(obs, info)
+            mask = start(seed)
             for chosen in self.actions:
-                action = self._legal(chosen, env, obs, info)
-                obs, reward, terminated, truncated, info = checked_step(env, action)
-                reward = float(np.reshape(reward, ()))
-                play.steps.append((reward, bool(terminated), bool(truncated)))
-                size += note(obs, info, reward + 0.5 * bool(terminated), is_seen=not terminated)
-                if terminated or truncated:
-                    obs, info = checked_reset(env, None)
-                    note(obs, info)
+                action = self._legal(chosen, mask)
+                obs, reward, terminated, truncated, info = single_agent_step(env, action)
+                size += note(obs, reward + 0.5 * terminated, is_seen=not terminated)
+                play.steps.append((reward, terminated, truncated))
+                mask = start(None) if terminated or truncated else self._mask(reader, obs, info)
                 deadline = min(deadline, time.monotonic() + self.seconds)
                 if size > _MOST_BYTES or (time.monotonic() > deadline and len(play.steps) > 2):
                     break
         except (Exception, SystemExit) as error:
-            play.error, play.has_bad_mask = told(error), isinstance(error, BadMask)
+            play.error, play.breaks_the_interface = told(error), isinstance(error, ConfigError)
         return play
 
 
@@ -220,7 +243,18 @@ def keeping_generators() -> Iterator[None]:
         np.random.set_state(numpys)
 
 
-def _generators_of(env: object) -> dict[str, bytes]:
+@contextmanager
+def repeatable_generators() -> Iterator[None]:
+    """Have generators without a seed follow the global one, so that a play can be repeated."""
+    module: Any = np.random.bit_generator
+    entropy, module.randbits = module.randbits, random.getrandbits
+    try:
+        yield
+    finally:
+        module.randbits = entropy
+
+
+def generators_of(env: object) -> dict[str, bytes]:
     """The states of the global generators, and of those that an environment's attributes hold."""
     states: dict[str, object] = {"numpy": np.random.get_state(), "python": random.getstate()}
     for layer in layers_of(env):
@@ -232,10 +266,9 @@ def _generators_of(env: object) -> dict[str, bytes]:
 
 def run_in_worker(prober: Prober, method: str, beat: Callable[[], None]) -> object:
     """Returns what the prober's method does, or the traceback if no copy could be made."""
-    # Generators without a seed then follow the global one, so that a play can be repeated.
-    np.random.bit_generator.randbits = random.getrandbits  # type: ignore[attr-defined]
     prober.beat = beat
     try:
-        return getattr(prober, method)()
+        with repeatable_generators():
+            return getattr(prober, method)()
     except (Exception, SystemExit) as error:
         return told(error)
