@@ -12,6 +12,7 @@ from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, PolicyState, eva
 from jaxtune.engine.population import Evaluator, Failures, Population
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.faults import MOST_IN_A_ROW, Cause, Fault, another_seed
 from jaxtune.envs.host.vector import EVALUATING, VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 
@@ -27,28 +28,53 @@ class _Episodes:
     Attributes:
         playing: [slots, width], each copy's episode, or _NONE.
         is_new: [slots, width], where that is just starting.
-        returns, lengths, cut, metric: [slots, episodes].
+        is_lost: [slots, width], where it must start again.
+        seeds, returns, lengths, cut, metric: [slots, episodes].
     """
 
-    def __init__(self, envs: VectorEnv, count: int, limit: int) -> None:
-        self._step, self._count, self._limit = envs.step, count, limit
-        self.playing, self.is_new = np.full(envs.shape, _NONE), np.zeros(envs.shape, bool)
-        self._begun = np.zeros(envs.shape[0], int)
-        self.returns, self.lengths, self.cut, self.metric = np.zeros((4, envs.shape[0], count))
+    def __init__(self, envs: VectorEnv, seeds: np.ndarray, limit: int) -> None:
+        self._step, self._count, self._limit = envs.step, seeds.shape[1], limit
+        self.playing, self.seeds = np.full(envs.shape, _NONE), seeds
+        self.is_new, self.is_lost = np.zeros((2, *envs.shape), bool)
+        self._begun, self._own_faults, self._own_deaths = np.zeros((3, envs.shape[0]), int)
+        self._tries, self._has_died = np.zeros(seeds.shape, int), np.zeros(seeds.shape, bool)
+        self.returns, self.lengths, self.cut, self.metric = np.zeros((4, *seeds.shape))
 
-    def begin(self, slots: np.ndarray) -> None:
-        """From the first episode."""
-        self.playing[slots], self._begun[slots] = _NONE, 0
-        self.returns[slots] = self.lengths[slots] = 0
+    def play_again(self, slot: int, copy: int, fault: Fault) -> bool:
+        """Have a copy's episode start again. Returns False if its member has failed instead.
+
+        It has also if its policy seems to cause many faults, as the episodes that are left would
+        flatter it. No worker can replay a death to tell, so that gets the same seed once more.
+        """
+        episode = slot, self.playing[slot, copy]
+        self.is_lost[slot, copy], self.returns[episode], self.lengths[episode] = True, 0, 0
+        self._tries[episode] += fault.cost
+        if is_a_death := fault.cause in (Cause.DIED, Cause.HUNG):
+            self._own_deaths[slot] += self._has_died[episode]
+        if fault.cost:
+            self._has_died[episode] = is_a_death and not self._has_died[episode]
+            if not self._has_died[episode]:
+                self.seeds[episode] = another_seed(int(self.seeds[episode]), 1)
+        self._own_faults[slot] += fault.cause == Cause.ACTIONS
+        return (
+            self._tries[episode] < MOST_IN_A_ROW
+            and self._own_faults[slot] <= self._count // 10
+            and self._own_deaths[slot] <= max(self._count // 4, 2)
+        )
 
     def take_next(self, slots: np.ndarray) -> np.ndarray:
-        """Give the free copies of `slots` new episodes, and return those that got one."""
+        """Give the free copies of `slots` new episodes, and return all that must start one."""
         free = slots[:, None] & (self.playing == _NONE)
         numbers = self._begun[:, None] + free.cumsum(axis=1) - 1
-        self.is_new[slots] = (starts := free & (numbers < self._count))[slots]
+        starts = free & (numbers < self._count)
         self.playing[starts] = numbers[starts]
         self._begun += starts.sum(axis=1)
+        starts |= slots[:, None] & self.is_lost
+        self.is_new[slots], self.is_lost[slots] = starts[slots], False
         return starts
+
+    def under_way(self, slots: np.ndarray) -> np.ndarray:
+        return slots[:, None] & (self.playing != _NONE) & ~self.is_lost
 
     @property
     def at_the_limit(self) -> np.ndarray:
@@ -56,7 +82,7 @@ class _Episodes:
         return np.take_along_axis(self.lengths, self.playing, axis=1) + 1 >= self._limit
 
     def note_step(self, slots: np.ndarray) -> None:
-        step, stepped = self._step, slots[:, None] & (self.playing != _NONE) & ~self.is_new
+        step, stepped = self._step, self.under_way(slots) & ~self.is_new
         places = np.nonzero(stepped)[0], self.playing[stepped]
         has_ended = step.terminated[stepped, 0] + step.truncated[stepped, 0] > 0
         self.returns[places] += step.score[stepped, 0]
@@ -91,11 +117,11 @@ class HostEvaluator(Evaluator):
         """The episodes of the `wanted` members, whose seeds follow from their `streams`."""
         envs, scoring, state = self._envs, self._scoring, slots.zeros(self._state_shapes)
         seeds = seeds_for(streams, scoring.episodes)[slots.member_in]
-        episodes = _Episodes(envs, scoring.episodes, scoring.max_steps)
+        episodes = _Episodes(envs, seeds, scoring.max_steps)
         failures: Failures = {}
         ready, is_finite = slots.spread(wanted), np.ones(envs.shape[0], bool)
         while ready.any() or envs.busy.any():
-            if (steps := ready[:, None] & (episodes.playing != _NONE)).any():
+            if (steps := episodes.under_way(ready)).any():
                 flags = np.where(episodes.is_new, STARTED + episodes.playing, STEPPED)
                 envs.step.flag[:, :, 0] = np.where(steps, flags, RESTED)
                 state, *answer = predict(state, envs.rows)
@@ -106,15 +132,14 @@ class HostEvaluator(Evaluator):
                 ready, steps = ready & is_finite, steps & is_finite[:, None]
                 envs.actions[steps] = actions[steps]
             starts, cuts = episodes.take_next(ready), steps & episodes.at_the_limit
-            own_seeds = np.take_along_axis(seeds, episodes.playing, axis=1)
+            own_seeds = np.take_along_axis(episodes.seeds, episodes.playing, axis=1)
             envs.send(steps, starts if starts.any() else None, own_seeds, cuts=cuts)
-            ready, lost, failed = envs.receive()
+            ready, lost, _, faults = envs.receive()
+            for (slot, copy), fault in faults.items():
+                if not episodes.play_again(slot, copy, fault) and fault.cost:
+                    failures[int(slots.member_in[slot])], lost[slot] = fault.reason, False
+            ready |= lost
             episodes.note_step(ready)
-            if lost.any():  # those who shared a worker with a member that killed it play again
-                failures |= {int(slots.member_in[slot]): why for slot, why in failed.items()}
-                lost[list(failed)] = False
-                episodes.begin(lost)
-                ready |= lost
         check_data()
         found = episodes.returns, episodes.lengths.astype(np.int64), episodes.cut > 0, is_finite
         metric = episodes.metric if scoring.info_key else None

@@ -11,6 +11,7 @@ from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, RolloutState
 from jaxtune.engine.member import Workload
 from jaxtune.engine.population import EncodedHparams, Population, Rollout
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.faults import MOST_IN_A_ROW, STEPS_OF_PROGRESS, another_seed
 from jaxtune.envs.host.vector import TRAINING, VectorEnv, seeds_for
 
 
@@ -18,6 +19,7 @@ class HostRollout(Rollout):
     """Acts and learns for the members whose environments have answered, while the others' step.
 
     Such environments cannot be copied or saved, so clones and loaded members start new episodes.
+    So does a member that has lost a copy with its worker, and it takes its rollout again.
     `envs`, and all arrays here, have a row for each slot.
     """
 
@@ -28,6 +30,8 @@ class HostRollout(Rollout):
         self._state: RolloutState | None = None
         self._arguments: list[dict[str, object]] = [{}] * envs.shape[0]
         self._seconds_to_update = 0.0
+        # The tries that each has used up without progress, and its steps since the last.
+        self._tries, self._steps_since = np.zeros((2, envs.shape[0]), int)
 
     def set_values(self, values: EncodedHparams) -> None:
         assert isinstance(self._workload.env, HostEnv)
@@ -44,6 +48,7 @@ class HostRollout(Rollout):
 
     def restart(self, slots: np.ndarray) -> None:
         self._must_restart |= slots
+        self._tries[slots] = 0
 
     def take_seconds(self) -> float:
         return self._envs.take_seconds()
@@ -98,6 +103,7 @@ class HostRollout(Rollout):
     def _update(self, population: Population, slots: np.ndarray) -> None:
         if (self._events[slots] != RESTED).any():
             self._act(population)  # which records the last step
+        self._tries[slots & (self._steps_since >= STEPS_OF_PROGRESS)] = 0
         started = time.perf_counter()
         self._state = population.learn("update", self._state, slots)
         population.read_progress()
@@ -107,14 +113,21 @@ class HostRollout(Rollout):
         envs, seeds = self._envs, np.zeros(self._envs.shape, np.uint32)
         streams = population.streams(TRAINING)[population.slots.member_in]
         seeds[slots] = seeds_for(streams[slots], seeds.shape[1])
+        for slot in np.flatnonzero(slots & (self._tries > 0)):
+            seeds[slot] = [another_seed(x, int(self._tries[slot])) for x in seeds[slot].tolist()]
         self._must_restart &= ~slots
         self._events[slots] = STARTED
         envs.send(None, np.broadcast_to(slots[:, None], envs.shape), seeds, self._arguments)
 
     def _receive(self, population: Population, seconds: float = math.inf) -> np.ndarray:
         """The slots whose rows are news."""
-        fresh, lost, failures = self._envs.receive(seconds)
+        fresh, lost, failures, faults = self._envs.receive(seconds)
+        self._steps_since += fresh
         if lost.any():
+            for slot, fault in {slot: x for (slot, _), x in faults.items() if x.cost}.items():
+                self._tries[slot], self._steps_since[slot] = self._tries[slot] + fault.cost, 0
+                if self._tries[slot] >= MOST_IN_A_ROW:
+                    failures.setdefault(slot, fault.reason)
             self._events[lost] = RESTED
             self._must_restart |= lost
             self._must_restart[list(failures)] = False

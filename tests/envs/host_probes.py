@@ -41,6 +41,9 @@ class Drift(gym.Env):
     def raises(self):
         raise KeyError("no price for this day")
 
+    def gives_nan(self):
+        self.position = self.position * np.nan
+
     def exits(self):
         raise SystemExit(3)
 
@@ -56,6 +59,38 @@ class Drift(gym.Env):
         with open("hung", "w") as file:  # noqa: PTH123
             file.write(str(os.getpid()))
         time.sleep(600)
+
+
+class Flaky(Drift):
+    """Pays 1 a step. It meets with `fault` by a `chance` that its seed decides, or its action."""
+
+    def __init__(self, chance=0.0, fault="raises", where="step", limit=6):
+        super().__init__(fault, limit=limit)
+        self.chance, self.where = chance, where
+        if where == "making":
+            getattr(self, fault)()
+
+    def reset(self, *, seed=None, options=None):
+        started = super().reset(seed=seed)
+        self._may_fail("reset")
+        return started
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        self._may_fail("step")
+        if action[0] == 2:
+            self._may_fail("full speed")
+        return obs, 1.0, *rest
+
+    def _may_fail(self, where):
+        if self.np_random.random() < self.chance and where == self.where:
+            getattr(self, self.fault)()
+
+
+class HangsInClose(Drift):
+    def close(self):
+        if self.seed is not None:
+            self.hangs()
 
 
 class Everything(gym.Env):

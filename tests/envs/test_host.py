@@ -175,37 +175,36 @@ def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ("raises", 'in raises\n    raise KeyError("no price'),
+        ("raises", "KeyError: 'no price"),
         ("exits", "SystemExit: 3"),
         ("crashes", "process ended by Killed"),
         ("hangs", "did not answer within 2 s"),
     ],
 )
-def test_a_faulty_environment_fails_its_member_alone(clean, fault, reason):
-    result = run(drift(fault=fault, victim=first_seed(1)), run={"devices": 2, "env_timeout": "2s"})
-    assert result.members["status"].tolist() == ["finished", "failed", "finished", "finished"]
-    assert result.members["steps"].tolist() == [160, 32, 160, 160]
-    assert result.trials[["trial", "failed"]].iloc[-1].tolist() == [1, 1]
-    kept = (result.path / "failures.txt").read_text()
-    assert kept.startswith("Trial 1, seed 0, after 32 steps:")
-    assert reason in kept
+def test_a_fault_that_passes_fails_no_member(clean, fault, reason):
+    env = drift(fault=fault, victim=first_seed(1))
+    with pytest.warns(jt.JaxtuneWarning, match=f"failed once, and was made anew.*{reason}"):
+        result = run(env, run={"devices": 2, "env_timeout": "2s"})
+    assert result.members["status"].tolist() == ["finished"] * 4
+    assert result.members["steps"].tolist() == [160] * 4
     if fault in ("raises", "exits"):
         assert result.members.drop(index=1).equals(clean.members.drop(index=1))
 
 
 def test_a_crash_while_evaluating_changes_no_other_first_score(clean):
     victim = first_seed(2, steps=80, purpose=EVALUATING)
-    result = run(drift(fault="crashes", victim=victim, after=2))
-    assert result.members["status"].tolist() == ["finished", "finished", "failed", "finished"]
-    assert result.metrics["score"].head(3).tolist() == clean.metrics["score"][[0, 1, 3]].tolist()
+    with pytest.warns(jt.JaxtuneWarning, match="failed 2 times"):
+        result = run(drift(fault="crashes", victim=victim, after=2))
+    assert result.members["status"].tolist() == ["finished"] * 4
+    assert result.metrics["score"][[0, 1, 3]].equals(clean.metrics["score"][[0, 1, 3]])
 
 
 @pytest.mark.filterwarnings("default::jaxtune.JaxtuneWarning")
 def test_when_all_fail_the_command_says_why():
-    Path("x.json").write_text(json.dumps(on_host(drift(fault="raises", victim="all"))))
+    Path("x.json").write_text(json.dumps(on_host(drift(fault="raises", victim="all", after=4))))
     failed = CliRunner().invoke(app, ["sweep", "x.json", "--quiet"])
     assert failed.exit_code == 1
-    assert "warning: env: playing: after 20 random steps" in failed.stderr
+    assert "warning: env: playing: after 4 random steps" in failed.stderr
     assert "4 members failed" in failed.stdout
     assert "no price for this day" in failed.stdout
     refused = CliRunner().invoke(app, ["sweep", "x.json", f"env={FILE}:OldGym"])
@@ -218,7 +217,7 @@ def test_a_wild_member_diverges_before_its_environment_sees_nan():
 
 
 def test_pbt_replaces_a_failed_member_and_a_run_resumes():
-    env = drift(fault="raises", victim=first_seed(1))
+    env = drift(fault="gives_nan", victim=first_seed(1))
     experiment = on_host(env, scheduler={"type": "pbt", "interval": 80})
     first = jt.tune(experiment, out="run", quiet=True)
     assert set(first.members["status"]) == {"finished"}

@@ -1,17 +1,27 @@
 """A worker's share of one vector environment, and the requests that it answers."""
 
+import itertools
 import pickle
 import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, not_finite
+from jaxtune.envs.host.faults import (
+    MOST_IN_A_ROW,
+    STEPS_OF_PROGRESS,
+    Cause,
+    Fault,
+    another_seed,
+    fault_of,
+    told,
+)
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, Seating
 from jaxtune.envs.host.rows import StepBatch, shared_arrays
@@ -26,6 +36,7 @@ CURRENT_COPY, CALLS = range(2)
 IDLE = -1  # in place of the current copy
 
 _STEPS_TIMED, _SECONDS_TIMING = 3, 1.0
+_SECONDS_PER_TRY = 0.05  # the pause grows by this, in case a server is starting again
 
 Arguments = Mapping[str, object]
 Start = tuple[int, int, Arguments]
@@ -40,6 +51,7 @@ class EnvSetup(NamedTuple):
         seating: if there are many agents.
         resets: whether a copy starts a new episode as soon as one ends.
         info_key: what to read from the info of an episode's last step.
+        can_be_remade: whether a process can make it a second time.
     """
 
     factory: bytes
@@ -48,6 +60,7 @@ class EnvSetup(NamedTuple):
     copies: int
     resets: bool
     info_key: str | None
+    can_be_remade: bool = True
 
     @property
     def seats(self) -> int:
@@ -78,44 +91,84 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
-    gone: dict[int, str | None]  # those copies, with a traceback if it is their fault
+    gone: dict[int, Fault]  # by those copies
     seconds: float
     costs: dict[int, float]  # from `timings`
+    retried: Sequence[str] = ()  # the tracebacks of the exceptions that were tried again at once
+
+
+class _Gone(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@dataclass
+class _History:
+    """Of one copy, since it was last asked to start.
+
+    Attributes:
+        actions: in an evaluation, those of its episode.
+        in_a_row: its exceptions since it last made progress.
+        steps: since the last of those.
+    """
+
+    seed: int
+    arguments: Arguments
+    actions: list[object] = field(default_factory=list)
+    in_a_row: int = 0
+    steps: int = 0
 
 
 class Copies:
+    """In training, a copy that raises is made anew here, and its episode counts as cut short."""
+
     def __init__(self, setup: EnvSetup, file: int, heartbeat: memoryview) -> None:
         self._setup, self._heartbeat = setup, heartbeat
         self._rows, self._actions = shared_arrays(file, setup.spaces, setup.copies, setup.seats)
         self._batch, self._n_floats = StepBatch.of(self._rows), Words(setup.spaces).n_floats
         self._copies: dict[int, GymnasiumCopy | PettingZooCopy] = {}
         self._made_with: dict[int, Arguments] = {}
+        self._history: dict[int, _History] = {}
+        self._retried: list[str] = []
+        self._is_patient = True  # until pausing between tries has once been in vain
 
     @cached_property
     def _factory(self) -> Any:
-        return pickle.loads(self._setup.factory)
+        factory = pickle.loads(self._setup.factory)
+        for each in (factory, *factory.wrappers):
+            each.load()
+        return factory
 
     def answer(self, request: Request) -> Reply:
         started, heartbeat, copies = time.perf_counter(), self._heartbeat, self._copies
-        gone: dict[int, str | None] = {}
-        steps, cuts = list(request.steps), set(request.cuts)
+        steps, cuts, self._retried = list(request.steps), set(request.cuts), []
+        try:
+            self._factory  # noqa: B018, before any copy can be blamed for it
+        except BaseException as error:
+            called = [*steps, *(start[0] for start in request.starts)]
+            return Reply(dict.fromkeys(called, Fault(Cause.UNLOADABLE, told(error))), 0.0, {})
+        gone: dict[int, Fault] = {}
         for copy, action in zip(steps, self._setup.for_copies(self._actions[steps]), strict=True):
             heartbeat[CURRENT_COPY] = copy
             heartbeat[CALLS] += 1
+            if copy not in copies:  # it was in a worker that died
+                gone[copy] = Fault(Cause.NEIGHBOUR)
+                continue
+            history = self._history[copy]
+            if not self._setup.resets:
+                history.actions.append(action)
             try:
-                if copy in copies:
-                    copies[copy].step(action, copy in cuts)
-                else:  # it was in a worker that died
-                    gone[copy] = None
-            except BaseException as error:  # sys.exit in an environment ends only its member
-                gone[copy] = told(error)
+                copies[copy].step(action, copy in cuts)
+                if history.in_a_row:
+                    self._note_progress(copy)
+            except BaseException as error:  # sys.exit in an environment ends only its copy
+                gone |= self._after_a_step_raised(copy, error)
         for copy, seed, arguments in request.starts:
-            self._beat(copy)
-            try:
-                self._rows[copy, :, :-1] = 0
-                self._copy(copy, arguments).reset(seed)
-            except BaseException as error:
-                gone[copy] = told(error)
+            self._history[copy] = _History(seed, arguments)
+            self._rows[copy, :, :-1] = 0
+            gone |= self._start(copy, None)
+            if self._setup.resets:
+                self._batch.final_obs[copy] = self._batch.first_obs[copy]  # for `_cut_short`
         gone = dict(self._wild(steps + [start[0] for start in request.starts])) | gone
         for copy in gone:
             self._beat(copy)  # closing may crash too
@@ -123,7 +176,122 @@ class Copies:
             self.close(copy)
         costs = dict(self._costs(request.timings))
         heartbeat[CURRENT_COPY] = IDLE
-        return Reply(gone, time.perf_counter() - started, costs)
+        return Reply(gone, time.perf_counter() - started, costs, self._retried)
+
+    def _start(self, copy: int, fault: Fault | None) -> dict[int, Fault]:
+        """Start an episode, after a `fault` in a new copy. Returns the copy if it is gone."""
+        history = self._history[copy]
+        while True:
+            if fault:
+                if fault.cause != Cause.RAISED or not self._tries_at_once:
+                    return {copy: fault}
+                history.in_a_row, history.steps = history.in_a_row + 1, 0
+                if not self._may_try_again(history.in_a_row, fault):
+                    return {copy: fault._replace(cause=Cause.LASTING)}
+                history.seed = another_seed(history.seed, history.in_a_row)
+                self.close(copy)
+            self._beat(copy)
+            try:
+                self._copy(copy, history.arguments).reset(history.seed)
+                return {}
+            except _Gone as gone:
+                return {copy: gone.fault}
+            except BaseException as error:
+                fault = fault_of(error)
+
+    @property
+    def _tries_at_once(self) -> bool:
+        return self._setup.resets and self._setup.can_be_remade
+
+    def _may_try_again(self, in_a_row: int, fault: Fault) -> bool:
+        if in_a_row >= MOST_IN_A_ROW:
+            self._is_patient = False
+            return False
+        self._retried.append(fault.reason)
+        time.sleep(self._is_patient * _SECONDS_PER_TRY * (in_a_row - 1))
+        return True
+
+    def _note_progress(self, copy: int) -> None:
+        history = self._history[copy]
+        history.steps += 1
+        if history.steps >= STEPS_OF_PROGRESS or self._has_ended(copy):
+            history.in_a_row = 0
+
+    def _has_ended(self, copy: int) -> bool:
+        return bool(self._batch.terminated[copy, 0] or self._batch.truncated[copy, 0])
+
+    def _after_a_step_raised(self, copy: int, error: BaseException) -> dict[int, Fault]:
+        fault, reset = fault_of(error), type(self._copies[copy]).reset.__code__
+        if not self._setup.resets:
+            self.close(copy)  # first, as a simulator may allow only so many connections
+            is_the_policys = fault.cause == Cause.RAISED and self._is_caused_by_actions(copy)
+            return {copy: fault._replace(cause=Cause.ACTIONS) if is_the_policys else fault}
+        if any(frame.f_code is reset for frame, _ in traceback.walk_tb(error.__traceback__)):
+            self._history[copy].in_a_row = 0  # the step itself is whole, and has ended an episode
+        else:
+            self._cut_short(copy)
+        return self._start(copy, fault)
+
+    def _cut_short(self, copy: int) -> None:
+        """Write a step that pays nothing, and leaves the episode where it was, at a time limit."""
+        step = StepBatch.of(self._rows[copy])
+        if self._has_ended(copy):
+            step.final_obs[:] = step.first_obs
+        step.reward[:] = step.score[:] = step.terminated[:] = 0
+        step.survived[:], step.truncated[0] = step.acts, 1
+
+    def _is_caused_by_actions(self, copy: int) -> bool:
+        """Whether its episode raises again when it is replayed, but not with other actions."""
+        if not self._setup.can_be_remade:
+            return False
+        actions, rng = self._history[copy].actions, np.random.default_rng(0)
+        last = len(actions) - 1
+        if self._replay(copy, actions, rng) != (last, True):
+            return False
+        others = (self._replay(copy, own, rng) for own in (actions[:-1], [], actions[:-1]))
+        return (last, False) in others
+
+    def _replay(
+        self, copy: int, actions: list[object], rng: np.random.Generator
+    ) -> tuple[int, bool]:
+        """Take as many steps as its episode did, at random once the `actions` have run out.
+
+        Returns the last step that was tried, and whether that raised.
+        """
+        history, nth = self._history[copy], -1
+        try:
+            with self._throwaway(copy, history.seed, history.arguments) as (playing, step):
+                for nth in range(len(history.actions)):
+                    self._beat(copy)
+                    is_given = nth < len(actions)
+                    playing.step(actions[nth] if is_given else self._random(step, nth, rng), False)
+                    if step.terminated[0] or step.truncated[0]:
+                        break
+        except (Exception, SystemExit):
+            return nth, True
+        return nth, False
+
+    @contextmanager
+    def _throwaway(
+        self, like: int, seed: int, arguments: Arguments
+    ) -> Iterator[tuple[GymnasiumCopy | PettingZooCopy, StepBatch[np.ndarray]]]:
+        """A copy that has started an episode, with rows of its own."""
+        self._beat(like)
+        rows, env = np.zeros_like(self._rows[like]), self._factory.make(arguments)
+        try:
+            playing = self._setup.playing(env, rows)
+            playing.reset(seed)
+            yield playing, StepBatch.of(rows)
+        finally:
+            with suppress(Exception):
+                env.close()
+
+    def _random(self, step: StepBatch[np.ndarray], nth: int, rng: np.random.Generator) -> Any:
+        """A legal action for the `nth` step of a throwaway copy."""
+        spaces, seen = self._setup.spaces, step.final_obs if nth else step.first_obs
+        masks = [Words(spaces).mask_in(row) if spaces.masked else None for row in seen]
+        chosen = [random_action(spaces, rng, mask, as_chosen=True) for mask in masks]
+        return self._setup.for_copies(np.array([chosen]))[0]
 
     def _beat(self, copy: int) -> None:
         self._heartbeat[CURRENT_COPY] = copy
@@ -132,8 +300,9 @@ class Copies:
     def _copy(self, copy: int, arguments: Arguments) -> GymnasiumCopy | PettingZooCopy:
         """That copy, which is made anew if its arguments have changed."""
         if copy not in self._copies or self._made_with[copy] != arguments:
-            self.close(copy)
-            env, (_, fixed, seating, *_) = self._factory.make(arguments), self._setup
+            if copy in self._copies:
+                self.close(copy)
+            env, (_, fixed, seating, *_) = self._make(copy, arguments), self._setup
             self._copies[copy] = self._setup.playing(env, self._rows[copy])
             self._made_with[copy] = arguments
             if arguments:
@@ -147,32 +316,38 @@ class Copies:
                     raise ConfigError(f"{problem} {fixed.told()}. Keep its spaces the same.")
         return self._copies[copy]
 
+    def _make(self, copy: int, arguments: Arguments) -> Any:
+        """If it cannot be made even without a member's `arguments`, no member is to blame."""
+        for tries in itertools.count(1):
+            try:
+                return self._factory.make(arguments)
+            except BaseException as error:
+                fault = fault_of(error)
+            if fault.cause != Cause.RAISED or not self._may_try_again(tries, fault):
+                break
+            self._beat(copy)
+        is_its_own = arguments and fault.cause != Cause.UNLOADABLE
+        raise _Gone(fault._replace(cause=Cause.LASTING if is_its_own else Cause.UNLOADABLE))
+
     def _costs(self, starts: Sequence[Start]) -> Iterator[tuple[int, float]]:
         """The seconds of a step, of as many as there is time for. Faults show in real copies."""
-        deadline, setup = time.perf_counter() + _SECONDS_TIMING, self._setup
-        words, rng = Words(setup.spaces), np.random.default_rng(0)
+        deadline, rng = time.perf_counter() + _SECONDS_TIMING, np.random.default_rng(0)
         for copy, seed, arguments in starts:
             if time.perf_counter() > deadline:
                 return
-            self._beat(copy)
-            rows, times = np.zeros_like(self._rows[copy]), []
-            with suppress(Exception, SystemExit), closing(self._factory.make(arguments)) as env:
-                playing, step = setup.playing(env, rows), StepBatch.of(rows)
-                playing.reset(seed)
-                seen = step.first_obs
-                for _ in range(_STEPS_TIMED):
-                    masks = [words.mask_in(row) if setup.spaces.masked else None for row in seen]
-                    chosen = [random_action(setup.spaces, rng, x, as_chosen=True) for x in masks]
-                    action, started = setup.for_copies(np.array([chosen]))[0], time.perf_counter()
+            times = []
+            with suppress(Exception, SystemExit), self._throwaway(copy, seed, arguments) as its:
+                playing, step = its
+                for nth in range(_STEPS_TIMED):
+                    action, started = self._random(step, nth, rng), time.perf_counter()
                     playing.step(action, False)
                     times.append(time.perf_counter() - started)
                     if step.terminated[0] or step.truncated[0]:
                         break
-                    seen = step.final_obs
             if times:
                 yield copy, min(times)
 
-    def _wild(self, copies: list[int]) -> Iterator[tuple[int, str]]:
+    def _wild(self, copies: list[int]) -> Iterator[tuple[int, Fault]]:
         """The copies with a NaN or an infinity that a learner would meet."""
         batch, n = self._batch, self._n_floats
         final, first = batch.final_obs[copies, :, :n], batch.first_obs[copies, :, :n]
@@ -184,22 +359,10 @@ class Copies:
                 final[nth] = batch.final_obs[copy, :, :n] = 0
             numbers = {"observation": first[nth] + final[nth], "reward": reward[nth]}
             if wild := [name for name, values in numbers.items() if not np.isfinite(values).all()]:
-                yield copy, not_finite(wild[0])
+                yield copy, Fault(Cause.LASTING, not_finite(wild[0]))
 
     def close(self, *copies: int) -> None:
         for copy in copies or list(self._copies):
+            self._heartbeat[CALLS] += 1
             with suppress(Exception):
                 self._copies.pop(copy).env.close()
-
-
-def told(error: BaseException) -> str:
-    if isinstance(error, ConfigError):
-        return f"{error}\n"
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_ours(frames.tb_frame.f_code.co_filename):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
-
-
-def _is_ours(file: str) -> bool:
-    return Path(file).parent == Path(__file__).parent

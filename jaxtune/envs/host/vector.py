@@ -7,6 +7,7 @@ while the main process acts or learns for others.
 import itertools
 import math
 import os
+import pickle
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -15,8 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtune.envs.host.copies import IDLE, Reply, Request
+from jaxtune.core.errors import RunError
+from jaxtune.envs.host.copies import Reply, Request
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.faults import Cause, Fault
 from jaxtune.envs.host.rows import StepBatch, new_file, shared_arrays
 from jaxtune.envs.host.workers import Lost, Worker, Workers
 
@@ -39,13 +42,15 @@ class Answers(NamedTuple):
 
     Attributes:
         fresh: bool [members], those whose rows hold what their copies did.
-        lost: bool [members]: a copy is gone, so its member must start anew, if it has not failed.
-        failures: why each member that failed did so.
+        lost: bool [members]: a copy is gone, and must be started anew.
+        failures: of those, the members that no further try would help, each with the reason.
+        faults: of each copy that is gone, by its member and its place among that one's copies.
     """
 
     fresh: np.ndarray
     lost: np.ndarray
     failures: dict[int, str]
+    faults: dict[tuple[int, int], Fault]
 
 
 class VectorEnv:
@@ -72,16 +77,20 @@ class VectorEnv:
         self._seconds_to_act, self._seconds_a_step, self._answered_at = 1e-3, 0.0, 0.0
         self._owns_workers, self._number = env.process_bytes is not None, next(_numbers)
         self._workers = workers.more(math.prod(shape)) if self._owns_workers else workers
-        self._setup = setup = env.setup(math.prod(shape), resets, info_key)
-        self._file: int | None = new_file()
-        arrays = shared_arrays(self._file, env.spaces, setup.copies, setup.seats)
+        self._note_retries = workers.note_retries
+        setup = env.setup(math.prod(shape), resets, info_key)
+        self._setup = setup = setup._replace(can_be_remade=env.can_be_remade)
+        self._files = [new_file(), new_file()]
+        with os.fdopen(self._files[0], "wb", closefd=False) as file:
+            pickle.dump(setup, file)
+        arrays = shared_arrays(self._files[1], env.spaces, setup.copies, setup.seats)
         self.rows, self.actions = (x.reshape(*shape, *x.shape[1:]) for x in arrays)
         self.shape, self.step, self.busy = shape, StepBatch.of(self.rows), np.zeros(shape[0], bool)
         self._worker_of = np.full(shape, _NOWHERE)
         self._loads = np.zeros(len(self._workers))
         self._asked: dict[Worker, deque[list[int]]] = {}  # the copies of each request
         self._owed = np.zeros(shape[0], int)  # the answers that each member awaits
-        self._gone: dict[int, str | None] = {}
+        self._gone: dict[int, Fault] = {}
         self._seconds_waited, self._seconds_worked = 0.0, dict[Worker, float]()
 
     def send(
@@ -138,8 +147,7 @@ class VectorEnv:
         return 2 if self._has_the_cores or stepping > _STEPS_TO_ACTING * self._seconds_to_act else 1
 
     def _ask(self, worker: Worker, request: Request) -> None:
-        assert self._file is not None
-        worker.send(self._number, request, self._setup, self._file)
+        worker.send(self._number, request, self._files)
 
     def _place(self, new: np.ndarray, firsts: list[tuple[int, int, Mapping[str, object]]]) -> None:
         """Give new copies to the workers with least to do. None can move later: its state is there.
@@ -187,22 +195,37 @@ class VectorEnv:
         self._seconds_waited += time.perf_counter() - started
         self.busy &= ~done
         self._answered_at = time.perf_counter()
-        lost, failures = np.zeros_like(done), dict[int, str]()
+        lost, failures, faults = np.zeros_like(done), dict[int, str](), {}
         for copy in sorted(self._gone, reverse=True):
-            if done[member := copy // self.shape[1]]:
-                lost[member] = True
-                failures |= {member: why} if (why := self._gone.pop(copy)) else {}
-        return Answers(done & ~lost, lost, failures)
+            member, nth = divmod(copy, self.shape[1])
+            if done[member]:
+                lost[member], faults[member, nth] = True, (fault := self._take_fault(copy))
+                failures |= {member: fault.reason} if fault.cause == Cause.LASTING else {}
+        return Answers(done & ~lost, lost, failures, faults)
+
+    def _take_fault(self, copy: int) -> Fault:
+        fault = self._gone.pop(copy)
+        if fault.cause == Cause.UNLOADABLE:
+            problem = "a worker could not make the environment. Mend that, and resume the run."
+            raise RunError(f"{problem}\n{fault.reason.rstrip()}")
+        if fault.cause not in (Cause.NEIGHBOUR, Cause.LASTING):
+            self._note_retries([fault.reason])
+        if fault.cause == Cause.RAISED and self._owns_workers and not self._setup.can_be_remade:
+            self._workers[copy].replace()
+        return fault
 
     def _note(self, worker: Worker, answer: Reply | Lost) -> None:
         waiting = self._asked[worker]
         if isinstance(answer, Lost):
             copies = [copy for asked in waiting for copy in asked]
-            self._gone |= {x: str(answer) if x == answer.copy != IDLE else None for x in copies}
+            self._gone |= {
+                x: answer.fault if x == answer.copy else Fault(Cause.NEIGHBOUR) for x in copies
+            }
             waiting.clear()
         else:
             copies = waiting.popleft()
             self._gone |= answer.gone
+            self._note_retries(answer.retried)
             self._seconds_a_step += (answer.seconds / len(copies) - self._seconds_a_step) / 8
             self._seconds_worked[worker] = self._seconds_worked.get(worker, 0) + answer.seconds
         self._owed -= np.bincount(np.array(copies) // self.shape[1], minlength=len(self._owed))
@@ -219,11 +242,11 @@ class VectorEnv:
         return seconds
 
     def close(self) -> None:
-        if self._file is None:
+        if not self._files:
             return
         for worker in self._workers:
             worker.forget(self._number)
         if self._owns_workers:
             self._workers.close()
-        os.close(self._file)
-        self._file = None
+        while self._files:
+            os.close(self._files.pop())

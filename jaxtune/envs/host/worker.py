@@ -10,10 +10,10 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
+from socket import AF_UNIX, SOCK_STREAM, fromfd, recv_fds
 
 from jaxtune.core.kept_code import keeping_code
-from jaxtune.envs.host.copies import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, Copies, EnvSetup, Request
+from jaxtune.envs.host.copies import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, Copies, Request
 
 
 def _die_with(parent: int) -> None:
@@ -49,10 +49,15 @@ def serve(socket: int, heartbeat_file: int, sources_file: int, parent: int) -> N
     with keeping_code(sources), suppress(EOFError, ConnectionError):
         while True:
             match pickle.loads(connection.recv_bytes()):
-                case (number, EnvSetup() as setup):
-                    file = recv_handle(connection)
-                    vector_envs[number] = Copies(setup, file, heartbeat)
-                    os.close(file)
+                case (number, "open"):
+                    with fromfd(socket, AF_UNIX, SOCK_STREAM) as same:
+                        _, files, *_ = recv_fds(same, 1, 2)
+                    if len(files) < 2:
+                        break
+                    with mmap.mmap(files[0], 0) as pickled:
+                        vector_envs[number] = Copies(pickle.loads(pickled), files[1], heartbeat)
+                    for file in files:
+                        os.close(file)
                 case (number, None):
                     vector_envs.pop(number).close()
                 case (number, request):

@@ -1,32 +1,33 @@
 """Starting worker processes, asking them, and replacing those that die or hang."""
 
 import json
+import math
 import mmap
 import os
 import pickle
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from typing import Any
 
-from jaxtune.core.errors import ConfigError, RunError
+from jaxtune.core.errors import ConfigError, RunError, warn
 from jaxtune.core.kept_code import kept_sources
 from jaxtune.envs.host.copies import (
     CALLS,
     CURRENT_COPY,
     HEARTBEAT_BYTES,
     IDLE,
-    EnvSetup,
     Request,
 )
+from jaxtune.envs.host.faults import Cause, Fault
 
 # Not multiprocessing: a fork can deadlock in JAX's threads, and a spawn reruns the user's script.
 _SERVE = (
@@ -43,9 +44,9 @@ _WATCH_EVERY = 0.5  # seconds
 class Lost(Exception):
     """A worker is gone, with all that it held. `copy` is the one that it was calling, if any."""
 
-    def __init__(self, copy: int, reason: str) -> None:
+    def __init__(self, copy: int, reason: str, has_hung: bool) -> None:
         super().__init__(reason)
-        self.copy = copy
+        self.copy, self.fault = copy, Fault(Cause.HUNG if has_hung else Cause.DIED, reason)
 
 
 class Worker:
@@ -77,6 +78,8 @@ class Worker:
                 env=_LIMITS | dict(os.environ) | {"JAX_PLATFORMS": "cpu"},
                 start_new_session=True,  # out of Ctrl-C's way, and with what it starts in one group
             )
+        longest = struct.pack("ll", math.ceil(self._timeout + self._seconds_to_start), 0)
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, longest)
         self._connection = Connection(ours.detach())
         # Otherwise Linux wakes a worker on the sender's core, and the others wait for their turn.
         if sys.platform == "linux" and self._core is not None:
@@ -87,21 +90,35 @@ class Worker:
     def fileno(self) -> int:
         return self._connection.fileno()
 
-    def send(self, vector_env: int, request: Request, setup: EnvSetup, file: int) -> None:
-        """It answers requests in their order. `file` is the vector environment's shared memory."""
+    def send(self, vector_env: int, request: Request, files: Sequence[int]) -> None:
+        """It answers requests in their order.
+
+        `files` hold the vector environment's pickled EnvSetup and its shared memory. They must
+        stay open, as nothing here waits for a worker to take them: it may hang in another's close.
+        """
         if vector_env not in self._opened:
             self._opened.add(vector_env)
-            with suppress(ConnectionError):
-                self._connection.send((vector_env, setup))
-                send_handle(self._connection, file, self.process.pid)
+            with self._sending():
+                self._connection.send((vector_env, "open"))
+                with socket.fromfd(self.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as same:
+                    socket.send_fds(same, [b"\0"], files)
         self.call((vector_env, tuple(request)))
 
     def call(self, request: tuple[object, ...] | Callable[..., object]) -> None:
         if not self._unanswered:
             self._last_seen = self._heartbeat[CALLS], time.monotonic()
         self._unanswered += 1
-        with suppress(ConnectionError):  # `read` finds it dead
+        with self._sending():
             self._connection.send_bytes(pickle.dumps(request))
+
+    @contextmanager
+    def _sending(self) -> Iterator[None]:
+        try:
+            yield
+        except ConnectionError:  # `read` finds it dead
+            pass
+        except BlockingIOError:  # its socket has been full for too long
+            self.process.kill()
 
     # The next three raise Lost, once a new worker has been started.
 
@@ -157,7 +174,11 @@ class Worker:
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW:
             raise RunError(f"one worker after another is lost before it answers. {reason}")
         self._spawn()
-        return Lost(copy, f"{reason}\n")
+        return Lost(copy, f"{reason}\n", has_hung)
+
+    def replace(self) -> None:
+        self.kill()
+        self._spawn()
 
     def forget(self, vector_env: int) -> None:
         if vector_env in self._opened:
@@ -188,7 +209,7 @@ class Workers(list[Worker]):
     ) -> None:
         self.between_calls, self._timeout = between_calls, timeout
         self._more: list[Workers] = []
-        self._watched = 0.0
+        self._watched, self._retries, self._last_error = 0.0, 0, ""
         if count and os.name != "posix":
             raise ConfigError("Python environments need Linux or macOS. On Windows, use WSL.")
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -215,6 +236,11 @@ class Workers(list[Worker]):
                 found.append((worker, lost))
         return found
 
+    def note_retries(self, reasons: Sequence[str]) -> None:
+        if reasons:
+            self._retries += len(reasons)
+            self._last_error = reasons[-1].strip().rpartition("\n")[2]
+
     def more(self, count: int) -> "Workers":
         """Further workers, which end when these do, if not before."""
         import resource  # Windows has none
@@ -235,3 +261,6 @@ class Workers(list[Worker]):
         for worker in self:
             worker.kill(grace=max(deadline - time.monotonic(), 0))
         self.clear()
+        if retries := self._retries:
+            self._retries, times = 0, "once" if retries == 1 else f"{retries:,} times"
+            warn(f"the environment failed {times}, and was made anew. Last: {self._last_error}")

@@ -1,0 +1,122 @@
+"""An environment's faults are tried again, and fail a member only if they last."""
+
+import time
+from contextlib import closing, contextmanager
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from jaxtune.config.references import resolve
+from jaxtune.engine import host_evaluate
+from jaxtune.engine.member import Scoring
+from jaxtune.engine.slots import Slots
+from jaxtune.envs.host.factory import EnvFactory, HostEnv
+from jaxtune.envs.host.vector import VectorEnv
+from jaxtune.envs.host.workers import Workers
+from tests.envs.host_probes import Flaky, HangsInClose
+
+ONE = np.ones((1, 1), bool)
+pytestmark = pytest.mark.filterwarnings("ignore:the environment failed")
+
+
+def flaky(load=lambda: Flaky, **kwargs):
+    return HostEnv(example := Flaky(), EnvFactory(load, kwargs), example)
+
+
+@contextmanager
+def training(env):
+    with closing(Workers(1, 60)) as workers:
+        envs = VectorEnv(workers, env, (1, 1), resets=True)
+        envs.send(None, ONE, np.zeros((1, 1), int))
+        with closing(envs):
+            yield envs
+
+
+def evaluated(env, monkeypatch, speed=0.0, episodes=20):
+    monkeypatch.setattr(host_evaluate, "evaluation_shapes", lambda loop: ((), np.zeros(4)))
+    loop = SimpleNamespace(scoring=Scoring(env, episodes, True, 9, None))
+
+    def predict(state, rows):
+        return state, np.full((1, 4, 2), speed), np.ones(1, bool)
+
+    with closing(Workers(1, 60)) as workers:
+        evaluator = host_evaluate.HostEvaluator(loop, 1, workers)
+        return evaluator.play(predict, Slots.for_one_member(), np.zeros((1, 5), int), ONE[0])
+
+
+def test_a_step_that_raises_cuts_its_episode_short_where_it_was():
+    faults = 0
+    with training(flaky(chance=0.05)) as envs:
+        assert envs.receive().fresh
+        step, seen = envs.step, envs.step.first_obs.copy()
+        for _ in range(1000):
+            envs.send(ONE)
+            assert envs.receive().fresh
+            if not step.reward.any():
+                faults += 1
+                assert step.truncated.all()
+                assert not step.terminated.any()
+                assert np.array_equal(step.final_obs, seen)
+            seen = (step.first_obs if step.truncated.any() else step.final_obs).copy()
+    assert 25 < faults < 80
+
+
+def test_a_reset_that_raises_costs_no_step():
+    with training(flaky(chance=0.2, where="reset", limit=1)) as envs:
+        envs.receive()
+        for _ in range(50):
+            envs.send(ONE)
+            assert envs.receive().fresh
+            assert envs.step.reward.item() == 1
+
+
+def test_one_that_always_raises_soon_fails_its_member():
+    with training(flaky(chance=1)) as envs:
+        steps = 0
+        while not (failures := envs.receive().failures):
+            envs.send(ONE)
+            steps += 1
+    assert steps == 10
+    assert 'raise KeyError("no price' in failures[0]
+
+
+@pytest.mark.parametrize("keys", [{"load": partial(resolve, "gone:Env")}, {"where": "making"}])
+def test_one_that_cannot_be_made_stops_the_run(keys):
+    with training(flaky(**keys)) as envs, pytest.raises(RuntimeError, match="could not make"):
+        envs.receive()
+
+
+@pytest.mark.parametrize(("fault", "chance"), [("raises", 0.05), ("crashes", 0.01)])
+def test_an_evaluation_has_whole_episodes_only(fault, chance, monkeypatch):
+    with pytest.warns(match="the environment failed"):
+        stats, failures = evaluated(flaky(chance=chance, fault=fault), monkeypatch, episodes=40)
+    assert not failures
+    assert stats.returns.tolist() == stats.lengths.tolist() == [[6] * 40]
+
+
+def test_a_policy_is_not_scored_by_the_episodes_that_it_does_not_crash(monkeypatch):
+    env = flaky(chance=0.05, where="full speed")
+    assert not evaluated(env, monkeypatch, speed=1)[1]
+    assert "no price" in evaluated(env, monkeypatch, speed=2)[1][0]
+
+
+def test_an_evaluation_that_always_raises_ends(monkeypatch):
+    assert "no price" in evaluated(flaky(chance=1), monkeypatch)[1][0]
+
+
+def test_a_hang_in_close_ends_with_the_timeout_however_large_the_next_environment():
+    ballast = np.ones(10**6)
+    factory = EnvFactory(lambda: (HangsInClose, ballast)[0], {})
+    env, lost = HostEnv(example := HangsInClose(), factory, example), []
+    with closing(Workers(1, 1)) as workers:
+        for _ in range(3):
+            with closing(VectorEnv(workers, env, (1, 1), resets=True)) as envs:
+                started = time.monotonic()
+                envs.send(None, ONE, np.zeros((1, 1), int))
+                answers = envs.receive()
+                lost.append(bool(answers.lost[0]))
+                assert time.monotonic() - started < 30
+                assert not answers.failures
+    assert lost == [False, True, False]
