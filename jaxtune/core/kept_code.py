@@ -18,7 +18,7 @@ Sources = dict[str, bytes]
 _LIBRARIES = tuple(
     os.path.realpath(folder) + os.sep
     for folder in (
-        Path(__file__).parent.parent,
+        str(Path(__file__).parent.parent),
         *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")),
         *site.getsitepackages(),
     )

@@ -93,6 +93,7 @@ class Fingerprint:
         """Digests by what they are of: as it is `loaded` here, and as it is `written` in files."""
         while self._code or self._data:
             (self._code or self._data).popleft()()
+        found: dict[str, Mapping[str, Iterable[str]]]
         found = {"loaded": self._entries, "written": self.statements.texts}
         return {
             kind: {name: _digest(sorted(parts)) for name, parts in sorted(entries.items())}

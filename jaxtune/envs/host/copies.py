@@ -114,7 +114,7 @@ class _History:
 
     seed: int
     arguments: Arguments
-    actions: list[object] = field(default_factory=list)
+    actions: list[np.ndarray] = field(default_factory=list)
     in_a_row: int = 0
     steps: int = 0
 
@@ -252,7 +252,7 @@ class Copies:
         return (last, False) in others
 
     def _replay(
-        self, copy: int, actions: list[object], rng: np.random.Generator
+        self, copy: int, actions: list[np.ndarray], rng: np.random.Generator
     ) -> tuple[int, bool]:
         """Take as many steps as its episode did, at random once the `actions` have run out.
 

@@ -15,9 +15,10 @@ from jaxtune.core.data_files import DataFiles, watch
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.kept_code import is_users_file, keep_modules
 from jaxtune.core.types import JsonObject
-from jaxtune.engine.env_hparams import Written
+from jaxtune.engine.env_declarations import Written
 from jaxtune.engine.environments import laid_over, located
 from jaxtune.learners.protocol import Learner
+from jaxtune.run.prepare.written_hparams import OfLearner
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 # An upgrade of one of these is no change of the task, and summary.json has their versions.
@@ -32,7 +33,7 @@ class Task:
         experiment: Experiment,
         folder: Path,
         learner: type[Learner],
-        own: Written,
+        own: OfLearner,
         of_env: Written,
     ) -> None:
         self._fingerprint = Fingerprint()
