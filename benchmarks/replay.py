@@ -23,17 +23,25 @@ from scipy.stats import rankdata
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.space import SearchSpace
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.results.estimates import estimates, is_clearly_ahead
-from jaxtune.results.ranking import rank_trials
-from jaxtune.run.leaders import Leader
+from jaxtune.results.estimates import (
+    Collapses,
+    by_leader,
+    estimates,
+    is_clearly_ahead,
+    pooled_variance,
+)
+from jaxtune.results.ranking import merit_of, rank_trials
+from jaxtune.run.collapses import collapse_variance
+from jaxtune.run.leaders import Leader, with_the_best_last
 from jaxtune.run.prepare.experiment import algorithms_of
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.validation import race
 from jaxtune.search.protocols import Round
 from jaxtune.search.warm_start import EarlierRun
 
-EVALUATIONS, EVERY, TUNING_SEEDS, RESAMPLES = 10, 1000, 7, 2000
+EVALUATIONS, EVERY, TUNING_SEEDS, RESAMPLES = 10, 100_000, 7, 2000
 EARLIER_TRAININGS = 64
+TIE_BREAKS_HELD = 0.25
 STEPS = EVERY * np.arange(1, EVALUATIONS + 1)
 LAST, ONCE = {"eval": {"rank_by": "last"}}, {"validate": None}
 TUNERS = {
@@ -70,6 +78,10 @@ def tasks_in(path):
                 yield Task(name, places, data[f"{name}/scores"].astype(float))
 
 
+class RecordedStudy(Study):
+    cheap_steps = 0  # it has no environment to tell by
+
+
 def study_of(keys, dimensions, trials, earlier=()):
     """As much of a study as choosing needs."""
     declared = [Hyperparameter(f"x{nth}", "value", float, 0.0, "") for nth in range(dimensions)]
@@ -78,12 +90,16 @@ def study_of(keys, dimensions, trials, earlier=()):
     space = SearchSpace(declared, hparams)
     given = {"env": "recorded", "algo": None, "total_steps": int(STEPS[-1]), "trials": trials}
     experiment, sampler, scheduler = algorithms_of(parse_experiment(given | keys), space, earlier)
-    return Study(experiment, {}, {}, space, sampler, scheduler, None, [{}] * trials, None, [], [])
+    parts = space, sampler, scheduler, None, [{}] * trials, None, [], []
+    return RecordedStudy(experiment, {}, {}, *parts)
 
 
 def cost_of(study):
-    """In full trainings, validation included."""
-    return study.planned_steps() / STEPS[-1] + sum(top * seeds for top, seeds in study.retrainings)
+    """In full trainings, validation included. The benchmark checks the share of tie-breaks."""
+    rounds = (
+        x.top * x.seeds * (TIE_BREAKS_HELD if x.is_tie_break else 1) for x in study.retrainings
+    )
+    return study.planned_steps() / STEPS[-1] + sum(rounds)
 
 
 @cache
@@ -98,6 +114,7 @@ class Outcome(NamedTuple):
     regret: float
     is_covered: float  # NaN where no interval is given
     is_clear: bool
+    trainings: float
 
 
 class Replay:
@@ -117,14 +134,20 @@ class Replay:
         return self.seen[self.nearest(configs), self.rng.integers(TUNING_SEEDS, size=len(configs))]
 
     def search(self, study, name=""):
-        """The configs, their ranking, and the rung that each reached."""
+        """The configs, their ranking, their curves, the rung that each reached, and the noise."""
         study.sampler._seed = zlib.crc32(f"{self.task.name} {self.repeat}{name}".encode())
         configs, curves, rung, state = [], np.empty((0, EVALUATIONS)), np.empty(0, int), {}
+
+        def noise():
+            is_seen = STEPS[1:] <= study.scheduler.rungs[rung, None]
+            setbacks = np.minimum(np.diff(curves), 0)[is_seen]
+            return np.sqrt(np.mean(setbacks**2)) if len(setbacks) else None
 
         def ranking(trials):
             ends = study.scheduler.rungs[rung[trials], None]
             last = curves[trials][ends == STEPS][:, None]
-            by = curve_score(curves[trials], ends)[:, None] if is_by_curve(study) else None
+            by = merit_of(last, curve_score(curves[trials], ends)[:, None], noise())
+            by = by if is_by_curve(study) else None
             return rank_trials(np.isnan(last), last, "max", rung[trials, None], by)
 
         for wave in study.waves:
@@ -139,35 +162,46 @@ class Replay:
                 shown = Round(number, step, going, now.score, now.rank, {}, {}, ())
                 going = going[~np.array(study.scheduler.decide_stops(shown, {})[0])]
                 rung[going] += 1
-        return configs, ranking(np.arange(len(configs))), rung
+        return configs, ranking(np.arange(len(configs))), curves, rung, noise()
 
     def earlier_run(self, study):
-        configs, ranking, _ = self.search(study, " earlier")
+        configs, ranking, *_ = self.search(study, " earlier")
         varied = {name: [config[name] for config in configs] for name in study.space.drawn}
         scores, ranks = ranking.merit.tolist(), ranking.rank.tolist()
         return EarlierRun(is_comparable=True, varied=varied, fixed={}, scores=scores, ranks=ranks)
 
-    def tune(self, study):
-        """The leaders, best first."""
-        configs, final, rung = self.search(study)
-        whole = np.where(rung == len(study.scheduler.rounds), final.merit, np.nan)
-        top = study.retrainings[0].top if study.retrainings else 1
-        return [Leader(k, None, final.score[k], whole[k], configs[k]) for k in final.order[:top]]
+    def collapses(self, study, configs, curves, is_whole, rows):
+        scores = [[row["score"] for row in its] for its in by_leader(rows).values()]
+        deviation, places = (
+            pooled_variance(scores) ** 0.5,
+            np.array([[*x.values()] for x in configs]),
+        )
+        variances = [collapse_variance(curves[is_whole, -1], places[is_whole].T, deviation)]
+        for step in study.scheduler.rounds[:1]:
+            variances.append(collapse_variance(curves[:, step // EVERY - 1], places.T, deviation))
+        return Collapses(is_whole.sum(), max(variances))
 
     def run(self, study):
         def retrain(leaders, nths):
             leaders = [leader for leader in leaders for _ in nths]
             curves = self.train([leader.config for leader in leaders])
             return [
-                {"trial": leader.trial, "population": None, "score": curve[-1]}
+                {"trial": x.trial, "population": None, "score": curve[-1], "status": "finished"}
                 | ({"curve_score": curve_score(curve, STEPS[-1])} if is_by_curve(study) else {})
-                for leader, curve in zip(leaders, curves, strict=True)
+                for x, curve in zip(leaders, curves, strict=True)
             ]
 
-        leaders = {leader.who: leader for leader in self.tune(study)}
-        rows = race(study.retrainings, [*leaders.values()], "max", retrain)
-        ranked = estimates(rows, "max", {who: x.curve_score for who, x in leaders.items()})
-        (winner,) = self.nearest([leaders[ranked[0][:2] if ranked else next(iter(leaders))].config])
+        configs, final, curves, rung, noise = self.search(study)
+        is_whole = rung == len(study.scheduler.rounds)
+        whole = np.where(is_whole, curve_score(curves, STEPS[-1]), np.nan)
+        top = study.retrainings[0].top if study.retrainings else 1
+        leaders = [
+            Leader(k, None, final.score[k], whole[k], configs[k])
+            for k in with_the_best_last(final.order, final.score)[:top]
+        ]
+        rows = race(study.retrainings, leaders, "max", retrain, noise=noise)
+        ranked = estimates(rows, "max", self.collapses(study, configs, curves, is_whole, rows))
+        (winner,) = self.nearest([configs[(ranked or leaders)[0].trial]])
         means = self.task.scores[..., -1].mean(axis=1)
         regret = (means.max() - self.unseen[winner, :, -1].mean()) / (
             means.max() - np.median(means)
@@ -175,7 +209,8 @@ class Replay:
         is_covered = np.nan
         if ranked and ranked[0].low is not None:
             is_covered = ranked[0].low <= self.seen[winner, :, -1].mean() <= ranked[0].high
-        return Outcome(regret, is_covered, is_clearly_ahead(ranked, "max"))
+        trainings = study.planned_steps() / STEPS[-1] + len(rows)
+        return Outcome(regret, is_covered, is_clearly_ahead(ranked, "max"), trainings)
 
 
 def is_by_curve(study):
@@ -264,13 +299,16 @@ def main():
         verdicts.exit()
     verdicts.figure("random at 64: regret", f"{bench.outcomes('random', 64).regret.mean():.3f}")
     bench.compare("auto", "random", 64, at_most=0.6)
-    bench.compare("default", "random", 64, at_most=0.8)
+    bench.compare("default", "random", 64, at_most=0.7)
+    for tuner in ("default", "auto"):
+        spent = bench.outcomes(tuner, 64).trainings.mean()
+        verdicts.check(f"{tuner} at 64: trainings, with the tie-breaks", spent, at_most=64)
     for trainings in (16, 64, 256):
         bench.compare("auto", "default", trainings, at_most=1)
         for tuner in ("default", "auto"):
             covered, name = bench.outcomes(tuner, trainings).is_covered, f"{tuner} at {trainings}"
             verdicts.check(f"{name}: intervals that hold", np.nanmean(covered), at_least=0.92)
-            verdicts.figure(f"{name}: no interval, as all tie", f"{np.isnan(covered).mean():.3f}")
+            verdicts.figure(f"{name}: no interval", f"{np.isnan(covered).mean():.3f}")
     for tuner in ("default", "auto"):
         bench.share_to_match(tuner)
     with np.errstate(invalid="ignore", divide="ignore"):  # one config has no regret

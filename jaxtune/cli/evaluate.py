@@ -10,7 +10,7 @@ from jaxtune.cli.common import Folder, Seed, Trial, plain_messages, tell
 from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import under
 from jaxtune.results.result import load, trained_member
-from jaxtune.results.run_data import pick_member
+from jaxtune.results.run_data import pick_agent
 
 
 def evaluate(
@@ -32,7 +32,7 @@ def evaluate(
         result = load(folder)
         from jaxtune.results.evaluate import Evaluation  # imports JAX
 
-        trial, seed = pick_member(result, trial, seed)
+        trial, seed = pick_agent(result, trial, seed)
         with under("--env"):
             other = None if env is None else env_written_as(env)
         evaluation = Evaluation(result, trained_member(result, trial, seed), None, other, "--env")

@@ -14,7 +14,8 @@ from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
-from jaxtune.results.outcome import outcome, sweep_command
+from jaxtune.results.commands import sweep_command
+from jaxtune.results.outcome import outcome
 from jaxtune.store.folder import open_source
 
 

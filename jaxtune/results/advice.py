@@ -1,18 +1,20 @@
 """What to try next, where a run's data show it."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxtune.core.text import brief
-from jaxtune.results.axes import axes_of, edge_notes, entries_of
-from jaxtune.results.run_data import RunData, experiment_of, is_pbt
+from jaxtune.results.axes import axes_of, entries_of
+from jaxtune.results.commands import more_retrainings, retrain_command, search_command
+from jaxtune.results.edges import edges_of
+from jaxtune.results.run_data import RunData, experiment_of, is_pbt, leaders_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_TO_TIE, _LEADERS, _FEWEST_EVALUATIONS, _POINTS = 4, 5, 6, 10
-_FEW_RETRAININGS = 2
 
 
 def what_to_try(result: RunData) -> list[str]:
@@ -21,28 +23,37 @@ def what_to_try(result: RunData) -> list[str]:
     entries = entries_of(result)
     total = experiment_of(result)["total_steps"]
     finished = entries[entries["steps"] >= total].dropna(subset="score")
-    if tie := _tie(result, finished):
+    if tie := _tie(result, finished, total):
         return [tie]
-    notes = edge_notes(entries, axes_of(result, entries)) + _few_retrainings(result)
+    notes = [*_wider_ranges(result, entries), *_few_retrainings(result)]
     if is_rising(_leaders_curve(result, finished, total)):
-        notes.append(
-            "The leaders' scores were still improving at the end. Raise total_steps, or train the "
-            "best agent further with init_from."
-        )
+        longer = retrain_command(result, {"total_steps": 2 * total})
+        finding = "The leaders' scores were still improving at the end."
+        notes.append(f"{finding} To train the winner for longer: {longer}")
     return notes
 
 
+def _wider_ranges(result: RunData, entries: "pd.DataFrame") -> Iterator[str]:
+    # A clone's last values say little of the score that it inherited.
+    for edge in [] if is_pbt(result) else edges_of(entries, axes_of(result, entries)):
+        limits = result.summary["limits"].get(edge.axis.name)
+        if limits and (wider := edge.widened(limits[edge.side])):
+            command = search_command(result, {f"hparams.{edge.axis.name}": wider})
+            side = "lower" if edge.side == "low" else "upper"
+            yield (
+                f"The best values of {edge.axis.name} sit at the {side} edge of its range, "
+                f"{brief(edge.bound)}. To search further: {command}"
+            )
+
+
 def _few_retrainings(result: RunData) -> list[str]:
-    leaders = (result.summary["validation"] or {}).get("leaders")
-    if not leaders or leaders[0]["low"] is None or leaders[0]["seeds"] > _FEW_RETRAININGS:
+    leaders = leaders_of(result)
+    if not leaders or leaders[0].low is not None or leaders[0].has_no_spread:
         return []
-    return [
-        f"The winner's interval is wide, as it rests on {leaders[0]['seeds']} retrainings. For a "
-        "narrower one, resume the run with validate.retrainings=24."
-    ]
+    return [f"For an interval, retrain the leaders on more seeds: {more_retrainings(result)}"]
 
 
-def _tie(result: RunData, finished: "pd.DataFrame") -> str | None:
+def _tie(result: RunData, finished: "pd.DataFrame", total: int) -> str | None:
     best = finished["score"].agg(result.summary["mode"])
     tied = int((finished["score"] == best).sum())
     if len(finished) < _FEWEST_TO_TIE or tied <= len(finished) / 2:
@@ -50,14 +61,15 @@ def _tie(result: RunData, finished: "pd.DataFrame") -> str | None:
     who = f"{tied:,} of the {len(finished):,} {'members' if is_pbt(result) else 'trials'}"
     scores, sign = result.metrics["score"], 1 if result.summary["mode"] == "max" else -1
     if (sign * scores >= sign * best).all():
+        longer = search_command(result, {"total_steps": 4 * total})
         return (
-            f"{who} that finished tie at {brief(best)}, and none ever did worse. If they have "
-            "learnt nothing, raise total_steps, or search a shaped reward with hparams.env. If the "
-            "task is too easy, score on a harder eval.env."
+            f"{who} that finished tie at {brief(best)}, and none ever did worse. If the task is "
+            "too easy, score on a harder eval.env. If they have learnt nothing, search a shaped "
+            f"reward with hparams.env, or for longer: {longer}"
         )
     return (
         f"{who} that finished tie at {brief(best)}, which may be the most there is. To tell them "
-        "apart, lower total_steps, or score on a harder eval.env."
+        "apart, start a run with a lower total_steps, or score on a harder eval.env."
     )
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxtune.config.distributions import distribution_of, quiet_optuna
 from jaxtune.config.values import Range
-from jaxtune.core.text import brief
 from jaxtune.core.types import JsonObject
 from jaxtune.results.run_data import RunData, experiment_of, ranked_entries
 from jaxtune.results.traces import label, spread_out
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_FOR_IMPORTANCES = 2000  # from all ranks alike. Optuna's time grows with the square of them
-_EDGE = 0.1
 _FEWEST_FOR_A_TREND, _FEWEST_EARLY = 8, 64
 
 
@@ -78,32 +76,6 @@ def axes_of(result: RunData, entries: "pd.DataFrame") -> list[Axis]:
     forms = experiment_of(result)["hparams"]
     axes = [Axis.of(name, forms[name], entries[name]) for name in result.varied]
     return [axis for axis in axes if entries[axis.name].nunique(dropna=axis.options is None) > 1]
-
-
-def edge_notes(entries: "pd.DataFrame", axes: list[Axis]) -> list[str]:
-    """Advise widening each range that has the winner and the best tenth's median at one end."""
-    scored, notes = entries.dropna(subset="score"), []
-    best = scored.head(max(len(scored) // 10, 2))
-    if len(scored) < 3 or (scored["score"] == best["score"].iloc[0]).sum() > len(scored) / 2:
-        return []
-    for axis in axes:
-        if "low" in axis.form and len(scored) < _FEWEST_FOR_A_TREND:
-            continue
-        listed = axis.form.get("grid") or axis.form.get("choice") or []
-        ends = [axis.form["low"], axis.form["high"]] if "low" in axis.form else listed
-        if axis.options is not None or ("low" not in axis.form and len(listed) < 3):
-            continue
-        if any(isinstance(end, str | None) for end in ends) or (axis.is_log and min(ends) <= 0):
-            continue
-        low, high = axis.coordinates([min(ends), max(ends)])
-        places = (axis.coordinates(best[axis.name]) - low) / (high - low)
-        for side, bound, gap in (("lower", min(ends), places), ("upper", max(ends), 1 - places)):
-            if abs(gap[0]) <= _EDGE and np.median(gap) <= 2 * _EDGE:
-                notes.append(
-                    f"The best values of {axis.name} sit at the {side} edge of its range, "
-                    f"{brief(bound)}. If it can go further, try that."
-                )
-    return notes
 
 
 def evenly_drawn(result: RunData, entries: "pd.DataFrame") -> "pd.DataFrame":

@@ -10,11 +10,12 @@ from jaxtune.config.references import wherever_it_is
 from jaxtune.core.errors import ConfigError, StorageError
 from jaxtune.core.text import brief, counted, plain, table
 from jaxtune.core.types import JsonObject
+from jaxtune.results.commands import more_retrainings
 from jaxtune.results.comparison_page import comparison_page
 from jaxtune.results.estimates import Estimate, difference
-from jaxtune.results.outcome import time_spent
+from jaxtune.results.outcome import all_steps, time_spent
 from jaxtune.results.page import value_text
-from jaxtune.results.run_data import RunData, experiment_of
+from jaxtune.results.run_data import RunData, experiment_of, leaders_of
 from jaxtune.results.settings import differing, env_text, name_of, scoring_of
 from jaxtune.store import folder
 
@@ -84,8 +85,7 @@ class Comparison:
         return differing(*(scoring_of(self._experiments[name]) for name in (one, other)))
 
     def _estimate(self, name: str) -> Estimate | None:
-        leaders = (self._runs[name].summary["validation"] or {}).get("leaders")
-        return Estimate(**leaders[0]) if leaders else None
+        return next(iter(leaders_of(self._runs[name])), None)
 
     def _row(self, name: str) -> JsonObject:
         run, experiment, estimate = self._runs[name], self._experiments[name], self._estimate(name)
@@ -97,7 +97,7 @@ class Comparison:
             "env": env_text(experiment["env"]),
             "algo": name_of(experiment["algo"]),
             "trials": len(run.trials),
-            "steps": summary["env_steps"] + (summary["validation"] or {}).get("steps", 0),
+            "steps": all_steps(summary),
             "seconds": round(sum(time_spent(summary).values()), 1),
             "winner": run.best.trial if run.best else None,
             "score": run.best.score if run.best else nan,
@@ -149,11 +149,11 @@ class Comparison:
             if estimate.lost:
                 lost = counted(estimate.lost, "retraining")
                 yield f"The mean of {name} leaves out {lost} that gave no score."
-        if rest := [name for name in group if name not in validated]:
-            yield (
-                f"{', '.join(rest)} {'has' if len(rest) == 1 else 'have'} no validated winner, so "
-                "any difference may be luck. For one: jaxtune sweep DIR validate.retrainings=8"
-            )
+        for name in group:
+            if name not in validated:
+                command = more_retrainings(self._runs[name])
+                problem = f"{name} has no validated winner, so any difference may be luck."
+                yield f"{problem} For one: {command}"
 
     def _changed_files(self, group: list[str]) -> Iterator[str]:
         file = scoring_of(self._experiments[group[0]])["the environment that scores"]["id"]

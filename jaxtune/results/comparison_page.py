@@ -80,8 +80,11 @@ def _winners(runs: Runs) -> Figure | None:
     data, names = [], list[str]()
     for nth, (name, run) in enumerate(runs.items()):
         if run.best and (found := run.best.validation):
-            reach = 0 if found["high"] is None else found["high"] - found["mean"]
-            bar = {"type": "data", "array": [reach], "color": _colour(nth)}
+            below, above = (
+                0 if found[end] is None else abs(found[end] - found["mean"])
+                for end in ("low", "high")
+            )
+            bar = {"type": "data", "array": [above], "arrayminus": [below], "color": _colour(nth)}
             marker = {"color": _colour(nth), "size": 10}
             data.append(traces.points([found["mean"]], [len(names)], marker, error_x=bar))
             names.append(label(name))

@@ -130,7 +130,7 @@ def _is_whole(name: str, table: "pd.DataFrame", summary: JsonObject) -> bool:
 
 def _is_rounded(name: str, table: "pd.DataFrame", summary: JsonObject) -> bool:
     best = summary["best_agent"]
-    if name != folder.RESULTS or best is None:
+    if name != folder.RESULTS or best is None or summary["play_off"]:
         return False
     is_best = (table["trial"] == best["trial"]) & (table["seed"] == best["seed"])
     return not np.allclose(table["score"][is_best], best["score"], rtol=1e-12, atol=0)

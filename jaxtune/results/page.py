@@ -4,14 +4,13 @@ from html import escape
 
 from jaxtune.core.text import brief
 from jaxtune.results.advice import what_to_try
+from jaxtune.results.answer import answer, best_agent
+from jaxtune.results.commands import retrain_command
 from jaxtune.results.html_parts import Page, paragraphs, table
 from jaxtune.results.outcome import (
-    answer,
     cut_short,
     heading,
     leaderboard,
-    other_agent,
-    retrain_command,
     time_advice,
     why_no_winner,
 )
@@ -62,7 +61,7 @@ def _opening(result: RunData) -> str:
     if best is None:
         why = why_no_winner(result) if result.best_agent else "No trial has a score."
         return f'{head}<div class="answer">{paragraphs([why], "verdict")}</div>'
-    first, *more = answer(result) + other_agent(result)
+    first, *more = answer(result) + best_agent(result)
     values = "".join(
         f"<span>{escape(name)} <b>{escape(value_text(best.hparams[name]))}</b></span>"
         for name in result.varied

@@ -74,7 +74,8 @@ class Policy:
         self._learner, self._hp = trained.learner, trained.hp
         self._is_one_of_many = bool(trained.teams)
         self._agent = jax.device_put(trained.agent)
-        self._rng = np.random.default_rng(0)
+        # Each has noise of its own, which `np.random.seed` makes repeatable.
+        self._rng = np.random.default_rng(np.random.randint(2**31, size=4))
         self._act, self._has_warned = jax.jit(self._traced_act), False
 
     def predict(
@@ -203,9 +204,9 @@ def read_member(folder: Path, member: int) -> Saved:
     return Saved(notes, name, arrays, arrays["members"].tolist().index(member))
 
 
-def load_trained(folder: Path, member: int, objects: Mapping[str, object]) -> Trained:
-    """Read one member. `objects` are those that the run was given in memory, by reference."""
-    notes, name, arrays, row = saved = read_member(folder, member)
+def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> Trained:
+    """A member of the run in `folder`, which was given these `objects` in memory, by reference."""
+    notes, name, arrays, row = saved
 
     def made(value: Any) -> Any:
         if file_of(value):  # config.yaml says where the file is now

@@ -9,7 +9,7 @@ from jaxtune.config.schema import EnvSpec, Eval, OtherEnv
 from jaxtune.config.sections import parse_section
 from jaxtune.core.errors import under, warn
 from jaxtune.results.outcome import outcome
-from jaxtune.results.run_data import RunData, pick_member, seeds_of
+from jaxtune.results.run_data import RunData, has_diverged, pick_agent, place_of
 from jaxtune.results.scores import Scores
 from jaxtune.results.to_optuna import study_of
 
@@ -44,13 +44,13 @@ class Result(RunData):
     def policy(
         self, trial: int | None = None, seed: int | None = None, agent: int | str | None = None
     ) -> "Policy":
-        """A member's policy, as its newest checkpoint holds it; by default the best member's.
+        """A member's policy, as its newest checkpoint holds it; by default the best agent's.
 
         Where there are many agents, it is the policy of `agent`; by default the first one trained.
         That is a number, or with PettingZoo also a name.
         This imports the user's code only if the network or the learner is the user's own.
         """
-        return trained_member(self, *pick_member(self, trial, seed)).policy(agent)
+        return trained_member(self, *pick_agent(self, trial, seed)).policy(agent)
 
     def evaluate(
         self,
@@ -60,7 +60,7 @@ class Result(RunData):
         episodes: int = 100,
         env: object = None,
     ) -> Scores:
-        """Score a member on episodes that tuning never saw; by default the best member.
+        """Score a member on episodes that tuning never saw; by default the best agent.
 
         Runs with the same `seed` key get the same episodes.
 
@@ -73,7 +73,7 @@ class Result(RunData):
             written = env if isinstance(env, Mapping) else {"id": env}
             other = None if env is None else parse_section(OtherEnv, written)
         count = parse_section(Eval, {"episodes": episodes}).episodes
-        trial, seed = pick_member(self, trial, seed)
+        trial, seed = pick_agent(self, trial, seed)
         trained = trained_member(self, trial, seed)
         return Evaluation(self, trained, self._env, other, "env").play(trial, seed, count)
 
@@ -92,7 +92,7 @@ class Result(RunData):
         from jaxtune.results.export import export  # imports JAX
 
         def policy() -> "Trained":
-            return trained_member(self, *pick_member(self, trial, seed)).of_agent(agent)
+            return trained_member(self, *pick_agent(self, trial, seed)).of_agent(agent)
 
         export(self, Path(path).expanduser(), policy, (trial, seed, agent) != (None, None, None))
 
@@ -118,12 +118,11 @@ class Result(RunData):
 
 
 def trained_member(result: Result, trial: int, seed: int) -> "Trained":
-    from jaxtune.results.policy import load_trained  # imports JAX
+    from jaxtune.results.policy import load_trained, read_member  # imports JAX
 
-    member = trial * seeds_of(result) + seed
-    if result.members["status"][member] == "diverged":
+    if has_diverged(result, trial, seed):
         warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
-    return load_trained(result.path, member, result._objects)
+    return load_trained(result.path, read_member(*place_of(result, trial, seed)), result._objects)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxtune.config.env_names import PREFIX
+from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.results import lineage
 from jaxtune.results.edited_tables import check_metrics_reach, how_to_restore, read_table
-from jaxtune.results.ranking import best_member, rank_members, rank_trials
+from jaxtune.results.estimates import Estimate
+from jaxtune.results.ranking import best_member, merit_of, rank_members, rank_trials
 from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import read_csv
 
@@ -27,7 +28,7 @@ class Best:
     Attributes:
         score: the one that got it picked, which is partly luck.
         validation: the `mean` of its retrainings, between `low` and `high` with 95% confidence.
-            Those two are None if no leader's retrainings differed.
+            Those two are None if the seeds are too few, or if no scores differ.
     """
 
     trial: int
@@ -39,11 +40,19 @@ class Best:
 
 @dataclass(frozen=True)
 class BestAgent:
-    """The best trained member."""
+    """The trained agent that the run ships: a member, or a retraining from validation.
+
+    Attributes:
+        score: on so many `episodes`, which played no part in choosing it, and between `low` and
+            `high` with 95% confidence. Without a play-off, it is the last evaluation.
+    """
 
     trial: int
     seed: int
     score: float
+    low: float | None = None
+    high: float | None = None
+    episodes: int | None = None
 
 
 class RunData:
@@ -113,7 +122,8 @@ class RunData:
         score = members["score"].to_numpy(float).reshape(by_trial)
         mode = self.summary["mode"]
         merit = _merit(self).reshape(by_trial)
-        standings = rank_trials(is_lost, score, mode, _rungs(members).reshape(by_trial), merit)
+        rungs = _rungs(members).reshape(by_trial)
+        standings = rank_trials(is_lost, score, mode, rungs, merit, failed=status == "failed")
         if is_pbt(self):  # a trial stands where its best member does, and shows that one's values
             faces = ranked_entries(self).drop_duplicates("trial")
         else:
@@ -131,7 +141,7 @@ class RunData:
         if "win_rate" in members:
             trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
         if self.summary["rank_by"] == "curve":
-            trials["curve_score"] = standings.merit
+            trials["curve_score"] = members.groupby("trial")["curve_score"].mean()
         if "rung" in members:
             trials["rung"] = members.groupby("trial")["rung"].max()
         faces = faces.set_index("trial")
@@ -163,15 +173,20 @@ def ranked_entries(result: RunData) -> "pd.DataFrame":
     return _validated_first(result, result.members, order)
 
 
+def leaders_of(result: RunData) -> list[Estimate]:
+    """What validation found, the winner first."""
+    return [Estimate(**x) for x in (result.summary["validation"] or {}).get("leaders", [])]
+
+
 def _validated_first(result: RunData, entries: "pd.DataFrame", order: np.ndarray) -> "pd.DataFrame":
-    leaders = (result.summary["validation"] or {}).get("leaders", [])
-    each = entries["seed"].nunique()
-    firsts = [leader["trial"] * each + (leader["seed"] or 0) for leader in leaders]
+    leaders, each = leaders_of(result), entries["seed"].nunique()
+    firsts = [leader.trial * each + (leader.seed or 0) for leader in leaders]
     if result.summary["validation"]:
+        # A mean over only the retrainings that survived would flatter a rival.
         means = np.full(len(entries), np.nan)
-        means[firsts] = [leader["mean"] for leader in leaders]
+        means[firsts] = [x.mean if x.is_reliable or x is leaders[0] else np.nan for x in leaders]
         entries = entries.assign(validated=means)
-    if result.best and result.summary["cut_short"]:  # those above it have barely trained
+    if result.best:  # which may have reached stop.score, or be the only one to have trained long
         firsts.append(result.best.trial * each + (result.best.seed or 0))
     return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
 
@@ -183,12 +198,35 @@ def experiment_of(result: RunData) -> JsonObject:
 
 def _merit(result: RunData) -> np.ndarray:
     """What each member is ranked by."""
-    column = "curve_score" if result.summary["rank_by"] == "curve" else "score"
-    return result.members[column].to_numpy(float)
+    score = result.members["score"].to_numpy(float)
+    if result.summary["rank_by"] == "last":
+        return score
+    return merit_of(score, result.members["curve_score"].to_numpy(float), result.summary["noise"])
 
 
 def _rungs(members: "pd.DataFrame") -> np.ndarray:
     return members["rung"].to_numpy() if "rung" in members else np.zeros(len(members), int)
+
+
+def pick_agent(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
+    """The run's best agent if it has the trial and the seed given, or else the best such member."""
+    best = result.best_agent
+    if best and trial in (None, best.trial) and seed in (None, best.seed):
+        return best.trial, best.seed
+    return pick_member(result, trial, seed)
+
+
+def place_of(result: RunData, trial: int, seed: int) -> tuple[Path, int]:
+    """The folder whose checkpoints hold an agent that has been picked, and its number there."""
+    if seed < (seeds := seeds_of(result)):
+        return result.path, trial * seeds + seed
+    retraining = result.summary["play_off"]["retraining"]
+    return folder.round_kept(result.path, retraining["round"]), retraining["member"]
+
+
+def has_diverged(result: RunData, trial: int, seed: int) -> bool:
+    status = result.members.set_index(["trial", "seed"])["status"]
+    return status.get((trial, seed)) == "diverged"
 
 
 def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
@@ -214,16 +252,20 @@ class _Hparams(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if not str(name).startswith(PREFIX):
             raise KeyError(name)
-        return self["env"][name.removeprefix(PREFIX)]
+        return flattened(self, whole=[name])[name]
 
 
 def _with_whole_steps(hparams: JsonObject) -> JsonObject:
     """JSON turns a schedule's steps into text."""
-    whole = _Hparams(hparams)
-    for name, value in hparams.items():
-        if isinstance(value, dict) and name == "env":
-            whole[name] = dict(_with_whole_steps(value))
-        elif isinstance(value, dict) and "schedule" in value:
-            whole[name] = {"schedule": {int(step): v for step, v in value["schedule"].items()}}
+
+    def restored(value: object) -> object:
+        match value:
+            case {"schedule": dict(points), **rest} if not rest:
+                return {"schedule": {int(step): item for step, item in points.items()}}
+            case dict():
+                return {name: restored(item) for name, item in value.items()}
+        return value
+
+    whole = _Hparams({name: restored(value) for name, value in hparams.items()})
     # A plain dict wherever that will do, as YAML's writers take no other.
     return whole if "env" in whole else dict(whole)

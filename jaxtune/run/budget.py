@@ -22,7 +22,7 @@ from jaxtune.core.text import counted, duration
 from jaxtune.engine import distributed
 from jaxtune.engine.program import Program
 from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, default_retrainings, race_of
+from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, race_of, usual_retrainings
 from jaxtune.run.prepare.sizes import resized, warn_of_odd_sizes
 from jaxtune.run.prepare.study import ShiftMembers, Sizes, Study
 from jaxtune.run.session import Session
@@ -35,6 +35,7 @@ _FEWEST_TRIALS, _FEWEST_IN_A_WAVE, _MOST_WAVES, _MOST_RETRAININGS = 4, 8, 3, 100
 _TIMED_SHARE, _LEAST_TIMED, _MOST_TIMED = 0.015, 0.3, 10.0  # of the budget, and in seconds
 _MOST_WIDTHS = 3  # that are compiled and timed
 _TO_FINISH = 2.0  # seconds, for the last checkpoint and the report
+_PLAY_OFF, _PLAY_OFF_IN_PYTHON = 0.02, 0.06  # of the budget
 _MOST_GROWTH = 10  # of episodes, that the first sizes allow for
 
 _Seconds = Callable[[int], float]
@@ -85,13 +86,17 @@ class Budget:
 
     Attributes:
         programs: those that were compiled for the timing, which the run can use.
+        timed: the study that is being timed, or was last.
         before_training: the seconds that went into compiling and timing.
     """
 
     def __init__(self, study: Study, started: float) -> None:
         assert study.budget is not None
         self._seconds, self._started = to_seconds(study.budget["time"]), started
+        share = _PLAY_OFF_IN_PYTHON if study.scoring.env.on_host else _PLAY_OFF
+        self._to_finish = _TO_FINISH + share * self._seconds
         self.programs: dict[Cohort, Program] = {}
+        self.timed = study
         self._compiling = self._sized_at = self.before_training = 0.0
 
     @property
@@ -100,7 +105,7 @@ class Budget:
 
     @property
     def _left(self) -> float:
-        return self._seconds - self._spent - _TO_FINISH
+        return self._seconds - self._spent - self._to_finish
 
     def first_sizes(self, study: Study) -> Study:
         """Raises ConfigError if the time is too short for even a few trials."""
@@ -201,11 +206,12 @@ class Budget:
         needed += _validating_seconds(study, seconds, FEWEST_RETRAININGS)
         if needed > self._left + 0.1 * self._seconds:
             who = counted(trials, "trial") + (" and validation" * bool(study.experiment.validation))
-            whole = duration(self._spent + needed + _TO_FINISH)
+            whole = duration(self._spent + needed + self._to_finish)
             problem = f"{who} take about {whole} on this machine, with starting and compiling."
             raise ConfigError(f"{problem} Raise budget, or lower total_steps.", ("budget",))
 
     def _timed(self, study: Study, is_first: bool) -> Speed:
+        self.timed = study
         shift, seeds = study.shifts[0], study.experiment.seeds
         first = next(iter(shift))
         few = {first: shift[first][: max(FEWEST_RETRAININGS, seeds)]}
@@ -311,7 +317,7 @@ def _kept_for_validation(
     trainings = _tuning_seconds(study, float, waves, True)  # if a training took a second
     least, usual = (
         _validating_seconds(study, for_leaders, retrainings)
-        for retrainings in (FEWEST_RETRAININGS, default_retrainings(trainings))
+        for retrainings in (FEWEST_RETRAININGS, usual_retrainings(trainings))
     )
     return max(least, min(usual, _tuning_seconds(study, seconds, waves, True) / 3))
 
@@ -319,7 +325,7 @@ def _kept_for_validation(
 def _validating_seconds(study: Study, seconds: _Seconds, retrainings: int) -> float:
     sized = race_of(retrainings, MOST_MEMBERS, study.baseline is not None)
     rounds = sized if _sizes_validation(study) else study.retrainings
-    return sum(seconds(top * seeds) for top, seeds in rounds)
+    return sum(seconds(each.top * each.seeds) for each in rounds)
 
 
 def _most_draws(study: Study) -> int:

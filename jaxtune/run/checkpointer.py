@@ -6,9 +6,10 @@ that is kept, and that counts from the next full one on.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import jax
@@ -87,6 +88,11 @@ class Checkpointer:
                 pass
 
     def _check_replay(self, checkpoint: Checkpoint) -> None:
+        """Buffers matter only to a run that has more to train."""
+        if ledger := checkpoint.sections.get("ledger"):
+            has_ended = ledger["dropped"] | ledger["stopped"]
+            if (has_ended | (ledger["scored_at"] >= self._study.experiment.total_steps)).all():
+                return
         for arrays in checkpoint.sections.values():
             if "state.cursor.next" in arrays:
                 folder = self._checkpoints.replay_folder(checkpoint.number)
@@ -99,7 +105,8 @@ class Checkpointer:
             if self._opened is None or self._opened.number != number:
                 self.wait()
                 self._opened = self._checkpoints.read(number)
-                self._check_replay(self._opened)
+                if self._state.has_work_left[members].any():
+                    self._check_replay(self._opened)
             for name in self._opened.notes["structures"]:
                 arrays = self._opened.sections[name]
                 is_here = (kept_in == number) & np.isin(members, arrays["members"])
@@ -107,6 +114,20 @@ class Checkpointer:
                     like = {"state": jax.eval_shape(keys.unwrapped, cohort.workload.member_shapes)}
                     rows = arrays["members"].searchsorted(members[is_here])
                     yield is_here, shaped_like(like, arrays, rows)["state"]
+
+    def saved_members(self, members: Sequence[int]) -> Iterator[tuple[int, Cohort, Member]]:
+        """Each of `members`, with its cohort and its state as it was last saved."""
+        trials = sorted({self._state.identity(member)["trial"] for member in members})
+        for cohort, its in self._study.by_cohort(trials, self._state.draws.configs).items():
+            its = its[np.isin(its, members)]
+            for which, saved in self._saved(cohort, its):
+                for row, member in enumerate(its[which].tolist()):
+                    yield member, cohort, jax.tree.map(itemgetter(row), saved)
+
+    def remove_replay(self) -> None:
+        """Free the disk of the buffers of members that will never train again."""
+        if distributed.is_lead():
+            self._checkpoints.remove_replay()
 
     def restore(self, shift: Shift) -> None:
         """Put back the members of a new shift that have trained before."""
@@ -178,9 +199,10 @@ class Checkpointer:
             needed = {self._number, *self._state.kept_in.tolist()}
             kept, self._needed = self._needed | needed, needed
         checkpoint = Checkpoint(self._number, notes, sections)
-        # Survivors of a round start from this one, and need not wait for the disk.
+        # Survivors of a round and the play-off start from this one, and need not wait for the disk.
         is_alone = distributed.size() == 1
-        self._opened = checkpoint if self._study.scheduler.stops and is_alone else None
+        is_read_next = self._study.scheduler.stops or not self._state.has_work_left.any()
+        self._opened = checkpoint if is_read_next and is_alone else None
         # Shards must be copied before the next call reuses their memory.
         begin = self._checkpoints.begin_writing
         finish = (lambda: begin(checkpoint)()) if is_alone else begin(checkpoint)

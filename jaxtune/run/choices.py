@@ -16,6 +16,7 @@ from jaxtune.run.prepare.draws import Draws, draws_as_data, draws_from_data
 from jaxtune.run.prepare.study import ShiftMembers, Study
 from jaxtune.run.state import RunState
 from jaxtune.search.checked_scheduler import Copy
+from jaxtune.search.optuna_sampler import SearchEnded
 from jaxtune.search.protocols import Round
 
 T = TypeVar("T")
@@ -33,17 +34,24 @@ def _as_the_lead_finds(ask: Callable[[], T]) -> T:
 
 
 def draw_wave(study: Study, state: RunState, wave: range) -> Draws:
-    """The draws so far, and a wave that the sampler draws from the results of those before it."""
+    """The draws so far, and a wave that the sampler draws from their results, unless it stops."""
     drawn, start = state.draws.configs, wave.start
     before = state.draws.sampler_states.get(str(start), {})
 
-    def ask() -> tuple[JsonObject, JsonObject]:
+    def ask() -> tuple[JsonObject, JsonObject] | None:
         ranking = state.ranking()
         scores = study.experiment.eval.sign * ranking.merit
-        configs, after = study.sampler.draw(drawn[:start], scores, ranking.rank, len(wave), before)
+        try:
+            configs, after = study.sampler.draw(
+                drawn[:start], scores, ranking.rank, len(wave), before
+            )
+        except SearchEnded:
+            return None
         return draws_as_data(study.space, configs), after
 
-    data, after = _as_the_lead_finds(ask)
+    if (answer := _as_the_lead_finds(ask)) is None:
+        return state.draws
+    data, after = answer
     # Raising `trials` may lengthen a wave whose first trials have been drawn already.
     new = draws_from_data(study.space, data, len(wave))[len(drawn) - start :]
     return Draws([*drawn, *new], {str(start): before, str(wave.stop): after})
@@ -103,7 +111,9 @@ def _round(study: Study, state: RunState, members: np.ndarray, held: int) -> Rou
     """What the scheduler is shown after `held` rounds. Each row of `members` is ranked as one."""
     experiment, firsts = study.experiment, members[:, 0].tolist()
     is_lost, score, merit = state.dropped[members], state.score[members], state.merit[members]
-    ranking = rank_trials(is_lost, score, experiment.eval.mode, by=merit)
+    ranking = rank_trials(
+        is_lost, score, experiment.eval.mode, by=merit, failed=state.failed[members]
+    )
     first_trial, seed = divmod(firsts[0], experiment.seeds)
     return Round(
         number=held + 1,

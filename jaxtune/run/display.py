@@ -20,6 +20,7 @@ from jaxtune.core.text import brief, duration, printable, table
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_UPDATES = 10.0, 0.5
 _SECONDS_FOR_A_RATE = 1.0  # the first calls are tiny, and so look slow
 ENDED = ("done", "finished before")
+CHOOSING = "choosing the best agent in a play-off"
 
 
 def say(line: str, stream: TextIO | None = None) -> None:
@@ -42,7 +43,7 @@ class LeaderRow(NamedTuple):
 @dataclass(frozen=True)
 class Snapshot:
     title: str
-    activity: str  # compiling, training, or one of ENDED
+    activity: str  # compiling, training, CHOOSING, or one of ENDED
     steps: int
     steps_left: int
     train_seconds: float
@@ -59,7 +60,7 @@ class Snapshot:
     def status(self) -> str:
         if self.activity == "finished before":
             return "nothing to train, as this folder's run had finished"
-        if self.activity == "compiling" or not self.steps:
+        if self.activity in ("compiling", CHOOSING) or not self.steps:
             return self.activity
         parts = [f"{self.share_done:.0%}"]
         is_known = self.train_seconds >= _SECONDS_FOR_A_RATE or not self.steps_left
@@ -83,7 +84,7 @@ class Lines:
 
     def __call__(self, snapshot: Snapshot) -> None:
         now = time.monotonic()
-        if snapshot.title != self._title and snapshot.activity not in ENDED:
+        if snapshot.title != self._title and snapshot.activity not in (*ENDED, CHOOSING):
             self._title = snapshot.title
             say(snapshot.title)
         has_changed = snapshot.activity != self._activity and snapshot.activity != "training"

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -20,7 +21,7 @@ from jaxtune.results.page import write_report
 from jaxtune.results.result import Result
 from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback
-from jaxtune.run.display import Display, open_display, say
+from jaxtune.run.display import open_display, say
 from jaxtune.run.prepare.dry_run import describe_programs, describe_study
 from jaxtune.run.prepare.experiment import prepare, prepare_alike
 from jaxtune.run.prepare.study import Study
@@ -69,9 +70,11 @@ class Launch:
                 say(advice)
             try:
                 with open_display(is_quiet) as display:
-                    while _runs_out_of_memory(study, folder, display, callbacks, self._budget):
+                    while not _within_memory(
+                        partial(run_study, study, folder, display, callbacks, self._budget)
+                    ):
                         self._budget = None  # its sizes stay as they are
-                        study = self._in_less_memory(folder, study)
+                        study = self._in_less_memory(folder.path, study)
             except (KeyboardInterrupt, RunError, StorageError):
                 if distributed.is_lead() and stored_manifest(folder.path):
                     say(f"To resume: {how_to_resume(folder.path)}")
@@ -88,9 +91,13 @@ class Launch:
             return study
         if not quiet and distributed.is_lead():
             say("Compiling, and timing this machine to size the run.")
-        self._budget = Budget(study, self._started)
-        with self._source.locating_errors():
-            return self._budget.first_sizes(study)
+        while True:
+            self._budget = Budget(study, self._started)
+            with self._source.locating_errors():
+                if sized := _within_memory(partial(self._budget.first_sizes, study)):
+                    return sized
+            timed, self._budget = self._budget.timed, None
+            study = self._in_less_memory(self._out, timed)
 
     def _open(self, held: ExitStack, quiet: bool) -> tuple[Study, RunFolder]:
         """A new folder is made only for good input, and a stored run is read once it is claimed."""
@@ -115,13 +122,13 @@ class Launch:
                 check_is_shared(path)
         return RunFolder(path)
 
-    def _in_less_memory(self, folder: RunFolder, failed: Study) -> Study:
+    def _in_less_memory(self, out: Path | None, failed: Study) -> Study:
         planned = failed.memory
         gc.collect()  # the arrays that the failed attempt held
         for share in (0.5, 0.75, 0.9):
             try:
                 room = replace(failed.hardware.room, limit=int(share * planned))
-                study = prepare(self._source, stored_manifest(folder.path), room, out=folder.path)
+                study = prepare(self._source, stored_manifest(out), room, out=out)
             except ConfigError as error:
                 obstacle = error.problem
                 continue
@@ -133,20 +140,13 @@ class Launch:
         raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
 
 
-def _runs_out_of_memory(
-    study: Study,
-    folder: RunFolder,
-    display: Display,
-    callbacks: Sequence[Callback],
-    budget: Budget | None,
-) -> bool:
-    """Run the study, as far as the device's memory lasts."""
+def _within_memory(attempt: Callable[[], Study]) -> Study | None:
+    """What it returns, or None if the device's memory does not last."""
     try:
-        run_study(study, folder, display, callbacks, budget)
+        return attempt()
     except Exception as error:
         if not backend.is_out_of_memory(error):
             raise
         if distributed.size() > 1:  # the other processes cannot know
             raise RunError("a device ran out of memory. Lower run.max_memory.") from error
-        return True
-    return False
+        return None

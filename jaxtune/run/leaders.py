@@ -10,7 +10,7 @@ from jaxtune.config.schema import Experiment, Search, Stop
 from jaxtune.config.space import Config
 from jaxtune.config.values import Schedule, value_at
 from jaxtune.results import lineage
-from jaxtune.results.estimates import Estimate, Who, estimates
+from jaxtune.results.estimates import Collapses, Estimate, Who, estimates
 from jaxtune.results.ranking import Ranking
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
@@ -43,28 +43,47 @@ def _steps_of_entries(state: RunState) -> np.ndarray:
     return state.steps.reshape(-1, state.study.ranked_together).max(axis=1)
 
 
+def _in_order(study: Study, state: RunState, ranking: Ranking) -> np.ndarray:
+    """The entries, best first. Those that have reached any `stop.score` lead."""
+    experiment, order = study.experiment, ranking.order
+    sign = experiment.eval.sign
+    if experiment.stop.score is None:
+        return order
+    has_reached = ranking.is_whole & (sign * ranking.score >= sign * experiment.stop.score)
+    return order[np.argsort(~has_reached[order], kind="stable")]
+
+
 def _first_in_tuning(study: Study, state: RunState, ranking: Ranking) -> Leader | None:
     """In a run that time has cut short, those that have barely trained do not count."""
     least = _LEAST_SHARE_TO_WIN * study.experiment.total_steps if state.cut_short else 0
-    order = ranking.order[_steps_of_entries(state)[ranking.order] >= least]
+    order = _in_order(study, state, ranking)
+    order = order[_steps_of_entries(state)[order] >= least]
     return _leader(study, state, ranking, order[0]) if len(order) else None
 
 
 def worth_retraining(study: Study, state: RunState, top: int) -> list[Leader]:
     """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first.
 
-    Any baseline takes the last place, whatever its score.
+    The best last score is among them, whatever its curve, and so is any baseline.
     """
-    ranking = state.ranking()
-    order = ranking.order
+    ranking, sign = state.ranking(), study.experiment.eval.sign
     # Under PBT, a member's past is not that of its weights.
     if study.experiment.eval.rank_by == "last" and not study.scheduler.clones:
         scores = read_csv("".join(state.metrics).encode()).groupby("trial")["score"]
-        all_along = scores.mean().reindex(range(len(order))).to_numpy(float)
-        order = np.lexsort((-study.experiment.eval.sign * all_along, ranking.rank))
-    if study.baseline is not None:
-        order = np.append(order[order != study.baseline][: top - 1], study.baseline)
-    return [leader for entry in order[:top] if (leader := _leader(study, state, ranking, entry))]
+        all_along = scores.mean().reindex(range(len(ranking.order))).to_numpy(float)
+        ranking = ranking._replace(order=np.lexsort((-sign * all_along, ranking.rank)))
+    order = _in_order(study, state, ranking)
+    baseline = [] if study.baseline is None else [study.baseline]
+    order = order[~np.isin(order, baseline)]
+    entries = with_the_best_last(order, np.where(ranking.is_whole, sign * ranking.score, np.nan))
+    entries = [*entries[: top - len(baseline)], *baseline]
+    return [leader for entry in entries if (leader := _leader(study, state, ranking, entry))]
+
+
+def with_the_best_last(order: np.ndarray, last: np.ndarray) -> list[int]:
+    """`order`, with the entry that has the highest `last` score [entries] in second place."""
+    best = order[np.nan_to_num(last[order], nan=-np.inf).argmax()] if len(order) else None
+    return list(dict.fromkeys(map(int, [*order[:1], *order[order == best], *order])))
 
 
 def _leader(study: Study, state: RunState, ranking: Ranking, entry: int) -> Leader | None:
@@ -76,7 +95,8 @@ def _leader(study: Study, state: RunState, ranking: Ranking, entry: int) -> Lead
     if chain := lineage.ancestry(state.copies, trial, seed):
         config = _lived_through(state.draws.configs[chain[0]["donor"]], chain, study)
     is_whole = _steps_of_entries(state)[entry] >= study.experiment.total_steps
-    curve = float(ranking.merit[entry]) if is_whole else math.nan
+    curves = state.curve_score.reshape(-1, study.ranked_together)[entry]
+    curve = float(np.nanmean(curves)) if is_whole else math.nan
     return Leader(trial, seed if study.scheduler.clones else None, score, curve, config)
 
 
@@ -116,9 +136,9 @@ def find_winner(study: Study, state: RunState) -> Winner | None:
     retrained = {(row["trial"], row["population"]) for row in state.retrained}
     leaders = [_leader(study, state, ranking, _entry_of(study, who)) for who in retrained]
     by_name = {leader.who: leader for leader in leaders if leader}
-    tuned = {who: leader.curve_score for who, leader in by_name.items()}
-    validated = estimates(state.retrained, experiment.eval.mode, tuned, study.baseline)
-    best = by_name[validated[0][:2]] if validated else _first_in_tuning(study, state, ranking)
+    collapses = Collapses(**state.collapses)
+    validated = estimates(state.retrained, experiment.eval.mode, collapses, study.baseline)
+    best = by_name[validated[0].who] if validated else _first_in_tuning(study, state, ranking)
     if best is None:
         return None
     one_trial = {

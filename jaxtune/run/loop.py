@@ -58,6 +58,9 @@ class Loop:
             if self.should_stop():
                 return
             self._sample(wave)
+            if len(self._state.draws.configs) < wave.stop:  # the sampler has ended the search
+                self.was_asked_to_stop = True
+                return
             while True:
                 for members in self._shifts_with_work(wave):
                     self._load(members)

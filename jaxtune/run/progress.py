@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxtune.core.text import counted
 from jaxtune.engine import backend
+from jaxtune.results.ranking import rank_members
 from jaxtune.run.display import ENDED, Display, LeaderRow, Snapshot
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
@@ -49,7 +50,10 @@ class Progress:
     def _leaders(self) -> list[LeaderRow]:
         tuning, ranking, leaders = self._tuning, self._tuning.ranking(), []
         members_each = len(tuning.steps) // len(ranking.order)
-        for entry in ranking.order[:_LEADERS].tolist():
+        # By the scores that are shown, and not by the curves.
+        rung = tuning.rung_to_rank_by.reshape(len(ranking.order), -1).max(axis=1)
+        order = rank_members(ranking.score, tuning.study.experiment.eval.mode, rung)
+        for entry in order[:_LEADERS].tolist():
             member, score = entry * members_each, float(ranking.score[entry])
             if not np.isnan(score):
                 trial = tuning.identity(member)["trial"]

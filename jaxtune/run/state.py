@@ -10,24 +10,27 @@ import numpy as np
 from jaxtune.config.space import Config
 from jaxtune.config.values import value_at
 from jaxtune.config.writing import as_data
+from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import JsonObject
 from jaxtune.engine.population import Evaluation, Failures
 from jaxtune.engine.scoring import scores_of
 from jaxtune.results import lineage
-from jaxtune.results.ranking import Ranking, rank_trials
+from jaxtune.results.estimates import Collapses
+from jaxtune.results.ranking import Ranking, merit_of, rank_trials
 from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.study import Study
 from jaxtune.search.checked_scheduler import Copy
+from jaxtune.search.rules import largest_rollout
 from jaxtune.store import folder, migrate
 from jaxtune.store.csv_files import Row, cells_of, csv_text, lines_of
 
 # What a checkpoint holds, under these names.
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"
-_ARRAYS += " curve_sum curve_weight"
+_ARRAYS += " curve_sum curve_weight curve_step curve_last setback_sum setback_count"
 _NOTES = "copies revived failures retrained retrained_for rounds_held scheduler_states built"
-_NOTES += " timeline"
+_NOTES += " timeline collapses play_off"
 _MOST_TIMES = 500
-_ACTIVITIES = "compile train init env schedule eval eval_env search validate save"
+_ACTIVITIES = "compile train init env schedule eval eval_env search validate play_off save"
 
 
 class Timers:
@@ -68,7 +71,11 @@ class RunState:
         scored_at: the steps at its last evaluation.
         set_at: the step whose scheduled values its last update used.
         score: NaN is no score.
-        curve_sum, curve_weight: of its scores so far, each weighted by its step.
+        curve_sum, curve_weight: of its scores at steps that all members share, each weighted by
+            its step.
+        curve_step, curve_last: the latest evaluation in that curve.
+        setback_sum, setback_count: the squares of what its score lost from each evaluation to the
+            next, and their number.
         dropped: it has diverged, or its environment has `failed`.
         rung: the rounds that it has survived, before it was perhaps `stopped`.
         kept_in: the checkpoint that holds its state, or -1.
@@ -79,7 +86,10 @@ class RunState:
         timeline: at evaluations, the steps of all members and the seconds that had passed.
         built: the cohorts whose programs have been built, by their numbers.
         retrained: the rows of validation.csv, once they are all in.
-        retrained_for: a digest of the tuning and the settings that those rows followed.
+        retrained_for: a digest of the tuning and the settings that those rows and the
+            play-off followed.
+        collapses: the fields of the Collapses that validation found in tuning.
+        play_off: how the agent that ships was chosen, once it has been.
         length_sum, evaluations: of this session alone, the mean lengths of each member's
             evaluation episodes, and their number.
         cut_short: the stage in which `stop.time` has ended this session, if it has.
@@ -92,7 +102,8 @@ class RunState:
         self.steps, self.scored_at, self.set_at, self.rung = np.zeros((4, n), np.int64)
         self.score, self.win_rate = np.full((2, n), np.nan)
         self.dropped, self.failed, self.stopped = np.zeros((3, n), bool)
-        self.curve_sum, self.curve_weight = np.zeros((2, n))
+        self.curve_sum, self.curve_weight, self.curve_step, self.curve_last = np.zeros((4, n))
+        self.setback_sum, self.setback_count = np.zeros((2, n))
         self.kept_in = np.full(n, -1)
         self.length_sum, self.evaluations = np.zeros((2, n))
         self.metrics_header = csv_text(study.metrics_columns, [])
@@ -102,6 +113,8 @@ class RunState:
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
         self.retrained_for = ""
+        self.collapses = Collapses()._asdict()
+        self.play_off: JsonObject | None = None
         self.cut_short: str | None = None
         self.rounds_held = 0
         self.scheduler_states: dict[str, JsonObject] = {}
@@ -109,6 +122,10 @@ class RunState:
         self.timeline: list[tuple[int, float]] = []
         self._varied, self._skipped = study.space.varied, 0
         self._has_schedules = bool(study.space.schedules)
+        # A member is evaluated once an update at most, so the longest rollout sets the steps.
+        every = study.experiment.eval.every or study.experiment.total_steps
+        rollout = largest_rollout(study.experiment, study.space, study.scheduler.clones)
+        self._curve_interval = every * ceil_div(rollout, every)
         self._cells: dict[int, list[str]] = {}
         self._cloned_configs: dict[int, Config] = {}
 
@@ -159,17 +176,28 @@ class RunState:
         return int(self.steps.sum()) - self._skipped
 
     @property
-    def merit(self) -> np.ndarray:
-        """What each member is ranked by. It is NaN where the score is."""
-        if self._experiment.eval.rank_by == "last":
-            return self.score
+    def curve_score(self) -> np.ndarray:
+        """It is NaN where the score is."""
         curve = self.curve_sum / np.maximum(self.curve_weight, 1)
         return np.where(np.isnan(self.score) | (self.curve_weight == 0), self.score, curve)
 
     @property
+    def noise(self) -> float | None:
+        """The deviation of one evaluation, going by how far curves fall back, if any could have."""
+        count = self.setback_count.sum()
+        return float(np.sqrt(self.setback_sum.sum() / count)) if count else None
+
+    @property
+    def merit(self) -> np.ndarray:
+        """What each member is ranked by. It is NaN where the score is."""
+        if self._experiment.eval.rank_by == "last":
+            return self.score
+        return merit_of(self.score, self.curve_score, self.noise)
+
+    @property
     def scores_to_show(self) -> dict[str, np.ndarray]:
         is_by_curve = self._experiment.eval.rank_by == "curve"
-        return {"score": self.score} | ({"curve_score": self.merit} if is_by_curve else {})
+        return {"score": self.score} | ({"curve_score": self.curve_score} if is_by_curve else {})
 
     @property
     def rung_to_rank_by(self) -> np.ndarray:
@@ -202,7 +230,8 @@ class RunState:
         shape = (-1, self.study.ranked_together)
         columns = self.dropped, self.score, self.rung_to_rank_by, self.merit
         is_lost, score, rung, merit = (column.reshape(shape) for column in columns)
-        return rank_trials(is_lost, score, self._experiment.eval.mode, rung, merit)
+        mode, failed = self._experiment.eval.mode, self.failed.reshape(shape)
+        return rank_trials(is_lost, score, mode, rung, merit, failed)
 
     # Changes
 
@@ -245,9 +274,7 @@ class RunState:
         stats, rows = evaluation.stats, np.flatnonzero(wanted & ~self.dropped[members])
         self.score[members[rows]] = scores_of(stats, self._experiment.eval)[rows]
         scored = members[rows]
-        weight = (self.steps[members] * (self.steps[members] >= due_at))[rows]
-        self.curve_sum[scored] += weight * self.score[scored]
-        self.curve_weight[scored] += weight
+        self._extend_curves(scored[(self.steps[members] >= due_at)[rows]])
         self.length_sum[scored] += stats.lengths.mean(axis=1)[rows]
         self.evaluations[scored] += 1
         if stats.won is not None:
@@ -273,6 +300,23 @@ class RunState:
             self.timeline = self.timeline[::2]
         self.timeline.append((self.env_steps, round(self.timers.elapsed, 2)))
 
+    def _extend_curves(self, members: np.ndarray) -> None:
+        """Add their scores at the shared steps that they have just passed, by interpolation."""
+        step, score, goal = self.steps[members], self.score[members], self.goals[members]
+        before = self.curve_step[members]
+        has_before = (before > 0) & (before < step) & ~np.isnan(self.curve_last[members])
+        gain = np.where(has_before, score - self.curve_last[members], 0)
+        regular = np.minimum(step, goal - 1) // self._curve_interval * self._curve_interval
+        for shared in (regular, goal):
+            weight = shared * ((before < shared) & (shared <= step))
+            overshoot = (step - shared) / np.maximum(step - before, 1)
+            self.curve_sum[members] += weight * (score - gain * overshoot)
+            self.curve_weight[members] += weight
+        setback = np.minimum(self._experiment.eval.sign * gain, 0)
+        self.setback_sum[members] += np.nan_to_num(setback) ** 2
+        self.setback_count[members] += has_before
+        self.curve_step[members], self.curve_last[members] = step, score
+
     def _varied_cells(self, member: int) -> list[str]:
         """Kept where they cannot change, as making them would be most of a wide run's time."""
         if member in self._cloned_configs or self._has_schedules:
@@ -296,9 +340,10 @@ class RunState:
                 self._revive(member, int(self.steps[donor]))
             self.copies.append(self._lineage_row(member, donor, hparams))
             self._inherit(self.copies[-1])
-            for column in (self.score, self.win_rate, self.curve_sum, self.curve_weight):
+            curve = self.curve_sum, self.curve_weight, self.curve_last
+            for column in (self.score, self.win_rate, *curve):
                 column[member] = column[donor]
-            self.scored_at[member] = self.steps[member]
+            self.scored_at[member] = self.curve_step[member] = self.steps[member]
 
     def _revive(self, member: int, step: int) -> None:
         """With its own count, it would train on past the end, and rewind every schedule."""
@@ -328,12 +373,16 @@ class RunState:
         mutated = {name: row[f"{name}_new"] for name in self.study.scheduler.space}
         self._cloned_configs[member] = self.config_of(donor) | mutated
 
-    def record_validation(self, rows: list[Row], digest: str, failures: list[Row]) -> None:
-        self.retrained, self.retrained_for = rows, digest
+    def record_validation(self, rows: list[Row], collapses: Collapses, failures: list[Row]) -> None:
+        self.retrained, self.collapses = rows, collapses._asdict()
         self.failures += failures
+
+    def record_play_off(self, play_off: JsonObject | None, digest: str) -> None:
+        self.play_off, self.retrained_for = play_off, digest
 
     def record_cut(self, stage: str | None) -> None:
         self.cut_short = stage
 
     def forget_validation(self) -> None:
-        self.retrained = []
+        """And the play-off, which follows from it."""
+        self.retrained, self.play_off = [], None

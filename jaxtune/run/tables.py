@@ -1,6 +1,7 @@
 """Writing a run's tables, summary, manifest and winner, from its run state."""
 
 import json
+import math
 import platform
 import time
 from dataclasses import asdict
@@ -9,16 +10,17 @@ from importlib.metadata import version
 from jaxtune.config.env_names import nested
 from jaxtune.config.writing import as_data, as_yaml
 from jaxtune.core import VERSION
+from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import JsonObject
 from jaxtune.engine import distributed
 from jaxtune.results import lineage
-from jaxtune.results.estimates import is_clearly_ahead
+from jaxtune.results.estimates import Collapses, is_clearly_ahead
 from jaxtune.results.ranking import best_member
 from jaxtune.run.leaders import Winner, find_winner
 from jaxtune.run.prepare.manifest import manifest_of
 from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
-from jaxtune.store import folder, migrate
+from jaxtune.store import folder
 from jaxtune.store.csv_files import Row, csv_text, fingerprint
 
 # Files are rewritten whole, so the pause between writes grows with the time that they take.
@@ -86,7 +88,7 @@ class TableWriter:
             self._write_best(winner)
             summary = self._summary(status, winner)
             summary["tables"] = {name: fingerprint(text.encode()) for name, text in tables.items()}
-            out.write(folder.SUMMARY, folder.json_text(summary, migrate.format_for(summary)))
+            out.write(folder.SUMMARY, folder.json_text(summary))
         pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
         self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
 
@@ -102,6 +104,14 @@ class TableWriter:
             self.write_experiment()
         if not self._out.read(folder.BEST).strip():
             self._write_best(find_winner(self._study, self._state))
+
+    def names_another_winner(self) -> bool:
+        """Whether the summary's winner is not the one that the retrainings show."""
+        if not self._state.retrained or not distributed.is_lead():
+            return False
+        stored = folder.read_json(self._out.path, folder.SUMMARY)["best"]
+        winner = find_winner(self._study, self._state)
+        return bool(stored and winner and (stored["trial"], stored["seed"]) != winner[:2])
 
     def _tables(self, is_over: bool) -> dict[str, str]:
         state, results = self._state, self._results(is_over)
@@ -144,17 +154,21 @@ class TableWriter:
         ]
         scheduler, seconds = study.written["scheduler"], state.timers.seconds
         top = best_member(state.score, experiment.eval.mode, state.rung_to_rank_by)
-        best_agent = None if top is None else state.identity(top) | {"score": state.score[top]}
+        highest = None if top is None else state.identity(top) | {"score": state.score[top]}
+        play_off = dict(state.play_off or {})
+        best_agent = play_off.pop("best_agent", highest)
         return {
             "name": experiment.name,
             "status": status,
             "mode": experiment.eval.mode,
             "rank_by": experiment.eval.rank_by,
+            "noise": state.noise,
             "cut_short": state.cut_short,
             "budget": study.budget["time"] if study.budget else None,
             "scheduler": scheduler["type"] if scheduler else None,
             "clones": study.scheduler.clones,
             "varied": study.space.varied,
+            "limits": {name: _limits(study.space.declared[name]) for name in study.space.varied},
             "env_steps": state.env_steps,
             "revived": state.revived,
             "warnings": study.warnings,
@@ -171,16 +185,23 @@ class TableWriter:
             "validation": self._validation(winner) if state.retrained else None,
             "best": _best(winner) if winner else None,
             "best_agent": best_agent,
+            "play_off": play_off or None,
         }
 
     def _validation(self, winner: Winner | None) -> JsonObject:
         leaders = winner.validated if winner else []
         return {
             "steps": sum(row["steps"] for row in self._state.retrained),
+            "trainings": Collapses(**self._state.collapses).trainings + len(self._state.retrained),
             "clearly_ahead": is_clearly_ahead(leaders, self._study.experiment.eval.mode),
             "baseline": self._study.baseline,
             "leaders": [leader._asdict() for leader in leaders],
         }
+
+
+def _limits(declared: Hyperparameter) -> JsonObject:
+    ends = {"low": declared.low, "high": declared.high}
+    return {side: end if math.isfinite(end) else None for side, end in ends.items()}
 
 
 def _best(winner: Winner) -> JsonObject:

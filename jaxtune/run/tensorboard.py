@@ -23,7 +23,9 @@ def _record(event: Event) -> bytes:
 
 
 def _as_text(value: Any) -> str:
-    """A nullable value as text, without the ".0" that pandas adds to integers beside a null."""
+    """A value as text, without the ".0" that pandas adds to integers beside a null."""
+    if isinstance(value, str):
+        return value
     return "null" if pd.isna(value) else str(value).removesuffix(".0")
 
 
@@ -37,7 +39,9 @@ class Curves:
     def __init__(self, study: Study, run_folder: Path) -> None:
         space = study.space
         self._folder, self._varied = run_folder / "tensorboard", space.varied
-        self._nullable = [name for name in space.varied if None in space.reach(name)]
+        self._texts = [
+            n for n in space.varied if any(isinstance(x, str | None) for x in space.reach(n))
+        ]
         self._can_change = bool(study.scheduler.clones or space.schedules)
         self._file_name = f"events.out.tfevents.{int(time.time())}.jaxtune"
         self._latest: dict[str, dict[Hashable, object]] = {}
@@ -64,10 +68,9 @@ class Curves:
                 self._append(member, self._hyperparameters(row))
 
     def _hyperparameters(self, row: dict[Hashable, object]) -> list[Event]:
-        # A column has one type, so where any value may be null, all are text.
+        # A column has one type, so where any value may be text or null, all are text.
         values = {
-            name: _as_text(row[name]) if name in self._nullable else row[name]
-            for name in self._varied
+            name: _as_text(row[name]) if name in self._texts else row[name] for name in self._varied
         }
         return [Event(summary=summary) for summary in hparams(values, {"score": 0})[:2]]
 

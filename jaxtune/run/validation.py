@@ -1,12 +1,21 @@
 """Retraining the leaders from scratch on unused seeds, in one round or as a race."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from jaxtune.config.schema import Stop
-from jaxtune.results.estimates import estimates, is_beaten
+from jaxtune.results.estimates import (
+    FEWEST_SEEDS,
+    Collapses,
+    Estimate,
+    Who,
+    by_leader,
+    estimates,
+    is_ahead,
+)
+from jaxtune.results.ranking import merit_of
 from jaxtune.run.leaders import Leader
 from jaxtune.run.prepare.draws import Draws
 from jaxtune.run.prepare.retrainings import Retrainings
@@ -25,26 +34,72 @@ def race(
     mode: str,
     retrain: Retrain,
     baseline: int | None = None,
+    noise: float | None = None,
 ) -> list[Row] | None:
     """The rows of validation.csv.
 
-    Later rounds are for the leaders that are still in doubt, and for the `baseline` trial.
+    After the first round, seeds go to the leader with the best mean score, to those with the best
+    curves, and to the `baseline` trial. `noise` is that of one evaluation.
     """
     by_name = {leader.who: leader for leader in leaders}
-    tuned = {leader.who: leader.curve_score for leader in leaders}
     rows: list[Row] = []
     done = 0
-    for top, seeds in rounds:
+    for each in rounds:
         if rows:
-            ranked = [x for x in estimates(rows, mode, tuned, baseline) if x.seeds + x.lost == done]
-            rivals = [x for x in ranked if x.trial != baseline][: top - (baseline is not None)]
-            in_doubt = [x for x in rivals[2:] if not is_beaten(x, ranked, mode)]
-            kept = [*rivals[:2], *in_doubt, *(x for x in ranked if x.trial == baseline)]
-            leaders = [by_name[x.trial, x.seed] for x in kept]
-        if (new := retrain(leaders, range(done, done + seeds)) if leaders else []) is None:
+            ranked = estimates(rows, mode, Collapses(), baseline)
+            by_curve = _by_curve(ranked, rows, by_name, mode, noise)
+            if each.is_tie_break:
+                kept = _in_doubt(ranked, by_curve, mode)
+            else:
+                kept = _going_on(ranked, by_curve, each.top, baseline, mode)
+            leaders = [by_name[x.who] for x in kept]
+        if not leaders:
+            break
+        if (new := retrain(leaders, range(done, done + each.seeds))) is None:
             return None
-        rows, done = rows + new, done + seeds
+        rows, done = rows + new, done + each.seeds
     return rows
+
+
+def _by_curve(
+    ranked: list[Estimate],
+    rows: list[Row],
+    leaders: Mapping[Who, Leader],
+    mode: str,
+    noise: float | None,
+) -> list[Estimate]:
+    """In the order of all their curves, which tell more than a few last scores do."""
+    rows_of, sign = by_leader(rows), 1 if mode == "max" else -1
+    if "curve_score" not in rows[0]:
+        return ranked
+
+    def merit(x: Estimate) -> float:
+        runs = [leaders[x.who]._asdict(), *rows_of[x.who]]
+        score, curve = (np.array([run[name] for run in runs]) for name in ("score", "curve_score"))
+        return float(np.nanmean(merit_of(score, curve, noise)))
+
+    return sorted(ranked, key=lambda x: (not x.is_reliable, -sign * merit(x)))
+
+
+def _going_on(
+    ranked: list[Estimate], by_curve: list[Estimate], top: int, baseline: int | None, mode: str
+) -> list[Estimate]:
+    """At least two go on besides the baseline, so that the winner has a rival."""
+    best = [x for x in ranked if x.trial != baseline][:1]
+    others = [x for x in by_curve if x.trial != baseline and x not in best]
+    unbeaten = [x for x in others if not is_ahead(best[0], x, mode)] or others[:1]
+    kept = [*best, *unbeaten][: top - (baseline is not None)]
+    return kept + [x for x in ranked if x.trial == baseline]
+
+
+def _in_doubt(ranked: list[Estimate], by_curve: list[Estimate], mode: str) -> list[Estimate]:
+    """The two who need more seeds, if scores and curves disagree or the best has had too few."""
+    if len(ranked) < 2:
+        return []
+    if by_curve[0] != ranked[0] and not is_ahead(ranked[0], by_curve[0], mode):
+        return [ranked[0], by_curve[0]]
+    fewest = min(FEWEST_SEEDS, max(x.seeds for x in ranked))
+    return ranked[:2] if ranked[0].seeds < fewest else []
 
 
 def retraining(study: Study, leaders: list[Leader], nths: range) -> Study:

@@ -145,6 +145,10 @@ class Checkpoints:
         """Where the replay buffers of a checkpoint's members are."""
         return self.path / f"replay-{number}"
 
+    def remove_replay(self) -> None:
+        for buffers in self.path.glob("replay-*"):
+            shutil.rmtree(buffers, ignore_errors=True)
+
     def _remove_drafts(self) -> None:
         for draft in self.path.glob("[0-9]*.*-tmp*"):
             with suppress(OSError):

@@ -30,8 +30,8 @@ class _Unreadable(ConfigError):
     pass
 
 
-def json_text(content: JsonObject, format: int = 1, indent: int | None = 2) -> str:
-    return json.dumps({"format": format, **content}, indent=indent) + "\n"
+def json_text(content: JsonObject, indent: int | None = 2) -> str:
+    return json.dumps({"format": migrate.FORMAT, **content}, indent=indent) + "\n"
 
 
 def read_json(folder: Path, name: str) -> JsonObject:
@@ -106,6 +106,16 @@ def located_run(written: str, start: Path, before: str | None = None) -> str:
     path = (path if path.exists() and not (start / path).exists() else start / path).resolve()
     has_moved = before and Path(before).name == path.name and not Path(before).exists()
     return str(before if has_moved else path)
+
+
+def round_under_way(run: Path, name: str) -> Path:
+    """Where a round of validation is saved, as a run of its own, until the play-off is over."""
+    return run / "checkpoints" / f"validation-{name}"
+
+
+def round_kept(run: Path, name: str) -> Path:
+    """Where that round stays if it has trained the best agent."""
+    return run / "checkpoints" / f"retrained-{name}"
 
 
 def new_folder(name: str) -> Path:

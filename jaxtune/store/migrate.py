@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import jax
     import pandas as pd
 
-FORMAT = 2
-"""The newest that can be read. It is raised only if an older reader would misread a folder."""
+FORMAT = 3
+"""The one that is written. It is raised only if an older reader would misread a folder."""
 
 NEW_KEYS: dict[tuple[str, ...], object] = {
     ("run", "process_per_env"): "auto",
@@ -45,7 +45,9 @@ NEW_HYPERPARAMETERS: dict[str, Callable[[JsonObject], object]] = {
 NEW_COLUMNS: dict[str, dict[str, object]] = {}
 """By the table's file name. A new loss goes last in `loss_names`, and here as NaN."""
 
-NEW_MEMBER_COLUMNS: dict[str, float] = {"curve_sum": 0.0, "curve_weight": 0.0}
+NEW_MEMBER_COLUMNS: dict[str, float] = dict.fromkeys(
+    ["curve_sum", "curve_weight", "setback_sum", "setback_count"], 0.0
+)
 """Of the run state's table of members."""
 
 NEW_LEAVES: dict[str, float] = {}
@@ -57,16 +59,16 @@ Sections = dict[str, dict[str, np.ndarray]]
 _CLONING_IN_FORMAT_1 = ("pbt", "pb2")
 
 
-def format_for(summary: JsonObject) -> int:
-    """The oldest format whose readers read this run rightly."""
-    return 2 if summary["clones"] and summary["scheduler"] not in _CLONING_IN_FORMAT_1 else 1
-
-
 def summary(stored: JsonObject) -> JsonObject:
     clones = stored["scheduler"] in _CLONING_IN_FORMAT_1
     new: JsonObject = {"revived": [], "warnings": [], "tables": {}, "init_seconds": None}
     new |= {"rank_by": "last", "cut_short": None, "budget": None}
-    validation = stored["validation"] and {"baseline": None, **stored["validation"]}
+    new |= {"noise": None, "play_off": None, "play_off_seconds": 0.0, "limits": {}}
+    validation = (
+        stored["validation"] and {"baseline": None, "trainings": None} | stored["validation"]
+    )
+    for leader in validation["leaders"] if validation else ():
+        leader |= {"diverged": leader["lost"], "scores": []} | leader
     return {"clones": clones, **new, **stored, "validation": validation}
 
 
@@ -81,6 +83,17 @@ def manifest(stored: JsonObject) -> JsonObject:
         "races": False,
         "budget": None,
         "earlier": [],
+        "task": None,
+        "given": None,
+        "accepted": [],
+        "exact_env_hparams": False,
+        # Those releases read a mask only from these places.
+        "mask_sources": [
+            "observation['action_mask']",
+            "action_masks()",
+            "info['action_mask']",
+            "JaxMARL's get_avail_actions()",
+        ],
     } | stored
 
 
@@ -121,10 +134,14 @@ def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sect
     state, members = notes["ledger"], sections["ledger"]
     for column, value in NEW_MEMBER_COLUMNS.items():
         members.setdefault(column, np.full(len(members["steps"]), value))
+    members.setdefault("curve_step", members["scored_at"])
+    members.setdefault("curve_last", members["score"])
     for key, name in [("copies", "lineage.csv"), ("retrained", "validation.csv")]:
         state[key] = [NEW_COLUMNS.get(name, {}) | row for row in state[key]]
     state.setdefault("revived", [])
     state.setdefault("timeline", [])
+    state.setdefault("collapses", {})
+    state.setdefault("play_off", None)
     if "scheduler_states" not in state:
         # After validation, the newest checkpoint holds no members.
         is_elsewhere = state["rounds_held"] and not notes["structures"]

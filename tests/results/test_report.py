@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.results.axes import Axis, edge_notes, importances
+from jaxtune.results.axes import Axis, importances
 from jaxtune.results.lineage import ancestry
 from jaxtune.results.page import write_report
 from jaxtune.run.display import say
@@ -133,19 +133,14 @@ def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened
     assert page.get_by_text("the best quarter of the first 125 trials").count() == 1
 
 
-def test_it_says_when_the_best_values_sit_at_an_edge():
+def test_importances_follow_the_ranks():
     entries = pd.DataFrame({"x": [0.95, 0.9, 0.5, 0.1] * 2, "y": [0.5, 0.4, 0.9, 0.0] * 2})
-    entries["score"] = range(8, 0, -1)
     axes = [Axis.of(name, {"low": 0, "high": 1}, entries[name]) for name in "xy"]
-    (note,) = edge_notes(entries, axes)
-    assert "values of x sit at the upper edge of its range, 1." in note
-    assert edge_notes(entries.assign(score=500), axes) == []
+    entries["score"] = range(8, 0, -1)
     assert importances(entries.assign(score=500), axes) == {}
     mostly_tied = entries.sample(40, replace=True, random_state=0).assign(score=0)
     mostly_tied = pd.concat([entries.head(2), mostly_tied.assign(x=mostly_tied["x"] / 2)])
     assert importances(mostly_tied, axes)["x"] > 0.55
-    for odd in ([None, 0.1, 0.95], [0, 0.001, 0.95]):
-        assert edge_notes(entries, [Axis("x", {"choice": odd}, True, None)]) == []
 
 
 def test_odd_runs_get_their_report():

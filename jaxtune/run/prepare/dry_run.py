@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, warn
@@ -56,6 +57,10 @@ def _memory(study: Study) -> Iterator[str]:
         ]
         # Besides the newest checkpoint of each member, the one before it and one being written.
         disk = sum(sizes) + 2 * max(sizes) + sum(sizes) // 2 * study.scheduler.stops
+        # A round of validation is saved likewise, and then keeps its members but no buffers.
+        rounds = [each.top * each.seeds for each in study.retrainings]
+        state, replay = np.max([(c.footprint.state, c.footprint.replay) for c in study.cohorts], 0)
+        disk += int(3 * max(rounds, default=0) * (state + replay) + 2 * sum(rounds) * state)
         yield f"Disk:     up to about {size_text(disk)}, for checkpoints with their replay buffers"
     processes = any(cohort.footprint.processes for cohort in study.cohorts)
     if room.are_separate or processes:
@@ -97,11 +102,15 @@ def _validation(study: Study, tuning_steps: int) -> str:
     if not (rounds := study.retrainings):
         is_wanted = study.experiment.validation
         return "no, as the run is too small to spare the steps" if is_wanted else "no"
-    steps = sum(top * seeds for top, seeds in rounds) * study.experiment.total_steps
-    who = f"the top {rounds[0].top:,} on {rounds[0].seeds:,} new seeds each"
-    who += "".join(f", then {top:,} on {seeds:,} more" for top, seeds in rounds[1:])
+    first, *later = (each for each in rounds if not each.is_tie_break)
+    steps = sum(x.top * x.seeds for x in (first, *later)) * study.experiment.total_steps
+    who = f"the top {first.top:,} on {counted(first.seeds, 'new seed')} each"
+    who += "".join(f", then {each.top:,} on {each.seeds:,} more" for each in later)
     who += ", counting the baseline" if study.baseline is not None else ""
-    return f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
+    told = f"{who}, {steps:,} more steps ({steps / tuning_steps:.0%})"
+    if more := sum(each.top * each.seeds for each in rounds if each.is_tie_break):
+        told += f"\n          and up to {more:,} more retrainings if the winner is in doubt"
+    return told
 
 
 def _layout_of(cohort: Cohort, varied: list[str]) -> str:

@@ -29,7 +29,7 @@ from jaxtune.envs.roster import EMPTY, agents_of
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.observing import Observing
 from jaxtune.results.policy import read_member
-from jaxtune.results.run_data import RunData, pick_member, seeds_of
+from jaxtune.results.run_data import RunData, has_diverged, pick_agent, place_of
 from jaxtune.run.prepare.cohorts import Cohort
 from jaxtune.run.prepare.starting_values import decoded, leaves_set_by, started_afresh, starts_in
 from jaxtune.store.checkpoints import Arrays, named
@@ -213,11 +213,10 @@ def _copy_in(folder: Path) -> FirstAgent | None:
 
 def _read(wanted: InitFrom, declared: Mapping[str, Hyperparameter]) -> FirstAgent:
     run = RunData(Path(wanted.run))
-    trial, seed = pick_member(run, wanted.trial, wanted.seed)
-    member = trial * seeds_of(run) + seed
-    if run.members["status"][member] == "diverged":
+    trial, seed = pick_agent(run, wanted.trial, wanted.seed)
+    if has_diverged(run, trial, seed):
         raise ConfigError(f"trial {trial}, seed {seed} diverged. Name another.")
-    saved = read_member(run.path, member)
+    saved = read_member(*place_of(run, trial, seed))
     structure, values = saved.settings(declared)
     del structure["n_envs"]
     switches = [name for name in _NORMALISERS if name in values and declared[name].type is bool]

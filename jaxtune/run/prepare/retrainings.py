@@ -8,18 +8,37 @@ from jaxtune.core.arrays import ceil_div
 FEWEST_RETRAININGS = 4  # two leaders, twice each
 _SHARE_OF_THE_RUN, _MOST_BY_DEFAULT = 4, 160
 _FOR_TWO_ROUNDS, _FOR_THREE_ROUNDS = 8, 40
+_MOST_IF_CHEAP, _MOST_TIE_BREAKS = 16, 6
 
 
 class Retrainings(NamedTuple):
-    """One round: at most `top` leaders, on `seeds` further seeds each."""
+    """One round: at most `top` leaders, on `seeds` further seeds each.
+
+    A tie-break is held only if the rounds before it have left the winner in doubt.
+    """
 
     top: int
     seeds: int
+    is_tie_break: bool = False
 
 
-def default_retrainings(trainings: float) -> int:
+def usual_retrainings(trainings: float) -> int:
     """For a run that tunes for as long as so many full `trainings` take."""
     return min(max(int(trainings // _SHARE_OF_THE_RUN), FEWEST_RETRAININGS), _MOST_BY_DEFAULT)
+
+
+def default_race(trainings: int, cheap: int, entries: int, has_baseline: bool) -> list[Retrainings]:
+    """The rounds of ``validate: auto``, where so many retrainings are `cheap`.
+
+    Tie-breaks take the place of a fifth of the usual retrainings, which is their cost on average.
+    """
+    sure = max(usual_retrainings(0.8 * trainings), min(cheap, _MOST_IF_CHEAP))
+    rounds = race_of(sure, entries, has_baseline)
+    if _FOR_TWO_ROUNDS <= sure < _MOST_IF_CHEAP and entries - has_baseline >= 4:
+        # Tie-breaks make up for bad luck, so more leaders can be tried once.
+        rounds = [Retrainings(4 + has_baseline, 1), Retrainings(2 + has_baseline, sure // 2 - 2)]
+    tie_break = Retrainings(2, ceil_div(sure, _MOST_IF_CHEAP), is_tie_break=True)
+    return rounds + [tie_break] * min(sure // 2 + 1, _MOST_TIE_BREAKS)
 
 
 def race_of(retrainings: int, entries: int, has_baseline: bool = False) -> list[Retrainings]:
@@ -28,7 +47,7 @@ def race_of(retrainings: int, entries: int, has_baseline: bool = False) -> list[
     A baseline is one of the entries. It is in every round, on top of the `retrainings`.
     """
     if has_baseline:
-        return [Retrainings(top + 1, seeds) for top, seeds in race_of(retrainings, entries - 1)]
+        return [x._replace(top=x.top + 1) for x in race_of(retrainings, entries - 1)]
     n_rounds = 1 + (retrainings >= _FOR_TWO_ROUNDS) + (retrainings >= _FOR_THREE_ROUNDS)
     top, rounds = min(round(math.sqrt(retrainings)), entries), list[Retrainings]()
     while retrainings and len(rounds) < n_rounds:

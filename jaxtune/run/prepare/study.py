@@ -1,6 +1,7 @@
 """A study: an experiment that is checked, drawn and planned."""
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,7 @@ from jaxtune.run.prepare.hparam_table import HparamTable
 from jaxtune.run.prepare.retrainings import (
     Retrainings,
     as_first_released,
-    default_retrainings,
+    default_race,
     race_of,
 )
 from jaxtune.search.checked_sampler import CheckedSampler
@@ -33,6 +34,7 @@ ShiftMembers = dict[Cohort, np.ndarray]
 """The members that are on the devices together, by their cohorts."""
 
 _FEWEST_TO_VALIDATE = 8  # members, unless validation is asked for
+_CHEAP_STEPS, _CHEAP_SLOW_STEPS = 2_000_000, 50_000
 
 
 class Sizes(NamedTuple):
@@ -56,7 +58,7 @@ class Study:
 
     Attributes:
         experiment: with every default filled in. `written` is the same as JSON data.
-        digests: of the user's code, as it was at the start.
+        digests: what the manifest keeps of the user's code and data, as they were at the start.
         draws: those so far. The run state takes them on from here.
         configs: of every trial, to plan with. Past the `draws`, they only stand in.
         warnings: what is suspect about its environments, its warm start and its code.
@@ -69,7 +71,7 @@ class Study:
 
     experiment: Experiment
     written: JsonObject
-    digests: dict[str, str]
+    digests: JsonObject
     space: SearchSpace
     sampler: CheckedSampler
     scheduler: CheckedScheduler
@@ -172,8 +174,15 @@ class Study:
         trainings = self.planned_steps() // self.experiment.total_steps
         if self.is_race:
             is_tiny = self.n_members < _FEWEST_TO_VALIDATE
-            return [] if is_tiny else race_of(default_retrainings(trainings), entries, has_baseline)
+            cheap = self.cheap_steps // self.experiment.total_steps
+            return [] if is_tiny else default_race(trainings, cheap, entries, has_baseline)
         return as_first_released(trainings, entries)
+
+    @property
+    def cheap_steps(self) -> int:
+        """So many training steps usually take seconds. It is no timing, so that runs repeat."""
+        is_slow = self.env.on_host or self.cohorts[0].workload.capacity
+        return (_CHEAP_SLOW_STEPS if is_slow else _CHEAP_STEPS) // math.prod(self.env.agent_axis)
 
     def program_for(self, cohort: Cohort) -> Program:
         devices, run = self.devices[cohort.first_device :], self.experiment.run

@@ -1,0 +1,62 @@
+"""Choosing among trained agents on the same fresh episodes, and scoring the chosen one on others.
+
+One evaluation is too noisy to choose by, and the highest of many is mostly luck. So the leaders
+play in rounds, and after each the better half goes on. Episodes come in batches of `eval.episodes`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtune.core.arrays import ceil_div
+
+MOST_AGENTS = 32
+_EPISODES_TO_CHOOSE, _EPISODES_TO_SCORE = 384, 256  # at most, for each of the last two agents
+_SHARE_TO_SCORE = 5
+
+Play = Callable[[Sequence[int], range], np.ndarray]
+"""Plays some agents on the batches of these numbers, and gives [agents, values], with NaN for an
+agent that failed. The mean of a row is that agent's score."""
+
+
+class Choice(NamedTuple):
+    """The chosen agent of the `rivals`, and its `values` on episodes that did not choose it."""
+
+    agent: int
+    rivals: int
+    values: np.ndarray
+    episodes: int
+
+
+def choose(play: Play, agents: int, batches: int, batch_size: int, sign: int) -> Choice | None:
+    """Among the first of so many `agents`, in about so many `batches`, numbered from 1.
+
+    Ties go to the earlier agent. It is None if all fail.
+    """
+    to_score = min(max(batches // _SHARE_TO_SCORE, 1), ceil_div(_EPISODES_TO_SCORE, batch_size))
+    to_choose = batches - to_score
+    fitting = (n for n in range(2, min(agents, MOST_AGENTS) + 1) if n * _rounds(n) <= to_choose)
+    rivals = max(fitting, default=2)
+    rounds = _rounds(rivals)
+    going, totals, first = np.arange(rivals), np.zeros(rivals), 1
+    behind: list[int] = []
+    for _ in range(rounds):
+        most = ceil_div(_EPISODES_TO_CHOOSE, rounds * batch_size)
+        each = min(max(to_choose // (rounds * len(going)), 1), most)
+        totals[going] += each * play(going.tolist(), range(first, first + each)).mean(axis=1)
+        first += each
+        ranked = going[np.lexsort((going, np.nan_to_num(-sign * totals[going], nan=np.inf)))]
+        going, dropped = np.split(ranked, [ceil_div(len(ranked), 2)])
+        behind[:0] = dropped.tolist()
+    for agent in [*going.tolist(), *behind]:
+        if not math.isnan(totals[agent]):
+            (values,) = play([agent], range(first, first + to_score))
+            if not np.isnan(values).any():
+                return Choice(agent, rivals, values, to_score * batch_size)
+    return None
+
+
+def _rounds(agents: int) -> int:
+    return math.ceil(math.log2(agents))
