@@ -5,14 +5,16 @@ import math
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.text import brief
 from jaxtune.results.lineage import ancestry
-from jaxtune.results.run_data import RunData, is_pbt, pick_member
+from jaxtune.results.run_data import RunData, is_pbt, pick_agent, pick_member, seeds_of
 from jaxtune.store.csv_files import Row, rows_of
 
 
 def tell_ancestry(result: RunData, trial: int | None, seed: int | None) -> str:
     if not is_pbt(result):
         raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
-    trial, seed = pick_member(result, trial, seed)
+    agent = pick_agent(result, trial, seed)
+    is_member = agent[1] < seeds_of(result)  # a retraining has copied no one
+    trial, seed = agent if is_member else pick_member(result, trial, seed)
     (member,) = rows_of(result.members.query(f"trial == {trial} and seed == {seed}"))
     chain = ancestry(rows_of(result.lineage), trial, seed)
     names = [name for name in result.varied if f"{name}_new" in result.lineage]

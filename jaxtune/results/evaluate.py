@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.core.errors import RunError, under, warn
+from jaxtune.core.errors import ConfigError, RunError, under, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter, environments, host_steps
@@ -21,6 +21,7 @@ from jaxtune.engine.environments import LACKS_A_MASK
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.host_evaluate import HostEvaluator
 from jaxtune.engine.lanes import Lanes
+from jaxtune.engine.member import with_rescaled_actions
 from jaxtune.engine.scoring import measured, scores_of
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import HostEnv
@@ -57,6 +58,8 @@ class Evaluation:
         self._experiment, self._env = _environment(result, own, other, key, trained)
         with under(key if other else "env"):
             check_suits(trained.spaces, trained.teams, self._env)
+        if trained.spaces.rescaled:
+            self._env = with_rescaled_actions(self._env)
         # No member's stream starts from this key, so the episodes played no part in tuning.
         stream = jax.random.key(self._experiment.seed)
         self._agent = EvalAgent(jax.device_put(trained.agent), stream, counter.zero())
@@ -133,17 +136,23 @@ def _environment(
 ) -> tuple[Experiment, AnyEnv]:
     source = Source(result.path / folder.CONFIG)
 
+    manifest = folder.read_json(result.path, folder.MANIFEST)
+
     def checked(spec: EnvSpec, start: Path) -> AnyEnv:
-        env = environments.env_from(spec := environments.located(spec, start))
+        """The run's own environment is never refused, and has the mask that it had."""
+        env, is_own = environments.env_from(spec := environments.located(spec, start)), not other
         by_return = experiment.eval.metric == "return"
         # Not config.yaml's, where a run from before that key would get today's default.
-        setting = folder.stored_experiment(result.path)["mask_actions"]
-        masking = Masking(setting and "auto", takes_masks(trained.learner))
-        if isinstance(env, HostEnv):  # whose copies may need a process each
-            found = check_before_training(env, spec, by_return, experiment.run, True, masking)
+        setting, sources = manifest["experiment"]["mask_actions"], manifest["mask_sources"]
+        masking = Masking(setting and "auto", takes_masks(trained.learner), sources)
+        if other or isinstance(env, HostEnv):  # whose copies may need a process each
+            found = check_before_training(env, spec, by_return, experiment.run, is_own, masking)
         else:
             found = settle_masks(env, masking)
-        for text in found + [LACKS_A_MASK] * (trained.spaces.masked and not env.spaces.masked):
+        lacks_a_mask = trained.spaces.masked and not env.spaces.masked
+        if lacks_a_mask and other:
+            raise ConfigError(LACKS_A_MASK)
+        for text in found + [LACKS_A_MASK] * lacks_a_mask:
             warn(text)
         return env
 

@@ -11,7 +11,7 @@ DEFAULTS = {"end": 50.0, "ramp": 1.0, "luck": 0.0, "collapse": 0.0}
 
 
 class Scripted(jt.Learner):
-    """It rises to `end` over `ramp` steps. A seed adds `luck`, or with some chance collapses to 0."""
+    """It rises to `end` over `ramp` steps. A seed adds `luck`, or may `collapse` to 0."""
 
     loss_names = ("loss",)
     hyperparameters = (
