@@ -14,7 +14,8 @@ from typing import TypedDict
 from jaxtune.core.errors import RunError
 
 _FOR_OUTPUT = re.compile(
-    r"(^|_)(log|out|output|save|cache|video|monitor|tensorboard|tmp|temp)s?"
+    r"(^|_)(log|out|output|save|cache|video|monitor|tensorboard|tmp|temp"
+    r"|result|report|plot|render|dump|export)s?"
     r"(_?(dir|directory|folder|path|file|filename|to))?$",
     re.IGNORECASE,
 )
@@ -81,7 +82,8 @@ class DataFiles:
         if changed := next(self.changes_since(self.contents), None):
             raise RunError(
                 f"{changed} has changed while the run was going, so its scores would mix two "
-                "tasks. Put it back and resume the run, or resume with run.accept_changes=true."
+                "tasks. Put it back and resume the run, or resume with run.accept_changes=true. "
+                "If the environment itself writes there, move that path away first."
             )
         if (seconds := time.monotonic() - started) > _BRIEF_SECONDS:
             self._next_look = started + _PAUSE_PER_SECOND_LOOKING * seconds

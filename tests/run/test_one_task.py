@@ -99,7 +99,7 @@ def test_accepting_covers_one_resume_and_is_told_for_good():
     Path("priced.py").write_text(COMPILED.replace("None", "1"))
     with pytest.raises(jt.ConfigError, match=r"Priced in priced\.py has changed"):
         tune(experiment)
-    (note,) = tune(experiment, **ACCEPT, trials=6)
+    (note,) = tune(experiment, **ACCEPT)
     assert note.startswith("Priced in priced.py has changed")
     assert tune("run") == [note]
     assert "priced.py has changed" in Path("run/report.html").read_text()

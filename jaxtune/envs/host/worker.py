@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from socket import AF_UNIX, SOCK_STREAM, fromfd, recv_fds
 
 from jaxtune.core.kept_code import keeping_code
+from jaxtune.core.process_state import leave_the_process_to_the_environment
 from jaxtune.envs.host.copies import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, Copies, Request
 
 
@@ -31,6 +32,7 @@ def _die_with(parent: int) -> None:
 
 def serve(socket: int, heartbeat_file: int, sources_file: int, parent: int) -> None:
     """Answer requests until the main process hangs up. A function is called with a heartbeat."""
+    leave_the_process_to_the_environment()
     _die_with(parent)
     # Schedulers signal every process of a job, and the main one needs its workers in order to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -100,7 +100,8 @@ def prepare(
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
-        masking = Masking(experiment.mask_actions, takes_masks(learner))
+        sources = stored.get("mask_sources") if stored else None
+        masking = Masking(experiment.mask_actions, takes_masks(learner), sources)
         check = partial(
             check_before_training, run=experiment.run, is_resumed=bool(stored), masking=masking
         )

@@ -46,6 +46,7 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "budget": study.budget,
         "earlier": study.sampler.earlier,
         "exact_env_hparams": study.stored is None or study.stored.get("exact_env_hparams", False),
+        "mask_sources": study.stored.get("mask_sources") if study.stored else None,  # None is all
         "conventions": study.cohorts[0].conventions.as_data(),
         **study.digests,
     }

@@ -62,7 +62,7 @@ class Resuming:
         notes = self._notes(task, files, self._stored) if self._stored else []
         for note in notes:
             warn(note)
-        accepted = (self._stored.get("accepted", []) if self._stored else []) + notes
+        accepted = (self._stored["accepted"] if self._stored else []) + notes
         given = [key for key in self._given if key not in self._removed]
         return {"files": files, "task": task.as_data(), "given": given, "accepted": accepted}
 
