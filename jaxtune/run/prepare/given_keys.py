@@ -55,7 +55,8 @@ def given_at_the_start(stored: JsonObject) -> list[str]:
         for name, default in migrate.NEW_HYPERPARAMETERS.items()
     }
     are_set["mask_actions"] = before["mask_actions"] is False
-    are_set["eval.rank_by"] = before["eval"]["rank_by"] == "last"
+    is_pbt = (before["scheduler"] or {}).get("type") in ("pbt", "pb2", "mfpbt")
+    are_set["eval.rank_by"] = before["eval"]["rank_by"] == "last" and not is_pbt
     return [key for key, is_set in are_set.items() if is_set and stored["races"]]
 
 
