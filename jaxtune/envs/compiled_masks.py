@@ -91,6 +91,6 @@ def mask_entries(place: str, tree: PyTree, size: int) -> Iterator[MaskSource]:
         shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(fields[name])]
         found = sum(math.prod(shape) for shape in shapes)
         # A count or a switch may have such a name.
-        is_mask = meaning == Meaning.STANDARD or found > 1
+        is_mask = meaning == Meaning.STANDARD or found > 1 or any(shapes)
         if shapes and (found == size if meaning == Meaning.MAYBE else is_mask):
             yield MaskSource(place, name)

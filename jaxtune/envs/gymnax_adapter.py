@@ -59,6 +59,11 @@ class GymnaxEnv(Env):
         self.observation_space = env.observation_space(params)
         self.action_space = env.action_space(params)
         self.mask_name = mask_member_of(env)
+        self.ignores_the_carts_mass = (
+            type(env).__module__ == "gymnax.environments.classic_control.cartpole"
+            and "total_mass" not in changes
+            and "masscart" in changes
+        )
 
         self._has_own_limit = defines("is_truncated")
         limit = getattr(params, _LIMIT, None)

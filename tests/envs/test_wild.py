@@ -95,6 +95,12 @@ def test_what_is_sound_gets_none(env):
     assert (warned, made.process_bytes) == ([], None)
 
 
+def test_a_carts_mass_that_gymnax_would_ignore_is_refused():
+    spec = EnvSpec(id="CartPole-v1", params={"masscart": 2})
+    with pytest.raises(jt.ConfigError, match="masscart has no effect"):
+        check_before_training(env_from(spec), spec, True, Run(), False, Masking())
+
+
 def test_normalised_rewards_may_be_trained_on_and_a_run_that_has_begun_may_end():
     def env():
         return gym.wrappers.NormalizeReward(wild.Plain())

@@ -21,6 +21,7 @@ from jaxtune.envs.checks.findings import (
     findings_in,
     steps_to_play,
 )
+from jaxtune.envs.gymnax_adapter import GymnaxEnv
 from jaxtune.envs.host.probe import generators_of
 from jaxtune.envs.masks import OR_NO_MASKS, has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays
@@ -39,6 +40,9 @@ def static_findings(env: CheckedEnv) -> Iterator[Finding]:
         )
         mend = "Give it by a method action_masks(state, params)."
         yield Finding("FAIL", "action_masks", f"{problem} {mend} {OR_NO_MASKS}", "refuse")
+    if isinstance(env.original, GymnaxEnv) and env.original.ignores_the_carts_mass:
+        problem = "masscart has no effect, as gymnax's CartPole reads only total_mass."
+        yield Finding("FAIL", "params", f"{problem} Set that to masscart + masspole.", "refuse")
     if baked := env.baked_bytes:
         problem = f"{size_text(baked)} of its data is behind a jit of its own, and so is baked"
         mend = "Remove that jit, or pass the data in params."

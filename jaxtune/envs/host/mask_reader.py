@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from inspect import getattr_static, signature
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,8 @@ class MaskReader:
         self._env, self._agents, self.seen = env, list(agents), MasksSeen()
         self._members: list[tuple[Meaning, MaskSource, _Getter, bool]] = []
         self._shared_infos: list[tuple[Meaning, str]] = []  # entries with all agents' masks
-        self._has_stepped = False
+        # Reset, or even the first step, may make the attribute.
+        self._searches_left = 2 * max(len(agents), 1)
 
     def read(
         self,
@@ -72,8 +73,8 @@ class MaskReader:
         has_ended: bool = False,
     ) -> np.ndarray | None:
         """bool [spaces.mask_size], if there is a mask now. After the end it may be empty."""
-        if not self._has_stepped:  # reset, or even the first step, may make the attribute
-            self._members, self._has_stepped = [*self._find_members()], not is_first
+        if self._searches_left:
+            self._members, self._searches_left = [*self._find_members()], self._searches_left - 1
             self._shared_infos = mask_names(info) if self._agents else []
         seen = self.seen
         for offer in self._offers(obs, info, agent):
@@ -144,10 +145,9 @@ class MaskReader:
             for meaning, name in mask_names({*dir(layer), "action_masks"}):
                 if meaning == Meaning.MAYBE and callable(getattr(layer, "observation", None)):
                     continue  # an ObservationWrapper's mask hides observations
-                is_property = isinstance(getattr_static(layer, name, None), property)
-                member = None if is_property else getattr(layer, name, None)
+                member = getattr(layer, name, None)
                 if not callable(member):
-                    if is_property or member is not None or name in dir(layer):
+                    if hasattr(layer, name):
                         get = partial(self._attribute, layer, name)
                         yield meaning, MaskSource("attribute", name), get, may_list
                 elif call := self._caller(member):
