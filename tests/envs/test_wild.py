@@ -88,7 +88,8 @@ def test_what_is_suspect_gets_one_warning(env, message):
 
 
 @pytest.mark.parametrize(
-    "env", [wild.Plain, wild.Careless, lambda: wild.Market(seed=None), "gymnasium:Taxi-v4"]
+    "env",
+    [wild.Plain, wild.Careless, wild.Unlucky, lambda: wild.Market(seed=None), "gymnasium:Taxi-v4"],
 )
 def test_what_is_sound_gets_none(env):
     made, warned = checked(env)

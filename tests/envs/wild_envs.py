@@ -156,6 +156,13 @@ class LateBonus(Market):
         return self.observe(), self.reward() + bonus, self.time == 30, False, {}
 
 
+class Unlucky(Plain):
+    def reset(self, *, seed=None, options=None):
+        if seed == 0:
+            raise RuntimeError("no room to place the goal")
+        return super().reset(seed=seed)
+
+
 class Scribbler(Plain):
     def __init__(self, board):
         self.board = board

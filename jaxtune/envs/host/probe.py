@@ -19,7 +19,7 @@ import psutil
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.forms import check_observation
-from jaxtune.envs.host.copies import told
+from jaxtune.envs.host.faults import told
 from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
 from jaxtune.envs.host.layers import layers_of
 from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
@@ -30,6 +30,7 @@ from jaxtune.envs.spaces import Spaces, as_arrays
 
 _MOST_BYTES = 50_000_000
 _OTHER_SEEDS, _STEPS_OF_THE_OTHER, _COPIES_MEASURED = 3, 7, 9
+_SPARE_SEEDS = (100, 200, 300)
 _SEEDED = ("numpy", "python", "_np_random")
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -189,6 +190,14 @@ class Prober:
         return self.spaces.act_in_python(action)[()]
 
     def _play(self, env: Any, seed: int, between: Callable[[], None] = lambda: None) -> Play:
+        """An exception before the first step may be bad luck, so other seeds are then tried."""
+        first = self._try(env, seed, between)
+        if first.error and not first.steps and not first.breaks_the_interface:
+            again = (self._try(env, seed + nth, between) for nth in _SPARE_SEEDS)
+            return next((play for play in again if play.steps or not play.error), first)
+        return first
+
+    def _try(self, env: Any, seed: int, between: Callable[[], None]) -> Play:
         reader = env.mask_reader if isinstance(env, AsOneAgent) else MaskReader(env)
         play, size, deadline = Play(masks=reader.seen), 0, np.inf
 
