@@ -12,10 +12,12 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.typing import ArrayLike
 
+from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
-from jaxtune.envs.checked import CheckedEnv, call_with_params, example_of
+from jaxtune.envs.checked import CheckedEnv, example_of
+from jaxtune.envs.compiled_masks import own_mask
 from jaxtune.envs.constants import LARGE, Hoisted
 from jaxtune.envs.gymnax_adapter import GymnaxEnv
 from jaxtune.envs.places import Places
@@ -58,11 +60,14 @@ class VariedEnv(CheckedEnv):
 
     def reads_its_values(self, or_info: bool = False) -> bool:
         """Whether any of them can change a state, an observation, a reward, an end or a script."""
+        env = copy.copy(self)
+        env.params = (self.params[0], self._shapes), self.params[1]
+        env = _with_any_mask(env)
 
         def one_step(values: Values, params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
             params = (params[0], values), params[1]
-            started = self.start(key, params)
-            outcome = self.step(key, started, action, params)
+            started = env.start(key, params)
+            outcome = env.step(key, started, action, params)
             script = _scripted(self.original, key, started.state, params[0])
             return started, outcome if or_info else outcome._replace(info=None), script
 
@@ -71,6 +76,16 @@ class VariedEnv(CheckedEnv):
         jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, key, action).jaxpr
         _, is_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         return any(is_used[: len(self._shapes)])
+
+
+def _with_any_mask(env: CheckedEnv) -> CheckedEnv:
+    """A copy that applies the mask that it offers, as these checks come before that is settled."""
+    masked = copy.copy(env)
+    with suppress(ConfigError):
+        if masked.mask_source:
+            masked.apply_masks()
+        return masked
+    return env
 
 
 def _scripted(env: Any, key: jax.Array, state: PyTree, params: PyTree) -> PyTree:
@@ -92,9 +107,7 @@ def _as_compiled(original: Env) -> tuple[str, list[np.ndarray]]:
     # Python's floats and JAX's are traced with different types.
     own = jax.tree.map(lambda x: np.asarray(jnp.asarray(x)), getattr(original, "params", None))
     original.params = own
-    env = CheckedEnv(original)
-    if env.mask_source:
-        env.apply_masks()
+    env = _with_any_mask(CheckedEnv(original))
 
     def one_step(params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
         started = env.start(key, params)
@@ -150,7 +163,7 @@ class _WithValues(Env):
 
     def _action_masks(self, state: PyTree, params: PyTree) -> ArrayLike:
         env, params = self._made(params)
-        return call_with_params(env.action_masks, state, params)
+        return own_mask(env, state, params)
 
     def scripted(self, key: jax.Array, state: PyTree, params: PyTree) -> jax.Array:
         env, params = self._made(params)

@@ -63,6 +63,19 @@ class Square(OneStep):
         return params["area"] + 10 * (params["side"] + self.side) + self.spare
 
 
+class Gated(OneStep):
+    """Only its mask follows from its argument."""
+
+    def __init__(self, opening=0.0):
+        self.opening = opening
+
+    def pay(self, params):
+        return 1.0
+
+    def action_masks(self, state):
+        return jnp.array([True, self.opening > 0])
+
+
 class OnHost(gym.Env):
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
 

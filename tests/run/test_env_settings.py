@@ -11,6 +11,7 @@ import jaxtune as jt
 from jaxtune.config.env_names import flattened, nested
 from jaxtune.config.source import Source
 from jaxtune.config.values import value_at
+from jaxtune.results.page import page
 from jaxtune.run.prepare.experiment import prepare
 from jaxtune.run.prepare.manifest import manifest_of
 from tests.envs import setting_probes
@@ -63,6 +64,7 @@ def pays(study):
         (f"{PROBES}:Picky", {"env_config": {"bonus": GRID}}, [10, 20], 1),
         (TIPPED, {"tip": GRID, "config": {"bonus": 2}}, [1017, 1027], 1),
         (TIPPED_TWICE, {"LargeTip": {"tip": GRID}}, [2005, 3005], 1),
+        (f"{PROBES}:Gated", {"opening": GRID}, [1, 1], 1),
         (SQUARE, {"area": {"grid": [1.0, 4.0]}}, [11, 24], 2),
         ({"id": SQUARE, "kwargs": {"keeps": "attribute"}}, {"area": {"grid": [4, 9]}}, [24, 39], 2),
         ({"id": SQUARE, "kwargs": {"keeps": "nothing"}}, {"area": {"grid": [4, 9]}}, [4, 9], 1),
@@ -83,6 +85,26 @@ def test_an_included_trial_has_the_fixed_entries_that_it_leaves_out():
 def test_the_environment_that_scores_keeps_the_entries_that_it_leaves_out():
     scoring = {"env": {"kwargs": {"config": {"bonus": 30.0}}}}
     assert pay_in(study_of(experiment(CONFIGURED, {}, eval=scoring)).scoring.env, {}) == 1035
+
+
+def test_they_go_through_pbt_a_resume_the_report_and_best_yaml(interrupt_at):
+    forms = {"config": {"bonus": jt.Range(0, 9)}, "tip": jt.Schedule({0: 50, 64: 0})}
+    keys = experiment(TIPPED, forms, trials=4, scheduler=jt.PBT(interval=32, quantile=0.5))
+    interrupt_at("train_towards", 3)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(keys, out="run", quiet=True)
+    result = jt.tune("run", quiet=True)
+    again = jt.tune(result.path / "best.yaml", run={"devices": 2}, quiet=True)
+    for rows in (result.metrics, again.metrics.assign(**constants_of(again))):
+        wanted = 1005 + rows["env.config.bonus"] + rows["env.tip"]
+        assert rows["train_return"].tolist() == pytest.approx(wanted.tolist())
+        assert (rows["score"] == 1005).all()
+    assert "env.config.bonus" in page(result)
+
+
+def constants_of(result):
+    bonus = result.best.hparams["env"]["config"]["bonus"]
+    return {} if "env.config.bonus" in result.varied else {"env.config.bonus": bonus}
 
 
 def test_a_run_in_which_a_dict_replaced_the_fixed_one_goes_on_so():

@@ -82,5 +82,5 @@ def _split(
         names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
         of_env.append({name: flat[name] for name in names})
         own.append({name: form for name, form in flat.items() if name not in names})
-    is_exact = not stored or stored.get("exact_env_hparams", False)
+    is_exact = not stored or stored["exact_env_hparams"]
     return OfLearner(own[0], own[1:]), Written(of_env[0], of_env[1:], is_exact)
