@@ -60,7 +60,7 @@ class VariedEnv(CheckedEnv):
 
     def reads_its_values(self, or_info: bool = False) -> bool:
         """Whether any of them can change a state, an observation, a reward, an end or a script."""
-        env = copy.copy(self)
+        env: CheckedEnv = copy.copy(self)
         env.params = (self.params[0], self._shapes), self.params[1]
         env = _with_any_mask(env)
 
