@@ -14,7 +14,6 @@ from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
 from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_member_of, own_mask
-from jaxtune.envs.compiled_masks import call_with_params as call_with_params
 from jaxtune.envs.constants import Hoisted
 from jaxtune.envs.forms import check_observation, kind_of, numbers_in
 from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of
