@@ -16,6 +16,7 @@ from jaxtune.envs.host.factory import EnvFactory, HostEnv
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Flaky, HangsInClose
+from tests.released.v0_2_0.duet import Duet
 
 ONE = np.ones((1, 1), bool)
 pytestmark = pytest.mark.filterwarnings("ignore:the environment failed")
@@ -120,3 +121,19 @@ def test_a_hang_in_close_ends_with_the_timeout_however_large_the_next_environmen
                 assert time.monotonic() - started < 30
                 assert not answers.failures
     assert lost == [False, True, False]
+
+
+def test_with_many_agents_those_that_acted_are_cut_short():
+    class Drops(Duet):
+        def step(self, actions):
+            raise ConnectionError
+
+    factory = EnvFactory(lambda: Drops, {}, teams={"both": ["alto", "bass"]})
+    with training(HostEnv(Drops(), factory, Drops).seated(["both"], "team")) as envs:
+        envs.receive()
+        seen = envs.step.first_obs.copy()
+        envs.send(ONE)
+        assert envs.receive().fresh
+        assert np.array_equal(envs.step.final_obs, seen)
+        assert envs.step.survived.tolist() == envs.step.acts.tolist() == [[[1, 1]]]
+        assert envs.step.truncated[0, 0, 0] == 1
