@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
+from jaxtune.config.fingerprint.constants import changed_constants, constants_of
 from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.config.source import env_written_as
@@ -21,6 +24,7 @@ from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.checks.on_host import HostChecks
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.mask_reader import MasksSeen
+from jaxtune.envs.host.workers import Lost, Workers
 from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv
 from jaxtune.envs.mask_names import MaskSource
 from jaxtune.envs.masks import OR_NO_MASKS, WHERE_MASKS_GO, names_like_a_mask
@@ -171,6 +175,21 @@ def _on_host(env: HostEnv, checks: HostChecks, masking: Masking) -> Iterator[Fin
         yield _refusal(f"{problem} See jaxtune.Learner.")
 
 
+def _constants_set_by_the_script(env: HostEnv, timeout: float) -> Iterator[Finding]:
+    """A short play would miss one that matters only rarely, such as a bonus for winning."""
+    if not (here := constants_of(env.pickled)):
+        return
+    with closing(Workers(2, timeout)) as workers, suppress(Lost):  # which playing has reported
+        for worker in workers:
+            worker.call(partial(constants_of, env.pickled))
+        for name in changed_constants(here, [worker.receive() for worker in workers]):
+            problem = (
+                f"{name} has another value here than its file gives it, and workers read the file."
+            )
+            mend = "Pass it in kwargs. If you have edited the file, reload its module."
+            yield Finding("FAIL", "workers", f"{problem} {mend}", "refuse")
+
+
 def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> Iterator[Finding]:
     if not isinstance(env, HostEnv):
         yield from _before_playing(env, masking)
@@ -187,6 +206,7 @@ def _quick_findings(env: AnyEnv, spec: EnvSpec, run: Run, masking: Masking) -> I
     for finding in _on_host(env, checks, masking):
         is_news = finding.subject == "copies" and finding.verdict == "warn" and not is_chosen
         yield finding._replace(in_sweeps="warn") if is_news else finding
+    yield from _constants_set_by_the_script(env, to_seconds(run.env_timeout))
     if checks.disturbs and run.process_per_env is False:
         problem = "they disturb one another in one process, so scores would be wrong."
         yield Finding("FAIL", "copies", f"{problem} Remove run.process_per_env: false.", "refuse")

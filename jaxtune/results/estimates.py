@@ -77,7 +77,7 @@ def estimates(
     found = [x for who, its in rows_of.items() if (x := _without_interval(who, its))]
 
     def badness(x: Estimate) -> tuple[float, ...]:
-        curves: list[float] = [row.get("curve_score", row["score"]) for row in rows_of[x.who]]
+        curves = np.array([row.get("curve_score", row["score"]) for row in rows_of[x.who]], float)
         return not x.is_reliable, -sign * x.mean, -x.seeds, -sign * float(np.nanmean(curves))
 
     found.sort(key=badness)

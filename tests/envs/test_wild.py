@@ -148,6 +148,14 @@ def test_a_constant_that_only_the_script_has_changed_is_refused(env, monkeypatch
         checked(env)
 
 
+@pytest.mark.parametrize("place", ["module", "class"])
+def test_so_is_one_that_a_short_play_never_meets(place, monkeypatch):
+    checked(wild.Jackpot)
+    monkeypatch.setattr(*((wild, "JACKPOT") if place == "module" else (wild.Jackpot, "fee")), 2)
+    with pytest.raises(jt.ConfigError, match=r"(JACKPOT|fee of Jackpot) in .* has another value"):
+        checked(wild.Jackpot)
+
+
 def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():
     spec = EnvSpec(id=wild.Scribbler, kwargs={"board": np.zeros(1)})
     check_before_training(env := env_from(spec), spec, True, Run(), False, Masking())

@@ -144,6 +144,16 @@ class Configured(Plain):
         return SETTINGS["pay"]
 
 
+JACKPOT = 1
+
+
+class Jackpot(Plain):
+    fee = 0
+
+    def reward(self):
+        return JACKPOT - self.fee if self.time == 10**6 else 0
+
+
 class LateBonus(Market):
     """The setting shows only at the 30th step, beside noise from a generator with no seed."""
 

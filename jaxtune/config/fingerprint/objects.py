@@ -69,10 +69,13 @@ class Fingerprint:
 
     Attributes:
         texts: the text in their data, by its place, as any of it may name a file.
+        constants: of each global or class attribute that is read in an imported file, the digest
+            if it is a number or text, and otherwise None.
     """
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
+        self.constants: dict[str, str | None] = {}
         self.statements, self._state = Statements(), State()
         self._entries: dict[str, set[str]] = defaultdict(set)
         self._known: dict[int, tuple[object, str]] = {}  # each keeps its id in use
@@ -313,6 +316,10 @@ class Fingerprint:
                 inner = part_of(inner, name)
             self._entry, self._is_in_a_file = entry, file is not None
             self._entries[entry].add(f"{chain[-1]}={self._of(thing)}")
+            if file and not is_code:
+                name = f"{chain[-1]} of {entry}" if isinstance(root, type) else entry
+                is_plain = isinstance(thing, (*_NUMBERS, str, PurePath))
+                self.constants[name] = _digest([repr(thing)]) if is_plain else None
 
         is_code = isinstance(thing, type) or any(functions_of(thing))
         (self._code if is_code else self._data).append(enter)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -86,12 +87,22 @@ class EnvFactory:
         changes = copy.deepcopy(dict(changes or {}))
         return self.wrapped(self._bare(self.places.changes("kwargs", changes)), changes)
 
+    def makers(self) -> list[object]:
+        """The code behind the environment and its wrappers."""
+        return [self._source, self._entry_point, *(load() for load, _ in self.wrappers)]
+
+    @property
+    def _entry_point(self) -> Any:
+        """What really makes it, where that is behind ``gymnasium.make`` and a spec."""
+        maker = self._source
+        if isinstance(maker, partial) and maker.args:
+            maker = getattr(maker.args[0], "entry_point", maker)
+        return pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
+
     def make_to_draw(self) -> Any:
         """A copy whose `render` gives images."""
         mode = {"render_mode": "rgb_array"}
-        maker = self._source
-        if isinstance(maker, partial) and maker.args:  # such as gymnasium.make, with its spec
-            maker = getattr(maker.args[0], "entry_point", maker)
+        maker = self._entry_point
         if is_maker(maker) and "render_mode" in arguments_of(maker):
             return self.make(mode)
         with suppress(TypeError):  # PettingZoo's makers pass on whatever they are given
