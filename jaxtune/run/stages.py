@@ -129,7 +129,7 @@ def _is_complete(study: Study, state: RunState, out: RunFolder) -> bool:
 
 
 def _has_accepted_changes(study: Study) -> bool:
-    return bool(study.stored and study.stored["accepted"] != study.digests.get("accepted", []))
+    return bool(study.stored and study.stored["accepted"] != study.digests["accepted"])
 
 
 def _has_moved_files(study: Study) -> bool:

@@ -84,7 +84,8 @@ def manifest(stored: JsonObject) -> JsonObject:
         "budget": None,
         "earlier": [],
         "task": None,
-        "given": None,
+        "given": _keys_given(stored["experiment"]) if stored.get("races") else [],
+        "conventions": [],
         "accepted": [],
         "exact_env_hparams": False,
         # Those releases read a mask only from these places.
@@ -95,6 +96,18 @@ def manifest(stored: JsonObject) -> JsonObject:
             "JaxMARL's get_avail_actions()",
         ],
     } | stored
+
+
+def _keys_given(experiment: JsonObject) -> list[str]:
+    """0.2.0 kept no list of the keys that were set, so their values must tell."""
+    hparams = experiment["hparams"]
+    are_set = {
+        f"hparams.{name}": name in hparams and hparams[name] != default({})
+        for name, default in NEW_HYPERPARAMETERS.items()
+    }
+    are_set["mask_actions"] = experiment["mask_actions"] is False
+    are_set["eval.rank_by"] = experiment["eval"]["rank_by"] == "last"
+    return [key for key, is_set in are_set.items() if is_set]
 
 
 def new_hyperparameters(stored: JsonObject, declared: Collection[str]) -> JsonObject:

@@ -23,7 +23,7 @@ class Conventions:
     def of(cls, manifest: JsonObject | None, first_agent: JsonObject | None) -> "Conventions":
         """From the manifest of a run that is resumed, or the notes of the agent of init_from."""
         if manifest:
-            return cls(*(name in manifest.get("conventions", ()) for name in vars(cls())))
+            return cls(*(name in manifest["conventions"] for name in vars(cls())))
         return cls(rescales_actions=not first_agent or Spaces.from_data(first_agent).rescaled)
 
     def as_data(self) -> list[str]:

@@ -100,13 +100,13 @@ def prepare(
 
         hardware = hardware_for(experiment.run, card)
         hardware = replace(hardware, room=room or hardware.room)
-        sources = stored.get("mask_sources") if stored else None
+        sources = stored["mask_sources"] if stored else None
         masking = Masking(experiment.mask_actions, takes_masks(learner), sources)
         check = partial(
             check_before_training, run=experiment.run, is_resumed=bool(stored), masking=masking
         )
         experiment, envs = set_up(experiment, source.folder, check, of_env, is_resumed=bool(stored))
-        task.begin(stored.get("task") if stored else None)
+        task.begin(stored["task"] if stored else None)
         space = SearchSpace(
             [*learner.hyperparameters, *envs.declarations],
             own.hparams | of_env.hparams,

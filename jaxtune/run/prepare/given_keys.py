@@ -44,22 +44,6 @@ def given_keys(experiment: Experiment) -> list[str]:
     return given + ["scheduler"] * ("scheduler" in experiment.model_fields_set)
 
 
-def given_at_the_start(stored: JsonObject) -> list[str]:
-    """0.2.0 kept no list, so its values must tell. 0.1.0 had none of these keys."""
-    if stored.get("given") is not None:
-        return stored["given"]
-    before = stored["experiment"]
-    hparams = before["hparams"]
-    are_set = {
-        f"hparams.{name}": name in hparams and hparams[name] != default({})
-        for name, default in migrate.NEW_HYPERPARAMETERS.items()
-    }
-    are_set["mask_actions"] = before["mask_actions"] is False
-    is_pbt = (before["scheduler"] or {}).get("type") in ("pbt", "pb2", "mfpbt")
-    are_set["eval.rank_by"] = before["eval"]["rank_by"] == "last" and not is_pbt
-    return [key for key, is_set in are_set.items() if is_set and stored["races"]]
-
-
 def with_stored_defaults(
     experiment: Experiment, before: JsonObject, removed: list[str]
 ) -> Experiment:

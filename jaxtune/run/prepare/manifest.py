@@ -45,8 +45,8 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "races": study.races_by_default,
         "budget": study.budget,
         "earlier": study.sampler.earlier,
-        "exact_env_hparams": study.stored is None or study.stored.get("exact_env_hparams", False),
-        "mask_sources": study.stored.get("mask_sources") if study.stored else None,  # None is all
+        "exact_env_hparams": study.stored is None or study.stored["exact_env_hparams"],
+        "mask_sources": study.stored["mask_sources"] if study.stored else None,  # None is all
         "conventions": study.cohorts[0].conventions.as_data(),
         **study.digests,
     }
@@ -95,7 +95,7 @@ def check_resumes(
         is_raised = key[0] in obstacle and new > old
         if key[0] in _FREE or (is_raised and not obstacle[str(key[0])]):
             continue
-        if _is_the_tasks(key, old, new, stored.get("task")):
+        if _is_the_tasks(key, old, new, stored["task"]):
             continue
         reason = f" ({obstacle[str(key[0])]})" if is_raised else ""
         changes.append(f"  {dotted(key)}: {shown(old)} → {shown(new)}{reason}")

@@ -21,7 +21,7 @@ class Resuming:
         self._stored, self._accepts = stored, experiment.run.accept_changes
         self._changed: list[str] = []
         given = given_keys.given_keys(experiment)
-        self._given = given_keys.given_at_the_start(stored) if stored else given
+        self._given = stored["given"] if stored else given
         self._removed = [key for key in self._given if key not in given]
 
     def with_stored_defaults(self, experiment: Experiment) -> Experiment:
@@ -50,7 +50,7 @@ class Resuming:
 
     def compare(self, task: Task) -> None:
         """Before the environments are checked, whose complaints would hide the cause."""
-        if self._stored and (before := self._stored.get("task")):
+        if self._stored and (before := self._stored["task"]):
             self._changed = task.changes_since(before)
         self._refuse(self._changed)
 
@@ -68,7 +68,7 @@ class Resuming:
 
     def _notes(self, task: Task, files: dict[str, str], stored: JsonObject) -> list[str]:
         changed, of_search = changed_files(files, stored), []
-        if before := stored.get("task"):
+        if before := stored["task"]:
             changed = self._changed + [name for name in changed if name == _FIRST_AGENT]
             of_search = task.changes_to_the_search(before)
         self._refuse(changed)
