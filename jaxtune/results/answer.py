@@ -28,8 +28,12 @@ def answer(result: RunData) -> list[str]:
             lines += [*_beside_the_baseline(result, leaders), *_rivalry(result, leaders)]
         return lines
     lines = [f"Best: {who}, scoring {score}{as_others}."]
-    if best.score != standing["score"].agg(result.summary["mode"]) and "curve_score" in own:
-        lines.append("Of last scores that are within noise of each other, the better curve wins.")
+    peers = standing.drop(columns="score")
+    highest = standing["score"][(peers == peers.iloc[0]).all(axis=1)].agg(result.summary["mode"])
+    is_by_curve = result.summary["rank_by"] == "curve" and not result.summary["cut_short"]
+    if is_by_curve and standing["score"].iloc[0] != highest:
+        why = ", as the last scores are within noise" if result.summary["noise"] else ""
+        lines.append(f"Another trial ended better, but the better curve wins{why}.")
     if validation:
         lines.append("No retraining of a leader gave a score, so do not rely on it.")
     elif len(result.trials) > 1:

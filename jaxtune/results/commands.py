@@ -6,10 +6,10 @@ from pathlib import Path
 
 from jaxtune.config.references import is_in_memory, references_in
 from jaxtune.core.types import JsonObject
+from jaxtune.results.estimates import SURE_OF_AN_INTERVAL
 from jaxtune.results.run_data import RunData, experiment_of
 from jaxtune.store import folder
 
-_MORE_RETRAININGS = 24
 _OF_ONE_TRIAL = ("env", "algo", "hparams", "eval")
 
 
@@ -29,7 +29,7 @@ def search_command(result: RunData, changes: JsonObject) -> str:
 
 def more_retrainings(result: RunData) -> str:
     """Resumes the run, to validate it with a race that gives an interval."""
-    retrainings = max(_MORE_RETRAININGS, 2 * len(result.validation))
+    retrainings = max(SURE_OF_AN_INTERVAL, 2 * len(result.validation))
     changes = {"validate": {"retrainings": retrainings}}
     return _command(result, result.path, changes, tuple(experiment_of(result)))
 

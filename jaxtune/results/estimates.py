@@ -18,6 +18,8 @@ _FEWEST_WITHOUT_SPREAD = 6
 FEWEST_SEEDS, _ENOUGH_SEEDS = 3, 5
 ENOUGH_TRAININGS = 20
 """A collapse that hits one seed in ten shows in so many trainings, about nine times in ten."""
+SURE_OF_AN_INTERVAL = 24
+"""The retrainings of a race in which every leader gets enough seeds."""
 _TAIL = 0.025
 
 

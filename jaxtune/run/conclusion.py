@@ -73,8 +73,16 @@ class Conclusion:
                 "time ran out before the winner was validated. Raise stop.time, and resume the run."
             )
             return
-        if validates or not (state.play_off or distributed.in_any_process([self._is_late()])[0]):
+        has_kept = any(self._out.glob(str(folder.round_kept(Path(), "*"))))
+        is_late, has_kept = distributed.in_any_process([self._is_late(), has_kept])
+        was_over = bool(state.play_off) and not validates
+        if validates or not (was_over or is_late):
             self._hold_play_off()
+        # Before any round is removed, so that no checkpoint names an agent that is gone.
+        if not was_over and (state.play_off or state.retrained or has_kept):
+            with state.timers.timing("save"):
+                self._stages[0].checkpointer.save(None)
+                self._stages[0].checkpointer.wait()
         if distributed.is_lead():
             self._keep_only_the_best_agents_round()
 
@@ -97,7 +105,8 @@ class Conclusion:
             return None
         again = retraining(self._study, leaders, nths)
         state = RunState(again)
-        name = _digest(what_to_validate(self._state), nths.stop, [x.who for x in leaders])
+        streams = again.identities(np.arange(again.n_members)).tolist()
+        name = _digest(what_to_validate(self._state), streams)
         place, timers = folder.round_under_way(self._out, name), self._state.timers
         progress = Progress(again, state, self._state, self._display)
         with timers.timing("validate"), closing(Checkpointer(again, state, place)) as checkpointer:
@@ -113,7 +122,7 @@ class Conclusion:
         return rows
 
     def _hold_play_off(self) -> None:
-        study, (state, checkpointer, _) = self._study, self._stages[0]
+        study, state = self._study, self._state
         Progress(study, state, state, self._display).show(CHOOSING)
         winner = find_winner(study, state)
         try:
@@ -123,10 +132,6 @@ class Conclusion:
             state.forget_validation()  # which is not saved, so the tables must not show it
             raise
         state.record_play_off(play_off, what_to_validate(state))
-        if play_off or state.retrained:
-            with state.timers.timing("save"):
-                checkpointer.save(None)
-                checkpointer.wait()
 
     def _keep_only_the_best_agents_round(self) -> None:
         retrained = (self._state.play_off or {}).get("retraining")

@@ -49,16 +49,24 @@ def race(
             ranked = estimates(rows, mode, Collapses(), baseline)
             by_curve = _by_curve(ranked, rows, by_name, mode, noise)
             if each.is_tie_break:
-                kept = _in_doubt(ranked, by_curve, mode)
+                kept = [x.who for x in _in_doubt(ranked, by_curve, mode)]
             else:
-                kept = _going_on(ranked, by_curve, each.top, baseline, mode)
-            leaders = [by_name[x.who] for x in kept]
+                untried = _without_a_chance(rows)
+                top = max(each.top - len(untried), 1 + (baseline is not None))
+                kept = [x.who for x in _going_on(ranked, by_curve, top, baseline, mode)] + untried
+            leaders = [by_name[who] for who in kept[: each.top]]
         if not leaders:
             break
         if (new := retrain(leaders, range(done, done + each.seeds))) is None:
             return None
         rows, done = rows + new, done + each.seeds
     return rows
+
+
+def _without_a_chance(rows: list[Row]) -> list[Who]:
+    """The leaders whose environments have failed in all their retrainings so far."""
+    pairs = by_leader(rows).items()
+    return [who for who, its in pairs if all(row["status"] == "failed" for row in its)]
 
 
 def _by_curve(

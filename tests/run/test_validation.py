@@ -91,6 +91,17 @@ def test_an_environments_odd_failure_is_not_held_against_a_config():
     assert state.ranking().order.tolist() == [1, 0, 2]
 
 
+def test_a_leader_whose_only_retraining_failed_gets_another():
+    def retrain(leaders, nths):
+        scores = ([NAN if (trial, nth) == (3, 0) else trial for nth in nths] for trial in range(4))
+        drawn = rows(*scores, status="failed")
+        return [row for row in drawn if row["trial"] in [x.trial for x in leaders]]
+
+    leaders = [Leader(trial, None, 0, NAN, {}) for trial in range(4)]
+    found = race([Retrainings(4, 1), Retrainings(2, 3)], leaders, "max", retrain)
+    assert estimates(found, "max", SEEN)[0].trial == 3
+
+
 def test_the_best_last_score_is_retrained_however_noisy_the_curves():
     state = state_with([[90, 10, 90, 80], [80, 10, 90, 79], [70, 10, 90, 78], [0, 0, 0, 81]])
     assert state.ranking().order.tolist() == [0, 1, 2, 3]

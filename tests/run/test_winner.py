@@ -109,6 +109,14 @@ def test_the_best_agent_may_be_a_retraining_and_is_what_everything_loads():
     assert not list(result.path.glob("checkpoints/*-*"))
 
 
+def test_a_best_agent_that_was_removed_is_trained_again():
+    keys = {"hparams": {"luck": 10}, "out": "run"}
+    first = worth((result := tune(**keys, validate={"top": 1, "seeds": 15})).policy())
+    assert result.best_agent.seed > 0
+    assert tune(**keys, validate=None).best_agent.seed == 0
+    assert worth(tune(**keys, validate={"top": 1, "seeds": 15}).policy()) == first
+
+
 def test_python_environments_play_the_same_episodes_for_a_small_share_of_the_run():
     configs = [{"end": end} for end in (1, 2, 3, 4, 2.5, 1.5)]
     result = tune(env=PaysInPython, include=configs, total_steps=480, eval={"episodes": 8})

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from jaxtune.core.arrays import ceil_div
+from jaxtune.results.estimates import FEWEST_SEEDS, SURE_OF_AN_INTERVAL
 
 FEWEST_RETRAININGS = 4  # two leaders, twice each
 _SHARE_OF_THE_RUN, _MOST_BY_DEFAULT = 4, 160
@@ -50,9 +51,11 @@ def race_of(retrainings: int, entries: int, has_baseline: bool = False) -> list[
         return [x._replace(top=x.top + 1) for x in race_of(retrainings, entries - 1)]
     n_rounds = 1 + (retrainings >= _FOR_TWO_ROUNDS) + (retrainings >= _FOR_THREE_ROUNDS)
     top, rounds = min(round(math.sqrt(retrainings)), entries), list[Retrainings]()
+    # A leader that leaves after the first round may yet win, and should then have an interval.
+    fewest = FEWEST_SEEDS if retrainings >= SURE_OF_AN_INTERVAL else 2
     while retrainings and len(rounds) < n_rounds:
         seeds = retrainings // (top * (n_rounds - len(rounds)))
-        rounds.append(Retrainings(top, max(seeds, 1 if rounds else 2)))
+        rounds.append(Retrainings(top, max(seeds, 1 if rounds else fewest)))
         retrainings -= top * rounds[-1].seeds
         top = min(max(ceil_div(top, 2), 2), entries)
     return rounds
