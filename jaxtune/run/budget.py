@@ -22,7 +22,7 @@ from jaxtune.core.text import counted, duration
 from jaxtune.engine import distributed
 from jaxtune.engine.program import Program
 from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, race_of, usual_retrainings
+from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, race_within, usual_retrainings
 from jaxtune.run.prepare.sizes import resized, warn_of_odd_sizes
 from jaxtune.run.prepare.study import ShiftMembers, Sizes, Study
 from jaxtune.run.session import Session
@@ -97,6 +97,7 @@ class Budget:
         self._to_finish = _TO_FINISH + share * self._seconds
         self.programs: dict[Cohort, Program] = {}
         self.timed = study
+        self._timed_waves: list[tuple[float, float]] = []  # seconds taken, and as first timed
         self._compiling = self._sized_at = self.before_training = 0.0
 
     @property
@@ -135,7 +136,10 @@ class Budget:
         waves = study.sizes.waves
         speed = _with_measured_episodes(self._speed, study, state)
         foreseen = _tuning_seconds(study, speed.tuning, waves[done - 1 : done], done == 1)
-        slowness = speed.slowness * (self._spent - self._sized_at) / foreseen
+        self._timed_waves.append((self._spent - self._sized_at, foreseen / speed.slowness))
+        # One quick wave may have been priced badly, and a run that ends late cannot be mended.
+        took, planned = np.transpose(self._timed_waves)
+        slowness = float(max(took[-1] / planned[-1], took.sum() / planned.sum()))
         self._speed = speed._replace(slowness=slowness)
         return self._with_the_rest(
             replace(study, draws=state.draws), waves[:done], len(waves), done
@@ -323,7 +327,7 @@ def _kept_for_validation(
 
 
 def _validating_seconds(study: Study, seconds: _Seconds, retrainings: int) -> float:
-    sized = race_of(retrainings, MOST_MEMBERS, study.baseline is not None)
+    sized = race_within(retrainings, MOST_MEMBERS, study.baseline is not None)
     rounds = sized if _sizes_validation(study) else study.retrainings
     return sum(seconds(each.top * each.seeds) for each in rounds)
 

@@ -81,6 +81,7 @@ def manifest(stored: JsonObject) -> JsonObject:
         "sampler_states": {},
         "rounds": [],
         "races": False,
+        "tie_breaks": False,
         "budget": None,
         "earlier": [],
         "task": None,

@@ -28,7 +28,7 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     grid = {"gamma": jt.Grid([0.5, 0.9, 1]), "learning_rate": jt.Grid([1e-4, 1e-3, 1e-2, 1e30])}
-    keys = {"trials": None, "seeds": 2, "name": HOSTILE, "validate": {"top": 2, "seeds": 2}}
+    keys = {"trials": None, "seeds": 2, "name": HOSTILE, "validate": {"top": 2, "seeds": 3}}
     return tune(grid, out=tmp_path_factory.mktemp("sweep"), **keys)
 
 

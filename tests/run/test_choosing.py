@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.engine.compiled_envs import CompiledRollout
 from jaxtune.engine.population import Population
 from jaxtune.results.outcome import outcome
 from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, small, study_of, tune
@@ -31,7 +33,8 @@ def populations(monkeypatch):
 
     def watched(population, *arguments, **keys):
         start(population, *arguments, **keys)
-        made.append(population)
+        if isinstance(population.rollout, CompiledRollout):  # and not one of the play-off's
+            made.append(population)
 
     monkeypatch.setattr(Population, "__init__", watched)
     return made
@@ -54,6 +57,7 @@ def assert_resumes_exactly(experiment, expected, monkeypatch, at):
     for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
         assert (result.path / path.name).read_text() == path.read_text()
     assert not list(result.path.glob("checkpoints/validation*"))
+    assert result.best_agent == expected.best_agent
 
 
 def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_twice(populations):
@@ -61,15 +65,15 @@ def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_tw
         result = tune({"learning_rate": 1e-3}, trials=32, validate="auto")
     assert "No trial is clearly ahead" in outcome(result)
     assert compiled.count("jit(train)") == result.summary["programs"] == 1
-    assert result.summary["validation"]["steps"] == result.summary["env_steps"] // 4
+    assert 16 <= len(result.validation) <= 16 + 12, "short trainings, and perhaps tie-breaks"
 
     identities = np.concatenate([population.identities for population in populations])
-    assert len(np.unique(identities, axis=0)) == len(identities) == 32 + 8
+    assert len(np.unique(identities, axis=0)) == len(identities) == 32 + len(result.validation)
     rows, best = result.validation, result.best
-    assert set(rows["trial"]) == set(result.members.nlargest(3, "curve_score")["trial"])
-    assert rows["seed"].tolist() == [1, 2] * 3 + [3] * 2
+    assert set(rows["trial"]) >= {result.members[x].idxmax() for x in ("score", "curve_score")}
+    assert rows["seed"].tolist()[:16] == [1, 2] * 4 + [3, 4, 5, 6] * 2
     assert best.trial == result.trials["trial"][0]
-    assert best.trial in set(rows["trial"].tail(2))
+    assert best.trial == rows.groupby("trial")["score"].mean().idxmax()
     assert best.validation["mean"] == pytest.approx(
         rows[rows["trial"] == best.trial]["score"].mean()
     )
@@ -120,7 +124,8 @@ def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     assert result.summary["programs"] == 1
     assert result.best.hparams["learning_rate"] != 1e30
     finished = result.members.query("status == 'finished'")
-    assert result.best_agent.score == finished["score"].min()
+    trained = {*map(tuple, pd.concat([finished, result.validation])[["trial", "seed"]].to_numpy())}
+    assert (result.best_agent.trial, result.best_agent.seed) in trained
     skipped = sum(x["step"] - x["diverged_at"] for x in result.summary["revived"])
     assert result.summary["env_steps"] == result.members["steps"].sum() - skipped
     assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
@@ -218,6 +223,6 @@ def test_the_default_space_lies_under_hparams_and_a_dry_run_gives_every_cost(alg
     assert "Rungs:    18 to 18,000, then 6 to 54,000, then 2 to 90,000 steps" in shown
     assert "4,896,000 steps in all" in shown
     assert (
-        "Validate: the top 4 on 2 new seeds each, then 2 on 2 more, 1,080,000 more steps (22%)"
+        "Validate: the top 4 on 2 new seeds each, then 2 on 4 more, 1,440,000 more steps (29%)"
         in shown
     )

@@ -142,7 +142,7 @@ def test_names_come_back_from_a_file_as_they_were(flat):
         (
             {"id": "CartPole-v1", "params": {"length": 1, "masscart": 2}},
             {},
-            "env: params.masscart has",
+            "masscart has no effect",
         ),
         (ON_HOST, {"bonus": 1}, "Did you mean config.bonus?"),
         (SHIFTS, {"rates": {"nihgt": 1}}, "Did you mean night?"),

@@ -95,6 +95,6 @@ def test_ones_own_may_clone_and_its_fault_costs_no_training():
     assert [*result.best.hparams["learning_rate"]["schedule"]] == [0, 48]
     assert result.lineage.query("trial == donor")["round"].tolist() == [1]
     assert result.plot.family_tree().data
-    assert result.summary["format"] == 2, "the first release would rank its trials"
+    assert result.summary["clones"]
     with pytest.raises(jt.ConfigError, match=r"rounds: \[40, 80\] → \[80, 160\]"):
         tune(scheduler=FollowTheLeader(), out="run", total_steps=320)

@@ -212,7 +212,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(unbroken, inte
     with pytest.raises(KeyboardInterrupt):
         jt.tune(small(), out="run", quiet=True)
     jt.tune("run", quiet=True)
-    newest = Path("run/checkpoints/1")
+    newest = Path("run/checkpoints/2")
     # Which of Orbax's data files are still read varies from save to save.
     for data_file in newest.rglob("d/*"):
         harm(data_file)

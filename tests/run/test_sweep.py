@@ -47,17 +47,16 @@ def test_the_folder_holds_what_the_interface_promises(result):
 
     summary = json.loads((result.path / "summary.json").read_text())
     assert (summary["status"], summary["env_steps"], summary["programs"]) == ("finished", 640, 1)
-    assert (summary["format"], summary["plan"], len(summary["devices"])) == (1, "blocks", 2)
+    assert (summary["format"], summary["plan"], len(summary["devices"])) == (3, "blocks", 2)
     assert min(summary["compile_seconds"], summary["train_seconds"], summary["env_seconds"]) > 0
 
 
-def test_the_best_trial_has_the_best_mean_and_the_best_agent_the_best_score(result):
+def test_the_best_trial_has_the_best_mean(result):
     members, loaded = result.members, jt.load(result.path)
     means = members.groupby("trial")["score"].mean()
     assert (loaded.best.trial, loaded.best.score) == (means.idxmax(), pytest.approx(means.max()))
     assert loaded.best.hparams["learning_rate"] == members["learning_rate"][2 * loaded.best.trial]
-    top = members.loc[members["score"].idxmax()]
-    assert (loaded.best_agent.trial, loaded.best_agent.seed) == (top["trial"], top["seed"])
+    assert loaded.best_agent == result.best_agent
     assert loaded.trials["trial"][0] == loaded.best.trial
     assert (
         loaded.trials["score_std"][0]

@@ -12,7 +12,7 @@ from jaxtune.results.outcome import outcome
 from jaxtune.results.page import page
 from jaxtune.run import choices
 from jaxtune.run.leaders import Leader, find_winner, worth_retraining
-from jaxtune.run.prepare.retrainings import Retrainings, default_race, race_of
+from jaxtune.run.prepare.retrainings import Retrainings, default_race, race_of, race_within
 from jaxtune.run.state import RunState
 from jaxtune.run.validation import race
 from jaxtune.search.checked_scheduler import Copy
@@ -227,7 +227,7 @@ def test_short_trainings_are_retrained_more_often():
 
 def test_a_race_never_takes_more_than_it_is_given():
     for retrainings in range(4, 300):
-        rounds = race_of(retrainings, 1000)
+        rounds = race_within(retrainings, 1000, has_baseline=False)
         assert 0.7 * retrainings <= sum(x.top * x.seeds for x in rounds) <= retrainings
         assert min(x.top for x in rounds) >= 2
 

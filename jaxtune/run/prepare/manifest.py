@@ -43,6 +43,7 @@ def manifest_of(study: Study, draws: Draws) -> JsonObject:
         "sampler_states": draws.sampler_states,
         "rounds": list(study.scheduler.rounds[:_ROUNDS_COMPARED]),
         "races": study.races_by_default,
+        "tie_breaks": study.holds_tie_breaks,
         "budget": study.budget,
         "earlier": study.sampler.earlier,
         "exact_env_hparams": study.stored is None or study.stored["exact_env_hparams"],

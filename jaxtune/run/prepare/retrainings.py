@@ -42,6 +42,16 @@ def default_race(trainings: int, cheap: int, entries: int, has_baseline: bool) -
     return rounds + [tie_break] * min(sure // 2 + 1, _MOST_TIE_BREAKS)
 
 
+def race_within(retrainings: int, entries: int, has_baseline: bool) -> list[Retrainings]:
+    """The rounds of ``validate: {retrainings: ...}``.
+
+    A small race keeps a tie-break, for a winner that left after a first round of only two seeds.
+    """
+    if not _FOR_TWO_ROUNDS + 2 <= retrainings < SURE_OF_AN_INTERVAL or entries < 3:
+        return race_of(retrainings, entries, has_baseline)
+    return [*race_of(retrainings - 2, entries, has_baseline), Retrainings(2, 1, is_tie_break=True)]
+
+
 def race_of(retrainings: int, entries: int, has_baseline: bool = False) -> list[Retrainings]:
     """The rounds of a race among the best of `entries`. Each has half the leaders of the last.
 

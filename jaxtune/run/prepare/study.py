@@ -26,6 +26,8 @@ from jaxtune.run.prepare.retrainings import (
     as_first_released,
     default_race,
     race_of,
+    race_within,
+    usual_retrainings,
 )
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
@@ -142,6 +144,11 @@ class Study:
         return self.stored is None or self.stored["races"]
 
     @property
+    def holds_tie_breaks(self) -> bool:
+        """A stored run keeps the sizes of validation that it began with."""
+        return self.stored is None or self.stored["tie_breaks"]
+
+    @property
     def is_race(self) -> bool:
         wanted = self.experiment.validation
         return isinstance(wanted, Race) or (wanted == "auto" and self.races_by_default)
@@ -168,15 +175,19 @@ class Study:
         if isinstance(wanted, Validation):
             return [Retrainings(min(wanted.top, entries), wanted.seeds)]
         if isinstance(wanted, Race):
-            return race_of(wanted.retrainings, entries, has_baseline)
+            rounds_of = race_within if self.holds_tie_breaks else race_of
+            return rounds_of(wanted.retrainings, entries, has_baseline)
         if wanted is None or entries < 2:
             return []
         trainings = self.planned_steps() // self.experiment.total_steps
-        if self.is_race:
-            is_tiny = self.n_members < _FEWEST_TO_VALIDATE
-            cheap = self.cheap_steps // self.experiment.total_steps
-            return [] if is_tiny else default_race(trainings, cheap, entries, has_baseline)
-        return as_first_released(trainings, entries)
+        if not self.is_race:
+            return as_first_released(trainings, entries)
+        if self.n_members < _FEWEST_TO_VALIDATE:
+            return []
+        if not self.holds_tie_breaks:
+            return race_of(usual_retrainings(trainings), entries, has_baseline)
+        cheap = self.cheap_steps // self.experiment.total_steps
+        return default_race(trainings, cheap, entries, has_baseline)
 
     @property
     def cheap_steps(self) -> int:

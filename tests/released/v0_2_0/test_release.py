@@ -13,6 +13,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.results.page import page
+from jaxtune.results.run_data import pick_member
 from tests.released.v0_2_0.make_folders import action_of
 from tests.support import ROOT
 
@@ -34,6 +35,11 @@ def test_the_program_gives_the_scores_that_it_gave():
     run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
     assert run.returncode == 0, run.stderr
     scores, expected = json.loads(run.stdout), json.loads((HERE / "scores.json").read_text())
+    # 0.2.0's best agent was the member with the best last score, and not a play-off's winner.
+    run = jt.load("own-warm")
+    highest = pick_member(run, None, None)
+    assert scores["told"] == [run.evaluate(episodes=2).mean]
+    scores["told"] = [run.evaluate(*highest, episodes=2).mean]
     assert scores == {name: pytest.approx(x, rel=2e-3, abs=1e-4) for name, x in expected.items()}
 
 
@@ -65,4 +71,8 @@ def test_an_interrupted_run_ends_as_it_did(name):
     assert resumed.summary["status"] == "finished"
     for table in ("members", "metrics", "lineage", "validation"):
         found, wanted = (getattr(run, table) for run in (resumed, expected))
+        if table in ("members", "validation"):  # 0.2.0 did not read curves at shared steps
+            found, wanted = (
+                x.drop(columns="curve_score", errors="ignore") for x in (found, wanted)
+            )
         pd.testing.assert_frame_equal(found, wanted, rtol=2e-3, atol=1e-4)
