@@ -1,7 +1,7 @@
 # 32 PPO configs on Pendulum at once, beside the default values. Swinging up scores about -200.
 env: Pendulum-v1
 algo: ppo
-total_steps: 102_400
+total_steps: 204_800
 trials: 31
 include:
   - {} # the baseline: PPO's default for each searched hyperparameter
@@ -10,6 +10,8 @@ hparams:
   n_steps: 128
   n_epochs: 4
   batch_size: 128
+  net_arch: [32, 32]
+  lr_schedule: linear
   norm_obs: true
   norm_reward: true
   learning_rate: {low: 1e-4, high: 2e-2, log: true}

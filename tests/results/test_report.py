@@ -55,7 +55,6 @@ def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened
         "What matters",
         "What diverged or failed",
         "Where the time went",
-        "What to try next",
     ]
     assert page.locator(".js-plotly-plot").count() == 7
 

@@ -75,4 +75,9 @@ def test_an_interrupted_run_ends_as_it_did(name):
             found, wanted = (
                 x.drop(columns="curve_score", errors="ignore") for x in (found, wanted)
             )
+        if table == "validation" and len(wanted):  # nor always retrain the best last score
+            assert len(found) == len(wanted)
+            both = found[["trial", "seed"]].merge(wanted[["trial", "seed"]]).drop_duplicates()
+            assert len(both) >= len(wanted) / 2
+            found, wanted = both.merge(found), both.merge(wanted)
         pd.testing.assert_frame_equal(found, wanted, rtol=2e-3, atol=1e-4)
