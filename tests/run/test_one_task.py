@@ -13,6 +13,7 @@ import jaxtune as jt
 from jaxtune.config.source import Source
 from jaxtune.run.prepare.experiment import prepare
 from jaxtune.run.prepare.manifest import manifest_of
+from jaxtune.store import migrate
 from tests.support import ROOT, small
 
 PAYS = """
@@ -137,7 +138,9 @@ def test_data_is_compared_by_its_contents_wherever_it_is():
     ],
 )
 def test_a_key_that_is_removed_is_a_change(name, keys, has_a_list):
-    stored = prepared(**keys) | ({} if has_a_list else {"given": None, "task": None})
+    stored = prepared(**keys)
+    if not has_a_list:
+        stored = migrate.manifest({k: x for k, x in stored.items() if k not in ("given", "task")})
     assert prepared(stored, **keys)["accepted"] == []
     with pytest.raises(jt.ConfigError, match=name):
         prepared(stored)
