@@ -12,7 +12,9 @@ from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.distributions import Gaussian, StateDependent
 from jaxtune.run.prepare.conventions import Conventions
+from jaxtune.store import folder
 from tests.envs.uneven_agents import Dials
+from tests.support import ROOT
 
 UNEVEN = "tests.envs.uneven_agents"
 QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
@@ -31,7 +33,8 @@ def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_
 def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
     new, spaces = Conventions.of(None, None), Roster.of_env(Dials())
     assert Conventions.of({"conventions": new.as_data()}, None) == new == Conventions(True, True)
-    assert Conventions.of({"experiment": {}}, None) == Conventions(False, False)
+    released = folder.read_json(ROOT / "tests/store/release-0.2.0/baseline", folder.MANIFEST)
+    assert Conventions.of(released, None) == Conventions(False, False)
     assert Conventions.of(None, spaces.common.as_data()) == Conventions(False, True)
     assert Conventions.of(None, spaces.rescaled().common.as_data()) == new
 
