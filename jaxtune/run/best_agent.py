@@ -24,7 +24,7 @@ SHARE_OF_THE_RUN = 0.1  # in environment steps
 _FREE_STEPS = 50_000  # which a compiled environment takes no time over
 
 
-class Trained(NamedTuple):
+class Stage(NamedTuple):
     """Members that have trained: in tuning, or in the round of validation of this `name`."""
 
     state: RunState
@@ -33,13 +33,13 @@ class Trained(NamedTuple):
 
 
 class _Entrant(NamedTuple):
-    among: Trained
+    among: Stage
     member: int
     trial: int
     seed: int
 
 
-def hold_play_off(stages: Sequence[Trained], session: Session, winner: int) -> JsonObject | None:
+def hold_play_off(stages: Sequence[Stage], session: Session, winner: int) -> JsonObject | None:
     """The summary's `best_agent` and `play_off`, or None if there is no one to choose between.
 
     Tuning is the first of the `stages`. Of agents that tie, those of the `winner` trial go first.
@@ -65,7 +65,7 @@ def hold_play_off(stages: Sequence[Trained], session: Session, winner: int) -> J
     }
 
 
-def _leading(stages: Sequence[Trained], winner: int) -> list[_Entrant]:
+def _leading(stages: Sequence[Stage], winner: int) -> list[_Entrant]:
     """By their last scores. One that was stopped early counts only if none went further."""
     keyed = []
     for stage in stages:
@@ -82,7 +82,7 @@ def _leading(stages: Sequence[Trained], winner: int) -> list[_Entrant]:
     return [entrant for _, entrant in sorted(keyed, key=lambda pair: pair[0])[:MOST_AGENTS]]
 
 
-def _affordable(stages: Sequence[Trained], steps_in_a_batch: int) -> int:
+def _affordable(stages: Sequence[Stage], steps_in_a_batch: int) -> int:
     """The batches of episodes that a play-off may take."""
     study = stages[0].state.study
     trained = sum(stage.state.env_steps for stage in stages)

@@ -13,7 +13,7 @@ from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import warn
 from jaxtune.engine import distributed
-from jaxtune.run.best_agent import Trained, hold_play_off
+from jaxtune.run.best_agent import Stage, hold_play_off
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.collapses import collapses_in
 from jaxtune.run.display import CHOOSING, Display
@@ -55,7 +55,7 @@ class Conclusion:
 
     def __init__(
         self,
-        tuning: Trained,
+        tuning: Stage,
         session: Session,
         display: Display,
         out: Path,
@@ -114,7 +114,7 @@ class Conclusion:
         if state.has_work_left.any():
             return None
         checkpointer.remove_replay()
-        self._stages.append(Trained(state, checkpointer, name))
+        self._stages.append(Stage(state, checkpointer, name))
         rows = rows_of(state, leaders)
         for failure in state.failures:
             row = rows[failure["trial"] * len(nths) + failure["seed"]]

@@ -43,20 +43,16 @@ def _steps_of_entries(state: RunState) -> np.ndarray:
     return state.steps.reshape(-1, state.study.ranked_together).max(axis=1)
 
 
-def _in_order(study: Study, state: RunState, ranking: Ranking) -> np.ndarray:
+def _in_order(state: RunState, ranking: Ranking) -> np.ndarray:
     """The entries, best first. Those that have reached any `stop.score` lead."""
-    experiment, order = study.experiment, ranking.order
-    sign = experiment.eval.sign
-    if experiment.stop.score is None:
-        return order
-    has_reached = ranking.is_whole & (sign * ranking.score >= sign * experiment.stop.score)
-    return order[np.argsort(~has_reached[order], kind="stable")]
+    has_reached = state.has_reached_stop_score(ranking)[ranking.order]
+    return ranking.order[np.argsort(~has_reached, kind="stable")]
 
 
 def _first_in_tuning(study: Study, state: RunState, ranking: Ranking) -> Leader | None:
     """In a run that time has cut short, those that have barely trained do not count."""
     least = _LEAST_SHARE_TO_WIN * study.experiment.total_steps if state.cut_short else 0
-    order = _in_order(study, state, ranking)
+    order = _in_order(state, ranking)
     order = order[_steps_of_entries(state)[order] >= least]
     return _leader(study, state, ranking, order[0]) if len(order) else None
 
@@ -72,7 +68,7 @@ def worth_retraining(study: Study, state: RunState, top: int) -> list[Leader]:
         scores = read_csv("".join(state.metrics).encode()).groupby("trial")["score"]
         all_along = scores.mean().reindex(range(len(ranking.order))).to_numpy(float)
         ranking = ranking._replace(order=np.lexsort((-sign * all_along, ranking.rank)))
-    order = _in_order(study, state, ranking)
+    order = _in_order(state, ranking)
     baseline = [] if study.baseline is None else [study.baseline]
     order = order[~np.isin(order, baseline)]
     entries = with_the_best_last(order, np.where(ranking.is_whole, sign * ranking.score, np.nan))

@@ -139,8 +139,7 @@ class Loop:
             return True
         if experiment.stop.score is None:
             return False
-        ranking, sign = state.ranking(), experiment.eval.sign
-        return bool((sign * ranking.score[ranking.is_whole] >= sign * experiment.stop.score).any())
+        return bool(state.has_reached_stop_score(state.ranking()).any())
 
     # One shift is on the devices at a time. It is saved as it makes way for the next.
 

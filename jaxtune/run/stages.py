@@ -10,7 +10,7 @@ from jaxtune.config.references import references_in
 from jaxtune.core.errors import StorageError
 from jaxtune.core.parsing import to_seconds
 from jaxtune.engine import distributed
-from jaxtune.run.best_agent import Trained
+from jaxtune.run.best_agent import Stage
 from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback, Callbacks
 from jaxtune.run.checkpointer import Checkpointer
@@ -94,7 +94,7 @@ def _run(
                 state.record_cut("tuning" if loop.was_cut_short else None)
                 if validates := owes_validation(state) and not loop.was_asked_to_stop:
                     tables.write("running")
-                tuning = Trained(state, checkpointer)
+                tuning = Stage(state, checkpointer)
                 Conclusion(tuning, session, display, out.path, is_late).reach(validates)
             tables.write("failed" if np.isnan(state.score).all() else "finished")
         progress.show("finished before" if is_complete else "done")

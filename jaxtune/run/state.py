@@ -233,6 +233,13 @@ class RunState:
         mode, failed = self._experiment.eval.mode, self.failed.reshape(shape)
         return rank_trials(is_lost, score, mode, rung, merit, failed)
 
+    def has_reached_stop_score(self, ranking: Ranking) -> np.ndarray:
+        """For each entry of the `ranking`. None has if there is no `stop.score`."""
+        wanted, sign = self._experiment.stop.score, self._experiment.eval.sign
+        if wanted is None:
+            return np.zeros_like(ranking.is_whole)
+        return ranking.is_whole & (sign * ranking.score >= sign * wanted)
+
     # Changes
 
     def record_draws(self, draws: Draws) -> None:
