@@ -16,8 +16,8 @@ from jaxtune.config.writing import as_data
 from jaxtune.engine.training import updates_per_loop
 from jaxtune.gpu.cards import CARDS
 from jaxtune.gpu.counting import blocks_of
-from jaxtune.run.prepare.dry_run import compiled_for_card, update_of
-from jaxtune.run.prepare.experiment import prepare
+from jaxtune.setup.dry_run import compiled_for_card, update_of
+from jaxtune.setup.resolve import prepare
 
 H100 = CARDS["h100"]
 # rejax's loop over updates is told by its length, which no other loop of its program has.

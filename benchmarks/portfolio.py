@@ -1,7 +1,7 @@
 """Make the configs that `search: auto` tries first. Stop it at any time, and run it again.
 
 The same configs from each learner's built-in space are trained on every task. Those that do well
-on all of them, and that cover one another's weak tasks, go to jaxtune/search/portfolio.json.
+on all of them, and that cover one another's weak tasks, go to `auto`'s portfolio.json.
 """
 
 import argparse
@@ -24,7 +24,7 @@ TASKS = (
     "Breakout-MinAtar",
 )
 CONFIGS, STEPS, SIZE = 96, 51_200, 8
-PORTFOLIO = harness.HERE.parent / "jaxtune" / "search" / "portfolio.json"
+PORTFOLIO = harness.HERE.parent / "jaxtune" / "search" / "samplers" / "portfolio.json"
 
 
 def train(folder, algo, task):

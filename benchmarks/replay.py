@@ -21,23 +21,23 @@ import numpy as np
 from scipy.stats import rankdata
 
 from jaxtune.config.schema import parse_experiment
-from jaxtune.config.space import SearchSpace
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.results.estimates import (
+from jaxtune.run.collapses import collapse_variance
+from jaxtune.run.leaders import Leader, with_the_best_last
+from jaxtune.run.validation import race
+from jaxtune.search.protocols import Round
+from jaxtune.search.samplers.warm_start import EarlierRun
+from jaxtune.selection.estimates import (
     Collapses,
     by_leader,
     estimates,
     is_clearly_ahead,
     pooled_variance,
 )
-from jaxtune.results.ranking import merit_of, rank_trials
-from jaxtune.run.collapses import collapse_variance
-from jaxtune.run.leaders import Leader, with_the_best_last
-from jaxtune.run.prepare.experiment import algorithms_of
-from jaxtune.run.prepare.study import Study
-from jaxtune.run.validation import race
-from jaxtune.search.protocols import Round
-from jaxtune.search.warm_start import EarlierRun
+from jaxtune.selection.ranking import merit_of, rank_trials
+from jaxtune.setup.resolve import algorithms_of
+from jaxtune.setup.study import Study
+from jaxtune.space.search_space import SearchSpace
 
 EVALUATIONS, EVERY, TUNING_SEEDS, RESAMPLES = 10, 100_000, 7, 2000
 EARLIER_TRAININGS = 64

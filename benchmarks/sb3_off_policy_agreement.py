@@ -7,7 +7,7 @@ from jax.flatten_util import ravel_pytree
 from sb3_agreement import gap
 
 import jaxtune as jt
-from jaxtune.learners.transitions import Batch
+from jaxtune.learners.parts.transitions import Batch
 
 SHARED = {"n_envs": 2, "net_arch": [64, 64], "batch_size": 64, "gradient_steps": 4, "gamma": 0.9}
 SHARED |= {"learning_rate": 1e-3}

@@ -11,10 +11,6 @@ from jaxtune.core import VERSION
 
 if TYPE_CHECKING:
     from jaxtune.api import tune as tune
-    from jaxtune.config.values import Choice as Choice
-    from jaxtune.config.values import Grid as Grid
-    from jaxtune.config.values import Range as Range
-    from jaxtune.config.values import Schedule as Schedule
     from jaxtune.core.errors import ConfigError as ConfigError
     from jaxtune.core.errors import JaxtuneWarning as JaxtuneWarning
     from jaxtune.core.hyperparameters import Hyperparameter as Hyperparameter
@@ -36,22 +32,26 @@ if TYPE_CHECKING:
     from jaxtune.results.comparison import compare as compare
     from jaxtune.results.result import Result as Result
     from jaxtune.results.result import load as load
-    from jaxtune.search.halving import Halving as Halving
-    from jaxtune.search.mfpbt import MFPBT as MFPBT
-    from jaxtune.search.pb2 import PB2 as PB2
-    from jaxtune.search.pbt import PBT as PBT
-    from jaxtune.search.pbt import pbt_step as pbt_step
     from jaxtune.search.protocols import Decision as Decision
     from jaxtune.search.protocols import Round as Round
     from jaxtune.search.protocols import Sampler as Sampler
     from jaxtune.search.protocols import Scheduler as Scheduler
     from jaxtune.search.protocols import Trial as Trial
+    from jaxtune.search.schedulers.halving import Halving as Halving
+    from jaxtune.search.schedulers.mfpbt import MFPBT as MFPBT
+    from jaxtune.search.schedulers.pb2 import PB2 as PB2
+    from jaxtune.search.schedulers.pbt import PBT as PBT
+    from jaxtune.search.schedulers.pbt import pbt_step as pbt_step
+    from jaxtune.space.forms import Choice as Choice
+    from jaxtune.space.forms import Grid as Grid
+    from jaxtune.space.forms import Range as Range
+    from jaxtune.space.forms import Schedule as Schedule
 
 __version__ = VERSION
 
 _EXPORTS = {
     "api": ["tune"],
-    "config.values": ["Choice", "Grid", "Range", "Schedule"],
+    "space.forms": ["Choice", "Grid", "Range", "Schedule"],
     "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
     "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
     "core.errors": ["ConfigError", "JaxtuneWarning"],
@@ -64,10 +64,10 @@ _EXPORTS = {
     "learners.protocol": ["Learner", "Transition", "Update"],
     "results.comparison": ["compare"],
     "results.result": ["Result", "load"],
-    "search.halving": ["Halving"],
-    "search.mfpbt": ["MFPBT"],
-    "search.pb2": ["PB2"],
-    "search.pbt": ["PBT", "pbt_step"],
+    "search.schedulers.halving": ["Halving"],
+    "search.schedulers.mfpbt": ["MFPBT"],
+    "search.schedulers.pb2": ["PB2"],
+    "search.schedulers.pbt": ["PBT", "pbt_step"],
     "search.protocols": ["Decision", "Round", "Sampler", "Scheduler", "Trial"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

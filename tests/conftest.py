@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -36,25 +37,18 @@ def _shared_compilation_cache(tmp_path_factory):
     """One cache for all workers and child processes, and not the user's own."""
     base = tmp_path_factory.getbasetemp()
     os.environ["XDG_CACHE_HOME"] = str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
-    from jaxtune.engine.disk_cache import cache_compiled_programs
+    from jaxtune.engine.devices.disk_cache import cache_compiled_programs
 
     cache_compiled_programs()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _shared_programs():
-    from tests.sharing import share_programs
-
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        share_programs(monkeypatch)
-        yield
-
-
 @pytest.fixture(autouse=True)
 def _room_for_more_programs():
-    from tests.sharing import forget_programs_if_many
-
-    forget_programs_if_many()
+    """Each kernel takes memory maps, and XLA crashes at Linux's limit of 65,530 for a process."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

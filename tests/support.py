@@ -16,9 +16,8 @@ from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.member import Tally
 from jaxtune.engine.population import Evaluation, Population
 from jaxtune.engine.program import Program
-from jaxtune.run.prepare.experiment import prepare
-from jaxtune.run.prepare.hparam_table import HparamTable
-from tests.sharing import unshared
+from jaxtune.setup.resolve import prepare
+from jaxtune.space.hparam_table import HparamTable
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "tests" / "probes.py"
@@ -109,8 +108,7 @@ def counting_compiles():
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        with unshared():
-            yield compiled
+        yield compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import Experiment
-from jaxtune.config.sections import Section
+from jaxtune.core.sections import Section
 from jaxtune.core.text import cell
 from jaxtune.search.checked_scheduler import SCHEDULERS
 from tests.support import ROOT

@@ -5,8 +5,8 @@ SCRIPT = """
 import sys
 import numpy as np
 import jaxtune as jt
-from jaxtune.envs.gymnax_adapter import import_gymnax
-from jaxtune.search.sobol import sobol_draws
+from jaxtune.envs.adapters.gymnax import import_gymnax
+from jaxtune.search.samplers.sobol import sobol_draws
 
 import_gymnax()
 draws = sobol_draws({"x": jt.Range(0.0, 1.0)}, 4, np.random.default_rng(0))

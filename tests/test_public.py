@@ -21,13 +21,13 @@ from jaxtune.config.schema import (
     Wrapper,
 )
 from jaxtune.learners.registry import LEARNERS
+from jaxtune.report.plots import Plots
 from jaxtune.results.comparison import Comparison
-from jaxtune.results.plots import Plots
 from jaxtune.results.policy import Policy
-from jaxtune.results.run_data import Best, BestAgent
 from jaxtune.results.scores import Scores
 from jaxtune.search.checked_sampler import SAMPLERS
 from jaxtune.search.checked_scheduler import SCHEDULERS
+from jaxtune.store.run_data import Best, BestAgent
 
 
 def arguments(function):

@@ -15,7 +15,7 @@ def check_env(
 ) -> None:
     """Check that an environment can be tuned on, and measure its speed."""
     with plain_messages():
-        from jaxtune.engine.env_checks import check_environment  # imports JAX
+        from jaxtune.task.checks import check_environment  # imports JAX
 
         findings = check_environment(env)
     tell("\n".join(map(str, findings)))

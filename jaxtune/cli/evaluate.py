@@ -10,7 +10,7 @@ from jaxtune.cli.common import Folder, Seed, Trial, plain_messages, tell
 from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import under
 from jaxtune.results.result import load, trained_member
-from jaxtune.results.run_data import pick_agent
+from jaxtune.store.run_data import pick_agent
 
 
 def evaluate(

@@ -1,7 +1,7 @@
 """``jaxtune lineage``."""
 
 from jaxtune.cli.common import Folder, Seed, Trial, plain_messages, tell
-from jaxtune.results.ancestry import tell_ancestry
+from jaxtune.report.ancestry import tell_ancestry
 from jaxtune.results.result import load
 
 

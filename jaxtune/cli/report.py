@@ -1,8 +1,8 @@
 """``jaxtune report``."""
 
 from jaxtune.cli.common import Folder, plain_messages, tell
-from jaxtune.results.outcome import outcome
-from jaxtune.results.page import write_report
+from jaxtune.report.outcome import outcome
+from jaxtune.report.page import write_report
 from jaxtune.results.result import load
 
 

@@ -14,8 +14,8 @@ from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
-from jaxtune.results.commands import sweep_command
-from jaxtune.results.outcome import outcome
+from jaxtune.report.commands import sweep_command
+from jaxtune.report.outcome import outcome
 from jaxtune.store.folder import open_source
 
 
@@ -62,8 +62,8 @@ def sweep(
         if gpu is not None and (not dry_run or processes != (None, None, None)):
             problem = "goes with --dry-run, in one process. A run uses the GPUs that it finds."
             raise ConfigError(problem, ("--gpu",))
-        from jaxtune.engine import distributed
-        from jaxtune.engine.joining import Rendezvous
+        from jaxtune.engine.devices import distributed
+        from jaxtune.engine.devices.joining import Rendezvous
         from jaxtune.gpu.cards import CARDS
         from jaxtune.run.launch import Launch
 

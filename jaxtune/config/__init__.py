@@ -1,1 +1,1 @@
-"""The experiment: its schema, its search space, and reading and writing its file."""
+"""The experiment: its schema, and reading and writing its file."""

@@ -9,8 +9,8 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 
 from jaxtune.config import schema
-from jaxtune.config.sections import Section, Settings, section_of
 from jaxtune.core.hyperparameters import Hyperparameter, NumberOrAuto
+from jaxtune.core.sections import Section, Settings, section_of
 from jaxtune.core.types import JsonObject
 
 _NUMBER: JsonObject = {"type": ["number", "string"], "pattern": r"^[-+]?[\d_.]+([eE][-+]?\d+)?$"}

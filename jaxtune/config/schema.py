@@ -7,7 +7,9 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from jaxtune.config.sections import (
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
+from jaxtune.core.sections import (
     Count,
     Section,
     Steps,
@@ -20,8 +22,6 @@ from jaxtune.config.sections import (
     parse_section,
     whole,
 )
-from jaxtune.core.errors import ConfigError
-from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
 
 MOST_MEMBERS = 1_000_000
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jaxtune.config.env_names import entries_of
 from jaxtune.config.schema import OtherEnv
-from jaxtune.config.sections import parse_section
-from jaxtune.config.values import as_written
 from jaxtune.config.yaml_text import Document, read_text
 from jaxtune.core.errors import ConfigError, Key, dotted
+from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
+from jaxtune.space.env_names import entries_of
+from jaxtune.space.forms import as_written
 
 _SECTIONS = ("hparams", "eval", "stop", "run")
 _ENVIRONMENTS = (("env",), ("eval", "env"))

@@ -13,12 +13,12 @@ from ruamel.yaml.representer import BaseRepresenter
 from yaml import ScalarNode as OlderNode
 from yaml.resolver import Resolver
 
-from jaxtune.config.env_names import nested
 from jaxtune.config.references import in_memory_reference, reference_to
 from jaxtune.config.schema import EnvSpec, Experiment
-from jaxtune.config.sections import Section
-from jaxtune.config.values import as_written
+from jaxtune.core.sections import Section
 from jaxtune.core.text import brief
+from jaxtune.space.env_names import nested
+from jaxtune.space.forms import as_written
 
 
 def as_data(value: object) -> Any:

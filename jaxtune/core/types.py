@@ -13,3 +13,6 @@ Array: TypeAlias = "jax.Array | np.ndarray"
 """For what is computed on a device, and then read on the host."""
 
 JsonObject = dict[str, Any]
+
+Row = dict[str, Any]
+"""One row of a table, by its columns' names."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxtune.core.errors import not_finite
 from jaxtune.core.types import Array
-from jaxtune.engine import distributed
+from jaxtune.engine.devices import distributed
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
 from jaxtune.engine.lanes import Iterations
 from jaxtune.engine.layout import VMAP, Plan

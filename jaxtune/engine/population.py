@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
-from jaxtune.engine import counter, distributed, keys, ring_loading
+from jaxtune.engine import counter, keys, ring_loading
+from jaxtune.engine.devices import distributed
 from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.layout import update_cost
 from jaxtune.engine.member import Member, Tally

@@ -32,9 +32,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
-from jaxtune.engine import disk_cache, host_steps, program_cache
-from jaxtune.engine.backend import CompilerOptions, gpu_options
+from jaxtune.engine import host_steps, program_cache
 from jaxtune.engine.cloning import clone
+from jaxtune.engine.devices import disk_cache
+from jaxtune.engine.devices.backend import CompilerOptions, gpu_options
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.rules import FOR_STARTING

@@ -20,7 +20,7 @@ from jax._src import compilation_cache, compiler
 from jax._src.lib import xla_client
 
 from jaxtune.core.types import PyTree
-from jaxtune.engine import disk_cache
+from jaxtune.engine.devices import disk_cache
 from jaxtune.engine.jaxpr_digest import digest_of
 from jaxtune.engine.member import Workload
 from jaxtune.engine.steps import all_steps

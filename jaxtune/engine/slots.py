@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxtune.core.types import PyTree
-from jaxtune.engine import distributed
+from jaxtune.engine.devices import distributed
 from jaxtune.engine.layout import BLOCKS, Plan
 from jaxtune.engine.pacing import assign_slots
 

@@ -13,11 +13,12 @@ from typing import Any
 
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown, to_int
+from jaxtune.envs.adapters.brax import BraxEnv, is_brax
+from jaxtune.envs.adapters.gymnax import GymnaxEnv, import_gymnax, is_gymnax
+from jaxtune.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.arguments import Argument, arguments_of, changed, typed, with_values
 from jaxtune.envs.battle.env import Battle
-from jaxtune.envs.brax_adapter import BraxEnv, is_brax
 from jaxtune.envs.checked import CheckedEnv
-from jaxtune.envs.gymnax_adapter import GymnaxEnv, import_gymnax, is_gymnax
 from jaxtune.envs.host.factory import (
     EnvFactory,
     HostEnv,
@@ -27,7 +28,6 @@ from jaxtune.envs.host.factory import (
     with_own_tables,
 )
 from jaxtune.envs.host.pettingzoo_copy import is_pettingzoo
-from jaxtune.envs.jaxmarl_adapter import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.spaces import Spaces
 

@@ -15,11 +15,11 @@ from jax.typing import ArrayLike
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import PyTree
+from jaxtune.envs.adapters.gymnax import GymnaxEnv
 from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import CheckedEnv, example_of
 from jaxtune.envs.compiled_masks import own_mask
 from jaxtune.envs.constants import LARGE, Hoisted
-from jaxtune.envs.gymnax_adapter import GymnaxEnv
 from jaxtune.envs.places import Places
 from jaxtune.envs.protocol import Env, Step
 

@@ -3,18 +3,13 @@
 import math
 from pathlib import Path
 
-from jaxtune.config.env_names import PREFIX, flattened
 from jaxtune.config.references import file_of, is_in_memory
 from jaxtune.config.schema import EnvSpec
-from jaxtune.config.sections import parse_section
-from jaxtune.config.values import as_written
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
 from jaxtune.core.parsing import shown
+from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
-from jaxtune.engine.env_declarations import Written
-from jaxtune.engine.env_hparams import EnvHparams
-from jaxtune.engine.environments import env_from, located
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.packing import has_pixels
 from jaxtune.envs.places import Places
@@ -23,6 +18,11 @@ from jaxtune.interop.target_updates import INTERVAL, as_counted_there
 from jaxtune.interop.zoo_names import ACTIVATIONS, COMPILED_TWINS, POLICY_KWARGS
 from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
+from jaxtune.space.env_names import PREFIX, flattened
+from jaxtune.space.forms import as_written
+from jaxtune.task.declarations import Written
+from jaxtune.task.environments import env_from, located
+from jaxtune.task.hparams import EnvHparams
 
 _ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length", "double_q")
 

@@ -10,13 +10,18 @@ from jaxtune.core.arrays import choose, select
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space
-from jaxtune.learners.advantages import Ahead, advantages, advantages_in_parallel, bootstrap_values
-from jaxtune.learners.distributions import Gaussian, StateDependent, distribution_for
-from jaxtune.learners.inputs import Stored
-from jaxtune.learners.moments import Moments
-from jaxtune.learners.networks import TOWERS, build_network, new_params, not_orthogonal
-from jaxtune.learners.noise import Noise
 from jaxtune.learners.observing import Observing
+from jaxtune.learners.parts.advantages import (
+    Ahead,
+    advantages,
+    advantages_in_parallel,
+    bootstrap_values,
+)
+from jaxtune.learners.parts.distributions import Gaussian, StateDependent, distribution_for
+from jaxtune.learners.parts.inputs import Stored
+from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.parts.networks import TOWERS, build_network, new_params, not_orthogonal
+from jaxtune.learners.parts.noise import Noise
 from jaxtune.learners.protocol import Hparams, Transition
 
 

@@ -17,11 +17,11 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, RolloutStep
-from jaxtune.learners.extra_loss import Samples, by_sample
-from jaxtune.learners.minibatches import Minibatches, Picked, Place, Size, gather
-from jaxtune.learners.moments import Moments
-from jaxtune.learners.networks import TOWERS
-from jaxtune.learners.optimising import clipping, learning_rate, norm_of
+from jaxtune.learners.parts.extra_loss import Samples, by_sample
+from jaxtune.learners.parts.minibatches import Minibatches, Picked, Place, Size, gather
+from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.parts.networks import TOWERS
+from jaxtune.learners.parts.optimising import clipping, learning_rate, norm_of
 from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.

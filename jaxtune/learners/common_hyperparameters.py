@@ -3,9 +3,9 @@
 from functools import partial
 
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
-from jaxtune.learners.layers import ACTIVATIONS
-from jaxtune.learners.networks import NETWORKS, TOWERS, parse_net_arch, parse_network
-from jaxtune.learners.optimising import LR_SCHEDULES
+from jaxtune.learners.parts.layers import ACTIVATIONS
+from jaxtune.learners.parts.networks import NETWORKS, TOWERS, parse_net_arch, parse_network
+from jaxtune.learners.parts.optimising import LR_SCHEDULES
 
 _LSTM = ("network", "lstm")
 

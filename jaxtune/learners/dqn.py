@@ -11,7 +11,6 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Discrete, Space, describe
-from jaxtune.learners.extra_loss import LossNames, Samples
 from jaxtune.learners.off_policy import (
     Agent,
     MeanOf,
@@ -20,9 +19,10 @@ from jaxtune.learners.off_policy import (
     moved_towards,
     off_policy_hyperparameters,
 )
-from jaxtune.learners.optimising import clipping, norm_of
+from jaxtune.learners.parts.extra_loss import LossNames, Samples
+from jaxtune.learners.parts.optimising import clipping, norm_of
+from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Transition
-from jaxtune.learners.transitions import Batch
 
 
 class Counts(NamedTuple):

@@ -13,9 +13,9 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import by_name, with_defaults
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space, dtype_of
-from jaxtune.learners.extra_loss import Samples, by_sample, check_are_means
-from jaxtune.learners.inputs import Inputs
-from jaxtune.learners.moments import Moments
+from jaxtune.learners.parts.extra_loss import Samples, by_sample, check_are_means
+from jaxtune.learners.parts.inputs import Inputs
+from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.protocol import Hparams, Learner, Transition
 from jaxtune.learners.settings import VARIED, Settings
 

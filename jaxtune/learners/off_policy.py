@@ -21,17 +21,17 @@ from jaxtune.learners.common_hyperparameters import (
     network_hyperparameters,
     rate_hyperparameters,
 )
-from jaxtune.learners.extra_loss import Samples, by_sample
-from jaxtune.learners.features import features_for, flat
-from jaxtune.learners.minibatches import Size, random_bits
-from jaxtune.learners.moments import Moments
-from jaxtune.learners.networks import Tower, new_params, not_orthogonal, widths_of
-from jaxtune.learners.noise import Noise
 from jaxtune.learners.observing import Observing
-from jaxtune.learners.optimising import learning_rate
+from jaxtune.learners.parts.extra_loss import Samples, by_sample
+from jaxtune.learners.parts.features import features_for, flat
+from jaxtune.learners.parts.minibatches import Size, random_bits
+from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.parts.networks import Tower, new_params, not_orthogonal, widths_of
+from jaxtune.learners.parts.noise import Noise
+from jaxtune.learners.parts.optimising import learning_rate
+from jaxtune.learners.parts.transitions import Batch, Row, Transitions
 from jaxtune.learners.protocol import Hparams, Transition, Update
 from jaxtune.learners.replay import Replay
-from jaxtune.learners.transitions import Batch, Row, Transitions
 
 # Where members' minibatches differ, a CPU works through them this many samples at a time.
 _TILE = 64

@@ -14,8 +14,8 @@ from jaxtune.learners.common_hyperparameters import (
     COMMON_SEARCH_SPACE,
     common_hyperparameters,
 )
-from jaxtune.learners.minibatches import Size
-from jaxtune.learners.optimising import LR_SCHEDULES
+from jaxtune.learners.parts.minibatches import Size
+from jaxtune.learners.parts.optimising import LR_SCHEDULES
 from jaxtune.learners.protocol import Hparams
 
 

@@ -13,10 +13,6 @@ from jaxtune.core.hyperparameters import NumberOrAuto
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space, describe, has_range
 from jaxtune.learners.common_hyperparameters import SDE_HYPERPARAMETERS
-from jaxtune.learners.distributions import noise_matrices, normal_log_prob, sde_variances, summed
-from jaxtune.learners.extra_loss import LossNames, Samples
-from jaxtune.learners.minibatches import as_normal
-from jaxtune.learners.noise import Noise
 from jaxtune.learners.off_policy import (
     Agent,
     Bits,
@@ -26,8 +22,17 @@ from jaxtune.learners.off_policy import (
     moved_towards,
     off_policy_hyperparameters,
 )
+from jaxtune.learners.parts.distributions import (
+    noise_matrices,
+    normal_log_prob,
+    sde_variances,
+    summed,
+)
+from jaxtune.learners.parts.extra_loss import LossNames, Samples
+from jaxtune.learners.parts.minibatches import as_normal
+from jaxtune.learners.parts.noise import Noise
+from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Transition
-from jaxtune.learners.transitions import Batch
 
 _SDE = ("use_sde", True)
 _NOW, _NEXT = 1, 2  # the purposes of a sample's random bits

@@ -1,1 +1,1 @@
-"""All that reads a run folder: Result, policies, text, figures and the report's page."""
+"""A run that has been stored: its Result, its policies, evaluating and comparing."""

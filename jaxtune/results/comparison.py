@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxtune.config.compared_settings import differing, env_text, name_of, scoring_of
 from jaxtune.config.references import wherever_it_is
 from jaxtune.core.errors import ConfigError, StorageError
 from jaxtune.core.text import brief, counted, plain, table
 from jaxtune.core.types import JsonObject
-from jaxtune.results.commands import more_retrainings
-from jaxtune.results.comparison_page import comparison_page
-from jaxtune.results.estimates import Estimate, difference
-from jaxtune.results.outcome import all_steps, time_spent
-from jaxtune.results.page import value_text
-from jaxtune.results.run_data import RunData, experiment_of, leaders_of
-from jaxtune.results.settings import differing, env_text, name_of, scoring_of
+from jaxtune.report.commands import more_retrainings
+from jaxtune.report.comparison_page import comparison_page
+from jaxtune.report.outcome import all_steps, time_spent
+from jaxtune.report.page import value_text
+from jaxtune.selection.estimates import Estimate, difference
 from jaxtune.store import folder
+from jaxtune.store.run_data import RunData, experiment_of, leaders_of
 
 if TYPE_CHECKING:
     import pandas as pd

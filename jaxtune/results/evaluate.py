@@ -15,11 +15,9 @@ from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, RunError, under, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import PyTree
-from jaxtune.engine import counter, environments, host_steps
-from jaxtune.engine.env_checks import Masking, check_before_training, settle_masks
-from jaxtune.engine.environments import LACKS_A_MASK
+from jaxtune.engine import counter, host_steps
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
-from jaxtune.engine.host_evaluate import HostEvaluator
+from jaxtune.engine.hosted.evaluate import HostEvaluator
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.member import with_rescaled_actions
 from jaxtune.engine.scoring import measured, scores_of
@@ -29,12 +27,15 @@ from jaxtune.envs.host.vector import REPLAYING
 from jaxtune.envs.masks import no_legal_action
 from jaxtune.envs.registry import AnyEnv, check_suits
 from jaxtune.learners.protocol import takes_masks
-from jaxtune.results.estimates import interval_of
 from jaxtune.results.gif import compiled_frames, host_frames, write_gif
 from jaxtune.results.policy import Trained
-from jaxtune.results.run_data import RunData
 from jaxtune.results.scores import Scores
+from jaxtune.selection.estimates import interval_of
 from jaxtune.store import folder
+from jaxtune.store.run_data import RunData
+from jaxtune.task import environments
+from jaxtune.task.checks import Masking, check_before_training, settle_masks
+from jaxtune.task.environments import LACKS_A_MASK
 
 # Episodes are played in batches, so that memory does not grow with their number.
 _AGENTS_AT_ONCE = 4096

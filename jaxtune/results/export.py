@@ -10,10 +10,10 @@ from jaxtune.core.errors import ConfigError, warn
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import ZooFile, entry_text
-from jaxtune.results.outcome import why_no_winner
+from jaxtune.report.outcome import why_no_winner
 from jaxtune.results.policy import Trained, read_member
-from jaxtune.results.run_data import RunData, seeds_of
 from jaxtune.store import folder
+from jaxtune.store.run_data import RunData, seeds_of
 
 
 def export(result: RunData, path: Path, policy: Callable[[], Trained], is_picked: bool) -> None:

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxtune.config.schema import EnvSpec, Eval, OtherEnv
-from jaxtune.config.sections import parse_section
 from jaxtune.core.errors import under, warn
-from jaxtune.results.outcome import outcome
-from jaxtune.results.run_data import RunData, has_diverged, pick_agent, place_of
+from jaxtune.core.sections import parse_section
+from jaxtune.report.outcome import outcome
 from jaxtune.results.scores import Scores
 from jaxtune.results.to_optuna import study_of
+from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
 
 if TYPE_CHECKING:
     import optuna
 
-    from jaxtune.results.plots import Plots
+    from jaxtune.report.plots import Plots
     from jaxtune.results.policy import Policy, Trained
 
 
@@ -99,7 +99,7 @@ class Result(RunData):
     @property
     def plot(self) -> "Plots":
         """The report's figures, such as ``result.plot.curves()``."""
-        from jaxtune.results.plots import Plots  # imports Plotly
+        from jaxtune.report.plots import Plots  # imports Plotly
 
         return Plots(self)
 

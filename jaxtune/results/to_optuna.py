@@ -3,10 +3,10 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.config.distributions import distribution_of, quiet_optuna
-from jaxtune.config.values import Range, holds
 from jaxtune.core.errors import ConfigError
-from jaxtune.results.run_data import RunData, experiment_of, is_pbt
+from jaxtune.space.distributions import distribution_of, quiet_optuna
+from jaxtune.space.forms import Range, holds
+from jaxtune.store.run_data import RunData, experiment_of, is_pbt
 
 if TYPE_CHECKING:
     from optuna import Study

@@ -12,13 +12,13 @@ from jaxtune.engine.member import Member
 from jaxtune.engine.population import Evaluator
 from jaxtune.engine.same_episodes import play_same_episodes
 from jaxtune.engine.scoring import measured, scores_of
-from jaxtune.results.estimates import interval_of
 from jaxtune.run.checkpointer import Checkpointer
-from jaxtune.run.play_off import MOST_AGENTS, choose
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.hparam_table import HparamTable
 from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
+from jaxtune.selection.estimates import interval_of
+from jaxtune.selection.play_off import MOST_AGENTS, choose
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.space.hparam_table import HparamTable
 
 SHARE_OF_THE_RUN = 0.1  # in environment steps
 _FREE_STEPS = 50_000  # which a compiled environment takes no time over

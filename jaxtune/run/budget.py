@@ -19,17 +19,17 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_seconds
 from jaxtune.core.text import counted, duration
-from jaxtune.engine import distributed
+from jaxtune.engine.devices import distributed
 from jaxtune.engine.program import Program
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.retrainings import FEWEST_RETRAININGS, race_within, usual_retrainings
-from jaxtune.run.prepare.sizes import resized, warn_of_odd_sizes
-from jaxtune.run.prepare.study import ShiftMembers, Sizes, Study
 from jaxtune.run.session import Session
 from jaxtune.run.shift import Shift, on_different_devices
 from jaxtune.run.state import RunState
 from jaxtune.search.checked_scheduler import CheckedScheduler
-from jaxtune.search.rules import learning_starts
+from jaxtune.search.schedulers.timing import learning_starts
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.retrainings import FEWEST_RETRAININGS, race_within, usual_retrainings
+from jaxtune.setup.sizes import resized, warn_of_odd_sizes
+from jaxtune.setup.study import ShiftMembers, Sizes, Study
 
 _FEWEST_TRIALS, _FEWEST_IN_A_WAVE, _MOST_WAVES, _MOST_RETRAININGS = 4, 8, 3, 1000
 _TIMED_SHARE, _LEAST_TIMED, _MOST_TIMED = 0.015, 0.3, 10.0  # of the budget, and in seconds

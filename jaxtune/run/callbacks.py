@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxtune.engine import distributed
-from jaxtune.run.prepare.study import Study
+from jaxtune.engine.devices import distributed
 from jaxtune.run.state import RunState
+from jaxtune.setup.study import Study
 from jaxtune.store.csv_files import read_csv
 
 if TYPE_CHECKING:

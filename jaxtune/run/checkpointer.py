@@ -19,13 +19,14 @@ from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import to_seconds
 from jaxtune.core.types import JsonObject
-from jaxtune.engine import distributed, keys
+from jaxtune.engine import keys
+from jaxtune.engine.devices import distributed
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import Population
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.study import Study
 from jaxtune.run.shift import Shift
 from jaxtune.run.state import RunState
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.study import Study
 from jaxtune.store import replay_files
 from jaxtune.store.checkpoints import (
     Arrays,

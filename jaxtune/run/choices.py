@@ -10,14 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from jaxtune.core.types import JsonObject
-from jaxtune.engine import distributed
-from jaxtune.results.ranking import rank_trials
-from jaxtune.run.prepare.draws import Draws, draws_as_data, draws_from_data
-from jaxtune.run.prepare.study import ShiftMembers, Study
+from jaxtune.engine.devices import distributed
 from jaxtune.run.state import RunState
 from jaxtune.search.checked_scheduler import Copy
-from jaxtune.search.optuna_sampler import SearchEnded
 from jaxtune.search.protocols import Round
+from jaxtune.search.samplers.optuna_sampler import SearchEnded
+from jaxtune.selection.ranking import rank_trials
+from jaxtune.setup.draws import Draws, draws_as_data, draws_from_data
+from jaxtune.setup.study import ShiftMembers, Study
 
 T = TypeVar("T")
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtune.results.estimates import Collapses, by_leader, pooled_variance
+from jaxtune.core.types import Row
 from jaxtune.run.state import RunState
-from jaxtune.store.csv_files import Row, read_csv
+from jaxtune.selection.estimates import Collapses, by_leader, pooled_variance
+from jaxtune.store.csv_files import read_csv
 
 _WINDOW = 5  # neighbours along a hyperparameter
 _LEFT_UNEXPLAINED = 2 / 3  # at most, by a hyperparameter that matters

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import warn
-from jaxtune.engine import distributed
+from jaxtune.core.types import Row
+from jaxtune.engine.devices import distributed
 from jaxtune.run.best_agent import Stage, hold_play_off
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.collapses import collapses_in
@@ -24,7 +25,6 @@ from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
 from jaxtune.run.validation import race, retraining, rows_of
 from jaxtune.store import folder
-from jaxtune.store.csv_files import Row
 
 
 def what_to_validate(state: RunState) -> str:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from jaxtune.engine import distributed
+from jaxtune.engine.devices import distributed
 
 
 class Interrupted(KeyboardInterrupt):

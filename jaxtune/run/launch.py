@@ -14,18 +14,18 @@ from jaxtune.config.writing import objects_in
 from jaxtune.core.errors import ConfigError, RunError, StorageError, warn
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import JsonObject
-from jaxtune.engine import backend, disk_cache, distributed
-from jaxtune.engine.joining import Rendezvous
+from jaxtune.engine.devices import backend, disk_cache, distributed
+from jaxtune.engine.devices.joining import Rendezvous
 from jaxtune.gpu.cards import Card
-from jaxtune.results.page import write_report
+from jaxtune.report.page import write_report
 from jaxtune.results.result import Result
 from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.display import open_display, say
-from jaxtune.run.prepare.dry_run import describe_programs, describe_study
-from jaxtune.run.prepare.experiment import prepare, prepare_alike
-from jaxtune.run.prepare.study import Study
 from jaxtune.run.stages import run_study
+from jaxtune.setup.dry_run import describe_programs, describe_study
+from jaxtune.setup.resolve import prepare, prepare_alike
+from jaxtune.setup.study import Study
 from jaxtune.store.folder import RunFolder, check_is_shared, claimed, new_folder, stored_manifest
 
 

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtune.config.schema import Experiment, Search, Stop
-from jaxtune.config.space import Config
-from jaxtune.config.values import Schedule, value_at
-from jaxtune.results import lineage
-from jaxtune.results.estimates import Collapses, Estimate, Who, estimates
-from jaxtune.results.ranking import Ranking
-from jaxtune.run.prepare.study import Study
+from jaxtune.core.types import Row
 from jaxtune.run.state import RunState
-from jaxtune.store.csv_files import Row, read_csv
+from jaxtune.selection import lineage
+from jaxtune.selection.estimates import Collapses, Estimate, Who, estimates
+from jaxtune.selection.ranking import Ranking
+from jaxtune.setup.study import Study
+from jaxtune.space.forms import Schedule, value_at
+from jaxtune.space.search_space import Config
+from jaxtune.store.csv_files import read_csv
 
 _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
 # Of total_steps. Halving's first rung is here, as earlier scores say too little of the end.

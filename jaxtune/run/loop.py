@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from jaxtune.engine import distributed
+from jaxtune.engine.devices import distributed
 from jaxtune.run import choices
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.interrupts import Interrupted
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.study import ShiftMembers
 from jaxtune.run.progress import Progress
 from jaxtune.run.session import Session
 from jaxtune.run.shift import Shift, on_different_devices
 from jaxtune.run.state import RunState
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.study import ShiftMembers
 
 
 class Loop:

@@ -5,11 +5,11 @@ import time
 import numpy as np
 
 from jaxtune.core.text import counted
-from jaxtune.engine import backend
-from jaxtune.results.ranking import rank_members
+from jaxtune.engine.devices import backend
 from jaxtune.run.display import ENDED, Display, LeaderRow, Snapshot
-from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
+from jaxtune.selection.ranking import rank_members
+from jaxtune.setup.study import Study
 
 _LEADERS = 5
 _PAUSE_PER_SECOND_SHOWING = 100

@@ -3,19 +3,19 @@
 import importlib
 from collections.abc import Callable, Mapping
 
-from jaxtune.config.distributions import import_optuna
 from jaxtune.core.errors import warn
 from jaxtune.engine.compiled_envs import CompiledEvaluator, CompiledRollout
-from jaxtune.engine.environments import workers_for
 from jaxtune.engine.evaluate import EvalLoop
-from jaxtune.engine.host_evaluate import HostEvaluator
-from jaxtune.engine.host_rollout import HostRollout
+from jaxtune.engine.hosted.evaluate import HostEvaluator
+from jaxtune.engine.hosted.rollout import HostRollout
 from jaxtune.engine.population import Evaluator, Rollout
 from jaxtune.engine.program import Program
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.vector import VectorEnv
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.study import Study
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.study import Study
+from jaxtune.space.distributions import import_optuna
+from jaxtune.task.environments import workers_for
 
 
 class Session:

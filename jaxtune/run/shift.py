@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from jaxtune.engine.population import EncodedHparams, Population
-from jaxtune.run.prepare.cohorts import Cohort
-from jaxtune.run.prepare.hparam_table import HparamTable
-from jaxtune.run.prepare.study import ShiftMembers, Study
 from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.study import ShiftMembers, Study
+from jaxtune.space.hparam_table import HparamTable
 
 # Devices are balanced by the work of this many evaluation intervals.
 _FORECAST_INTERVALS = 12

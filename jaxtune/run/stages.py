@@ -9,7 +9,7 @@ import numpy as np
 from jaxtune.config.references import references_in
 from jaxtune.core.errors import StorageError
 from jaxtune.core.parsing import to_seconds
-from jaxtune.engine import distributed
+from jaxtune.engine.devices import distributed
 from jaxtune.run.best_agent import Stage
 from jaxtune.run.budget import Budget
 from jaxtune.run.callbacks import Callback, Callbacks
@@ -18,11 +18,11 @@ from jaxtune.run.conclusion import Conclusion, owes_validation, what_to_validate
 from jaxtune.run.display import Display
 from jaxtune.run.interrupts import held_interrupts
 from jaxtune.run.loop import Loop
-from jaxtune.run.prepare.study import Study
 from jaxtune.run.progress import Progress
 from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
 from jaxtune.run.tables import TableWriter
+from jaxtune.setup.study import Study
 from jaxtune.store.folder import RunFolder, stored_status
 
 

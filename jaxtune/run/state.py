@@ -7,22 +7,22 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from jaxtune.config.space import Config
-from jaxtune.config.values import value_at
 from jaxtune.config.writing import as_data
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.types import JsonObject
+from jaxtune.core.types import JsonObject, Row
 from jaxtune.engine.population import Evaluation, Failures
 from jaxtune.engine.scoring import scores_of
-from jaxtune.results import lineage
-from jaxtune.results.estimates import Collapses
-from jaxtune.results.ranking import Ranking, merit_of, rank_trials
-from jaxtune.run.prepare.draws import Draws
-from jaxtune.run.prepare.study import Study
 from jaxtune.search.checked_scheduler import Copy
-from jaxtune.search.rules import largest_rollout
+from jaxtune.search.schedulers.timing import largest_rollout
+from jaxtune.selection import lineage
+from jaxtune.selection.estimates import Collapses
+from jaxtune.selection.ranking import Ranking, merit_of, rank_trials
+from jaxtune.setup.draws import Draws
+from jaxtune.setup.study import Study
+from jaxtune.space.forms import value_at
+from jaxtune.space.search_space import Config
 from jaxtune.store import folder, migrate
-from jaxtune.store.csv_files import Row, cells_of, csv_text, lines_of
+from jaxtune.store.csv_files import cells_of, csv_text, lines_of
 
 # What a checkpoint holds, under these names.
 _ARRAYS = "steps scored_at set_at score dropped failed win_rate rung stopped kept_in"

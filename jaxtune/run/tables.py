@@ -7,21 +7,21 @@ import time
 from dataclasses import asdict
 from importlib.metadata import version
 
-from jaxtune.config.env_names import nested
 from jaxtune.config.writing import as_data, as_yaml
 from jaxtune.core import VERSION
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.core.types import JsonObject
-from jaxtune.engine import distributed
-from jaxtune.results import lineage
-from jaxtune.results.estimates import Collapses, is_clearly_ahead
-from jaxtune.results.ranking import best_member
+from jaxtune.core.types import JsonObject, Row
+from jaxtune.engine.devices import distributed
 from jaxtune.run.leaders import Winner, find_winner
-from jaxtune.run.prepare.manifest import manifest_of
-from jaxtune.run.prepare.study import Study
 from jaxtune.run.state import RunState
+from jaxtune.selection import lineage
+from jaxtune.selection.estimates import Collapses, is_clearly_ahead
+from jaxtune.selection.ranking import best_member
+from jaxtune.setup.manifest import manifest_of
+from jaxtune.setup.study import Study
+from jaxtune.space.env_names import nested
 from jaxtune.store import folder
-from jaxtune.store.csv_files import Row, csv_text, fingerprint
+from jaxtune.store.csv_files import csv_text, fingerprint
 
 # Files are rewritten whole, so the pause between writes grows with the time that they take.
 _SHORTEST_PAUSE = 2.0

@@ -13,7 +13,7 @@ from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import hparams, scalar
 
 from jaxtune.core.errors import StorageError
-from jaxtune.run.prepare.study import Study
+from jaxtune.setup.study import Study
 
 
 def _record(event: Event) -> bytes:

@@ -6,7 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from jaxtune.config.schema import Stop
-from jaxtune.results.estimates import (
+from jaxtune.core.types import Row
+from jaxtune.run.leaders import Leader
+from jaxtune.run.state import RunState
+from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.selection.estimates import (
     FEWEST_SEEDS,
     Collapses,
     Estimate,
@@ -15,14 +19,10 @@ from jaxtune.results.estimates import (
     estimates,
     is_ahead,
 )
-from jaxtune.results.ranking import merit_of
-from jaxtune.run.leaders import Leader
-from jaxtune.run.prepare.draws import Draws
-from jaxtune.run.prepare.retrainings import Retrainings
-from jaxtune.run.prepare.study import Study
-from jaxtune.run.state import RunState
-from jaxtune.search.checked_scheduler import CheckedScheduler
-from jaxtune.store.csv_files import Row
+from jaxtune.selection.ranking import merit_of
+from jaxtune.setup.draws import Draws
+from jaxtune.setup.retrainings import Retrainings
+from jaxtune.setup.study import Study
 
 Retrain = Callable[[list[Leader], range], list[Row] | None]
 """Retrains leaders, each for these of its retrainings. It returns None if time runs out."""

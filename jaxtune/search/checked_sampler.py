@@ -7,22 +7,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxtune.config.schema import Search
-from jaxtune.config.sections import refuse_unknown_keys
-from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import holds
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
+from jaxtune.core.sections import refuse_unknown_keys
 from jaxtune.core.types import JsonObject
-from jaxtune.search.auto import AutoSampler
-from jaxtune.search.gp import GpSampler
-from jaxtune.search.optuna_sampler import ExhaustiveSampler, OptunaSampler, adapted
 from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
 from jaxtune.search.protocols import Draw, Sampler, Trial
-from jaxtune.search.random import RandomSampler
-from jaxtune.search.sobol import SobolSampler
-from jaxtune.search.tpe import TpeSampler
-from jaxtune.search.warm_start import EarlierRun, merged, trials_of
+from jaxtune.search.samplers.auto import AutoSampler
+from jaxtune.search.samplers.gp import GpSampler
+from jaxtune.search.samplers.optuna_sampler import ExhaustiveSampler, OptunaSampler, adapted
+from jaxtune.search.samplers.random import RandomSampler
+from jaxtune.search.samplers.sobol import SobolSampler
+from jaxtune.search.samplers.tpe import TpeSampler
+from jaxtune.search.samplers.warm_start import EarlierRun, merged, trials_of
+from jaxtune.space.forms import holds
+from jaxtune.space.search_space import Config, SearchSpace
 
 SAMPLERS: dict[str, type[Sampler]] = {
     "auto": AutoSampler,

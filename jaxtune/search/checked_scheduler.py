@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtune.config.schema import Experiment
-from jaxtune.config.sections import Settings, parse_settings
-from jaxtune.config.space import Config, SearchSpace
-from jaxtune.config.values import as_written
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown
+from jaxtune.core.sections import Settings, parse_settings
 from jaxtune.core.types import JsonObject
-from jaxtune.search.halving import Halving, HalvingScheduler
-from jaxtune.search.mfpbt import MFPBT, MfpbtScheduler
 from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
-from jaxtune.search.pb2 import PB2, Pb2Scheduler
-from jaxtune.search.pbt import PBT, PbtScheduler
 from jaxtune.search.protocols import Decision, Forms, Round, Scheduler
-from jaxtune.search.rules import largest_rollout, mutable_forms
+from jaxtune.search.schedulers.halving import Halving, HalvingScheduler
+from jaxtune.search.schedulers.mfpbt import MFPBT, MfpbtScheduler
+from jaxtune.search.schedulers.pb2 import PB2, Pb2Scheduler
+from jaxtune.search.schedulers.pbt import PBT, PbtScheduler
+from jaxtune.search.schedulers.timing import largest_rollout, mutable_forms
+from jaxtune.space.forms import as_written
+from jaxtune.space.search_space import Config, SearchSpace
 
 SCHEDULERS: dict[str, tuple[type[Settings], Callable[..., Scheduler]]] = {
     "pbt": (PBT, PbtScheduler),

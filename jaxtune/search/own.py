@@ -9,11 +9,11 @@ from typing import Any
 
 from jaxtune.config.references import digest_of, is_reference, resolve
 from jaxtune.config.schema import Algorithm
-from jaxtune.config.values import Choice, Range, as_written, nearest_in
 from jaxtune.core.errors import ConfigError, under, users_code, warn
 from jaxtune.core.parsing import shown, to_option
 from jaxtune.core.types import JsonObject
 from jaxtune.envs.arguments import typed
+from jaxtune.space.forms import Choice, Range, as_written, nearest_in
 
 
 def built_in_name(spec: Algorithm, names: Mapping[str, object]) -> str | None:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtune.config.values import Choice, Range
 from jaxtune.core.types import JsonObject
+from jaxtune.space.forms import Choice, Range
 
 Forms = Mapping[str, Range | Choice]
 """The range or the choice of each hyperparameter that is searched."""

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxtune.core.text import cell
+from jaxtune.core.types import Row
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Row = dict[str, Any]
 
 FIXED_COLUMNS = {
     *("trial", "seed", "status", "step", "steps", "rung", "seeds", "diverged", "failed"),

@@ -4,8 +4,8 @@ import optuna
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.space import SearchSpace
 from jaxtune.core.other_searches import search_meant
+from jaxtune.space.search_space import SearchSpace
 
 RATES = "{low: 0.0001, high: 0.01, log: true}"
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import jaxtune as jt
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
-from jaxtune.config.space import SearchSpace
-from jaxtune.config.values import as_written
 from jaxtune.config.writing import as_yaml
 from jaxtune.config.yaml_text import Document
-from jaxtune.run.prepare.experiment import prepare
+from jaxtune.setup.resolve import prepare
+from jaxtune.space.forms import as_written
+from jaxtune.space.search_space import SearchSpace
 from tests.probes import Constant
 from tests.support import PROBES
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.config.space import SearchSpace
+from jaxtune.space.search_space import SearchSpace
 from tests.support import PROBES, counting_compiles
 
 HEAD = "env: CartPole-v1\ntotal_steps: 10240\n"

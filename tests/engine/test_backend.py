@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.engine import backend, machine
+from jaxtune.engine.devices import backend, machine
 from tests.support import small, tune
 
 
@@ -29,7 +29,7 @@ def test_importing_leaves_the_backend_alone_and_a_run_takes_a_device_a_core():
 import jaxtune as jt
 for name in jt.__all__:
     getattr(jt, name)
-from jaxtune.engine import backend
+from jaxtune.engine.devices import backend
 backend.usable_cores = lambda: 3
 backend.start()
 print(len(backend.jax.devices()))
@@ -129,7 +129,7 @@ def test_a_command_starts_the_backend_once(monkeypatch):
 
 def test_a_damaged_entry_of_the_cache_is_replaced_in_silence():
     code = """
-from jaxtune.engine import disk_cache
+from jaxtune.engine.devices import disk_cache
 disk_cache.cache_compiled_programs()
 print(disk_cache.jax.jit(lambda x: x + 1)(1))
 """

@@ -6,7 +6,7 @@ import sys
 
 COMPILE = """
 import jax
-from jaxtune.engine.disk_cache import cache_compiled_programs
+from jaxtune.engine.devices.disk_cache import cache_compiled_programs
 cache_compiled_programs()
 jax.jit(lambda x: x + 1)(1.0)
 """

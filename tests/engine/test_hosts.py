@@ -17,8 +17,9 @@ import psutil
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine import distributed, joining, pacing
+from jaxtune.engine import pacing
 from jaxtune.engine.compiled_envs import CompiledRollout
+from jaxtune.engine.devices import distributed, joining
 from jaxtune.engine.population import Population
 from jaxtune.engine.program import options_for
 from jaxtune.store.checkpoints import Checkpoints

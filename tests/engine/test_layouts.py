@@ -10,8 +10,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.engine import pacing
 from jaxtune.engine.layout import Plan
-from jaxtune.run.prepare.hardware import Hardware
-from tests.sharing import unshared
+from jaxtune.setup.hardware import Hardware
 from tests.support import (
     counting_compiles,
     population_of,
@@ -191,7 +190,7 @@ class Meddling(jt.PPO):
 
 @pytest.mark.parametrize("partitionable", [True, False])
 def test_a_subclass_of_ppo_is_the_same_under_both_plans_however_jax_splits_keys(partitionable):
-    with jax.threefry_partitionable(partitionable), unshared():
+    with jax.threefry_partitionable(partitionable):
         blocks, vmap = (
             train(
                 population_of(study_of(small(algo=Meddling, trials=1, run={"plan": plan}))), 32

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine import machine
+from jaxtune.engine.devices import machine
 from jaxtune.engine.member import bytes_of
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.run.shift import Shift

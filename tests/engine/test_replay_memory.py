@@ -14,7 +14,7 @@ from jaxtune.engine import ring_loading
 from jaxtune.engine.member import bytes_of
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Bytes, Spaces
-from jaxtune.learners.minibatches import random_bits
+from jaxtune.learners.parts.minibatches import random_bits
 from jaxtune.store import replay_files
 from tests.learners.test_off_policy import IMAGE, E, T, batch_of, filled, story
 from tests.support import population_of, study_of, train

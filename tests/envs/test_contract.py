@@ -12,8 +12,8 @@ from gymnasium import spaces
 
 import jaxtune as jt
 from jaxtune.config.references import resolve
+from jaxtune.envs.adapters.gymnax import import_gymnax
 from jaxtune.envs.checked import example_of, random_actions
-from jaxtune.envs.gymnax_adapter import import_gymnax
 from jaxtune.envs.host.rows import StepBatch
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers

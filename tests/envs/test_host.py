@@ -88,7 +88,9 @@ def test_acting_sends_one_array_to_the_device_and_takes_one_back(monkeypatch):
 
 def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, monkeypatch):
     for workers in (1, 4):
-        monkeypatch.setattr("jaxtune.engine.machine.usable_cores", lambda workers=workers: workers)
+        monkeypatch.setattr(
+            "jaxtune.engine.devices.machine.usable_cores", lambda workers=workers: workers
+        )
         assert run(drift(dawdles=workers > 1)).metrics.equals(clean.metrics)
     assert clean.members["score"].nunique() == 4
     assert clean.members["steps"].tolist() == [160] * 4

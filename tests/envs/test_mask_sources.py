@@ -11,7 +11,6 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
-from jaxtune.engine.env_checks import Masking, check_before_training
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, Seating
@@ -22,6 +21,7 @@ from jaxtune.envs.packing import Words
 from jaxtune.envs.registry import make_env
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
+from jaxtune.task.checks import Masking, check_before_training
 from tests.envs.mask_envs import Doors, Gates
 
 KEY = jax.random.key(0)

@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 import jaxtune as jt
-from jaxtune.engine import env_checks
 from jaxtune.envs.match import Match
 from jaxtune.envs.registry import make_env
 from jaxtune.results.evaluate import Evaluation
 from jaxtune.results.result import trained_member
+from jaxtune.task import checks as env_checks
 from tests import probes
 from tests.envs import host_probes
 from tests.support import PROBES, ROOT, small, study_of, tune

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxtune.config.references import resolve
-from jaxtune.engine import host_evaluate
+from jaxtune.engine.hosted import evaluate as host_evaluate
 from jaxtune.engine.member import Scoring
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import EnvFactory, HostEnv

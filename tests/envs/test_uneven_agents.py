@@ -10,8 +10,8 @@ from onnxruntime import InferenceSession
 import jaxtune as jt
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
-from jaxtune.learners.distributions import Gaussian, StateDependent
-from jaxtune.run.prepare.conventions import Conventions
+from jaxtune.learners.parts.distributions import Gaussian, StateDependent
+from jaxtune.setup.conventions import Conventions
 from jaxtune.store import folder
 from tests.envs.uneven_agents import Dials
 from tests.support import ROOT

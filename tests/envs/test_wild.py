@@ -13,11 +13,11 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
-from jaxtune.engine import machine
-from jaxtune.engine.env_checks import Masking, check_before_training
-from jaxtune.engine.environments import env_from
-from jaxtune.results.outcome import outcome
-from jaxtune.results.page import page
+from jaxtune.engine.devices import machine
+from jaxtune.report.outcome import outcome
+from jaxtune.report.page import page
+from jaxtune.task.checks import Masking, check_before_training
+from jaxtune.task.environments import env_from
 from tests import probes
 from tests.envs import wild_envs as wild
 from tests.support import small, study_of, tune

@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 import jaxtune as jt
-from jaxtune.config.env_names import flattened
 from jaxtune.config.schema import parse_experiment
-from jaxtune.engine.environments import env_from, laid_over
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import entry_text
+from jaxtune.space.env_names import flattened
+from jaxtune.task.environments import env_from, laid_over
 
 MODULE = "tests.interop.shaping"
 BONUS = {"id": f"{MODULE}:Bonus", "kwargs": {"weight": 5.0}}

@@ -7,8 +7,8 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine.fusing.scan import fused_scan
-from jaxtune.learners import convolution
-from jaxtune.learners.minibatches import shuffled
+from jaxtune.learners.parts import convolution
+from jaxtune.learners.parts.minibatches import shuffled
 from tests.learners import numpy_reference as reference
 from tests.support import flat, row
 

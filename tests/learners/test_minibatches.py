@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from jaxtune.core.hyperparameters import LARGEST_INT
-from jaxtune.learners.minibatches import Minibatches, shuffled
-from jaxtune.learners.moments import Moments
+from jaxtune.learners.parts.minibatches import Minibatches, shuffled
+from jaxtune.learners.parts.moments import Moments
 
 
 def permutations(n, count):

@@ -12,7 +12,7 @@ import jaxtune as jt
 from jaxtune.engine.member import Workload
 from jaxtune.engine.replay import Cursor, Place, appended, view
 from jaxtune.envs.spaces import Pixels
-from jaxtune.learners.minibatches import as_normal, random_bits
+from jaxtune.learners.parts.minibatches import as_normal, random_bits
 from tests.learners import numpy_reference as reference
 from tests.support import flat
 

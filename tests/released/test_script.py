@@ -17,7 +17,7 @@ Step Transition Update load pbt_step tune"""
 IN_PLACE_OF_THE_PLAY_OFF = {
     "result.best_agent": "next(result.members.nlargest(1, 'score').itertuples())",
     "result.policy(agent=2)": "result.policy(*pick_member(result, None, None), agent=2)",
-    "scores = {}": "from jaxtune.results.run_data import pick_member\nscores = {}",
+    "scores = {}": "from jaxtune.store.run_data import pick_member\nscores = {}",
 }
 
 

@@ -6,9 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from jaxtune.cli import app
-from jaxtune.results.advice import is_rising, what_to_try
-from jaxtune.results.axes import Axis
-from jaxtune.results.edges import Edge, edges_of
+from jaxtune.report.advice import is_rising, what_to_try
+from jaxtune.report.axes import Axis
+from jaxtune.report.edges import Edge, edges_of
 from tests.support import PROBES, tune
 
 STEPS = np.linspace(0.1, 1, 10)

@@ -15,10 +15,10 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.results.axes import Axis, importances
-from jaxtune.results.lineage import ancestry
-from jaxtune.results.page import write_report
+from jaxtune.report.axes import Axis, importances
+from jaxtune.report.page import write_report
 from jaxtune.run.display import say
+from jaxtune.selection.lineage import ancestry
 from jaxtune.store.csv_files import csv_text, fingerprint, read_csv
 from tests.support import small, small_pbt, tune
 
@@ -92,7 +92,7 @@ def test_figures_from_python_show_the_runs_numbers(sweep, pbt):
 
 
 def test_a_large_family_shows_its_leaders_ancestors(pbt, monkeypatch):
-    monkeypatch.setattr("jaxtune.results.family._MOST_LANES", 2)
+    monkeypatch.setattr("jaxtune.report.family._MOST_LANES", 2)
     figure = pbt.plot.family_tree()
     _, winners, evaluations = figure.data
     names = figure.layout.yaxis.ticktext

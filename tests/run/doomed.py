@@ -12,7 +12,8 @@ import sys
 from pathlib import Path
 
 from jaxtune import cli
-from jaxtune.engine import joining, pacing
+from jaxtune.engine import pacing
+from jaxtune.engine.devices import joining
 from jaxtune.engine.population import Population
 from jaxtune.run.checkpointer import Checkpointer
 

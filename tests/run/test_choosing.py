@@ -14,7 +14,7 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.compiled_envs import CompiledRollout
 from jaxtune.engine.population import Population
-from jaxtune.results.outcome import outcome
+from jaxtune.report.outcome import outcome
 from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, small, study_of, tune
 
 TOP_2 = {"top": 2, "seeds": 3}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.results.run_data import experiment_of
+from jaxtune.store.run_data import experiment_of
 from tests.run.stopping import ALWAYS, assert_same_results, doomed
 from tests.support import PROBES, ROOT, flat, small, study_of, tune
 

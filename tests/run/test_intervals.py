@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtune.results.estimates import Collapses, by_leader, estimates, pooled_variance
 from jaxtune.run.collapses import collapse_variance
 from jaxtune.run.leaders import Leader
-from jaxtune.run.prepare.retrainings import default_race
 from jaxtune.run.validation import race
+from jaxtune.selection.estimates import Collapses, by_leader, estimates, pooled_variance
+from jaxtune.setup.retrainings import default_race
 
 TRIALS, REPEATS, NOISE = 32, 300, 5
 SHAPES = {

@@ -4,7 +4,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.unsaved_code import code_digest
-from jaxtune.results.outcome import outcome
+from jaxtune.report.outcome import outcome
 from tests.support import small
 
 CELL = """

@@ -11,8 +11,8 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.source import Source
-from jaxtune.run.prepare.experiment import prepare
-from jaxtune.run.prepare.manifest import manifest_of
+from jaxtune.setup.manifest import manifest_of
+from jaxtune.setup.resolve import prepare
 from jaxtune.store import migrate
 from tests.support import ROOT, small
 

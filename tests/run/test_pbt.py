@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.results import lineage
-from jaxtune.results.page import page
+from jaxtune.report.page import page
 from jaxtune.run.leaders import find_winner
 from jaxtune.run.state import RunState
+from jaxtune.selection import lineage
 from tests.support import (
     counting_compiles,
     flat,

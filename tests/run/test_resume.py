@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.program import Program
-from jaxtune.search import sobol
+from jaxtune.search.samplers import sobol
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import claimed
 from tests import probes

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.run.prepare.first_agent import FirstAgent
+from jaxtune.setup.first_agent import FirstAgent
 from jaxtune.store.folder import FIRST_AGENT
 from tests.support import PROBES, flat, small, study_of, tune
 

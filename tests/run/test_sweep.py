@@ -10,11 +10,11 @@ from jaxtune.config.schema import Eval
 from jaxtune.config.writing import as_data
 from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.scoring import scores_of
-from jaxtune.results.ranking import rank_trials
 from jaxtune.run.callbacks import Callbacks
 from jaxtune.run.leaders import find_winner
 from jaxtune.run.shift import Shift
 from jaxtune.run.state import RunState, Timers
+from jaxtune.selection.ranking import rank_trials
 from tests import probes
 from tests.support import counting_compiles, small, study_of, tune
 

@@ -7,15 +7,15 @@ import pytest
 from scipy import stats
 
 import jaxtune as jt
-from jaxtune.results.estimates import Collapses, estimates, is_clearly_ahead
-from jaxtune.results.outcome import outcome
-from jaxtune.results.page import page
+from jaxtune.report.outcome import outcome
+from jaxtune.report.page import page
 from jaxtune.run import choices
 from jaxtune.run.leaders import Leader, find_winner, worth_retraining
-from jaxtune.run.prepare.retrainings import Retrainings, default_race, race_of, race_within
 from jaxtune.run.state import RunState
 from jaxtune.run.validation import race
 from jaxtune.search.checked_scheduler import Copy
+from jaxtune.selection.estimates import Collapses, estimates, is_clearly_ahead
+from jaxtune.setup.retrainings import Retrainings, default_race, race_of, race_within
 from tests.support import score, small, study_of, tune
 
 NAN, SEEN = np.nan, Collapses(trainings=32)

@@ -6,7 +6,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.search.protocols import Trial
-from jaxtune.search.warm_start import merged, trials_of
+from jaxtune.search.samplers.warm_start import merged, trials_of
 from tests.run.stopping import assert_same_results
 from tests.support import PROBES, small, study_of, tune
 

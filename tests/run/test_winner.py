@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.results.advice import what_to_try
-from jaxtune.results.outcome import outcome
+from jaxtune.report.advice import what_to_try
+from jaxtune.report.outcome import outcome
 from tests.run.score_probes import Pays, PaysInPython, tune, worth
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.values import holds
-from jaxtune.search.auto import AutoSampler
-from jaxtune.search.sobol import sobol_draws
+from jaxtune.search.samplers.auto import AutoSampler
+from jaxtune.search.samplers.sobol import sobol_draws
+from jaxtune.space.forms import holds
 from tests.support import ROOT, small, study_of
 
-PORTFOLIOS = json.loads((ROOT / "jaxtune/search/portfolio.json").read_text())
+PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_text())
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxtune as jt
-from jaxtune.config.values import draw, nearest_in
-from jaxtune.search.axes import axis_for
+from jaxtune.search.schedulers.axes import axis_for
+from jaxtune.space.forms import draw, nearest_in
 
 UP = math.log(1.25)
 

@@ -10,11 +10,11 @@ from optuna import samplers
 
 import jaxtune as jt
 from jaxtune.config.schema import Search, parse_experiment
-from jaxtune.config.space import SearchSpace
-from jaxtune.config.values import as_written
-from jaxtune.run.prepare.draws import first_draws, within_the_samplers_grid
 from jaxtune.search.checked_sampler import CheckedSampler
-from jaxtune.search.optuna_sampler import SearchEnded
+from jaxtune.search.samplers.optuna_sampler import SearchEnded
+from jaxtune.setup.draws import first_draws, within_the_samplers_grid
+from jaxtune.space.forms import as_written
+from jaxtune.space.search_space import SearchSpace
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 

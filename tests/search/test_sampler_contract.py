@@ -9,11 +9,11 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import Search
-from jaxtune.config.space import SearchSpace
-from jaxtune.config.values import as_written, holds
-from jaxtune.results.ranking import rank_trials
-from jaxtune.run.prepare.draws import first_draws
 from jaxtune.search.checked_sampler import CheckedSampler
+from jaxtune.selection.ranking import rank_trials
+from jaxtune.setup.draws import first_draws
+from jaxtune.space.forms import as_written, holds
+from jaxtune.space.search_space import SearchSpace
 from tests.support import HILL_CLIMBING
 
 # A new sampler takes one line here.

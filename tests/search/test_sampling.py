@@ -5,10 +5,10 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import parse_experiment
-from jaxtune.config.space import SearchSpace
-from jaxtune.config.values import as_written
-from jaxtune.run.prepare.draws import count_trials, first_draws
 from jaxtune.search.checked_sampler import CheckedSampler
+from jaxtune.setup.draws import count_trials, first_draws
+from jaxtune.space.forms import as_written
+from jaxtune.space.search_space import SearchSpace
 
 
 def configs(hparams, **keys):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.values import holds
 from jaxtune.run import choices
 from jaxtune.run.state import RunState
+from jaxtune.space.forms import holds
 from tests.support import MEDIAN_STOPPING, score, small, study_of
 
 # A new scheduler takes one line here.

@@ -5,10 +5,10 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import parse_experiment
-from jaxtune.config.space import SearchSpace
-from jaxtune.config.values import as_written
-from jaxtune.search.pb2 import Pb2Scheduler
-from jaxtune.search.pbt import PbtScheduler
+from jaxtune.search.schedulers.pb2 import Pb2Scheduler
+from jaxtune.search.schedulers.pbt import PbtScheduler
+from jaxtune.space.forms import as_written
+from jaxtune.space.search_space import SearchSpace
 
 KEY = jax.random.key(0)
 EXPERIMENT = parse_experiment({"env": "x", "total_steps": 10**6})

@@ -8,9 +8,9 @@ import optuna
 import pandas as pd
 
 import jaxtune as jt
-from jaxtune.results.axes import Axis, importances
-from jaxtune.search.gp import GpSampler
-from jaxtune.search.tpe import TpeSampler
+from jaxtune.report.axes import Axis, importances
+from jaxtune.search.samplers.gp import GpSampler
+from jaxtune.search.samplers.tpe import TpeSampler
 from jaxtune.store.checkpoints import Checkpoints
 from tests.search.test_schedulers import SCHEDULERS
 from tests.support import tune

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.results.page import page
+from jaxtune.report.page import page
 from jaxtune.store.checkpoints import Checkpoints
 
 FORMAT_1 = Path(__file__).parent / "format-1"

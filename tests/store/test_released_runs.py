@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.results.page import page
+from jaxtune.report.page import page
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 ACTIONS = json.loads((FORMAT_1 / "actions.json").read_text())

@@ -13,6 +13,7 @@ from jaxtune.core.arrays import select
 from jaxtune.core.errors import users_code
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
+from jaxtune.envs.adapters.gymnax import GymnaxEnv
 from jaxtune.envs.checked import CheckedEnv, Episode, example_of, is_key, random_legal_actions
 from jaxtune.envs.checks.findings import (
     SAME_EPISODES,
@@ -21,7 +22,6 @@ from jaxtune.envs.checks.findings import (
     findings_in,
     steps_to_play,
 )
-from jaxtune.envs.gymnax_adapter import GymnaxEnv
 from jaxtune.envs.host.probe import generators_of
 from jaxtune.envs.masks import OR_NO_MASKS, has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays

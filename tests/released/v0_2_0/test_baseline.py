@@ -1,7 +1,7 @@
 """A finished run whose summary names a baseline. 0.2.0 made it by running this file as a module."""
 
 import jaxtune as jt
-from jaxtune.results.outcome import outcome
+from jaxtune.report.outcome import outcome
 from tests.support import ROOT
 
 RUN = ROOT / "tests" / "store" / "release-0.2.0" / "baseline"

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.results.page import page
-from jaxtune.results.run_data import pick_member
+from jaxtune.report.page import page
+from jaxtune.store.run_data import pick_member
 from tests.released.v0_2_0.make_folders import action_of
 from tests.support import ROOT
 

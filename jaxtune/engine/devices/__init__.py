@@ -1,0 +1,1 @@
+"""The backend, the machine, and the other processes of a run."""

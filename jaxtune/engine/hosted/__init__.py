@@ -1,0 +1,1 @@
+"""Training and evaluating in Python environments, which worker processes step."""

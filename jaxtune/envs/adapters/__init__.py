@@ -1,0 +1,1 @@
+"""Other libraries' JAX environments, in jaxtune's protocols."""

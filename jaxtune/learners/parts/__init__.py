@@ -1,0 +1,1 @@
+"""What learners are made of: networks, distributions, normalisers and minibatches."""

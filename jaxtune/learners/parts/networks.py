@@ -1,0 +1,221 @@
+"""The actor-critic network: shared features, then a tower each for the policy and the value."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.parsing import shown, to_int, to_option
+from jaxtune.core.types import PyTree
+from jaxtune.learners.parts.features import BUILT_IN, features_for, flat
+from jaxtune.learners.parts.inputs import Inputs
+from jaxtune.learners.parts.layers import (
+    HIDDEN_GAIN,
+    TransposedDense,
+    activated,
+    dense,
+    like_pytorch,
+)
+
+TOWERS = ("pi", "vf")
+NETWORKS = ("mlp", "cnn", "nature_cnn", "lstm")
+_HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
+
+
+def parse_network(written: object, names: Sequence[str] = NETWORKS) -> str | Callable[..., object]:
+    """Check `network`: a built-in's name, a reference to a Flax module, or the module."""
+    if isinstance(written, str):
+        return written if ":" in written else to_option(written, names)
+    if not callable(written):
+        raise ConfigError(f"expected {', '.join(names)} or a Flax module, got {shown(written)}.")
+    return written
+
+
+def parse_net_arch(
+    written: object, towers: Sequence[str] = TOWERS
+) -> list[int] | dict[str, list[int]]:
+    if not isinstance(written, Mapping) or not towers:
+        return _parse_widths(written)
+    if set(written) != set(towers):
+        example = ", ".join(f"{tower}: [64, 64]" for tower in towers)
+        raise ConfigError(f"name both towers and nothing else: {{{example}}}.")
+    widths = {}
+    for tower in towers:
+        with under(tower):
+            widths[tower] = _parse_widths(written[tower])
+    return widths
+
+
+def _parse_widths(written: object) -> list[int]:
+    if not isinstance(written, list | tuple):
+        raise ConfigError(f"expected a list of widths such as [64, 64], got {shown(written)}.")
+    widths = [to_int(width) for width in written]
+    if not all(1 <= width <= 2**20 for width in widths) or len(widths) > 100:
+        raise ConfigError(f"give at most 100 widths from 1 to {2**20:,}, got {shown(widths)}.")
+    return widths
+
+
+class LSTM(nn.Module):
+    """An LSTM. Unlike Flax's, it has layer norm, and projects inputs outside the time loop."""
+
+    size: int
+    layer_norm: bool
+    on_accelerator: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array, state: jax.Array, ended: jax.Array) -> tuple[jax.Array, ...]:
+        """Run over x [L, B, F] from state [B, 2 × size], which is zeroed after `ended` [L, B]."""
+        bound = self.size**-0.5
+
+        def uniform(
+            key: jax.Array, shape: Sequence[int], dtype: DTypeLike = "float32"
+        ) -> jax.Array:
+            return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+        def norm(name: str, width: int) -> Callable[[jax.Array], jax.Array]:
+            if not self.layer_norm:
+                return lambda values: values
+            gain = self.param(f"{name}_gain", nn.initializers.ones, (width,), jnp.float32)
+            bias = self.param(f"{name}_bias", nn.initializers.zeros, (width,), jnp.float32)
+            return lambda values: jax.nn.standardize(values, epsilon=1e-5) * gain + bias
+
+        project = nn.Dense(4 * self.size, kernel_init=uniform, bias_init=uniform, name="input")
+        recurrent = self.param("recurrent", uniform, (self.size, 4 * self.size))
+        norm_gates, norm_cell = norm("gates", 4 * self.size), norm("cell", self.size)
+
+        def step(state: jax.Array, inputs: PyTree) -> tuple[jax.Array, jax.Array]:
+            projected, ended = inputs
+            hidden, cell = jnp.split(state, 2, axis=-1)
+            write, keep, new, read = jnp.split(norm_gates(projected + hidden @ recurrent), 4, -1)
+            cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * jnp.tanh(new)
+            hidden = nn.sigmoid(read) * jnp.tanh(norm_cell(cell))
+            return jnp.where(ended[:, None], 0, jnp.concatenate([hidden, cell], -1)), hidden
+
+        if self.on_accelerator:
+            # Keeping each of a step's values for the backward pass would take a kernel.
+            step = jax.checkpoint(step, prevent_cse=False)
+        state, hidden = jax.lax.scan(step, state, (project(x), ended))
+        return hidden, state
+
+
+class Tower(nn.Module):
+    """An MLP from [batch, features] to [batch, n_outputs].
+
+    With `features_first`, it computes the same on the transposes. The sums over the batch that
+    make its gradients then run along memory, where a GPU does several in one pass.
+    """
+
+    widths: tuple[int, ...]
+    n_outputs: int
+    head_gain: float
+    activation: str
+    layer_norm: bool
+    features_first: bool
+    shows_last_layer: bool = False  # after the outputs
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        axis = 0 if self.features_first else 1
+
+        def layer(x: jax.Array, width: int, gain: float, name: str, then: str | None) -> jax.Array:
+            if self.features_first:
+                return TransposedDense(width, gain, then, name=name)(x)
+            return activated(dense(width, gain, name)(x), then)
+
+        x = jnp.moveaxis(x, 1, axis)
+        for depth, width in enumerate(self.widths):
+            then = None if self.layer_norm else self.activation
+            x = layer(x, width, HIDDEN_GAIN, f"layer_{depth}", then)
+            if self.layer_norm:
+                name = f"norm_{depth}"
+                norm = nn.LayerNorm(1e-5, reduction_axes=axis, feature_axes=axis, name=name)
+                x = activated(norm(x), self.activation)
+        outputs = layer(x, self.n_outputs, self.head_gain, "head", None)
+        if self.shows_last_layer:
+            outputs = jnp.concatenate([outputs, x], axis)
+        return jnp.moveaxis(outputs, axis, 1)
+
+
+class Network(nn.Module):
+    features: nn.Module | None
+    widths: tuple[tuple[int, ...], ...]  # in the order of TOWERS
+    n_outputs: int
+    activation: str
+    layer_norm: bool
+    lstm_size: int | None
+    on_accelerator: bool = False
+    shows_last_layer: bool = False  # of the policy, after its outputs
+
+    @nn.compact
+    def __call__(
+        self, obs: jax.Array, state: PyTree, ended: jax.Array, towers: Sequence[str] = TOWERS
+    ) -> tuple[dict[str, jax.Array], PyTree]:
+        """Map B sequences obs [L, B, ...] to each tower's outputs [L, B, n], and the next state."""
+        length, batch = ended.shape
+        x = obs.reshape(length * batch, *obs.shape[2:])
+        if self.features is not None:
+            x = self.features(x)
+        x = flat(x)
+
+        outputs, state = {}, dict(state)
+        for name in towers:
+            y = x
+            if self.lstm_size:
+                lstm = LSTM(
+                    self.lstm_size, self.layer_norm, self.on_accelerator, name=f"{name}_lstm"
+                )
+                y, state[name] = lstm(x.reshape(length, batch, -1), state[name], ended)
+                y = y.reshape(length * batch, -1)
+            widths = self.widths[TOWERS.index(name)]
+            n_outputs = self.n_outputs if name == "pi" else 1
+            shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
+            shows = self.shows_last_layer and name == "pi"
+            y = Tower(*shape, self.on_accelerator, shows, name=name)(y)
+            outputs[name] = y.reshape(length, batch, y.shape[1])
+        return outputs, state
+
+    @nn.nowrap
+    def initial_state(self, batch: int) -> dict[str, jax.Array]:
+        if not self.lstm_size:
+            return {}
+        return {name: jnp.zeros((batch, 2 * self.lstm_size), jnp.float32) for name in TOWERS}
+
+
+def widths_of(arch: list[int] | dict[str, list[int]], tower: str) -> tuple[int, ...]:
+    return tuple(arch[tower] if isinstance(arch, dict) else arch)
+
+
+def build_network(config: Mapping[str, Any], inputs: Inputs, n_outputs: int) -> Network:
+    with under("network"):
+        features = features_for(config["network"], inputs)
+    return Network(
+        features=features,
+        widths=tuple(widths_of(config["net_arch"], name) for name in TOWERS),
+        n_outputs=n_outputs,
+        activation=config["activation_fn"],
+        layer_norm=config["layer_norm"],
+        lstm_size=config["lstm_hidden_size"] if config["network"] == "lstm" else None,
+        shows_last_layer=config.get("use_sde", False),
+    )
+
+
+def new_params(module: nn.Module, key: jax.Array, *arguments: PyTree) -> PyTree:
+    variables = module.init(key, *arguments)
+    if extra := sorted(set(variables) - {"params"}):
+        raise ConfigError(
+            f"the module keeps {', '.join(extra)}, and only parameters are trained. "
+            "Use LayerNorm in place of BatchNorm.",
+            ("network",),
+        )
+    return variables["params"]
+
+
+def not_orthogonal(key: jax.Array, features: nn.Module | None, params: PyTree) -> PyTree:
+    """A network's `params` as without `ortho_init`. An LSTM and a user's module keep their own."""
+    is_own = not isinstance(features, BUILT_IN)
+    kept = {n: x for n, x in params.items() if n.endswith("_lstm") or (is_own and n == "features")}
+    return like_pytorch(jax.random.fold_in(key, 1), params) | kept

@@ -1,0 +1,1 @@
+"""What a run found, as text, as figures and as a page."""

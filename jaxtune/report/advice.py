@@ -1,0 +1,97 @@
+"""What to try next, where a run's data show it."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtune.core.text import brief
+from jaxtune.report.axes import axes_of, entries_of
+from jaxtune.report.commands import more_retrainings, retrain_command, search_command
+from jaxtune.report.edges import edges_of
+from jaxtune.store.run_data import RunData, experiment_of, is_pbt, leaders_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FEWEST_TO_TIE, _LEADERS, _FEWEST_EVALUATIONS, _POINTS = 4, 5, 6, 10
+
+
+def what_to_try(result: RunData) -> list[str]:
+    if result.best is None:
+        return []
+    entries = entries_of(result)
+    total = experiment_of(result)["total_steps"]
+    finished = entries[entries["steps"] >= total].dropna(subset="score")
+    if tie := _tie(result, finished, total):
+        return [tie]
+    notes = [*_wider_ranges(result, entries), *_few_retrainings(result)]
+    if is_rising(_leaders_curve(result, finished, total)):
+        longer = retrain_command(result, {"total_steps": 2 * total})
+        finding = "The leaders' scores were still improving at the end."
+        notes.append(f"{finding} To train the winner for longer: {longer}")
+    return notes
+
+
+def _wider_ranges(result: RunData, entries: "pd.DataFrame") -> Iterator[str]:
+    # A clone's last values say little of the score that it inherited.
+    for edge in [] if is_pbt(result) else edges_of(entries, axes_of(result, entries)):
+        limits = result.summary["limits"].get(edge.axis.name)
+        if limits and (wider := edge.widened(limits[edge.side])):
+            command = search_command(result, {f"hparams.{edge.axis.name}": wider})
+            side = "lower" if edge.side == "low" else "upper"
+            yield (
+                f"The best values of {edge.axis.name} sit at the {side} edge of its range, "
+                f"{brief(edge.bound)}. To search further: {command}"
+            )
+
+
+def _few_retrainings(result: RunData) -> list[str]:
+    leaders = leaders_of(result)
+    if not leaders or leaders[0].low is not None or leaders[0].has_no_spread:
+        return []
+    return [f"For an interval, retrain the leaders on more seeds: {more_retrainings(result)}"]
+
+
+def _tie(result: RunData, finished: "pd.DataFrame", total: int) -> str | None:
+    best = finished["score"].agg(result.summary["mode"])
+    tied = int((finished["score"] == best).sum())
+    if len(finished) < _FEWEST_TO_TIE or tied <= len(finished) / 2:
+        return None
+    who = f"{tied:,} of the {len(finished):,} {'members' if is_pbt(result) else 'trials'}"
+    scores, sign = result.metrics["score"], 1 if result.summary["mode"] == "max" else -1
+    if (sign * scores >= sign * best).all():
+        longer = search_command(result, {"total_steps": 4 * total})
+        return (
+            f"{who} that finished tie at {brief(best)}, and none ever did worse. If the task is "
+            "too easy, score on a harder eval.env. If they have learnt nothing, search a shaped "
+            f"reward with hparams.env, or for longer: {longer}"
+        )
+    return (
+        f"{who} that finished tie at {brief(best)}, which may be the most there is. To tell them "
+        "apart, start a run with a lower total_steps, or score on a harder eval.env."
+    )
+
+
+def _leaders_curve(result: RunData, finished: "pd.DataFrame", total: int) -> np.ndarray:
+    """Their mean score at even steps, with higher being better. Empty if too little is known."""
+    key = ["trial", "seed"] if is_pbt(result) else ["trial"]
+    rows = result.metrics.merge(finished[key].head(_LEADERS)).dropna(subset="score")
+    members = [its for _, its in rows.groupby(["trial", "seed"])]
+    points = min([_POINTS, *map(len, members)])
+    if not members or points < _FEWEST_EVALUATIONS:
+        return np.empty(0)
+    steps = np.linspace(0, total, points + 1)[1:]
+    curve = np.mean([np.interp(steps, its["step"], its["score"]) for its in members], axis=0)
+    return curve if result.summary["mode"] == "max" else -curve
+
+
+def is_rising(curve: np.ndarray) -> bool:
+    """Whether its last third gains a tenth of its range, beyond noise, and has not levelled off."""
+    if not len(curve):
+        return False
+    third = len(curve) // 3
+    gain = curve[-third:].mean() - curve[-2 * third : -third].mean()
+    noise = np.diff(curve, 2).std() / np.sqrt(6)  # of one point, whatever the trend
+    is_clear = gain > max(0.1 * np.ptp(curve), 3 * noise * np.sqrt(2 / third))
+    return bool(is_clear and curve[-1] - curve[-3] > 0.02 * np.ptp(curve))

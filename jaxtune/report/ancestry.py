@@ -1,0 +1,53 @@
+"""One member's ancestry, in plain lines."""
+
+import math
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.text import brief
+from jaxtune.core.types import Row
+from jaxtune.selection.lineage import ancestry
+from jaxtune.store.csv_files import rows_of
+from jaxtune.store.run_data import RunData, is_pbt, pick_agent, pick_member, seeds_of
+
+
+def tell_ancestry(result: RunData, trial: int | None, seed: int | None) -> str:
+    if not is_pbt(result):
+        raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
+    agent = pick_agent(result, trial, seed)
+    is_member = agent[1] < seeds_of(result)  # a retraining has copied no one
+    trial, seed = agent if is_member else pick_member(result, trial, seed)
+    (member,) = rows_of(result.members.query(f"trial == {trial} and seed == {seed}"))
+    chain = ancestry(rows_of(result.lineage), trial, seed)
+    names = [name for name in result.varied if f"{name}_new" in result.lineage]
+    lines = [
+        f"Trial {trial}, seed {seed}: {_score(member['score'])} after {member['steps']:,} steps."
+    ]
+    if not chain:
+        return f"{lines[0]}\nIt never copied another member."
+
+    lines += ["", f"Its weights started as trial {chain[0]['donor']}, with:"]
+    lines += [f"  {name} {_value(chain[0][f'{name}_donor'])}" for name in names]
+    for copy in chain:
+        taker = f"At step {copy['step']:,} trial {copy['trial']} ({_score(copy['trial_score'])})"
+        donor = f"copied trial {copy['donor']} ({_score(copy['donor_score'])})"
+        lines += ["", f"{taker} {'kept its weights' if copy['donor'] == copy['trial'] else donor}."]
+        lines += _changes(copy, names) or ["  No value changed."]
+    return "\n".join(lines)
+
+
+def _changes(copy: Row, names: list[str]) -> list[str]:
+    """How a copy changed the donor's values, since it is the donor's weights that go on."""
+    pairs = {name: (copy[f"{name}_donor"], copy[f"{name}_new"]) for name in names}
+    return [
+        f"  {name} went from {_value(old)} to {_value(new)}"
+        for name, (old, new) in pairs.items()
+        if _value(old) != _value(new)
+    ]
+
+
+def _score(score: float) -> str:
+    return "no score" if math.isnan(score) else f"score {brief(float(score))}"
+
+
+def _value(value: object) -> str:
+    return "null" if isinstance(value, float) and math.isnan(value) else brief(value)

@@ -1,0 +1,129 @@
+"""The page of a comparison, with its curves."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtune.config.compared_settings import env_text, metric_text
+from jaxtune.report import traces
+from jaxtune.report.html_parts import Page, paragraphs, table
+from jaxtune.report.traces import COLOURS, Figure, label, spread_out
+from jaxtune.store import folder
+from jaxtune.store.run_data import RunData, experiment_of, is_pbt
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DASHES = ("solid", "dash", "dot", "dashdot")
+_MOST_POINTS = 500
+Runs = Mapping[str, RunData]
+_Curve = tuple[np.ndarray, np.ndarray]
+
+
+def comparison_page(
+    groups: Sequence[Runs], verdict: list[str], tables: Mapping[str, "pd.DataFrame"]
+) -> str:
+    """Each group of runs that are scored alike has figures of its own."""
+    page, (first, *rest) = Page(), tables
+    sections = {first: table(tables[first])}
+    for nth, runs in enumerate(groups, start=1):
+        experiment = experiment_of(next(iter(runs.values())))
+        scored_on = "" if experiment["eval"]["env"] else f" on {env_text(experiment['env'])}"
+        title = f"Group {nth}" if len(groups) > 1 else "Scores"
+        sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _figures(page, runs)
+    sections |= {name: table(tables[name]) for name in rest if len(tables[name])}
+    opening = f'<div class="answer">{paragraphs(verdict)}</div>'
+    return page.html(f"{sum(map(len, groups))} runs compared", opening, sections)
+
+
+def _figures(page: Page, runs: Runs) -> str:
+    best = {name: best_so_far(run) for name, run in runs.items()}
+    timelines = {name: _timeline(run) for name, run in runs.items()}
+    over_time = {
+        name: (np.interp(steps, *(timelines[name] or _even_pace(runs[name]))), scores)
+        for name, (steps, scores) in best.items()
+    }
+    winners = {name: _winners_curve(run) for name, run in runs.items()}
+    notes = ["The best score so far is one evaluation of one member, so it is partly luck."]
+    if untimed := [name for name, timeline in timelines.items() if not timeline]:
+        notes.append(f"No timeline is stored for {', '.join(untimed)}, so an even pace is assumed.")
+    return (
+        page.plots(_winners(runs), _figure(winners, "the winner's steps", "its score in tuning"))
+        + page.plots(
+            _figure(best, "steps of all members", "best score so far", "hv"),
+            _figure(over_time, "seconds", "best score so far", "hv"),
+        )
+        + paragraphs(notes, "size")
+    )
+
+
+def _colour(nth: int) -> str:
+    return f"rgb({COLOURS[nth % len(COLOURS)]})"
+
+
+def _figure(curves: Mapping[str, _Curve], x: str, y: str, shape: str = "linear") -> Figure | None:
+    data = []
+    for nth, (name, (xs, ys)) in enumerate(curves.items()):
+        kept = spread_out(len(xs), _MOST_POINTS)
+        line = traces.line(xs[kept], ys[kept], _colour(nth), 2, shape, name=label(name))
+        line["line"]["dash"] = _DASHES[nth // len(COLOURS) % len(_DASHES)]
+        data += [line | {"mode": "lines" if len(xs) > 1 else "markers"}] if len(xs) else []
+    legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
+    toolbar = {"orientation": "v"}  # along the top, it would cover a legend of two rows
+    return traces.figure(data, x, y, 400, legend=legend, modebar=toolbar) if data else None
+
+
+def _winners(runs: Runs) -> Figure | None:
+    """The validated means with their intervals."""
+    data, names = [], list[str]()
+    for nth, (name, run) in enumerate(runs.items()):
+        if run.best and (found := run.best.validation):
+            below, above = (
+                0 if found[end] is None else abs(found[end] - found["mean"])
+                for end in ("low", "high")
+            )
+            bar = {"type": "data", "array": [above], "arrayminus": [below], "color": _colour(nth)}
+            marker = {"color": _colour(nth), "size": 10}
+            data.append(traces.points([found["mean"]], [len(names)], marker, error_x=bar))
+            names.append(label(name))
+    y = {"tickvals": [*range(len(names))], "ticktext": names, "range": [len(names) - 0.5, -0.5]}
+    return traces.figure(data, "validated score, with its 95% interval", y, 400) if data else None
+
+
+def best_so_far(run: RunData) -> _Curve:
+    """The steps that all members had taken, and the best score until then."""
+    metrics, sign = run.metrics, 1 if run.summary["mode"] == "max" else -1
+    before = metrics.groupby(["trial", "seed"])["step"].shift(fill_value=0)
+    steps = (metrics["step"] - before).cumsum().to_numpy(float)
+    best = sign * np.fmax.accumulate(sign * metrics["score"].to_numpy(float))
+    # Members that are evaluated together have all trained before the first of them has a score.
+    if timeline := _timeline(run):
+        ends = np.append(timeline[0], steps[-1:])
+        steps = ends[np.minimum(timeline[0].searchsorted(steps), len(ends) - 1)]
+    is_last = np.diff(steps, append=np.inf) != 0
+    return steps[is_last], best[is_last]
+
+
+def _winners_curve(run: RunData) -> _Curve:
+    rows = run.metrics[run.metrics["trial"] == (run.best.trial if run.best else -1)]
+    if run.best and is_pbt(run):
+        rows = rows[rows["seed"] == run.best.seed]
+    curve = rows.groupby("step")["score"].mean()
+    return curve.index.to_numpy(float), curve.to_numpy(float)
+
+
+def _timeline(run: RunData) -> _Curve | None:
+    """Steps, and the seconds at which they had been evaluated. Folders of 0.1.0 have none."""
+    try:
+        steps, seconds = np.array(json.loads((run.path / folder.TIMELINE).read_bytes()), float).T
+    except (OSError, ValueError, TypeError):
+        return None
+    return steps, seconds
+
+
+def _even_pace(run: RunData) -> _Curve:
+    summary = run.summary
+    working = sum(summary[f"{name}_seconds"] for name in ("train", "eval", "search", "save"))
+    return np.array([0, summary["env_steps"]]), summary["compile_seconds"] + np.array([0, working])

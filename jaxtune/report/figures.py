@@ -1,0 +1,183 @@
+"""The report's figures. Each is None where the run has nothing for it to show."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from jaxtune.core.text import duration
+from jaxtune.report import traces
+from jaxtune.report.axes import (
+    MOST_FOR_IMPORTANCES,
+    Axis,
+    axes_of,
+    entries_of,
+    evenly_drawn,
+    importances,
+)
+from jaxtune.report.family import family_tree
+from jaxtune.report.outcome import time_spent
+from jaxtune.report.traces import COLOURS, FAINT, PLAIN, WINNER, Figure, label, spread_out
+from jaxtune.store.run_data import RunData, is_pbt, seeds_of
+
+_MOST_LINES, _MOST_IN_COLOUR = 200, 25
+_POINTS_A_LEADER, _POINTS_A_LINE = 1000, 100
+_LAST_DRAWN_FIRST = {"traceorder": "reversed"}
+
+
+def _grey(n_lines: int) -> str:
+    """The colour of background lines: fainter if there are many, so that the leaders stand out."""
+    return FAINT if n_lines <= 50 else "rgba(130,130,130,0.16)"
+
+
+class Figures:
+    def __init__(self, result: RunData) -> None:
+        self._result, self.entries = result, entries_of(result)
+        self._mode = result.summary["mode"]
+        self.axes = axes_of(result, self.entries)
+        self._key = ["trial", "seed"] if is_pbt(result) else ["trial"]
+        shown = self._key if seeds_of(result) > 1 else ["trial"]
+        rows = self.entries[shown].to_dict("records")
+        self._names = [", ".join(f"{key} {n}" for key, n in row.items()) for row in rows]
+
+    def curves(self) -> Figure | None:
+        """The leaders' mean scores, with a band from the worst seed to the best."""
+        metrics = self._result.metrics
+        if metrics.empty:
+            return None
+        by_step = metrics.groupby([*self._key, "step"])["score"].agg(["mean", "min", "max"])
+        by_entry = dict(iter(by_step.reset_index().groupby(self._key)))
+        keys = self.entries[self._key].itertuples(index=False, name=None)
+        named = [(name, k) for name, k in zip(self._names, keys, strict=True) if k in by_entry]
+
+        def curve_of(key: tuple[Hashable, ...], most: int) -> pd.DataFrame:
+            return by_entry[key].iloc[spread_out(len(by_entry[key]), most)]
+
+        data, rest = [], named[len(COLOURS) :]
+        others = [curve_of(rest[n][1], _POINTS_A_LINE) for n in spread_out(len(rest), _MOST_LINES)]
+        if others:
+            name = "the others" if len(others) == len(rest) else f"{len(others)} of the others"
+            each = [(curve["step"], curve["mean"]) for curve in others]
+            data.append(traces.lines(each, _grey(len(each)), name=name))
+        for (name, key), rgb in reversed([*zip(named, COLOURS, strict=False)]):
+            curve = curve_of(key, _POINTS_A_LEADER)
+            steps = curve["step"]
+            if (curve["max"] > curve["min"]).any():
+                band = [*steps, *steps[::-1]], [*curve["max"], *curve["min"][::-1]]
+                fill = {"fill": "toself", "fillcolor": f"rgba({rgb},0.15)", "legendgroup": name}
+                data.append(traces.lines([band], FAINT, 0) | fill)
+            mean = traces.line(steps, curve["mean"], f"rgb({rgb})", name=name, legendgroup=name)
+            data.append(mean | {"mode": "lines+markers" if len(steps) <= 50 else "lines"})
+        return traces.figure(data, "steps", "score", 420, legend=_LAST_DRAWN_FIRST)
+
+    def score_against(self, axis: Axis) -> Figure:
+        """Scores against one hyperparameter. Trials without one are crosses along the bottom."""
+        kept = spread_out(len(self.entries), traces.MOST_POINTS)
+        entries, names = self.entries.iloc[kept], np.array(self._names)[kept]
+        has_score, size = entries["score"].notna().to_numpy(), 8 if len(kept) < 200 else 4
+        winner = [getattr(self._result.best, key, -1) for key in self._key]
+        is_winner = has_score & (entries[self._key] == winner).all(axis=1).to_numpy()
+
+        def points(which: np.ndarray, **marker: object) -> traces.Trace:
+            x, y = axis.plotted(entries[axis.name][which]), entries["score"][which].fillna(0.03)
+            return traces.points(x, y, marker, text=names[which].tolist())
+
+        crosses = points(~has_score, color="#666", size=size, symbol="x")
+        data = [
+            points(has_score & ~is_winner, color=PLAIN, size=size, opacity=0.6),
+            points(is_winner, color=WINNER, size=14, symbol="star"),
+            crosses | {"yaxis": "y2", "hoverinfo": "x+text"},
+        ]
+        floor = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
+        return traces.figure(data, axis.layout(entries[axis.name]), "score", 280, yaxis2=floor)
+
+    def heat_map(self) -> Figure | None:
+        """Scores over a two-way grid. Where more is varied, a cell holds its best score."""
+        grids = [axis for axis in self.axes if "grid" in axis.form]
+        if len(grids) != 2 or self.entries["score"].isna().all():
+            return None
+        cells = self.entries.groupby([axis.name for axis in grids], dropna=False)["score"]
+        table = cells.agg(self._mode).unstack()
+        scores = [traces.numbers(row) for row in table.to_numpy()]
+        heat = {
+            "type": "heatmap",
+            "z": scores,
+            "text": [["none" if x is None else label(x) for x in row] for row in scores],
+            "texttemplate": "%{text}",
+            "hoverinfo": "text",
+            "xgap": 2,
+            "ygap": 2,
+            **traces.score_colours(self._mode),
+        }
+        y, x = (
+            {"title": {"text": label(axis.name)}, "showgrid": False}
+            | {"tickvals": [*range(len(values))], "ticktext": [*map(label, values.tolist())]}
+            for axis, values in zip(grids, (table.index, table.columns), strict=True)
+        )
+        return traces.figure([heat], x, y, 400)
+
+    def parallel(self) -> Figure | None:
+        """Parallel coordinates, drawn as plain lines since Plotly's own kind needs WebGL."""
+        needed = ["score", *(axis.name for axis in self.axes if axis.options is None)]
+        entries = self.entries.dropna(subset=needed)
+        if len(self.axes) < 2 or len(entries) < 2:
+            return None
+        axes, heights, ticks = [*self.axes, Axis("score", {}, False, None)], [], []
+        for nth, axis in enumerate(axes):
+            places, values = axis.coordinates(entries[axis.name]), entries[axis.name].tolist()
+            heights.append((places - places.min()) / (np.ptp(places) or 1))
+            labelled = [places.argmin(), places.argmax()]
+            if axis.options is not None or "choice" in axis.form or "grid" in axis.form:
+                labelled = list(np.unique(places, return_index=True)[1])
+            for row in labelled:
+                style = {"showarrow": False, "xanchor": "left", "bgcolor": "rgba(255,255,255,0.8)"}
+                ticks.append({"x": nth, "y": heights[-1][row], "text": label(values[row])} | style)
+        each = [(range(len(axes)), row) for row in np.transpose(heights)]
+        top = min(max(len(each) // 10, 2), _MOST_IN_COLOUR)
+        rest = [each[top + nth] for nth in spread_out(len(each) - top, _MOST_LINES)]
+        # The winner is missing if it has null where the others have a range.
+        winner = each[:1] if entries.index[0] == 0 else []
+        leaders = each[len(winner) : top]
+        data = [
+            traces.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
+            traces.lines(leaders, f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
+            traces.lines(winner, WINNER, 3, name="the winner", showlegend=bool(winner)),
+        ]
+        x = {
+            "tickvals": [*range(len(axes))],
+            "ticktext": [label(axis.name) for axis in axes],
+            "gridcolor": "#555",
+            "range": [-0.1, len(axes) - 0.6],
+        }
+        y = {"visible": False}
+        return traces.figure(data, x, y, 400, annotations=ticks, legend=_LAST_DRAWN_FIRST)
+
+    def importances(self) -> Figure | None:
+        early = evenly_drawn(self._result, self.entries)
+        if not (shares := importances(early, self.axes)):
+            return None
+        which = "the" if len(early) == len(self.entries) else f"the first {len(early):,}"
+        title = f"share in telling the best quarter of {which} trials from the rest"
+        if len(early) > MOST_FOR_IMPORTANCES:
+            title += f", in a sample of {MOST_FOR_IMPORTANCES:,}"
+        return traces.bars(shares, [f"{share:.0%}" for share in shares.values()], title)
+
+    def family_tree(self) -> Figure | None:
+        return family_tree(self._result)
+
+    def schedules(self) -> Iterator[tuple[str, Figure]]:
+        """A figure for each hyperparameter that changed while the winner's weights trained."""
+        best, end = self._result.best, self._result.members["steps"].max()
+        hparams = {name: best.hparams[name] for name in self._result.varied} if best else {}
+        forms = {axis.name: axis.form for axis in self.axes}
+        for name, value in hparams.items():
+            if isinstance(value, dict) and "schedule" in value:
+                starts, levels = zip(*value["schedule"].items(), strict=True)
+                values = pd.Series([*levels, levels[-1]])  # the last holds to the end
+                axis = Axis.of(name, forms.get(name), values)
+                stairs = traces.line([*starts, end], axis.plotted(values), WINNER, 2, "hv")
+                yield name, traces.figure([stairs], "steps", axis.layout(values), 240)
+
+    def time(self) -> Figure:
+        spent = time_spent(self._result.summary)
+        return traces.bars(spent, [*map(duration, spent.values())], "")

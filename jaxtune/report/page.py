@@ -1,0 +1,103 @@
+"""report.html: what a run found, on one page."""
+
+from html import escape
+
+from jaxtune.core.text import brief
+from jaxtune.report.advice import what_to_try
+from jaxtune.report.answer import answer, best_agent
+from jaxtune.report.commands import retrain_command
+from jaxtune.report.html_parts import Page, paragraphs, table
+from jaxtune.report.outcome import (
+    cut_short,
+    heading,
+    leaderboard,
+    time_advice,
+    why_no_winner,
+)
+from jaxtune.store import folder
+from jaxtune.store.run_data import RunData, is_pbt
+
+_MOST_TRACEBACK_CHARACTERS = 20_000
+_UNFINISHED = {
+    "running": "This run has not finished: it is still going, or it was killed.",
+    "interrupted": "This run was interrupted, and can be resumed.",
+    "failed": "This run failed.",
+}
+
+
+def write_report(result: RunData) -> None:
+    folder.RunFolder(result.path).write(folder.REPORT, page(result))
+
+
+def page(result: RunData) -> str:
+    from jaxtune.report.figures import Figures  # imports pandas
+
+    figures, whole = Figures(result), Page()
+    plots = whole.plots
+    last = " at the end" if is_pbt(result) else ""
+    sections = {
+        "Leaderboard": table(leaderboard(result)),
+        "Learning curves": plots(figures.curves()),
+        "Family tree": plots(figures.family_tree()),
+        "The winner's schedule": plots(*dict(figures.schedules()).values()),
+        "The grid": plots(figures.heat_map()),
+        f"Score against each hyperparameter{last}": plots(
+            *map(figures.score_against, figures.axes)
+        ),
+        f"All hyperparameters together{last}": plots(figures.parallel()),
+        "What matters": plots(None if is_pbt(result) else figures.importances()),
+        "What diverged or failed": _losses(result),
+        "Where the time went": plots(figures.time()) + paragraphs(time_advice(result.summary)),
+        "What to try next": paragraphs(what_to_try(result), "note"),
+    }
+    return whole.html(result.summary["name"], _opening(result), sections)
+
+
+def _opening(result: RunData) -> str:
+    summary, best = result.summary, result.best
+    state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
+    head = paragraphs(cut_short(result), "note") + paragraphs(heading(result), "size")
+    head += paragraphs([*state, *(f"Warning: {text}" for text in summary["warnings"])], "note")
+    if best is None:
+        why = why_no_winner(result) if result.best_agent else "No trial has a score."
+        return f'{head}<div class="answer">{paragraphs([why], "verdict")}</div>'
+    first, *more = answer(result) + best_agent(result)
+    values = "".join(
+        f"<span>{escape(name)} <b>{escape(value_text(best.hparams[name]))}</b></span>"
+        for name in result.varied
+    )
+    return (
+        f'{head}<div class="answer">{paragraphs([first], "verdict")}{paragraphs(more)}'
+        f'<p class="values">{values}</p><p class="size">To retrain it:</p>'
+        f"<pre>{escape(retrain_command(result))}</pre></div>"
+    )
+
+
+def value_text(value: object) -> str:
+    if isinstance(value, dict) and "schedule" in value:
+        values = [*value["schedule"].values()]
+        return f"{brief(values[0])} → {brief(values[-1])}"
+    return brief(value)
+
+
+def _losses(result: RunData) -> str:
+    """Who diverged or failed. Those that came back as clones are in the lineage, unscored."""
+    import pandas as pd
+
+    members, copies = result.members, result.lineage
+    columns = ["trial", "seed", "status", "steps", *result.varied]
+    lost = members[members["status"].isin(["diverged", "failed"])][columns]
+    names = {"step": "steps", **{f"{name}_old": name for name in result.varied}}
+    replaced = copies[copies["trial_score"].isna()].rename(columns=names).assign(status="replaced")
+    revived = result.summary["revived"]
+    when = {(x["trial"], x["seed"], x["round"]): x["diverged_at"] for x in revived}
+    who = replaced[["trial", "seed", "round", "steps"]].itertuples(index=False)
+    replaced["steps"] = [when.get((trial, seed, nth), steps) for trial, seed, nth, steps in who]
+    parts = [part for part in (replaced[replaced.columns.intersection(columns)], lost) if len(part)]
+    if not parts:
+        return ""
+    text = table(pd.concat(parts).reindex(columns=columns).sort_values("steps"))
+    if (path := result.path / folder.FAILURES).exists():
+        told = path.read_text(encoding="utf-8")[:_MOST_TRACEBACK_CHARACTERS]
+        text += f"<details><summary>{folder.FAILURES}</summary><pre>{escape(told)}</pre></details>"
+    return text

@@ -1,0 +1,65 @@
+"""``result.plot``: the report's figures as Plotly objects, which show in a notebook."""
+
+from typing import TypeVar
+
+import plotly.graph_objects as go
+
+from jaxtune.core.errors import ConfigError, suggest
+from jaxtune.report.figures import Figures
+from jaxtune.report.traces import Figure
+from jaxtune.store.run_data import RunData
+
+T = TypeVar("T")
+
+
+def _shown(figure: Figure | None, needs: str) -> go.Figure:
+    if figure is None:
+        raise ConfigError(f"this figure needs {needs}, which the run does not have.")
+    return go.Figure(figure).update_layout(template="none")
+
+
+def _picked(name: str, known: dict[str, T], what: str) -> T:
+    if name not in known:
+        raise ConfigError(f"{name} {what}. {suggest(name, known) if known else ''}".strip())
+    return known[name]
+
+
+class Plots:
+    """The figures of one run. Each method returns a ``plotly.graph_objects.Figure``."""
+
+    def __init__(self, result: RunData) -> None:
+        self._figures = Figures(result)
+
+    def curves(self) -> go.Figure:
+        """Scores over steps, with bands over the leaders' seeds."""
+        return _shown(self._figures.curves(), "an evaluation")
+
+    def score(self, name: str) -> go.Figure:
+        """Scores against one hyperparameter."""
+        axis = _picked(name, {axis.name: axis for axis in self._figures.axes}, "did not vary")
+        return _shown(self._figures.score_against(axis), "a score")
+
+    def heat_map(self) -> go.Figure:
+        """Scores over a two-way grid."""
+        return _shown(self._figures.heat_map(), "a grid over two hyperparameters")
+
+    def parallel(self) -> go.Figure:
+        """Parallel coordinates."""
+        return _shown(self._figures.parallel(), "two scores and two varied hyperparameters")
+
+    def importances(self) -> go.Figure:
+        """How far each hyperparameter tells the best trials from the rest."""
+        return _shown(self._figures.importances(), "8 trials and two varied hyperparameters")
+
+    def family_tree(self) -> go.Figure:
+        """Who copied whom under PBT."""
+        return _shown(self._figures.family_tree(), "a copy made by PBT")
+
+    def schedule(self, name: str) -> go.Figure:
+        """The values of one hyperparameter that the winner's weights went through."""
+        known = dict(self._figures.schedules())
+        return _shown(_picked(name, known, "did not change for the winner"), "a winner")
+
+    def time(self) -> go.Figure:
+        """Where the time went."""
+        return _shown(self._figures.time(), "timings")

@@ -1,0 +1,1 @@
+"""The built-in samplers, an algorithm a file."""

@@ -1,0 +1,172 @@
+"""``search: auto``, the recipe that does best in benchmarks/replay.py: two waves under halving.
+
+The first wave is a portfolio and Sobol points. The second follows a regression of the ranks on
+each hyperparameter alone, which learns from a few dozen noisy runs what a Gaussian process cannot.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxtune.config.schema import Algorithm, Experiment, Search
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.types import JsonObject
+from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.samplers.sobol import sobol_draws
+from jaxtune.search.schedulers.timing import largest_rollout
+from jaxtune.space.forms import Choice, Range, draw_at, holds, nearest_in, units_of
+from jaxtune.space.search_space import MOST_STRUCTURES, SearchSpace
+
+FEWEST_DRAWS = 16  # for waves and halving; a smaller search trains all at once, to the end
+_CANDIDATES, _PICKS_AT_ONCE = 32, 64
+_DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
+_SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
+_ITERATIONS = 10
+_NEAR = 0.05  # of each range
+
+
+def is_named_by(search: Search) -> bool:
+    return isinstance(search.type, str) and search.type.strip().lower() == "auto"
+
+
+def with_halving(experiment: Experiment, space: SearchSpace, trials: int) -> Experiment:
+    """The experiment with the recipe's scheduler, unless it names one or is too small."""
+    if not is_named_by(experiment.search) or "scheduler" in experiment.model_fields_set:
+        return experiment
+    has_room = 2 * largest_rollout(experiment, space, clones=False) <= experiment.total_steps
+    if not has_room or trials < FEWEST_DRAWS:
+        return experiment
+    return experiment.model_copy(update={"scheduler": Algorithm(type="halving")})
+
+
+def with_waves(search: Search, space: SearchSpace, trials: int, clones: bool) -> Search:
+    """The search in the recipe's two waves, if a second could learn from the first."""
+    if not is_named_by(search) or "wave" in search.model_fields_set:
+        return search
+    draws = trials // space.grid_size
+    structures = math.prod(map(len, space.drawn_structures.values()))
+    if clones or not space.drawn or draws < FEWEST_DRAWS or structures > MOST_STRUCTURES:
+        return search
+    return search.model_copy(update={"wave": space.grid_size * ceil_div(draws, 2)})
+
+
+class AutoSampler(Sampler):
+    _portfolio: Sequence[Draw] = ()
+    _is_warm = False
+
+    def _set_up(self, algo: object, has_waves: bool, is_warm: bool = False) -> None:
+        """benchmarks/portfolio.py makes the portfolios."""
+        portfolios = json.loads(Path(__file__).with_name("portfolio.json").read_bytes())
+        self._portfolio = portfolios.get(algo, ()) if isinstance(algo, str) else ()
+        self.uses_history, self._is_warm = has_waves, is_warm
+
+    def propose(
+        self,
+        space: Forms,
+        history: Sequence[Trial],
+        n: int,
+        rng: np.random.Generator,
+        state: JsonObject,
+    ) -> list[Draw]:
+        if self._is_warm and not state:
+            state["has_drawn"] = True
+            near = _near_the_best(space, history, n // 2, rng)
+            return near + _promising(space, history, n - len(near), rng, near)
+        if history:
+            return _promising(space, history, n, rng)
+        draws = sobol_draws(space, n, rng)
+        for nth, known in enumerate(self._portfolio[: n // 2]):
+            draw = {
+                name: _within(space[name], known.get(name), x) for name, x in draws[nth].items()
+            }
+            draws[nth] = draws[nth] if draw in draws else draw
+        return draws
+
+
+def _within(form: Range | Choice, known: float | None, otherwise: object) -> object:
+    """The value nearest to one that is `known` to do well, if the form reaches that far."""
+    if known is None:
+        return otherwise
+    if isinstance(form, Range):
+        return nearest_in(form, known) if form.low <= known <= form.high else otherwise
+    if _is_ordered(form) and min(form.values) <= known <= max(form.values):
+        return min(form.values, key=lambda option: abs(option - known))
+    return known if holds(form, known) else otherwise
+
+
+def _near_the_best(
+    space: Forms, history: Sequence[Trial], n: int, rng: np.random.Generator
+) -> list[Draw]:
+    """A draw beside each of at most `n` leaders, whose places the regression alone would blur."""
+    leaders = sorted(history, key=lambda trial: trial.rank)[: min(n, len(history) // 4)]
+    draws = []
+    for leader in leaders:
+        units = np.add(units_of(space, leader.hparams), rng.uniform(-_NEAR, _NEAR, len(space)))
+        draws.append(draw_at(space, np.clip(units, 0, 1 - 1e-9).tolist()))
+    return list({repr(draw): draw for draw in draws}.values())
+
+
+def _is_ordered(form: Choice) -> bool:
+    return len(form.values) > 2 and all(isinstance(x, int | float) for x in form.values)
+
+
+def _basis(form: Range | Choice, units: np.ndarray) -> np.ndarray:
+    """The features [..., k] of one hyperparameter, whose variances add up to about 1."""
+    if isinstance(form, Choice):
+        options = len(form.values)
+        index = np.minimum(units * options, options - 1).astype(int)
+        if not _is_ordered(form):
+            return (index[..., None] == np.arange(options)) - 1 / options
+        units = (np.argsort(np.argsort(form.values))[index] + 0.5) / options
+    bends = np.arange(1, len(_SHARES) + 1)
+    return np.sqrt(2 * _SHARES) * np.cos(np.pi * bends * units[..., None])
+
+
+def _features(space: Forms, units: np.ndarray) -> list[np.ndarray]:
+    return [_basis(form, units[..., nth]) for nth, form in enumerate(space.values())]
+
+
+def _regression(features: list[np.ndarray], y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the covariance of the weights. It learns which hyperparameters matter."""
+    x, sizes = np.hstack(features), np.array([each.shape[1] for each in features])
+    owner, gram = np.repeat(np.arange(len(sizes)), sizes), x.T @ x
+    # At first, half of the variance is noise, and the hyperparameters share the rest.
+    noise, even = 0.5, 0.5 / len(sizes)
+    matters = np.full(len(sizes), even)
+    for _ in range(_ITERATIONS):  # of expectation-maximisation, drawn a little towards that start
+        covariance = np.linalg.inv(gram / noise + np.diag(1 / matters[owner]))
+        mean = covariance @ x.T @ y / noise
+        matters = (np.bincount(owner, mean**2 + covariance.diagonal()) + even / 2) / (sizes + 0.5)
+        noise = (((y - x @ mean) ** 2).sum() + (gram * covariance).sum() + 1) / (len(y) + 2)
+    return mean, covariance
+
+
+def _promising(
+    space: Forms,
+    history: Sequence[Trial],
+    n: int,
+    rng: np.random.Generator,
+    taken: Sequence[Draw] = (),
+) -> list[Draw]:
+    """Each pick is the best of a few random candidates, so that a wave stays spread out."""
+    from scipy.stats import norm, rankdata  # slow to import
+
+    ranks = rankdata([trial.rank for trial in history])
+    tried = np.array([units_of(space, trial.hparams) for trial in history])
+    mean, covariance = _regression(_features(space, tried), -norm.ppf((ranks - 0.5) / len(ranks)))
+    spread = _DOUBT * np.linalg.cholesky(covariance)
+    picks: list[Draw] = []
+    seen = set(map(repr, taken))
+    while len(picks) < n:  # always as many at once, so that asking for more changes none before
+        candidates = rng.random((_PICKS_AT_ONCE, _CANDIDATES, len(space)))
+        weights = mean + rng.normal(size=(_PICKS_AT_ONCE, len(mean))) @ spread.T
+        promise = np.einsum("pcf,pf->pc", np.concatenate(_features(space, candidates), -1), weights)
+        for points, order in zip(candidates[: n - len(picks)], np.argsort(-promise), strict=False):
+            draws = (draw_at(space, point.tolist()) for point in points[order])
+            new = next((draw for draw in draws if repr(draw) not in seen), None)
+            picks.append(new or draw_at(space, points[order[0]].tolist()))
+            seen.add(repr(picks[-1]))
+    return picks

@@ -1,0 +1,227 @@
+"""Any of Optuna's samplers, as a jaxtune sampler."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtune.core.errors import ConfigError, warn
+from jaxtune.core.parsing import shown
+from jaxtune.core.types import JsonObject
+from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.samplers.optuna_study import OptunaSpace, OptunaStudy, samplers_in
+from jaxtune.search.samplers.sobol import sobol_draws
+from jaxtune.search.samplers.warm_start import in_order_of_rank
+from jaxtune.space.distributions import import_optuna, quiet_optuna
+from jaxtune.space.forms import Choice
+
+if TYPE_CHECKING:
+    import optuna
+    from optuna.samplers import BaseSampler
+
+_MADE_UP_TRIALS = 64  # more than a sampler usually draws at random before it starts to learn
+_MOST_AT_RANDOM = 1000  # after which CMA-ES is taken never to start
+
+
+class SearchEnded(ConfigError):
+    """The sampler has no more trials to propose."""
+
+
+def adapted(sampler: "BaseSampler") -> "OptunaSampler | ExhaustiveSampler":
+    known = import_optuna().samplers
+    if _is_one_of(sampler, known.GridSampler, known.BruteForceSampler):
+        return ExhaustiveSampler(sampler)
+    return OptunaSampler(sampler)
+
+
+def _is_one_of(sampler: "BaseSampler", *kinds: type) -> bool:
+    is_fixing = isinstance(sampler, import_optuna().samplers.PartialFixedSampler)
+    return isinstance(samplers_in(sampler)[is_fixing], kinds)
+
+
+class ExhaustiveSampler(Sampler):
+    """Optuna's GridSampler or BruteForceSampler, which tries each point once and then stops."""
+
+    def __init__(self, sampler: "BaseSampler") -> None:
+        self._sampler, self.name = sampler, type(sampler).__name__
+
+    def points(self, space: Forms, most: int) -> list[Draw]:
+        """Its first `most` configs, or all if it has fewer. They depend on no score."""
+        theirs, points = OptunaSpace(space), dict[str, Draw]()
+        with quiet_optuna():
+            study = OptunaStudy(self._sampler, theirs)
+            while len(points) < most and not study.has_stopped:
+                trial = study.ask()
+                study.tell(trial, 0.0)
+                if repr(draw := theirs.draw(trial.params)) in points:
+                    raise ConfigError(
+                        f"{self.name} gives {shown(draw)} twice. List each value once, and only "
+                        f"for those that have a range or a choice: {', '.join(space)}."
+                    )
+                points[repr(draw)] = draw
+        return list(points.values())
+
+    def propose(
+        self,
+        space: Forms,
+        history: Sequence[Trial],
+        n: int,
+        rng: np.random.Generator,
+        state: JsonObject,
+    ) -> list[Draw]:
+        sizes = state.setdefault("waves", [])
+        # Without a seed, the order is another each time.
+        tried = Counter(repr(trial.hparams) for trial in history[len(history) - sum(sizes) :])
+        sizes.append(n)
+        points = sorted(self.points(space, sum(sizes)), key=lambda point: tried[repr(point)])
+        return list(itertools.islice(itertools.cycle(points), n))
+
+
+class OptunaSampler(Sampler):
+    """Asks a study for each wave, and tells it the scores before the next.
+
+    Optuna's samplers can be saved only by pickling. So a resumed run takes a fresh copy through
+    the earlier waves again, which brings a seeded one to the same state.
+    """
+
+    def __init__(self, sampler: "BaseSampler") -> None:
+        self._sampler, self.name = sampler, type(sampler).__name__
+        self._asked: list[list[optuna.Trial]] = []  # by wave; all but the last have been told
+        known = import_optuna().samplers
+        self._is_cma = _is_one_of(sampler, known.CmaEsSampler)
+        self._is_genetic = _is_one_of(sampler, known.NSGAIISampler, known.NSGAIIISampler)
+        self._is_blind = _is_one_of(sampler, known.RandomSampler, known.QMCSampler)
+
+    @property
+    def takes_others_trials(self) -> bool:
+        """Evolution goes on only from its own generations."""
+        return not (self._is_cma or self._is_genetic or self._is_blind)
+
+    def population(self, space: Forms) -> int | None:
+        """The trials in a generation of CMA-ES, which ignores any more that are drawn with them."""
+        if not self._is_cma:
+            return None
+        if all(isinstance(form, Choice) for form in space.values()):
+            raise ConfigError("CMA-ES searches only ranges, and there is none. Use tpe.")
+        counts = Counter[int]()
+        with self._rehearsal(space, 1) as study:
+            while not counts[1]:
+                notes = study.tell(study.ask(), float(counts.total())).system_attrs
+                counts[next((x for k, x in notes.items() if k.endswith("generation")), -1)] += 1
+                if counts[-1] > _MOST_AT_RANDOM:
+                    return None
+        return counts[0]
+
+    def check(self, space: Forms, wave: int | list[int], draws: int) -> None:
+        """Before any training, say why it could not learn from `draws` in waves of `wave`."""
+        with self._rehearsal(space, min(draws, _MADE_UP_TRIALS)) as study:
+            try:
+                study.ask()
+            except ImportError:
+                raise
+            except Exception:  # a sampler of the user's need not take trials that are made up
+                pass
+        population = self.population(space)
+        if population and isinstance(wave, list):
+            raise ConfigError(
+                f"CMA-ES learns from generations of {population} trials, so its waves cannot be "
+                "listed, or sized by a budget. Give trials, and stop.time to limit the time."
+            )
+        if population and isinstance(wave, int) and population % wave:
+            raise ConfigError(
+                f"CMA-ES learns from generations of {population} trials, and would ignore some of "
+                f"each wave of {wave}. Give it popsize={wave}, or remove search.wave."
+            )
+        self._warn_of_random_draws(space, draws)
+
+    def _warn_of_random_draws(self, space: Forms, draws: int) -> None:
+        *outer, innermost = samplers_in(self._sampler)
+        choices = [name for name, form in space.items() if isinstance(form, Choice)]
+        if self._is_cma and choices and type(innermost) is import_optuna().samplers.RandomSampler:
+            warn(
+                f"CMA-ES searches only ranges, so it draws {', '.join(choices)} at random. To "
+                "learn those too, give it independent_sampler=TPESampler()."
+            )
+        sizes = [getattr(each, "population_size", 0) or 0 for each in [*outer, innermost]]
+        if self._is_genetic and draws <= max(sizes):
+            warn(
+                f"{self.name} draws its first generation of {max(sizes)} at random, so it learns "
+                f"nothing from {draws} trials. Raise trials, or lower its population_size."
+            )
+
+    @contextmanager
+    def _rehearsal(self, space: Forms, trials: int) -> Iterator[OptunaStudy]:
+        """A study with made-up results. Optuna imports what a sampler needs only as it learns."""
+        theirs = OptunaSpace(space)
+        try:
+            with quiet_optuna():
+                study = OptunaStudy(self._sampler, theirs)
+                for nth, draw in enumerate(sobol_draws(space, trials, np.random.default_rng(0))):
+                    study.add_trial(theirs.finished(draw, nth))
+                yield study
+        except ImportError as error:
+            missing = error.name or getattr(error.__cause__, "name", None)
+            what = f"the package {missing}" if missing else "a package"
+            problem = f"{self.name} needs {what}, which cannot be imported: {error}"
+            raise ConfigError(f"{problem.rstrip('.')}. Install it.") from None
+
+    def propose(
+        self,
+        space: Forms,
+        history: Sequence[Trial],
+        n: int,
+        rng: np.random.Generator,
+        state: JsonObject,
+    ) -> list[Draw]:
+        self._space, sizes = OptunaSpace(space), state.setdefault("waves", [])
+        if history and not sizes:
+            state["earlier"] = len(history)  # the trials of a warm start
+        if not sizes and (population := self.population(space)):
+            state["is_primed"] = True
+            if n > population:
+                self.check(space, n, n)
+        earlier, history = history[: state.get("earlier", 0)], history[state.get("earlier", 0) :]
+        first = len(history) - sum(sizes)  # those before it were included by hand
+        with quiet_optuna():
+            if not 0 < len(self._asked) <= len(sizes):
+                self._asked, self._study = [], OptunaStudy(self._sampler, self._space)
+                if state.get("is_primed"):
+                    # Until a trial has ended, CMA-ES draws at random, and learns nothing of those.
+                    (point,) = sobol_draws(space, 1, np.random.default_rng(0))
+                    self._study.add_trial(self._space.finished(point, -np.inf))
+                for trial, value in zip(earlier, in_order_of_rank(earlier).tolist(), strict=True):
+                    if not np.isnan(value):
+                        self._study.add_trial(self._space.finished(trial.hparams, value))
+                self._ask([*sizes, n][0])
+            for wave in range(len(self._asked) - 1, len(sizes)):
+                end = first + sum(sizes[: wave + 1])
+                self._tell(history[end - sizes[wave] if wave else 0 : end])
+                self._ask([*sizes, n][wave + 1])
+        if self._study.has_stopped:
+            raise SearchEnded(f"{self.name} has ended its search after {len(history)} trials.")
+        sizes.append(n)
+        return [self._space.draw(trial.params) for trial in self._asked[-1]]
+
+    def _ask(self, n: int) -> None:
+        self._asked.append([self._study.ask() for _ in range(n)])
+
+    def _tell(self, trials: Sequence[Trial]) -> None:
+        """Report the latest wave, with any included trials before it."""
+        import optuna
+
+        values = in_order_of_rank(trials)  # as Optuna would ignore failures
+        asked = [None] * (len(trials) - len(self._asked[-1])) + self._asked[-1]
+        for own, trial, value in zip(asked, trials, values.tolist(), strict=True):
+            # A sampler without a seed asks for other values after a resume.
+            is_as_asked = own is not None and self._space.draw(own.params) == trial.hparams
+            if own is not None and is_as_asked and not np.isnan(value):
+                self._study.tell(own, value)
+                continue
+            notes = None
+            if own is not None:
+                notes = self._study.tell(own, state=optuna.trial.TrialState.FAIL).system_attrs
+            if not np.isnan(value):
+                self._study.add_trial(self._space.finished(trial.hparams, value, notes))

@@ -1,0 +1,50 @@
+"""The tree-structured Parzen estimator (Bergstra et al. 2011), as Optuna has it, on ranks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtune.core.types import JsonObject
+from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.samplers.optuna_study import OptunaSpace
+from jaxtune.search.samplers.sobol import sobol_draws
+from jaxtune.space.distributions import quiet_optuna
+
+# A draw takes time in proportion to the trials that Optuna knows, so it is told only so many:
+# the best, which are all that it counts as good, and a sample of the others.
+_MOST_RESULTS, _BEST_KEPT, _AT_ONCE = 256, 25, 128
+
+
+class TpeSampler(Sampler):
+    def propose(
+        self,
+        space: Forms,
+        history: Sequence[Trial],
+        n: int,
+        rng: np.random.Generator,
+        state: JsonObject,
+    ) -> list[Draw]:
+        if not history:
+            return sobol_draws(space, n, rng)
+        theirs, draws = OptunaSpace(space), list[Draw]()
+        while len(draws) < n:
+            draws += _propose(theirs, history, min(n - len(draws), _AT_ONCE), rng)
+        return draws
+
+
+def _propose(
+    theirs: OptunaSpace, history: Sequence[Trial], n: int, rng: np.random.Generator
+) -> list[Draw]:
+    if len(history) > _MOST_RESULTS:
+        order = np.argsort([trial.rank for trial in history], kind="stable")
+        others = rng.choice(order[_BEST_KEPT:], _MOST_RESULTS - _BEST_KEPT, replace=False)
+        history = [history[nth] for nth in sorted([*order[:_BEST_KEPT], *others])]
+    with quiet_optuna() as optuna:
+        # The constant liar counts trials under way as bad, so that a wave spreads out.
+        sampler = optuna.samplers.TPESampler(
+            seed=int(rng.integers(2**31)), n_startup_trials=0, multivariate=True, constant_liar=True
+        )
+        study = optuna.create_study(sampler=sampler)
+        for trial in history:
+            study.add_trial(theirs.finished(trial.hparams, trial.rank))
+        return [theirs.draw(study.ask(theirs.distributions).params) for _ in range(n)]

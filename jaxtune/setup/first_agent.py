@@ -1,0 +1,234 @@
+"""``init_from``: the trained agent that all members start from.
+
+A run keeps a copy of it, so that it resumes, and its best.yaml runs, when the source is gone.
+"""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxtune.config.references import is_in_memory
+from jaxtune.config.schema import InitFrom
+from jaxtune.config.writing import as_data
+from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.parsing import shown
+from jaxtune.core.types import JsonObject, PyTree
+from jaxtune.engine.member import PlayedEnv
+from jaxtune.envs.checked import is_key
+from jaxtune.envs.roster import EMPTY, agents_of
+from jaxtune.envs.spaces import Spaces
+from jaxtune.learners.observing import Observing
+from jaxtune.results.policy import read_member
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh, starts_in
+from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.store.checkpoints import Arrays, named
+from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
+from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
+
+_AGENT, _NOTES = "state.agent", "notes"
+_NORMALISERS = ("norm_obs", "norm_reward")
+# Under another value of these, weights of the same shapes would be another policy.
+_MUST_AGREE = ("activation_fn", "image_layout", "norm_obs", "frame_stack")
+
+
+@dataclass(frozen=True)
+class FirstAgent:
+    """An agent's `arrays`, by their names in a checkpoint.
+
+    The `notes` have its `origin`, the `hparams` that its weights depend on, and its environment's
+    spaces, `teams` and `seats`. `starts` are the starting values that it had, and `best_starts`
+    those in its run's best.yaml. A stored run whose notes have none starts nothing afresh.
+    """
+
+    notes: JsonObject
+    arrays: Arrays
+    _afresh: list[tuple[Hyperparameter, list[object]]] = field(default_factory=list)  # by `check`
+
+    def as_bytes(self) -> bytes:
+        file, notes = io.BytesIO(), np.frombuffer(json.dumps(self.notes).encode(), np.uint8)
+        np.savez(file, allow_pickle=False, **self.arrays, **{_NOTES: notes})
+        return file.getvalue()
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name in sorted(self.arrays):
+            digest.update(self.arrays[name].tobytes())
+        return digest.hexdigest()
+
+    def defaults(self, declared: Mapping[str, Hyperparameter], given: Config) -> Config:
+        """Its network's, normalisers' and starting values, for an experiment `given` others."""
+        own = {
+            k: v for k, v in self.notes["hparams"].items() if k in declared and not is_in_memory(v)
+        }
+        starts = self.notes.get("starts", {})
+        own |= {
+            name: x for name, x in starts.items() if name in declared and declared[name].start_only
+        }
+        needs = {name: declared[name].only_with for name in own}
+        return {
+            name: own[name] for name, x in needs.items() if not x or (own | given).get(x[0]) == x[1]
+        }
+
+    def check(self, space: SearchSpace, env: PlayedEnv) -> None:
+        """Refuse an experiment in which its weights would not be the policy that they were.
+
+        It also notes which parts of the agent this `space` starts afresh.
+        """
+        spaces, teams = Spaces.from_data(self.notes), self.notes["teams"]
+        if not spaces.suits(env.spaces) or bool(teams) != bool(env.teams):
+            raise ConfigError(
+                f"that agent's environment {spaces.told(teams)}, but this one "
+                f"{env.spaces.told(env.teams)}. Give both the same spaces.",
+                ("init_from",),
+            )
+        for name, value in self.notes["hparams"].items():
+            declared = space.declared.get(name)
+            must_agree = declared and (name in _MUST_AGREE or declared.start_only)
+            if must_agree and space.reach(name) != [value]:
+                problem = f"the agent of init_from was trained with {shown(value)}, and needs it."
+                raise ConfigError(f"{problem} Remove this key.", ("hparams", name))
+        afresh = started_afresh(space, self.notes["starts"]) if "starts" in self.notes else {}
+        self._afresh[:] = [(space.declared[name], values) for name, values in afresh.items()]
+
+    def for_cohort(self, cohort: Cohort) -> PyTree:
+        """As the cohort's agent, with None where a member keeps its own.
+
+        Those are random keys, a built-in learner's optimiser state, and what starts afresh.
+        """
+        workload, arrays = cohort.workload, self.arrays
+        if (seats := getattr(workload.env, "seats", None)) is not None:
+            rows = self._policies_for(workload.env.teams, seats)
+            arrays = {name: array[rows] for name, array in arrays.items()}
+        shapes = workload.member_shapes.agent
+        leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
+        own = tuple(name for name, leaf in leaves.items() if is_key(leaf) or not leaf.size)
+        if isinstance(workload.learner, Observing):
+            own += tuple(x for x in leaves | arrays if x.startswith(f"{_AGENT}.optimiser"))
+        for name in leaves | arrays:
+            has, needs = _shape(arrays.get(name)), _shape(leaves.get(name))
+            if has != needs and name not in own:
+                raise self._misfit(cohort, name.removeprefix(f"{_AGENT}."), has, needs)
+        own += tuple([*leaves][nth] for nth in self._leaves_afresh(cohort))
+        taken = [None if name in own else arrays[name] for name in leaves]
+        return jax.tree.unflatten(jax.tree.structure(shapes), taken)
+
+    def _leaves_afresh(self, cohort: Cohort) -> Iterator[int]:
+        for declared, values in self._afresh:
+            name, leaves = declared.name, leaves_set_by(cohort.workload, declared)
+            # A best.yaml may have another value than its run's best agent, and must run.
+            if leaves is None and values != [self.notes["best_starts"].get(name)]:
+                raise ConfigError(
+                    "has no effect, as it only draws new weights, and members start from those "
+                    "of init_from. Remove it.",
+                    ("hparams", name),
+                )
+            yield from leaves or ()
+
+    def _misfit(self, cohort: Cohort, leaf: str, has: str, needs: str) -> ConfigError:
+        theirs, ours = self.notes["hparams"], as_data(cohort.structure)
+        differences = [
+            f"  {name}: {shown(theirs[name])} there, {shown(ours[name])} here"
+            for name in theirs
+            if name in ours and theirs[name] != ours[name]
+        ]
+        lines = ["that agent does not fit this network:", *differences]
+        lines.append(f"  {leaf}: {has} there, {needs} here")
+        mend = "Use the same learner and network. Settings that you leave out are taken from there."
+        return ConfigError("\n".join([*lines, mend]), ("init_from",))
+
+    def _policies_for(self, teams: Mapping[str, int], our_seats: np.ndarray) -> list[int]:
+        """For each policy here, the stored one that played its agents."""
+        seats, theirs = np.array(self.notes["seats"]), agents_of(self.notes["teams"])
+        policy_of = {int(agent): nth for nth, row in enumerate(seats) for agent in row}
+        played_by: dict[int, set[int | None]] = {}
+        for team, agents in agents_of(teams).items():
+            before = [policy_of.get(int(agent)) for agent in theirs.get(team, ())] or [None]
+            for nth, agent in enumerate(agents.tolist()):
+                # In a team of another size, no agent stands for any particular one.
+                played_by[agent] = {before[nth]} if len(before) == len(agents) else {*before}
+        rows = []
+        for row in our_seats.tolist():
+            policy, *others = set().union(*(played_by[agent] for agent in row if agent != EMPTY))
+            if policy is None or others:
+                raise ConfigError(
+                    f"no one policy there played all of the agents that share agent {row[0]}'s "
+                    "here. Use that run's policies and train_teams.",
+                    ("init_from",),
+                )
+            rows.append(policy)
+        return rows
+
+
+def _shape(leaf: np.ndarray | None) -> str:
+    return "nothing" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"
+
+
+def first_agent(
+    wanted: InitFrom,
+    declared: Mapping[str, Hyperparameter],
+    start: Path,
+    resumed: tuple[Path, JsonObject | None] | None,
+) -> tuple[InitFrom, FirstAgent]:
+    """The agent, and `wanted` in full. Paths start at `start`.
+
+    `resumed` has the folder of a stored run, and its own `init_from`.
+    """
+    out, before = resumed or (None, None)
+    path = located_run(wanted.run, start, before["run"] if before else None)
+    origin = as_data(wanted) | {"run": path}
+    if before and before["run"] == origin["run"]:  # the best agent there may be another by now
+        origin = before | {key: value for key, value in origin.items() if value is not None}
+    for folder in filter(None, [out, start]):
+        if (copy := _copy_in(folder)) and copy.notes["origin"] == origin:
+            if not resumed and "starts" not in copy.notes:  # it was kept whole under that run's
+                its = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
+                copy.notes.update(starts=starts_in(declared, its), best_starts={})
+            return InitFrom(**origin), copy
+    with under("init_from"):
+        if before == origin and not Path(origin["run"], MANIFEST).exists():
+            problem = f"{out}/{FIRST_AGENT} is missing or damaged, and {origin['run']} is gone."
+            raise ConfigError(f"{problem} Restore either, or start a new run.")
+        agent = _read(InitFrom(**origin), declared)
+    return InitFrom(**agent.notes["origin"]), agent
+
+
+def _copy_in(folder: Path) -> FirstAgent | None:
+    damage = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
+    with suppress(*damage), np.load(folder / FIRST_AGENT) as file:
+        arrays = dict(file)
+        return FirstAgent(json.loads(arrays.pop(_NOTES).tobytes()), arrays)
+    return None
+
+
+def _read(wanted: InitFrom, declared: Mapping[str, Hyperparameter]) -> FirstAgent:
+    run = RunData(Path(wanted.run))
+    trial, seed = pick_agent(run, wanted.trial, wanted.seed)
+    if has_diverged(run, trial, seed):
+        raise ConfigError(f"trial {trial}, seed {seed} diverged. Name another.")
+    saved = read_member(*place_of(run, trial, seed))
+    structure, values = saved.settings(declared)
+    del structure["n_envs"]
+    switches = [name for name in _NORMALISERS if name in values and declared[name].type is bool]
+    best_starts = starts_in(declared, run.best.hparams if run.best else {})
+    notes = {
+        "origin": {"run": wanted.run, "trial": trial, "seed": seed},
+        "hparams": structure | {name: bool(values[name]) for name in switches},
+        "starts": decoded(declared, values, best_starts),
+        "best_starts": best_starts,
+        **Spaces.from_data(saved.notes).as_data(),
+        "teams": saved.notes["teams"],
+        "seats": saved.notes["seats"],
+    }
+    arrays = {k: np.array(v[saved.row]) for k, v in saved.arrays.items() if k.startswith(_AGENT)}
+    return FirstAgent(notes, arrays)

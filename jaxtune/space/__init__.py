@@ -1,0 +1,1 @@
+"""What is searched: ranges, choices, grids and schedules, checked against their declarations."""

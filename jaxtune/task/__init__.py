@@ -1,0 +1,1 @@
+"""The environments that an experiment names: making them, checking them, and varying them."""

@@ -1,0 +1,276 @@
+"""The environments that an experiment trains and scores on, and who plays in them."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import jax
+
+from jaxtune.config.references import (
+    anchored,
+    is_in_memory,
+    is_reference,
+    references_in,
+    resolve,
+    search_working_folder,
+)
+from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run, Wrapper
+from jaxtune.core.errors import ConfigError, dotted, under, users_code, warn
+from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.parsing import shown, to_option, to_seconds
+from jaxtune.engine.devices import machine
+from jaxtune.engine.member import PlayedEnv, Scoring
+from jaxtune.envs import places
+from jaxtune.envs.arguments import arguments_of, typed
+from jaxtune.envs.checked import CheckedEnv, example_of
+from jaxtune.envs.host.factory import HostEnv, Wrapping
+from jaxtune.envs.host.workers import Workers
+from jaxtune.envs.info import info_value
+from jaxtune.envs.match import Match
+from jaxtune.envs.registry import AnyEnv, check_suits, full_id, make_env
+from jaxtune.space.search_space import Config
+from jaxtune.task.declarations import Written
+from jaxtune.task.hparams import EnvHparams, idle_params
+from jaxtune.task.places import search_forms_in
+
+_EPISODE_LIMIT = 10_000
+LACKS_A_MASK = (
+    "it offers no action mask, but the policies are trained with one, so they would take illegal "
+    "actions here. Give it the same mask, or train with mask_actions: false."
+)
+
+
+Spec = TypeVar("Spec", bound=EnvSpec)
+
+
+def located(spec: Spec, folder: Path) -> Spec:
+    """`spec`, with its id spelt in full, or its file's path made absolute."""
+    search_working_folder()  # for gymnasium:<module>:<id>
+    if spec.wrappers:
+        with under("wrappers"):
+            wrappers = [x.model_copy(update={"id": anchored(x.id, folder)}) for x in spec.wrappers]
+        spec = spec.model_copy(update={"wrappers": wrappers})
+    if isinstance(spec.id, str) and not is_reference(spec.id):
+        return spec.model_copy(update={"id": full_id(spec.id)})
+    return spec.model_copy(update={"id": anchored(spec.id, folder)})
+
+
+def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
+    """The environment that `other` means. Without an id, it is `base` with changes."""
+    if other.id is not None:
+        is_same = isinstance(other.id, str) and other.id == base.id
+        return other.model_copy(update={"teams": other.teams or base.teams}) if is_same else other
+    pairs = {"kwargs": (base.kwargs, other.kwargs), "params": (base.params, other.params)}
+    changes = {part: places.laid_over(*pair) for part, pair in pairs.items()}
+    wrappers = base.wrappers if other.wrappers is None else other.wrappers
+    return other.model_copy(
+        update={"id": base.id, "wrappers": wrappers, "teams": other.teams or base.teams, **changes}
+    )
+
+
+def env_from(spec: EnvSpec) -> AnyEnv:
+    for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
+        resolve(lost)  # which says that the object is needed again
+    reload = partial(resolve, spec.id) if is_reference(spec.id) else None
+    wrappers = [_wrapping(nth, each) for nth, each in enumerate(spec.wrappers or ())]
+    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload, wrappers, spec.teams)
+
+
+def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
+    with under("wrappers", nth):
+        if not callable(found := resolve(wrapper.id)):
+            raise ConfigError(f"expected a wrapper as module:Class, got {shown(wrapper.id)}.")
+        kwargs = typed(wrapper.kwargs, found)
+        for name, argument in arguments_of(found).items():  # a file cannot hold a tuple
+            if isinstance(listed := kwargs.get(name), list) and "tuple" in str(argument.annotation):
+                kwargs[name] = tuple(listed)
+        return Wrapping(partial(resolve, wrapper.id), kwargs)
+
+
+Check = Callable[[AnyEnv, EnvSpec, bool], list[str]]
+"""Given an environment and whether its returns are the scores, it refuses or gives warnings."""
+
+
+class Environments(NamedTuple):
+    """Where an experiment trains and scores.
+
+    Attributes:
+        fixed: the environment of training, without ``hparams.env``.
+        for_structure: what the members of one structure train on.
+        declarations: those of ``hparams.env``.
+        warnings: those that the checks have given.
+    """
+
+    fixed: PlayedEnv
+    for_structure: Callable[[Config], PlayedEnv]
+    declarations: list[Hyperparameter]
+    scoring: Scoring
+    warnings: list[str]
+
+
+def _applies_own_mask(env: AnyEnv) -> bool:
+    """Agents with fewer actions than others are masked too, whatever the environment offers."""
+    is_padded = isinstance(env, HostEnv) and env.roster and env.roster.needs_masks
+    return env.spaces.masked and not is_padded
+
+
+def set_up(
+    experiment: Experiment, folder: Path, check: Check, written: Written, is_resumed: bool = False
+) -> tuple[Experiment, Environments]:
+    """Make and check the environments, and fill in what the experiment leaves to them.
+
+    A run that has begun must be able to end, so its faults are only told.
+    """
+    warnings, by_return = [], experiment.eval.metric == "return"
+
+    def tell(found: list[str], *key: str) -> None:
+        for text in found:
+            warnings.append(f"{dotted(key)}: {text}")
+            warn(warnings[-1])
+
+    def refuse(faults: list[str], *key: str) -> None:
+        if faults and not is_resumed:
+            raise ConfigError("\n".join(faults))
+        tell(faults, *key)
+
+    other = experiment.eval.env
+    names_teams = experiment.env.teams or experiment.train_teams or experiment.eval.opponent
+    with under("env"):
+        spec = located(experiment.env, folder)
+        refuse(search_forms_in(spec), "env")  # first, as the constructor may choke on one
+        env = scored_on = _fixed_env(spec, written)
+    varied = EnvHparams(spec, env, written)
+    with under("env"):
+        tell(check(env, spec, by_return and other is None), "env")
+        # A param that is idle here may count with hparams.env, or with the changes of eval.env.
+        refuse([] if written.names or other else idle_params(spec, env), "env")
+    if other:
+        with under("eval", "env"):
+            other = located(laid_over(spec, other), folder)
+            refuse(search_forms_in(other, trains=False), "eval", "env")
+            scored_on = env_from(other)
+            tell(check(scored_on, other, by_return), "eval", "env")
+            check_suits(env.spaces, env.teams, scored_on)
+            if env.spaces.masked and not scored_on.spaces.masked:
+                refuse([LACKS_A_MASK], "eval", "env")
+    max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
+    evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
+    experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
+    _check_script(experiment, env)
+    if experiment.mask_actions == "auto" and all(map(_applies_own_mask, (env, scored_on))):
+        experiment = experiment.model_copy(update={"mask_actions": True})  # for comparing runs
+    with under("env"):
+        refuse([] if names_teams else _guessed_teams(env), "env")
+
+    def for_structure(structure: Config) -> PlayedEnv:
+        return _match(experiment, varied.env_for(structure), experiment.train_teams or [])
+
+    fixed, scoring = (
+        _match(experiment, env, experiment.train_teams or []),
+        scoring_on(scored_on, experiment),
+    )
+    return experiment, Environments(fixed, for_structure, varied.declarations, scoring, warnings)
+
+
+def _guessed_teams(env: AnyEnv) -> list[str]:
+    """The fault, if only the agents' names say that there are several teams."""
+    if isinstance(env, HostEnv):
+        are_guessed = not env.factory.teams
+    else:
+        are_guessed = getattr(env.original, "teams_are_guessed", False)
+    if not are_guessed or len(env.teams) < 2:
+        return []
+    first, *others = env.teams
+    return [
+        f"only the agents' names set {first} apart from {', '.join(others)}, who would act at "
+        f"random while {first} is scored. If they cooperate, list all agents as one team, as "
+        f"env.teams: {{all: [...]}}. If they are opponents, set train_teams: "
+        f"[{', '.join(env.teams)}], with the team to score first."
+    ]
+
+
+def _fixed_env(spec: EnvSpec, written: Written) -> AnyEnv:
+    try:
+        return env_from(spec)
+    except ConfigError as error:
+        names = (part for name in written.names for part in name.split(".")[1:])
+        if missing := [x for x in names if f"'{x}'" in error.problem and x not in spec.kwargs]:
+            where = "the wrapper's kwargs" if "wrappers" in error.key else "env.kwargs"
+            mend = f"Scoring needs a fixed environment, so give {missing[0]} in {where} too."
+            raise ConfigError(f"{error.problem}. {mend}", error.key) from None
+        raise
+
+
+def workers_for(
+    run: Run, *envs: PlayedEnv, between_calls: Callable[[], None] = lambda: None
+) -> Workers:
+    """Start a worker for each core, if any environment's copies share processes."""
+    are_shared = any(isinstance(env, HostEnv) and env.process_bytes is None for env in envs)
+    count = machine.usable_cores() if are_shared else 0
+    return Workers(count, to_seconds(run.env_timeout), between_calls)
+
+
+def episode_limit(max_steps: int | None) -> int:
+    return max_steps or _EPISODE_LIMIT
+
+
+def scoring_on(env: AnyEnv, experiment: Experiment) -> Scoring:
+    """How the experiment scores on `env`. Only the first trained team plays by its policies."""
+    settings = experiment.eval
+    if settings.info_key and isinstance(env, CheckedEnv):
+        with under("eval", "metric"):
+            info_value(env.info, settings.info_key)
+    _check_script(experiment, env)
+    match = _match(experiment, env, (experiment.train_teams or [])[:1])
+    limit = settings.max_steps or episode_limit(env.max_steps)
+    return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_key)
+
+
+def _match(experiment: Experiment, env: AnyEnv, playing: list[str]) -> PlayedEnv:
+    if not env.teams:
+        return env
+    if isinstance(env, HostEnv):
+        return env.seated(playing, str(experiment.policies))
+    return Match(env, playing, str(experiment.policies), str(experiment.eval.opponent))
+
+
+def _check_script(experiment: Experiment, env: AnyEnv) -> None:
+    if experiment.eval.opponent != "scripted":
+        return
+    if isinstance(env, HostEnv):
+        raise ConfigError(
+            "a PettingZoo environment has no script. Use random.", ("eval", "opponent")
+        )
+    with users_code("the environment's scripted", "eval", "opponent"):
+        if not hasattr(env.original, "scripted"):
+            raise ConfigError("the environment has no scripted method. Add one, or use random.")
+        key = jax.eval_shape(jax.random.key, 0)
+        state = jax.eval_shape(env.start, key, env.params).state
+        found = jax.eval_shape(env.original.scripted, key, state, env.params[0]).shape
+        if found != (wanted := example_of(env.spaces.action, *env.agent_axis).shape):
+            raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
+
+
+def _with_teams(experiment: Experiment, env: AnyEnv) -> Experiment:
+    settings = {
+        ("policies",): experiment.policies,
+        ("train_teams",): experiment.train_teams,
+        ("eval", "opponent"): experiment.eval.opponent,
+    }
+    for key, value in settings.items():
+        if value and not env.teams:
+            raise ConfigError("has no effect, as the environment has one agent. Remove it.", key)
+    if experiment.eval.opponent and len(env.teams) == 1:
+        raise ConfigError("has no effect, as there is one team. Remove it.", ("eval", "opponent"))
+    if not env.teams:
+        return experiment
+    with under("train_teams"):
+        trained = [to_option(name, [*env.teams]) for name in experiment.train_teams or env.teams]
+    opponent = experiment.eval.opponent or ("random" if len(env.teams) > 1 else None)
+    filled = {
+        "policies": experiment.policies or "team",
+        "train_teams": list(dict.fromkeys(trained)),
+        "eval": experiment.eval.model_copy(update={"opponent": opponent}),
+    }
+    return experiment.model_copy(update=filled)
