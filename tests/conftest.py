@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import signal
 from pathlib import Path
 
 import jax
@@ -54,3 +55,22 @@ def _room_for_more_programs():
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Ctrl-C within this process, at the nth call of one of Population's methods."""
+
+    from jaxtune.engine.population import Population
+
+    def arrange(method, nth):
+        original, calls = getattr(Population, method), iter(range(1, 10**6))
+
+        def wrapped(*args):
+            if next(calls) == nth:
+                signal.raise_signal(signal.SIGINT)
+            return original(*args)
+
+        monkeypatch.setattr(Population, method, wrapped)
+
+    return arrange

@@ -28,8 +28,8 @@ MEDIAN_STOPPING = f"{ROOT}/experiments/median_stopping.py:MedianStopping"
 def small(hparams=(), **keys):
     """An experiment on which most tests of whole runs agree, so that they share programs."""
     fixed = {"n_envs": 2, "n_steps": 8, "n_epochs": 2, "batch_size": 8, "net_arch": [8]}
-    defaults = {"env": f"{PROBES}:Drift", "total_steps": 160, "trials": 4, "run": {"devices": 2}}
-    defaults["validate"] = None
+    defaults = {"env": f"{PROBES}:Drift", "total_steps": 160, "trials": 4, "validate": None}
+    keys["run"] = {"devices": 2, "report": False} | keys.get("run", {})
     searched = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
     evaluation = {"every": 32, "episodes": 4} | keys.pop("eval", {})
     return defaults | keys | {"hparams": fixed | searched | dict(hparams), "eval": evaluation}
@@ -45,6 +45,9 @@ def study_of(experiment, room=None):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a member ends at a whole rollout")
         return prepare(source, room=room)
+
+
+spec_of = plan_of = study_of
 
 
 def program_of(study, **plan_changes):

@@ -143,6 +143,7 @@ class Run(Section):
     deterministic: Switch = _key(
         False, "Ask XLA for GPU results that repeat, at some cost in speed."
     )
+    report: Switch = _key(True, "Write report.html at the end.")
     tensorboard: Switch = _key(False, "Write curves for TensorBoard.")
     process_per_env: Annotated[bool | str, auto_or(to_bool)] = _key(
         "auto", "A process for each copy of a Gymnasium environment; auto, if they disturb others."

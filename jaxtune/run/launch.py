@@ -80,7 +80,7 @@ class Launch:
                     say(f"To resume: {how_to_resume(folder.path)}")
                 raise
             with distributed.together():
-                if distributed.is_lead():
+                if distributed.is_lead() and study.experiment.run.report:
                     write_report(Result(folder.path))
         experiment = study.experiment
         return Result(folder.path, objects_in(experiment), experiment.eval.env or experiment.env)

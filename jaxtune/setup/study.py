@@ -89,6 +89,10 @@ class Study:
     first_agent: FirstAgent | None = None
 
     @property
+    def spec(self) -> "Study":
+        return self
+
+    @property
     def n_members(self) -> int:
         return len(self.configs) * self.experiment.seeds
 

@@ -1,0 +1,149 @@
+"""The table of a run's members, which a live run keeps and results.csv shows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_BLANK: dict[str, bool | int | float] = {
+    **dict.fromkeys(["steps", "scored_at", "set_at", "rung"], 0),
+    **dict.fromkeys(["dropped", "failed", "stopped"], False),
+    **dict.fromkeys(["score", "win_rate", "curve_last"], np.nan),
+    **dict.fromkeys(["curve_sum", "curve_weight", "curve_step"], 0.0),
+    **dict.fromkeys(["setback_sum", "setback_count"], 0.0),
+    "kept_in": -1,
+}
+
+
+class Members:
+    """A row for each seed of each trial, a trial's rows together. Each column is an array.
+
+    Attributes:
+        seeds: the members of each trial.
+        survivors_first: whether a higher `rung` ranks higher, whatever the score.
+        noise: the deviation of one evaluation, going by how far curves fall back, if any could.
+    """
+
+    steps: np.ndarray
+    scored_at: np.ndarray  # the steps at its last evaluation
+    set_at: np.ndarray  # the step whose scheduled values its last update used
+    rung: np.ndarray  # the scheduler's rounds that it has survived
+    dropped: np.ndarray  # it has diverged, or its environment has `failed`
+    failed: np.ndarray
+    stopped: np.ndarray  # by the scheduler
+    score: np.ndarray  # NaN is no score
+    win_rate: np.ndarray
+    curve_sum: np.ndarray  # of its scores at steps that all share, each weighted by its step
+    curve_weight: np.ndarray
+    curve_step: np.ndarray  # of the latest evaluation in that curve
+    curve_last: np.ndarray
+    setback_sum: np.ndarray  # of the squares of what it lost from each evaluation to the next
+    setback_count: np.ndarray
+    kept_in: np.ndarray  # the checkpoint that holds its state, or -1
+
+    def __init__(self, trials: int, seeds: int, survivors_first: bool = False) -> None:
+        self.seeds, self.survivors_first = seeds, survivors_first
+        self.noise: float | None = None
+        self.restore({}, trials)
+
+    @classmethod
+    def from_results(cls, table: Mapping[str, ArrayLike], noise: float | None = None) -> Self:
+        """From the columns of results.csv, of which it needs `seed`, `status` and `score`."""
+        status, seeds = np.asarray(table["status"]), int(np.max(table["seed"])) + 1
+        members = cls(len(status) // seeds, seeds, survivors_first="rung" in table)
+        members.failed, members.stopped = status == "failed", status == "stopped"
+        members.dropped, members.noise = members.failed | (status == "diverged"), noise
+        for name in ("score", "steps", "rung", "win_rate"):
+            getattr(members, name)[:] = table.get(name, _BLANK[name])
+        members.curve_sum[:], members.curve_weight[:] = table.get("curve_score", np.nan), 1
+        return members
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """A copy of them all."""
+        return {name: getattr(self, name).copy() for name in _BLANK}
+
+    def restore(self, columns: Mapping[str, np.ndarray], trials: int) -> None:
+        """Take these `columns`, cut to so many `trials`, or filled up with untrained members."""
+        n = trials * self.seeds
+        for name, blank in _BLANK.items():
+            column, given = np.full(n, blank), columns.get(name, ())[:n]
+            column[: len(given)] = given
+            setattr(self, name, column)
+        self._measure_noise()
+
+    # Who is who
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def row_of(self, trial: int, seed: int) -> int:
+        return trial * self.seeds + seed
+
+    def rows_of(self, trials: Sequence[int] | np.ndarray) -> np.ndarray:
+        return np.add.outer(np.asarray(trials, int) * self.seeds, np.arange(self.seeds)).ravel()
+
+    def trial_and_seed(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.divmod(rows, self.seeds)
+
+    def identity(self, row: int) -> dict[str, int]:
+        trial, seed = divmod(int(row), self.seeds)
+        return {"trial": trial, "seed": seed}
+
+    # Where they stand
+
+    @property
+    def curve_score(self) -> np.ndarray:
+        """It is NaN where the score is, and the last score where there is no curve."""
+        curve = self.curve_sum / np.maximum(self.curve_weight, 1)
+        lacks_one = np.isnan(self.score) | np.isnan(curve) | (self.curve_weight == 0)
+        return np.where(lacks_one, self.score, curve)
+
+    @property
+    def rung_to_rank_by(self) -> np.ndarray:
+        return self.rung if self.survivors_first else np.zeros_like(self.rung)
+
+    @property
+    def is_going(self) -> np.ndarray:
+        return ~self.dropped & ~self.stopped
+
+    @property
+    def awaits_score(self) -> np.ndarray:
+        return (self.steps > self.scored_at) & ~self.dropped
+
+    # Changes
+
+    def record_steps(self, rows: np.ndarray, steps: np.ndarray, dropped: np.ndarray) -> None:
+        moved = rows[steps > self.steps[rows]]
+        self.set_at[moved] = self.steps[moved]
+        self.steps[rows], self.dropped[rows] = steps, dropped
+        self.failed[rows] &= dropped
+        self.score[rows[dropped]] = self.win_rate[rows[dropped]] = np.nan
+
+    def extend_curves(self, rows: np.ndarray, goals: np.ndarray, every: int, sign: float) -> None:
+        """Add their scores at the shared steps that they have just passed, by interpolation.
+
+        Those are multiples of `every`, and their `goals`. `sign` is that of a gain.
+        """
+        step, score, before = self.steps[rows], self.score[rows], self.curve_step[rows]
+        has_before = (before > 0) & (before < step) & ~np.isnan(self.curve_last[rows])
+        gain = np.where(has_before, score - self.curve_last[rows], 0)
+        for shared in (np.minimum(step, goals - 1) // every * every, goals):
+            weight = shared * ((before < shared) & (shared <= step) & ~np.isnan(score))
+            overshoot = (step - shared) / np.maximum(step - before, 1)
+            self.curve_sum[rows] += weight * np.nan_to_num(score - gain * overshoot)
+            self.curve_weight[rows] += weight
+        self.setback_sum[rows] += np.nan_to_num(np.minimum(sign * gain, 0)) ** 2
+        self.setback_count[rows] += has_before
+        self.curve_step[rows], self.curve_last[rows] = step, score
+        self._measure_noise()
+
+    def _measure_noise(self) -> None:
+        count = self.setback_count.sum()
+        self.noise = float(np.sqrt(self.setback_sum.sum() / count)) if count else None
+
+    def inherit_scores(self, clone: int, donor: int) -> None:
+        curve = self.curve_sum, self.curve_weight, self.curve_last
+        for column in (self.score, self.win_rate, *curve):
+            column[clone] = column[donor]
+        self.scored_at[clone] = self.curve_step[clone] = self.steps[clone]
