@@ -13,6 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
+from jaxtune.envs.base import Environment
 from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_member_of, own_mask
 from jaxtune.envs.constants import Hoisted
 from jaxtune.envs.forms import check_observation, kind_of, numbers_in
@@ -70,13 +71,11 @@ def random_legal_actions(
     return chosen.reshape(*batch, *spaces.action.shape).astype(jnp.int32)
 
 
-class CheckedEnv:
+class CheckedEnv(Environment):
     """An environment that has been traced and found to follow the protocol.
 
     Attributes:
-        teams: empty for a single agent.
-        agent_axis: the leading shape of observations, actions and rewards: () or (agents,).
-        params: all arrays that the copies share, to be passed to `start` and `step`.
+        original: the user's environment, or its adapter.
         info: the shapes of a step's info.
         mask_offers: where it offers action masks. The first is the one to apply.
     """

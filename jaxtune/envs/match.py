@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.types import PyTree
+from jaxtune.envs.base import Environment
 from jaxtune.envs.checked import CheckedEnv, Episode, Outcome, random_legal_actions
 from jaxtune.envs.roster import EMPTY, agents_of, seating
 from jaxtune.envs.spaces import Box
 
 
-class Match:
+class Match(Environment):
     """A multi-agent environment as P policies with S seats each see it, against a fixed opponent.
 
     Observations, actions, rewards and `alive` are [P, S, ...].
@@ -27,7 +28,7 @@ class Match:
         self.original, self.spaces, self.teams = env.original, env.spaces, env.teams
         self.max_steps, self.params, self.params_for = env.max_steps, env.params, env.params_for
         self.name, self.seats = env.name, seating(env.teams, playing, policies)
-        self.agent_axis = self.seats.shape
+        self.policy_agents, self.agent_axis = self.seats, self.seats.shape
         self.has_winner = "winner" in (env.info or {})
         self._team = list(env.teams).index(playing[0])
         self._scored = agents_of(env.teams)[playing[0]]

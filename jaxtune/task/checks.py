@@ -154,6 +154,19 @@ def check_before_training(
     return [f"{each.subject}: {each.text}" for each in findings if each.in_sweeps != "nothing"]
 
 
+def env_for_policy(
+    spec: EnvSpec, scores_returns: bool, run: Run, is_own: bool, masking: Masking
+) -> tuple[AnyEnv, list[str]]:
+    """Make the environment that a stored policy is to be scored on, and return any warnings too.
+
+    The one that scored its run `is_own`, and is never refused.
+    """
+    env = env_from(spec)
+    if is_own and not isinstance(env, HostEnv):
+        return env, settle_masks(env, masking)
+    return env, check_before_training(env, spec, scores_returns, run, is_own, masking)
+
+
 def settle_masks(env: CheckedEnv, masking: Masking) -> list[str]:
     """The one part of `check_before_training` that scoring a stored policy needs."""
     return [x.text for x in masking.settle(env, env.mask_offers) if x.verdict != "ok"]

@@ -23,6 +23,7 @@ from jaxtune.engine.devices import machine
 from jaxtune.engine.member import PlayedEnv, Scoring
 from jaxtune.envs import places
 from jaxtune.envs.arguments import arguments_of, typed
+from jaxtune.envs.base import Environment
 from jaxtune.envs.checked import CheckedEnv, example_of
 from jaxtune.envs.host.factory import HostEnv, Wrapping
 from jaxtune.envs.host.workers import Workers
@@ -75,6 +76,14 @@ def env_from(spec: EnvSpec) -> AnyEnv:
     reload = partial(resolve, spec.id) if is_reference(spec.id) else None
     wrappers = [_wrapping(nth, each) for nth, each in enumerate(spec.wrappers or ())]
     return make_env(resolve(spec.id), spec.kwargs, spec.params, reload, wrappers, spec.teams)
+
+
+def argument_changes(spec: EnvSpec, values: Config) -> tuple[Config, list[Config]]:
+    """The arguments that these values of ``hparams.env`` change: its own, and each wrapper's."""
+    written = Written({f"env.{name}": value for name, value in values.items()}, [])
+    found = EnvHparams(spec, env_from(spec), written)._places
+    of_wrappers = [found.changes(nth, values) for nth in range(len(spec.wrappers or ()))]
+    return found.changes("kwargs", values), of_wrappers
 
 
 def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
@@ -203,10 +212,10 @@ def _fixed_env(spec: EnvSpec, written: Written) -> AnyEnv:
 
 
 def workers_for(
-    run: Run, *envs: PlayedEnv, between_calls: Callable[[], None] = lambda: None
+    run: Run, *envs: Environment, between_calls: Callable[[], None] = lambda: None
 ) -> Workers:
     """Start a worker for each core, if any environment's copies share processes."""
-    are_shared = any(isinstance(env, HostEnv) and env.process_bytes is None for env in envs)
+    are_shared = any(env.shares_workers for env in envs)
     count = machine.usable_cores() if are_shared else 0
     return Workers(count, to_seconds(run.env_timeout), between_calls)
 

@@ -66,6 +66,10 @@ class EnvSetup(NamedTuple):
     def seats(self) -> int:
         return self.seating.seats.size if self.seating else 1
 
+    @property
+    def n_agents(self) -> int:
+        return self.seats
+
     def playing(self, env: object, rows: np.ndarray) -> GymnasiumCopy | PettingZooCopy:
         if self.seating:
             return PettingZooCopy(env, self.seating, rows, self.resets, self.info_key)

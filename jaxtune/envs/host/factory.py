@@ -17,6 +17,7 @@ from jaxtune.core.errors import ConfigError, users_code, warn
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import size_text
 from jaxtune.envs.arguments import arguments_of
+from jaxtune.envs.base import Environment
 from jaxtune.envs.host.copies import EnvSetup
 from jaxtune.envs.host.layers import dicts_of, innermost, layers_of, mask_method_of
 from jaxtune.envs.host.pettingzoo_copy import Seating, as_parallel, is_pettingzoo
@@ -159,7 +160,7 @@ def _held_by(env: object) -> Iterator[object]:
         yield from items if isinstance(value, dict | list | tuple) else [value]
 
 
-class HostEnv:
+class HostEnv(Environment):
     """A Gymnasium or PettingZoo environment. It is like a CheckedEnv, but has nothing to trace.
 
     Attributes:
@@ -239,11 +240,18 @@ class HostEnv:
         env._seating = self._seating and self._seating._replace(roster=roster)
         return env
 
+    def with_rescaled_actions(self) -> "HostEnv":
+        return self.with_roster(self.roster.rescaled()) if self.roster else self
+
+    @property
+    def shares_workers(self) -> bool:
+        return self.process_bytes is None
+
     def seated(self, playing: Sequence[str], policies: str) -> "HostEnv":
         """As the policies of the teams `playing` see it. The first of those is scored."""
         assert self.roster is not None
         env = copy.copy(self)
-        env.seats = seating(self.teams, playing, policies)
+        env.policy_agents = env.seats = seating(self.teams, playing, policies)
         env._seating = Seating(self.roster, env.seats, agents_of(self.teams)[playing[0]])
         env.agent_axis = env.seats.shape
         return env

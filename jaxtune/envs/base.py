@@ -1,0 +1,58 @@
+"""What every kind of environment tells the rest of jaxtune, whatever runs it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxtune.core.types import JsonObject, PyTree
+from jaxtune.envs.roster import Roster
+from jaxtune.envs.spaces import Spaces
+
+
+class Environment:
+    """An environment as its learners see it.
+
+    Attributes:
+        teams: each team's name and size. It is empty for a single agent.
+        agent_axis: the leading shape of observations, actions and rewards. It is () for a single
+            agent, and (agents,) for many. Once those are given to P policies, it is (P, S).
+        max_steps: its time limit, if it has one.
+        params: the arrays that all its copies share, which compiled programs take as an argument.
+        policy_agents: int [P, S], the agents that each policy plays, padded with EMPTY.
+        roster: its agents' names and own spaces, where those may differ from the common `spaces`.
+        has_winner: whether the info of an episode's last step has ``won``.
+    """
+
+    spaces: Spaces
+    teams: Mapping[str, int]
+    agent_axis: tuple[int, ...]
+    max_steps: int | None
+    params: PyTree = None
+    policy_agents: np.ndarray | None = None
+    roster: Roster | None = None
+    has_winner = False
+
+    def as_data(self) -> JsonObject:
+        """What a checkpoint notes, so that a policy can be loaded without the environment."""
+        return {
+            **self.spaces.as_data(),
+            "teams": dict(self.teams),
+            "seats": None if self.policy_agents is None else self.policy_agents.tolist(),
+            "roster": self.roster and self.roster.as_data(),
+        }
+
+    @property
+    def used_actions(self) -> np.ndarray | None:
+        """bool [P, S, n]: the entries of a flat action that each agent takes. None if all do."""
+        if self.roster is None or self.roster.used_actions.all():
+            return None
+        return self.roster.used_actions[self.policy_agents]
+
+    @property
+    def shares_workers(self) -> bool:
+        """Whether its copies are stepped in the run's common worker processes."""
+        return False
+
+    def with_rescaled_actions(self) -> "Environment":
+        """Where agents' bounds differ, each action is then scaled to its own, and not clipped."""
+        return self
