@@ -22,7 +22,7 @@ from jaxtune.learners.off_policy import (
 from jaxtune.learners.parts.extra_loss import LossNames, Samples
 from jaxtune.learners.parts.optimising import clipping, norm_of
 from jaxtune.learners.parts.transitions import Batch
-from jaxtune.learners.protocol import Hparams, Transition
+from jaxtune.learners.protocol import Hparams, Reach, Transition
 
 
 class Counts(NamedTuple):
@@ -85,6 +85,10 @@ class DQN(OffPolicy):
         if not isinstance(space, Discrete):
             problem = f"dqn needs Discrete actions, and these are {describe(space)}."
             raise ConfigError(f"{problem} Use ppo, or for a Box sac.")
+
+    @classmethod
+    def why_total_steps_is_fixed(cls, reach: Reach) -> str:
+        return "exploration has been annealed over a share of the old steps"
 
     def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, Counts]:
         params = self._new_params(key, self.network)

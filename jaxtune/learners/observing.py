@@ -16,7 +16,7 @@ from jaxtune.envs.spaces import Space, dtype_of
 from jaxtune.learners.parts.extra_loss import Samples, by_sample, check_are_means
 from jaxtune.learners.parts.inputs import Inputs
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.protocol import Hparams, Learner, Transition
+from jaxtune.learners.protocol import Hparams, Learner, Reach, Transition
 from jaxtune.learners.settings import VARIED, Settings
 
 # Named tuples with the fields that are used here.
@@ -39,6 +39,11 @@ class Observing(Learner):
             have each loop's largest value, and refuse to give a value that varies.
     """
 
+    takes_values = True
+    kept_by_init_from = ("norm_obs", "norm_reward")
+    fixed_by_init_from = ("activation_fn", "image_layout", "norm_obs", "frame_stack")
+    reset_by_init_from = ("optimiser",)
+
     on_accelerator = False
     fine_tunes = False  # it starts from a trained agent
     # Some agents take fewer continuous actions than others. A transition's `final_mask` then marks
@@ -59,6 +64,16 @@ class Observing(Learner):
         self.observation_space = observation_space
         self.inputs = Inputs(observation_space, self._features)
         self.n_envs: int = config["n_envs"]
+
+    @classmethod
+    def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
+        if "linear" in reach["lr_schedule"]:
+            return "the learning rate has been annealed towards the old end"
+        return None
+
+    def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
+        self.check_extra_loss()
+        self.fine_tunes, self.pads_actions = fine_tunes, pads_actions
 
     def suit_accelerator(self) -> None:
         """Switch to equivalent code without branches or loops of unknown length, for the vmap plan.

@@ -9,12 +9,14 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxtune.core.arrays import ceil_div, is_static, select
-from jaxtune.core.errors import under
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.types import PyTree
+from jaxtune.envs.packing import has_bytes
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.common_hyperparameters import (
     NORMALISERS,
@@ -30,7 +32,7 @@ from jaxtune.learners.parts.networks import Tower, new_params, not_orthogonal, w
 from jaxtune.learners.parts.noise import Noise
 from jaxtune.learners.parts.optimising import learning_rate
 from jaxtune.learners.parts.transitions import Batch, Row, Transitions
-from jaxtune.learners.protocol import Hparams, Transition, Update
+from jaxtune.learners.protocol import Hparams, Reach, Transition, Update
 from jaxtune.learners.replay import Replay
 
 # Where members' minibatches differ, a CPU works through them this many samples at a time.
@@ -143,6 +145,27 @@ class OffPolicy(Observing):
     def check_actions(space: Space) -> None:
         """Raise ConfigError for actions that it cannot learn."""
 
+    @classmethod
+    def check_experiment(
+        cls,
+        reach: Reach,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        total_steps: int,
+        agents: int,
+    ) -> None:
+        with under("algo"):
+            cls.check_actions(action_space)
+        if min(reach["learning_starts"]) >= total_steps:
+            problem = f"is not below total_steps ({total_steps:,}), so nothing would be learnt."
+            raise ConfigError(f"{problem} Lower it.", ("hparams", "learning_starts"))
+        history = max(reach["frame_stack"]) + has_bytes(observation_space)
+        least = history * agents * max(reach["n_envs"])
+        if min(reach["buffer_size"]) < least:
+            problem = f"must be at least {least:,}, to hold one transition of each environment."
+            raise ConfigError(problem, ("hparams", "buffer_size"))
+
     def __init__(
         self, observation_space: Space, hparams: dict[str, Any], n_actions: int, n_flags: int
     ) -> None:
@@ -224,6 +247,9 @@ class OffPolicy(Observing):
         if is_static(steps) and steps >= 0:
             return steps
         return steps + (steps < 0) * (hp["train_freq"] * self.n_envs + 1)
+
+    def most_pieces(self, corners: Hparams) -> int:
+        return int(np.max(self.n_pieces(corners)))
 
     def begin_update(
         self, agent: Agent, hp: Hparams, key: jax.Array, budget_left: jax.Array

@@ -16,7 +16,7 @@ from jaxtune.learners.common_hyperparameters import (
 )
 from jaxtune.learners.parts.minibatches import Size
 from jaxtune.learners.parts.optimising import LR_SCHEDULES
-from jaxtune.learners.protocol import Hparams
+from jaxtune.learners.protocol import Hparams, Reach
 
 
 def _is_null(limit: object) -> bool:
@@ -57,6 +57,13 @@ class PPO(ActorCritic):
     }
     _diagnostics = ("approx_kl", "clip_fraction")
     term_names = (*ActorCritic.term_names, *_diagnostics)
+
+    @classmethod
+    def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
+        reason = super().why_total_steps_is_fixed(reach)
+        if not reason and "linear" in reach["clip_schedule"]:
+            return "the clip range has been annealed towards the old end"
+        return reason
 
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]:
         return hp["n_epochs"], hp["batch_size"]

@@ -37,6 +37,9 @@ Floats are arrays. Other values, and a float that is null for all, stay Python v
 members share them. A named option is its index in the declared tuple.
 """
 
+Reach = Mapping[str, Sequence[Any]]
+"""The values that each hyperparameter can take in an experiment; of a range, its two bounds."""
+
 
 class Transition(NamedTuple):
     """One step of a member's environments. Read it by name, as it may gain fields.
@@ -88,7 +91,10 @@ class Learner(Protocol):
     """
 
     hyperparameters: ClassVar[Sequence[Hyperparameter]]
-    """Among them must be ``n_envs`` (a structure) and ``n_steps`` or ``train_freq`` (a loop)."""
+    """Among them must be ``n_envs`` (a structure) and ``n_steps`` or ``train_freq`` (a loop).
+
+    Beside ``train_freq``, ``learning_starts`` is taken as the steps before the first update.
+    """
 
     uses_replay: ClassVar[bool] = False
     """Whether to keep a replay buffer for it, of as many rows as its loop ``buffer_size`` says.
@@ -103,6 +109,27 @@ class Learner(Protocol):
 
     loss_names: Sequence[str]
     """The learner's columns in metrics.csv."""
+
+    takes_values: ClassVar[bool] = False
+    """Whether the constructor also gets each value hyperparameter, or `VARIED` if that varies."""
+
+    scales_actions: ClassVar[bool] = False
+    """Where agents' Box actions differ: whether to scale to each one's bounds, and not clip."""
+
+    pads_actions: bool = False
+    """Whether `Transition.final_mask` is to mark the entries of a Box action that an agent takes.
+
+    `suit_run` may set it, if it is told that agents differ in that.
+    """
+
+    kept_by_init_from: ClassVar[Sequence[str]] = ()
+    """The value hyperparameters that default to those of the trained agent, as structures do."""
+
+    fixed_by_init_from: ClassVar[Sequence[str]] = ()
+    """Those under another value of which the trained agent's weights would be another policy."""
+
+    reset_by_init_from: ClassVar[Sequence[str]] = ()
+    """The fields of the agent that start afresh, such as an optimiser's state."""
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int, **hparams: Any
@@ -179,6 +206,58 @@ class Learner(Protocol):
         piece: jax.Array,
     ) -> tuple[PyTree, Update]:
         """Learn from one piece. The buffers are [at least T, E, ...]; ``n_steps`` rows count."""
+
+    # The rest is optional, and is called on the host but for `for_learning` and `after_learning`.
+
+    @classmethod
+    def check_experiment(
+        cls,
+        reach: Reach,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        total_steps: int,
+        agents: int,
+    ) -> None:
+        """Raise ConfigError for what it could not learn. `agents` in one environment share it."""
+        return
+
+    @classmethod
+    def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
+        """Why a run may not be resumed with more `total_steps`, or None if it may."""
+        return None
+
+    def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
+        """Called once before training. It may raise ConfigError.
+
+        Args:
+            fine_tunes: members start from the trained agent of `init_from`.
+            pads_actions: some agents take fewer continuous actions than others.
+        """
+        return
+
+    def suit_accelerator(self) -> None:
+        """Called once after that, under the vmap plan: switch to code that is faster there."""
+        return
+
+    def for_learning(self, agent: PyTree) -> PyTree:
+        """The agent as `learn` takes and returns it, if that is not how it is stored."""
+        return agent
+
+    def after_learning(self, agent: PyTree) -> PyTree:
+        """Undoes `for_learning`."""
+        return agent
+
+    def most_pieces(self, corners: Hparams) -> int | None:
+        """A bound on `n_pieces`, or None. With a small one, an accelerator never waits for a count.
+
+        `corners` has NumPy arrays of every combination of the loops' bounds and listed values.
+        """
+        return None
+
+
+def takes_alive(learner: "Learner | type[Learner]") -> bool:
+    return "alive" in inspect.signature(learner.init).parameters
 
 
 def takes_masks(learner: "Learner | type[Learner]") -> bool:

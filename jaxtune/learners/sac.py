@@ -32,7 +32,7 @@ from jaxtune.learners.parts.extra_loss import LossNames, Samples
 from jaxtune.learners.parts.minibatches import as_normal
 from jaxtune.learners.parts.noise import Noise
 from jaxtune.learners.parts.transitions import Batch
-from jaxtune.learners.protocol import Hparams, Transition
+from jaxtune.learners.protocol import Hparams, Reach, Transition
 
 _SDE = ("use_sde", True)
 _NOW, _NEXT = 1, 2  # the purposes of a sample's random bits
@@ -92,6 +92,14 @@ class SAC(OffPolicy):
     def check_actions(space: Space) -> None:
         if not has_range(box := _bounded_box(space)).all():
             raise _too_wide(box)
+
+    @classmethod
+    def check_experiment(cls, reach: Reach, *spaces: Space, **run: int) -> None:  # type: ignore[override]
+        super().check_experiment(reach, *spaces, **run)
+        is_learnt = any(isinstance(weight, str) for weight in reach["ent_coef"])
+        if reach["target_entropy"] != ["auto"] and not is_learnt:
+            problem = "has no effect unless ent_coef is auto. Set that, or remove it."
+            raise ConfigError(problem, ("hparams", "target_entropy"))
 
     def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, jax.Array]:
         actor_key, critic_key = jax.random.split(key)

@@ -1,0 +1,59 @@
+"""What setup asks of a learner's class, given an experiment's search space."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from jaxtune.core.errors import ConfigError, users_code
+from jaxtune.core.hyperparameters import by_name
+from jaxtune.envs.spaces import Spaces
+from jaxtune.learners.protocol import Learner, Reach, takes_alive
+from jaxtune.learners.registry import word_for
+from jaxtune.learners.settings import VARIED
+from jaxtune.space.search_space import Config, SearchSpace
+
+
+def reach_of(space: SearchSpace) -> Reach:
+    return {name: space.reach(name) for name in space.declared}
+
+
+def check_learner(
+    learner: type[Learner],
+    space: SearchSpace,
+    spaces: Spaces,
+    total_steps: int,
+    agents: int,
+    has_teams: bool,
+) -> None:
+    """Refuse what the learner cannot do. `agents` in one environment share each policy."""
+    learner.check_experiment(
+        reach_of(space), spaces.observed, spaces.chosen, total_steps=total_steps, agents=agents
+    )
+    if has_teams and not takes_alive(learner):
+        problem = "this learner's init takes no `alive`, so it would learn from dead agents."
+        raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
+
+
+def constructor_values(learner: type[Learner], space: SearchSpace) -> Config:
+    """What its constructor gets besides the structure and the loops. See `Learner.takes_values`."""
+    if not learner.takes_values:
+        return {}
+    names = [name for name, d in by_name(learner.hyperparameters).items() if d.kind == "value"]
+    reach = reach_of(space)
+    return {name: reach[name][0] if len(reach[name]) == 1 else VARIED for name in names}
+
+
+def blaming_users_code(learner: type[Learner], structure: Config) -> AbstractContextManager[None]:
+    """Report errors in building or tracing a learner as bad input, unless all of it is built in."""
+    if not word_for(learner):
+        return users_code("the learner or its network")
+    return nullcontext() if isinstance(structure["network"], str) else _blaming_the_network()
+
+
+@contextmanager
+def _blaming_the_network() -> Iterator[None]:
+    try:
+        with users_code("the network"):
+            yield
+    except ConfigError as error:
+        error.key = error.key or ("network",)
+        raise
