@@ -42,6 +42,11 @@ def constructor_values(learner: type[Learner], space: SearchSpace) -> Config:
     return {name: reach[name][0] if len(reach[name]) == 1 else VARIED for name in names}
 
 
+def shared_values(values: Config) -> Config:
+    """Those of `constructor_values` that all members have."""
+    return {name: value for name, value in values.items() if value is not VARIED}
+
+
 def blaming_users_code(learner: type[Learner], structure: Config) -> AbstractContextManager[None]:
     """Report errors in building or tracing a learner as bad input, unless all of it is built in."""
     if not word_for(learner):

@@ -19,14 +19,14 @@ from jaxtune.config.references import is_in_memory
 from jaxtune.config.schema import InitFrom
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under
-from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.member import PlayedEnv
 from jaxtune.envs.checked import is_key
 from jaxtune.envs.roster import EMPTY, agents_of
 from jaxtune.envs.spaces import Spaces
-from jaxtune.learners.observing import Observing
+from jaxtune.learners.protocol import Learner
 from jaxtune.results.policy import read_member
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh, starts_in
@@ -36,9 +36,6 @@ from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_expe
 from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
 
 _AGENT, _NOTES = "state.agent", "notes"
-_NORMALISERS = ("norm_obs", "norm_reward")
-# Under another value of these, weights of the same shapes would be another policy.
-_MUST_AGREE = ("activation_fn", "image_layout", "norm_obs", "frame_stack")
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,7 @@ class FirstAgent:
     those in its run's best.yaml. A stored run whose notes have none starts nothing afresh.
     """
 
+    learner: type[Learner]  # of the run that starts from it
     notes: JsonObject
     arrays: Arrays
     _afresh: list[tuple[Hyperparameter, list[object]]] = field(default_factory=list)  # by `check`
@@ -94,7 +92,9 @@ class FirstAgent:
             )
         for name, value in self.notes["hparams"].items():
             declared = space.declared.get(name)
-            must_agree = declared and (name in _MUST_AGREE or declared.start_only)
+            must_agree = declared and (
+                name in self.learner.fixed_by_init_from or declared.start_only
+            )
             if must_agree and space.reach(name) != [value]:
                 problem = f"the agent of init_from was trained with {shown(value)}, and needs it."
                 raise ConfigError(f"{problem} Remove this key.", ("hparams", name))
@@ -104,7 +104,7 @@ class FirstAgent:
     def for_cohort(self, cohort: Cohort) -> PyTree:
         """As the cohort's agent, with None where a member keeps its own.
 
-        Those are random keys, a built-in learner's optimiser state, and what starts afresh.
+        Those are random keys, what the learner resets, and what other starting values set.
         """
         workload, arrays = cohort.workload, self.arrays
         if (seats := getattr(workload.env, "seats", None)) is not None:
@@ -113,8 +113,8 @@ class FirstAgent:
         shapes = workload.member_shapes.agent
         leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
         own = tuple(name for name, leaf in leaves.items() if is_key(leaf) or not leaf.size)
-        if isinstance(workload.learner, Observing):
-            own += tuple(x for x in leaves | arrays if x.startswith(f"{_AGENT}.optimiser"))
+        reset = tuple(f"{_AGENT}.{name}." for name in self.learner.reset_by_init_from)
+        own += tuple(name for name in leaves | arrays if f"{name}.".startswith(reset))
         for name in leaves | arrays:
             has, needs = _shape(arrays.get(name)), _shape(leaves.get(name))
             if has != needs and name not in own:
@@ -176,7 +176,7 @@ def _shape(leaf: np.ndarray | None) -> str:
 
 def first_agent(
     wanted: InitFrom,
-    declared: Mapping[str, Hyperparameter],
+    learner: type[Learner],
     start: Path,
     resumed: tuple[Path, JsonObject | None] | None,
 ) -> tuple[InitFrom, FirstAgent]:
@@ -190,40 +190,42 @@ def first_agent(
     if before and before["run"] == origin["run"]:  # the best agent there may be another by now
         origin = before | {key: value for key, value in origin.items() if value is not None}
     for folder in filter(None, [out, start]):
-        if (copy := _copy_in(folder)) and copy.notes["origin"] == origin:
+        if (copy := _copy_in(folder, learner)) and copy.notes["origin"] == origin:
             if not resumed and "starts" not in copy.notes:  # it was kept whole under that run's
                 its = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
-                copy.notes.update(starts=starts_in(declared, its), best_starts={})
+                copy.notes.update(
+                    starts=starts_in(by_name(learner.hyperparameters), its), best_starts={}
+                )
             return InitFrom(**origin), copy
     with under("init_from"):
         if before == origin and not Path(origin["run"], MANIFEST).exists():
             problem = f"{out}/{FIRST_AGENT} is missing or damaged, and {origin['run']} is gone."
             raise ConfigError(f"{problem} Restore either, or start a new run.")
-        agent = _read(InitFrom(**origin), declared)
+        agent = _read(InitFrom(**origin), learner)
     return InitFrom(**agent.notes["origin"]), agent
 
 
-def _copy_in(folder: Path) -> FirstAgent | None:
+def _copy_in(folder: Path, learner: type[Learner]) -> FirstAgent | None:
     damage = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
     with suppress(*damage), np.load(folder / FIRST_AGENT) as file:
         arrays = dict(file)
-        return FirstAgent(json.loads(arrays.pop(_NOTES).tobytes()), arrays)
+        return FirstAgent(learner, json.loads(arrays.pop(_NOTES).tobytes()), arrays)
     return None
 
 
-def _read(wanted: InitFrom, declared: Mapping[str, Hyperparameter]) -> FirstAgent:
-    run = RunData(Path(wanted.run))
+def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
+    run, declared = RunData(Path(wanted.run)), by_name(learner.hyperparameters)
     trial, seed = pick_agent(run, wanted.trial, wanted.seed)
     if has_diverged(run, trial, seed):
         raise ConfigError(f"trial {trial}, seed {seed} diverged. Name another.")
     saved = read_member(*place_of(run, trial, seed))
     structure, values = saved.settings(declared)
     del structure["n_envs"]
-    switches = [name for name in _NORMALISERS if name in values and declared[name].type is bool]
+    kept = [name for name in learner.kept_by_init_from if name in values]
     best_starts = starts_in(declared, run.best.hparams if run.best else {})
     notes = {
         "origin": {"run": wanted.run, "trial": trial, "seed": seed},
-        "hparams": structure | {name: bool(values[name]) for name in switches},
+        "hparams": structure | {name: declared[name].decode(values[name]) for name in kept},
         "starts": decoded(declared, values, best_starts),
         "best_starts": best_starts,
         **Spaces.from_data(saved.notes).as_data(),
@@ -231,4 +233,4 @@ def _read(wanted: InitFrom, declared: Mapping[str, Hyperparameter]) -> FirstAgen
         "seats": saved.notes["seats"],
     }
     arrays = {k: np.array(v[saved.row]) for k, v in saved.arrays.items() if k.startswith(_AGENT)}
-    return FirstAgent(notes, arrays)
+    return FirstAgent(learner, notes, arrays)

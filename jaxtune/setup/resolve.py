@@ -259,9 +259,7 @@ def _with_first_agent(
     if experiment.init_from is None:
         return experiment, None
     resumed = (out, stored["experiment"]["init_from"]) if stored and out else None
-    origin, agent = first_agent(
-        experiment.init_from, by_name(learner.hyperparameters), start, resumed
-    )
+    origin, agent = first_agent(experiment.init_from, learner, start, resumed)
     return experiment.model_copy(update={"init_from": origin}), agent
 
 
