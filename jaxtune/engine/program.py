@@ -21,7 +21,7 @@ for each policy of each slot, since XLA may copy an array that a phase reshapes.
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -32,9 +32,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
-from jaxtune.engine import host_steps, program_cache
+from jaxtune.engine import host_steps
 from jaxtune.engine.cloning import clone
-from jaxtune.engine.devices import disk_cache
 from jaxtune.engine.devices.backend import CompilerOptions, gpu_options
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.fusing.graph import rewritten
@@ -51,8 +50,6 @@ _BY_MEMBER, _WHOLE = PartitionSpec("members"), PartitionSpec()
 Phases = dict[str, jax.stages.Compiled]
 Signature = tuple[jax.stages.Wrapped, tuple[PyTree, ...]]
 """A jitted phase, and the shapes of its arguments."""
-
-_Loaded = jax.stages.Compiled | None
 
 _LEVEL = "xla_backend_optimization_level"
 
@@ -100,43 +97,16 @@ class Program:
 
     def compile(self, meanwhile: Callable[[], object] = lambda: None) -> Phases:
         """`meanwhile` is called once Python has nothing to do but wait for XLA."""
-        if self._compiled is not None:
-            return self._compiled
-        signatures, devices = self.signatures(), [*self._mesh.devices]
-        key = self.key(signatures)
-
-        def compiled(name: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-            phase, its_key = disk_cache.compile_with_key(lowered, self._options(name))
-            if key and its_key:
-                program_cache.store(f"{name}-{key}", phase, its_key, devices[0])
-            return phase
-
-        # XLA releases the GIL, so each phase compiles or loads while the next is traced.
-        with ThreadPoolExecutor() as pool:
-
-            def compiling(name: str) -> Future[jax.stages.Compiled]:
-                function, shapes = signatures[name]
-                return pool.submit(compiled, name, function.lower(*shapes))
-
-            def finding(name: str) -> Future[jax.stages.Compiled] | Future[_Loaded]:
-                if key and (entry := program_cache.find(f"{name}-{key}", devices[0])):
-                    return pool.submit(program_cache.load, entry, devices, signatures[name][1])
-                return compiling(name)
-
-            jobs = {name: finding(name) for name in signatures}
-            meanwhile()
-            self._compiled = {
-                name: job.result() or compiling(name).result() for name, job in jobs.items()
-            }
+        if self._compiled is None:
+            # XLA releases the GIL, so each phase compiles or loads while the next is traced.
+            with ThreadPoolExecutor() as pool:
+                jobs = {
+                    name: pool.submit(function.lower(*shapes).compile, self._options(name))
+                    for name, (function, shapes) in self.signatures().items()
+                }
+                meanwhile()
+                self._compiled = {name: job.result() for name, job in jobs.items()}
         return self._compiled
-
-    def key(self, signatures: dict[str, Signature]) -> str | None:
-        """Its name in the disk cache, if it can be kept there."""
-        phases = {
-            name: (self._options(name), [(x.shape, str(x.dtype)) for x in jax.tree.leaves(shapes)])
-            for name, (_, shapes) in signatures.items()
-        }
-        return program_cache.key_of(self.workload, [*self._mesh.devices], (vars(self.plan), phases))
 
     def shared(self, total_steps: int) -> Shared:
         params, eval_params = self.workload.env.params, self.workload.scoring.env.params

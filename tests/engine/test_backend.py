@@ -125,23 +125,3 @@ def test_a_command_starts_the_backend_once(monkeypatch):
         assert CliRunner().invoke(app, ["sweep", "x.json", *flags]).exit_code == 0
     tune()
     assert len(started) == 3
-
-
-def test_a_damaged_entry_of_the_cache_is_replaced_in_silence():
-    code = """
-from jaxtune.engine.devices import disk_cache
-disk_cache.cache_compiled_programs()
-print(disk_cache.jax.jit(lambda x: x + 1)(1))
-"""
-    env = {"XDG_CACHE_HOME": str(Path.cwd()), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-
-    def run():
-        command = [sys.executable, "-c", code]
-        done = subprocess.run(command, env=os.environ | env, capture_output=True, timeout=200)
-        assert (done.stdout, done.stderr) == (b"2\n", b"")
-
-    run()
-    (entry,) = Path("jaxtune").glob("*-cache")
-    entry.write_bytes(entry.read_bytes()[:100])
-    run()
-    assert entry.stat().st_size > 100

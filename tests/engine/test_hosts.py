@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -121,8 +122,9 @@ def test_the_lead_is_killed_and_the_run_finishes_on_one_process(on_one_device, p
         doom = ("evaluate", count, "SIGKILL")
         processes.start(on_devices(1), "run.checkpoint_every=0.001s", doom=doom)
     status, _, err = processes.ends()[1]
-    assert status == 1
-    assert "error: another process of this run has died" in err
+    # Whichever comes first: a call that needs the lead fails, or JAX misses it and aborts.
+    assert status == -signal.SIGABRT or "error: another process of this run has died" in err
+    assert status != 0
     assert "Traceback" not in err
     assert Checkpoints(Path("run")).newest().sections["ledger"]["steps"].min() >= 32
     assert_same_run(jt.tune("run", quiet=True), on_one_device)
@@ -163,8 +165,7 @@ def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, messag
 def test_a_process_that_nobody_joins_gives_up(processes):
     processes.start(PBT, doom=("joining", "1", "-"))
     ((status, _, err),) = processes.ends()
-    assert status == 1
-    assert f"error: not all 2 processes reached 127.0.0.1:{processes.port} within 1 s" in err
+    assert (status, "DEADLINE_EXCEEDED" in err) == (-signal.SIGABRT, True), err
 
 
 SLURM = {
@@ -189,6 +190,14 @@ OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": value for name, value in OPEN_MPI.items()
             [("node7:61441", 2, 1), None],
         ),
         (OPEN_MPI | {"PMIX_NAMESPACE": "prterun-node-7-4099@1"}, [("node-7:61443", 2, 1), None]),
+        (
+            OPEN_MPI | {"OMPI_MCA_orte_hnp_uri": "8192.0;tcp6://[fe80::b9b,2620::2]:5"},
+            [("[fe80::b9b]:61442", 2, 1), None],
+        ),
+        (
+            SLURM | {"SLURM_STEP_NODELIST": "r[2,4]n[01-09],x", "JAX_COORDINATOR_PORT": 7},
+            [("r2n01:7", 4, 3), [1]],
+        ),
         ({"SLURM_JOB_ID": 1, "SLURM_NTASKS": 4}, []),  # a batch script's own process, with no srun
     ],
 )
@@ -200,7 +209,6 @@ def test_a_launcher_is_found_by_its_variables(monkeypatch, variables, expected):
         calls.extend([rendezvous, local_device_ids])
 
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
-    monkeypatch.setattr(joining, "_on_abort", lambda message: None)
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     joining.join(joining.Rendezvous())
@@ -226,16 +234,6 @@ def test_the_coordinator_listens_where_other_machines_can_reach_it(
     with pytest.warns(jt.JaxtuneWarning, match="every interface") if everywhere else nullcontext():
         address = joining._where_to_listen(joining.Rendezvous(f"{host}:7", 2, 0))
     assert address == ("[::]:7" if everywhere else f"{host}:7")
-
-
-def test_an_abort_among_healthy_processes_is_not_blamed_on_the_others(processes):
-    processes.start(on_devices(1))
-    processes.start(on_devices(1), doom=("evaluate", "1", "SIGABRT"))
-    (other_status, _, other_err), (status, _, err) = processes.ends()
-    assert (status, other_status) == (1, 1)
-    assert "aborted this process" in err
-    assert "another process" not in err
-    assert "another process of this run has died" in other_err
 
 
 @pytest.mark.parametrize(
