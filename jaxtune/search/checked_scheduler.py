@@ -1,21 +1,26 @@
-"""A scheduler as a run uses it: with its rounds and each of its decisions checked."""
+"""A scheduler as a run uses it: with its rounds and each of its decisions checked.
+
+There are three kinds: none, one that stops trials, and one that clones members. `scheduler_for`
+picks the kind, and the run then asks the same things of all three.
+"""
 
 import bisect
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtune.config.schema import Experiment
+from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.sections import Settings, parse_settings
 from jaxtune.core.types import JsonObject
 from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
-from jaxtune.search.protocols import Decision, Forms, Round, Scheduler
+from jaxtune.search.protocols import Decision, Forms, Round
 from jaxtune.search.schedulers.halving import Halving, HalvingScheduler
 from jaxtune.search.schedulers.mfpbt import MFPBT, MfpbtScheduler
 from jaxtune.search.schedulers.pb2 import PB2, Pb2Scheduler
@@ -24,18 +29,15 @@ from jaxtune.search.schedulers.timing import largest_rollout, mutable_forms
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import Config, SearchSpace
 
-SCHEDULERS: dict[str, tuple[type[Settings], Callable[..., Scheduler]]] = {
+SCHEDULERS: dict[str, tuple[type[Settings], Any]] = {
     "pbt": (PBT, PbtScheduler),
     "pb2": (PB2, Pb2Scheduler),
     "mfpbt": (MFPBT, MfpbtScheduler),
     "halving": (Halving, HalvingScheduler),
 }
-"""By `type`: a dataclass of settings, and a class that takes (settings, experiment, space).
 
-The class keeps them as its attribute `settings`, with their defaults filled in.
-"""
-
-_MOST_RUNGS = 10_000
+_MOST_RUNGS, _RUNGS_SHOWN = 10_000, 64
+_FIXED_POPULATION = "a scheduler's population is fixed"
 
 
 class Copy(NamedTuple):
@@ -46,64 +48,143 @@ class Copy(NamedTuple):
     hparams: Config
 
 
+class Outcome(NamedTuple):
+    """A checked decision, by places in the round. It is JSON data, so processes can share it."""
+
+    stop: list[bool]
+    copies: list[Copy]
+    state: JsonObject
+
+
 class CheckedScheduler:
-    """The experiment's scheduler. Without one, it has no rounds, and all train to the end.
+    """What a run asks of its scheduler. The answers here are those for a run without one.
 
     Attributes:
         spec: the experiment's `scheduler`, with its defaults filled in.
         rounds: the steps at which it decides.
         rungs: those at which trials may be stopped, and then the end.
         space: the ranges and choices that it may move members in.
+        largest_rollout: the most steps that one update can take a member.
+        most_waves: in how many waves the trials may be drawn.
     """
 
-    def __init__(self, experiment: Experiment, space: SearchSpace) -> None:
-        self.spec = spec = experiment.scheduler
-        self.clones = self.stops = self.survivors_first = False
-        self.rounds: Sequence[int] = []
-        self.rungs = np.array([experiment.total_steps], np.int64)
-        self.space: Forms = {}
-        self.fewest_trials = 1
-        if spec is None:
+    spec: Algorithm | None = None
+    name = "no scheduler"
+    clones = survivors_first = stops = False
+    fewest_trials = 1
+    most_waves = math.inf
+    default_rank_by = "curve"
+
+    def __init__(self, total_steps: Any, largest_rollout: Any) -> None:
+        if isinstance(total_steps, Experiment):  # for callers that do not yet use scheduler_for
+            made = scheduler_for(total_steps, largest_rollout)
+            self.__class__, self.__dict__ = type(made), made.__dict__
             return
-        if name := built_in_name(spec, SCHEDULERS):
-            settings, build = SCHEDULERS[name]
-            self._scheduler = build(parse_settings(settings, spec.settings), experiment, space)
-            self.spec = type(spec)(**as_written(self._scheduler.settings))  # type: ignore[attr-defined]
-        else:
-            self._scheduler = make_own(spec, "scheduler")
-            if not all(hasattr(self._scheduler, method) for method in ("rounds", "decide")):
-                problem = f"{shown(self._scheduler)} needs the methods rounds and decide."
-                raise ConfigError(f"{problem} See jaxtune.Scheduler.")
-        self.name = name or type(self._scheduler).__name__
-        self.clones = bool(getattr(self._scheduler, "clones", False))
-        self.stops = not self.clones
-        self.fewest_trials = getattr(self._scheduler, "_fewest_trials", 2)
-        self.survivors_first = self.stops and getattr(self._scheduler, "survivors_first", False)
-        self.rounds = self._rounds_before(experiment.total_steps)
-        self._check_rounds(largest_rollout(experiment, space, self.clones))
-        if self.clones:
-            self.space = mutable_forms(space, getattr(self._scheduler, "mutate", None))
-        else:
-            self.rungs = np.array([*self.rounds, experiment.total_steps], np.int64)
+        self._total_steps, self.largest_rollout = total_steps, largest_rollout
+        self.rounds: Sequence[int] = []
+        self.rungs = np.array([total_steps], np.int64)
+        self.space: Forms = {}
 
-    def _rounds_before(self, total_steps: int) -> Sequence[int]:
-        with users_code("the scheduler's rounds"):
-            rounds = self._scheduler.rounds(total_steps)
-            # A range stays one, as a run that only time will end may have billions of rounds.
-            if isinstance(rounds, range) and rounds.step > 0:
-                return rounds[: bisect.bisect_left(rounds, total_steps)]
-            return [operator.index(step) for step in rounds if step < total_steps]
+    def goals(self, rounds_passed: np.ndarray) -> np.ndarray:
+        """The step of each member's next round, or else the end."""
+        # Only those that are needed are looked up, as there may be billions of rounds.
+        passed, places = np.unique(rounds_passed, return_inverse=True)
+        steps = [self.rounds[n] if n < len(self.rounds) else self._total_steps for n in passed]
+        return np.array(steps, np.int64)[places]
 
-    def _check_rounds(self, rollout: int) -> None:
+    def survivors(self, trials: int, rounds: int) -> int:
+        """About how many of `trials` are left after that many `rounds`."""
+        return trials
+
+    def compile(self, members: int) -> None:
+        """Get ready for a population of `members`, so that this does not count as training."""
+
+    def decide(self, round: Round, state: JsonObject) -> Outcome:
+        return Outcome([False] * len(round.trials), [], state)
+
+    def state_name(self, first_member: int) -> str:
+        """What the `state` of a round that begins with this member is saved as."""
+        return str(first_member)
+
+    def describe(self, trials_in_first_wave: int) -> list[str]:
+        """Its lines of the dry run."""
+        return []
+
+    def obstacles(self) -> dict[str, str]:
+        """Why a resumed run may not raise `trials` or `total_steps`, for those that it may not."""
+        return {}
+
+    def check_first_wave(self, trials: int) -> None:
+        """Refuse a wave that leaves it nothing to decide."""
+
+    def decide_stops(self, round: Round, state: JsonObject) -> tuple[list[bool], JsonObject]:
+        outcome = self.decide(round, state)
+        return outcome.stop, outcome.state
+
+    def decide_copies(self, round: Round, state: JsonObject) -> tuple[list[Copy], JsonObject]:
+        outcome = self.decide(round, state)
+        return outcome.copies, outcome.state
+
+
+class _WithRounds(CheckedScheduler):
+    """What the two kinds that decide have in common."""
+
+    def __init__(
+        self, scheduler: Any, spec: Algorithm, name: str, experiment: Experiment, space: SearchSpace
+    ) -> None:
+        super().__init__(experiment.total_steps, largest_rollout(experiment, space, self.clones))
+        if not all(hasattr(scheduler, method) for method in ("rounds", "decide")):
+            problem = f"{shown(scheduler)} needs the methods rounds and decide."
+            raise ConfigError(f"{problem} See jaxtune.Scheduler.")
+        self._scheduler, self.spec, self.name = scheduler, spec, name
+        self.fewest_trials = getattr(scheduler, "_fewest_trials", 2)
+        self.rounds = self._rounds_before_the_end()
         if not self.rounds:
             raise ConfigError("no round comes before the run is over. Raise total_steps.")
-        if not self.clones and len(self.rounds) > _MOST_RUNGS:
-            raise ConfigError(f"it has over {_MOST_RUNGS:,} rounds. Space them further apart.")
-        if (gap := np.diff([0, *self.rounds[:_MOST_RUNGS]]).min()) < rollout:
+        self._take_on(space)
+        if (gap := np.diff([0, *self.rounds[:_MOST_RUNGS]]).min()) < self.largest_rollout:
             raise ConfigError(
                 f"a round comes {gap:,} steps after the one before, which is below the largest "
-                f"rollout, {rollout:,} steps. Space them further apart, or lower n_steps or n_envs."
+                f"rollout, {self.largest_rollout:,} steps. Space them further apart, or lower "
+                "n_steps or n_envs."
             )
+
+    def _rounds_before_the_end(self) -> Sequence[int]:
+        with users_code("the scheduler's rounds"):
+            rounds = self._scheduler.rounds(self._total_steps)
+            # A range stays one, as a run that only time will end may have billions of rounds.
+            if isinstance(rounds, range) and rounds.step > 0:
+                return rounds[: bisect.bisect_left(rounds, self._total_steps)]
+            return [operator.index(step) for step in rounds if step < self._total_steps]
+
+    def _take_on(self, space: SearchSpace) -> None:
+        raise NotImplementedError
+
+    def decide(self, round: Round, state: JsonObject) -> Outcome:
+        # It gets copies, so that it may change the values in place and hand them back.
+        hparams = {name: list(column) for name, column in round.hparams.items()}
+        its_round = replace(round, hparams=hparams, scores=round.scores.copy())
+        with calling(self._scheduler, "scheduler", "scheduler"):
+            state = as_saved(state)
+            decision = self._scheduler.decide(its_round, state)
+            if not isinstance(decision, Decision):
+                raise ConfigError(f"decide must return a jaxtune.Decision, not {shown(decision)}.")
+            return self._outcome(round, decision, as_saved(state))
+
+    def _outcome(self, round: Round, decision: Decision, state: JsonObject) -> Outcome:
+        raise NotImplementedError
+
+
+class _Stopping(_WithRounds):
+    """One that stops trials, as halving does."""
+
+    stops = True
+
+    def _take_on(self, space: SearchSpace) -> None:
+        if len(self.rounds) > _MOST_RUNGS:
+            raise ConfigError(f"it has over {_MOST_RUNGS:,} rounds. Space them further apart.")
+        self.rungs = np.array([*self.rounds, self._total_steps], np.int64)
+        self.survivors_first = getattr(self._scheduler, "survivors_first", False)
 
     def survivors(self, trials: int, rounds: int) -> int:
         if not rounds or not hasattr(self._scheduler, "survivors"):
@@ -111,40 +192,64 @@ class CheckedScheduler:
         with users_code("the scheduler's survivors", "scheduler"):
             return min(max(int(self._scheduler.survivors(trials, rounds)), 1), trials)
 
+    def state_name(self, first_member: int) -> str:
+        return "trials"
+
+    def describe(self, trials_in_first_wave: int) -> list[str]:
+        rungs = (
+            f"{self.survivors(trials_in_first_wave, nth):,} to {step:,}"
+            for nth, step in enumerate(self.rungs[:_RUNGS_SHOWN])
+        )
+        return [f"Rungs:    {', then '.join(rungs)} steps"]
+
+    def obstacles(self) -> dict[str, str]:
+        stopped = f"{self.name} has stopped trials by the old rungs"
+        return {"trials": _FIXED_POPULATION, "total_steps": stopped}
+
+    def check_first_wave(self, trials: int) -> None:
+        if trials < 2:
+            raise ConfigError("needs at least 2 trials at a time, to choose between. Raise trials.")
+
+    def _outcome(self, round: Round, decision: Decision, state: JsonObject) -> Outcome:
+        if decision.donors is not None or decision.hparams is not None:
+            raise ConfigError("it gave donors or hparams, so it must set clones = True.")
+        stop = _column("stop", decision.stop, np.zeros(len(round.trials), bool))
+        return Outcome(stop.tolist(), [], state)
+
+
+class _Cloning(_WithRounds):
+    """One that clones members, as PBT does."""
+
+    clones = True
+    most_waves = 1
+    default_rank_by = "last"
+
+    def _take_on(self, space: SearchSpace) -> None:
+        self.space = mutable_forms(space, getattr(self._scheduler, "mutate", None))
+
     def compile(self, members: int) -> None:
-        """Let a jitted scheduler compile now, so that it does not count as training."""
-        if self.clones and hasattr(self._scheduler, "_compiled_for"):
+        if hasattr(self._scheduler, "_compiled_for"):
             self._scheduler._compiled_for(members)
 
-    def decide_stops(self, round: Round, state: JsonObject) -> tuple[list[bool], JsonObject]:
-        """Whether each trial of the round stops, and the scheduler's next state."""
-        with calling(self._scheduler, "scheduler", "scheduler"):
-            decision, state = self._decide(round, state)
-            if decision.donors is not None or decision.hparams is not None:
-                raise ConfigError("it gave donors or hparams, so it must set clones = True.")
-            stop = _column("stop", decision.stop, np.zeros(len(round.trials), bool))
-        return stop.tolist(), state
+    def describe(self, trials_in_first_wave: int) -> list[str]:
+        rounds, mutated = self.rounds, ", ".join(self.space) or "nothing"
+        is_regular = isinstance(rounds, range)
+        when = f"every {rounds.step:,} steps" if is_regular else f"{len(rounds)} times"  # type: ignore[attr-defined]
+        return [f"Rounds:   {self.name} {when}, mutating {mutated}"]
 
-    def decide_copies(self, round: Round, state: JsonObject) -> tuple[list[Copy], JsonObject]:
-        """The changes, by places in the round, and the scheduler's next state."""
-        with calling(self._scheduler, "scheduler", "scheduler"):
-            decision, state = self._decide(round, state)
-            if decision.stop is not None:
-                raise ConfigError("one that clones cannot stop members. Replace them instead.")
-            places = np.arange(len(round.trials))
-            donors = _column("donors", decision.donors, places)
-            if not np.isin(donors, places).all() or (donors[donors] != donors).any():
-                raise ConfigError("donors must be places in the round, of members that are kept.")
-            if np.isnan(round.scores[donors[donors != places]]).any():
-                raise ConfigError("a member without a score cannot be a donor.")
-            return self._copies(round, donors.tolist(), decision), state
+    def obstacles(self) -> dict[str, str]:
+        return {"trials": _FIXED_POPULATION}
 
-    def _decide(self, round: Round, state: JsonObject) -> tuple[Decision, JsonObject]:
-        state = as_saved(state)
-        decision = self._scheduler.decide(_own_copy(round), state)
-        if not isinstance(decision, Decision):
-            raise ConfigError(f"decide must return a jaxtune.Decision, not {shown(decision)}.")
-        return decision, as_saved(state)
+    def _outcome(self, round: Round, decision: Decision, state: JsonObject) -> Outcome:
+        if decision.stop is not None:
+            raise ConfigError("one that clones cannot stop members. Replace them instead.")
+        places = np.arange(len(round.trials))
+        donors = _column("donors", decision.donors, places)
+        if not np.isin(donors, places).all() or (donors[donors] != donors).any():
+            raise ConfigError("donors must be places in the round, of members that are kept.")
+        if np.isnan(round.scores[donors[donors != places]]).any():
+            raise ConfigError("a member without a score cannot be a donor.")
+        return Outcome([False] * len(places), self._copies(round, donors.tolist(), decision), state)
 
     def _copies(self, round: Round, donors: list[int], decision: Decision) -> list[Copy]:
         given = {name: as_written(column) for name, column in (decision.hparams or {}).items()}
@@ -168,15 +273,28 @@ class CheckedScheduler:
         return sorted(copies, key=lambda copy: copy.donor == copy.member)
 
 
+def no_scheduler(total_steps: int, largest_rollout: int = 1) -> CheckedScheduler:
+    """Lets all members train to the end."""
+    return CheckedScheduler(total_steps, largest_rollout)
+
+
+def scheduler_for(experiment: Experiment, space: SearchSpace) -> CheckedScheduler:
+    """The scheduler that the experiment names, or none."""
+    if (spec := experiment.scheduler) is None:
+        return no_scheduler(experiment.total_steps, largest_rollout(experiment, space, False))
+    if name := built_in_name(spec, SCHEDULERS):
+        settings, build = SCHEDULERS[name]
+        scheduler = build(parse_settings(settings, spec.settings), experiment, space)
+        spec = Algorithm(**as_written(scheduler.settings))
+    else:
+        scheduler = make_own(spec, "scheduler")
+    kind = _Cloning if getattr(scheduler, "clones", False) else _Stopping
+    return kind(scheduler, spec, name or type(scheduler).__name__, experiment, space)
+
+
 def _column(name: str, given: ArrayLike | None, default: np.ndarray) -> np.ndarray:
     column = default if given is None else np.asarray(given)
     if (column.shape, column.dtype.kind) != (default.shape, default.dtype.kind):
         wanted = "bools" if default.dtype == bool else "integers"
         raise ConfigError(f"{name} must be {len(default)} {wanted}, one for each in the round.")
     return column
-
-
-def _own_copy(round: Round) -> Round:
-    """So that a scheduler may change the values in place, and hand them back."""
-    hparams = {name: list(column) for name, column in round.hparams.items()}
-    return replace(round, hparams=hparams, scores=round.scores.copy())
