@@ -95,8 +95,8 @@ def choose_pieces_per_loop(learner: Learner, probes: Hparams) -> int:
 
 def few_pieces_of(learner: Learner, corners: Hparams) -> int | None:
     """The most pieces of an update, if they are so few that an accelerator always runs them all."""
-    most = int(np.max(learner.n_pieces(corners)))
-    return most if most <= _MOST_PIECES_PER_LOOP else None
+    most = learner.most_pieces(corners)
+    return most if most is not None and most <= _MOST_PIECES_PER_LOOP else None
 
 
 def share_learning(learner: Learner, probes: Hparams, length: str) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import chex
 import jax
@@ -21,7 +21,6 @@ from jaxtune.envs.checked import CheckedEnv, Episode, Outcome
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.masks import has_legal_action
 from jaxtune.envs.match import Match
-from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.protocol import Hparams, Learner, Transition, Update, masked_by
 
 PlayedEnv = CheckedEnv | Match | HostEnv
@@ -29,8 +28,6 @@ PlayedEnv = CheckedEnv | Match | HostEnv
 
 Traced = Mapping[str, PyTree]
 """The hyperparameters that are arguments of the program, not constants in it."""
-
-_Env = TypeVar("_Env", bound=PlayedEnv)
 
 _FEW_COPIES, _MANY_COPIES, _SMALL_COPY = 4, 16, 200_000  # the last in bytes
 _TILES_PER_SHARED_SPAN = 2
@@ -86,7 +83,7 @@ class Scoring:
 
     @property
     def has_winner(self) -> bool:
-        return isinstance(self.env, Match) and self.env.has_winner
+        return self.env.has_winner
 
     @property
     def episodes_at_once(self) -> int:
@@ -96,13 +93,6 @@ class Scoring:
             return 1
         size = self.env.copy_bytes + bytes_of(rows_shape(self.env, 1))
         return min(self.episodes, _MANY_COPIES if size < _SMALL_COPY else _FEW_COPIES)
-
-
-def with_rescaled_actions(env: _Env) -> _Env | HostEnv:
-    """Each agent's action is then scaled to its own bounds. Only PettingZoo's can differ."""
-    if isinstance(env, HostEnv) and env.roster:
-        return env.with_roster(env.roster.rescaled())
-    return env
 
 
 def start_episodes(env: PlayedEnv, keys: jax.Array, params: PyTree) -> Episode:
@@ -184,11 +174,9 @@ class Workload:
     @cached_property
     def used_actions(self) -> np.ndarray | None:
         """bool [policies, width, n]: the entries of a padded continuous action that are used."""
-        if not getattr(self.learner, "pads_actions", False):
+        if not self.learner.pads_actions or self.env.used_actions is None:
             return None
-        assert isinstance(self.env, HostEnv)
-        assert self.env.roster is not None
-        return np.tile(self.env.roster.used_actions[self.env.seats], (1, self.n_envs, 1))
+        return np.tile(self.env.used_actions, (1, self.n_envs, 1))
 
     @property
     def n_spans(self) -> int:
@@ -360,11 +348,10 @@ class Workload:
     # The next six are for one policy.
 
     def for_learning(self, agent: PyTree) -> PyTree:
-        return self.learner.for_learning(agent) if isinstance(self.learner, ActorCritic) else agent
+        return self.learner.for_learning(agent)
 
     def after_learning(self, agent: PyTree) -> PyTree:
-        learner = self.learner
-        return learner.after_learning(agent) if isinstance(learner, ActorCritic) else agent
+        return self.learner.after_learning(agent)
 
     def begin_review(self, agent: PyTree, traced: Traced) -> PyTree:
         return self.learner.begin_review(agent, self.hp(traced))

@@ -19,8 +19,6 @@ from jaxtune.engine import counter, host_steps
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
 from jaxtune.engine.hosted.evaluate import HostEvaluator
 from jaxtune.engine.lanes import Lanes
-from jaxtune.engine.member import with_rescaled_actions
-from jaxtune.engine.scoring import measured, scores_of
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.vector import REPLAYING
@@ -31,10 +29,11 @@ from jaxtune.results.gif import compiled_frames, host_frames, write_gif
 from jaxtune.results.policy import Trained
 from jaxtune.results.scores import Scores
 from jaxtune.selection.estimates import interval_of
+from jaxtune.selection.objective import Objective
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData
 from jaxtune.task import environments
-from jaxtune.task.checks import Masking, check_before_training, settle_masks
+from jaxtune.task.checks import Masking, env_for_policy
 from jaxtune.task.environments import LACKS_A_MASK
 
 # Episodes are played in batches, so that memory does not grow with their number.
@@ -60,7 +59,7 @@ class Evaluation:
         with under(key if other else "env"):
             check_suits(trained.spaces, trained.teams, self._env)
         if trained.spaces.rescaled:
-            self._env = with_rescaled_actions(self._env)
+            self._env = self._env.with_rescaled_actions()
         # No member's stream starts from this key, so the episodes played no part in tuning.
         stream = jax.random.key(self._experiment.seed)
         self._agent = EvalAgent(jax.device_put(trained.agent), stream, counter.zero())
@@ -82,14 +81,15 @@ class Evaluation:
             if stats.stuck is not None and stats.stuck.any():
                 raise RunError(no_legal_action(self._env.name))
         settings = self._experiment.eval
-        values = measured(stats, settings)[0].astype(float)
+        objective = Objective(metric=settings.metric, aggregate=settings.aggregate)
+        values = objective.values(stats)[0].astype(float)
         mean = float(values.mean())
         low, high = interval_of(values) if math.isfinite(mean) else (None, None)
         return Scores(
             trial=trial,
             seed=seed,
             metric=settings.metric,
-            score=float(scores_of(stats, settings)[0]),
+            score=float(objective.scores(stats)[0]),
             mean=mean,
             low=low,
             high=high,
@@ -141,15 +141,12 @@ def _environment(
 
     def checked(spec: EnvSpec, start: Path) -> AnyEnv:
         """The run's own environment is never refused, and has the mask that it had."""
-        env, is_own = environments.env_from(spec := environments.located(spec, start)), not other
+        spec = environments.located(spec, start)
         by_return = experiment.eval.metric == "return"
         # Not config.yaml's, where a run from before that key would get today's default.
         setting, sources = manifest["experiment"]["mask_actions"], manifest["mask_sources"]
         masking = Masking(setting and "auto", takes_masks(trained.learner), sources)
-        if other or isinstance(env, HostEnv):  # whose copies may need a process each
-            found = check_before_training(env, spec, by_return, experiment.run, is_own, masking)
-        else:
-            found = settle_masks(env, masking)
+        env, found = env_for_policy(spec, by_return, experiment.run, not other, masking)
         lacks_a_mask = trained.spaces.masked and not env.spaces.masked
         if lacks_a_mask and other:
             raise ConfigError(LACKS_A_MASK)

@@ -60,7 +60,7 @@ def host_frames(loop: EvalLoop, eval_agent: EvalAgent, seed: int) -> Iterator[Fr
         for t in range(loop.scoring.max_steps):
             step.flag[:] = host_steps.STEPPED if t else host_steps.STARTED
             state, chosen, _ = predict(state, rows)
-            chosen = np.reshape(chosen, (1, setup.seats, *source.spaces.action.shape))
+            chosen = np.reshape(chosen, (1, setup.n_agents, *source.spaces.action.shape))
             playing.step(setup.for_copies(chosen)[0], False)
             yield env.render(), duration
             if step.terminated.any() or step.truncated.any():

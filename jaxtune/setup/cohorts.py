@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 
 from jaxtune.config.references import resolve
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError, under, users_code
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import LARGEST_INT, by_name
 from jaxtune.engine.layout import (
     VMAP,
@@ -21,14 +20,12 @@ from jaxtune.engine.layout import (
     few_pieces_of,
     share_learning,
 )
-from jaxtune.engine.member import PlayedEnv, Scoring, Workload, with_rescaled_actions
+from jaxtune.engine.member import PlayedEnv, Scoring, Workload
 from jaxtune.engine.memory import Footprint, MemoryLimit, footprint_of
 from jaxtune.engine.policies import Policies
-from jaxtune.envs.host.factory import HostEnv
-from jaxtune.learners.observing import Observing
+from jaxtune.learners.in_experiment import blaming_users_code, constructor_values, shared_values
 from jaxtune.learners.protocol import Learner
-from jaxtune.learners.registry import LEARNERS
-from jaxtune.learners.settings import VARIED
+from jaxtune.learners.registry import learner_of
 from jaxtune.setup.conventions import Conventions
 from jaxtune.setup.hardware import Hardware
 from jaxtune.space.forms import Range, draw
@@ -89,16 +86,6 @@ def checkpoints_of(cohorts: Collection[Cohort]) -> int:
     return sum(cohort.footprint.checkpoints(cohort.plan) for cohort in cohorts)
 
 
-@contextmanager
-def _blaming_the_network() -> Iterator[None]:
-    try:
-        with users_code("the network"):
-            yield
-    except ConfigError as error:
-        error.key = error.key or ("network",)
-        raise
-
-
 class CohortPlanner:
     """Makes cohorts. Their bounds and constants come from the space, never from the draws."""
 
@@ -112,18 +99,14 @@ class CohortPlanner:
         space: SearchSpace,
         conventions: Conventions = _OF_A_NEW_RUN,
     ) -> None:
-        self._conventions = conventions
+        self._conventions, learner = conventions, learner_of(learner)
         self._learner, self._envs, self._space = learner, envs, space
         self._hardware, self._fine_tunes = hardware, fine_tunes
-        self._total_steps, self._uses_replay = total_steps, getattr(learner, "uses_replay", False)
+        self._total_steps, self._uses_replay = total_steps, learner.uses_replay
         self._constants: Config = {}
         self._traced: dict[str, jax.ShapeDtypeStruct] = {}
         self._largest: Config = {}
-        # A user's subclass may read these from its `config`, where it must not find defaults.
-        self._values: Config = {}
-        is_subclass = isinstance(learner, type) and issubclass(learner, Observing)
-        is_told = is_subclass and learner not in LEARNERS.values()
-        told = by_name(learner.hyperparameters) if is_told else {}
+        self._values = constructor_values(learner, space)
         for name, declared in space.declared.items():
             if declared.kind == "structure":
                 continue
@@ -135,8 +118,6 @@ class CohortPlanner:
                 self._traced[name] = jax.ShapeDtypeStruct((), declared.dtype)
             if declared.kind == "loop":
                 self._largest[name] = max(reach, key=declared.encode)
-            elif name in told:
-                self._values[name] = reach[0] if len(reach) == 1 else VARIED
 
     def plan(self, structure: Config, size: int, fewest: int, clones: bool) -> Cohort:
         """A cohort of `size` members, of which `fewest` will be left at the end."""
@@ -145,19 +126,13 @@ class CohortPlanner:
             settings = {
                 name: self._resolved(name, x) for name, x in structure.items() if name in own
             }
-            with self._blaming_users_code(settings):
+            with blaming_users_code(self._learner, settings):
                 workload = self._workload(env, settings | self._largest | self._values)
                 footprint = footprint_of(workload, clones)
         plan = self._hardware.plan_for(workload, footprint, size, fewest)
-        shared = {name: value for name, value in self._values.items() if value is not VARIED}
-        sizes = shared | self._largest | {"n_envs": workload.width, "tile": workload.tile}
+        sizes = shared_values(self._values) | self._largest
+        sizes |= {"n_envs": workload.width, "tile": workload.tile}
         return Cohort(structure, size, sizes, workload, footprint, plan, 0, self._conventions)
-
-    def _blaming_users_code(self, settings: Config) -> AbstractContextManager[None]:
-        """Report errors as bad input, unless they are in jaxtune's own code."""
-        if not self._learner.__module__.startswith("jaxtune."):
-            return users_code("the learner or its network")
-        return nullcontext() if isinstance(settings["network"], str) else _blaming_the_network()
 
     @staticmethod
     def _resolved(name: str, value: object) -> object:
@@ -166,11 +141,11 @@ class CohortPlanner:
 
     def _as_played(self, env: PlayedEnv) -> tuple[PlayedEnv, Scoring]:
         """Training and scoring, with actions scaled to each agent's bounds if the learner asks."""
-        scoring, scales = self._envs.scoring, getattr(self._learner, "scales_actions", False)
+        scoring, scales = self._envs.scoring, self._learner.scales_actions
         if scales and self._conventions.rescales_actions:
-            env = with_rescaled_actions(env)
+            env = env.with_rescaled_actions()
         if env.spaces.rescaled:
-            scoring = replace(scoring, env=with_rescaled_actions(scoring.env))
+            scoring = replace(scoring, env=scoring.env.with_rescaled_actions())
         return env, scoring
 
     def _workload(self, env: PlayedEnv, settings: Config) -> Workload:
@@ -196,24 +171,17 @@ class CohortPlanner:
         learner = make(tile)
         if np.max(learner.n_pieces(probes | {length: n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
-        if isinstance(learner, Observing):
-            learner.check_extra_loss()
+        learner.suit_run(fine_tunes=self._fine_tunes, pads_actions=env.used_actions is not None)
         on_accelerator = self._hardware.plan_name == VMAP
-        if on_accelerator and isinstance(learner, Observing):
+        if on_accelerator:
             learner.suit_accelerator()
-        if self._fine_tunes and isinstance(learner, Observing):
-            learner.fine_tunes = True
-        if isinstance(env, HostEnv) and env.roster and isinstance(learner, Observing):
-            learner.pads_actions = not env.roster.used_actions.all()
         traced, capacity, few_pieces = self._traced, 0, None
         if self._uses_replay:
             traced = traced | {"total_steps": jax.ShapeDtypeStruct((), np.float32)}
             buffer_size = self._space.declared["buffer_size"].encode(settings["buffer_size"])
             most_steps = ceil_div(self._total_steps, n_envs) + n_steps
             capacity = int(min(max(buffer_size // width, 1), most_steps))
-            few_pieces = (
-                few_pieces_of(learner, self._corners()) if isinstance(learner, Observing) else None
-            )
+            few_pieces = few_pieces_of(learner, self._corners())
         workload = Workload(
             env,
             learner,

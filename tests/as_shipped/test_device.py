@@ -4,8 +4,6 @@ Run these with JAXTUNE_TEST_AS_SHIPPED=1. Their tolerances leave room for TF32.
 """
 
 import os
-import shutil
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +14,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.checked import CheckedEnv
+from tests.store.archives import unpack
 from tests.support import ROOT, program_of, study_of, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore:this machine has an NVIDIA GPU")
@@ -30,9 +29,8 @@ def test_these_tests_have_no_settings_of_their_own():
 
 @pytest.mark.parametrize("name", ["halving", "gymnasium-lstm"])
 def test_a_run_that_a_cpu_began_ends_as_it_did_there(name):
-    released = ROOT / "tests" / "store" / "format-1" / name
-    folder = shutil.copytree(released / "interrupted", Path("run"))
-    resumed, expected = jt.tune(folder, run=VMAP, quiet=True), jt.load(released / "finished")
+    folder, finished = (unpack(f"format-1/{name}/{stage}") for stage in ("interrupted", "finished"))
+    resumed, expected = jt.tune(folder, run=VMAP, quiet=True), jt.load(finished)
     columns = ["trial", "step", "score", "value_loss", "entropy"]
     pd.testing.assert_frame_equal(resumed.metrics[columns], expected.metrics[columns], rtol=0.02)
 
