@@ -1,15 +1,21 @@
 """The manual says what the code does."""
 
 import re
+import shlex
+from contextlib import suppress
 
 import pytest
+import typer
+import yaml
 
 import jaxtune as jt
-from jaxtune.config.schema import Experiment
+from jaxtune.cli import app
+from jaxtune.config.schema import Experiment, parse_experiment
+from jaxtune.config.source import Source
 from jaxtune.core.sections import Section
 from jaxtune.core.text import cell
 from jaxtune.search.checked_scheduler import SCHEDULERS
-from tests.support import ROOT
+from tests.support import ROOT, spec_of
 
 PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md"), ROOT / "experiments" / "README.md"])
 
@@ -82,15 +88,63 @@ def test_every_link_leads_somewhere():
             assert not anchor or anchor in slugs, (path.name, anchor)
 
 
-@pytest.mark.parametrize(
-    "path", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
-def test_the_examples_run(path):
-    """One with assertions runs as it is, and the others on a small budget."""
-    (example,) = re.findall(r"```python\n(.*?)```", path.read_text(), re.DOTALL)
+def examples(language):
+    """A test's parameter for each block of code in that language."""
+    return [
+        pytest.param(block, id=f"{path.stem}-{nth}")
+        for path in PAGES
+        for nth, block in enumerate(re.findall(rf"(?s)```{language}\n(.*?)```", path.read_text()))
+    ]
+
+
+def source_with(keys):
+    """The keys that an example leaves out, as it shows only a part of an experiment."""
+    source = Source()
+    source.update({"env": "CartPole-v1", "total_steps": 100_000} | keys)
+    return source
+
+
+@pytest.mark.parametrize("example", examples("yaml"))
+def test_a_yaml_example_has_valid_keys(example):
+    parse_experiment(source_with(yaml.safe_load(example)).data)
+
+
+@pytest.mark.parametrize("example", examples("sh"))
+def test_a_command_has_valid_options_and_overrides(example):
+    commands = typer.main.get_command(app).commands
+    text = example.replace("\\\n", "").replace("-m jaxtune.sweep", "jaxtune sweep")
+    for name, rest in re.findall(r"(?m)\bjaxtune ([a-z-]+) ([^>\n]*)", text):
+        if rest.startswith("[CONFIG]"):  # the usage line
+            continue
+        given = commands[name].make_context(name, shlex.split(rest, comments=True)).params
+        if name == "sweep":
+            source = source_with({})
+            for override in filter(lambda argument: "=" in argument, given["arguments"]):
+                source.override(override)
+            parse_experiment(source.data)
+
+
+class Resolved(Exception):
+    """Ends an example where it would begin to train."""
+
+
+@pytest.mark.filterwarnings("ignore:a member ends at a whole rollout")
+@pytest.mark.parametrize("example", examples("python"))
+def test_a_python_example_runs_as_far_as_a_valid_experiment(example, monkeypatch):
+    def resolve(out=None, **keys):
+        spec_of(keys)
+        raise Resolved
+
+    monkeypatch.setattr(jt, "tune", resolve)
+    with suppress(Resolved):
+        exec(example, {"__name__": "__main__"})
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("example", examples("python"))
+def test_a_python_example_trains(example):
+    """One with assertions runs as it is, and the others with fewer trials and steps."""
     if "\nassert " not in example:
         example = example.replace("100_000", "2048").replace("10_000", "1024")
-        example = example.replace("trials=32", "trials=2")
-    names = {"__name__": "__main__"}
-    exec(example, names)
-    assert "\nassert " in example or names["action"] in (0, 1)
+        example = example.replace("trials=32", "trials=2") + "assert action in (0, 1)\n"
+    exec(example, {"__name__": "__main__"})

@@ -1,4 +1,4 @@
-"""Every file in experiments/ runs, on a small budget."""
+"""The files in experiments/ are valid, and train."""
 
 import json
 import runpy
@@ -8,35 +8,45 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.source import Source
-from tests.support import ROOT, small
+from tests.support import ROOT, small, spec_of
 
 FILES = sorted(ROOT.glob("experiments/*.yaml"))
+each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 
 
+@each_file
+def test_it_is_a_valid_experiment(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    spec_of(Source(path).data)
+
+
+@pytest.mark.release
 @pytest.mark.filterwarnings(
     "ignore:a member ends at a whole", "ignore:evaluation episodes were cut"
 )
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_it_runs(path):
+@each_file
+def test_it_trains_in_one_program(path):
+    """With its own environment, learner, network and space, for a few short rollouts."""
     written = Source(path).data
-    keys = {"total_steps": 1, "seeds": 1, "eval": {"episodes": 1, "max_steps": 5}, "validate": None}
-    keys["trials"] = (written.get("trials") or written.get("budget")) and 2
-    keys["run"] = {"devices": 1}
+    keys = {"total_steps": 512, "seeds": 1, "validate": None, "run": {"devices": 1}}
+    keys["eval"] = {"every": 256, "episodes": 1, "max_steps": 5}
+    keys["trials"] = 2 if "trials" in written or "budget" in written else None
     if "search" in written:
         keys["search"] = {"type": written["search"], "wave": 1}
     if "scheduler" in written:
-        rollout = written.get("hparams", {"n_envs": 1})["n_envs"] * 8
-        keys |= {
-            "scheduler": {**written["scheduler"], "interval": rollout},
-            "total_steps": 2 * rollout,
-        }
+        keys["scheduler"] = written["scheduler"] | {"interval": 256}
     if written.get("algo") in ("dqn", "sac"):
-        keys["hparams"] = {"learning_starts": 0, "batch_size": 2, "net_arch": []}
-    elif "scheduler" in written or path.stem.startswith("battle"):
+        keys["hparams"] = {"learning_starts": 0, "batch_size": 8}
+    elif path.stem == "battle_independent":
+        keys |= {"total_steps": 64, "hparams": {"n_steps": 4}}
+    elif not path.stem.endswith("_search"):  # which are about the lengths of their rollouts
         keys["hparams"] = {"n_steps": 8}
+
     result = jt.tune(path, quiet=True, **keys)
     assert (result.summary["status"], result.summary["programs"]) == ("finished", 1)
-    assert result.best is not None
+    assert result.members["steps"].max() >= keys["total_steps"]
+    winner = result.metrics[result.metrics["trial"] == result.best.trial]
+    assert winner.filter(like="loss").abs().sum(axis=None) > 0
 
 
 def test_the_tracker_gets_each_score_and_stops_the_run():
