@@ -1,10 +1,9 @@
 """Sections of an experiment, and the checks of their single keys."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -132,11 +131,11 @@ class Section(BaseModel):
 
 
 class Settings:
-    """The base of a built-in scheduler's dataclass, whose annotations check its keys in a file."""
+    """The base of a scheduler's dataclass of settings, whose annotations check their keys."""
 
 
 def section_of(settings: type[Settings]) -> type[Section]:
-    annotations = inspect.get_annotations(settings)
+    annotations = get_type_hints(settings, include_extras=True)
     fields = {name: (kind, getattr(settings, name)) for name, kind in annotations.items()}
     return create_model(settings.__name__, __base__=Section, **fields)  # type: ignore[call-overload]
 

@@ -6,31 +6,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxtune.config.references import resolve
 from jaxtune.config.schema import Search
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.sections import refuse_unknown_keys
 from jaxtune.core.types import JsonObject
-from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
-from jaxtune.search.protocols import Draw, Sampler, Trial
-from jaxtune.search.samplers.auto import AutoSampler
-from jaxtune.search.samplers.gp import GpSampler
-from jaxtune.search.samplers.optuna_sampler import ExhaustiveSampler, OptunaSampler, adapted
-from jaxtune.search.samplers.random import RandomSampler
-from jaxtune.search.samplers.sobol import SobolSampler
-from jaxtune.search.samplers.tpe import TpeSampler
+from jaxtune.search.plugins import as_saved, built_in_name, calling, for_run, make, value_in
+from jaxtune.search.protocols import Draw, Sampler, SamplerContext, Trial
+from jaxtune.search.registry import SAMPLERS
+from jaxtune.search.samplers.optuna_sampler import adapted
 from jaxtune.search.samplers.warm_start import EarlierRun, merged, trials_of
 from jaxtune.space.forms import holds
 from jaxtune.space.search_space import Config, SearchSpace
 
-SAMPLERS: dict[str, type[Sampler]] = {
-    "auto": AutoSampler,
-    "sobol": SobolSampler,
-    "random": RandomSampler,
-    "tpe": TpeSampler,
-    "gp": GpSampler,
-}
 _FEWEST_DRAWS, _DEFAULT_WAVES = 8, 8
 
 
@@ -52,40 +42,31 @@ class CheckedSampler:
         earlier: Sequence[EarlierRun] = (),
     ) -> None:
         self._space, self._seed = space, seed
-        if name := built_in_name(spec, SAMPLERS):
-            refuse_unknown_keys(spec.settings, list(Search.model_fields))
-            self._sampler = SAMPLERS[name]()
-            if hasattr(self._sampler, "_set_up"):
-                self._sampler._set_up(algo, has_waves=bool(spec.wave), is_warm=bool(earlier))
-        else:
-            self._sampler = _own_sampler(spec)
-        self.name = name or type(self._sampler).__name__
-        if isinstance(self._sampler, OptunaSampler | ExhaustiveSampler):
-            self.name = self._sampler.name
-        if isinstance(self._sampler, ExhaustiveSampler):
-            self._sampler.uses_history = bool(spec.wave)
-        self._trials = trials
-        self.uses_history = getattr(self._sampler, "uses_history", True)
-        wave = self._wave_size(spec, trials)
-        self.spec = spec.model_copy(update={"type": name or spec.type, "wave": wave})
         self.earlier = list(earlier)
         self._comparable = [trials_of(x, space.drawn) for x in earlier if x["is_comparable"]]
         self._others = [trials_of(x, space.drawn) for x in earlier if not x["is_comparable"]]
-        if spec.warm_start:
-            self._check_warm_start()
-
-    def _check_warm_start(self) -> None:
-        # `auto` learns from earlier runs also where it has only one wave.
-        sampler = self._sampler
-        learns = self.uses_history or isinstance(sampler, AutoSampler)
-        if isinstance(sampler, OptunaSampler):
-            learns = sampler.takes_others_trials
-        if not learns or isinstance(sampler, ExhaustiveSampler):
+        self.name, given = _named_by(spec)
+        self._sampler = for_run(given, self._context(spec, trials, algo), "sampler")
+        if not hasattr(self._sampler, "propose"):
+            raise ConfigError(f"{shown(self._sampler)} has no propose method. See jaxtune.Sampler.")
+        self.uses_history = getattr(self._sampler, "uses_history", True)
+        kind = built_in_name(spec, SAMPLERS) or spec.type
+        self.spec = spec.model_copy(update={"type": kind, "wave": self._wave_size(spec, trials)})
+        learns = getattr(self._sampler, "uses_warm_start", None)
+        if spec.warm_start and not (self.uses_history if learns is None else learns):
             problem = f"has no effect, as {self.name} does not learn from other runs' results."
             raise ConfigError(f"{problem} Set search.type to auto, tpe or gp.", ("warm_start",))
-        if self._others and isinstance(self._sampler, OptunaSampler):
-            problem = "Optuna's samplers learn from scores, and these runs' cannot be compared."
-            raise ConfigError(f"{problem} Use auto, tpe or gp, which take ranks.", ("warm_start",))
+
+    def _context(self, spec: Search, trials: int, algo: object) -> SamplerContext:
+        grid = self._space.grid_size
+        waves = [ceil_div(size, grid) for size in spec.wave_sizes]
+        return SamplerContext(
+            algo=algo,
+            space=self._space.drawn,
+            draws=trials // grid,
+            wave=waves[0] if isinstance(spec.wave, int) else waves or None,
+            warm_start="ranks" if self._others else "scores" if self._comparable else None,
+        )
 
     def _wave_size(self, spec: Search, trials: int) -> int | list[int] | None:
         if not self.uses_history:
@@ -106,19 +87,11 @@ class CheckedSampler:
                 raise ConfigError(f"{problem} Use a multiple of {grid}.", ("wave",))
         if spec.wave:
             return spec.wave
-        if isinstance(self._sampler, OptunaSampler):
-            with users_code("the sampler"):
-                if population := self._sampler.population(self._space.drawn):
-                    return grid * population
-        return grid * max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
+        usual = max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
+        return grid * (getattr(self._sampler, "default_wave", None) or usual)
 
     def check_before_training(self) -> None:
-        """Refuse a new search whose sampler would fail later, or would not learn from its waves."""
-        grid, wave = self._space.grid_size, self.spec.wave
-        if isinstance(self._sampler, OptunaSampler) and wave:
-            with users_code("the sampler", "search"):
-                draws = wave // grid if isinstance(wave, int) else wave
-                self._sampler.check(self._space.drawn, draws, self._trials // grid)
+        """The first `draw` checks all that this did."""
 
     def draw(
         self,
@@ -167,18 +140,19 @@ class CheckedSampler:
 
 def trials_on_offer(spec: Search, space: SearchSpace, trials: int) -> int | None:
     """How many of `trials` there are, if the sampler is one that ends with its grid."""
-    if built_in_name(spec, SAMPLERS) or not space.drawn:
-        return None
-    if not isinstance(sampler := _own_sampler(spec), ExhaustiveSampler):
+    _, sampler = _named_by(spec)
+    if not space.drawn or not hasattr(sampler, "most_draws"):
         return None
     with users_code("the sampler"):
-        return space.grid_size * len(sampler.points(space.drawn, trials // space.grid_size))
+        draws = sampler.most_draws(space.drawn, trials // space.grid_size)
+    return None if draws is None else draws * space.grid_size
 
 
-def _own_sampler(spec: Search) -> Sampler:
-    sampler, optuna = make_own(spec, "sampler"), sys.modules.get("optuna")
-    if optuna and isinstance(sampler, optuna.samplers.BaseSampler):
-        return adapted(sampler)
-    if not hasattr(sampler, "propose"):
-        raise ConfigError(f"{shown(sampler)} has no propose method. See jaxtune.Sampler.")
-    return sampler
+def _named_by(spec: Search) -> tuple[str, Sampler]:
+    """The sampler, and what messages call it."""
+    if name := built_in_name(spec, SAMPLERS):
+        refuse_unknown_keys(spec.settings, list(Search.model_fields))
+        return name, SAMPLERS[name]()
+    made, optuna = make(resolve(spec.type), spec.settings, "sampler"), sys.modules.get("optuna")
+    is_optunas = optuna and isinstance(made, optuna.samplers.BaseSampler)
+    return type(made).__name__, adapted(made) if is_optunas else made

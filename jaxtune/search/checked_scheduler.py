@@ -8,33 +8,25 @@ import bisect
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtune.config.references import resolve
 from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown
-from jaxtune.core.sections import Settings, parse_settings
 from jaxtune.core.types import JsonObject
-from jaxtune.search.own import as_saved, built_in_name, calling, make_own, value_in
-from jaxtune.search.protocols import Decision, Forms, Round
-from jaxtune.search.schedulers.halving import Halving, HalvingScheduler
-from jaxtune.search.schedulers.mfpbt import MFPBT, MfpbtScheduler
-from jaxtune.search.schedulers.pb2 import PB2, Pb2Scheduler
-from jaxtune.search.schedulers.pbt import PBT, PbtScheduler
-from jaxtune.search.schedulers.timing import largest_rollout, mutable_forms
+from jaxtune.search import registry
+from jaxtune.search.plugins import as_saved, built_in_name, calling, for_run, make, value_in
+from jaxtune.search.protocols import Decision, Forms, Round, SchedulerContext
+from jaxtune.search.schedulers.checks import mutable_forms
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import Config, SearchSpace
 
-SCHEDULERS: dict[str, tuple[type[Settings], Any]] = {
-    "pbt": (PBT, PbtScheduler),
-    "pb2": (PB2, Pb2Scheduler),
-    "mfpbt": (MFPBT, MfpbtScheduler),
-    "halving": (Halving, HalvingScheduler),
-}
+SCHEDULERS = {name: (settings, None) for name, settings in registry.SCHEDULERS.items()}
 
 _MOST_RUNGS, _RUNGS_SHOWN = 10_000, 64
 _FIXED_POPULATION = "a scheduler's population is fixed"
@@ -130,18 +122,18 @@ class _WithRounds(CheckedScheduler):
     """What the two kinds that decide have in common."""
 
     def __init__(
-        self, scheduler: Any, spec: Algorithm, name: str, experiment: Experiment, space: SearchSpace
+        self, scheduler: Any, spec: Algorithm, name: str, context: SchedulerContext
     ) -> None:
-        super().__init__(experiment.total_steps, largest_rollout(experiment, space, self.clones))
+        super().__init__(context.total_steps, context.largest_rollout)
         if not all(hasattr(scheduler, method) for method in ("rounds", "decide")):
             problem = f"{shown(scheduler)} needs the methods rounds and decide."
             raise ConfigError(f"{problem} See jaxtune.Scheduler.")
         self._scheduler, self.spec, self.name = scheduler, spec, name
-        self.fewest_trials = getattr(scheduler, "_fewest_trials", 2)
+        self.fewest_trials = getattr(scheduler, "fewest_trials", 2)
         self.rounds = self._rounds_before_the_end()
         if not self.rounds:
             raise ConfigError("no round comes before the run is over. Raise total_steps.")
-        self._take_on(space)
+        self._read_hooks(context)
         if (gap := np.diff([0, *self.rounds[:_MOST_RUNGS]]).min()) < self.largest_rollout:
             raise ConfigError(
                 f"a round comes {gap:,} steps after the one before, which is below the largest "
@@ -157,7 +149,7 @@ class _WithRounds(CheckedScheduler):
                 return rounds[: bisect.bisect_left(rounds, self._total_steps)]
             return [operator.index(step) for step in rounds if step < self._total_steps]
 
-    def _take_on(self, space: SearchSpace) -> None:
+    def _read_hooks(self, context: SchedulerContext) -> None:
         raise NotImplementedError
 
     def decide(self, round: Round, state: JsonObject) -> Outcome:
@@ -180,7 +172,7 @@ class _Stopping(_WithRounds):
 
     stops = True
 
-    def _take_on(self, space: SearchSpace) -> None:
+    def _read_hooks(self, context: SchedulerContext) -> None:
         if len(self.rounds) > _MOST_RUNGS:
             raise ConfigError(f"it has over {_MOST_RUNGS:,} rounds. Space them further apart.")
         self.rungs = np.array([*self.rounds, self._total_steps], np.int64)
@@ -224,18 +216,19 @@ class _Cloning(_WithRounds):
     most_waves = 1
     default_rank_by = "last"
 
-    def _take_on(self, space: SearchSpace) -> None:
-        self.space = mutable_forms(space, getattr(self._scheduler, "mutate", None))
+    def _read_hooks(self, context: SchedulerContext) -> None:
+        self.space = mutable_forms(context, getattr(self._scheduler, "mutate", None))
 
     def compile(self, members: int) -> None:
-        if hasattr(self._scheduler, "_compiled_for"):
-            self._scheduler._compiled_for(members)
+        if hasattr(self._scheduler, "compile"):
+            with users_code("the scheduler's compile", "scheduler"):
+                self._scheduler.compile(members)
 
     def describe(self, trials_in_first_wave: int) -> list[str]:
-        rounds, mutated = self.rounds, ", ".join(self.space) or "nothing"
-        is_regular = isinstance(rounds, range)
-        when = f"every {rounds.step:,} steps" if is_regular else f"{len(rounds)} times"  # type: ignore[attr-defined]
-        return [f"Rounds:   {self.name} {when}, mutating {mutated}"]
+        when = f"{len(self.rounds)} times"
+        if isinstance(self.rounds, range):
+            when = f"every {self.rounds.step:,} steps"
+        return [f"Rounds:   {self.name} {when}, mutating {', '.join(self.space) or 'nothing'}"]
 
     def obstacles(self) -> dict[str, str]:
         return {"trials": _FIXED_POPULATION}
@@ -280,16 +273,30 @@ def no_scheduler(total_steps: int, largest_rollout: int = 1) -> CheckedScheduler
 
 def scheduler_for(experiment: Experiment, space: SearchSpace) -> CheckedScheduler:
     """The scheduler that the experiment names, or none."""
+    total_steps, trials = experiment.total_steps, experiment.trials or 0
+    # With no draws and no clones, no member can leave the included configs.
+    reached = space.narrowed(range(len(space.included))) if experiment.trials == 0 else space
     if (spec := experiment.scheduler) is None:
-        return no_scheduler(experiment.total_steps, largest_rollout(experiment, space, False))
-    if name := built_in_name(spec, SCHEDULERS):
-        settings, build = SCHEDULERS[name]
-        scheduler = build(parse_settings(settings, spec.settings), experiment, space)
-        spec = Algorithm(**as_written(scheduler.settings))
-    else:
-        scheduler = make_own(spec, "scheduler")
-    kind = _Cloning if getattr(scheduler, "clones", False) else _Stopping
-    return kind(scheduler, spec, name or type(scheduler).__name__, experiment, space)
+        return no_scheduler(total_steps, reached.largest_rollout)
+    name = built_in_name(spec, registry.SCHEDULERS)
+    source = registry.SCHEDULERS[name] if name else resolve(spec.type)
+    given = make(source, spec.settings, "scheduler")
+    clones = getattr(given, "clones", False)
+    context = SchedulerContext(
+        total_steps=total_steps,
+        trials=trials + len(space.included),
+        space=space.drawn,
+        declared=space.declared,
+        largest_rollout=(space if clones else reached).largest_rollout,
+        warm_up_steps=space.warm_up_steps,
+        deterministic=experiment.run.deterministic,
+    )
+    ready = for_run(given, context, "scheduler")
+    settings = getattr(ready, "settings", None)
+    if callable(source) and ready is not given and is_dataclass(settings):
+        spec = Algorithm(type=name or spec.type, **as_written(vars(settings)))
+    kind = _Cloning if clones else _Stopping
+    return kind(ready, spec, name or type(given).__name__, context)
 
 
 def _column(name: str, given: ArrayLike | None, default: np.ndarray) -> np.ndarray:

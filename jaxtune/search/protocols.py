@@ -5,15 +5,20 @@ to remember. It starts empty, may hold what JSON can, and survives a resume. Num
 come back as lists. The object's own attributes are not saved, so they are only for settings.
 
 Scores are always such that higher is better: under ``eval.mode: min`` they are negated.
+
+Only `propose`, or `rounds` and `decide`, are required. The built-in algorithms have no hooks but
+those on this page. Any method may raise ConfigError to refuse the experiment.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import JsonObject
 from jaxtune.space.forms import Choice, Range
 
@@ -37,14 +42,55 @@ class Trial(NamedTuple):
     rank: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class SamplerContext:
+    """What a sampler is told of its run. Each draw makes one trial for every point of the grid.
+
+    Attributes:
+        algo: the experiment's `algo`, such as "ppo".
+        space: what is searched. It may be empty.
+        draws: how many the run will ask for in all.
+        wave: `search.wave` in draws, if the experiment gives it.
+        warm_start: whether `history` begins with earlier runs' trials, and if so whether all of
+            them have scores that can be compared, or only ranks.
+    """
+
+    algo: object
+    space: Forms
+    draws: int
+    wave: int | list[int] | None
+    warm_start: Literal["scores", "ranks"] | None
+
+
+class SearchEnded(ConfigError):
+    """Raised by `propose` to end the search with the waves that it has drawn."""
+
+
 class Sampler(Protocol):
     """Chooses the configs to try, a wave at a time.
 
     Attributes:
         uses_history: set it to False to be asked for all trials at once.
+        uses_warm_start: whether it learns from other runs' trials; by default, if it uses
+            history. If not, `search.warm_start` is refused.
+        default_wave: the draws in a wave, if the experiment does not say. By default, an eighth
+            of all, and at least 8.
     """
 
     uses_history: bool = True
+    uses_warm_start: bool | None = None
+    default_wave: int | None = None
+
+    def for_run(self, context: SamplerContext) -> "Sampler":
+        """The sampler to use in this run. Return a new one, as `self` may serve other runs."""
+        return self
+
+    def most_draws(self, space: Forms, wanted: int) -> int | None:
+        """How many of the `wanted` draws it has, if it tries a fixed set of points.
+
+        It is asked before `for_run`, and `trials` is lowered to match.
+        """
+        return None
 
     def propose(
         self,
@@ -60,6 +106,28 @@ class Sampler(Protocol):
         `history` has the trials so far, oldest first. For the first wave it is empty, but for
         those of `search.warm_start`. If they were scored differently, they have only ranks.
         """
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchedulerContext:
+    """What a scheduler is told of its run.
+
+    Attributes:
+        trials: all of them, with the included ones.
+        space: what is searched. `declared` has the declaration of every hyperparameter.
+        largest_rollout: the most steps that one update can take a member. Rounds must be at least
+            that far apart.
+        warm_up_steps: those after which every member learns.
+        deterministic: `run.deterministic`, for a scheduler that computes on a GPU.
+    """
+
+    total_steps: int
+    trials: int
+    space: Forms
+    declared: Mapping[str, Hyperparameter]
+    largest_rollout: int
+    warm_up_steps: int
+    deterministic: bool
 
 
 @dataclass(frozen=True)
@@ -115,11 +183,21 @@ class Scheduler(Protocol):
         mutate: the names in the rounds' `space`. By default, all that can change in training.
         survivors_first: whether a trial that was stopped ranks below those that went on, whatever
             its score. That suits a rule that stops the worst, but not one that stops plateaus.
+        fewest_trials: that it can work with. A `budget` plans no smaller wave.
     """
 
     clones: bool = False
     mutate: Sequence[str] | None = None
     survivors_first: bool = False
+    fewest_trials: int = 2
+
+    def for_run(self, context: SchedulerContext) -> "Scheduler":
+        """The scheduler to use in this run. Return a new one, as `self` may serve other runs.
+
+        If that has a dataclass as its `settings`, the fields are written to config.yaml as this
+        class's arguments. So a default that follows from the run is on record.
+        """
+        return self
 
     def rounds(self, total_steps: int) -> Sequence[int]:
         """The steps at which to decide, in order. Those from `total_steps` on are left out."""
@@ -134,3 +212,7 @@ class Scheduler(Protocol):
         Stopping saves time only where it empties a group.
         """
         return trials
+
+    def compile(self, members: int) -> None:
+        """Prepare to clone in a population of this size, so that this is not timed as training."""
+        return  # which makes it optional

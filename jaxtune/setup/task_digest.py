@@ -8,13 +8,15 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from jaxtune.config.fingerprint.objects import Fingerprint
-from jaxtune.config.references import digest_of, is_reference, resolve
+from jaxtune.config.fingerprint.settings import digest_of
+from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Experiment
 from jaxtune.core.data_files import DataFiles, watch
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.kept_code import is_users_file, keep_modules
 from jaxtune.core.types import JsonObject
 from jaxtune.learners.protocol import Learner
+from jaxtune.learners.registry import as_given
 from jaxtune.setup.written_hparams import OfLearner
 from jaxtune.space.forms import as_written
 from jaxtune.task.declarations import Written
@@ -42,7 +44,7 @@ class Task:
             self._add_env("env", spec := located(experiment.env, folder))
             if other := experiment.eval.env:
                 self._add_env("eval.env", located(laid_over(spec, other), folder))
-        self._add_code("algo", learner)
+        self._add_code("algo", as_given(learner))
         defaults = {declared.name: declared.default for declared in learner.hyperparameters}
         self._add_hparams([defaults | own.hparams, *own.include], can_name_code=True)
         self._add_hparams([of_env.hparams, *of_env.include], can_name_code=False)

@@ -59,7 +59,9 @@ def as_written(value: object) -> Any:
         case Schedule(points):
             return {"schedule": as_written(points)}
         case Settings():
-            return as_written({"type": type(value).__name__.lower(), **vars(value)})
+            kind = type(value)
+            name = kind.__name__.lower() if kind.__module__.startswith("jaxtune.") else kind
+            return as_written({"type": name, **vars(value)})
         case Mapping():
             return {as_written(key): as_written(item) for key, item in value.items()}
         case list() | tuple() | range():

@@ -14,6 +14,7 @@ from jaxtune.core.hyperparameters import (
     by_name,
     declaration_of,
     rollout_length,
+    warm_up_steps,
 )
 from jaxtune.core.other_searches import advice_on, search_meant
 from jaxtune.core.parsing import could_be_one_number, shown, to_bool, to_float, to_int
@@ -88,6 +89,16 @@ class SearchSpace:
     def rollout_length(self) -> str:
         """The name of the hyperparameter for the steps between updates."""
         return rollout_length(self.declared)
+
+    @property
+    def largest_rollout(self) -> int:
+        """The most steps that one update can take a member."""
+        return max(self.reach(self.rollout_length)) * max(self.reach("n_envs"))
+
+    @property
+    def warm_up_steps(self) -> int:
+        """The steps after which every member learns."""
+        return warm_up_steps(self.declared, self.reach)
 
     @property
     def grids(self) -> dict[str, Grid]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.search.protocols import SamplerContext
 from jaxtune.search.samplers.auto import AutoSampler
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.space.forms import holds
@@ -33,8 +34,8 @@ def test_it_takes_any_experiment(keys, waves, scheduler):
 
 
 def first_wave(space, algo, n=16):
-    sampler = AutoSampler()
-    sampler._set_up(algo, has_waves=True)
+    context = SamplerContext(algo=algo, space=space, draws=2 * n, wave=n, warm_start=None)
+    sampler = AutoSampler().for_run(context)
     return sampler.propose(space, [], n, np.random.default_rng(0), {})
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxtune as jt
-from jaxtune.search.schedulers.axes import axis_for
+from jaxtune.search.schedulers.mutation import axis_for
 from jaxtune.space.forms import draw, nearest_in
 
 UP = math.log(1.25)

@@ -11,7 +11,7 @@ from optuna import samplers
 import jaxtune as jt
 from jaxtune.config.schema import Search, parse_experiment
 from jaxtune.search.checked_sampler import CheckedSampler
-from jaxtune.search.samplers.optuna_sampler import SearchEnded
+from jaxtune.search.protocols import SearchEnded
 from jaxtune.setup.draws import first_draws, within_the_samplers_grid
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace

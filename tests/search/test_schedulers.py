@@ -4,22 +4,25 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import parse_experiment
-from jaxtune.search.schedulers.pb2 import Pb2Scheduler
-from jaxtune.search.schedulers.pbt import PbtScheduler
+from jaxtune.search.protocols import SchedulerContext
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace
 
 KEY = jax.random.key(0)
-EXPERIMENT = parse_experiment({"env": "x", "total_steps": 10**6})
 SPACE = SearchSpace(
     jt.PPO.hyperparameters,
     as_written({"vf_coef": jt.Range(0, 1), "n_epochs": jt.Range(2, 10, step=2)}),
 )
-SCHEDULERS = {
-    "pbt": PbtScheduler(jt.PBT(), EXPERIMENT, SPACE),
-    "pb2": Pb2Scheduler(jt.PB2(window=64), EXPERIMENT, SPACE),
-}
+CONTEXT = SchedulerContext(
+    total_steps=10**6,
+    trials=4,
+    space=SPACE.drawn,
+    declared=SPACE.declared,
+    largest_rollout=SPACE.largest_rollout,
+    warm_up_steps=0,
+    deterministic=False,
+)
+SCHEDULERS = {"pbt": jt.PBT().for_run(CONTEXT), "pb2": jt.PB2(window=64).for_run(CONTEXT)}
 STEP = {name: jax.jit(scheduler.step) for name, scheduler in SCHEDULERS.items()}
 
 

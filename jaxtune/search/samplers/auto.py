@@ -1,4 +1,4 @@
-"""``search: auto``, the recipe that does best in benchmarks/replay.py: two waves under halving.
+"""The sampler of ``search: auto``, which search/resolve.py runs in two waves under halving.
 
 The first wave is a portfolio and Sobol points. The second follows a regression of the ranks on
 each hyperparameter alone, which learns from a few dozen noisy runs what a Gaussian process cannot.
@@ -7,6 +7,7 @@ each hyperparameter alone, which learns from a few dozen noisy runs what a Gauss
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from jaxtune.config.schema import Algorithm, Experiment, Search
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import JsonObject
-from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, Trial
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.search.schedulers.timing import largest_rollout
 from jaxtune.space.forms import Choice, Range, draw_at, holds, nearest_in, units_of
@@ -53,15 +54,21 @@ def with_waves(search: Search, space: SearchSpace, trials: int, clones: bool) ->
     return search.model_copy(update={"wave": space.grid_size * ceil_div(draws, 2)})
 
 
+@dataclass
 class AutoSampler(Sampler):
-    _portfolio: Sequence[Draw] = ()
-    _is_warm = False
+    portfolio: Sequence[Draw] = ()  # benchmarks/portfolio.py makes one for each learner
+    is_warm: bool = False
+    uses_history: bool = True
 
-    def _set_up(self, algo: object, has_waves: bool, is_warm: bool = False) -> None:
-        """benchmarks/portfolio.py makes the portfolios."""
+    uses_warm_start = True  # also with only one wave
+
+    def for_run(self, context: SamplerContext) -> "AutoSampler":
         portfolios = json.loads(Path(__file__).with_name("portfolio.json").read_bytes())
-        self._portfolio = portfolios.get(algo, ()) if isinstance(algo, str) else ()
-        self.uses_history, self._is_warm = has_waves, is_warm
+        return AutoSampler(
+            portfolio=portfolios.get(context.algo, ()) if isinstance(context.algo, str) else (),
+            is_warm=context.warm_start is not None,
+            uses_history=context.wave is not None,
+        )
 
     def propose(
         self,
@@ -71,14 +78,14 @@ class AutoSampler(Sampler):
         rng: np.random.Generator,
         state: JsonObject,
     ) -> list[Draw]:
-        if self._is_warm and not state:
+        if self.is_warm and not state:
             state["has_drawn"] = True
             near = _near_the_best(space, history, n // 2, rng)
             return near + _promising(space, history, n - len(near), rng, near)
         if history:
             return _promising(space, history, n, rng)
         draws = sobol_draws(space, n, rng)
-        for nth, known in enumerate(self._portfolio[: n // 2]):
+        for nth, known in enumerate(self.portfolio[: n // 2]):
             draw = {
                 name: _within(space[name], known.get(name), x) for name, x in draws[nth].items()
             }

@@ -1,9 +1,11 @@
 """Any of Optuna's samplers, as a jaxtune sampler."""
 
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
-from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
+from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, SearchEnded, Trial
 from jaxtune.search.samplers.optuna_study import OptunaSpace, OptunaStudy, samplers_in
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.search.samplers.warm_start import in_order_of_rank
@@ -26,11 +28,7 @@ _MADE_UP_TRIALS = 64  # more than a sampler usually draws at random before it st
 _MOST_AT_RANDOM = 1000  # after which CMA-ES is taken never to start
 
 
-class SearchEnded(ConfigError):
-    """The sampler has no more trials to propose."""
-
-
-def adapted(sampler: "BaseSampler") -> "OptunaSampler | ExhaustiveSampler":
+def adapted(sampler: "BaseSampler") -> Sampler:
     known = import_optuna().samplers
     if _is_one_of(sampler, known.GridSampler, known.BruteForceSampler):
         return ExhaustiveSampler(sampler)
@@ -45,10 +43,18 @@ def _is_one_of(sampler: "BaseSampler", *kinds: type) -> bool:
 class ExhaustiveSampler(Sampler):
     """Optuna's GridSampler or BruteForceSampler, which tries each point once and then stops."""
 
-    def __init__(self, sampler: "BaseSampler") -> None:
-        self._sampler, self.name = sampler, type(sampler).__name__
+    uses_warm_start = False
 
-    def points(self, space: Forms, most: int) -> list[Draw]:
+    def __init__(self, sampler: "BaseSampler", has_waves: bool = False) -> None:
+        self._sampler, self.uses_history = sampler, has_waves
+
+    def for_run(self, context: SamplerContext) -> "ExhaustiveSampler":
+        return ExhaustiveSampler(self._sampler, has_waves=context.wave is not None)
+
+    def most_draws(self, space: Forms, wanted: int) -> int:
+        return len(self._points(space, wanted))
+
+    def _points(self, space: Forms, most: int) -> list[Draw]:
         """Its first `most` configs, or all if it has fewer. They depend on no score."""
         theirs, points = OptunaSpace(space), dict[str, Draw]()
         with quiet_optuna():
@@ -58,8 +64,9 @@ class ExhaustiveSampler(Sampler):
                 study.tell(trial, 0.0)
                 if repr(draw := theirs.draw(trial.params)) in points:
                     raise ConfigError(
-                        f"{self.name} gives {shown(draw)} twice. List each value once, and only "
-                        f"for those that have a range or a choice: {', '.join(space)}."
+                        f"{type(self._sampler).__name__} gives {shown(draw)} twice. List each "
+                        "value once, and only for those that have a range or a choice: "
+                        f"{', '.join(space)}."
                     )
                 points[repr(draw)] = draw
         return list(points.values())
@@ -76,8 +83,20 @@ class ExhaustiveSampler(Sampler):
         # Without a seed, the order is another each time.
         tried = Counter(repr(trial.hparams) for trial in history[len(history) - sum(sizes) :])
         sizes.append(n)
-        points = sorted(self.points(space, sum(sizes)), key=lambda point: tried[repr(point)])
+        points = sorted(self._points(space, sum(sizes)), key=lambda point: tried[repr(point)])
         return list(itertools.islice(itertools.cycle(points), n))
+
+
+@dataclass(slots=True)
+class _UnderWay:
+    """A study and its trials by wave, of which all but the last have been told their scores.
+
+    `propose` can rebuild it from `state` and `history`. Its slots keep it out of the check for
+    attributes that a resume would lose.
+    """
+
+    study: OptunaStudy | None = None
+    asked: "list[list[optuna.Trial]]" = field(default_factory=list)
 
 
 class OptunaSampler(Sampler):
@@ -87,20 +106,28 @@ class OptunaSampler(Sampler):
     the earlier waves again, which brings a seeded one to the same state.
     """
 
+    _context: SamplerContext
+    _under_way: _UnderWay
+
     def __init__(self, sampler: "BaseSampler") -> None:
-        self._sampler, self.name = sampler, type(sampler).__name__
-        self._asked: list[list[optuna.Trial]] = []  # by wave; all but the last have been told
+        self._sampler, self._name = sampler, type(sampler).__name__
         known = import_optuna().samplers
         self._is_cma = _is_one_of(sampler, known.CmaEsSampler)
         self._is_genetic = _is_one_of(sampler, known.NSGAIISampler, known.NSGAIIISampler)
-        self._is_blind = _is_one_of(sampler, known.RandomSampler, known.QMCSampler)
+        is_blind = _is_one_of(sampler, known.RandomSampler, known.QMCSampler)
+        # Evolution goes on only from its own generations.
+        self.uses_warm_start = not (self._is_cma or self._is_genetic or is_blind)
 
-    @property
-    def takes_others_trials(self) -> bool:
-        """Evolution goes on only from its own generations."""
-        return not (self._is_cma or self._is_genetic or self._is_blind)
+    def for_run(self, context: SamplerContext) -> "OptunaSampler":
+        if context.warm_start == "ranks" and self.uses_warm_start:
+            problem = "Optuna's samplers learn from scores, and these runs' cannot be compared."
+            raise ConfigError(f"{problem} Use auto, tpe or gp, which take ranks.", ("warm_start",))
+        ready = copy.copy(self)
+        ready._context, ready._under_way = context, _UnderWay()
+        ready.default_wave = self._population(context.space) if context.space else None
+        return ready
 
-    def population(self, space: Forms) -> int | None:
+    def _population(self, space: Forms) -> int | None:
         """The trials in a generation of CMA-ES, which ignores any more that are drawn with them."""
         if not self._is_cma:
             return None
@@ -115,8 +142,9 @@ class OptunaSampler(Sampler):
                     return None
         return counts[0]
 
-    def check(self, space: Forms, wave: int | list[int], draws: int) -> None:
-        """Before any training, say why it could not learn from `draws` in waves of `wave`."""
+    def _check(self, space: Forms) -> None:
+        """Before any training, say why it could not learn from this run's waves."""
+        draws, wave, population = self._context.draws, self._context.wave, self.default_wave
         with self._rehearsal(space, min(draws, _MADE_UP_TRIALS)) as study:
             try:
                 study.ask()
@@ -124,7 +152,6 @@ class OptunaSampler(Sampler):
                 raise
             except Exception:  # a sampler of the user's need not take trials that are made up
                 pass
-        population = self.population(space)
         if population and isinstance(wave, list):
             raise ConfigError(
                 f"CMA-ES learns from generations of {population} trials, so its waves cannot be "
@@ -148,7 +175,7 @@ class OptunaSampler(Sampler):
         sizes = [getattr(each, "population_size", 0) or 0 for each in [*outer, innermost]]
         if self._is_genetic and draws <= max(sizes):
             warn(
-                f"{self.name} draws its first generation of {max(sizes)} at random, so it learns "
+                f"{self._name} draws its first generation of {max(sizes)} at random, so it learns "
                 f"nothing from {draws} trials. Raise trials, or lower its population_size."
             )
 
@@ -165,7 +192,7 @@ class OptunaSampler(Sampler):
         except ImportError as error:
             missing = error.name or getattr(error.__cause__, "name", None)
             what = f"the package {missing}" if missing else "a package"
-            problem = f"{self.name} needs {what}, which cannot be imported: {error}"
+            problem = f"{self._name} needs {what}, which cannot be imported: {error}"
             raise ConfigError(f"{problem.rstrip('.')}. Install it.") from None
 
     def propose(
@@ -176,52 +203,57 @@ class OptunaSampler(Sampler):
         rng: np.random.Generator,
         state: JsonObject,
     ) -> list[Draw]:
-        self._space, sizes = OptunaSpace(space), state.setdefault("waves", [])
-        if history and not sizes:
-            state["earlier"] = len(history)  # the trials of a warm start
-        if not sizes and (population := self.population(space)):
-            state["is_primed"] = True
-            if n > population:
-                self.check(space, n, n)
+        theirs, sizes, live = OptunaSpace(space), state.setdefault("waves", []), self._under_way
+        if not sizes:
+            self._check(space)
+            if history:
+                state["earlier"] = len(history)  # the trials of a warm start
+            if self.default_wave:
+                state["is_primed"] = True
         earlier, history = history[: state.get("earlier", 0)], history[state.get("earlier", 0) :]
         first = len(history) - sum(sizes)  # those before it were included by hand
         with quiet_optuna():
-            if not 0 < len(self._asked) <= len(sizes):
-                self._asked, self._study = [], OptunaStudy(self._sampler, self._space)
-                if state.get("is_primed"):
-                    # Until a trial has ended, CMA-ES draws at random, and learns nothing of those.
-                    (point,) = sobol_draws(space, 1, np.random.default_rng(0))
-                    self._study.add_trial(self._space.finished(point, -np.inf))
-                for trial, value in zip(earlier, in_order_of_rank(earlier).tolist(), strict=True):
-                    if not np.isnan(value):
-                        self._study.add_trial(self._space.finished(trial.hparams, value))
-                self._ask([*sizes, n][0])
-            for wave in range(len(self._asked) - 1, len(sizes)):
+            if live.study is None or len(live.asked) > len(sizes):
+                live.study = self._new_study(space, earlier, state.get("is_primed", False))
+                live.asked = [[live.study.ask() for _ in range([*sizes, n][0])]]
+            for wave in range(len(live.asked) - 1, len(sizes)):
                 end = first + sum(sizes[: wave + 1])
-                self._tell(history[end - sizes[wave] if wave else 0 : end])
-                self._ask([*sizes, n][wave + 1])
-        if self._study.has_stopped:
-            raise SearchEnded(f"{self.name} has ended its search after {len(history)} trials.")
+                trials = history[end - sizes[wave] if wave else 0 : end]
+                _tell(live.study, theirs, live.asked[-1], trials)
+                live.asked.append([live.study.ask() for _ in range([*sizes, n][wave + 1])])
+        if live.study.has_stopped:
+            raise SearchEnded(f"{self._name} has ended its search after {len(history)} trials.")
         sizes.append(n)
-        return [self._space.draw(trial.params) for trial in self._asked[-1]]
+        return [theirs.draw(trial.params) for trial in live.asked[-1]]
 
-    def _ask(self, n: int) -> None:
-        self._asked.append([self._study.ask() for _ in range(n)])
-
-    def _tell(self, trials: Sequence[Trial]) -> None:
-        """Report the latest wave, with any included trials before it."""
-        import optuna
-
-        values = in_order_of_rank(trials)  # as Optuna would ignore failures
-        asked = [None] * (len(trials) - len(self._asked[-1])) + self._asked[-1]
-        for own, trial, value in zip(asked, trials, values.tolist(), strict=True):
-            # A sampler without a seed asks for other values after a resume.
-            is_as_asked = own is not None and self._space.draw(own.params) == trial.hparams
-            if own is not None and is_as_asked and not np.isnan(value):
-                self._study.tell(own, value)
-                continue
-            notes = None
-            if own is not None:
-                notes = self._study.tell(own, state=optuna.trial.TrialState.FAIL).system_attrs
+    def _new_study(self, space: Forms, earlier: Sequence[Trial], is_primed: bool) -> OptunaStudy:
+        theirs = OptunaSpace(space)
+        study = OptunaStudy(self._sampler, theirs)
+        if is_primed:
+            # Until a trial has ended, CMA-ES draws at random, and learns nothing of those.
+            (point,) = sobol_draws(space, 1, np.random.default_rng(0))
+            study.add_trial(theirs.finished(point, -np.inf))
+        for trial, value in zip(earlier, in_order_of_rank(earlier).tolist(), strict=True):
             if not np.isnan(value):
-                self._study.add_trial(self._space.finished(trial.hparams, value, notes))
+                study.add_trial(theirs.finished(trial.hparams, value))
+        return study
+
+
+def _tell(
+    study: OptunaStudy, space: OptunaSpace, wave: "list[optuna.Trial]", trials: Sequence[Trial]
+) -> None:
+    """Report how the `wave` did. `trials` has its results, after those of any included trials."""
+    import optuna
+
+    values = in_order_of_rank(trials)  # as Optuna would ignore failures
+    padded = [None] * (len(trials) - len(wave)) + wave
+    for asked, trial, value in zip(padded, trials, values.tolist(), strict=True):
+        notes = None
+        if asked is not None:
+            # A sampler without a seed asks for other values after a resume.
+            if space.draw(asked.params) == trial.hparams and not np.isnan(value):
+                study.tell(asked, value)
+                continue
+            notes = study.tell(asked, state=optuna.trial.TrialState.FAIL).system_attrs
+        if not np.isnan(value):
+            study.add_trial(space.finished(trial.hparams, value, notes))

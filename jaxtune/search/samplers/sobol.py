@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtune.core.imports import imported_on_use
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
 from jaxtune.space.forms import draw_at
@@ -14,10 +13,9 @@ def sobol_draws(space: Forms, n: int, rng: np.random.Generator) -> list[Draw]:
     """Asking for more never changes the earlier ones."""
     if not space or not n:
         return [{}] * n
-    with imported_on_use("scipy.stats"):  # which takes half a second more than its qmc does
-        from scipy.stats.qmc import Sobol
+    from scipy.stats.qmc import Sobol  # slow to import
 
-        points = Sobol(len(space), rng=rng).random_base2((n - 1).bit_length())[:n]
+    points = Sobol(len(space), rng=rng).random_base2((n - 1).bit_length())[:n]
     return [draw_at(space, point) for point in points.tolist()]
 
 

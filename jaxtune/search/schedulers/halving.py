@@ -5,19 +5,11 @@ from typing import Annotated
 
 import numpy as np
 
-from jaxtune.config.schema import Experiment
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import under
 from jaxtune.core.sections import Settings, Steps, about, whole
 from jaxtune.core.types import JsonObject
-from jaxtune.search.protocols import Decision, Round, Scheduler
-from jaxtune.search.schedulers.timing import (
-    check_first_round,
-    check_interval,
-    largest_rollout,
-    learning_starts,
-)
-from jaxtune.space.search_space import SearchSpace
+from jaxtune.search.protocols import Decision, Round, Scheduler, SchedulerContext
+from jaxtune.search.schedulers.checks import check_first_round, check_interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,18 +21,21 @@ class Halving(Settings):
     ] = 3
     min_steps: Annotated[Steps | None, about("The first rung; a fifth of total_steps.")] = None
 
+    def for_run(self, context: SchedulerContext) -> Scheduler:
+        return HalvingScheduler(self, context)
+
 
 class HalvingScheduler(Scheduler):
     survivors_first = True
 
-    def __init__(self, settings: Halving, experiment: Experiment, space: SearchSpace) -> None:
-        total, rollout = experiment.total_steps, largest_rollout(experiment, space, self.clones)
-        idle = learning_starts(space) if learning_starts(space) < total else 0
-        self._first = settings.min_steps or max(idle + ceil_div(total - idle, 5), rollout)
+    def __init__(self, settings: Halving, context: SchedulerContext) -> None:
+        total = context.total_steps
+        idle = context.warm_up_steps if context.warm_up_steps < total else 0
+        a_fifth = idle + ceil_div(total - idle, 5)
+        self._first = settings.min_steps or max(a_fifth, context.largest_rollout)
         self.settings = replace(settings, min_steps=self._first)
-        with under("min_steps"):
-            check_interval(self._first, rollout)
-        check_first_round(self._first, total, "min_steps")
+        check_interval(self._first, context, "min_steps")
+        check_first_round(self._first, context, "min_steps")
 
     def rounds(self, total_steps: int) -> list[int]:
         return [self._first * self.settings.factor**nth for nth in range(total_steps.bit_length())]

@@ -13,13 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import BeforeValidator
 
-from jaxtune.config.schema import Experiment
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_int
 from jaxtune.core.sections import Settings, Steps, about
-from jaxtune.search.schedulers.exploit import BurnIn, JittedScheduler, Mutate, Values
+from jaxtune.search.protocols import Scheduler, SchedulerContext
 from jaxtune.search.schedulers.pbt import Factors, ResampleProbability, explored
-from jaxtune.space.search_space import SearchSpace
+from jaxtune.search.schedulers.pbt_base import BurnIn, JittedScheduler, Mutate, Values
 
 _PERIODS = (1, 10, 25, 50)
 _QUARTERS = 4  # so a sub-population needs this many members
@@ -50,20 +49,25 @@ class MFPBT(Settings):
     burn_in: BurnIn = 0
     mutate: Mutate = None
 
+    clones = True
+
+    def for_run(self, context: SchedulerContext) -> Scheduler:
+        return MfpbtScheduler(self, context)
+
 
 class MfpbtScheduler(JittedScheduler):
     default_rounds = 100
 
-    def __init__(self, settings: MFPBT, experiment: Experiment, space: SearchSpace) -> None:
-        trials = (experiment.trials or 0) + len(space.included)
+    def __init__(self, settings: MFPBT, context: SchedulerContext) -> None:
+        trials = context.trials
         periods = settings.periods or _PERIODS[: max(trials // _QUARTERS, 2)]
-        self._fewest_trials = needed = _QUARTERS * len(settings.periods or _PERIODS[:2])
+        self.fewest_trials = needed = _QUARTERS * len(settings.periods or _PERIODS[:2])
         if trials < needed:
             problem = (
                 f"{len(periods)} sub-populations need {needed} trials, and there are {trials}."
             )
             raise ConfigError(f"{problem} Raise trials, or use pbt.")
-        super().__init__(replace(settings, periods=list(periods)), experiment, space)
+        super().__init__(replace(settings, periods=list(periods)), context)
 
     def initial_state(self, n: int) -> dict[str, np.ndarray]:
         return {"rounds": np.zeros((), np.int32)}

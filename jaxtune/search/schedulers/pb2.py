@@ -15,7 +15,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxtune.core.arrays import ceil_div, select
 from jaxtune.core.sections import Settings, about, whole
-from jaxtune.search.schedulers.exploit import (
+from jaxtune.search.protocols import Scheduler, SchedulerContext
+from jaxtune.search.schedulers.pbt_base import (
     BurnIn,
     Interval,
     JittedScheduler,
@@ -44,6 +45,11 @@ class PB2(Settings):
     ] = 256
     burn_in: BurnIn = 0
     mutate: Mutate = None
+
+    clones = True
+
+    def for_run(self, context: SchedulerContext) -> Scheduler:
+        return Pb2Scheduler(self, context)
 
 
 class History(NamedTuple):

@@ -14,8 +14,9 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import to_float, to_option
 from jaxtune.core.sections import Settings, about, parse_settings, share
 from jaxtune.core.types import PyTree
-from jaxtune.search.schedulers.axes import Axis, axis_for
-from jaxtune.search.schedulers.exploit import (
+from jaxtune.search.protocols import Scheduler, SchedulerContext
+from jaxtune.search.schedulers.mutation import Axis, axis_for
+from jaxtune.search.schedulers.pbt_base import (
     BurnIn,
     Interval,
     JittedScheduler,
@@ -53,6 +54,11 @@ class PBT(Settings):
     factors: Factors = (0.8, 1.25)
     burn_in: BurnIn = 0
     mutate: Mutate = None
+
+    clones = True
+
+    def for_run(self, context: SchedulerContext) -> Scheduler:
+        return PbtScheduler(self, context)
 
 
 class PbtScheduler(JittedScheduler):

@@ -1,4 +1,4 @@
-"""The border with a user's own sampler or scheduler: making it, calling it, checking its values."""
+"""Making a sampler or a scheduler, calling it, and checking the values that it gives."""
 
 import json
 import math
@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from jaxtune.config.references import digest_of, is_reference, resolve
+from jaxtune.config.fingerprint.settings import digest_of
+from jaxtune.config.references import is_reference
 from jaxtune.config.schema import Algorithm
 from jaxtune.core.errors import ConfigError, under, users_code, warn
 from jaxtune.core.parsing import shown, to_option
+from jaxtune.core.sections import Settings, parse_settings
 from jaxtune.core.types import JsonObject
 from jaxtune.envs.arguments import typed
 from jaxtune.space.forms import Choice, Range, as_written, nearest_in
@@ -27,25 +29,35 @@ def built_in_name(spec: Algorithm, names: Mapping[str, object]) -> str | None:
             raise ConfigError(f"{error.problem} Your own goes here as file.py:object.") from None
 
 
-def make_own(spec: Algorithm, what: str) -> Any:
-    """The object that `spec` names. A class or a function is called with its other keys."""
-    made = resolve(spec.type)
-    if callable(made):
+def make(source: Any, settings: Mapping[str, object], what: str) -> Any:
+    """A class or a function is called with the `settings`. Any other object is ready as it is."""
+    if isinstance(source, type) and issubclass(source, Settings):
+        return parse_settings(source, settings)
+    if callable(source):
         with users_code(f"making the {what}"):
-            return made(**typed(spec.settings, made, key=()))
-    if spec.settings:
-        raise ConfigError(f"the {what} is already made. Name its class.", (min(spec.settings),))
-    return made
+            return source(**typed(settings, source, key=()))
+    if settings:
+        raise ConfigError(f"the {what} is already made. Name its class.", (min(settings),))
+    return source
+
+
+def for_run(algorithm: Any, context: object, what: str) -> Any:
+    if not hasattr(algorithm, "for_run"):
+        return algorithm
+    with users_code(f"the {what}"):
+        ready = algorithm.for_run(context)
+    if ready is None:
+        raise ConfigError(f"for_run must return the {what} to use, which may be self.")
+    return ready
 
 
 @contextmanager
 def calling(algorithm: object, what: str, key: str) -> Iterator[None]:
     """Report its errors as bad input, and warn if it keeps state where a resume would lose it."""
-    is_own = not type(algorithm).__module__.startswith("jaxtune.")
-    before = digest_of(algorithm, private=is_own)
+    before = digest_of(algorithm, private=True)
     with users_code(f"the {what}", key):
         yield
-    if digest_of(algorithm, private=is_own) != before:
+    if digest_of(algorithm, private=True) != before:
         warn(
             f"the {what} changed its own attributes, which a resume will not bring back. Keep "
             "what it must remember in `state`."

@@ -1,5 +1,6 @@
-"""What PBT and PB2 share: the worst members copy the best, in one jitted step a round."""
+"""What PBT, PB2 and MF-PBT share: the worst members copy the best, in one jitted step a round."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,22 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import BeforeValidator
 
-from jaxtune.config.schema import Experiment
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.errors import ConfigError
 from jaxtune.core.sections import MOST_STEPS, Steps, about, share, whole
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.devices.backend import gpu_options
-from jaxtune.search.protocols import Decision, Round, Scheduler
-from jaxtune.search.schedulers.axes import axis_for
-from jaxtune.search.schedulers.timing import (
-    check_first_round,
-    check_interval,
-    largest_rollout,
-    mutable_forms,
-)
+from jaxtune.search.protocols import Decision, Round, Scheduler, SchedulerContext
+from jaxtune.search.schedulers.checks import check_first_round, check_interval, mutable_forms
+from jaxtune.search.schedulers.mutation import axis_for
 from jaxtune.space.forms import Choice, nearest_in
-from jaxtune.space.search_space import SearchSpace
 
 Values = Mapping[str, jax.Array]
 """Hyperparameters as numbers, each [n]."""
@@ -55,10 +49,10 @@ class JittedScheduler(Scheduler):
     clones = True
     default_rounds = 10
 
-    def __init__(self, settings: Any, experiment: Experiment, space: SearchSpace) -> None:
-        total, rollout = experiment.total_steps, largest_rollout(experiment, space, self.clones)
-        self._interval = settings.interval or max(ceil_div(total, self.default_rounds), rollout)
-        self._forms, self._declared = mutable_forms(space, settings.mutate), space.declared
+    def __init__(self, settings: Any, context: SchedulerContext) -> None:
+        usual = max(ceil_div(context.total_steps, self.default_rounds), context.largest_rollout)
+        self._interval = settings.interval or usual
+        self._forms, self._declared = mutable_forms(context, settings.mutate), context.declared
         if not self._forms:
             raise ConfigError(
                 "there is nothing to mutate. Give a hyperparameter such as learning_rate a range "
@@ -66,10 +60,9 @@ class JittedScheduler(Scheduler):
             )
         self.mutate = list(self._forms)
         self.settings = replace(settings, interval=self._interval, mutate=self.mutate)
-        with under("interval"):
-            check_interval(self._interval, rollout)
+        check_interval(self._interval, context, "interval")
         too_late = "interval" if self._interval >= settings.burn_in else "burn_in"
-        check_first_round(self.rounds(total).start, total, too_late)
+        check_first_round(self.rounds(context.total_steps).start, context, too_late)
 
         self._axes = {}
         for name, form in self._forms.items():
@@ -79,8 +72,8 @@ class JittedScheduler(Scheduler):
                 else form
             )
             self._axes[name] = axis_for(encoded, self._declared[name].dtype)
-        self._options = gpu_options(jax.default_backend(), experiment.run.deterministic)
-        self._compiled: dict[int, jax.stages.Compiled] = {}
+        self._options = gpu_options(jax.default_backend(), context.deterministic)
+        self._program_for = functools.cache(self._compiled)
 
     def initial_state(self, n: int) -> dict[str, np.ndarray]:
         """What `step` carries from round to round, for a population of `n`."""
@@ -110,7 +103,7 @@ class JittedScheduler(Scheduler):
             round.scores.astype(np.float32),
             values,
         )
-        carried, donors, values = jax.device_get(self._compiled_for(n)(*arguments))
+        carried, donors, values = jax.device_get(self._program_for(n)(*arguments))
         state.update(carried)
         hparams = {name: list(round.hparams[name]) for name in self._forms}
         for member in np.flatnonzero(donors != np.arange(n)):
@@ -118,7 +111,10 @@ class JittedScheduler(Scheduler):
                 column[member] = self._decoded(name, values[name][member])
         return Decision(donors=donors, hparams=hparams)
 
-    def _compiled_for(self, n: int) -> jax.stages.Compiled:
+    def compile(self, members: int) -> None:
+        self._program_for(members)
+
+    def _compiled(self, n: int) -> jax.stages.Compiled:
         def schedule(
             state: Values, entropy: jax.Array, scores: jax.Array, values: Values
         ) -> PyTree:
@@ -127,13 +123,11 @@ class JittedScheduler(Scheduler):
                 key = jax.random.fold_in(key, number)
             return self.step(state, key, scores, values)
 
-        if n not in self._compiled:
-            values = {name: np.zeros(n, self._declared[name].dtype) for name in self._forms}
-            like = self.initial_state(n), np.zeros(5, np.uint32), np.zeros(n, np.float32), values
-            # PB2's variances are differences that nearly cancel, which TF32 would leave as noise.
-            with jax.default_matmul_precision("highest"):
-                self._compiled[n] = jax.jit(schedule).lower(*like).compile(self._options)
-        return self._compiled[n]
+        values = {name: np.zeros(n, self._declared[name].dtype) for name in self._forms}
+        like = self.initial_state(n), np.zeros(5, np.uint32), np.zeros(n, np.float32), values
+        # PB2's variances are differences that nearly cancel, which TF32 would leave as noise.
+        with jax.default_matmul_precision("highest"):
+            return jax.jit(schedule).lower(*like).compile(self._options)
 
     def _encoded(self, name: str, values: Sequence[object]) -> np.ndarray:
         declared = self._declared[name]
