@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxtune.core.text import brief
-from jaxtune.report.axes import axes_of, entries_of
+from jaxtune.report.axes import axes_of
 from jaxtune.report.commands import more_retrainings, retrain_command, search_command
 from jaxtune.report.edges import edges_of
-from jaxtune.store.run_data import RunData, experiment_of, is_pbt, leaders_of
+from jaxtune.store.run_data import (
+    RunData,
+    candidates_of,
+    experiment_of,
+    leaders_of,
+    objective_of,
+    trained_candidates,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,12 +27,12 @@ _FEWEST_TO_TIE, _LEADERS, _FEWEST_EVALUATIONS, _POINTS = 4, 5, 6, 10
 def what_to_try(result: RunData) -> list[str]:
     if result.best is None:
         return []
-    entries = entries_of(result)
+    ranked = trained_candidates(result)
     total = experiment_of(result)["total_steps"]
-    finished = entries[entries["steps"] >= total].dropna(subset="score")
+    finished = ranked[ranked["steps"] >= total].dropna(subset="score")
     if tie := _tie(result, finished, total):
         return [tie]
-    notes = [*_wider_ranges(result, entries), *_few_retrainings(result)]
+    notes = [*_wider_ranges(result, ranked), *_few_retrainings(result)]
     if is_rising(_leaders_curve(result, finished, total)):
         longer = retrain_command(result, {"total_steps": 2 * total})
         finding = "The leaders' scores were still improving at the end."
@@ -33,9 +40,10 @@ def what_to_try(result: RunData) -> list[str]:
     return notes
 
 
-def _wider_ranges(result: RunData, entries: "pd.DataFrame") -> Iterator[str]:
-    # A clone's last values say little of the score that it inherited.
-    for edge in [] if is_pbt(result) else edges_of(entries, axes_of(result, entries)):
+def _wider_ranges(result: RunData, ranked: "pd.DataFrame") -> Iterator[str]:
+    if not result.lineage.empty:  # a clone's last values say little of the score that it inherited
+        return
+    for edge in edges_of(ranked, axes_of(result, ranked)):
         limits = result.summary["limits"].get(edge.axis.name)
         if limits and (wider := edge.widened(limits[edge.side])):
             command = search_command(result, {f"hparams.{edge.axis.name}": wider})
@@ -54,13 +62,13 @@ def _few_retrainings(result: RunData) -> list[str]:
 
 
 def _tie(result: RunData, finished: "pd.DataFrame", total: int) -> str | None:
-    best = finished["score"].agg(result.summary["mode"])
+    objective = objective_of(result)
+    best = finished["score"].agg(objective.mode)
     tied = int((finished["score"] == best).sum())
     if len(finished) < _FEWEST_TO_TIE or tied <= len(finished) / 2:
         return None
-    who = f"{tied:,} of the {len(finished):,} {'members' if is_pbt(result) else 'trials'}"
-    scores, sign = result.metrics["score"], 1 if result.summary["mode"] == "max" else -1
-    if (sign * scores >= sign * best).all():
+    who = f"{tied:,} of the {len(finished):,} {candidates_of(result).noun}s"
+    if (objective.utility(result.metrics["score"].to_numpy()) >= objective.utility(best)).all():
         longer = search_command(result, {"total_steps": 4 * total})
         return (
             f"{who} that finished tie at {brief(best)}, and none ever did worse. If the task is "
@@ -75,15 +83,15 @@ def _tie(result: RunData, finished: "pd.DataFrame", total: int) -> str | None:
 
 def _leaders_curve(result: RunData, finished: "pd.DataFrame", total: int) -> np.ndarray:
     """Their mean score at even steps, with higher being better. Empty if too little is known."""
-    key = ["trial", "seed"] if is_pbt(result) else ["trial"]
-    rows = result.metrics.merge(finished[key].head(_LEADERS)).dropna(subset="score")
+    leaders = finished[[*candidates_of(result).key]].head(_LEADERS)
+    rows = result.metrics.merge(leaders).dropna(subset="score")
     members = [its for _, its in rows.groupby(["trial", "seed"])]
     points = min([_POINTS, *map(len, members)])
     if not members or points < _FEWEST_EVALUATIONS:
         return np.empty(0)
     steps = np.linspace(0, total, points + 1)[1:]
     curve = np.mean([np.interp(steps, its["step"], its["score"]) for its in members], axis=0)
-    return curve if result.summary["mode"] == "max" else -curve
+    return objective_of(result).utility(curve)
 
 
 def is_rising(curve: np.ndarray) -> bool:

@@ -6,12 +6,13 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.text import brief
 from jaxtune.core.types import Row
 from jaxtune.selection.lineage import ancestry
+from jaxtune.store import folder
 from jaxtune.store.csv_files import rows_of
-from jaxtune.store.run_data import RunData, is_pbt, pick_agent, pick_member, seeds_of
+from jaxtune.store.run_data import RunData, pick_agent, pick_member, seeds_of
 
 
-def tell_ancestry(result: RunData, trial: int | None, seed: int | None) -> str:
-    if not is_pbt(result):
+def ancestry_text(result: RunData, trial: int | None, seed: int | None) -> str:
+    if not (result.path / folder.LINEAGE).exists():
         raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
     agent = pick_agent(result, trial, seed)
     is_member = agent[1] < seeds_of(result)  # a retraining has copied no one

@@ -1,17 +1,27 @@
 """Who won, and how sure that is, in sentences."""
 
+import numpy as np
+
 from jaxtune.core.text import brief, counted
 from jaxtune.selection.estimates import ENOUGH_TRAININGS, Estimate, difference, is_ahead
-from jaxtune.store.run_data import RunData, experiment_of, leaders_of, ranked_entries, seeds_of
+from jaxtune.store.run_data import (
+    RunData,
+    candidates_of,
+    experiment_of,
+    leaders_of,
+    objective_of,
+    ranked_candidates,
+)
 
 
 def answer(result: RunData) -> list[str]:
     """The first line has the score that can be relied on."""
     best, validation, leaders = result.best, result.summary["validation"], leaders_of(result)
     assert best is not None
-    who, score = _named(result, best.trial, best.seed), brief(best.score)
-    standing = ranked_entries(result).filter(["score", "rung", "diverged", "failed"])
-    ties = int((standing == standing.iloc[0]).all(axis=1).sum()) - 1
+    who, score = candidates_of(result).name_of((best.trial, best.seed)), brief(best.score)
+    objective, is_level = objective_of(result), _is_level_with_the_winner(result)
+    ends = objective.utility(ranked_candidates(result)["score"].to_numpy()[is_level])
+    ties = int((ends == ends[0]).sum()) - 1
     as_others = f", as did {counted(ties, 'other')}" if ties > 0 else ""
     own = result.members[result.members["trial"] == best.trial]
     if (own["status"] == "stopped").any():
@@ -24,14 +34,11 @@ def answer(result: RunData) -> list[str]:
             f"In tuning it scored {score}{as_others}.",
             *_doubts(first, validation["trainings"]),
         ]
-        if len(standing) > 1:
-            lines += [*_beside_the_baseline(result, leaders), *_rivalry(result, leaders)]
+        if len(is_level) > 1:
+            lines += [*_beside_the_baseline(result, leaders), *_beside_the_rivals(result, leaders)]
         return lines
     lines = [f"Best: {who}, scoring {score}{as_others}."]
-    peers = standing.drop(columns="score")
-    highest = standing["score"][(peers == peers.iloc[0]).all(axis=1)].agg(result.summary["mode"])
-    is_by_curve = result.summary["rank_by"] == "curve" and not result.summary["cut_short"]
-    if is_by_curve and standing["score"].iloc[0] != highest:
+    if objective.rank_by == "curve" and not result.summary["cut_short"] and (ends > ends[0]).any():
         why = ", as the last scores are within noise" if result.summary["noise"] else ""
         lines.append(f"Another trial ended better, but the better curve wins{why}.")
     if validation:
@@ -41,12 +48,18 @@ def answer(result: RunData) -> list[str]:
     return lines
 
 
+def _is_level_with_the_winner(result: RunData) -> np.ndarray:
+    """For each of the `ranked_candidates`, whether only their scores can have set the two apart."""
+    others = ranked_candidates(result).filter(["rung", "diverged", "failed"])
+    return (others == others.iloc[0]).all(axis=1).to_numpy()
+
+
 def best_agent(result: RunData) -> list[str]:
     """A line on the agent that `policy()` loads, unless that is simply the winner."""
     best, agent, play_off = result.best, result.best_agent, result.summary["play_off"]
     if not best or not agent:
         return []
-    who = _named(result, agent.trial, agent.seed)
+    who = candidates_of(result).name_of((agent.trial, agent.seed))
     if play_off and agent.episodes:
         if play_off["retraining"]:
             who = f"a retraining of trial {agent.trial} (seed {agent.seed})"
@@ -61,11 +74,6 @@ def best_agent(result: RunData) -> list[str]:
     return [f"The best trained agent is another: {other}. Evaluating and exporting use that one."]
 
 
-def _named(result: RunData, trial: int, seed: int | None) -> str:
-    has_seed = seed is not None and seeds_of(result) > 1
-    return f"trial {trial}, seed {seed}" if has_seed else f"trial {trial}"
-
-
 def _with_interval(mean: float, low: float | None, high: float | None) -> str:
     # An interval of no width would pass for certainty.
     if brief(low) == brief(high):
@@ -77,15 +85,15 @@ def _interval(x: Estimate) -> str:
     return _with_interval(x.mean, x.low, x.high)
 
 
-def _figure(x: Estimate) -> str:
+def _in_full(x: Estimate) -> str:
     seeds = f" on {counted(x.seeds, 'seed')}" if x.low is None else ""
     return f"{_interval(x)}{seeds}{_lost(x)}"
 
 
 def _lost(x: Estimate) -> str:
     counts = {"that diverged": x.diverged, "whose environment failed": x.lost - x.diverged}
-    told = " and ".join(f"{n} {how}" for how, n in counts.items() if n)
-    return f", not counting {told}" if told else ""
+    parts = " and ".join(f"{n} {how}" for how, n in counts.items() if n)
+    return f", not counting {parts}" if parts else ""
 
 
 def _doubts(first: Estimate, trainings: int | None) -> list[str]:
@@ -101,31 +109,31 @@ def _doubts(first: Estimate, trainings: int | None) -> list[str]:
 
 def _beside_the_baseline(result: RunData, leaders: list[Estimate]) -> list[str]:
     """Whether the search has beaten its baseline, if it has one that gave a score."""
-    trial, mode = result.summary["validation"]["baseline"], result.summary["mode"]
+    trial, objective = result.summary["validation"]["baseline"], objective_of(result)
     first, *rivals = leaders
     baseline = next((x for x in leaders if x.trial == trial), None)
     if baseline is None:
         return []
-    who, sign = f"trial {trial}", 1 if mode == "max" else -1
+    who = f"trial {trial}"
     who += "" if experiment_of(result)["include"][trial] else ", with the default values"
     if baseline is first:
 
         def is_no_better(x: Estimate) -> bool:
-            never_higher = all(sign * score <= sign * first.mean for score in x.scores or [x.mean])
-            return never_higher or is_ahead(first, x, mode)
+            leads = objective.utility(np.array(x.scores or [x.mean]) - first.mean)
+            return bool((leads <= 0).all()) or is_ahead(first, x, objective.mode)
 
         if rivals and all(map(is_no_better, rivals)):
             return [f"It is the baseline ({who}): the search found nothing better."]
         return [f"It is the baseline ({who}), though another trial may be as good or better."]
-    gap, reach = difference(first, baseline, chance=0.05)
-    is_clear = reach is not None and sign * gap > reach and first.is_reliable
-    if reach is None:
-        return [f"The baseline ({who}) scores {_figure(baseline)}."]
+    gap, margin = difference(first, baseline, chance=0.05)
+    if margin is None:
+        return [f"The baseline ({who}) scores {_in_full(baseline)}."]
+    is_clear = objective.utility(gap) > margin and first.is_reliable
     verdict = "clearly better than" if is_clear else "not clearly better than"
-    return [f"It is {verdict} the baseline ({who}), which scores {_figure(baseline)}."]
+    return [f"It is {verdict} the baseline ({who}), which scores {_in_full(baseline)}."]
 
 
-def _rivalry(result: RunData, leaders: list[Estimate]) -> list[str]:
+def _beside_the_rivals(result: RunData, leaders: list[Estimate]) -> list[str]:
     first, *rivals = leaders
     if not rivals and len(result.validation) > first.seeds + first.lost:
         return ["No retraining of its rivals gave a score."]
@@ -135,11 +143,11 @@ def _rivalry(result: RunData, leaders: list[Estimate]) -> list[str]:
         ]
     is_clear = result.summary["validation"]["clearly_ahead"]
     verdict = "It is clearly ahead" if is_clear else "No trial is clearly ahead"
-    second = rivals[0]
-    lines = [f"{verdict}: {_named(result, *second.who)} scores {_figure(second)}."]
+    name_of = candidates_of(result).name_of
+    lines = [f"{verdict}: {name_of(rivals[0].who)} scores {_in_full(rivals[0])}."]
     for x in rivals:
         if first.is_reliable and not x.is_reliable:
             how = f"{x.diverged} diverged" if x.diverged else f"{x.lost} failed"
-            who = _named(result, *x.who).capitalize()
+            who = name_of(x.who).capitalize()
             lines.append(f"{who} cannot win: of its {x.seeds + x.lost} retrainings, {how}.")
     return lines

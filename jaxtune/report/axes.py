@@ -1,4 +1,4 @@
-"""The varied hyperparameters as axes of figures, their importances, and notes on their ranges."""
+"""The varied hyperparameters as axes of figures, and their importances."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.report.traces import label, spread_out
 from jaxtune.space.distributions import distribution_of, quiet_optuna
 from jaxtune.space.forms import Range
-from jaxtune.store.run_data import RunData, experiment_of, ranked_entries
+from jaxtune.store.run_data import RunData, experiment_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,43 +66,41 @@ class Axis:
         return shown | {"type": "log", "minorloglabels": "complete"}
 
 
-def entries_of(result: RunData) -> "pd.DataFrame":
-    """The trials (under PBT, the members) that have trained, best first."""
-    ranked = ranked_entries(result)
-    return ranked[ranked["steps"] > 0].reset_index(drop=True)
-
-
-def axes_of(result: RunData, entries: "pd.DataFrame") -> list[Axis]:
+def axes_of(result: RunData, ranked: "pd.DataFrame") -> list[Axis]:
     forms = experiment_of(result)["hparams"]
-    axes = [Axis.of(name, forms[name], entries[name]) for name in result.varied]
-    return [axis for axis in axes if entries[axis.name].nunique(dropna=axis.options is None) > 1]
+    axes = [Axis.of(name, forms[name], ranked[name]) for name in result.varied]
+    return [axis for axis in axes if ranked[axis.name].nunique(dropna=axis.options is None) > 1]
 
 
-def evenly_drawn(result: RunData, entries: "pd.DataFrame") -> "pd.DataFrame":
-    """The entries to judge importance by: only the early ones, if the search is adaptive.
+def evenly_drawn(result: RunData, ranked: "pd.DataFrame") -> "pd.DataFrame":
+    """The rows to judge importance by: only the early ones, if the search is adaptive.
 
     Such a search soon draws only good values of what matters most, which hides that it matters.
     """
     experiment = experiment_of(result)
     if wave := experiment["search"]["wave"]:
         first = max(np.ravel(wave)[0], _FEWEST_EARLY)
-        return entries[entries["trial"] < len(experiment["include"]) + first]
-    return entries
+        return ranked[ranked["trial"] < len(experiment["include"]) + first]
+    return ranked
 
 
-def importances(entries: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
+def ranks_of(scores: "pd.Series") -> np.ndarray:
+    """Of scores that are in order. Equal neighbours share one, as their order says nothing."""
+    scores = scores.fillna(np.inf)
+    return (scores != scores.shift()).cumsum().to_numpy()
+
+
+def importances(ranked: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
     """Each hyperparameter's importance, by Optuna's PED-ANOVA on ranks, so divergence counts."""
-    ranked_by = "curve_score" if "curve_score" in entries else "score"
-    if len(entries) < _FEWEST_FOR_A_TREND or len(axes) < 2 or entries[ranked_by].nunique() < 2:
+    ranked_by = "curve_score" if "curve_score" in ranked else "score"
+    if len(ranked) < _FEWEST_FOR_A_TREND or len(axes) < 2 or ranked[ranked_by].nunique() < 2:
         return {}
-    entries = entries.iloc[spread_out(len(entries), MOST_FOR_IMPORTANCES)]
-    columns = {axis.name: axis.coordinates(entries[axis.name]) for axis in axes}
+    ranked = ranked.iloc[spread_out(len(ranked), MOST_FOR_IMPORTANCES)]
+    columns = {axis.name: axis.coordinates(ranked[axis.name]) for axis in axes}
     # An included trial may have null where the others have a range.
     is_known = ~np.isnan([*columns.values()]).any(axis=0)
     ranges = {axis.name for axis in axes if "low" in axis.form}
-    # Entries are in order, and equal neighbours share a rank.
-    scores = entries[ranked_by].fillna(np.inf)
-    ranks = (scores != scores.shift()).cumsum().to_numpy()[is_known].tolist()
+    ranks = ranks_of(ranked[ranked_by])[is_known].tolist()
     known = {name: column[is_known].tolist() for name, column in columns.items()}
     # The best quarter, but never reaching into those that tie for last.
     ahead = sum(rank < max(ranks) for rank in ranks)

@@ -11,7 +11,7 @@ from jaxtune.report import traces
 from jaxtune.report.html_parts import Page, paragraphs, table
 from jaxtune.report.traces import COLOURS, Figure, label, spread_out
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, experiment_of, is_pbt
+from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,10 +94,10 @@ def _winners(runs: Runs) -> Figure | None:
 
 def best_so_far(run: RunData) -> _Curve:
     """The steps that all members had taken, and the best score until then."""
-    metrics, sign = run.metrics, 1 if run.summary["mode"] == "max" else -1
+    metrics, utility = run.metrics, objective_of(run).utility
     before = metrics.groupby(["trial", "seed"])["step"].shift(fill_value=0)
     steps = (metrics["step"] - before).cumsum().to_numpy(float)
-    best = sign * np.fmax.accumulate(sign * metrics["score"].to_numpy(float))
+    best = utility(np.fmax.accumulate(utility(metrics["score"].to_numpy(float))))
     # Members that are evaluated together have all trained before the first of them has a score.
     if timeline := _timeline(run):
         ends = np.append(timeline[0], steps[-1:])
@@ -107,15 +107,15 @@ def best_so_far(run: RunData) -> _Curve:
 
 
 def _winners_curve(run: RunData) -> _Curve:
-    rows = run.metrics[run.metrics["trial"] == (run.best.trial if run.best else -1)]
-    if run.best and is_pbt(run):
-        rows = rows[rows["seed"] == run.best.seed]
+    rows = run.metrics
+    for name in candidates_of(run).key:
+        rows = rows[rows[name] == getattr(run.best, name, -1)]
     curve = rows.groupby("step")["score"].mean()
     return curve.index.to_numpy(float), curve.to_numpy(float)
 
 
 def _timeline(run: RunData) -> _Curve | None:
-    """Steps, and the seconds at which they had been evaluated. Folders of 0.1.0 have none."""
+    """Steps, and the seconds at which they had been evaluated, if the folder has them."""
     try:
         steps, seconds = np.array(json.loads((run.path / folder.TIMELINE).read_bytes()), float).T
     except (OSError, ValueError, TypeError):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxtune.core.types import JsonObject
-from jaxtune.report.axes import Axis
+from jaxtune.report.axes import Axis, ranks_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,13 +45,14 @@ class Edge(NamedTuple):
         return form | {self.side: further} if np.isclose(steps, round(steps)) else None
 
 
-def edges_of(entries: "pd.DataFrame", axes: list[Axis]) -> Iterator[Edge]:
-    """Where the winner and the best tenth of `entries`, best first, lie at the end of a trend."""
+def edges_of(ranked: "pd.DataFrame", axes: list[Axis]) -> Iterator[Edge]:
+    """Where the winner and the best tenth of the `ranked` rows lie at the end of a trend."""
     from scipy.stats import kendalltau  # slow to import
 
-    scored = entries.dropna(subset="score")
+    scored = ranked.dropna(subset="score")
     if len(scored) < _FEWEST or (scored["score"] == scored["score"].iloc[0]).mean() > 0.5:
         return
+    ranks = ranks_of(scored["score"])
     for axis in axes:
         listed = axis.form.get("grid") or axis.form.get("choice") or []
         is_range = "low" in axis.form
@@ -62,8 +63,6 @@ def edges_of(entries: "pd.DataFrame", axes: list[Axis]) -> Iterator[Edge]:
             continue
         low, high = axis.coordinates([min(ends), max(ends)])
         places = (axis.coordinates(scored[axis.name]) - low) / (high - low)
-        # Neighbours with equal scores are in the order of their numbers, which says nothing.
-        ranks = (scored["score"] != scored["score"].shift()).cumsum().to_numpy()
         sides = [("low", min(ends), max(ends), places), ("high", max(ends), min(ends), 1 - places)]
         for side, bound, other, gap in sides:
             best = gap[: max(len(gap) // 10, 2)]

@@ -11,14 +11,14 @@ from jaxtune.report.axes import (
     MOST_FOR_IMPORTANCES,
     Axis,
     axes_of,
-    entries_of,
     evenly_drawn,
     importances,
 )
-from jaxtune.report.family import family_tree
-from jaxtune.report.outcome import time_spent
+from jaxtune.report.costs import time_spent
+from jaxtune.report.family_tree import family_tree
 from jaxtune.report.traces import COLOURS, FAINT, PLAIN, WINNER, Figure, label, spread_out
-from jaxtune.store.run_data import RunData, is_pbt, seeds_of
+from jaxtune.store.csv_files import rows_of
+from jaxtune.store.run_data import RunData, candidates_of, objective_of, trained_candidates
 
 _MOST_LINES, _MOST_IN_COLOUR = 200, 25
 _POINTS_A_LEADER, _POINTS_A_LINE = 1000, 100
@@ -31,14 +31,15 @@ def _grey(n_lines: int) -> str:
 
 
 class Figures:
+    """Those of one run, as Plotly's JSON. `axes` are the hyperparameters that took two values."""
+
     def __init__(self, result: RunData) -> None:
-        self._result, self.entries = result, entries_of(result)
-        self._mode = result.summary["mode"]
-        self.axes = axes_of(result, self.entries)
-        self._key = ["trial", "seed"] if is_pbt(result) else ["trial"]
-        shown = self._key if seeds_of(result) > 1 else ["trial"]
-        rows = self.entries[shown].to_dict("records")
-        self._names = [", ".join(f"{key} {n}" for key, n in row.items()) for row in rows]
+        self._result, self._objective = result, objective_of(result)
+        self._ranked, candidates = trained_candidates(result), candidates_of(result)
+        self.axes = axes_of(result, self._ranked)
+        self._key = [*candidates.key]
+        rows = rows_of(self._ranked[self._key])
+        self._names = [candidates.name_of((row["trial"], row.get("seed"))) for row in rows]
 
     def curves(self) -> Figure | None:
         """The leaders' mean scores, with a band from the worst seed to the best."""
@@ -46,12 +47,12 @@ class Figures:
         if metrics.empty:
             return None
         by_step = metrics.groupby([*self._key, "step"])["score"].agg(["mean", "min", "max"])
-        by_entry = dict(iter(by_step.reset_index().groupby(self._key)))
-        keys = self.entries[self._key].itertuples(index=False, name=None)
-        named = [(name, k) for name, k in zip(self._names, keys, strict=True) if k in by_entry]
+        curves = dict(iter(by_step.reset_index().groupby(self._key)))
+        keys = self._ranked[self._key].itertuples(index=False, name=None)
+        named = [(name, k) for name, k in zip(self._names, keys, strict=True) if k in curves]
 
         def curve_of(key: tuple[Hashable, ...], most: int) -> pd.DataFrame:
-            return by_entry[key].iloc[spread_out(len(by_entry[key]), most)]
+            return curves[key].iloc[spread_out(len(curves[key]), most)]
 
         data, rest = [], named[len(COLOURS) :]
         others = [curve_of(rest[n][1], _POINTS_A_LINE) for n in spread_out(len(rest), _MOST_LINES)]
@@ -72,14 +73,14 @@ class Figures:
 
     def score_against(self, axis: Axis) -> Figure:
         """Scores against one hyperparameter. Trials without one are crosses along the bottom."""
-        kept = spread_out(len(self.entries), traces.MOST_POINTS)
-        entries, names = self.entries.iloc[kept], np.array(self._names)[kept]
-        has_score, size = entries["score"].notna().to_numpy(), 8 if len(kept) < 200 else 4
+        kept = spread_out(len(self._ranked), traces.MOST_POINTS)
+        shown, names = self._ranked.iloc[kept], np.array(self._names)[kept]
+        has_score, size = shown["score"].notna().to_numpy(), 8 if len(kept) < 200 else 4
         winner = [getattr(self._result.best, key, -1) for key in self._key]
-        is_winner = has_score & (entries[self._key] == winner).all(axis=1).to_numpy()
+        is_winner = has_score & (shown[self._key] == winner).all(axis=1).to_numpy()
 
         def points(which: np.ndarray, **marker: object) -> traces.Trace:
-            x, y = axis.plotted(entries[axis.name][which]), entries["score"][which].fillna(0.03)
+            x, y = axis.plotted(shown[axis.name][which]), shown["score"][which].fillna(0.03)
             return traces.points(x, y, marker, text=names[which].tolist())
 
         crosses = points(~has_score, color="#666", size=size, symbol="x")
@@ -89,15 +90,15 @@ class Figures:
             crosses | {"yaxis": "y2", "hoverinfo": "x+text"},
         ]
         floor = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
-        return traces.figure(data, axis.layout(entries[axis.name]), "score", 280, yaxis2=floor)
+        return traces.figure(data, axis.layout(shown[axis.name]), "score", 280, yaxis2=floor)
 
     def heat_map(self) -> Figure | None:
         """Scores over a two-way grid. Where more is varied, a cell holds its best score."""
         grids = [axis for axis in self.axes if "grid" in axis.form]
-        if len(grids) != 2 or self.entries["score"].isna().all():
+        if len(grids) != 2 or self._ranked["score"].isna().all():
             return None
-        cells = self.entries.groupby([axis.name for axis in grids], dropna=False)["score"]
-        table = cells.agg(self._mode).unstack()
+        cells = self._ranked.groupby([axis.name for axis in grids], dropna=False)["score"]
+        table = cells.agg(self._objective.mode).unstack()
         scores = [traces.numbers(row) for row in table.to_numpy()]
         heat = {
             "type": "heatmap",
@@ -107,7 +108,7 @@ class Figures:
             "hoverinfo": "text",
             "xgap": 2,
             "ygap": 2,
-            **traces.score_colours(self._mode),
+            **traces.score_colours(self._objective),
         }
         y, x = (
             {"title": {"text": label(axis.name)}, "showgrid": False}
@@ -119,12 +120,12 @@ class Figures:
     def parallel(self) -> Figure | None:
         """Parallel coordinates, drawn as plain lines since Plotly's own kind needs WebGL."""
         needed = ["score", *(axis.name for axis in self.axes if axis.options is None)]
-        entries = self.entries.dropna(subset=needed)
-        if len(self.axes) < 2 or len(entries) < 2:
+        shown = self._ranked.dropna(subset=needed)
+        if len(self.axes) < 2 or len(shown) < 2:
             return None
         axes, heights, ticks = [*self.axes, Axis("score", {}, False, None)], [], []
         for nth, axis in enumerate(axes):
-            places, values = axis.coordinates(entries[axis.name]), entries[axis.name].tolist()
+            places, values = axis.coordinates(shown[axis.name]), shown[axis.name].tolist()
             heights.append((places - places.min()) / (np.ptp(places) or 1))
             labelled = [places.argmin(), places.argmax()]
             if axis.options is not None or "choice" in axis.form or "grid" in axis.form:
@@ -136,7 +137,7 @@ class Figures:
         top = min(max(len(each) // 10, 2), _MOST_IN_COLOUR)
         rest = [each[top + nth] for nth in spread_out(len(each) - top, _MOST_LINES)]
         # The winner is missing if it has null where the others have a range.
-        winner = each[:1] if entries.index[0] == 0 else []
+        winner = each[:1] if shown.index[0] == 0 else []
         leaders = each[len(winner) : top]
         data = [
             traces.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
@@ -153,10 +154,10 @@ class Figures:
         return traces.figure(data, x, y, 400, annotations=ticks, legend=_LAST_DRAWN_FIRST)
 
     def importances(self) -> Figure | None:
-        early = evenly_drawn(self._result, self.entries)
+        early = evenly_drawn(self._result, self._ranked)
         if not (shares := importances(early, self.axes)):
             return None
-        which = "the" if len(early) == len(self.entries) else f"the first {len(early):,}"
+        which = "the" if len(early) == len(self._ranked) else f"the first {len(early):,}"
         title = f"share in telling the best quarter of {which} trials from the rest"
         if len(early) > MOST_FOR_IMPORTANCES:
             title += f", in a sample of {MOST_FOR_IMPORTANCES:,}"

@@ -6,16 +6,12 @@ from jaxtune.core.text import brief
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.answer import answer, best_agent
 from jaxtune.report.commands import retrain_command
+from jaxtune.report.costs import time_advice
 from jaxtune.report.html_parts import Page, paragraphs, table
-from jaxtune.report.outcome import (
-    cut_short,
-    heading,
-    leaderboard,
-    time_advice,
-    why_no_winner,
-)
+from jaxtune.report.leaderboard import leaderboard
+from jaxtune.report.outcome import cut_short, heading, why_no_winner
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, is_pbt
+from jaxtune.store.run_data import RunData
 
 _MOST_TRACEBACK_CHARACTERS = 20_000
 _UNFINISHED = {
@@ -34,7 +30,8 @@ def page(result: RunData) -> str:
 
     figures, whole = Figures(result), Page()
     plots = whole.plots
-    last = " at the end" if is_pbt(result) else ""
+    has_copies = not result.lineage.empty  # so a score is not that of the last values alone
+    last = " at the end" if has_copies else ""
     sections = {
         "Leaderboard": table(leaderboard(result)),
         "Learning curves": plots(figures.curves()),
@@ -45,8 +42,8 @@ def page(result: RunData) -> str:
             *map(figures.score_against, figures.axes)
         ),
         f"All hyperparameters together{last}": plots(figures.parallel()),
-        "What matters": plots(None if is_pbt(result) else figures.importances()),
-        "What diverged or failed": _losses(result),
+        "What matters": plots(None if has_copies else figures.importances()),
+        "What diverged or failed": _diverged_or_failed(result),
         "Where the time went": plots(figures.time()) + paragraphs(time_advice(result.summary)),
         "What to try next": paragraphs(what_to_try(result), "note"),
     }
@@ -80,7 +77,7 @@ def value_text(value: object) -> str:
     return brief(value)
 
 
-def _losses(result: RunData) -> str:
+def _diverged_or_failed(result: RunData) -> str:
     """Who diverged or failed. Those that came back as clones are in the lineage, unscored."""
     import pandas as pd
 
@@ -98,6 +95,6 @@ def _losses(result: RunData) -> str:
         return ""
     text = table(pd.concat(parts).reindex(columns=columns).sort_values("steps"))
     if (path := result.path / folder.FAILURES).exists():
-        told = path.read_text(encoding="utf-8")[:_MOST_TRACEBACK_CHARACTERS]
-        text += f"<details><summary>{folder.FAILURES}</summary><pre>{escape(told)}</pre></details>"
+        tracebacks = path.read_text(encoding="utf-8")[:_MOST_TRACEBACK_CHARACTERS]
+        text += f"<details><summary>{path.name}</summary><pre>{escape(tracebacks)}</pre></details>"
     return text

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxtune.core.text import brief
 from jaxtune.core.types import JsonObject
+from jaxtune.selection.objective import Objective
 
 Figure = JsonObject
 Trace = JsonObject
@@ -91,10 +92,10 @@ def bars(amounts: dict[str, float], texts: list[str], title: str) -> Figure:
     return figure([bar], x, y, 80 + 30 * len(amounts))
 
 
-def score_colours(mode: str) -> JsonObject:
+def score_colours(objective: Objective) -> JsonObject:
     """The colour scale for scores, on which yellow is best."""
     bar = {"title": {"text": "score"}, "thickness": 15}
-    return {"colorscale": "Viridis", "reversescale": mode == "min", "colorbar": bar}
+    return {"colorscale": "Viridis", "reversescale": objective.utility(1.0) < 0, "colorbar": bar}
 
 
 def spread_out(n: int, most: int) -> np.ndarray:

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 from jaxtune.config.compared_settings import differing, env_text, name_of, scoring_of
 from jaxtune.config.references import wherever_it_is
 from jaxtune.core.errors import ConfigError, StorageError
-from jaxtune.core.text import brief, counted, plain, table
+from jaxtune.core.text import brief, counted
 from jaxtune.core.types import JsonObject
 from jaxtune.report.commands import more_retrainings
 from jaxtune.report.comparison_page import comparison_page
-from jaxtune.report.outcome import all_steps, time_spent
+from jaxtune.report.costs import all_steps, time_spent
+from jaxtune.report.leaderboard import frame_text
 from jaxtune.report.page import value_text
 from jaxtune.selection.estimates import Estimate, difference
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, experiment_of, leaders_of
+from jaxtune.store.run_data import RunData, experiment_of, leaders_of, objective_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,13 +47,13 @@ class Comparison:
         self._runs = dict(zip(_names_of([run.path for run in runs]), runs, strict=True))
         self._experiments = {name: experiment_of(run) for name, run in self._runs.items()}
         self.table = pd.DataFrame(map(self._row, self._runs))
-        self.settings = _differences({n: _keys(x) for n, x in self._experiments.items()})
+        self.settings = _differences({n: _settings_of(x) for n, x in self._experiments.items()})
         self.verdict = list(self._verdict())
 
     def __repr__(self) -> str:
-        parts = [_as_text(self._shown), "\n".join(self.verdict)]
+        parts = [frame_text(self._shown), "\n".join(self.verdict)]
         if len(self.settings):
-            parts.append(_as_text(self.settings.reset_index()))
+            parts.append(frame_text(self.settings.reset_index()))
         return "\n\n".join(parts)
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -90,7 +91,11 @@ class Comparison:
     def _row(self, name: str) -> JsonObject:
         run, experiment, estimate = self._runs[name], self._experiments[name], self._estimate(name)
         summary, nan = run.summary, float("nan")
-        figures = (estimate.mean, estimate.low, estimate.high) if estimate else (None,) * 3
+        validated: JsonObject = {"validated": nan, "low": nan, "high": nan, "seeds": 0}
+        if estimate:
+            validated |= {"validated": estimate.mean, "seeds": estimate.seeds}
+        if estimate and estimate.low is not None:
+            validated |= {"low": estimate.low, "high": estimate.high}
         return {
             "run": name,
             "group": next(n for n, group in enumerate(self._groups, start=1) if name in group),
@@ -101,11 +106,7 @@ class Comparison:
             "seconds": round(sum(time_spent(summary).values()), 1),
             "winner": run.best.trial if run.best else None,
             "score": run.best.score if run.best else nan,
-            **{
-                column: nan if figure is None else figure
-                for column, figure in zip(("validated", "low", "high"), figures, strict=True)
-            },
-            "seeds": estimate.seeds if estimate else 0,
+            **validated,
         }
 
     @property
@@ -138,13 +139,13 @@ class Comparison:
 
     def _who_is_ahead(self, group: list[str]) -> Iterator[str]:
         validated = {name: x for name in group if (x := self._estimate(name))}
-        sign = 1 if self._runs[group[0]].summary["mode"] == "max" else -1
-        order = sorted(validated, key=lambda name: -sign * validated[name].mean)
+        utility = objective_of(self._runs[group[0]]).utility
+        order = sorted(validated, key=lambda name: -utility(validated[name].mean))
         # The leader is picked afterwards, so chance has as many tries as there are pairs.
         pairs = len(order) * (len(order) - 1) // 2
         for name in order[1:]:
-            gap, reach = difference(validated[order[0]], validated[name], 0.05 / pairs)
-            yield _told(order[0], name, sign * gap, reach)
+            gap, margin = difference(validated[order[0]], validated[name], 0.05 / pairs)
+            yield _lead_text(order[0], name, utility(gap), margin)
         for name, estimate in validated.items():
             if estimate.lost:
                 lost = counted(estimate.lost, "retraining")
@@ -163,14 +164,14 @@ class Comparison:
             yield f"{file} changed between these runs. If its scoring did, they cannot be compared."
 
 
-def _told(leader: str, other: str, gap: float, reach: float | None) -> str:
+def _lead_text(leader: str, other: str, gap: float, margin: float | None) -> str:
     ahead = f"{leader} is ahead of {other} by {brief(gap)}"
     if not gap:
         return f"{leader} and {other} tie."
-    if reach is None:
+    if margin is None:
         return f"{ahead}, on too few seeds to tell that from noise."
-    ahead += f" ± {brief(reach)}" if reach else ""
-    return f"{ahead}, which is {'beyond' if gap > reach else 'within'} noise."
+    ahead += f" ± {brief(margin)}" if margin else ""
+    return f"{ahead}, which is {'beyond' if gap > margin else 'within'} noise."
 
 
 def _names_of(paths: list[Path]) -> list[str]:
@@ -184,20 +185,20 @@ def _names_of(paths: list[Path]) -> list[str]:
     return [str(Path(*each[-depth:])) for each in parts]
 
 
-def _keys(experiment: JsonObject, prefix: str = "") -> dict[str, str]:
+def _settings_of(experiment: JsonObject, prefix: str = "") -> dict[str, str]:
     """Each setting as text, by its dotted key. A hyperparameter's form is one setting."""
     flat: dict[str, str] = {}
     for name, value in experiment.items():
         if not prefix and name in ("name", "run"):
             continue
         if isinstance(value, dict) and prefix != "hparams.":
-            flat |= _keys(value, f"{prefix}{name}.")
+            flat |= _settings_of(value, f"{prefix}{name}.")
         elif value is not None or prefix == "hparams.":
-            flat[f"{prefix}{name}"] = _setting(name, value)
+            flat[f"{prefix}{name}"] = _setting_text(name, value)
     return flat
 
 
-def _setting(name: str, value: Any) -> str:
+def _setting_text(name: str, value: Any) -> str:
     if name == "warm_start":
         return ", ".join(Path(path).name for path in value)
     if name == "include":
@@ -212,10 +213,6 @@ def _differences(columns: dict[str, dict[str, str]]) -> "pd.DataFrame":
 
     frame = pd.DataFrame(columns, dtype=object).fillna("-").rename_axis("key")
     return frame[frame.nunique(axis=1) > 1]
-
-
-def _as_text(frame: "pd.DataFrame") -> str:
-    return plain(table(list(frame.columns), frame.astype(object).itertuples(index=False)))
 
 
 def compare(*runs: Run | Sequence[Run]) -> Comparison:

@@ -1,4 +1,4 @@
-"""Export a run as an Optuna study, with an Optuna trial for each trial (under PBT, each member)."""
+"""Export a run as an Optuna study, with an Optuna trial for each of its candidates."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jaxtune.core.errors import ConfigError
 from jaxtune.space.distributions import distribution_of, quiet_optuna
 from jaxtune.space.forms import Range, holds
-from jaxtune.store.run_data import RunData, experiment_of, is_pbt
+from jaxtune.store.run_data import RunData, candidates_of, experiment_of
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 
 def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) -> "Study":
-    entry = ["trial", "seed"] if is_pbt(result) else ["trial"]
+    named_by = [*candidates_of(result).key]
     members: Any = result.members[result.members["status"] != "pending"]
     written = experiment_of(result)["hparams"]
     forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
     distributions = {key: distribution_of(form) for key, form in forms.items()}
-    curves: dict[object, Any] = dict(iter(result.metrics.groupby(entry)))
+    curves: dict[object, Any] = dict(iter(result.metrics.groupby(named_by)))
     with quiet_optuna() as optuna:
         try:
             direction = f"{result.summary['mode']}imize"
@@ -27,7 +27,7 @@ def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) ->
         except optuna.exceptions.DuplicatedStudyError:
             problem = f"the storage already has a study called {name}. Give another study_name."
             raise ConfigError(problem) from None
-        for who, rows in members.groupby(entry):
+        for who, rows in members.groupby(named_by):
             score, state = float(rows["score"].mean()), optuna.trial.TrialState.COMPLETE
             if rows["score"].isna().any():
                 state = optuna.trial.TrialState.FAIL
@@ -40,7 +40,7 @@ def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) ->
                 params={key: _plain(rows[key].tolist()[0], forms[key]) for key in forms},
                 distributions=distributions,
                 intermediate_values={int(step): value for step, value in curve.items()},
-                user_attrs=dict(zip(entry, map(int, who), strict=True)),
+                user_attrs=dict(zip(named_by, map(int, who), strict=True)),
             )
             study.add_trial(trial)
     return study

@@ -63,6 +63,8 @@ class Candidates:
     noun: ClassVar[str] = "trial"
     key: ClassVar[tuple[str, ...]] = ("trial",)
     """The columns of a table that name one."""
+    counted_statuses: ClassVar[tuple[str, ...]] = ("diverged", "failed")
+    """A leaderboard tells how many of each one's members have these."""
 
     @staticmethod
     def of(seeds: int, clones: bool) -> "Candidates":
@@ -81,6 +83,11 @@ class Candidates:
 
     def who(self, number: int) -> Who:
         return int(number), None
+
+    def name_of(self, who: Who) -> str:
+        trial, seed = who
+        has_seed = seed is not None and self.seeds > 1
+        return f"trial {trial}, seed {seed}" if has_seed else f"trial {trial}"
 
     def rows(self, members: Members) -> np.ndarray:
         """[candidates, size]: the members of each."""
@@ -111,6 +118,7 @@ class Clones(Candidates):
 
     noun = "member"
     key = ("trial", "seed")
+    counted_statuses = ()
 
     @property
     def size(self) -> int:

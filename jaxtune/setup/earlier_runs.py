@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +14,16 @@ from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.types import JsonObject
 from jaxtune.search.samplers.warm_start import EarlierRun, is_in_reach, trials_of
-from jaxtune.selection.ranking import rank_trials
+from jaxtune.selection.candidates import Candidates
+from jaxtune.selection.members import Members
+from jaxtune.selection.objective import Objective
 from jaxtune.space.env_names import PREFIX
 from jaxtune.space.search_space import SearchSpace, is_searched
-from jaxtune.store import migrate
 from jaxtune.store.folder import located_run
-from jaxtune.store.run_data import RunData, experiment_of, is_pbt
+from jaxtune.store.run_data import RunData, experiment_of, objective_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def with_earlier_runs(
@@ -54,7 +59,7 @@ def with_earlier_runs(
 
 def _changed(run: EarlierRun, ours: JsonObject, space: SearchSpace) -> list[str]:
     """What keeps an earlier run's scores from being those of the same configs here."""
-    now, settings = _settings(ours, clones=False), run["settings"]
+    now, settings = _settings(ours, has_copies=False), run["settings"]
     changed = differing(now, settings)
     if "algo" in changed or (theirs := settings.get("hparams")) is None:
         return changed
@@ -82,13 +87,46 @@ def _same(one: object, other: object) -> bool:
     return wherever_it_is(one) == wherever_it_is(other)
 
 
-def _settings(experiment: JsonObject, clones: bool) -> JsonObject:
+def _settings(experiment: JsonObject, has_copies: bool) -> JsonObject:
     # The score of a clone is not that of its last hyperparameters alone.
-    return training_of(experiment) | scoring_of(experiment) | {"cloning members": clones}
+    return training_of(experiment) | scoring_of(experiment) | {"cloning members": has_copies}
 
 
 def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
     run = RunData(path)
+    experiment, trials = experiment_of(run), _trials_that_count(run, space)
+    if trials["score"].isna().all():
+        raise ConfigError(f"no trial of {path} has trained to the end. Finish it, or remove it.")
+    has_copies = not run.lineage.empty
+    if by_curve and not has_copies:  # from the metrics, as that run may have had no curve_score
+        metrics = run.metrics.assign(weighted=lambda rows: rows["step"] * rows["score"])
+        sums = metrics.groupby("trial")[["weighted", "step"]].sum()
+        curve = (sums["weighted"] / sums["step"]).reindex(trials.index)
+        trials["score"] = curve.where(trials["score"].notna())
+    # Each trial is ranked as if it were one member.
+    columns = {name: trials[name].to_numpy() for name in trials.filter(["score", "rung"]).columns}
+    status = np.where(trials["diverged"] + trials["failed"], "diverged", "finished")
+    members = Members.from_results(columns | {"seed": np.zeros(1), "status": status})
+    ranking = Candidates(seeds=1).rank(members, Objective(objective_of(run).mode))
+
+    defaults = {x: its.default for x, its in space.declared.items() if not x.startswith(PREFIX)}
+    forms = {name: x for name in space.declared if (x := _form_in(experiment, name)) is not None}
+    forms = as_data(defaults) | forms | experiment["hparams"]
+    names = [name for name in space.drawn if name in forms and not _is_schedule(forms[name])]
+    texts = texts_of(experiment)
+    return EarlierRun(
+        path=str(path),
+        settings=_settings(experiment, has_copies) | {"hparams": forms},
+        is_comparable=False,
+        varied={x: _values(trials[x].tolist(), texts.get(x, ())) for x in names if x in run.varied},
+        fixed={name: forms[name] for name in names if name not in run.varied},
+        scores=[None if np.isnan(score) else score for score in ranking.utility.tolist()],
+        ranks=ranking.rank.tolist(),
+    )
+
+
+def _trials_that_count(run: RunData, space: SearchSpace) -> "pd.DataFrame":
+    """Those whose training is over, by their numbers."""
     experiment, trials = experiment_of(run), run.trials.set_index("trial")
     is_lost = trials["diverged"] + trials["failed"] > 0
     counts = is_lost | (trials["steps"] >= experiment["total_steps"])
@@ -97,41 +135,11 @@ def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
         counts |= is_stopped & (trials["steps"] > 0) & bool(experiment["scheduler"])
     for trial, listed in enumerate(experiment["include"]):
         # An included trial may owe its score to a value that the others do not share.
-        is_apart = [
-            not _same(value, form) and not is_searched(form) and name not in space.drawn
-            for name, value in listed.items()
-            for form in [experiment["hparams"][name]]
-        ]
-        counts[trial] &= not any(is_apart)
-    trials = trials[counts].sort_index()
-    if trials["score"].isna().all():
-        raise ConfigError(f"no trial of {path} has trained to the end. Finish it, or remove it.")
-
-    merit = trials["score"]
-    if by_curve and not is_pbt(run):  # from the metrics, as older folders have no curve_score
-        metrics = run.metrics.assign(weighted=lambda rows: rows["step"] * rows["score"])
-        sums = metrics.groupby("trial")[["weighted", "step"]].sum()
-        merit = (sums["weighted"] / sums["step"]).reindex(trials.index).where(merit.notna())
-    rung = trials["rung"] if "rung" in trials else 0 * trials["steps"]
-    lost, scores, rungs = (np.c_[x] for x in (is_lost[trials.index], merit.astype(float), rung))
-    ranking = rank_trials(lost, scores, run.summary["mode"], rungs)
-    sign = 1 if run.summary["mode"] == "max" else -1
-
-    forms = {name: x for name in space.declared if (x := _form_in(experiment, name)) is not None}
-    newer = {name: d.default for name, d in space.declared.items() if not name.startswith(PREFIX)}
-    newer |= migrate.new_hyperparameters(experiment["hparams"], space.declared)
-    forms = as_data(newer) | forms | experiment["hparams"]
-    names = [name for name in space.drawn if name in forms and not _is_schedule(forms[name])]
-    texts = texts_of(experiment)
-    return EarlierRun(
-        path=str(path),
-        settings=_settings(experiment, is_pbt(run)) | {"hparams": forms},
-        is_comparable=False,
-        varied={x: _values(trials[x].tolist(), texts.get(x, ())) for x in names if x in run.varied},
-        fixed={name: forms[name] for name in names if name not in run.varied},
-        scores=[None if np.isnan(score) else sign * score for score in merit.tolist()],
-        ranks=ranking.rank.tolist(),
-    )
+        for name in listed.keys() - space.drawn.keys():
+            form = experiment["hparams"][name]
+            if not is_searched(form) and not _same(listed[name], form):
+                counts[trial] = False
+    return trials[counts].sort_index()
 
 
 def _is_schedule(form: object) -> bool:

@@ -1,10 +1,11 @@
 """Writing and reading the CSV files of a run folder."""
 
+import codecs
 import csv
 import io
 import itertools
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,6 @@ FIXED_COLUMNS = {
 
 _NEEDS_A_GUARD = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
 _MISSING = ("", "null")
-_MISSING_IN_OTHER_PROGRAMS = ("NA", "#N/A", "NaN", "nan")
 _SWITCHES = {"true": True, "false": False}
 
 
@@ -54,38 +54,28 @@ def fingerprint(content: bytes) -> dict[str, int]:
     return {"rows": content.count(b"\n") - 1, "crc32": zlib.crc32(content)}
 
 
-def read_csv(content: bytes, texts: Mapping[str, Collection[str]] | None = None) -> "pd.DataFrame":
-    """Each cell as the value that was written. Null is NaN, and a list or a mapping is its JSON.
+def with_plain_lines(content: bytes) -> bytes:
+    """Without the byte order mark and the line endings that an editor or git may give a file."""
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    `texts` are, by column, cells that are known to be text even without an apostrophe.
-    """
+
+def read_csv(content: bytes) -> "pd.DataFrame":
+    """Each cell as the value that was written. Null is NaN, and a list or a mapping is its JSON."""
     import pandas as pd  # slow to import
 
-    # Before 3.1, pandas reads floats exactly only when asked.
-    is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-    options: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
-    names = pd.read_csv(io.BytesIO(content), nrows=0).columns
-    known = {name: (texts or {}).get(name.removeprefix("'"), ()) for name in names}
-    options["dtype"] = {name: object for name in names if known[name]}
-    options["na_values"] = {
-        name: [x for x in _MISSING if x not in known[name]]
-        + [*_MISSING_IN_OTHER_PROGRAMS] * (name in FIXED_COLUMNS)
-        for name in names
-    }
-    frame = pd.read_csv(io.BytesIO(content), keep_default_na=False, low_memory=False, **options)
-    for name in names:
+    options: dict[str, Any] = {"na_values": _MISSING, "keep_default_na": False, "low_memory": False}
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+        options["float_precision"] = "round_trip"  # or floats are not read exactly
+    frame = pd.read_csv(io.BytesIO(content), **options)
+    for name in frame.columns:
         if frame[name].dtype.kind == "O":
-            frame[name] = _typed(frame[name], known[name])
+            frame[name] = _typed(frame[name])
     return frame.rename(columns=lambda name: name.removeprefix("'"))
 
 
-def _typed(column: "pd.Series", texts: Collection[str]) -> "pd.Series":
+def _typed(column: "pd.Series") -> "pd.Series":
     """pandas leaves all of a column as text if any of it is."""
-    values = {
-        x: x if x in texts and not x.startswith("'") else _value_of(x)
-        for x in column.unique()
-        if isinstance(x, str)
-    }
+    values = {x: _value_of(x) for x in column.unique() if isinstance(x, str)}
     return column.map(lambda x: values.get(x, x))
 
 
@@ -93,7 +83,7 @@ def cells_of(values: Iterable[object]) -> list[str]:
     return [_guarded(value) for value in values]
 
 
-def _lines(rows: Iterable[Iterable[str]]) -> str:
+def csv_lines(rows: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
@@ -101,13 +91,13 @@ def _lines(rows: Iterable[Iterable[str]]) -> str:
 
 def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
     cells = (cells_of(row.get(name, "") for name in columns) for row in rows)
-    return _lines(itertools.chain([cells_of(columns)], cells))
+    return csv_lines(itertools.chain([cells_of(columns)], cells))
 
 
 def lines_of(numbers: Sequence[np.ndarray], endings: Iterable[list[str]]) -> str:
     """Rows without a header, from columns of `numbers` and each row's further cells."""
     columns = [np.where(np.isnan(column), "", column.astype(str)).tolist() for column in numbers]
-    return _lines([*first, *last] for *first, last in zip(*columns, endings, strict=True))
+    return csv_lines([*first, *last] for *first, last in zip(*columns, endings, strict=True))
 
 
 def rows_of(frame: "pd.DataFrame") -> list[Row]:

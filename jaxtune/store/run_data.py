@@ -10,15 +10,31 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.selection import lineage
+from jaxtune.selection.candidates import Candidates, best_member
 from jaxtune.selection.estimates import Estimate
-from jaxtune.selection.ranking import best_member, merit_of, rank_members, rank_trials
+from jaxtune.selection.members import Members
+from jaxtune.selection.objective import Objective
 from jaxtune.space.env_names import PREFIX, flattened
-from jaxtune.store import folder, migrate
-from jaxtune.store.csv_files import read_csv
-from jaxtune.store.edited_tables import check_metrics_reach, how_to_restore, read_table
+from jaxtune.store import folder
+from jaxtune.store.checked_tables import CheckedTables
+from jaxtune.store.csv_files import csv_text, read_csv
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# Each column of `trials`: the column of results.csv that it sums up, if there is one, and how.
+_OVER_MEMBERS = {
+    "win_rate": ("win_rate", "mean"),
+    "score_std": ("score", "std"),
+    "score_min": ("score", "min"),
+    "score_max": ("score", "max"),
+    "seeds": ("score", "count"),
+    "diverged": ("diverged", "sum"),
+    "failed": ("failed", "sum"),
+    "steps": ("steps", "max"),
+    "curve_score": ("curve_score", "mean"),
+    "rung": ("rung", "max"),
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +72,10 @@ class BestAgent:
 
 
 class RunData:
-    """The data of a Result, from which its text and its figures are made."""
+    """The data of a Result, from which its text and its figures are made.
+
+    A Result inherits every name here. So what only jaxtune needs is in the functions below.
+    """
 
     path: Path
     summary: JsonObject
@@ -64,21 +83,11 @@ class RunData:
     best_agent: BestAgent | None
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.summary = folder.read_json(path, folder.SUMMARY)
+        self.path, self._tables = path, CheckedTables(path)
+        self.summary = self._tables.summary
         best, agent = self.summary["best"], self.summary["best_agent"]
         self.best = Best(**best | {"hparams": _with_whole_steps(best["hparams"])}) if best else None
         self.best_agent = BestAgent(**agent) if agent else None
-        tables = [folder.RESULTS, folder.METRICS]
-        if is_pbt(self):
-            tables.append(folder.LINEAGE)
-        if self.summary["validation"]:
-            tables.append(folder.VALIDATION)
-        try:
-            self._tables = {name: (path / name).read_bytes() for name in tables}
-        except OSError as error:
-            problem = f"cannot read {error.filename}: {error.strerror}."
-            raise ConfigError(f"{problem} {how_to_restore(path)}") from None
 
     def __repr__(self) -> str:
         best = f"trial {self.best.trial} scored {self.best.score:.6g}" if self.best else "no score"
@@ -87,25 +96,22 @@ class RunData:
     @cached_property
     def members(self) -> "pd.DataFrame":
         """results.csv: a row for each member."""
-        return self._table(folder.RESULTS)
+        return self._tables.read(folder.RESULTS)
 
     @cached_property
     def metrics(self) -> "pd.DataFrame":
         """metrics.csv: a row for each evaluation of each member."""
-        metrics = self._table(folder.METRICS)
-        if not self.summary["tables"] and self.summary["status"] != "running":
-            check_metrics_reach(self.path / folder.METRICS, metrics, self.members)
-        return metrics
+        return self._tables.read(folder.METRICS)
 
     @cached_property
     def lineage(self) -> "pd.DataFrame":
         """lineage.csv: a row for each copy that a scheduler made."""
-        return self._table(folder.LINEAGE, if_none=",".join(lineage.columns([])))
+        return self._optional(folder.LINEAGE, lineage.columns([]))
 
     @cached_property
     def validation(self) -> "pd.DataFrame":
         """validation.csv: a row for each retraining of a leader."""
-        return self._table(folder.VALIDATION, if_none="trial,seed,score,status,steps")
+        return self._optional(folder.VALIDATION, ["trial", "seed", "score", "status", "steps"])
 
     @property
     def varied(self) -> list[str]:
@@ -115,97 +121,85 @@ class RunData:
     @cached_property
     def trials(self) -> "pd.DataFrame":
         """A row for each trial, with the spread over its seeds; the best first."""
-        members = self.members
-        by_trial = (members["trial"].nunique(), -1)
-        status = members["status"].to_numpy().reshape(by_trial)
-        is_lost = (status == "diverged") | (status == "failed")
-        score = members["score"].to_numpy(float).reshape(by_trial)
-        mode = self.summary["mode"]
-        merit = _merit(self).reshape(by_trial)
-        rungs = _rungs(members).reshape(by_trial)
-        standings = rank_trials(is_lost, score, mode, rungs, merit, failed=status == "failed")
-        if is_pbt(self):  # a trial stands where its best member does, and shows that one's values
-            faces = ranked_entries(self).drop_duplicates("trial")
-        else:
-            faces = _validated_first(self, members.drop_duplicates("trial"), standings.order)
-        trials = members.groupby("trial").agg(
-            score_std=("score", "std"),
-            score_min=("score", "min"),
-            score_max=("score", "max"),
-            seeds=("score", "count"),
-            steps=("steps", "max"),
-        )
-        trials.insert(0, "score", standings.score)
-        trials.insert(5, "diverged", (status == "diverged").sum(axis=1))
-        trials.insert(6, "failed", (status == "failed").sum(axis=1))
-        if "win_rate" in members:
-            trials.insert(1, "win_rate", members.groupby("trial")["win_rate"].mean())
-        if self.summary["rank_by"] == "curve":
-            trials["curve_score"] = members.groupby("trial")["curve_score"].mean()
-        if "rung" in members:
-            trials["rung"] = members.groupby("trial")["rung"].max()
-        faces = faces.set_index("trial")
-        if "validated" in faces:
-            trials.insert(0, "validated", faces["validated"])
-        return trials.join(faces[self.varied]).loc[faces.index].reset_index()
+        # A trial stands where its best candidate does, and shows that one's values.
+        best = self._ranked.drop_duplicates("trial", ignore_index=True)
+        scores = self._scores_of(Candidates(seeds_of(self)))
+        trials = best.filter(["trial", "validated"]).merge(scores, how="left", on="trial")
+        return trials.join(best[self.varied])
 
-    def _table(self, name: str, if_none: str = "") -> "pd.DataFrame":
-        if name not in self._tables:
-            return read_csv(if_none.encode())
-        return migrate.table(name, read_table(self.path / name, self._tables[name], self.summary))
+    def _optional(self, name: str, columns: list[str]) -> "pd.DataFrame":
+        """A table that not every run writes, or else an empty one with these `columns`."""
+        if name in self._tables:
+            return self._tables.read(name)
+        return read_csv(csv_text(columns, []).encode())
+
+    @cached_property
+    def _experiment(self) -> JsonObject:
+        return folder.read_json(self.path, folder.MANIFEST)["experiment"]
+
+    @cached_property
+    def _members(self) -> Members:
+        columns = {name: self.members[name].to_numpy() for name in self.members.columns}
+        return Members.from_results(columns, self.summary["noise"])
+
+    @cached_property
+    def _ranked(self) -> "pd.DataFrame":
+        candidates, leaders = candidates_of(self), leaders_of(self)
+        values = self.members[self.varied].iloc[candidates.rows(self._members)[:, 0]]
+        table = self._scores_of(candidates).join(values.reset_index(drop=True))
+        firsts = [candidates.number_of(leader.who) for leader in leaders]
+        if self.summary["validation"]:
+            table["validated"] = np.nan
+            for number, leader in zip(firsts, leaders, strict=True):
+                # A mean over only the retrainings that survived would flatter a rival.
+                if leader.is_reliable or leader is leaders[0]:
+                    table.loc[number, "validated"] = leader.mean
+        if self.best:  # which may have reached stop.score, or be the only one to have trained long
+            firsts.append(candidates.number_of((self.best.trial, self.best.seed)))
+        order = candidates.rank(self._members, objective_of(self)).order
+        return table.iloc[list(dict.fromkeys([*firsts, *order]))].reset_index(drop=True)
+
+    def _scores_of(self, candidates: Candidates) -> "pd.DataFrame":
+        """A row for each of them, by their numbers, which sums up its members."""
+        status = self.members["status"]
+        members = self.members.assign(diverged=status == "diverged", failed=status == "failed")
+        columns = {name: how for name, how in _OVER_MEMBERS.items() if how[0] in members}
+        table = members.groupby([*candidates.key]).agg(**columns)
+        table.insert(0, "score", candidates.rank(self._members, objective_of(self)).score)
+        return table.reset_index()
 
 
-def is_pbt(result: RunData) -> bool:
-    """Whether members copied each other, and so are ranked in place of trials."""
-    return result.summary["clones"]
+def experiment_of(result: RunData) -> JsonObject:
+    """The run's experiment, with every default filled in, as a file would write it."""
+    return result._experiment
 
 
 def seeds_of(result: RunData) -> int:
     """Members for each trial."""
-    return result.members["seed"].nunique()
+    return result._members.seeds
 
 
-def ranked_entries(result: RunData) -> "pd.DataFrame":
-    """What is ranked, best first: trials, or under PBT members."""
-    if not is_pbt(result):
-        return result.trials
-    order = rank_members(_merit(result), result.summary["mode"])
-    return _validated_first(result, result.members, order)
+def objective_of(result: RunData) -> Objective:
+    return Objective(result.summary["mode"], result.summary["rank_by"])
+
+
+def candidates_of(result: RunData) -> Candidates:
+    return Candidates.of(seeds_of(result), result.summary["clones"])
+
+
+def ranked_candidates(result: RunData) -> "pd.DataFrame":
+    """A row for each candidate, best first, with the columns of `trials` and its own key."""
+    return result._ranked
+
+
+def trained_candidates(result: RunData) -> "pd.DataFrame":
+    """Those of the `ranked_candidates` that have taken a step."""
+    return result._ranked[result._ranked["steps"] > 0].reset_index(drop=True)
 
 
 def leaders_of(result: RunData) -> list[Estimate]:
     """What validation found, the winner first."""
     return [Estimate(**x) for x in (result.summary["validation"] or {}).get("leaders", [])]
-
-
-def _validated_first(result: RunData, entries: "pd.DataFrame", order: np.ndarray) -> "pd.DataFrame":
-    leaders, each = leaders_of(result), entries["seed"].nunique()
-    firsts = [leader.trial * each + (leader.seed or 0) for leader in leaders]
-    if result.summary["validation"]:
-        # A mean over only the retrainings that survived would flatter a rival.
-        means = np.full(len(entries), np.nan)
-        means[firsts] = [x.mean if x.is_reliable or x is leaders[0] else np.nan for x in leaders]
-        entries = entries.assign(validated=means)
-    if result.best:  # which may have reached stop.score, or be the only one to have trained long
-        firsts.append(result.best.trial * each + (result.best.seed or 0))
-    return entries.iloc[list(dict.fromkeys([*firsts, *order]))]
-
-
-def experiment_of(result: RunData) -> JsonObject:
-    """The run's experiment, with every default filled in, as a file would write it."""
-    return folder.read_json(result.path, folder.MANIFEST)["experiment"]
-
-
-def _merit(result: RunData) -> np.ndarray:
-    """What each member is ranked by."""
-    score = result.members["score"].to_numpy(float)
-    if result.summary["rank_by"] == "last":
-        return score
-    return merit_of(score, result.members["curve_score"].to_numpy(float), result.summary["noise"])
-
-
-def _rungs(members: "pd.DataFrame") -> np.ndarray:
-    return members["rung"].to_numpy() if "rung" in members else np.zeros(len(members), int)
 
 
 def pick_agent(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
@@ -216,10 +210,27 @@ def pick_agent(result: RunData, trial: int | None, seed: int | None) -> tuple[in
     return pick_member(result, trial, seed)
 
 
+def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
+    """The best member of those with the trial and the seed given."""
+    among = result.members
+    for name, wanted in (("trial", trial), ("seed", seed)):
+        if wanted is not None:
+            if wanted not in set(among[name]):
+                raise ConfigError(
+                    f"there is no {name} {wanted}. Choose from 0 to {among[name].max()}."
+                )
+            among = among[among[name] == wanted]
+    best = best_member(result._members, objective_of(result), among.index.to_numpy())
+    if best is None and trial is None:
+        raise ConfigError("no member has a score, so none is the best. Name a trial.")
+    picked = result._members.identity(among.index[0] if best is None else best)
+    return picked["trial"], picked["seed"]
+
+
 def place_of(result: RunData, trial: int, seed: int) -> tuple[Path, int]:
     """The folder whose checkpoints hold an agent that has been picked, and its number there."""
-    if seed < (seeds := seeds_of(result)):
-        return result.path, trial * seeds + seed
+    if seed < seeds_of(result):
+        return result.path, result._members.row_of(trial, seed)
     retraining = result.summary["play_off"]["retraining"]
     return folder.round_kept(result.path, retraining["round"]), retraining["member"]
 
@@ -227,23 +238,6 @@ def place_of(result: RunData, trial: int, seed: int) -> tuple[Path, int]:
 def has_diverged(result: RunData, trial: int, seed: int) -> bool:
     status = result.members.set_index(["trial", "seed"])["status"]
     return status.get((trial, seed)) == "diverged"
-
-
-def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
-    """The best member of those with the trial and the seed given."""
-    members = result.members
-    for name, wanted in (("trial", trial), ("seed", seed)):
-        if wanted is not None:
-            if wanted not in set(members[name]):
-                raise ConfigError(
-                    f"there is no {name} {wanted}. Choose from 0 to {members[name].max()}."
-                )
-            members = members[members[name] == wanted]
-    best = best_member(members["score"].to_numpy(float), result.summary["mode"], _rungs(members))
-    if best is None and trial is None:
-        raise ConfigError("no member has a score, so none is the best. Name a trial.")
-    picked = members.iloc[best or 0]
-    return int(picked["trial"]), int(picked["seed"])
 
 
 class _Hparams(dict[str, Any]):

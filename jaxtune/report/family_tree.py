@@ -10,9 +10,9 @@ from jaxtune.report import traces
 from jaxtune.report.traces import FAINT, MOST_POINTS, WINNER, Figure, Trace, spread_out
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store.csv_files import rows_of
-from jaxtune.store.run_data import RunData, ranked_entries
+from jaxtune.store.run_data import RunData, objective_of, ranked_candidates
 
-_MOST_LANES, _LEAVES, _MOST_COPIES = 32, 24, 3000
+_MOST_MEMBERS, _LEAVES, _MOST_COPIES = 32, 24, 3000
 _COPY = "rgba(90,90,90,0.5)"
 _WINNERS_PATH = "the winner's weights"
 _LEGEND = {"orientation": "h", "y": 1, "yanchor": "bottom"}
@@ -22,18 +22,19 @@ def family_tree(result: RunData) -> Figure | None:
     if result.best is None or result.lineage.empty:
         return None
     family = _Family(result, result.best.trial, result.best.seed or 0)
-    return family.in_lanes() if len(family.members) <= _MOST_LANES else family.of_the_leaders()
+    return family.whole() if len(family.members) <= _MOST_MEMBERS else family.of_the_leaders()
 
 
 class _Family:
     def __init__(self, result: RunData, winner: int, seed: int) -> None:
-        self._winner, self._seed, self._mode = winner, seed, result.summary["mode"]
+        self._winner, self._seed = winner, seed
+        self._colours = traces.score_colours(objective_of(result))
         self._interval = result.lineage["donor_step"].max() / result.lineage["round"].max()
-        tables = ranked_entries(result), result.lineage, result.metrics.dropna(subset="score")
+        tables = ranked_candidates(result), result.lineage, result.metrics.dropna(subset="score")
         self.members, copies, self._scores = (table[table["seed"] == seed] for table in tables)
         self._copies = rows_of(copies)
 
-    def in_lanes(self) -> Figure:
+    def whole(self) -> Figure:
         """A line for each trial, and each copy slanting from its donor's."""
         end, trials = self.members["steps"].max(), self.members["trial"]
         slant = 0.25 * self._interval
@@ -42,20 +43,20 @@ class _Family:
             return [copy["donor_step"], copy["donor_step"] + slant], [copy["donor"], copy["trial"]]
 
         chain = ancestry(self._copies, self._winner, self._seed)
-        steps, lanes = [0.0], [chain[0]["donor"] if chain else self._winner]
+        steps, holders = [0.0], [chain[0]["donor"] if chain else self._winner]
         for x, y in map(slanting, chain):
-            steps, lanes = steps + x, lanes + y
+            steps, holders = steps + x, holders + y
         data = [
             traces.lines([([0, end], [trial] * 2) for trial in trials], FAINT),
             traces.lines([*map(slanting, self._copies[-_MOST_COPIES:])], _COPY, name="a copy"),
-            traces.line([*steps, end], [*lanes, self._winner], WINNER, 4, name=_WINNERS_PATH),
+            traces.line([*steps, end], [*holders, self._winner], WINNER, 4, name=_WINNERS_PATH),
             self._evaluations(self._scores.assign(y=self._scores["trial"])),
         ]
         y_axis = {"title": {"text": "trial"}, "dtick": 1}
         return self._figure(data, y_axis, len(trials))
 
     def of_the_leaders(self) -> Figure:
-        """Only the ancestors of the best members, where a lane for each trial could not be read."""
+        """Only the ancestors of the best members, where a line for each trial could not be read."""
         leaders = [*dict.fromkeys([self._winner, *self.members["trial"]])][:_LEAVES]
         paths = {trial: pd.concat(self._evaluations_along(trial)) for trial in leaders}
         # Weights that share an evaluation share all before it, so in this order no lines cross.
@@ -90,11 +91,11 @@ class _Family:
 
     def _evaluations(self, rows: pd.DataFrame) -> Trace:
         rows = rows.iloc[spread_out(len(rows), MOST_POINTS)]
-        marker = {"color": rows["score"].tolist(), "size": 8, **traces.score_colours(self._mode)}
+        marker = {"color": rows["score"].tolist(), "size": 8, **self._colours}
         marker["colorbar"] |= {"xref": "container", "x": 1, "xanchor": "right"}
-        told = "trial %{customdata}, step %{x}: %{marker.color}<extra></extra>"
+        hover = "trial %{customdata}, step %{x}: %{marker.color}<extra></extra>"
         return traces.points(
-            rows["step"], rows["y"], marker, customdata=rows["trial"].tolist(), hovertemplate=told
+            rows["step"], rows["y"], marker, customdata=rows["trial"].tolist(), hovertemplate=hover
         )
 
     @staticmethod
