@@ -92,7 +92,7 @@ def test_figures_from_python_show_the_runs_numbers(sweep, pbt):
 
 
 def test_a_large_family_shows_its_leaders_ancestors(pbt, monkeypatch):
-    monkeypatch.setattr("jaxtune.report.family._MOST_LANES", 2)
+    monkeypatch.setattr("jaxtune.report.family_tree._MOST_MEMBERS", 2)
     figure = pbt.plot.family_tree()
     _, winners, evaluations = figure.data
     names = figure.layout.yaxis.ticktext

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.report.outcome import leaderboard
+from jaxtune.report.leaderboard import leaderboard
 from jaxtune.store.csv_files import csv_text, read_csv
 from tests.support import ROOT, study_of
 

@@ -70,7 +70,7 @@ def with_text_marked(run: Path, name: str, content: bytes, summary: JsonObject) 
         return content
     # The cells of a trial that is yet to be drawn are empty too.
     has_gaps = name == "results.csv" and (summary["status"] != "finished" or summary["cut_short"])
-    marked = {}
+    marked: dict[tuple[str, str], str] = {}
     for hparam in summary["varied"]:
         columns = [f"{hparam}_{role}" for role in lineage.ROLES] + [hparam]
         for text in texts.get(hparam, ()):
