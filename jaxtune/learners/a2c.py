@@ -5,9 +5,13 @@ import optax
 
 from jaxtune.core.hyperparameters import LARGEST_INT
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
-from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
-from jaxtune.learners.common_hyperparameters import COMMON_SEARCH_SPACE, common_hyperparameters
+from jaxtune.learners.common_hyperparameters import (
+    ON_POLICY_SEARCH_SPACE,
+    on_policy_hyperparameters,
+)
+from jaxtune.learners.on_policy import Reviewed
+from jaxtune.learners.parts.optimising import elementwise
 from jaxtune.learners.protocol import Hparams
 
 
@@ -16,7 +20,7 @@ class A2C(ActorCritic):
 
     # fmt: off
     hyperparameters = (
-        *common_hyperparameters(
+        *on_policy_hyperparameters(
             learning_rate=7e-4, n_steps=5, gae_lambda=1.0, normalize_advantage=False
         ),
         Declare("use_rms_prop", "structure", bool, True,
@@ -29,7 +33,7 @@ class A2C(ActorCritic):
                 only_with=("use_rms_prop", True)),
     )
     # fmt: on
-    search_space = COMMON_SEARCH_SPACE | {
+    search_space = ON_POLICY_SEARCH_SPACE | {
         "n_steps": {"choice": [4, 8, 16, 32]},
         "normalize_advantage": {"choice": [False, True]},
     }
@@ -37,9 +41,10 @@ class A2C(ActorCritic):
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[int, int]:
         return 1, LARGEST_INT
 
+    @elementwise
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         if self.config["use_rms_prop"]:
-            like_tf = self._features.get("rms_prop_tf_like", False)
+            like_tf = self.config["rms_prop_tf_like"]
             return optax.scale_by_rms(0.99, hp["rms_prop_eps"], float(like_tf), eps_in_sqrt=like_tf)
         return optax.scale_by_adam(eps=1e-5)
 

@@ -16,20 +16,18 @@ from jaxtune.core.arrays import ceil_div, choose, is_static, select
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
-from jaxtune.learners.acting import Acting, Agent, Params, Reviewed, RolloutStep
+from jaxtune.learners.on_policy import Agent, OnPolicy, Params, Reviewed, RolloutStep
+from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels, LayerwiseKernels
 from jaxtune.learners.parts.extra_loss import Samples, by_sample
+from jaxtune.learners.parts.kernels import Flag
 from jaxtune.learners.parts.minibatches import Minibatches, Picked, Place, Size, gather
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS
-from jaxtune.learners.parts.optimising import clipping, learning_rate, norm_of
+from jaxtune.learners.parts.optimising import clipping, is_elementwise, learning_rate, norm_of
 from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
-_TILES_PER_CHUNK = 16
-# An accelerator gathers them anew for each tile, which saves a wait, up to this many tiles.
-_MOST_TILES_GATHERED_ANEW = 64
-
-_Flag = bool | jax.Array
+_TILES_PER_GATHER = 16
 
 
 class Sums(NamedTuple):
@@ -52,12 +50,11 @@ class Work(NamedTuple):
     annealed: Hparams  # the other hyperparameters that a linear schedule has changed
 
 
-class ActorCritic(Acting):
+class ActorCritic(OnPolicy):
     """The base of PPO and A2C. A subclass gives the loss, the optimiser and the epochs' sizes."""
 
     term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
     _diagnostics: tuple[str, ...] = ()  # those of `loss_terms` that are only logged
-    _steps_by_layer = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
@@ -81,7 +78,7 @@ class ActorCritic(Acting):
 
     @abstractmethod
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
-        """The direction of a step, before the learning rate."""
+        """The direction of a step, before the learning rate. It is given one flat vector."""
 
     @abstractmethod
     def loss_terms(
@@ -98,7 +95,7 @@ class ActorCritic(Acting):
         """
 
     def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
-        """This update's values of the loss's hyperparameters, where they fall with the budget."""
+        """This update's values of the loss's hyperparameters, where they fall over total_steps."""
         return {}
 
     def has_gone_too_far(self, hp: Hparams, means: dict[str, jax.Array]) -> jax.Array | None:
@@ -112,33 +109,18 @@ class ActorCritic(Acting):
         return agent._replace(optimiser=self.optimiser(hp).init(ravel_pytree(agent.params)[0]))
 
     def suit_accelerator(self) -> None:
-        super().suit_accelerator()
-        self._steps_by_layer = self._is_built_in
+        # A subclass's own `learn` or `optimiser` may rely on flat moments, or on the plain layers.
+        takes_any_layout = type(self).learn is ActorCritic.learn and is_elementwise(self.optimiser)
+        self.kernels = LayerwiseKernels() if takes_any_layout else AcceleratorKernels()
+        self.network = self.kernels.network(self.network)
 
     def for_learning(self, agent: Agent) -> Agent:
-        """Convert the agent to the layout that `learn` uses after `suit_accelerator`.
-
-        The optimiser's moments are stored as flat vectors, on which a CPU steps fastest. An
-        accelerator would make two more passes over them, to join gradients and to split steps.
-        """
-        if not self._steps_by_layer:
-            return agent
-        _, unravel = ravel_pytree(agent.params)
-        by_layer = jax.tree.map(lambda x: unravel(x) if x.ndim else x, agent.optimiser)
-        return agent._replace(optimiser=by_layer)
+        moments = self.kernels.moments_for_learning(agent.params, agent.optimiser)
+        return agent._replace(optimiser=moments)
 
     def after_learning(self, agent: Agent) -> Agent:
-        """Undoes `for_learning`."""
-        if not self._steps_by_layer:
-            return agent
-        flat = (ravel_pytree(x)[0] if isinstance(x, Params) else x for x in agent.optimiser)
-        return agent._replace(optimiser=agent.optimiser._make(flat))
-
-    def _like_moments(self, params: Params) -> PyTree:
-        if not self._steps_by_layer:
-            return ravel_pytree(params)[0]
-        # Otherwise XLA would assemble a layer's gradient for each moment, in a kernel each.
-        return jax.lax.optimization_barrier(params)
+        moments = self.kernels.moments_after_learning(agent.params, agent.optimiser)
+        return agent._replace(optimiser=moments)
 
     def n_pieces(self, hp: Hparams) -> Size:
         return self.epochs_and_batch_size(hp)[0] * self._minibatches(hp).tiles_per_epoch(self._tile)
@@ -151,7 +133,7 @@ class ActorCritic(Acting):
         seed = jax.random.bits(key, dtype=jnp.uint32)
         work = Work(seed, rate, zero, None, None, self.annealed(hp, budget_left))
         if self._most_chunks(hp) > self._tile:
-            sums = Sums(self._like_moments(optax.tree.zeros_like(agent.params)), terms, zero)
+            sums = Sums(self.kernels.like_moments(optax.tree.zeros_like(agent.params)), terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
         may_stop = self.has_gone_too_far(hp, self._named(terms)) is not None
         return Update(jnp.append(terms, zero), work, jnp.bool_(False) if may_stop else None)
@@ -174,15 +156,12 @@ class ActorCritic(Acting):
             is_alive = True if rollout.alive is None else gather(rollout.alive, samples)
             return Picked(samples, real & is_alive)
 
-        def step(update: Update, sums: Sums, is_due: _Flag = True) -> tuple[Agent, Update]:
+        def step(update: Update, sums: Sums, is_due: Flag = True) -> tuple[Agent, Update]:
             if rollout.alive is not None:
                 # A minibatch of only dead agents makes no step, not even by momentum.
                 is_due &= sums.n > 0
-            if self.on_accelerator or is_static(is_due):
-                return self._step(agent, hp, update, sums, is_due)
-            return jax.lax.cond(
-                is_due, lambda: self._step(agent, hp, update, sums), lambda: (agent, update)
-            )
+            masked_step = partial(self._step, agent, hp, update, sums)
+            return self.kernels.step_if(is_due, masked_step, unchanged=(agent, update))
 
         picked = pick(place.tile_start, self._tile)
         old = gather(reviewed, picked.samples)
@@ -231,26 +210,30 @@ class ActorCritic(Acting):
         place: Place,
         work: Work,
     ) -> Moments:
-        """The moments of the minibatch's advantages. A CPU finds them once, at the first tile."""
+        """The moments of the advantages of the whole minibatch that this tile is in."""
 
-        def moments_of(picked: Picked) -> Moments:
+        def moments_of(first: Size, count: int) -> Moments:
+            picked = pick(first, count)
             return Moments.of_masked(gather(advantage, picked.samples), picked.real)
 
+        def kept_from_the_first_tile() -> Moments:
+            count = min(self._largest_batch, _TILES_PER_GATHER * self._tile)
+            is_first = place.tile_start == place.start
+
+            def add(nth: jax.Array, moments: Moments) -> Moments:
+                return moments.merged(moments_of(place.start + nth * count, count))
+
+            n_gathers = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
+            start = select(is_first, Moments.prior(n=0), work.advantage_moments)
+            return jax.lax.fori_loop(0, n_gathers, add, start)
+
         most = self._most_chunks(hp)
-        # Those of a whole rollout do not depend on the piece, so the plan finds them only once.
-        is_whole = self._minibatches(hp).is_always_whole
-        if self.on_accelerator and (is_whole or most <= _MOST_TILES_GATHERED_ANEW * self._tile):
-            return moments_of(pick(place.start, most))
-
-        count = min(self._largest_batch, _TILES_PER_CHUNK * self._tile)
-        is_first = place.tile_start == place.start
-
-        def add_chunk(nth: jax.Array, moments: Moments) -> Moments:
-            return moments.merged(moments_of(pick(place.start + nth * count, count)))
-
-        n_chunks = jnp.where(is_first, ceil_div(place.stop - place.start, count), 0)
-        start = select(is_first, Moments.prior(n=0), work.advantage_moments)
-        return jax.lax.fori_loop(0, n_chunks, add_chunk, start)
+        return self.kernels.advantage_moments(
+            kept_from_the_first_tile,
+            anew=partial(moments_of, place.start, most),
+            tiles=ceil_div(most, self._tile),
+            is_whole=self._minibatches(hp).is_always_whole,
+        )
 
     def _tile_sums(
         self,
@@ -279,7 +262,9 @@ class ActorCritic(Acting):
             loss = terms["policy_loss"] + hp["vf_coef"] * terms["value_loss"]
             if self.extra_names:
                 batch = Samples(self.inputs.loaded(obs), action, policy, value, log_prob, advantage)
-                batch = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), self._shown(batch, used))
+                batch = jax.tree.map(
+                    lambda x: jax.lax.collapse(x, 0, 2), self._for_extra_loss(batch, used)
+                )
                 extra = by_sample(partial(self.extra_loss, hp), params, batch, picked.real.ravel())
                 extra = {name: term.reshape(loss.shape) for name, term in extra.items()}
                 loss, terms = loss + sum(extra.values()), terms | extra
@@ -289,7 +274,7 @@ class ActorCritic(Acting):
         gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
         stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self._all_terms])
         n = picked.real.sum(dtype=jnp.float32)
-        return Sums(self._like_moments(gradient), stacked.sum(axis=(1, 2)), n)
+        return Sums(self.kernels.like_moments(gradient), stacked.sum(axis=(1, 2)), n)
 
     def _check_are_trained_on(self, terms: dict[str, jax.Array]) -> None:
         if others := sorted(terms.keys() - {"policy_loss", "value_loss", *self._diagnostics}):
@@ -298,7 +283,7 @@ class ActorCritic(Acting):
                 "extra_loss(self, hp, params, batch), and leave term_names alone."
             )
 
-    def _shown(self, batch: Samples, used: jax.Array | None = None) -> Samples:
+    def _for_extra_loss(self, batch: Samples, used: jax.Array | None = None) -> Samples:
         """Without gSDE's last layer among the outputs, and with 0 as the padding of actions."""
         action, outputs = batch.action, batch.outputs[..., : self.distribution.n_outputs]
         if used is not None:
@@ -313,12 +298,12 @@ class ActorCritic(Acting):
         action = self.distribution.draw(params.distribution, outputs["pi"], key)
         log_prob, _ = self._log_prob_and_entropy(params, outputs["pi"], action, None)
         value, advantage = outputs["vf"][:, 0], jnp.linspace(-1, 2, len(inputs))
-        return params, self._shown(
+        return params, self._for_extra_loss(
             Samples(inputs, action, outputs["pi"], value, log_prob, advantage)
         )
 
     def _step(
-        self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: _Flag = True
+        self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: Flag
     ) -> tuple[Agent, Update]:
         """Finish a minibatch, if that `is_due`: clip its mean gradient, and step."""
         work, means = update.work, sums.terms / sums.n
@@ -326,8 +311,7 @@ class ActorCritic(Acting):
         gradient = optax.tree.scale(clipping(hp, norm) / sums.n, sums.gradient)
         direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
         change = optax.tree.scale(work.learning_rate, direction)
-        if not self._steps_by_layer:
-            change = ravel_pytree(agent.params)[1](change)
+        change = self.kernels.like_params(agent.params, change)
 
         finished = self.has_gone_too_far(hp, self._named(means))
         goes = is_due if finished is None else is_due & ~finished

@@ -9,7 +9,7 @@ from jaxtune.learners.parts.optimising import LR_SCHEDULES
 
 _LSTM = ("network", "lstm")
 
-COMMON_SEARCH_SPACE = {
+ON_POLICY_SEARCH_SPACE = {
     "n_envs": 8,
     "norm_obs": True,
     "norm_reward": True,
@@ -20,7 +20,7 @@ COMMON_SEARCH_SPACE = {
 }
 
 # fmt: off
-NORMALISERS = (
+_NORMALISERS = (
     Declare("norm_obs", "value", bool, False,
             "Standardise observations by their running moments, as VecNormalize does."),
     Declare("norm_reward", "value", bool, False,
@@ -36,16 +36,16 @@ SDE_HYPERPARAMETERS = (
 )
 
 
-def rate_hyperparameters(learning_rate: float) -> tuple[Declare, ...]:
+def _rate_hyperparameters(learning_rate: float) -> tuple[Declare, ...]:
     return (
         Declare("learning_rate", "value", float, learning_rate,
                 "The optimiser's step size.", low=0),
         Declare("lr_schedule", "value", LR_SCHEDULES, "constant",
-                "With linear, the learning rate falls with the share of the budget left."),
+                "With linear, the learning rate falls with the share of total_steps left."),
     )
 
 
-def network_hyperparameters(
+def _network_hyperparameters(
     net_arch: list[int], activation: str, towers: tuple[str, ...], is_recurrent: bool
 ) -> tuple[Declare, ...]:
     names = [name for name in NETWORKS if is_recurrent or name != "lstm"]
@@ -69,12 +69,12 @@ def network_hyperparameters(
     )
 
 
-def common_hyperparameters(
+def on_policy_hyperparameters(
     *, learning_rate: float, n_steps: int, gae_lambda: float, normalize_advantage: bool
 ) -> tuple[Declare, ...]:
     """Those of PPO and A2C, given the defaults in which the two differ."""
     return (
-        *rate_hyperparameters(learning_rate),
+        *_rate_hyperparameters(learning_rate),
         Declare("n_steps", "loop", int, n_steps,
                 "Steps of each environment in one rollout.", low=1),
         Declare("n_envs", "structure", int, 1,
@@ -92,7 +92,7 @@ def common_hyperparameters(
                 low=0, nullable=True),
         Declare("normalize_advantage", "value", bool, normalize_advantage,
                 "Standardise the advantages of each minibatch."),
-        *NORMALISERS,
+        *_NORMALISERS,
         Declare("log_std_init", "value", float, 0.0,
                 "The log deviation that continuous actions start with.",
                 continuous_only=True, start_only=True),
@@ -100,10 +100,43 @@ def common_hyperparameters(
         Declare("ortho_init", "value", bool, True,
                 "Start with orthogonal weights; false starts as PyTorch's layers do.",
                 start_only=True),
-        *network_hyperparameters([64, 64], "tanh", TOWERS, is_recurrent=True),
+        *_network_hyperparameters([64, 64], "tanh", TOWERS, is_recurrent=True),
         Declare("lstm_hidden_size", "structure", int, 256,
                 "Units in each tower's LSTM.", low=1, high=2**16, only_with=_LSTM),
         Declare("lstm_chunk_length", "structure", int, 16,
                 "Steps that gradients flow back through.", low=1, high=2**16, only_with=_LSTM),
+    )
+
+
+def off_policy_hyperparameters(
+    *, learning_rate: float, batch_size: int, tau: float, train_freq: int,
+    target_update_interval: int, net_arch: list[int], towers: tuple[str, ...]
+) -> tuple[Declare, ...]:
+    """Those of DQN and SAC, given the defaults in which the two differ."""
+    return (
+        *_rate_hyperparameters(learning_rate),
+        Declare("buffer_size", "loop", int, 1_000_000,
+                "The latest transitions that minibatches are drawn from.", low=1),
+        Declare("learning_starts", "value", int, 100,
+                "Steps of random actions before the first update.", low=0),
+        Declare("batch_size", "loop", int, batch_size,
+                "Transitions in a minibatch.", low=1, high=2**20),
+        Declare("train_freq", "loop", int, train_freq,
+                "Steps of each environment between updates.", low=1),
+        Declare("gradient_steps", "loop", int, 1,
+                "Minibatches in an update; -1 is one for each new transition.", low=-1, high=2**20),
+        Declare("target_update_interval", "value", int, target_update_interval,
+                "Between updates of the target network: DQN's steps, or SAC's gradient steps.",
+                low=1),
+        Declare("tau", "value", float, tau,
+                "How far each of those moves the target network.", low=0, high=1),
+        Declare("gamma", "value", float, 0.99,
+                "The discount factor.", low=0, high=1),
+        Declare("n_steps", "structure", int, 1,
+                "Rewards that a target sums before it bootstraps.", low=1, high=64),
+        Declare("n_envs", "structure", int, 1,
+                "Environments that each member steps together.", low=1),
+        *_NORMALISERS,
+        *_network_hyperparameters(net_arch, "relu", towers, is_recurrent=False),
     )
 # fmt: on

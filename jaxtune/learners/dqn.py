@@ -11,14 +11,8 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Discrete, Space, describe
-from jaxtune.learners.off_policy import (
-    Agent,
-    MeanOf,
-    Memory,
-    OffPolicy,
-    moved_towards,
-    off_policy_hyperparameters,
-)
+from jaxtune.learners.common_hyperparameters import off_policy_hyperparameters
+from jaxtune.learners.off_policy import Agent, MeanOf, Memory, OffPolicy, moved_towards
 from jaxtune.learners.parts.extra_loss import LossNames, Samples
 from jaxtune.learners.parts.optimising import clipping, norm_of
 from jaxtune.learners.parts.transitions import Batch
@@ -121,7 +115,7 @@ class DQN(OffPolicy):
         key: jax.Array | None,
         mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory]:
-        inputs, memory = self._look(agent, hp, memory, obs)
+        inputs, memory = self._next_inputs(agent, hp, memory, obs)
         return self._chosen(agent, inputs, mask, key, agent.own.epsilon), memory
 
     @staticmethod
@@ -139,7 +133,7 @@ class DQN(OffPolicy):
         key: jax.Array,
         mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory, PyTree]:
-        inputs, memory = self._look(agent, hp, memory, obs)
+        inputs, memory = self._next_inputs(agent, hp, memory, obs)
         epsilon = jnp.where(hp["step"] < hp["learning_starts"], 1, self._epsilon(hp))
         action = self._chosen(agent, inputs, mask, key, epsilon)
         return action, memory, (obs, action)

@@ -8,7 +8,7 @@ from jaxtune.core.hyperparameters import by_name
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.protocol import Learner, Reach, takes_alive
 from jaxtune.learners.registry import word_for
-from jaxtune.learners.settings import VARIED
+from jaxtune.learners.shared_config import VARIED
 from jaxtune.space.search_space import Config, SearchSpace
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,65 +13,22 @@ import optax
 
 from jaxtune.core.arrays import ceil_div, is_static, select
 from jaxtune.core.errors import ConfigError, under
-from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.types import PyTree
 from jaxtune.envs.packing import has_bytes
 from jaxtune.envs.spaces import Space
-from jaxtune.learners.common_hyperparameters import (
-    NORMALISERS,
-    network_hyperparameters,
-    rate_hyperparameters,
-)
-from jaxtune.learners.observing import Observing
+from jaxtune.learners.base import BaseLearner
 from jaxtune.learners.parts.extra_loss import Samples, by_sample
-from jaxtune.learners.parts.features import features_for, flat
+from jaxtune.learners.parts.features import features_for
 from jaxtune.learners.parts.minibatches import Size, random_bits
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.parts.networks import Tower, new_params, not_orthogonal, widths_of
+from jaxtune.learners.parts.networks import Towers, new_params, not_orthogonal, widths_of
 from jaxtune.learners.parts.noise import Noise
 from jaxtune.learners.parts.optimising import learning_rate
 from jaxtune.learners.parts.transitions import Batch, Row, Transitions
 from jaxtune.learners.protocol import Hparams, Reach, Transition, Update
 from jaxtune.learners.replay import Replay
 
-# Where members' minibatches differ, a CPU works through them this many samples at a time.
-_TILE = 64
 _ADAM = optax.scale_by_adam(eps=1e-8)
-
-
-# fmt: off
-def off_policy_hyperparameters(
-    *, learning_rate: float, batch_size: int, tau: float, train_freq: int,
-    target_update_interval: int, net_arch: list[int], towers: tuple[str, ...]
-) -> tuple[Declare, ...]:
-    """Declare the shared hyperparameters, given the defaults in which the learners differ."""
-    return (
-        *rate_hyperparameters(learning_rate),
-        Declare("buffer_size", "loop", int, 1_000_000,
-                "The latest transitions that minibatches are drawn from.", low=1),
-        Declare("learning_starts", "value", int, 100,
-                "Steps of random actions before the first update.", low=0),
-        Declare("batch_size", "loop", int, batch_size,
-                "Transitions in a minibatch.", low=1, high=2**20),
-        Declare("train_freq", "loop", int, train_freq,
-                "Steps of each environment between updates.", low=1),
-        Declare("gradient_steps", "loop", int, 1,
-                "Minibatches in an update; -1 is one for each new transition.", low=-1, high=2**20),
-        Declare("target_update_interval", "value", int, target_update_interval,
-                "Between updates of the target network: DQN's steps, or SAC's gradient steps.",
-                low=1),
-        Declare("tau", "value", float, tau,
-                "How far each of those moves the target network.", low=0, high=1),
-        Declare("gamma", "value", float, 0.99,
-                "The discount factor.", low=0, high=1),
-        Declare("n_steps", "structure", int, 1,
-                "Rewards that a target sums before it bootstraps.", low=1, high=64),
-        Declare("n_envs", "structure", int, 1,
-                "Environments that each member steps together.", low=1),
-        *NORMALISERS,
-        *network_hyperparameters(net_arch, "relu", towers, is_recurrent=False),
-    )
-# fmt: on
 
 
 class Agent(NamedTuple):
@@ -96,32 +52,6 @@ class Work(NamedTuple):
     learning_rate: jax.Array
 
 
-class Towers(nn.Module):
-    """Features, with any actions beside them, and then `count` towers of one shape."""
-
-    features: nn.Module | None
-    widths: tuple[int, ...]
-    n_outputs: int
-    activation: str
-    layer_norm: bool
-    count: int = 1
-    shows_last_layer: bool = False
-
-    @nn.compact
-    def __call__(self, inputs: jax.Array, action: jax.Array | None = None) -> list[jax.Array]:
-        x = flat(inputs if self.features is None else self.features(inputs))
-        x = x if action is None else jnp.concatenate([x, action], axis=1)
-        shape = self.widths, self.n_outputs, 1.0, self.activation, self.layer_norm, False
-        towers = (
-            Tower(*shape, self.shows_last_layer, name=f"tower_{n}") for n in range(self.count)
-        )
-        return [tower(x) for tower in towers]
-
-    @nn.nowrap
-    def outputs(self, params: PyTree, *arguments: jax.Array) -> PyTree:
-        return self.apply({"params": params}, *arguments)
-
-
 Bits = Callable[..., jax.Array]
 """(purpose, n) to random uint32 [B, n] for a batch's samples, or if they are shared to [n]."""
 
@@ -135,7 +65,7 @@ The gradient includes that of any `extra_loss`.
 """
 
 
-class OffPolicy(Observing):
+class OffPolicy(BaseLearner):
     """The base of DQN and SAC. One piece of an update is one gradient step. See `Learner`."""
 
     uses_replay = True
@@ -215,7 +145,7 @@ class OffPolicy(Observing):
         zeros = jnp.zeros(n_envs, jnp.float32), jnp.zeros(n_envs, jnp.int32)
         return Memory(*zeros, self.inputs.no_frames(n_envs))
 
-    def _look(
+    def _next_inputs(
         self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array
     ) -> tuple[jax.Array, Memory]:
         chex.assert_shape(obs, (len(memory.time), *self.observation_space.shape))
@@ -307,7 +237,7 @@ class OffPolicy(Observing):
         Neither the samples nor their random bits depend on how the minibatch is cut into tiles.
         """
         size, largest = hp["batch_size"], self.config["batch_size"]
-        tile = size if is_static(size) else largest if self.on_accelerator else min(largest, _TILE)
+        tile = size if is_static(size) else self.kernels.replay_tile(largest)
 
         def standardised(obs: jax.Array) -> jax.Array:
             return self.inputs.standardised(hp, agent.obs_moments, self.inputs.as_floats(obs))

@@ -8,14 +8,14 @@ import optax
 
 from jaxtune.core.arrays import is_static
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
-from jaxtune.learners.acting import Reviewed
 from jaxtune.learners.actor_critic import ActorCritic
 from jaxtune.learners.common_hyperparameters import (
-    COMMON_SEARCH_SPACE,
-    common_hyperparameters,
+    ON_POLICY_SEARCH_SPACE,
+    on_policy_hyperparameters,
 )
+from jaxtune.learners.on_policy import Reviewed
 from jaxtune.learners.parts.minibatches import Size
-from jaxtune.learners.parts.optimising import LR_SCHEDULES
+from jaxtune.learners.parts.optimising import LR_SCHEDULES, elementwise
 from jaxtune.learners.protocol import Hparams, Reach
 
 
@@ -29,7 +29,7 @@ class PPO(ActorCritic):
 
     # fmt: off
     hyperparameters = (
-        *common_hyperparameters(
+        *on_policy_hyperparameters(
             learning_rate=3e-4, n_steps=2048, gae_lambda=0.95, normalize_advantage=True
         ),
         Declare("n_epochs", "loop", int, 10,
@@ -40,7 +40,7 @@ class PPO(ActorCritic):
         Declare("clip_range", "value", float, 0.2,
                 "How far the probability ratio may move from 1 and still be rewarded.", low=0),
         Declare("clip_schedule", "value", LR_SCHEDULES, "constant",
-                "With linear, clip_range falls with the share of the budget left."),
+                "With linear, clip_range falls with the share of total_steps left."),
         Declare("clip_range_vf", "value", float, None,
                 "How far a value may move in one update; null sets no limit.",
                 low=0, nullable=True),
@@ -49,7 +49,7 @@ class PPO(ActorCritic):
                 low=0, nullable=True),
     )
     # fmt: on
-    search_space = COMMON_SEARCH_SPACE | {
+    search_space = ON_POLICY_SEARCH_SPACE | {
         "n_steps": {"choice": [32, 64, 128, 256]},
         "n_epochs": {"low": 2, "high": 10},
         "batch_size": {"choice": [128, 256]},
@@ -68,12 +68,13 @@ class PPO(ActorCritic):
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]:
         return hp["n_epochs"], hp["batch_size"]
 
+    @elementwise
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         return optax.scale_by_adam(eps=1e-5)
 
     def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
-        is_linear = hp.get("clip_schedule", 0) == LR_SCHEDULES.index("linear")
-        if "clip_schedule" not in self._features or (is_static(is_linear) and not is_linear):
+        is_linear = hp["clip_schedule"] == LR_SCHEDULES.index("linear")
+        if is_static(is_linear) and not is_linear:
             return {}
         return {"clip_range": hp["clip_range"] * jnp.where(is_linear, budget_left, 1)}
 

@@ -19,19 +19,19 @@ class Replay:
 
     sizes: jax.Array
     is_full: jax.Array
-    _rings: PyTree  # [all the device's learners, E, capacity, ...], read where they lie
+    _buffers: PyTree  # [all the device's learners, E, capacity, ...], read where they lie
     _learner: jax.Array
     _next: jax.Array  # int32 [E]
 
     def take(self, envs: jax.Array, ages: jax.Array) -> PyTree:
         """The rows that came `ages` before the newest in `envs`. Both are integers of one shape."""
 
-        def rows(ring: jax.Array) -> jax.Array:
-            places = (_of_envs(self._next, envs) - 1 - ages) % ring.shape[2]
-            taken = ring.at[self._learner, envs, places]
+        def rows(buffer: jax.Array) -> jax.Array:
+            places = (_of_envs(self._next, envs) - 1 - ages) % buffer.shape[2]
+            taken = buffer.at[self._learner, envs, places]
             return taken.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        return jax.tree.map(rows, self._rings)
+        return jax.tree.map(rows, self._buffers)
 
     def sample(self, key: jax.Array, n: int) -> PyTree:
         """`n` rows, drawn evenly and with replacement. Leaves are [n, ...]."""

@@ -12,16 +12,8 @@ from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.core.hyperparameters import NumberOrAuto
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space, describe, has_range
-from jaxtune.learners.common_hyperparameters import SDE_HYPERPARAMETERS
-from jaxtune.learners.off_policy import (
-    Agent,
-    Bits,
-    MeanOf,
-    Memory,
-    OffPolicy,
-    moved_towards,
-    off_policy_hyperparameters,
-)
+from jaxtune.learners.common_hyperparameters import SDE_HYPERPARAMETERS, off_policy_hyperparameters
+from jaxtune.learners.off_policy import Agent, Bits, MeanOf, Memory, OffPolicy, moved_towards
 from jaxtune.learners.parts.distributions import (
     noise_matrices,
     normal_log_prob,
@@ -94,8 +86,18 @@ class SAC(OffPolicy):
             raise _too_wide(box)
 
     @classmethod
-    def check_experiment(cls, reach: Reach, *spaces: Space, **run: int) -> None:  # type: ignore[override]
-        super().check_experiment(reach, *spaces, **run)
+    def check_experiment(
+        cls,
+        reach: Reach,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        total_steps: int,
+        agents: int,
+    ) -> None:
+        super().check_experiment(
+            reach, observation_space, action_space, total_steps=total_steps, agents=agents
+        )
         is_learnt = any(isinstance(weight, str) for weight in reach["ent_coef"])
         if reach["target_entropy"] != ["auto"] and not is_learnt:
             problem = "has no effect unless ent_coef is auto. Set that, or remove it."
@@ -161,7 +163,7 @@ class SAC(OffPolicy):
     def predict(
         self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array | None
     ) -> tuple[jax.Array, Memory]:
-        inputs, memory = self._look(agent, hp, memory, obs)
+        inputs, memory = self._next_inputs(agent, hp, memory, obs)
         actor = agent.params["actor"]
         if key is None:
             return self._for_env(jnp.tanh(self._outputs(actor, inputs)[0])), memory
@@ -171,7 +173,7 @@ class SAC(OffPolicy):
     def act(
         self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Memory, PyTree]:
-        inputs, memory = self._look(agent, hp, memory, obs)
+        inputs, memory = self._next_inputs(agent, hp, memory, obs)
         actor, bits = agent.params["actor"], jax.random.bits(key, (len(obs), self._n), jnp.uint32)
         normal = as_normal(bits)
         if memory.noise:

@@ -8,6 +8,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.learners.parts import convolution
+from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
 from jaxtune.learners.parts.minibatches import shuffled
 from tests.learners import numpy_reference as reference
 from tests.support import flat, row
@@ -62,7 +63,7 @@ def play(learner, data, budget_left=1.0):
 
         update = learner.begin_update(agent, hp, keys[1], budget_left)
         start = learner.for_learning(agent), update
-        if learner.on_accelerator:
+        if isinstance(learner.kernels, AcceleratorKernels):
             pieces = jnp.arange(learner.n_pieces(hp))
             (after, update), _ = fused_scan(
                 lambda carry, piece: (learn(piece, carry), None), start, pieces, 10**6, True
@@ -169,18 +170,6 @@ def test_a_linear_clip_range_is_the_smaller_constant_one():
     annealed = weights(clip_range=0.2, clip_schedule="linear")
     np.testing.assert_allclose(annealed, weights(clip_range=0.05), atol=1e-6)
     assert abs(annealed - weights(clip_range=0.2)).max() > 0.01
-
-
-def test_a_subclass_that_declared_a_newer_name_itself_keeps_it():
-    class Own(jt.PPO):
-        hyperparameters = (
-            *jt.PPO.hyperparameters,
-            jt.Hyperparameter("clip_schedule", "value", bool, True, ""),
-            jt.Hyperparameter("frame_stack", "structure", int, 4, ""),
-        )
-
-    learner = Own(OBS, DISCRETE)
-    assert (learner.inputs.n_frames, learner.annealed(learner.hparams, 0.5)) == (1, {})
 
 
 def test_stacked_frames_start_anew_with_each_episode():

@@ -52,29 +52,3 @@ def advantages(
 
     ahead, result = jax.lax.scan(step_back, ahead, (reward, value, ended, bootstrap), reverse=True)
     return result, ahead
-
-
-def advantages_in_parallel(
-    reward: jax.Array,
-    value: jax.Array,
-    ended: jax.Array,
-    bootstrap: jax.Array,
-    ahead: Ahead,
-    gamma: jax.Array,
-    gae_lambda: jax.Array,
-) -> tuple[jax.Array, Ahead]:
-    """The same as `advantages`, in a number of passes that grows as log S."""
-    chex.assert_equal_shape([reward, value, ended, bootstrap])
-    after_the_span = ahead.value + gae_lambda * ahead.advantage
-    future = jnp.where(ended, bootstrap, jnp.concatenate([value[1:], after_the_span[None]]))
-    # A row's advantage is its `total`, plus `weight` times the advantage `reach` rows later.
-    total, weight = reward + gamma * future - value, jnp.where(ended, 0, gamma * gae_lambda)
-    reach = 1
-    while reach < len(total):
-        later_total, later_weight = (
-            jnp.pad(x[reach:], ((0, reach), (0, 0))) for x in (total, weight)
-        )
-        # Not a plain product: the rows after a rollout's end are leftovers, and may be NaN.
-        total += jnp.where(weight == 0, 0, weight * later_total)
-        weight, reach = weight * later_weight, 2 * reach
-    return total, Ahead(value[0], total[0])

@@ -34,11 +34,11 @@ class Inputs:
     """
 
     def __init__(self, observed: Space, config: Mapping[str, Any]) -> None:
-        self._observed, self.n_frames = observed, config.get("frame_stack", 1)
+        self._observed, self.n_frames = observed, config["frame_stack"]
         frame = Box(0, 1, (observed.n,)) if isinstance(observed, Discrete) else observed
         self.frame: Any = frame
         self._parts = list(columns_of(frame))
-        layout = config.get("image_layout", "auto")
+        layout = config["image_layout"]
         # Settled on single frames, since a stack of many might look like the other layout.
         self.channels_first = [has_channels_first(part.shape, layout) for part, _ in self._parts]
         self.space: Any = frame if self.n_frames == 1 else self._stacked_space()

@@ -1,7 +1,7 @@
-"""The actor-critic network: shared features, then a tower each for the policy and the value."""
+"""The networks of the built-in learners: shared features, and then an MLP *tower* for each head."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -13,13 +13,7 @@ from jaxtune.core.parsing import shown, to_int, to_option
 from jaxtune.core.types import PyTree
 from jaxtune.learners.parts.features import BUILT_IN, features_for, flat
 from jaxtune.learners.parts.inputs import Inputs
-from jaxtune.learners.parts.layers import (
-    HIDDEN_GAIN,
-    TransposedDense,
-    activated,
-    dense,
-    like_pytorch,
-)
+from jaxtune.learners.parts.layers import HIDDEN_GAIN, activated, dense, like_pytorch
 
 TOWERS = ("pi", "vf")
 NETWORKS = ("mlp", "cnn", "nature_cnn", "lstm")
@@ -64,7 +58,6 @@ class LSTM(nn.Module):
 
     size: int
     layer_norm: bool
-    on_accelerator: bool
 
     @nn.compact
     def __call__(self, x: jax.Array, state: jax.Array, ended: jax.Array) -> tuple[jax.Array, ...]:
@@ -95,60 +88,60 @@ class LSTM(nn.Module):
             hidden = nn.sigmoid(read) * jnp.tanh(norm_cell(cell))
             return jnp.where(ended[:, None], 0, jnp.concatenate([hidden, cell], -1)), hidden
 
-        if self.on_accelerator:
-            # Keeping each of a step's values for the backward pass would take a kernel.
-            step = jax.checkpoint(step, prevent_cse=False)
-        state, hidden = jax.lax.scan(step, state, (project(x), ended))
+        state, hidden = self.scanned(step, state, (project(x), ended))
         return hidden, state
+
+    @nn.nowrap
+    def scanned(self, step: Callable[..., PyTree], state: jax.Array, inputs: PyTree) -> PyTree:
+        return jax.lax.scan(step, state, inputs)
 
 
 class Tower(nn.Module):
-    """An MLP from [batch, features] to [batch, n_outputs].
-
-    With `features_first`, it computes the same on the transposes. The sums over the batch that
-    make its gradients then run along memory, where a GPU does several in one pass.
-    """
+    """An MLP from [batch, features] to [batch, n_outputs]."""
 
     widths: tuple[int, ...]
     n_outputs: int
     head_gain: float
     activation: str
     layer_norm: bool
-    features_first: bool
     shows_last_layer: bool = False  # after the outputs
+    feature_axis: ClassVar[int] = 1
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        axis = 0 if self.features_first else 1
-
-        def layer(x: jax.Array, width: int, gain: float, name: str, then: str | None) -> jax.Array:
-            if self.features_first:
-                return TransposedDense(width, gain, then, name=name)(x)
-            return activated(dense(width, gain, name)(x), then)
-
+        axis = self.feature_axis
         x = jnp.moveaxis(x, 1, axis)
         for depth, width in enumerate(self.widths):
             then = None if self.layer_norm else self.activation
-            x = layer(x, width, HIDDEN_GAIN, f"layer_{depth}", then)
+            x = self.layer(x, width, HIDDEN_GAIN, then, f"layer_{depth}")
             if self.layer_norm:
                 name = f"norm_{depth}"
                 norm = nn.LayerNorm(1e-5, reduction_axes=axis, feature_axes=axis, name=name)
                 x = activated(norm(x), self.activation)
-        outputs = layer(x, self.n_outputs, self.head_gain, "head", None)
+        outputs = self.layer(x, self.n_outputs, self.head_gain, None, "head")
         if self.shows_last_layer:
             outputs = jnp.concatenate([outputs, x], axis)
         return jnp.moveaxis(outputs, axis, 1)
 
+    @nn.nowrap
+    def layer(
+        self, x: jax.Array, width: int, gain: float, activation: str | None, name: str
+    ) -> jax.Array:
+        return activated(dense(width, gain, name)(x), activation)
+
 
 class Network(nn.Module):
+    """An actor-critic: a tower each for the policy and the value, after an LSTM each if any."""
+
     features: nn.Module | None
     widths: tuple[tuple[int, ...], ...]  # in the order of TOWERS
     n_outputs: int
     activation: str
     layer_norm: bool
     lstm_size: int | None
-    on_accelerator: bool = False
     shows_last_layer: bool = False  # of the policy, after its outputs
+    tower: type[Tower] = Tower
+    lstm: type[LSTM] = LSTM
 
     @nn.compact
     def __call__(
@@ -165,16 +158,14 @@ class Network(nn.Module):
         for name in towers:
             y = x
             if self.lstm_size:
-                lstm = LSTM(
-                    self.lstm_size, self.layer_norm, self.on_accelerator, name=f"{name}_lstm"
-                )
+                lstm = self.lstm(self.lstm_size, self.layer_norm, name=f"{name}_lstm")
                 y, state[name] = lstm(x.reshape(length, batch, -1), state[name], ended)
                 y = y.reshape(length * batch, -1)
             widths = self.widths[TOWERS.index(name)]
             n_outputs = self.n_outputs if name == "pi" else 1
             shape = (widths, n_outputs, _HEAD_GAIN[name], self.activation, self.layer_norm)
             shows = self.shows_last_layer and name == "pi"
-            y = Tower(*shape, self.on_accelerator, shows, name=name)(y)
+            y = self.tower(*shape, shows, name=name)(y)
             outputs[name] = y.reshape(length, batch, y.shape[1])
         return outputs, state
 
@@ -183,6 +174,30 @@ class Network(nn.Module):
         if not self.lstm_size:
             return {}
         return {name: jnp.zeros((batch, 2 * self.lstm_size), jnp.float32) for name in TOWERS}
+
+
+class Towers(nn.Module):
+    """A Q-network or an actor: features, with any actions beside them, then `count` like towers."""
+
+    features: nn.Module | None
+    widths: tuple[int, ...]
+    n_outputs: int
+    activation: str
+    layer_norm: bool
+    count: int = 1
+    shows_last_layer: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, action: jax.Array | None = None) -> list[jax.Array]:
+        x = flat(inputs if self.features is None else self.features(inputs))
+        x = x if action is None else jnp.concatenate([x, action], axis=1)
+        shape = self.widths, self.n_outputs, 1.0, self.activation, self.layer_norm
+        names = [f"tower_{n}" for n in range(self.count)]
+        return [Tower(*shape, self.shows_last_layer, name=name)(x) for name in names]
+
+    @nn.nowrap
+    def outputs(self, params: PyTree, *arguments: jax.Array) -> PyTree:
+        return self.apply({"params": params}, *arguments)
 
 
 def widths_of(arch: list[int] | dict[str, list[int]], tower: str) -> tuple[int, ...]:
@@ -199,7 +214,7 @@ def build_network(config: Mapping[str, Any], inputs: Inputs, n_outputs: int) -> 
         activation=config["activation_fn"],
         layer_norm=config["layer_norm"],
         lstm_size=config["lstm_hidden_size"] if config["network"] == "lstm" else None,
-        shows_last_layer=config.get("use_sde", False),
+        shows_last_layer=config["use_sde"],
     )
 
 

@@ -1,5 +1,8 @@
 """What every built-in learner does with a gradient, besides its optimiser's own rule."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 
@@ -9,6 +12,17 @@ from jaxtune.learners.protocol import Hparams
 
 LR_SCHEDULES = ("constant", "linear")
 _LARGE_LAYER = 2048
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+def elementwise(optimiser: _Method) -> _Method:
+    """Marks an `optimiser` method that treats each weight alone, and so takes any layout."""
+    vars(optimiser)["is_elementwise"] = True
+    return optimiser
+
+
+def is_elementwise(optimiser: Callable[..., object]) -> bool:
+    return hasattr(optimiser, "is_elementwise")
 
 
 def learning_rate(hp: Hparams, budget_left: jax.Array) -> jax.Array:

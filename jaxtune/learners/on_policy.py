@@ -10,13 +10,8 @@ from jaxtune.core.arrays import choose, select
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space
-from jaxtune.learners.observing import Observing
-from jaxtune.learners.parts.advantages import (
-    Ahead,
-    advantages,
-    advantages_in_parallel,
-    bootstrap_values,
-)
+from jaxtune.learners.base import BaseLearner
+from jaxtune.learners.parts.advantages import Ahead
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent, distribution_for
 from jaxtune.learners.parts.inputs import Stored
 from jaxtune.learners.parts.moments import Moments
@@ -74,13 +69,13 @@ class Reviewed(NamedTuple):
     advantage: jax.Array
 
 
-class Acting(Observing):
+class OnPolicy(BaseLearner):
     """The methods of `Learner` that collect a rollout. `ActorCritic` adds the update."""
 
     def __init__(self, observation_space: Space, action_space: Space, hparams: dict[str, Any]):
         super().__init__(observation_space, hparams)
         self.distribution = distribution_for(action_space)
-        self.network = build_network(self._features, self.inputs, self.distribution.n_outputs)
+        self.network = build_network(self.config, self.inputs, self.distribution.n_outputs)
         if self.network.shows_last_layer:
             self.distribution = self._state_dependent(action_space)
 
@@ -99,22 +94,12 @@ class Acting(Observing):
         inputs = jnp.zeros((1, n, *self.inputs.space.shape), jnp.float32)
         return inputs, self.network.initial_state(n), jnp.zeros((1, n), bool)
 
-    def suit_accelerator(self) -> None:
-        super().suit_accelerator()
-        if self._is_built_in:
-            self.network = self.network.clone(on_accelerator=True)
-
-    @property
-    def _is_built_in(self) -> bool:
-        """False for a user's subclass, which may rely on the layout of network and optimiser."""
-        return type(self).__module__.startswith("jaxtune.")
-
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
     ) -> Agent:
         """An agent without optimiser state."""
         drawn = new_params(self.network, key, *self._example(len(obs)))
-        is_plain = "ortho_init" in self._features and hp.get("ortho_init", True) ^ True
+        is_plain = hp["ortho_init"] ^ True  # unlike `not`, this also takes a traced flag
         weights = choose(is_plain, lambda: not_orthogonal(key, self.network.features, drawn), drawn)
         params = Params(weights, self.distribution.init(hp["log_std_init"]))
         agent = Agent(params, None, *self._no_moments())
@@ -134,7 +119,7 @@ class Acting(Observing):
         key: jax.Array | None,
         mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory]:
-        _, outputs, memory = self._look(agent, hp, memory, obs, mask, ("pi",))
+        _, outputs, memory = self._policy_outputs(agent, hp, memory, obs, mask, ("pi",))
         action = self.distribution.draw(agent.params.distribution, outputs, key)
         return self.distribution.for_env(action), memory
 
@@ -149,7 +134,7 @@ class Acting(Observing):
     ) -> tuple[jax.Array, Memory, PolicyStep]:
         # Values wait for the review, which is one wide pass. Only a critic's state cannot wait.
         towers, params = TOWERS if memory.recurrent else ("pi",), agent.params.distribution
-        inputs, outputs, after = self._look(agent, hp, memory, obs, mask, towers)
+        inputs, outputs, after = self._policy_outputs(agent, hp, memory, obs, mask, towers)
         if memory.noise and isinstance(self.distribution, StateDependent):
             noise = memory.noise.for_step(key, hp["sde_sample_freq"])
             action = self.distribution.explore(params, outputs, noise.seeds)
@@ -197,12 +182,10 @@ class Acting(Observing):
         flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), span)
         value, state = critic(flat.policy_step.obs, flat.policy_step.recurrent)
         value, is_cut = value.reshape(span.reward.shape), span.ended & ~span.terminated
-        if self.on_accelerator:
-            bootstrap = jnp.where(is_cut, critic(flat.final_obs, state)[0].reshape(value.shape), 0)
-        else:
-            bootstrap = bootstrap_values(is_cut, value_after)
-        estimate = advantages_in_parallel if self.on_accelerator else advantages
-        advantage, carry = estimate(
+        bootstrap = self.kernels.bootstrap_values(
+            is_cut, value_after, lambda: critic(flat.final_obs, state)[0].reshape(value.shape)
+        )
+        advantage, carry = self.kernels.advantages(
             span.reward, value, span.ended, bootstrap, carry, hp["gamma"], hp["gae_lambda"]
         )
         log_prob, _ = self._log_prob_and_entropy(
@@ -218,7 +201,7 @@ class Acting(Observing):
         assert isinstance(self.distribution, Gaussian), "only continuous actions are padded"
         return self.distribution.log_prob_and_entropy(params.distribution, outputs, action, used)
 
-    def _look(
+    def _policy_outputs(
         self,
         agent: Agent,
         hp: Hparams,

@@ -1,4 +1,4 @@
-"""What all built-in learners share: their settings, normalisers, stacked frames and extra loss."""
+"""What all built-in learners share: their config, normalisers, stacked frames and extra loss."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -13,21 +13,20 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import by_name, with_defaults
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space, dtype_of
+from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
 from jaxtune.learners.parts.extra_loss import Samples, by_sample, check_are_means
 from jaxtune.learners.parts.inputs import Inputs
+from jaxtune.learners.parts.kernels import Kernels
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.protocol import Hparams, Learner, Reach, Transition
-from jaxtune.learners.settings import VARIED, Settings
+from jaxtune.learners.shared_config import VARIED, SharedConfig
 
 # Named tuples with the fields that are used here.
 Agent = TypeVar("Agent", bound=Any)
 Memory = TypeVar("Memory", bound=Any)
 
-# A subclass that declares one of these itself also gives it its effect.
-_NEWER_THAN_0_1 = {"frame_stack", "ortho_init", "use_sde", "clip_schedule", "rms_prop_tf_like"}
 
-
-class Observing(Learner):
+class BaseLearner(Learner):
     """The base of the built-in learners.
 
     Their agents have `optimiser`, `obs_moments` and `return_moments`, and their memories
@@ -44,25 +43,19 @@ class Observing(Learner):
     fixed_by_init_from = ("activation_fn", "image_layout", "norm_obs", "frame_stack")
     reset_by_init_from = ("optimiser",)
 
-    on_accelerator = False
-    fine_tunes = False  # it starts from a trained agent
-    # Some agents take fewer continuous actions than others. A transition's `final_mask` then marks
-    # the entries that each takes, and the rest count in no loss.
-    pads_actions = False
+    kernels = Kernels()
+    _fine_tunes = False
 
     def __init__(self, observation_space: Space, hparams: dict[str, Any]) -> None:
         declared = by_name(self.hyperparameters).values()
         varied = {name for name, value in hparams.items() if value is VARIED}
         config = with_defaults(declared, {n: x for n, x in hparams.items() if n not in varied})
         encoded = {d.name: d.encode(config[d.name]) for d in declared if d.kind != "structure"}
-        self.config: Any = Settings(config, varied) if varied else config
-        self.hparams: Any = Settings(encoded, varied) if varied else encoded
+        self.config: Any = SharedConfig(config, varied) if varied else config
+        self.hparams: Any = SharedConfig(encoded, varied) if varied else encoded
         self._example_hp = encoded
-        ours = next(x for x in type(self).__mro__ if x.__module__.startswith("jaxtune."))
-        theirs = {d.name for d in declared if d not in getattr(ours, "hyperparameters", declared)}
-        self._features = {n: x for n, x in config.items() if n not in theirs & _NEWER_THAN_0_1}
         self.observation_space = observation_space
-        self.inputs = Inputs(observation_space, self._features)
+        self.inputs = Inputs(observation_space, config)
         self.n_envs: int = config["n_envs"]
 
     @classmethod
@@ -72,15 +65,11 @@ class Observing(Learner):
         return None
 
     def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
-        self.check_extra_loss()
-        self.fine_tunes, self.pads_actions = fine_tunes, pads_actions
+        self._check_extra_loss()
+        self._fine_tunes, self.pads_actions = fine_tunes, pads_actions
 
     def suit_accelerator(self) -> None:
-        """Switch to equivalent code without branches or loops of unknown length, for the vmap plan.
-
-        Each of those would make the host wait for the device.
-        """
-        self.on_accelerator = True
+        self.kernels = AcceleratorKernels()
 
     def extra_loss(self, hp: Hparams, params: PyTree, batch: Samples) -> Mapping[str, jax.Array]:
         """Further terms of the loss, for a subclass to give. Each is trained on, and logged.
@@ -92,7 +81,7 @@ class Observing(Learner):
     @cached_property
     def extra_names(self) -> tuple[str, ...]:
         """Those of the terms of `extra_loss`."""
-        if type(self).extra_loss is Observing.extra_loss:
+        if type(self).extra_loss is BaseLearner.extra_loss:
             return ()
 
         def terms() -> Mapping[str, jax.Array]:
@@ -100,7 +89,7 @@ class Observing(Learner):
 
         return tuple(jax.eval_shape(terms))
 
-    def check_extra_loss(self) -> None:
+    def _check_extra_loss(self) -> None:
         """Raise ConfigError for terms that could not be trained on or logged as they are meant."""
         if not self.extra_names:
             return
@@ -147,7 +136,7 @@ class Observing(Learner):
             return agent.obs_moments.merged(Moments.of_rows(self.inputs.as_floats(obs), alive))
 
         # A trained policy that is not to learn must not be changed by its normaliser either.
-        adapts = hp["norm_obs"] & (hp["learning_rate"] > 0) if self.fine_tunes else hp["norm_obs"]
+        adapts = hp["norm_obs"] & (hp["learning_rate"] > 0) if self._fine_tunes else hp["norm_obs"]
         return agent._replace(obs_moments=choose(adapts, merged, agent.obs_moments))
 
     def _with_moments(

@@ -7,13 +7,13 @@ from jaxtune.core.errors import ConfigError
 
 
 class VariedValue:
-    """Given to a built-in learner's constructor for a value hyperparameter that varies."""
+    """What a learner that `takes_values` gets for a value hyperparameter that varies."""
 
 
 VARIED = VariedValue()
 
 
-class Settings(Mapping[str, Any]):
+class SharedConfig(Mapping[str, Any]):
     """Hyperparameters by name. Reading one that is `varied` is refused."""
 
     def __init__(self, values: Mapping[str, Any], varied: Collection[str]) -> None:
