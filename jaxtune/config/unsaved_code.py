@@ -1,13 +1,39 @@
-"""Telling whether code that is in no module, such as a notebook's, has been edited."""
+"""Telling whether the user's code has changed, for folders of 0.2.0 and before.
+
+They keep no task, but in `files` a digest of each whole file, and of code that is in no file, such
+as a notebook's. Those are made again here exactly as they were made then.
+"""
 
 import dis
 import functools
 import hashlib
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 
-from jaxtune.config.references import digest_of
+from jaxtune.config.fingerprint.settings import digest_of
+from jaxtune.config.references import file_digests, is_in_memory, name_in_memory
+from jaxtune.config.schema import Experiment
+from jaxtune.config.writing import objects_in
+from jaxtune.core.types import JsonObject
+
+
+def changed_code(
+    experiment: Experiment, written: JsonObject, files: Mapping[str, str]
+) -> list[str]:
+    """The names of what differs from a manifest's `files`. `written` is the experiment as data."""
+    texts: dict[str, str] = defaultdict(str)
+    for reference, thing in objects_in(experiment).items():
+        if is_in_memory(reference):
+            texts[f"the code of {name_in_memory(reference)}"] += code_digest(thing)
+    for key in ("search", "scheduler"):
+        if written[key] and is_in_memory(written[key]["type"]):
+            settings = digest_of(getattr(experiment, key).type, private=True)
+            texts[f"the object given as {key}"] = settings
+    now = file_digests(written)
+    now |= {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+    return [name for name, digest in now.items() if files.get(name, digest) != digest]
 
 
 def code_digest(thing: object) -> str:
