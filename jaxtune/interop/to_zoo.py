@@ -10,9 +10,7 @@ from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
-from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.packing import has_pixels
-from jaxtune.envs.places import Places
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.target_updates import INTERVAL, as_counted_there
 from jaxtune.interop.zoo_names import ACTIVATIONS, COMPILED_TWINS, POLICY_KWARGS
@@ -20,9 +18,7 @@ from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.space.env_names import PREFIX, flattened
 from jaxtune.space.forms import as_written
-from jaxtune.task.declarations import Written
-from jaxtune.task.environments import env_from, located
-from jaxtune.task.hparams import EnvHparams
+from jaxtune.task.environments import argument_changes, located
 
 _ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length", "double_q")
 
@@ -167,18 +163,16 @@ class Entry:
 
 def _as_trained(env: JsonObject, searched: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     """The environment's arguments and wrappers, with the winner's values of ``hparams.env``."""
-    places, wrappers = Places(), env.get("wrappers", [])
+    wrappers = env.get("wrappers", [])
+    of_env, of_wrappers = searched, [JsonObject() for _ in wrappers]
     # Only the environment and its wrappers tell whose argument a name is, and what else it holds.
     is_plain = not wrappers and not any("." in x or isinstance(searched[x], dict) for x in searched)
     if searched and not is_plain and env["id"].startswith("gymnasium:") and _is_data(env):
         spec = located(parse_section(EnvSpec, env), Path.cwd())
-        fixed = env_from(spec)
-        assert isinstance(fixed, HostEnv)
-        EnvHparams(spec, fixed, Written({PREFIX + name: x for name, x in searched.items()}, []))
-        places = fixed.factory.places
-    return env["kwargs"] | as_written(places.changes("kwargs", searched)), [
-        each | {"kwargs": each["kwargs"] | as_written(places.changes(nth, searched))}
-        for nth, each in enumerate(wrappers)
+        of_env, of_wrappers = argument_changes(spec, searched)
+    return env["kwargs"] | as_written(of_env), [
+        wrapper | {"kwargs": wrapper["kwargs"] | as_written(changes)}
+        for wrapper, changes in zip(wrappers, of_wrappers, strict=True)
     ]
 
 

@@ -22,7 +22,7 @@ from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.roster import EMPTY, Roster, agents_of
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
-from jaxtune.learners.registry import LEARNERS
+from jaxtune.learners.registry import learner_of
 from jaxtune.store import migrate
 from jaxtune.store.checkpoints import Arrays, Checkpoints, shaped_like
 from jaxtune.store.folder import CONFIG
@@ -36,7 +36,7 @@ class Trained(NamedTuple):
     hp: Hparams
     spaces: Spaces
     teams: Mapping[str, int]
-    seats: np.ndarray | None
+    policy_agents: np.ndarray | None  # int [policies, agents of each]
     roster: Roster | None = None  # where the agents have names
 
     def policy(self, agent: int | str | None) -> "Policy":
@@ -44,11 +44,11 @@ class Trained(NamedTuple):
 
     def of_agent(self, agent: int | str | None) -> "Trained":
         """With only the policy that this agent plays by."""
-        if self.seats is None:
+        if self.policy_agents is None:
             if agent is not None:
                 raise ConfigError("this run's environment has one agent. Drop `agent`.")
             return self
-        trained = self.seats[self.seats != EMPTY]
+        trained = self.policy_agents[self.policy_agents != EMPTY]
         agent = int(trained[0]) if agent is None else agent
         agent = self.roster.number_of(agent) if self.roster else agent
         if agent not in trained:
@@ -56,7 +56,7 @@ class Trained(NamedTuple):
                 f"{a[0]} to {a[-1]}" for a in agents_of(self.teams).values() if a[0] in trained
             )
             raise ConfigError(f"agent {agent} has no policy. Choose from {', '.join(numbers)}.")
-        nth = int((self.seats == agent).any(axis=1).argmax())
+        nth = int((self.policy_agents == agent).any(axis=1).argmax())
         spaces = self.roster.spaces[int(agent)] if self.roster else self.spaces
         return self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent), spaces=spaces)
 
@@ -216,21 +216,23 @@ def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> T
         return objects[value] if isinstance(value, str) and value in objects else resolve(value)
 
     spaces = Spaces.from_data(notes)
-    seats = np.array(notes["seats"]) if notes["seats"] else None
-    kind = LEARNERS.get(notes["algo"]) or made(notes["algo"])
-    structure, values = saved.settings(by_name(kind.hyperparameters))
+    agents = np.array(notes["seats"]) if notes["seats"] else None
+    kind = learner_of(made(notes["algo"]))
+    declared = by_name(kind.hyperparameters)
+    structure, values = saved.settings(declared)
     structure = {key: made(value) for key, value in structure.items()}
     learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
-    hp = {key: _as_in_training(value) for key, value in values.items()}
+    defaults = {key: d.encode(d.default) for key, d in declared.items() if d.kind != "structure"}
+    hp = {key: _as_in_training(value) for key, value in (defaults | values).items()}
     width = notes["sizes"][name]["n_envs"]
-    alive = [] if seats is None else [jax.ShapeDtypeStruct((width,), bool)]
+    alive = [] if agents is None else [jax.ShapeDtypeStruct((width,), bool)]
     like = jax.eval_shape(
         lambda *seen: learner.init(jax.random.key(0), hp, *seen),
         example_of(spaces.observed, width),
         *alive,
     )
-    if seats is not None:
-        like = stacked(like, len(seats))
+    if agents is not None:
+        like = stacked(like, len(agents))
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
     roster = notes.get("roster") and Roster.from_data(notes["roster"], notes["teams"])
-    return Trained(learner, agent, hp, spaces, notes["teams"], seats, roster or None)
+    return Trained(learner, agent, hp, spaces, notes["teams"], agents, roster or None)

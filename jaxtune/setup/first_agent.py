@@ -22,7 +22,7 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
-from jaxtune.engine.member import PlayedEnv
+from jaxtune.envs.base import Environment
 from jaxtune.envs.checked import is_key
 from jaxtune.envs.roster import EMPTY, agents_of
 from jaxtune.envs.spaces import Spaces
@@ -78,7 +78,7 @@ class FirstAgent:
             name: own[name] for name, x in needs.items() if not x or (own | given).get(x[0]) == x[1]
         }
 
-    def check(self, space: SearchSpace, env: PlayedEnv) -> None:
+    def check(self, space: SearchSpace, env: Environment) -> None:
         """Refuse an experiment in which its weights would not be the policy that they were.
 
         It also notes which parts of the agent this `space` starts afresh.
@@ -91,11 +91,10 @@ class FirstAgent:
                 ("init_from",),
             )
         for name, value in self.notes["hparams"].items():
-            declared = space.declared.get(name)
-            must_agree = declared and (
-                name in self.learner.fixed_by_init_from or declared.start_only
-            )
-            if must_agree and space.reach(name) != [value]:
+            if name not in space.declared:
+                continue
+            is_fixed = name in self.learner.fixed_by_init_from or space.declared[name].start_only
+            if is_fixed and space.reach(name) != [value]:
                 problem = f"the agent of init_from was trained with {shown(value)}, and needs it."
                 raise ConfigError(f"{problem} Remove this key.", ("hparams", name))
         afresh = started_afresh(space, self.notes["starts"]) if "starts" in self.notes else {}
@@ -107,8 +106,8 @@ class FirstAgent:
         Those are random keys, what the learner resets, and what other starting values set.
         """
         workload, arrays = cohort.workload, self.arrays
-        if (seats := getattr(workload.env, "seats", None)) is not None:
-            rows = self._policies_for(workload.env.teams, seats)
+        if (agents := workload.env.policy_agents) is not None:
+            rows = self._policies_for(workload.env.teams, agents)
             arrays = {name: array[rows] for name, array in arrays.items()}
         shapes = workload.member_shapes.agent
         leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
@@ -147,10 +146,10 @@ class FirstAgent:
         mend = "Use the same learner and network. Settings that you leave out are taken from there."
         return ConfigError("\n".join([*lines, mend]), ("init_from",))
 
-    def _policies_for(self, teams: Mapping[str, int], our_seats: np.ndarray) -> list[int]:
+    def _policies_for(self, teams: Mapping[str, int], policy_agents: np.ndarray) -> list[int]:
         """For each policy here, the stored one that played its agents."""
-        seats, theirs = np.array(self.notes["seats"]), agents_of(self.notes["teams"])
-        policy_of = {int(agent): nth for nth, row in enumerate(seats) for agent in row}
+        theirs = agents_of(self.notes["teams"])
+        policy_of = {agent: nth for nth, row in enumerate(self.notes["seats"]) for agent in row}
         played_by: dict[int, set[int | None]] = {}
         for team, agents in agents_of(teams).items():
             before = [policy_of.get(int(agent)) for agent in theirs.get(team, ())] or [None]
@@ -158,7 +157,7 @@ class FirstAgent:
                 # In a team of another size, no agent stands for any particular one.
                 played_by[agent] = {before[nth]} if len(before) == len(agents) else {*before}
         rows = []
-        for row in our_seats.tolist():
+        for row in policy_agents.tolist():
             policy, *others = set().union(*(played_by[agent] for agent in row if agent != EMPTY))
             if policy is None or others:
                 raise ConfigError(

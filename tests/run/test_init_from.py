@@ -8,9 +8,9 @@ import pytest
 import jaxtune as jt
 from jaxtune.store.run_data import experiment_of
 from tests.run.stopping import ALWAYS, assert_same_results, doomed
+from tests.store.archives import unpack
 from tests.support import PROBES, ROOT, flat, small, study_of, tune
 
-FORMAT_1 = ROOT / "tests" / "store" / "format-1"
 STILL = {"learning_rate": {"grid": [0.0]}}
 OBS = np.float32([[1, -2], [0.3, 0.4]])
 
@@ -74,7 +74,7 @@ def test_an_agent_goes_from_a_port_to_its_gymnasium_original(source):
 
 @pytest.mark.parametrize("name", ["pb2", "battle"])
 def test_it_starts_from_a_released_folder(name):
-    old = jt.load(shutil.copytree(FORMAT_1 / name / "finished", Path("old")))
+    old = jt.load(unpack(f"format-1/{name}/finished", "old"))
     experiment = experiment_of(old)
     keys = {key: experiment[key] for key in ("algo", "policies", "train_teams")}
     keys |= {"env": experiment["env"], "total_steps": 8, "eval": {"episodes": 1}}
