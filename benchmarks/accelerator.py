@@ -15,17 +15,17 @@ from functools import partial
 from pathlib import Path
 
 import harness
+from harness import STANDARD
 from learning import MARKS, scores_of
-from speed import STANDARD
 from wide_search import JOB, WIDE
 
 import jaxtune as jt
 from jaxtune.store.checkpoints import Checkpoints
 
 SECONDS = 470
-# Members, the steps of each, and the ratio to rejax that is aimed for. The most telling come first.
-SIZES = [(32, 204_800, 3), (2048, 25_600, 1.2), (1, 204_800, None), (16_384, 5120, None)]
-REHEARSED_SIZES = [(4, 5120, None), (16, 2560, None), (1, 5120, None), (32, 1024, None)]
+# Members, and the steps of each. The most telling come first.
+SIZES = [(32, 204_800), (2048, 25_600), (1, 204_800), (16_384, 5120)]
+REHEARSED_SIZES = [(4, 5120), (16, 2560), (1, 5120), (32, 1024)]
 VMAP = "run.plan=vmap"
 # The checks are not timed, so they share the card, each taking only the memory that it needs.
 SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -65,7 +65,7 @@ def kill_and_resume(steps):
     return f"{', '.join(differing)} differ" if differing else "the tables are equal", not differing
 
 
-def speed(members, steps, target):
+def speed(members, steps):
     settings = [f"trials={members}", f"total_steps={steps}", f"eval.every={steps}"]
     run = harness.sweep(STANDARD, VMAP, *settings)
     job = {"env": "CartPole-v1", "total_steps": steps, "vmap": True}
@@ -77,9 +77,8 @@ def speed(members, steps, target):
         "{steps_per_second:,.0f} steps/s, after {compile_seconds:.1f} s compiling and "
         "{init_seconds:.2f} s initialising"
     )
-    aim = f" (target {target})" if target else ""
-    text = f"{ratio:.2f} times rejax{aim}. jaxtune: {form.format(**ours)}. rejax: "
-    return text + form.format(**theirs), ratio >= target if target else None
+    text = f"{ratio:.2f} times rejax. jaxtune: {form.format(**ours)}. rejax: "
+    return text + form.format(**theirs), None
 
 
 def wide_search(trials, sample):
@@ -97,6 +96,7 @@ def wide_search(trials, sample):
 
 
 def row(name, check):
+    """`check` gives its text, and whether it has passed, or None if it only measures."""
     try:
         text, has_passed = check()
     except (harness.Failed, Exception) as failure:  # so that the other rows are not lost
@@ -105,7 +105,7 @@ def row(name, check):
             f"{type(failure).__name__}\n{failure}".strip().splitlines()[-1].replace("|", "/"),
             False,
         )
-    verdict = "no target" if has_passed is None else "yes" if has_passed else "**no**"
+    verdict = "" if has_passed is None else "yes" if has_passed else "**no**"
     line = f"| {name} | {text} | {verdict} |"
     print(line, flush=True)
     return line, has_passed is None or has_passed
@@ -125,8 +125,8 @@ def qualify(is_rehearsal):
         rows = list(pool.map(row, checks, checks.values()))
 
     timings = {
-        f"Standard workload, {members:,} × {steps:,} steps": partial(speed, members, steps, target)
-        for members, steps, target in (REHEARSED_SIZES if is_rehearsal else SIZES)
+        f"Standard workload, {members:,} × {steps:,} steps": partial(speed, members, steps)
+        for members, steps in (REHEARSED_SIZES if is_rehearsal else SIZES)
     }
     trials = 8 if is_rehearsal else 1000
     timings[f"Wide search, {trials:,} trials"] = partial(wide_search, trials, sample=2)

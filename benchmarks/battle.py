@@ -4,7 +4,7 @@ import re
 import sys
 
 import harness
-from harness import EXPERIMENTS
+from harness import EXPERIMENTS, figure
 
 INDEPENDENT = EXPERIMENTS / "battle_independent.yaml"
 STEPPING = """
@@ -30,50 +30,41 @@ print(copies * steps * 128 / min(times))
 """
 
 
-def stepping(verdicts):
+def stepping():
     ours = float(harness.timed([sys.executable, "-c", STEPPING]).output)
     interface, engine = harness.peer("magent", "torch_battle.py", {"map_size": 40}).output
-    verdicts.figure("Battle alone, agent steps a CPU second", f"{ours:,.0f}")
-    verdicts.figure("MAgent2, and its bare engine", f"{interface:,.0f} and {engine:,.0f}")
-    verdicts.check("ratio to MAgent2", ours / interface, at_least=3, unit="×")
+    figure("Battle alone, agent steps a CPU second", f"{ours:,.0f}")
+    figure("MAgent2, and its bare engine", f"{interface:,.0f} and {engine:,.0f}")
 
 
-def learners(verdicts):
+def learners():
     run = harness.sweep(INDEPENDENT)
     ours, updates = run.output.summary["train_seconds"], 8
     job = run.output.best.hparams | {"map_size": 40, "updates": 3}
     # The first update also pays for PyTorch's start-up.
     theirs = min(harness.peer("magent", "torch_battle.py", job).output[1:]) * updates
-    verdicts.figure(
+    figure(
         "128 learners, 8,000 steps: training; whole command", f"{ours:.1f} s; {run.seconds:.1f} s"
     )
-    verdicts.figure(
-        f"PyTorch on MAgent2, from its best of 3 updates in {updates}", f"{theirs:.1f} s"
-    )
-    verdicts.check("ratio of training times", theirs / ours, at_least=2, unit="×")
-    verdicts.check("peak memory", run.peak_bytes / 1e9, at_most=4, unit=" GB")
+    figure(f"PyTorch on MAgent2, from its best of 3 updates in {updates}", f"{theirs:.1f} s")
+    figure("peak memory", f"{run.peak_bytes / 1e9:.1f} GB")
 
 
-def scaling(verdicts):
-    per_agent = []
+def scaling():
     for size, side in ((40, 64), (128, 640)):
         env = f"env.kwargs={{map_size: {size}, agents_per_side: {side}}}"
         short = ["total_steps=1000", "eval={episodes: 1}", "env.kwargs.max_cycles=125"]
         run = harness.sweep(INDEPENDENT, env, *short, "run.max_memory=24GB")
         seconds, size = run.output.summary["train_seconds"], run.peak_bytes / 1e9
-        verdicts.figure(f"{2 * side:,} learners, one update", f"{seconds:.1f} s, {size:.1f} GB")
-        per_agent.append((seconds / side, size / side))
-    for name, few, many in zip(("time", "memory"), *per_agent, strict=True):
-        verdicts.check(f"{name} per agent, 1,280 to 128", many / few, at_most=1.5, unit="×")
+        figure(f"{2 * side:,} learners, one update", f"{seconds:.1f} s, {size:.1f} GB")
 
 
-def learning(verdicts):
+def learning():
     for policies in ("team", "independent"):
         run = harness.sweep(harness.HERE / "workloads" / f"battle_{policies}.yaml")
         command = [sys.executable, "-m", "jaxtune", "evaluate", run.output.path]
         wins = int(re.search(r"won (\d+) of 100 ", harness.timed(command).output)[1])
-        verdicts.check(f"{policies} policies: games won of 100", wins, at_least=90)
-        verdicts.check(f"{policies} policies: whole command", run.seconds, at_most=900, unit=" s")
+        figure(f"{policies} policies", f"won {wins} of 100 games after {run.seconds:.0f} s")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ import os
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import harness
+from harness import STANDARD, figure
 from off_policy import DQN, SAC
-from speed import BREAKOUT, STANDARD
+from speed import BREAKOUT
 
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data
@@ -24,18 +25,18 @@ H100 = CARDS["h100"]
 UPDATES = 97
 
 
-def ours(verdicts, name, experiment, *overrides):
+def ours(name, experiment, *overrides):
     source = Source(experiment)
     for override in overrides:
         source.override(override)
     study = prepare(source, card=H100)
     (cohort,) = study.cohorts
     count = update_of(compiled_for_card(study, cohort)).count
-    verdicts.figure(f"{name}: jaxtune", told(count))
+    figure(f"{name}: jaxtune", told(count))
     return study, count
 
 
-def rejaxs(verdicts, name, study, script="rejax_ppo.py"):
+def rejaxs(name, study, script="rejax_ppo.py"):
     first = study.configs[0]
     job = {"env": study.experiment.env.id, "card": H100.description}
     job["configs"] = [as_data(config) for config in study.configs]
@@ -43,38 +44,29 @@ def rejaxs(verdicts, name, study, script="rejax_ppo.py"):
     blocks = [blocks_of(harness.peer("rejax", script, job).output)]
     while blocks[0].turns != UPDATES:
         blocks = blocks[1:] + blocks[0].inner
-    verdicts.figure(f"{name}: rejax", told(blocks[0].count))
-    return blocks[0].count
+    figure(f"{name}: rejax", told(blocks[0].count))
 
 
 def told(count):
     return f"{count.kernels:,} kernels, {count.waits} waits, {count.bytes / 1e9:.2f} GB"
 
 
-def standard(verdicts):
+def standard():
     for members in (1, 32, 2048):
         name = f"standard, {members:,} members"
-        study, count = ours(verdicts, name, STANDARD, f"trials={members}")
-        theirs = rejaxs(verdicts, name, study)
-        verdicts.check(f"{name}: waits", count.waits, at_most=2)
-        if members == 32:
-            verdicts.check(f"{name}: kernels", count.kernels, at_most=1500)
-        if members == 2048:
-            verdicts.check(f"{name}: bytes to rejax's", count.bytes / theirs.bytes, at_most=0.85)
+        rejaxs(name, ours(name, STANDARD, f"trials={members}")[0])
 
 
-def other_environments(verdicts):
+def other_environments():
     for name, experiment, *overrides in [
         ("Acrobot, 256 members", STANDARD, "env=Acrobot-v1", "trials=256"),
         ("Pendulum, 256 members", STANDARD, "env=Pendulum-v1", "trials=256"),
         ("Breakout, 32 members", BREAKOUT),
     ]:
-        study, count = ours(verdicts, name, experiment, *overrides)
-        rejaxs(verdicts, name, study)
-        verdicts.check(f"{name}: waits", count.waits, at_most=2)
+        rejaxs(name, ours(name, experiment, *overrides)[0])
 
 
-def other_learners(verdicts):
+def other_learners():
     for name, experiment, *overrides in [
         ("standard, normalised", STANDARD, "hparams.norm_obs=true", "hparams.norm_reward=true"),
         ("standard, LSTM of 64", STANDARD, "hparams.network=lstm", "hparams.lstm_hidden_size=64"),
@@ -82,25 +74,23 @@ def other_learners(verdicts):
         ("a2c_acrobot.yaml", harness.EXPERIMENTS / "a2c_acrobot.yaml"),
         ("battle_independent.yaml", harness.EXPERIMENTS / "battle_independent.yaml"),
     ]:
-        _, count = ours(verdicts, name, experiment, *overrides)
-        verdicts.check(f"{name}: waits", count.waits, at_most=2)
+        ours(name, experiment, *overrides)
 
 
-def off_policy(verdicts):
+def off_policy():
     """Each update is one gradient step. rejax's branches are counted once each, and as waits."""
     for workload in (DQN, SAC):
         name = f"{workload.stem}, 32 members"
         larger = "total_steps=1e5", "hparams.buffer_size=1e5"
-        study, count = ours(verdicts, name, workload, *larger)
-        theirs, (cohort,) = rejaxs(verdicts, name, study, "rejax_off_policy.py"), study.cohorts
-        updates, loop = (
-            updates_per_loop(cohort.workload),
-            update_of(compiled_for_card(study, cohort)),
-        )
-        verdicts.check(f"{name}: kernels a step", count.kernels / updates, at_most=theirs.kernels)
-        verdicts.check(f"{name}: waits a step", count.waits / updates, at_most=0.1)
+        study, count = ours(name, workload, *larger)
+        rejaxs(name, study, "rejax_off_policy.py")
+        (cohort,) = study.cohorts
+        updates = updates_per_loop(cohort.workload)
+        figure(f"{name}: jaxtune, a gradient step", f"{count.kernels / updates:.0f} kernels")
+        figure(f"{name}: gradient steps between waits", f"{updates / count.waits:.0f}")
+        loop = update_of(compiled_for_card(study, cohort))
         share = _largest_kernel(loop) / (32 * cohort.footprint.replay)
-        verdicts.check(f"{name}: largest kernel's bytes, to the buffers'", share, at_most=0.5)
+        figure(f"{name}: largest kernel's bytes, to the buffers'", f"{share:.2f}")
 
 
 def _largest_kernel(block):

@@ -1,4 +1,4 @@
-"""What the benchmarks share: timed commands, peers in environments of their own, and verdicts.
+"""What the benchmarks share: timed commands, and peers in environments of their own.
 
 A benchmark that times commands never starts JAX itself, which would take GPU memory from them.
 """
@@ -19,8 +19,8 @@ from pathlib import Path
 import jaxtune as jt
 
 HERE = Path(__file__).parent
-FIRST_RELEASE = "7e53140"
 EXPERIMENTS = HERE.parent / "experiments"
+STANDARD = HERE / "workloads" / "standard.yaml"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFORMS") != "cpu"
 
@@ -45,18 +45,6 @@ _scratch = tempfile.TemporaryDirectory(prefix="jaxtune-benchmark-")
 
 def scratch_folder():
     return Path(tempfile.mkdtemp(dir=_scratch.name))
-
-
-def first_release():
-    """A folder with its code."""
-    folder, git = scratch_folder(), ["git", "-C", HERE.parent, "archive", FIRST_RELEASE, "jaxtune"]
-    subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(git), check=True)
-    return folder
-
-
-def importing_from(folder):
-    """The environment variables that make a command use this folder's jaxtune."""
-    return {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
 
 
 @dataclass
@@ -174,17 +162,26 @@ def heading(title):
     print(f"\n{title} ({machine()})", flush=True)
 
 
+def figure(label, text):
+    print(f"  {label:<58} {text}", flush=True)
+
+
+def must_agree(label, difference, tolerance):
+    """Report how far two computations of one thing differ. More than rounding explains is a bug."""
+    figure(label, f"differs by {difference:.2g}")
+    if not difference <= tolerance:
+        sys.exit(f"{label}: the difference is above {tolerance}.")
+
+
 def run_parts(description, title, *parts):
-    """The command line of a benchmark whose parts each take the Verdicts."""
+    """The command line of a benchmark whose parts are functions, which --only picks by name."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts])
     only = parser.parse_args().only
     heading(title)
-    verdicts = Verdicts()
     for part in parts:
         if only is None or part.__name__ in only:
-            part(verdicts)
-    verdicts.exit()
+            part()
 
 
 class Verdicts:

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import harness
+from harness import figure
 
 TINY = harness.HERE / "workloads" / "tiny.yaml"
 KILLS_EACH, MOST_KILLS_A_RUN = 40, 10
@@ -76,15 +77,14 @@ def kill_one_kind(name):
     return kills, runs, same
 
 
-def kills(verdicts):
+def kills():
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(harness.scratch_folder())
     with ThreadPoolExecutor(2) as threads:
-        for name, (killed, runs, same) in zip(
-            KINDS, threads.map(kill_one_kind, KINDS), strict=True
-        ):
-            verdicts.check(
-                f"{name}, {killed} kills: runs equal to an unbroken one", same, at_least=runs
-            )
+        outcomes = dict(zip(KINDS, threads.map(kill_one_kind, KINDS), strict=True))
+    for name, (killed, runs, same) in outcomes.items():
+        figure(f"{name}, {killed} kills", f"{same} of {runs} runs equal an unbroken one")
+    if any(same < runs for _, runs, same in outcomes.values()):
+        sys.exit("A run that was killed ended differently.")
 
 
 if __name__ == "__main__":

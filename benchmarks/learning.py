@@ -1,9 +1,11 @@
-"""The single configs in experiments/ reach their environments' usual marks, over five seeds."""
+"""What the single configs in experiments/ score, over five seeds."""
 
 import argparse
 
 import harness
+from harness import figure
 
+# The returns at which these environments usually count as solved.
 MARKS = {
     "ppo_cartpole": 475,
     "a2c_cartpole": 475,
@@ -25,12 +27,10 @@ def main():
     parser.add_argument("--plan", choices=["auto", "blocks", "vmap"], default="auto")
     plan = parser.parse_args().plan
     harness.heading("Learning")
-    verdicts = harness.Verdicts()
-    for name, mark in MARKS.items():
+    for name in MARKS:
         scores = scores_of(name, f"run.plan={plan}")
         seeds = ", ".join(f"{score:.0f}" for score in scores)
-        verdicts.check(f"{name} ({seeds})", scores.mean(skipna=False), at_least=mark)
-    verdicts.exit()
+        figure(name, f"{scores.mean(skipna=False):.0f} ({seeds})")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
+from harness import figure
 from scipy import stats
 
 import jaxtune as jt
@@ -34,7 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/long-pbt"))
     parser.add_argument("--repeats", type=int, default=4)
-    arguments, verdicts = parser.parse_args(), harness.Verdicts()
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore", jt.JaxtuneWarning)
     harness.heading(f"{TASK}: {arguments.repeats} paired repeats, with 95% intervals")
     scores = np.array(
@@ -43,11 +44,11 @@ def main():
             for n in range(arguments.repeats)
         ]
     )
-    verdicts.figure("random", f"{scores[:, 0].mean():.1f}")
+    figure("random", f"{scores[:, 0].mean():.1f}")
     for name, its in list(zip(SCHEDULERS, scores.T, strict=True))[1:]:
         gains = its - scores[:, 0]
         reach = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-        verdicts.figure(name, f"{its.mean():.1f}, a gain of {gains.mean():.1f} ± {reach:.1f}")
+        figure(name, f"{its.mean():.1f}, a gain of {gains.mean():.1f} ± {reach:.1f}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import sys
 
 import harness
 import zoo
-from speed import MATRIX_RATE
+from harness import figure
+from speed import matrix_rate
 
 DQN, SAC = (harness.HERE / "workloads" / f"{name}.yaml" for name in ("dqn", "sac"))
 ENVS = {DQN: "CartPole-v1", SAC: "Pendulum-v1"}
@@ -20,11 +21,11 @@ FLOP_PER_STEP = {
     DQN: _tower(4, 2) * (1 + 32 * (1 + 3) / 4),
     SAC: _tower(3, 2) * (1 + 256 * (1 + 3)) + 2 * _tower(4, 1) * 256 * (1 + 3 + 2),
 }
-MARKS = {("dqn", "Acrobot-v1"): -100, ("dqn", "MountainCar-v0"): -130, ("sac", "Pendulum-v1"): -200}
+ENTRIES = [("dqn", "Acrobot-v1"), ("dqn", "MountainCar-v0"), ("sac", "Pendulum-v1")]
 
 
-def speed(verdicts):
-    rate = float(harness.timed([sys.executable, "-c", MATRIX_RATE]).output)
+def speed():
+    rate = matrix_rate()
     for workload, env in ENVS.items():
         cache, ours, theirs = harness.scratch_folder(), [], []
         for _ in range(2):
@@ -37,60 +38,48 @@ def speed(verdicts):
         job["configs"] = configs[: harness.CORES]
         sb3 = sum(steps / x for x in harness.peer("sb3", "sb3_off_policy.py", job).output)
         name, best = workload.stem, max(ours)
-        verdicts.figure(
-            f"{name}: steps/s", f"{best:,.0f}; rejax {max(theirs):,.0f}; SB3 {sb3:,.0f}"
-        )
-        verdicts.check(f"{name}: to rejax", best / max(theirs), at_least=1.2, unit="×")
-        verdicts.check(f"{name}: to SB3", best / sb3, at_least=8 * (workload == DQN), unit="×")
+        figure(f"{name}: steps/s", f"{best:,.0f}; rejax {max(theirs):,.0f}; SB3 {sb3:,.0f}")
         share = best * FLOP_PER_STEP[workload] / rate
-        verdicts.figure(
-            f"{name}: share of the matrix rate", f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s"
-        )
+        figure(f"{name}: share of the matrix rate", f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s")
 
 
-def memory(verdicts):
+def memory():
     """Buffers that fill, and are most of the memory."""
     changes = ["env=Breakout-MinAtar", "hparams.buffer_size=1e6", "total_steps=30_000", "trials=24"]
     command = [sys.executable, "-m", "jaxtune.sweep", DQN, *changes, "validate=null", "--dry-run"]
     planned = float(re.search(r"Memory: +about ([\d.]+) GB", harness.timed(command).output)[1])
     run = harness.sweep(DQN, *changes)
-    verdicts.figure("planned, and peak", f"{planned} GB, {run.peak_bytes / 1e9:.1f} GB")
-    verdicts.check(
-        "peak beyond 1 GB, to the plan", (run.peak_bytes / 1e9 - 1) / planned, at_most=1.3
-    )
+    figure("planned, and peak", f"{planned} GB, {run.peak_bytes / 1e9:.1f} GB")
     for name, summary in [("Breakout", run.output.summary), ("CartPole", _longer().summary)]:
         seconds = summary["save_seconds"], summary["train_seconds"]
-        verdicts.figure(f"{name}: saving and training", "{:.1f} s and {:.0f} s".format(*seconds))
-        verdicts.check(f"{name}: saving", 100 * seconds[0] / seconds[1], at_most=5, unit="%")
+        figure(f"{name}: saving and training", "{:.1f} s and {:.0f} s".format(*seconds))
 
 
 def _longer():
     return harness.sweep(DQN, "hparams.buffer_size=1e6", "total_steps=300_000").output
 
 
-def learning(verdicts):
-    for (algo, env), mark in MARKS.items():
+def learning():
+    for algo, env in ENTRIES:
         scores = list(zoo.scores_of(algo, env).members["score"])
-        verdicts.figure(f"{algo}, {env}", zoo.told(scores))
-        verdicts.check("the mean", sum(scores) / len(scores), at_least=mark)
+        figure(f"{algo}, {env}", zoo.told(scores))
 
 
-def tuning(verdicts):
+def tuning():
     """Five searches, since DQN is too unsteady for one to say much."""
     experiment = harness.EXPERIMENTS / "dqn_cartpole.yaml"
     runs = [harness.sweep(experiment, "validate=auto", f"seed={seed}").output for seed in range(5)]
     retrained = [run.best.validation["mean"] for run in runs]
     agents = [run.evaluate().score for run in runs]
-    verdicts.figure("tuned DQN on CartPole-v1, retrained", ", ".join(f"{s:.0f}" for s in retrained))
-    verdicts.figure("the best agents on new episodes", ", ".join(f"{s:.0f}" for s in agents))
-    verdicts.check("their mean", sum(agents) / len(agents), at_least=475)
+    figure("tuned DQN on CartPole-v1, retrained", ", ".join(f"{s:.0f}" for s in retrained))
+    figure("the best agents on new episodes", ", ".join(f"{s:.0f}" for s in agents))
 
 
-def stable_baselines3(verdicts):
+def stable_baselines3():
     """The same entries in rl-zoo itself, on a seed for each core."""
-    for algo, env in MARKS:
+    for algo, env in ENTRIES:
         scores = zoo.in_rl_zoo(algo, env, zoo.zoo_file(algo), seeds=harness.CORES)
-        verdicts.figure(f"{algo}, {env}", ", ".join(f"{score:.0f}" for score in scores))
+        figure(f"{algo}, {env}", ", ".join(f"{score:.0f}" for score in scores))
 
 
 if __name__ == "__main__":

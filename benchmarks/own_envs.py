@@ -5,14 +5,13 @@ import sys
 
 import harness
 import numpy as np
-from harness import EXPERIMENTS, steps_per_second
+from harness import EXPERIMENTS, STANDARD, figure, steps_per_second
 
-STANDARD = harness.HERE / "workloads" / "standard.yaml"
 GRID, PANDAS = EXPERIMENTS / "a2c_trading_grid.yaml", f"{EXPERIMENTS}/trading_pandas.py:Trading"
 ONCE = "eval.every=1e9"  # where only training is timed
 
 
-def cartpole(verdicts):
+def cartpole():
     steps = 20_480
     ours = harness.sweep(STANDARD, "env=gymnasium:CartPole-v1", f"total_steps={steps}", ONCE)
     configs = harness.configs_of(ours.output)[: harness.CORES]
@@ -20,11 +19,10 @@ def cartpole(verdicts):
     trials = harness.peer("sb3", "sb3.py", job | {"processes": harness.CORES}).output
     theirs = sum(steps / trial["train_seconds"] for trial in trials)
     rates = f"{steps_per_second(ours):,.0f} and {theirs:,.0f}"
-    verdicts.figure("Gymnasium's CartPole-v1: jaxtune and SB3, steps/s", rates)
-    verdicts.check("ratio", steps_per_second(ours) / theirs, at_least=10, unit="×")
+    figure("Gymnasium's CartPole-v1: jaxtune and SB3, steps/s", rates)
 
 
-def beside_stepping_alone(verdicts, name, env, steps, kwargs, *overrides):
+def beside_stepping_alone(name, env, steps, kwargs, *overrides):
     """The two take turns, and each keeps its best. `kwargs` are those of all 32 trials' copies."""
     cache, ours, alone = harness.scratch_folder(), [], []
     job = {"env": env.removeprefix("gymnasium:"), "kwargs": kwargs, "processes": harness.CORES}
@@ -34,31 +32,28 @@ def beside_stepping_alone(verdicts, name, env, steps, kwargs, *overrides):
         ours.append(harness.sweep(STANDARD, *changes, cache=cache).output.summary["train_seconds"])
         alone.append(harness.peer(None, "stepping.py", job).output)
     times = " and ".join(", ".join(f"{x:.1f}" for x in each) + " s" for each in (ours, alone))
-    verdicts.figure(f"{name}: training, and stepping alone", times)
-    return min(ours) / min(alone)
+    figure(f"{name}: training, and stepping alone", times)
+    figure(f"{name}: ratio", f"{min(ours) / min(alone):.2f}×")
 
 
-def pandas(verdicts):
-    ratio = beside_stepping_alone(verdicts, "pandas", PANDAS, 10_240, [{}] * 32 * 4)
-    verdicts.check("ratio", ratio, at_most=1.25, unit="×")
+def pandas():
+    beside_stepping_alone("pandas", PANDAS, 10_240, [{}] * 32 * 4)
 
 
-def uneven(verdicts):
+def uneven():
     """One copy a member, so that only their placing can even out the workers."""
     works = np.geomspace(1, 100, 32).round().astype(int).tolist()
     changes = f"hparams.env={{work: {{grid: {works}}}}}", "hparams.n_envs=1"
     env, kwargs = f"{harness.HERE}/workloads/uneven.py:Uneven", [{"work": x} for x in works]
-    ratio = beside_stepping_alone(verdicts, "costs of 1 to 100", env, 1024, kwargs, *changes)
-    verdicts.check("ratio", ratio, at_most=1.4, unit="×")
+    beside_stepping_alone("costs of 1 to 100", env, 1024, kwargs, *changes)
 
 
-def simulator(verdicts):
+def simulator():
     """It needs Gymnasium's mujoco extra."""
-    ratio = beside_stepping_alone(verdicts, "Hopper-v5", "gymnasium:Hopper-v5", 4096, [{}] * 32 * 4)
-    verdicts.figure("ratio", f"{ratio:.2f}×")
+    beside_stepping_alone("Hopper-v5", "gymnasium:Hopper-v5", 4096, [{}] * 32 * 4)
 
 
-def grid(verdicts):
+def grid():
     """Whole commands with cold caches. All evaluate alike: ten times, on 16 episodes."""
     pure = harness.sweep(GRID)
     hosted = harness.sweep(GRID, f"env={PANDAS}")
@@ -70,16 +65,14 @@ def grid(verdicts):
     job["configs"] = [configs[trial] for trial in whole[-harness.CORES :]]
     trials = harness.peer("sb3", "sb3.py", job).output
     theirs = min(trial["seconds"] for trial in trials) * len(whole) / harness.CORES
-    verdicts.figure(f"the grid: SB3, from {len(trials)} of {len(whole)} trials", f"{theirs:.0f} s")
-    verdicts.figure("the pandas class", f"{hosted.seconds:.0f} s ({theirs / hosted.seconds:.1f}×)")
-    verdicts.check(
-        f"pure functions, {pure.seconds:.0f} s", theirs / pure.seconds, at_least=30, unit="×"
-    )
+    figure(f"the grid: SB3, from {len(trials)} of {len(whole)} trials", f"{theirs:.0f} s")
+    figure("the pandas class", f"{hosted.seconds:.0f} s ({theirs / hosted.seconds:.1f}×)")
+    figure("pure functions", f"{pure.seconds:.0f} s ({theirs / pure.seconds:.0f}×)")
 
     command = [sys.executable, "-m", "jaxtune", "evaluate", pure.output.path, "--episodes", "1000"]
     told = harness.timed([*command, "--env", "{kwargs: {period: test}}"]).output
     excess = float(re.search(r"score (\S+)", told)[1])
-    verdicts.check("the winner beyond buy-and-hold, in 100 test days", excess, at_least=0, unit="%")
+    figure("the winner beyond buy-and-hold, in 100 test days", f"{excess:.1f}%")
 
 
 if __name__ == "__main__":

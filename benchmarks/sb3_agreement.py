@@ -131,7 +131,6 @@ def main():
     jax.config.update("jax_default_matmul_precision", "highest")
     harness.heading("Agreement with Stable-Baselines3")
     job = [dict(zip(("algo", "env", "hparams"), case, strict=True)) for case in CASES.values()]
-    verdicts = harness.Verdicts()
     for name, theirs in zip(CASES, harness.peer("sb3", "sb3_update.py", job).output, strict=True):
         params, advantage, losses = replay(*CASES[name], theirs)
         ours, before, after = (
@@ -142,13 +141,12 @@ def main():
                 as_params(theirs["after"], params),
             )
         )
-        verdicts.check(f"{name}: advantages", gap(advantage, theirs["advantage"]), at_most=1e-4)
+        harness.must_agree(f"{name}: advantages", gap(advantage, theirs["advantage"]), 1e-4)
         worst_loss = max(map(gap, losses + 1, np.add(theirs["losses"], 1)))  # one may be near 0
-        verdicts.check(f"{name}: losses", worst_loss, at_most=1e-4)
-        verdicts.check(
-            f"{name}: change of the weights", gap(ours - before, after - before), at_most=1e-3
+        harness.must_agree(f"{name}: losses", worst_loss, 1e-4)
+        harness.must_agree(
+            f"{name}: change of the weights", gap(ours - before, after - before), 1e-3
         )
-    verdicts.exit()
 
 
 if __name__ == "__main__":

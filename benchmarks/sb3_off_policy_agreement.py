@@ -68,15 +68,15 @@ def replay(env, config, theirs):
     return [ravel_pytree((each.params, each.target))[0] for each in agents]
 
 
-def agreement(verdicts):
+def agreement():
     jax.config.update("jax_default_matmul_precision", "highest")
     job = {"cases": [{"env": env, "config": config} for env, config in CASES.values()]}
     for name, theirs in zip(
         CASES, harness.peer("sb3", "sb3_off_policy.py", job).output, strict=True
     ):
         ours, before, after = replay(*CASES[name], theirs)
-        verdicts.check(
-            f"{name}: change of the weights", gap(ours - before, after - before), at_most=1e-3
+        harness.must_agree(
+            f"{name}: change of the weights", gap(ours - before, after - before), 1e-3
         )
 
 

@@ -9,10 +9,17 @@ from pathlib import Path
 import harness
 import numpy as np
 import yaml
+from harness import figure
 
 import jaxtune as jt
 
 SEEDS = 5
+EVALUATE_POLICY = """
+import sys, gymnasium, jaxtune
+from stable_baselines3.common.evaluation import evaluate_policy
+policy = jaxtune.load(sys.argv[1]).policy()
+print(evaluate_policy(policy, gymnasium.make("CartPole-v1"), n_eval_episodes=100, warn=False)[0])
+"""
 PUBLISHED = {
     "CartPole-v1": {"ppo": 500, "a2c": 500},
     "Acrobot-v1": {"ppo": -74, "a2c": -83},
@@ -41,7 +48,7 @@ def converted(algo, env):
     return path
 
 
-def entries(verdicts):
+def entries():
     """Run this where the environments are installed, or it only says that they are not."""
     from typer.testing import CliRunner
 
@@ -61,9 +68,9 @@ def entries(verdicts):
                 problem = f"{done.stderr.strip().rpartition('error: ')[2] or done.exception!r}"
             planned += not problem
             if problem:
-                verdicts.figure(f"{algo}, {env}", problem.replace(str(path), "")[:170])
-    verdicts.check("entries that convert whole", whole, at_least=60)
-    verdicts.figure("of those, pass --dry-run here", planned)
+                figure(f"{algo}, {env}", problem.replace(str(path), "")[:170])
+    figure("entries that convert whole", whole)
+    figure("of those, pass --dry-run here", planned)
 
 
 def scores_of(algo, env, *overrides):
@@ -76,11 +83,11 @@ def told(scores):
     return f"{statistics.mean(scores):.1f} ± {reach:.1f} ({min(scores):.0f} to {max(scores):.0f})"
 
 
-def returns(verdicts):
+def returns():
     for env, published in PUBLISHED.items():
         for algo, theirs in published.items():
             scores = list(scores_of(algo, env).members["score"])
-            verdicts.figure(f"{algo}, {env}", f"{told(scores)}; published {theirs}")
+            figure(f"{algo}, {env}", f"{told(scores)}; published {theirs}")
 
 
 def in_rl_zoo(algo, env, file, seeds):
@@ -88,14 +95,14 @@ def in_rl_zoo(algo, env, file, seeds):
     return harness.peer("sb3", "zoo_train.py", job).output
 
 
-def unsteady_entry(verdicts):
+def unsteady_entry():
     """PPO's entry for MountainCarContinuous, seed by seed, here and in rl-zoo."""
     env = "MountainCarContinuous-v0"
-    verdicts.figure(f"ppo, {env}", [round(x) for x in scores_of("ppo", env).members["score"]])
-    verdicts.figure("in rl-zoo", [round(x) for x in in_rl_zoo("ppo", env, zoo_file("ppo"), SEEDS)])
+    figure(f"ppo, {env}", [round(x) for x in scores_of("ppo", env).members["score"]])
+    figure("in rl-zoo", [round(x) for x in in_rl_zoo("ppo", env, zoo_file("ppo"), SEEDS)])
 
 
-def exported_entry(verdicts):
+def exported_entry():
     """The winner of a search on Acrobot, retrained on five seeds here and in rl-zoo."""
     path = harness.scratch_folder() / "search.yaml"
     search = {"env": "Acrobot-v1", "total_steps": 60_000, "space": "default", "trials": 16}
@@ -103,12 +110,21 @@ def exported_entry(verdicts):
     result = harness.sweep(path).output
     result.export(path.with_name("ppo.yml"))
     ours = harness.sweep(result.path / "best.yaml", f"seeds={SEEDS}", "eval.episodes=100").output
-    verdicts.figure("the winner, retrained here", told(list(ours.members["score"])))
+    figure("the winner, retrained here", told(list(ours.members["score"])))
     theirs = in_rl_zoo("ppo", "Acrobot-v1", path.with_name("ppo.yml"), SEEDS)
-    verdicts.figure("its entry, trained by rl-zoo", told(theirs))
+    figure("its entry, trained by rl-zoo", told(theirs))
 
 
-def onnx(verdicts):
+def evaluate_policy():
+    """Stable-Baselines3's function of that name runs a loaded policy, on Gymnasium's CartPole."""
+    run = harness.sweep(harness.EXPERIMENTS / "ppo_cartpole.yaml", "hparams.norm_obs=true")
+    python = harness.peer_python("sb3-with-jaxtune")
+    subprocess.run([python, "-m", "pip", "install", "-q", harness.HERE.parent], check=True)
+    mean = harness.timed([python, "-c", EVALUATE_POLICY, run.output.path]).output
+    figure("evaluate_policy's mean return over 100 episodes", mean.strip())
+
+
+def onnx():
     """Trained policies, in an environment that has only onnxruntime and NumPy."""
     envs = harness.HERE / "workloads" / "spaces.py"
     lstm = {"network": "lstm", "lstm_hidden_size": 32}
@@ -134,7 +150,7 @@ def onnx(verdicts):
         wanted = _predicted(result.policy(agent=3 if many else None), "Taxi" in str(env), folder)
         found = harness.peer("onnxruntime", "onnx_run.py", {"folder": str(folder)}).output
         differ = (abs(np.array(found) - wanted) > 1e-4).reshape(1000, -1).any(axis=1).sum()
-        verdicts.check(f"{name}: of 1,000 actions, differ", differ, at_most=0)
+        harness.must_agree(f"{name}: actions, of 1,000", differ, 0)
 
 
 def _predicted(policy, is_masked, folder):
@@ -168,6 +184,5 @@ def _predicted(policy, is_masked, folder):
 
 
 if __name__ == "__main__":
-    harness.run_parts(
-        __doc__, "rl-zoo and ONNX", entries, returns, unsteady_entry, exported_entry, onnx
-    )
+    parts = entries, returns, unsteady_entry, exported_entry, evaluate_policy, onnx
+    harness.run_parts(__doc__, "rl-zoo and ONNX", *parts)

@@ -1,0 +1,78 @@
+"""What PBT, halving, checkpoints and a very wide population cost beside the training itself."""
+
+import resource
+import time
+
+import harness
+from harness import STANDARD, figure
+
+from jaxtune.store.checkpoints import Checkpoints
+
+TINY = harness.HERE / "workloads" / "tiny.yaml"
+MUTATED = ["hparams.gamma={low: 0.9, high: 0.999}", "hparams.clip_range={choice: [0.1, 0.2, 0.3]}"]
+INTERVAL = 10_000
+
+
+def cost_of_rounds(kind, members, intervals):
+    steps, scheduler = intervals * INTERVAL, f"scheduler={{type: {kind}, interval: {INTERVAL}}}"
+    overrides = [scheduler, f"trials={members}", f"total_steps={steps}", f"eval.every={INTERVAL}"]
+    summary = harness.sweep(STANDARD, *MUTATED, *overrides).output.summary
+    training = (summary["train_seconds"] - summary["schedule_seconds"]) / intervals
+    a_round = summary["schedule_seconds"] / (intervals - 1)  # none follows the last interval
+    evaluating, name = summary["eval_seconds"] / intervals, f"{kind}, {members:,} members"
+    figure(f"{name}: a round to training", f"{a_round / training:.1%} ({1000 * a_round:.0f} ms)")
+    figure(f"{name}: evaluating to training", f"{evaluating / training:.1%}")
+
+
+def pbt():
+    for members, intervals in [(32, 10), (1024, 2)]:
+        for kind in ("pbt", "pb2"):
+            cost_of_rounds(kind, members, intervals)
+
+
+def seconds_a_step(*overrides):
+    """All but compiling. It evaluates at halving's rungs, with halving or without."""
+    run = harness.sweep(STANDARD, "total_steps=102_400", "eval.every=20_480", *overrides)
+    summary = run.output.summary
+    return sum(summary[f"{x}_seconds"] for x in ("train", "eval", "save")) / summary["env_steps"]
+
+
+def halving():
+    """Whether the time falls as the number of steps does."""
+    plain = seconds_a_step()
+    for trials in (32, 128):
+        ratio = seconds_a_step(f"trials={trials}", "scheduler=halving") / plain
+        figure(f"{trials} trials under halving: time, to what its steps predict", f"{ratio:.2f}×")
+
+
+def checkpoints():
+    """The loop's own waits, plus a background write a minute, as if nothing overlapped it."""
+    result = harness.sweep(STANDARD, "trials=256", "total_steps=102_400").output
+    newest, writes = Checkpoints(result.path).newest(), []
+    for _ in range(3):
+        started = time.perf_counter()
+        Checkpoints(harness.scratch_folder()).begin_writing(newest)()
+        writes.append(time.perf_counter() - started)
+    share = result.summary["save_seconds"] / result.summary["train_seconds"] + min(writes) / 60
+    figure("256 members: saving to training", f"{share:.1%}")
+
+
+def cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def width():
+    """A very short experiment, so that nearly all its time is bookkeeping."""
+    cache = harness.scratch_folder()
+    for members in (5000, 50_000):
+        before = cpu_seconds()
+        result = harness.sweep(TINY, f"trials={members}", "validate=auto", cache=cache).output
+        seconds = cpu_seconds() - before
+        files = [x for x in result.path.rglob("*") if x.is_file() and x.name != "report.html"]
+        disk = sum(x.stat().st_size for x in files)
+        figure(f"{members:,} members", f"{seconds:.0f} CPU s, {disk / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    harness.run_parts(__doc__, "Overheads", pbt, halving, checkpoints, width)
