@@ -1,5 +1,5 @@
 # 1,000 PPO configs whose rollout lengths and epochs all differ, in one compiled program.
-# Long rollouts pass the small budget, and the run warns of that.
+# Long rollouts go past total_steps, and the run warns of that.
 env: CartPole-v1
 algo: ppo
 total_steps: 10_000
