@@ -41,6 +41,8 @@ def _looks_whole(run: Path, name: str, content: bytes, summary: JsonObject) -> b
         return table["round"].is_monotonic_increasing
     if table["score"].dtype.kind == "O" and len(table):
         return False
+    if name != "metrics.csv" and "status" not in table:
+        return False
     if name == "validation.csv":
         return is_live or table["steps"].sum() == summary["validation"]["steps"]
     if not {*summary["varied"]} <= {*table}:
