@@ -1,4 +1,4 @@
-"""The command line: arguments in, exit status out. Each command has a file."""
+"""The command line: arguments in, exit status out."""
 
 import gc
 import io
@@ -7,17 +7,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtune.cli import (
-    check_env,
-    compare,
-    convert,
-    evaluate,
-    export,
-    lineage,
-    report,
-    schema,
-    sweep,
-)
+from jaxtune.cli import check_env, convert, results, schema, sweep
 from jaxtune.core import VERSION
 
 
@@ -32,14 +22,14 @@ def _new_app(no_args_is_help: bool) -> typer.Typer:
 
 app = _new_app(no_args_is_help=True)
 app.command()(sweep.sweep)
-app.command()(report.report)
-app.command()(lineage.lineage)
-app.command()(evaluate.evaluate)
+app.command()(results.report)
+app.command()(results.lineage)
+app.command()(results.evaluate)
 app.command()(check_env.check_env)
 app.command()(schema.schema)
-app.command()(compare.compare)
+app.command()(results.compare)
 app.command()(convert.convert)
-app.command()(export.export)
+app.command()(results.export)
 
 
 def _print_version(wanted: bool) -> None:

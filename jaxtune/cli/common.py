@@ -1,4 +1,4 @@
-"""What the commands share: their usual arguments, and turning errors into an exit status."""
+"""What the commands share: printing, and turning errors into an exit status."""
 
 import os
 import signal
@@ -6,8 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -15,10 +14,6 @@ from jaxtune.core.errors import ConfigError, JaxtuneWarning, RunError, StorageEr
 from jaxtune.run.display import say
 
 FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-Trial = Annotated[int | None, typer.Option(metavar="N", help="The member's trial; the best.")]
-Seed = Annotated[int | None, typer.Option(metavar="K", help="The member's seed; the best.")]
 
 
 @contextmanager
