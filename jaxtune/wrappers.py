@@ -9,7 +9,7 @@ import gymnasium
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.host.gymnasium_copy import as_number
-from jaxtune.envs.host.layers import layers_of
+from jaxtune.envs.host.unwrapping import layers_of
 
 _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 

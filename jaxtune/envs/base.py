@@ -1,6 +1,6 @@
 """What every kind of environment tells the rest of jaxtune, whatever runs it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -52,6 +52,21 @@ class Environment:
     def shares_workers(self) -> bool:
         """Whether its copies are stepped in the run's common worker processes."""
         return False
+
+    def apply_masks(self) -> None:
+        """From now on, its episodes hold the action mask that it offers."""
+        raise NotImplementedError
+
+    def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> "Environment":
+        """As the policies of the teams `playing` see it. The first of those teams is scored."""
+        raise NotImplementedError
+
+    def check_scripted_opponent(self) -> None:
+        """Refuse ``eval.opponent: scripted``, unless it has a script that works."""
+        raise NotImplementedError
+
+    def check_info_key(self, key: str) -> None:
+        """Refuse a metric that its info is known to lack. Otherwise that shows as it plays."""
 
     def with_rescaled_actions(self) -> "Environment":
         """Where agents' bounds differ, each action is then scaled to its own, and not clipped."""

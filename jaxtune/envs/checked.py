@@ -1,8 +1,8 @@
 """Checking a JAX environment, and giving it fixed shapes, fixed dtypes and a time limit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import chex
 import jax
@@ -13,79 +13,32 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
-from jaxtune.envs.base import Environment
 from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_member_of, own_mask
-from jaxtune.envs.constants import Hoisted
-from jaxtune.envs.forms import check_observation, kind_of, numbers_in
+from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of, is_key
+from jaxtune.envs.episodes import random_actions as random_actions
+from jaxtune.envs.hoisting import Hoisted
+from jaxtune.envs.info import info_value
 from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of
 from jaxtune.envs.masks import OR_NO_MASKS, as_mask, has_legal_action
+from jaxtune.envs.match import Match
+from jaxtune.envs.outputs import check_observation, kind_of, numbers_in
 from jaxtune.envs.protocol import Env, Step
-from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of, has_range, parts_of
+from jaxtune.envs.spaces import Spaces, parts_of
 
 
-class Episode(NamedTuple):
-    """The state of a running episode."""
-
-    state: PyTree
-    obs: jax.Array  # as a learner sees it
-    reward_sum: jax.Array  # float32
-    length: jax.Array  # int32 []
-    alive: jax.Array | None = None  # where there are many agents
-    mask: jax.Array | None = None  # of the legal actions, where it is applied
-
-
-class Outcome(NamedTuple):
-    """The result of a step: the episode after it, its reward, and whether it ended the episode."""
-
-    episode: Episode
-    reward: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array
-    info: Mapping[str, PyTree] | None = None
-    left: jax.Array | None = None  # the agents that are cut short here, while others may go on
-
-
-def example_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((*batch, *space.shape), dtype_of(space))
-
-
-def random_actions(space: Space, key: jax.Array, *batch: int) -> jax.Array:
-    """Sample actions uniformly, or from a standard normal where the space has no bounds."""
-    shape, (low, high) = (*batch, *space.shape), bounds_of(space)
-    if not isinstance(space, Box):
-        return jax.random.randint(key, shape, low, high + 1, jnp.int32)
-    uniform = jax.random.uniform(key, shape, jnp.float32, low, high)
-    normal = jnp.clip(jax.random.normal(key, shape, jnp.float32), low, high)
-    return jnp.where(has_range(space), uniform, normal)
-
-
-def random_legal_actions(
-    spaces: Spaces, key: jax.Array, mask: jax.Array | None, *batch: int
-) -> jax.Array:
-    """As `random_actions`, but only those that a mask [*batch, mask_size] allows."""
-    if mask is None:
-        return random_actions(spaces.chosen, key, *batch)
-    lots = jnp.where(mask, jax.random.uniform(key, mask.shape), -1)
-    by_choice = jnp.split(lots, np.cumsum(spaces.options)[:-1], axis=-1)
-    chosen = jnp.stack([each.argmax(axis=-1) for each in by_choice], axis=-1)
-    return chosen.reshape(*batch, *spaces.action.shape).astype(jnp.int32)
-
-
-class CheckedEnv(Environment):
+class CheckedEnv(CompiledEnv):
     """An environment that has been traced and found to follow the protocol.
 
     Attributes:
-        original: the user's environment, or its adapter.
-        info: the shapes of a step's info.
+        unwrapped: the user's environment, from behind any adapter.
         mask_offers: where it offers action masks. The first is the one to apply.
     """
 
-    on_host = False
-
     def __init__(self, env: Env, hoisted: Hoisted | None = None) -> None:
-        self.original: Any = env
+        self.original, self.unwrapped = env, _unwrapped(env)
+        self.name = type(self.unwrapped).__name__
         self.spaces = Spaces.of_env(env)
-        self.max_steps: int | None = getattr(env, "max_steps", None)
+        self.max_steps = getattr(env, "max_steps", None)
         self.teams = _checked_teams(getattr(env, "teams", None))
         # Only the JaxMARL adapter says so: in SMAX, a team's reward goes to its dead too.
         self.pays_the_dead = getattr(env, "_pays_the_dead", False)
@@ -111,22 +64,10 @@ class CheckedEnv(Environment):
         self.mask_offers = self._find_masks(entries) if self.spaces.options else []
         if self.mask_source == "observation":
             self.spaces = replace(self.spaces, mask_entry=self.mask_offers[0].name)
-        self.params: PyTree = (own, hoisted.arrays)
+        self.params = (own, hoisted.arrays)
         self.baked_bytes = hoisted.baked_bytes
         with users_code("the environment's alive"):
             jax.eval_shape(self._alive, types, self.params)
-
-    @property
-    def unwrapped(self) -> object:
-        """The environment from behind any adapters."""
-        env = self.original
-        while type(env).__module__.startswith("jaxtune.") and hasattr(env, "_env"):
-            env = env._env
-        return env
-
-    @property
-    def name(self) -> str:
-        return type(self.unwrapped).__name__
 
     @property
     def mask_source(self) -> str | None:
@@ -159,9 +100,21 @@ class CheckedEnv(Environment):
             episode = jax.eval_shape(self.start, key, self.params)
             jax.eval_shape(self.step, key, episode, action, self.params)
 
-    def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
-        """What `start` and `step` take for the member whose hyperparameters are `hp`."""
-        return params
+    def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> Match:
+        return Match(self, playing, policies, opponent)
+
+    def check_scripted_opponent(self) -> None:
+        with users_code("the environment's scripted"):
+            if not hasattr(self.original, "scripted"):
+                raise ConfigError("the environment has no scripted method. Add one, or use random.")
+            key = jax.eval_shape(jax.random.key, 0)
+            state = jax.eval_shape(self.start, key, self.params).state
+            found = jax.eval_shape(self.original.scripted, key, state, self.params[0]).shape
+        if found != (wanted := example_of(self.spaces.action, *self.agent_axis).shape):
+            raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
+
+    def check_info_key(self, key: str) -> None:
+        info_value(self.info, key)
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
         state, obs, *_ = self._reset(params[1], key, params[0])
@@ -247,6 +200,12 @@ class CheckedEnv(Environment):
             raise ConfigError(f"after {method}, {error.problem}") from None
 
 
+def _unwrapped(env: Any) -> object:
+    while type(env).__module__.startswith("jaxtune.") and hasattr(env, "_env"):
+        env = env._env
+    return env
+
+
 def _checked_teams(teams: object) -> dict[str, int]:
     if teams is None:
         return {}
@@ -278,10 +237,6 @@ def _check_state(started: PyTree, stepped: PyTree) -> None:
                 f"state{jax.tree_util.keystr(path)} has shape {before.shape} after reset and "
                 f"{after.shape} after step. Make them agree."
             )
-
-
-def is_key(leaf: jax.ShapeDtypeStruct) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _widest(a: jax.ShapeDtypeStruct, b: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:

@@ -1,6 +1,5 @@
 """Finding the action mask of a JAX environment, wherever it offers one."""
 
-import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.core.types import PyTree
-from jaxtune.envs.forms import numbers_in
+from jaxtune.envs.arguments import named_params
 from jaxtune.envs.mask_names import MaskSource, Meaning, mask_names, meaning_of, needed_arguments
 from jaxtune.envs.masks import is_single
+from jaxtune.envs.outputs import numbers_in
 from jaxtune.envs.spaces import Discrete, Spaces
 
 _NOT_THE_STATE = ("obs", "observation", "action", "key", "rng", "agent")
@@ -75,13 +75,9 @@ def as_flags(spaces: Spaces, name: str, given: PyTree) -> PyTree:
     return jnp.where(are_flags, listed == 1, flags)
 
 
-def fields_of(tree: PyTree) -> Mapping[object, PyTree]:
+def fields_of(tree: PyTree) -> dict[str, PyTree]:
     """Those of a dict, a NamedTuple or a dataclass."""
-    if isinstance(tree, Mapping):
-        return tree
-    if dataclasses.is_dataclass(tree):
-        return {x.name: getattr(tree, x.name) for x in dataclasses.fields(tree)}
-    return {name: getattr(tree, name) for name in getattr(tree, "_fields", ())}
+    return {name: field.value for name, field in named_params(tree).items()}
 
 
 def mask_entries(place: str, tree: PyTree, size: int) -> Iterator[MaskSource]:

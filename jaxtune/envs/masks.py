@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import Array
-from jaxtune.envs.forms import kind_of, numbers_in
 from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of, needed_arguments
+from jaxtune.envs.outputs import kind_of, numbers_in
 from jaxtune.envs.spaces import MASK_ENTRY, Box, Discrete, Spaces, bounds_of, describe, has_range
 
 Form = Literal["flags", "actions", "unclear"]

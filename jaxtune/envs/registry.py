@@ -9,29 +9,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown, to_int
 from jaxtune.envs.adapters.brax import BraxEnv, is_brax
-from jaxtune.envs.adapters.gymnax import GymnaxEnv, import_gymnax, is_gymnax
+from jaxtune.envs.adapters.gymnax import GymnaxEnv, is_gymnax
 from jaxtune.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.arguments import Argument, arguments_of, changed, typed, with_values
+from jaxtune.envs.base import Environment
 from jaxtune.envs.battle.env import Battle
-from jaxtune.envs.checked import CheckedEnv
-from jaxtune.envs.host.factory import (
-    EnvFactory,
-    HostEnv,
-    Wrapping,
-    is_gymnasium,
-    is_maker,
-    with_own_tables,
-)
-from jaxtune.envs.host.pettingzoo_copy import is_pettingzoo
+from jaxtune.envs.host.env_factory import is_maker, with_own_tables
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.spaces import Spaces
 
-AnyEnv = CheckedEnv | HostEnv
+AnyEnv = Environment
 _Kwargs = Mapping[str, object]
 _Teams = Mapping[str, Sequence[object]]
 _Maker = Callable[..., object]
@@ -86,58 +78,40 @@ def full_id(written: str) -> str:
             return ":".join(filter(None, ["gymnasium", module, name]))
     if library.endswith(".py"):
         raise ConfigError(f"name the environment in that file too, as {library}:MyEnv.")
-    known = [*import_gymnax().registered_envs, "Battle"]
+    known = [*importlib.import_module("gymnax").registered_envs, "Battle"]
     in_gymnasium = library in getattr(sys.modules.get("gymnasium"), "registry", ())
     hint = f"{suggest(library, known)} {_OTHER_FORMS}"
     return _spelt(library, known, f"Did you mean gymnasium:{library}?" if in_gymnasium else hint)
 
 
-def make_env(
-    source: Any,
-    kwargs: _Kwargs | None = None,
-    params: _Kwargs | None = None,
-    reload: Callable[[], object] | None = None,
-    wrappers: Sequence[Wrapping] = (),
-    teams: _Teams | None = None,
-) -> AnyEnv:
-    """Make and check an environment from an id, an instance, a class or a factory function.
+class Constructed(NamedTuple):
+    """The user's own `env`, the `source` that made it, and the `kwargs` that it was given."""
 
-    `reload` gives `source` again in a worker process. Without it, `source` is sent there.
-    """
-    source, kwargs, env = _constructed(source, kwargs or {})
-    if is_pettingzoo(env) or is_gymnasium(env):
-        changed(None, params or {})  # which refuses any
-        return HostEnv(env, EnvFactory(reload or (lambda: source), kwargs, wrappers, teams), source)
-    if teams and not is_jaxmarl(env):
-        problem = "only a PettingZoo or JaxMARL environment takes them. Remove it."
-        raise ConfigError(problem, ("teams",))
-    if wrappers:
-        problem = "only a Gymnasium environment takes wrappers. Name one, as gymnasium:<id>."
-        raise ConfigError(problem, ("wrappers",))
-    with users_code("the environment"):
-        return CheckedEnv(_in_protocol(env, params or {}, teams))
+    source: Any
+    kwargs: _Kwargs
+    env: Any
 
 
-def unchecked_env(
-    source: Any, kwargs: _Kwargs, params: _Kwargs, teams: _Teams | None = None
-) -> Env:
-    """As `make_env` for a JAX environment, without tracing it."""
-    with users_code("the environment"):
-        return _in_protocol(_constructed(source, kwargs)[2], params, teams)
-
-
-def _constructed(source: Any, kwargs: _Kwargs) -> tuple[Any, _Kwargs, Any]:
-    """The maker that `source` stands for, the arguments in its types, and what it makes."""
+def construct(source: Any, kwargs: _Kwargs) -> Constructed:
+    """Make an environment from an id, a class or a function. An instance is taken as it is."""
     if isinstance(source, str):
         source, kwargs = _maker_of(full_id(source), kwargs)
     if not is_maker(source):
         if kwargs:
             problem = "the environment is already made. Name its class instead."
             raise ConfigError(problem, ("kwargs",))
-        return source, kwargs, source
+        return Constructed(source, kwargs, source)
     kwargs, config_key = typed(kwargs, source), ["kwargs"] if kwargs else []
     with users_code("making the environment", *config_key):
-        return source, kwargs, source(**with_own_tables(kwargs))
+        return Constructed(source, kwargs, source(**with_own_tables(kwargs)))
+
+
+def unchecked_env(
+    source: Any, kwargs: _Kwargs, params: _Kwargs, teams: _Teams | None = None
+) -> Env:
+    """A JAX environment in jaxtune's protocol, which has not been traced."""
+    with users_code("the environment"):
+        return in_protocol(construct(source, kwargs).env, params, teams)
 
 
 def constructor_arguments(source: Any) -> dict[str, Argument]:
@@ -154,10 +128,10 @@ def constructor_arguments(source: Any) -> dict[str, Argument]:
         return arguments_of(partial(_make_brax, name)) | arguments_of(
             _library("brax.envs")._envs[name]
         )
-    return arguments_of(type(_constructed(source, {})[2]))
+    return arguments_of(type(construct(source, {}).env))
 
 
-def check_suits(spaces: Spaces, teams: Mapping[str, int], other: AnyEnv) -> None:
+def check_suits(spaces: Spaces, teams: Mapping[str, int], other: Environment) -> None:
     """Refuse an environment in which policies for these spaces and teams cannot play."""
     if not spaces.suits(other.spaces) or [*teams.items()] != [*other.teams.items()]:
         mend = "Give both the same spaces, and actions the same bounds."
@@ -181,7 +155,7 @@ def _maker_of(env_id: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
             return make, typed(kwargs, type(make())) if kwargs else kwargs
     if library == "Battle":
         return Battle, kwargs
-    make = import_gymnax().make
+    make = importlib.import_module("gymnax").make
     if kwargs:
         kwargs = typed(kwargs, type(make(name)[0]))
     return lambda **given: make(name, **given)[0], kwargs
@@ -208,16 +182,13 @@ def _make_brax(name: str, episode_length: int = 1000, **kwargs: object) -> BraxE
     return BraxEnv(env, to_int(episode_length))
 
 
-def _in_protocol(env: Any, params: _Kwargs, teams: _Teams | None) -> Env:
-    if is_gymnax(env) and not hasattr(type(env), "step_env"):
+def in_protocol(env: Any, params: _Kwargs, teams: _Teams | None) -> Env:
+    """A JAX environment of any library as a jaxtune.Env, with these changes to its params."""
+    if (is_gymnax(env) or is_jaxmarl(env)) and not hasattr(type(env), "step_env"):
+        library = "gymnax" if is_gymnax(env) else "JaxMARL"
         raise ConfigError(
-            f"{type(env).__name__} wraps a gymnax environment, and jaxtune would bypass it. Pass "
-            "the environment itself, which needs no flattening or logging, or subclass it."
-        )
-    if is_jaxmarl(env) and not hasattr(type(env), "step_env"):
-        raise ConfigError(
-            f"{type(env).__name__} wraps a JaxMARL environment, and jaxtune would bypass it. Pass "
-            "the environment itself, or subclass it."
+            f"{type(env).__name__} wraps a {library} environment, and jaxtune would bypass it. "
+            "Pass the environment itself, which needs no flattening or logging, or subclass it."
         )
     if is_gymnax(env):
         return GymnaxEnv(env, params)

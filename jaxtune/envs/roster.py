@@ -29,7 +29,7 @@ from jaxtune.envs.spaces import (
 )
 
 EMPTY = -1
-"""In place of an agent, in a seat that none takes."""
+"""In place of an agent, where a policy plays fewer than the others do."""
 
 
 def team_of(agent: Hashable) -> str:
@@ -42,8 +42,8 @@ def agents_of(teams: Mapping[str, int]) -> dict[str, np.ndarray]:
     return {name: np.arange(end - teams[name], end) for name, end in zip(teams, ends, strict=True)}
 
 
-def seating(teams: Mapping[str, int], playing: Sequence[str], policies: str) -> np.ndarray:
-    """The agent in each seat [P, S] of each policy. A smaller team leaves seats EMPTY."""
+def assign_policies(teams: Mapping[str, int], playing: Sequence[str], policies: str) -> np.ndarray:
+    """int [P, S]: the agents that each policy plays. A smaller team is padded with EMPTY."""
     agents = [agents_of(teams)[name] for name in playing]
     if policies == "team":
         size = max(map(len, agents))

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,11 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import PyTree
 from jaxtune.envs.adapters.gymnax import GymnaxEnv
 from jaxtune.envs.arguments import changed
-from jaxtune.envs.checked import CheckedEnv, example_of
+from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.compiled_masks import own_mask
-from jaxtune.envs.constants import LARGE, Hoisted
-from jaxtune.envs.places import Places
+from jaxtune.envs.episodes import example_of
+from jaxtune.envs.hoisting import LARGE, Hoisted
+from jaxtune.envs.overrides import Overrides
 from jaxtune.envs.protocol import Env, Step
 
 Values = Mapping[str, PyTree]
@@ -41,7 +42,7 @@ class VariedEnv(CheckedEnv):
         fixed: CheckedEnv,
         remake: Remake,
         declared: Mapping[str, Hyperparameter],
-        places: Places,
+        overrides: Overrides,
         hoisted: Hoisted | None = None,
     ) -> None:
         self._declared = declared
@@ -49,7 +50,7 @@ class VariedEnv(CheckedEnv):
             name: jax.ShapeDtypeStruct((), declared.dtype)
             for name, declared in self._declared.items()
         }
-        env = _WithValues(fixed, remake, places, self._shapes)
+        env = _WithValues(fixed, remake, overrides, self._shapes)
         super().__init__(env, hoisted or fixed.hoisted)
         self.spaces = replace(self.spaces, masked=fixed.spaces.masked)
         self.params = (fixed.params[0], hoisted.arrays) if hoisted else fixed.params
@@ -65,15 +66,12 @@ class VariedEnv(CheckedEnv):
         env = _with_any_mask(env)
 
         def one_step(values: Values, params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
-            params = (params[0], values), params[1]
-            started = env.start(key, params)
-            outcome = env.step(key, started, action, params)
-            script = _scripted(self.original, key, started.state, params[0])
+            started, outcome, script = _first_step(
+                env, ((params[0], values), params[1]), key, action
+            )
             return started, outcome if or_info else outcome._replace(info=None), script
 
-        key = jax.eval_shape(jax.random.key, 0)
-        action = example_of(self.spaces.action, *self.agent_axis)
-        jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, key, action).jaxpr
+        jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, *_key_and_action(env)).jaxpr
         _, is_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         return any(is_used[: len(self._shapes)])
 
@@ -88,11 +86,16 @@ def _with_any_mask(env: CheckedEnv) -> CheckedEnv:
     return env
 
 
-def _scripted(env: Any, key: jax.Array, state: PyTree, params: PyTree) -> PyTree:
-    """The scripted opponent's actions, if it has one that works. A run that needs it checks it."""
-    with suppress(Exception):
-        return env.scripted(key, state, params)
-    return None
+def _first_step(env: CheckedEnv, params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
+    """All that it computes: a start, a step, and the scripted opponent's actions if it has any."""
+    started, script = env.start(key, params), None
+    with suppress(Exception):  # a run that needs the script checks it
+        script = env.original.scripted(key, started.state, params[0])
+    return started, env.step(key, started, action, params), script
+
+
+def _key_and_action(env: CheckedEnv) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
+    return jax.eval_shape(jax.random.key, 0), example_of(env.spaces.action, *env.agent_axis)
 
 
 def are_alike(one: Env, other: Env) -> bool:
@@ -108,15 +111,8 @@ def _as_compiled(original: Env) -> tuple[str, list[np.ndarray]]:
     own = jax.tree.map(lambda x: np.asarray(jnp.asarray(x)), getattr(original, "params", None))
     original.params = own
     env = _with_any_mask(CheckedEnv(original))
-
-    def one_step(params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
-        started = env.start(key, params)
-        script = _scripted(original, key, started.state, params[0])
-        return started, env.step(key, started, action, params), script
-
-    key = jax.eval_shape(jax.random.key, 0)
-    action = example_of(env.spaces.action, *env.agent_axis)
-    lowered = jax.jit(one_step, keep_unused=True).lower(env.params, key, action)
+    step = jax.jit(partial(_first_step, env), keep_unused=True)
+    lowered = step.lower(env.params, *_key_and_action(env))
     return lowered.as_text(), jax.tree.leaves(env.params)
 
 
@@ -126,10 +122,12 @@ class _WithValues(Env):
     Where a constructor's argument is among those, the constructor itself is traced.
     """
 
-    def __init__(self, fixed: CheckedEnv, remake: Remake, places: Places, shapes: Values) -> None:
+    def __init__(
+        self, fixed: CheckedEnv, remake: Remake, overrides: Overrides, shapes: Values
+    ) -> None:
         env = self._env = fixed.original
-        self._remake, self._places = remake, places
-        self._arguments = [name for name in shapes if places.place[name].part == "kwargs"]
+        self._remake, self._overrides = remake, overrides
+        self._arguments = [name for name in shapes if overrides.paths[name].part == "kwargs"]
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_steps, self.teams = fixed.max_steps, fixed.teams or None
         self._pays_the_dead, self.params = fixed.pays_the_dead, (fixed.params[0], shapes)
@@ -143,9 +141,9 @@ class _WithValues(Env):
                 env = self._remake({name: values[name] for name in self._arguments})
             own = _sharing(getattr(env, "params", None), self.params[0], own)
         if not isinstance(env, GymnaxEnv):
-            return env, changed(own, self._places.changes("params", values, own))
+            return env, changed(own, self._overrides.changes("params", values, own))
         env = copy.copy(env)
-        changes = self._places.changes("params", values, env.own_params)
+        changes = self._overrides.changes("params", values, env.own_params)
         env.own_params = changed(env.own_params, changes)
         return env, None
 

@@ -14,7 +14,7 @@ from jaxtune.envs.arguments import Argument
 from jaxtune.space.env_names import searches_in
 from jaxtune.space.forms import as_trained, as_written, is_shaped_like
 from jaxtune.space.search_space import Config, SearchSpace, is_searched
-from jaxtune.task.places import UNKNOWN
+from jaxtune.task.settable import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Written:
     """The ``env.NAME`` entries of `hparams`, and those of each included trial.
 
     Attributes:
-        is_exact: false for a stored run in which a dict replaced the fixed one, and an argument
-            could set the param of its name alone. It goes on so.
+        is_exact: a dict is laid over the fixed one, and what would not take full effect is refused.
+            Otherwise a dict replaces it, and an argument may set only the param of its name.
     """
 
     hparams: Config

@@ -1,39 +1,26 @@
 """The environments that an experiment trains and scores on, and who plays in them."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import jax
-
-from jaxtune.config.references import (
-    anchored,
-    is_in_memory,
-    is_reference,
-    references_in,
-    resolve,
-    search_working_folder,
-)
-from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run, Wrapper
-from jaxtune.core.errors import ConfigError, dotted, under, users_code, warn
+from jaxtune.config.references import anchored, is_reference, search_working_folder
+from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
+from jaxtune.core.errors import ConfigError, dotted, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.core.parsing import shown, to_option, to_seconds
+from jaxtune.core.parsing import to_option, to_seconds
 from jaxtune.engine.devices import machine
-from jaxtune.engine.member import PlayedEnv, Scoring
-from jaxtune.envs import places
-from jaxtune.envs.arguments import arguments_of, typed
+from jaxtune.engine.member import Scoring
+from jaxtune.envs import overrides
 from jaxtune.envs.base import Environment
-from jaxtune.envs.checked import CheckedEnv, example_of
-from jaxtune.envs.host.factory import HostEnv, Wrapping
 from jaxtune.envs.host.workers import Workers
-from jaxtune.envs.info import info_value
-from jaxtune.envs.match import Match
-from jaxtune.envs.registry import AnyEnv, check_suits, full_id, make_env
+from jaxtune.envs.registry import check_suits, full_id
+from jaxtune.space.env_names import PREFIX
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written
-from jaxtune.task.hparams import EnvHparams, idle_params
-from jaxtune.task.places import search_forms_in
+from jaxtune.task.misplaced_searches import misplaced_searches
+from jaxtune.task.runtimes.base import Runtime
+from jaxtune.task.runtimes.choosing import runtime_for
 
 _EPISODE_LIMIT = 10_000
 LACKS_A_MASK = (
@@ -63,41 +50,27 @@ def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
         is_same = isinstance(other.id, str) and other.id == base.id
         return other.model_copy(update={"teams": other.teams or base.teams}) if is_same else other
     pairs = {"kwargs": (base.kwargs, other.kwargs), "params": (base.params, other.params)}
-    changes = {part: places.laid_over(*pair) for part, pair in pairs.items()}
+    changes = {part: overrides.laid_over(*pair) for part, pair in pairs.items()}
     wrappers = base.wrappers if other.wrappers is None else other.wrappers
     return other.model_copy(
         update={"id": base.id, "wrappers": wrappers, "teams": other.teams or base.teams, **changes}
     )
 
 
-def env_from(spec: EnvSpec) -> AnyEnv:
-    for lost in filter(is_in_memory, references_in([spec.kwargs, spec.params])):
-        resolve(lost)  # which says that the object is needed again
-    reload = partial(resolve, spec.id) if is_reference(spec.id) else None
-    wrappers = [_wrapping(nth, each) for nth, each in enumerate(spec.wrappers or ())]
-    return make_env(resolve(spec.id), spec.kwargs, spec.params, reload, wrappers, spec.teams)
+def env_from(spec: EnvSpec) -> Environment:
+    """The environment that `spec` names, which has not been played."""
+    return runtime_for(spec).env
 
 
 def argument_changes(spec: EnvSpec, values: Config) -> tuple[Config, list[Config]]:
     """The arguments that these values of ``hparams.env`` change: its own, and each wrapper's."""
-    written = Written({f"env.{name}": value for name, value in values.items()}, [])
-    found = EnvHparams(spec, env_from(spec), written)._places
-    of_wrappers = [found.changes(nth, values) for nth in range(len(spec.wrappers or ()))]
-    return found.changes("kwargs", values), of_wrappers
+    written = Written({PREFIX + name: value for name, value in values.items()}, [])
+    changes = runtime_for(spec).vary(written).overrides.changes
+    of_wrappers = [changes(nth, values) for nth in range(len(spec.wrappers or ()))]
+    return changes("kwargs", values), of_wrappers
 
 
-def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
-    with under("wrappers", nth):
-        if not callable(found := resolve(wrapper.id)):
-            raise ConfigError(f"expected a wrapper as module:Class, got {shown(wrapper.id)}.")
-        kwargs = typed(wrapper.kwargs, found)
-        for name, argument in arguments_of(found).items():  # a file cannot hold a tuple
-            if isinstance(listed := kwargs.get(name), list) and "tuple" in str(argument.annotation):
-                kwargs[name] = tuple(listed)
-        return Wrapping(partial(resolve, wrapper.id), kwargs)
-
-
-Check = Callable[[AnyEnv, EnvSpec, bool], list[str]]
+Check = Callable[[Runtime, bool], list[str]]
 """Given an environment and whether its returns are the scores, it refuses or gives warnings."""
 
 
@@ -111,16 +84,16 @@ class Environments(NamedTuple):
         warnings: those that the checks have given.
     """
 
-    fixed: PlayedEnv
-    for_structure: Callable[[Config], PlayedEnv]
+    fixed: Environment
+    for_structure: Callable[[Config], Environment]
     declarations: list[Hyperparameter]
     scoring: Scoring
     warnings: list[str]
 
 
-def _applies_own_mask(env: AnyEnv) -> bool:
+def _applies_own_mask(env: Environment) -> bool:
     """Agents with fewer actions than others are masked too, whatever the environment offers."""
-    is_padded = isinstance(env, HostEnv) and env.roster and env.roster.needs_masks
+    is_padded = env.roster and env.roster.needs_masks
     return env.spaces.masked and not is_padded
 
 
@@ -147,19 +120,21 @@ def set_up(
     names_teams = experiment.env.teams or experiment.train_teams or experiment.eval.opponent
     with under("env"):
         spec = located(experiment.env, folder)
-        refuse(search_forms_in(spec), "env")  # first, as the constructor may choke on one
-        env = scored_on = _fixed_env(spec, written)
-    varied = EnvHparams(spec, env, written)
+        refuse(misplaced_searches(spec), "env")  # first, as the constructor may choke on one
+        runtime = _fixed_runtime(spec, written)
+    env = scored_on = runtime.env
+    varied = runtime.vary(written) if written.names else None
     with under("env"):
-        tell(check(env, spec, by_return and other is None), "env")
+        tell(check(runtime, by_return and other is None), "env")
         # A param that is idle here may count with hparams.env, or with the changes of eval.env.
-        refuse([] if written.names or other else idle_params(spec, env), "env")
+        refuse([] if written.names or other else runtime.idle_params(), "env")
     if other:
         with under("eval", "env"):
             other = located(laid_over(spec, other), folder)
-            refuse(search_forms_in(other, trains=False), "eval", "env")
-            scored_on = env_from(other)
-            tell(check(scored_on, other, by_return), "eval", "env")
+            refuse(misplaced_searches(other, trains=False), "eval", "env")
+            others_runtime = runtime_for(other)
+            tell(check(others_runtime, by_return), "eval", "env")
+            scored_on = others_runtime.env
             check_suits(env.spaces, env.teams, scored_on)
             if env.spaces.masked and not scored_on.spaces.masked:
                 refuse([LACKS_A_MASK], "eval", "env")
@@ -170,25 +145,21 @@ def set_up(
     if experiment.mask_actions == "auto" and all(map(_applies_own_mask, (env, scored_on))):
         experiment = experiment.model_copy(update={"mask_actions": True})  # for comparing runs
     with under("env"):
-        refuse([] if names_teams else _guessed_teams(env), "env")
+        refuse([] if names_teams else _guessed_teams(runtime), "env")
 
-    def for_structure(structure: Config) -> PlayedEnv:
-        return _match(experiment, varied.env_for(structure), experiment.train_teams or [])
+    def for_structure(structure: Config) -> Environment:
+        own = varied.env_for(structure) if varied else env
+        return _match(experiment, own, experiment.train_teams or [])
 
-    fixed, scoring = (
-        _match(experiment, env, experiment.train_teams or []),
-        scoring_on(scored_on, experiment),
-    )
-    return experiment, Environments(fixed, for_structure, varied.declarations, scoring, warnings)
+    fixed = _match(experiment, env, experiment.train_teams or [])
+    declarations, scoring = varied.declarations if varied else [], scoring_on(scored_on, experiment)
+    return experiment, Environments(fixed, for_structure, declarations, scoring, warnings)
 
 
-def _guessed_teams(env: AnyEnv) -> list[str]:
+def _guessed_teams(runtime: Runtime) -> list[str]:
     """The fault, if only the agents' names say that there are several teams."""
-    if isinstance(env, HostEnv):
-        are_guessed = not env.factory.teams
-    else:
-        are_guessed = getattr(env.original, "teams_are_guessed", False)
-    if not are_guessed or len(env.teams) < 2:
+    env = runtime.env
+    if not runtime.guesses_teams or len(env.teams) < 2:
         return []
     first, *others = env.teams
     return [
@@ -199,9 +170,9 @@ def _guessed_teams(env: AnyEnv) -> list[str]:
     ]
 
 
-def _fixed_env(spec: EnvSpec, written: Written) -> AnyEnv:
+def _fixed_runtime(spec: EnvSpec, written: Written) -> Runtime:
     try:
-        return env_from(spec)
+        return runtime_for(spec)
     except ConfigError as error:
         names = (part for name in written.names for part in name.split(".")[1:])
         if missing := [x for x in names if f"'{x}'" in error.problem and x not in spec.kwargs]:
@@ -224,44 +195,31 @@ def episode_limit(max_steps: int | None) -> int:
     return max_steps or _EPISODE_LIMIT
 
 
-def scoring_on(env: AnyEnv, experiment: Experiment) -> Scoring:
+def scoring_on(env: Environment, experiment: Experiment) -> Scoring:
     """How the experiment scores on `env`. Only the first trained team plays by its policies."""
     settings = experiment.eval
-    if settings.info_key and isinstance(env, CheckedEnv):
+    if settings.info_key:
         with under("eval", "metric"):
-            info_value(env.info, settings.info_key)
+            env.check_info_key(settings.info_key)
     _check_script(experiment, env)
     match = _match(experiment, env, (experiment.train_teams or [])[:1])
     limit = settings.max_steps or episode_limit(env.max_steps)
     return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_key)
 
 
-def _match(experiment: Experiment, env: AnyEnv, playing: list[str]) -> PlayedEnv:
+def _match(experiment: Experiment, env: Environment, playing: list[str]) -> Environment:
     if not env.teams:
         return env
-    if isinstance(env, HostEnv):
-        return env.seated(playing, str(experiment.policies))
-    return Match(env, playing, str(experiment.policies), str(experiment.eval.opponent))
+    return env.with_policies(playing, str(experiment.policies), str(experiment.eval.opponent))
 
 
-def _check_script(experiment: Experiment, env: AnyEnv) -> None:
-    if experiment.eval.opponent != "scripted":
-        return
-    if isinstance(env, HostEnv):
-        raise ConfigError(
-            "a PettingZoo environment has no script. Use random.", ("eval", "opponent")
-        )
-    with users_code("the environment's scripted", "eval", "opponent"):
-        if not hasattr(env.original, "scripted"):
-            raise ConfigError("the environment has no scripted method. Add one, or use random.")
-        key = jax.eval_shape(jax.random.key, 0)
-        state = jax.eval_shape(env.start, key, env.params).state
-        found = jax.eval_shape(env.original.scripted, key, state, env.params[0]).shape
-        if found != (wanted := example_of(env.spaces.action, *env.agent_axis).shape):
-            raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
+def _check_script(experiment: Experiment, env: Environment) -> None:
+    if experiment.eval.opponent == "scripted":
+        with under("eval", "opponent"):
+            env.check_scripted_opponent()
 
 
-def _with_teams(experiment: Experiment, env: AnyEnv) -> Experiment:
+def _with_teams(experiment: Experiment, env: Environment) -> Experiment:
     settings = {
         ("policies",): experiment.policies,
         ("train_teams",): experiment.train_teams,

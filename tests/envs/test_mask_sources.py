@@ -13,7 +13,7 @@ import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.mask_reader import MaskReader
-from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, Seating
+from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, PolicyMap
 from jaxtune.envs.host.rows import StepBatch, row_size
 from jaxtune.envs.masks import read_mask
 from jaxtune.envs.match import Match
@@ -124,7 +124,7 @@ def test_each_pettingzoo_agent_has_its_own_and_the_random_opponent_obeys(place):
     env = Gates(place)
     roster = Roster.of_env(env).with_masks()
     rows = np.zeros((1, row_size(roster.common)), np.float32)
-    copy = PettingZooCopy(env, Seating(roster, np.array([[0]]), np.array([0])), rows, False, None)
+    copy = PettingZooCopy(env, PolicyMap(roster, np.array([[0]]), np.array([0])), rows, False, None)
     copy.reset(0)
     for _ in range(9):
         copy.step(np.array([3]), False)

@@ -1,32 +1,21 @@
 """gymnax's environments in jaxtune's protocol."""
 
 import copy
-import importlib
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.core.imports import imported_on_use
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
 from jaxtune.envs.compiled_masks import mask_member_of, own_mask
-from jaxtune.envs.forms import check_count
+from jaxtune.envs.outputs import check_count
 from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Spaces
 
 _LIMIT = "max_steps_in_episode"
-# Only gymnax's `render` methods use these, and they take most of its import time.
-_PLOTTING_MODULES = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
-
-
-def import_gymnax() -> ModuleType:
-    """Import gymnax, which starts the JAX backend."""
-    with imported_on_use(*_PLOTTING_MODULES):
-        return importlib.import_module("gymnax")
 
 
 def is_gymnax(env: object) -> bool:
@@ -41,7 +30,7 @@ class GymnaxEnv(Env):
     """
 
     def __init__(self, env: Any, changes: Mapping[str, object]) -> None:
-        base = import_gymnax().environments.environment
+        from gymnax.environments import environment as base  # which starts the JAX backend
 
         def defines(method: str) -> bool:
             inherited = getattr(base.Environment, method)

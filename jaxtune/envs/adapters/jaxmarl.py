@@ -12,8 +12,8 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.compiled_masks import as_flags, call_with_params
-from jaxtune.envs.forms import check_by_agent, check_count, kind_of, numbers_in
 from jaxtune.envs.mask_names import Meaning, mask_names, needed_arguments
+from jaxtune.envs.outputs import check_by_agent, check_count, kind_of, numbers_in
 from jaxtune.envs.protocol import MultiAgentEnv, Step
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Box, Spaces, describe
@@ -39,11 +39,7 @@ class State(NamedTuple):
 
 
 class JaxMarlEnv(MultiAgentEnv):
-    """Adapts a JaxMARL environment.
-
-    Attributes:
-        teams_are_guessed: no `teams` were given, so names such as ``adversary_0`` give them.
-    """
+    """Adapts a JaxMARL environment. Without `teams`, names such as ``adversary_0`` give them."""
 
     _pays_the_dead = True
 
@@ -70,7 +66,6 @@ class JaxMarlEnv(MultiAgentEnv):
         )
         roster = Roster.of_env(agents, teams)
         self._agents, self.teams, spaces = roster.names, roster.teams, roster.own
-        self.teams_are_guessed = not teams
         self.action_space = spaces[0].action
         for agent, own in zip(self._agents, spaces, strict=True):
             if not own.suits(spaces[0]):

@@ -14,7 +14,7 @@ from jaxtune.core.errors import users_code
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
 from jaxtune.envs.adapters.gymnax import GymnaxEnv
-from jaxtune.envs.checked import CheckedEnv, Episode, example_of, is_key, random_legal_actions
+from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.checks.findings import (
     SAME_EPISODES,
     Finding,
@@ -22,7 +22,8 @@ from jaxtune.envs.checks.findings import (
     findings_in,
     steps_to_play,
 )
-from jaxtune.envs.host.probe import generators_of
+from jaxtune.envs.episodes import Episode, example_of, is_key, random_legal_actions
+from jaxtune.envs.host.generators import generators_of
 from jaxtune.envs.masks import OR_NO_MASKS, has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays
 
@@ -131,6 +132,8 @@ def _seeding(env: CheckedEnv) -> Iterator[Finding]:
         with users_code("the environment"):  # a new function each time, which JAX traces anew
             jaxpr = jax.make_jaxpr(partial(begin))(key, action, env.params).jaxpr
         generators.append(generators_of(env.unwrapped))
+        if generators[0] == generators[1]:  # so it has drawn nothing
+            break
     mend = "Draw from the key that reset and step are given, with jax.random."
     uses_key = any(jaxpr.invars[0] in eqn.invars for eqn in jaxpr.eqns)
     if generators[0] != generators[1] != generators[2]:

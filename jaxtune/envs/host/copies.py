@@ -4,11 +4,11 @@ import itertools
 import pickle
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,83 +22,23 @@ from jaxtune.envs.host.faults import (
     fault_of,
     told,
 )
-from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
-from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, Seating
-from jaxtune.envs.host.rows import StepBatch, shared_arrays
-from jaxtune.envs.masks import random_action
+from jaxtune.envs.host.messages import (
+    CALLS,
+    CURRENT_COPY,
+    IDLE,
+    Arguments,
+    Copy,
+    EnvSetup,
+    Reply,
+    Request,
+    Start,
+)
+from jaxtune.envs.host.pettingzoo_copy import spaces_of
+from jaxtune.envs.host.rows import StepBatch, random_actions_for, shared_arrays
 from jaxtune.envs.packing import Words
-from jaxtune.envs.roster import Roster
-from jaxtune.envs.spaces import Spaces
-
-# The heartbeat is two int64 in shared memory, from which the main process tells a hang.
-HEARTBEAT_BYTES = 16
-CURRENT_COPY, CALLS = range(2)
-IDLE = -1  # in place of the current copy
 
 _STEPS_TIMED, _SECONDS_TIMING = 3, 1.0
 _SECONDS_PER_TRY = 0.05  # the pause grows by this, in case a server is starting again
-
-Arguments = Mapping[str, object]
-Start = tuple[int, int, Arguments]
-"""A copy, its seed, and its own changes to the environment's arguments."""
-
-
-class EnvSetup(NamedTuple):
-    """What a worker must be told once, of each vector environment.
-
-    Attributes:
-        factory: an EnvFactory, pickled.
-        seating: if there are many agents.
-        resets: whether a copy starts a new episode as soon as one ends.
-        info_key: what to read from the info of an episode's last step.
-        can_be_remade: whether a process can make it a second time.
-    """
-
-    factory: bytes
-    spaces: Spaces
-    seating: Seating | None
-    copies: int
-    resets: bool
-    info_key: str | None
-    can_be_remade: bool = True
-
-    @property
-    def seats(self) -> int:
-        return self.seating.seats.size if self.seating else 1
-
-    @property
-    def n_agents(self) -> int:
-        return self.seats
-
-    def playing(self, env: object, rows: np.ndarray) -> GymnasiumCopy | PettingZooCopy:
-        if self.seating:
-            return PettingZooCopy(env, self.seating, rows, self.resets, self.info_key)
-        return GymnasiumCopy(env, self.spaces, rows, self.resets, self.info_key)
-
-    def for_copies(self, chosen: np.ndarray) -> np.ndarray:
-        """The learners' actions [copies, seats, ...], as each copy's `step` takes them."""
-        return chosen if self.seating else self.spaces.act_in_python(chosen[:, 0])
-
-
-class Request(NamedTuple):
-    """What to do with some copies. Their actions are in shared memory, where their rows go too.
-
-    Attributes:
-        cuts: among the `steps`, those whose episodes end here, whatever the environment says.
-        timings: in place of all that, find what a step costs in throwaway copies like these.
-    """
-
-    steps: Sequence[int] = ()
-    starts: Sequence[Start] = ()
-    cuts: Sequence[int] = ()
-    timings: Sequence[Start] = ()
-
-
-class Reply(NamedTuple):
-    gone: dict[int, Fault]  # by those copies
-    seconds: float
-    costs: dict[int, float]  # from `timings`
-    retried: Sequence[str] = ()  # the tracebacks of the exceptions that were tried again at once
 
 
 class _Gone(Exception):
@@ -128,9 +68,9 @@ class Copies:
 
     def __init__(self, setup: EnvSetup, file: int, heartbeat: memoryview) -> None:
         self._setup, self._heartbeat = setup, heartbeat
-        self._rows, self._actions = shared_arrays(file, setup.spaces, setup.copies, setup.seats)
+        self._rows, self._actions = shared_arrays(file, setup.spaces, setup.copies, setup.n_agents)
         self._batch, self._n_floats = StepBatch.of(self._rows), Words(setup.spaces).n_floats
-        self._copies: dict[int, GymnasiumCopy | PettingZooCopy] = {}
+        self._copies: dict[int, Copy] = {}
         self._made_with: dict[int, Arguments] = {}
         self._history: dict[int, _History] = {}
         self._retried: list[str] = []
@@ -278,7 +218,7 @@ class Copies:
     @contextmanager
     def _throwaway(
         self, like: int, seed: int, arguments: Arguments
-    ) -> Iterator[tuple[GymnasiumCopy | PettingZooCopy, StepBatch[np.ndarray]]]:
+    ) -> Iterator[tuple[Copy, StepBatch[np.ndarray]]]:
         """A copy that has started an episode, with rows of its own."""
         self._beat(like)
         rows, env = np.zeros_like(self._rows[like]), self._factory.make(arguments)
@@ -292,29 +232,23 @@ class Copies:
 
     def _random(self, step: StepBatch[np.ndarray], nth: int, rng: np.random.Generator) -> Any:
         """A legal action for the `nth` step of a throwaway copy."""
-        spaces, seen = self._setup.spaces, step.final_obs if nth else step.first_obs
-        masks = [Words(spaces).mask_in(row) if spaces.masked else None for row in seen]
-        chosen = [random_action(spaces, rng, mask, as_chosen=True) for mask in masks]
-        return self._setup.for_copies(np.array([chosen]))[0]
+        seen = step.final_obs if nth else step.first_obs
+        return self._setup.for_copies(random_actions_for(self._setup.spaces, seen, rng)[None])[0]
 
     def _beat(self, copy: int) -> None:
         self._heartbeat[CURRENT_COPY] = copy
         self._heartbeat[CALLS] += 1
 
-    def _copy(self, copy: int, arguments: Arguments) -> GymnasiumCopy | PettingZooCopy:
+    def _copy(self, copy: int, arguments: Arguments) -> Copy:
         """That copy, which is made anew if its arguments have changed."""
         if copy not in self._copies or self._made_with[copy] != arguments:
             if copy in self._copies:
                 self.close(copy)
-            env, (_, fixed, seating, *_) = self._make(copy, arguments), self._setup
+            env = self._make(copy, arguments)
             self._copies[copy] = self._setup.playing(env, self._rows[copy])
             self._made_with[copy] = arguments
             if arguments:
-                spaces = (
-                    Roster.of_env(env, self._factory.teams).common
-                    if seating
-                    else Spaces.of_env(env)
-                )
+                fixed, (spaces, _) = self._setup.spaces, spaces_of(env, self._factory.teams)
                 if not fixed.suits(spaces):
                     problem = f"with {arguments} the environment {spaces.told()}, but the fixed one"
                     raise ConfigError(f"{problem} {fixed.told()}. Keep its spaces the same.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.envs.host.layers import innermost, layers_of
+from jaxtune.envs.host.unwrapping import innermost, layers_of
 from jaxtune.envs.mask_names import MaskSource, Meaning, mask_names, needed_arguments
 from jaxtune.envs.masks import (
     BadMask,

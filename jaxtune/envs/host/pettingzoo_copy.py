@@ -1,23 +1,23 @@
-"""One copy of a PettingZoo environment, which writes a row for each seat of the policies."""
+"""One copy of a PettingZoo environment, which writes a row for each agent of the policies."""
 
 import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.envs.forms import as_flag, as_number, check_by_agent
 from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_observation
-from jaxtune.envs.host.layers import innermost
 from jaxtune.envs.host.mask_reader import MaskReader
-from jaxtune.envs.host.rows import StepBatch, row_size
+from jaxtune.envs.host.rows import StepBatch, random_actions_for, row_size
+from jaxtune.envs.host.unwrapping import innermost
 from jaxtune.envs.info import info_value
 from jaxtune.envs.masks import random_action
+from jaxtune.envs.outputs import as_flag, as_number, check_by_agent
 from jaxtune.envs.packing import Words
 from jaxtune.envs.roster import EMPTY, Roster
-from jaxtune.envs.spaces import Box, Discrete
+from jaxtune.envs.spaces import Box, Discrete, Spaces
 
 _STEP_GIVES = ("observations", "rewards", "terminations", "truncations", "infos")
 
@@ -43,29 +43,44 @@ def as_parallel(env: Any) -> Any:
     return importlib.import_module("pettingzoo.utils").aec_to_parallel(env)
 
 
-class Seating(NamedTuple):
-    """Who plays where. Agents are numbered as in the `roster`. Those with no seat are random."""
+def spaces_of(
+    env: Any, teams: Mapping[str, Sequence[object]] | None
+) -> tuple[Spaces, Roster | None]:
+    """What learners see of a Python environment, and its agents if it has many."""
+    if not is_pettingzoo(env):
+        return Spaces.of_env(env), None
+    roster = Roster.of_env(env, teams)
+    return roster.common, roster
+
+
+class PolicyMap(NamedTuple):
+    """Who plays whom. Agents are numbered as in the `roster`. Those with no policy are random."""
 
     roster: Roster
-    seats: np.ndarray  # [P, S], the agent in each
+    policy_agents: np.ndarray  # int [P, S]
     scored: np.ndarray  # the agents whose mean reward is the return
 
 
 class PettingZooCopy:
-    """`rows` are [seats, row size]. If it `resets`, a new episode starts as soon as one ends."""
+    """`rows` are [P * S, row size]. If it `resets`, a new episode starts as soon as one ends."""
 
     def __init__(
-        self, env: Any, seating: Seating, rows: np.ndarray, resets: bool, info_key: str | None
+        self, env: Any, policy_map: PolicyMap, rows: np.ndarray, resets: bool, info_key: str | None
     ) -> None:
         self.env, self._resets, self._info_key = env, resets, info_key
-        self._step, names = StepBatch.of(rows), seating.roster.names
-        self._spaces = dict(zip(names, seating.roster.spaces, strict=True))
+        self._step, names = StepBatch.of(rows), policy_map.roster.names
+        self._spaces = dict(zip(names, policy_map.roster.spaces, strict=True))
         self._words = {name: Words(spaces) for name, spaces in self._spaces.items()}
-        self._common = Words(seating.roster.common)
-        self._seat_of = {names[a]: nth for nth, a in enumerate(seating.seats.flat) if a != EMPTY}
-        self._scored = [names[agent] for agent in seating.scored]
+        self._common = Words(policy_map.roster.common)
+        self._row_of = {
+            names[a]: nth for nth, a in enumerate(policy_map.policy_agents.flat) if a != EMPTY
+        }
+        self._scored = [names[agent] for agent in policy_map.scored]
         self._masks: dict[object, np.ndarray | None] = {}
-        self.mask_reader, self._reads_masks = MaskReader(env, names), seating.roster.own[0].masked
+        self.mask_reader, self._reads_masks = (
+            MaskReader(env, names),
+            policy_map.roster.own[0].masked,
+        )
 
     def reset(self, seed: int | None) -> None:
         if seed is not None:  # apart from the stream that the environment may make of it
@@ -82,11 +97,11 @@ class PettingZooCopy:
         """With `cut`, this step is the episode's last, whatever the environment says."""
         actions, step = {}, self._step
         for name in self.env.agents:
-            spaces, seat = self._spaces[name], self._seat_of.get(name)
-            if seat is None:
+            spaces, row = self._spaces[name], self._row_of.get(name)
+            if row is None:
                 action = random_action(spaces, self._rng, self._masks.get(name))
             else:
-                action = spaces.act_in_python(chosen[seat])
+                action = spaces.act_in_python(chosen[row])
             actions[name] = action[()]
         obs, rewards, terminations, truncations, infos = self._stepped(actions)
         staying = {*self.env.agents}
@@ -97,9 +112,9 @@ class PettingZooCopy:
         survivors = [x for x in actions if x in staying or (x in obs and not terminations.get(x))]
         self._show(step.final_obs, obs, infos, {*survivors, *staying}, cut)
         step.reward[:] = step.survived[:] = 0
-        for name in actions.keys() & self._seat_of.keys():
-            step.reward[self._seat_of[name]] = rewards.get(name, 0)
-        step.survived[[self._seat_of[x] for x in survivors if x in self._seat_of]] = 1
+        for name in actions.keys() & self._row_of.keys():
+            step.reward[self._row_of[name]] = rewards.get(name, 0)
+        step.survived[[self._row_of[x] for x in survivors if x in self._row_of]] = 1
         step.score[0] = sum(rewards.get(x, 0) for x in self._scored) / len(self._scored)
         step.truncated[0] = not staying
         if self._info_key:
@@ -146,11 +161,11 @@ class PettingZooCopy:
             raise ConfigError(f"{blind.pop()} is in `agents`, but has no observation. Give it one.")
         rows[:] = self._step.acts[:] = 0
         for name in seen:
-            spaces, seat, mask = self._spaces[name], self._seat_of.get(name), None
+            spaces, row, mask = self._spaces[name], self._row_of.get(name), None
             try:
-                if seat is not None:
-                    write_observation(self._words[name], rows[seat], obs[name])
-                    self._step.acts[seat] = name in acting
+                if row is not None:
+                    write_observation(self._words[name], rows[row], obs[name])
+                    self._step.acts[row] = name in acting
             except ConfigError as error:
                 raise ConfigError(f"for {name}, {error.problem}") from None
             if self._reads_masks:
@@ -158,8 +173,8 @@ class PettingZooCopy:
                 mask = self._masks[name] = self.mask_reader.read(
                     spaces, obs[name], infos, name, is_first=is_first, has_ended=has_ended
                 )
-            if seat is not None and self._common.spaces.masked:
-                self._common.write_mask(rows[seat], spaces.mask_for_learner(mask, np, ()))
+            if row is not None and self._common.spaces.masked:
+                self._common.write_mask(rows[row], spaces.mask_for_learner(mask, np, ()))
 
 
 def _mend_magent(env: Any) -> None:
@@ -180,7 +195,7 @@ class AsOneAgent:
         agents = np.arange(len(roster.names))
         self.env, self._roster = env, roster
         self._rows = np.zeros((len(agents), row_size(roster.common)), np.float32)
-        self._copy = PettingZooCopy(env, Seating(roster, agents, agents), self._rows, False, None)
+        self._copy = PettingZooCopy(env, PolicyMap(roster, agents, agents), self._rows, False, None)
         self.observation_space, self.mask_reader = self.space_for(roster), self._copy.mask_reader
 
     @staticmethod
@@ -198,15 +213,8 @@ class AsOneAgent:
         return self._seen(StepBatch.of(self._rows).first_obs), {}
 
     def step(self, seed: int) -> tuple[Any, ...]:
-        common, rng, step = (
-            self._roster.common,
-            np.random.default_rng(seed),
-            StepBatch.of(self._rows),
-        )
-        masks = [Words(common).mask_in(row) if common.masked else None for row in self._latest]
-        self._copy.step(
-            np.array([random_action(common, rng, x, as_chosen=True) for x in masks]), False
-        )
+        step, rng = StepBatch.of(self._rows), np.random.default_rng(seed)
+        self._copy.step(random_actions_for(self._roster.common, self._latest, rng), False)
         has_ended = bool(step.truncated[0])
         is_cut = has_ended and bool(step.survived.any())
         return self._seen(step.final_obs), step.score[0], has_ended and not is_cut, is_cut, {}

@@ -6,7 +6,6 @@ itself, and whatever still differs between two plays has another cause.
 
 import itertools
 import pickle
-import random
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -18,13 +17,18 @@ import numpy as np
 import psutil
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.envs.forms import check_observation
 from jaxtune.envs.host.faults import told
+from jaxtune.envs.host.generators import (
+    generators_of,
+    keeping_generators,
+    repeatable_generators,
+    seed_globals,
+)
 from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
-from jaxtune.envs.host.layers import layers_of
 from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.masks import nearest_legal
+from jaxtune.envs.outputs import check_observation
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces, as_arrays
 
@@ -32,7 +36,6 @@ _MOST_BYTES = 50_000_000
 _OTHER_SEEDS, _STEPS_OF_THE_OTHER, _COPIES_MEASURED = 3, 7, 9
 _SPARE_SEEDS = (100, 200, 300)
 _SEEDED = ("numpy", "python", "_np_random")
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 @dataclass
@@ -103,8 +106,7 @@ class Prober:
         try:
             while len(envs) < 2 or (len(envs) < _COPIES_MEASURED and time.monotonic() < deadline):
                 self.beat()
-                envs.append(factory.make())
-                env = AsOneAgent(envs[-1], self.roster) if self.roster else envs[-1]
+                envs.append(env := self._made(factory))
                 mask = self._mask(MaskReader(env), *checked_reset(env, 0), is_first=True)
                 single_agent_step(env, self._legal(self.actions[0], mask))
                 sizes.append(process.memory_info().rss)
@@ -155,7 +157,7 @@ class Prober:
     @contextmanager
     def _copy(self, seed: int, factory: object = None) -> Iterator[Any]:
         self.beat()
-        _seed_globals(seed)
+        seed_globals(seed)
         env = self._made(factory or self._factory)
         try:
             yield env
@@ -220,7 +222,7 @@ class Prober:
             return self._mask(reader, obs, info, is_first=True)
 
         try:
-            _seed_globals(seed)
+            seed_globals(seed)
             mask = start(seed)
             for chosen in self.actions:
                 action = self._legal(chosen, mask)
@@ -234,43 +236,6 @@ class Prober:
         except (Exception, SystemExit) as error:
             play.error, play.breaks_the_interface = told(error), isinstance(error, ConfigError)
         return play
-
-
-def _seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-
-
-@contextmanager
-def keeping_generators() -> Iterator[None]:
-    """Leave the global generators as they were."""
-    pythons, numpys = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)
-
-
-@contextmanager
-def repeatable_generators() -> Iterator[None]:
-    """Have generators without a seed follow the global one, so that a play can be repeated."""
-    module: Any = np.random.bit_generator
-    entropy, module.randbits = module.randbits, random.getrandbits
-    try:
-        yield
-    finally:
-        module.randbits = entropy
-
-
-def generators_of(env: object) -> dict[str, bytes]:
-    """The states of the global generators, and of those that an environment's attributes hold."""
-    states: dict[str, object] = {"numpy": np.random.get_state(), "python": random.getstate()}
-    for layer in layers_of(env):
-        for name, value in getattr(layer, "__dict__", {}).items():
-            if isinstance(value, _GENERATORS):
-                states[name] = value
-    return {name: pickle.dumps(state) for name, state in states.items()}
 
 
 def run_in_worker(prober: Prober, method: str, beat: Callable[[], None]) -> object:

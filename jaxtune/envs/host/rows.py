@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from jaxtune.core.types import Array
+from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Spaces, dtype_of
 
@@ -46,6 +47,12 @@ def row_size(spaces: Spaces) -> int:
     return 2 * Words(spaces).size + SCALARS
 
 
+def random_actions_for(spaces: Spaces, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A legal action for each observation [agents, words], as a learner would choose it."""
+    masks = [Words(spaces).mask_in(row) if spaces.masked else None for row in seen]
+    return np.array([random_action(spaces, rng, mask, as_chosen=True) for mask in masks])
+
+
 def new_file() -> int:
     """One with no name, which is gone when the last process lets go of it."""
     if hasattr(os, "memfd_create"):  # a container's /dev/shm may be tiny
@@ -55,10 +62,10 @@ def new_file() -> int:
 
 
 def shared_arrays(
-    file: int, spaces: Spaces, copies: int, seats: int
+    file: int, spaces: Spaces, copies: int, agents: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows [copies, seats, row size] and the actions [copies, seats, ...] in that file."""
-    shapes = [(copies, seats, row_size(spaces)), (copies, seats, *spaces.action.shape)]
+    """The rows [copies, agents, row size] and the actions [copies, agents, ...] in that file."""
+    shapes = [(copies, agents, row_size(spaces)), (copies, agents, *spaces.action.shape)]
     n_rows, n_actions = map(math.prod, shapes)
     if os.fstat(file).st_size == 0:
         os.ftruncate(file, 4 * (n_rows + n_actions))

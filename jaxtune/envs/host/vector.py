@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import RunError
-from jaxtune.envs.host.copies import Reply, Request
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.faults import Cause, Fault
+from jaxtune.envs.host.messages import Reply, Request, Start
 from jaxtune.envs.host.rows import StepBatch, new_file, shared_arrays
 from jaxtune.envs.host.workers import Lost, Worker, Workers
 
@@ -57,8 +57,8 @@ class VectorEnv:
     """Copies of an environment, in the `shape` [members, width].
 
     Attributes:
-        rows: float32 [members, width, seats, row size], which `step` names the columns of.
-        actions: [members, width, seats, ...], for the copies' next steps.
+        rows: float32 [members, width, agents, row size], which `step` names the columns of.
+        actions: [members, width, agents, ...], for the copies' next steps.
         busy: bool [members], those whose rows and actions are the workers' for now.
     """
 
@@ -75,15 +75,14 @@ class VectorEnv:
         """It `has_the_cores` to itself if the policies run on an accelerator."""
         self._has_the_cores = has_the_cores
         self._seconds_to_act, self._seconds_a_step, self._answered_at = 1e-3, 0.0, 0.0
-        self._owns_workers, self._number = env.process_bytes is not None, next(_numbers)
+        self._owns_workers, self._number = not env.shares_workers, next(_numbers)
         self._workers = workers.more(math.prod(shape)) if self._owns_workers else workers
         self._note_retries = workers.note_retries
-        setup = env.setup(math.prod(shape), resets, info_key)
-        self._setup = setup = setup._replace(can_be_remade=env.can_be_remade)
+        self._setup = setup = env.setup(math.prod(shape), resets, info_key)
         self._files = [new_file(), new_file()]
         with os.fdopen(self._files[0], "wb", closefd=False) as file:
             pickle.dump(setup, file)
-        arrays = shared_arrays(self._files[1], env.spaces, setup.copies, setup.seats)
+        arrays = shared_arrays(self._files[1], env.spaces, setup.copies, setup.n_agents)
         self.rows, self.actions = (x.reshape(*shape, *x.shape[1:]) for x in arrays)
         self.shape, self.step, self.busy = shape, StepBatch.of(self.rows), np.zeros(shape[0], bool)
         self._worker_of = np.full(shape, _NOWHERE)
@@ -109,7 +108,7 @@ class VectorEnv:
         width, never = self.shape[1], np.zeros(self.shape, bool)
         steps, starts = (never if mask is None else mask for mask in (steps, starts))
 
-        def start(copy: int) -> tuple[int, int, Mapping[str, object]]:
+        def start(copy: int) -> Start:
             assert seeds is not None
             return copy, int(seeds.flat[copy]), arguments[copy // width] if arguments else {}
 
@@ -149,7 +148,7 @@ class VectorEnv:
     def _ask(self, worker: Worker, request: Request) -> None:
         worker.send(self._number, request, self._files)
 
-    def _place(self, new: np.ndarray, firsts: list[tuple[int, int, Mapping[str, object]]]) -> None:
+    def _place(self, new: np.ndarray, firsts: list[Start]) -> None:
         """Give new copies to the workers with least to do. None can move later: its state is there.
 
         Dealing each member's copies round is even, whatever they cost. If they do not go round,

@@ -14,7 +14,8 @@ from socket import AF_UNIX, SOCK_STREAM, fromfd, recv_fds
 
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.process_state import leave_the_process_to_the_environment
-from jaxtune.envs.host.copies import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, Copies, Request
+from jaxtune.envs.host.copies import Copies
+from jaxtune.envs.host.messages import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, Request
 
 
 def _die_with(parent: int) -> None:
@@ -36,10 +37,8 @@ def serve(socket: int, heartbeat_file: int, sources_file: int, parent: int) -> N
     _die_with(parent)
     # Schedulers signal every process of a job, and the main one needs its workers in order to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    connection, heartbeat = (
-        Connection(socket),
-        memoryview(mmap.mmap(heartbeat_file, HEARTBEAT_BYTES)).cast("q"),
-    )
+    connection = Connection(socket)
+    heartbeat = memoryview(mmap.mmap(heartbeat_file, HEARTBEAT_BYTES)).cast("q")
     vector_envs: dict[int, Copies] = {}
 
     def beat() -> None:

@@ -20,14 +20,8 @@ from typing import Any
 
 from jaxtune.core.errors import ConfigError, RunError, warn
 from jaxtune.core.kept_code import kept_sources
-from jaxtune.envs.host.copies import (
-    CALLS,
-    CURRENT_COPY,
-    HEARTBEAT_BYTES,
-    IDLE,
-    Request,
-)
 from jaxtune.envs.host.faults import Cause, Fault
+from jaxtune.envs.host.messages import CALLS, CURRENT_COPY, HEARTBEAT_BYTES, IDLE, Request
 
 # Not multiprocessing: a fork can deadlock in JAX's threads, and a spawn reruns the user's script.
 _SERVE = (

@@ -1,6 +1,6 @@
 """Looking behind an environment's wrappers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -20,9 +20,3 @@ def dicts_of(env: object) -> dict[str, dict[Any, Any]]:
     """Its attributes that are dicts, among which it may keep its settings."""
     attributes = getattr(innermost(env), "__dict__", {})
     return {name: value for name, value in attributes.items() if isinstance(value, dict)}
-
-
-def mask_method_of(env: object) -> Callable[[], object] | None:
-    """Its ``action_masks``, also from behind wrappers."""
-    methods = (getattr(layer, "action_masks", None) for layer in layers_of(env))
-    return next(filter(callable, methods), None)

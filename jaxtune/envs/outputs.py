@@ -1,4 +1,4 @@
-"""Naming what an environment's reset or step returns in the wrong form.
+"""Reading what an environment's reset and step return, and naming what has the wrong form.
 
 Worker processes import this, but not JAX.
 """

@@ -29,22 +29,22 @@ class Hoisted:
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         inner = sum(np.asarray(array).nbytes for array in _inner_constants(closed.jaxpr))
         self.baked_bytes = max(self.baked_bytes, inner)
-        places = [self._place_of(x) if np.size(x) >= LARGE else None for x in closed.consts]
+        indices = [self._index_of(x) if np.size(x) >= LARGE else None for x in closed.consts]
 
         def call(arrays: list[jax.Array], *arguments: PyTree) -> PyTree:
-            pairs = zip(closed.consts, places, strict=True)
-            constants = [small if place is None else arrays[place] for small, place in pairs]
+            pairs = zip(closed.consts, indices, strict=True)
+            constants = [small if nth is None else arrays[nth] for small, nth in pairs]
             results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
             return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
         return call, shapes
 
-    def _place_of(self, constant: Array) -> int:
+    def _index_of(self, constant: Array) -> int:
         array = np.asarray(constant)
         array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-        for place, known in enumerate(self.arrays):
+        for nth, known in enumerate(self.arrays):
             if known.dtype == array.dtype and np.array_equal(known, array, equal_nan=True):
-                return place
+                return nth
         self.arrays.append(array)
         return len(self.arrays) - 1
 

@@ -2,34 +2,32 @@
 
 import difflib
 import inspect
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxtune.config.references import resolve
 from jaxtune.config.schema import EnvSpec
-from jaxtune.core.errors import ConfigError, dotted, suggest
-from jaxtune.core.other_searches import search_meant
+from jaxtune.core.errors import ConfigError, suggest
 from jaxtune.core.other_tools import LIKE_A_SLIP
-from jaxtune.core.parsing import shown
 from jaxtune.envs.arguments import Argument, arguments_of, named_params, with_values
-from jaxtune.envs.checked import CheckedEnv
-from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.layers import dicts_of
-from jaxtune.envs.places import Part, Place, has_entries
+from jaxtune.envs.host.env_factory import Wrapping
+from jaxtune.envs.overrides import ArgumentPath, Part, has_entries
 from jaxtune.envs.protocol import Env
-from jaxtune.envs.registry import AnyEnv, constructor_arguments, unchecked_env
-from jaxtune.space.env_names import searches_in
+from jaxtune.envs.registry import constructor_arguments
 
 UNKNOWN = inspect.Parameter.empty
 """The value of an entry that neither the experiment nor the environment shows."""
+
+Dicts = Mapping[str, dict[Any, Any]]
+"""An environment's attributes that are dicts, by name."""
 
 _KEYS_OF_FORMS = ("low", "high", "log", "grid", "choice", "schedule", "min", "max", "values")
 
 
 class Found(NamedTuple):
-    """A name's `place`, the fixed `entry` there, and the `whole` argument that holds it."""
+    """A name's `path`, the fixed `entry` there, and the `whole` argument that holds it."""
 
-    place: Place
+    path: ArgumentPath
     entry: Argument
     whole: object
 
@@ -38,27 +36,26 @@ def params_of(env: Env) -> Any:
     return getattr(env, "own_params", getattr(env, "params", None))
 
 
-def settings_in(dicts: Mapping[str, dict[Any, Any]], argument: str) -> dict[Any, Any]:
+def settings_in(dicts: Dicts, argument: str) -> dict[Any, Any]:
     """Among an environment's `dicts`, the one in which it keeps that argument and its defaults."""
     names = [argument, f"_{argument}", *["config"] * argument.endswith(("config", "cfg"))]
     return next((dicts[name] for name in names if name in dicts), {})
 
 
 class Settable:
-    """What can be set of the environment `spec`, which has been made as `fixed`."""
+    """What can be set of the environment `spec`, whose `params` and `dicts` are these."""
 
-    def __init__(self, spec: EnvSpec, fixed: AnyEnv) -> None:
-        self._spec = spec
-        params = params_of(fixed.original) if isinstance(fixed, CheckedEnv) else None
+    def __init__(
+        self, spec: EnvSpec, params: object, dicts: Dicts, wrappers: Sequence[Wrapping] = ()
+    ) -> None:
+        self._spec, self.dicts = spec, dicts
         self.known: dict[Part, dict[str, Argument]] = {
             "kwargs": with_values(constructor_arguments(resolve(spec.id)), spec.kwargs),
             "params": named_params(params),
         }
-        self._wrappers = [_name_of(resolve(each.id)) for each in spec.wrappers or ()]
-        wrappers = fixed.factory.wrappers if isinstance(fixed, HostEnv) else ()
+        self._wrappers = [wrapper_name(load()) for load, _ in wrappers]
         for nth, (load, kwargs) in enumerate(wrappers):
-            self.known[nth] = with_values(_after_the_env(load()), kwargs)
-        self.dicts = fixed.dicts if isinstance(fixed, HostEnv) else dicts_of(fixed.original)
+            self.known[nth] = with_values(wrapper_arguments(load()), kwargs)
 
     def find(self, name: str) -> Found:
         part, argument, rest = self._argument_of(name)
@@ -70,7 +67,7 @@ class Settable:
             key, rest, entry = _entry_of(entry.value, held, rest, where, is_first=not keys)
             held = held[key] if isinstance(held.get(key), dict) else {}
             keys.append(key)
-        return Found(Place(part, argument, tuple(keys)), entry, whole.value)
+        return Found(ArgumentPath(part, argument, tuple(keys)), entry, whole.value)
 
     def _argument_of(self, name: str) -> tuple[Part, str, str]:
         """The constructor comes first, as it may derive more from a value than that one param."""
@@ -101,19 +98,17 @@ class Settable:
         guess, listed = suggest(name.rpartition(".")[2], known), f"Choose from {', '.join(known)}."
         advice = guess if guess == listed else f"{guess} {listed}"
         for argument, (_, value) in self.known["kwargs"].items():
-            if isinstance(value, Mapping) and name in {
-                **value,
-                **settings_in(self.dicts, argument),
-            }:
+            held = settings_in(self.dicts, argument)
+            if isinstance(value, Mapping) and (name in value or name in held):
                 advice = f"Did you mean {argument}.{name}?"
         raise ConfigError(f"the environment has no such param or argument. {advice}")
 
 
-def _name_of(wrapper: object) -> str:
+def wrapper_name(wrapper: object) -> str:
     return getattr(getattr(wrapper, "func", wrapper), "__name__", "wrapper")
 
 
-def _after_the_env(wrapper: Any) -> dict[str, Argument]:
+def wrapper_arguments(wrapper: Any) -> dict[str, Argument]:
     return {name: x for name, x in [*arguments_of(wrapper).items()][1:] if name != "env"}
 
 
@@ -157,50 +152,3 @@ def _entry_of(
             "value under env too."
         )
     return key, rest, Argument(None, UNKNOWN)
-
-
-def search_forms_in(spec: EnvSpec, trains: bool = True) -> list[str]:
-    """A fault for each search in `spec`, which would reach the environment as it is written."""
-    faults = []
-    for key, name, form in _searches(spec):
-        meant = search_meant(form)
-        mend = f"To search it, move it to hparams.env.{name}{f', as {meant}' if meant else ''}."
-        if not trains:
-            mend = "Every member is scored alike, so give one value."
-        faults.append(
-            f"{key} is written as a search, {shown(form)}, but nothing here is searched. {mend} If "
-            "it is data, make it the default in the constructor."
-        )
-    return faults
-
-
-def _searches(spec: EnvSpec) -> Iterator[tuple[str, str, object]]:
-    """The key of each, its name under ``hparams.env``, and the search itself."""
-    parts = [("kwargs", "", spec.kwargs, None), ("params", "", spec.params, None)]
-    for nth, each in enumerate(spec.wrappers or ()):
-        wrapper = resolve(each.id)
-        parts.append((f"wrappers.{nth}.kwargs", f"{_name_of(wrapper)}.", each.kwargs, wrapper))
-    for part, prefix, given, wrapper in parts:
-        for name, value in given.items():
-            # Finding the default may mean making the environment.
-            if not any(searches_in(value, is_hparam=True)) and search_meant(value) is None:
-                continue
-            for key, form in searches_in(value, _default_of(spec, part, wrapper, name)):
-                path = dotted((name, *key))
-                yield f"{part}.{path}", prefix + path, form
-
-
-def _default_of(spec: EnvSpec, part: str, wrapper: object, name: str) -> object:
-    source = resolve(spec.id)
-    if part == "params":
-        try:
-            known = named_params(params_of(unchecked_env(source, spec.kwargs, {}, spec.teams)))
-        except ConfigError:  # which is told as the environment is made
-            return None
-    else:
-        known = _after_the_env(wrapper) if callable(wrapper) else constructor_arguments(source)
-    annotation, value = known.get(name, Argument(None, None))
-    if value is not None and value is not UNKNOWN:
-        return value
-    examples = {"float": 0.0, "int": 0, "bool": False, "str": ""}
-    return examples.get(getattr(annotation, "__name__", str(annotation)).removesuffix(" | None"))

@@ -18,7 +18,7 @@ Part = Literal["kwargs", "params"] | int
 """The environment's arguments, its params, or the arguments of the wrapper with that number."""
 
 
-class Place(NamedTuple):
+class ArgumentPath(NamedTuple):
     """The `argument` of that `part`, or the entry that `keys` lead to inside it."""
 
     part: Part
@@ -27,10 +27,10 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Places:
-    """The `place` of each name, and the `fixed` value of each argument that is changed in part."""
+class Overrides:
+    """The path of each name, and the `fixed` value of each argument that is changed in part."""
 
-    place: dict[str, Place] = field(default_factory=dict)
+    paths: dict[str, ArgumentPath] = field(default_factory=dict)
     fixed: dict[tuple[Part, str], object] = field(default_factory=dict)
 
     def changes(
@@ -40,11 +40,10 @@ class Places:
 
         Params may follow from the arguments, so they are laid over the present `params`.
         """
-        places = {name: self.place.get(name) or Place("kwargs", name) for name in values}
+        paths = {name: self.paths.get(name) or ArgumentPath("kwargs", name) for name in values}
         whole: dict[str, Any] = {}
-        for name, (its_part, argument, keys) in sorted(
-            places.items(), key=lambda x: len(x[1].keys)
-        ):
+        for name in sorted(paths, key=lambda name: len(paths[name].keys)):
+            its_part, argument, keys = paths[name]
             if its_part != part:
                 continue
             change, fixed = values[name], self.fixed.get((part, argument))

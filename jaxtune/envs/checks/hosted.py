@@ -1,7 +1,7 @@
 """The checks of a Gymnasium or PettingZoo environment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,17 +18,11 @@ from jaxtune.envs.checks.findings import (
     steps_to_play,
 )
 from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.generators import keeping_generators, repeatable_generators
 from jaxtune.envs.host.mask_reader import MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
-from jaxtune.envs.host.probe import (
-    Play,
-    Prober,
-    Solo,
-    keeping_generators,
-    repeatable_generators,
-    run_in_worker,
-)
-from jaxtune.envs.host.workers import Lost, Workers
+from jaxtune.envs.host.probe import Play, Prober, Solo, run_in_worker
+from jaxtune.envs.host.workers import Lost, Worker, Workers
 from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import are_bytes
 from jaxtune.envs.spaces import Spaces
@@ -47,12 +41,24 @@ class HostChecks:
         copy_bytes: those of each further copy in it.
         masks: what showed of its action masks.
         gives_bytes: for each part of the observation, whether all its values were bytes.
+        errand_answers: what the `errand` gave in two new workers, or Lost.
     """
 
     def __init__(
-        self, env: HostEnv, timeout: float, seconds: float, most_steps: int, obeys_masks: bool
+        self,
+        env: HostEnv,
+        timeout: float,
+        seconds: float,
+        most_steps: int,
+        obeys_masks: bool,
+        rival_arguments: Mapping[str, object] | None = None,
+        errand: Callable[..., object] | None = None,
     ) -> None:
-        self._env, self._timeout = env, timeout
+        """`rival_arguments` are some that a member may have, which must not disturb other copies.
+
+        Workers take long to start. So a caller that needs new ones sends its `errand` with these.
+        """
+        self._env, self._timeout, self._errand = env, timeout, errand
         self._spaces, roster, rng = env.spaces, env.roster, np.random.default_rng(0)
         if roster:
             self._spaces = Spaces.of(AsOneAgent.space_for(roster), AsOneAgent.action_space)
@@ -64,7 +70,7 @@ class HostChecks:
             self._spaces,
             actions,
             seconds,
-            rival_arguments=env.rival_arguments,
+            rival_arguments=rival_arguments,
             obeys_masks=obeys_masks and bool(env.spaces.options) and not roster,
             roster=roster,
         )
@@ -72,6 +78,7 @@ class HostChecks:
         self.gives_bytes: list[bool] = []
         self.disturbs: bool | None = False
         self.memory = self.copy_bytes = 0
+        self.errand_answers: list[Any] = []
 
     def findings(self) -> Iterator[Finding]:
         env = self._env
@@ -79,15 +86,14 @@ class HostChecks:
             "note", "jit and vmap", "no: it is Python, and is stepped in worker processes"
         )
         yield from _normalisers(env)
-        solo, in_company, size = self._in_new_workers("solo", "in_company", "copy_bytes")
+        with closing(Workers(3, self._timeout)) as workers:
+            if self._errand:  # not in the first, whose memory is measured
+                self.errand_answers = _answers(workers[1:], [self._errand] * 2)
+            solo, in_company, size = self._played_in(workers, "solo", "in_company", "copy_bytes")
         if not isinstance(solo, Solo):
             # A sweep goes on after a crash or a hang, which may be rare and costs one member.
-            yield Finding(
-                "FAIL",
-                "playing",
-                str(solo).rstrip(),
-                "warn" if isinstance(solo, Lost) else "refuse",
-            )
+            in_sweeps = "warn" if isinstance(solo, Lost) else "refuse"
+            yield Finding("FAIL", "playing", str(solo).rstrip(), in_sweeps)
             if isinstance(solo, Lost):
                 (started,) = self._in_new_workers("only_reset")
                 self.masks = started.masks if isinstance(started, Play) else self.masks
@@ -107,7 +113,6 @@ class HostChecks:
         yield self._company(solo.first, in_company)
         if self.disturbs is not None:
             yield from _seeding(solo, env)
-        if self.disturbs is not None:
             yield from self._as_in_this_process(solo.first)
         sample = _sample(solo.first)
         self.gives_bytes = [] if env.roster else [are_bytes(part) for part in sample.obs]
@@ -116,15 +121,10 @@ class HostChecks:
 
     def _in_new_workers(self, *methods: str) -> list[Any]:
         with closing(Workers(len(methods), self._timeout)) as workers:
-            for worker, method in zip(workers, methods, strict=True):
-                worker.call(partial(run_in_worker, self._prober, method))
-            answers: list[object] = []
-            for worker in workers:
-                try:
-                    answers.append(worker.receive())
-                except Lost as lost:
-                    answers.append(lost)
-            return answers
+            return self._played_in(workers, *methods)
+
+    def _played_in(self, workers: list[Worker], *methods: str) -> list[Any]:
+        return _answers(workers, [partial(run_in_worker, self._prober, x) for x in methods])
 
     def _company(self, alone: Play, in_company: object) -> Finding:
         if isinstance(in_company, Play) and alone.agrees_with(in_company):
@@ -170,6 +170,19 @@ class HostChecks:
                 "changed in them. Pass such settings in kwargs, or in environment variables.",
                 "refuse",
             )
+
+
+def _answers(workers: list[Worker], calls: list[Callable[..., object]]) -> list[Any]:
+    """Each worker makes its call, all at once. One that crashes or hangs gives Lost."""
+    for worker, call in zip(workers, calls, strict=True):
+        worker.call(call)
+    answers: list[object] = []
+    for worker in workers:
+        try:
+            answers.append(worker.receive())
+        except Lost as lost:
+            answers.append(lost)
+    return answers
 
 
 def _sample(play: Play) -> Sample:

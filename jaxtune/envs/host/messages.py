@@ -1,0 +1,80 @@
+"""What the main process and a worker tell each other, besides the rows that they share."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtune.envs.host.faults import Fault
+from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
+from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, PolicyMap
+from jaxtune.envs.spaces import Spaces
+
+# The heartbeat is two int64 in shared memory, from which the main process tells a hang.
+HEARTBEAT_BYTES = 16
+CURRENT_COPY, CALLS = range(2)
+IDLE = -1  # in place of the current copy
+
+Copy = GymnasiumCopy | PettingZooCopy
+Arguments = Mapping[str, object]
+Start = tuple[int, int, Arguments]
+"""A copy, its seed, and its own changes to the environment's arguments."""
+
+
+class EnvSetup(NamedTuple):
+    """What a worker must be told once, of each vector environment.
+
+    Attributes:
+        factory: an EnvFactory, pickled.
+        policy_map: if there are many agents.
+        resets: whether a copy starts a new episode as soon as one ends.
+        info_key: what to read from the info of an episode's last step.
+        can_be_remade: whether a process can make it a second time.
+    """
+
+    factory: bytes
+    spaces: Spaces
+    policy_map: PolicyMap | None
+    copies: int
+    resets: bool
+    info_key: str | None
+    can_be_remade: bool
+
+    @property
+    def n_agents(self) -> int:
+        """The rows that each copy has."""
+        return self.policy_map.policy_agents.size if self.policy_map else 1
+
+    @property
+    def seats(self) -> int:
+        return self.n_agents
+
+    def playing(self, env: object, rows: np.ndarray) -> Copy:
+        if self.policy_map:
+            return PettingZooCopy(env, self.policy_map, rows, self.resets, self.info_key)
+        return GymnasiumCopy(env, self.spaces, rows, self.resets, self.info_key)
+
+    def for_copies(self, chosen: np.ndarray) -> np.ndarray:
+        """The learners' actions [copies, agents, ...], as each copy's `step` takes them."""
+        return chosen if self.policy_map else self.spaces.act_in_python(chosen[:, 0])
+
+
+class Request(NamedTuple):
+    """What to do with some copies. Their actions are in shared memory, where their rows go too.
+
+    Attributes:
+        cuts: among the `steps`, those whose episodes end here, whatever the environment says.
+        timings: in place of all that, find what a step costs in throwaway copies like these.
+    """
+
+    steps: Sequence[int] = ()
+    starts: Sequence[Start] = ()
+    cuts: Sequence[int] = ()
+    timings: Sequence[Start] = ()
+
+
+class Reply(NamedTuple):
+    gone: dict[int, Fault]  # by those copies
+    seconds: float
+    costs: dict[int, float]  # from `timings`
+    retried: Sequence[str] = ()  # the tracebacks of the exceptions that were tried again at once

@@ -1,0 +1,49 @@
+"""Spaces of observations and actions, and the plain arrays that learners see in their place.
+
+Worker processes import this package, so it must not import JAX.
+"""
+
+from jaxtune.envs.spaces.encoding import flattened
+from jaxtune.envs.spaces.pair import MASK_ENTRY, Spaces
+from jaxtune.envs.spaces.types import (
+    Box,
+    Bytes,
+    Discrete,
+    Joined,
+    MultiBinary,
+    MultiDiscrete,
+    NestedSpace,
+    Pixels,
+    Space,
+    as_arrays,
+    bounds_of,
+    describe,
+    dtype_of,
+    has_range,
+    leaves_of,
+    parts_of,
+    width_of,
+)
+
+__all__ = [
+    "MASK_ENTRY",
+    "Box",
+    "Bytes",
+    "Discrete",
+    "Joined",
+    "MultiBinary",
+    "MultiDiscrete",
+    "NestedSpace",
+    "Pixels",
+    "Space",
+    "Spaces",
+    "as_arrays",
+    "bounds_of",
+    "describe",
+    "dtype_of",
+    "flattened",
+    "has_range",
+    "leaves_of",
+    "parts_of",
+    "width_of",
+]
