@@ -8,7 +8,7 @@ from magent2.environments import battle_v4
 import jaxtune as jt
 from jaxtune.envs.battle import rules
 from jaxtune.envs.battle.env import Battle
-from jaxtune.envs.registry import make_env
+from tests.envs.support import make_env
 
 
 class Shuffler:
@@ -37,7 +37,12 @@ def original(size, seed=1):
 
 
 @pytest.mark.parametrize(
-    ("size", "seeds", "fewest_kills"), [(12, 6, 12), (21, 4, 60), (40, 2, 180)]
+    ("size", "seeds", "fewest_kills"),
+    [
+        pytest.param(12, 6, 12, marks=pytest.mark.release),
+        (21, 4, 60),
+        pytest.param(40, 2, 180, marks=pytest.mark.release),
+    ],
 )
 def test_whole_games_equal_the_originals(size, seeds, fewest_kills):
     battle, kills, odd_rewards = Battle(size), 0, set()

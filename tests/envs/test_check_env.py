@@ -59,7 +59,7 @@ class Sloppy(probes.Corridor):
     ids=lambda value: value.rpartition(":")[2] if isinstance(value, str) else "",
 )
 def test_each_finding_is_told_in_the_users_terms(env, status, lines):
-    checked = CliRunner().invoke(app, ["check-env", env])
-    assert checked.exit_code == status, checked.output
+    result = CliRunner().invoke(app, ["check-env", env])
+    assert result.exit_code == status, result.output
     for line in lines:
-        assert line in checked.output
+        assert line in result.output

@@ -4,6 +4,7 @@ import dataclasses
 from contextlib import closing
 
 import gymnasium as gym
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,18 +13,17 @@ from gymnasium import spaces
 
 import jaxtune as jt
 from jaxtune.config.references import resolve
-from jaxtune.envs.adapters.gymnax import import_gymnax
-from jaxtune.envs.checked import example_of, random_actions
+from jaxtune.envs.episodes import example_of, random_actions
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.rows import StepBatch
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers
-from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
 from tests import probes
 from tests.envs import host_probes
-from tests.support import ROOT, program_of, small, study_of
+from tests.envs.support import make_env
+from tests.support import ROOT, plan_of, program_of, small, spec_of
 
-gymnax = import_gymnax()
 GYMNAX_IDS = [name for name in gymnax.registered_envs if "MNIST" not in name]
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
 JAX_TRADING, PANDAS_TRADING = (
@@ -43,7 +43,7 @@ def stepped(envs, actions):
 
 def play(env, steps):
     """Observations, rewards, `terminated` and `truncated` [5, steps, ...], with no resets."""
-    if env.on_host:
+    if isinstance(env, HostEnv):
         actions = np.asarray(random_actions(env.spaces.chosen, jax.random.key(0), steps, 5, 1))
         with closing(Workers(1, 60)) as workers:
             envs, every = VectorEnv(workers, env, (5, 1), resets=False), np.ones((5, 1), bool)
@@ -214,30 +214,30 @@ class Tape(probes.Constant):
 
 def test_large_data_is_held_once_and_is_not_baked_into_the_program():
     assert (np.diff(play(make_env(Tape), 3)[0], axis=1) == 1).all()
-    study = study_of(small(env=Tape, trials=16, run={"devices": 1, "plan": "vmap"}))
-    function, shapes = program_of(study).signatures()["train"]
+    plan = plan_of(small(env=Tape, trials=16, run={"devices": 1, "plan": "vmap"}))
+    function, shapes = program_of(plan).signatures()["train"]
     lowered = function.lower(*shapes)
     assert len(lowered.as_text()) < 10**6
     used = lowered.compile(UNOPTIMISED).memory_analysis()
     assert 4e6 < used.argument_size_in_bytes + used.temp_size_in_bytes < 5e6
-    assert 4e6 < study.memory < 5e6
+    assert 4e6 < plan.memory < 5e6
 
     class Jitted(Tape):
         step = jax.jit(Tape.step, static_argnums=0)
 
     with pytest.warns(jt.JaxtuneWarning, match="4.0 MB of its data is behind a jit"):
-        study_of(small(env=Jitted))
+        spec_of(small(env=Jitted))
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-misc", "FourRooms-misc", "Reacher-misc", "Pong-misc"])
 def test_learners_take_each_kind_of_space(name):
-    study = study_of({"env": name, "total_steps": 64, "hparams": {"n_steps": 8, "norm_obs": True}})
-    assert study.cohorts[0].workload.buffer_shapes.rollout.policy_step.obs.dtype == np.float32
+    plan = plan_of({"env": name, "total_steps": 64, "hparams": {"n_steps": 8, "norm_obs": True}})
+    assert plan.cohorts[0].workload.buffer_shapes.rollout.policy_step.obs.dtype == np.float32
 
 
 def test_the_adapter_steps_as_gymnax_does():
     env, key, action = make_env("Acrobot-v1"), jax.random.key(3), jnp.int32(2)
-    original, params = import_gymnax().make("Acrobot-v1")
+    original, params = gymnax.make("Acrobot-v1")
     episode, reward, *_ = env.step(key, env.start(key, env.params), action, env.params)
     obs, _, expected_reward, *_ = original.step(key, original.reset(key, params)[1], action, params)
     np.testing.assert_allclose(episode.obs, obs, atol=1e-6)
@@ -258,7 +258,7 @@ def test_a_gymnax_wrapper_is_refused_and_not_bypassed():
     from gymnax.wrappers import LogWrapper
 
     with pytest.raises(jt.ConfigError, match="LogWrapper wraps a gymnax environment"):
-        make_env(LogWrapper(import_gymnax().make("CartPole-v1")[0]))
+        make_env(LogWrapper(gymnax.make("CartPole-v1")[0]))
 
 
 def test_a_jaxmarl_subclass_with_a_step_of_its_own_is_refused_and_not_bypassed():
@@ -274,12 +274,6 @@ def test_a_jaxmarl_subclass_with_a_step_of_its_own_is_refused_and_not_bypassed()
     assert make_env(Renamed).teams == {"agent": 3}
     with pytest.raises(jt.ConfigError, match=r"overrides step.* Move that code into step_env"):
         make_env(Shaped)
-
-
-def test_rendering_still_works_after_the_lazy_import():
-    env, params = import_gymnax().make("Catch-bsuite")
-    figure, _ = env.render(env.reset(jax.random.key(0), params)[1], params)
-    assert type(figure).__name__ == "Figure"
 
 
 class Clash(probes.Constant):

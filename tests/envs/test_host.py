@@ -24,13 +24,13 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.population import Population
-from jaxtune.envs.host.factory import EnvFactory
+from jaxtune.envs.host.env_factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
-from jaxtune.envs.registry import make_env
 from jaxtune.envs.spaces import Spaces
 from tests.envs import host_probes
-from tests.support import PROBES, ROOT, small, study_of, tune
+from tests.envs.support import make_env, skip_random_play, tune_idle
+from tests.support import PROBES, ROOT, plan_of, small
 
 FILE = ROOT / "tests" / "envs" / "host_probes.py"
 TRAINING, EVALUATING = 0, 1
@@ -49,8 +49,10 @@ def on_host(env=None, hparams=(), **keys):
     return small(hparams, env=env or drift(), eval=evaluation, **keys)
 
 
-def run(*arguments, **keys):
-    return jt.tune(on_host(*arguments, **keys), quiet=True)
+def run(*arguments, out=None, **keys):
+    with pytest.MonkeyPatch.context() as patch:
+        skip_random_play(patch)
+        return jt.tune(on_host(*arguments, **keys), out=out, quiet=True)
 
 
 def is_gone(pid):
@@ -69,21 +71,6 @@ def _no_worker_outlives_a_run():
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     return jt.tune(on_host(), out=tmp_path_factory.mktemp("clean"), quiet=True)
-
-
-def test_acting_sends_one_array_to_the_device_and_takes_one_back(monkeypatch):
-    call, transfers = Population.call, []
-
-    def counting(population, phase, *arguments):
-        state, chosen = call(population, phase, *arguments)
-        given = jax.tree.leaves((population.shared, population.traced, arguments))
-        transfers.append((phase, sum(not isinstance(x, jax.Array) for x in given)))
-        assert isinstance(chosen, jax.Array)
-        return state, chosen
-
-    monkeypatch.setattr(Population, "call", counting)
-    run()
-    assert set(transfers) == {("act", 1)}
 
 
 def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, monkeypatch):
@@ -126,22 +113,21 @@ def test_acting_sends_one_array_to_the_devices_and_fetches_one(monkeypatch):
             (population.shared, population.members, population.traced, arguments)
         )
         state, actions = call(population, phase, *arguments)
-        crossings.add(
-            (sum(not isinstance(x, jax.Array) for x in everything), len(jax.tree.leaves(actions)))
-        )
+        crossings.add((phase, sum(not isinstance(x, jax.Array) for x in everything)))
+        assert isinstance(actions, jax.Array)
         return state, actions
 
     monkeypatch.setattr(Population, "call", counted)
     run(total_steps=32)
-    assert crossings == {(1, 1)}
+    assert crossings == {("act", 1)}
 
 
 def test_the_plan_counts_the_copies_by_measuring_one():
-    study = study_of(on_host(drift(megabytes=20)))
-    assert study.scoring.episodes_at_once == 4
-    assert study.cohorts[0].footprint.processes == pytest.approx((2 + 4) * 20e6, rel=0.15)
-    room = replace(study.hardware.room, on_host=3e8)
-    assert len(study_of(on_host(drift(megabytes=20)), room).shifts) == 2
+    plan = plan_of(on_host(drift(megabytes=20)))
+    assert plan.cohorts[0].workload.scoring.episodes_at_once == 4
+    assert plan.cohorts[0].footprint.processes == pytest.approx((2 + 4) * 20e6, rel=0.15)
+    room = replace(plan.hardware.room, on_host=3e8)
+    assert len(plan_of(on_host(drift(megabytes=20)), room).shifts) == 2
 
 
 def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
@@ -178,9 +164,9 @@ def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
     ("fault", "reason"),
     [
         ("raises", "KeyError: 'no price"),
-        ("exits", "SystemExit: 3"),
+        pytest.param("exits", "SystemExit: 3", marks=pytest.mark.release),
         ("crashes", "process ended by Killed"),
-        ("hangs", "did not answer within 2 s"),
+        pytest.param("hangs", "did not answer within 2 s", marks=pytest.mark.release),
     ],
 )
 def test_a_fault_that_passes_fails_no_member(clean, fault, reason):
@@ -220,8 +206,7 @@ def test_a_wild_member_diverges_before_its_environment_sees_nan():
 
 def test_pbt_replaces_a_failed_member_and_a_run_resumes():
     env = drift(fault="gives_nan", victim=first_seed(1))
-    experiment = on_host(env, scheduler={"type": "pbt", "interval": 80})
-    first = jt.tune(experiment, out="run", quiet=True)
+    first = run(env, scheduler={"type": "pbt", "interval": 80}, out="run")
     assert set(first.members["status"]) == {"finished"}
     assert first.lineage["trial"].tolist() == [1]
     longer = jt.tune("run", total_steps=240, quiet=True)
@@ -232,13 +217,15 @@ def test_pbt_replaces_a_failed_member_and_a_run_resumes():
 
 def test_an_endless_episode_is_cut_and_scored_by_its_last_info():
     with pytest.warns(jt.JaxtuneWarning, match="cut short at 9 steps"):
-        result = run(drift(limit=None), eval={"metric": "info.deep.time"})
+        result = tune_idle(
+            env=drift(limit=None), eval={"metric": "info.deep.time", "episodes": 6, "max_steps": 9}
+        )
     assert set(result.metrics["score"]) == {9}
     assert set(result.metrics["cut_episodes"]) == {6}
 
 
 def test_a_compiled_environment_can_be_scored_on_a_python_one():
-    result = tune(eval={"env": drift(limit=4), "metric": "length"})
+    result = tune_idle(eval={"env": drift(limit=4), "metric": "length"})
     assert set(result.metrics["score"]) == {4}
     arguments = ["evaluate", str(result.path), "--episodes", "5", "--env"]
     scored = CliRunner().invoke(app, [*arguments, "{kwargs: {limit: 3}}"])
@@ -252,9 +239,9 @@ def test_a_compiled_environment_can_be_scored_on_a_python_one():
 @pytest.mark.parametrize(
     ("action_space", "best"),
     [
-        (spaces.Discrete(2, start=7), [7, 8]),
+        pytest.param(spaces.Discrete(2, start=7), [7, 8], marks=pytest.mark.release),
         (spaces.MultiDiscrete([2, 3], start=[0, -4]), [[0, -4], [1, -3]]),
-        (spaces.MultiBinary([1, 2]), [[[0, 0]], [[1, 1]]]),
+        pytest.param(spaces.MultiBinary([1, 2]), [[[0, 0]], [[1, 1]]], marks=pytest.mark.release),
     ],
     ids=str,
 )
@@ -314,7 +301,7 @@ def test_ctrl_c_does_not_wait_for_the_end_of_a_rollout(monkeypatch):
 
     monkeypatch.setattr(Population, "learn", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        jt.tune(on_host(), out="run", quiet=True)
+        run(out="run")
     assert jt.load("run").members["steps"].max() == 16
     assert jt.tune("run", quiet=True).members["steps"].tolist() == [160] * 4
 
@@ -323,7 +310,8 @@ def test_a_hung_worker_dies_with_a_killed_run():
     script = """
 import numpy as np
 from jaxtune.envs.host.vector import VectorEnv
-from jaxtune.envs.host.factory import HostEnv, EnvFactory
+from jaxtune.envs.host.env_factory import EnvFactory
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Drift
 env = HostEnv(Drift(), EnvFactory(lambda: Drift("hangs", "all", 0), {}), Drift)

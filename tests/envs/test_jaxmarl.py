@@ -7,8 +7,10 @@ from jaxmarl.environments import spaces
 from jaxmarl.environments.multi_agent_env import MultiAgentEnv
 
 import jaxtune as jt
-from jaxtune.envs.registry import make_env
+from jaxtune.config.schema import EnvSpec
 from jaxtune.envs.spaces import dtype_of
+from jaxtune.task.runtimes.choosing import runtime_for
+from tests.envs.support import make_env
 
 KEY = jax.random.key(0)
 
@@ -30,12 +32,13 @@ class Cipher(MultiAgentEnv):
 
 
 def test_listed_teams_replace_those_that_names_suggest():
-    guessed = make_env(Cipher)
-    assert guessed.teams == {"alice": 1, "eve": 1, "bob": 1}
-    assert guessed.original.teams_are_guessed
-    env = make_env(Cipher, teams={"good": ["alice_0", "bob_0"], "spy": ["eve_0"]})
+    guessed = runtime_for(EnvSpec(id=Cipher))
+    assert guessed.env.teams == {"alice": 1, "eve": 1, "bob": 1}
+    assert guessed.guesses_teams
+    listed = runtime_for(EnvSpec(id=Cipher, teams={"good": ["alice_0", "bob_0"], "spy": ["eve_0"]}))
+    env = listed.env
     assert env.teams == {"good": 2, "spy": 1}
-    assert not env.original.teams_are_guessed
+    assert not listed.guesses_teams
     episode = env.start(KEY, env.params)
     assert episode.obs[:, 0].tolist() == [0, 2, 1]
     assert env.step(KEY, episode, jnp.array([2, 0, 1]), env.params).reward.tolist() == [2, 0, 1]

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, PolicyMap
@@ -18,19 +17,13 @@ from jaxtune.envs.host.rows import StepBatch, row_size
 from jaxtune.envs.masks import read_mask
 from jaxtune.envs.match import Match
 from jaxtune.envs.packing import Words
-from jaxtune.envs.registry import make_env
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
-from jaxtune.task.checks import Masking, check_before_training
+from jaxtune.task.checks import Masking
 from tests.envs.mask_envs import Doors, Gates
+from tests.envs.support import checked, make_env
 
 KEY = jax.random.key(0)
-
-
-def checked(source, is_resumed=False, **masking):
-    env = make_env(source)
-    spec = EnvSpec(id=source)
-    return env, check_before_training(env, spec, True, Run(), is_resumed, Masking(**masking))
 
 
 def first_mask(env):
@@ -171,13 +164,13 @@ def test_a_compiled_environments_is_found_too(place):
 def test_one_in_a_compiled_environments_info_is_refused_as_it_misses_the_first_action():
     with pytest.raises(jt.ConfigError, match=r"info\['legal_actions'\].* action_masks\(state"):
         checked(Compiled("info"))
-    assert checked(Compiled("info"), setting=False)[1] == []
+    assert checked(Compiled("info"), masking=Masking(False))[1] == []
 
 
-def test_a_stored_run_keeps_the_masking_that_it_had():
-    sources = ["info['action_mask']"]
-    assert checked(Doors, True, sources=sources)[0].spaces.masked
-    env, (warning,) = checked(partial(Doors, name="valid_actions"), True, sources=sources)
+def test_a_mask_is_read_only_from_the_sources_that_are_allowed():
+    resumed = {"is_resumed": True, "masking": Masking(sources=["info['action_mask']"])}
+    assert checked(Doors, **resumed)[0].spaces.masked
+    env, (warning,) = checked(partial(Doors, name="valid_actions"), **resumed)
     assert not env.spaces.masked
     assert "began without it" in warning
 

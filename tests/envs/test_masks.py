@@ -12,13 +12,13 @@ from PIL import Image
 
 import jaxtune as jt
 from jaxtune.envs.match import Match
-from jaxtune.envs.registry import make_env
 from jaxtune.results.evaluate import Evaluation
 from jaxtune.results.result import trained_member
-from jaxtune.task import checks as env_checks
+from jaxtune.task.masking import Masking
 from tests import probes
 from tests.envs import host_probes
-from tests.support import PROBES, ROOT, small, study_of, tune
+from tests.envs.support import checked, make_env, skip_random_play, tune_idle
+from tests.support import PROBES, ROOT, small, spec_of, tune
 
 PICKER = f"{PROBES}:Picker"
 
@@ -32,7 +32,8 @@ def test_an_environment_that_raises_on_an_illegal_action_trains_and_is_scored(ho
     def env():
         return gym.wrappers.TimeLimit(host_probes.Picker(how), 9)
 
-    result = tune(env=env, total_steps=32, eval={"deterministic": False})
+    run = tune if how == "observation" else tune_idle
+    result = run(env=env, total_steps=32, eval={"deterministic": False})
     assert returns(result) == {4}
     if how == "observation":
         seen = {"a": [0.0], "action_mask": [0, 0, 1, 0]}
@@ -67,7 +68,7 @@ def test_a_compiled_environment_and_its_policy_obey_the_mask():
 )
 def test_an_empty_mask_is_refused_with_the_environments_name(env):
     with pytest.raises(jt.ConfigError, match="action mask of Picker allows no action"):
-        study_of(small(env=env))
+        checked(env)
 
 
 def test_logits_are_not_read_as_flags():
@@ -76,26 +77,28 @@ def test_logits_are_not_read_as_flags():
             return jnp.array([0, -jnp.inf, 0, 0])
 
     with pytest.raises(jt.ConfigError, match="Give 1 for each legal action"):
-        study_of(small(env=Logits))
+        checked(Logits)
 
 
 @pytest.mark.parametrize("where", ["training", "scoring"])
 def test_one_that_the_checks_miss_fails_the_member(where, monkeypatch):
-    monkeypatch.setattr(env_checks, "played_findings", lambda *arguments, **options: [])
+    skip_random_play(monkeypatch)
     picks = (5, 4) if where == "training" else (4, 5)
     env, scored_on = ({"id": PICKER, "kwargs": {"picks": n}} for n in picks)
     with pytest.warns(jt.JaxtuneWarning):
-        result = tune(env=env, total_steps=32, eval={"env": scored_on})
+        result = tune_idle(env=env, total_steps=32, eval={"env": scored_on})
     assert {*result.members["status"]} == {"failed"}
     assert "mask of Picker allows no action" in (result.path / "failures.txt").read_text()
 
 
-def test_the_setting_and_the_learner_decide_whether_it_is_applied():
+def test_the_setting_and_the_learner_decide_whether_it_is_applied(monkeypatch):
+    skip_random_play(monkeypatch)
+
     def is_masked(**keys):
-        return study_of(small(**{"env": PICKER} | keys)).env.spaces.masked
+        return spec_of(small(**{"env": PICKER} | keys)).envs.fixed.spaces.masked
 
     assert is_masked()
-    assert study_of(small(env=PICKER)).written["mask_actions"] is True  # which compare looks at
+    assert spec_of(small(env=PICKER)).experiment.mask_actions is True  # which compare looks at
     assert not is_masked(mask_actions=False)
     assert not is_masked(hparams={"mask_actions": "no"})
     with pytest.raises(jt.ConfigError, match="offers no action mask"):
@@ -104,8 +107,8 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied():
         is_masked(eval={"env": type("Bare", (probes.Picker,), {"action_masks": None})})
     own = {"env": PICKER, "algo": f"{ROOT}/experiments/reinforce.py:Reinforce", "total_steps": 9999}
     with pytest.raises(jt.ConfigError, match="take no mask"):
-        study_of(own)
-    assert not study_of(own | {"mask_actions": False}).env.spaces.masked
+        spec_of(own)
+    assert not spec_of(own | {"mask_actions": False}).envs.fixed.spaces.masked
 
 
 def test_jaxmarls_available_actions_bind_learners_and_the_random_opponent():
@@ -155,5 +158,5 @@ class Misnamed(probes.Picker):
 @pytest.mark.parametrize("env", [Misnamed, lambda: gym.Wrapper(MisnamedOnHost())])
 def test_a_mask_whose_name_leaves_its_meaning_open_is_refused(env):
     with pytest.raises(jt.ConfigError, match="invalid_action_mask cannot be read as a mask"):
-        study_of(small(env=env))
-    assert not study_of(small(env=env, mask_actions=False)).warnings
+        checked(env)
+    assert not checked(env, masking=Masking(False))[1]

@@ -13,9 +13,9 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.host_episodes import outcome_of, rows_shape, started
 from jaxtune.envs.host.rows import StepBatch
-from jaxtune.envs.registry import make_env
 from tests.envs import zoo_probes
-from tests.support import small, study_of, tune
+from tests.envs.support import make_env
+from tests.support import plan_of, small, spec_of, tune
 
 RELAY = "tests.envs.zoo_probes:Relay"
 
@@ -27,15 +27,15 @@ def one_copy(env):
 
 
 def test_an_agent_that_dies_terminates_and_one_that_leaves_is_cut_short():
-    study = study_of(small(env=RELAY, train_teams=["runner"], hparams={"n_envs": 1}))
-    workload, (copy, rows) = study.cohorts[0].workload, one_copy(study.env)
+    plan = plan_of(small(env=RELAY, train_teams=["runner"], hparams={"n_envs": 1}))
+    workload, (copy, rows) = plan.cohorts[0].workload, one_copy(plan.cohorts[0].workload.env)
     traced = {name: np.ones((), like.dtype) for name, like in workload.traced.items()}
 
     @jax.jit
     def recorded(member, rows):
         _, pending = workload.choose(member, traced, 0, member.key)
         return workload.record(
-            member, traced, 0, pending, *outcome_of(study.env, member.episodes, rows)
+            member, traced, 0, pending, *outcome_of(workload.env, member.episodes, rows)
         )
 
     copy.reset(0)
@@ -47,7 +47,7 @@ def test_an_agent_that_dies_terminates_and_one_that_leaves_is_cut_short():
         steps.append("".join(kinds[0]))
     assert steps == ["x1-", "-c-", "--1", "--c"]
     assert member.tally.reward_sum == pytest.approx((1 + 2 + 2) / 3)
-    assert started(study.env, jax.numpy.array(rows)).obs.shape == (1, 1, 3, 5)
+    assert started(workload.env, jax.numpy.array(rows)).obs.shape == (1, 1, 3, 5)
 
 
 def test_each_agent_trains_with_its_own_spaces_and_masks_and_gets_its_own_policy():
@@ -78,6 +78,7 @@ def test_each_agent_trains_with_its_own_spaces_and_masks_and_gets_its_own_policy
     assert onnxruntime.InferenceSession("x.onnx").run(None, feed)[0].tolist() == [2, 4]
 
 
+@pytest.mark.release
 def test_dqn_plays_a_team_that_is_given_beside_random_others():
     env = {"id": RELAY, "teams": {"a": ["runner_0", "runner_2"], "b": ["coach", "runner_1"]}}
     hparams = {"learning_starts": 8, "net_arch": [], "batch_size": 4}
@@ -114,7 +115,7 @@ def test_magent2s_blue_team_takes_its_own_first_actions():
     env = make_env(battle_v4.parallel_env, {"map_size": 12})
     assert env.teams == {"red": 2, "blue": 2}
     assert env.spaces.suits(make_env("Battle", {"map_size": 12}).spaces)
-    copy, rows = one_copy(env.seated(["blue", "red"], "team"))
+    copy, rows = one_copy(env.with_policies(["blue", "red"], "team", "random"))
     copy.reset(0)
     copy.step(np.array([13, 13, 6, 6]), False)  # blue strikes the air, and red stays put
     np.testing.assert_allclose(StepBatch.of(rows).reward[0], [-0.105, -0.105, -0.005, -0.005], 1e-5)
@@ -140,7 +141,7 @@ def test_agents_that_take_turns_play_where_pettingzoo_can_make_them_act_at_once(
 )
 def test_what_cannot_be_played_is_refused(keys, message):
     with pytest.raises(jt.ConfigError, match=message):
-        study_of(small(**keys))
+        spec_of(small(**keys))
 
 
 def test_a_run_whose_agents_differ_in_their_actions_can_be_retrained_and_scored_again():

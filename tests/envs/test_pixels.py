@@ -7,9 +7,9 @@ import pytest
 import jaxtune as jt
 from jaxtune.engine.member import bytes_of
 from jaxtune.envs.packing import Words
-from jaxtune.envs.registry import make_env
 from tests.envs.host_probes import Camera
-from tests.support import small, study_of, tune
+from tests.envs.support import make_env, skip_random_play, tune_idle
+from tests.support import plan_of, small, spec_of, tune
 
 HOST = "tests.envs.host_probes"
 
@@ -31,7 +31,7 @@ def test_an_image_and_a_mask_cross_as_bytes_and_arrive_unchanged():
 
 def test_buffers_hold_bytes_unless_that_would_lose_something():
     def bytes_a_pixel(env=Camera, **hparams):
-        (cohort,) = study_of(small(hparams, env=env)).cohorts
+        (cohort,) = plan_of(small(hparams, env=env)).cohorts
         return round(bytes_of(cohort.workload.buffer_shapes) / (2 * 8 * 2 * 37 * 37))
 
     assert bytes_a_pixel(frame_stack=2) == 2
@@ -46,16 +46,17 @@ def test_a_nature_cnn_trains_on_a_dict_of_an_image_and_a_vector():
     _, state = result.policy().predict(Camera().reset()[0], action_masks=Camera().action_masks())
     assert state.frames.shape == (1, 1, 37 * 37 + 1)
     with pytest.raises(jt.ConfigError, match="at least 36×36"):
-        study_of(small(hparams))
+        plan_of(small(hparams))
 
 
-def test_wrappers_are_put_round_every_copy_and_scoring_may_have_others():
+def test_wrappers_are_put_round_every_copy_and_scoring_may_have_others(monkeypatch):
+    skip_random_play(monkeypatch)
     env = {
         "id": f"{HOST}:Paid",
         "wrappers": [{"id": f"{HOST}:Bonus", "kwargs": {"amounts": [1, 2]}}],
     }
-    result = tune(env=env, total_steps=32, eval={"env": {"wrappers": f"{HOST}:Bonus"}})
+    result = tune_idle(env=env, total_steps=32, eval={"env": {"wrappers": f"{HOST}:Bonus"}})
     assert ({*result.metrics["train_return"]}, {*result.metrics["score"]}) == ({16}, {8})
     assert jt.load(result.path).evaluate(episodes=2, env={"wrappers": []}).score == 4
     with pytest.raises(jt.ConfigError, match="only a Gymnasium environment takes wrappers"):
-        study_of(small(env=env | {"id": "Battle"}))
+        spec_of(small(env=env | {"id": "Battle"}))

@@ -12,7 +12,8 @@ from jaxtune.config.references import resolve
 from jaxtune.engine.hosted import evaluate as host_evaluate
 from jaxtune.engine.member import Scoring
 from jaxtune.engine.slots import Slots
-from jaxtune.envs.host.factory import EnvFactory, HostEnv
+from jaxtune.envs.host.env_factory import EnvFactory
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Flaky, HangsInClose
@@ -62,6 +63,13 @@ def test_a_step_that_raises_cuts_its_episode_short_where_it_was():
                 assert np.array_equal(step.final_obs, seen)
             seen = (step.first_obs if step.truncated.any() else step.final_obs).copy()
     assert 25 < faults < 80
+
+
+def test_an_environment_that_exits_ends_only_its_copy():
+    with pytest.warns(match="SystemExit: 3"), training(flaky(chance=1, fault="exits")) as envs:  # noqa: PT031
+        envs.receive()
+        envs.send(ONE)
+        assert envs.receive().fresh
 
 
 def test_a_reset_that_raises_costs_no_step():
@@ -129,7 +137,9 @@ def test_with_many_agents_those_that_acted_are_cut_short():
             raise ConnectionError
 
     factory = EnvFactory(lambda: Drops, {}, teams={"both": ["alto", "bass"]})
-    with training(HostEnv(Drops(), factory, Drops).seated(["both"], "team")) as envs:
+    with training(
+        HostEnv(Drops(), factory, Drops).with_policies(["both"], "team", "random")
+    ) as envs:
         envs.receive()
         seen = envs.step.first_obs.copy()
         envs.send(ONE)

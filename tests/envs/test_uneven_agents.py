@@ -14,7 +14,7 @@ from jaxtune.learners.parts.distributions import Gaussian, StateDependent
 from jaxtune.setup.conventions import Conventions
 from jaxtune.store import folder
 from tests.envs.uneven_agents import Dials
-from tests.support import ROOT
+from tests.store.archives import unpack
 
 UNEVEN = "tests.envs.uneven_agents"
 QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
@@ -33,13 +33,15 @@ def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_
 def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
     new, spaces = Conventions.of(None, None), Roster.of_env(Dials())
     assert Conventions.of({"conventions": new.as_data()}, None) == new == Conventions(True, True)
-    released = folder.read_json(ROOT / "tests/store/release-0.2.0/baseline", folder.MANIFEST)
+    released = folder.read_json(unpack("release-0.2.0/baseline"), folder.MANIFEST)
     assert Conventions.of(released, None) == Conventions(False, False)
     assert Conventions.of(None, spaces.common.as_data()) == Conventions(False, True)
     assert Conventions.of(None, spaces.rescaled().common.as_data()) == new
 
 
-@pytest.mark.parametrize("policies", ["independent", "shared"])
+@pytest.mark.parametrize(
+    "policies", [pytest.param("independent", marks=pytest.mark.release), "shared"]
+)
 def test_sac_finds_each_agents_best_action_in_its_own_range(policies):
     hparams = {"n_envs": 4, "net_arch": [32, 32], "batch_size": 64, "gradient_steps": 4}
     hparams |= {"learning_rate": 0.01, "ent_coef": "auto_0.1"}
@@ -94,7 +96,7 @@ def test_ppo_leaves_the_noise_of_an_unused_action_as_it_was():
     assert np.array(log_std).tolist() == [[True, False, False], [True, True, True]]
 
 
-@pytest.mark.parametrize("algo", ["dqn", "sac"])
+@pytest.mark.parametrize("algo", ["dqn", pytest.param("sac", marks=pytest.mark.release)])
 def test_a_policy_takes_no_step_before_its_agent_has_acted(algo):
     env = {"id": f"{UNEVEN}:Latecomer", "kwargs": {"continuous": algo == "sac"}}
     hparams = {"learning_starts": 0, "train_freq": 2, "net_arch": [], "batch_size": 2}

@@ -195,3 +195,13 @@ class Dot(Plain):
 
     def observe(self):
         return np.zeros((2, 5, 6), np.uint8)
+
+
+class SharedWage(Plain):
+    """Its argument is kept by the class."""
+
+    def __init__(self, wage=1.0):
+        type(self).wage = wage
+
+    def reward(self):
+        return self.wage

@@ -9,16 +9,29 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.report.page import page
+from tests.envs.support import idle, skip_random_play, tune_idle
 from tests.run.stopping import assert_same_results
-from tests.support import PROBES, ROOT, population_of, small, study_of, train, tune
+from tests.support import (
+    PROBES,
+    ROOT,
+    plan_of,
+    population_of,
+    spec_of,
+    train,
+)
 
 PAID, ON_HOST = f"{PROBES}:Paid", f"{ROOT}/tests/envs/host_probes.py:Paid"
 SEARCHED = {"bonus": {"low": 0.0, "high": 5.0}, "wage": {"choice": [1.0, 2.0, 3.0]}}
 PBT = {"type": "pbt", "interval": 32, "quantile": 0.5}
 
 
+@pytest.fixture(autouse=True)
+def _unplayed(monkeypatch):
+    skip_random_play(monkeypatch)
+
+
 def paid(forms, env=PAID, **keys):
-    return small({"env": forms}, env=env, **keys)
+    return idle({"env": forms}, env=env, **keys)
 
 
 def run(forms, out=None, **keys):
@@ -68,27 +81,27 @@ def test_pbt_mutates_them_and_resumes(interrupt_at):
 
 
 def test_the_accelerators_plan_holds_large_params_once():
-    study = study_of(paid(SEARCHED, run={"plan": "vmap", "devices": 1}))
-    population = train(population_of(study), 16)
+    plan = plan_of(paid(SEARCHED, run={"plan": "vmap", "devices": 1}))
+    population = train(population_of(plan), 16)
     assert max(x.size for x in jax.tree.leaves(population.members)) < 10_000
     large = {id(x) for x in jax.tree.leaves(population.shared) if x.size >= 100_000}
     assert len(large) == 1
-    pay = [config["env.bonus"] + config["env.wage"] for config in study.configs]
+    pay = [config["env.bonus"] + config["env.wage"] for config in plan.spec.draws.configs]
     tally = population.evaluate(np.ones(4, bool)).tally
     assert (tally[0] / tally[1]).tolist() == pytest.approx([4 * x for x in pay], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["rooms", "days"])
 def test_what_sets_a_shape_or_the_time_limit_is_a_structure(name):
-    study = study_of(paid({name: {"grid": [1, 2]}, "bonus": SEARCHED["bonus"]}))
-    envs = [cohort.workload.env for cohort in study.cohorts]
+    plan = plan_of(paid({name: {"grid": [1, 2]}, "bonus": SEARCHED["bonus"]}))
+    envs = [cohort.workload.env for cohort in plan.cohorts]
     assert [env.max_steps for env in envs] == ([1, 2] if name == "days" else [4, 4])
-    assert {cohort.workload.scoring.max_steps for cohort in study.cohorts} == {4}
+    assert {cohort.workload.scoring.max_steps for cohort in plan.cohorts} == {4}
 
 
 def test_a_gymnax_param_reaches_the_physics():
     forms = {"force_mag": {"grid": [1.0, 30.0]}}
-    (cohort,) = study_of(paid(forms, "CartPole-v1", trials=2)).cohorts
+    (cohort,) = plan_of(paid(forms, "CartPole-v1", trials=2)).cohorts
     env, key = cohort.workload.env, jax.random.key(0)
 
     def speed(force):
@@ -102,8 +115,8 @@ def test_a_gymnax_param_reaches_the_physics():
 def test_each_team_of_many_agents_trains_on_them():
     env = {"id": "Battle", "kwargs": {"map_size": 12, "max_cycles": 4}}
     keys = {"trials": None, "policies": "team", "total_steps": 16, "eval": {"episodes": 1}}
-    forms = {"learning_rate": 0, "n_epochs": 1, "env": {"step_reward": {"grid": [0.0, 10.0]}}}
-    result = tune(forms, env=env, **keys)
+    forms = {"learning_rate": 0, "env": {"step_reward": {"grid": [0.0, 10.0]}}}
+    result = tune_idle(forms, env=env, **keys)
     assert result.summary["programs"] == 1
     assert result.metrics["train_return"].diff()[1] > 30
     assert (result.members["score"] < 5).all()
@@ -140,7 +153,7 @@ def test_gymnasium_members_keep_their_arguments_through_a_resume(interrupt_at):
 )
 def test_what_cannot_be_searched_is_refused(env, forms, message):
     with pytest.raises(jt.ConfigError, match=message):
-        study_of(paid(forms, env))
+        spec_of(paid(forms, env))
 
 
 def test_an_override_changes_one_name_and_keeps_the_others():

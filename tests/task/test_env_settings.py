@@ -1,6 +1,5 @@
 """``hparams.env`` inside dicts and wrappers, and in arguments that a constructor works on."""
 
-import json
 import re
 
 import jax
@@ -8,14 +7,16 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.source import Source
+from jaxtune.config.schema import EnvSpec
+from jaxtune.envs.host.factory import HostEnv
 from jaxtune.report.page import page
-from jaxtune.setup.manifest import manifest_of
-from jaxtune.setup.resolve import prepare
 from jaxtune.space.env_names import flattened, nested
 from jaxtune.space.forms import value_at
+from jaxtune.task.declarations import Written
+from jaxtune.task.runtimes.choosing import runtime_for
 from tests.envs import setting_probes
-from tests.support import small, study_of
+from tests.envs.support import idle, skip_random_play
+from tests.support import plan_of, spec_of
 
 PROBES = "tests.envs.setting_probes"
 CONFIGURED = {"id": f"{PROBES}:Configured", "kwargs": {"config": {"base": 5.0}}}
@@ -26,28 +27,33 @@ SQUARE, SHIFTS = f"{PROBES}:Square", f"{PROBES}:Shifts"
 GRID = {"grid": [10.0, 20.0]}
 
 
+@pytest.fixture(autouse=True)
+def _unplayed(monkeypatch):
+    skip_random_play(monkeypatch)
+
+
 def experiment(env, forms, **keys):
-    return small({"learning_rate": 0.001, "env": forms}, env=env, **{"trials": None} | keys)
+    return idle({"learning_rate": 0.001, "env": forms}, env=env, **{"trials": None} | keys)
 
 
 def pay_in(env, values):
-    if env.on_host:
+    if isinstance(env, HostEnv):
         (arguments,) = env.arguments_for({name: np.array([x]) for name, x in values.items()})
         return env.factory.make(arguments).step(0)[1]
     params, key = env.params_for(env.params, values), jax.random.key(0)
     return float(env.step(key, env.start(key, params), jax.numpy.int32(0), params).reward)
 
 
-def pays(study):
+def pays(plan):
     """What each trial trains on."""
-    envs = {repr(cohort.structure): cohort.workload.env for cohort in study.cohorts}
-    traced = {name: d for name, d in study.space.declared.items() if d.kind != "structure"}
+    envs = {repr(cohort.structure): cohort.workload.env for cohort in plan.cohorts}
+    traced = {name: d for name, d in plan.spec.space.declared.items() if d.kind != "structure"}
     return [
         pay_in(
-            envs[repr(study.space.structure_of(config))],
+            envs[repr(plan.spec.space.structure_of(config))],
             {name: d.encode(value_at(config[name], 0)) for name, d in traced.items()},
         )
-        for config in study.configs
+        for config in plan.spec.draws.configs
     ]
 
 
@@ -72,19 +78,19 @@ def pays(study):
     ],
 )
 def test_each_trial_trains_on_its_values_and_the_rest_stays(env, forms, expected, programs):
-    study = study_of(experiment(env, forms))
-    assert (pays(study), len(study.cohorts)) == (expected, programs)
+    plan = plan_of(experiment(env, forms))
+    assert (pays(plan), len(plan.cohorts)) == (expected, programs)
 
 
 def test_an_included_trial_has_the_fixed_entries_that_it_leaves_out():
     include = [{}, {"env": {"config": {"base": 7.0}}}]
-    study = study_of(experiment(CONFIGURED, {"config": {"bonus": GRID}}, include=include))
-    assert pays(study) == [1005, 1007, 1015, 1025]
+    plan = plan_of(experiment(CONFIGURED, {"config": {"bonus": GRID}}, include=include))
+    assert pays(plan) == [1005, 1007, 1015, 1025]
 
 
 def test_the_environment_that_scores_keeps_the_entries_that_it_leaves_out():
     scoring = {"env": {"kwargs": {"config": {"bonus": 30.0}}}}
-    assert pay_in(study_of(experiment(CONFIGURED, {}, eval=scoring)).scoring.env, {}) == 1035
+    assert pay_in(spec_of(experiment(CONFIGURED, {}, eval=scoring)).envs.scoring.env, {}) == 1035
 
 
 def test_they_go_through_pbt_a_resume_the_report_and_best_yaml(interrupt_at):
@@ -107,15 +113,10 @@ def constants_of(result):
     return {} if "env.config.bonus" in result.varied else {"env.config.bonus": bonus}
 
 
-def test_a_run_in_which_a_dict_replaced_the_fixed_one_goes_on_so():
-    keys = experiment(CONFIGURED, {"config": {"bonus": 2.0}})
-    study = study_of(keys)
-    manifest = json.loads(json.dumps(manifest_of(study, study.draws)))
-    stored = manifest["experiment"]["hparams"]
-    stored["env.config"] = {"bonus": stored.pop("env.config.bonus")}
-    source = Source()
-    source.update(keys)
-    assert pays(prepare(source, manifest | {"exact_env_hparams": False})) == [1003]
+def test_unless_they_are_exact_a_dict_replaces_the_fixed_one():
+    written = Written({"env.config": {"bonus": 2.0}}, [], False)
+    varied = runtime_for(EnvSpec(**CONFIGURED)).vary(written)
+    assert pay_in(varied.env_for({"env.config": {"bonus": 2.0}}), {}) == 1003
 
 
 @pytest.mark.parametrize(
@@ -167,9 +168,9 @@ def test_names_come_back_from_a_file_as_they_were(flat):
 )
 def test_what_would_not_take_effect_is_refused(env, forms, message):
     with pytest.raises(jt.ConfigError, match=re.escape(message)):
-        study_of(experiment(env, forms))
+        spec_of(experiment(env, forms))
 
 
 def test_data_that_looks_like_a_range_is_taken_where_the_default_does_too():
     env = CONFIGURED | {"kwargs": {"bounds": {"low": 1, "high": 3}}}
-    assert pays(study_of(experiment(env, {}))) == [1003]
+    assert pays(plan_of(experiment(env, {}))) == [1003]

@@ -8,12 +8,13 @@ import jaxtune as jt
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.host.rows import StepBatch, row_size
-from jaxtune.envs.registry import full_id, make_env
+from jaxtune.envs.registry import full_id
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from tests import probes
 from tests.envs import wild_envs
 from tests.envs.mask_envs import Gates
+from tests.envs.support import make_env
 
 SOUND = {"obs": np.ones(1), "reward": 1, "terminated": False, "truncated": False, "info": {}}
 

@@ -12,25 +12,15 @@ import psutil
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.engine.devices import machine
 from jaxtune.report.outcome import outcome
 from jaxtune.report.page import page
-from jaxtune.task.checks import Masking, check_before_training
-from jaxtune.task.environments import env_from
 from tests import probes
 from tests.envs import wild_envs as wild
-from tests.support import small, study_of, tune
+from tests.envs.support import checked, idle, skip_random_play, tune_idle
+from tests.support import plan_of, small, spec_of
 
 FEW = {"trials": 2, "total_steps": 32}
-
-
-def checked(env, scores_returns=True, is_resumed=False, **run):
-    spec = EnvSpec(id=env)
-    made = env_from(spec)
-    return made, check_before_training(
-        made, spec, scores_returns, Run(**run), is_resumed, Masking()
-    )
 
 
 class Gap(probes.Constant):
@@ -97,9 +87,8 @@ def test_what_is_sound_gets_none(env):
 
 
 def test_a_carts_mass_that_gymnax_would_ignore_is_refused():
-    spec = EnvSpec(id="CartPole-v1", params={"masscart": 2})
     with pytest.raises(jt.ConfigError, match="masscart has no effect"):
-        check_before_training(env_from(spec), spec, True, Run(), False, Masking())
+        checked({"id": "CartPole-v1", "params": {"masscart": 2}})
 
 
 def test_normalised_rewards_may_be_trained_on_and_a_run_that_has_begun_may_end():
@@ -114,7 +103,9 @@ def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_
     with pytest.warns(
         jt.JaxtuneWarning, match="each gets a process of its own, of about"
     ) as warned:
-        result = tune(env=wild.BoardGame, validate={"top": 1, "seeds": 2}, **FEW)
+        result = tune_idle(
+            env=wild.BoardGame, hparams={"n_envs": 1}, validate={"top": 1, "seeds": 2}, **FEW
+        )
     assert len(warned) == 1
     assert set(result.metrics["score"]) == set(result.metrics["train_return"]) == {10}
     assert not [child for child in psutil.Process().children() if "serve" in str(child.cmdline())]
@@ -127,9 +118,9 @@ def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_
 def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(monkeypatch):
     experiment = small(env=wild.Plain, trials=64, run={"process_per_env": True})
     monkeypatch.setattr(machine, "total_memory", lambda: 2 * 10**9)
-    assert len(study_of(experiment).shifts) > 1
+    assert len(plan_of(experiment).shifts) > 1
     with pytest.raises(jt.ConfigError, match="holding the environments of the members"):
-        study_of(experiment | {"scheduler": jt.PBT()})
+        spec_of(experiment | {"scheduler": jt.PBT()})
     with pytest.raises(jt.ConfigError, match=r"Remove run\.process_per_env: false"):
         checked(wild.BoardGame, process_per_env=False)
 
@@ -138,7 +129,7 @@ def test_a_worker_sees_what_the_script_saw(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py", "2"])
     monkeypatch.setenv("PAY", "3")
     Path("pay").write_text("5")
-    assert tune(env=wild.FromTheScript, **FEW).best.score == 10 * 2 * 3 * 5
+    assert tune_idle(env=wild.FromTheScript, **FEW).best.score == 10 * 2 * 3 * 5
 
 
 @pytest.mark.parametrize("env", [wild.Configured, wild.LateBonus])
@@ -157,8 +148,7 @@ def test_so_is_one_that_a_short_play_never_meets(place, monkeypatch):
 
 
 def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():
-    spec = EnvSpec(id=wild.Scribbler, kwargs={"board": np.zeros(1)})
-    check_before_training(env := env_from(spec), spec, True, Run(), False, Masking())
+    env, _ = checked({"id": wild.Scribbler, "kwargs": {"board": np.zeros(1)}})
     assert env.process_bytes
 
 
@@ -166,7 +156,7 @@ def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():
 def test_a_gap_that_only_training_reaches_is_blamed_on_the_environment_also_in_python():
     env = {"id": wild.LateGap, "kwargs": {"at": 700}}
     with pytest.warns(jt.JaxtuneWarning, match="environment's observation is NaN") as warned:
-        result = tune(env=env, trials=2, total_steps=1600, eval={"every": 1600})
+        result = tune_idle(env=env, trials=2, total_steps=1600, eval={"every": 1600})
     assert set(result.members["status"]) == {"failed"}
     assert not any("learning_rate" in str(each.message) for each in warned)
 
@@ -177,14 +167,18 @@ def test_so_is_one_in_a_compiled_environment():
             return jt.Step(state + 1, jnp.ones(1), jnp.where(state == 10_100, jnp.nan, 1), False)
 
     with pytest.warns(jt.JaxtuneWarning, match="environment's reward is NaN"):
-        tune({"n_envs": 1}, env=Rare(None), trials=1, total_steps=11_000, eval={"every": 11_000})
+        tune_idle(
+            {"n_envs": 1}, env=Rare(None), trials=1, total_steps=11_000, eval={"every": 11_000}
+        )
 
 
-def test_images_with_channels_first_are_transposed():
+def test_images_with_channels_first_are_transposed(monkeypatch):
+    skip_random_play(monkeypatch)
+
     def kernels(**hparams):
         with warnings.catch_warnings(action="ignore"):
-            study = study_of(small({"network": "cnn"} | hparams, env=wild.Dot))
-        params = study.cohorts[0].workload.member_shapes.agent.params
+            plan = plan_of(small({"network": "cnn"} | hparams, env=wild.Dot))
+        params = plan.cohorts[0].workload.member_shapes.agent.params
         return [x.shape for x in jax.tree.leaves(params) if x.ndim == 4]
 
     assert kernels() == [(3, 3, 2, 16)]
@@ -211,7 +205,7 @@ def test_the_dead_share_in_a_jaxmarl_teams_reward():
             dones = {"ally_0": True, "ally_1": time == 3, "__all__": time == 3}
             return self.reset(key)[0], time + 1, dict.fromkeys(self.agents, 1.0), dones, {}
 
-    metrics = tune(env=Sacrifice, **FEW).metrics
+    metrics = tune_idle(env=Sacrifice, **FEW).metrics
     assert set(metrics["score"]) == set(metrics["train_return"]) == {4}
 
     class Doubling(Sacrifice):
@@ -220,3 +214,9 @@ def test_the_dead_share_in_a_jaxmarl_teams_reward():
 
     with pytest.raises(jt.ConfigError, match="overrides step"):
         checked(Doubling)
+
+
+def test_a_members_own_arguments_must_not_disturb_other_copies():
+    assert not spec_of(idle(env=wild.SharedWage)).warnings
+    with pytest.warns(jt.JaxtuneWarning, match="each gets a process of its own"):
+        spec_of(idle({"env": {"wage": jt.Grid([1.0, 2.0])}}, env=wild.SharedWage))
