@@ -130,10 +130,10 @@ class _WithRounds(CheckedScheduler):
             raise ConfigError(f"{problem} See jaxtune.Scheduler.")
         self._scheduler, self.spec, self.name = scheduler, spec, name
         self.fewest_trials = getattr(scheduler, "fewest_trials", 2)
-        self.rounds = self._rounds_before_the_end()
+        with users_code("the scheduler's rounds"):
+            self.rounds = _before(context.total_steps, scheduler.rounds(context.total_steps))
         if not self.rounds:
             raise ConfigError("no round comes before the run is over. Raise total_steps.")
-        self._read_hooks(context)
         if (gap := np.diff([0, *self.rounds[:_MOST_RUNGS]]).min()) < self.largest_rollout:
             raise ConfigError(
                 f"a round comes {gap:,} steps after the one before, which is below the largest "
@@ -141,30 +141,14 @@ class _WithRounds(CheckedScheduler):
                 "n_steps or n_envs."
             )
 
-    def _rounds_before_the_end(self) -> Sequence[int]:
-        with users_code("the scheduler's rounds"):
-            rounds = self._scheduler.rounds(self._total_steps)
-            # A range stays one, as a run that only time will end may have billions of rounds.
-            if isinstance(rounds, range) and rounds.step > 0:
-                return rounds[: bisect.bisect_left(rounds, self._total_steps)]
-            return [operator.index(step) for step in rounds if step < self._total_steps]
-
-    def _read_hooks(self, context: SchedulerContext) -> None:
-        raise NotImplementedError
-
-    def decide(self, round: Round, state: JsonObject) -> Outcome:
+    def _ask(self, round: Round, state: JsonObject) -> tuple[Decision, JsonObject]:
         # It gets copies, so that it may change the values in place and hand them back.
         hparams = {name: list(column) for name, column in round.hparams.items()}
-        its_round = replace(round, hparams=hparams, scores=round.scores.copy())
-        with calling(self._scheduler, "scheduler", "scheduler"):
-            state = as_saved(state)
-            decision = self._scheduler.decide(its_round, state)
-            if not isinstance(decision, Decision):
-                raise ConfigError(f"decide must return a jaxtune.Decision, not {shown(decision)}.")
-            return self._outcome(round, decision, as_saved(state))
-
-    def _outcome(self, round: Round, decision: Decision, state: JsonObject) -> Outcome:
-        raise NotImplementedError
+        round, state = replace(round, hparams=hparams, scores=round.scores.copy()), as_saved(state)
+        decision = self._scheduler.decide(round, state)
+        if not isinstance(decision, Decision):
+            raise ConfigError(f"decide must return a jaxtune.Decision, not {shown(decision)}.")
+        return decision, as_saved(state)
 
 
 class _Stopping(_WithRounds):
@@ -172,11 +156,14 @@ class _Stopping(_WithRounds):
 
     stops = True
 
-    def _read_hooks(self, context: SchedulerContext) -> None:
+    def __init__(
+        self, scheduler: Any, spec: Algorithm, name: str, context: SchedulerContext
+    ) -> None:
+        super().__init__(scheduler, spec, name, context)
         if len(self.rounds) > _MOST_RUNGS:
             raise ConfigError(f"it has over {_MOST_RUNGS:,} rounds. Space them further apart.")
-        self.rungs = np.array([*self.rounds, self._total_steps], np.int64)
-        self.survivors_first = getattr(self._scheduler, "survivors_first", False)
+        self.rungs = np.array([*self.rounds, context.total_steps], np.int64)
+        self.survivors_first = getattr(scheduler, "survivors_first", False)
 
     def survivors(self, trials: int, rounds: int) -> int:
         if not rounds or not hasattr(self._scheduler, "survivors"):
@@ -202,10 +189,12 @@ class _Stopping(_WithRounds):
         if trials < 2:
             raise ConfigError("needs at least 2 trials at a time, to choose between. Raise trials.")
 
-    def _outcome(self, round: Round, decision: Decision, state: JsonObject) -> Outcome:
-        if decision.donors is not None or decision.hparams is not None:
-            raise ConfigError("it gave donors or hparams, so it must set clones = True.")
-        stop = _column("stop", decision.stop, np.zeros(len(round.trials), bool))
+    def decide(self, round: Round, state: JsonObject) -> Outcome:
+        with calling(self._scheduler, "scheduler", "scheduler"):
+            decision, state = self._ask(round, state)
+            if decision.donors is not None or decision.hparams is not None:
+                raise ConfigError("it gave donors or hparams, so it must set clones = True.")
+            stop = _column("stop", decision.stop, np.zeros(len(round.trials), bool))
         return Outcome(stop.tolist(), [], state)
 
 
@@ -216,8 +205,11 @@ class _Cloning(_WithRounds):
     most_waves = 1
     default_rank_by = "last"
 
-    def _read_hooks(self, context: SchedulerContext) -> None:
-        self.space = mutable_forms(context, getattr(self._scheduler, "mutate", None))
+    def __init__(
+        self, scheduler: Any, spec: Algorithm, name: str, context: SchedulerContext
+    ) -> None:
+        super().__init__(scheduler, spec, name, context)
+        self.space = mutable_forms(context, getattr(scheduler, "mutate", None))
 
     def compile(self, members: int) -> None:
         if hasattr(self._scheduler, "compile"):
@@ -233,16 +225,19 @@ class _Cloning(_WithRounds):
     def obstacles(self) -> dict[str, str]:
         return {"trials": _FIXED_POPULATION}
 
-    def _outcome(self, round: Round, decision: Decision, state: JsonObject) -> Outcome:
-        if decision.stop is not None:
-            raise ConfigError("one that clones cannot stop members. Replace them instead.")
-        places = np.arange(len(round.trials))
-        donors = _column("donors", decision.donors, places)
-        if not np.isin(donors, places).all() or (donors[donors] != donors).any():
-            raise ConfigError("donors must be places in the round, of members that are kept.")
-        if np.isnan(round.scores[donors[donors != places]]).any():
-            raise ConfigError("a member without a score cannot be a donor.")
-        return Outcome([False] * len(places), self._copies(round, donors.tolist(), decision), state)
+    def decide(self, round: Round, state: JsonObject) -> Outcome:
+        with calling(self._scheduler, "scheduler", "scheduler"):
+            decision, state = self._ask(round, state)
+            if decision.stop is not None:
+                raise ConfigError("one that clones cannot stop members. Replace them instead.")
+            places = np.arange(len(round.trials))
+            donors = _column("donors", decision.donors, places)
+            if not np.isin(donors, places).all() or (donors[donors] != donors).any():
+                raise ConfigError("donors must be places in the round, of members that are kept.")
+            if np.isnan(round.scores[donors[donors != places]]).any():
+                raise ConfigError("a member without a score cannot be a donor.")
+            copies = self._copies(round, donors.tolist(), decision)
+        return Outcome([False] * len(places), copies, state)
 
     def _copies(self, round: Round, donors: list[int], decision: Decision) -> list[Copy]:
         given = {name: as_written(column) for name, column in (decision.hparams or {}).items()}
@@ -297,6 +292,13 @@ def scheduler_for(experiment: Experiment, space: SearchSpace) -> CheckedSchedule
         spec = Algorithm(type=name or spec.type, **as_written(vars(settings)))
     kind = _Cloning if clones else _Stopping
     return kind(ready, spec, name or type(given).__name__, context)
+
+
+def _before(total_steps: int, rounds: Sequence[int]) -> Sequence[int]:
+    # A range stays one, as a run that only time will end may have billions of rounds.
+    if isinstance(rounds, range) and rounds.step > 0:
+        return rounds[: bisect.bisect_left(rounds, total_steps)]
+    return [operator.index(step) for step in rounds if step < total_steps]
 
 
 def _column(name: str, given: ArrayLike | None, default: np.ndarray) -> np.ndarray:
