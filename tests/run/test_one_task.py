@@ -14,7 +14,8 @@ from jaxtune.config.source import Source
 from jaxtune.setup.manifest import manifest_of
 from jaxtune.setup.resolve import prepare
 from jaxtune.store import migrate
-from tests.support import ROOT, small
+from tests.store.archives import unpack
+from tests.support import small
 
 PAYS = """
 import gymnasium as gym
@@ -155,7 +156,7 @@ def test_removing_a_key_that_had_its_default_is_none():
 
 
 def test_a_released_folder_is_refused_if_its_file_has_changed():
-    old = ROOT / "tests" / "store" / "format-1"
-    Path("drift.py").write_text((old / "drift.py").read_text() + "X = 1\n")
+    drift = unpack("format-1/drift.py")
+    drift.write_text(drift.read_text() + "X = 1\n")
     with pytest.raises(jt.ConfigError, match=r"drift\.py has changed"):
-        jt.tune(shutil.copytree(old / "run", "run"), env="drift.py:Drift")
+        jt.tune(unpack("format-1/run"), env="drift.py:Drift")

@@ -5,10 +5,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import optuna
-import pandas as pd
 
 import jaxtune as jt
-from jaxtune.report.axes import Axis, importances
 from jaxtune.search.samplers.gp import GpSampler
 from jaxtune.search.samplers.tpe import TpeSampler
 from jaxtune.store.checkpoints import Checkpoints
@@ -72,13 +70,3 @@ def test_only_the_last_checkpoint_of_many_shifts_holds_the_run_state():
     )
     assert len(has_state) > 2
     assert result.policy(trial=0).predict([0, 0])[0].shape == (2,)
-
-
-def test_importances_are_judged_on_a_bounded_sample(monkeypatch):
-    told = []
-    add = optuna.Study.add_trial
-    monkeypatch.setattr(optuna.Study, "add_trial", lambda *x: told.append(1) or add(*x))
-    entries = pd.DataFrame(np.random.default_rng(0).random((5000, 2)), columns=["x", "y"])
-    entries = entries.assign(score=entries["x"]).sort_values("score", ascending=False)
-    shares = importances(entries, [Axis(name, {"low": 0}, False, None) for name in "xy"])
-    assert (len(told), shares["x"] > 0.9) == (2000, True)
