@@ -28,13 +28,13 @@ PROCESSES.set_forkserver_preload(["jaxtune.api", "jaxtune.cli", "orbax.checkpoin
 
 def sweep(arguments, has_started):
     from jaxtune import cli
-    from jaxtune.run.session import Session
+    from jaxtune.run.training.trainer import EngineTrainer
 
-    def compile_and_tell(session, cohort, compile_cohort=Session.compile):
-        compile_cohort(session, cohort)
+    def compile_and_tell(*arguments, compile_shift=EngineTrainer.compile):
+        compile_shift(*arguments)
         has_started.set()
 
-    Session.compile = compile_and_tell
+    EngineTrainer.compile = compile_and_tell
     sys.argv[1:], sys.stdout = arguments, open(os.devnull, "w")  # noqa: PTH123, SIM115
     cli.sweep_main()
 

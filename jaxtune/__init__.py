@@ -35,7 +35,10 @@ if TYPE_CHECKING:
     from jaxtune.search.protocols import Decision as Decision
     from jaxtune.search.protocols import Round as Round
     from jaxtune.search.protocols import Sampler as Sampler
+    from jaxtune.search.protocols import SamplerContext as SamplerContext
     from jaxtune.search.protocols import Scheduler as Scheduler
+    from jaxtune.search.protocols import SchedulerContext as SchedulerContext
+    from jaxtune.search.protocols import SearchEnded as SearchEnded
     from jaxtune.search.protocols import Trial as Trial
     from jaxtune.search.schedulers.halving import Halving as Halving
     from jaxtune.search.schedulers.mfpbt import MFPBT as MFPBT
@@ -68,7 +71,16 @@ _EXPORTS = {
     "search.schedulers.mfpbt": ["MFPBT"],
     "search.schedulers.pb2": ["PB2"],
     "search.schedulers.pbt": ["PBT", "pbt_step"],
-    "search.protocols": ["Decision", "Round", "Sampler", "Scheduler", "Trial"],
+    "search.protocols": [
+        "Decision",
+        "Round",
+        "Sampler",
+        "SamplerContext",
+        "Scheduler",
+        "SchedulerContext",
+        "SearchEnded",
+        "Trial",
+    ],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULE_OF)

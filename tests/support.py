@@ -1,6 +1,7 @@
 """Ways into the engine and the learners, for tests that look below a run folder."""
 
 import dataclasses
+import json
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +13,12 @@ from jax.flatten_util import ravel_pytree
 import jaxtune as jt
 from jaxtune.config.source import Source
 from jaxtune.engine.compiled_envs import CompiledEvaluator, CompiledRollout
-from jaxtune.engine.evaluate import EpisodeStats
-from jaxtune.engine.member import Tally
-from jaxtune.engine.population import Evaluation, Population
+from jaxtune.engine.population import Population
 from jaxtune.engine.program import Program
-from jaxtune.setup.resolve import prepare
+from jaxtune.setup.hardware import hardware_for
+from jaxtune.setup.odd_sizes import warn_of_odd_sizes
+from jaxtune.setup.plan import plan_for
+from jaxtune.setup.resolve import resolve
 from jaxtune.space.hparam_table import HparamTable
 
 ROOT = Path(__file__).parent.parent
@@ -39,36 +41,53 @@ def tune(hparams=(), out=None, **keys):
     return jt.tune(small(hparams, **keys), out=out, quiet=True)
 
 
-def study_of(experiment, room=None):
+def source_of(experiment):
     source = Source()
     source.update(experiment)
+    return source
+
+
+def spec_of(experiment, stored=None):
+    """`stored` is the manifest of a run that it resumes, as `manifest_of` gives."""
+    spec = resolve(source_of(experiment), stored)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a member ends at a whole rollout")
-        return prepare(source, room=room)
+        warn_of_odd_sizes(spec)
+    return spec
 
 
-spec_of = plan_of = study_of
+def manifest_of(spec):
+    return json.loads(json.dumps(spec.manifest(spec.draws)))
 
 
-def program_of(study, **plan_changes):
-    (cohort,) = study.cohorts
-    plan = dataclasses.replace(cohort.plan, **plan_changes)
-    return Program(cohort.workload, plan, study.hardware.devices, study.scheduler.clones)
+def plan_of(experiment, room=None):
+    spec = spec_of(experiment)
+    hardware = hardware_for(spec.experiment.run)
+    return plan_for(spec, dataclasses.replace(hardware, room=room or hardware.room))
 
 
-def values_of(study):
+study_of = plan_of
+
+
+def program_of(plan, **plan_changes):
+    (cohort,) = plan.cohorts
+    layout = dataclasses.replace(cohort.plan, **plan_changes)
+    return Program(cohort.workload, layout, plan.hardware.devices, plan.spec.scheduler.clones)
+
+
+def values_of(plan):
     """Each member's encoded hyperparameters at the start."""
-    configs = np.repeat(study.configs, study.experiment.seeds)
-    return HparamTable(study.space.declared, configs).values_at(np.zeros(len(configs), int))
+    configs = np.repeat(plan.spec.configs, plan.spec.experiment.seeds)
+    return HparamTable(plan.spec.space.declared, configs).values_at(np.zeros(len(configs), int))
 
 
-def population_of(study, program=None, trials=None):
-    """The study's members, with the random streams of `trials` if those are given."""
-    members = np.arange(study.n_members)
+def population_of(plan, program=None, trials=None):
+    """The plan's members, with the random streams of `trials` if those are given."""
+    members = np.arange(plan.spec.sizes.trials * plan.spec.experiment.seeds)
     identities = np.array([(0, trial, 0) for trial in (members if trials is None else trials)])
-    values = values_of(study)
-    updates, total = np.ones((len(members), 1)), study.experiment.total_steps
-    program = program or program_of(study)
+    values = values_of(plan)
+    updates, total = np.ones((len(members), 1)), plan.spec.experiment.total_steps
+    program = program or program_of(plan)
     parts = CompiledRollout(), CompiledEvaluator(program.plan)
     return Population(program, *parts, identities, values, total, updates)
 
@@ -78,18 +97,6 @@ def train(population, targets):
     while population.is_short_of(targets).any():
         population.train_towards(targets)
     return population
-
-
-def score(state, members, steps, scores):
-    """Tell a run state that `members` have reached `steps` and `scores`. NaN is divergence."""
-    members, n = np.asarray(members), len(members)
-    returns = np.array(scores, float)[:, None]
-    dropped = np.isnan(returns[:, 0])
-    steps = np.where(dropped, state.steps[members] + 1, steps)
-    state.record_progress(members, steps, dropped, {})
-    stats = EpisodeStats(returns, np.ones((n, 1)), np.zeros((n, 1), bool), ~dropped)
-    evaluation = Evaluation(stats, {}, Tally(np.zeros(n), np.zeros(n)), {})
-    state.record_evaluation(members, np.ones(n, bool), evaluation)
 
 
 def row(tree, nth):

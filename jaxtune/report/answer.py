@@ -120,7 +120,7 @@ def _beside_the_baseline(result: RunData, leaders: list[Estimate]) -> list[str]:
 
         def is_no_better(x: Estimate) -> bool:
             leads = objective.utility(np.array(x.scores or [x.mean]) - first.mean)
-            return bool((leads <= 0).all()) or is_ahead(first, x, objective.mode)
+            return bool((leads <= 0).all()) or is_ahead(first, x, objective)
 
         if rivals and all(map(is_no_better, rivals)):
             return [f"It is the baseline ({who}): the search found nothing better."]

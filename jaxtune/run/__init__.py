@@ -1,1 +1,1 @@
-"""Running a study: the loop, its state, checkpoints, validation and tables."""
+"""Running a spec: the loop, its state, its sizes, checkpoints, validation and tables."""

@@ -1,27 +1,19 @@
 """Finding the agent that a run ships: a play-off among its best members and retrainings."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxtune.core.types import JsonObject
-from jaxtune.engine.member import Member
-from jaxtune.engine.population import Evaluator
-from jaxtune.engine.same_episodes import play_same_episodes
-from jaxtune.engine.scoring import measured, scores_of
 from jaxtune.run.checkpointer import Checkpointer
-from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
+from jaxtune.run.trainer import Agent, Play, Trainer
 from jaxtune.selection.estimates import interval_of
+from jaxtune.selection.objective import Objective
 from jaxtune.selection.play_off import MOST_AGENTS, choose
-from jaxtune.setup.cohorts import Cohort
-from jaxtune.space.hparam_table import HparamTable
 
-SHARE_OF_THE_RUN = 0.1  # in environment steps
-_FREE_STEPS = 50_000  # which a compiled environment takes no time over
+_SHARE_OF_THE_RUN = 0.1  # in environment steps
 
 
 class Stage(NamedTuple):
@@ -32,115 +24,75 @@ class Stage(NamedTuple):
     name: str | None = None
 
 
-class _Entrant(NamedTuple):
-    among: Stage
-    member: int
-    trial: int
-    seed: int
-
-
-def hold_play_off(stages: Sequence[Stage], session: Session, winner: int) -> JsonObject | None:
+def hold_play_off(
+    stages: Sequence[Stage], trainer: Trainer, winner: int, episodes: int
+) -> JsonObject | None:
     """The summary's `best_agent` and `play_off`, or None if there is no one to choose between.
 
     Tuning is the first of the `stages`. Of agents that tie, those of the `winner` trial go first.
+    A batch has so many `episodes`.
     """
-    study, entrants = stages[0].state.study, _leading(stages, winner)
-    settings = study.experiment.eval
+    objective, entrants = stages[0].state.job.objective, _leading(stages, winner)
     if len(entrants) < 2:
         return None
-    with ExitStack() as stack:
-        players = _Players(entrants, session, stack)
-        players.play([0], range(1))  # to learn how long episodes are
-        batches = _affordable(stages, max(players.steps, 1))
-        choice = choose(players.play, len(entrants), batches, settings.episodes, settings.sign)
+    agents = [Agent(stage.state, stage.checkpointer, row) for stage, row in entrants]
+    with trainer.playing(agents) as play:
+        scorer = _Scorer(play, objective, episodes)
+        scorer.values([0], range(1))  # to learn how long episodes are
+        batches = _affordable(stages, max(scorer.steps, 1), trainer.costs.free_steps)
+        choice = choose(scorer.values, len(agents), batches, episodes, objective)
     if choice is None:
         return None
-    (among, member, trial, seed), (low, high) = entrants[choice.agent], interval_of(choice.values)
+    (stage, row), (low, high) = entrants[choice.agent], interval_of(choice.values)
+    ((_, trial, seed),) = stage.state.identities(np.array([row])).tolist()
     score = {"score": float(choice.values.mean()), "low": low, "high": high}
     return {
         "best_agent": {"trial": trial, "seed": seed, **score, "episodes": choice.episodes},
         "agents": choice.rivals,
-        "steps": players.steps,
-        "retraining": among.name and {"round": among.name, "member": member},
+        "steps": scorer.steps,
+        "retraining": stage.name and {"round": stage.name, "member": row},
     }
 
 
-def _leading(stages: Sequence[Stage], winner: int) -> list[_Entrant]:
+def _leading(stages: Sequence[Stage], winner: int) -> list[tuple[Stage, int]]:
     """By their last scores. One that was stopped early counts only if none went further."""
     keyed = []
     for stage in stages:
-        state, sign = stage.state, stage.state.study.experiment.eval.sign
-        members, rung = np.flatnonzero(~np.isnan(state.score)), state.rung_to_rank_by
-        members = members[rung[members] == rung[members].max(initial=0)]
-        _, trials, seeds = state.study.identities(members).T
-        keys = np.stack(
-            [-sign * state.merit[members], trials != winner, -sign * state.score[members]]
-        )
+        members, objective = stage.state.members, stage.state.job.objective
+        rows, rung = np.flatnonzero(~np.isnan(members.score)), members.rung_to_rank_by
+        rows = rows[rung[rows] == rung[rows].max(initial=0)]
+        score, trials = members.score[rows], stage.state.identities(rows)[:, 1]
+        by_curve = objective.to_rank_by(score, members.curve_score[rows], members.noise)
+        keys = np.stack([-objective.utility(by_curve), trials != winner, -objective.utility(score)])
         for nth in np.lexsort(keys)[:MOST_AGENTS].tolist():
-            entrant = _Entrant(stage, int(members[nth]), int(trials[nth]), int(seeds[nth]))
-            keyed.append((keys[::-1, nth].tolist(), entrant))
+            keyed.append((keys[::-1, nth].tolist(), (stage, int(rows[nth]))))
     return [entrant for _, entrant in sorted(keyed, key=lambda pair: pair[0])[:MOST_AGENTS]]
 
 
-def _affordable(stages: Sequence[Stage], steps_in_a_batch: int) -> int:
+def _affordable(stages: Sequence[Stage], steps_in_a_batch: int, free_steps: float) -> int:
     """The batches of episodes that a play-off may take."""
-    study = stages[0].state.study
-    trained = sum(stage.state.env_steps for stage in stages)
+    tuning, trained = stages[0].state, sum(stage.state.env_steps for stage in stages)
     # Early episodes are often shorter than the leader's, so an evaluation counts as half a batch.
-    evaluations = stages[0].state.env_steps / (study.experiment.eval.every or trained)
-    batches = SHARE_OF_THE_RUN * (trained / steps_in_a_batch + evaluations / 2)
-    env = study.scoring.env
-    free = 0 if env.on_host else _FREE_STEPS / np.prod(env.agent_axis)
-    return int(max(batches, free / steps_in_a_batch))
+    evaluations = tuning.env_steps / tuning.job.eval_every
+    batches = _SHARE_OF_THE_RUN * (trained / steps_in_a_batch + evaluations / 2)
+    return int(max(batches, free_steps / steps_in_a_batch))
 
 
-class _Players:
-    """Plays the entrants, and counts the `steps` that they take."""
+class _Scorer:
+    """Plays agents, and counts the `steps` that they take."""
 
-    def __init__(self, entrants: list[_Entrant], session: Session, stack: ExitStack) -> None:
-        self._entrants, self._session, self._stack = entrants, session, stack
-        self._study = entrants[0].among.state.study
-        self._evaluators: dict[Cohort, Evaluator] = {}
-        self._saved: dict[int, tuple[Cohort, Member]] = {}
-        for stage in {id(x.among): x.among for x in entrants}.values():
-            nth_of = {x.member: nth for nth, x in enumerate(entrants) if x.among is stage}
-            for member, cohort, saved in stage.checkpointer.saved_members(sorted(nth_of)):
-                self._saved[nth_of[member]] = cohort, saved
+    def __init__(self, play: Play, objective: Objective, episodes: int) -> None:
+        self._play, self._objective, self._episodes = play, objective, episodes
         self.steps = 0
 
-    def play(self, agents: Sequence[int], batches: range) -> np.ndarray:
+    def values(self, agents: Sequence[int], batches: range) -> np.ndarray:
         """[agents, values]: each episode's value, or each batch's score if that is not a mean."""
-        experiment = self._study.experiment
-        is_mean = experiment.eval.aggregate == "mean"
-        values = np.empty((len(agents), len(batches), experiment.eval.episodes if is_mean else 1))
-        for cohort in self._study.cohorts:
-            its = np.flatnonzero([self._saved[agent][0] is cohort for agent in agents])
-            if not len(its):
-                continue
-            evaluator, chosen = self._evaluator(cohort), [agents[nth] for nth in its.tolist()]
-            saved = jax.tree.map(lambda *x: np.stack(x), *(self._saved[x][1] for x in chosen))
-            playing = self._session.programs[cohort], evaluator, saved, self._hparams(chosen)
-            calls = play_same_episodes(*playing, batches, experiment.seed, experiment.total_steps)
-            for rows, places, stats in calls:
-                self._session.check_interrupts()
-                self.steps += int(stats.lengths.sum())
-                scores = scores_of(stats, experiment.eval)[:, None]
-                is_sound = stats.agent_is_finite[:, None] & ~np.isnan(scores)
-                found = measured(stats, experiment.eval) if is_mean else scores
-                values[its[rows], places] = np.where(is_sound, found, np.nan)
+        is_mean = self._objective.aggregate == "mean"
+        values = np.empty((len(agents), len(batches), self._episodes if is_mean else 1))
+        for played in self._play(agents, batches):
+            self.steps += int(played.episodes.lengths.sum())
+            scores = self._objective.scores(played.episodes)[:, None]
+            found = self._objective.values(played.episodes) if is_mean else scores
+            is_sound = played.is_sound[:, None] & ~np.isnan(scores)
+            values[played.agents, played.batches] = np.where(is_sound, found, np.nan)
         return values.reshape(len(agents), -1)
-
-    def _hparams(self, agents: list[int]) -> dict[str, np.ndarray]:
-        """As their last updates had them."""
-        members = [(self._entrants[x].among.state, self._entrants[x].member) for x in agents]
-        configs = [state.config_of(member) for state, member in members]
-        steps = np.array([state.set_at[member] for state, member in members])
-        return HparamTable(self._study.space.declared, configs).values_at(steps)
-
-    def _evaluator(self, cohort: Cohort) -> Evaluator:
-        if cohort not in self._session.programs:  # as when a run resumes after its training
-            self._session.compile(cohort)
-        if cohort not in self._evaluators:
-            evaluator = self._session.evaluator_for(cohort)
-            self._evaluators[cohort] = self._stack.enter_context(closing(evaluator))
-        return self._evaluators[cohort]

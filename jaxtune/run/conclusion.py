@@ -3,8 +3,8 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,38 +12,53 @@ import numpy as np
 from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import warn
+from jaxtune.core.parsing import to_seconds
 from jaxtune.core.types import Row
 from jaxtune.engine.devices import distributed
 from jaxtune.run.best_agent import Stage, hold_play_off
 from jaxtune.run.checkpointer import Checkpointer
-from jaxtune.run.collapses import collapses_in
-from jaxtune.run.display import CHOOSING, Display
-from jaxtune.run.leaders import Leader, find_winner, worth_retraining
-from jaxtune.run.loop import Loop
+from jaxtune.run.display import CHOOSING
+from jaxtune.run.leaders import find_winner, worth_retraining
+from jaxtune.run.loop import Controls, Loop
 from jaxtune.run.progress import Progress
-from jaxtune.run.session import Session
 from jaxtune.run.state import RunState
-from jaxtune.run.validation import race, retraining, rows_of
+from jaxtune.run.trainer import Trainer
+from jaxtune.search.checked_scheduler import no_scheduler
+from jaxtune.selection.candidates import Candidates
+from jaxtune.selection.collapses import collapses_in
+from jaxtune.selection.race import Leader, race
+from jaxtune.setup.draws import Draws
+from jaxtune.setup.job import Job, Sizes
+from jaxtune.setup.spec import Spec, ValidationPlan
 from jaxtune.store import folder
+
+
+def open_stage(spec: Spec, trainer: Trainer, job: Job, path: Path) -> Stage:
+    """The job's run state, as the newest checkpoint under `path` has it."""
+    state, every = RunState(job, trainer.metrics), to_seconds(spec.experiment.run.checkpoint_every)
+    checkpointer = Checkpointer(state, path, trainer.notes, every)
+    with distributed.together():  # whatever could refuse the run does so before its folder changes
+        trainer.check_saved(state, checkpointer)
+    checkpointer.make_way()
+    return Stage(state, checkpointer)
 
 
 def what_to_validate(state: RunState) -> str:
     """A digest, which changes with the settings and with any further tuning."""
-    study = state.study
-    wanted = study.experiment.validation
+    wanted, members = state.sizes.validation, state.members
     settings = [wanted.top, wanted.seeds] if isinstance(wanted, Validation) else as_data(wanted)
-    return _digest(settings, study.experiment.total_steps, study.n_members, int(state.steps.sum()))
+    return _digest(settings, state.job.total_steps, len(members), int(members.steps.sum()))
 
 
 def _digest(*data: object) -> str:
     return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
 
 
-def owes_validation(state: RunState) -> bool:
+def owes_validation(state: RunState, validation: ValidationPlan) -> bool:
     """A run that stops early is validated only if its experiment says how."""
-    if not state.study.retrainings or state.retrained or np.isnan(state.score).all():
+    if not validation.rounds or state.retrained or np.isnan(state.members.score).all():
         return False
-    return not state.has_work_left.any() or state.study.must_validate
+    return not state.has_work_left.any() or validation.is_required
 
 
 class Conclusion:
@@ -55,85 +70,97 @@ class Conclusion:
 
     def __init__(
         self,
+        spec: Spec,
+        trainer: Trainer,
         tuning: Stage,
-        session: Session,
-        display: Display,
+        progress: Progress,
+        controls: Controls,
         out: Path,
-        is_late: Callable[[], bool],
     ) -> None:
-        self._state, self._study = tuning.state, tuning.state.study
-        self._session, self._display, self._out, self._is_late = session, display, out, is_late
+        self._spec, self._trainer, self._state = spec, trainer, tuning.state
+        self._progress, self._controls, self._out = progress, controls, out
+        self._validation = spec.validation(tuning.state.sizes, trainer.costs.cheap_steps)
         self._stages, self._failures = [tuning], list[Row]()
 
-    def reach(self, validates: bool) -> None:
-        state = self._state
-        if validates and not self._validate():
-            state.record_cut("validation")
+    def with_validation(self) -> None:
+        state, plan, job = self._state, self._validation, self._state.job
+        leaders = worth_retraining(state, plan.rounds[0].top, plan.baseline)
+        noise = state.members.noise
+        rows = race(plan.rounds, leaders, job.objective, self._retrain, plan.baseline, noise)
+        if rows is None:
+            state.cut_short = "validation"
             warn(
                 "time ran out before the winner was validated. Raise stop.time, and resume the run."
             )
             return
-        has_kept = any(self._out.glob(str(folder.round_kept(Path(), "*"))))
-        is_late, has_kept = distributed.in_any_process([self._is_late(), has_kept])
-        was_over = bool(state.play_off) and not validates
-        if validates or not (was_over or is_late):
-            self._hold_play_off()
-        # Before any round is removed, so that no checkpoint names an agent that is gone.
-        if not was_over and (state.play_off or state.retrained or has_kept):
-            with state.timers.timing("save"):
-                self._stages[0].checkpointer.save(None)
-                self._stages[0].checkpointer.wait()
-        if distributed.is_lead():
-            self._keep_only_the_best_agents_round()
+        first_round = next(iter(job.scheduler.rounds), None)
+        end = None if state.copies else job.total_steps  # a clone's last score is not its config's
+        collapses = collapses_in(
+            state.metrics, rows, job.objective, plan.baseline, first_round, end
+        )
+        state.record_validation(rows, collapses, self._failures)
+        self._hold_play_off()
+        self._save()
+        self._keep_only_the_best_agents_round()
 
-    def _validate(self) -> bool:
-        """Returns whether there was time."""
-        study, state = self._study, self._state
-        leaders = worth_retraining(study, state, study.retrainings[0].top)
-        mode = study.experiment.eval.mode
-        rows = race(study.retrainings, leaders, mode, self._retrain, study.baseline, state.noise)
-        if rows is not None:
-            state.record_validation(rows, collapses_in(state, rows), self._failures)
-        return rows is not None
+    def without_validation(self) -> None:
+        """It has been done before, or is not due."""
+        if not self._state.play_off:
+            has_kept = any(self._out.glob(str(folder.round_kept(Path(), "*"))))
+            is_late, has_kept = distributed.in_any_process([self._controls.is_late(), has_kept])
+            if not is_late:
+                self._hold_play_off()
+            if self._state.play_off or self._state.retrained or has_kept:
+                self._save()
+        self._keep_only_the_best_agents_round()
 
     def _retrain(self, leaders: list[Leader], nths: range) -> list[Row] | None:
-        def is_late() -> bool:
-            # Validation that is asked for in so many words comes on top of the time limit.
-            return not self._study.must_validate and self._is_late()
-
-        if distributed.in_any_process([is_late()])[0]:
+        controls = self._controls
+        if self._validation.is_required:  # it comes on top of the time limit
+            controls = replace(controls, is_late=lambda: False)
+        if distributed.in_any_process([controls.is_late()])[0]:
             return None
-        again = retraining(self._study, leaders, nths)
-        state = RunState(again)
-        streams = again.identities(np.arange(again.n_members)).tolist()
+        job = retraining(self._state.job, self._validation, leaders, nths)
+        assert job.streams is not None
+        streams = [[job.seed, *stream] for stream in job.streams.tolist()]
         name = _digest(what_to_validate(self._state), streams)
-        place, timers = folder.round_under_way(self._out, name), self._state.timers
-        progress = Progress(again, state, self._state, self._display)
-        with timers.timing("validate"), closing(Checkpointer(again, state, place)) as checkpointer:
-            Loop(state, self._session, checkpointer, progress, is_late).run()
+        with self._state.timers.timing("validate"):
+            place = folder.round_under_way(self._out, name)
+            state, checkpointer, _ = open_stage(self._spec, self._trainer, job, place)
+            with closing(checkpointer):
+                Loop(state, self._trainer, checkpointer, self._progress.of(state), controls).run()
         if state.has_work_left.any():
             return None
         checkpointer.remove_replay()
         self._stages.append(Stage(state, checkpointer, name))
-        rows = rows_of(state, leaders)
         for failure in state.failures:
-            row = rows[failure["trial"] * len(nths) + failure["seed"]]
-            self._failures.append(failure | {"trial": row["trial"], "seed": row["seed"]})
-        return rows
+            _, trial, seed = streams[state.members.row_of(failure["trial"], failure["seed"])]
+            self._failures.append(failure | {"trial": trial, "seed": seed})
+        return _rows_of(state, leaders)
 
     def _hold_play_off(self) -> None:
-        study, state = self._study, self._state
-        Progress(study, state, state, self._display).show(CHOOSING)
-        winner = find_winner(study, state)
+        state, episodes = self._state, self._spec.experiment.eval.episodes
+        self._progress.show(CHOOSING)
+        winner = find_winner(state, self._validation.baseline)
         try:
             with state.timers.timing("play_off"):
-                play_off = winner and hold_play_off(self._stages, self._session, winner.trial)
+                state.play_off = winner and hold_play_off(
+                    self._stages, self._trainer, winner.leader.trial, episodes
+                )
         except BaseException:
             state.forget_validation()  # which is not saved, so the tables must not show it
             raise
-        state.record_play_off(play_off, what_to_validate(state))
+        state.retrained_for = what_to_validate(state)
+
+    def _save(self) -> None:
+        """Before any round is removed, so that no checkpoint names an agent that is gone."""
+        with self._state.timers.timing("save"):
+            self._stages[0].checkpointer.save(None)
+            self._stages[0].checkpointer.wait()
 
     def _keep_only_the_best_agents_round(self) -> None:
+        if not distributed.is_lead():
+            return
         retrained = (self._state.play_off or {}).get("retraining")
         name = retrained["round"] if retrained else ""
         kept, new = folder.round_kept(self._out, name), folder.round_under_way(self._out, name)
@@ -143,3 +170,42 @@ class Conclusion:
         for pattern in (folder.round_under_way(Path(), "*"), folder.round_kept(Path(), "*")):
             for done in set(self._out.glob(str(pattern))) - {kept}:
                 shutil.rmtree(done, ignore_errors=True)
+
+
+def retraining(tuning: Job, plan: ValidationPlan, leaders: list[Leader], nths: range) -> Job:
+    """The job of these of the leaders' retrainings. Their seeds come after all of tuning's."""
+    most = sum(each.seeds for each in plan.rounds)
+    streams = [
+        (x.trial, tuning.seeds + (x.seed or 0) * most + nth) for x in leaders for nth in nths
+    ]
+    job = replace(
+        tuning,
+        scheduler=no_scheduler(tuning.total_steps, tuning.scheduler.largest_rollout),
+        candidates=Candidates(len(nths)),
+        draws=Draws([leader.config for leader in leaders], {}),
+        sizes=Sizes(0, [len(leaders)]),
+        stop_score=None,
+        streams=np.array(streams),
+    )
+    if plan.is_race and job.objective.rank_by == "curve":
+        return job
+    return replace(
+        job, eval_every=job.total_steps, objective=replace(job.objective, rank_by="last")
+    )
+
+
+def _rows_of(state: RunState, leaders: list[Leader]) -> list[Row]:
+    """For validation.csv, from the state of a finished `retraining`."""
+    members, status = state.members, state.status().tolist()
+    scores = {name: getattr(members, name) for name in state.job.objective.score_columns}
+    return [
+        {
+            "trial": trial,
+            "seed": seed,
+            **{name: float(column[row]) for name, column in scores.items()},
+            "status": status[row],
+            "steps": int(members.steps[row]),
+            "population": leaders[members.trial_of(row)].seed,
+        }
+        for row, (_, trial, seed) in enumerate(state.identities(np.arange(len(members))).tolist())
+    ]

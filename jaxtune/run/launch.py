@@ -1,32 +1,48 @@
-"""Starting a run, from Python or the command line: the backend, the folder, and its study."""
+"""Starting a run, from Python or the command line: the backend, the folder, the spec, the plan."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
 from jaxtune.config.source import Source
 from jaxtune.config.writing import objects_in
+from jaxtune.core import VERSION
 from jaxtune.core.errors import ConfigError, RunError, StorageError, warn
 from jaxtune.core.parsing import size_text
-from jaxtune.core.types import JsonObject
 from jaxtune.engine.devices import backend, disk_cache, distributed
 from jaxtune.engine.devices.joining import Rendezvous
 from jaxtune.gpu.cards import Card
 from jaxtune.report.page import write_report
 from jaxtune.results.result import Result
-from jaxtune.run.budget import Budget
+from jaxtune.run.budget import sizer_for
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.display import open_display, say
-from jaxtune.run.stages import run_study
-from jaxtune.setup.dry_run import describe_programs, describe_study
-from jaxtune.setup.resolve import prepare, prepare_alike
-from jaxtune.setup.study import Study
+from jaxtune.run.sizer import Sizer
+from jaxtune.run.trainer import Trainer
+from jaxtune.run.training.trainer import EngineTrainer
+from jaxtune.run.whole_run import run_to_the_end
+from jaxtune.setup.dry_run import describe
+from jaxtune.setup.dry_run_gpu import describe_programs
+from jaxtune.setup.hardware import Hardware, hardware_for
+from jaxtune.setup.odd_sizes import warn_of_odd_sizes
+from jaxtune.setup.plan import plan_for
+from jaxtune.setup.resolve import resolve
+from jaxtune.setup.resuming import check_all_agree
+from jaxtune.setup.spec import Spec
 from jaxtune.store.folder import RunFolder, check_is_shared, claimed, new_folder, stored_manifest
+from jaxtune.store.manifest import Manifest
+
+
+class _Ready(NamedTuple):
+    spec: Spec
+    trainer: Trainer
+    sizer: Sizer
 
 
 class Launch:
@@ -44,9 +60,8 @@ class Launch:
         started: float,
         card: Card | None = None,
     ) -> None:
-        self._started = started
-        self._budget: Budget | None = None
-        self._source, self._out, self._card = source, out, card
+        self._source, self._out, self._started, self._card = source, out, started, card
+        self._hardware: Hardware | None = None
         if card:  # a real card, if there is one, may be someone else's
             jax.config.update("jax_platforms", "cpu")
         backend.start(None if card else rendezvous)
@@ -55,60 +70,74 @@ class Launch:
 
     def dry_run(self) -> Iterator[str]:
         """What the run would do, a few lines at a time."""
-        study = self._prepare(stored_manifest(self._out), quiet=True)
-        yield describe_study(study)
+        spec, _, sizer = self._prepare(stored_manifest(self._out), self._out, quiet=True)
+        plan = replace(self._plan, spec=spec)
+        yield describe(plan, sizer.describe())
         if self._card:
-            yield from describe_programs(study)
+            yield from describe_programs(plan)
 
     def run(
         self, quiet: bool, how_to_resume: Callable[[Path], str], callbacks: Sequence[Callback] = ()
     ) -> Result:
+        quiet = quiet or not distributed.is_lead()
         with distributed.noticing_lost_processes(), ExitStack() as held:
-            study, folder = self._open(held, quiet)
-            is_quiet = quiet or not distributed.is_lead()
-            if not is_quiet and (advice := backend.idle_cores()):
+            ready, folder = self._open(held, quiet)
+            if not quiet and (advice := backend.idle_cores()):
                 say(advice)
             try:
-                with open_display(is_quiet) as display:
-                    while not _within_memory(
-                        partial(run_study, study, folder, display, callbacks, self._budget)
-                    ):
-                        self._budget = None  # its sizes stay as they are
-                        study = self._in_less_memory(folder.path, study)
+                with open_display(quiet) as display:
+                    while True:
+                        try:
+                            run_to_the_end(*ready, folder, display, callbacks)
+                            break
+                        except Exception as error:
+                            _raise_unless_out_of_memory(error)
+                        self._use_less_memory()
+                        ready = self._prepare(stored_manifest(folder.path), folder.path, quiet)
             except (KeyboardInterrupt, RunError, StorageError):
                 if distributed.is_lead() and stored_manifest(folder.path):
                     say(f"To resume: {how_to_resume(folder.path)}")
                 raise
+            experiment = ready.spec.experiment
             with distributed.together():
-                if distributed.is_lead() and study.experiment.run.report:
+                if distributed.is_lead() and experiment.run.report:
                     write_report(Result(folder.path))
-        experiment = study.experiment
         return Result(folder.path, objects_in(experiment), experiment.eval.env or experiment.env)
 
-    def _prepare(self, stored: JsonObject | None, quiet: bool) -> Study:
-        study, self._budget = prepare_alike(self._source, stored, self._card, self._out), None
-        if study.plan_anew is None or self._card:  # a card that is not here cannot be timed
-            return study
-        if not quiet and distributed.is_lead():
-            say("Compiling, and timing this machine to size the run.")
-        while True:
-            self._budget = Budget(study, self._started)
-            with self._source.locating_errors():
-                if sized := _within_memory(partial(self._budget.first_sizes, study)):
-                    return sized
-            timed, self._budget = self._budget.timed, None
-            study = self._in_less_memory(self._out, timed)
+    def trainer_for(self, spec: Spec) -> Trainer:
+        """Plan the spec for this machine."""
+        if self._hardware is None:
+            self._hardware = _agreed_hardware(spec, self._card)
+        with distributed.together():
+            self._plan = plan_for(spec, self._hardware)
+        return EngineTrainer(self._plan)
 
-    def _open(self, held: ExitStack, quiet: bool) -> tuple[Study, RunFolder]:
+    def _prepare(self, stored: Manifest | None, out: Path | None, quiet: bool) -> _Ready:
+        with distributed.together():
+            spec = resolve(self._source, stored, out)
+        _check_processes_agree(spec)
+        announce = (lambda line: None) if quiet else say
+        while True:
+            sizer = sizer_for(spec, self._started, announce, can_time=not self._card)
+            try:
+                with self._source.locating_errors():
+                    sized, trainer = sizer.first_sizes(spec, self.trainer_for)
+                warn_of_odd_sizes(sized)
+                return _Ready(sized, trainer, sizer)
+            except Exception as error:
+                _raise_unless_out_of_memory(error)
+            self._use_less_memory()
+
+    def _open(self, held: ExitStack, quiet: bool) -> tuple[_Ready, RunFolder]:
         """A new folder is made only for good input, and a stored run is read once it is claimed."""
         with distributed.together():
             is_stored = bool(stored_manifest(self._out))
         (is_stored,) = distributed.in_any_process([is_stored])
-        study = None if is_stored else self._prepare(None, quiet)
-        folder = self._claim(str(study.experiment.name) if study else "", held)
-        if (stored := stored_manifest(folder.path)) or study is None:
-            study = self._prepare(stored, quiet)
-        return study, folder
+        ready = None if is_stored else self._prepare(None, self._out, quiet)
+        folder = self._claim(str(ready.spec.experiment.name) if ready else "", held)
+        if (stored := stored_manifest(folder.path)) or ready is None:
+            ready = self._prepare(stored, self._out, quiet)
+        return ready, folder
 
     def _claim(self, name: str, held: ExitStack) -> RunFolder:
         path = Path()
@@ -122,31 +151,46 @@ class Launch:
                 check_is_shared(path)
         return RunFolder(path)
 
-    def _in_less_memory(self, out: Path | None, failed: Study) -> Study:
-        planned = failed.memory
+    def _use_less_memory(self) -> None:
+        """After the latest plan has run out of it."""
+        failed, hardware = self._plan, self._plan.hardware
         gc.collect()  # the arrays that the failed attempt held
         for share in (0.5, 0.75, 0.9):
+            room = replace(hardware.room, limit=int(share * failed.memory))
             try:
-                room = replace(failed.hardware.room, limit=int(share * planned))
-                study = prepare(self._source, stored_manifest(out), room, out=out)
+                plan = plan_for(failed.spec, replace(hardware, room=room))
             except ConfigError as error:
                 obstacle = error.problem
                 continue
+            self._hardware = plan.hardware
             warn(
-                f"the device ran out of memory with {size_text(planned)} planned, so the run goes "
-                f"back to its last checkpoint, and on in {size_text(study.memory)}."
+                f"the device ran out of memory with {size_text(failed.memory)} planned, so the run "
+                f"goes back to its last checkpoint, and on in {size_text(plan.memory)}."
             )
-            return study
+            return
         raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
 
 
-def _within_memory(attempt: Callable[[], Study]) -> Study | None:
-    """What it returns, or None if the device's memory does not last."""
-    try:
-        return attempt()
-    except Exception as error:
-        if not backend.is_out_of_memory(error):
-            raise
-        if distributed.size() > 1:  # the other processes cannot know
-            raise RunError("a device ran out of memory. Lower run.max_memory.") from error
-        return None
+def _raise_unless_out_of_memory(error: Exception) -> None:
+    if not backend.is_out_of_memory(error):
+        raise error
+    if distributed.size() > 1:  # the other processes cannot know
+        raise RunError("a device ran out of memory. Lower run.max_memory.") from error
+
+
+def _check_processes_agree(spec: Spec) -> None:
+    if distributed.size() == 1:
+        return
+    manifest = {**spec.written, **spec.manifest(spec.draws), "experiment": None}
+    task = {**(spec.origin["task"] or {}), "data": None}  # each machine may have logs of its own
+    versions = {"jaxtune": VERSION, "jax": version("jax")}
+    check_all_agree(distributed.all_gather({**manifest, "task": task, **versions}))
+
+
+def _agreed_hardware(spec: Spec, card: Card | None) -> Hardware:
+    """With the least room that any process has, so that all make the same plan."""
+    with distributed.together():
+        hardware = hardware_for(spec.experiment.run, card)
+    room = hardware.room
+    limits, on_hosts = zip(*distributed.all_gather([room.limit, room.on_host]), strict=True)
+    return replace(hardware, room=replace(room, limit=min(limits), on_host=min(on_hosts)))

@@ -2,79 +2,99 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
 from jaxtune.engine.devices import distributed
-from jaxtune.run import choices
+from jaxtune.run import rounds
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.interrupts import Interrupted
 from jaxtune.run.progress import Progress
-from jaxtune.run.session import Session
-from jaxtune.run.shift import Shift, on_different_devices
+from jaxtune.run.sizer import Sizer
 from jaxtune.run.state import RunState
-from jaxtune.setup.cohorts import Cohort
-from jaxtune.setup.study import ShiftMembers
+from jaxtune.run.trainer import Shift, Trainer
+
+
+class Recorder:
+    """Is told what the loop has changed in the run state. This one does nothing about it."""
+
+    def after_draws(self) -> None:
+        pass
+
+    def after_resizing(self) -> None:
+        pass
+
+    def after_evaluation(self) -> bool:
+        """Returns whether the run should stop."""
+        return False
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What can end a loop early.
+
+    Attributes:
+        is_late: whether time is up, by this process's clock.
+        check_interrupts: raises Interrupted. Every process must call it at the same points.
+    """
+
+    is_late: Callable[[], bool] = lambda: False
+    check_interrupts: Callable[[], None] = lambda: None
 
 
 class Loop:
-    """Takes a study from where its run state stands to its end. Every process runs it alike.
-
-    Args:
-        is_late: whether time is up, by this process's clock.
-        record: is called after each evaluation, and returns whether the run should stop.
-        record_draws: is called after a wave has been drawn.
-    """
+    """Takes a job from where its run state stands to its end. Every process runs it alike."""
 
     def __init__(
         self,
         state: RunState,
-        session: Session,
+        trainer: Trainer,
         checkpointer: Checkpointer,
         progress: Progress,
-        is_late: Callable[[], bool],
-        record: Callable[[], bool] = lambda: False,
-        record_draws: Callable[[], None] = lambda: None,
+        controls: Controls,
+        recorder: Recorder | None = None,
+        sizer: Sizer | None = None,
     ) -> None:
-        self._study, self._state, self._session = state.study, state, session
-        self._checkpointer, self._progress = checkpointer, progress
-        self._is_late, self._record, self._record_draws = is_late, record, record_draws
+        self._state, self._trainer, self._checkpointer = state, trainer, checkpointer
+        self._progress, self._controls = progress, controls
+        self._recorder, self._sizer = recorder or Recorder(), sizer or Sizer()
         self._timing = state.timers.timing
         self._loaded: Shift | None = None
         self.was_asked_to_stop = self._is_out_of_time = self._must_save = False
 
-    def run(self, waves: int | None = None) -> None:
-        """Through all the study's waves, or the first so many."""
+    def run(self) -> None:
         try:
-            self._run(self._study.waves[:waves])
+            self._run()
         except Interrupted:
             self._finish()
             raise
         self._finish()
 
-    def _run(self, waves: list[range]) -> None:
+    def _run(self) -> None:
+        state, done = self._state, 0
         self._agree()
-        for wave in waves:
-            if self.should_stop():
-                return
+        while done < len(state.sizes.waves) and not self._should_stop():
+            wave = state.sizes.waves[done]
             self._sample(wave)
-            if len(self._state.draws.configs) < wave.stop:  # the sampler has ended the search
+            if len(state.draws.configs) < wave.stop:  # the sampler has ended the search
                 self.was_asked_to_stop = True
                 return
             while True:
-                for members in self._shifts_with_work(wave):
-                    self._load(members)
-                    while self._shift.has_work:
-                        self._train()
-                        self._shift.evaluate()
-                        with self._saving_on_error():
-                            self.was_asked_to_stop |= self._record()
-                        self._agree()
-                        if self.should_stop():
+                for rows in self._shifts_with_work(wave):
+                    shift = self._load(rows)
+                    while (state.is_short_of_target | state.members.awaits_score)[rows].any():
+                        self._train(shift)
+                        self._evaluate(shift)
+                        if self._should_stop():
                             return
-                if not choices.is_round_due(self._study, self._state, wave):
+                if not rounds.is_round_due(state, wave):
                     break
                 self._schedule(wave)
+            done += 1
+            if (sizes := self._sizer.after_wave(state, done)) != state.sizes:
+                state.resize(sizes)
+                self._recorder.after_resizing()
 
     @property
     def was_cut_short(self) -> bool:
@@ -84,92 +104,93 @@ class Loop:
         if len(self._state.draws.configs) < wave.stop:
             self._unload()
             with self._timing("search"), self._saving_on_error():
-                self._state.record_draws(choices.draw_wave(self._study, self._state, wave))
-            self._record_draws()
+                self._state.draws = rounds.draw_wave(self._state, wave)
+            self._recorder.after_draws()
 
-    def _shifts_with_work(self, wave: range) -> Iterator[ShiftMembers]:
+    def _shifts_with_work(self, wave: range) -> Iterator[np.ndarray]:
         """Stopped trials are left out, so that the survivors are packed together."""
         state = self._state
-        trials = choices.survivors(self._study, state, wave)
-        for shift in self._study.shifts_of(trials, state.draws.configs):
-            is_short = state.has_work_left & (state.scored_at < state.goals)
-            if any(is_short[members].any() for members in shift.values()):
-                yield shift
+        for rows in self._trainer.shifts(state, rounds.survivors(state, wave)):
+            if (state.has_work_left & (state.members.scored_at < state.goals))[rows].any():
+                yield rows
 
-    def _train(self) -> None:
+    def _train(self, shift: Shift) -> None:
         """Up to each member's next evaluation, or until time is up."""
         self._state.forget_validation()  # more training may make other leaders
-        while training := self._shift.training():
-            for cohorts in on_different_devices(training):
-                self._session.check_interrupts()
-                self._shift.train(cohorts)
-                self._progress.show("training")
+        while self._state.is_short_of_target[shift.rows].any():
+            self._controls.check_interrupts()
+            with self._timing("train"):
+                shift.train()
+            self._progress.show("training")
             self._agree()
             if self._must_save:
                 self._save()
             if self._is_out_of_time:
                 return
 
+    def _evaluate(self, shift: Shift) -> None:
+        with self._timing("eval"):
+            found = shift.evaluate()
+        for evaluated in found:
+            self._state.record_evaluation(*evaluated)
+        with self._saving_on_error():
+            self.was_asked_to_stop |= self._recorder.after_evaluation()
+        self._agree()
+
     def _schedule(self, wave: range) -> None:
-        study, state = self._study, self._state
-        if not study.scheduler.clones:
-            with self._saving_on_error():
-                choices.stop_trials(study, state, wave)
+        state = self._state
+        with self._timing("train", "schedule"), self._saving_on_error():
+            decided = rounds.hold_round(state, wave)
+        if not decided.copies:
+            state.record_round(*decided)
             return
-        (everyone,) = study.shifts_of(wave, state.draws.configs)
-        self._load(everyone)  # which a run that resumes at a round has not done yet
+        (everyone,) = self._trainer.shifts(state, wave)
+        shift = self._load(everyone)  # which a run that resumes at a round has not done yet
         with self._timing("train", "schedule"):
-            with self._saving_on_error():
-                donors = choices.choose_copies(study, state, everyone)
-            self._shift.clone(donors)
+            state.record_round(*decided)
+            donor_of = np.arange(len(state.members))
+            for clone, donor, _ in decided.copies:
+                donor_of[clone] = donor
+            shift.clone(donor_of)
 
     def _agree(self) -> None:
         """Settle among the processes what their clocks and the lead's callbacks say."""
-        flags = [self._is_late(), self.was_asked_to_stop, not self._checkpointer.is_due()]
+        flags = [self._controls.is_late(), self.was_asked_to_stop, not self._checkpointer.is_due()]
         self._is_out_of_time, self.was_asked_to_stop, can_wait = distributed.in_any_process(flags)
         self._must_save = not can_wait
 
-    def should_stop(self) -> bool:
+    def _should_stop(self) -> bool:
         """Never while a member that has trained awaits its score, nor before any has trained."""
-        state, experiment = self._state, self._study.experiment
-        has_outcome = ~np.isnan(state.score) | state.dropped
-        if not has_outcome.any() or state.awaits_score.any():
+        state, members = self._state, self._state.members
+        has_outcome = ~np.isnan(members.score) | members.dropped
+        if not has_outcome.any() or members.awaits_score.any():
             return False
         if self.was_asked_to_stop or self._is_out_of_time:
             return True
-        if experiment.stop.score is None:
+        if state.job.stop_score is None:
             return False
         return bool(state.has_reached_stop_score(state.ranking()).any())
 
     # One shift is on the devices at a time. It is saved as it makes way for the next.
 
-    @property
-    def _shift(self) -> Shift:
-        assert self._loaded is not None
+    def _load(self, rows: np.ndarray) -> Shift:
+        if self._loaded is None or not np.array_equal(self._loaded.rows, rows):
+            self._unload()
+            self._compile(rows)
+            self._loaded = self._trainer.start(self._state, rows, self._checkpointer)
         return self._loaded
 
-    def _load(self, members: ShiftMembers) -> None:
-        if self._loaded and self._loaded.holds(members):
+    def _compile(self, rows: np.ndarray) -> None:
+        state = self._state
+        if self._trainer.is_compiled(state, rows):
             return
-        self._unload()
-        for cohort in members:
-            self._compile(cohort, len(members[cohort]))
-        with self._timing("train", "init"):
-            shift = Shift(self._study, self._state, self._session, members)
-        self._checkpointer.restore(shift)
-        for population in shift.populations.values():
-            population.rollout.measure(population)
-        shift.report()
-        self._loaded = shift
-
-    def _compile(self, cohort: Cohort, members: int) -> None:
-        if cohort not in self._session.programs:
-            self._session.check_interrupts()
-            self._progress.show("compiling")
-            with self._timing("compile"):
-                self._session.compile(cohort)
-                self._study.scheduler.compile(members // self._study.experiment.seeds)
-        self._state.record_program(self._study.cohorts.index(cohort))
+        self._controls.check_interrupts()
+        self._progress.show("compiling")
+        with self._timing("compile"):
+            self._trainer.compile(state, rows)
+            trials = state.members.trials_of(rows)
+            for size in {len(group) for group in rounds.rivals(state, trials)}:
+                state.job.scheduler.compile(size)
 
     def _save(self, in_full: bool = True) -> None:
         with self._timing("save"):

@@ -1,15 +1,14 @@
-"""How far a study has come, for the display."""
+"""How far a job has come, for the display."""
 
 import time
 
 import numpy as np
 
 from jaxtune.core.text import counted
-from jaxtune.engine.devices import backend
 from jaxtune.run.display import ENDED, Display, LeaderRow, Snapshot
 from jaxtune.run.state import RunState
-from jaxtune.selection.ranking import rank_members
-from jaxtune.setup.study import Study
+from jaxtune.selection.candidates import rank
+from jaxtune.selection.objective import Objective
 
 _LEADERS = 5
 _PAUSE_PER_SECOND_SHOWING = 100
@@ -18,44 +17,57 @@ _PAUSE_PER_SECOND_SHOWING = 100
 class Progress:
     """Shows how far `state` has come, and the leaders of `tuning`. They differ in validation."""
 
-    def __init__(self, study: Study, state: RunState, tuning: RunState, display: Display) -> None:
-        self._study, self._state, self._tuning, self._display = study, state, tuning, display
-        self._budget = study.planned_steps()
+    def __init__(
+        self,
+        display: Display,
+        name: str,
+        hardware: str,
+        tuning: RunState,
+        state: RunState | None = None,
+    ) -> None:
+        self._display, self._name, self._hardware = display, name, hardware
+        self._tuning, self._state = tuning, state or tuning
         self._next_show = 0.0
 
+    def of(self, retraining: RunState) -> "Progress":
+        return Progress(self._display, self._name, self._hardware, self._tuning, retraining)
+
     def show(self, activity: str) -> None:
-        study, state, started = self._study, self._state, time.monotonic()
+        state, members, started = self._state, self._state.members, time.monotonic()
         if activity == "training" and started < self._next_show:
             return
-        steps_left = np.maximum(study.final_steps - state.steps, 0)[state.has_work_left]
-        left = 0 if activity in ENDED else int(steps_left.sum(dtype=float))
-        if study.scheduler.stops:
-            left = min(left, max(self._budget - state.env_steps, 0))
-        who = counted(study.n_members, "member" if state is self._tuning else "retraining")
+        who = counted(len(members), "member" if state is self._tuning else "retraining")
         snapshot = Snapshot(
-            title=f"{study.experiment.name}: {who} on {backend.describe(study.devices)}",
+            title=f"{self._name}: {who} on {self._hardware}",
             activity=activity,
             steps=state.env_steps,
-            steps_left=left,
+            steps_left=0 if activity in ENDED else self._steps_left(),
             train_seconds=state.timers.seconds["train"],
             eval_seconds=state.timers.seconds["eval"],
-            diverged=int((state.dropped & ~state.failed).sum()),
-            failed=int(state.failed.sum()),
+            diverged=int((members.dropped & ~members.failed).sum()),
+            failed=int(members.failed.sum()),
             leaders=self._leaders(),
         )
         self._display(snapshot)
         # Ranking a wide run takes a while, and it may have many short calls.
         self._next_show = started + _PAUSE_PER_SECOND_SHOWING * (time.monotonic() - started)
 
+    def _steps_left(self) -> int:
+        """Without those of the trials that a scheduler is expected to stop."""
+        state, job = self._state, self._state.job
+        to_the_end = np.maximum(job.total_steps - state.members.steps, 0)[state.has_work_left]
+        counted_steps = np.minimum(state.members.steps, job.total_steps).sum(dtype=float)
+        planned = max(job.planned_steps(state.sizes) - counted_steps, 0)
+        return int(min(to_the_end.sum(dtype=float), planned))
+
     def _leaders(self) -> list[LeaderRow]:
-        tuning, ranking, leaders = self._tuning, self._tuning.ranking(), []
-        members_each = len(tuning.steps) // len(ranking.order)
-        # By the scores that are shown, and not by the curves.
-        rung = tuning.rung_to_rank_by.reshape(len(ranking.order), -1).max(axis=1)
-        order = rank_members(ranking.score, tuning.study.experiment.eval.mode, rung)
-        for entry in order[:_LEADERS].tolist():
-            member, score = entry * members_each, float(ranking.score[entry])
-            if not np.isnan(score):
-                trial = tuning.identity(member)["trial"]
-                leaders.append(LeaderRow(trial, score, tuning.varied_values(member)))
-        return leaders
+        """By the scores that are shown, and not by the curves."""
+        members, job = self._tuning.members, self._tuning.job
+        rows = job.candidates.rows(members)
+        ranking = rank(members, Objective(job.objective.mode), rows)
+        firsts = {int(rows[x, 0]): float(ranking.score[x]) for x in ranking.order[:_LEADERS]}
+        return [
+            LeaderRow(members.trial_of(row), score, self._tuning.varied_values(row))
+            for row, score in firsts.items()
+            if not np.isnan(score)
+        ]

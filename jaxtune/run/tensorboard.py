@@ -13,7 +13,7 @@ from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import hparams, scalar
 
 from jaxtune.core.errors import StorageError
-from jaxtune.setup.study import Study
+from jaxtune.setup.job import Job
 
 
 def _record(event: Event) -> bytes:
@@ -36,13 +36,13 @@ class Curves:
     hyperparameters that it reads of a run, so if they can change, they wait for `close`.
     """
 
-    def __init__(self, study: Study, run_folder: Path) -> None:
-        space = study.space
+    def __init__(self, job: Job, run_folder: Path) -> None:
+        space = job.space
         self._folder, self._varied = run_folder / "tensorboard", space.varied
         self._texts = [
             n for n in space.varied if any(isinstance(x, str | None) for x in space.reach(n))
         ]
-        self._can_change = bool(study.scheduler.clones or space.schedules)
+        self._can_change = bool(job.candidates.lineage_columns([]) or space.schedules)
         self._file_name = f"events.out.tfevents.{int(time.time())}.jaxtune"
         self._latest: dict[str, dict[Hashable, object]] = {}
         shutil.rmtree(self._folder, ignore_errors=True)

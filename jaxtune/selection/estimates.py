@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtune.core.types import Row
-
-Who = tuple[int, int | None]
-"""A leader's trial, and its seed where members are cloned."""
+from jaxtune.selection.candidates import Who
+from jaxtune.selection.objective import Objective
 
 _ROUNDING = 1e-6  # scores that differ by no more than this share are the same
 # Fewer retrainings than this fall into two groups of equal scores too often by chance.
@@ -68,19 +67,18 @@ class Estimate(NamedTuple):
 
 
 def estimates(
-    rows: Sequence[Row], mode: str, collapses: Collapses, baseline: int | None = None
+    rows: Sequence[Row], objective: Objective, collapses: Collapses, baseline: int | None = None
 ) -> list[Estimate]:
     """Each leader's estimate, from the rows of validation.csv. One without a score is left out.
 
     The best mean comes first, and unreliable ones last. Curves only break ties.
     """
-    rows_of = by_leader(rows)
-    sign = 1 if mode == "max" else -1
+    rows_of, utility = by_leader(rows), objective.utility
     found = [x for who, its in rows_of.items() if (x := _without_interval(who, its))]
 
     def badness(x: Estimate) -> tuple[float, ...]:
         curves = np.array([row.get("curve_score", row["score"]) for row in rows_of[x.who]], float)
-        return not x.is_reliable, -sign * x.mean, -x.seeds, -sign * float(np.nanmean(curves))
+        return not x.is_reliable, -utility(x.mean), -x.seeds, -utility(float(np.nanmean(curves)))
 
     found.sort(key=badness)
     # The `baseline` trial may be far from the leaders, so its spread says nothing of theirs.
@@ -88,7 +86,7 @@ def estimates(
     has_seen_enough = collapses.trainings + len(rows) >= ENOUGH_TRAININGS
     fewest = FEWEST_SEEDS if has_seen_enough else _ENOUGH_SEEDS
     return [
-        _with_interval(x, sign, pooled, collapses.variance) if x.seeds >= fewest else x
+        _with_interval(x, objective, pooled, collapses.variance) if x.seeds >= fewest else x
         for x in found
     ]
 
@@ -121,14 +119,16 @@ def _reach(variance: float, n: int) -> float:
     return float(stdtrit(n - 1, 1 - _TAIL) * math.sqrt(variance / n))
 
 
-def _with_interval(x: Estimate, sign: int, pooled: float, of_collapses: float) -> Estimate:
+def _with_interval(
+    x: Estimate, objective: Objective, pooled: float, of_collapses: float
+) -> Estimate:
     # A few seeds often miss a config's rare collapses, which its rivals' seeds or tuning may show.
     usual = max(float(np.var(x.scores, ddof=1)), pooled)
     with_collapses = max(usual, of_collapses)
     if math.sqrt(with_collapses) <= _ROUNDING * abs(x.mean):
         return x
     better, worse = _reach(usual, x.seeds), _reach(with_collapses, x.seeds)
-    low, high = sorted([x.mean - sign * worse, x.mean + sign * better])
+    low, high = sorted([x.mean - objective.utility(worse), x.mean + objective.utility(better)])
     return x._replace(low=low, high=high)
 
 
@@ -162,9 +162,9 @@ def difference(one: Estimate, other: Estimate, chance: float) -> tuple[float, fl
     return gap, float(stdtrit(freedom, 1 - chance / 2) * math.sqrt(total))
 
 
-def is_ahead(one: Estimate, other: Estimate, mode: str) -> bool:
+def is_ahead(one: Estimate, other: Estimate, objective: Objective) -> bool:
     """Whether the first's interval is clear of the second's, on the better side."""
-    gap = one.mean - other.mean if mode == "max" else other.mean - one.mean
+    gap = objective.utility(one.mean - other.mean)
     if one.low is None:
         are_enough = one.seeds + other.seeds >= _FEWEST_WITHOUT_SPREAD
         return one.has_no_spread and other.has_no_spread and are_enough and gap > 0
@@ -180,6 +180,6 @@ def _reach_towards(x: Estimate, value: float) -> float:
     return 0.0 if end is None else abs(end - x.mean)
 
 
-def is_clearly_ahead(ranked: Sequence[Estimate], mode: str) -> bool:
+def is_clearly_ahead(ranked: Sequence[Estimate], objective: Objective) -> bool:
     """Whether the first one is clearly ahead of every other."""
-    return len(ranked) > 1 and all(is_ahead(ranked[0], other, mode) for other in ranked[1:])
+    return len(ranked) > 1 and all(is_ahead(ranked[0], other, objective) for other in ranked[1:])

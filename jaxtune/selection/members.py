@@ -1,10 +1,12 @@
 """The table of a run's members, which a live run keeps and results.csv shows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+Index = TypeVar("Index", int, np.ndarray)
 
 _BLANK: dict[str, bool | int | float] = {
     **dict.fromkeys(["steps", "scored_at", "set_at", "rung"], 0),
@@ -14,6 +16,11 @@ _BLANK: dict[str, bool | int | float] = {
     **dict.fromkeys(["setback_sum", "setback_count"], 0.0),
     "kept_in": -1,
 }
+
+
+def rows_of(trials: Sequence[int], seeds: int) -> np.ndarray:
+    """The members of `trials`, as their rows in the table."""
+    return np.add.outer(np.asarray(trials, int) * seeds, np.arange(seeds)).ravel()
 
 
 class Members:
@@ -77,11 +84,18 @@ class Members:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def row_of(self, trial: int, seed: int) -> int:
+    def row_of(self, trial: Index, seed: Index) -> Index:
         return trial * self.seeds + seed
 
-    def rows_of(self, trials: Sequence[int] | np.ndarray) -> np.ndarray:
-        return np.add.outer(np.asarray(trials, int) * self.seeds, np.arange(self.seeds)).ravel()
+    def rows_of(self, trials: Sequence[int]) -> np.ndarray:
+        return rows_of(trials, self.seeds)
+
+    def trial_of(self, row: int) -> int:
+        return int(row) // self.seeds
+
+    def trials_of(self, rows: np.ndarray) -> list[int]:
+        """Each one once, in order."""
+        return np.unique(rows // self.seeds).tolist()
 
     def trial_and_seed(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.divmod(rows, self.seeds)

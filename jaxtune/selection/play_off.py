@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtune.core.arrays import ceil_div
+from jaxtune.selection.objective import Objective
 
 MOST_AGENTS = 32
 _EPISODES_TO_CHOOSE, _EPISODES_TO_SCORE = 384, 256  # at most, for each of the last two agents
@@ -30,7 +31,9 @@ class Choice(NamedTuple):
     episodes: int
 
 
-def choose(play: Play, agents: int, batches: int, batch_size: int, sign: int) -> Choice | None:
+def choose(
+    play: Play, agents: int, batches: int, batch_size: int, objective: Objective
+) -> Choice | None:
     """Among the first of so many `agents`, in about so many `batches`, numbered from 1.
 
     Ties go to the earlier agent. It is None if all fail.
@@ -47,7 +50,8 @@ def choose(play: Play, agents: int, batches: int, batch_size: int, sign: int) ->
         each = min(max(to_choose // (rounds * len(going)), 1), most)
         totals[going] += each * play(going.tolist(), range(first, first + each)).mean(axis=1)
         first += each
-        ranked = going[np.lexsort((going, np.nan_to_num(-sign * totals[going], nan=np.inf)))]
+        badness = np.nan_to_num(-objective.utility(totals[going]), nan=np.inf)
+        ranked = going[np.lexsort((going, badness))]
         going, dropped = np.split(ranked, [ceil_div(len(ranked), 2)])
         behind[:0] = dropped.tolist()
     for agent in [*going.tolist(), *behind]:

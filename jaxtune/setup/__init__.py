@@ -1,1 +1,1 @@
-"""From an experiment to a study: checked, drawn and planned, before anything compiles."""
+"""From an experiment as it is written, to its spec, to a plan for the machine. Nothing trains."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtune.config.references import wherever_it_is
-from jaxtune.config.schema import MOST_MEMBERS, Experiment
+from jaxtune.config.schema import MOST_MEMBERS, Experiment, Search
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.types import JsonObject
@@ -14,6 +14,7 @@ from jaxtune.search.checked_sampler import CheckedSampler, trials_on_offer
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.space.forms import Choice
 from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.store.manifest import Manifest
 
 _DEFAULT_DRAWS = 32
 
@@ -54,32 +55,25 @@ def count_trials(experiment: Experiment, space: SearchSpace) -> int:
 
 
 def within_the_samplers_grid(
-    experiment: Experiment, space: SearchSpace, stored: JsonObject | None, has_budget: bool
-) -> Experiment:
-    """The experiment with fewer trials, if its sampler ends before those that were counted."""
-    wanted, begun = experiment.trials or 0, stored["experiment"]["trials"] if stored else 0
+    search: Search, space: SearchSpace, wanted: int, stored: Manifest | None
+) -> int:
+    """Fewer trials than are `wanted`, if the sampler ends before those."""
+    begun = stored["experiment"]["trials"] if stored else 0
     if wanted <= begun:
-        return experiment
+        return wanted
     with under("search"):
-        offered = trials_on_offer(experiment.search, space, wanted)
-    if offered is None:
-        return experiment
-    if has_budget and not stored:
-        problem = "has no trials to size, as the sampler's grid fixes them."
-        raise ConfigError(f"{problem} Use stop.time.", ("budget",))
-    return experiment.model_copy(update={"trials": max(offered, begun)})
+        offered = trials_on_offer(search, space, wanted)
+    return wanted if offered is None else max(offered, begun)
 
 
 def first_draws(
-    sampler: CheckedSampler, space: SearchSpace, trials: int, stored: JsonObject | None
+    sampler: CheckedSampler, space: SearchSpace, trials: int, stored: Manifest | None
 ) -> Draws:
     """The included trials and the first wave, or all that a `stored` manifest has drawn."""
     included, first = space.included_configs(), min([*sampler.spec.wave_sizes[:1], trials])
     kept = draws_from_data(space, stored["draws"], trials) if stored else []
     if stored and len(kept) >= first:
         return Draws(included + kept, stored["sampler_states"])
-    if not stored:
-        sampler.check_before_training()
     drawn, state = sampler.draw([], np.empty(0), np.empty(0), first, {})
     return Draws(included + kept + drawn[len(kept) :], {str(len(included) + first): state})
 

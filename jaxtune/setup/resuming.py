@@ -1,93 +1,112 @@
-"""Holding a run to one task: refusing a changed one, or recording for good that it was accepted."""
+"""Whether a spec may resume a stored run: what differs between the two, and what may."""
 
-from jaxtune.config.schema import Experiment
-from jaxtune.core.errors import ConfigError, warn
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxtune.config.references import is_in_memory, name_in_memory, wherever_it_is
+from jaxtune.config.writing import as_data
+from jaxtune.core.errors import ConfigError, Key, dotted
+from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
-from jaxtune.learners.protocol import Learner
-from jaxtune.setup import given_keys
-from jaxtune.setup.first_agent import FirstAgent
-from jaxtune.setup.manifest import changed_files, code_digests
-from jaxtune.setup.task_digest import Task
-from jaxtune.setup.written_hparams import written_hparams
+from jaxtune.learners.in_experiment import reach_of
+from jaxtune.setup.spec import Spec
+from jaxtune.store.manifest import Manifest
+from jaxtune.store.upgrades.code_digests import changed_code
 
-_FIRST_AGENT = "the agent of init_from"
+FIRST_AGENT = "the agent of init_from"
+"""Its name among the digests of a manifest's `files`."""
+
+_FREE = ("run", "stop", "validate")
+_ABSENT = "nothing"
 _MOST_NAMED = 20
 
 
-class Resuming:
-    """An experiment, as it is written, beside the manifest that is `stored`, if there is one."""
+def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
+    """Refuse any change but more steps or trials, `run`, `stop` and `validate`."""
+    # A hyperparameter that is newer than the run has had its default.
+    defaults = {each.name: as_data(each.default) for each in spec.learner.hyperparameters}
+    before = stored["experiment"] | {"hparams": defaults | stored["experiment"]["hparams"]}
+    obstacles = {"trials": "", "total_steps": ""} | spec.scheduler.obstacles()
+    obstacles["total_steps"] = obstacles["total_steps"] or (
+        spec.learner.why_total_steps_is_fixed(reach_of(spec.space)) or ""
+    )
+    changes = []
+    for key, old, new in _differences(*json.loads(json.dumps([before, spec.written]))):
+        obstacle = obstacles[str(key[0])] if key[0] in obstacles and new > old else None
+        if not (key[0] in _FREE or obstacle == "" or _is_the_tasks(key, old, new, stored["task"])):
+            reason = f" ({obstacle})" if obstacle else ""
+            changes.append(f"  {dotted(key)}: {shown(old)} → {shown(new)}{reason}")
+    rounds, now = stored["rounds"], spec.scheduler.rounds
+    if not changes and list(now[: len(rounds)]) != rounds:
+        changes.append(f"  the scheduler's rounds: {shown(rounds)} → {shown(now)}")
+    if changes:
+        raise ConfigError(
+            "\n".join(["the run folder holds another experiment:", *changes[:_MOST_NAMED]])
+            + "\nUndo these changes to resume the run, or name another folder."
+        )
 
-    def __init__(self, experiment: Experiment, stored: JsonObject | None) -> None:
-        self._stored, self._accepts = stored, experiment.run.accept_changes
-        self._changed: list[str] = []
-        given = given_keys.given_keys(experiment)
-        self._given = stored["given"] if stored else given
-        self._removed = [key for key in self._given if key not in given]
 
-    def with_stored_defaults(self, experiment: Experiment) -> Experiment:
-        """Without `run.accept_changes`, which config.yaml must not pass on to later resumes."""
-        run = experiment.run.model_copy(update={"accept_changes": False})
-        experiment = experiment.model_copy(update={"run": run})
-        if not self._stored:
-            return experiment
-        # A removed key takes its default, and is then refused like any other that differs.
-        removed = [] if self._accepts else self._removed
-        return given_keys.with_stored_defaults(experiment, self._stored["experiment"], removed)
+def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -> bool:
+    """Whether only an object's or a file's contents can tell if this difference is one."""
+    if task is None or key[0] not in ("env", "eval", "algo"):
+        return False
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
+    if is_in_memory(old) and is_in_memory(new):
+        return name_in_memory(old) == name_in_memory(new)
+    has_moved = Path(old).name == Path(new).name and not os.path.lexists(old)
+    return Path(old).is_absolute() and (dotted(key) in task["data"] or has_moved)
 
-    def note_defaults(
-        self, experiment: Experiment, learner: type[Learner], agent: FirstAgent | None
-    ) -> None:
-        """Removing a hyperparameter is no change if a new run would have the same value."""
-        others = [key for key in self._removed if not key.startswith("hparams.")]
-        if self._stored and others != self._removed:
-            defaults = {declared.name: declared.default for declared in learner.hyperparameters}
-            defaults |= written_hparams(experiment, learner, None, agent)[0].hparams
-            before = self._stored["experiment"]
-            self._removed = [*given_keys.changed_by_removal(self._removed, before, defaults)]
-        else:
-            self._removed = []
-        self._removed += others if self._accepts else []
 
-    def compare(self, task: Task) -> None:
-        """Before the environments are checked, whose complaints would hide the cause."""
-        if self._stored and (before := self._stored["task"]):
-            self._changed = task.changes_since(before)
-        self._refuse(self._changed)
+def changed_files(stored: Manifest, spec: Spec) -> list[str]:
+    """The first agent, and whole files where the manifest has no digests of the task."""
+    before, now = stored["files"], spec.origin["files"]
+    changed = [FIRST_AGENT] if before.get(FIRST_AGENT) != now.get(FIRST_AGENT) else []
+    return changed + ([] if stored["task"] else changed_code(spec.experiment, spec.written, before))
 
-    def record(
-        self, task: Task, agent: FirstAgent | None, experiment: Experiment, written: JsonObject
-    ) -> JsonObject:
-        """What the manifest keeps of the task. Raises ConfigError if that has changed unasked."""
-        files = code_digests(experiment, written) | ({_FIRST_AGENT: agent.digest} if agent else {})
-        notes = self._notes(task, files, self._stored) if self._stored else []
-        for note in notes:
-            warn(note)
-        accepted = (self._stored["accepted"] if self._stored else []) + notes
-        given = [key for key in self._given if key not in self._removed]
-        return {"files": files, "task": task.as_data(), "given": given, "accepted": accepted}
 
-    def _notes(self, task: Task, files: dict[str, str], stored: JsonObject) -> list[str]:
-        changed, of_search = changed_files(files, stored), []
-        if before := stored["task"]:
-            changed = self._changed + [name for name in changed if name == _FIRST_AGENT]
-            of_search = task.changes_to_the_search(before)
-        self._refuse(changed)
-        mixed = "since this run began, so its results may be the old version's, or mix both."
-        notes = [f"{name} has changed {mixed}" for name in _some_of(changed) + of_search]
-        kept = "was removed when this run was resumed, and the run has kept its first value."
-        return notes + [f"{key} {kept}" for key in self._removed]
+def refuse_another_task(changed: list[str], accepts: bool) -> None:
+    if changed and not accepts:
+        lines = [f"  {name} has changed" for name in _some_of(changed)]
+        raise ConfigError(
+            "\n".join(["the run folder holds another experiment, as its task differs:", *lines])
+            + "\nUndo these changes to resume the run, or name another folder. To go on with "
+            "scores of both versions side by side, set run.accept_changes=true."
+        )
 
-    def _refuse(self, changed: list[str]) -> None:
-        if (changed or self._removed) and not self._accepts:
-            lines = [f"  {name} has changed" for name in _some_of(changed)]
-            lines += [f"  {key} was set, and has been removed" for key in self._removed]
-            raise ConfigError(
-                "\n".join(["the run folder holds another experiment, as its task differs:", *lines])
-                + "\nUndo these changes to resume the run, or name another folder. To go on with "
-                "scores of both versions side by side, set run.accept_changes=true."
-            )
+
+def notes_on(changed: list[str], removed: list[str]) -> list[str]:
+    """What the results say, for good, of the changes that a resume has accepted."""
+    mixed = "since this run began, so its results may be the old version's, or mix both."
+    kept = "was removed when this run was resumed, and the run has kept its first value."
+    notes = [f"{name} has changed {mixed}" for name in _some_of(changed)]
+    return notes + [f"{key} {kept}" for key in removed]
 
 
 def _some_of(names: list[str]) -> list[str]:
     rest = names[_MOST_NAMED:]
     return [*names[:_MOST_NAMED], f"each of {len(rest):,} others"] if rest[1:] else names
+
+
+def check_all_agree(specs: Sequence[JsonObject]) -> None:
+    """Refuse processes that differ in their specs or their versions."""
+    for process, spec in enumerate(specs):
+        if changes := list(_differences(specs[0], spec))[:_MOST_NAMED]:
+            lines = [f"  {dotted(key)}: {shown(a)} and {shown(b)}" for key, a, b in changes]
+            raise ConfigError(
+                "\n".join([f"processes 0 and {process} were given different experiments:", *lines])
+                + "\nStart them alike. For runs of their own, give each --num-processes 1."
+            )
+
+
+def _differences(old: object, new: object, key: Key = ()) -> Iterator[tuple[Key, Any, Any]]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name, _ABSENT), new.get(name, _ABSENT), (*key, name))
+    elif wherever_it_is(old) != wherever_it_is(new) and (old == old or new == new):  # not both NaN
+        yield key, old, new

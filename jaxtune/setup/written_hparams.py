@@ -9,9 +9,9 @@ from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.types import JsonObject
 from jaxtune.learners.protocol import Learner
 from jaxtune.setup.first_agent import FirstAgent
-from jaxtune.setup.manifest import newer_hparams
 from jaxtune.space.env_names import PREFIX, flattened
 from jaxtune.space.search_space import Config, SearchSpace, is_searched
+from jaxtune.store.manifest import Conventions, Manifest
 from jaxtune.task.declarations import Written
 
 
@@ -25,19 +25,19 @@ class OfLearner(NamedTuple):
 def written_hparams(
     experiment: Experiment,
     learner: type[Learner],
-    stored: JsonObject | None,
     agent: FirstAgent | None,
+    conventions: Conventions,
+    stored: Manifest | None,
 ) -> tuple[OfLearner, Written]:
     """What is written for the learner, and what for the environment."""
-    built_in = getattr(learner, "search_space", {}) if experiment.space else {}
+    built_in = dict(learner.search_space) if experiment.space else {}
     if experiment.space and not built_in:
         raise ConfigError("this learner has no search_space. Remove this key.", ("space",))
     if not stored:
         _warn_if_little_is_searched(built_in, experiment.hparams)
     declared = by_name(learner.hyperparameters)
     inherited = agent.defaults(declared, experiment.hparams) if agent else {}
-    kept = newer_hparams(stored["experiment"], declared) if stored else {}
-    given = {**inherited, **kept, **experiment.hparams}
+    given = {**inherited, **experiment.hparams}
     # The space's fixed values suit only its own ranges, as its n_envs suits its short rollouts.
     defaults = {
         name: declared[name].default
@@ -51,7 +51,7 @@ def written_hparams(
     own, of_env = _split({**built_in, **given}, include, learner, stored)
     if include and not stored:
         SearchSpace(learner.hyperparameters, *own).refuse_idle_settings_of_included()
-    return own, of_env
+    return own, Written(of_env[0], of_env[1:], conventions.exact_env_hparams)
 
 
 def _over_defaults(listed: Config, defaults: Config, stored: list[JsonObject]) -> Config:
@@ -71,8 +71,8 @@ def _warn_if_little_is_searched(built_in: Config, hparams: Config) -> None:
 
 
 def _split(
-    hparams: Config, include: list[Config], learner: type[Learner], stored: JsonObject | None
-) -> tuple[OfLearner, Written]:
+    hparams: Config, include: list[Config], learner: type[Learner], stored: Manifest | None
+) -> tuple[OfLearner, list[Config]]:
     declared, own, of_env = by_name(learner.hyperparameters), [], []
     columns = stored["experiment"]["hparams"] if stored else {}
     keys: list[Key] = [("hparams",), *(("include", nth) for nth in range(len(include)))]
@@ -82,5 +82,4 @@ def _split(
         names = [name for name in flat if str(name).startswith(PREFIX) and name not in declared]
         of_env.append({name: flat[name] for name in names})
         own.append({name: form for name, form in flat.items() if name not in names})
-    is_exact = not stored or stored["exact_env_hparams"]
-    return OfLearner(own[0], own[1:]), Written(of_env[0], of_env[1:], is_exact)
+    return OfLearner(own[0], own[1:]), of_env

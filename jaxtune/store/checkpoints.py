@@ -17,10 +17,10 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError, StorageError, warn
 from jaxtune.core.types import JsonObject, PyTree
-from jaxtune.store import migrate
-from jaxtune.store.migrate import Sections
+from jaxtune.store import upgrades
 
 Arrays = dict[str, np.ndarray]
+Sections = dict[str, Arrays]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class Checkpoints:
             for section, arrays in checkpoint.sections.items()
             if (kept := {name: array for name, array in arrays.items() if array.size})
         }
-        sections["notes"] = {"json": np.frombuffer(json.dumps(checkpoint.notes).encode(), np.uint8)}
+        notes = json.dumps(checkpoint.notes | {"format": upgrades.FORMAT})
+        sections["notes"] = {"json": np.frombuffer(notes.encode(), np.uint8)}
         tree = sections | {"crc32": np.array([_checksum(sections)], np.uint32)}
         with self._writing() as orbax:
             # The NumPy arrays are copies already, which nothing changes.
@@ -79,7 +80,7 @@ class Checkpoints:
     def read(self, number: int) -> Checkpoint:
         """A checkpoint, brought up to date. Raises Damaged unless it is whole."""
         found = self._read(number)
-        migrate.checkpoint(found.notes, found.sections, lambda other: self._read(other).sections)
+        upgrades.checkpoint(found.notes, found.sections, lambda other: self._read(other).sections)
         return found
 
     def _read(self, number: int) -> Checkpoint:
@@ -240,7 +241,7 @@ def _name(path: jax.tree_util.KeyPath) -> str:
 def named(tree: PyTree) -> Arrays:
     """A pytree as a checkpoint holds it.
 
-    The names are the tree's own field names, so renaming one in a member's state needs a migration.
+    The names are the tree's own field names, so renaming one in a member's state needs an upgrade.
     """
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
@@ -251,8 +252,7 @@ def shaped_like(like: PyTree, arrays: Mapping[str, np.ndarray], rows: int | np.n
     def leaf(path: jax.tree_util.KeyPath, one: jax.ShapeDtypeStruct) -> np.ndarray:
         if not one.size:  # Orbax cannot hold these
             return np.zeros((*np.shape(rows), *one.shape), one.dtype)
-        wanted = jax.ShapeDtypeStruct((len(arrays["members"]), *one.shape), one.dtype)
-        saved = migrate.leaf(_name(path), arrays.get(_name(path)), wanted)
+        saved = arrays.get(_name(path))
         if saved is None or (saved.shape[1:], saved.dtype) != (one.shape, one.dtype):
             found = "nothing" if saved is None else f"{saved.dtype}{list(saved.shape[1:])}"
             raise ConfigError(

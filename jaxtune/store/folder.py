@@ -5,16 +5,18 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import filelock
 
 from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, StorageError, warn
 from jaxtune.core.types import JsonObject
-from jaxtune.store import migrate
+from jaxtune.store import upgrades
+from jaxtune.store.manifest import Manifest
 
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
@@ -30,8 +32,8 @@ class _Unreadable(ConfigError):
     pass
 
 
-def json_text(content: JsonObject, indent: int | None = 2) -> str:
-    return json.dumps({"format": migrate.FORMAT, **content}, indent=indent) + "\n"
+def json_text(content: Mapping[str, object], indent: int | None = 2) -> str:
+    return json.dumps({**content, "format": upgrades.FORMAT}, indent=indent) + "\n"
 
 
 def read_json(folder: Path, name: str) -> JsonObject:
@@ -42,15 +44,22 @@ def read_json(folder: Path, name: str) -> JsonObject:
     except (OSError, ValueError, KeyError, TypeError):
         problem = f"{folder} is no run folder: it has no readable {name}."
         raise _Unreadable(f"{problem} Name the folder that a sweep wrote.") from None
-    if written_in not in range(1, migrate.FORMAT + 1):
-        problem = (
-            f"{folder} is in format {written_in}, and this jaxtune reads up to {migrate.FORMAT}."
-        )
-        raise ConfigError(f"{problem} Upgrade jaxtune.")
-    return migrate.summary(content) if name == SUMMARY else migrate.manifest(content)
+    if written_in not in range(1, upgrades.FORMAT + 1):
+        problem = f"{folder} is in format {written_in}, and this jaxtune reads up to"
+        raise ConfigError(f"{problem} {upgrades.FORMAT}. Upgrade jaxtune.")
+    if name == MANIFEST:  # TEMP
+        content = upgrades.manifest(content)
+        return content | {
+            "mask_sources": upgrades.conventions_of(cast(Manifest, content)).mask_sources
+        }
+    return upgrades.summary(content) if name == SUMMARY else upgrades.manifest(content)
 
 
-def stored_manifest(out: Path | None) -> JsonObject | None:
+def read_manifest(folder: Path) -> Manifest:
+    return cast(Manifest, read_json(folder, MANIFEST))
+
+
+def stored_manifest(out: Path | None) -> Manifest | None:
     """What the run in `out` was started with, or None if there is room for a new run."""
     try:
         if out is None or not out.exists():
@@ -65,7 +74,7 @@ def stored_manifest(out: Path | None) -> JsonObject | None:
             f"{out} holds other files, and is left as it is. Name a new or empty folder."
         )
     stored_status(out)  # which refuses a newer format
-    return read_json(out, MANIFEST)
+    return read_manifest(out)
 
 
 def stored_experiment(path: Path) -> JsonObject:
@@ -203,15 +212,22 @@ class RunFolder:
         (self.path / name).unlink(missing_ok=True)
 
     def write(self, name: str, content: str | bytes) -> None:
+        self.write_all({name: content})
+
+    def write_all(self, files: Mapping[str, str | bytes]) -> None:
+        """All are on disk before the first takes its place, so that they change at one moment."""
         # `jaxtune report` may write beside a live run.
-        draft = self.path / (f"{_DRAFT}.{os.getpid()}" if name == REPORT else _DRAFT)
+        drafts = {x: self.path / f"{_DRAFT}.{os.getpid() if x == REPORT else x}" for x in files}
         try:
-            with draft.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
+            for name, content in files.items():
+                with drafts[name].open("wb") as file:
+                    file.write(content.encode() if isinstance(content, str) else content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            for name, draft in drafts.items():
+                draft.replace(self.path / name)
         except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
+            for draft in drafts.values():
+                with suppress(OSError):
+                    draft.unlink()
             raise StorageError.writing(self.path / name, error) from error

@@ -3,8 +3,8 @@
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.unsaved_code import code_digest
 from jaxtune.report.outcome import outcome
+from jaxtune.store.upgrades.code_digests import code_digest
 from tests.support import small
 
 CELL = """

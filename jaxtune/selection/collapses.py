@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtune.core.types import Row
-from jaxtune.run.state import RunState
 from jaxtune.selection.estimates import Collapses, by_leader, pooled_variance
-from jaxtune.store.csv_files import read_csv
+from jaxtune.selection.metrics import Metrics
+from jaxtune.selection.objective import Objective
 
 _WINDOW = 5  # neighbours along a hyperparameter
 _LEFT_UNEXPLAINED = 2 / 3  # at most, by a hyperparameter that matters
@@ -44,25 +44,40 @@ def _less_its_trend(scores: np.ndarray, along: np.ndarray) -> np.ndarray:
     return scores - trend
 
 
-def collapses_in(state: RunState, retrained: Sequence[Row]) -> Collapses:
-    """Among the runs that finished, and among all before a scheduler stopped or replaced any."""
-    study = state.study
-    total, scheduler = study.experiment.total_steps, study.scheduler
-    rows = read_csv("".join(state.metrics).encode()).dropna(subset="score")
-    rows = rows[rows["trial"] != study.baseline]
+def collapses_in(
+    metrics: Metrics,
+    retrained: Sequence[Row],
+    objective: Objective,
+    baseline: int | None,
+    first_round: int | None,
+    end: int | None,
+) -> Collapses:
+    """Among all runs at a scheduler's `first_round`, and among those that reached the `end`.
+
+    The `baseline` trial is left out, as it may be far from the others.
+    """
     samples = (
         [row["score"] for row in its if row["status"] == "finished"]
         for (trial, _), its in by_leader(retrained).items()
-        if trial != study.baseline
+        if trial != baseline
     )
     deviation = pooled_variance([sample for sample in samples if sample]) ** 0.5
-    variances = [0.0]
-    for step in [*scheduler.rounds[:1], *([] if scheduler.clones else [total])]:
-        runs = rows[rows["step"] >= step].drop_duplicates(["trial", "seed"])
-        if len(runs) >= _WINDOW:
-            scores = study.experiment.eval.sign * runs["score"].to_numpy(float)
-            columns = (runs[name] for name in study.space.varied)
-            places = [x if x.dtype.kind in "if" else x.astype(str).factorize()[0] for x in columns]
-            variances.append(collapse_variance(scores, np.array(places, float), deviation))
-    finished = 0 if scheduler.clones else int((rows["step"] >= total).sum())
+    finished, variances = 0, [0.0]
+    for step in filter(None, (first_round, end)):
+        rows = metrics.first_rows_from(step)
+        rows = rows[metrics["trial"][rows] != baseline]
+        finished = len(rows) if step == end else 0
+        if len(rows) >= _WINDOW:
+            hparams = zip(*(metrics.hparams[nth] for nth in metrics["hparams"][rows]), strict=True)
+            places = np.array([_as_numbers(column) for column in hparams], float)
+            scores = objective.utility(metrics["score"][rows])
+            variances.append(collapse_variance(scores, places, deviation))
     return Collapses(finished, max(variances))
+
+
+def _as_numbers(values: Sequence[object]) -> Sequence[object]:
+    """Values that have no order are numbered as they first appear."""
+    if all(type(value) in (int, float, type(None)) for value in values):
+        return values
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(str(value), len(numbers)) for value in values]

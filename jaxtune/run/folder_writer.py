@@ -1,0 +1,110 @@
+"""Keeping a run's folder up to date with its run state. Only the lead process writes."""
+
+import json
+import time
+
+from jaxtune.config.writing import as_yaml
+from jaxtune.core.types import JsonObject
+from jaxtune.engine.devices import distributed
+from jaxtune.run.leaders import Winner, find_winner
+from jaxtune.run.state import RunState
+from jaxtune.run.summary import best_experiment, summary_of
+from jaxtune.run.tables import Tables
+from jaxtune.run.trainer import Trainer
+from jaxtune.setup.spec import Spec, ValidationPlan
+from jaxtune.store import folder
+from jaxtune.store.csv_files import fingerprint
+
+# Files are rewritten whole, so the pause between writes grows with the time that they take.
+_SHORTEST_PAUSE = 2.0
+_PAUSE_PER_SECOND_WRITING = 200
+
+
+class FolderWriter:
+    def __init__(
+        self, spec: Spec, trainer: Trainer, state: RunState, out: folder.RunFolder
+    ) -> None:
+        self._spec, self._trainer, self._state, self._out = spec, trainer, state, out
+        self.tables, self._next_write = Tables(state), 0.0
+
+    @property
+    def validation(self) -> ValidationPlan:
+        return self._spec.validation(self._state.sizes, self._trainer.costs.cheap_steps)
+
+    def _winner(self) -> Winner | None:
+        return find_winner(self._state, self.validation.baseline)
+
+    def write_experiment(self) -> None:
+        """Write the manifest and config.yaml, in an order that a kill cannot spoil.
+
+        The manifest marks a new folder as a run's, and config.yaml must never lag behind it.
+        """
+        if not distributed.is_lead():
+            return
+        spec = self._spec
+        if not spec.stored:
+            self.write_manifest()
+        if spec.first_agent:
+            self._out.write(folder.FIRST_AGENT, spec.first_agent.as_bytes())
+        self._out.write(folder.CONFIG, as_yaml(spec.experiment))
+        if spec.stored:
+            self.write_manifest()
+            self._write_best(self._winner())
+
+    def write_new_sizes(self) -> None:
+        self._spec = self._spec.resized(self._state.sizes)
+        self.write_experiment()
+
+    def _write_best(self, winner: Winner | None) -> None:
+        if winner:
+            self._out.write(folder.BEST, as_yaml(best_experiment(self._spec, winner)))
+        else:  # an earlier leader may have diverged since
+            self._out.remove(folder.BEST)
+
+    def write_manifest(self) -> None:
+        if distributed.is_lead():
+            manifest = self._spec.manifest(self._state.draws)
+            self._out.write(folder.MANIFEST, folder.json_text(manifest, indent=None))
+
+    def write_if_due(self) -> None:
+        if time.monotonic() >= self._next_write:
+            self.write("running")
+
+    def write(self, status: str) -> None:
+        """The tables, the winner and the summary."""
+        if not distributed.is_lead():
+            return
+        state, out, started = self._state, self._out, time.monotonic()
+        with state.timers.timing("save"):
+            tables, winner = self.tables.by_name(is_over=status == "finished"), self._winner()
+            self._write_best(winner)
+            summary = {"status": status, **summary_of(self._spec, state, winner, self.validation)}
+            self._write_tables(tables, summary | self._trainer.summary(state))
+            if not state.retrained:  # it may be that of a run that has since been extended
+                out.remove(folder.VALIDATION)
+            out.write(folder.TIMELINE, json.dumps(state.timeline))
+        pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
+        self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
+
+    def _write_tables(self, tables: dict[str, str], summary: JsonObject) -> None:
+        checksums = {name: fingerprint(text.encode()) for name, text in tables.items()}
+        text = folder.json_text(summary | {"tables": checksums})
+        self._out.write_all(tables | {folder.SUMMARY: text})
+
+    def repair(self) -> None:
+        """Write again what is missing or changed in the folder of a finished run."""
+        if not distributed.is_lead():
+            return
+        tables = self.tables.by_name(is_over=True)
+        summary = folder.read_json(self._out.path, folder.SUMMARY)
+        if any(self._out.read(name) != text.encode() for name, text in tables.items()):
+            self._write_tables(tables, summary)
+        # People edit these two on purpose, so they are written only if nothing is left of them.
+        if not self._out.read(folder.CONFIG).strip():
+            self.write_experiment()
+        winner = self._winner()
+        if not self._out.read(folder.BEST).strip():
+            self._write_best(winner)
+        named = summary["best"] and (summary["best"]["trial"], summary["best"]["seed"])
+        if named and winner and winner.validated and named != winner.leader.who:
+            self.write("finished")  # the retrainings show another winner than the summary names

@@ -1,0 +1,1 @@
+"""The trainer that runs a plan on the engine."""

@@ -1,0 +1,95 @@
+"""Training a plan's cohorts, each as a population in its compiled program."""
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+
+import numpy as np
+
+from jaxtune.config.writing import as_data
+from jaxtune.core.types import JsonObject
+from jaxtune.engine.devices import backend
+from jaxtune.run.checkpointer import Checkpointer
+from jaxtune.run.state import RunState
+from jaxtune.run.trainer import Agent, Play, Shift, Trainer
+from jaxtune.run.training.players import Players
+from jaxtune.run.training.programs import Programs
+from jaxtune.run.training.shift import Populations, saved_members
+from jaxtune.setup.plan import ByCohort, Plan
+from jaxtune.space.distributions import import_optuna
+
+
+class EngineTrainer(Trainer):
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self._programs = plan, Programs(plan)
+        workload = plan.cohorts[0].workload
+        wins = ["win_rate"] if workload.scoring.has_winner else []
+        self.metrics = [*wins, "train_return", *plan.loss_names, "cut_episodes"]
+        self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
+        self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
+
+    @contextmanager
+    def running(self, check_interrupts: Callable[[], None]) -> Iterator[None]:
+        self._programs.open(check_interrupts)
+        with closing(self._programs):
+            yield
+
+    def _by_cohort(self, state: RunState, trials: Sequence[int]) -> ByCohort:
+        return self.plan.by_cohort(trials, state.draws.configs, state.job.seeds)
+
+    def _sorted(self, state: RunState, rows: np.ndarray) -> ByCohort:
+        whole_trials = self._by_cohort(state, state.members.trials_of(rows))
+        return {cohort: its[np.isin(its, rows)] for cohort, its in whole_trials.items()}
+
+    def shifts(self, state: RunState, trials: Sequence[int]) -> list[np.ndarray]:
+        shifts = self.plan.shifts_of(self._by_cohort(state, trials))
+        return [np.concatenate([*shift.values()]) for shift in shifts]
+
+    def is_compiled(self, state: RunState, rows: np.ndarray) -> bool:
+        return self._sorted(state, rows).keys() <= self._programs.compiled.keys()
+
+    def compile(self, state: RunState, rows: np.ndarray) -> None:
+        for cohort in self._sorted(state, rows):
+            self._programs.of(cohort, meanwhile=_import_what_the_end_needs)
+
+    def start(self, state: RunState, rows: np.ndarray, saved: Checkpointer | None) -> Shift:
+        return Populations(self.plan, self._programs, state, self._sorted(state, rows), saved)
+
+    def check_saved(self, state: RunState, saved: Checkpointer) -> None:
+        for cohort, rows in self._by_cohort(state, range(len(state.draws.configs))).items():
+            for _ in saved_members(saved, cohort, rows[state.has_work_left[rows]]):
+                pass
+
+    @contextmanager
+    def playing(self, agents: Sequence[Agent]) -> Iterator[Play]:
+        cohorts = [next(iter(self._sorted(x.state, np.array([x.row])))) for x in agents]
+        with closing(Players(agents, cohorts, self._programs)) as players:
+            yield players.play
+
+    def summary(self, state: RunState) -> JsonObject:
+        plan, members, drawn = self.plan, state.members, len(state.draws.configs)
+        workload = plan.cohorts[0].workload
+        waves = (range(x.start, min(x.stop, drawn)) for x in state.sizes.waves if x.start < drawn)
+        begun = members.trials_of(np.flatnonzero((members.steps > 0) | members.dropped))
+        return {
+            "env_on_host": workload.env.on_host,
+            "env_limit": workload.scoring.env.max_steps,
+            "programs": len(self._by_cohort(state, begun)),
+            "devices": [device.device_kind for device in plan.devices],
+            "processes": plan.hardware.processes,
+            "plan": plan.hardware.plan_name,
+            "layout": [
+                {"structure": as_data(cohort.structure), "members": cohort.size}
+                | {key: value for key, value in asdict(cohort.plan).items() if key != "name"}
+                | {"tile": cohort.workload.tile}
+                for cohort in plan.cohorts
+            ],
+            "shifts": sum(len(self.shifts(state, wave)) for wave in waves),
+        }
+
+
+def _import_what_the_end_needs() -> None:
+    for slow in ("orbax.checkpoint", "pandas"):
+        importlib.import_module(slow)
+    import_optuna()

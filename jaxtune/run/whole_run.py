@@ -1,0 +1,119 @@
+"""A run from its start to its end: tuning, then its conclusion, with its folder kept up to date."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import numpy as np
+
+from jaxtune.config.references import references_in
+from jaxtune.core.errors import StorageError
+from jaxtune.engine.devices import distributed
+from jaxtune.run.callbacks import Callback, Callbacks
+from jaxtune.run.conclusion import Conclusion, open_stage, owes_validation, what_to_validate
+from jaxtune.run.display import Display
+from jaxtune.run.folder_writer import FolderWriter
+from jaxtune.run.interrupts import held_interrupts
+from jaxtune.run.loop import Controls, Loop, Recorder
+from jaxtune.run.progress import Progress
+from jaxtune.run.sizer import Sizer
+from jaxtune.run.state import RunState
+from jaxtune.run.trainer import Trainer
+from jaxtune.setup.spec import Spec
+from jaxtune.store.folder import RunFolder, stored_status
+
+
+class _Recorder(Recorder):
+    def __init__(self, writer: FolderWriter, callbacks: Callbacks) -> None:
+        self._writer, self._callbacks = writer, callbacks
+
+    def after_draws(self) -> None:
+        self._writer.write_manifest()
+
+    def after_resizing(self) -> None:
+        self._writer.write_new_sizes()
+
+    def after_evaluation(self) -> bool:
+        self._writer.write_if_due()
+        return self._callbacks.show_new_rows()
+
+
+def run_to_the_end(
+    spec: Spec,
+    trainer: Trainer,
+    sizer: Sizer,
+    out: RunFolder,
+    display: Display,
+    functions: Sequence[Callback],
+) -> None:
+    """Run a spec, or resume it from the folder's newest checkpoint."""
+    with ExitStack() as stack:
+        check_interrupts = stack.enter_context(held_interrupts())
+        stack.enter_context(trainer.running(check_interrupts))
+        tuning = open_stage(spec, trainer, spec.job, out.path)
+        state, checkpointer = tuning.state, stack.enter_context(closing(tuning.checkpointer))
+        state.timers.add("compile", sizer.seconds_before_training)
+        if state.retrained_for != what_to_validate(state):
+            state.forget_validation()
+        writer = FolderWriter(spec, trainer, state, out)
+        (is_complete,) = distributed.in_any_process([_is_complete(spec, state, writer, out)])
+        if is_complete:
+            _touch_up(spec, writer)
+        else:
+            writer.write_experiment()
+        callbacks = stack.enter_context(
+            closing(Callbacks(spec, state, writer.tables, out, functions))
+        )
+        progress = Progress(display, str(spec.experiment.name), trainer.hardware, state)
+
+        if not is_complete:
+            controls = Controls(
+                lambda: state.timers.elapsed > spec.seconds_allowed, check_interrupts
+            )
+            recorder = _Recorder(writer, callbacks)
+            with _noting_how_it_fails(writer):
+                loop = Loop(state, trainer, checkpointer, progress, controls, recorder, sizer)
+                loop.run()
+                state.cut_short = "tuning" if loop.was_cut_short else None
+                conclusion = Conclusion(spec, trainer, tuning, progress, controls, out.path)
+                if owes_validation(state, writer.validation) and not loop.was_asked_to_stop:
+                    writer.write("running")
+                    conclusion.with_validation()
+                else:
+                    conclusion.without_validation()
+            writer.write("failed" if np.isnan(state.members.score).all() else "finished")
+        progress.show("finished before" if is_complete else "done")
+        check_interrupts()
+
+
+@contextmanager
+def _noting_how_it_fails(writer: FolderWriter) -> Iterator[None]:
+    """If the block raises, the folder is left with the status that says so."""
+    writer.write("running")
+    try:
+        yield
+    except BaseException as cause:
+        with suppress(StorageError):
+            writer.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
+        raise
+
+
+def _is_complete(spec: Spec, state: RunState, writer: FolderWriter, out: RunFolder) -> bool:
+    """Whether nothing is left to do. Its results then stay, and name the machine that made them."""
+    if not spec.stored or state.has_work_left.any() or owes_validation(state, writer.validation):
+        return False
+    before = spec.stored["experiment"]
+    is_same = all(before[key] == spec.written[key] for key in ("total_steps", "validate"))
+    return is_same and stored_status(out.path) == "finished"
+
+
+def _touch_up(spec: Spec, writer: FolderWriter) -> None:
+    """Note in a complete run's folder any files that have moved, or changes that were accepted."""
+    assert spec.stored is not None
+    has_accepted = spec.stored["accepted"] != spec.origin["accepted"]
+    if has_accepted or {*references_in(spec.stored["experiment"])} != {
+        *references_in(spec.written)
+    }:
+        writer.write_experiment()
+    writer.repair()
+    if has_accepted:
+        writer.write("finished")

@@ -1,0 +1,49 @@
+"""Every evaluation of every member, which metrics.csv shows."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+Columns = Mapping[str, np.ndarray]
+
+
+class Metrics:
+    """A table that grows by a batch of rows at each evaluation.
+
+    Its columns are `trial`, `seed`, `step`, `score`, the episodes' mean `length`, whatever the
+    trainer measures, and `hparams`. That is an index into the attribute of the same name, each of
+    whose entries has the values of the varied hyperparameters.
+    """
+
+    def __init__(
+        self, columns: Columns | None = None, hparams: Sequence[list[object]] = ()
+    ) -> None:
+        self.batches = [columns] if columns else []
+        self.hparams = list(hparams)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.concatenate([batch[name] for batch in self.batches] or [np.empty(0, int)])
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: self[name] for name in self.batches[0]} if self.batches else {}
+
+    def add(self, batch: Columns) -> None:
+        if len(batch["step"]):
+            self.batches.append(batch)
+
+    def add_hparams(self, values: list[object]) -> int:
+        self.hparams.append(values)
+        return len(self.hparams) - 1
+
+    def first_rows_from(self, step: int) -> np.ndarray:
+        """Each member's first row that has a score at or past `step`, in the table's order."""
+        rows = np.flatnonzero((self["step"] >= step) & ~np.isnan(self["score"]))
+        who = np.column_stack([self["trial"][rows], self["seed"][rows]])
+        return rows[np.sort(np.unique(who, axis=0, return_index=True)[1])]
+
+    def mean_scores(self, trials: int) -> np.ndarray:
+        """[trials]: of all of each one's evaluations, or NaN."""
+        has_score = ~np.isnan(self["score"])
+        trial, score = self["trial"][has_score], self["score"][has_score]
+        counts = np.bincount(trial, minlength=trials)
+        return np.bincount(trial, score, trials) / np.where(counts, counts, np.nan)

@@ -1,0 +1,216 @@
+"""A plan: how a spec's members are sorted into compiled programs, and placed on the devices."""
+
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError, under, warn
+from jaxtune.engine.layout import VMAP
+from jaxtune.engine.memory import cannot_stay_together, too_large_to_save
+from jaxtune.engine.program import Program
+from jaxtune.selection.members import rows_of
+from jaxtune.setup.cohorts import Cohort, CohortPlanner, checkpoints_of, memory_of
+from jaxtune.setup.hardware import Hardware
+from jaxtune.setup.job import Costs, group_by_structure
+from jaxtune.setup.spec import Spec
+from jaxtune.space.search_space import MOST_STRUCTURES, Config, SearchSpace
+from jaxtune.store.csv_files import FIXED_COLUMNS
+
+_MANY_STRUCTURES, _TOO_MANY_STRUCTURES = 16, 500
+
+ByCohort = dict[Cohort, np.ndarray]
+"""Some members, by their cohorts."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    hardware: Hardware
+    cohorts: list[Cohort]
+
+    @property
+    def devices(self) -> list[jax.Device]:
+        """Those in use, which are fewer than the machine has if members are."""
+        return list(self.hardware.devices[: max(cohort.devices.stop for cohort in self.cohorts)])
+
+    @property
+    def loss_names(self) -> list[str]:
+        names = (name for cohort in self.cohorts for name in cohort.workload.learner.loss_names)
+        return list(dict.fromkeys(names))
+
+    @property
+    def costs(self) -> Costs:
+        workload = self.cohorts[0].workload
+        env, scoring = workload.env, workload.scoring.env
+        is_slow = env.on_host or workload.capacity
+        return Costs(
+            cheap_steps=(50_000 if is_slow else 2_000_000) // math.prod(env.agent_axis),
+            free_steps=0 if scoring.on_host else 50_000 / math.prod(scoring.agent_axis),
+            play_off_share=0.06 if scoring.on_host else 0.02,
+            free_members=1024 if self.hardware.plan_name == VMAP and not env.on_host else 1,
+            episode_limit=workload.scoring.max_steps,
+        )
+
+    def program_for(self, cohort: Cohort) -> Program:
+        devices, spec = self.devices[cohort.first_device :], self.spec
+        options = spec.scheduler.clones, spec.experiment.run.deterministic
+        return Program(cohort.workload, cohort.plan, devices, *options)
+
+    def by_cohort(self, trials: Sequence[int], configs: Sequence[Config], seeds: int) -> ByCohort:
+        """The members of `trials`, given the `configs` of all."""
+        groups = group_by_structure(self.spec.space, trials, configs)
+        named = {repr(cohort.structure): cohort for cohort in self.cohorts}
+        return {named[name]: rows_of(groups[name], seeds) for name in named if name in groups}
+
+    def shifts_of(self, members: ByCohort) -> list[ByCohort]:
+        """What is on the devices together, one after another, as memory allows."""
+        shifts: list[ByCohort] = []
+        for cohort, its in members.items():
+            first, *rest = np.array_split(its, ceil_div(len(its), cohort.plan.slots))
+            if not shifts or not self._fit_together([*shifts[-1], cohort]):
+                shifts.append({})
+            shifts[-1][cohort] = first
+            shifts += [{cohort: some} for some in rest]
+        return shifts
+
+    def _fit_together(self, cohorts: Collection[Cohort]) -> bool:
+        room = self.hardware.room
+        return memory_of(cohorts, room) <= room.limit and checkpoints_of(cohorts) <= room.on_host
+
+    @cached_property
+    def shifts(self) -> list[ByCohort]:
+        """As they are planned, before any trial is stopped."""
+        spec = self.spec
+        waves = (self.by_cohort(wave, spec.configs, spec.job.seeds) for wave in spec.sizes.waves)
+        return [shift for members in waves for shift in self.shifts_of(members)]
+
+    @property
+    def memory(self) -> int:
+        return max(memory_of(shift, self.hardware.room) for shift in self.shifts)
+
+
+def plan_for(spec: Spec, hardware: Hardware) -> Plan:
+    """Raises ConfigError if the run cannot be laid out there. It traces, and compiles nothing."""
+    env, scoring = spec.envs.fixed, spec.envs.scoring.env
+    if hardware.processes > 1 and (env.on_host or scoring.on_host):
+        problem = "a Python environment cannot span machines. Use one, or port it to JAX."
+        raise ConfigError(problem, ("env",) if env.on_host else ("eval", "env"))
+    plan = Plan(spec, hardware, _cohorts(spec, hardware))
+    if spec.first_agent:
+        for cohort in plan.cohorts:
+            spec.first_agent.for_cohort(cohort)  # which refuses one that does not fit
+    losses, varied = set(plan.loss_names), set(spec.space.varied)
+    if taken := ((losses | varied) & FIXED_COLUMNS) | (losses & varied):
+        problem = f"the results already have a column called {min(taken)}."
+        raise ConfigError(f"{problem} Rename the learner's hyperparameter or loss.", ("algo",))
+    return plan
+
+
+def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
+    """One for each structure of the first wave, and for any that may be drawn after it."""
+    space, scheduler, seeds = spec.space, spec.scheduler, spec.job.seeds
+    learns, clones, n = spec.sampler.uses_history, scheduler.clones, len(spec.sizes.waves[0])
+    configs = spec.configs[:n] + (_every_structure(space) if learns else [])
+    groups = list(group_by_structure(space, range(len(configs)), configs).values())
+    structures = [space.structure_of(configs[trials[0]]) for trials in groups]
+    _check_count(structures)
+    if clones:
+        _check_populations(groups)
+    cohorts = []
+    for structure, trials in zip(structures, groups, strict=True):
+        planner = CohortPlanner(
+            spec.learner,
+            spec.envs,
+            hardware,
+            spec.first_agent is not None,
+            spec.experiment.total_steps,
+            # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
+            space if clones or learns else space.narrowed(trials),
+            spec.conventions,
+        )
+        size = n if learns and space.drawn_structures else sum(trial < n for trial in trials)
+        fewest = scheduler.survivors(size, len(scheduler.rungs) - 1)
+        cohorts.append(planner.plan(structure, size * seeds, fewest * seeds, clones))
+    cohorts = _side_by_side(cohorts, len(hardware.devices))
+    return _in_one_shift(cohorts, hardware) if clones else cohorts
+
+
+def _check_count(structures: Sequence[Config]) -> None:
+    if len(structures) <= _MANY_STRUCTURES:
+        return
+    first = structures[0]
+    names = [name for name in first if any(each[name] != first[name] for each in structures)]
+    problem = (
+        f"the trials have {len(structures):,} distinct structures, and each compiles a program of "
+        f"its own. List fewer values of {', '.join(names)}."
+    )
+    if len(structures) > _TOO_MANY_STRUCTURES:
+        raise ConfigError(f"{problem} The limit is {_TOO_MANY_STRUCTURES}.", ("hparams",))
+    warn(problem)
+
+
+def _every_structure(space: SearchSpace) -> list[Config]:
+    """A config for each structure that a search could draw."""
+    options = space.drawn_structures
+    if (count := math.prod(map(len, options.values()))) > MOST_STRUCTURES:
+        problem = f"it could draw {count:,} structures, and each would be planned and compiled."
+        raise ConfigError(f"{problem} List fewer values of {', '.join(options)}.", ("search",))
+    points = itertools.product(*options.values())
+    draws = (dict(zip(options, point, strict=True)) for point in points)
+    return [config for drawn in draws for config in space.crossed(drawn)]
+
+
+def _side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
+    """Give different devices to cohorts too small for all, so that they can train at once."""
+    placed, first = [], 0
+    for cohort in cohorts:
+        first = first if first + cohort.plan.devices <= n_devices else 0
+        placed.append(replace(cohort, first_device=first))
+        first += cohort.plan.devices
+    return placed
+
+
+def _check_populations(structures: list[list[int]]) -> None:
+    """Check that members have others to copy. `structures` has the trials of each."""
+    if max(map(len, structures)) < 2:
+        each = " of one structure" if len(structures) > 1 else ""
+        raise ConfigError(
+            f"needs at least 2 trials{each}, as members copy each other and each seed is a "
+            "population of its own. Raise trials.",
+            ("scheduler",),
+        )
+    if alone := [trials[0] for trials in structures if len(trials) == 1]:
+        warn(
+            f"members copy only members of their own structure, and {len(alone)} have none to "
+            f"copy, such as trial {alone[0]}. Raise trials, or list fewer structures."
+        )
+
+
+def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
+    """The cohorts, each with room for the others' members, as cloning needs."""
+    room = hardware.room
+    resident = [room.share(c.footprint.resident(c.plan), c.plan) for c in cohorts]
+    pairs = zip(cohorts, resident, strict=True)
+    with suppress(ConfigError):  # the refusals below speak of the whole population
+        cohorts = [_fitted(cohort, hardware, sum(resident) - own) for cohort, own in pairs]
+    with under("run", "max_memory"):
+        if (needed := memory_of(cohorts, room)) > room.limit:
+            raise cannot_stay_together(needed, room)
+        if (needed := checkpoints_of(cohorts)) > room.on_host:
+            raise too_large_to_save(needed, room, cohorts[0].footprint)
+    return cohorts
+
+
+def _fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
+    """The cohort with a plan that leaves `reserved` bytes to others."""
+    room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
+    rest = replace(hardware, room=room)
+    plan = rest.plan_for(cohort.workload, cohort.footprint, cohort.size, cohort.size)
+    return replace(cohort, plan=plan)

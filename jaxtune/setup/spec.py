@@ -1,0 +1,174 @@
+"""A spec: an experiment that is checked, with every default and every `auto` settled."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtune.config.schema import Experiment, Race, Validation
+from jaxtune.config.writing import as_data
+from jaxtune.core.parsing import to_seconds
+from jaxtune.core.types import JsonObject
+from jaxtune.learners.protocol import Learner
+from jaxtune.search.checked_sampler import CheckedSampler
+from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.selection.candidates import Candidates
+from jaxtune.selection.objective import Objective
+from jaxtune.selection.race_sizes import Retrainings
+from jaxtune.setup.draws import Draws, draws_as_data, with_stand_ins
+from jaxtune.setup.first_agent import FirstAgent
+from jaxtune.setup.job import Job, Sizes
+from jaxtune.space.hparam_table import HparamTable
+from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.store.manifest import BudgetNotes, Conventions, Manifest, Origin
+from jaxtune.task.environments import Environments
+
+_ROUNDS_KEPT = 1000
+
+
+class ValidationPlan(NamedTuple):
+    """How the leaders are retrained.
+
+    Attributes:
+        baseline: the trial that a race retrains whatever its score.
+        is_required: the user has sized it, so it runs even if tuning stops early.
+    """
+
+    rounds: list[Retrainings]
+    is_race: bool = False
+    baseline: int | None = None
+    is_required: bool = False
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that a run is, whatever the machine. `setup.resolve` makes it.
+
+    Attributes:
+        experiment: with every default filled in, as config.yaml has it.
+        draws: those so far.
+        first_agent: that of `init_from`.
+        warnings: what is suspect about its environments, its warm start and its code.
+        stored: the manifest of the run that this one resumes.
+    """
+
+    experiment: Experiment
+    learner: type[Learner]
+    envs: Environments
+    space: SearchSpace
+    sampler: CheckedSampler
+    scheduler: CheckedScheduler
+    draws: Draws
+    first_agent: FirstAgent | None
+    budget: BudgetNotes | None
+    conventions: Conventions
+    origin: Origin
+    warnings: list[str]
+    stored: Manifest | None
+
+    @cached_property
+    def written(self) -> JsonObject:
+        return as_data(self.experiment)
+
+    @property
+    def objective(self) -> Objective:
+        settings = self.experiment.eval
+        return Objective(settings.mode, str(settings.rank_by), settings.metric, settings.aggregate)
+
+    @property
+    def seconds_allowed(self) -> float:
+        return to_seconds(self.experiment.stop.time) if self.experiment.stop.time else math.inf
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        """The last of the search's wave sizes repeats."""
+        left, drawn = self.experiment.trials or 0, list[int]()
+        listed = self.experiment.search.wave_sizes or [left]
+        while left or not drawn:
+            drawn.append(min(listed[min(len(drawn), len(listed) - 1)], left))
+            left -= drawn[-1]
+        return Sizes(len(self.space.included), drawn, self.experiment.validation)
+
+    def resized(self, sizes: Sizes) -> "Spec":
+        """With the sizes that a budget has chosen, for the same sampler and scheduler."""
+        assert self.budget is not None
+        experiment = with_sizes(self.experiment, sizes, self.sampler.uses_history)
+        budget: BudgetNotes = {**self.budget, "before": size_keys(self.written)}
+        return replace(self, experiment=experiment, budget=budget)
+
+    @cached_property
+    def job(self) -> Job:
+        """That of tuning."""
+        experiment = self.experiment
+        assert experiment.eval.every is not None
+        return Job(
+            self.space,
+            self.sampler,
+            self.scheduler,
+            self.objective,
+            Candidates.of(experiment.seeds, self.scheduler.clones),
+            self.draws,
+            self.sizes,
+            experiment.total_steps,
+            experiment.eval.every,
+            experiment.seed,
+            experiment.stop.score,
+        )
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        """Of every trial, to plan with. Past the `draws`, they only stand in."""
+        return with_stand_ins(self.draws, self.space, sum(self.sizes.drawn), self.experiment.seed)
+
+    @cached_property
+    def final_steps(self) -> np.ndarray:
+        """[trials]: the steps that a member of each takes if it trains to the end."""
+        table = HparamTable(self.space.declared, self.configs)
+        total = np.full(len(self.configs), self.experiment.total_steps)
+        return table.forecast(0 * total, total)[0]
+
+    def validation(self, sizes: Sizes, cheap_steps: int) -> ValidationPlan:
+        """For a run of those `sizes`, in which so many training steps take only seconds."""
+        job, wanted, race = self.job, sizes.validation, self.conventions.race_sizes
+        candidates = job.candidates.count(sizes.trials)
+        if isinstance(wanted, Validation):
+            rounds = [Retrainings(min(wanted.top, candidates), wanted.seeds)]
+            return ValidationPlan(rounds, is_required=True)
+        is_race = isinstance(wanted, Race) or race.is_the_default
+        baseline = job.candidates.baseline(sizes.included, sizes.trials) if is_race else None
+        if isinstance(wanted, Race):
+            rounds = race.within(wanted.retrainings, candidates, baseline is not None)
+            is_the_users = not (self.budget and self.budget["sizes_validation"])
+            return ValidationPlan(rounds, is_race, baseline, is_the_users)
+        if wanted is None or candidates < 2:
+            return ValidationPlan([])
+        trainings, cheap = (x // job.total_steps for x in (job.planned_steps(sizes), cheap_steps))
+        members = sizes.trials * job.seeds
+        rounds = race.by_default(members, trainings, cheap, candidates, baseline is not None)
+        return ValidationPlan(rounds, is_race, baseline)
+
+    def manifest(self, draws: Draws) -> Manifest:
+        return {
+            "experiment": self.written,
+            "draws": draws_as_data(self.space, draws.configs[len(self.space.included) :]),
+            "sampler_states": draws.sampler_states,
+            "rounds": list(self.scheduler.rounds[:_ROUNDS_KEPT]),
+            "budget": self.budget,
+            "earlier": self.sampler.earlier,
+            **self.origin,
+        }
+
+
+def with_sizes(experiment: Experiment, sizes: Sizes, has_waves: bool) -> Experiment:
+    search = experiment.search.model_copy(update={"wave": sizes.drawn if has_waves else None})
+    changes = {"trials": sum(sizes.drawn), "search": search, "validation": sizes.validation}
+    return experiment.model_copy(update=changes)
+
+
+def size_keys(written: JsonObject) -> JsonObject:
+    """Those of an experiment that a budget sets."""
+    return {key: written[key] for key in ("trials", "validate")} | {
+        "wave": written["search"]["wave"]
+    }

@@ -1,0 +1,121 @@
+"""From format 2, of version 0.2.0, to format 3."""
+
+import csv
+import io
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from jaxtune.core.types import JsonObject
+from jaxtune.selection.race_sizes import (
+    FEWEST_TO_VALIDATE,
+    RaceSizes,
+    Retrainings,
+    race_of,
+    usual_retrainings,
+)
+from jaxtune.store.csv_files import cells_of
+from jaxtune.store.manifest import Conventions
+
+Sections = dict[str, dict[str, np.ndarray]]
+
+_WHOLE_NUMBERS = ("trial", "seed", "step", "cut_episodes")
+
+
+class WithoutTieBreaks(RaceSizes):
+    def by_default(
+        self, members: int, trainings: int, cheap: int, candidates: int, has_baseline: bool
+    ) -> list[Retrainings]:
+        if members < FEWEST_TO_VALIDATE:
+            return []
+        return race_of(usual_retrainings(trainings), candidates, has_baseline)
+
+    def within(self, retrainings: int, candidates: int, has_baseline: bool) -> list[Retrainings]:
+        return race_of(retrainings, candidates, has_baseline)
+
+
+CONVENTIONS = Conventions(
+    rescales_actions=False,
+    keeps_bytes=False,
+    mask_sources=[
+        "observation['action_mask']",
+        "action_masks()",
+        "info['action_mask']",
+        "JaxMARL's get_avail_actions()",
+    ],
+    exact_env_hparams=False,
+    race_sizes=WithoutTieBreaks(),
+)
+
+
+def summary(stored: JsonObject) -> JsonObject:
+    lacking: JsonObject = {"noise": None, "play_off": None, "play_off_seconds": 0.0, "limits": {}}
+    if validation := stored["validation"]:
+        leaders = [{"diverged": x["lost"], "scores": []} | x for x in validation["leaders"]]
+        validation = {"baseline": None, "trainings": None} | validation | {"leaders": leaders}
+    return lacking | stored | {"validation": validation}
+
+
+def manifest(stored: JsonObject) -> JsonObject:
+    """It has no list of the keys that were set, so their values must tell."""
+    experiment = stored["experiment"]
+    as_in_format_1 = {
+        "mask_actions": experiment["mask_actions"] is False,
+        "eval.rank_by": experiment["eval"]["rank_by"] == "last",
+        "hparams.image_layout": experiment["hparams"].get("image_layout") == "channels_last",
+    }
+    unusual = [key for key, holds in as_in_format_1.items() if holds]
+    began_in = 2 if stored["races"] else 1
+    given = [key for name in experiment["hparams"] if (key := f"hparams.{name}") not in unusual]
+    if experiment["scheduler"] and ":" in experiment["scheduler"]["type"]:  # the user's own
+        given += [f"scheduler.{key}" for key in experiment["scheduler"] if key != "type"]
+    return stored | {
+        "began_in": began_in,
+        "task": None,
+        "given": given + unusual * (began_in == 2),
+        "old_defaults": unusual * (began_in == 1),
+        "accepted": [],
+    }
+
+
+def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
+    if "ledger" not in notes:  # it holds only members
+        return
+    state, members = notes["ledger"], sections["ledger"]
+    members["curve_step"], members["curve_last"] = members["scored_at"], members["score"]
+    members["rung"] = members["rung"] + state["rounds_held"]  # which PBT counted apart
+    state |= {"collapses": {}, "play_off": None}
+    columns, state["hparams"] = _metrics(state["metrics"])
+    state["metrics"] = list(columns)
+    sections["metrics"] = {str(nth): column for nth, column in enumerate(columns.values())}
+
+
+def _metrics(text: str) -> tuple[dict[str, np.ndarray], list[list[object]]]:
+    """The text of metrics.csv as columns, and each row's hyperparameters."""
+    names, *rows = csv.reader(io.StringIO(text))
+    if not rows:
+        return {}, []
+    n = names.index("cut_episodes") + 1
+    columns = {
+        name: _numbers(name, [row[nth] for row in rows]) for nth, name in enumerate(names[:n])
+    }
+    columns |= {"length": np.full(len(rows), np.nan), "hparams": np.arange(len(rows))}
+    return columns, [[_value(cell) for cell in row[n:]] for row in rows]
+
+
+def _numbers(name: str, cells: list[str]) -> np.ndarray:
+    if name in _WHOLE_NUMBERS:
+        return np.array(cells, np.int64)
+    dtype = np.float64 if name in ("score", "win_rate") else np.float32
+    return np.array([cell or "nan" for cell in cells], dtype)
+
+
+def _value(cell: str) -> object:
+    """One that is written as the same cell again."""
+    for parse in (json.loads, float):
+        with suppress(ValueError):
+            if cells_of([value := parse(cell)]) == [cell]:
+                return value
+    return cell.removeprefix("'")
