@@ -14,7 +14,7 @@ from jaxtune.config.schema import Experiment, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.core.sections import Section
 from jaxtune.core.text import cell
-from jaxtune.search.checked_scheduler import SCHEDULERS
+from jaxtune.search.registry import SCHEDULERS
 from tests.support import ROOT, spec_of
 
 PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md"), ROOT / "experiments" / "README.md"])
@@ -73,7 +73,7 @@ def test_the_tables_follow_the_declarations(name, table):
 
 
 def test_every_schedulers_settings_are_documented():
-    for settings, _ in SCHEDULERS.values():
+    for settings in SCHEDULERS.values():
         for name in vars(settings()):
             assert f"| `{name}` |" in page("pbt.md") + page("searching.md")
 

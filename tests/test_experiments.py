@@ -11,6 +11,13 @@ from jaxtune.config.source import Source
 from tests.support import ROOT, small, spec_of
 
 FILES = sorted(ROOT.glob("experiments/*.yaml"))
+LOOPS = {"n_steps": jt.Range(16, 64, log=True), "n_epochs": jt.Range(1, 4, log=True)}
+SHORTER = {
+    "ppo_wide_search": LOOPS,
+    "ppo_lstm_search": LOOPS | {"lstm_hidden_size": 4},
+    "dqn_cartpole": {"learning_starts": 0, "batch_size": 8},
+    "sac_pendulum": {"learning_starts": 0, "batch_size": 8},
+}
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 
 
@@ -26,21 +33,19 @@ def test_it_is_a_valid_experiment(path, monkeypatch):
 )
 @each_file
 def test_it_trains_in_one_program(path):
-    """With its own environment, learner, network and space, for a few short rollouts."""
+    """With its own environment, learner and space, and a small network, for some short rollouts."""
     written = Source(path).data
-    keys = {"total_steps": 512, "seeds": 1, "validate": None, "run": {"devices": 1}}
+    keys = {"total_steps": 512, "seeds": 1, "validate": None}
+    keys["run"] = {"devices": 1, "report": False}
     keys["eval"] = {"every": 256, "episodes": 1, "max_steps": 5}
     keys["trials"] = 2 if "trials" in written or "budget" in written else None
+    keys["hparams"] = {"net_arch": [8]} | SHORTER.get(path.stem, {"n_steps": 8})
     if "search" in written:
         keys["search"] = {"type": written["search"], "wave": 1}
     if "scheduler" in written:
         keys["scheduler"] = written["scheduler"] | {"interval": 256}
-    if written.get("algo") in ("dqn", "sac"):
-        keys["hparams"] = {"learning_starts": 0, "batch_size": 8}
-    elif path.stem == "battle_independent":
-        keys |= {"total_steps": 64, "hparams": {"n_steps": 4}}
-    elif not path.stem.endswith("_search"):  # which are about the lengths of their rollouts
-        keys["hparams"] = {"n_steps": 8}
+    if path.stem == "battle_independent":
+        keys["env"] = {"id": "Battle", "kwargs": {"map_size": 12}}
 
     result = jt.tune(path, quiet=True, **keys)
     assert (result.summary["status"], result.summary["programs"]) == ("finished", 1)

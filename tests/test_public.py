@@ -25,8 +25,7 @@ from jaxtune.report.plots import Plots
 from jaxtune.results.comparison import Comparison
 from jaxtune.results.policy import Policy
 from jaxtune.results.scores import Scores
-from jaxtune.search.checked_sampler import SAMPLERS
-from jaxtune.search.checked_scheduler import SCHEDULERS
+from jaxtune.search.registry import SAMPLERS, SCHEDULERS
 from jaxtune.store.run_data import Best, BestAgent
 
 
