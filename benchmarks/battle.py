@@ -9,10 +9,11 @@ from harness import EXPERIMENTS, figure
 INDEPENDENT = EXPERIMENTS / "battle_independent.yaml"
 STEPPING = """
 import time, jax
+from jaxtune.config.schema import EnvSpec
 from jaxtune.engine.member import start_episodes, step_episodes
-from jaxtune.envs.checked import random_actions
-from jaxtune.envs.registry import make_env
-env, copies, steps = make_env("Battle", {"map_size": 40}), 8, 300
+from jaxtune.envs.episodes import random_actions
+from jaxtune.task.environments import env_from
+env, copies, steps = env_from(EnvSpec(id="Battle", kwargs={"map_size": 40})), 8, 300
 
 def step(episodes, key):
     actions = random_actions(env.spaces.chosen, key, copies, 128)

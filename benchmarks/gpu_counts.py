@@ -17,8 +17,10 @@ from jaxtune.config.writing import as_data
 from jaxtune.engine.training import updates_per_loop
 from jaxtune.gpu.cards import CARDS
 from jaxtune.gpu.counting import blocks_of
-from jaxtune.setup.dry_run import compiled_for_card, update_of
-from jaxtune.setup.resolve import prepare
+from jaxtune.setup.dry_run_gpu import compiled_for_card, update_of
+from jaxtune.setup.hardware import hardware_for
+from jaxtune.setup.plan import plan_for
+from jaxtune.setup.resolve import resolve
 
 H100 = CARDS["h100"]
 # rejax's loop over updates is told by its length, which no other loop of its program has.
@@ -29,18 +31,20 @@ def ours(name, experiment, *overrides):
     source = Source(experiment)
     for override in overrides:
         source.override(override)
-    study = prepare(source, card=H100)
-    (cohort,) = study.cohorts
-    count = update_of(compiled_for_card(study, cohort)).count
+    spec = resolve(source)
+    plan = plan_for(spec, hardware_for(spec.experiment.run, H100))
+    (cohort,) = plan.cohorts
+    count = update_of(compiled_for_card(plan, cohort)).count
     figure(f"{name}: jaxtune", told(count))
-    return study, count
+    return plan, count
 
 
-def rejaxs(name, study, script="rejax_ppo.py"):
-    first = study.configs[0]
-    job = {"env": study.experiment.env.id, "card": H100.description}
-    job["configs"] = [as_data(config) for config in study.configs]
-    job["total_steps"] = UPDATES * first["n_envs"] * first[study.space.rollout_length]
+def rejaxs(name, plan, script="rejax_ppo.py"):
+    spec = plan.spec
+    first = spec.configs[0]
+    job = {"env": spec.experiment.env.id, "card": H100.description}
+    job["configs"] = [as_data(config) for config in spec.configs]
+    job["total_steps"] = UPDATES * first["n_envs"] * first[spec.space.rollout_length]
     blocks = [blocks_of(harness.peer("rejax", script, job).output)]
     while blocks[0].turns != UPDATES:
         blocks = blocks[1:] + blocks[0].inner
@@ -82,13 +86,13 @@ def off_policy():
     for workload in (DQN, SAC):
         name = f"{workload.stem}, 32 members"
         larger = "total_steps=1e5", "hparams.buffer_size=1e5"
-        study, count = ours(name, workload, *larger)
-        rejaxs(name, study, "rejax_off_policy.py")
-        (cohort,) = study.cohorts
+        plan, count = ours(name, workload, *larger)
+        rejaxs(name, plan, "rejax_off_policy.py")
+        (cohort,) = plan.cohorts
         updates = updates_per_loop(cohort.workload)
         figure(f"{name}: jaxtune, a gradient step", f"{count.kernels / updates:.0f} kernels")
         figure(f"{name}: gradient steps between waits", f"{updates / count.waits:.0f}")
-        loop = update_of(compiled_for_card(study, cohort))
+        loop = update_of(compiled_for_card(plan, cohort))
         share = _largest_kernel(loop) / (32 * cohort.footprint.replay)
         figure(f"{name}: largest kernel's bytes, to the buffers'", f"{share:.2f}")
 

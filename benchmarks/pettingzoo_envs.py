@@ -30,7 +30,7 @@ def through_workers(env, seed):
     from jaxtune.envs.masks import random_action
 
     roster, rng, one = env.roster, np.random.default_rng(seed), np.ones((1, 1), bool)
-    seated, played, returns = env.seated([*env.teams], "shared"), [], 0
+    seated, played, returns = env.with_policies([*env.teams], "shared", "random"), [], 0
     with (
         closing(Workers(1, 60)) as workers,
         closing(VectorEnv(workers, seated, (1, 1), resets=False)) as envs,
@@ -50,11 +50,11 @@ def through_workers(env, seed):
 
 
 def same_returns():
-    from jaxtune.config.references import resolve
-    from jaxtune.envs.registry import make_env
+    from jaxtune.config.schema import EnvSpec
+    from jaxtune.task.environments import env_from
 
     for name, kwargs in PUBLIC.items():
-        env, worst = make_env(resolve(name), kwargs), 0
+        env, worst = env_from(EnvSpec(id=name, kwargs=kwargs)), 0
         for seed in range(3):
             (played, ours), plain = through_workers(env, seed), env.factory.make()
             plain.reset(seed=seed)
