@@ -11,7 +11,7 @@ from jaxtune.cli import app
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
-from tests.support import study_of, tune
+from tests.support import plan_of, spec_of, tune
 
 ENTRIES = """
 Pendulum-v1: &shared
@@ -72,7 +72,8 @@ def test_an_entry_becomes_an_experiment_that_runs():
         "total_steps": 40_000,
         "hparams": HPARAMS,
     }
-    assert len(study_of(experiment).configs) == 1
+    assert len(spec_of(experiment).draws.configs) == 1
+    assert len(plan_of(experiment).cohorts) == 1
 
 
 def test_what_has_no_equivalent_is_named_and_no_code_is_run():
@@ -161,5 +162,5 @@ def test_an_entry_that_fixes_most_of_the_default_space_gets_a_warning():
     entry = {"n_steps": 32, "batch_size": 128, "gamma": 0.9, "n_epochs": 2, "ent_coef": 0}
     search = {"env": "CartPole-v1", "total_steps": 9999, "space": "default"}
     with pytest.warns(jt.JaxtuneWarning, match="fixes most of what space: default would search"):
-        study_of(search | {"hparams": entry})
-    assert study_of(search | {"include": [entry]}).baseline == 0
+        spec_of(search | {"hparams": entry})
+    assert spec_of(search | {"include": [entry]}).baseline == 0

@@ -81,7 +81,8 @@ def test_the_winners_values_of_the_environment_go_where_they_went_in_training():
 
 def test_a_run_with_hparams_of_its_environment_is_exported_with_its_command():
     hparams = {"n_envs": 1, "n_steps": 8, "net_arch": [4], "env": {"wind": jt.Grid(["no"])}}
-    jt.tune(env=WALK["id"], algo="a2c", total_steps=8, hparams=hparams, quiet=True).export("w.yml")
+    keys = {"env": WALK["id"], "algo": "a2c", "total_steps": 8, "run": {"report": False}}
+    jt.tune(keys, hparams=hparams, quiet=True).export("w.yml")
     text = Path("w.yml").read_text()
     assert yaml.safe_load(text)["Walk-v0"]["env_kwargs"] == {"wind": "no"}
     assert shlex.split(text.splitlines()[0])[-2:] == ["--gym-packages", MODULE]

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxtune as jt
@@ -41,6 +42,10 @@ def fixed_batch(n_steps=11, n_envs=3):
 
 def play(learner, data, budget_left=1.0):
     """Returns the agent before and after the update, the rollout, its review and the update."""
+    return jax.device_get(program_of(learner, data, budget_left)())
+
+
+def program_of(learner, data, budget_left=1.0):
     hp, keys = learner.hparams, jax.random.split(jax.random.key(0), len(data["obs"]))
 
     def step(carry, inputs):
@@ -72,7 +77,7 @@ def play(learner, data, budget_left=1.0):
             after, update = jax.lax.fori_loop(0, learner.n_pieces(hp), learn, start)
         return agent, learner.after_learning(after), rollout, reviewed, update
 
-    return jax.device_get(jax.jit(whole)())
+    return jax.jit(whole)
 
 
 @pytest.mark.parametrize(
@@ -249,6 +254,12 @@ def test_a_recurrent_update_replays_what_the_policy_did():
         np.testing.assert_array_equal((state[1:] == 0).all(-1), ended)
 
 
+def sizes_of_weights(learner):
+    obs = fixed_batch()["obs"][0]
+    agent = jax.eval_shape(lambda: learner.init(jax.random.key(0), learner.hparams, obs))
+    return sum(leaf.size for leaf in jax.tree.leaves(agent.params))
+
+
 @pytest.mark.parametrize(
     ("kind", "base", "change"),
     [
@@ -264,11 +275,33 @@ def test_a_recurrent_update_replays_what_the_policy_did():
 )
 def test_each_structure_changes_the_weights(kind, base, change):
     settings = SETTINGS | {"lstm_hidden_size": 4} | base
-    a, b = (
-        flat(play(kind(OBS, DISCRETE, **s), fixed_batch())[1].params)
-        for s in (settings, settings | change)
-    )
-    assert a.shape != b.shape or abs(a - b).max() > 1e-3
+    a, b = (kind(OBS, DISCRETE, **each) for each in (settings, settings | change))
+    if sizes_of_weights(a) == sizes_of_weights(b):
+        a, b = (flat(play(learner, fixed_batch())[1].params) for learner in (a, b))
+        assert abs(a - b).max() > 1e-3
+
+
+@pytest.mark.parametrize("plan", ["blocks", "vmap"])
+def test_a_subclass_that_changes_nothing_is_the_same_program(plan):
+    class Mine(jt.PPO):
+        pass
+
+    learners = [kind(OBS, DISCRETE, **SETTINGS) for kind in (jt.PPO, Mine)]
+    for learner in learners if plan == "vmap" else ():
+        learner.suit_accelerator()
+    ours, theirs = (program_of(each, fixed_batch()).lower().as_text() for each in learners)
+    assert ours == theirs
+
+
+def test_a_subclasss_own_optimiser_is_used_and_gets_one_vector_on_an_accelerator_too():
+    class Normalised(jt.A2C):
+        def optimiser(self, hp):
+            return optax.stateless(lambda gradient, _: gradient / jnp.linalg.norm(gradient))
+
+    learner = Normalised(OBS, DISCRETE, **SETTINGS)
+    learner.suit_accelerator()
+    before, after, *_ = play(learner, fixed_batch())
+    assert np.linalg.norm(flat(after.params) - flat(before.params)) == pytest.approx(0.05, 1e-4)
 
 
 @pytest.mark.parametrize(

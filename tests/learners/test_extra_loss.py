@@ -8,7 +8,7 @@ import pytest
 import jaxtune as jt
 from tests.learners import test_actor_critic as on_policy
 from tests.learners import test_off_policy as off_policy
-from tests.support import PROBES, flat, small, study_of, tune
+from tests.support import PROBES, flat, plan_of, small
 
 
 def with_extra(kind, terms):
@@ -73,7 +73,7 @@ def test_a_sweep_logs_each_term_and_can_search_its_weight():
 
     hparams = {"w": jt.Grid([0, 100]), "gamma": 0.5, "learning_rate": 0.05, "learning_starts": 8}
     keys = {"env": f"{PROBES}:Constant", "total_steps": 120, "validate": None, "quiet": True}
-    result = jt.tune(algo=Shy, hparams=hparams | {"net_arch": []}, **keys)
+    result = jt.tune(algo=Shy, hparams=hparams | {"net_arch": []}, run={"report": False}, **keys)
     last = result.metrics.groupby("trial").last()
     assert last["gamma_seen"].tolist() == [0.5, 0.5]
     assert last["q_value"][0] > 0 > last["q_value"][1]
@@ -107,16 +107,19 @@ class Reading(jt.PPO):
 )
 def test_what_would_not_take_effect_is_refused(algo, message):
     with pytest.raises(jt.ConfigError, match=message):
-        study_of(small(algo=algo))
+        plan_of(small(algo=algo))
 
 
 def test_a_subclass_reads_the_value_that_all_members_have():
-    (cohort,) = study_of(small({"learning_rate": 0.25}, algo=Reading, trials=1)).cohorts
+    (cohort,) = plan_of(small({"learning_rate": 0.25}, algo=Reading, trials=1)).cohorts
     assert cohort.workload.learner.rate == 0.25
 
 
 def test_a_recurrent_learner_has_an_extra_loss_on_an_accelerators_plan_too():
     mine = with_extra(jt.PPO, lambda hp, params, batch: {"one": jnp.ones_like(batch.value).mean()})
-    hparams = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 3}
-    result = tune(hparams, algo=mine, trials=1, total_steps=32, run={"plan": "vmap", "devices": 1})
-    assert result.metrics["one"].iloc[-1] == pytest.approx(1)
+    hparams = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 3, "n_epochs": 1}
+    learner = mine(on_policy.OBS, on_policy.DISCRETE, **on_policy.SETTINGS | hparams)
+    learner.suit_run(fine_tunes=False, pads_actions=False)
+    learner.suit_accelerator()
+    update = on_policy.play(learner, on_policy.fixed_batch())[-1]
+    assert update.losses[learner.loss_names.index("one")] == pytest.approx(1)

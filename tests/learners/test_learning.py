@@ -6,14 +6,14 @@ import pytest
 
 import jaxtune as jt
 from tests import probes
-from tests.support import population_of, row, study_of, train, tune
+from tests.support import plan_of, population_of, row, train, tune
 
 QUICK = {"n_envs": 8, "n_steps": 8, "learning_rate": 0.02, "lr_schedule": "linear", "gamma": 0.9}
 
 
 def learnt_values(algo, env, inputs):
     hparams = QUICK | {"net_arch": [8], "max_grad_norm": None}
-    study = study_of({"env": env, "algo": algo, "total_steps": 100_000, "hparams": hparams})
+    study = plan_of({"env": env, "algo": algo, "total_steps": 100_000, "hparams": hparams})
     agent = row(train(population_of(study), 100_000).dump().agent, 0)
     ended = jnp.zeros((1, len(inputs)), bool)
     outputs, _ = study.cohorts[0].workload.learner.forward(agent.params, inputs[None], {}, ended)
@@ -78,6 +78,7 @@ def test_an_lstm_solves_a_memory_task_that_an_mlp_cannot(algo):
         total_steps=30_000,
         hparams=hparams,
         eval={"every": 30_000, "episodes": 200},
+        run={"report": False},
         quiet=True,
     )
     scores = result.members.groupby("network")["score"]
