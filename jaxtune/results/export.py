@@ -13,7 +13,7 @@ from jaxtune.interop.zoo_files import ZooFile, entry_text
 from jaxtune.report.outcome import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, seeds_of
+from jaxtune.store.run_data import RunData, place_of
 
 
 def export(result: RunData, path: Path, policy: Callable[[], Trained], is_picked: bool) -> None:
@@ -63,7 +63,7 @@ def _refuse_to_replace_others(path: Path, env: str) -> None:
 def _as_entry(result: RunData, path: Path) -> str:
     if result.best is None:
         raise ConfigError(why_no_winner(result))
-    spaces = Spaces.from_data(read_member(result.path, result.best.trial * seeds_of(result)).notes)
+    spaces = Spaces.from_data(read_member(*place_of(result, result.best.trial, 0)).notes)
     entry = Entry(folder.stored_experiment(result.path), result.best.hparams, spaces)
     lost = [f"Not in this entry: {what}." for what in entry.lost]
     for line in lost:

@@ -23,7 +23,6 @@ from jaxtune.envs.roster import EMPTY, Roster, agents_of
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
 from jaxtune.learners.registry import learner_of
-from jaxtune.store import migrate
 from jaxtune.store.checkpoints import Arrays, Checkpoints, shaped_like
 from jaxtune.store.folder import CONFIG
 
@@ -178,11 +177,6 @@ class Saved(NamedTuple):
             for key in declared
             if f"values.{key}" in self.arrays
         }
-        for key, value in migrate.new_hyperparameters(stored, declared).items():
-            if declared[key].kind == "structure":
-                structure.setdefault(key, value)
-            else:
-                values.setdefault(key, declared[key].encode(value))
         return structure, values
 
 

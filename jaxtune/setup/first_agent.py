@@ -8,7 +8,6 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +33,7 @@ from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.store.checkpoints import Arrays, named
 from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
 from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
+from jaxtune.store.upgrades.first_agent import upgraded_notes
 
 _AGENT, _NOTES = "state.agent", "notes"
 
@@ -44,7 +44,7 @@ class FirstAgent:
 
     The `notes` have its `origin`, the `hparams` that its weights depend on, and its environment's
     spaces, `teams` and `seats`. `starts` are the starting values that it had, and `best_starts`
-    those in its run's best.yaml. A stored run whose notes have none starts nothing afresh.
+    those in its run's best.yaml. Where `starts` is None, nothing starts afresh.
     """
 
     learner: type[Learner]  # of the run that starts from it
@@ -69,7 +69,7 @@ class FirstAgent:
         own = {
             k: v for k, v in self.notes["hparams"].items() if k in declared and not is_in_memory(v)
         }
-        starts = self.notes.get("starts", {})
+        starts = self.notes["starts"] or {}
         own |= {
             name: x for name, x in starts.items() if name in declared and declared[name].start_only
         }
@@ -97,7 +97,8 @@ class FirstAgent:
             if is_fixed and space.reach(name) != [value]:
                 problem = f"the agent of init_from was trained with {shown(value)}, and needs it."
                 raise ConfigError(f"{problem} Remove this key.", ("hparams", name))
-        afresh = started_afresh(space, self.notes["starts"]) if "starts" in self.notes else {}
+        starts = self.notes["starts"]
+        afresh = {} if starts is None else started_afresh(space, starts)
         self._afresh[:] = [(space.declared[name], values) for name, values in afresh.items()]
 
     def for_cohort(self, cohort: Cohort) -> PyTree:
@@ -189,12 +190,8 @@ def first_agent(
     if before and before["run"] == origin["run"]:  # the best agent there may be another by now
         origin = before | {key: value for key, value in origin.items() if value is not None}
     for folder in filter(None, [out, start]):
-        if (copy := _copy_in(folder, learner)) and copy.notes["origin"] == origin:
-            if not resumed and "starts" not in copy.notes:  # it was kept whole under that run's
-                its = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
-                copy.notes.update(
-                    starts=starts_in(by_name(learner.hyperparameters), its), best_starts={}
-                )
+        copy = _copy_in(folder, learner, is_resumed=bool(resumed))
+        if copy and copy.notes["origin"] == origin:
             return InitFrom(**origin), copy
     with under("init_from"):
         if before == origin and not Path(origin["run"], MANIFEST).exists():
@@ -204,12 +201,18 @@ def first_agent(
     return InitFrom(**agent.notes["origin"]), agent
 
 
-def _copy_in(folder: Path, learner: type[Learner]) -> FirstAgent | None:
-    damage = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
-    with suppress(*damage), np.load(folder / FIRST_AGENT) as file:
-        arrays = dict(file)
-        return FirstAgent(learner, json.loads(arrays.pop(_NOTES).tobytes()), arrays)
-    return None
+def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAgent | None:
+    def starts_of_its_run() -> JsonObject:
+        hparams = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
+        return starts_in(by_name(learner.hyperparameters), hparams)
+
+    try:
+        with np.load(folder / FIRST_AGENT) as file:
+            arrays = dict(file)
+        notes = json.loads(arrays.pop(_NOTES).tobytes())
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+    return FirstAgent(learner, upgraded_notes(notes, is_resumed, starts_of_its_run), arrays)
 
 
 def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:

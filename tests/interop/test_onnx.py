@@ -14,7 +14,6 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.onnx_policy import as_onnx
 from jaxtune.interop.onnx_rules import RULES
 from jaxtune.results.policy import Policy, Trained
-from tests.support import tune
 
 VECTOR, IMAGE = gym.Box(-3, 3, (3,)), gym.Box(0, 255, (36, 40, 2), np.uint8)
 NEST = gym.Dict(
@@ -174,19 +173,3 @@ def test_a_model_that_does_not_act_as_predict_is_refused(monkeypatch, acted, ope
     monkeypatch.setitem(RULES, "sin", lambda graph, to, x, **_: graph.add(operator, x))
     with pytest.raises(jt.ConfigError, match=message):
         as_onnx(*with_features(lambda _, x: jnp.sin(x), acted)[:4])
-
-
-def test_a_run_is_exported_by_the_files_suffix():
-    result, obs = tune(), np.ones((2, 2), np.float32)
-    result.export("out/policy.onnx", trial=1)
-    (action,) = onnxruntime.InferenceSession("out/policy.onnx").run(None, {"observation": obs})
-    np.testing.assert_allclose(action, result.policy(1).predict(obs, deterministic=True)[0], 1e-4)
-    with pytest.warns(jt.JaxtuneWarning, match="this run's own Drift"):
-        result.export("entry.yml")
-    for arguments, message in [
-        (["x.zip"], "ends in .onnx"),
-        (["x.yml", 1], "Only .onnx takes a trial"),
-        ([result.path / "best.yaml"], "the run's own"),
-    ]:
-        with pytest.raises(jt.ConfigError, match=message):
-            result.export(*arguments)

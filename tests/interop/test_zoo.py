@@ -11,7 +11,8 @@ from jaxtune.cli import app
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
-from tests.support import plan_of, spec_of, tune
+from tests.store.archives import unpack
+from tests.support import plan_of, spec_of
 
 ENTRIES = """
 Pendulum-v1: &shared
@@ -136,11 +137,12 @@ def test_what_rl_zoo_cannot_express_is_named():
     assert (entry.algo, entry.settings["gamma"]) == ("ppo_lstm", 0.8)
 
 
+@pytest.mark.filterwarnings("ignore:Not in this entry")
 def test_exporting_replaces_an_earlier_export_but_never_a_file_with_more_in_it():
-    result = tune(env="CartPole-v1", total_steps=32, eval={"max_steps": 500})
+    result = jt.load(unpack("format-1/tpe/finished"))
     for _ in range(2):
         result.export("winner.yml")
-    assert [*yaml.safe_load(Path("winner.yml").read_text())] == ["CartPole-v1"]
+    assert [*yaml.safe_load(Path("winner.yml").read_text())] == ["Pendulum-v1"]
     for text in (ENTRIES, "env: CartPole-v1", "a: ["):
         Path("ppo.yml").write_text(text)
         with pytest.raises(jt.ConfigError, match="which would be lost"):
@@ -163,4 +165,5 @@ def test_an_entry_that_fixes_most_of_the_default_space_gets_a_warning():
     search = {"env": "CartPole-v1", "total_steps": 9999, "space": "default"}
     with pytest.warns(jt.JaxtuneWarning, match="fixes most of what space: default would search"):
         spec_of(search | {"hparams": entry})
-    assert spec_of(search | {"include": [entry]}).baseline == 0
+    spec = spec_of(search | {"include": [entry]})
+    assert spec.job.candidates.baseline(spec.sizes.included, spec.sizes.trials) == 0

@@ -1,5 +1,7 @@
 """One member's rollout and update on a fixed batch, driven by hand as a user's own loop would."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.learners.parts import convolution
 from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
 from jaxtune.learners.parts.minibatches import shuffled
+from jaxtune.learners.parts.optimising import LR_SCHEDULES
 from tests.learners import numpy_reference as reference
 from tests.support import flat, row
 
@@ -45,8 +48,8 @@ def play(learner, data, budget_left=1.0):
     return jax.device_get(program_of(learner, data, budget_left)())
 
 
-def program_of(learner, data, budget_left=1.0):
-    hp, keys = learner.hparams, jax.random.split(jax.random.key(0), len(data["obs"]))
+def program_of(learner, data, budget_left=1.0, **traced):
+    hp, keys = learner.hparams | traced, jax.random.split(jax.random.key(0), len(data["obs"]))
 
     def step(carry, inputs):
         (agent, memory), (key, now) = carry, inputs
@@ -157,24 +160,28 @@ def test_normalisers_follow_vec_normalize():
 
 
 def test_linear_annealing_scales_the_step_by_the_budget_left():
+    learner = jt.A2C(OBS, DISCRETE, **SETTINGS)
+    run = jax.jit(lambda nth: program_of(learner, fixed_batch(), 0.25, lr_schedule=nth)()[:2])
+
     def step(schedule):
-        before, after, *_ = play(
-            jt.A2C(OBS, DISCRETE, lr_schedule=schedule, **SETTINGS), fixed_batch(), 0.25
-        )
+        before, after = run(LR_SCHEDULES.index(schedule))
         return flat(after.params) - flat(before.params)
 
     np.testing.assert_allclose(step("linear"), 0.25 * step("constant"), atol=1e-6)
 
 
 def test_a_linear_clip_range_is_the_smaller_constant_one():
-    def weights(**clipping):
-        return flat(
-            play(jt.PPO(OBS, DISCRETE, **SETTINGS | clipping), fixed_batch(), 0.25)[1].params
-        )
+    learner = jt.PPO(OBS, DISCRETE, **SETTINGS)
+    run = jax.jit(lambda **clipping: program_of(learner, fixed_batch(), 0.25, **clipping)()[1])
 
-    annealed = weights(clip_range=0.2, clip_schedule="linear")
-    np.testing.assert_allclose(annealed, weights(clip_range=0.05), atol=1e-6)
-    assert abs(annealed - weights(clip_range=0.2)).max() > 0.01
+    def weights(clip_range, schedule):
+        return flat(run(clip_range=clip_range, clip_schedule=LR_SCHEDULES.index(schedule)).params)
+
+    annealed = weights(0.2, "linear")
+    np.testing.assert_allclose(annealed, weights(0.05, "constant"), atol=1e-6)
+    assert abs(annealed - weights(0.2, "constant")).max() > 0.01
+    shared = jt.PPO(OBS, DISCRETE, clip_schedule="linear")
+    assert shared.annealed(shared.hparams, 0.25) == {"clip_range": pytest.approx(0.05)}
 
 
 def test_stacked_frames_start_anew_with_each_episode():
@@ -254,6 +261,12 @@ def test_a_recurrent_update_replays_what_the_policy_did():
         np.testing.assert_array_equal((state[1:] == 0).all(-1), ended)
 
 
+@functools.cache
+def weights_after(kind, **changes):
+    learner = kind(OBS, DISCRETE, **SETTINGS | {"lstm_hidden_size": 4} | changes)
+    return flat(play(learner, fixed_batch())[1].params)
+
+
 def sizes_of_weights(learner):
     obs = fixed_batch()["obs"][0]
     agent = jax.eval_shape(lambda: learner.init(jax.random.key(0), learner.hparams, obs))
@@ -277,7 +290,7 @@ def test_each_structure_changes_the_weights(kind, base, change):
     settings = SETTINGS | {"lstm_hidden_size": 4} | base
     a, b = (kind(OBS, DISCRETE, **each) for each in (settings, settings | change))
     if sizes_of_weights(a) == sizes_of_weights(b):
-        a, b = (flat(play(learner, fixed_batch())[1].params) for learner in (a, b))
+        a, b = (weights_after(kind, **each) for each in (base, base | change))
         assert abs(a - b).max() > 1e-3
 
 

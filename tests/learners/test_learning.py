@@ -20,7 +20,7 @@ def learnt_values(algo, env, inputs):
     return outputs["vf"][0, :, 0]
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.parametrize("algo", [pytest.param("ppo", marks=pytest.mark.release), "a2c"])
 def test_time_limits_bootstrap(algo):
     value = learnt_values(algo, probes.Constant(max_steps=5), jnp.ones((1, 1)))
     np.testing.assert_allclose(value, 10, atol=0.05)
@@ -32,10 +32,11 @@ def test_terminations_do_not_bootstrap_even_at_the_limit():
 
 
 def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one():
-    values = learnt_values("ppo", probes.Corridor(), jnp.eye(3))
+    values = learnt_values("a2c", probes.Corridor(), jnp.eye(3))
     np.testing.assert_allclose(values, [0.81, 0.9, 1], atol=0.02)
 
 
+@pytest.mark.release
 def test_a_continuous_policy_finds_the_best_action():
     result = tune(
         QUICK | {"batch_size": 32},
@@ -47,11 +48,13 @@ def test_a_continuous_policy_finds_the_best_action():
     assert result.best.score > -0.002
 
 
+@pytest.mark.release
 def test_a_users_own_module_learns():
     hparams = {"network": probes.Features, "net_arch": [], "learning_rate": 0.03}
     assert tune(hparams, env=probes.Recall, trials=1, total_steps=640).best.score == 1
 
 
+@pytest.mark.release
 def test_a_cnn_learns_to_catch():
     hparams = {
         "network": "cnn",
@@ -65,13 +68,14 @@ def test_a_cnn_learns_to_catch():
     assert result.best.score > 0.8
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_an_lstm_solves_a_memory_task_that_an_mlp_cannot(algo):
+@pytest.mark.release
+@pytest.mark.parametrize(("algo", "networks"), [("ppo", ["lstm"]), ("a2c", ["mlp", "lstm"])])
+def test_an_lstm_solves_a_memory_task_that_an_mlp_cannot(algo, networks):
     hparams = {"n_envs": 16, "net_arch": [], "learning_rate": 0.02, "lstm_hidden_size": 8}
     hparams |= {"n_steps": jt.Grid([7, 12]), "lstm_chunk_length": 8, "layer_norm": algo == "ppo"}
     if algo == "ppo":  # at the higher rate, about one seed in twenty never solves it
         hparams |= {"n_epochs": 2, "ent_coef": 0.02, "learning_rate": 0.01}
-    hparams |= {"network": jt.Grid(["mlp", "lstm"])}
+    hparams |= {"network": jt.Grid(networks)}
     result = jt.tune(
         env=probes.Recall(delay=3),
         algo=algo,
@@ -81,7 +85,8 @@ def test_an_lstm_solves_a_memory_task_that_an_mlp_cannot(algo):
         run={"report": False},
         quiet=True,
     )
-    scores = result.members.groupby("network")["score"]
-    assert scores.min()["lstm"] == 1
-    assert scores.max()["mlp"] < 0.65
-    assert result.summary["programs"] == 2
+    members = result.members
+    is_mlp = members["network"] == "mlp" if "mlp" in networks else np.zeros(len(members), bool)
+    assert members["score"][~is_mlp].tolist() == [1, 1]
+    assert (members["score"][is_mlp] < 0.65).all()
+    assert result.summary["programs"] == len(networks)

@@ -198,14 +198,22 @@ def test_dqn_explores_and_moves_its_target_on_stable_baselines3s_schedule():
         VECTOR, jt.Discrete(4), n_envs=4000, target_update_interval=8000, tau=0.5, **settings
     )
     obs, key, never = jnp.zeros((4000, 2)), jax.random.key(0), jnp.zeros(4000, bool)
-    agent, memory = learner.init(key, learner.hparams, obs), learner.initial_memory(4000)
-    greedy, shares = learner.predict(agent, learner.hparams, memory, obs, None)[0], []
-    for step, epsilon in [(9, 1), (25, 0.6), (50, 0.2), (99, 0.2)]:
-        hp = learner.hparams | {"step": jnp.float32(step), "total_steps": 100}
+    agent = jax.jit(lambda: learner.init(key, learner.hparams, obs))()
+
+    @jax.jit
+    def take_step(agent, step):
+        hp, memory = (
+            learner.hparams | {"step": step, "total_steps": 100},
+            learner.initial_memory(4000),
+        )
+        greedy, _ = learner.predict(agent, hp, memory, obs, None)
         action, _, note = learner.act(agent, hp, memory, obs, key)
-        assert (action != greedy).mean() == pytest.approx(0.75 * epsilon, abs=0.02)
-        agent = learner.observe(
-            agent, hp, memory, note, jt.Transition(1.0 * never, never, never, False, obs, obs)
-        )[0]
+        transition = jt.Transition(1.0 * never, never, never, False, obs, obs)
+        return learner.observe(agent, hp, memory, note, transition)[0], (action != greedy).mean()
+
+    shares = []
+    for step, epsilon in [(9, 1), (25, 0.6), (50, 0.2), (99, 0.2)]:
+        agent, share_not_greedy = take_step(agent, np.float32(step))
+        assert share_not_greedy == pytest.approx(0.75 * epsilon, abs=0.02)
         shares.append(agent.own.target_share)
     assert shares == [0, 0.5, 0.5, 0.75]

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from typer.testing import CliRunner
 
@@ -11,8 +12,13 @@ from tests import probes
 from tests.support import PROBES, small, tune
 
 
-def test_a_policy_normalises_raw_observations_and_each_member_has_its_own():
-    result = tune({"norm_obs": jt.Grid([False, True])}, trials=2, seeds=2)
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    return tune({"norm_obs": jt.Grid([False, True])}, out=out, trials=2, seeds=2)
+
+
+def test_a_policy_normalises_raw_observations_and_each_member_has_its_own(result):
     obs = np.array([[0.5, -1], [3, 2], [1e6, 0]])
     actions = []
     for trial, seed in np.ndindex(2, 2):
@@ -36,6 +42,24 @@ def test_a_policy_normalises_raw_observations_and_each_member_has_its_own():
     assert abs(sampled).max() == 2
     with pytest.raises(jt.ConfigError, match=r"Box\(\[2\]\), or a batch of them, but .* \(3,\)"):
         policy.predict([1, 2, 3])
+
+
+def test_a_run_is_exported_by_the_files_suffix(result):
+    obs = np.ones((2, 2), np.float32)
+    result.export("out/policy.onnx", trial=1, seed=0)
+    (action,) = onnxruntime.InferenceSession("out/policy.onnx").run(None, {"observation": obs})
+    np.testing.assert_allclose(
+        action, result.policy(1, 0).predict(obs, deterministic=True)[0], 1e-4
+    )
+    with pytest.warns(jt.JaxtuneWarning, match="this run's own Drift"):
+        result.export("entry.yml")
+    for arguments, message in [
+        (["x.zip"], "ends in .onnx"),
+        (["x.yml", 1], "Only .onnx takes a trial"),
+        ([result.path / "best.yaml"], "the run's own"),
+    ]:
+        with pytest.raises(jt.ConfigError, match=message):
+            result.export(*arguments)
 
 
 def test_a_recurrent_policy_carries_its_state_and_the_command_scores_it():

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.config.source import Source
+from jaxtune.setup.hardware import hardware_for
+from jaxtune.setup.plan import plan_for
+from jaxtune.setup.resolve import resolve
 from jaxtune.store.run_data import experiment_of
 from tests.run.stopping import ALWAYS, assert_same_results, doomed
 from tests.store.archives import unpack
-from tests.support import PROBES, ROOT, flat, small, study_of, tune
+from tests.support import PROBES, ROOT, flat, plan_of, small, tune
 
 STILL = {"learning_rate": {"grid": [0.0]}}
 OBS = np.float32([[1, -2], [0.3, 0.4]])
@@ -20,19 +24,41 @@ def source(tmp_path_factory):
     return tune({"norm_obs": True}, out=tmp_path_factory.mktemp("source"))
 
 
+def first_agent_of(experiment):
+    plan = plan_of(experiment)
+    return plan.spec.first_agent.for_cohort(plan.cohorts[0])
+
+
+def first_agent_in(file, **changes):
+    source = Source(Path(file).resolve())
+    source.update(changes)
+    spec = resolve(source, None)
+    (cohort,) = plan_for(spec, hardware_for(spec.experiment.run)).cohorts
+    return spec.first_agent.for_cohort(cohort)
+
+
 def acts(policy, obs=OBS):
     return policy.predict(obs, deterministic=True)[0].tolist()
 
 
-def test_without_learning_it_scores_what_its_source_scores(source):
-    result = tune(STILL, init_from=source, trials=None, seeds=2, validate={"top": 1, "seeds": 2})
+def test_without_learning_it_scores_what_its_source_scores_also_when_that_is_gone(source):
+    shutil.copytree(source.path, "source")
+    result = tune(STILL, "my run", init_from="source", trials=None, seeds=2)
     assert result.best.hparams["norm_obs"] is True
     assert acts(result.policy()) == acts(source.policy())
     scores = result.evaluate(episodes=20)
     assert scores.values == source.evaluate(episodes=20).values
     assert result.metrics["train_return"].nunique() == len(result.metrics)  # streams of their own
 
+    shutil.rmtree("source")
+    agent = first_agent_in("my run/best.yaml")
+    assert (flat(agent.params) == flat(source.policy()._agent.params)).all()
+    Path("my run/init_from.npz").write_bytes(b"PK")
+    with pytest.raises(jt.ConfigError, match=r"missing or damaged, and .*source is gone"):
+        jt.tune("my run", total_steps=320)
 
+
+@pytest.mark.release
 def test_validation_and_best_yaml_start_from_it_too():
     keys = {"env": f"{PROBES}:Aim", "trials": None, "seeds": 2}
     trained = tune({"learning_rate": 0.03}, **keys)
@@ -47,12 +73,12 @@ def test_validation_and_best_yaml_start_from_it_too():
 
 def test_a_trial_can_be_named_and_the_optimiser_starts_afresh(source):
     other = int(source.trials["trial"].iloc[-1])
-    study = study_of(small(init_from={"run": str(source.path), "trial": other}))
-    agent = study.first_agent.for_cohort(study.cohorts[0])
+    agent = first_agent_of(small(init_from={"run": str(source.path), "trial": other}))
     assert (flat(agent.params) == flat(source.policy(other)._agent.params)).all()
     assert flat(agent.optimiser).size == 0
 
 
+@pytest.mark.release
 def test_it_resumes_after_a_kill_when_the_source_is_gone(source):
     shutil.copytree(source.path, "source")
     expected = jt.tune(small(init_from="source"), quiet=True)
@@ -61,26 +87,32 @@ def test_it_resumes_after_a_kill_when_the_source_is_gone(source):
     shutil.rmtree("source")
     assert_same_results(jt.tune("my run", run={"checkpoint_every": "60s"}, quiet=True), expected)
 
-    Path("my run/init_from.npz").write_bytes(b"PK")
-    with pytest.raises(jt.ConfigError, match=r"missing or damaged, and .*source is gone"):
-        jt.tune("my run", trials=5)
 
-
+@pytest.mark.release
 def test_an_agent_goes_from_a_port_to_its_gymnasium_original(source):
     env = {"id": f"{ROOT}/tests/envs/host_probes.py:Drift"}
     result = tune(STILL, env=env, init_from=source, trials=None, total_steps=32)
     assert acts(result.policy()) == acts(source.policy())
 
 
-@pytest.mark.parametrize("name", ["pb2", "battle"])
-def test_it_starts_from_a_released_folder(name):
+def starting_from_released(name):
     old = jt.load(unpack(f"format-1/{name}/finished", "old"))
-    experiment = experiment_of(old)
-    keys = {key: experiment[key] for key in ("algo", "policies", "train_teams")}
-    keys |= {"env": experiment["env"], "total_steps": 8, "eval": {"episodes": 1}}
+    keys = {key: experiment_of(old)[key] for key in ("env", "algo", "policies", "train_teams")}
+    keys |= {"init_from": "old", "total_steps": 8, "eval": {"episodes": 1}}
     hparams = {"learning_rate": 0, "n_envs": 1, "n_steps": 8}
-    result = jt.tune(init_from="old", hparams=hparams, quiet=True, run={"devices": 1}, **keys)
-    for agent in (0, 2) if name == "battle" else (None,):
+    return old, keys | {"hparams": hparams, "run": {"devices": 1, "report": False}}
+
+
+def test_it_starts_from_a_released_folder():
+    old, experiment = starting_from_released("pb2")
+    assert (flat(first_agent_of(experiment).params) == flat(old.policy()._agent.params)).all()
+
+
+@pytest.mark.release
+def test_each_agent_starts_from_the_policy_that_played_it():
+    old, experiment = starting_from_released("battle")
+    result = jt.tune(experiment, quiet=True)
+    for agent in (0, 2):
         new, before = (each.policy(agent=agent)._agent.params for each in (result, old))
         assert (flat(new) == flat(before)).all()
 

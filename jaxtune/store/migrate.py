@@ -1,2 +1,0 @@
-def new_hyperparameters(stored: object, declared: object) -> dict[str, object]:
-    return {}
