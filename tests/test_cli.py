@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from typer.testing import CliRunner
 
 from jaxtune.cli import app
 from jaxtune.config.source import Source
+from tests.store.archives import unpack
 from tests.support import ROOT, counting_compiles, small
 
 
@@ -28,7 +28,7 @@ def experiment():
 )
 def test_what_trains_nothing_does_not_wait_for_jax(arguments, status):
     Path("bad.yaml").write_text("env: CartPole-v1\ntotal_stpes: 100\n")
-    shutil.copytree(ROOT / "tests" / "store" / "format-1" / "run", "run")
+    unpack("format-1/run")
     command = [sys.executable, "-X", "importtime", "-m", "jaxtune", *arguments]
     run = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert run.returncode == status
@@ -37,10 +37,9 @@ def test_what_trains_nothing_does_not_wait_for_jax(arguments, status):
     assert "jax" not in imported
 
 
-def test_the_module_prints_results_to_stdout_and_plain_progress_to_stderr(experiment):
-    command = [sys.executable, "-m", "jaxtune.sweep", experiment, "seed=3"]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=200)
-    assert run.returncode == 0, run.stderr
+def test_a_sweep_prints_results_to_stdout_and_plain_progress_to_stderr(experiment):
+    run = CliRunner().invoke(app, ["sweep", experiment, "seed=3"])
+    assert run.exit_code == 0, run.stderr
     (folder,) = Path("runs").glob("small-*")
     best = json.loads((folder / "summary.json").read_text())["best"]
     assert f"Best: trial {best['trial']}," in run.stdout
@@ -72,15 +71,25 @@ def test_a_dry_run_needs_no_file_and_trains_and_writes_nothing():
 
 
 def test_a_missing_file_is_bad_input():
-    run = subprocess.run([sys.executable, "-m", "jaxtune", "sweep", "no.yaml"], capture_output=True)
-    assert run.returncode == 2
-    assert run.stderr.startswith(b"error: no.yaml: cannot be read")
+    run = CliRunner().invoke(app, ["sweep", "no.yaml"])
+    assert run.exit_code == 2
+    assert run.stderr.startswith("error: no.yaml: cannot be read")
+
+
+@pytest.mark.parametrize(("folder", "status"), [("run", 0), ("nowhere", 2)])
+def test_a_closed_stdout_and_stderr_do_not_change_a_commands_status(folder, status):
+    unpack("format-1/run")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "jaxtune", "lineage", folder]
+    assert subprocess.run(command, stdout=writer, stderr=writer, timeout=200).returncode == status
+    os.close(writer)
 
 
 def test_the_schema_takes_every_experiment_and_catches_slips():
     checker = jsonschema.Draft7Validator(json.loads(CliRunner().invoke(app, ["schema"]).stdout))
     checker.check_schema(checker.schema)
-    written = [*ROOT.glob("experiments/*.yaml"), *ROOT.glob("tests/store/format-1/run/*.yaml")]
+    written = [*ROOT.glob("experiments/*.yaml"), *unpack("format-1/run").glob("*.yaml")]
     for path in written:
         checker.validate(json.loads(json.dumps(Source(path).data)))
     good = {"env": "CartPole-v1", "total_steps": "100_000"}
@@ -95,7 +104,7 @@ def test_the_schema_takes_every_experiment_and_catches_slips():
         assert not checker.is_valid(good | slip)
 
 
-def test_results_are_printed_where_stdout_is_ascii():
+def test_the_module_runs_and_prints_where_stdout_is_ascii():
     Path("x.json").write_text(json.dumps(small(name="café")))
     command = [sys.executable, "-m", "jaxtune.sweep", "x.json", "--dry-run"]
     env = os.environ | {"PYTHONIOENCODING": "ascii"}

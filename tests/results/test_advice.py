@@ -3,33 +3,41 @@
 import numpy as np
 import pandas as pd
 import pytest
+from tests.scripted import scripted_run
 from typer.testing import CliRunner
 
 from jaxtune.cli import app
 from jaxtune.report.advice import is_rising, what_to_try
 from jaxtune.report.axes import Axis
 from jaxtune.report.edges import Edge, edges_of
-from tests.support import PROBES, tune
 
 STEPS = np.linspace(0.1, 1, 10)
 
 
-def test_a_winner_at_the_edge_and_rising_curves_are_pointed_out():
+@pytest.mark.parametrize(
+    ("mode", "sign", "note"), [("max", 1, ""), ("min", -1, " (lower is better)")]
+)
+def test_a_winner_at_the_edge_and_rising_curves_are_pointed_out(mode, sign, note):
     rates = {"learning_rate": {"low": 1e-5, "high": 1e-3, "log": True}}
-    result = tune(rates, env=f"{PROBES}:Aim", trials=16, eval={"every": 16})
+
+    def score(config, step, trial, seed):
+        return sign * step * config["learning_rate"]
+
+    result = scripted_run(score, hparams=rates, trials=16, eval={"every": 16, "mode": mode})
     edge, rising = what_to_try(result)
-    assert "learning_rate" in edge
+    assert "learning_rate sit at the upper edge" in edge
     assert "best.yaml total_steps=320" in rising
     lines = CliRunner().invoke(app, ["report", str(result.path)]).stdout.splitlines()
-    assert lines[:2] == ["ppo on probes.py:Aim, scored by mean return.", "16 trials of 160 steps."]
+    assert lines[0] == f"ppo on probes.py:Drift, scored by mean return{note}."
+    assert lines[1] == "16 trials of 160 steps."
     assert rising in lines[-1]
 
 
 def edges(rng, trials, effect, form=None):
-    entries = pd.DataFrame(rng.random((trials, 5)), columns=[*"vwxyz"])
-    entries["score"] = effect * entries["x"] + rng.normal(size=trials)
-    axes = [Axis.of(name, form or {"low": 0, "high": 1}, entries[name]) for name in "vwxyz"]
-    return [*edges_of(entries.sort_values("score", ascending=False), axes)]
+    ranked = pd.DataFrame(rng.random((trials, 5)), columns=[*"vwxyz"])
+    ranked["score"] = effect * ranked["x"] + rng.normal(size=trials)
+    axes = [Axis.of(name, form or {"low": 0, "high": 1}, ranked[name]) for name in "vwxyz"]
+    return [*edges_of(ranked.sort_values("score", ascending=False), axes)]
 
 
 def test_an_edge_is_pointed_out_only_at_the_end_of_a_trend():
@@ -58,7 +66,7 @@ def test_a_wider_range_stays_within_what_is_valid(form, side, limit, wider):
 
 
 def test_trials_that_tie_are_pointed_out():
-    (advice,) = what_to_try(tune(env=f"{PROBES}:Constant"))
+    (advice,) = what_to_try(scripted_run(lambda *member: 5))
     assert advice.startswith("4 of the 4 trials that finished tie at 5, and none ever did worse.")
 
 

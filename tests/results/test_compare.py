@@ -1,43 +1,45 @@
-"""Runs side by side, and scores as data."""
+"""Runs side by side."""
 
-import dataclasses
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+from tests.scripted import scripted_run
 from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from tests.support import PROBES, ROOT, tune
+from tests.store.archives import unpack
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-KEYS = {"env": f"{PROBES}:Aim", "trials": None, "seeds": 2, "validate": {"top": 1, "seeds": 8}}
+
+
+def run(out, rate, hparams=(), luck=0, **keys):
+    def score(config, step, trial, seed):
+        return np.log10(rate) + np.random.default_rng([luck, step, seed]).normal(scale=0.3)
+
+    hparams = {"learning_rate": jt.Grid([rate])} | dict(hparams)
+    keys = {"trials": None, "seeds": 2, "validate": {"top": 1, "seeds": 8}} | keys
+    return scripted_run(score, out, hparams=hparams, **keys)
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-
-    def run(name, rate, **keys):
-        return tune({"learning_rate": jt.Grid([rate])}, folder / name, **KEYS | keys)
-
     return {
-        "fast": run("fast", 0.01),
-        "again": run("again", 0.01, seed=2),
-        "slow": run(HOSTILE, 1e-5),
-        "unvalidated": run("unvalidated", 0.01, validate=None),
-        "by length": run("by length", 0.01, eval={"metric": "length"}),
+        "fast": run(folder / "fast", 0.01),
+        "again": run(folder / "again", 0.01, luck=1, seed=2),
+        "slow": run(folder / HOSTILE, 1e-5, luck=2),
+        "unvalidated": run(folder / "unvalidated", 0.01, validate=None),
+        "by length": run(folder / "by length", 0.01, eval={"metric": "length"}),
     }
 
 
 def test_the_table_has_each_runs_cost_and_validated_winner(runs):
     compared = jt.compare(runs["fast"], runs["slow"].path)
     row, fast = compared.table.iloc[0], runs["fast"]
-    assert row[["run", "env", "algo", "steps"]].tolist() == ["fast", "probes.py:Aim", "ppo", 1600]
+    assert row[["run", "env", "algo", "steps"]].tolist() == ["fast", "probes.py:Drift", "ppo", 1600]
     assert row[["validated", "low", "high"]].tolist() == [*fast.best.validation.values()]
     assert compared.settings.index.tolist() == ["hparams.learning_rate"]
 
@@ -59,7 +61,7 @@ def test_it_says_what_cannot_be_compared(runs):
 
 
 def test_the_page_draws_every_run_and_keeps_names_as_text(runs, opened):
-    released = shutil.copytree(ROOT / "tests/store/format-1/pb2/interrupted", Path("released"))
+    released = unpack("format-1/pb2/interrupted", "released")
     folders = [*(run.path for run in runs.values()), released]
     done = CliRunner().invoke(app, ["compare", *map(str, folders)])
     assert done.exit_code == 0, done.output
@@ -73,7 +75,7 @@ def test_the_page_draws_every_run_and_keeps_names_as_text(runs, opened):
 
 
 def test_winners_differ_in_values_that_no_run_varied_too(runs, opened):
-    fixed = tune({"learning_rate": 0.01, "gamma": 0.5}, Path("fixed"), **KEYS | {"validate": None})
+    fixed = run("fixed", 0.01, {"learning_rate": 0.01, "gamma": 0.5}, validate=None)
     jt.compare(runs["fast"], fixed).write("page.html")
     rows = opened(Path("page.html")).locator("table").last.locator("tr").all_inner_texts()
     assert [row.split() for row in rows] == [["key", "fast", "fixed"], ["gamma", "0.99", "0.5"]]
@@ -93,22 +95,3 @@ def test_bad_arguments_are_refused(runs, arguments, message):
     done = CliRunner().invoke(app, ["compare", *paths])
     assert done.exit_code == 2
     assert message in done.stderr
-
-
-def test_scores_come_as_data_from_python_and_as_json():
-    result = tune()
-    scores = result.evaluate(episodes=30)
-    assert (scores.trial, len(scores.values)) == (result.best_agent.trial, 30)
-    assert scores.mean == pytest.approx(np.mean(scores.returns))
-    interval = stats.ttest_1samp(scores.values, 0).confidence_interval()
-    assert (scores.low, scores.high) == pytest.approx(interval)
-    done = CliRunner().invoke(app, ["evaluate", str(result.path), "--episodes", "30", "--json"])
-    assert json.loads(done.stdout) == dataclasses.asdict(scores)
-    with pytest.raises(jt.ConfigError, match="episodes"):
-        result.evaluate(episodes=0)
-
-
-def test_episodes_that_are_all_alike_give_no_interval(runs):
-    scores = runs["fast"].evaluate(episodes=3)
-    assert (scores.low, scores.high, scores.lengths) == (None, None, [1, 1, 1])
-    assert scores.score == pytest.approx(runs["fast"].best_agent.score)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from tests.scripted import scripted_run
 
 import jaxtune as jt
 from tests.store.archives import unpack
@@ -111,7 +112,7 @@ def test_a_live_runs_tables_are_read_once_its_summary_has_caught_up(monkeypatch)
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     experiment = small_pbt({"vf_coef": 1e-5}, validate={"top": 2, "seeds": 2})
-    return jt.tune(experiment, out=tmp_path_factory.mktemp("tables"), quiet=True)
+    return scripted_run(out=tmp_path_factory.mktemp("tables"), **experiment)
 
 
 @pytest.mark.parametrize("lost", [["best.yaml", "lineage.csv", "config.yaml"], ["summary.json"]])
@@ -122,7 +123,7 @@ def test_running_the_sweep_again_writes_what_is_missing_or_damaged(original, los
     (run / "results.csv").unlink()
     for name in lost:
         (run / name).write_text("")
-    assert jt.tune(run, quiet=True).metrics.equals(original.metrics)
+    assert scripted_run(config=run).metrics.equals(original.metrics)
     for name in [*TABLES, "best.yaml", "config.yaml"]:
         assert (run / name).read_bytes() == (original.path / name).read_bytes()
 

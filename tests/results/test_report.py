@@ -7,10 +7,12 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
+from tests.scripted import scripted_run
 from typer.testing import CliRunner
 
 import jaxtune as jt
@@ -20,21 +22,25 @@ from jaxtune.report.page import write_report
 from jaxtune.run.display import say
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store.csv_files import csv_text, fingerprint, read_csv
-from tests.support import small, small_pbt, tune
+from tests.support import small, small_pbt
 
 HOSTILE = "<img src=x onerror=alert(1)>"
+WITH_REPORT = {"report": True}
 
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     grid = {"gamma": jt.Grid([0.5, 0.9, 1]), "learning_rate": jt.Grid([1e-4, 1e-3, 1e-2, 1e30])}
     keys = {"trials": None, "seeds": 2, "name": HOSTILE, "validate": {"top": 2, "seeds": 3}}
-    return tune(grid, out=tmp_path_factory.mktemp("sweep"), **keys)
+    return scripted_run(out=tmp_path_factory.mktemp("sweep"), hparams=grid, run=WITH_REPORT, **keys)
 
 
 @pytest.fixture(scope="module")
 def pbt(tmp_path_factory):
-    return jt.tune(small_pbt(), out=tmp_path_factory.mktemp("pbt"), quiet=True)
+    def score(config, step, trial, seed):
+        return step / 32 + np.random.default_rng([step, trial, seed]).normal()
+
+    return scripted_run(score, tmp_path_factory.mktemp("pbt"), **small_pbt(run=WITH_REPORT))
 
 
 def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened):
@@ -133,20 +139,30 @@ def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened
 
 
 def test_importances_follow_the_ranks():
-    entries = pd.DataFrame({"x": [0.95, 0.9, 0.5, 0.1] * 2, "y": [0.5, 0.4, 0.9, 0.0] * 2})
-    axes = [Axis.of(name, {"low": 0, "high": 1}, entries[name]) for name in "xy"]
-    entries["score"] = range(8, 0, -1)
-    assert importances(entries.assign(score=500), axes) == {}
-    mostly_tied = entries.sample(40, replace=True, random_state=0).assign(score=0)
-    mostly_tied = pd.concat([entries.head(2), mostly_tied.assign(x=mostly_tied["x"] / 2)])
+    ranked = pd.DataFrame({"x": [0.95, 0.9, 0.5, 0.1] * 2, "y": [0.5, 0.4, 0.9, 0.0] * 2})
+    axes = [Axis.of(name, {"low": 0, "high": 1}, ranked[name]) for name in "xy"]
+    ranked["score"] = range(8, 0, -1)
+    assert importances(ranked.assign(score=500), axes) == {}
+    mostly_tied = ranked.sample(40, replace=True, random_state=0).assign(score=0)
+    mostly_tied = pd.concat([ranked.head(2), mostly_tied.assign(x=mostly_tied["x"] / 2)])
     assert importances(mostly_tied, axes)["x"] > 0.55
+
+
+def test_importances_are_judged_on_a_bounded_sample(monkeypatch):
+    added = []
+    add = optuna.Study.add_trial
+    monkeypatch.setattr(optuna.Study, "add_trial", lambda *x: added.append(1) or add(*x))
+    ranked = pd.DataFrame(np.random.default_rng(0).random((5000, 2)), columns=["x", "y"])
+    ranked = ranked.assign(score=ranked["x"]).sort_values("score", ascending=False)
+    shares = importances(ranked, [Axis(name, {"low": 0}, False, None) for name in "xy"])
+    assert (len(added), shares["x"] > 0.9) == (2000, True)
 
 
 def test_odd_runs_get_their_report():
     hparams = {"target_kl": jt.Range(0.1, 1), "norm_obs": jt.Choice([True, False])}
     hparams |= {"ent_coef": jt.Schedule({0: 0.1, 64: 0}), "max_grad_norm": jt.Choice([None, 1])}
     keys = {"trials": 16, "include": [{}], "search": {"type": "tpe", "wave": 8}}
-    result = tune(hparams, stop={"score": -1e9}, **keys)
+    result = scripted_run(hparams=hparams, stop={"score": -1e9}, run=WITH_REPORT, **keys)
     assert result.members["status"].value_counts().to_dict() == {"stopped": 9, "pending": 8}
     assert "<td>null</td>" in (result.path / "report.html").read_text()
     assert result.plot.score("target_kl").layout.xaxis.ticktext is None
@@ -165,7 +181,7 @@ def test_a_live_run_can_be_reported_and_a_callback_can_stop_it():
             assert "This run has not finished" in Path("run/report.html").read_text()
         return rows["step"].max() >= 64
 
-    result = jt.tune(small(), out="run", quiet=True, callbacks=[len, watch])
+    result = scripted_run(out="run", callbacks=[len, watch], run=WITH_REPORT)
     assert pd.concat(seen, ignore_index=True).equals(result.metrics)
     assert set(result.members["status"]) == {"stopped"}
     assert (result.summary["status"], len(seen)) == ("finished", 2)
@@ -181,10 +197,10 @@ def events_in(path):
 
 
 def test_a_faulty_callback_loses_nothing_and_tensorboard_has_each_point_once():
-    experiment = small(run={"devices": 2, "tensorboard": True})
+    keys = {"out": "run", "run": {"tensorboard": True}}
     with pytest.raises(ZeroDivisionError):
-        jt.tune(experiment, out="run", quiet=True, callbacks=[lambda rows: 1 / 0])
-    result = jt.tune(experiment, out="run", quiet=True)
+        scripted_run(callbacks=[lambda rows: 1 / 0], **keys)
+    result = scripted_run(**keys)
     assert len(list(Path("run/tensorboard").iterdir())) == 4
     (file,) = Path("run/tensorboard/trial-2-seed-0").iterdir()
     values = [(event.step, value) for event in events_in(file) for value in event.summary.value]
@@ -198,8 +214,8 @@ def test_a_faulty_callback_loses_nothing_and_tensorboard_has_each_point_once():
 
 
 def test_tensorboard_has_the_last_values_under_pbt_and_one_type_in_a_column():
-    experiment = small_pbt({"max_grad_norm": jt.Choice([None, 1, 0.5])})
-    result = jt.tune(experiment, run={"tensorboard": True}, quiet=True)
+    experiment = small_pbt({"max_grad_norm": jt.Choice([None, 1, 0.5])}, run={"tensorboard": True})
+    result = scripted_run(**experiment)
     for member in result.members.itertuples():
         (file,) = (result.path / f"tensorboard/trial-{member.trial}-seed-{member.seed}").iterdir()
         values = [value for event in events_in(file) for value in event.summary.value]

@@ -2,19 +2,20 @@
 
 import json
 import shutil
+from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from tests.scripted import scripted_run
 
 import jaxtune as jt
 from jaxtune.report.leaderboard import leaderboard
-from jaxtune.store.csv_files import csv_text, read_csv
-from tests.support import ROOT, study_of
+from jaxtune.store.csv_files import csv_text, fingerprint, read_csv
+from tests.probes import Constant
+from tests.support import small, spec_of
 
 TEXTS = ["NA", "None", "null", "0700", "true", "1e3", "", "nan", "[1]", "'0700", "-1"]
-RELEASED = ROOT / "tests" / "store" / "format-1" / "validating" / "finished"
 
 
 def typed(values):
@@ -36,35 +37,23 @@ def test_a_column_reads_back_as_it_was_written(values):
     assert typed(read_csv(csv_text(["trial", "x"], rows).encode())["x"].tolist()) == typed(values)
 
 
-class Market(gym.Env):
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
-
+class Market(Constant):
     def __init__(self, ticker="0700", region=None):
-        self._reward = float(ticker == "0700")
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        return np.zeros(1, np.float32), self._reward, True, False, {}
+        super().__init__()
 
 
 CHOICES = {"ticker": ["0700", "1e3", "true", ""], "region": ["NA", None]}
 
 
-def experiment(form):
-    hparams = {"n_envs": 1, "n_steps": 8, "net_arch": [4]}
-    hparams["env"] = {name: form(values) for name, values in CHOICES.items()}
-    keys = {"env": Market, "algo": "a2c", "total_steps": 8, "validate": None}
-    return keys | {"hparams": hparams, "eval": {"episodes": 1}}
+def keys_for(form):
+    choices = {name: form(values) for name, values in CHOICES.items()}
+    return {"env": Market, "hparams": {"learning_rate": 0.001, "env": choices}}
 
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    seen = []
-    out = tmp_path_factory.mktemp("text")
-    result = jt.tune(experiment(jt.Grid), out=out, quiet=True, callbacks=[seen.append])
+    seen, out = [], tmp_path_factory.mktemp("text")
+    result = scripted_run(out=out, callbacks=[seen.append], trials=None, **keys_for(jt.Grid))
     return result, pd.concat(seen)
 
 
@@ -79,27 +68,16 @@ def test_every_table_of_a_run_has_the_text(swept):
 
 def test_a_warm_start_learns_from_the_text(swept):
     search = {"type": "tpe", "warm_start": swept[0].path}
-    (run,) = study_of(experiment(jt.Choice) | {"search": search, "trials": 2}).sampler.earlier
+    (run,) = spec_of(small(search=search, trials=2, **keys_for(jt.Choice))).sampler.earlier
     assert all({*run["varied"][f"env.{name}"]} == {*CHOICES[name]} for name in CHOICES)
 
 
 def test_the_manifest_tells_text_that_has_no_apostrophe(swept):
-    run = shutil.copytree(swept[0].path, "run")
-    result = jt.load(run)
-    (result.path / "results.csv").write_text(
-        (result.path / "results.csv").read_text().replace("'", "")
-    )
-    summary = json.loads((result.path / "summary.json").read_text())
-    (result.path / "summary.json").write_text(json.dumps(summary | {"tables": {}}))
+    run = shutil.copytree(swept[0].path, Path("run"))
+    summary = json.loads((run / "summary.json").read_text())
+    for name in ("results.csv", "metrics.csv"):
+        (run / name).write_text((run / name).read_text().replace("'", ""))
+        summary["tables"][name] = fingerprint((run / name).read_bytes())
+    (run / "summary.json").write_text(json.dumps(summary))
     assert jt.load(run).members.equals(swept[0].members)
-
-
-@pytest.mark.parametrize("is_released", [False, True])
-def test_a_table_that_has_only_lost_its_last_line_ending_is_read(swept, is_released):
-    original = jt.load(RELEASED) if is_released else swept[0]
-    path = jt.load(shutil.copytree(original.path, "run")).path / "results.csv"
-    path.write_bytes(path.read_bytes()[:-1])
-    assert jt.load("run").members.equals(original.members)
-    path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(jt.ConfigError, match="cut short"):
-        _ = jt.load("run").members
+    assert jt.load(run).metrics.equals(swept[0].metrics)

@@ -3,26 +3,29 @@ import shutil
 
 import numpy as np
 import pytest
+from tests.scripted import scripted_run
 
 import jaxtune as jt
 from jaxtune.search.protocols import Trial
 from jaxtune.search.samplers.warm_start import merged, trials_of
-from tests.run.stopping import assert_same_results
-from tests.support import PROBES, small, study_of, tune
+from tests.support import small, spec_of
 
-# On Aim, the higher of these rates the better.
 RATES = {"low": 1e-5, "high": 1e-2, "log": True}
-AIM = {"env": f"{PROBES}:Aim", "total_steps": 96}
+
+
+def the_higher_the_better(config, step, trial, seed):
+    return step * config["learning_rate"]
 
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
-    return tune({"learning_rate": RATES}, tmp_path_factory.mktemp("earlier"), trials=32, **AIM)
+    out = tmp_path_factory.mktemp("earlier")
+    return scripted_run(the_higher_the_better, out, hparams={"learning_rate": RATES}, trials=32)
 
 
 def first_rates(hparams, search, **keys):
-    study = study_of(small(hparams, search=search, trials=8, **AIM | keys))
-    return np.array([config["learning_rate"] for config in study.configs])
+    spec = spec_of(small(hparams, search=search, trials=8, **keys))
+    return np.array([config["learning_rate"] for config in spec.draws.configs])
 
 
 @pytest.mark.parametrize("kind", ["auto", "tpe", "gp"])
@@ -39,19 +42,21 @@ def test_auto_looks_beside_the_leaders_first(earlier):
     assert (first != leaders).all()
 
 
-def test_its_scores_stay_out_of_the_ranking_and_a_resume_does_not_need_it(earlier, interrupt_at):
+def test_its_scores_stay_out_of_the_ranking_and_a_resume_does_not_need_it(earlier):
     shutil.copytree(earlier.path, "earlier")
     search = {"type": "tpe", "wave": 4, "warm_start": ["earlier"]}
-    experiment = small({"learning_rate": RATES}, search=search, trials=8, **AIM)
-    expected = jt.tune(experiment, quiet=True)
+    keys = {"hparams": {"learning_rate": RATES}, "search": search, "trials": 8}
+    expected = scripted_run(the_higher_the_better, **keys)
     assert len(expected.trials) == 8
-    assert expected.summary["env_steps"] == 8 * 96
+    assert expected.summary["env_steps"] == 8 * 160
     assert expected.best_agent.score == expected.members["score"].max()
-    interrupt_at("train_towards", 2)
-    with pytest.raises(KeyboardInterrupt):
-        jt.tune(experiment, out="stopped", quiet=True)
+    with pytest.raises(ZeroDivisionError):
+        scripted_run(the_higher_the_better, "stopped", callbacks=[lambda rows: 1 / 0], **keys)
     shutil.rmtree("earlier")
-    assert_same_results(jt.tune("stopped", quiet=True), expected)
+    resumed = scripted_run(the_higher_the_better, config="stopped")
+    assert resumed.summary["status"] == "finished"
+    for name in ("results.csv", "metrics.csv", "best.yaml"):
+        assert (resumed.path / name).read_text() == (expected.path / name).read_text()
 
 
 def test_a_run_on_another_budget_counts_by_its_ranks(earlier):
@@ -65,9 +70,9 @@ def test_a_run_on_another_budget_counts_by_its_ranks(earlier):
     [{"n_epochs": 3}, {"gamma": {"low": 0.1, "high": 0.2}}, {"gamma": {"grid": [0.5, 0.9]}}],
 )
 def test_a_run_with_other_fixed_values_counts_by_its_ranks(earlier, other):
-    experiment = small({"learning_rate": RATES} | other, search={"warm_start": earlier}, **AIM)
+    experiment = small({"learning_rate": RATES} | other, search={"warm_start": earlier})
     with pytest.warns(jt.JaxtuneWarning, match=f"in hparams.{min(other)}, so only its ranks"):
-        (run,) = study_of(experiment).sampler.earlier
+        (run,) = spec_of(experiment).sampler.earlier
     assert not run["is_comparable"]
 
 
