@@ -104,10 +104,6 @@ class Candidates:
         """The trial that others must beat: the first included one, in a search."""
         return 0 if 0 < included < trials else None
 
-    def own_scores_until(self, total_steps: int) -> int:
-        """The last step at which all scores are sure to be those of their trials' own configs."""
-        return total_steps
-
     def lineage_columns(self, inherited: Sequence[str]) -> list[str]:
         """Those of lineage.csv, if there is one."""
         return []
@@ -136,9 +132,6 @@ class Clones(Candidates):
 
     def baseline(self, included: int, trials: int) -> int | None:
         return None
-
-    def own_scores_until(self, total_steps: int) -> int:
-        return 0
 
     def lineage_columns(self, inherited: Sequence[str]) -> list[str]:
         return lineage.columns(inherited)

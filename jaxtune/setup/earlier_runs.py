@@ -20,6 +20,7 @@ from jaxtune.selection.objective import Objective
 from jaxtune.space.env_names import PREFIX
 from jaxtune.space.search_space import SearchSpace, is_searched
 from jaxtune.store.folder import located_run
+from jaxtune.store.manifest import Manifest
 from jaxtune.store.run_data import RunData, experiment_of, objective_of
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def with_earlier_runs(
-    experiment: Experiment, space: SearchSpace, start: Path, stored: JsonObject | None
+    experiment: Experiment, space: SearchSpace, start: Path, stored: Manifest | None
 ) -> tuple[Experiment, list[EarlierRun], list[str]]:
     """The experiment with absolute paths, what it learns from, and the warnings given."""
     if not (written := experiment.search.warm_start):

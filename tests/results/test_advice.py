@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.scripted import scripted_run
 from typer.testing import CliRunner
 
 from jaxtune.cli import app
 from jaxtune.report.advice import is_rising, what_to_try
 from jaxtune.report.axes import Axis
 from jaxtune.report.edges import Edge, edges_of
+from tests.scripted import scripted_run
 
 STEPS = np.linspace(0.1, 1, 10)
 

@@ -1,15 +1,16 @@
 """Runs side by side."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
-from tests.scripted import scripted_run
 from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
+from tests.scripted import scripted_run
 from tests.store.archives import unpack
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -29,8 +30,8 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     return {
         "fast": run(folder / "fast", 0.01),
-        "again": run(folder / "again", 0.01, luck=1, seed=2),
-        "slow": run(folder / HOSTILE, 1e-5, luck=2),
+        "again": run(folder / "again", 0.011, seed=2),
+        "slow": run(folder / HOSTILE, 1e-5, luck=1),
         "unvalidated": run(folder / "unvalidated", 0.01, validate=None),
         "by length": run(folder / "by length", 0.01, eval={"metric": "length"}),
     }
@@ -74,11 +75,12 @@ def test_the_page_draws_every_run_and_keeps_names_as_text(runs, opened):
     assert page.locator("#plot3 .legendtext").all_text_contents() == names[:4]
 
 
-def test_winners_differ_in_values_that_no_run_varied_too(runs, opened):
+def test_winners_differ_in_values_that_no_run_varied_too(runs):
     fixed = run("fixed", 0.01, {"learning_rate": 0.01, "gamma": 0.5}, validate=None)
     jt.compare(runs["fast"], fixed).write("page.html")
-    rows = opened(Path("page.html")).locator("table").last.locator("tr").all_inner_texts()
-    assert [row.split() for row in rows] == [["key", "fast", "fixed"], ["gamma", "0.99", "0.5"]]
+    table = Path("page.html").read_text("utf-8").split("Where the winners differ")[1]
+    cells = re.findall(r">([^<]+)", table.partition("</table>")[0])
+    assert cells == ["key", "fast", "fixed", "gamma", "0.99", "0.5"]
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from tests.scripted import scripted_run
 
 import jaxtune as jt
+from tests.scripted import scripted_run
 from tests.store.archives import unpack
 from tests.support import small_pbt
 

@@ -12,16 +12,17 @@ import pandas as pd
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
-from tests.scripted import scripted_run
 from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.report.axes import Axis, importances
+from jaxtune.report.axes import Axis
+from jaxtune.report.importances import importances
 from jaxtune.report.page import write_report
 from jaxtune.run.display import say
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store.csv_files import csv_text, fingerprint, read_csv
+from tests.scripted import scripted_run
 from tests.support import small, small_pbt
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -215,7 +216,7 @@ def test_a_faulty_callback_loses_nothing_and_tensorboard_has_each_point_once():
 
 def test_tensorboard_has_the_last_values_under_pbt_and_one_type_in_a_column():
     experiment = small_pbt({"max_grad_norm": jt.Choice([None, 1, 0.5])}, run={"tensorboard": True})
-    result = scripted_run(**experiment)
+    result = scripted_run(lambda config, *_: -(config["max_grad_norm"] or 0), **experiment)
     for member in result.members.itertuples():
         (file,) = (result.path / f"tensorboard/trial-{member.trial}-seed-{member.seed}").iterdir()
         values = [value for event in events_in(file) for value in event.summary.value]

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tests.scripted import scripted_run
 
 import jaxtune as jt
 from jaxtune.report.leaderboard import leaderboard
 from jaxtune.store.csv_files import csv_text, fingerprint, read_csv
 from tests.probes import Constant
+from tests.scripted import scripted_run
 from tests.support import small, spec_of
 
 TEXTS = ["NA", "None", "null", "0700", "true", "1e3", "", "nan", "[1]", "'0700", "-1"]

@@ -3,18 +3,18 @@ import shutil
 
 import numpy as np
 import pytest
-from tests.scripted import scripted_run
 
 import jaxtune as jt
 from jaxtune.search.protocols import Trial
 from jaxtune.search.samplers.warm_start import merged, trials_of
+from tests.scripted import scripted_run
 from tests.support import small, spec_of
 
 RATES = {"low": 1e-5, "high": 1e-2, "log": True}
 
 
 def the_higher_the_better(config, step, trial, seed):
-    return step * config["learning_rate"]
+    return round(1e6 * step * config["learning_rate"])
 
 
 @pytest.fixture(scope="module")
