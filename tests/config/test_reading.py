@@ -13,7 +13,7 @@ from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_yaml
 from jaxtune.config.yaml_text import Document
-from jaxtune.setup.resolve import prepare
+from jaxtune.setup.resolve import resolve
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace
 from tests.probes import Constant
@@ -79,14 +79,14 @@ def test_spellings_read_the_same(spelling):
 
 
 def test_names_may_be_in_any_case_and_default_to_the_files():
-    experiment = prepare(read("env: cartpole-V1\nalgo: A2C\ntotal_steps: 50\n")).experiment
+    experiment = resolve(read("env: cartpole-V1\nalgo: A2C\ntotal_steps: 50\n")).experiment
     assert (experiment.env.id, experiment.algo) == ("CartPole-v1", "a2c")
     assert experiment.name == "my experiment é"
 
 
 def test_a_default_name_is_one_that_reads_back():
     Path("ppo 12:30.yaml").write_text("env: CartPole-v1\ntotal_steps: 2048\n")
-    written = as_yaml(prepare(Source(Path("ppo 12:30.yaml"))).experiment)
+    written = as_yaml(resolve(Source(Path("ppo 12:30.yaml"))).experiment)
     assert checked(read(written).data).name == "ppo 12-30"
 
 
@@ -94,7 +94,7 @@ def test_objects_in_memory_are_told_apart_and_asked_for_again():
     def written(env):
         source = Source()
         source.update({"env": env, "total_steps": 2048})
-        return as_yaml(prepare(source).experiment)
+        return as_yaml(resolve(source).experiment)
 
     assert written(Constant(5)) == written(Constant(5)) != written(Constant(6))
     assert written(lambda: Constant(5)) != written(lambda: Constant(6))
@@ -102,7 +102,7 @@ def test_objects_in_memory_are_told_apart_and_asked_for_again():
         {"id": lambda table: Constant(table.size), "kwargs": {"table": np.ones(3)}}
     )
     with pytest.raises(jt.ConfigError, match="was given ndarray as a Python object"):
-        prepare(read(with_array, "env.id=CartPole-v1"))
+        resolve(read(with_array, "env.id=CartPole-v1"))
 
 
 def test_overrides_reach_any_depth():
@@ -133,8 +133,8 @@ def test_a_path_is_relative_to_the_file_and_still_resolves_from_elsewhere():
     folder.mkdir()
     (folder / "env.py").write_text(PROBES.read_text())
     (folder / "x.yaml").write_text("env: env.py:Aim\ntotal_steps: 2048\n")
-    written = as_yaml(prepare(Source(folder / "x.yaml")).experiment)
-    assert prepare(read(written)).experiment.env.id == f"{folder / 'env.py'}:Aim"
+    written = as_yaml(resolve(Source(folder / "x.yaml")).experiment)
+    assert resolve(read(written)).experiment.env.id == f"{folder / 'env.py'}:Aim"
 
 
 def forms(values, low, high):

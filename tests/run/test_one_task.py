@@ -1,6 +1,5 @@
 """One run has one task: while it is live, and when it is resumed or run again."""
 
-import json
 import shutil
 import sys
 import warnings
@@ -10,12 +9,10 @@ import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.source import Source
-from jaxtune.setup.manifest import manifest_of
-from jaxtune.setup.resolve import prepare
 from jaxtune.store import migrate
+from tests.scripted import scripted_run
 from tests.store.archives import unpack
-from tests.support import small
+from tests.support import manifest_of, small, spec_of
 
 PAYS = """
 import gymnasium as gym
@@ -60,10 +57,7 @@ def paying(monkeypatch, tmp_path):
 
 def prepared(stored=None, hparams=(), **keys):
     """The manifest that a run would write."""
-    source = Source()
-    source.update(small(hparams, **keys))
-    study = prepare(source, stored)
-    return json.loads(json.dumps(manifest_of(study, study.draws)))
+    return manifest_of(spec_of(small(hparams, **keys), stored))
 
 
 def test_a_live_run_keeps_its_code_also_in_workers_that_start_later(paying):
@@ -89,25 +83,25 @@ def test_data_that_changes_under_a_live_run_stops_it_until_it_is_back(paying):
 
 
 def test_accepting_covers_one_resume_and_is_told_for_good():
-    def tune(config, **keys):
+    def tune(**keys):
         with warnings.catch_warnings(action="ignore"):
-            return jt.tune(config, out="run", quiet=True, **keys).summary["warnings"]
+            return scripted_run(out="run", **keys).summary["warnings"]
 
     Path("priced.py").write_text(COMPILED)
-    experiment = small(env="priced.py:Priced", total_steps=32)
-    tune(experiment)
+    experiment = {"env": "priced.py:Priced", "total_steps": 32}
+    tune(**experiment)
     Path("priced.py").write_text(COMPILED.replace("return 1", "return 2"))
-    assert tune(experiment) == []
+    assert tune(**experiment) == []
     Path("priced.py").write_text(COMPILED.replace("None", "1"))
     with pytest.raises(jt.ConfigError, match=r"Priced in priced\.py has changed"):
-        tune(experiment)
-    (note,) = tune(experiment, **ACCEPT)
+        tune(**experiment)
+    (note,) = tune(**experiment, run={"accept_changes": True, "report": True})
     assert note.startswith("Priced in priced.py has changed")
-    assert tune("run") == [note]
+    assert tune(config="run") == [note]
     assert "priced.py has changed" in Path("run/report.html").read_text()
     Path("priced.py").write_text(COMPILED.replace("None", "2"))
     with pytest.raises(jt.ConfigError, match="accept_changes"):
-        tune("run")
+        tune(config="run")
 
 
 def test_data_is_compared_by_its_contents_wherever_it_is():

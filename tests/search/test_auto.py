@@ -10,7 +10,7 @@ from jaxtune.search.protocols import SamplerContext
 from jaxtune.search.samplers.auto import AutoSampler
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.space.forms import holds
-from tests.support import ROOT, small, study_of
+from tests.support import ROOT, small, spec_of
 
 PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_text())
 
@@ -28,9 +28,9 @@ PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_t
     ],
 )
 def test_it_takes_any_experiment(keys, waves, scheduler):
-    study = study_of(small(**{"search": "auto", "trials": 32} | keys))
-    assert [*map(len, study.waves)] == waves
-    assert (study.written["scheduler"] or {}).get("type") == scheduler
+    spec = spec_of(small(**{"search": "auto", "trials": 32} | keys))
+    assert spec.sizes.drawn == waves
+    assert (spec.written["scheduler"] or {}).get("type") == scheduler
 
 
 def first_wave(space, algo, n=16):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from tests.support import small, study_of
+from tests.support import small, spec_of
 
 RATES = [0.001 * nth for nth in range(1, 9)]
 
@@ -12,14 +12,14 @@ RATES = [0.001 * nth for nth in range(1, 9)]
 @pytest.fixture(scope="module")
 def decide():
     settings = jt.MFPBT(interval=16, periods=[1, 3], factors=[1.1], resample_probability=0)
-    scheduler = study_of(small(trials=8, scheduler=settings)).scheduler
+    scheduler = spec_of(small(trials=8, scheduler=settings)).scheduler
 
     def decide(number, scores):
         scores, hparams = np.array(scores, float), {"learning_rate": RATES}
         shown = jt.Round(
             number, 0, np.arange(8), scores, scores, hparams, scheduler.space, (0,) * 5
         )
-        copies, state = scheduler.decide_copies(shown, {"rounds": number - 1})
+        _, copies, state = scheduler.decide(shown, {"rounds": number - 1})
         assert state == {"rounds": number}
         return {x.member: (x.donor, round(x.hparams["learning_rate"], 6)) for x in copies}
 
@@ -45,12 +45,9 @@ def test_the_diverged_come_back_at_once_even_if_their_whole_sub_population_is_lo
 
 
 def test_its_sub_populations_must_have_members():
-    assert study_of(small(trials=13, scheduler="mfpbt")).written["scheduler"]["periods"] == [
-        1,
-        10,
-        25,
-    ]
+    spec = spec_of(small(trials=13, scheduler="mfpbt"))
+    assert spec.written["scheduler"]["periods"] == [1, 10, 25]
     with pytest.raises(jt.ConfigError, match="2 sub-populations need 8 trials, and there are 4"):
-        study_of(small(scheduler="mfpbt"))
+        spec_of(small(scheduler="mfpbt"))
     with pytest.raises(jt.ConfigError, match="rising"):
-        study_of(small(scheduler={"type": "mfpbt", "periods": [5, 1]}))
+        spec_of(small(scheduler={"type": "mfpbt", "periods": [5, 1]}))

@@ -9,12 +9,13 @@ import pytest
 from optuna import samplers
 
 import jaxtune as jt
-from jaxtune.config.schema import Search, parse_experiment
+from jaxtune.config.schema import Search
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.protocols import SearchEnded
 from jaxtune.setup.draws import first_draws, within_the_samplers_grid
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace
+from tests.support import small, spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
@@ -40,10 +41,8 @@ def searched(sampler, hparams, trials, resumes=False, **keys):
     return configs
 
 
-def trials_of(sampler, trials, stored=None, has_budget=False):
-    written = {"env": None, "total_steps": 1, "trials": trials, "search": sampler}
-    experiment = parse_experiment(written)
-    return within_the_samplers_grid(experiment, space_of(FEW), stored, has_budget).trials
+def trials_of(sampler, trials, stored=None):
+    return within_the_samplers_grid(Search(type=sampler), space_of(FEW), trials, stored)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +107,7 @@ def test_a_search_ends_with_its_grid():
     assert trials_of(grid, 32, stored={"experiment": {"trials": 4}}) == 4
     assert trials_of(grid, 32, stored={"experiment": {"trials": 32}}) == 32
     with pytest.raises(jt.ConfigError, match="the sampler's grid fixes them"):
-        trials_of(grid, 32, has_budget=True)
+        spec_of(small({"learning_rate": 1e-3} | FEW, search=grid, trials=None, budget="1m"))
 
 
 def test_brute_force_without_a_seed_tries_each_point_once():

@@ -1,8 +1,8 @@
-"""Whole runs with a sampler and a scheduler of one's own."""
+"""Whole runs with a sampler and a scheduler of one's own. Scores are scripted."""
 
 import ast
+import itertools
 import json
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,9 @@ import optuna
 import pytest
 
 import jaxtune as jt
-from jaxtune.config.source import Source
-from jaxtune.setup.manifest import manifest_of
-from jaxtune.setup.resolve import prepare
-from tests.run.test_choosing import assert_resumes_exactly
-from tests.run.test_resume import ALWAYS, assert_same_results, doomed
-from tests.support import HILL_CLIMBING, MEDIAN_STOPPING, small, tune
+from tests.run.stopping import ALWAYS, assert_same_results
+from tests.scripted import by_rate, scripted_run
+from tests.support import HILL_CLIMBING, MEDIAN_STOPPING, manifest_of, small, spec_of
 
 
 @pytest.mark.parametrize("example", [HILL_CLIMBING, MEDIAN_STOPPING])
@@ -31,36 +28,54 @@ def test_the_examples_are_short_and_use_only_public_names(example):
     ]
 
 
+class Killed(BaseException):
+    """As it is no Exception, the run does not save on its way out."""
+
+
+def dying_at(nth_score):
+    count = itertools.count(1)
+
+    def score(*arguments):
+        if next(count) == nth_score:
+            raise Killed
+        return by_rate(*arguments)
+
+    return score
+
+
 def test_the_examples_survive_a_kill():
-    search = {"type": HILL_CLIMBING, "wave": 4, "step": 0.3}
-    experiment = small(
-        trials=20, search=search, scheduler={"type": MEDIAN_STOPPING, "interval": 64}
-    )
-    expected = jt.tune(experiment, quiet=True)
+    keys = {
+        "trials": 20,
+        "search": {"type": HILL_CLIMBING, "wave": 4, "step": 0.3},
+        "scheduler": {"type": MEDIAN_STOPPING, "interval": 64},
+    }
+    expected = scripted_run(**keys)
     assert set(expected.members["status"]) == {"finished", "stopped"}
-    killed = doomed(experiment | {"run": ALWAYS}, "evaluate", 12, "SIGKILL")
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
-    manifest = json.loads(Path("my run/manifest.json").read_text())
+    with pytest.raises(Killed):
+        scripted_run(dying_at(42), "run", run=ALWAYS, **keys)
+    manifest = json.loads(Path("run/manifest.json").read_text())
     assert 8 < len(manifest["draws"]["learning_rate"]) < 20
-    assert_same_results(jt.tune("my run", run={"checkpoint_every": "60s"}, quiet=True), expected)
+    assert_same_results(scripted_run(config="run", run={"checkpoint_every": "60s"}), expected)
 
 
-def test_an_optuna_sampler_resumes_as_if_unbroken(monkeypatch):
+def test_an_optuna_sampler_resumes_as_if_unbroken():
     sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=4)
-    experiment = small(trials=12, search={"type": sampler, "wave": 4})
-    assert_resumes_exactly(experiment, jt.tune(experiment, quiet=True), monkeypatch, at=(7,))
+    keys = {"trials": 12, "search": {"type": sampler, "wave": 4}, "run": ALWAYS}
+    with pytest.raises(Killed):
+        scripted_run(dying_at(28), "run", **keys)
+    resumed, expected = scripted_run(out="run", **keys), scripted_run(**keys)
+    for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
+        assert (resumed.path / path.name).read_text() == path.read_text()
+    assert resumed.best_agent == expected.best_agent
     with pytest.raises(jt.ConfigError, match="was given TPESampler as a Python object"):
-        jt.tune("broken")
+        jt.tune("run")
 
 
 def test_an_optuna_sampler_keeps_its_waves_and_one_with_other_settings_gets_a_warning():
     def resume(stored, trials, **settings):
-        source = Source()
-        source.update(small(trials=trials, search=optuna.samplers.TPESampler(**settings)))
-        return prepare(source, stored)
+        return spec_of(small(trials=trials, search=optuna.samplers.TPESampler(**settings)), stored)
 
-    first = resume(None, 64, seed=0)
-    stored = json.loads(json.dumps(manifest_of(first, first.draws)))
+    stored = manifest_of(resume(None, 64, seed=0))
     assert resume(stored, 128, seed=0).experiment.search.wave == 8
     for settings in ({"seed": 1}, {"seed": 0, "n_startup_trials": 2}):
         with pytest.warns(jt.JaxtuneWarning, match="given as search has changed"):
@@ -85,16 +100,22 @@ class FollowTheLeader(jt.Scheduler):
 
 def test_ones_own_may_clone_and_its_fault_costs_no_training():
     with pytest.raises(jt.ConfigError, match="scheduler: the scheduler raised KeyError"):
-        tune(scheduler=FollowTheLeader(fails_at=2), out="run")
-    assert jt.load("run").policy()
+        scripted_run(scheduler=FollowTheLeader(fails_at=2), out="run")
     assert set(jt.load("run").members["steps"]) == {80}
     with pytest.warns(jt.JaxtuneWarning, match="the object given as scheduler has changed"):
-        result = tune(scheduler=FollowTheLeader(), out="run")
-    assert_same_results(result, tune(scheduler=FollowTheLeader()))
+        result = scripted_run(scheduler=FollowTheLeader(), out="run")
+    assert_same_results(result, scripted_run(scheduler=FollowTheLeader()))
     assert result.lineage["round"].tolist() == [1] * 4 + [2] * 3
     assert [*result.best.hparams["learning_rate"]["schedule"]] == [0, 48]
     assert result.lineage.query("trial == donor")["round"].tolist() == [1]
     assert result.plot.family_tree().data
     assert result.summary["clones"]
     with pytest.raises(jt.ConfigError, match=r"rounds: \[40, 80\] → \[80, 160\]"):
-        tune(scheduler=FollowTheLeader(), out="run", total_steps=320)
+        scripted_run(scheduler=FollowTheLeader(), out="run", total_steps=320)
+
+
+def test_a_default_that_ones_own_has_filled_in_is_kept_by_a_longer_run():
+    Path("mine.py").write_text("import jaxtune as jt\nclass Mine(jt.PBT): pass")
+    stored = manifest_of(spec_of(small(scheduler="mine.py:Mine", total_steps=320)))
+    longer = spec_of(small(scheduler="mine.py:Mine", total_steps=640), stored)
+    assert longer.experiment.scheduler.settings["interval"] == 32

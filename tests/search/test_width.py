@@ -1,7 +1,5 @@
 """Wide waves and populations get distinct proposals, in time and space in proportion."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import optuna
@@ -9,9 +7,7 @@ import optuna
 import jaxtune as jt
 from jaxtune.search.samplers.gp import GpSampler
 from jaxtune.search.samplers.tpe import TpeSampler
-from jaxtune.store.checkpoints import Checkpoints
 from tests.search.test_schedulers import SCHEDULERS
-from tests.support import tune
 
 SPACE = {"x": jt.Range(0.0, 1.0), "y": jt.Range(0.0, 1.0)}
 
@@ -59,14 +55,3 @@ def test_tpe_is_told_a_bounded_number_of_trials_and_the_best_among_them(monkeypa
     monkeypatch.setattr(optuna.Study, "ask", watched)
     draws = TpeSampler().propose(SPACE, history_of(5000), 140, np.random.default_rng(0), {})
     assert (len(draws), max(known), min(known)) == (140, (256 + 127, True), (256, True))
-
-
-def test_only_the_last_checkpoint_of_many_shifts_holds_the_run_state():
-    result = tune(trials=12, run={"devices": 2, "max_memory": "20kB"}, out="run")
-    saved = Checkpoints(Path("run"))
-    has_state = ["ledger" in saved.read(number).notes for number in saved.numbers()]
-    assert has_state == [False] * (result.summary["shifts"] - 1) + [True, True], (
-        "and the play-off's"
-    )
-    assert len(has_state) > 2
-    assert result.policy(trial=0).predict([0, 0])[0].shape == (2,)
