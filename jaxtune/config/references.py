@@ -123,13 +123,13 @@ def in_memory_reference(thing: object) -> str:
 def file_digests(written: object) -> dict[str, str]:
     """Of the files behind an experiment's references, by their names, to tell runs apart."""
     digests: dict[str, hashlib._Hash] = {}
-    for path in map(source_of, references_in(written)):
+    for path in map(_file_behind, references_in(written)):
         if path and path.is_file():
             digests.setdefault(path.name, hashlib.sha256()).update(source_at(path))
     return {name: digest.hexdigest() for name, digest in digests.items()}
 
 
-def source_of(value: object) -> Path | None:
+def _file_behind(value: object) -> Path | None:
     """The file behind a reference that has been resolved."""
     module = sys.modules.get(value.rpartition(":")[0]) if is_reference(value) else None
     module_file = getattr(module, "__file__", None)

@@ -90,9 +90,6 @@ class CheckedSampler:
         usual = max(_FEWEST_DRAWS, ceil_div(trials // grid, _DEFAULT_WAVES))
         return grid * (getattr(self._sampler, "default_wave", None) or usual)
 
-    def check_before_training(self) -> None:
-        """The first `draw` checks all that this did."""
-
     def draw(
         self,
         tried: Sequence[Config],

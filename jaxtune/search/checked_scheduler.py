@@ -62,16 +62,12 @@ class CheckedScheduler:
 
     spec: Algorithm | None = None
     name = "no scheduler"
-    clones = survivors_first = stops = False
+    clones = survivors_first = False
     fewest_trials = 1
     most_waves = math.inf
     default_rank_by = "curve"
 
-    def __init__(self, total_steps: Any, largest_rollout: Any) -> None:
-        if isinstance(total_steps, Experiment):  # for callers that do not yet use scheduler_for
-            made = scheduler_for(total_steps, largest_rollout)
-            self.__class__, self.__dict__ = type(made), made.__dict__
-            return
+    def __init__(self, total_steps: int, largest_rollout: int) -> None:
         self._total_steps, self.largest_rollout = total_steps, largest_rollout
         self.rounds: Sequence[int] = []
         self.rungs = np.array([total_steps], np.int64)
@@ -109,14 +105,6 @@ class CheckedScheduler:
     def check_first_wave(self, trials: int) -> None:
         """Refuse a wave that leaves it nothing to decide."""
 
-    def decide_stops(self, round: Round, state: JsonObject) -> tuple[list[bool], JsonObject]:
-        outcome = self.decide(round, state)
-        return outcome.stop, outcome.state
-
-    def decide_copies(self, round: Round, state: JsonObject) -> tuple[list[Copy], JsonObject]:
-        outcome = self.decide(round, state)
-        return outcome.copies, outcome.state
-
 
 class _WithRounds(CheckedScheduler):
     """What the two kinds that decide have in common."""
@@ -153,8 +141,6 @@ class _WithRounds(CheckedScheduler):
 
 class _Stopping(_WithRounds):
     """One that stops trials, as halving does."""
-
-    stops = True
 
     def __init__(
         self, scheduler: Any, spec: Algorithm, name: str, context: SchedulerContext

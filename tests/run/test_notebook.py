@@ -5,6 +5,7 @@ import pytest
 import jaxtune as jt
 from jaxtune.report.outcome import outcome
 from jaxtune.store.upgrades.code_digests import code_digest
+from tests.scripted import scripted_run
 from tests.support import small
 
 CELL = """
@@ -78,19 +79,22 @@ def test_running_a_cell_again_or_editing_what_is_not_used_does_not():
     assert digests(CELL) == digests("\n\n" + CELL.replace("}, 1", "}, 2"))
 
 
-def test_a_folder_that_is_reused_after_an_edit_says_so(capsys):
+def test_a_cell_that_is_run_again_finds_its_folder_finished(capsys):
+    for is_again in (False, True):
+        jt.tune(small(env=run_cell(CELL)["Edited"]), out="run")
+        assert ("nothing to train" in capsys.readouterr().err) == is_again
+
+
+def test_a_folder_that_is_reused_after_an_edit_says_so():
     def run(code, **keys):
-        return jt.tune(small(env=run_cell(code)["Edited"], **keys), out="run")
+        return scripted_run(env=run_cell(code)["Edited"], out="run", **keys)
 
     assert "Retrain it: jaxtune.tune('run/best.yaml', env=...)" in outcome(run(CELL))
-    assert "nothing to train" not in capsys.readouterr().err
-    run(CELL)
-    assert "nothing to train" in capsys.readouterr().err
     edited = CELL.replace("limit = 5", "limit = 6")
     with pytest.raises(jt.ConfigError, match="Base has changed"):
         run(edited)
     with pytest.warns(jt.JaxtuneWarning, match="Base has changed"):
         longer = run(edited, total_steps=192, run={"accept_changes": True})
     assert "Warning: Base has changed" in outcome(longer)
-    again = jt.tune("run/best.yaml", env=run_cell(CELL)["Edited"], quiet=True)
+    again = scripted_run(config="run/best.yaml", env=run_cell(CELL)["Edited"])
     assert again.best.hparams == longer.best.hparams

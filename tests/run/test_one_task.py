@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxtune as jt
-from jaxtune.store import migrate
+from jaxtune.store import upgrades
 from tests.scripted import scripted_run
 from tests.store.archives import unpack
 from tests.support import manifest_of, small, spec_of
@@ -135,7 +135,7 @@ def test_data_is_compared_by_its_contents_wherever_it_is():
 def test_a_key_that_is_removed_is_a_change(name, keys, has_a_list):
     stored = prepared(**keys)
     if not has_a_list:
-        stored = migrate.manifest({k: x for k, x in stored.items() if k not in ("given", "task")})
+        stored = upgrades.manifest(stored | {"format": 2, "races": True})
     assert prepared(stored, **keys)["accepted"] == []
     with pytest.raises(jt.ConfigError, match=name):
         prepared(stored)

@@ -10,7 +10,7 @@ import optuna
 import pytest
 
 import jaxtune as jt
-from tests.run.stopping import ALWAYS, assert_same_results
+from tests.run.stopping import ALWAYS
 from tests.scripted import by_rate, scripted_run
 from tests.support import HILL_CLIMBING, MEDIAN_STOPPING, manifest_of, small, spec_of
 
@@ -26,6 +26,12 @@ def test_the_examples_are_short_and_use_only_public_names(example):
         "import numpy as np",
         "import jaxtune as jt",
     ]
+
+
+def assert_same_results(result, expected):
+    for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
+        assert (result.path / path.name).read_text() == path.read_text()
+    assert result.best_agent == expected.best_agent
 
 
 class Killed(BaseException):
@@ -63,10 +69,7 @@ def test_an_optuna_sampler_resumes_as_if_unbroken():
     keys = {"trials": 12, "search": {"type": sampler, "wave": 4}, "run": ALWAYS}
     with pytest.raises(Killed):
         scripted_run(dying_at(28), "run", **keys)
-    resumed, expected = scripted_run(out="run", **keys), scripted_run(**keys)
-    for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
-        assert (resumed.path / path.name).read_text() == path.read_text()
-    assert resumed.best_agent == expected.best_agent
+    assert_same_results(scripted_run(out="run", **keys), scripted_run(**keys))
     with pytest.raises(jt.ConfigError, match="was given TPESampler as a Python object"):
         jt.tune("run")
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import optuna
 import pytest
+from scipy.stats import rankdata
 
 import jaxtune as jt
 from jaxtune.config.schema import Search
 from jaxtune.search.checked_sampler import CheckedSampler
-from jaxtune.selection.ranking import rank_trials
 from jaxtune.setup.draws import first_draws
 from jaxtune.space.forms import as_written, holds
 from jaxtune.space.search_space import SearchSpace
@@ -59,9 +59,9 @@ def searched(kind, hparams, score, trials, seed=0, include=(), resumes=False):
                 CheckedSampler(search, space, trials, seed),
                 json.loads(json.dumps(state)),
             )
-        scores = np.array([[score(config)] for config in configs], float)
-        ranks = rank_trials(np.isnan(scores), scores, "max").rank
-        new, state = sampler.draw(configs, scores[:, 0], ranks, min(8, missing), state)
+        scores = np.array([score(config) for config in configs], float)
+        ranks = rankdata(np.nan_to_num(-scores, nan=np.inf), "min") - 1
+        new, state = sampler.draw(configs, scores, ranks, min(8, missing), state)
         configs = configs + new
     return space, configs
 

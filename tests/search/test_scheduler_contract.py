@@ -88,7 +88,9 @@ def test_mode_min_mirrors_mode_max(job):
 
 def test_what_diverged_is_never_copied_and_never_wins(job):
     def first_trials_diverge(state, member):
-        return np.nan if member < 6 and state.members.steps[member] == 0 else closeness(state, member)
+        return (
+            np.nan if member < 6 and state.members.steps[member] == 0 else closeness(state, member)
+        )
 
     end = rehearse(job, first_trials_diverge)
     assert not [copy for copy in end.copies if np.isnan(copy["donor_score"])]

@@ -5,53 +5,22 @@ each hyperparameter alone, which learns from a few dozen noisy runs what a Gauss
 """
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from jaxtune.config.schema import Algorithm, Experiment, Search
-from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, Trial
 from jaxtune.search.samplers.sobol import sobol_draws
-from jaxtune.search.schedulers.timing import largest_rollout
 from jaxtune.space.forms import Choice, Range, draw_at, holds, nearest_in, units_of
-from jaxtune.space.search_space import MOST_STRUCTURES, SearchSpace
 
-FEWEST_DRAWS = 16  # for waves and halving; a smaller search trains all at once, to the end
 _CANDIDATES, _PICKS_AT_ONCE = 32, 64
 _DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
 _ITERATIONS = 10
 _NEAR = 0.05  # of each range
-
-
-def is_named_by(search: Search) -> bool:
-    return isinstance(search.type, str) and search.type.strip().lower() == "auto"
-
-
-def with_halving(experiment: Experiment, space: SearchSpace, trials: int) -> Experiment:
-    """The experiment with the recipe's scheduler, unless it names one or is too small."""
-    if not is_named_by(experiment.search) or "scheduler" in experiment.model_fields_set:
-        return experiment
-    has_room = 2 * largest_rollout(experiment, space, clones=False) <= experiment.total_steps
-    if not has_room or trials < FEWEST_DRAWS:
-        return experiment
-    return experiment.model_copy(update={"scheduler": Algorithm(type="halving")})
-
-
-def with_waves(search: Search, space: SearchSpace, trials: int, clones: bool) -> Search:
-    """The search in the recipe's two waves, if a second could learn from the first."""
-    if not is_named_by(search) or "wave" in search.model_fields_set:
-        return search
-    draws = trials // space.grid_size
-    structures = math.prod(map(len, space.drawn_structures.values()))
-    if clones or not space.drawn or draws < FEWEST_DRAWS or structures > MOST_STRUCTURES:
-        return search
-    return search.model_copy(update={"wave": space.grid_size * ceil_div(draws, 2)})
 
 
 @dataclass
