@@ -1,10 +1,14 @@
 """Ways to make, check and run an environment that cost as little as they can."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
+import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
+from jaxtune.envs.host.generators import keeping_generators
 from jaxtune.task.checks import Masking, check_before_training
 from jaxtune.task.environments import env_from
 from jaxtune.task.runtimes import compiled, hosted
@@ -21,6 +25,35 @@ def checked(env, scores_returns=True, is_resumed=False, masking=Masking(), **run
     runtime = runtime_for(EnvSpec(**env) if isinstance(env, dict) else EnvSpec(id=env))
     warnings = check_before_training(runtime, scores_returns, Run(**run), is_resumed, masking)
     return runtime.env, warnings
+
+
+class _InThisProcess(list):
+    """Takes the place of the checks' workers."""
+
+    class Worker:
+        def call(self, function):
+            with keeping_generators():
+                self.answer = pickle.loads(pickle.dumps(function))(lambda: None)
+
+        def receive(self):
+            return self.answer
+
+    def __init__(self, count, timeout):
+        super().__init__(self.Worker() for _ in range(count))
+
+    def close(self):
+        pass
+
+
+def play_here(monkeypatch):
+    """The same checks without their three new processes, where no process is the point."""
+    monkeypatch.setattr("jaxtune.envs.checks.hosted.Workers", _InThisProcess)
+
+
+def checked_here(*arguments, **keys):
+    with pytest.MonkeyPatch.context() as patch:
+        play_here(patch)
+        return checked(*arguments, **keys)
 
 
 def skip_random_play(monkeypatch):

@@ -21,9 +21,14 @@ from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from jaxtune.task.checks import Masking
 from tests.envs.mask_envs import Doors, Gates
-from tests.envs.support import checked, make_env
+from tests.envs.support import checked, make_env, play_here
 
 KEY = jax.random.key(0)
+
+
+@pytest.fixture(autouse=True)
+def _checks_play_here(monkeypatch):
+    play_here(monkeypatch)
 
 
 def first_mask(env):

@@ -17,10 +17,21 @@ from jaxtune.results.result import trained_member
 from jaxtune.task.masking import Masking
 from tests import probes
 from tests.envs import host_probes
-from tests.envs.support import checked, make_env, skip_random_play, tune_idle
+from tests.envs.support import (
+    checked,
+    make_env,
+    play_here,
+    skip_random_play,
+    tune_idle,
+)
 from tests.support import PROBES, ROOT, small, spec_of, tune
 
 PICKER = f"{PROBES}:Picker"
+
+
+@pytest.fixture(autouse=True)
+def _checks_play_here(monkeypatch):
+    play_here(monkeypatch)
 
 
 def returns(result):

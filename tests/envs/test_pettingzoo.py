@@ -14,10 +14,15 @@ from jaxtune.cli import app
 from jaxtune.engine.host_episodes import outcome_of, rows_shape, started
 from jaxtune.envs.host.rows import StepBatch
 from tests.envs import zoo_probes
-from tests.envs.support import make_env
+from tests.envs.support import make_env, play_here
 from tests.support import plan_of, small, spec_of, tune
 
 RELAY = "tests.envs.zoo_probes:Relay"
+
+
+@pytest.fixture(autouse=True)
+def _checks_play_here(monkeypatch):
+    play_here(monkeypatch)
 
 
 def one_copy(env):

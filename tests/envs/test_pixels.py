@@ -8,10 +8,15 @@ import jaxtune as jt
 from jaxtune.engine.member import bytes_of
 from jaxtune.envs.packing import Words
 from tests.envs.host_probes import Camera
-from tests.envs.support import make_env, skip_random_play, tune_idle
+from tests.envs.support import make_env, play_here, skip_random_play, tune_idle
 from tests.support import plan_of, small, spec_of, tune
 
 HOST = "tests.envs.host_probes"
+
+
+@pytest.fixture(autouse=True)
+def _checks_play_here(monkeypatch):
+    play_here(monkeypatch)
 
 
 def test_an_image_and_a_mask_cross_as_bytes_and_arrive_unchanged():

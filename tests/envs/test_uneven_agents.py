@@ -13,11 +13,17 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
 from jaxtune.setup.conventions import Conventions
 from jaxtune.store import folder
+from tests.envs.support import play_here
 from tests.envs.uneven_agents import Dials
 from tests.store.archives import unpack
 
 UNEVEN = "tests.envs.uneven_agents"
 QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
+
+
+@pytest.fixture(autouse=True)
+def _checks_play_here(monkeypatch):
+    play_here(monkeypatch)
 
 
 def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_way():

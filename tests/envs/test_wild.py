@@ -17,7 +17,7 @@ from jaxtune.report.outcome import outcome
 from jaxtune.report.page import page
 from tests import probes
 from tests.envs import wild_envs as wild
-from tests.envs.support import checked, idle, skip_random_play, tune_idle
+from tests.envs.support import checked, checked_here, idle, play_here, skip_random_play, tune_idle
 from tests.support import plan_of, small, spec_of
 
 FEW = {"trials": 2, "total_steps": 32}
@@ -58,7 +58,7 @@ class NumpyNoise(probes.Constant):
 )
 def test_what_would_make_scores_wrong_is_refused(env, message):
     with pytest.raises(jt.ConfigError, match=message):
-        checked(env)
+        checked_here(env)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_what_would_make_scores_wrong_is_refused(env, message):
     ],
 )
 def test_what_is_suspect_gets_one_warning(env, message):
-    (warning,) = checked(env)[1]
+    (warning,) = (checked if env is wild.Arm else checked_here)(env)[1]
     assert message in warning
 
 
@@ -82,7 +82,7 @@ def test_what_is_suspect_gets_one_warning(env, message):
     [wild.Plain, wild.Careless, wild.Unlucky, lambda: wild.Market(seed=None), "gymnasium:Taxi-v4"],
 )
 def test_what_is_sound_gets_none(env):
-    made, warned = checked(env)
+    made, warned = (checked if isinstance(env, str) else checked_here)(env)
     assert (warned, made.process_bytes) == ([], None)
 
 
@@ -95,8 +95,8 @@ def test_normalised_rewards_may_be_trained_on_and_a_run_that_has_begun_may_end()
     def env():
         return gym.wrappers.NormalizeReward(wild.Plain())
 
-    assert checked(env, scores_returns=False)[1] == []
-    assert "NormalizeReward" in checked(env, is_resumed=True)[1][0]
+    assert checked_here(env, scores_returns=False)[1] == []
+    assert "NormalizeReward" in checked_here(env, is_resumed=True)[1][0]
 
 
 def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_cost():
@@ -122,7 +122,7 @@ def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(m
     with pytest.raises(jt.ConfigError, match="holding the environments of the members"):
         spec_of(experiment | {"scheduler": jt.PBT()})
     with pytest.raises(jt.ConfigError, match=r"Remove run\.process_per_env: false"):
-        checked(wild.BoardGame, process_per_env=False)
+        checked_here(wild.BoardGame, process_per_env=False)
 
 
 def test_a_worker_sees_what_the_script_saw(monkeypatch):
@@ -132,7 +132,9 @@ def test_a_worker_sees_what_the_script_saw(monkeypatch):
     assert tune_idle(env=wild.FromTheScript, **FEW).best.score == 10 * 2 * 3 * 5
 
 
-@pytest.mark.parametrize("env", [wild.Configured, wild.LateBonus])
+@pytest.mark.parametrize(
+    "env", [pytest.param(wild.Configured, marks=pytest.mark.release), wild.LateBonus]
+)
 def test_a_constant_that_only_the_script_has_changed_is_refused(env, monkeypatch):
     monkeypatch.setitem(wild.SETTINGS, "pay", 2)
     with pytest.raises(jt.ConfigError, match="does not see what a script has changed"):
@@ -141,19 +143,21 @@ def test_a_constant_that_only_the_script_has_changed_is_refused(env, monkeypatch
 
 @pytest.mark.parametrize("place", ["module", "class"])
 def test_so_is_one_that_a_short_play_never_meets(place, monkeypatch):
-    checked(wild.Jackpot)
+    if place == "module":
+        checked(wild.Jackpot)
     monkeypatch.setattr(*((wild, "JACKPOT") if place == "module" else (wild.Jackpot, "fee")), 2)
     with pytest.raises(jt.ConfigError, match=r"(JACKPOT|fee of Jackpot) in .* has another value"):
         checked(wild.Jackpot)
 
 
 def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():
-    env, _ = checked({"id": wild.Scribbler, "kwargs": {"board": np.zeros(1)}})
+    env, _ = checked_here({"id": wild.Scribbler, "kwargs": {"board": np.zeros(1)}})
     assert env.process_bytes
 
 
 @pytest.mark.filterwarnings("ignore:env. seeding")  # its count of steps outlasts reset
-def test_a_gap_that_only_training_reaches_is_blamed_on_the_environment_also_in_python():
+def test_a_gap_that_only_training_reaches_is_blamed_on_the_environment_also_in_python(monkeypatch):
+    play_here(monkeypatch)
     env = {"id": wild.LateGap, "kwargs": {"at": 700}}
     with pytest.warns(jt.JaxtuneWarning, match="environment's observation is NaN") as warned:
         result = tune_idle(env=env, trials=2, total_steps=1600, eval={"every": 1600})
@@ -216,7 +220,8 @@ def test_the_dead_share_in_a_jaxmarl_teams_reward():
         checked(Doubling)
 
 
-def test_a_members_own_arguments_must_not_disturb_other_copies():
+def test_a_members_own_arguments_must_not_disturb_other_copies(monkeypatch):
+    play_here(monkeypatch)
     assert not spec_of(idle(env=wild.SharedWage)).warnings
     with pytest.warns(jt.JaxtuneWarning, match="each gets a process of its own"):
         spec_of(idle({"env": {"wage": jt.Grid([1.0, 2.0])}}, env=wild.SharedWage))

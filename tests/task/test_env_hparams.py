@@ -112,6 +112,7 @@ def test_a_gymnax_param_reaches_the_physics():
     assert (strong - still) / (weak - still) == pytest.approx(30, rel=1e-3)
 
 
+@pytest.mark.release
 def test_each_team_of_many_agents_trains_on_them():
     env = {"id": "Battle", "kwargs": {"map_size": 12, "max_cycles": 4}}
     keys = {"trials": None, "policies": "team", "total_steps": 16, "eval": {"episodes": 1}}
@@ -161,3 +162,15 @@ def test_an_override_changes_one_name_and_keeps_the_others():
     result = jt.tune("x.json", hparams={"env": {"wage": 2.0}}, quiet=True)
     rows = result.metrics
     assert rows["train_return"].tolist() == pytest.approx((4 * (2 + rows["env.bonus"])).tolist())
+
+
+def test_each_policy_of_many_agents_is_given_the_members_values():
+    env = {"id": "Battle", "kwargs": {"map_size": 12}}
+    match = spec_of(paid({"step_reward": jt.Range(0.0, 10.0)}, env)).envs.for_structure({})
+
+    @jax.jit
+    def reward(key, value):
+        params = match.params_for(match.params, {"env.step_reward": value})
+        return match.step(key, match.start(key, params), np.full((2, 2), 6), params).reward
+
+    assert reward(jax.random.key(0), 7.0).tolist() == [[7, 7], [7, 7]]

@@ -5,6 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
+import yaml
 
 import jaxtune as jt
 from jaxtune.config.schema import EnvSpec
@@ -93,6 +94,7 @@ def test_the_environment_that_scores_keeps_the_entries_that_it_leaves_out():
     assert pay_in(spec_of(experiment(CONFIGURED, {}, eval=scoring)).envs.scoring.env, {}) == 1035
 
 
+@pytest.mark.release
 def test_they_go_through_pbt_a_resume_the_report_and_best_yaml(interrupt_at):
     forms = {"config": {"bonus": jt.Range(0, 9)}, "tip": jt.Schedule({0: 50, 64: 0})}
     keys = experiment(TIPPED, forms, trials=4, scheduler=jt.PBT(interval=32, quantile=0.5))
@@ -174,3 +176,12 @@ def test_what_would_not_take_effect_is_refused(env, forms, message):
 def test_data_that_looks_like_a_range_is_taken_where_the_default_does_too():
     env = CONFIGURED | {"kwargs": {"bounds": {"low": 1, "high": 3}}}
     assert pays(plan_of(experiment(env, {}))) == [1003]
+
+
+def test_best_yaml_holds_the_winners_entries_and_a_wrappers_argument():
+    forms = {"config": {"bonus": jt.Range(0, 9)}, "tip": 50}
+    result = jt.tune(experiment(TIPPED, forms, trials=4, total_steps=32), quiet=True)
+    wanted = 1055 + result.metrics["env.config.bonus"]
+    assert result.metrics["train_return"].tolist() == pytest.approx(wanted.tolist())
+    source = yaml.safe_load((result.path / "best.yaml").read_text())
+    assert source["hparams"]["env"] == result.best.hparams["env"]
