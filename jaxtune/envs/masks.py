@@ -28,10 +28,6 @@ WHERE_MASKS_GO = (
 OR_NO_MASKS = "If policies may take any action, set mask_actions: false."
 
 
-class BadMask(ConfigError):
-    pass
-
-
 def no_legal_action(env_name: str, source: MaskSource | None = None) -> str:
     where = f" in {source}" if source else ""
     return (
@@ -104,19 +100,14 @@ def read_mask(spaces: Spaces, given: Any, may_list: bool) -> tuple[np.ndarray, F
     If it `may_list` the legal actions, [0, 1] is read as `spaces.mask_lists_actions` says.
     """
     is_set = isinstance(given, Set | range)
-    if not may_list and not is_set:
-        return as_mask(spaces, given), "flags"
-    listed = _listed_actions(spaces, given)
-    try:
-        flags = None if is_set and listed is not None else as_mask(spaces, given)
-    except ConfigError:
-        if listed is None:
-            raise
-        flags = None
+    listed = _listed_actions(spaces, given) if may_list or is_set else None
     if listed is None:
-        assert flags is not None
-        return flags, "flags"
-    if flags is None:
+        return as_mask(spaces, given), "flags"
+    if is_set:
+        return listed, "actions"
+    try:
+        flags = as_mask(spaces, given)
+    except ConfigError:
         return listed, "actions"
     return listed if spaces.mask_lists_actions else flags, "unclear"
 
@@ -130,11 +121,9 @@ def _listed_actions(spaces: Spaces, given: Any) -> np.ndarray | None:
     for row, start, n in zip(rows, starts, spaces.options, strict=True):
         is_list = isinstance(row, Collection) and not isinstance(row, Mapping)
         actions = numbers_in([*row]) if is_list and not is_single(row) else None
-        if (
-            actions is None
-            or actions.ndim != 1
-            or (actions.size and actions.dtype.kind not in "iu")
-        ):
+        if actions is None or actions.ndim != 1:
+            return None
+        if actions.size and actions.dtype.kind not in "iu":
             return None
         actions = actions.astype(int)
         while start >= 0 and actions.size and actions[-1] == -1:  # padding, to a fixed length
@@ -160,11 +149,9 @@ def random_action(
         with np.errstate(invalid="ignore", over="ignore"):
             uniform = low + rng.random(space.shape) * (high - low)
         drawn = np.where(has_range(space), uniform, rng.normal(size=space.shape).clip(low, high))
-        return (
-            drawn
-            if as_chosen
-            else np.asarray(drawn.round() if spaces.rounds else drawn, spaces.action_dtype)
-        )
+        if as_chosen:
+            return drawn
+        return np.asarray(drawn.round() if spaces.rounds else drawn, spaces.action_dtype)
     if mask is None or not mask.any():
         chosen = np.reshape([rng.integers(n) for n in spaces.options], space.shape)
     else:

@@ -27,12 +27,10 @@ LACKS_A_MASK = (
     "it offers no action mask, but the policies are trained with one, so they would take illegal "
     "actions here. Give it the same mask, or train with mask_actions: false."
 )
+_EnvSpec = TypeVar("_EnvSpec", bound=EnvSpec)
 
 
-Spec = TypeVar("Spec", bound=EnvSpec)
-
-
-def located(spec: Spec, folder: Path) -> Spec:
+def located(spec: _EnvSpec, folder: Path) -> _EnvSpec:
     """`spec`, with its id spelt in full, or its file's path made absolute."""
     search_working_folder()  # for gymnasium:<module>:<id>
     if spec.wrappers:

@@ -10,13 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxtune.core.parsing import size_text
-from jaxtune.envs.checks.findings import (
-    SAME_EPISODES,
-    Finding,
-    Sample,
-    findings_in,
-    steps_to_play,
-)
+from jaxtune.envs.checks.findings import SAME_EPISODES, Finding, Sample, findings_in, steps_to_play
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.generators import keeping_generators, repeatable_generators
 from jaxtune.envs.host.mask_reader import MasksSeen

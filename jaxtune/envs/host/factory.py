@@ -32,9 +32,7 @@ def is_gymnasium(env: object) -> bool:
     names = list(inspect.signature(reset).parameters)
     step = getattr(env, "step", None)
     taken = list(inspect.signature(step).parameters.values()) if callable(step) else []
-    takes_only_an_action = [each.kind for each in taken] == [
-        inspect.Parameter.POSITIONAL_OR_KEYWORD
-    ]
+    takes_only_an_action = len(taken) == 1 and taken[0].kind == taken[0].POSITIONAL_OR_KEYWORD
     return "seed" in names or not names or takes_only_an_action
 
 
@@ -85,10 +83,9 @@ class HostEnv(Environment):
         self.max_steps = _time_limit(example)
         self.dicts = dicts_of(example)
         self.is_gymnasiums_own = type(innermost(example)).__module__.startswith("gymnasium.envs.")
-        self.has_mask_method = any(
-            callable(getattr(x, "action_masks", None)) for x in layers_of(example)
-        )
-        self.mask_like_names = names_like_a_mask(self.spaces, *layers_of(example))
+        layers = [*layers_of(example)]
+        self.has_mask_method = any(callable(getattr(x, "action_masks", None)) for x in layers)
+        self.mask_like_names = names_like_a_mask(self.spaces, *layers)
         self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
         self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
         self.process_bytes: int | None = None
@@ -126,10 +123,9 @@ class HostEnv(Environment):
         return self.process_bytes is None
 
     def with_rescaled_actions(self) -> "HostEnv":
-        return self.with_roster(self.roster.rescaled()) if self.roster else self
-
-    def with_roster(self, roster: Roster) -> "HostEnv":
-        env = copy.copy(self)
+        if not self.roster:
+            return self
+        env, roster = copy.copy(self), self.roster.rescaled()
         env.roster, env.spaces = roster, roster.common
         env._policy_map = self._policy_map and self._policy_map._replace(roster=roster)
         return env

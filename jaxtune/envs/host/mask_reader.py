@@ -12,14 +12,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.host.unwrapping import innermost, layers_of
 from jaxtune.envs.mask_names import MaskSource, Meaning, mask_names, needed_arguments
-from jaxtune.envs.masks import (
-    BadMask,
-    Form,
-    has_legal_action,
-    is_single,
-    no_legal_action,
-    read_mask,
-)
+from jaxtune.envs.masks import Form, has_legal_action, is_single, no_legal_action, read_mask
 from jaxtune.envs.spaces import MASK_ENTRY, Spaces
 
 _PLACES = ("observation", "method", "info", "attribute")  # among equal names, the first is read
@@ -85,7 +78,7 @@ class MaskReader:
                 return mask
             if has_ended:
                 return None
-            raise BadMask(no_legal_action(self._owner(agent), offer.source))
+            raise ConfigError(no_legal_action(self._owner(agent), offer.source))
         seen.lacks_first |= is_first
         seen.lacks_later |= not is_first and not has_ended
         return None
@@ -107,7 +100,9 @@ class MaskReader:
         except ConfigError as error:
             if source != seen.source and (seen.source or offer.meaning == Meaning.MAYBE):
                 return None
-            raise BadMask(f"in its {source}, {error.problem}", place=self._owner(agent)) from None
+            raise ConfigError(
+                f"in its {source}, {error.problem}", place=self._owner(agent)
+            ) from None
         seen.source = seen.source or source
         seen.form = form if seen.form == "unclear" else seen.form
         return mask

@@ -3,6 +3,7 @@
 Worker processes import this package, so it must not import JAX.
 """
 
+# ruff: noqa: F401
 from jaxtune.envs.spaces.encoding import flattened
 from jaxtune.envs.spaces.pair import MASK_ENTRY, Spaces
 from jaxtune.envs.spaces.types import (
@@ -24,26 +25,3 @@ from jaxtune.envs.spaces.types import (
     parts_of,
     width_of,
 )
-
-__all__ = [
-    "MASK_ENTRY",
-    "Box",
-    "Bytes",
-    "Discrete",
-    "Joined",
-    "MultiBinary",
-    "MultiDiscrete",
-    "NestedSpace",
-    "Pixels",
-    "Space",
-    "Spaces",
-    "as_arrays",
-    "bounds_of",
-    "describe",
-    "dtype_of",
-    "flattened",
-    "has_range",
-    "leaves_of",
-    "parts_of",
-    "width_of",
-]
