@@ -43,8 +43,7 @@ def test_an_environment_that_raises_on_an_illegal_action_trains_and_is_scored(ho
     def env():
         return gym.wrappers.TimeLimit(host_probes.Picker(how), 9)
 
-    run = tune if how == "observation" else tune_idle
-    result = run(env=env, total_steps=32, eval={"deterministic": False})
+    result = tune_idle(env=env, total_steps=32, eval={"deterministic": False})
     assert returns(result) == {4}
     if how == "observation":
         seen = {"a": [0.0], "action_mask": [0, 0, 1, 0]}

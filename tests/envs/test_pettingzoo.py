@@ -14,7 +14,7 @@ from jaxtune.cli import app
 from jaxtune.engine.host_episodes import outcome_of, rows_shape, started
 from jaxtune.envs.host.rows import StepBatch
 from tests.envs import zoo_probes
-from tests.envs.support import make_env, play_here
+from tests.envs.support import make_env, play_here, tune_idle
 from tests.support import plan_of, small, spec_of, tune
 
 RELAY = "tests.envs.zoo_probes:Relay"
@@ -152,7 +152,7 @@ def test_what_cannot_be_played_is_refused(keys, message):
 def test_a_run_whose_agents_differ_in_their_actions_can_be_retrained_and_scored_again():
     name = "tests.envs.zoo_probes:Unmasked"
     teams = {"all": ["runner_0", "coach", "runner_1", "runner_2"]}
-    result = tune(env={"id": name, "teams": teams}, total_steps=16, trials=1)
+    result = tune_idle(env={"id": name, "teams": teams}, total_steps=16, trials=1)
     assert jt.tune(result.path / "best.yaml", quiet=True).best.score == result.best.score
     assert result.evaluate(episodes=2, env=name).score == result.best.score
     with pytest.raises(jt.ConfigError, match=r"got a dict\. .* result\.policy\(agent="):

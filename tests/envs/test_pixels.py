@@ -44,12 +44,19 @@ def test_buffers_hold_bytes_unless_that_would_lose_something():
     assert bytes_a_pixel({"id": Camera, "kwargs": {"dim": 0.5}}) == 4
 
 
+@pytest.mark.release
 def test_a_nature_cnn_trains_on_a_dict_of_an_image_and_a_vector():
     hparams = {"network": "nature_cnn", "frame_stack": 2, "learning_rate": 1e-3}
     result = tune(hparams, env=Camera, trials=1, total_steps=64)
     assert result.best.score == 2
     _, state = result.policy().predict(Camera().reset()[0], action_masks=Camera().action_masks())
     assert state.frames.shape == (1, 1, 37 * 37 + 1)
+
+
+def test_a_nature_cnn_finds_the_image_in_a_dict_and_refuses_a_vector():
+    hparams = {"network": "nature_cnn", "frame_stack": 2}
+    params = plan_of(small(hparams, env=Camera)).cohorts[0].workload.member_shapes.agent.params
+    assert (8, 8, 2, 32) in [x.shape for x in jax.tree.leaves(params)]
     with pytest.raises(jt.ConfigError, match="at least 36×36"):
         plan_of(small(hparams))
 

@@ -19,7 +19,7 @@ from jaxtune.envs.host.messages import EnvSetup
 from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
 from jaxtune.envs.host.unwrapping import dicts_of, innermost, layers_of
 from jaxtune.envs.masks import names_like_a_mask
-from jaxtune.envs.roster import Roster, agents_of, assign_policies
+from jaxtune.envs.roster import agents_of, assign_policies
 
 
 def is_gymnasium(env: object) -> bool:
