@@ -29,7 +29,7 @@ from jaxtune.envs.host.vector import VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.spaces import Spaces
 from tests.envs import host_probes
-from tests.envs.support import make_env, skip_random_play, tune_idle
+from tests.envs.support import make_env, play_here, skip_random_play, tune_idle
 from tests.support import PROBES, ROOT, plan_of, small
 
 FILE = ROOT / "tests" / "envs" / "host_probes.py"
@@ -188,7 +188,8 @@ def test_a_crash_while_evaluating_changes_no_other_first_score(clean):
 
 
 @pytest.mark.filterwarnings("default::jaxtune.JaxtuneWarning")
-def test_when_all_fail_the_command_says_why():
+def test_when_all_fail_the_command_says_why(monkeypatch):
+    play_here(monkeypatch)
     Path("x.json").write_text(json.dumps(on_host(drift(fault="raises", victim="all", after=4))))
     failed = CliRunner().invoke(app, ["sweep", "x.json", "--quiet"])
     assert failed.exit_code == 1
@@ -204,7 +205,8 @@ def test_a_wild_member_diverges_before_its_environment_sees_nan():
     assert result.members["status"].tolist() == ["finished", "diverged", "finished", "finished"]
 
 
-def test_pbt_replaces_a_failed_member_and_a_run_resumes():
+def test_pbt_replaces_a_failed_member_and_a_run_resumes(monkeypatch):
+    skip_random_play(monkeypatch)
     env = drift(fault="gives_nan", victim=first_seed(1))
     first = run(env, scheduler={"type": "pbt", "interval": 80}, out="run")
     assert set(first.members["status"]) == {"finished"}
@@ -215,7 +217,8 @@ def test_pbt_replaces_a_failed_member_and_a_run_resumes():
     assert (longer.path / "failures.txt").read_text().count("Trial") == 1
 
 
-def test_an_endless_episode_is_cut_and_scored_by_its_last_info():
+def test_an_endless_episode_is_cut_and_scored_by_its_last_info(monkeypatch):
+    skip_random_play(monkeypatch)
     with pytest.warns(jt.JaxtuneWarning, match="cut short at 9 steps"):
         result = tune_idle(
             env=drift(limit=None), eval={"metric": "info.deep.time", "episodes": 6, "max_steps": 9}
@@ -224,7 +227,8 @@ def test_an_endless_episode_is_cut_and_scored_by_its_last_info():
     assert set(result.metrics["cut_episodes"]) == {6}
 
 
-def test_a_compiled_environment_can_be_scored_on_a_python_one():
+def test_a_compiled_environment_can_be_scored_on_a_python_one(monkeypatch):
+    play_here(monkeypatch)
     result = tune_idle(eval={"env": drift(limit=4), "metric": "length"})
     assert set(result.metrics["score"]) == {4}
     arguments = ["evaluate", str(result.path), "--episodes", "5", "--env"]
@@ -292,6 +296,7 @@ def test_arguments_and_actions_have_the_types_that_gymnasium_expects():
 
 
 def test_ctrl_c_does_not_wait_for_the_end_of_a_rollout(monkeypatch):
+    skip_random_play(monkeypatch)
     learn, signals = Population.learn, [signal.SIGINT]
 
     def interrupted(*arguments):

@@ -1,5 +1,7 @@
 """Agents whose spaces or arrivals differ each learn as they would alone."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -11,11 +13,13 @@ import jaxtune as jt
 from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
-from jaxtune.setup.conventions import Conventions
+from jaxtune.setup.resolve import _conventions_for
 from jaxtune.store import folder
+from jaxtune.store.manifest import Conventions
 from tests.envs.support import play_here
 from tests.envs.uneven_agents import Dials
 from tests.store.archives import unpack
+from tests.support import manifest_of, small, spec_of
 
 UNEVEN = "tests.envs.uneven_agents"
 QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
@@ -37,12 +41,16 @@ def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_
 
 
 def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
-    new, spaces = Conventions.of(None, None), Roster.of_env(Dials())
-    assert Conventions.of({"conventions": new.as_data()}, None) == new == Conventions(True, True)
-    released = folder.read_json(unpack("release-0.2.0/baseline"), folder.MANIFEST)
-    assert Conventions.of(released, None) == Conventions(False, False)
-    assert Conventions.of(None, spaces.common.as_data()) == Conventions(False, True)
-    assert Conventions.of(None, spaces.rescaled().common.as_data()) == new
+    new, roster = Conventions(), Roster.of_env(Dials())
+    assert (new.rescales_actions, new.keeps_bytes) == (True, True)
+    assert _conventions_for(manifest_of(spec_of(small())), None) == new
+    released = _conventions_for(folder.read_manifest(unpack("release-0.2.0/baseline")), None)
+    assert (released.rescales_actions, released.keeps_bytes) == (False, False)
+    clipped, rescaled = (
+        SimpleNamespace(notes=x.common.as_data()) for x in (roster, roster.rescaled())
+    )
+    assert _conventions_for(None, clipped) == Conventions(rescales_actions=False)
+    assert _conventions_for(None, rescaled) == new
 
 
 @pytest.mark.parametrize(
