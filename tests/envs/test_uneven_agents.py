@@ -15,11 +15,10 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
 from jaxtune.setup.resolve import _conventions_for
 from jaxtune.store import folder
-from jaxtune.store.manifest import Conventions
 from tests.envs.support import play_here
 from tests.envs.uneven_agents import Dials
 from tests.store.archives import unpack
-from tests.support import manifest_of, small, spec_of
+from tests.support import manifest_of, plan_of, small, spec_of
 
 UNEVEN = "tests.envs.uneven_agents"
 QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
@@ -41,21 +40,25 @@ def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_
 
 
 def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
-    new, roster = Conventions(), Roster.of_env(Dials())
-    assert (new.rescales_actions, new.keeps_bytes) == (True, True)
-    assert _conventions_for(manifest_of(spec_of(small())), None) == new
-    released = _conventions_for(folder.read_manifest(unpack("release-0.2.0/baseline")), None)
-    assert (released.rescales_actions, released.keeps_bytes) == (False, False)
-    clipped, rescaled = (
-        SimpleNamespace(notes=x.common.as_data()) for x in (roster, roster.rescaled())
-    )
-    assert _conventions_for(None, clipped) == Conventions(rescales_actions=False)
-    assert _conventions_for(None, rescaled) == new
+    def of(stored=None, roster=None):
+        found = _conventions_for(stored, roster and SimpleNamespace(notes=roster.common.as_data()))
+        return found.rescales_actions, found.keeps_bytes
+
+    assert of() == of(manifest_of(spec_of(small()))) == (True, True)
+    assert of(folder.read_manifest(unpack("release-0.2.0/baseline"))) == (False, False)
+    assert of(roster=Roster.of_env(Dials())) == (False, True)
+    assert of(roster=Roster.of_env(Dials()).rescaled()) == (True, True)
 
 
-@pytest.mark.parametrize(
-    "policies", [pytest.param("independent", marks=pytest.mark.release), "shared"]
-)
+@pytest.mark.parametrize(("algo", "is_rescaled"), [("sac", True), ("ppo", False)])
+def test_only_a_learner_that_spreads_its_actions_has_them_rescaled(algo, is_rescaled):
+    experiment = {"env": f"{UNEVEN}:Dials", "algo": algo, "total_steps": 4096}
+    workload = plan_of(experiment).cohorts[0].workload
+    assert workload.env.spaces.rescaled == workload.scoring.env.spaces.rescaled == is_rescaled
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("policies", ["independent", "shared"])
 def test_sac_finds_each_agents_best_action_in_its_own_range(policies):
     hparams = {"n_envs": 4, "net_arch": [32, 32], "batch_size": 64, "gradient_steps": 4}
     hparams |= {"learning_rate": 0.01, "ent_coef": "auto_0.1"}
