@@ -12,9 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 import jaxtune as jt
 from jaxtune.config.source import Source
-from jaxtune.engine.compiled_envs import CompiledEvaluator, CompiledRollout
 from jaxtune.engine.population import Population
-from jaxtune.engine.program import Program
 from jaxtune.setup.hardware import hardware_for
 from jaxtune.setup.odd_sizes import warn_of_odd_sizes
 from jaxtune.setup.plan import plan_for
@@ -69,10 +67,10 @@ def plan_of(experiment, room=None):
 study_of = plan_of
 
 
-def program_of(plan, **plan_changes):
+def program_of(plan, **layout_changes):
     (cohort,) = plan.cohorts
-    layout = dataclasses.replace(cohort.plan, **plan_changes)
-    return Program(cohort.workload, layout, plan.hardware.devices, plan.spec.scheduler.clones)
+    layout = dataclasses.replace(cohort.layout, **layout_changes)
+    return cohort.blueprint.program(layout, plan.hardware.devices)
 
 
 def values_of(plan):
@@ -88,8 +86,10 @@ def population_of(plan, program=None, trials=None):
     values = values_of(plan)
     updates, total = np.ones((len(members), 1)), plan.spec.experiment.total_steps
     program = program or program_of(plan)
-    parts = CompiledRollout(), CompiledEvaluator(program.plan)
-    return Population(program, *parts, identities, values, total, updates)
+    blueprint = plan.cohorts[0].blueprint
+    rollout = blueprint.driver.rollout(program, workers=None)
+    evaluator = blueprint.scoring_driver.evaluator(program, None, between_calls=lambda: None)
+    return Population(program, rollout, evaluator, identities, values, total, updates)
 
 
 def train(population, targets):

@@ -1,1 +1,1 @@
-"""The only part that knows the hardware: vmap, blocks, devices and memory."""
+"""Training and evaluating many members at once. `blueprint` is the way in."""

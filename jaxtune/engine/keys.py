@@ -3,7 +3,7 @@
 import jax
 
 from jaxtune.core.types import PyTree
-from jaxtune.envs.checked import is_key
+from jaxtune.envs.episodes import is_key
 
 
 def unwrapped(tree: PyTree) -> PyTree:

@@ -30,18 +30,14 @@ NO_ITERATIONS = Iterations(*np.zeros(3, np.int32))
 
 @dataclass(frozen=True)
 class Lanes:
-    """A block of `width` members.
-
-    On a CPU, a block of one has no member axis and no vmap, so its branches and loops stay real
-    ones. On an accelerator each of those would make the host wait, so every block is vmapped.
-    """
+    """A block of `width` members. If it is not vmapped, it has one member and no axis for it."""
 
     width: int
-    on_accelerator: bool = False
+    is_vmapped: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.width,) if self.width > 1 or self.on_accelerator else ()
+        return (self.width,) if self.is_vmapped else ()
 
     def map(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return jax.vmap(function, axis_size=self.width) if self.shape else function
@@ -69,6 +65,11 @@ class Lanes:
 
     def join(self, tree: T) -> T:
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[1 + len(self.shape) :]), tree)
+
+
+def reshaped(tree: T, old: tuple[int, ...], new: tuple[int, ...]) -> T:
+    """With `new` in place of the leading axes `old`."""
+    return jax.tree.map(lambda x: x.reshape(new + x.shape[len(old) :]), tree)
 
 
 Turn = Callable[[T, PyTree, jax.Array], tuple[T, jax.Array, Iterations]]

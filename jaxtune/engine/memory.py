@@ -1,23 +1,22 @@
-"""How much memory a plan needs, from shapes alone, and the largest plan that fits."""
+"""How much memory a layout needs, from shapes alone, and the largest layout that fits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
-from jax.extend.core import Jaxpr, Var, jaxprs_in_params
+import jax.numpy as jnp
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import size_text
-from jaxtune.engine.evaluate import STEPS_PER_CHUNK
-from jaxtune.engine.fusing.packing import is_small, width_of
-from jaxtune.engine.fusing.scan import LEAST_BYTES_AHEAD
-from jaxtune.engine.host_episodes import rows_shape
-from jaxtune.engine.layout import Plan
-from jaxtune.engine.member import Workload, bytes_of
-from jaxtune.engine.ring_loading import slots_at_once
-from jaxtune.engine.steps import repeated_steps
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.core.types import PyTree
+from jaxtune.engine.driver import Driver
+from jaxtune.engine.layout import Layout
+from jaxtune.engine.member import Buffers, Member, Traced
+from jaxtune.engine.replay.loading import slots_at_once
+from jaxtune.engine.shapes import bytes_of, measure
+from jaxtune.engine.steps import Steps
+from jaxtune.engine.strategy import Peaks, Strategy
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
 # under halving the last. Either may hold a third in passing.
@@ -26,7 +25,7 @@ HOST_COPIES = 3
 
 @dataclass(frozen=True)
 class MemoryLimit:
-    """The bytes that a plan may fill.
+    """The bytes that a layout may fill.
 
     Attributes:
         limit: on each device if their memories `are_separate`, and else on all together.
@@ -37,9 +36,9 @@ class MemoryLimit:
     are_separate: bool
     on_host: float
 
-    def share(self, size: int, plan: Plan) -> int:
-        """The part of a plan's bytes that counts against the limit."""
-        return ceil_div(size, plan.devices) if self.are_separate else size
+    def share(self, size: int, layout: Layout) -> int:
+        """The part of a layout's bytes that counts against the limit."""
+        return ceil_div(size, layout.devices) if self.are_separate else size
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Footprint:
     """The bytes of one member: what it always holds, and what each phase adds while it runs.
 
     `policy_buffers`, `reviewing` and `learning` are for one of its `policies`. `shared` is held
-    once a device. With environments on the host, a member keeps its buffers.
+    once a device.
     """
 
     state: int
@@ -56,155 +55,141 @@ class Footprint:
     reviewing: int
     learning: int
     evaluating: int
-    cloning: int
     shared: int
     policies: int
-    on_host: bool
+    kept: int  # of its buffers, those that it holds between calls
     processes: int  # its Python environments, in the processes that hold them
-    replay: int = 0  # held once, and saved from where it lies
+    replay: int  # held once, and saved from where it lies
+    cloning: int = 0
 
     @property
     def buffers(self) -> int:
         return self.policies * self.policy_buffers
 
-    def resident(self, plan: Plan) -> int:
+    def resident(self, layout: Layout) -> int:
         """What a population holds for as long as it is on the devices."""
-        member = self.state + self.buffers if self.on_host else self.state
-        return plan.slots * (member + self.replay) + plan.devices * self.shared
+        return layout.slots * (self.state + self.kept + self.replay) + layout.devices * self.shared
 
-    def working(self, plan: Plan) -> int:
+    def working(self, layout: Layout) -> int:
         """The most that one of its phases adds."""
 
         def in_block(width: int, phase: int, lanes_each: int) -> int:
-            is_copied = width < plan.group * lanes_each
+            is_copied = width < layout.group * lanes_each
             copy = (self.state + self.buffers) // lanes_each if is_copied else 0
             return width * (phase + copy)
 
         # A group is held before, during and after an update, beside its buffers.
-        buffers = 0 if self.on_host else self.buffers
-        training = plan.group * (3 * self.state + buffers) + max(
-            in_block(plan.act_width, self.acting, 1),
-            in_block(plan.review_width, self.reviewing, self.policies),
-            in_block(plan.learn_width, self.learning, self.policies),
+        training = layout.group * (3 * self.state + self.buffers - self.kept) + max(
+            in_block(layout.act_width, self.acting, 1),
+            in_block(layout.review_width, self.reviewing, self.policies),
+            in_block(layout.learn_width, self.learning, self.policies),
         )
-        evaluating = plan.eval_width * (self.state + self.evaluating)
-        return max(plan.devices * max(training, evaluating), plan.slots * self.cloning)
+        evaluating = layout.eval_width * (self.state + self.evaluating)
+        return max(layout.devices * max(training, evaluating), layout.slots * self.cloning)
 
-    def total(self, plan: Plan) -> int:
-        return self.resident(plan) + self.working(plan)
+    def total(self, layout: Layout) -> int:
+        return self.resident(layout) + self.working(layout)
 
-    def checkpoints(self, plan: Plan) -> int:
+    def checkpoints(self, layout: Layout) -> int:
         """What saving and loading take on the host, with any processes of its environments."""
-        return plan.slots * (HOST_COPIES * self.state + self.processes) + self._loading(plan)
+        return layout.slots * (HOST_COPIES * self.state + self.processes) + self._loading(layout)
 
-    def _loading(self, plan: Plan) -> int:
+    def _loading(self, layout: Layout) -> int:
         """The replay buffers that are on their way to a device at one time."""
-        return self.replay * slots_at_once(self.replay, plan.slots // plan.devices)
+        return self.replay * slots_at_once(self.replay, layout.slots // layout.devices)
 
 
-def footprint_of(workload: Workload, clones: bool) -> Footprint:
-    state, buffers = bytes_of(workload.member_shapes), workload.buffer_shapes
-    peaks = {name: _peak_bytes(step.jaxpr) for name, (step, _) in repeated_steps(workload).items()}
-    acting, learning = peaks["act"], peaks["learn"]
-    evaluating = peaks.get("evaluate", acting)
+def footprint_of(steps: Steps, strategy: Strategy, driver: Driver, scorer: Driver) -> Footprint:
+    workload, shapes = steps.workload, steps.shapes
+    evaluating, on_host = scorer.evaluation_bytes(steps)
+    peaks = strategy.peaks(steps, Peaks(shapes.acting_bytes, _learning_bytes(steps), evaluating))
     all_params = {id(env.params): env.params for env in (workload.env, workload.scoring.env)}
-    if workload.on_accelerator:
-        # What its loops compute ahead is a part of each of their steps, within a budget.
-        pieces = workload.pieces_of_all or workload.pieces_per_loop
-        steps = workload.length_of_all or workload.span
-        acting += min(steps * acting, workload.policies.count * workload.bytes_ahead)
-        acting += steps * _packed_row(workload)
-        learning += min(pieces * learning, workload.bytes_ahead)
-        evaluating += min(STEPS_PER_CHUNK * evaluating, LEAST_BYTES_AHEAD)
+    buffers, policies = bytes_of(shapes.buffers), workload.policies.count
     return Footprint(
-        state,
-        bytes_of(buffers),
-        acting,
-        reviewing=peaks.get("review", 0),
-        learning=learning,
-        evaluating=evaluating,
-        cloning=4 * state if clones else 0,
+        state=bytes_of(shapes.member),
+        policy_buffers=buffers,
+        acting=peaks.acting,
+        reviewing=shapes.reviewing_bytes,
+        learning=peaks.learning,
+        evaluating=peaks.evaluating,
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
-        policies=workload.policies.count,
-        on_host=workload.env.on_host,
-        processes=_bytes_of_copies(workload),
-        replay=bytes_of(workload.ring_shapes),
+        policies=policies,
+        kept=driver.kept_bytes(policies * buffers),
+        processes=driver.host_bytes(workload.n_envs) + on_host,
+        replay=bytes_of(shapes.replay),
     )
 
 
-def _bytes_of_copies(workload: Workload) -> int:
-    scoring = workload.scoring
-    copies = [(workload.env, workload.n_envs)]
-    copies += [(scoring.env, scoring.episodes_at_once)] if scoring.env.on_host else []
-    return sum(
-        count * ((env.process_bytes or env.copy_bytes) + bytes_of(rows_shape(env, 1)))
-        for env, count in copies
-        if isinstance(env, HostEnv)
-    )
+def _learning_bytes(steps: Steps) -> int:
+    workload, experience, shapes = steps.workload, steps.experience, steps.shapes
+
+    def first_piece(member: Member, traced: Traced, buffers: Buffers, replay: PyTree) -> PyTree:
+        agent, cursor = workload.policies.one((member.agent, member.cursor))
+        hp, first = experience.hp_at(member, traced, 0), jnp.int32(0)
+        update = workload.learner.begin_update(agent, hp, member.key, jnp.float32(1))
+        # As a loop hands it on. Arithmetic on a Python number would leave no trace.
+        state = jax.tree.map(jnp.asarray, (workload.learner.for_learning(agent), update))
+        return steps.learn(state, traced, experience.source(buffers, first, cursor), first, replay)
+
+    return measure(first_piece, shapes.member, workload.traced, shapes.buffers, shapes.replay)[1]
 
 
-def _packed_row(workload: Workload) -> int:
-    """The small arrays of a rollout's row, as an accelerator packs them and as it unpacks them."""
-    rows = [
-        jax.ShapeDtypeStruct((1, workload.policies.count, *column.shape[1:]), column.dtype)
-        for column in jax.tree.leaves(workload.buffer_shapes.rollout)
-    ]
-    words = sum(width_of(row) for row in rows if is_small(row))
-    return 2 * 4 * words
+@dataclass(frozen=True)
+class Fitting:
+    """Finds the layouts that there is room for.
 
-
-def _peak_bytes(jaxpr: Jaxpr) -> int:
-    """The most that a function's own values hold at once, before XLA fuses any away."""
-    readers = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
-    last_read = {v: nth for nth, read in enumerate(readers) for v in read if isinstance(v, Var)}
-    freed_after = [0] * len(readers)
-    held = peak = 0
-    for nth, eqn in enumerate(jaxpr.eqns):
-        is_view = eqn.primitive.name == "reshape" and eqn.invars[0] in jaxpr.invars
-        for var in [] if is_view else eqn.outvars:
-            held += bytes_of(var.aval)
-            freed_after[last_read.get(var, nth)] += bytes_of(var.aval)
-        peak = max(peak, held + max(map(_peak_bytes, jaxprs_in_params(eqn.params)), default=0))
-        held -= freed_after[nth]
-    return peak
-
-
-def fit(
-    lay_out: Callable[[int, int], Plan],
-    footprint: Footprint,
-    room: MemoryLimit,
-    members: int,
-    widest: int,
-    least: int,
-) -> Plan:
-    """The plan for as many of `members` at once as there is room for; the rest wait in shifts.
-
-    `lay_out` takes a number of members and the widest group. The plan has at `least` that many
-    slots, and groups no wider than `widest`.
+    Attributes:
+        lay_out: takes a number of members, and the widest group.
+        least: the fewest slots that a layout may have.
     """
 
-    def needed(plan: Plan) -> int:
-        return room.share(footprint.total(plan), plan)
+    lay_out: Callable[[int, int], Layout]
+    footprint: Footprint
+    room: MemoryLimit
+    widest: int
+    least: int
 
-    shifts = 1
-    while True:
-        at_once = max(ceil_div(members, shifts), least)
-        plan = lay_out(at_once, widest)
-        # Narrower groups are slower, so they serve only where buffers, not members, fill memory.
-        resident = room.share(footprint.resident(plan), plan)
-        may_narrow = not footprint.on_host and (footprint.cloning or resident <= room.limit // 2)
-        while may_narrow and plan.group > 1 and needed(plan) > room.limit:
-            plan = lay_out(at_once, plan.group // 2)
-        fits = needed(plan) <= room.limit
-        if fits and footprint.checkpoints(plan) <= room.on_host:
-            return plan
-        if fits and (footprint.cloning or at_once == least):
-            raise too_large_to_save(footprint.checkpoints(plan), room, footprint)
-        if footprint.cloning and needed(lay_out(1, 1)) <= room.limit:
-            raise cannot_stay_together(needed(plan), room)
-        if at_once == least:
-            raise _too_large(footprint, needed(plan), room)
-        shifts += ceil_div(shifts, 8)
+    def in_shifts(self, members: int) -> Layout:
+        """For as many of `members` at once as fit. The rest wait."""
+        footprint, room, shifts = self.footprint, self.room, 1
+        while True:
+            at_once = max(ceil_div(members, shifts), self.least)
+            layout = self.lay_out(at_once, self.widest)
+            # Narrower groups are slower, so they serve only if buffers, not members, fill memory.
+            if room.share(footprint.resident(layout), layout) <= room.limit // 2:
+                layout = self._narrowed(at_once)
+            fits = self._needed(layout) <= room.limit
+            if fits and footprint.checkpoints(layout) <= room.on_host:
+                return layout
+            if at_once == self.least and fits:
+                raise too_large_to_save(footprint.checkpoints(layout), room, footprint)
+            if at_once == self.least:
+                raise _too_large(footprint, self._needed(layout), room)
+            shifts += ceil_div(shifts, 8)
+
+    def together(self, members: int) -> Layout:
+        """For all `members` at once."""
+        footprint, room = self.footprint, self.room
+        if self._needed(self.lay_out(1, 1)) > room.limit:
+            raise _too_large(footprint, self._needed(self._narrowed(self.least)), room)
+        layout = self._narrowed(max(members, self.least))
+        if self._needed(layout) > room.limit:
+            raise cannot_stay_together(self._needed(layout), room)
+        if footprint.checkpoints(layout) > room.on_host:
+            raise too_large_to_save(footprint.checkpoints(layout), room, footprint)
+        return layout
+
+    def _needed(self, layout: Layout) -> int:
+        return self.room.share(self.footprint.total(layout), layout)
+
+    def _narrowed(self, members: int) -> Layout:
+        """With the widest groups that fit, or else the narrowest that there can be."""
+        layout = self.lay_out(members, self.widest)
+        while layout.group > 1 and self._needed(layout) > self.room.limit:
+            if (narrower := self.lay_out(members, layout.group // 2)) == layout:
+                break
+            layout = narrower
+        return layout
 
 
 def _allowed(room: MemoryLimit) -> str:

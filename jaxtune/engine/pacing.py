@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from jaxtune.engine.layout import VMAP, Plan
+from jaxtune.engine.layout import Layout
 
 CALL_SECONDS = 2.0
 _FASTEST_GROWTH = 50
 
 
-def assign_slots(plan: Plan, costs: np.ndarray) -> np.ndarray:
+def assign_slots(layout: Layout, costs: np.ndarray) -> np.ndarray:
     """A slot for each member, so that devices finish each evaluation interval together.
 
     `costs` is [members, intervals]. The dearest members go first, each to the device where it
     lengthens the intervals least.
     """
-    per_device = plan.groups * plan.group
+    per_device = layout.groups * layout.group
     if (costs == costs[0]).all():
         members = np.arange(len(costs))
-        return members % plan.devices * per_device + members // plan.devices
-    loads = np.zeros((plan.devices, costs.shape[1]))
-    filled = np.zeros(plan.devices, int)
+        return members % layout.devices * per_device + members // layout.devices
+    loads = np.zeros((layout.devices, costs.shape[1]))
+    filled = np.zeros(layout.devices, int)
     slots = np.empty(len(costs), int)
     for member in np.argsort(-costs.sum(axis=1), kind="stable"):
         overlap = np.where(filled < per_device, loads @ costs[member], np.inf)
@@ -33,11 +33,11 @@ def assign_slots(plan: Plan, costs: np.ndarray) -> np.ndarray:
 class Pacer:
     """Sizes calls to about CALL_SECONDS, which keeps progress, saving and Ctrl-C alive."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._shape = (plan.devices, plan.groups, plan.group)
-        self._budget = 0.0  # the cost that one device gets through in a call
+    def __init__(self, layout: Layout, side_by_side: int) -> None:
+        self._shape = (layout.devices, layout.groups, layout.group)
+        self._per_call = 0.0  # the cost that one device gets through in a call
         self._given = 0.0  # in the latest quota
-        self._side_by_side = min(plan.learn_width, plan.group) if plan.name == VMAP else 1
+        self._side_by_side = side_by_side
 
     def _by_group(self, cost: np.ndarray) -> np.ndarray:
         """Lanes that stand empty take as long as full ones, so a few members can cost as many."""
@@ -47,7 +47,7 @@ class Pacer:
     def next_quota(self, owed: np.ndarray, steps: np.ndarray, cost: np.ndarray) -> np.ndarray:
         """The part of the `owed` units of work, each of `cost`, to do now. All are [slots]."""
         heaviest = self._by_group(owed * cost).sum(axis=1).max()
-        share = min(max(self._budget / heaviest, 1e-18), 1)
+        share = min(max(self._per_call / heaviest, 1e-18), 1)
         quota = np.minimum(np.ceil(owed * share), 2**30).reshape(self._shape)
 
         # Even one unit each may be too much. Then the groups that are furthest behind go first.
@@ -56,7 +56,9 @@ class Pacer:
         order = np.lexsort((group_cost, behind), axis=1)
         in_order = np.take_along_axis(group_cost, order, axis=1)
         goes = np.empty(order.shape, bool)
-        np.put_along_axis(goes, order, in_order.cumsum(axis=1) - in_order <= 1.5 * self._budget, 1)
+        np.put_along_axis(
+            goes, order, in_order.cumsum(axis=1) - in_order <= 1.5 * self._per_call, 1
+        )
         self._given = (group_cost * goes).sum(axis=1).max()
         return (quota * goes[..., None]).astype(np.int32).ravel()
 
@@ -64,4 +66,4 @@ class Pacer:
         """Learn from how long the latest quota took."""
         affordable = self._given * min(CALL_SECONDS / max(seconds, 1e-9), _FASTEST_GROWTH)
         # A short call, such as the rest of an interval, says little about what a full one can do.
-        self._budget = max(affordable, self._budget) if seconds < CALL_SECONDS else affordable
+        self._per_call = max(affordable, self._per_call) if seconds < CALL_SECONDS else affordable

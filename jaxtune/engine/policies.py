@@ -11,13 +11,13 @@ from jaxtune.core.types import PyTree
 
 @dataclass(frozen=True)
 class Policies:
-    """P policies of S seats each, or with `shape` (), the one policy of a single agent.
+    """P policies that play S agents each, or with `shape` (), the one policy of a single agent.
 
-    To its learner, each seat in each of E environments is one environment of E × S.
+    To its learner, each agent in each of E environments is one environment of E × S.
     """
 
     shape: tuple[int, ...] = ()
-    seats: int = 1
+    agents: int = 1
 
     @classmethod
     def of(cls, agent_axis: tuple[int, ...]) -> "Policies":
@@ -38,27 +38,30 @@ class Policies:
     def keys(self, key: PyTree) -> PyTree:
         return jax.random.split(key, self.count) if self.shape and key is not None else key
 
+    def one(self, tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x[0], tree) if self.shape else tree
+
     def first(self, agent: PyTree) -> PyTree:
         """These policies, from those of a member that may have more."""
         return jax.tree.map(lambda x: x[: self.count], agent) if self.shape else agent
 
-    def deal(self, x: PyTree) -> PyTree:
+    def by_policy(self, x: PyTree) -> PyTree:
         """[E, P, S, ...] as [P, E × S, ...]."""
         if not self.shape or x is None:
             return x
         return x.swapaxes(0, 1).reshape(self.count, -1, *x.shape[3:])
 
     def spread(self, x: jax.Array) -> jax.Array:
-        """A value for each environment [E], as one for each seat [P, E × S]."""
+        """A value for each environment [E], as one for each agent [P, E × S]."""
         if not self.shape:
             return x
-        return self.deal(jnp.broadcast_to(x[:, None, None], (len(x), self.count, self.seats)))
+        return self.by_policy(jnp.broadcast_to(x[:, None, None], (len(x), self.count, self.agents)))
 
-    def collect(self, x: jax.Array) -> jax.Array:
+    def by_env(self, x: jax.Array) -> jax.Array:
         """[P, E × S, ...] as [E, P, S, ...]."""
         if not self.shape:
             return x
-        return x.reshape(self.count, -1, self.seats, *x.shape[2:]).swapaxes(0, 1)
+        return x.reshape(self.count, -1, self.agents, *x.shape[2:]).swapaxes(0, 1)
 
     def mean_losses(self, losses: jax.Array) -> jax.Array:
         """Over the policies that learnt. One with no living agent leaves its losses at zero."""

@@ -9,12 +9,11 @@ import numpy as np
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
-from jaxtune.engine import counter, keys, ring_loading
+from jaxtune.engine import counter, keys
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.evaluate import EpisodeStats
-from jaxtune.engine.layout import update_cost
+from jaxtune.engine.experience import Fill, Write
 from jaxtune.engine.member import Member, Tally
-from jaxtune.engine.pacing import Pacer
 from jaxtune.engine.program import Program
 from jaxtune.engine.slots import Slots
 
@@ -39,6 +38,9 @@ class Rollout(Protocol):
 
     The defaults suit environments that are compiled, and so are part of each member's state.
     """
+
+    pins_members: bool = False
+    """Whether members must stay in their slots, as their environments are there."""
 
     def start(self, population: "Population") -> np.ndarray | None:
         """Make the environments, and return their first observations if members lack them."""
@@ -69,6 +71,8 @@ class Rollout(Protocol):
 class Evaluator(Protocol):
     """Plays whole episodes with a population's current weights, and changes nothing."""
 
+    pins_members: bool = False
+
     def evaluate(
         self, population: "Population", wanted: np.ndarray
     ) -> tuple[EpisodeStats, Failures]: ...
@@ -86,7 +90,7 @@ class Population:
 
     Attributes:
         members, traced: the state and the hyperparameters on the devices, a row for each slot.
-        rings: the replay buffers, a row for each policy of each slot, or None.
+        replay: the replay buffers, a row for each policy of each slot, or None.
         steps: [members], as last read from the devices.
         dropped: [members], those that have diverged or whose environments have failed.
         n_steps: [members], the length of each one's next rollout.
@@ -112,21 +116,19 @@ class Population:
         """
         self.program, self.rollout, self.evaluator = program, rollout, evaluator
         self.identities, self._total_steps = identities, total_steps
-        self.rings: PyTree = None
+        self.replay: PyTree = None
         self.shared = distributed.put(program.shared(total_steps), program.whole)
         self.steps = np.zeros(len(identities), np.int64)
         self.dropped = np.zeros(len(identities), bool)
         self._failures: Failures = {}
-        self._pacer = Pacer(program.plan)
+        self._pacer = program.pacer()
         self._is_empty = True
+        self._experience, self._shapes = program.steps.experience, program.steps.shapes
         self._lay_out(values, updates)
         streams, obs = self.slots.put((identities.astype(np.uint32), rollout.start(self)))
         if not will_load:
-            if program.workload.capacity:
-                self.rings = program.phases["rings"](
-                    self.shared, self.slots.put(self.steps.astype(np.int32))
-                )
-            self.members: Member = program.phases["start"](self.shared, self.traced, streams, obs)
+            self.replay = self._experience.start(program.phase, self.shared, self.slots)
+            self.members: Member = program.phase("start")(self.shared, self.traced, streams, obs)
             if trained is not None:
                 agent = jax.tree.map(self._for_all, self.members.agent, trained)
                 self.members = self.members._replace(agent=agent)
@@ -146,8 +148,8 @@ class Population:
 
     def _lay_out(self, values: EncodedHparams, updates: np.ndarray) -> None:
         program = self.program
-        cost = update_cost(program.plan.name, program.workload, values)
-        self.slots = Slots(program.plan, program.by_member, updates * cost[:, None])
+        cost = program.strategy.update_cost(program.workload, values)
+        self.slots = Slots(program.layout, program.by_member, updates * cost[:, None])
         self.set_values(values)
 
     def set_values(self, values: EncodedHparams) -> None:
@@ -159,18 +161,18 @@ class Population:
         )
         self.rollout.set_values({name: x[self.slots.member_in] for name, x in values.items()})
         self.n_steps = values[workload.length_name].astype(np.int64)
-        self._cost = update_cost(self.program.plan.name, workload, values)[self.slots.member_in]
+        self._cost = self.program.strategy.update_cost(workload, values)[self.slots.member_in]
 
     def call(self, phase: str, *arguments: PyTree) -> PyTree:
         """Run a phase that changes the members, and return whatever else it gives."""
-        run = self.program.phases[phase]
+        run = self.program.phase(phase)
         self.members, rest = run(self.shared, self.members, self.traced, *arguments)
         return rest
 
     def learn(self, phase: str, *arguments: PyTree) -> PyTree:
         """As `call`, for a phase that also changes the replay buffers."""
-        state = self.shared, self.members, self.rings, self.traced
-        self.members, self.rings, rest = self.program.phases[phase](*state, *arguments)
+        state = self.shared, self.members, self.replay, self.traced
+        self.members, self.replay, rest = self.program.phase(phase)(*state, *arguments)
         return rest
 
     def read_progress(self) -> None:
@@ -231,13 +233,12 @@ class Population:
     ) -> None:
         """Make each member a clone of its donor at `steps`, and balance the devices anew."""
         was_in = self.slots.of_member.astype(np.int32)
-        workload = self.program.workload
-        if self.rings is None and not workload.env.on_host and not workload.scoring.env.on_host:
-            self._lay_out(values, updates)
-        else:  # members stay with their buffers and their copies of an environment
+        if any(x.pins_members for x in (self._experience, self.rollout, self.evaluator)):
             self.set_values(values)
+        else:
+            self._lay_out(values, updates)
         sources = self.slots.put((was_in[donors], was_in))
-        self.members = self.program.phases["clone"](self.shared, self.members, *sources)
+        self.members = self.program.phase("clone")(self.shared, self.members, *sources)
         self.members = self.members._replace(steps=self.slots.put(counter.from_int64(steps)))
         self.read_progress()
         self.rollout.restart(self.slots.spread(donors != np.arange(len(donors))))
@@ -252,7 +253,7 @@ class Population:
 
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
-        state, shapes = saved, self.program.workload.member_shapes
+        state, shapes = saved, self._shapes.member
         if not which.all():
             state = self._blank() if self._is_empty else self.dump()
             for column, rows in zip(jax.tree.leaves(state), jax.tree.leaves(saved), strict=True):
@@ -266,25 +267,14 @@ class Population:
         self._failures = {row: why for row, why in self._failures.items() if not which[row]}
         self.rollout.restart(self.slots.spread(which))
 
-    def load_rings(self, fill: ring_loading.Fill) -> None:
-        """Make the replay buffers a few members at a time, so that the host never holds them all.
+    def save_replay(self, write: Write) -> None:
+        """Hand any replay buffers to `write`, where they lie."""
+        self._experience.save(self.replay, self.members.cursor, self.slots, write)
 
-        `fill` is given some slots' empty leaves, and the member in each of their rows, or -1.
-        """
-        self.rings = None
-        leaves, structure = jax.tree.flatten(self.program.workload.ring_shapes)
-        members, sharding = self.slots.members_by_slot, self.program.by_member
-        shards = [
-            ring_loading.loaded(leaves, members[index], fill, device)
-            for device, index in sharding.addressable_devices_indices_map(members.shape).items()
-        ]
-        shapes = jax.tree.leaves(self.program.ring_shapes(len(members)))
-        whole = [
-            jax.make_array_from_single_device_arrays(x.shape, sharding, [*parts])
-            for x, *parts in zip(shapes, *shards, strict=True)
-        ]
-        self.rings = jax.tree.unflatten(structure, whole)
+    def load_replay(self, fill: Fill) -> None:
+        self.replay = None  # so that the devices never hold two sets
+        self.replay = self._experience.load(self._shapes.replay, self.slots, fill)
 
     def _blank(self) -> Member:
-        shapes = jax.eval_shape(keys.unwrapped, self.program.workload.member_shapes)
+        shapes = jax.eval_shape(keys.unwrapped, self._shapes.member)
         return jax.tree.map(lambda x: np.zeros((len(self.steps), *x.shape), x.dtype), shapes)

@@ -37,7 +37,7 @@ def play_same_episodes(
     For each call it yields the rows that played, the place of each one's batch in `batches`, and
     their episodes. A row whose environment failed is marked as not finite.
     """
-    n, slots = len(saved.dropped), program.plan.slots
+    n, slots = len(saved.dropped), program.layout.slots
     identity = np.array([seed, _STREAM, 0])
     for first in range(0, n, slots):
         some = np.arange(first, min(first + slots, n))

@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxtune.core.types import PyTree
 from jaxtune.engine.devices import distributed
-from jaxtune.engine.layout import BLOCKS, Plan
+from jaxtune.engine.layout import Layout
 from jaxtune.engine.pacing import assign_slots
 
 
@@ -17,17 +17,17 @@ class Slots:
         member_in: [slots]. Spare slots hold copies of the first member, and are given no work.
     """
 
-    def __init__(self, plan: Plan, sharding: jax.sharding.Sharding, costs: np.ndarray) -> None:
+    def __init__(self, layout: Layout, sharding: jax.sharding.Sharding, costs: np.ndarray) -> None:
         """`costs` [members, intervals] forecasts the members' work, to balance the devices."""
-        self._sharding = sharding
-        self.of_member = assign_slots(plan, costs)
-        self.member_in = np.zeros(plan.slots, int)
+        self.sharding = sharding
+        self.of_member = assign_slots(layout, costs)
+        self.member_in = np.zeros(layout.slots, int)
         self.member_in[self.of_member] = np.arange(len(costs))
 
     @classmethod
     def for_one_member(cls) -> "Slots":
         on_one_device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        return cls(Plan(BLOCKS, 1, 1, 1, 1, 1, 1, 1), on_one_device, np.ones((1, 1)))
+        return cls(Layout(1, 1, 1, 1, 1, 1, 1), on_one_device, np.ones((1, 1)))
 
     @property
     def members_by_slot(self) -> np.ndarray:
@@ -35,7 +35,7 @@ class Slots:
         return self.spread(np.arange(len(self.of_member)) + 1) - 1
 
     def put(self, by_member: PyTree) -> PyTree:
-        return distributed.put(jax.tree.map(lambda x: x[self.member_in], by_member), self._sharding)
+        return distributed.put(jax.tree.map(lambda x: x[self.member_in], by_member), self.sharding)
 
     def fetch(self, by_slot: PyTree) -> PyTree:
         return self.by_member(distributed.fetch(by_slot))
@@ -56,4 +56,4 @@ class Slots:
     def zeros(self, shapes: PyTree) -> PyTree:
         """A member's `shapes`, for every slot."""
         empty = jax.tree.map(lambda x: np.zeros((len(self.member_in), *x.shape), x.dtype), shapes)
-        return jax.device_put(empty, self._sharding, may_alias=False)
+        return jax.device_put(empty, self.sharding, may_alias=False)

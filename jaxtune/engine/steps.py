@@ -1,56 +1,180 @@
-"""One member's steps, traced to find how much memory they take."""
+"""One member's steps: the pure functions that join its learner to its environments."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
+import chex
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr
+import numpy as np
 
 from jaxtune.core.types import PyTree
-from jaxtune.engine.evaluate import EvalAgent, EvalLoop
-from jaxtune.engine.member import Buffers, Member, Traced, Workload
-from jaxtune.engine.replay import Place
+from jaxtune.engine import counter
+from jaxtune.engine.experience import Experience
+from jaxtune.engine.member import Buffers, Member, Pending, Tally, Traced, is_stuck
+from jaxtune.engine.policies import Policies
+from jaxtune.engine.shapes import Shapes, measure, stacked
+from jaxtune.envs.episodes import Episode, Outcome
+from jaxtune.learners.protocol import Transition, Update, masked_by
 
-Step = tuple[ClosedJaxpr, PyTree]
-"""A traced function, and the shapes of its results."""
-
-
-def _trace(function: Callable[..., PyTree], *shapes: PyTree) -> Step:
-    return jax.make_jaxpr(function, return_shape=True)(*shapes)
-
-
-def _carried(tree: PyTree) -> PyTree:
-    """As a loop hands it on. Arithmetic on a Python number would leave no trace."""
-    return jax.tree.map(jnp.asarray, tree)
+IDENTITY = jax.ShapeDtypeStruct((3,), jnp.uint32)
+"""The experiment's seed, the trial and the member's seed. Its random stream follows from these."""
 
 
-def repeated_steps(workload: Workload) -> dict[str, Step]:
-    """``act`` and ``learn``, and ``review`` and ``evaluate`` where the program has them."""
-    member, traced = workload.member_shapes, workload.traced
-    buffers, scoring = workload.buffer_shapes, workload.scoring
+class Steps(ABC):
+    """Each driver has a subclass, which knows how its environments are started and stepped."""
 
-    def review(agent: PyTree, traced: Traced, buffers: Buffers) -> PyTree:
-        span = jax.tree.map(lambda column: column[: workload.span], buffers.rollout)
-        return workload.review(agent, traced, span, _carried(workload.begin_review(agent, traced)))
+    first_obs_shape: jax.ShapeDtypeStruct | None = None
+    """Of what `init` must be told of environments that the program does not start itself."""
 
-    def learn(member: Member, traced: Traced, buffers: Buffers, rings: PyTree) -> PyTree:
-        agent, cursor = workload.one_policy((member.agent, member.cursor))
-        hp, first = workload.hp_at(member, traced, 0), jnp.int32(0)
-        update = workload.learner.begin_update(agent, hp, member.key, jnp.float32(1))
-        agent, update = _carried((workload.for_learning(agent), update))
-        buffers = buffers if rings is None else Buffers(Place(first, cursor), None)
-        return workload.learn(agent, traced, buffers, update, first, rings)
+    def __init__(self, experience: Experience) -> None:
+        self.experience, self.workload = experience, experience.workload
 
-    def evaluate(eval_agent: EvalAgent, traced: Traced, env_params: PyTree) -> PyTree:
-        loop = EvalLoop.of(workload, env_params)
-        playing = _carried(loop.begin(eval_agent, jnp.bool_(True)))
-        return loop.step(eval_agent.agent, traced, playing, jnp.int32(0))
+    @abstractmethod
+    def first_episodes(
+        self, keys: jax.Array, traced: Traced, env_params: PyTree, obs: PyTree
+    ) -> Episode: ...
 
-    steps = {"act": _trace(workload.example_step, member, traced, workload.env.params)}
-    if not scoring.env.on_host:
-        steps["evaluate"] = _trace(evaluate, EvalAgent.of(member), traced, scoring.env.params)
-    steps["learn"] = _trace(learn, member, traced, buffers, workload.ring_shapes)
-    if not workload.capacity:
-        agent = jax.eval_shape(workload.one_policy, member.agent)
-        steps["review"] = _trace(review, agent, traced, buffers)
-    return steps
+    @abstractmethod
+    def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> PyTree:
+        """The member after a step, and the row that records it. Only their shapes matter."""
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        workload, params = self.workload, self.workload.env.params
+        member = jax.eval_shape(self.init, IDENTITY, workload.traced, params, self.first_obs_shape)
+        (_, row), acting = measure(self.example_step, member, workload.traced, params)
+        agent, row = jax.eval_shape(workload.policies.one, (member.agent, row))
+        rollout = stacked(row, workload.n_spans * workload.span)
+        buffers, replay, reviewing = self.experience.shapes(agent, rollout)
+        return Shapes(member, buffers, replay, acting, reviewing)
+
+    def init(
+        self,
+        identity: jax.Array,
+        traced: Traced,
+        env_params: PyTree,
+        obs: PyTree = None,
+        over_policies: Callable[..., PyTree] = Policies.in_turn,
+    ) -> Member:
+        workload, policies = self.workload, self.workload.policies
+        trials_key = jax.random.wrap_key_data(identity[:2], impl="threefry2x32")
+        keys = jax.random.split(jax.random.fold_in(trials_key, identity[2]), 3 + workload.n_envs)
+        episodes = self.first_episodes(keys[3:], traced, env_params, obs)
+
+        def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
+            seen = (obs,) if alive is None else (obs, alive)
+            return workload.learner.init(key, workload.hp(traced), *seen)
+
+        seen = map(policies.by_policy, (episodes.obs, episodes.alive))
+        return Member(
+            agent=over_policies(policies, new_agent)(policies.keys(keys[2]), *seen),
+            memory=workload.initial_memory(),
+            episodes=episodes,
+            key=keys[0],
+            eval_key=keys[1],
+            steps=counter.zero(),
+            dropped=jnp.bool_(False),
+            tally=Tally(jnp.float32(0), jnp.int32(0)),
+            losses=jnp.zeros(len(workload.learner.loss_names), jnp.float32),
+            cursor=self.experience.first_cursor(),
+        )
+
+    def step_keys(self, key: jax.Array) -> jax.Array:
+        """The member's next key, one to act with, and two for each environment."""
+        return jax.random.split(key, 2 + 2 * self.workload.n_envs)
+
+    def choose(
+        self, member: Member, traced: Traced, t: int | jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Pending]:
+        """The actions for step `t` of a rollout."""
+        learner, policies = self.workload.learner, self.workload.policies
+        hp = self.experience.hp_at(member, traced, t)
+
+        def act(agent: PyTree, memory: PyTree, key: jax.Array, obs: PyTree, mask: PyTree) -> PyTree:
+            return learner.act(agent, hp, memory, obs, key, **masked_by(mask))
+
+        seen = map(policies.by_policy, (member.episodes.obs, member.episodes.mask))
+        action, *pending = policies.map(act)(member.agent, member.memory, policies.keys(key), *seen)
+        return policies.by_env(action), Pending(*pending)
+
+    def record(
+        self,
+        member: Member,
+        traced: Traced,
+        t: jax.Array,
+        pending: Pending,
+        outcome: Outcome,
+        episodes: Episode,
+    ) -> tuple[Member, PyTree]:
+        """Show the learner an `outcome`, after which `episodes` go on, and get a rollout's row."""
+        workload, policies, stepped = self.workload, self.workload.policies, outcome.episode
+        hp = self.experience.hp_at(member, traced, t)
+        terminated = policies.spread(outcome.terminated)
+        if stepped.alive is not None:
+            terminated |= ~policies.by_policy(stepped.alive)
+        truncated = policies.spread(outcome.truncated)
+        if outcome.left is not None:
+            truncated |= policies.by_policy(outcome.left)
+        seen = (stepped.obs, episodes.obs, member.episodes.alive, episodes.alive, stepped.mask)
+        transition = Transition(
+            policies.by_policy(outcome.reward),
+            terminated,
+            truncated,
+            jnp.broadcast_to(t == workload.length(traced) - 1, policies.shape),
+            *map(policies.by_policy, seen),
+        )
+        if workload.learner.pads_actions and workload.env.used_actions is not None:
+            used = np.tile(workload.env.used_actions, (1, workload.n_envs, 1))
+            transition = transition._replace(final_mask=jnp.asarray(used))
+
+        def observe(agent: PyTree, pending: Pending, transition: Transition) -> PyTree:
+            return workload.learner.observe(agent, hp, pending.memory, pending.note, transition)
+
+        agent, memory, row = policies.map(observe)(member.agent, pending, transition)
+        chex.assert_tree_shape_prefix(row, (*policies.shape, workload.width))
+        done = outcome.terminated | outcome.truncated
+        tally = Tally(
+            member.tally.reward_sum + jnp.where(done, stepped.reward_sum, 0).sum(),
+            member.tally.episodes + done.sum(dtype=jnp.int32),
+        )
+        return member._replace(agent=agent, memory=memory, episodes=episodes, tally=tally), row
+
+    def begin_update(
+        self, member: Member, traced: Traced, total_steps: jax.Array
+    ) -> tuple[Member, Update]:
+        workload, (key, update_key) = self.workload, jax.random.split(member.key)
+        share_left = jnp.maximum(1 - counter.to_float(member.steps) / total_steps, 0)
+
+        def begin(agent: PyTree, key: jax.Array) -> Update:
+            hp = self.experience.hp_at(member, traced, workload.length(traced))
+            update = workload.learner.begin_update(agent, hp, key, share_left)
+            return jax.tree.map(jnp.asarray, update)  # a learner may start a count at a plain 0
+
+        update = workload.policies.map(begin)(member.agent, workload.policies.keys(update_key))
+        return member._replace(key=key), update
+
+    def learn(
+        self,
+        state: tuple[PyTree, Update],
+        traced: Traced,
+        source: Buffers,
+        piece: jax.Array,
+        replay: PyTree,
+    ) -> tuple[PyTree, Update]:
+        """One piece of one policy's update."""
+        hp, (agent, update) = self.workload.hp(traced), state
+        rollout, reviewed = self.experience.read(source, replay, hp)
+        return self.workload.learner.learn(agent, hp, rollout, reviewed, update, piece)
+
+    def end_update(self, member: Member, traced: Traced, agent: PyTree, update: Update) -> Member:
+        workload, dropped = self.workload, ~jnp.isfinite(update.losses).all()
+        if member.episodes.mask is not None:
+            dropped |= is_stuck(workload.env, member.episodes).any()
+        return member._replace(
+            agent=agent,
+            steps=counter.add(member.steps, workload.length(traced) * workload.n_envs),
+            dropped=dropped,
+            losses=workload.policies.mean_losses(update.losses),
+        )

@@ -1,95 +1,94 @@
-"""The loop of an update, for one block of policies."""
+"""The update of one group of members, from their finished rollouts.
+
+A lane holds a policy here, of which a member with many agents may have many.
+"""
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxtune.core.arrays import is_static
 from jaxtune.core.types import PyTree
-from jaxtune.engine.fusing.graph import rewritten
-from jaxtune.engine.fusing.rules import FOR_LEARNING
-from jaxtune.engine.fusing.scan import fused_scan
-from jaxtune.engine.lanes import Iterations, Lanes
-from jaxtune.engine.member import Buffers, Traced, Workload
-from jaxtune.learners.protocol import Update
+from jaxtune.engine.experience import Collected, Prepared
+from jaxtune.engine.lanes import Iterations, Lanes, reshaped, take_turns
+from jaxtune.engine.layout import Layout
+from jaxtune.engine.member import Buffers, Member, Traced
+from jaxtune.engine.pieces import Learning, Pieces
+from jaxtune.engine.steps import Steps
+from jaxtune.engine.strategy import Strategy
 
-Learning = tuple[PyTree, Update]
-"""A block's agents and their updates under way."""
 
-# Changing a block's members copies their buffers, so it happens at most this often, in pieces.
-_SHORTEST_TURN = 8
+class Held(NamedTuple):
+    """What a device's groups use in turn, or in place."""
+
+    buffers: Buffers
+    replay: PyTree  # the replay buffers of all its policies, [policies, ...], or None
 
 
 @dataclass(frozen=True)
 class Updater:
-    """Lets a block's policies learn from their rollouts.
+    steps: Steps
+    strategy: Strategy
+    layout: Layout
 
-    Attributes:
-        is_shared: more policies than the block holds take turns in it.
-        rings: the device's replay buffers, if it has any.
-    """
+    @property
+    def group(self) -> Lanes:
+        return self.strategy.lanes(self.layout.group)
 
-    workload: Workload
-    block: Lanes
-    is_shared: bool
-    rings: PyTree = None
+    def update(
+        self,
+        members: Member,
+        traced: Traced,
+        held: Held,
+        active: jax.Array,
+        total_steps: jax.Array,
+        nth_group: int | jax.Array = 0,
+    ) -> tuple[Member, tuple[Held, Iterations]]:
+        """Only the `active` members come out right."""
+        steps, strategy, group = self.steps, self.strategy, self.group
+        policies = steps.workload.policies
+        lanes, by_member = (
+            strategy.lanes(group.width * policies.count),
+            group.shape + policies.shape,
+        )
 
-    def learn(
-        self, state: Learning, inputs: tuple[Traced, Buffers], left: jax.Array
-    ) -> tuple[Learning, jax.Array, Iterations]:
-        """Some of the pieces that each policy has `left`."""
-        workload, block, (traced, buffers) = self.workload, self.block, inputs
-        n_pieces = workload.learner.n_pieces(workload.hp(traced))
-        is_same = is_static(n_pieces)
-        may_rest = workload.may_lack_rows or state[1].finished is not None
-        is_masked = block.on_accelerator or not is_same or may_rest
+        begin = partial(steps.begin_update, total_steps=total_steps)
+        members, update = group.map(begin)(members, traced)
+        repeated = group.map(lambda *tree: policies.map(lambda: tree)())(traced, active)
+        agent, update, cursor, buffers, (values, active) = reshaped(
+            (members.agent, update, members.cursor, held.buffers, repeated), by_member, lanes.shape
+        )
+        collected = Collected(lanes, nth_group, agent, values, buffers, cursor, active)
+        block = strategy.lanes(self.layout.review_width)
+        prepared = steps.experience.prepare(collected, held.replay, block, strategy.for_learning)
+        learnt, learning = self._learn(collected, prepared, update)
 
-        def is_live(nth: int | jax.Array, update: Update) -> jax.Array:
-            return nth < left if update.finished is None else (nth < left) & ~update.finished
+        (agent, update), reviewed, cursor = reshaped(
+            (learnt, prepared.source.reviewed, prepared.cursor), lanes.shape, by_member
+        )
+        members = group.map(steps.end_update)(members, traced, agent, update)
+        held = Held(held.buffers._replace(reviewed=reviewed), prepared.replay)
+        return members._replace(cursor=cursor), (held, prepared.iterations.plus(learning))
 
-        def learn(nth: jax.Array, state: Learning) -> Learning:
-            def one_piece(
-                state: Learning, traced: Traced, buffers: Buffers, done: jax.Array
-            ) -> Learning:
-                piece = nth if is_same else done + nth
-                return workload.learn(state[0], traced, buffers, state[1], piece, self.rings)
+    def _learn(
+        self, group: Collected, prepared: Prepared, update: PyTree
+    ) -> tuple[Learning, Iterations]:
+        workload, learner = self.steps.workload, self.steps.workload.learner
+        lanes, block = group.lanes, self.strategy.lanes(self.layout.learn_width)
 
-            learnt = block.map(one_piece)(state, traced, buffers, n_pieces - left)
-            return block.keep(is_live(nth, state[1]), learnt, state) if is_masked else learnt
+        def turn(state: Learning, inputs: PyTree, left: jax.Array) -> PyTree:
+            pieces = Pieces(self.steps, block, block != lanes, inputs, prepared.replay, left)
+            has_none = 0 in (pieces.count, workload.loops.most_pieces)
+            made, state = (0, state) if has_none else self.strategy.learn(pieces, state)
+            still_left = jnp.where(pieces.is_live(made, state), left - made, 0)
+            return state, still_left, Iterations(pieces=made)
 
-        def fused(first: int | jax.Array, count: int, state: Learning) -> Learning:
-            def step(state: Learning, nth: jax.Array) -> tuple[Learning, None]:
-                return learn(nth, state), None
-
-            if count == 1 and self.rings is not None:  # nothing to compute ahead
-                return rewritten(partial(learn, jnp.int32(first)), FOR_LEARNING)(state)
-            pieces, ahead = first + jnp.arange(count), block.width * workload.bytes_ahead
-            return fused_scan(step, state, pieces, ahead, is_learning=True)[0]
-
-        def next_pieces(carry: tuple[jax.Array, Learning]) -> tuple[jax.Array, Learning]:
-            made, state = carry
-            if block.on_accelerator:
-                return made + workload.pieces_per_loop, fused(made, workload.pieces_per_loop, state)
-            return made + 1, learn(made, state)
-
-        most = n_pieces if is_same else workload.few_pieces
-        if most == 0:
-            made = 0
-        elif most and block.on_accelerator:
-            made, state = most, fused(0, most, state)
-        elif not is_masked:
-            made, state = n_pieces, jax.lax.fori_loop(0, n_pieces, learn, state)
-        else:
-            bound = left.max()
-            if self.is_shared and not is_same:
-                # Stop when a lane falls idle, so that a waiting member can take it.
-                bound = jnp.maximum(jnp.where(left > 0, left, bound).min(), _SHORTEST_TURN)
-            made, state = jax.lax.while_loop(
-                lambda carry: (carry[0] < bound) & is_live(carry[0], carry[1][1]).any(),
-                next_pieces,
-                (jnp.int32(0), state),
-            )
-        still_left = jnp.where(is_live(made, state[1]), left - made, 0)
-        return state, still_left, Iterations(pieces=made)
+        n_pieces = learner.n_pieces(workload.hp(group.traced))
+        active = self.steps.experience.with_rows(group.active, prepared.cursor)
+        left = jnp.where(active, n_pieces, 0).astype(jnp.int32)
+        state = lanes.map(learner.for_learning)(group.agent), update
+        inputs = group.traced, prepared.source
+        (agent, update), iterations = take_turns(lanes, block, turn, state, inputs, left)
+        return (lanes.map(learner.after_learning)(agent), update), iterations

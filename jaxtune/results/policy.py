@@ -16,7 +16,7 @@ from jaxtune.core.arrays import select
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.types import JsonObject, PyTree
-from jaxtune.engine.member import stacked
+from jaxtune.engine.shapes import stacked
 from jaxtune.envs.checked import example_of
 from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.roster import EMPTY, Roster, agents_of

@@ -37,7 +37,7 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
         *sizing,
         *_choosing(spec),
         f"Validate: {_validation(spec, validation, steps)}",
-        f"Plan:     {plan.hardware.plan_name}, on {backend.describe(plan.devices)}",
+        f"Plan:     {plan.hardware.strategy.name}, on {backend.describe(plan.devices)}",
         f"Programs: {len(plan.cohorts)} to compile",
         *(f"          {layout_of(cohort, varied)}" for cohort in plan.cohorts[:_ROWS]),
         *_memory(plan, validation),
@@ -100,5 +100,5 @@ def _validation(spec: Spec, validation: ValidationPlan, tuning_steps: int) -> st
 
 def layout_of(cohort: Cohort, varied: list[str]) -> str:
     structure = [f"{k} {brief(as_data(v))}" for k, v in cohort.structure.items() if k in varied]
-    widths = f"acting {cohort.plan.act_width} and learning {cohort.plan.learn_width} at a time"
+    widths = f"acting {cohort.layout.act_width} and learning {cohort.layout.learn_width} at a time"
     return ", ".join([*structure, counted(cohort.size, "member"), widths])

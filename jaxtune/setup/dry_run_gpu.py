@@ -7,58 +7,46 @@ import jax
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import size_text
 from jaxtune.core.text import counted
-from jaxtune.engine.program import Phases
-from jaxtune.engine.training import updates_per_loop
+from jaxtune.engine.program import Phases, Program
 from jaxtune.gpu.cards import HOW_TO_INSTALL
-from jaxtune.gpu.counting import Block, Count, blocks_of
+from jaxtune.gpu.counting import Count
 from jaxtune.setup.cohorts import Cohort, resident_bytes
 from jaxtune.setup.dry_run import layout_of
 from jaxtune.setup.plan import Plan
 
 
-def compiled_for_card(plan: Plan, cohort: Cohort) -> Phases:
+def compiled_for_card(plan: Plan, cohort: Cohort) -> Program:
+    program = plan.program_for(cohort)
     try:
-        return plan.program_for(cohort).compile()
+        program.compile()
     except jax.errors.JaxRuntimeError as error:
         if not any(tool in str(error).lower() for tool in ("ptxas", "libdevice")):
             raise
         problem = f"XLA needs ptxas and its library, and says: {str(error).splitlines()[0]}"
         raise ConfigError(f"{problem}\n{HOW_TO_INSTALL}", ("--gpu",)) from None
-
-
-def _blocks_in(phase: jax.stages.Compiled) -> Block:
-    return blocks_of(str(phase.as_text()))
-
-
-def update_of(phases: Phases) -> Block:
-    """One update of one group of members."""
-    if "update" in phases:
-        return _blocks_in(phases["update"])
-    return next(_blocks_in(phases["train"]).waiting())  # its loop over updates
+    return program
 
 
 def describe_programs(plan: Plan) -> Iterator[str]:
     """Compile and count each program, and tell of it before the next one compiles."""
     for cohort in plan.cohorts:
-        phases = compiled_for_card(plan, cohort)
-        update = update_of(phases)
+        program = compiled_for_card(plan, cohort)
+        update, count, acting = cohort.blueprint.driver.kernels(program)
         yield ""
         yield f"Program:  {layout_of(cohort, plan.spec.space.varied)}"
-        needed = _bytes_needed(phases) + _bytes_beside(plan, cohort)
+        needed = _bytes_needed(program.compile()) + _bytes_beside(plan, cohort)
         yield f"Compiled: {size_text(needed)} on each device, by XLA's own count"
         if needed > plan.hardware.room.limit:
             warn(
                 f"XLA needs {size_text(needed)}, which is more than is allowed. If the card runs "
                 "out, the run goes on in smaller shifts. To plan for those, lower run.max_memory."
             )
-        count = 1 if "act" in phases else updates_per_loop(cohort.workload)
-        members = counted(cohort.plan.group, "member") + f", in {count} updates" * (count > 1)
+        members = counted(cohort.layout.group, "member") + f", in {count} updates" * (count > 1)
         yield f"Update:   {_told(update.count)}, for {members}"
         if loops := len(list(update.waiting())):
             yield f"          That takes one turn of {counted(loops, 'loop')} of unknown length."
-        if "act" in phases:
-            step = _blocks_in(phases["act"]).count
-            yield f"Acting:   {_told(step.plus(Count(waits=1)))}, at each environment step"
+        if acting:
+            yield f"Acting:   {_told(acting)}, at each environment step"
     yield ""
     yield "These figures are counted from the compiled programs, and are no timings."
 

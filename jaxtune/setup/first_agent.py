@@ -110,7 +110,7 @@ class FirstAgent:
         if (agents := workload.env.policy_agents) is not None:
             rows = self._policies_for(workload.env.teams, agents)
             arrays = {name: array[rows] for name, array in arrays.items()}
-        shapes = workload.member_shapes.agent
+        shapes = cohort.shapes.member.agent
         leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
         own = tuple(name for name, leaf in leaves.items() if is_key(leaf) or not leaf.size)
         reset = tuple(f"{_AGENT}.{name}." for name in self.learner.reset_by_init_from)
@@ -125,7 +125,7 @@ class FirstAgent:
 
     def _leaves_afresh(self, cohort: Cohort) -> Iterator[int]:
         for declared, values in self._afresh:
-            name, leaves = declared.name, leaves_set_by(cohort.workload, declared)
+            name, leaves = declared.name, leaves_set_by(cohort.blueprint.steps, declared)
             # A best.yaml may have another value than its run's best agent, and must run.
             if leaves is None and values != [self.notes["best_starts"].get(name)]:
                 raise ConfigError(

@@ -12,11 +12,12 @@ import numpy as np
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, under, warn
-from jaxtune.engine.layout import VMAP
+from jaxtune.engine.blueprint import driver_for
 from jaxtune.engine.memory import cannot_stay_together, too_large_to_save
 from jaxtune.engine.program import Program
 from jaxtune.selection.members import rows_of
-from jaxtune.setup.cohorts import Cohort, CohortPlanner, checkpoints_of, memory_of
+from jaxtune.setup.cohort_planner import CohortPlanner
+from jaxtune.setup.cohorts import Cohort, checkpoints_of, memory_of
 from jaxtune.setup.hardware import Hardware
 from jaxtune.setup.job import Costs, group_by_structure
 from jaxtune.setup.spec import Spec
@@ -47,21 +48,19 @@ class Plan:
 
     @property
     def costs(self) -> Costs:
-        workload = self.cohorts[0].workload
-        env, scoring = workload.env, workload.scoring.env
-        is_slow = env.on_host or workload.capacity
+        blueprint, workload = self.cohorts[0].blueprint, self.cohorts[0].workload
+        scorer = blueprint.scoring_driver
         return Costs(
-            cheap_steps=(50_000 if is_slow else 2_000_000) // math.prod(env.agent_axis),
-            free_steps=0 if scoring.on_host else 50_000 / math.prod(scoring.agent_axis),
-            play_off_share=0.06 if scoring.on_host else 0.02,
-            free_members=1024 if self.hardware.plan_name == VMAP and not env.on_host else 1,
+            cheap_steps=blueprint.cheap_steps // math.prod(workload.env.agent_axis),
+            free_steps=scorer.free_steps / math.prod(workload.scoring.env.agent_axis),
+            play_off_share=scorer.play_off_share,
+            free_members=blueprint.driver.free_members(blueprint.strategy),
             episode_limit=workload.scoring.max_steps,
         )
 
     def program_for(self, cohort: Cohort) -> Program:
-        devices, spec = self.devices[cohort.first_device :], self.spec
-        options = spec.scheduler.clones, spec.experiment.run.deterministic
-        return Program(cohort.workload, cohort.plan, devices, *options)
+        devices, run = self.devices[cohort.first_device :], self.spec.experiment.run
+        return cohort.blueprint.program(cohort.layout, devices, run.deterministic)
 
     def by_cohort(self, trials: Sequence[int], configs: Sequence[Config], seeds: int) -> ByCohort:
         """The members of `trials`, given the `configs` of all."""
@@ -73,7 +72,7 @@ class Plan:
         """What is on the devices together, one after another, as memory allows."""
         shifts: list[ByCohort] = []
         for cohort, its in members.items():
-            first, *rest = np.array_split(its, ceil_div(len(its), cohort.plan.slots))
+            first, *rest = np.array_split(its, ceil_div(len(its), cohort.layout.slots))
             if not shifts or not self._fit_together([*shifts[-1], cohort]):
                 shifts.append({})
             shifts[-1][cohort] = first
@@ -98,10 +97,9 @@ class Plan:
 
 def plan_for(spec: Spec, hardware: Hardware) -> Plan:
     """Raises ConfigError if the run cannot be laid out there. It traces, and compiles nothing."""
-    env, scoring = spec.envs.fixed, spec.envs.scoring.env
-    if hardware.processes > 1 and (env.on_host or scoring.on_host):
-        problem = "a Python environment cannot span machines. Use one, or port it to JAX."
-        raise ConfigError(problem, ("env",) if env.on_host else ("eval", "env"))
+    for key, env in [(["env"], spec.envs.fixed), (["eval", "env"], spec.envs.scoring.env)]:
+        with under(*key):
+            driver_for(env).check_processes(hardware.processes)
     plan = Plan(spec, hardware, _cohorts(spec, hardware))
     if spec.first_agent:
         for cohort in plan.cohorts:
@@ -125,19 +123,16 @@ def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
         _check_populations(groups)
     cohorts = []
     for structure, trials in zip(structures, groups, strict=True):
+        # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
         planner = CohortPlanner(
-            spec.learner,
-            spec.envs,
-            hardware,
-            spec.first_agent is not None,
-            spec.experiment.total_steps,
-            # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
-            space if clones or learns else space.narrowed(trials),
-            spec.conventions,
+            spec, space if clones or learns else space.narrowed(trials), hardware
         )
         size = n if learns and space.drawn_structures else sum(trial < n for trial in trials)
-        fewest = scheduler.survivors(size, len(scheduler.rungs) - 1)
-        cohorts.append(planner.plan(structure, size * seeds, fewest * seeds, clones))
+        if clones:
+            cohorts.append(planner.with_cloning(structure, size * seeds))
+        else:
+            fewest = scheduler.survivors(size, len(scheduler.rungs) - 1)
+            cohorts.append(planner.in_shifts(structure, size * seeds, fewest * seeds))
     cohorts = _side_by_side(cohorts, len(hardware.devices))
     return _in_one_shift(cohorts, hardware) if clones else cohorts
 
@@ -171,9 +166,9 @@ def _side_by_side(cohorts: list[Cohort], n_devices: int) -> list[Cohort]:
     """Give different devices to cohorts too small for all, so that they can train at once."""
     placed, first = [], 0
     for cohort in cohorts:
-        first = first if first + cohort.plan.devices <= n_devices else 0
+        first = first if first + cohort.layout.devices <= n_devices else 0
         placed.append(replace(cohort, first_device=first))
-        first += cohort.plan.devices
+        first += cohort.layout.devices
     return placed
 
 
@@ -196,7 +191,7 @@ def _check_populations(structures: list[list[int]]) -> None:
 def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
     """The cohorts, each with room for the others' members, as cloning needs."""
     room = hardware.room
-    resident = [room.share(c.footprint.resident(c.plan), c.plan) for c in cohorts]
+    resident = [room.share(c.footprint.resident(c.layout), c.layout) for c in cohorts]
     pairs = zip(cohorts, resident, strict=True)
     with suppress(ConfigError):  # the refusals below speak of the whole population
         cohorts = [_fitted(cohort, hardware, sum(resident) - own) for cohort, own in pairs]
@@ -209,8 +204,8 @@ def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
 
 
 def _fitted(cohort: Cohort, hardware: Hardware, reserved: int) -> Cohort:
-    """The cohort with a plan that leaves `reserved` bytes to others."""
+    """The cohort with a layout that leaves `reserved` bytes to others."""
     room = replace(hardware.room, limit=max(hardware.room.limit - reserved, 0))
     rest = replace(hardware, room=room)
-    plan = rest.plan_for(cohort.workload, cohort.footprint, cohort.size, cohort.size)
-    return replace(cohort, plan=plan)
+    layout = rest.fitting(cohort.blueprint, cohort.size).together(cohort.size)
+    return replace(cohort, layout=layout)

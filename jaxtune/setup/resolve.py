@@ -180,7 +180,7 @@ def _space_of(
     space = SearchSpace(declarations, own.hparams | of_env.hparams, include)
     if agent:
         agent.check(space, env)
-    agents = Policies.of(env.agent_axis).seats
+    agents = Policies.of(env.agent_axis).agents
     check_learner(learner, space, env.spaces, experiment.total_steps, agents, bool(env.teams))
     space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
     return space

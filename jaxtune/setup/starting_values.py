@@ -7,7 +7,6 @@ afresh, unless it is drawn at random as weights are, when there would be nothing
 from collections.abc import Collection, Mapping
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -15,7 +14,7 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter, NumberOrAuto
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
-from jaxtune.engine.member import Workload
+from jaxtune.engine.steps import IDENTITY, Steps
 from jaxtune.space.forms import Range
 from jaxtune.space.search_space import Config, SearchSpace
 
@@ -81,15 +80,15 @@ def _is_same_float(one: object, other: object) -> bool:
     return are_floats and bool(np.float32(one) == np.float32(other))  # type: ignore[arg-type]
 
 
-def leaves_set_by(workload: Workload, declared: Hyperparameter) -> Collection[int] | None:
+def leaves_set_by(steps: Steps, declared: Hyperparameter) -> Collection[int] | None:
     """The numbers of the agent's leaves that it sets, or None if any of those is random too."""
 
     def new_agent(value: jax.Array, drawn: PyTree, traced: PyTree, env_params: PyTree) -> PyTree:
         identity, obs = drawn
-        return workload.init(identity, traced | {declared.name: value}, env_params, obs).agent
+        return steps.init(identity, traced | {declared.name: value}, env_params, obs).agent
 
     value = jax.ShapeDtypeStruct((), declared.dtype)
-    drawn = jax.ShapeDtypeStruct((3,), jnp.uint32), workload.first_obs_shape
+    drawn, workload = (IDENTITY, steps.first_obs_shape), steps.workload
     jaxpr = jax.make_jaxpr(new_agent)(value, drawn, workload.traced, workload.env.params).jaxpr
     leaves, n_leaves, n_drawn = [], len(jaxpr.outvars), len(jax.tree.leaves(drawn))
     for leaf in range(n_leaves):

@@ -47,11 +47,6 @@ def read_json(folder: Path, name: str) -> JsonObject:
     if written_in not in range(1, upgrades.FORMAT + 1):
         problem = f"{folder} is in format {written_in}, and this jaxtune reads up to"
         raise ConfigError(f"{problem} {upgrades.FORMAT}. Upgrade jaxtune.")
-    if name == MANIFEST:  # TEMP
-        content = upgrades.manifest(content)
-        return content | {
-            "mask_sources": upgrades.conventions_of(cast(Manifest, content)).mask_sources
-        }
     return upgrades.summary(content) if name == SUMMARY else upgrades.manifest(content)
 
 

@@ -10,7 +10,7 @@ from jaxtune.core.errors import ConfigError, dotted, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import to_option, to_seconds
 from jaxtune.engine.devices import machine
-from jaxtune.engine.member import Scoring
+from jaxtune.engine.evaluate import Scoring
 from jaxtune.envs import overrides
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host.workers import Workers

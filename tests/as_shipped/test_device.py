@@ -1,6 +1,6 @@
 """The accelerator plan on the default device, which is the card if there is one.
 
-Run these with JAXTUNE_TEST_AS_SHIPPED=1. Their tolerances leave room for TF32.
+Run these with JAXTUNE_TEST_AS_SHIPPED=1 and -m "". Their tolerances leave room for TF32.
 """
 
 import os
@@ -15,10 +15,10 @@ import jaxtune as jt
 from jaxtune.envs.battle.env import Battle
 from jaxtune.envs.checked import CheckedEnv
 from tests.store.archives import unpack
-from tests.support import ROOT, program_of, study_of, tune
+from tests.support import ROOT, plan_of, program_of, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore:this machine has an NVIDIA GPU")
-VMAP = {"plan": "vmap", "devices": 1}
+VMAP = {"plan": "vmap", "devices": 1, "report": False}
 
 
 def test_these_tests_have_no_settings_of_their_own():
@@ -27,6 +27,7 @@ def test_these_tests_have_no_settings_of_their_own():
     assert jax.config.jax_default_matmul_precision is None
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("name", ["halving", "gymnasium-lstm"])
 def test_a_run_that_a_cpu_began_ends_as_it_did_there(name):
     folder, finished = (unpack(f"format-1/{name}/{stage}") for stage in ("interrupted", "finished"))
@@ -35,6 +36,7 @@ def test_a_run_that_a_cpu_began_ends_as_it_did_there(name):
     pd.testing.assert_frame_equal(resumed.metrics[columns], expected.metrics[columns], rtol=0.02)
 
 
+@pytest.mark.release
 def test_members_whose_loops_differ_learn_under_pbt():
     hparams = {"n_steps": jt.Range(8, 40, step=8), "n_epochs": jt.Range(1, 4), "n_envs": 8}
     hparams |= {"batch_size": 32, "learning_rate": jt.Range(0.005, 0.02)}
@@ -90,7 +92,7 @@ def test_training_needs_no_room_for_a_copy_of_a_replay_buffer():
     """Only with users' compile options does XLA's CPU compiler copy a buffer that is reshaped."""
     keys = {"env": "CartPole-v1", "algo": "dqn", "total_steps": 10**6, "trials": 4}
     hparams = {"learning_rate": jt.Range(1e-4, 1e-2), "n_envs": 4, "train_freq": 1}
-    study = study_of(keys | {"hparams": hparams, "run": {"devices": 1}})
-    function, shapes = program_of(study).signatures()["train"]
+    plan = plan_of(keys | {"hparams": hparams, "run": {"devices": 1}})
+    function, shapes = program_of(plan).signatures()["train"]
     needed = function.lower(*shapes).compile().memory_analysis().temp_size_in_bytes
-    assert needed < study.cohorts[0].footprint.replay
+    assert needed < plan.cohorts[0].footprint.replay

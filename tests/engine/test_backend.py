@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.devices import backend, machine
-from tests.support import small, tune
+from tests.engine.support import tiny
 
 
 def python(code, **env):
@@ -37,31 +37,25 @@ print(len(backend.jax.devices()))
     assert python(code, JAX_PLATFORMS="cpu") == ["3"]
 
 
-def test_a_backend_that_the_user_started_works_and_programs_are_cached_on_disk(tmp_path):
+def test_a_backend_that_the_user_started_in_64_bits_serves_and_programs_are_cached(tmp_path):
     code = """
 import jax, jaxtune as jt
 jax.jit(lambda x: x + 1)(1)
 hits = []
 jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
-result = jt.tune(env="CartPole-v1", algo="a2c", total_steps=20, trials=2, quiet=True,
-                 hparams={"net_arch": [], "learning_rate": %s})
-print(len(result.summary["devices"]), result.summary["status"], sum(hits))
-"""
-    env = {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
-    assert python(code % 0.1, **env) == ["1", "finished", "0"]
-    assert int(python(code % 0.2, **env)[-1]) >= 3
-
-
-def test_a_user_who_has_turned_on_64_bits_can_tune_validate_and_load():
-    code = """
-import jaxtune as jt
-hparams = {"net_arch": [4], "n_steps": jt.Range(4, 8), "n_envs": 2, "norm_obs": True}
-result = jt.tune(env="Pendulum-v1", total_steps=400, trials=2, hparams=hparams, quiet=True,
-                 scheduler=jt.PBT(interval=200, quantile=0.5), validate={"top": 2, "seeds": 2})
+for rate in (0.001, 0.002):
+    hparams = {"net_arch": [4], "n_steps": jt.Range(4, 8), "n_envs": 2, "norm_obs": True}
+    result = jt.tune(env="Pendulum-v1", total_steps=400, trials=2, quiet=True,
+                     hparams=hparams | {"learning_rate": rate}, run={"report": False},
+                     scheduler=jt.PBT(interval=200, quantile=0.5), validate={"top": 2, "seeds": 2})
+    print(sum(hits))
 action, _ = result.policy().predict([1, 0, 0])
-print(*result.members["status"], len(result.lineage), result.validation.score.count(), action.dtype)
+print(len(result.summary["devices"]), *result.members["status"], len(result.lineage))
+print(result.validation.score.count(), action.dtype)
 """
-    assert python(code, JAX_ENABLE_X64="1") == ["finished", "finished", "1", "4", "float32"]
+    first, second, *found = python(code, JAX_ENABLE_X64="1", XDG_CACHE_HOME=str(tmp_path))
+    assert found == ["1", "finished", "finished", "1", "4", "float32"]
+    assert int(second) - 2 * int(first) >= 3, "another learning rate should find its programs"
 
 
 def test_an_idle_nvidia_gpu_gets_a_warning_unless_the_cpu_was_chosen(tmp_path, monkeypatch):
@@ -114,14 +108,15 @@ def test_the_limits_of_a_container_or_a_job_are_respected(tmp_path, monkeypatch,
     for name, text in (files | {"own": own}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert (machine.usable_cores(), backend.usable_memory(jax.devices()[0])) == (1, 500)
+    assert machine.usable_cores() == 1
+    assert backend.usable_memory(jax.devices(), None, None) == (500, False)
 
 
 def test_a_command_starts_the_backend_once(monkeypatch):
     started = []
     monkeypatch.setattr(backend, "start", started.append)
-    Path("x.json").write_text(json.dumps(small()))
+    Path("x.json").write_text(json.dumps(tiny()))
     for flags in (["--dry-run"], ["--quiet"]):
         assert CliRunner().invoke(app, ["sweep", "x.json", *flags]).exit_code == 0
-    tune()
+    jt.tune(tiny(), quiet=True)
     assert len(started) == 3

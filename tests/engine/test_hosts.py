@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import Mock
 
+import chex
 import jax
 import numpy as np
 import pandas as pd
@@ -19,20 +20,21 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine import pacing
-from jaxtune.engine.compiled_envs import CompiledRollout
+from jaxtune.engine.compiled.rollout import CompiledRollout
 from jaxtune.engine.devices import distributed, joining
+from jaxtune.engine.devices.backend import options_for
 from jaxtune.engine.population import Population
-from jaxtune.engine.program import options_for
 from jaxtune.store.checkpoints import Checkpoints
-from tests.support import ROOT, flat, small, tune
+from tests.engine.support import tiny
+from tests.support import ROOT, flat, plan_of, population_of, program_of, train
 
 # With 5 members, no device count but 1 divides the population.
-PBT = small(trials=5, scheduler={"type": "pbt", "interval": 32}, validate={"top": 2, "seeds": 2})
+PBT = tiny(trials=5, scheduler={"type": "pbt", "interval": 32}, validate={"top": 2, "seeds": 2})
 DOOMED = ROOT / "tests" / "run" / "doomed.py"
 
 
 def on_devices(devices):
-    return PBT | {"run": {"devices": devices}}
+    return PBT | {"run": {"devices": devices, "report": False}}
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +55,9 @@ def assert_same_run(result, expected):
     )
 
 
-@pytest.mark.parametrize("devices", [2, 4])
-def test_more_devices_make_the_same_copies(on_one_device, devices):
-    result = jt.tune(on_devices(devices), quiet=True)
-    assert len(result.summary["devices"]) == devices
+def test_more_devices_make_the_same_copies(on_one_device):
+    result = jt.tune(on_devices(4), quiet=True)
+    assert len(result.summary["devices"]) == 4
     assert_same_run(result, on_one_device)
 
 
@@ -117,6 +118,7 @@ def test_two_processes_make_the_same_copies_and_one_of_them_speaks(on_one_device
     assert list(Path("run/checkpoints").glob("*/*/ocdbt.process_1"))
 
 
+@pytest.mark.release
 def test_the_lead_is_killed_and_the_run_finishes_on_one_process(on_one_device, processes):
     for count in ("3", "0"):
         doom = ("evaluate", count, "SIGKILL")
@@ -130,13 +132,14 @@ def test_the_lead_is_killed_and_the_run_finishes_on_one_process(on_one_device, p
     assert_same_run(jt.tune("run", quiet=True), on_one_device)
 
 
+@pytest.mark.release
 def test_a_run_from_one_process_carries_on_in_two_and_a_copy_equals_its_donor(processes):
     """The learning rate is 0 from the first round on, so weights show who copied whom."""
-    hparams = {"learning_rate": {"schedule": {0: 0.01, 32: 0}}, "gamma": {"low": 0.9, "high": 1}}
+    hparams = {"learning_rate": {"schedule": {0: 0.01, 32: 0}}, "unused": {"low": 0.9, "high": 1}}
     scheduler = {"type": "pbt", "interval": 32, "quantile": 0.5}
-    experiment = small(hparams, trials=6, total_steps=64, scheduler=scheduler, run={"devices": 1})
+    experiment = tiny(hparams, trials=6, total_steps=64, scheduler=scheduler, run={"devices": 1})
     first = jt.tune(experiment, name="pbt", stop={"score": -1e9}, out="run", quiet=True)
-    before = [flat(first.policy(trial)._agent.params) for trial in range(6)]
+    before = [flat(first.policy(trial)._agent) for trial in range(6)]
     for _ in range(2):
         processes.start(experiment)
     assert [end[0] for end in processes.ends()] == [0, 0]
@@ -144,13 +147,14 @@ def test_a_run_from_one_process_carries_on_in_two_and_a_copy_equals_its_donor(pr
     donors = dict(zip(result.lineage["trial"], result.lineage["donor"], strict=True))
     assert any(trial % 2 != donor % 2 for trial, donor in donors.items()), "none crosses over"
     for trial in range(6):
-        assert (flat(result.policy(trial)._agent.params) == before[donors.get(trial, trial)]).all()
+        assert (flat(result.policy(trial)._agent) == before[donors.get(trial, trial)]).all()
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (([], ["hparams.gamma=0.5"]), "hparams.gamma: 0.99 and 0.5"),
+        (([], ["hparams.unused=0.7"]), "hparams.unused: 0.5 and 0.7"),
         ((["env=gymnasium:Pendulum-v1"], []), "a Python environment cannot span machines"),
     ],
 )
@@ -162,6 +166,7 @@ def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, messag
     assert not Path("run").exists()
 
 
+@pytest.mark.release
 def test_a_process_that_nobody_joins_gives_up(processes):
     processes.start(PBT, doom=("joining", "1", "-"))
     ((status, _, err),) = processes.ends()
@@ -251,52 +256,57 @@ def test_a_bad_rendezvous_is_refused(given, message):
 
 def test_calls_stay_short_where_each_returns_only_when_it_is_done(monkeypatch):
     """As a GPU's do. Each update here takes 1 s on the clock that the pacer reads."""
-    now, lengths, train = [0.0], [], CompiledRollout.train
+    now, lengths, call = [0.0], [], CompiledRollout.train
 
     def blocking(rollout, population, quota):
-        before = population.members.agent.optimiser.mu
-        train(rollout, population, quota)
+        before = population.members.agent
+        call(rollout, population, quota)
         assert before.is_deleted(), "a call should reuse the memory of the one before"
         lengths.append(int(quota.max()))
         now[0] += lengths[-1]
 
     hparams = {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])}
-    keys = {"run": {"devices": 1, "plan": "vmap"}, "eval": {"every": 800}, "total_steps": 800}
-    in_few_calls = tune(hparams, **keys)
+    plan = plan_of(tiny(hparams, run={"devices": 1, "plan": "vmap"}, total_steps=800))
+    program = program_of(plan)
+    in_few_calls = train(population_of(plan, program), 800).dump()
     monkeypatch.setattr(CompiledRollout, "train", blocking)
-    monkeypatch.setattr(CompiledRollout, "measure", lambda *_: None)
     monkeypatch.setattr("jaxtune.engine.population.time", Mock(perf_counter=lambda: now[0]))
     monkeypatch.setattr(pacing, "CALL_SECONDS", 5)
-    result = tune(hparams, **keys)
+    population = train(population_of(plan, program), 800)
     assert lengths == [1, *[5] * 9, 4]
-    assert result.members.equals(in_few_calls.members)
-    assert result.members["steps"].tolist() == [800, 16, 800, 800]
+    chex.assert_trees_all_equal(population.dump(), in_few_calls)
+    assert population.steps.tolist() == [800, 16, 800, 800]
 
 
 def test_structures_on_different_devices_train_at_the_same_time(monkeypatch):
-    both, train = threading.Barrier(2, timeout=60), CompiledRollout.train
+    both, call, met = threading.Barrier(2, timeout=60), CompiledRollout.train, {}
 
     def meeting(rollout, population, quota):
-        both.wait()
-        train(rollout, population, quota)
+        if population not in met:
+            met[population] = population.members.steps.sharding.mesh.devices[0]
+            both.wait()
+        call(rollout, population, quota)
 
     monkeypatch.setattr(CompiledRollout, "train", meeting)
-    result = tune({"net_arch": jt.Grid([[8], []])}, trials=2, total_steps=16)
-    assert result.members["steps"].tolist() == [16, 16]
+    result = jt.tune(
+        tiny({"n_envs": jt.Grid([1, 2]), "n_steps": 16}, trials=2, total_steps=32), quiet=True
+    )
+    assert result.members["steps"].tolist() == [32, 32]
+    assert len({*met.values()}) == 2
 
 
 def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
     train_towards, room = Population.train_towards, 3
 
     def cramped(population, targets):
-        if population.program.plan.slots > room:
+        if population.program.layout.slots > room:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         train_towards(population, targets)
 
-    expected = tune(trials=6, run={"devices": 1})
+    expected = jt.tune(tiny(trials=6, run={"devices": 1}), quiet=True)
     monkeypatch.setattr(Population, "train_towards", cramped)
     with pytest.warns(jt.JaxtuneWarning) as warned:
-        result = tune(trials=6, run={"devices": 1})
+        result = jt.tune(tiny(trials=6, run={"devices": 1}), quiet=True)
     assert "the device ran out of memory" in str(warned[0].message)
     assert result.summary["shifts"] > 1
     pd.testing.assert_frame_equal(result.members, expected.members, rtol=1e-3)

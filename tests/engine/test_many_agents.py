@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from tests.support import PROBES, ROOT, flat, population_of, program_of, row, small, study_of, train
+from tests.support import PROBES, ROOT, flat, plan_of, population_of, program_of, row, small, train
 
 
 class Guessers(jt.MultiAgentEnv):
@@ -52,13 +52,13 @@ def guessers(hparams=(), **keys):
 @pytest.fixture(scope="module")
 def trained():
     """Independent agents after training, with changes to the environment's params."""
-    study = study_of(guessers(policies="independent"))
-    program, params = program_of(study), study.cohorts[0].workload.env.params[0]
+    plan = plan_of(guessers(policies="independent"))
+    program, params = program_of(plan), plan.cohorts[0].workload.env.params[0]
 
     def after(steps=48, **changes):
         before = dict(params)
         params.update(changes)
-        population = population_of(study, program)
+        population = population_of(plan, program)
         params.update(before)
         return row(train(population, steps).dump(), 0)
 
@@ -88,15 +88,16 @@ def test_an_agent_that_never_lives_takes_no_step(trained):
     assert not end.dropped
 
 
+@pytest.mark.release
 def test_policies_learn_the_same_under_the_accelerator_plan(trained):
-    study = study_of(guessers(policies="independent", trials=2, run={"plan": "vmap", "devices": 1}))
-    assert study.cohorts[0].plan.learn_width == 6
-    wide = row(train(population_of(study), 48).dump(), 0)
+    plan = plan_of(guessers(policies="independent", trials=2, run={"plan": "vmap", "devices": 1}))
+    assert plan.cohorts[0].layout.learn_width == 6
+    wide = row(train(population_of(plan), 48).dump(), 0)
     chex.assert_trees_all_close(wide.agent, trained().agent, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("keys", "seats"),
+    ("keys", "agents"),
     [
         ({}, [[0, 1], [2, -1]]),
         ({"policies": "shared"}, [[0, 1, 2]]),
@@ -104,10 +105,10 @@ def test_policies_learn_the_same_under_the_accelerator_plan(trained):
         ({"policies": "shared", "train_teams": "b"}, [[2]]),
     ],
 )
-def test_who_shares_weights(keys, seats):
-    workload = study_of(guessers(**keys)).cohorts[0].workload
-    assert workload.env.seats.tolist() == seats
-    assert workload.learner.n_pieces(workload.constants) == 2 * (8 * 2 * len(seats[0])) // 4
+def test_who_shares_weights(keys, agents):
+    workload = plan_of(guessers(**keys)).cohorts[0].workload
+    assert workload.env.policy_agents.tolist() == agents
+    assert workload.learner.n_pieces(workload.constants) == 2 * (8 * 2 * len(agents[0])) // 4
 
 
 def test_teams_learn_under_pbt_carry_on_and_are_scored_against_the_opponent():
@@ -141,6 +142,7 @@ def test_a_battle_is_scored_with_its_win_rate_and_drawn():
         assert (gif.size, gif.n_frames > 5) == ((480, 480), True)
 
 
+@pytest.mark.release
 def test_simple_spread_trains_through_jaxmarl():
     keys = {"env": "jaxmarl:mpe_simple_spread_v3", "trials": 1, "total_steps": 64}
     result = jt.tune(small(policies="shared", **keys), quiet=True)
@@ -173,4 +175,4 @@ def test_simple_spread_trains_through_jaxmarl():
 )
 def test_bad_settings_are_refused(experiment, message):
     with pytest.raises(jt.ConfigError, match=message):
-        study_of(experiment)
+        plan_of(experiment)

@@ -12,9 +12,20 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.report.axes import Axis
-from jaxtune.setup.dry_run import describe_study
+from jaxtune.setup.dry_run import describe
 from jaxtune.store import replay_files
-from tests.support import PROBES, flat, population_of, program_of, row, study_of, train, values_of
+from tests.engine.support import assert_same_member, tiny
+from tests.support import (
+    PROBES,
+    flat,
+    plan_of,
+    population_of,
+    program_of,
+    row,
+    spec_of,
+    train,
+    values_of,
+)
 
 ENVS = {"dqn": f"{PROBES}:Corridor", "sac": f"{PROBES}:Drift"}
 OTHER_VALUE = {
@@ -43,7 +54,7 @@ def experiment(algo, hparams=(), **keys):
     fixed = {"n_envs": 2, "train_freq": 2, "batch_size": 8, "net_arch": [8], "learning_starts": 8}
     fixed |= {"learning_rate": jt.Range(1e-3, 1e-2), "target_update_interval": 8, "buffer_size": 80}
     defaults = {"env": ENVS[algo], "algo": algo, "total_steps": 160, "trials": 4, "validate": None}
-    defaults |= {"run": {"devices": 2}, "eval": {"every": 32, "episodes": 4}}
+    defaults |= {"run": {"devices": 2, "report": False}, "eval": {"every": 32, "episodes": 4}}
     return defaults | keys | {"hparams": fixed | dict(hparams)}
 
 
@@ -63,8 +74,8 @@ def test_every_hyperparameter_changes_the_weights_within_one_program(algo, kind)
         {"use_sde": True, "log_std_init": 0.1} if algo == "sac" else {"exploration_fraction": 0.5}
     )
     include = [{}, {}, *({name: value} for name, value in others.items())]
-    study = study_of(experiment(algo, base, trials=0, include=include))
-    agents = train(population_of(study, trials=[0] * len(include)), 120).dump().agent
+    plan = plan_of(experiment(algo, base, trials=0, include=include))
+    agents = train(population_of(plan, trials=[0] * len(include)), 120).dump().agent
     weights = [flat(row(agents.params, nth)) for nth in range(len(include))]
     same = [abs(each - weights[0]).max() < 1e-6 for each in weights[1:]]
     assert [name for name, is_same in zip(["twin", *others], same, strict=True) if is_same] == [
@@ -72,14 +83,26 @@ def test_every_hyperparameter_changes_the_weights_within_one_program(algo, kind)
     ]
 
 
+def test_replay_is_the_same_under_both_plans_for_members_whose_loops_differ():
+    loops = {"n_steps": jt.Choice([1, 3]), "buffer_size": jt.Choice([10, 999])}
+
+    def members(name):
+        plan = plan_of(tiny(loops, "TinyReplay", trials=6, run={"plan": name, "devices": 1}))
+        capacity = plan.cohorts[0].shapes.replay.shape[2]
+        assert capacity == 160 // 2 + 3  # all that the run can fill
+        return train(population_of(plan), 36).dump()
+
+    assert_same_member(members("vmap"), members("blocks"))
+
+
+@pytest.mark.release
 def test_an_accelerators_plan_trains_members_whose_loops_differ_as_a_cpus_does():
     loops = {"train_freq": jt.Choice([1, 3]), "gradient_steps": jt.Choice([1, 2])}
     loops |= {"batch_size": jt.Choice([5, 70]), "buffer_size": jt.Choice([10, 999])}
 
-    def weights(plan):
-        study = study_of(experiment("sac", loops, trials=6, run={"plan": plan, "devices": 1}))
-        assert study.cohorts[0].workload.capacity == 160 // 2 + 3  # all that the run can fill
-        return flat(train(population_of(study), 36).dump().agent.params)
+    def weights(name):
+        plan = plan_of(experiment("sac", loops, trials=6, run={"plan": name, "devices": 1}))
+        return flat(train(population_of(plan), 36).dump().agent.params)
 
     np.testing.assert_allclose(weights("vmap"), weights("blocks"), atol=2e-4)
 
@@ -91,7 +114,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one_even_if_its_last_buffers_are
             stops.remove(rows["step"].max())
             signal.raise_signal(signal.SIGINT)
 
-    keys, stops = experiment("sac", scheduler=scheduler), [96, 128]
+    keys, stops = tiny(algo="TinyReplay", scheduler=scheduler), [96, 128]
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             jt.tune(keys, out="run", quiet=True, callbacks=[interrupt])
@@ -108,42 +131,44 @@ def test_an_interrupted_run_ends_as_an_unbroken_one_even_if_its_last_buffers_are
 
 def test_a_run_that_is_given_more_steps_keeps_its_buffers():
     def run(steps, out):
-        return jt.tune(experiment("sac", total_steps=steps), out=out, quiet=True)
+        return jt.tune(tiny(algo="TinyReplay", total_steps=steps), out=out, quiet=True)
 
     run(64, "longer")
     assert tables(run(160, "longer"))["metrics.csv"] == tables(run(160, "whole"))["metrics.csv"]
 
 
-def test_a_ring_that_grows_keeps_its_rows_in_order(tmp_path):
-    ring = jnp.array([6, 7, 3, 4, 5]).reshape(1, 1, 5)
-    replay_files.write(tmp_path, "part0", [ring], np.array([9]), np.array([[2]]), np.array([[5]]))
+def test_a_buffer_that_grows_keeps_its_rows_in_order(tmp_path):
+    buffer = jnp.array([6, 7, 3, 4, 5]).reshape(1, 1, 5)
+    replay_files.write(tmp_path, "part0", [buffer], np.array([9]), np.array([[2]]), np.array([[5]]))
     replay_files.read(tmp_path, [larger := np.zeros((2, 1, 1, 7), np.int32)], np.array([-1, 9]))
     assert larger[1, 0, 0, np.arange(-3, 2)].tolist() == [3, 4, 5, 6, 7]
 
 
 def test_each_policy_of_each_member_gets_its_own_buffer_back(tmp_path, monkeypatch):
     monkeypatch.setattr(replay_files, "_BLOCK_BYTES", 50)
-    rings, members = np.arange(4 * 3 * 2 * 5, dtype=np.int32).reshape(4, 3, 2, 5), np.arange(4)
+    buffers, members = np.arange(4 * 3 * 2 * 5, dtype=np.int32).reshape(4, 3, 2, 5), np.arange(4)
     mesh = jax.sharding.Mesh(jax.devices()[:2], "members")
-    held = jax.device_put(rings.reshape(12, 2, 5), jax.NamedSharding(mesh, jax.P("members")))
+    held = jax.device_put(buffers.reshape(12, 2, 5), jax.NamedSharding(mesh, jax.P("members")))
     replay_files.write(tmp_path, "part0", [held], members, *np.full((2, 4, 3, 2), 5))
-    replay_files.read(tmp_path, [found := np.zeros_like(rings)], members[::-1])
-    np.testing.assert_array_equal(found, rings[::-1])
+    replay_files.read(tmp_path, [found := np.zeros_like(buffers)], members[::-1])
+    np.testing.assert_array_equal(found, buffers[::-1])
 
 
 def test_a_clone_keeps_its_own_buffer_unless_it_had_diverged():
-    study = study_of(experiment("sac", scheduler=jt.PBT(interval=48)))
-    population = train(population_of(study, program_of(study)), 20)
+    plan = plan_of(tiny({"n_steps": 2}, "TinyReplay", scheduler=jt.PBT(interval=48)))
+    population = train(population_of(plan, program_of(plan)), 20)
     population.drop(np.arange(4) == 2)
-    rings = jax.tree.map(np.array, population.rings)
-    population.clone(np.array([0, 0, 0, 3]), population.steps, values_of(study), np.ones((4, 1)))
+    buffers = jax.tree.map(np.array, population.replay)
+    population.clone(np.array([0, 0, 0, 3]), population.steps, values_of(plan), np.ones((4, 1)))
     members = population.dump()
     assert members.cursor.filled[:, 0].tolist() == [10, 10, 0, 10]
-    assert not members.memory.time[1:3].any()
+    assert not members.memory[1:3].any()
+    assert members.memory[[0, 3]].all()
     np.testing.assert_array_equal(flat(row(members.agent, 1)), flat(row(members.agent, 0)))
-    np.testing.assert_array_equal(flat(population.rings), flat(rings))
+    np.testing.assert_array_equal(flat(population.replay), flat(buffers))
 
 
+@pytest.mark.release
 def test_dqn_obeys_masks_in_gymnasium_and_another_run_starts_from_its_agent():
     keys = experiment("dqn", env="tests.envs.host_probes:Picker", total_steps=32)
     first = jt.tune(keys, quiet=True)
@@ -161,7 +186,13 @@ def test_dqn_bootstraps_at_a_time_limit():
         "gradient_steps": 4,
     }
     keys = experiment("dqn", hparams, env=f"{PROBES}:Constant", total_steps=3000, trials=1, eval={})
-    assert jt.tune(keys, quiet=True).metrics["q_value"].iloc[-1] == pytest.approx(10, abs=0.1)
+    population = train(population_of(plan_of(keys)), 3000)
+    losses = dict(
+        zip(
+            population.program.workload.learner.loss_names, population.dump().losses[0], strict=True
+        )
+    )
+    assert losses["q_value"] == pytest.approx(10, abs=0.1)
 
 
 class Averager(jt.Learner):
@@ -201,16 +232,21 @@ class Averager(jt.Learner):
 
 
 def test_a_users_learner_may_use_replay():
-    keys = {"env": f"{PROBES}:Constant", "total_steps": 60, "validate": None}
+    keys = {
+        "env": f"{PROBES}:Constant",
+        "total_steps": 60,
+        "validate": None,
+        "run": {"report": False},
+    }
     last = jt.tune(algo=Averager, quiet=True, **keys).metrics.iloc[-1]
     assert (last["reward"], last["rows"]) == (50, 10)
 
 
 def test_trials_are_not_compared_before_they_learn():
     late = {"learning_starts": 60}
-    assert study_of(experiment("dqn", late, scheduler="halving")).scheduler.rungs[0] == 80
+    assert spec_of(experiment("dqn", late, scheduler="halving")).scheduler.rungs[0] == 80
     with pytest.warns(jt.JaxtuneWarning, match="first compared at step 48"):
-        study_of(experiment("dqn", late, scheduler=jt.PBT(interval=48)))
+        spec_of(experiment("dqn", late, scheduler=jt.PBT(interval=48)))
 
 
 def test_auto_may_stand_among_numbers_in_every_result():
@@ -224,11 +260,11 @@ def test_auto_may_stand_among_numbers_in_every_result():
 
 def test_the_plan_counts_buffers_once_and_shows_their_disk():
     def planned(steps):
-        return study_of(experiment("sac", {"buffer_size": 10**6}, total_steps=steps))
+        return plan_of(experiment("sac", {"buffer_size": 10**6}, total_steps=steps))
 
     small, large = planned(1000), planned(101_000)
     assert large.memory - small.memory == 4 * 100_000 * 4 * (2 + 2 + 2 + 3)
-    assert "Disk:     up to about 43.7 MB" in describe_study(large)
+    assert "Disk:     up to about 43.7 MB" in describe(large)
 
 
 @pytest.mark.parametrize(
@@ -246,4 +282,4 @@ def test_the_plan_counts_buffers_once_and_shows_their_disk():
 )
 def test_what_cannot_work_is_refused(algo, hparams, keys, message):
     with pytest.raises(jt.ConfigError, match=message):
-        study_of(experiment(algo, hparams, **keys))
+        spec_of(experiment(algo, hparams, **keys))

@@ -10,14 +10,13 @@ import pytest
 from scipy import stats
 
 import jaxtune as jt
-from jaxtune.engine import ring_loading
-from jaxtune.engine.member import bytes_of
+from jaxtune.engine.replay import loading
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Bytes, Spaces
 from jaxtune.learners.parts.minibatches import random_bits
 from jaxtune.store import replay_files
 from tests.learners.test_off_policy import IMAGE, E, T, batch_of, filled, story
-from tests.support import population_of, study_of, train
+from tests.support import plan_of, population_of, train
 
 
 class Flicker(jt.Env):
@@ -43,7 +42,7 @@ def flickering(shape, **hparams):
 
 def test_bytes_take_the_same_room_whatever_their_shape():
     def room(shape):
-        return bytes_of(study_of(flickering(shape)).cohorts[0].workload.ring_shapes)
+        return plan_of(flickering(shape)).cohorts[0].footprint.replay
 
     assert room([64]) == room([8, 8]) == room([2, 4, 4, 2]) == room([8, 8, 1])
 
@@ -68,7 +67,7 @@ def test_bytes_that_are_no_image_reach_the_network_unscaled():
 
 
 def test_a_run_shorter_than_its_buffer_keeps_every_transition_of_short_episodes():
-    population = train(population_of(study_of(flickering([6, 6, 1]))), 40)
+    population = train(population_of(plan_of(flickering([6, 6, 1]))), 40)
     assert population.dump().cursor.filled.item() == 40 + 20  # and each episode's first frame
 
 
@@ -82,9 +81,9 @@ def test_an_episodes_first_step_is_drawn_no_more_often_than_others():
 @pytest.mark.parametrize("block_bytes", [50, 300])
 def test_buffers_are_loaded_a_few_members_at_a_time(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(replay_files, "_BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(ring_loading, "_BYTES_AT_ONCE", 250)
-    rings = np.arange(5 * 3 * 2 * 5, dtype=np.int32).reshape(5, 3, 2, 5)
-    held, cursor = jnp.array(rings.reshape(15, 2, 5)), np.full((2, 5, 3, 2), 5)
+    monkeypatch.setattr(loading, "_BYTES_AT_ONCE", 250)
+    buffers = np.arange(5 * 3 * 2 * 5, dtype=np.int32).reshape(5, 3, 2, 5)
+    held, cursor = jnp.array(buffers.reshape(15, 2, 5)), np.full((2, 5, 3, 2), 5)
     replay_files.write(tmp_path, "part0", [held], np.arange(5), *cursor)
     sizes, members, device = [], np.array([3, -1, 0, 4, 1]), jax.devices()[-1]
 
@@ -92,8 +91,8 @@ def test_buffers_are_loaded_a_few_members_at_a_time(tmp_path, monkeypatch, block
         sizes.append(leaves[0].nbytes)
         replay_files.read(tmp_path, leaves, members)
 
-    (found,) = ring_loading.loaded([jax.ShapeDtypeStruct((3, 2, 5), "i4")], members, fill, device)
-    wanted = rings[members] * (members >= 0).reshape(5, 1, 1, 1)
+    (found,) = loading.loaded([jax.ShapeDtypeStruct((3, 2, 5), "i4")], members, fill, device)
+    wanted = buffers[members] * (members >= 0).reshape(5, 1, 1, 1)
     np.testing.assert_array_equal(found, wanted.reshape(15, 2, 5))
     assert (max(sizes), found.devices()) == (240, {device})
 

@@ -1,13 +1,16 @@
 """Where the host must wait for a GPU, read from what is lowered for one. This needs no plugin."""
 
 import jax
+import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jaxtune as jt
-from tests.support import PROBES, ROOT, program_of, small, study_of
+from jaxtune.engine.accelerator.strategy import pieces_per_loop
+from tests.support import PROBES, ROOT, plan_of, program_of, small
 
 STEPS = 48
+REINFORCE = f"{ROOT}/experiments/reinforce.py:Reinforce"
 BATTLE = {"id": "Battle", "kwargs": {"map_size": 12}}
 LSTM = {"network": "lstm", "lstm_hidden_size": 4, "lstm_chunk_length": 4}
 
@@ -31,11 +34,22 @@ def phases_of(hparams=(), **keys):
     )
     if keys.get("algo", "ppo") != "ppo":
         experiment["hparams"] = dict(hparams)
-    signatures = program_of(study_of(experiment)).signatures()
+    signatures = program_of(plan_of(experiment)).signatures()
     return {
         name: list(waiting(phase[0].trace(*phase[1]).jaxpr.jaxpr))
         for name, phase in signatures.items()
     }
+
+
+# The accelerator's plan, paired with each further feature.
+PAIRS = [
+    ({"n_steps": 4096, "batch_size": 5000}, {}),
+    (LSTM, {}),
+    ({"network": "cnn"}, {"env": "Breakout-MinAtar", "trials": 1}),
+    ({"n_steps": STEPS, "normalize_advantage": True}, {"algo": "a2c"}),
+    ({}, {"env": BATTLE, "trials": 1, "policies": "independent"}),
+    ({}, {"algo": REINFORCE, "env": f"{PROBES}:Recall"}),
+]
 
 
 @pytest.mark.parametrize(
@@ -43,12 +57,7 @@ def phases_of(hparams=(), **keys):
     [
         ({}, {"trials": 1, "env": "CartPole-v1"}),
         ({"norm_obs": True, "norm_reward": True, "target_kl": 0.01}, {}),
-        ({"n_steps": 4096, "batch_size": 5000}, {}),
-        (LSTM, {}),
-        ({"network": "cnn"}, {"env": "Breakout-MinAtar", "trials": 1}),
-        ({"n_steps": STEPS, "normalize_advantage": True}, {"algo": "a2c"}),
-        ({}, {"env": BATTLE, "trials": 1, "policies": "independent"}),
-        ({}, {"algo": f"{ROOT}/experiments/reinforce.py:Reinforce", "env": f"{PROBES}:Recall"}),
+        *(pytest.param(*pair, marks=pytest.mark.release) for pair in PAIRS),
     ],
 )
 def test_the_host_waits_once_an_update_and_once_a_chunk_of_evaluation(hparams, keys):
@@ -74,8 +83,8 @@ def longest_fixed_loop(jaxpr):
 def test_loops_that_differ_go_in_chunks():
     mixed = {"n_steps": jt.Range(16, 256), "n_epochs": jt.Range(2, 10)}
     experiment = small(mixed | {"batch_size": jt.Choice([8, 256])}, run={"plan": "vmap"})
-    workload = study_of(experiment).cohorts[0].workload
-    assert (workload.span >= 16, workload.pieces_per_loop) == (True, 8)
+    workload = plan_of(experiment).cohorts[0].workload
+    assert (workload.span >= 16, pieces_per_loop(workload)) == (True, 8)
     found = phases_of(experiment["hparams"])["train"]
     # Over updates, and within one over spans of the rollout, of its review, and chunks of pieces.
     assert [turns for turns, _ in found] == [1] * 4
@@ -87,13 +96,15 @@ def test_loops_that_differ_go_in_chunks():
 
 def test_this_would_see_a_wait_at_every_step():
     class Halving(jt.Env):
-        observation_space, action_space = jt.Box(0, 9, ()), jt.Discrete(2)
+        observation_space, action_space = jt.Box(0, 9, (1,)), jt.Discrete(2)
 
         def reset(self, key, params):
-            return 1.0, 1.0
+            return 1.0, np.ones(1)
 
         def step(self, key, x, action, params):
             x = jax.lax.while_loop(lambda x: x > 2, lambda x: x / 2, x + action)
-            return jt.Step(x, x, x, False)
+            return jt.Step(x, x[None], x, False)
 
-    assert [turns for turns, _ in phases_of(env=Halving)["train"]] == [1, STEPS]
+    assert [
+        turns for turns, _ in phases_of({"n_steps": STEPS}, env=Halving, algo=REINFORCE)["train"]
+    ] == [1, STEPS]

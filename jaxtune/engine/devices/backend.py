@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from jaxtune.core.errors import ConfigError, warn
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.devices.joining import Rendezvous, join
 from jaxtune.engine.devices.machine import total_memory, usable_cores
+from jaxtune.gpu.cards import CARDS, Card
 
-PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
+_PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
 CompilerOptions = dict[str, Any]
 
 _NVIDIA_DEVICES = Path("/dev")
+_LEVEL = "xla_backend_optimization_level"
 
 
 def start(rendezvous: Rendezvous | None = None) -> None:
@@ -61,17 +64,50 @@ def _has_idle_nvidia_gpu() -> bool:
     return jax.config.values["jax_platforms"] != "cpu" and any(_NVIDIA_DEVICES.glob("nvidia[0-9]*"))
 
 
-def usable_memory(device: jax.Device) -> int:
-    """Bytes that a run may plan to fill, on each accelerator or on all CPU devices together.
+def suited_plan(device: jax.Device) -> str:
+    """What ``run.plan: auto`` means."""
+    return "blocks" if device.platform == "cpu" else "vmap"
 
-    It reads capacities only, so that plans repeat.
+
+def multiprocessors(device: jax.Device) -> int:
+    """A GPU's. Any other device lays out the vmap plan as an H100 would."""
+    return device.core_count if device.platform == "gpu" else CARDS["h100"].cores
+
+
+def usable_memory(
+    own: Sequence[jax.Device], given: int | None, card: Card | None
+) -> tuple[int, bool]:
+    """Bytes that a run may plan to fill, and whether that is on each device or on all together.
+
+    `own` are this process's devices, for all of which a size may be `given`. It reads capacities
+    only, so that plans repeat.
     """
-    if device.platform == "cpu":
-        return total_memory() // 2
-    if not (limit := (device.memory_stats() or {}).get("bytes_limit")):
+    if own[0].platform == "cpu":
+        return distributed.size() * (total_memory() // 2 if given is None else given), False
+    if given is not None:
+        return given // len(own), True
+    sizes = [card.memory_for_jax] if card else map(_memory_of, own)
+    return int(_PLANNED_SHARE * min(sizes)), True
+
+
+def _memory_of(accelerator: jax.Device) -> int:
+    if not (size := (accelerator.memory_stats() or {}).get("bytes_limit")):
         problem = "JAX does not tell this device's memory. Give a size, such as 16GB."
         raise ConfigError(problem, ("run", "max_memory"))
-    return int(PLANNED_SHARE * limit)
+    return size
+
+
+def options_for(phase: str, platform: str, deterministic: bool) -> CompilerOptions:
+    if platform != "cpu" or _LEVEL in os.environ.get("XLA_FLAGS", ""):
+        return gpu_options(platform, deterministic)
+    # Beyond these settings LLVM compiles for longer, and the programs run no faster. Options
+    # for cheaper passes, vector width, unrolling or more threads gain no more than noise.
+    if phase in ("start", "check"):  # which run only briefly
+        options: CompilerOptions = {_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+        if jax.__version_info__ < (0, 11):  # twice as quick to compile, but slow in training
+            options["xla_cpu_use_fusion_emitters"] = False
+        return options
+    return {_LEVEL: 1}
 
 
 def gpu_options(platform: str, deterministic: bool) -> CompilerOptions:

@@ -27,7 +27,9 @@ def width_of(x: _Shaped) -> int:
 
 
 def _as_numbers(x: _Shaped) -> jax.ShapeDtypeStruct:
-    return jax.eval_shape(keys.unwrapped, jax.ShapeDtypeStruct(x.shape, x.dtype))
+    shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
+    is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return jax.eval_shape(jax.random.key_data, shape) if is_key else shape
 
 
 def pack(arrays: Sequence[jax.Array]) -> jax.Array | None:

@@ -16,8 +16,6 @@ from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING
 Carry = TypeVar("Carry")
 _Packed = tuple[jax.Array | None, list[jax.Array]]  # the small arrays as one, and the large ones
 
-LEAST_BYTES_AHEAD = 256 * 2**10
-
 # Unrolled steps share the loop's own kernels, but each copy must be compiled.
 _MOST_UNROLLED_STEPS = 5
 _MOST_OPERATIONS_TO_UNROLL = 500

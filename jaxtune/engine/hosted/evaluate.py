@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxtune.core.data_files import check_data
-from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalLoop
-from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, PolicyState, evaluation_shapes
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalPolicy
+from jaxtune.engine.hosted.steps import RESTED, STARTED, STEPPED, PolicyState, evaluation_shapes
 from jaxtune.engine.population import Evaluator, Failures, Population
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.factory import HostEnv
@@ -17,7 +17,7 @@ from jaxtune.envs.host.vector import EVALUATING, VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 
 Predict = Callable[[PolicyState, np.ndarray], tuple[PolicyState, jax.Array, jax.Array]]
-"""`host_steps.predict`, compiled and given its agents."""
+"""`steps.predict`, compiled and given its agents."""
 
 _NONE = -1
 
@@ -93,12 +93,13 @@ class _Episodes:
 
 
 class HostEvaluator(Evaluator):
-    def __init__(self, loop: EvalLoop, slots: int, workers: Workers) -> None:
-        self._scoring = scoring = loop.scoring
-        self._state_shapes, rows = evaluation_shapes(loop)
-        assert isinstance(scoring.env, HostEnv)
+    pins_members = True
+
+    def __init__(self, policy: EvalPolicy, env: HostEnv, slots: int, workers: Workers) -> None:
+        self._scoring = scoring = policy.scoring
+        self._state_shapes, rows = evaluation_shapes(policy, env)
         shape = slots, rows.shape[0]
-        self._envs = VectorEnv(workers, scoring.env, shape, resets=False, info_key=scoring.info_key)
+        self._envs = VectorEnv(workers, env, shape, resets=False, info_key=scoring.info_key)
 
     def take_seconds(self) -> float:
         return self._envs.take_seconds()
@@ -108,7 +109,7 @@ class HostEvaluator(Evaluator):
 
     def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
         arguments = population.shared, EvalAgent.of(population.members), population.traced
-        predict = partial(population.program.phases["predict"], *arguments)
+        predict = partial(population.program.phase("predict"), *arguments)
         return self.play(predict, population.slots, population.streams(EVALUATING), wanted)
 
     def play(

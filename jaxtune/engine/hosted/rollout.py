@@ -6,9 +6,7 @@ import time
 import numpy as np
 
 from jaxtune.core.data_files import check_data
-from jaxtune.engine import host_steps
-from jaxtune.engine.host_steps import RESTED, STARTED, STEPPED, RolloutState
-from jaxtune.engine.member import Workload
+from jaxtune.engine.hosted.steps import RESTED, STARTED, STEPPED, RolloutState
 from jaxtune.engine.population import EncodedHparams, Population, Rollout
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.envs.host.faults import MOST_IN_A_ROW, STEPS_OF_PROGRESS, another_seed
@@ -23,8 +21,10 @@ class HostRollout(Rollout):
     `envs`, and all arrays here, have a row for each slot.
     """
 
-    def __init__(self, workload: Workload, envs: VectorEnv) -> None:
-        self._workload, self._envs = workload, envs
+    pins_members = True
+
+    def __init__(self, env: HostEnv, envs: VectorEnv, shapes: RolloutState) -> None:
+        self._env, self._envs, self._shapes = env, envs, shapes
         self._events = np.full(envs.shape[0], RESTED)  # of the latest call, until it is recorded
         self._must_restart = np.ones(envs.shape[0], bool)
         self._state: RolloutState | None = None
@@ -34,8 +34,7 @@ class HostRollout(Rollout):
         self._tries, self._steps_since = np.zeros((2, envs.shape[0]), int)
 
     def set_values(self, values: EncodedHparams) -> None:
-        assert isinstance(self._workload.env, HostEnv)
-        before, self._arguments = self._arguments, self._workload.env.arguments_for(values)
+        before, self._arguments = self._arguments, self._env.arguments_for(values)
         self._must_restart |= [a != b for a, b in zip(before, self._arguments, strict=True)]
 
     def start(self, population: Population) -> np.ndarray:
@@ -85,7 +84,7 @@ class HostRollout(Rollout):
         """Record the steps that have been answered, and return everyone's next actions."""
         envs = self._envs
         if self._state is None:
-            self._state = population.slots.zeros(host_steps.training_shapes(self._workload)[0])
+            self._state = population.slots.zeros(self._shapes)
         envs.step.flag[:, 0, 0] = np.where(envs.busy, RESTED, self._events)
         self._state, actions = population.call("act", self._state, envs.rows)
         self._events[~envs.busy] = RESTED

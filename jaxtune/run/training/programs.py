@@ -3,14 +3,8 @@
 from collections.abc import Callable
 
 from jaxtune.core.errors import warn
-from jaxtune.engine.compiled_envs import CompiledEvaluator, CompiledRollout
-from jaxtune.engine.evaluate import EvalLoop
-from jaxtune.engine.hosted.evaluate import HostEvaluator
-from jaxtune.engine.hosted.rollout import HostRollout
 from jaxtune.engine.population import Evaluator, Rollout
 from jaxtune.engine.program import Program
-from jaxtune.envs.host.factory import HostEnv
-from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.plan import Plan
 from jaxtune.task.environments import workers_for
@@ -22,7 +16,6 @@ class Programs:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._has_warned_of_cuts = plan, False
         self.compiled: dict[Cohort, Program] = {}
-        self._compiled_rollouts = {cohort: CompiledRollout() for cohort in plan.cohorts}
 
     def open(self, check_interrupts: Callable[[], None]) -> None:
         self.check_interrupts, workload = check_interrupts, self._plan.cohorts[0].workload
@@ -41,19 +34,11 @@ class Programs:
         return self.compiled[cohort]
 
     def rollout_for(self, cohort: Cohort) -> Rollout:
-        workload = cohort.workload
-        if not isinstance(workload.env, HostEnv):
-            return self._compiled_rollouts[cohort]
-        shape, is_apart = (cohort.plan.slots, workload.n_envs), workload.on_accelerator
-        envs = VectorEnv(self._workers, workload.env, shape, resets=True, has_the_cores=is_apart)
-        return HostRollout(workload, envs)
+        return cohort.blueprint.driver.rollout(self.of(cohort), self._workers)
 
     def evaluator_for(self, cohort: Cohort) -> Evaluator:
-        if cohort.workload.scoring.env.on_host:
-            return HostEvaluator(
-                EvalLoop.of(cohort.workload, None), cohort.plan.slots, self._workers
-            )
-        return CompiledEvaluator(cohort.plan, self.check_interrupts)
+        driver = cohort.blueprint.scoring_driver
+        return driver.evaluator(self.of(cohort), self._workers, self.check_interrupts)
 
     def warn_of_cut_episodes(self) -> None:
         if not self._has_warned_of_cuts:

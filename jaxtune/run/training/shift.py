@@ -93,14 +93,12 @@ class Populations(Shift):
         behind = [cohort for cohort, rows in self._members.items() if is_short[rows].any()]
         for cohorts in _on_different_devices(behind):
             try:
-                if (
-                    len(cohorts) == 1 or cohorts[0].workload.env.on_host
-                ):  # workers serve one at a time
+                if (threads := cohorts[0].blueprint.driver.threads(len(cohorts))) == 1:
                     for cohort in cohorts:
                         train(cohort)
                 else:
-                    with ThreadPoolExecutor(len(cohorts)) as threads:
-                        list(threads.map(train, cohorts))
+                    with ThreadPoolExecutor(threads) as pool:
+                        list(pool.map(train, cohorts))
             finally:  # on the host, an interrupt may come after some of the updates
                 self._report()
             if cohorts[-1] is not behind[-1]:
@@ -144,14 +142,12 @@ class Populations(Shift):
         sections, structures, sizes, seconds = {}, {}, {}, 0.0
         for nth, (cohort, rows) in enumerate(self._members.items()):
             name, population = f"part{nth}", self.populations[cohort]
-            if cohort.workload.capacity:
-                started = time.monotonic()
-                _write_replay(replay_folder, name, population, rows)
-                seconds += time.monotonic() - started
+            started = time.monotonic()
+            population.save_replay(partial(_write_replay, replay_folder, name, rows))
+            seconds += time.monotonic() - started
             last_values = self._hparams[cohort].values_at(self._state.members.set_at[rows])
-            sections[name] = named({"members": rows, "values": last_values}) | _arrays_of(
-                population
-            )
+            sections[name] = named({"members": rows, "values": last_values})
+            sections[name] |= _arrays_of(population)
             structures[name], sizes[name] = as_data(cohort.structure), cohort.learner_sizes
         return SavedShift(sections, {"structures": structures, "sizes": sizes}, seconds)
 
@@ -168,8 +164,8 @@ class Populations(Shift):
                 wanted = np.where(numbers == number, rows[places], -1)
                 replay_files.read(saved.replay_folder(number), leaves, wanted)
 
-        if cohort.workload.capacity and (kept_in >= 0).any():
-            population.load_rings(read_replay)
+        if (kept_in >= 0).any():
+            population.load_replay(read_replay)
 
 
 def saved_members(
@@ -177,7 +173,7 @@ def saved_members(
 ) -> Iterator[tuple[np.ndarray, Member]]:
     """For each saved population with some of those members: which of them, and their state."""
     for which, arrays, places in saved.sections_with(rows):
-        like = {"state": jax.eval_shape(keys.unwrapped, cohort.workload.member_shapes)}
+        like = {"state": jax.eval_shape(keys.unwrapped, cohort.shapes.member)}
         yield which, shaped_like(like, arrays, places)["state"]
 
 
@@ -191,10 +187,14 @@ def _arrays_of(population: Population) -> Arrays:
     return arrays | {"slots": population.slots.of_member, "shards": np.array(checksums, np.int64)}
 
 
-def _write_replay(folder: Path, part: str, population: Population, rows: np.ndarray) -> None:
-    assert population.members.cursor is not None
-    places, leaves = population.slots.members_by_slot, jax.tree.leaves(population.rings)
-    cursor = distributed.fetch(population.members.cursor)
+def _write_replay(
+    folder: Path,
+    part: str,
+    rows: np.ndarray,
+    leaves: list[jax.Array],
+    places: np.ndarray,
+    *cursor: np.ndarray,
+) -> None:
     replay_files.write(folder, part, leaves, np.where(places >= 0, rows[places], -1), *cursor)
 
 

@@ -24,7 +24,7 @@ class EngineTrainer(Trainer):
     def __init__(self, plan: Plan) -> None:
         self.plan, self._programs = plan, Programs(plan)
         workload = plan.cohorts[0].workload
-        wins = ["win_rate"] if workload.scoring.has_winner else []
+        wins = ["win_rate"] if workload.scoring.env.has_winner else []
         self.metrics = [*wins, "train_return", *plan.loss_names, "cut_episodes"]
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
         self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
@@ -73,16 +73,16 @@ class EngineTrainer(Trainer):
         waves = (range(x.start, min(x.stop, drawn)) for x in state.sizes.waves if x.start < drawn)
         begun = members.trials_of(np.flatnonzero((members.steps > 0) | members.dropped))
         return {
-            "env_on_host": workload.env.on_host,
+            "env_on_host": plan.cohorts[0].blueprint.driver.on_host,
             "env_limit": workload.scoring.env.max_steps,
             "programs": len(self._by_cohort(state, begun)),
             "devices": [device.device_kind for device in plan.devices],
             "processes": plan.hardware.processes,
-            "plan": plan.hardware.plan_name,
+            "plan": plan.hardware.strategy.name,
             "layout": [
                 {"structure": as_data(cohort.structure), "members": cohort.size}
-                | {key: value for key, value in asdict(cohort.plan).items() if key != "name"}
-                | {"tile": cohort.workload.tile}
+                | asdict(cohort.layout)
+                | {"tile": cohort.workload.loops.tile}
                 for cohort in plan.cohorts
             ],
             "shifts": sum(len(self.shifts(state, wave)) for wave in waves),

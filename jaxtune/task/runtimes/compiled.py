@@ -10,7 +10,7 @@ from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.engine.program import options_for
+from jaxtune.engine.devices.backend import options_for
 from jaxtune.envs.adapters.jaxmarl import is_jaxmarl
 from jaxtune.envs.arguments import named_params
 from jaxtune.envs.checked import CheckedEnv

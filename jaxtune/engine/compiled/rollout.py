@@ -1,7 +1,6 @@
-"""Training and evaluating a population whose environments are compiled into its program."""
+"""Calling the training program of a population in JAX environments."""
 
 import time
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -9,14 +8,11 @@ import numpy as np
 from jaxtune.core.errors import not_finite
 from jaxtune.core.types import Array
 from jaxtune.engine.devices import distributed
-from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
 from jaxtune.engine.lanes import Iterations
-from jaxtune.engine.layout import VMAP, Plan
-from jaxtune.engine.member import PlayedEnv, is_stuck
-from jaxtune.engine.pacing import Pacer
-from jaxtune.engine.population import Evaluator, Failures, Population, Rollout
-from jaxtune.engine.rollout import TIMED_STEPS_PER_CHUNK
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.engine.layout import Layout
+from jaxtune.engine.member import is_stuck
+from jaxtune.engine.population import Failures, Population, Rollout
+from jaxtune.envs.episodes import CompiledEnv
 from jaxtune.envs.masks import no_legal_action
 from jaxtune.envs.spaces import Box
 
@@ -25,22 +21,25 @@ _MOST_STEPS_TIMED = 2**24
 
 
 class CompiledRollout(Rollout):
-    """Runs many updates in one call. It serves one program's populations, one after another.
+    """Runs many updates in one call.
 
     Attributes:
         iterations: of all calls so far, which shows how much of the work was padding.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self, env: CompiledEnv, layout: Layout, seconds_per_step: dict[Layout, float]
+    ) -> None:
+        """`seconds_per_step` is shared with later populations, which then need no timing."""
+        self._env, self._layout, self._seconds_per_step = env, layout, seconds_per_step
         self.iterations = Iterations()
-        self._seconds_per_step: float | None = None
         self._steps = 0
 
     def train(self, population: Population, quota: np.ndarray) -> None:
         before, were_dropped = population.steps.sum(), population.dropped
         made = population.learn("train", distributed.put(quota, population.program.by_member))
         population.read_progress()
-        _blame_the_environment(population, population.dropped & ~were_dropped)
+        _blame_the_environment(self._env, population, population.dropped & ~were_dropped)
         made = Iterations(*distributed.fetch(made).sum(axis=0).tolist())
         self.iterations = self.iterations.plus(made)
         self._steps += int(population.steps.sum() - before)
@@ -48,19 +47,18 @@ class CompiledRollout(Rollout):
     def take_seconds(self) -> float:
         """An estimate, as the environments are stepped inside the training program."""
         steps, self._steps = self._steps, 0
-        return steps * (self._seconds_per_step or 0.0)
+        return steps * self._seconds_per_step.get(self._layout, 0.0)
 
     def measure(self, population: Population) -> None:
-        if self._seconds_per_step is None:
-            self._seconds_per_step = time_environments(population)
+        if self._layout not in self._seconds_per_step:
+            self._seconds_per_step[self._layout] = time_environments(population)
 
 
-def _blame_the_environment(population: Population, diverged: np.ndarray) -> None:
+def _blame_the_environment(env: CompiledEnv, population: Population, diverged: np.ndarray) -> None:
     """Fail the members that have just diverged, if their environments hold what is not finite.
 
     Continuous actions could have put that there, so they leave the blame with the learner.
     """
-    env = population.program.workload.env
     if not diverged.any() or isinstance(env.spaces.action, Box):
         return
     episodes, tally = population.members.episodes, population.members.tally
@@ -68,7 +66,7 @@ def _blame_the_environment(population: Population, diverged: np.ndarray) -> None
         stuck = diverged & is_stuck(
             env, episodes._replace(mask=population.slots.fetch(episodes.mask))
         )
-        population.fail(_without_an_action(env, stuck))
+        population.fail(without_an_action(env, stuck))
         diverged = diverged & ~stuck
     for name, held in [
         ("observation", [episodes.obs]),
@@ -80,21 +78,20 @@ def _blame_the_environment(population: Population, diverged: np.ndarray) -> None
         diverged = diverged & ~is_wild
 
 
-def _without_an_action(env: PlayedEnv, members: Array) -> Failures:
-    assert not isinstance(env, HostEnv)
+def without_an_action(env: CompiledEnv, members: Array) -> Failures:
     return dict.fromkeys(np.flatnonzero(members).tolist(), f"{no_legal_action(env.name)}\n")
 
 
 def time_environments(population: Population) -> float:
     """The seconds that the environments alone take, for each step of one member."""
-    program, plan = population.program, population.program.plan
-    steps = TIMED_STEPS_PER_CHUNK if plan.name == VMAP else 2
+    program, layout = population.program, population.program.layout
+    steps = program.strategy.fewest_repeats
     arguments = population.shared, population.members, population.traced
 
     def once(steps: int) -> float:
         counts = population.slots.put(np.full(len(population.steps), steps, np.int32))
         started = time.perf_counter()
-        stepped = program.phases["environments"](*arguments, counts)
+        stepped = program.phase("environments")(*arguments, counts)
         jax.block_until_ready(stepped)
         return distributed.agree(time.perf_counter() - started)
 
@@ -108,40 +105,4 @@ def time_environments(population: Population) -> float:
         if steps >= _MOST_STEPS_TIMED:  # XLA has found that a step does nothing
             break
         steps *= 4
-    return best / (steps * plan.devices * plan.act_width * program.workload.n_envs)
-
-
-class CompiledEvaluator(Evaluator):
-    """Plays as many members in a call as take about two seconds.
-
-    `between_calls` may raise to give up.
-    """
-
-    def __init__(self, plan: Plan, between_calls: Callable[[], None] = lambda: None) -> None:
-        self._pacer, self._between_calls = Pacer(plan), between_calls
-
-    def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
-        program, slots = population.program, population.slots
-        arguments = population.shared, EvalAgent.of(population.members), population.traced
-        owed, steps = slots.spread(wanted.astype(int)), population.steps[slots.member_in]
-        stats = None
-        while owed.any():
-            self._between_calls()
-            started = time.perf_counter()
-            now = self._pacer.next_quota(owed, steps, np.ones_like(owed)) > 0
-            some = program.phases["evaluate"](*arguments, distributed.put(now, program.by_member))
-            stats = _merged(now, distributed.fetch(some), stats)
-            owed[now] = 0
-            self._pacer.took(distributed.agree(time.perf_counter() - started))
-        found = slots.by_member(stats)
-        if found.stuck is None:
-            return found, {}
-        return found, _without_an_action(program.workload.scoring.env, wanted & found.stuck.any(1))
-
-
-def _merged(now: np.ndarray, new: EpisodeStats, so_far: EpisodeStats | None) -> EpisodeStats:
-    if so_far is None:
-        return jax.tree.map(np.array, new)
-    for kept, column in zip(jax.tree.leaves(so_far), jax.tree.leaves(new), strict=True):
-        kept[now] = column[now]
-    return so_far
+    return best / (steps * layout.devices * layout.act_width * program.workload.n_envs)

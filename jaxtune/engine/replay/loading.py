@@ -1,14 +1,13 @@
 """Putting saved replay buffers on a device, through little of the host's memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Fill = Callable[[list[np.ndarray], np.ndarray], None]
-"""Fills empty leaves [slots, policies, ...] for the member in each slot, where that is not -1."""
+from jaxtune.engine.experience import Fill
 
 _BYTES_AT_ONCE = 128 * 2**20
 
@@ -19,9 +18,9 @@ def slots_at_once(member_bytes: int, slots: int) -> int:
 
 
 @partial(jax.jit, donate_argnums=0)
-def _written(rings: list[jax.Array], rows: list[jax.Array], first: int) -> list[jax.Array]:
+def _written(replay: list[jax.Array], rows: list[jax.Array], first: int) -> list[jax.Array]:
     write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
-    return jax.tree.map(write, rings, rows)
+    return jax.tree.map(write, replay, rows)
 
 
 def loaded(
@@ -40,8 +39,8 @@ def loaded(
     if count == slots:
         return rows_from(0)
     with jax.default_device(device):
-        rings = [jnp.zeros((slots * policies, *x.shape[1:]), x.dtype) for x in shapes]
+        replay = [jnp.zeros((slots * policies, *x.shape[1:]), x.dtype) for x in shapes]
     # The last part overlaps the one before it, so that all have one shape.
     for first in [*range(0, slots - count, count), slots - count]:
-        rings = jax.block_until_ready(_written(rings, rows_from(first), first * policies))
-    return rings
+        replay = jax.block_until_ready(_written(replay, rows_from(first), first * policies))
+    return replay

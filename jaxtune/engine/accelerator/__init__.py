@@ -1,0 +1,1 @@
+"""The strategy for GPUs and other accelerators."""

@@ -1,0 +1,100 @@
+"""Where the engine's three choices are made, each as an object, and a program is put together.
+
+The hardware has a `Strategy`, an environment has a `Driver`, and a learner has an `Experience`.
+A new kind of any of them is a subclass, and a line here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import jax
+
+from jaxtune.core.arrays import ceil_div
+from jaxtune.engine import cloning
+from jaxtune.engine.accelerator.strategy import Accelerator
+from jaxtune.engine.compiled.driver import CompiledDriver
+from jaxtune.engine.cpu.strategy import Cpu
+from jaxtune.engine.devices import backend
+from jaxtune.engine.driver import Driver
+from jaxtune.engine.experience import Experience, Rollouts
+from jaxtune.engine.hosted.driver import HostDriver
+from jaxtune.engine.layout import Layout
+from jaxtune.engine.memory import Footprint, footprint_of
+from jaxtune.engine.phase import Phase
+from jaxtune.engine.program import Program
+from jaxtune.engine.replay.experience import ReplayBuffers
+from jaxtune.engine.steps import Steps
+from jaxtune.engine.strategy import Strategy
+from jaxtune.engine.workload import Workload
+from jaxtune.envs.base import Environment
+from jaxtune.envs.episodes import CompiledEnv
+from jaxtune.envs.host.factory import HostEnv
+from jaxtune.learners.protocol import Learner
+
+
+def strategy_for(device: jax.Device, plan: str = "auto") -> Strategy:
+    """The one that `run.plan` names. Each runs on any device."""
+    plan = backend.suited_plan(device) if plan == "auto" else plan
+    return Cpu() if plan == Cpu.name else Accelerator(backend.multiprocessors(device))
+
+
+def driver_for(env: Environment) -> Driver:
+    if isinstance(env, HostEnv):
+        return HostDriver(env)
+    assert isinstance(env, CompiledEnv)
+    return CompiledDriver(env)
+
+
+def experience_for(learner: Learner) -> type[Experience]:
+    return ReplayBuffers if learner.uses_replay else Rollouts
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """All that a program is made from, but for its layout and its devices."""
+
+    steps: Steps
+    strategy: Strategy
+    driver: Driver
+    scoring_driver: Driver
+    footprint: Footprint
+    extras: tuple[Callable[[Steps, Layout], Phase], ...] = ()
+
+    @classmethod
+    def of(cls, workload: Workload, strategy: Strategy, total_steps: int) -> "Blueprint":
+        """This traces each step once, so errors in a user's code show here."""
+        kind = experience_for(workload.learner)
+        workload = replace(workload, traced={**workload.traced, **kind.traced})
+        strategy.adapt(workload.learner)
+        driver, scoring_driver = driver_for(workload.env), driver_for(workload.scoring.env)
+        steps = driver.steps(kind(workload, total_steps))
+        footprint = footprint_of(steps, strategy, driver, scoring_driver)
+        return cls(steps, strategy, driver, scoring_driver, footprint)
+
+    def with_cloning(self) -> "Blueprint":
+        """For populations that can `clone`. All their members must be on the devices together."""
+        footprint = replace(self.footprint, cloning=cloning.COPIES * self.footprint.state)
+        return replace(self, footprint=footprint, extras=(cloning.phase,))
+
+    @property
+    def cheap_steps(self) -> int:
+        """So many training steps usually take seconds."""
+        return min(self.driver.cheap_steps, self.steps.experience.cheap_steps)
+
+    def layout(self, devices: int, members: int, widest: int) -> Layout:
+        """In groups of at most about `widest`, as far as the driver allows."""
+        devices = min(devices, members)
+        per_device = ceil_div(members, devices)
+        return self.driver.layout(self.steps, self.strategy, devices, per_device, widest)
+
+    def program(
+        self, layout: Layout, devices: Sequence[jax.Device], deterministic: bool = False
+    ) -> Program:
+        steps, strategy = self.steps, self.strategy
+        phases = [
+            *steps.experience.phases(steps.shapes.replay, layout.slots),
+            self.scoring_driver.evaluation_phase(steps, strategy, layout),
+            *(extra(steps, layout) for extra in self.extras),
+            *self.driver.training_phases(steps, strategy, layout),
+        ]
+        return Program(steps, strategy, layout, phases, devices, deterministic)

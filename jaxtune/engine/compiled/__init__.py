@@ -1,0 +1,1 @@
+"""Training and evaluating in JAX environments, which are compiled into the program."""

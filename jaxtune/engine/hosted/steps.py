@@ -1,0 +1,138 @@
+"""The compiled half of playing in environments on the host: one call a step, for all members.
+
+The call is given every member's rows. A flag in them says whose are news. The others' may be half
+written, and have no effect, so a member's results do not depend on who else is ready.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtune.core.arrays import select
+from jaxtune.core.types import PyTree
+from jaxtune.engine import keys
+from jaxtune.engine.evaluate import EvalAgent, EvalPolicy, all_finite
+from jaxtune.engine.experience import Experience
+from jaxtune.engine.hosted.episodes import outcome_of, rows_shape, started
+from jaxtune.engine.member import Buffers, Member, Pending, Traced
+from jaxtune.engine.shapes import bytes_of, stacked
+from jaxtune.engine.steps import Steps
+from jaxtune.envs.episodes import Episode, Outcome
+from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.rows import StepBatch
+
+# The flag says what has happened to a copy since the last call. In an evaluation, it is STARTED
+# plus the number of the episode that has started.
+RESTED, STEPPED, STARTED = range(3)
+
+_FEW_COPIES, _MANY_COPIES, _SMALL_COPY = 4, 16, 200_000  # the last in bytes
+
+
+class RolloutState(NamedTuple):
+    """One member's rollout under way. Each has its own place in it, and learns once it is full."""
+
+    buffers: Buffers
+    pending: Pending
+    t: PyTree  # int32 []
+
+
+class HostSteps(Steps):
+    def __init__(self, experience: Experience) -> None:
+        super().__init__(experience)
+        self.first_obs_shape = rows_shape(self.workload.env, self.workload.n_envs)
+
+    def first_episodes(
+        self, keys: jax.Array, traced: Traced, env_params: PyTree, obs: PyTree
+    ) -> Episode:
+        return started(self.workload.env, obs)
+
+    def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> PyTree:
+        workload, episodes = self.workload, member.episodes
+        never = jnp.zeros(workload.n_envs, bool)
+        _, pending = self.choose(member, traced, 0, member.key)
+        reward = jnp.zeros((workload.n_envs, *workload.env.agent_axis))
+        outcome = Outcome(episodes, reward, never, never)
+        return self.record(member, traced, jnp.int32(0), pending, outcome, episodes)
+
+    @cached_property
+    def rollout_shapes(self) -> RolloutState:
+        member, workload = self.shapes.member, self.workload
+        _, pending = jax.eval_shape(self.choose, member, workload.traced, 0, member.key)
+        buffers = stacked(self.shapes.buffers, *workload.policies.shape)
+        return RolloutState(buffers, pending, jax.ShapeDtypeStruct((), jnp.int32))
+
+    def act(
+        self, member: Member, traced: Traced, state: RolloutState, rows: jax.Array
+    ) -> tuple[Member, tuple[RolloutState, jax.Array]]:
+        """Record what one member's environments did, and choose its next actions."""
+        workload = self.workload
+        event, fresh = StepBatch.of(rows).flag[0, 0], started(workload.env, rows)
+        outcome, going_on = outcome_of(workload.env, member.episodes, rows)
+        episodes = select(outcome.terminated | outcome.truncated, fresh, going_on)
+        moved_on = member._replace(key=jax.random.split(member.key)[0])
+        recorded, row = self.record(moved_on, traced, state.t, state.pending, outcome, episodes)
+
+        def written(buffer: jax.Array, new: jax.Array) -> jax.Array:
+            return buffer.at[jnp.where(event == STEPPED, state.t, len(buffer))].set(
+                new, mode="drop"
+            )
+
+        rollout = jax.tree.map(workload.policies.map(written), state.buffers.rollout, row)
+        restarted = member._replace(episodes=fresh, memory=workload.initial_memory())
+        member = select(event == STEPPED, recorded, select(event == STARTED, restarted, member))
+        t = (state.t + (event == STEPPED)) % workload.length(traced)
+        t = jnp.where(event == STARTED, 0, t)
+        # The key moves on only with a step, so a member at rest is given the same actions again.
+        action, pending = self.choose(member, traced, t, jax.random.split(member.key)[1])
+        return member, (RolloutState(state.buffers._replace(rollout=rollout), pending, t), action)
+
+
+class PolicyState(NamedTuple):
+    """What stays on the device from step to step of an evaluation episode."""
+
+    key: PyTree  # as plain numbers
+    memory: PyTree
+
+
+def episodes_at_once(env: HostEnv, episodes: int) -> int:
+    """Each is one more copy of the environment for every member."""
+    if env.process_bytes is not None:
+        return 1
+    size = env.copy_bytes + bytes_of(rows_shape(env, 1))
+    return min(episodes, _MANY_COPIES if size < _SMALL_COPY else _FEW_COPIES)
+
+
+def evaluation_shapes(policy: EvalPolicy, env: HostEnv) -> tuple[PolicyState, jax.ShapeDtypeStruct]:
+    """Of the last two arguments of `predict`, for one member."""
+    width = episodes_at_once(env, policy.scoring.episodes)
+    memory = jax.eval_shape(lambda: policy.initial_memory(1))
+    state = stacked(PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), memory), width)
+    return state, rows_shape(env, width)
+
+
+def predict(
+    policy: EvalPolicy, agents: EvalAgent, traced: Traced, states: PolicyState, rows: jax.Array
+) -> tuple[PolicyState, jax.Array, jax.Array]:
+    """All members' actions in an evaluation, and whether their agents are finite.
+
+    Agents are checked only while some member starts its first episode.
+    """
+    env = policy.scoring.env
+
+    def in_one_copy(
+        agent: EvalAgent, traced: Traced, before: PolicyState, rows: jax.Array
+    ) -> tuple[PolicyState, jax.Array]:
+        flag, fresh = StepBatch.of(rows).flag[0].astype(jnp.int32), started(env, rows[None])
+        seen = select(flag >= STARTED, fresh, outcome_of(env, fresh, rows[None])[1])
+        first_key = keys.unwrapped(jax.random.fold_in(agent.key, flag))
+        state = select(flag >= STARTED, PolicyState(first_key, policy.initial_memory(1)), before)
+        later, now = jax.random.split(keys.wrapped(state.key, agent.eval_key))
+        action, memory = policy.decide(agent.agent, traced, state.memory, seen, now)
+        return select(flag == RESTED, before, PolicyState(keys.unwrapped(later), memory)), action[0]
+
+    is_due, unchecked = (StepBatch.of(rows).flag == STARTED).any(), jnp.ones(len(rows), bool)
+    is_finite = jax.lax.cond(is_due, jax.vmap(all_finite), lambda _: unchecked, agents.agent)
+    in_all_copies = jax.vmap(jax.vmap(in_one_copy, (None, None, 0, 0)))
+    return *in_all_copies(agents, traced, states, rows), is_finite

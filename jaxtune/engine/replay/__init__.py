@@ -1,0 +1,1 @@
+"""The experience of off-policy learners."""
