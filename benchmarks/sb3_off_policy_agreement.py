@@ -58,10 +58,11 @@ def replay(env, config, theirs):
         )
         batch = Batch(obs, action, reward[:, 0], hp["gamma"] * (1 - done[:, 0]), after, obs[:, :0])
 
-        def mean_of(loss, params, batch=batch, noise=step["noise"]):
-            return jax.grad(lambda w: jax.tree.map(jnp.mean, loss(w, batch, noise)), has_aux=True)(
-                params
-            )
+        def mean_of(loss, name, params=agent.params, batch=batch, noise=step["noise"]):
+            def mean_loss(weights):
+                return jax.tree.map(jnp.mean, loss(weights, batch, noise))
+
+            return jax.grad(mean_loss, has_aux=True)(params[name])
 
         agent, _ = learner._step(agent, hp, mean_of, hp["learning_rate"])
     agents = agent, as_agent(theirs["before"], fresh), as_agent(theirs["after"], fresh)

@@ -120,6 +120,7 @@ def test_comparing(runs):
     assert Path("again.html").exists()
 
 
+@pytest.mark.filterwarnings("ignore:Not in this entry")
 def test_rl_zoo_entries_out_and_in(runs):
     command("export", runs["ppo-sde"].path, "--out", "winner.yml")
     assert "use_sde: true" in Path("winner.yml").read_text().lower()
