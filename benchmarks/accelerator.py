@@ -32,7 +32,8 @@ SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def tests():
-    command = [sys.executable, "-m", "pytest", "-n", "0", harness.HERE.parent / "tests/as_shipped"]
+    command = [sys.executable, "-m", "pytest", "-n", "0", "-m", ""]  # the release tests too
+    command.append(harness.HERE.parent / "tests/as_shipped")
     output = harness.timed(command, JAXTUNE_TEST_AS_SHIPPED="1", **SHARING).output
     return re.search(r"\d+ passed", output)[0], True
 
@@ -65,9 +66,19 @@ def kill_and_resume(steps):
     return f"{', '.join(differing)} differ" if differing else "the tables are equal", not differing
 
 
-def speed(members, steps):
+def standard(members, steps, **env):
     settings = [f"trials={members}", f"total_steps={steps}", f"eval.every={steps}"]
-    run = harness.sweep(STANDARD, VMAP, *settings)
+    return harness.sweep(STANDARD, VMAP, *settings, **env)
+
+
+def without_fusing(members, steps):
+    """What engine/fusing is worth on this card, beside the row of the same size."""
+    run = standard(members, steps, JAXTUNE_FUSING="off")
+    return f"{harness.steps_per_second(run):,.0f} steps/s", None
+
+
+def speed(members, steps):
+    run = standard(members, steps)
     job = {"env": "CartPole-v1", "total_steps": steps, "vmap": True}
     job["configs"] = harness.configs_of(run.output)
     theirs = harness.peer("rejax", "rejax_ppo.py", job).output
@@ -124,10 +135,12 @@ def qualify(is_rehearsal):
     with ThreadPoolExecutor(harness.CORES) as pool:
         rows = list(pool.map(row, checks, checks.values()))
 
+    sizes = REHEARSED_SIZES if is_rehearsal else SIZES
     timings = {
         f"Standard workload, {members:,} × {steps:,} steps": partial(speed, members, steps)
-        for members, steps in (REHEARSED_SIZES if is_rehearsal else SIZES)
+        for members, steps in sizes
     }
+    timings["The first of those, with `JAXTUNE_FUSING=off`"] = partial(without_fusing, *sizes[0])
     trials = 8 if is_rehearsal else 1000
     timings[f"Wide search, {trials:,} trials"] = partial(wide_search, trials, sample=2)
     return rows + [row(name, timing) for name, timing in timings.items()]

@@ -10,7 +10,7 @@ INDEPENDENT = EXPERIMENTS / "battle_independent.yaml"
 STEPPING = """
 import time, jax
 from jaxtune.config.schema import EnvSpec
-from jaxtune.engine.member import start_episodes, step_episodes
+from jaxtune.engine.compiled.steps import start_episodes, step_episodes
 from jaxtune.envs.episodes import random_actions
 from jaxtune.task.environments import env_from
 env, copies, steps = env_from(EnvSpec(id="Battle", kwargs={"map_size": 40})), 8, 300

@@ -14,10 +14,9 @@ from speed import BREAKOUT
 
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data
-from jaxtune.engine.training import updates_per_loop
 from jaxtune.gpu.cards import CARDS
 from jaxtune.gpu.counting import blocks_of
-from jaxtune.setup.dry_run_gpu import compiled_for_card, update_of
+from jaxtune.setup.dry_run_gpu import compiled_for_card
 from jaxtune.setup.hardware import hardware_for
 from jaxtune.setup.plan import plan_for
 from jaxtune.setup.resolve import resolve
@@ -28,15 +27,16 @@ UPDATES = 97
 
 
 def ours(name, experiment, *overrides):
+    """Returns the plan, its training loop, and the updates in one turn of that loop."""
     source = Source(experiment)
     for override in overrides:
         source.override(override)
     spec = resolve(source)
     plan = plan_for(spec, hardware_for(spec.experiment.run, H100))
     (cohort,) = plan.cohorts
-    count = update_of(compiled_for_card(plan, cohort)).count
-    figure(f"{name}: jaxtune", told(count))
-    return plan, count
+    loop, updates, _ = cohort.blueprint.driver.kernels(compiled_for_card(plan, cohort))
+    figure(f"{name}: jaxtune", told(loop.count))
+    return plan, loop, updates
 
 
 def rejaxs(name, plan, script="rejax_ppo.py"):
@@ -86,13 +86,11 @@ def off_policy():
     for workload in (DQN, SAC):
         name = f"{workload.stem}, 32 members"
         larger = "total_steps=1e5", "hparams.buffer_size=1e5"
-        plan, count = ours(name, workload, *larger)
+        plan, loop, updates = ours(name, workload, *larger)
         rejaxs(name, plan, "rejax_off_policy.py")
-        (cohort,) = plan.cohorts
-        updates = updates_per_loop(cohort.workload)
+        (cohort,), count = plan.cohorts, loop.count
         figure(f"{name}: jaxtune, a gradient step", f"{count.kernels / updates:.0f} kernels")
         figure(f"{name}: gradient steps between waits", f"{updates / count.waits:.0f}")
-        loop = update_of(compiled_for_card(plan, cohort))
         share = _largest_kernel(loop) / (32 * cohort.footprint.replay)
         figure(f"{name}: largest kernel's bytes, to the buffers'", f"{share:.2f}")
 
