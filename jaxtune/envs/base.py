@@ -19,7 +19,7 @@ class Environment:
         max_steps: its time limit, if it has one.
         params: the arrays that all its copies share, which compiled programs take as an argument.
         policy_agents: int [P, S], the agents that each policy plays, padded with EMPTY.
-        roster: its agents' names and own spaces, where those may differ from the common `spaces`.
+        roster: its agents' names and own spaces, which may differ from the common `spaces`.
         has_winner: whether the info of an episode's last step has ``won``.
     """
 

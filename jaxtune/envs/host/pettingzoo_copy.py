@@ -54,7 +54,7 @@ def spaces_of(
 
 
 class PolicyMap(NamedTuple):
-    """Who plays whom. Agents are numbered as in the `roster`. Those with no policy are random."""
+    """Which policy plays which agent, by their numbers. Those with no policy act at random."""
 
     roster: Roster
     policy_agents: np.ndarray  # int [P, S]
