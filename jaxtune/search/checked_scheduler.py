@@ -19,14 +19,12 @@ from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
-from jaxtune.search import registry
 from jaxtune.search.plugins import as_saved, built_in_name, calling, for_run, make, value_in
 from jaxtune.search.protocols import Decision, Forms, Round, SchedulerContext
+from jaxtune.search.registry import SCHEDULERS
 from jaxtune.search.schedulers.checks import mutable_forms
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import Config, SearchSpace
-
-SCHEDULERS = {name: (settings, None) for name, settings in registry.SCHEDULERS.items()}
 
 _MOST_RUNGS, _RUNGS_SHOWN = 10_000, 64
 _FIXED_POPULATION = "a scheduler's population is fixed"
@@ -259,8 +257,8 @@ def scheduler_for(experiment: Experiment, space: SearchSpace) -> CheckedSchedule
     reached = space.narrowed(range(len(space.included))) if experiment.trials == 0 else space
     if (spec := experiment.scheduler) is None:
         return no_scheduler(total_steps, reached.largest_rollout)
-    name = built_in_name(spec, registry.SCHEDULERS)
-    source = registry.SCHEDULERS[name] if name else resolve(spec.type)
+    name = built_in_name(spec, SCHEDULERS)
+    source = SCHEDULERS[name] if name else resolve(spec.type)
     given = make(source, spec.settings, "scheduler")
     clones = getattr(given, "clones", False)
     context = SchedulerContext(

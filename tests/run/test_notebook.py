@@ -5,8 +5,8 @@ import pytest
 import jaxtune as jt
 from jaxtune.report.outcome import outcome
 from jaxtune.store.upgrades.code_digests import code_digest
+from tests.envs.support import Idle
 from tests.scripted import scripted_run
-from tests.support import small
 
 CELL = """
 import functools
@@ -80,8 +80,9 @@ def test_running_a_cell_again_or_editing_what_is_not_used_does_not():
 
 
 def test_a_cell_that_is_run_again_finds_its_folder_finished(capsys):
+    run = {"report": False}
     for is_again in (False, True):
-        jt.tune(small(env=run_cell(CELL)["Edited"]), out="run")
+        jt.tune(env=run_cell(CELL)["Edited"], algo=Idle, total_steps=16, run=run, out="run")
         assert ("nothing to train" in capsys.readouterr().err) == is_again
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.store import upgrades
+from tests.envs.support import Idle
 from tests.scripted import scripted_run
 from tests.store.archives import unpack
 from tests.support import manifest_of, small, spec_of
@@ -50,14 +51,22 @@ def paying(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     for name, text in {"pays.py": PAYS, "wages.py": "RATE = 1", "pay.txt": "1"}.items():
         Path(name).write_text(text)
-    env = {"id": "pays.py:Pays", "kwargs": {"path": "pay.txt"}}
-    yield small(env=env, total_steps=32, validate={"top": 2, "seeds": 2})
+    yield {
+        "env": {"id": "pays.py:Pays", "kwargs": {"path": "pay.txt"}},
+        "algo": Idle,
+        "total_steps": 32,
+        "trials": 2,
+        "hparams": {"n_envs": 1, "learning_rate": jt.Range(0, 1)},
+        "eval": {"every": 32, "episodes": 1},
+        "validate": {"top": 2, "seeds": 2},
+        "run": {"devices": 2, "report": False},
+    }
     sys.modules.pop("wages", None)
 
 
 def prepared(stored=None, hparams=(), **keys):
     """The manifest that a run would write."""
-    return manifest_of(spec_of(small(hparams, **keys), stored))
+    return manifest_of(spec_of(small(hparams, **{"env": "CartPole-v1"} | keys), stored))
 
 
 def test_a_live_run_keeps_its_code_also_in_workers_that_start_later(paying):
@@ -65,9 +74,8 @@ def test_a_live_run_keeps_its_code_also_in_workers_that_start_later(paying):
         Path("pays.py").write_text(PAYS + "def half_typed(")
         Path("wages.py").write_text("RATE = 100")
 
-    tiny = {"trials": 2, "hparams": {"n_envs": 1}, "eval": {"episodes": 1}}
     run = {"process_per_env": True}
-    result = jt.tune(paying, **tiny, run=run, out="run", quiet=True, callbacks=[edit])
+    result = jt.tune(paying, run=run, out="run", quiet=True, callbacks=[edit])
     assert {*result.members["score"], *result.validation["score"]} == {1}
     Path("pays.py").write_text(PAYS)
     with pytest.raises(jt.ConfigError, match=r"RATE in wages\.py has changed"):

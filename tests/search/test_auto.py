@@ -10,7 +10,8 @@ from jaxtune.search.protocols import SamplerContext
 from jaxtune.search.samplers.auto import AutoSampler
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.space.forms import holds
-from tests.support import ROOT, small, spec_of
+from tests.search.support import spec_with
+from tests.support import ROOT
 
 PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_text())
 
@@ -28,7 +29,7 @@ PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_t
     ],
 )
 def test_it_takes_any_experiment(keys, waves, scheduler):
-    spec = spec_of(small(**{"search": "auto", "trials": 32} | keys))
+    spec = spec_with(**{"search": "auto", "trials": 32} | keys)
     assert spec.sizes.drawn == waves
     assert (spec.written["scheduler"] or {}).get("type") == scheduler
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from tests.support import small, spec_of
+from tests.search.support import spec_with
 
 RATES = [0.001 * nth for nth in range(1, 9)]
 
@@ -12,7 +12,7 @@ RATES = [0.001 * nth for nth in range(1, 9)]
 @pytest.fixture(scope="module")
 def decide():
     settings = jt.MFPBT(interval=16, periods=[1, 3], factors=[1.1], resample_probability=0)
-    scheduler = spec_of(small(trials=8, scheduler=settings)).scheduler
+    scheduler = spec_with(trials=8, scheduler=settings).scheduler
 
     def decide(number, scores):
         scores, hparams = np.array(scores, float), {"learning_rate": RATES}
@@ -45,9 +45,9 @@ def test_the_diverged_come_back_at_once_even_if_their_whole_sub_population_is_lo
 
 
 def test_its_sub_populations_must_have_members():
-    spec = spec_of(small(trials=13, scheduler="mfpbt"))
+    spec = spec_with(trials=13, scheduler="mfpbt")
     assert spec.written["scheduler"]["periods"] == [1, 10, 25]
     with pytest.raises(jt.ConfigError, match="2 sub-populations need 8 trials, and there are 4"):
-        spec_of(small(scheduler="mfpbt"))
+        spec_with(scheduler="mfpbt")
     with pytest.raises(jt.ConfigError, match="rising"):
-        spec_of(small(scheduler={"type": "mfpbt", "periods": [5, 1]}))
+        spec_with(scheduler={"type": "mfpbt", "periods": [5, 1]})

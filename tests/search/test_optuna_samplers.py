@@ -15,7 +15,7 @@ from jaxtune.search.protocols import SearchEnded
 from jaxtune.setup.draws import first_draws, within_the_samplers_grid
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace
-from tests.support import small, spec_of
+from tests.search.support import spec_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
@@ -107,7 +107,7 @@ def test_a_search_ends_with_its_grid():
     assert trials_of(grid, 32, stored={"experiment": {"trials": 4}}) == 4
     assert trials_of(grid, 32, stored={"experiment": {"trials": 32}}) == 32
     with pytest.raises(jt.ConfigError, match="the sampler's grid fixes them"):
-        spec_of(small({"learning_rate": 1e-3} | FEW, search=grid, trials=None, budget="1m"))
+        spec_with({"learning_rate": 1e-3} | FEW, search=grid, trials=None, budget="1m")
 
 
 def test_brute_force_without_a_seed_tries_each_point_once():

@@ -11,8 +11,9 @@ import pytest
 
 import jaxtune as jt
 from tests.run.stopping import ALWAYS
-from tests.scripted import by_rate, scripted_run
-from tests.support import HILL_CLIMBING, MEDIAN_STOPPING, manifest_of, small, spec_of
+from tests.scripted import by_rate
+from tests.search.support import scripted_run, spec_with
+from tests.support import HILL_CLIMBING, MEDIAN_STOPPING, manifest_of
 
 
 @pytest.mark.parametrize("example", [HILL_CLIMBING, MEDIAN_STOPPING])
@@ -76,7 +77,7 @@ def test_an_optuna_sampler_resumes_as_if_unbroken():
 
 def test_an_optuna_sampler_keeps_its_waves_and_one_with_other_settings_gets_a_warning():
     def resume(stored, trials, **settings):
-        return spec_of(small(trials=trials, search=optuna.samplers.TPESampler(**settings)), stored)
+        return spec_with((), stored, trials=trials, search=optuna.samplers.TPESampler(**settings))
 
     stored = manifest_of(resume(None, 64, seed=0))
     assert resume(stored, 128, seed=0).experiment.search.wave == 8
@@ -119,6 +120,6 @@ def test_ones_own_may_clone_and_its_fault_costs_no_training():
 
 def test_a_default_that_ones_own_has_filled_in_is_kept_by_a_longer_run():
     Path("mine.py").write_text("import jaxtune as jt\nclass Mine(jt.PBT): pass")
-    stored = manifest_of(spec_of(small(scheduler="mine.py:Mine", total_steps=320)))
-    longer = spec_of(small(scheduler="mine.py:Mine", total_steps=640), stored)
+    stored = manifest_of(spec_with(scheduler="mine.py:Mine", total_steps=320))
+    longer = spec_with(stored=stored, scheduler="mine.py:Mine", total_steps=640)
     assert longer.experiment.scheduler.settings["interval"] == 32

@@ -12,7 +12,8 @@ from jaxtune.run.rounds import hold_round, is_round_due
 from jaxtune.run.state import RunState
 from jaxtune.space.forms import holds
 from tests.scripted import record
-from tests.support import MEDIAN_STOPPING, small, spec_of
+from tests.search.support import spec_with
+from tests.support import MEDIAN_STOPPING
 
 # A new scheduler takes one line here.
 SCHEDULERS = {
@@ -26,7 +27,7 @@ SPACE = {"n_epochs": jt.Range(1, 4), "target_kl": jt.Choice([None, 0.1])}
 
 
 def job_with(scheduler, **keys):
-    return spec_of(small(SPACE, scheduler=scheduler, trials=8, seeds=2, **keys)).job
+    return spec_with(SPACE, scheduler=scheduler, trials=8, seeds=2, **keys).job
 
 
 @pytest.fixture(scope="module", params=SCHEDULERS)
