@@ -4,6 +4,7 @@ import time
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -110,23 +111,43 @@ class ScriptedShift:
 
 
 def scripted_run(score=by_rate, out=None, config=None, callbacks=(), trainer=None, **keys):
-    """As `jt.tune` of ``small(**keys)``, or of a `config` file or folder with `keys`."""
+    """As `jt.tune` of ``small(**keys)``, or of a `config` (dict, file or folder) and `keys`."""
     out = out and Path(out)
-    source, out = open_source(Path(config), out) if config else (source_of(small(**keys)), out)
-    source.update(keys if config else {})
+    if config is None:
+        config, keys = small(**keys), {}
+    if isinstance(config, dict):
+        source = source_of({"run": {"report": False}} | config)
+    else:
+        source, out = open_source(Path(config), out)
+    source.update(keys)
 
     class Scripted(Launch):
         def trainer_for(self, spec):
             return (trainer or ScriptedTrainer)(spec, score)
 
-    result = Scripted(source, out, Rendezvous(), time.monotonic()).run(True, str, callbacks)
+    with _unplayed():
+        result = Scripted(source, out, Rendezvous(), time.monotonic()).run(True, _resume, callbacks)
     if result.best is None:
         warn(why_no_winner(result))
     return result
 
 
+def _unplayed():
+    """No member meets the environment, so the random play that checks it is left out."""
+    return mock.patch("jaxtune.setup.resolve.check_before_training", return_value=[])
+
+
+def _resume(folder):
+    return f"scripted_run(config={str(folder)!r})"
+
+
+def scripted_spec(experiment):
+    with _unplayed():
+        return spec_of(experiment)
+
+
 def state_of(experiment):
-    return RunState(spec_of(experiment).job)
+    return RunState(scripted_spec(experiment).job)
 
 
 def record(state, rows, steps, scores):

@@ -81,9 +81,11 @@ class PaysInPython(gym.Env):
         return np.zeros(1, np.float32), reward, True, False, {}
 
 
+COMMON = {"env": Pays, "algo": Scripted, "total_steps": 160, "run": {"devices": 1, "report": False}}
+
+
 def tune(out=None, **keys):
-    common = {"env": Pays, "algo": Scripted, "total_steps": 160, "run": {"devices": 1}}
-    return jt.tune(common | keys, out=out, quiet=True)
+    return jt.tune(COMMON | keys, out=out, quiet=True)
 
 
 def worth(policy):

@@ -7,13 +7,17 @@ from pathlib import Path
 
 from tests.support import flat
 
-ALWAYS = {"devices": 2, "checkpoint_every": "0.0001s"}
+ALWAYS = {"devices": 2, "report": False, "checkpoint_every": "0.0001s"}
 
 
-def assert_same_results(result, expected):
+def assert_same_tables(result, expected):
     assert result.summary["status"] == "finished"
     for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
         assert (result.path / path.name).read_text() == path.read_text()
+
+
+def assert_same_results(result, expected):
+    assert_same_tables(result, expected)
     assert (flat(result.policy()._agent) == flat(expected.policy()._agent)).all()
 
 

@@ -4,13 +4,21 @@ import signal
 import time
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import jaxtune as jt
 from jaxtune.config.source import Source
-from jaxtune.engine.population import Population
-from jaxtune.run import budget
-from tests.support import small, study_of
+from jaxtune.engine.devices.joining import Rendezvous
+from jaxtune.run import budget, speed
+from jaxtune.run.launch import Launch
+from jaxtune.run.training.trainer import EngineTrainer
+from jaxtune.setup.hardware import hardware_for
+from jaxtune.setup.plan import plan_for
+from tests.run import score_probes
+from tests.scripted import ScriptedShift, ScriptedTrainer, by_rate, scripted_run, scripted_spec
+from tests.support import counting_compiles, small, source_of
 
 SECONDS_A_TRAINING = 2.0
 
@@ -18,18 +26,18 @@ SECONDS_A_TRAINING = 2.0
 @pytest.fixture
 def clock(monkeypatch):
     """Training is all that takes time, and it is half as slow again as the first timing says."""
-    spent, train = [0.0], Population.train_towards
+    spent, train = [0.0], ScriptedShift.train
 
-    def counted(population, targets):
-        before = population.steps.sum()
-        train(population, targets)
-        spent[0] += 1.5 * SECONDS_A_TRAINING * (population.steps.sum() - before) / 160
+    def counted(shift):
+        before = shift._state.env_steps
+        train(shift)
+        spent[0] += 1.5 * SECONDS_A_TRAINING * (shift._state.env_steps - before) / 160
 
-    def timed(study, session, members, limit):
-        return budget.Timing(SECONDS_A_TRAINING * sum(map(len, members.values())), 0, 1)
+    def timed(job, trainer, rows, limit):
+        return speed.Timing(SECONDS_A_TRAINING * len(rows), 0, 1)
 
-    monkeypatch.setattr(Population, "train_towards", counted)
-    monkeypatch.setattr(budget, "_seconds_to_train", timed)
+    monkeypatch.setattr(ScriptedShift, "train", counted)
+    monkeypatch.setattr(budget, "time_training", timed)
     monkeypatch.setattr(budget.Budget, "_spent", property(lambda self: spent[0]))
     return spent
 
@@ -43,29 +51,29 @@ def tables(result):
 
 
 def test_it_ends_on_time_though_the_machine_slows_and_its_config_repeats_it(clock):
-    result = jt.tune(timed(), quiet=True)
+    result = scripted_run(config=timed())
     assert clock[0] == pytest.approx(60, rel=0.1)
     assert (result.summary["budget"], result.summary["scheduler"]) == ("60s", "halving")
     assert result.members["steps"][result.best.trial] == 160
     assert len(result.summary["validation"]["leaders"]) >= 2
-    assert tables(jt.tune(result.path / "config.yaml", quiet=True)) == tables(result)
+    assert tables(scripted_run(config=result.path / "config.yaml")) == tables(result)
 
 
 def test_it_ends_on_time_though_evaluation_episodes_grow(clock, monkeypatch):
-    evaluate = Population.evaluate
+    evaluate = ScriptedShift.evaluate
 
-    def counted(population, wanted):
-        found = evaluate(population, wanted)
-        clock[0] += found.stats.lengths[wanted].mean(axis=1).sum()
-        return found
+    def counted(shift):
+        (found,) = evaluate(shift)
+        found.episodes.lengths *= 4
+        clock[0] += found.episodes.lengths.sum()
+        return [found]
 
-    def timed_with_short_episodes(study, session, members, limit):
-        n = sum(map(len, members.values()))
-        return budget.Timing(1.5 * SECONDS_A_TRAINING * n, evaluating=5 * n, length=0.6)
+    def timed_with_short_episodes(job, trainer, rows, limit):
+        return speed.Timing(1.5 * SECONDS_A_TRAINING * len(rows), 5 * len(rows), length=0.6)
 
-    monkeypatch.setattr(Population, "evaluate", counted)
-    monkeypatch.setattr(budget, "_seconds_to_train", timed_with_short_episodes)
-    assert jt.tune(timed(budget="400s"), quiet=True).best.validation
+    monkeypatch.setattr(ScriptedShift, "evaluate", counted)
+    monkeypatch.setattr(budget, "time_training", timed_with_short_episodes)
+    assert scripted_run(config=timed(budget="400s")).best.validation
     assert clock[0] == pytest.approx(400, rel=0.15)
 
 
@@ -75,38 +83,64 @@ def test_it_resumes_with_the_sizes_that_it_chose(clock):
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        jt.tune(timed(), out="run", quiet=True, callbacks=[interrupt])
+        scripted_run(config=timed(), out="run", callbacks=[interrupt])
     config = Path("run/config.yaml").read_text()
     with pytest.raises(jt.ConfigError, match="began with a budget of 60s"):
-        jt.tune(timed(budget="2m"), out="run")
-    result = jt.tune(timed(budget="1m"), out="run", quiet=True)
+        scripted_run(config=timed(budget="2m"), out="run")
+    result = scripted_run(config=timed(budget="1m"), out="run")
     assert Path("run/config.yaml").read_text() == config
     assert result.best.validation
 
 
 def test_too_little_time_is_refused_with_the_time_that_is_needed(clock):
     with pytest.raises(jt.ConfigError, match="4 trials and validation take about 18 s"):
-        jt.tune(timed(budget="5s"), out="run", quiet=True)
+        scripted_run(config=timed(budget="5s"), out="run")
     assert not Path("run").exists()
 
 
 def test_the_timing_foresees_the_whole_from_a_part(monkeypatch):
-    now, train = [0.0], Population.train_towards
+    now, train = [0.0], ScriptedShift.train
 
-    def counted(population, targets):
-        before = population.steps.sum()
-        train(population, targets)
-        now[0] += (population.steps.sum() - before) / 1000
+    def counted(shift):
+        before = shift._state.env_steps
+        train(shift)
+        now[0] += (shift._state.env_steps - before) / 1000
 
-    monkeypatch.setattr(Population, "train_towards", counted)
-    study = study_of(small(total_steps=10**6, scheduler=jt.PBT(interval=16)))
-    session = budget.Session(study, lambda: None)
-    session.compile(study.cohorts[0])
+    monkeypatch.setattr(ScriptedShift, "train", counted)
+    spec = scripted_spec(small(total_steps=10**6, scheduler=jt.PBT(interval=16)))
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    assert budget._seconds_to_train(study, session, study.shifts[0], 1).training == pytest.approx(
-        4000
-    )
+    timing = speed.time_training(spec.job, ScriptedTrainer(spec, by_rate), np.arange(4), limit=1)
+    assert timing.training == pytest.approx(4000)
     assert now[0] < 2
+
+
+def test_the_engine_is_timed_and_then_trains_in_the_same_program(monkeypatch):
+    monkeypatch.setattr(budget, "_MOST_WIDTHS", 1)
+    monkeypatch.setattr(budget, "_most_within", lambda seconds, needs, low, high: max(low, 4))
+    with counting_compiles() as compiled:
+        result = score_probes.tune(
+            budget="10m", total_steps=32, hparams={"end": jt.Range(1.0, 2.0)}
+        )
+    assert compiled.count("jit(train)") == 1
+    assert (len(result.trials), len(result.validation)) == (16 + 4, 4)
+
+
+def test_running_out_of_memory_while_timing_goes_on_in_less(monkeypatch):
+    errors = [jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")]
+
+    def timed_once_it_fits(job, trainer, rows, limit):
+        if errors:
+            raise errors.pop()
+        return speed.Timing(len(rows), 0, 1)
+
+    monkeypatch.setattr(budget, "time_training", timed_once_it_fits)
+    monkeypatch.setattr(budget, "_MOST_WIDTHS", 1)
+    source = source_of(
+        score_probes.COMMON | {"budget": "10m", "hparams": {"end": jt.Range(1.0, 2.0)}}
+    )
+    with pytest.warns(jt.JaxtuneWarning, match="ran out of memory"):
+        (told,) = Launch(source, None, Rendezvous(), time.monotonic()).dry_run()
+    assert "Budget:   sized for 10m" in told
 
 
 @pytest.mark.parametrize(
@@ -119,14 +153,16 @@ def test_the_timing_foresees_the_whole_from_a_part(monkeypatch):
 )
 def test_what_a_budget_cannot_size_is_refused(keys, message):
     with pytest.raises(jt.ConfigError, match=message):
-        study_of(timed(**keys))
+        scripted_spec(timed(**keys))
 
 
 def test_a_budget_has_waves_on_a_grid_and_a_population_that_fits_in_memory():
-    assert len(study_of(timed(hparams={"gamma": jt.Grid([0.8, 0.9, 0.99])})).waves) == 2
-    study = study_of(timed(scheduler="pbt", run={"max_memory": "2MB"}))
-    wide = study.plan_anew(study.sizes._replace(waves=[3000]))
-    assert 16 < wide.experiment.trials < 3000
+    spec = scripted_spec(timed(hparams={"gamma": jt.Grid([0.8, 0.9, 0.99])}))
+    assert len(budget._to_be_timed(spec, lambda x: ScriptedTrainer(x, by_rate))[0].sizes.waves) == 2
+    spec = scripted_spec(timed(scheduler="pbt", run={"max_memory": "2MB"}))
+    hardware = hardware_for(spec.experiment.run)
+    wide, _ = budget._with_waves(spec, [1200], lambda x: EngineTrainer(plan_for(x, hardware)))
+    assert 16 < wide.experiment.trials < 1200
 
 
 def test_a_budget_replaces_a_files_trials_and_the_other_way_round():

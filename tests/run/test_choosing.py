@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.engine.compiled_envs import CompiledRollout
-from jaxtune.engine.population import Population
 from jaxtune.report.outcome import outcome
-from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, small, study_of, tune
+from tests.run.stopping import assert_same_results
+from tests.scripted import ScriptedShift, ScriptedTrainer, by_rate, scripted_run, scripted_spec
+from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, plan_of, small, tune
 
 TOP_2 = {"top": 2, "seeds": 3}
 SCHEDULERS = {
@@ -28,49 +28,48 @@ SCHEDULERS = {
 
 
 @pytest.fixture
-def populations(monkeypatch):
-    made, start = [], Population.__init__
+def shifts(monkeypatch):
+    """The random streams of the members of each shift that starts."""
+    made, start = [], ScriptedTrainer.start
 
-    def watched(population, *arguments, **keys):
-        start(population, *arguments, **keys)
-        if isinstance(population.rollout, CompiledRollout):  # and not one of the play-off's
-            made.append(population)
+    def watched(trainer, state, rows, saved):
+        made.append(state.identities(rows))
+        return start(trainer, state, rows, saved)
 
-    monkeypatch.setattr(Population, "__init__", watched)
+    monkeypatch.setattr(ScriptedTrainer, "start", watched)
     return made
 
 
-def assert_resumes_exactly(experiment, expected, monkeypatch, at):
+def assert_resumes_exactly(keys, expected, monkeypatch, at):
     """Ctrl-C at each of these evaluations."""
-    evaluate, calls = Population.evaluate, iter(range(1, 10**6))
+    evaluate, calls = ScriptedShift.evaluate, iter(range(1, 10**6))
 
     def interrupted(*arguments):
         if next(calls) in at:
             signal.raise_signal(signal.SIGINT)
         return evaluate(*arguments)
 
-    monkeypatch.setattr(Population, "evaluate", interrupted)
+    monkeypatch.setattr(ScriptedShift, "evaluate", interrupted)
     for _ in at:
         with pytest.raises(KeyboardInterrupt):
-            jt.tune(experiment, out="broken", quiet=True)
-    result = jt.tune(experiment, out="broken", quiet=True)
+            scripted_run(out="broken", **keys)
+    result = scripted_run(out="broken", **keys)
     for path in [*expected.path.glob("*.csv"), expected.path / "best.yaml"]:
         assert (result.path / path.name).read_text() == path.read_text()
     assert not list(result.path.glob("checkpoints/validation*"))
     assert result.best_agent == expected.best_agent
 
 
-def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_twice(populations):
-    with counting_compiles() as compiled:
-        result = tune({"learning_rate": 1e-3}, trials=32, validate="auto")
+def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_twice(shifts):
+    result = scripted_run(hparams={"learning_rate": 1e-3}, trials=32, validate="auto")
     assert "No trial is clearly ahead" in outcome(result)
-    assert compiled.count("jit(train)") == result.summary["programs"] == 1
     assert 16 <= len(result.validation) <= 16 + 12, "short trainings, and perhaps tie-breaks"
 
-    identities = np.concatenate([population.identities for population in populations])
+    identities = np.concatenate(shifts)
     assert len(np.unique(identities, axis=0)) == len(identities) == 32 + len(result.validation)
     rows, best = result.validation, result.best
-    assert set(rows["trial"]) >= {result.members[x].idxmax() for x in ("score", "curve_score")}
+    assert result.members["score"].idxmax() in set(rows["trial"])
+    assert result.members["curve_score"].idxmax() in set(rows["trial"])
     assert rows["seed"].tolist()[:16] == [1, 2] * 4 + [3, 4, 5, 6] * 2
     assert best.trial == result.trials["trial"][0]
     assert best.trial == rows.groupby("trial")["score"].mean().idxmax()
@@ -89,29 +88,28 @@ def test_a_plainly_better_config_is_found_and_said_to_be_ahead():
     assert set(result.validation["trial"]) == {0, 1, 3}
 
 
-def test_a_run_is_validated_again_when_it_or_the_settings_change(populations):
-    first = tune(validate=TOP_2, out="run")
-    longer = tune(validate=TOP_2, out="run", total_steps=192)
-    assert (set(first.validation["steps"]), set(longer.validation["steps"])) == ({160}, {192})
-    assert (
-        len(
-            jt.tune("run", validate={"top": 3, "seeds": 2}, quiet=True).validation["trial"].unique()
-        )
-        == 3
-    )
-    assert len(populations) == 2 * (1 + 2) + 2, "4 slots take 6 retrainings in two shifts"
-    unvalidated = jt.tune("run", validate=None, quiet=True)
-    assert (unvalidated.best.validation, len(unvalidated.validation)) == (None, 0)
+def test_waves_rungs_and_validation_train_in_one_program_and_resume_exactly(interrupt_at):
+    search = {"search": {"type": "tpe", "wave": 4}, "scheduler": SCHEDULERS["halving"]}
+    experiment = small(trials=7, validate=TOP_2, **search)
+    with counting_compiles() as compiled:
+        expected = jt.tune(experiment, quiet=True)
+    assert compiled.count("jit(train)") == expected.summary["programs"] == 1
+    interrupt_at("evaluate", 13)  # in the first shift of validation
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(experiment, out="run", quiet=True)
+    assert_same_results(jt.tune(experiment, out="run", quiet=True), expected)
+    best = expected.members["score"][:4].idxmax()
+    assert expected.members["score"][best] == pytest.approx(tune().members["score"][best], rel=1e-3)
 
 
-def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(populations):
+def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(shifts):
     hurried = {"stop": {"time": "0.001s"}, "out": "run", "seeds": 2}
     with pytest.warns(jt.JaxtuneWarning, match="no winner"):
-        assert tune(validate="auto", **hurried).validation.empty
+        assert scripted_run(validate="auto", **hurried).validation.empty
     for _ in range(2):
-        assert set(tune(validate=TOP_2, **hurried).validation["steps"]) == {160}
+        assert set(scripted_run(validate=TOP_2, **hurried).validation["steps"]) == {160}
     assert "time: null" in Path("run/best.yaml").read_text(), "the retraining should not hurry"
-    assert len(populations) == 2
+    assert len(shifts) == 2
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
@@ -119,9 +117,8 @@ def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     wild = [{"learning_rate": 1e30}]
     keys = {"trials": 3, "include": wild, "seeds": 2, "validate": TOP_2, "eval": {"mode": "min"}}
     keys |= {"trials": 7, "seeds": 1} if name == "mfpbt" else {}
-    experiment = small(scheduler=SCHEDULERS[name], **keys)
-    result = jt.tune(experiment, quiet=True)
-    assert result.summary["programs"] == 1
+    keys["scheduler"] = SCHEDULERS[name]
+    result = scripted_run(**keys)
     assert result.best.hparams["learning_rate"] != 1e30
     finished = result.members.query("status == 'finished'")
     trained = {*map(tuple, pd.concat([finished, result.validation])[["trial", "seed"]].to_numpy())}
@@ -131,71 +128,28 @@ def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
     assert result.validation["seed"].min() >= keys["seeds"]
     assert (result.best.seed is None) == (name in ("halving", "median"))
-    assert_resumes_exactly(experiment, result, monkeypatch, at=(3, 7))
-
-
-def test_halving_stops_members_as_its_rungs_say_and_they_cost_nothing_more(populations):
-    result = tune(
-        trials=16, total_steps=256, scheduler=SCHEDULERS["halving"], eval={"rank_by": "last"}
-    )
-    members = result.members
-    assert members["steps"].value_counts().to_dict() == {32: 8, 64: 4, 128: 2, 256: 2}
-    assert members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
-    for rung, step in enumerate([32, 64, 128]):
-        scores = result.metrics.query(f"step == {step}").set_index("trial")["score"]
-        assert set(scores.nlargest(len(scores) // 2).index) == {
-            *members.query(f"rung > {rung}")["trial"]
-        }
-    assert result.trials["rung"].is_monotonic_decreasing
-    # The program counts its own iterations, each as wide as its block.
-    width = populations[0].program.plan.act_width
-    assert (
-        2 * width * populations[0].rollout.iterations.steps == 16 * 32 + 8 * 32 + 4 * 64 + 2 * 128
-    )
-    assert result.summary["env_steps"] == 8 * 32 + 4 * 64 + 2 * 128 + 2 * 256
-    unstopped = tune(trials=16, total_steps=256).members["score"][result.best.trial]
-    assert result.best.score == pytest.approx(unstopped, rel=1e-3)
-
-
-@pytest.mark.parametrize(("search", "scheduler"), [("tpe", SCHEDULERS["halving"]), ("gp", None)])
-def test_a_search_in_waves_compiles_once_and_resumes_exactly(search, scheduler, monkeypatch):
-    experiment = small(trials=11, search={"type": search, "wave": 4}, scheduler=scheduler)
-    with counting_compiles() as compiled:
-        result = jt.tune(experiment, quiet=True)
-    assert compiled.count("jit(train)") == 1
-    assert result.metrics["trial"].floordiv(4).is_monotonic_increasing
-    rates, sobol = result.members["learning_rate"], study_of(small(trials=11)).configs
-    assert [rates[nth] == sobol[nth]["learning_rate"] for nth in range(11)] == [True] * 4 + [
-        False
-    ] * 7
-    assert_resumes_exactly(experiment, result, monkeypatch, at=(5, 9))
-    if scheduler is None:
-        assert jt.tune(result.path, trials=14, quiet=True).members.head(11).equals(result.members)
-
-
-def test_auto_resumes_exactly_in_its_waves_and_in_each_round_of_its_race(monkeypatch):
-    experiment = small(trials=16, search="auto", validate={"retrainings": 8})
-    result = jt.tune(experiment, quiet=True)
-    assert result.members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
-    assert result.validation["seed"].tolist() == [1, 2] * 3 + [3] * 2
-    assert_resumes_exactly(experiment, result, monkeypatch, at=(7, 13, 19))
+    assert_resumes_exactly(keys, result, monkeypatch, at=(3, 7))
 
 
 def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
     hparams = {"n_envs": jt.Choice([1, 2, 4])}
-    study = study_of(small(hparams, trials=8, search={"type": "tpe", "wave": 2}))
-    assert sorted((c.workload.n_envs, c.size) for c in study.cohorts) == [(1, 2), (2, 2), (4, 2)]
+    plan = plan_of(small(hparams, trials=8, search={"type": "tpe", "wave": 2}))
+    assert sorted((c.structure["n_envs"], c.size) for c in plan.cohorts) == [(1, 2), (2, 2), (4, 2)]
 
 
 def test_rungs_of_included_trials_follow_their_own_rollouts():
     include = [{"n_steps": 4}, {"n_steps": 8}]
     experiment = small({"n_steps": 2048, "learning_rate": 0.1}, trials=None, include=include)
-    assert study_of(experiment | {"scheduler": "halving"}).scheduler.rungs.tolist() == [32, 96, 160]
+    assert scripted_spec(experiment | {"scheduler": "halving"}).scheduler.rungs.tolist() == [
+        32,
+        96,
+        160,
+    ]
 
 
 def test_a_run_becomes_an_optuna_study():
     include = [{"learning_rate": 1e30}, {"learning_rate": 0}]
-    result = tune(trials=6, include=include, scheduler=SCHEDULERS["halving"], out="demo")
+    result = scripted_run(trials=6, include=include, scheduler=SCHEDULERS["halving"], out="demo")
     result.to_optuna("sqlite:///runs.db")
     study = optuna.load_study(study_name="demo", storage="sqlite:///runs.db")
     assert (study.best_trial.number, study.best_value) == (result.best.trial, result.best.score)
@@ -226,3 +180,51 @@ def test_the_default_space_lies_under_hparams_and_a_dry_run_gives_every_cost(alg
         "Validate: the top 4 on 2 new seeds each, then 2 on 4 more, 1,440,000 more steps (29%)"
         in shown
     )
+
+
+def test_a_run_is_validated_again_when_it_or_the_settings_change(shifts):
+    first = scripted_run(validate=TOP_2, out="run")
+    longer = scripted_run(validate=TOP_2, out="run", total_steps=192)
+    assert (set(first.validation["steps"]), set(longer.validation["steps"])) == ({160}, {192})
+    wider = scripted_run(config="run", validate={"top": 3, "seeds": 2})
+    assert wider.validation["trial"].nunique() == 3
+    assert [len(members) for members in shifts] == [4, 6, 4, 6, 6]
+    unvalidated = scripted_run(config="run", validate=None)
+    assert (unvalidated.best.validation, len(unvalidated.validation)) == (None, 0)
+
+
+def test_halving_stops_members_as_its_rungs_say(shifts):
+    keys = {"scheduler": SCHEDULERS["halving"], "eval": {"rank_by": "last"}}
+    result = scripted_run(trials=16, total_steps=256, **keys)
+    members = result.members
+    assert members["steps"].value_counts().to_dict() == {32: 8, 64: 4, 128: 2, 256: 2}
+    assert members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
+    for rung, step in enumerate([32, 64, 128]):
+        scores = result.metrics.query(f"step == {step}").set_index("trial")["score"]
+        assert set(scores.nlargest(len(scores) // 2).index) == {
+            *members.query(f"rung > {rung}")["trial"]
+        }
+    assert result.trials["rung"].is_monotonic_decreasing
+    assert [len(members) for members in shifts] == [16, 8, 4, 2]
+    assert result.summary["env_steps"] == 8 * 32 + 4 * 64 + 2 * 128 + 2 * 256
+    assert result.best.score == by_rate(result.best.hparams, 256, result.best.trial, 0)
+
+
+@pytest.mark.parametrize(("search", "scheduler"), [("tpe", SCHEDULERS["halving"]), ("gp", None)])
+def test_a_search_in_waves_resumes_exactly(search, scheduler, monkeypatch):
+    keys = {"trials": 11, "search": {"type": search, "wave": 4}, "scheduler": scheduler}
+    result = scripted_run(**keys)
+    assert result.metrics["trial"].floordiv(4).is_monotonic_increasing
+    sobol = [config["learning_rate"] for config in scripted_spec(small(trials=11)).configs]
+    assert (result.members["learning_rate"] == sobol).tolist() == [True] * 4 + [False] * 7
+    assert_resumes_exactly(keys, result, monkeypatch, at=(5, 9))
+    if scheduler is None:
+        assert scripted_run(config=result.path, trials=14).members.head(11).equals(result.members)
+
+
+def test_auto_resumes_exactly_in_its_waves_and_in_each_round_of_its_race(monkeypatch):
+    keys = {"trials": 16, "search": "auto", "validate": {"retrainings": 8}}
+    result = scripted_run(**keys)
+    assert result.members["status"].value_counts().to_dict() == {"stopped": 14, "finished": 2}
+    assert result.validation["seed"].tolist() == [1, 2] * 3 + [3] * 2
+    assert_resumes_exactly(keys, result, monkeypatch, at=(7, 13, 19))

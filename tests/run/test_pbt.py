@@ -1,7 +1,5 @@
 """Population Based Training in whole runs."""
 
-import chex
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,21 +9,22 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.report.page import page
 from jaxtune.run.leaders import find_winner
-from jaxtune.run.state import RunState
+from jaxtune.search.checked_scheduler import Copy
 from jaxtune.selection import lineage
-from tests.support import (
-    counting_compiles,
-    flat,
-    population_of,
-    row,
-    small,
-    small_pbt,
-    study_of,
-    train,
-    values_of,
-)
+from tests.run import score_probes
+from tests.scripted import scripted_run, state_of
+from tests.support import counting_compiles, plan_of, small, small_pbt
 
 MUTATED = ["learning_rate", "n_steps", "n_epochs"]
+
+
+def scripted_pbt(hparams=(), **keys):
+    return scripted_run(**small_pbt(hparams, **keys))
+
+
+def clone(state, member, donor, rate):
+    rows = np.arange(len(state.members))
+    state.record_round(rows, rows < 0, [Copy(member, donor, {"learning_rate": rate})], {})
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +76,10 @@ def test_members_are_ranked_and_best_yaml_retrains_the_winners_schedule(result):
     top = result.members.loc[result.members["score"].idxmax()]
     assert (result.best.trial, result.best.seed) == (top["trial"], top["seed"])
     assert result.trials["trial"][0] == result.best.trial
-    retrained = jt.tune(result.path / "best.yaml", quiet=True)
+    retrained = scripted_run(config=result.path / "best.yaml")
     assert retrained.best.hparams == result.best.hparams
-    assert retrained.lineage.empty
+    assert (retrained.summary["scheduler"], len(retrained.lineage)) == (None, 0)
+    assert "total_steps: 320" in (result.path / "best.yaml").read_text()
     assert retrained.members[retrained.varied].iloc[0].tolist() == top[retrained.varied].tolist()
 
 
@@ -89,38 +89,34 @@ def test_the_winners_schedule_follows_its_ancestors():
         {"learning_rate": rate, "gamma": gamma}
         for rate, gamma in [(0.1, 0.5), (0.2, 0.6), (0.3, 0.7)]
     ]
-    study = study_of(small(trials=0, include=include, scheduler=jt.PBT(interval=32)))
-    state = RunState(study)
+    state = state_of(small(trials=0, include=include, scheduler=jt.PBT(interval=32)))
     for steps, member, donor, rate in [
         ([32, 34, 40], 2, 1, 0.002),
         ([64, 64, 70], 0, 2, 0.003),
         ([96] * 3, 2, 1, 0.004),
     ]:
-        state.steps[:] = steps
-        state.record_copies([(member, donor, {"learning_rate": rate})], {})
-    state.score[:] = [9, 1, 1]
-    winner = find_winner(study, state).experiment
+        state.members.steps[:] = steps
+        clone(state, member, donor, rate)
+    state.members.score[:] = [9, 1, 1]
+    winner = find_winner(state, None).leader
     # The weights had 34 steps as trial 1, then 30 as trial 2.
-    assert winner.hparams["learning_rate"] == jt.Schedule({0: 0.2, 34: 0.002, 64: 0.003})
-    assert winner.hparams["gamma"] == state.config_of(0)["gamma"] == 0.6
-    assert winner.scheduler is None
+    assert winner.config["learning_rate"] == jt.Schedule({0: 0.2, 34: 0.002, 64: 0.003})
+    assert winner.config["gamma"] == state.config_of(0)["gamma"] == 0.6
 
 
 def test_a_clone_that_is_behind_its_donor_takes_the_weights_through_a_schedule_again():
-    study = study_of(
+    state = state_of(
         small({"ent_coef": jt.Schedule({0: 0.5, 20: 0})}, scheduler=jt.PBT(interval=32))
     )
-    state = RunState(study)
-    state.steps[:] = [16, 32, 32, 32]
-    state.record_copies([(0, 1, {"learning_rate": 0.002})], {})
-    state.score[0] = 1
-    winner = find_winner(study, state).experiment
-    assert winner.hparams["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
-    assert winner.total_steps == 160
+    state.members.steps[:] = [16, 32, 32, 32]
+    clone(state, 0, 1, 0.002)
+    state.members.score[0] = 1
+    winner = find_winner(state, None).leader
+    assert winner.config["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
 
 
 def test_members_that_have_finished_are_not_replaced():
-    late = jt.tune(small_pbt(total_steps=48, scheduler=jt.PBT(interval=47)), quiet=True)
+    late = scripted_pbt(total_steps=48, scheduler=jt.PBT(interval=47))
     assert late.lineage.empty
 
 
@@ -150,39 +146,6 @@ def test_the_lineage_command_tells_the_ancestry_in_plain_lines(result):
     )
 
 
-@pytest.mark.parametrize("devices", [2, 4])
-def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host(
-    devices, monkeypatch
-):
-    study = study_of(small_pbt(run={"devices": devices}))
-    population = train(population_of(study), 48)
-    before, donors = population.dump(), np.array([5, 1, 2, 1, 4, 5, 6, 2])
-    values = row(values_of(study), donors)
-    values["learning_rate"][0] = 0
-
-    # A CPU's memory is the host's, so JAX's guard sees only what goes to a device. What is
-    # fetched is counted here.
-    fetched, device_get = [], jax.device_get
-    with monkeypatch.context() as patch, jax.transfer_guard("disallow"):
-        patch.setattr(jax, "device_get", lambda tree: fetched.append(tree) or device_get(tree))
-        population.clone(donors, population.steps, values, np.ones((8, 1)))
-        with pytest.raises(RuntimeError, match="Disallowed host-to-device"):
-            jax.jit(abs)(before.agent.optimiser.mu)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(fetched)} == {"uint32", "bool"}
-
-    after = population.dump()
-    chex.assert_trees_all_equal(after.agent, row(before.agent, donors))
-    chex.assert_trees_all_equal(
-        (after.key, after.eval_key, after.steps), (before.key, before.eval_key, before.steps)
-    )
-    assert population.members.agent.optimiser.mu.sharding == population.program.by_member
-
-    later = train(population, 96).dump().agent.params
-    moved = [(flat(row(later, m)) != flat(row(after.agent.params, m))).any() for m in range(8)]
-    assert moved == [False] + [True] * 7
-    assert (flat(row(later, 3)) != flat(row(later, 1))).any()
-
-
 def test_diverged_members_never_donate_and_come_back_at_their_donors_step():
     wild = [{"learning_rate": 1e30, "n_steps": 4, "n_epochs": 2}] * 2
     result = jt.tune(small_pbt(include=wild, trials=2), quiet=True)
@@ -206,19 +169,19 @@ def test_diverged_members_never_donate_and_come_back_at_their_donors_step():
 
 def test_a_diverged_member_stays_so_if_its_donor_has_finished():
     wild = [{"learning_rate": 1e30, "n_steps": 4, "n_epochs": 2}]
-    late = small_pbt(include=wild, trials=3, total_steps=48, scheduler=jt.PBT(interval=47))
-    assert jt.tune(late, quiet=True).members["status"][0] == "diverged"
+    late = scripted_pbt(include=wild, trials=3, total_steps=48, scheduler=jt.PBT(interval=47))
+    assert late.members["status"][0] == "diverged"
 
 
-def test_each_seed_is_a_population_of_its_own(result):
-    alone = jt.tune(small_pbt(seeds=1), quiet=True)
-    expected = result.lineage.query("seed == 0").reset_index(drop=True)
+def test_each_seed_is_a_population_of_its_own():
+    alone = scripted_pbt(seeds=1)
+    expected = scripted_pbt().lineage.query("seed == 0").reset_index(drop=True)
     pd.testing.assert_frame_equal(alone.lineage, expected, rtol=1e-3)
 
 
 def test_burn_in_mutate_and_mode_take_effect():
     scheduler = jt.PBT(interval=48, burn_in=150, mutate=["learning_rate"])
-    copies = jt.tune(small_pbt(scheduler=scheduler, eval={"mode": "min"}), quiet=True).lineage
+    copies = scripted_pbt(scheduler=scheduler, eval={"mode": "min"}).lineage
     assert (copies["step"] // 48).tolist() == [4, 4, 5, 5, 6, 6]
     assert (copies["n_epochs_new"] == copies["n_epochs_donor"]).all()
     assert (copies["learning_rate_new"] != copies["learning_rate_donor"]).all()
@@ -227,19 +190,28 @@ def test_burn_in_mutate_and_mode_take_effect():
 
 def test_members_copy_only_their_own_structure_and_keep_it():
     hparams = {"net_arch": jt.Choice([[8], [3]])}
-    result = jt.tune(small_pbt(hparams, trials=8), quiet=True)
+    result = scripted_pbt(hparams, trials=8)
     arch = result.members.drop_duplicates("trial").set_index("trial")["net_arch"]
     takers, donors = (arch[result.lineage[who]].tolist() for who in ("trial", "donor"))
     assert takers == donors
     assert set(takers) == {"[8]", "[3]"}
     assert "net_arch_new" not in result.lineage
     with pytest.raises(jt.JaxtuneWarning, match="1 have none to copy, such as trial 0"):
-        study_of(small_pbt(include=[{"n_envs": 1, "n_steps": 4}]))
+        plan_of(small_pbt(include=[{"n_envs": 1, "n_steps": 4}]))
 
 
-def test_pb2_runs_on_the_same_exploit_step(result):
-    bandit = jt.tune(small_pbt(scheduler=jt.PB2(interval=48, window=16)), quiet=True)
+def test_pb2_runs_on_the_same_exploit_step():
+    result, bandit = scripted_pbt(), scripted_pbt(scheduler=jt.PB2(interval=48, window=16))
     assert bandit.lineage.iloc[:2, :6].equals(result.lineage.iloc[:2, :6])
     assert bandit.lineage["learning_rate_new"].between(1e-4, 1e-2).all()
     assert set(bandit.lineage["n_steps_new"]) <= {4, 8, 12}
     assert bandit.summary["scheduler"] == "pb2"
+
+
+def test_clones_take_the_weights_of_donors_in_their_own_program():
+    scheduler = jt.PBT(interval=80, mutate=["end"])
+    hparams = {"n_envs": jt.Grid([1, 2]), "end": jt.Range(1.0, 1.001), "luck": 100}
+    result = score_probes.tune(hparams=hparams, trials=8, scheduler=scheduler, validate=None)
+    assert len(result.lineage) == result.summary["programs"] == 2
+    ends = result.members["score"][result.lineage["trial"]].tolist()
+    assert ends == pytest.approx(result.lineage["donor_score"].tolist(), abs=0.01)

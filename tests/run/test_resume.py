@@ -1,6 +1,7 @@
 """A run that is stopped, killed or damaged resumes to the results of an unbroken one."""
 
 import errno
+import functools
 import json
 import shutil
 import signal
@@ -13,25 +14,37 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.engine.program import Program
+from jaxtune.run.launch import Launch
 from jaxtune.search.samplers import sobol
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import claimed
 from tests import probes
-from tests.run.stopping import ALWAYS, assert_same_results, doomed
-from tests.support import PROBES, counting_compiles, small, small_pbt, tune
+from tests.run.stopping import ALWAYS, assert_same_results, assert_same_tables, doomed
+from tests.scripted import ScriptedTrainer, by_rate, scripted_run
+from tests.support import PROBES, counting_compiles, small, small_pbt
 
 EXPERIMENTS = {
     "sweep": small(),
     "pbt": small_pbt(),
-    "pb2": small_pbt(scheduler=jt.PB2(interval=48, window=16)),
 }
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    return lambda kind: jt.tune(EXPERIMENTS[kind], out=folder / kind, quiet=True)
+    return functools.cache(lambda kind: jt.tune(EXPERIMENTS[kind], out=folder / kind, quiet=True))
+
+
+@pytest.fixture
+def half_run():
+    """A scripted run in the folder "run", that Ctrl-C has stopped at its second evaluation."""
+
+    def interrupt(rows):
+        if rows["step"].max() == 64:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        scripted_run(out="run", callbacks=[interrupt])
 
 
 def files_in(folder):
@@ -42,17 +55,10 @@ def files_in(folder):
     }
 
 
-@pytest.mark.parametrize(
-    ("kind", "deaths"),
-    [
-        ("sweep", [("evaluate", 2)]),
-        ("pbt", [("clone", 1), ("saving", 3)]),
-    ],
-)
-def test_sigkill_at_several_points_loses_nothing(unbroken, kind, deaths):
-    expected, steps = unbroken(kind), 0
-    for point, count in deaths:
-        killed = doomed(EXPERIMENTS[kind] | {"run": ALWAYS}, point, count, "SIGKILL")
+def test_sigkill_at_several_points_loses_nothing(unbroken):
+    expected, steps = unbroken("pbt"), 0
+    for point, count in [("clone", 1), ("saving", 3)]:
+        killed = doomed(EXPERIMENTS["pbt"] | {"run": ALWAYS}, point, count, "SIGKILL")
         assert killed.returncode == -signal.SIGKILL, killed.stderr
         assert point != "saving" or list(Path("my run/checkpoints").glob("*-tmp"))
         steps, before = (
@@ -74,15 +80,6 @@ def test_sigterm_saves_and_prints_the_command_that_resumes(unbroken):
     Path("my run").rename("moved é")
     assert CliRunner().invoke(app, ["sweep", "moved é"]).exit_code == 0
     assert_same_results(jt.load("moved é"), unbroken("sweep"))
-
-
-@pytest.mark.parametrize(("kind", "method"), [("pb2", "clone"), ("pbt", "evaluate")])
-def test_ctrl_c_saves_a_schedulers_state(unbroken, interrupt_at, kind, method):
-    expected = unbroken(kind)
-    interrupt_at(method, 3)
-    with pytest.raises(KeyboardInterrupt):
-        jt.tune(EXPERIMENTS[kind], out="run", quiet=True)
-    assert_same_results(jt.tune(EXPERIMENTS[kind], out="run", quiet=True), expected)
 
 
 def test_ctrl_c_is_status_130(interrupt_at):
@@ -121,29 +118,33 @@ def test_a_finished_run_has_nothing_left_to_do(unbroken):
 @pytest.mark.parametrize("kind", [small, small_pbt])
 def test_raising_total_steps_extends_a_run(kind):
     experiment = kind({"lr_schedule": "constant"}, total_steps=320, eval={"every": None})
-    jt.tune(experiment, out="run", quiet=True)
-    extended = jt.tune(experiment, total_steps=480, out="run", quiet=True)
-    assert_same_results(
-        extended, jt.tune(experiment, total_steps=480, eval={"every": 32}, quiet=True)
+    scripted_run(config=experiment, out="run")
+    extended = scripted_run(config=experiment, total_steps=480, out="run")
+    assert_same_tables(
+        extended, scripted_run(config=experiment, total_steps=480, eval={"every": 32})
     )
 
 
-def test_raising_trials_adds_to_a_run_whose_draws_are_kept(unbroken, monkeypatch):
-    before = unbroken("sweep")
+def test_a_run_that_is_extended_goes_on_from_its_weights(unbroken):
+    shutil.copytree(unbroken("sweep").path, "run")
+    extended = jt.tune("run", total_steps=224, quiet=True)
+    assert_same_results(extended, jt.tune(small(total_steps=224), quiet=True))
+
+
+def test_raising_trials_adds_to_a_run_whose_draws_are_kept(monkeypatch):
+    before = scripted_run()
     shutil.copytree(before.path, "run")
     monkeypatch.setattr(sobol, "draw_at", lambda space, point: {"learning_rate": 1e-3})
-    grown = jt.tune("run", trials=8, quiet=True)
+    grown = scripted_run(config="run", trials=8)
     assert grown.members.head(4).equals(before.members)
     assert grown.members.tail(4)["learning_rate"].tolist() == [1e-3] * 4
     assert grown.metrics["trial"].value_counts().tolist() == [5] * 8
 
 
-def test_lifting_a_stop_resumes(unbroken):
+def test_lifting_a_stop_resumes():
     for _ in range(2):
-        assert set(
-            jt.tune(small(stop={"score": -1000}), out="run", quiet=True).members["steps"]
-        ) == {32}
-    assert_same_results(jt.tune(small(), out="run", quiet=True), unbroken("sweep"))
+        assert set(scripted_run(stop={"score": -1000}, out="run").members["steps"]) == {32}
+    assert_same_tables(scripted_run(out="run"), scripted_run())
 
 
 @pytest.mark.parametrize(
@@ -206,19 +207,16 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, flip_a_bit, lambda path: path.write_bytes(b"")])
-def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(unbroken, interrupt_at, harm):
-    expected = unbroken("sweep")
-    interrupt_at("evaluate", 2)
-    with pytest.raises(KeyboardInterrupt):
-        jt.tune(small(), out="run", quiet=True)
-    jt.tune("run", quiet=True)
+def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(half_run, harm):
+    scripted_run(config="run")
+    expected = jt.load(shutil.copytree("run", "copy"))
     newest = Path("run/checkpoints/2")
     # Which of Orbax's data files are still read varies from save to save.
     for data_file in newest.rglob("d/*"):
         harm(data_file)
     with pytest.warns(jt.JaxtuneWarning, match="is damaged; going back to the one before"):
-        result = jt.tune("run", quiet=True)
-    assert_same_results(result, expected)
+        result = scripted_run(config="run")
+    assert_same_tables(result, expected)
     assert newest.with_suffix(".damaged").exists()
 
 
@@ -236,40 +234,15 @@ def test_results_without_checkpoints_are_not_overwritten(unbroken):
     "victim", ["orbax.checkpoint.v1.save_async", "jaxtune.store.folder.os.fsync"]
 )
 def test_a_full_disk_is_a_clear_error_and_the_last_checkpoint_stays_good(
-    unbroken, interrupt_at, monkeypatch, victim
+    half_run, monkeypatch, victim
 ):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    expected = unbroken("sweep")
-    interrupt_at("evaluate", 2)
-    with pytest.raises(KeyboardInterrupt):
-        jt.tune(small(), out="run", quiet=True)
     with monkeypatch.context() as patch:
         patch.setattr(victim, full)
+        patch.setattr(Launch, "trainer_for", lambda _, spec: ScriptedTrainer(spec, by_rate))
         failed = CliRunner().invoke(app, ["sweep", "run", "--quiet"])
     assert failed.exit_code == 1
     assert "No space left on device. The last checkpoint is unharmed" in failed.stderr
-    assert_same_results(jt.tune("run", quiet=True), expected)
-
-
-def test_members_that_come_back_from_a_checkpoint_are_not_initialised_first(monkeypatch):
-    started, compile_phases = [], Program.compile
-
-    def counting_starts(program, **options):
-        phases = compile_phases(program, **options)
-        program._compiled = phases | {"start": lambda *x: started.append(1) or phases["start"](*x)}
-        return program._compiled
-
-    monkeypatch.setattr(Program, "compile", counting_starts)
-    halved = tune(scheduler=jt.Halving(factor=2, min_steps=40))
-    assert (halved.members["rung"].max(), len(started)) == (2, 1)
-    tune(out="run")
-    assert tune(out="run", total_steps=320).members["steps"].min() == 320
-    assert len(started) == 2
-
-
-def test_the_environments_time_is_never_more_than_all_of_training(monkeypatch):
-    monkeypatch.setattr("jaxtune.engine.compiled_envs.time_environments", lambda _: 1.0)
-    summary = tune().summary
-    assert 0 < summary["env_seconds"] <= summary["train_seconds"]
+    assert_same_tables(scripted_run(config="run"), scripted_run())

@@ -10,7 +10,20 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.outcome import outcome
-from tests.run.score_probes import Pays, PaysInPython, tune, worth
+from tests.run.score_probes import COMMON, Pays, PaysInPython, tune, worth
+from tests.scripted import scripted_run
+
+
+def as_the_learner_would(config, step, trial, seed):
+    rng = np.random.default_rng([trial, seed])
+    luck, has_collapsed = rng.normal(), rng.random() < config["collapse"]
+    return (
+        config["end"] * min(step / config["ramp"], 1) * (not has_collapsed) + config["luck"] * luck
+    )
+
+
+def scripted(score=as_the_learner_would, **keys):
+    return scripted_run(score, config=COMMON, **keys)
 
 
 @pytest.mark.parametrize(("mode", "validate"), [("max", "auto"), ("min", "auto"), ("max", None)])
@@ -18,14 +31,14 @@ def test_a_slow_starter_that_ends_best_wins(mode, validate):
     sign = 1 if mode == "max" else -1
     configs = [{"end": sign * end, "ramp": 16} for end in range(70, 78)]
     configs.insert(4, {"end": sign * 90, "ramp": 160})
-    result = tune(include=configs, hparams={"luck": 1}, eval={"mode": mode}, validate=validate)
+    result = scripted(include=configs, hparams={"luck": 1}, eval={"mode": mode}, validate=validate)
     assert result.best.trial == result.best_agent.trial == result.trials["trial"][0] == 4
     assert result.members["curve_score"].abs().idxmin() == 4
 
 
 def test_curves_are_compared_on_the_steps_that_the_longest_rollout_allows():
     configs = [{"end": 100, "n_steps": n} for n in (8, 20, 40, 80)]
-    result = tune(include=configs, hparams={"ramp": 160}, eval={"every": 10})
+    result = scripted(include=configs, hparams={"ramp": 160}, eval={"every": 10})
     assert result.members["curve_score"].tolist() == pytest.approx([(50 + 2 * 100) / 3] * 4)
 
 
@@ -45,23 +58,29 @@ def test_a_run_that_stops_at_a_score_is_won_by_a_trial_that_reached_it():
     ],
 )
 def test_the_winner_is_compared_with_the_baseline(baseline, verdict):
-    result = tune(
+    result = scripted(
         include=[{"end": baseline}], trials=8, hparams={"end": jt.Range(40.0, 60.0), "luck": 1}
     )
     assert verdict in outcome(result)
 
 
 def test_a_baseline_that_wins_narrowly_is_not_said_to_be_unbeaten():
-    result = tune(include=[{"end": 90}], trials=8, hparams={"end": jt.Range(40.0, 60.0), "luck": 1})
+    result = scripted(
+        include=[{"end": 90}], trials=8, hparams={"end": jt.Range(40.0, 60.0), "luck": 1}
+    )
     rival = result.summary["validation"]["leaders"][1]
     rival |= {"mean": 85, "low": 70, "high": 100, "scores": [75, 85, 95]}
     assert "the baseline (trial 0), though another trial may be as good" in outcome(result)
 
 
 def test_an_interval_allows_for_collapses_that_only_tuning_saw():
-    hparams = {"end": 500, "ramp": jt.Range(1.0, 2.0), "luck": 1, "collapse": 0.1}
-    runs = (tune(hparams=hparams, validate={"retrainings": 8}, seed=seed) for seed in range(20))
-    lucky = next(run for run in runs if run.validation["score"].min() > 400)
+    hparams = {"end": 500, "ramp": jt.Range(1.0, 2.0), "luck": 1}
+
+    def lucky_in_validation(config, step, trial, seed):
+        return as_the_learner_would(config | {"collapse": 0.1 * (seed == 0)}, step, trial, seed)
+
+    lucky = scripted(lucky_in_validation, hparams=hparams, validate={"retrainings": 8})
+    assert lucky.validation["score"].min() > 400
     assert lucky.members["score"].min() < 100
     assert lucky.best.validation["low"] < 450
     assert lucky.best.validation["high"] < 510

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtune.run.collapses import collapse_variance
-from jaxtune.run.leaders import Leader
-from jaxtune.run.validation import race
+from jaxtune.selection.collapses import collapse_variance
 from jaxtune.selection.estimates import Collapses, by_leader, estimates, pooled_variance
-from jaxtune.setup.retrainings import default_race
+from jaxtune.selection.objective import Objective
+from jaxtune.selection.race import Leader, race
+from jaxtune.selection.race_sizes import RaceSizes
 
 TRIALS, REPEATS, NOISE = 32, 300, 5
 SHAPES = {
@@ -33,14 +33,17 @@ def winner(rng, shape, chance, cheap):
         return [{"trial": x.trial, **fixed, **run(x.trial)} for x in leaders for _ in nths]
 
     tuned = [Leader(trial, None, **run(trial), config={}) for trial in range(TRIALS)]
-    rounds = default_race(TRIALS, cheap, TRIALS, has_baseline=False)
+    rounds = RaceSizes().by_default(TRIALS, TRIALS, cheap, TRIALS, has_baseline=False)
     rows = race(
-        rounds, sorted(tuned, key=lambda x: -x.curve_score)[: rounds[0].top], "max", retrain
+        rounds,
+        sorted(tuned, key=lambda x: -x.curve_score)[: rounds[0].top],
+        Objective(rank_by="curve"),
+        retrain,
     )
     samples = [[row["score"] for row in its] for its in by_leader(rows).values()]
     scores = np.array([x.score for x in tuned])
     variance = collapse_variance(scores, places, pooled_variance(samples) ** 0.5)
-    best, *others = estimates(rows, "max", Collapses(TRIALS, variance))
+    best, *others = estimates(rows, Objective(rank_by="curve"), Collapses(TRIALS, variance))
     assert all(best.mean >= other.mean for other in others)
     return best, usual[best.trial] * (1 - 0.8 * chance)
 
