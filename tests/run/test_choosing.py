@@ -94,7 +94,7 @@ def test_waves_rungs_and_validation_train_in_one_program_and_resume_exactly(inte
     with counting_compiles() as compiled:
         expected = jt.tune(experiment, quiet=True)
     assert compiled.count("jit(train)") == expected.summary["programs"] == 1
-    interrupt_at("evaluate", 13)  # in the first shift of validation
+    interrupt_at("evaluate", 11)  # in the first shift of validation
     with pytest.raises(KeyboardInterrupt):
         jt.tune(experiment, out="run", quiet=True)
     assert_same_results(jt.tune(experiment, out="run", quiet=True), expected)
@@ -128,7 +128,7 @@ def test_a_whole_run_under_every_scheduler(name, monkeypatch):
     assert len(result.validation) == len(result.validation.groupby(["trial", "seed"])) == 6
     assert result.validation["seed"].min() >= keys["seeds"]
     assert (result.best.seed is None) == (name in ("halving", "median"))
-    assert_resumes_exactly(keys, result, monkeypatch, at=(3, 7))
+    assert_resumes_exactly(keys, result, monkeypatch, at=(3, 6))
 
 
 def test_every_structure_that_a_search_may_draw_is_planned_for_a_whole_wave():
