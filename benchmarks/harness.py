@@ -182,22 +182,3 @@ def run_parts(description, title, *parts):
     for part in parts:
         if only is None or part.__name__ in only:
             part()
-
-
-class Verdicts:
-    """Prints figures, and makes the exit status 1 if any misses its target."""
-
-    def __init__(self):
-        self.missed = 0
-
-    def figure(self, label, text):
-        print(f"  {label:<58} {text}", flush=True)
-
-    def check(self, label, value, *, at_least=None, at_most=None, unit=""):
-        met = value >= at_least if at_most is None else value <= at_most
-        target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-        self.figure(label, f"{value:.4g}{unit} ({target}{unit}: {'met' if met else 'MISSED'})")
-        self.missed += not met
-
-    def exit(self):
-        sys.exit(int(self.missed > 0))

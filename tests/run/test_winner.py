@@ -151,3 +151,9 @@ def test_policies_that_are_loaded_twice_draw_different_noise():
     )
     obs = np.zeros((64, 4))
     assert (result.policy().predict(obs)[0] != result.policy().predict(obs)[0]).any()
+
+
+def test_a_fault_in_a_callback_costs_no_training():
+    with pytest.raises(ZeroDivisionError):
+        tune(out="run", hparams={"ramp": 160}, callbacks=[lambda rows: 1 / 0])
+    assert worth(jt.load("run").policy()) == 50 * 16 / 160

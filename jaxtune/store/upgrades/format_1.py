@@ -48,6 +48,7 @@ def manifest(stored: JsonObject) -> JsonObject:
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
     notes.setdefault("action_dtype", None)
+    notes.setdefault("roster", None)
     for structure in notes["structures"].values():
         if structure.get("network") == "cnn":
             structure.setdefault("image_layout", "channels_last")
