@@ -14,7 +14,8 @@ from jaxtune.core.text import brief, counted
 from jaxtune.engine import counter
 from jaxtune.engine.blueprint import driver_for, strategy_for
 from jaxtune.engine.evaluate import EvalAgent, EvalPolicy
-from jaxtune.envs.registry import AnyEnv, check_suits
+from jaxtune.envs.base import Environment
+from jaxtune.envs.registry import check_suits
 from jaxtune.learners.protocol import takes_masks
 from jaxtune.results.gif import write_gif
 from jaxtune.results.policy import Trained
@@ -115,11 +116,11 @@ class Evaluation:
 
 def _environment(
     result: RunData, own: EnvSpec | None, other: OtherEnv | None, key: str, trained: Trained
-) -> tuple[Experiment, AnyEnv]:
+) -> tuple[Experiment, Environment]:
     source = Source(result.path / folder.CONFIG)
     manifest = folder.read_manifest(result.path)
 
-    def checked(spec: EnvSpec, start: Path) -> AnyEnv:
+    def checked(spec: EnvSpec, start: Path) -> Environment:
         """The run's own environment is never refused, and has the mask that it had."""
         spec = environments.located(spec, start)
         by_return = experiment.eval.metric == "return"

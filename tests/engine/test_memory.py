@@ -58,8 +58,8 @@ def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch
         start(*arguments)
 
     monkeypatch.setattr(Populations, "__init__", watched)
-    run = {"devices": 2, "max_memory": "6kB"}
-    assert plan_of(tiny(trials=12, run=run)).memory <= 6_000
+    run = {"devices": 2, "max_memory": "3kB"}
+    assert plan_of(tiny(trials=12, run=run)).memory <= 3_000
     with counting_compiles() as compiled:
         shifts = jt.tune(tiny(trials=12, run=run), quiet=True)
     assert shifts.summary["shifts"] == len(held) > 1

@@ -15,6 +15,7 @@ from jaxtune.report.axes import Axis
 from jaxtune.setup.dry_run import describe
 from jaxtune.store import replay_files
 from tests.engine.support import assert_same_member, tiny
+from tests.scripted import scripted_run
 from tests.support import (
     PROBES,
     flat,
@@ -107,7 +108,10 @@ def test_an_accelerators_plan_trains_members_whose_loops_differ_as_a_cpus_does()
     np.testing.assert_allclose(weights("vmap"), weights("blocks"), atol=2e-4)
 
 
-@pytest.mark.parametrize("scheduler", [jt.PBT(interval=48), jt.Halving(factor=2)])
+@pytest.mark.parametrize(
+    "scheduler",
+    [pytest.param(jt.PBT(interval=48), marks=pytest.mark.release), jt.Halving(factor=2)],
+)
 def test_an_interrupted_run_ends_as_an_unbroken_one_even_if_its_last_buffers_are_damaged(scheduler):
     def interrupt(rows):
         if rows["step"].max() in stops:
@@ -249,12 +253,22 @@ def test_trials_are_not_compared_before_they_learn():
         spec_of(experiment("dqn", late, scheduler=jt.PBT(interval=48)))
 
 
+AUTO_AMONG_NUMBERS = experiment(
+    "sac",
+    {"ent_coef": jt.Choice(["auto", 0.01, 0.1])},
+    include=[{"ent_coef": jt.Schedule({0: "auto", 64: 0.1})}],
+    trials=3,
+)
+
+
 def test_auto_may_stand_among_numbers_in_every_result():
-    hparams = {"ent_coef": jt.Choice(["auto", 0.01, 0.1])}
-    include = [{"ent_coef": jt.Schedule({0: "auto", 64: 0.1})}]
-    result = jt.tune(experiment("sac", hparams, include=include, trials=3), quiet=True)
-    assert len(result.to_optuna().trials) == 4
+    assert len(scripted_run(config=AUTO_AMONG_NUMBERS).to_optuna().trials) == 4
     assert Axis.of("ent_coef", None, pd.Series(["auto", 0.1])).options == ["0.1", "auto"]
+
+
+@pytest.mark.release
+def test_a_schedule_may_go_from_auto_to_a_number():
+    result = jt.tune(AUTO_AMONG_NUMBERS, quiet=True)
     assert result.metrics.query("trial == 0")["entropy_weight"].iloc[-1] == pytest.approx(0.1)
 
 

@@ -1,1 +1,0 @@
-from jaxtune.store.manifest import Conventions as Conventions
