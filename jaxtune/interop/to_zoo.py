@@ -13,7 +13,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.envs.packing import has_pixels
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.target_updates import INTERVAL, as_counted_there
-from jaxtune.interop.zoo_names import ACTIVATIONS, COMPILED_TWINS, POLICY_KWARGS
+from jaxtune.interop.zoo_names import ACTIVATIONS, ALGOS, COMPILED_TWINS, POLICY_KWARGS
 from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.space.env_names import PREFIX, flattened
@@ -35,7 +35,7 @@ class Entry:
     """
 
     def __init__(self, experiment: JsonObject, hparams: JsonObject, spaces: Spaces) -> None:
-        if experiment["algo"] not in LEARNERS:
+        if experiment["algo"] not in ALGOS.values():
             raise ConfigError("rl-zoo has no learner like this one. Export the policy as .onnx.")
         if experiment["train_teams"]:
             raise ConfigError("rl-zoo trains a single agent. Export each policy as .onnx.")

@@ -20,7 +20,7 @@ from jaxtune.learners.on_policy import Agent, OnPolicy, Params, Reviewed, Rollou
 from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels, LayerwiseKernels
 from jaxtune.learners.parts.extra_loss import Samples, by_sample
 from jaxtune.learners.parts.kernels import Flag
-from jaxtune.learners.parts.minibatches import Minibatches, Picked, Place, Size, gather
+from jaxtune.learners.parts.minibatches import Minibatches, Picked, Size, TilePlace, gather
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS
 from jaxtune.learners.parts.optimising import clipping, is_elementwise, learning_rate, norm_of
@@ -207,7 +207,7 @@ class ActorCritic(OnPolicy):
         hp: Hparams,
         advantage: jax.Array,
         pick: Callable[[Size, int], Picked],
-        place: Place,
+        place: TilePlace,
         work: Work,
     ) -> Moments:
         """The moments of the advantages of the whole minibatch that this tile is in."""

@@ -51,7 +51,8 @@ def blaming_users_code(learner: type[Learner], structure: Config) -> AbstractCon
     """Report errors in building or tracing a learner as bad input, unless all of it is built in."""
     if not word_for(learner):
         return users_code("the learner or its network")
-    return nullcontext() if isinstance(structure["network"], str) else _blaming_the_network()
+    has_own_network = not isinstance(structure.get("network", ""), str)
+    return _blaming_the_network() if has_own_network else nullcontext()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.base import BaseLearner
-from jaxtune.learners.parts.advantages import Ahead
+from jaxtune.learners.parts.advantages import NextStep
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent, distribution_for
 from jaxtune.learners.parts.inputs import Stored
 from jaxtune.learners.parts.moments import Moments
@@ -159,13 +159,13 @@ class OnPolicy(BaseLearner):
         row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive, used)
         return agent, memory, row
 
-    def begin_review(self, agent: Agent, hp: Hparams) -> Ahead:
+    def begin_review(self, agent: Agent, hp: Hparams) -> NextStep:
         zeros = jnp.zeros(self.n_envs, jnp.float32)
-        return Ahead(zeros, zeros)
+        return NextStep(zeros, zeros)
 
     def review(
-        self, agent: Agent, hp: Hparams, span: RolloutStep, carry: Ahead
-    ) -> tuple[Reviewed, Ahead]:
+        self, agent: Agent, hp: Hparams, span: RolloutStep, carry: NextStep
+    ) -> tuple[Reviewed, NextStep]:
         params, policy_step = agent.params, span.policy_step
 
         def critic(obs: Stored, state: PyTree) -> tuple[jax.Array, PyTree]:

@@ -11,6 +11,9 @@ A learner is written for one member and offers steps. The engine owns the loops 
     for piece in range(n_pieces(hp)):                 # the update
         agent, update = learn(agent, hp, rollout, reviewed, update, piece)
 
+The review postprocesses a rollout, as finding advantages does. A *piece* is one call of `learn`:
+a minibatch, or a part of one. A *note* is what `act` hands to `observe`, such as the logits.
+
 A learner that `uses_replay` has no review. Each rollout's rows are added to its replay buffer,
 which `learn` gets in the rollout's place.
 

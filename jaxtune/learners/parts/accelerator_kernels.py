@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.types import PyTree
 from jaxtune.learners.parts.accelerator_layers import RecomputingLSTM, TransposedTower
-from jaxtune.learners.parts.advantages import Ahead
+from jaxtune.learners.parts.advantages import NextStep
 from jaxtune.learners.parts.kernels import Flag, Kernels, T
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import Network
@@ -27,13 +27,13 @@ def advantages_in_parallel(
     value: jax.Array,
     ended: jax.Array,
     bootstrap: jax.Array,
-    ahead: Ahead,
+    next_step: NextStep,
     gamma: jax.Array,
     gae_lambda: jax.Array,
-) -> tuple[jax.Array, Ahead]:
+) -> tuple[jax.Array, NextStep]:
     """The same as `advantages`, in a number of passes that grows as log S."""
     chex.assert_equal_shape([reward, value, ended, bootstrap])
-    after_the_span = ahead.value + gae_lambda * ahead.advantage
+    after_the_span = next_step.value + gae_lambda * next_step.advantage
     future = jnp.where(ended, bootstrap, jnp.concatenate([value[1:], after_the_span[None]]))
     # A row's advantage is its `total`, plus `weight` times the advantage `reach` rows later.
     total, weight = reward + gamma * future - value, jnp.where(ended, 0, gamma * gae_lambda)
@@ -45,7 +45,7 @@ def advantages_in_parallel(
         # Not a plain product: the rows after a rollout's end are leftovers, and may be NaN.
         total += jnp.where(weight == 0, 0, weight * later_total)
         weight, reach = weight * later_weight, 2 * reach
-    return total, Ahead(value[0], total[0])
+    return total, NextStep(value[0], total[0])
 
 
 class AcceleratorKernels(Kernels):

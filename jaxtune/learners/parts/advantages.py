@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 
-class Ahead(NamedTuple):
+class NextStep(NamedTuple):
     """The next step's value and advantage, which GAE carries backwards in time. Both are [E]."""
 
     value: jax.Array
@@ -37,18 +37,20 @@ def advantages(
     value: jax.Array,
     ended: jax.Array,
     bootstrap: jax.Array,
-    ahead: Ahead,
+    next_step: NextStep,
     gamma: jax.Array,
     gae_lambda: jax.Array,
-) -> tuple[jax.Array, Ahead]:
+) -> tuple[jax.Array, NextStep]:
     """Advantages [S, E]. Where a step `ended`, `bootstrap` stands for all that follows it."""
     chex.assert_equal_shape([reward, value, ended, bootstrap])
 
-    def step_back(ahead: Ahead, row: tuple[jax.Array, ...]) -> tuple[Ahead, jax.Array]:
+    def step_back(next_step: NextStep, row: tuple[jax.Array, ...]) -> tuple[NextStep, jax.Array]:
         reward, value, ended, bootstrap = row
-        future = jnp.where(ended, bootstrap, ahead.value + gae_lambda * ahead.advantage)
+        future = jnp.where(ended, bootstrap, next_step.value + gae_lambda * next_step.advantage)
         advantage = reward + gamma * future - value
-        return Ahead(value, advantage), advantage
+        return NextStep(value, advantage), advantage
 
-    ahead, result = jax.lax.scan(step_back, ahead, (reward, value, ended, bootstrap), reverse=True)
-    return result, ahead
+    next_step, result = jax.lax.scan(
+        step_back, next_step, (reward, value, ended, bootstrap), reverse=True
+    )
+    return result, next_step

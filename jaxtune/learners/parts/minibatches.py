@@ -23,7 +23,7 @@ Size = int | jax.Array
 _ROUNDS = 20
 
 
-class Place(NamedTuple):
+class TilePlace(NamedTuple):
     """Where a piece lies, in positions along an epoch's order of chunks."""
 
     epoch: Size
@@ -74,14 +74,14 @@ class Minibatches:
         full_batches, rest = divmod(self.n_chunks, self.chunks_per_batch)
         return full_batches * ceil_div(self.chunks_per_batch, tile) + ceil_div(rest, tile)
 
-    def place_of(self, piece: jax.Array, tile: int) -> Place:
+    def place_of(self, piece: jax.Array, tile: int) -> TilePlace:
         epoch, nth_tile = divmod(piece, self.tiles_per_epoch(tile))
         nth_batch, nth_tile = divmod(nth_tile, ceil_div(self.chunks_per_batch, tile))
         start = 0 if self.is_always_whole else nth_batch * self.chunks_per_batch
         stop = jnp.minimum(start + self.chunks_per_batch, self.n_chunks)
-        return Place(epoch, start, stop, start + nth_tile * tile)
+        return TilePlace(epoch, start, stop, start + nth_tile * tile)
 
-    def pick(self, place: Place, first: Size, count: int, seed: jax.Array) -> Picked:
+    def pick(self, place: TilePlace, first: Size, count: int, seed: jax.Array) -> Picked:
         """`count` chunks of the minibatch at `place`, from position `first` on."""
         positions = first + jnp.arange(count, dtype=jnp.int32)
         chunks = jnp.minimum(positions, place.stop - 1)
