@@ -101,7 +101,7 @@ class BaseLearner(Learner):
     @property
     def _some_hp(self) -> Hparams:
         """The defaults stand in for the values that vary."""
-        hp = self._example_hp | ({"total_steps": 1.0} if self.uses_replay else {})
+        hp = self._example_hp
         return {name: jnp.float32(x) if isinstance(x, float) else x for name, x in hp.items()}
 
     def _extra_loss_example(self) -> tuple[PyTree, Samples]:

@@ -100,6 +100,7 @@ class OffPolicy(BaseLearner):
         self, observation_space: Space, hparams: dict[str, Any], n_actions: int, n_flags: int
     ) -> None:
         super().__init__(observation_space, hparams)
+        self._example_hp = self._example_hp | {"total_steps": 1.0}  # as the engine adds it
         sizes = n_actions, n_flags, self.config["n_steps"]
         self._transitions = Transitions(observation_space, self.inputs, *sizes)
 

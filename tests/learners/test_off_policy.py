@@ -1,7 +1,5 @@
 """DQN and SAC for one member: their minibatches, and their gradient steps against NumPy's."""
 
-from types import SimpleNamespace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +7,8 @@ import pytest
 from scipy import stats
 
 import jaxtune as jt
-from jaxtune.engine.member import Workload
-from jaxtune.engine.replay import Cursor, Place, appended, view
+from jaxtune.engine.member import Cursor
+from jaxtune.engine.replay.buffers import Place, appended, rows_of, view
 from jaxtune.envs.spaces import Pixels
 from jaxtune.learners.parts.minibatches import as_normal, random_bits
 from tests.learners import numpy_reference as reference
@@ -47,16 +45,15 @@ def filled(learner, data, capacity, buffer_size=10**6):
         return learner.observe(agent, hp, memory, note, now[1])[1:]
 
     _, rollout = jax.lax.scan(step, learner.initial_memory(E), data)
-    engine = SimpleNamespace(learner=learner, length=lambda _: T)
-    rows, kept = Workload.to_replay(engine, {}, rollout)
-    rings = jax.tree.map(lambda x: jnp.zeros((1, E, capacity, *x.shape[2:]), x.dtype), rows)
+    rows, kept = rows_of(learner, rollout, T)
+    buffers = jax.tree.map(lambda x: jnp.zeros((1, E, capacity, *x.shape[2:]), x.dtype), rows)
 
     def add(state, new):
         return appended(state[0], Place(jnp.arange(1), state[1]), *new), None
 
     parts = jax.tree.map(lambda x: x.reshape(T // 5, 1, -1, *x.shape[1:]), (rows, kept))
-    (rings, cursor), _ = jax.lax.scan(add, (rings, Cursor(*jnp.zeros((2, 1, E), int))), parts)
-    return agent, hp, view(rings, Place(0, jax.tree.map(lambda x: x[0], cursor)), buffer_size)
+    (buffers, cursor), _ = jax.lax.scan(add, (buffers, Cursor(*jnp.zeros((2, 1, E), int))), parts)
+    return agent, hp, view(buffers, Place(0, jax.tree.map(lambda x: x[0], cursor)), buffer_size)
 
 
 def batch_of(learner, replay, bits):
