@@ -63,7 +63,7 @@ def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch
     with counting_compiles() as compiled:
         shifts = jt.tune(tiny(trials=12, run=run), quiet=True)
     assert shifts.summary["shifts"] == len(held) > 1
-    assert len(set(held)) == 1, "a finished shift should hold no memory"
+    assert held == held[:1] * len(held), "a finished shift should hold no memory"
     assert sorted(compiled) == [
         f"jit({name})" for name in ["check_env", "environments", "evaluate", "start", "train"]
     ]

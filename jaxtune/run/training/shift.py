@@ -67,6 +67,7 @@ class Populations(Shift):
     def close(self) -> None:
         for population in self.populations.values():
             population.close()
+        self.populations.clear()  # which frees the devices, whoever still holds this shift
 
     def _read_configs(self, cohort: Cohort) -> None:
         configs = [self._state.config_of(row) for row in self._members[cohort].tolist()]
