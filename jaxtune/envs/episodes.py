@@ -46,7 +46,6 @@ class CompiledEnv(Environment, ABC):
         pays_the_dead: whether rewards to dead agents count in the score.
     """
 
-    on_host = False
     original: Any
     name: str
     info: Mapping[str, PyTree] | None

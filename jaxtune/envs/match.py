@@ -27,7 +27,6 @@ class Match(CompiledEnv):
         self.spaces, self.teams = env.spaces, env.teams
         self.max_steps, self.params = env.max_steps, env.params
         self.policy_agents: np.ndarray = assign_policies(env.teams, playing, policies)
-        self.seats = self.policy_agents
         self.agent_axis = self.policy_agents.shape
         self.has_winner = "winner" in (env.info or {})
         self._team = list(env.teams).index(playing[0])

@@ -232,7 +232,7 @@ def test_large_data_is_held_once_and_is_not_baked_into_the_program():
 @pytest.mark.parametrize("name", ["FrozenLake-misc", "FourRooms-misc", "Reacher-misc", "Pong-misc"])
 def test_learners_take_each_kind_of_space(name):
     plan = plan_of({"env": name, "total_steps": 64, "hparams": {"n_steps": 8, "norm_obs": True}})
-    assert plan.cohorts[0].workload.buffer_shapes.rollout.policy_step.obs.dtype == np.float32
+    assert plan.cohorts[0].shapes.buffers.rollout.policy_step.obs.dtype == np.float32
 
 
 def test_the_adapter_steps_as_gymnax_does():

@@ -23,6 +23,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.engine.hosted.steps import episodes_at_once
 from jaxtune.engine.population import Population
 from jaxtune.envs.host.env_factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv, seeds_for
@@ -124,7 +125,7 @@ def test_acting_sends_one_array_to_the_devices_and_fetches_one(monkeypatch):
 
 def test_the_plan_counts_the_copies_by_measuring_one():
     plan = plan_of(on_host(drift(megabytes=20)))
-    assert plan.cohorts[0].workload.scoring.episodes_at_once == 4
+    assert episodes_at_once(plan.spec.envs.scoring.env, 6) == 4
     assert plan.cohorts[0].footprint.processes == pytest.approx((2 + 4) * 20e6, rel=0.15)
     room = replace(plan.hardware.room, on_host=3e8)
     assert len(plan_of(on_host(drift(megabytes=20)), room).shifts) == 2

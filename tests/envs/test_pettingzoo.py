@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.engine.host_episodes import outcome_of, rows_shape, started
+from jaxtune.engine.hosted.episodes import outcome_of, rows_shape, started
 from jaxtune.envs.host.rows import StepBatch
 from tests.envs import zoo_probes
 from tests.envs.support import make_env, play_here, tune_idle
@@ -33,18 +33,19 @@ def one_copy(env):
 
 def test_an_agent_that_dies_terminates_and_one_that_leaves_is_cut_short():
     plan = plan_of(small(env=RELAY, train_teams=["runner"], hparams={"n_envs": 1}))
-    workload, (copy, rows) = plan.cohorts[0].workload, one_copy(plan.cohorts[0].workload.env)
+    workload, engine = plan.cohorts[0].workload, plan.cohorts[0].blueprint.steps
+    copy, rows = one_copy(workload.env)
     traced = {name: np.ones((), like.dtype) for name, like in workload.traced.items()}
 
     @jax.jit
     def recorded(member, rows):
-        _, pending = workload.choose(member, traced, 0, member.key)
-        return workload.record(
+        _, pending = engine.choose(member, traced, 0, member.key)
+        return engine.record(
             member, traced, 0, pending, *outcome_of(workload.env, member.episodes, rows)
         )
 
     copy.reset(0)
-    member, steps = jax.jit(workload.init)(np.zeros(3, np.uint32), traced, None, rows.copy()), []
+    member, steps = jax.jit(engine.init)(np.zeros(3, np.uint32), traced, None, rows.copy()), []
     for _ in range(4):
         copy.step(np.zeros(3, int), False)
         member, step = recorded(member, rows.copy())

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine.member import bytes_of
+from jaxtune.engine.shapes import bytes_of
 from jaxtune.envs.packing import Words
 from tests.envs.host_probes import Camera
 from tests.envs.support import make_env, play_here, skip_random_play, tune_idle
@@ -37,7 +37,7 @@ def test_an_image_and_a_mask_cross_as_bytes_and_arrive_unchanged():
 def test_buffers_hold_bytes_unless_that_would_lose_something():
     def bytes_a_pixel(env=Camera, **hparams):
         (cohort,) = plan_of(small(hparams, env=env)).cohorts
-        return round(bytes_of(cohort.workload.buffer_shapes) / (2 * 8 * 2 * 37 * 37))
+        return round(bytes_of(cohort.shapes.buffers) / (2 * 8 * 2 * 37 * 37))
 
     assert bytes_a_pixel(frame_stack=2) == 2
     assert bytes_a_pixel(norm_obs=True) == 4
@@ -55,7 +55,7 @@ def test_a_nature_cnn_trains_on_a_dict_of_an_image_and_a_vector():
 
 def test_a_nature_cnn_finds_the_image_in_a_dict_and_refuses_a_vector():
     hparams = {"network": "nature_cnn", "frame_stack": 2}
-    params = plan_of(small(hparams, env=Camera)).cohorts[0].workload.member_shapes.agent.params
+    params = plan_of(small(hparams, env=Camera)).cohorts[0].shapes.member.agent.params
     assert (8, 8, 2, 32) in [x.shape for x in jax.tree.leaves(params)]
     with pytest.raises(jt.ConfigError, match="at least 36×36"):
         plan_of(small(hparams))

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from jaxtune.config.references import resolve
+from jaxtune.engine.evaluate import Scoring
 from jaxtune.engine.hosted import evaluate as host_evaluate
-from jaxtune.engine.member import Scoring
 from jaxtune.engine.slots import Slots
 from jaxtune.envs.host.env_factory import EnvFactory
 from jaxtune.envs.host.factory import HostEnv
@@ -37,14 +37,14 @@ def training(env):
 
 
 def evaluated(env, monkeypatch, speed=0.0, episodes=20):
-    monkeypatch.setattr(host_evaluate, "evaluation_shapes", lambda loop: ((), np.zeros(4)))
-    loop = SimpleNamespace(scoring=Scoring(env, episodes, True, 9, None))
+    monkeypatch.setattr(host_evaluate, "evaluation_shapes", lambda policy, env: ((), np.zeros(4)))
+    policy = SimpleNamespace(scoring=Scoring(env, episodes, True, 9, None))
 
     def predict(state, rows):
         return state, np.full((1, 4, 2), speed), np.ones(1, bool)
 
     with closing(Workers(1, 60)) as workers:
-        evaluator = host_evaluate.HostEvaluator(loop, 1, workers)
+        evaluator = host_evaluate.HostEvaluator(policy, env, 1, workers)
         return evaluator.play(predict, Slots.for_one_member(), np.zeros((1, 5), int), ONE[0])
 
 

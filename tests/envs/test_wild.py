@@ -182,7 +182,7 @@ def test_images_with_channels_first_are_transposed(monkeypatch):
     def kernels(**hparams):
         with warnings.catch_warnings(action="ignore"):
             plan = plan_of(small({"network": "cnn"} | hparams, env=wild.Dot))
-        params = plan.cohorts[0].workload.member_shapes.agent.params
+        params = plan.cohorts[0].shapes.member.agent.params
         return [x.shape for x in jax.tree.leaves(params) if x.ndim == 4]
 
     assert kernels() == [(3, 3, 2, 16)]

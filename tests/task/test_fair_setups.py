@@ -3,7 +3,7 @@
 import pytest
 
 import jaxtune as jt
-from jaxtune.setup.cohorts import CohortPlanner
+from jaxtune.setup.cohort_planner import CohortPlanner
 from tests.envs.support import skip_random_play
 from tests.support import PROBES, manifest_of, plan_of, small, spec_of
 

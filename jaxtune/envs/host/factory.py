@@ -59,8 +59,6 @@ class HostEnv(Environment):
         dicts: its attributes that are dicts.
     """
 
-    on_host = True
-
     def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
         """`example` is the `source` that `factory` loads, or was made by it."""
         is_given = example is source
@@ -77,7 +75,6 @@ class HostEnv(Environment):
             self.spaces, self.roster = spaces_of(example, factory.teams)
         self.teams = self.roster.teams if self.roster else {}
         self.agent_axis = (len(self.roster.names),) if self.roster else ()
-        self.seats: np.ndarray | None = None
         self._policy_map: PolicyMap | None = None
         self.copy_bytes = 0
         self.max_steps = _time_limit(example)
@@ -134,7 +131,6 @@ class HostEnv(Environment):
         assert self.roster is not None
         env, agents = copy.copy(self), assign_policies(self.teams, playing, policies)
         env.policy_agents, env.agent_axis = agents, agents.shape
-        env.seats = agents
         env._policy_map = PolicyMap(self.roster, agents, agents_of(self.teams)[playing[0]])
         return env
 

@@ -45,10 +45,6 @@ class EnvSetup(NamedTuple):
         """The rows that each copy has."""
         return self.policy_map.policy_agents.size if self.policy_map else 1
 
-    @property
-    def seats(self) -> int:
-        return self.n_agents
-
     def playing(self, env: object, rows: np.ndarray) -> Copy:
         if self.policy_map:
             return PettingZooCopy(env, self.policy_map, rows, self.resets, self.info_key)
