@@ -15,7 +15,6 @@ from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
 from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_member_of, own_mask
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of, is_key
-from jaxtune.envs.episodes import random_actions as random_actions
 from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.info import info_value
 from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of

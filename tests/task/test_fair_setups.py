@@ -33,7 +33,7 @@ def test_a_stored_run_keeps_the_included_trial_that_it_had():
 
 
 def test_thousands_of_structures_are_refused_before_any_is_planned(monkeypatch):
-    monkeypatch.delattr(CohortPlanner, "plan")
+    monkeypatch.delattr(CohortPlanner, "_blueprint")
     grids = {"n_envs": jt.Grid(range(1, 51)), "frame_stack": jt.Grid(range(1, 41))}
     with pytest.raises(jt.ConfigError, match=r"2,000 distinct structures.*n_envs, frame_stack"):
         plan_of(small(grids, trials=2000))
