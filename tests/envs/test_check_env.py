@@ -58,7 +58,8 @@ class Sloppy(probes.Corridor):
     ],
     ids=lambda value: value.rpartition(":")[2] if isinstance(value, str) else "",
 )
-def test_each_finding_is_told_in_the_users_terms(env, status, lines):
+def test_each_finding_is_told_in_the_users_terms(env, status, lines, monkeypatch):
+    monkeypatch.setattr("jaxtune.task.runtimes.hosted.SECONDS_THOROUGHLY", 0.1)
     result = CliRunner().invoke(app, ["check-env", env])
     assert result.exit_code == status, result.output
     for line in lines:

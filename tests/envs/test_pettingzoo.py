@@ -127,7 +127,8 @@ def test_magent2s_blue_team_takes_its_own_first_actions():
     np.testing.assert_allclose(StepBatch.of(rows).reward[0], [-0.105, -0.105, -0.005, -0.005], 1e-5)
 
 
-def test_agents_that_take_turns_play_where_pettingzoo_can_make_them_act_at_once():
+def test_agents_that_take_turns_play_where_pettingzoo_can_make_them_act_at_once(monkeypatch):
+    monkeypatch.setattr("jaxtune.task.runtimes.hosted.SECONDS_THOROUGHLY", 0.1)
     done = CliRunner().invoke(app, ["check-env", "pettingzoo.classic.rps_v2:env"])
     assert done.exit_code == 0, done.output
     assert "teams {'player': 2}" in done.stdout

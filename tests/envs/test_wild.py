@@ -120,7 +120,7 @@ def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(m
     monkeypatch.setattr(machine, "total_memory", lambda: 2 * 10**9)
     assert len(plan_of(experiment).shifts) > 1
     with pytest.raises(jt.ConfigError, match="holding the environments of the members"):
-        spec_of(experiment | {"scheduler": jt.PBT()})
+        plan_of(experiment | {"scheduler": jt.PBT()})
     with pytest.raises(jt.ConfigError, match=r"Remove run\.process_per_env: false"):
         checked_here(wild.BoardGame, process_per_env=False)
 
