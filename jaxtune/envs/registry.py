@@ -23,7 +23,6 @@ from jaxtune.envs.host.env_factory import is_maker, with_own_tables
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.spaces import Spaces
 
-AnyEnv = Environment
 _Kwargs = Mapping[str, object]
 _Teams = Mapping[str, Sequence[object]]
 _Maker = Callable[..., object]
