@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -24,9 +25,11 @@ from jaxtune.engine.compiled.rollout import CompiledRollout
 from jaxtune.engine.devices import distributed, joining
 from jaxtune.engine.devices.backend import options_for
 from jaxtune.engine.population import Population
+from jaxtune.setup.hardware import hardware_for
+from jaxtune.setup.plan import plan_for
 from jaxtune.store.checkpoints import Checkpoints
 from tests.engine.support import tiny
-from tests.support import ROOT, flat, plan_of, population_of, program_of, train
+from tests.support import ROOT, flat, plan_of, population_of, program_of, small, spec_of, train
 
 # With 5 members, no device count but 1 divides the population.
 PBT = tiny(trials=5, scheduler={"type": "pbt", "interval": 32}, validate={"top": 2, "seeds": 2})
@@ -155,7 +158,7 @@ def test_a_run_from_one_process_carries_on_in_two_and_a_copy_equals_its_donor(pr
     ("overrides", "message"),
     [
         (([], ["hparams.unused=0.7"]), "hparams.unused: 0.5 and 0.7"),
-        ((["env=gymnasium:Pendulum-v1"], []), "a Python environment cannot span machines"),
+        ((["hparams.nonesuch=1"], []), "hparams.nonesuch: "),
     ],
 )
 def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, message):
@@ -164,6 +167,12 @@ def test_bad_input_on_one_process_is_refused_by_all(processes, overrides, messag
     for status, _, err in processes.ends():
         assert (status, message in err) == (2, True), err
     assert not Path("run").exists()
+
+
+def test_a_python_environment_cannot_span_machines():
+    spec = spec_of(small(env="gymnasium:Pendulum-v1"))
+    with pytest.raises(jt.ConfigError, match="env: a Python environment cannot span machines"):
+        plan_for(spec, replace(hardware_for(spec.experiment.run), processes=2))
 
 
 @pytest.mark.release

@@ -75,9 +75,8 @@ class HostSteps(Steps):
         recorded, row = self.record(moved_on, traced, state.t, state.pending, outcome, episodes)
 
         def written(buffer: jax.Array, new: jax.Array) -> jax.Array:
-            return buffer.at[jnp.where(event == STEPPED, state.t, len(buffer))].set(
-                new, mode="drop"
-            )
+            place = jnp.where(event == STEPPED, state.t, len(buffer))
+            return buffer.at[place].set(new, mode="drop")
 
         rollout = jax.tree.map(workload.policies.map(written), state.buffers.rollout, row)
         restarted = member._replace(episodes=fresh, memory=workload.initial_memory())
