@@ -8,16 +8,13 @@ import pytest
 import yaml
 
 import jaxtune as jt
-from jaxtune.config.schema import EnvSpec
 from jaxtune.envs.host.factory import HostEnv
 from jaxtune.report.page import page
 from jaxtune.space.env_names import flattened, nested
 from jaxtune.space.forms import value_at
-from jaxtune.task.declarations import Written
-from jaxtune.task.runtimes.choosing import runtime_for
 from tests.envs import setting_probes
 from tests.envs.support import idle, skip_random_play
-from tests.support import plan_of, spec_of
+from tests.support import manifest_of, plan_of, spec_of
 
 PROBES = "tests.envs.setting_probes"
 CONFIGURED = {"id": f"{PROBES}:Configured", "kwargs": {"config": {"base": 5.0}}}
@@ -115,10 +112,13 @@ def constants_of(result):
     return {} if "env.config.bonus" in result.varied else {"env.config.bonus": bonus}
 
 
-def test_unless_they_are_exact_a_dict_replaces_the_fixed_one():
-    written = Written({"env.config": {"bonus": 2.0}}, [], False)
-    varied = runtime_for(EnvSpec(**CONFIGURED)).vary(written)
-    assert pay_in(varied.env_for({"env.config": {"bonus": 2.0}}), {}) == 1003
+def test_a_run_in_which_a_dict_replaced_the_fixed_one_goes_on_so():
+    keys = experiment(CONFIGURED, {"config": {"bonus": 2.0}})
+    manifest = manifest_of(spec_of(keys)) | {"began_in": 2}
+    stored = manifest["experiment"]["hparams"]
+    stored["env.config"] = {"bonus": stored.pop("env.config.bonus")}
+    env = spec_of(keys, manifest).envs.for_structure({"env.config": {"bonus": 2.0}})
+    assert pay_in(env, {}) == 1003
 
 
 @pytest.mark.parametrize(
