@@ -11,7 +11,8 @@ from hypothesis import settings
 # With this variable set, tests run as users' programs do: on the default device, at its default
 # precision, and with jaxtune's own compile options. Only tests/as_shipped is written for that.
 if not os.environ.get("JAXTUNE_TEST_AS_SHIPPED"):
-    NAMES = ("XLA_FLAGS", "JAX_PLATFORMS", "JAX_NUM_CPU_DEVICES")
+    NAMES = ["XLA_FLAGS", "JAX_PLATFORMS", "JAX_NUM_CPU_DEVICES"]
+    NAMES += ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "JAX_TRACEBACK_IN_LOCATIONS_LIMIT"]
     os.environ.setdefault(
         "JAXTUNE_TEST_OWN_SETTINGS", json.dumps({name: os.environ.get(name) for name in NAMES})
     )
@@ -20,6 +21,10 @@ if not os.environ.get("JAXTUNE_TEST_AS_SHIPPED"):
     FLAGS += ["cpu_parallel_codegen_split_count=1"]
     FLAGS += ["cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in FLAGS))
+    # Tiny programs are cached too, and lowered without tracebacks, which only a profiler reads.
+    for name in ("jax_persistent_cache_min_compile_time_secs", "jax_traceback_in_locations_limit"):
+        os.environ[name.upper()] = "0"
+        jax.config.update(name, 0)
     # On simulated CPU devices, also where there is a card. The variables are for child processes.
     os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
@@ -35,12 +40,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilation_cache(tmp_path_factory):
-    """One cache for all workers and child processes, and not the user's own."""
+    """One cache for all workers, and one for their child processes. Neither is the user's own."""
     base = tmp_path_factory.getbasetemp()
-    os.environ["XDG_CACHE_HOME"] = str(base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
-    from jaxtune.engine.devices.disk_cache import cache_compiled_programs
-
-    cache_compiled_programs()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(base)
+    # With no limit to its size, as JAX would then list the whole cache at every write.
+    jax.config.update("jax_compilation_cache_dir", str(base / "programs"))
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +65,6 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def interrupt_at(monkeypatch):
     """Ctrl-C within this process, at the nth call of one of Population's methods."""
-
     from jaxtune.engine.population import Population
 
     def arrange(method, nth):
