@@ -29,7 +29,7 @@ def through_workers(env, seed):
     from jaxtune.envs.host.workers import Workers
     from jaxtune.envs.masks import random_action
 
-    roster, rng, one = env.roster, np.random.default_rng(seed), np.ones((1, 1), bool)
+    agent_spaces, rng, one = env.agent_spaces, np.random.default_rng(seed), np.ones((1, 1), bool)
     seated, played, returns = env.with_policies([*env.teams], "shared", "random"), [], 0
     with (
         closing(Workers(1, 60)) as workers,
@@ -38,10 +38,14 @@ def through_workers(env, seed):
         envs.send(None, one, np.full((1, 1), seed))
         assert envs.receive().fresh.all()
         while not envs.step.truncated.any():
-            for seat, own in enumerate(roster.spaces):
+            for seat, own in enumerate(agent_spaces.spaces):
                 mask = own.mask_for_learner(None, np, ())
-                envs.actions[0, 0, seat] = random_action(roster.common, rng, mask, as_chosen=True)
-            chosen = zip(roster.names, roster.spaces, envs.actions[0, 0].copy(), strict=True)
+                envs.actions[0, 0, seat] = random_action(
+                    agent_spaces.common, rng, mask, as_chosen=True
+                )
+            chosen = zip(
+                agent_spaces.names, agent_spaces.spaces, envs.actions[0, 0].copy(), strict=True
+            )
             played.append({name: own.act_in_python(x)[()] for name, own, x in chosen})
             envs.send(one)
             assert envs.receive().fresh.all()
@@ -63,7 +67,7 @@ def same_returns():
             theirs = np.zeros(len(ours))
             for actions in played:
                 rewards = plain.step({agent: actions[agent] for agent in plain.agents})[1]
-                theirs += [rewards.get(agent, 0) for agent in env.roster.names]
+                theirs += [rewards.get(agent, 0) for agent in env.agent_spaces.names]
             assert not plain.agents
             worst = max(worst, abs(ours - theirs).max() / max(abs(theirs).max(), 1))
         harness.must_agree(name.partition(":")[0][-50:], worst, 1e-6)

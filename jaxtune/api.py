@@ -12,7 +12,7 @@ from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.engine.devices.joining import Rendezvous
-from jaxtune.report.outcome import why_no_winner
+from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.result import Result
 from jaxtune.run.callbacks import Callback
 from jaxtune.run.interrupts import Interrupted

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtune.core.errors import warn
 from jaxtune.engine.devices.joining import Rendezvous
-from jaxtune.report.outcome import why_no_winner
+from jaxtune.report.terminal import why_no_winner
 from jaxtune.run.checkpointer import SavedShift
 from jaxtune.run.launch import Launch
 from jaxtune.run.state import RunState

@@ -10,8 +10,8 @@ from jaxtune.cli.common import plain_messages, tell
 from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.report.ancestry import ancestry_text
-from jaxtune.report.outcome import outcome
 from jaxtune.report.page import write_report
+from jaxtune.report.terminal import outcome
 from jaxtune.results import comparison
 from jaxtune.results.result import load, trained_member
 from jaxtune.store.run_data import pick_agent

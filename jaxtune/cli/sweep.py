@@ -15,7 +15,7 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
 from jaxtune.report.commands import sweep_command
-from jaxtune.report.outcome import outcome
+from jaxtune.report.terminal import outcome
 from jaxtune.store.folder import open_source
 
 

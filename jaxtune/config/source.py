@@ -10,7 +10,7 @@ from jaxtune.config.yaml_text import Document, read_text
 from jaxtune.core.errors import ConfigError, Key, dotted
 from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
-from jaxtune.space.env_names import entries_of
+from jaxtune.space.env_hparams import entries_of
 from jaxtune.space.forms import as_written
 
 _SECTIONS = ("hparams", "eval", "stop", "run")

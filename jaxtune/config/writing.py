@@ -17,7 +17,7 @@ from jaxtune.config.references import in_memory_reference, reference_to
 from jaxtune.config.schema import EnvSpec, Experiment
 from jaxtune.core.sections import Section
 from jaxtune.core.text import brief
-from jaxtune.space.env_names import nested
+from jaxtune.space.env_hparams import nested
 from jaxtune.space.forms import as_written
 
 

@@ -28,7 +28,7 @@ from jaxtune.engine.strategy import Strategy
 from jaxtune.engine.workload import Workload
 from jaxtune.envs.base import Environment
 from jaxtune.envs.episodes import CompiledEnv
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.learners.protocol import Learner
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxtune.core.types import JsonObject, PyTree
-from jaxtune.envs.roster import Roster
+from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.spaces import Spaces
 
 
@@ -19,7 +19,7 @@ class Environment:
         max_steps: its time limit, if it has one.
         params: the arrays that all its copies share, which compiled programs take as an argument.
         policy_agents: int [P, S], the agents that each policy plays, padded with EMPTY.
-        roster: its agents' names and own spaces, which may differ from the common `spaces`.
+        agent_spaces: its agents' names and own spaces, which may differ from the common `spaces`.
         has_winner: whether the info of an episode's last step has ``won``.
     """
 
@@ -29,7 +29,7 @@ class Environment:
     max_steps: int | None
     params: PyTree = None
     policy_agents: np.ndarray | None = None
-    roster: Roster | None = None
+    agent_spaces: AgentSpaces | None = None
     has_winner = False
 
     def as_data(self) -> JsonObject:
@@ -38,15 +38,15 @@ class Environment:
             **self.spaces.as_data(),
             "teams": dict(self.teams),
             "seats": None if self.policy_agents is None else self.policy_agents.tolist(),
-            "roster": self.roster and self.roster.as_data(),
+            "roster": self.agent_spaces and self.agent_spaces.as_data(),
         }
 
     @property
     def used_actions(self) -> np.ndarray | None:
         """bool [P, S, n]: the entries of a flat action that each agent takes. None if all do."""
-        if self.roster is None or self.roster.used_actions.all():
+        if self.agent_spaces is None or self.agent_spaces.used_actions.all():
             return None
-        return self.roster.used_actions[self.policy_agents]
+        return self.agent_spaces.used_actions[self.policy_agents]
 
     @property
     def shares_workers(self) -> bool:

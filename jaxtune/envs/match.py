@@ -8,8 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxtune.core.types import PyTree
+from jaxtune.envs.agents import EMPTY, agents_of, assign_policies
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, random_legal_actions
-from jaxtune.envs.roster import EMPTY, agents_of, assign_policies
 from jaxtune.envs.spaces import Box
 
 

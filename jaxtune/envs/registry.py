@@ -19,7 +19,7 @@ from jaxtune.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
 from jaxtune.envs.arguments import Argument, arguments_of, changed, typed, with_values
 from jaxtune.envs.base import Environment
 from jaxtune.envs.battle.env import Battle
-from jaxtune.envs.host.env_factory import is_maker, with_own_tables
+from jaxtune.envs.host.factory import is_maker, with_own_tables
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.spaces import Spaces
 

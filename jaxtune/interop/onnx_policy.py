@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxtune.core import VERSION
 from jaxtune.core.types import PyTree
-from jaxtune.envs.checked import example_of
+from jaxtune.envs.episodes import example_of
 from jaxtune.envs.spaces import Box, MultiBinary, NestedSpace, Pixels, Space, Spaces
 from jaxtune.interop.onnx_check import check_acts_alike
 from jaxtune.interop.onnx_graph import BATCH, Graph, Tensor, onnx_type

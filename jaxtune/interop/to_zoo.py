@@ -16,7 +16,7 @@ from jaxtune.interop.target_updates import INTERVAL, as_counted_there
 from jaxtune.interop.zoo_names import ACTIVATIONS, ALGOS, COMPILED_TWINS, POLICY_KWARGS
 from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
-from jaxtune.space.env_names import PREFIX, flattened
+from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.space.forms import as_written
 from jaxtune.task.environments import argument_changes, located
 

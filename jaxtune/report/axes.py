@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxtune.core.types import JsonObject
-from jaxtune.report.traces import label
+from jaxtune.report.plotly_json import label
 from jaxtune.store.run_data import RunData, experiment_of
 
 if TYPE_CHECKING:

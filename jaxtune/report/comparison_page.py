@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxtune.config.compared_settings import env_text, metric_text
-from jaxtune.report import traces
+from jaxtune.report import plotly_json as traces
 from jaxtune.report.html_parts import Page, paragraphs, table
-from jaxtune.report.traces import COLOURS, Figure, label, spread_out
+from jaxtune.report.plotly_json import COLOURS, Figure, label, spread_out
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxtune.core.types import Row
-from jaxtune.report import traces
-from jaxtune.report.traces import FAINT, MOST_POINTS, WINNER, Figure, Trace, spread_out
+from jaxtune.report import plotly_json as traces
+from jaxtune.report.plotly_json import FAINT, MOST_POINTS, WINNER, Figure, Trace, spread_out
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store.csv_files import rows_of
 from jaxtune.store.run_data import RunData, objective_of, ranked_candidates

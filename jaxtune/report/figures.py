@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from jaxtune.core.text import duration
-from jaxtune.report import traces
+from jaxtune.report import plotly_json as traces
 from jaxtune.report.axes import Axis, axes_of
 from jaxtune.report.costs import time_spent
 from jaxtune.report.family_tree import family_tree
 from jaxtune.report.importances import MOST_FOR_IMPORTANCES, evenly_drawn, importances
-from jaxtune.report.traces import COLOURS, FAINT, PLAIN, WINNER, Figure, label, spread_out
+from jaxtune.report.plotly_json import COLOURS, FAINT, PLAIN, WINNER, Figure, label, spread_out
 from jaxtune.store.csv_files import rows_of
 from jaxtune.store.run_data import RunData, candidates_of, objective_of, trained_candidates
 

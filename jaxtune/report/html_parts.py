@@ -9,7 +9,7 @@ from string import Template
 from typing import TYPE_CHECKING
 
 from jaxtune.core.text import brief
-from jaxtune.report.traces import Figure
+from jaxtune.report.plotly_json import Figure
 from jaxtune.store import folder
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxtune.report.axes import Axis, ranks_of
-from jaxtune.report.traces import spread_out
-from jaxtune.space.distributions import distribution_of, quiet_optuna
+from jaxtune.report.plotly_json import spread_out
 from jaxtune.space.forms import Range
+from jaxtune.space.optuna_distributions import distribution_of, quiet_optuna
 from jaxtune.store.run_data import RunData, experiment_of
 
 if TYPE_CHECKING:

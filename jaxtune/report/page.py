@@ -4,12 +4,12 @@ from html import escape
 
 from jaxtune.core.text import brief
 from jaxtune.report.advice import what_to_try
-from jaxtune.report.answer import answer, best_agent
 from jaxtune.report.commands import retrain_command
 from jaxtune.report.costs import time_advice
 from jaxtune.report.html_parts import Page, paragraphs, table
 from jaxtune.report.leaderboard import leaderboard
-from jaxtune.report.outcome import cut_short, heading, why_no_winner
+from jaxtune.report.terminal import cut_short, heading, why_no_winner
+from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData
 

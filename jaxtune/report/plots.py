@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from jaxtune.core.errors import ConfigError, suggest
 from jaxtune.report.figures import Figures
-from jaxtune.report.traces import Figure
+from jaxtune.report.plotly_json import Figure
 from jaxtune.store.run_data import RunData
 
 T = TypeVar("T")

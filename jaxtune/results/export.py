@@ -10,7 +10,7 @@ from jaxtune.core.errors import ConfigError, warn
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import ZooFile, entry_text
-from jaxtune.report.outcome import why_no_winner
+from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, place_of

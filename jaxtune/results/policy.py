@@ -17,9 +17,9 @@ from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.shapes import stacked
-from jaxtune.envs.checked import example_of
+from jaxtune.envs.agents import EMPTY, AgentSpaces, agents_of
+from jaxtune.envs.episodes import example_of
 from jaxtune.envs.masks import as_mask, has_legal_action
-from jaxtune.envs.roster import EMPTY, Roster, agents_of
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
 from jaxtune.learners.registry import learner_of
@@ -36,7 +36,7 @@ class Trained(NamedTuple):
     spaces: Spaces
     teams: Mapping[str, int]
     policy_agents: np.ndarray | None  # int [policies, agents of each]
-    roster: Roster | None = None  # where the agents have names
+    agent_spaces: AgentSpaces | None = None  # where the agents have names
 
     def policy(self, agent: int | str | None) -> "Policy":
         return Policy(self.of_agent(agent))
@@ -49,14 +49,14 @@ class Trained(NamedTuple):
             return self
         trained = self.policy_agents[self.policy_agents != EMPTY]
         agent = int(trained[0]) if agent is None else agent
-        agent = self.roster.number_of(agent) if self.roster else agent
+        agent = self.agent_spaces.number_of(agent) if self.agent_spaces else agent
         if agent not in trained:
             numbers = (
                 f"{a[0]} to {a[-1]}" for a in agents_of(self.teams).values() if a[0] in trained
             )
             raise ConfigError(f"agent {agent} has no policy. Choose from {', '.join(numbers)}.")
         nth = int((self.policy_agents == agent).any(axis=1).argmax())
-        spaces = self.roster.spaces[int(agent)] if self.roster else self.spaces
+        spaces = self.agent_spaces.spaces[int(agent)] if self.agent_spaces else self.spaces
         return self._replace(agent=jax.tree.map(lambda x: x[nth], self.agent), spaces=spaces)
 
 
@@ -228,5 +228,5 @@ def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> T
     if agents is not None:
         like = stacked(like, len(agents))
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
-    roster = notes.get("roster") and Roster.from_data(notes["roster"], notes["teams"])
-    return Trained(learner, agent, hp, spaces, notes["teams"], agents, roster or None)
+    agent_spaces = notes["roster"] and AgentSpaces.from_data(notes["roster"], notes["teams"])
+    return Trained(learner, agent, hp, spaces, notes["teams"], agents, agent_spaces or None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jaxtune.config.schema import EnvSpec, Eval, OtherEnv
 from jaxtune.core.errors import under, warn
 from jaxtune.core.sections import parse_section
-from jaxtune.report.outcome import outcome
+from jaxtune.report.terminal import outcome
 from jaxtune.results.scores import Scores
 from jaxtune.results.to_optuna import study_of
 from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of

@@ -4,8 +4,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.space.distributions import distribution_of, quiet_optuna
 from jaxtune.space.forms import Range, holds
+from jaxtune.space.optuna_distributions import distribution_of, quiet_optuna
 from jaxtune.store.run_data import RunData, candidates_of, experiment_of
 
 if TYPE_CHECKING:

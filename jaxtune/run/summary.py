@@ -17,7 +17,7 @@ from jaxtune.run.state import RunState
 from jaxtune.selection.candidates import best_member
 from jaxtune.selection.estimates import Collapses, is_clearly_ahead
 from jaxtune.setup.spec import Spec, ValidationPlan
-from jaxtune.space.env_names import nested
+from jaxtune.space.env_hparams import nested
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script

@@ -17,7 +17,7 @@ from jaxtune.search.samplers.warm_start import EarlierRun, is_in_reach, trials_o
 from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.members import Members
 from jaxtune.selection.objective import Objective
-from jaxtune.space.env_names import PREFIX
+from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import SearchSpace, is_searched
 from jaxtune.store.folder import located_run
 from jaxtune.store.manifest import Manifest

@@ -21,9 +21,9 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
+from jaxtune.envs.agents import EMPTY, agents_of
 from jaxtune.envs.base import Environment
-from jaxtune.envs.checked import is_key
-from jaxtune.envs.roster import EMPTY, agents_of
+from jaxtune.envs.episodes import is_key
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.protocol import Learner
 from jaxtune.results.policy import read_member

@@ -9,7 +9,7 @@ from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.types import JsonObject
 from jaxtune.learners.protocol import Learner
 from jaxtune.setup.first_agent import FirstAgent
-from jaxtune.space.env_names import PREFIX, flattened
+from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.space.search_space import Config, SearchSpace, is_searched
 from jaxtune.store.manifest import Conventions, Manifest
 from jaxtune.task.declarations import Written

@@ -14,7 +14,7 @@ from jaxtune.selection.candidates import Candidates, best_member
 from jaxtune.selection.estimates import Estimate
 from jaxtune.selection.members import Members
 from jaxtune.selection.objective import Objective
-from jaxtune.space.env_names import PREFIX, flattened
+from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.store import folder
 from jaxtune.store.checked_tables import CheckedTables
 from jaxtune.store.csv_files import csv_text, read_csv

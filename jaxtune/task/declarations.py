@@ -11,7 +11,7 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.other_searches import advice_on, search_meant
 from jaxtune.core.parsing import as_declared, could_be_one_number, shown
 from jaxtune.envs.arguments import Argument
-from jaxtune.space.env_names import searches_in
+from jaxtune.space.env_hparams import searches_in
 from jaxtune.space.forms import as_trained, as_written, is_shaped_like
 from jaxtune.space.search_space import Config, SearchSpace, is_searched
 from jaxtune.task.settable import UNKNOWN

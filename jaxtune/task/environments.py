@@ -15,7 +15,7 @@ from jaxtune.envs import overrides
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.registry import check_suits, full_id
-from jaxtune.space.env_names import PREFIX
+from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written
 from jaxtune.task.misplaced_searches import misplaced_searches
@@ -91,7 +91,7 @@ class Environments(NamedTuple):
 
 def _applies_own_mask(env: Environment) -> bool:
     """Agents with fewer actions than others are masked too, whatever the environment offers."""
-    is_padded = env.roster and env.roster.needs_masks
+    is_padded = env.agent_spaces and env.agent_spaces.needs_masks
     return env.spaces.masked and not is_padded
 
 

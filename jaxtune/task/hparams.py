@@ -17,7 +17,7 @@ from jaxtune.envs.base import Environment
 from jaxtune.envs.overrides import Overrides, has_entries, laid_over
 from jaxtune.envs.spaces import Spaces
 from jaxtune.envs.unread_keys import ignores
-from jaxtune.space.env_names import PREFIX, entries_of
+from jaxtune.space.env_hparams import PREFIX, entries_of
 from jaxtune.space.forms import Range, Schedule
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.task.declarations import Written, typed_declaration

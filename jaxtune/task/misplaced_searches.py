@@ -9,7 +9,7 @@ from jaxtune.core.other_searches import search_meant
 from jaxtune.core.parsing import shown
 from jaxtune.envs.arguments import Argument, named_params
 from jaxtune.envs.registry import constructor_arguments, unchecked_env
-from jaxtune.space.env_names import searches_in
+from jaxtune.space.env_hparams import searches_in
 from jaxtune.task.settable import UNKNOWN, params_of, wrapper_arguments, wrapper_name
 
 

@@ -10,7 +10,7 @@ from jaxtune.config.schema import EnvSpec
 from jaxtune.core.errors import ConfigError, suggest
 from jaxtune.core.other_tools import LIKE_A_SLIP
 from jaxtune.envs.arguments import Argument, arguments_of, named_params, with_values
-from jaxtune.envs.host.env_factory import Wrapping
+from jaxtune.envs.host.factory import Wrapping
 from jaxtune.envs.overrides import ArgumentPath, Part, has_entries
 from jaxtune.envs.protocol import Env
 from jaxtune.envs.registry import constructor_arguments

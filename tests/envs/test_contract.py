@@ -14,7 +14,7 @@ from gymnasium import spaces
 import jaxtune as jt
 from jaxtune.config.references import resolve
 from jaxtune.envs.episodes import example_of, random_actions
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.rows import StepBatch
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers

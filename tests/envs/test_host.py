@@ -25,7 +25,7 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.engine.hosted.steps import episodes_at_once
 from jaxtune.engine.population import Population
-from jaxtune.envs.host.env_factory import EnvFactory
+from jaxtune.envs.host.factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.spaces import Spaces
@@ -316,8 +316,8 @@ def test_a_hung_worker_dies_with_a_killed_run():
     script = """
 import numpy as np
 from jaxtune.envs.host.vector import VectorEnv
-from jaxtune.envs.host.env_factory import EnvFactory
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.factory import EnvFactory
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Drift
 env = HostEnv(Drift(), EnvFactory(lambda: Drift("hangs", "all", 0), {}), Drift)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, PolicyMap
@@ -17,7 +18,6 @@ from jaxtune.envs.host.rows import StepBatch, row_size
 from jaxtune.envs.masks import read_mask
 from jaxtune.envs.match import Match
 from jaxtune.envs.packing import Words
-from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from jaxtune.task.checks import Masking
 from tests.envs.mask_envs import Doors, Gates
@@ -120,13 +120,20 @@ def test_one_that_cannot_be_obeyed_is_refused(arguments, message):
 @pytest.mark.parametrize("place", ["method", "method for all", "attribute", "info", "info for all"])
 def test_each_pettingzoo_agent_has_its_own_and_the_random_opponent_obeys(place):
     env = Gates(place)
-    roster = Roster.of_env(env).with_masks()
-    rows = np.zeros((1, row_size(roster.common)), np.float32)
-    copy = PettingZooCopy(env, PolicyMap(roster, np.array([[0]]), np.array([0])), rows, False, None)
+    agent_spaces = AgentSpaces.of_env(env).with_masks()
+    rows = np.zeros((1, row_size(agent_spaces.common)), np.float32)
+    copy = PettingZooCopy(
+        env, PolicyMap(agent_spaces, np.array([[0]]), np.array([0])), rows, False, None
+    )
     copy.reset(0)
     for _ in range(9):
         copy.step(np.array([3]), False)
-    assert Words(roster.common).mask_in(StepBatch.of(rows).final_obs[0]).tolist() == [0, 1, 0, 1]
+    assert Words(agent_spaces.common).mask_in(StepBatch.of(rows).final_obs[0]).tolist() == [
+        0,
+        1,
+        0,
+        1,
+    ]
 
 
 class Board(NamedTuple):

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.host.rows import StepBatch, row_size
 from jaxtune.envs.registry import full_id
-from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces
 from tests import probes
 from tests.envs import wild_envs
@@ -77,7 +77,7 @@ def test_of_a_pettingzoo_environment(nth, value, message):
     env = Gates("nowhere")
     returned = [env.reset()[0], {}, {}, {}, {}]
     returned[nth], env.step = value, lambda actions: returned
-    one = AsOneAgent(env, Roster.of_env(env))
+    one = AsOneAgent(env, AgentSpaces.of_env(env))
     one.reset(0)
     with pytest.raises(jt.ConfigError, match=message):
         one.step(0)

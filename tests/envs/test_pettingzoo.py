@@ -101,18 +101,18 @@ def test_dqn_plays_a_team_that_is_given_beside_random_others():
 
 
 def test_continuous_actions_of_different_sizes_reach_each_agent_within_its_bounds():
-    roster = make_env(zoo_probes.Levers).roster
-    assert (roster.common.action.low.tolist(), roster.common.action.high.tolist()) == (
+    agent_spaces = make_env(zoo_probes.Levers).agent_spaces
+    assert (agent_spaces.common.action.low.tolist(), agent_spaces.common.action.high.tolist()) == (
         [-1, -1],
         [3, 1],
     )
     chosen = np.float32([1.5, -0.5])
-    assert [roster.spaces[n].act(chosen).tolist() for n in (0, 3)] == [[[1, -0.5]], 2]
+    assert [agent_spaces.spaces[n].act(chosen).tolist() for n in (0, 3)] == [[[1, -0.5]], 2]
 
 
 def test_an_agents_name_comes_before_its_number():
-    roster = make_env(zoo_probes.Relay).roster
-    assert replace(roster, names=[4, 3, 2, 1]).number_of(1) == 3
+    agent_spaces = make_env(zoo_probes.Relay).agent_spaces
+    assert replace(agent_spaces, names=[4, 3, 2, 1]).number_of(1) == 3
 
 
 def test_magent2s_blue_team_takes_its_own_first_actions():

@@ -12,8 +12,8 @@ from jaxtune.config.references import resolve
 from jaxtune.engine.evaluate import Scoring
 from jaxtune.engine.hosted import evaluate as host_evaluate
 from jaxtune.engine.slots import Slots
-from jaxtune.envs.host.env_factory import EnvFactory
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
+from jaxtune.envs.host.factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Flaky, HangsInClose

@@ -10,7 +10,7 @@ import pytest
 from onnxruntime import InferenceSession
 
 import jaxtune as jt
-from jaxtune.envs.roster import Roster
+from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
 from jaxtune.setup.resolve import _conventions_for
@@ -30,24 +30,26 @@ def _checks_play_here(monkeypatch):
 
 
 def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_way():
-    clipped = Roster.of_env(Dials())
+    clipped = AgentSpaces.of_env(Dials())
     rescaled = clipped.rescaled()
     chosen = np.float32([1000, 0, 1500])
-    for roster, first in [(clipped, 0.1), (rescaled, 0.075)]:
-        own = Roster.from_data(roster.as_data(), roster.teams).spaces
+    for agent_spaces, first in [(clipped, 0.1), (rescaled, 0.075)]:
+        own = AgentSpaces.from_data(agent_spaces.as_data(), agent_spaces.teams).spaces
         assert own[0].act(chosen) == pytest.approx([first])
         assert own[1].act(chosen).tolist() == chosen.tolist()
 
 
 def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
-    def of(stored=None, roster=None):
-        found = _conventions_for(stored, roster and SimpleNamespace(notes=roster.common.as_data()))
+    def of(stored=None, agent_spaces=None):
+        found = _conventions_for(
+            stored, agent_spaces and SimpleNamespace(notes=agent_spaces.common.as_data())
+        )
         return found.rescales_actions, found.keeps_bytes
 
     assert of() == of(manifest_of(spec_of(small()))) == (True, True)
     assert of(folder.read_manifest(unpack("release-0.2.0/baseline"))) == (False, False)
-    assert of(roster=Roster.of_env(Dials())) == (False, True)
-    assert of(roster=Roster.of_env(Dials()).rescaled()) == (True, True)
+    assert of(agent_spaces=AgentSpaces.of_env(Dials())) == (False, True)
+    assert of(agent_spaces=AgentSpaces.of_env(Dials()).rescaled()) == (True, True)
 
 
 @pytest.mark.parametrize(("algo", "is_rescaled"), [("sac", True), ("ppo", False)])

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces as gym
 
 import jaxtune as jt
-from jaxtune.envs.checked import example_of
+from jaxtune.envs.episodes import example_of
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.onnx_policy import as_onnx
 from jaxtune.interop.onnx_rules import RULES

@@ -13,7 +13,7 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import entry_text
-from jaxtune.space.env_names import flattened
+from jaxtune.space.env_hparams import flattened
 from jaxtune.task.environments import env_from, laid_over
 
 MODULE = "tests.interop.shaping"

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.report.outcome import outcome
+from jaxtune.report.terminal import outcome
 from tests.run.stopping import assert_same_results
 from tests.scripted import ScriptedShift, ScriptedTrainer, by_rate, scripted_run, scripted_spec
 from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, plan_of, small, tune

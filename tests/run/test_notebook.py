@@ -3,7 +3,7 @@
 import pytest
 
 import jaxtune as jt
-from jaxtune.report.outcome import outcome
+from jaxtune.report.terminal import outcome
 from jaxtune.store.upgrades.code_digests import code_digest
 from tests.envs.support import Idle
 from tests.scripted import scripted_run

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.report.outcome import outcome
 from jaxtune.report.page import page
+from jaxtune.report.terminal import outcome
 from jaxtune.run import rounds
 from jaxtune.run.leaders import find_winner, worth_retraining
 from jaxtune.search.checked_scheduler import Copy

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.report.advice import what_to_try
-from jaxtune.report.outcome import outcome
+from jaxtune.report.terminal import outcome
 from tests.run.score_probes import COMMON, Pays, PaysInPython, tune, worth
 from tests.scripted import scripted_run
 

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 import jaxtune as jt
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.report.page import page
-from jaxtune.space.env_names import flattened, nested
+from jaxtune.space.env_hparams import flattened, nested
 from jaxtune.space.forms import value_at
 from tests.envs import setting_probes
 from tests.envs.support import idle, skip_random_play

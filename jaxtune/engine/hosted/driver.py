@@ -35,7 +35,7 @@ from jaxtune.engine.slots import Slots
 from jaxtune.engine.steps import Steps
 from jaxtune.engine.strategy import Strategy
 from jaxtune.engine.update import Held, Updater
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.rows import StepBatch
 from jaxtune.envs.host.vector import REPLAYING, VectorEnv
 from jaxtune.envs.host.workers import Workers

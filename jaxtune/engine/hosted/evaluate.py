@@ -11,7 +11,7 @@ from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalPolicy
 from jaxtune.engine.hosted.steps import RESTED, STARTED, STEPPED, PolicyState, evaluation_shapes
 from jaxtune.engine.population import Evaluator, Failures, Population
 from jaxtune.engine.slots import Slots
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.faults import MOST_IN_A_ROW, Cause, Fault, another_seed
 from jaxtune.envs.host.vector import EVALUATING, VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtune.core.data_files import check_data
 from jaxtune.engine.hosted.steps import RESTED, STARTED, STEPPED, RolloutState
 from jaxtune.engine.population import EncodedHparams, Population, Rollout
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.faults import MOST_IN_A_ROW, STEPS_OF_PROGRESS, another_seed
 from jaxtune.envs.host.vector import TRAINING, VectorEnv, seeds_for
 

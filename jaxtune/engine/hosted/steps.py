@@ -20,7 +20,7 @@ from jaxtune.engine.member import Buffers, Member, Pending, Traced
 from jaxtune.engine.shapes import bytes_of, stacked
 from jaxtune.engine.steps import Steps
 from jaxtune.envs.episodes import Episode, Outcome
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.rows import StepBatch
 
 # The flag says what has happened to a copy since the last call. In an evaluation, it is STARTED

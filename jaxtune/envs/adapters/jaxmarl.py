@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
+from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.compiled_masks import as_flags, call_with_params
 from jaxtune.envs.mask_names import Meaning, mask_names, needed_arguments
 from jaxtune.envs.outputs import check_by_agent, check_count, kind_of, numbers_in
 from jaxtune.envs.protocol import MultiAgentEnv, Step
-from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Box, Spaces, describe
 
 _LIMITS = (
@@ -64,8 +64,8 @@ class JaxMarlEnv(MultiAgentEnv):
             observation_space=lambda agent: self.observation_space,
             action_space=env.action_space,
         )
-        roster = Roster.of_env(agents, teams)
-        self._agents, self.teams, spaces = roster.names, roster.teams, roster.own
+        agent_spaces = AgentSpaces.of_env(agents, teams)
+        self._agents, self.teams, spaces = agent_spaces.names, agent_spaces.teams, agent_spaces.own
         self.action_space = spaces[0].action
         for agent, own in zip(self._agents, spaces, strict=True):
             if not own.suits(spaces[0]):

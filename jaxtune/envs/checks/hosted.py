@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtune.core.parsing import size_text
 from jaxtune.envs.checks.findings import SAME_EPISODES, Finding, Sample, findings_in, steps_to_play
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.generators import keeping_generators, repeatable_generators
 from jaxtune.envs.host.mask_reader import MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
@@ -53,10 +53,12 @@ class HostChecks:
         Workers take long to start. So a caller that needs new ones sends its `errand` with these.
         """
         self._env, self._timeout, self._errand = env, timeout, errand
-        self._spaces, roster, rng = env.spaces, env.roster, np.random.default_rng(0)
-        if roster:
-            self._spaces = Spaces.of(AsOneAgent.space_for(roster), AsOneAgent.action_space)
-            roster = roster.with_masks() if obeys_masks and env.spaces.options else roster
+        self._spaces, agent_spaces, rng = env.spaces, env.agent_spaces, np.random.default_rng(0)
+        if agent_spaces:
+            self._spaces = Spaces.of(AsOneAgent.space_for(agent_spaces), AsOneAgent.action_space)
+            agent_spaces = (
+                agent_spaces.with_masks() if obeys_masks and env.spaces.options else agent_spaces
+            )
         steps = range(min(steps_to_play(env.max_steps), most_steps))
         actions = np.array([random_action(self._spaces, rng, as_chosen=True) for _ in steps])
         self._prober = Prober(
@@ -65,8 +67,8 @@ class HostChecks:
             actions,
             seconds,
             rival_arguments=rival_arguments,
-            obeys_masks=obeys_masks and bool(env.spaces.options) and not roster,
-            roster=roster,
+            obeys_masks=obeys_masks and bool(env.spaces.options) and not agent_spaces,
+            agent_spaces=agent_spaces,
         )
         self.masks = MasksSeen()
         self.gives_bytes: list[bool] = []
@@ -109,7 +111,7 @@ class HostChecks:
             yield from _seeding(solo, env)
             yield from self._as_in_this_process(solo.first)
         sample = _sample(solo.first)
-        self.gives_bytes = [] if env.roster else [are_bytes(part) for part in sample.obs]
+        self.gives_bytes = [] if env.agent_spaces else [are_bytes(part) for part in sample.obs]
         yield from findings_in(self._spaces, env.max_steps, sample)
         yield Finding("ok", "speed", f"about {1 / solo.seconds_a_step:,.0f} checked steps a second")
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.envs.agents import EMPTY, AgentSpaces
 from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_observation
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import StepBatch, random_actions_for, row_size
@@ -16,7 +17,6 @@ from jaxtune.envs.info import info_value
 from jaxtune.envs.masks import random_action
 from jaxtune.envs.outputs import as_flag, as_number, check_by_agent
 from jaxtune.envs.packing import Words
-from jaxtune.envs.roster import EMPTY, Roster
 from jaxtune.envs.spaces import Box, Discrete, Spaces
 
 _STEP_GIVES = ("observations", "rewards", "terminations", "truncations", "infos")
@@ -45,18 +45,18 @@ def as_parallel(env: Any) -> Any:
 
 def spaces_of(
     env: Any, teams: Mapping[str, Sequence[object]] | None
-) -> tuple[Spaces, Roster | None]:
+) -> tuple[Spaces, AgentSpaces | None]:
     """What learners see of a Python environment, and its agents if it has many."""
     if not is_pettingzoo(env):
         return Spaces.of_env(env), None
-    roster = Roster.of_env(env, teams)
-    return roster.common, roster
+    agent_spaces = AgentSpaces.of_env(env, teams)
+    return agent_spaces.common, agent_spaces
 
 
 class PolicyMap(NamedTuple):
     """Which policy plays which agent, by their numbers. Those with no policy act at random."""
 
-    roster: Roster
+    agent_spaces: AgentSpaces
     policy_agents: np.ndarray  # int [P, S]
     scored: np.ndarray  # the agents whose mean reward is the return
 
@@ -68,10 +68,10 @@ class PettingZooCopy:
         self, env: Any, policy_map: PolicyMap, rows: np.ndarray, resets: bool, info_key: str | None
     ) -> None:
         self.env, self._resets, self._info_key = env, resets, info_key
-        self._step, names = StepBatch.of(rows), policy_map.roster.names
-        self._spaces = dict(zip(names, policy_map.roster.spaces, strict=True))
+        self._step, names = StepBatch.of(rows), policy_map.agent_spaces.names
+        self._spaces = dict(zip(names, policy_map.agent_spaces.spaces, strict=True))
         self._words = {name: Words(spaces) for name, spaces in self._spaces.items()}
-        self._common = Words(policy_map.roster.common)
+        self._common = Words(policy_map.agent_spaces.common)
         self._row_of = {
             names[a]: nth for nth, a in enumerate(policy_map.policy_agents.flat) if a != EMPTY
         }
@@ -79,7 +79,7 @@ class PettingZooCopy:
         self._masks: dict[object, np.ndarray | None] = {}
         self.mask_reader, self._reads_masks = (
             MaskReader(env, names),
-            policy_map.roster.own[0].masked,
+            policy_map.agent_spaces.own[0].masked,
         )
 
     def reset(self, seed: int | None) -> None:
@@ -191,16 +191,23 @@ class AsOneAgent:
 
     action_space = Discrete(2**31 - 1)
 
-    def __init__(self, env: Any, roster: Roster) -> None:
-        agents = np.arange(len(roster.names))
-        self.env, self._roster = env, roster
-        self._rows = np.zeros((len(agents), row_size(roster.common)), np.float32)
-        self._copy = PettingZooCopy(env, PolicyMap(roster, agents, agents), self._rows, False, None)
-        self.observation_space, self.mask_reader = self.space_for(roster), self._copy.mask_reader
+    def __init__(self, env: Any, agent_spaces: AgentSpaces) -> None:
+        agents = np.arange(len(agent_spaces.names))
+        self.env, self._agent_spaces = env, agent_spaces
+        self._rows = np.zeros((len(agents), row_size(agent_spaces.common)), np.float32)
+        self._copy = PettingZooCopy(
+            env, PolicyMap(agent_spaces, agents, agents), self._rows, False, None
+        )
+        self.observation_space, self.mask_reader = (
+            self.space_for(agent_spaces),
+            self._copy.mask_reader,
+        )
 
     @staticmethod
-    def space_for(roster: Roster) -> Box:
-        return Box(-np.inf, np.inf, (len(roster.names), Words(roster.common).n_floats + 1))
+    def space_for(agent_spaces: AgentSpaces) -> Box:
+        return Box(
+            -np.inf, np.inf, (len(agent_spaces.names), Words(agent_spaces.common).n_floats + 1)
+        )
 
     def _seen(self, words: np.ndarray) -> np.ndarray:
         """The floats, and the mean of the other bytes."""
@@ -214,7 +221,7 @@ class AsOneAgent:
 
     def step(self, seed: int) -> tuple[Any, ...]:
         step, rng = StepBatch.of(self._rows), np.random.default_rng(seed)
-        self._copy.step(random_actions_for(self._roster.common, self._latest, rng), False)
+        self._copy.step(random_actions_for(self._agent_spaces.common, self._latest, rng), False)
         has_ended = bool(step.truncated[0])
         is_cut = has_ended and bool(step.survived.any())
         return self._seen(step.final_obs), step.score[0], has_ended and not is_cut, is_cut, {}

@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.host.faults import told
 from jaxtune.envs.host.generators import (
     generators_of,
@@ -29,7 +30,6 @@ from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.masks import nearest_legal
 from jaxtune.envs.outputs import check_observation
-from jaxtune.envs.roster import Roster
 from jaxtune.envs.spaces import Spaces, as_arrays
 
 _MOST_BYTES = 50_000_000
@@ -89,11 +89,11 @@ class Prober:
     beat: Callable[[], object] = object
     rival_arguments: Mapping[str, object] | None = None  # of the other copy, in company
     obeys_masks: bool = False
-    roster: Roster | None = None  # of many agents, which are then played as one
+    agent_spaces: AgentSpaces | None = None  # of many agents, which are then played as one
 
     def _made(self, factory: Any, arguments: Mapping[str, object] | None = None) -> Any:
         env = factory.make(arguments)
-        return AsOneAgent(env, self.roster) if self.roster else env
+        return AsOneAgent(env, self.agent_spaces) if self.agent_spaces else env
 
     @property
     def _factory(self) -> Any:

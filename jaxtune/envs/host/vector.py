@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import RunError
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.faults import Cause, Fault
 from jaxtune.envs.host.messages import Reply, Request, Start
 from jaxtune.envs.host.rows import StepBatch, new_file, shared_arrays

@@ -17,7 +17,7 @@ from jaxtune.run.training.players import Players
 from jaxtune.run.training.programs import Programs
 from jaxtune.run.training.shift import Populations, saved_members
 from jaxtune.setup.plan import ByCohort, Plan
-from jaxtune.space.distributions import import_optuna
+from jaxtune.space.optuna_distributions import import_optuna
 
 
 class EngineTrainer(Trainer):

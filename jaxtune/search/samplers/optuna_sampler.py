@@ -17,8 +17,8 @@ from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, Searc
 from jaxtune.search.samplers.optuna_study import OptunaSpace, OptunaStudy, samplers_in
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.search.samplers.warm_start import in_order_of_rank
-from jaxtune.space.distributions import import_optuna, quiet_optuna
 from jaxtune.space.forms import Choice
+from jaxtune.space.optuna_distributions import import_optuna, quiet_optuna
 
 if TYPE_CHECKING:
     import optuna

@@ -11,8 +11,8 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.text import cell
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms
-from jaxtune.space.distributions import distribution_of, import_optuna
 from jaxtune.space.forms import Choice, Range, as_written, nearest_in
+from jaxtune.space.optuna_distributions import distribution_of, import_optuna
 
 if TYPE_CHECKING:
     import optuna

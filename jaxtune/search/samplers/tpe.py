@@ -8,7 +8,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, Trial
 from jaxtune.search.samplers.optuna_study import OptunaSpace
 from jaxtune.search.samplers.sobol import sobol_draws
-from jaxtune.space.distributions import quiet_optuna
+from jaxtune.space.optuna_distributions import quiet_optuna
 
 # A draw takes time in proportion to the trials that Optuna knows, so it is told only so many:
 # the best, which are all that it counts as good, and a sample of the others.

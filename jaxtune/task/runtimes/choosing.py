@@ -2,7 +2,7 @@
 
 from jaxtune.config.references import is_in_memory, references_in, resolve
 from jaxtune.config.schema import EnvSpec
-from jaxtune.envs.host.factory import is_gymnasium
+from jaxtune.envs.host.env import is_gymnasium
 from jaxtune.envs.host.pettingzoo_copy import is_pettingzoo
 from jaxtune.envs.registry import construct
 from jaxtune.task.runtimes.base import Runtime

@@ -21,7 +21,7 @@ from jaxtune.envs.protocol import Env
 from jaxtune.envs.registry import unchecked_env
 from jaxtune.envs.spaces import Spaces
 from jaxtune.envs.varied import VariedEnv, are_alike
-from jaxtune.space.env_names import PREFIX
+from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.forms import Range, draw
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written

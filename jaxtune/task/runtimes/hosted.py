@@ -14,8 +14,8 @@ from jaxtune.core.parsing import shown, to_seconds
 from jaxtune.envs.arguments import arguments_of, changed, typed
 from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.checks.hosted import HostChecks
-from jaxtune.envs.host.env_factory import EnvFactory, Wrapping
-from jaxtune.envs.host.factory import HostEnv
+from jaxtune.envs.host.env import HostEnv
+from jaxtune.envs.host.factory import EnvFactory, Wrapping
 from jaxtune.envs.host.mask_reader import MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import spaces_of
 from jaxtune.envs.host.unwrapping import dicts_of
@@ -92,13 +92,13 @@ class HostedRuntime(Runtime):
             env.spaces = env.spaces.with_bytes(are_bytes)
         env.copy_bytes = checks.copy_bytes
         yield from self._settle_masks(checks.masks, masking)
-        if env.roster and env.roster.needs_masks and not masking.is_possible:
+        if env.agent_spaces and env.agent_spaces.needs_masks and not masking.is_possible:
             problem = "some agents have fewer actions than others, and this learner takes no mask."
             yield mask_refusal(f"{problem} See jaxtune.Learner.")
 
     def _settle_masks(self, seen: MasksSeen, masking: Masking) -> Iterator[Finding]:
         env, source = self.env, seen.source
-        if not source and env.has_mask_method and env.spaces.options and not env.roster:
+        if not source and env.has_mask_method and env.spaces.options and not env.agent_spaces:
             source = MaskSource("method", "action_masks")  # which has given None so far
         if source is None:
             yield from masking.settle(env, [], env.mask_like_names)
@@ -112,7 +112,7 @@ class HostedRuntime(Runtime):
             entry = source.name if is_observed else spaces.mask_entry
             return replace(spaces, mask_entry=entry, mask_lists_actions=lists_actions)
 
-        env.roster = env.roster and env.roster.changed(knowing)
+        env.agent_spaces = env.agent_spaces and env.agent_spaces.changed(knowing)
         env.spaces = knowing(env.spaces)
         yield from masking.settle(env, [source], [])
         if is_unclear and not lists_actions:
@@ -150,8 +150,8 @@ class HostedHparams(EnvHparams):
         for value in ends if self._fixed.can_be_remade else ():
             with blaming(declared.name, value):
                 with self._fixed.made_with({name: value}) as env:
-                    spaces, roster = spaces_of(env, self._fixed.factory.teams)
-                self._check_spaces(spaces, roster.teams if roster else {})
+                    spaces, agent_spaces = spaces_of(env, self._fixed.factory.teams)
+                self._check_spaces(spaces, agent_spaces.teams if agent_spaces else {})
         others = [value for value in ends if repr(value) != repr(fixed)]
         self.rival_arguments[name] = (others or ends)[-1]
         return declared.type is not plain_data

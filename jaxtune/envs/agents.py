@@ -130,7 +130,7 @@ def _same_actions(one: Spaces, other: Spaces) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Roster:
+class AgentSpaces:
     """An environment's agents, team by team. `own` has the spaces of each."""
 
     names: Sequence[Hashable]
@@ -138,7 +138,7 @@ class Roster:
     own: Sequence[Spaces]
 
     @classmethod
-    def of_env(cls, env: Any, teams: Mapping[str, Sequence[object]] | None = None) -> "Roster":
+    def of_env(cls, env: Any, teams: Mapping[str, Sequence[object]] | None = None) -> "AgentSpaces":
         """Of a PettingZoo environment. Without `teams`, the agents' names give them."""
         agents = list(env.possible_agents)
         if not agents:
@@ -152,10 +152,14 @@ class Roster:
                 own.append(Spaces.of(env.observation_space(name), env.action_space(name)))
             except ConfigError as error:
                 raise ConfigError(f"for {name}, {error.problem}") from None
-        roster = cls(names, {team: len(its) for team, its in members.items()}, own)
+        agent_spaces = cls(names, {team: len(its) for team, its in members.items()}, own)
         # The same array may be uint8 for one agent and not for another.
         have_same_bytes = all(each.are_bytes == own[0].are_bytes for each in own)
-        return roster if have_same_bytes else roster.changed(lambda x: x.with_bytes(x.are_images))
+        return (
+            agent_spaces
+            if have_same_bytes
+            else agent_spaces.changed(lambda x: x.with_bytes(x.are_images))
+        )
 
     @cached_property
     def _have_same_observations(self) -> bool:
@@ -203,14 +207,14 @@ class Roster:
             for each in self.own
         ]
 
-    def with_masks(self) -> "Roster":
+    def with_masks(self) -> "AgentSpaces":
         return self.changed(lambda each: replace(each, masked=True))
 
-    def rescaled(self) -> "Roster":
+    def rescaled(self) -> "AgentSpaces":
         """For a learner that spreads its actions over the whole of the common range."""
         return self.changed(lambda each: replace(each, rescaled=True))
 
-    def changed(self, change: Callable[[Spaces], Spaces]) -> "Roster":
+    def changed(self, change: Callable[[Spaces], Spaces]) -> "AgentSpaces":
         """With that change to every agent's spaces."""
         return replace(self, own=[*map(change, self.own)])
 
@@ -233,7 +237,7 @@ class Roster:
         }
 
     @classmethod
-    def from_data(cls, data: JsonObject, teams: Mapping[str, int]) -> "Roster":
+    def from_data(cls, data: JsonObject, teams: Mapping[str, int]) -> "AgentSpaces":
         kinds = [*map(Spaces.from_data, data["kinds"])]
         return cls(data["names"], teams, [kinds[nth] for nth in data["kind_of"]])
 

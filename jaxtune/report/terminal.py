@@ -6,10 +6,10 @@ from pathlib import Path
 from jaxtune.config.compared_settings import env_text, metric_text, name_of
 from jaxtune.core.text import brief, counted
 from jaxtune.report.advice import what_to_try
-from jaxtune.report.answer import answer, best_agent
 from jaxtune.report.commands import retrain_command, sweep_command
 from jaxtune.report.costs import cost_lines
 from jaxtune.report.leaderboard import frame_text, leaderboard
+from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, experiment_of, seeds_of
 

@@ -13,8 +13,8 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.engine.devices import machine
-from jaxtune.report.outcome import outcome
 from jaxtune.report.page import page
+from jaxtune.report.terminal import outcome
 from tests import probes
 from tests.envs import wild_envs as wild
 from tests.envs.support import checked, checked_here, idle, play_here, skip_random_play, tune_idle

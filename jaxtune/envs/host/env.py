@@ -1,0 +1,180 @@
+"""What the main process knows of a Python environment, which workers step."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from jaxtune.core.errors import ConfigError, users_code
+from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.envs.agents import agents_of, assign_policies
+from jaxtune.envs.base import Environment
+from jaxtune.envs.host.factory import EnvFactory, warn_of_copied_arrays, with_own_tables
+from jaxtune.envs.host.messages import EnvSetup
+from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
+from jaxtune.envs.host.unwrapping import dicts_of, innermost, layers_of
+from jaxtune.envs.masks import names_like_a_mask
+
+
+def is_gymnasium(env: object) -> bool:
+    """Whether it follows Gymnasium's interface, with or without inheriting it."""
+    gymnasium, reset = sys.modules.get("gymnasium"), getattr(env, "reset", None)
+    if gymnasium and isinstance(env, gymnasium.Env):
+        return True
+    if not callable(reset) or hasattr(env, "step_env"):
+        return False
+    names = list(inspect.signature(reset).parameters)
+    step = getattr(env, "step", None)
+    taken = list(inspect.signature(step).parameters.values()) if callable(step) else []
+    takes_only_an_action = len(taken) == 1 and taken[0].kind == taken[0].POSITIONAL_OR_KEYWORD
+    return "seed" in names or not names or takes_only_an_action
+
+
+def _is_vector(env: object) -> bool:
+    """Of Gymnasium, Stable-Baselines3, EnvPool, RLlib, Tianshou, or made by hand."""
+    signs = ("single_action_space", "step_async", "async_reset", "vector_step", "env_num")
+    count = getattr(env, "num_envs", 1)
+    has_many = isinstance(count, int) and count > 1
+    return has_many or any(hasattr(env, sign) for sign in signs)
+
+
+def _wrappers_with(env: object, *attributes: str) -> list[str]:
+    wrappers = list(layers_of(env))[:-1]
+    return [type(each).__name__ for each in wrappers if {*attributes} & {*vars(each)}]
+
+
+class HostEnv(Environment):
+    """A Gymnasium or PettingZoo environment. Its `factory` makes copies, and is sent `pickled`.
+
+    Attributes:
+        copy_bytes: about the memory that one more copy takes.
+        process_bytes: if each copy has a process of its own, the memory that one takes.
+        can_be_remade: whether a process can make it a second time.
+        dicts: its attributes that are dicts.
+    """
+
+    def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
+        """`example` is the `source` that `factory` loads, or was made by it."""
+        is_given = example is source
+        with users_code("wrapping the environment", *["wrappers"] * bool(factory.wrappers)):
+            example = factory.wrapped(example)
+        if not is_pettingzoo(example) and _is_vector(example):
+            raise ConfigError(
+                f"{type(example).__name__} holds many environments. Name a single "
+                "Gymnasium environment, and set n_envs."
+            )
+        if factory.teams and not is_pettingzoo(example):
+            raise ConfigError("only a PettingZoo environment takes them. Remove it.", ("teams",))
+        with users_code("reading the environment's agents and spaces"):
+            self.spaces, self.agent_spaces = spaces_of(example, factory.teams)
+        self.teams = self.agent_spaces.teams if self.agent_spaces else {}
+        self.agent_axis = (len(self.agent_spaces.names),) if self.agent_spaces else ()
+        self._policy_map: PolicyMap | None = None
+        self.copy_bytes = 0
+        self.max_steps = _time_limit(example)
+        self.dicts = dicts_of(example)
+        self.is_gymnasiums_own = type(innermost(example)).__module__.startswith("gymnasium.envs.")
+        layers = [*layers_of(example)]
+        self.has_mask_method = any(callable(getattr(x, "action_masks", None)) for x in layers)
+        self.mask_like_names = names_like_a_mask(self.spaces, *layers)
+        self.reward_normalisers = _wrappers_with(example, "return_rms", "ret_rms")
+        self.observation_normalisers = _wrappers_with(example, "obs_rms", "ob_rms")
+        self.process_bytes: int | None = None
+        self.can_be_remade = True
+        self._fixed: Mapping[str, object] = {}
+        self._varied: Mapping[str, Hyperparameter] = {}
+        self.factory = factory
+        self.pickle_factory()
+        if is_given:
+            warn_of_copied_arrays(example)
+            return
+        _close(example)  # first, as a simulator may allow only one connection
+        try:
+            second = source(**with_own_tables(factory.kwargs))
+        except Exception:  # the checks find that it can be made only once in a process
+            self.can_be_remade = False
+            return
+        if innermost(second) is innermost(example):
+            raise ConfigError(
+                "the function gives the same environment each time, which all members would then "
+                "step. Make a new one in the function, or pass the environment itself."
+            )
+        _close(second)
+
+    def pickle_factory(self) -> None:
+        with users_code("sending the environment to a worker process"):
+            self.pickled = cloudpickle.dumps(self.factory)
+
+    def apply_masks(self) -> None:
+        self.agent_spaces = self.agent_spaces and self.agent_spaces.with_masks()
+        self.spaces = (
+            self.agent_spaces.common if self.agent_spaces else replace(self.spaces, masked=True)
+        )
+
+    @property
+    def shares_workers(self) -> bool:
+        return self.process_bytes is None
+
+    def with_rescaled_actions(self) -> "HostEnv":
+        if not self.agent_spaces:
+            return self
+        env, agent_spaces = copy.copy(self), self.agent_spaces.rescaled()
+        env.agent_spaces, env.spaces = agent_spaces, agent_spaces.common
+        env._policy_map = self._policy_map and self._policy_map._replace(agent_spaces=agent_spaces)
+        return env
+
+    def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> "HostEnv":
+        assert self.agent_spaces is not None
+        env, agents = copy.copy(self), assign_policies(self.teams, playing, policies)
+        env.policy_agents, env.agent_axis = agents, agents.shape
+        env._policy_map = PolicyMap(self.agent_spaces, agents, agents_of(self.teams)[playing[0]])
+        return env
+
+    def check_scripted_opponent(self) -> None:
+        raise ConfigError("a PettingZoo environment has no script. Use random.")
+
+    def setup(self, copies: int, resets: bool, info_key: str | None) -> EnvSetup:
+        parts = self.pickled, self.spaces, self._policy_map
+        return EnvSetup(*parts, copies, resets, info_key, self.can_be_remade)
+
+    @contextmanager
+    def made_with(self, changes: Mapping[str, object]) -> Iterator[Any]:
+        """A copy in this process, with these changes to its arguments."""
+        with users_code("making the environment"):
+            env = copy.copy(self.factory).make(changes)
+        yield env
+        _close(env)
+
+    def with_arguments(
+        self, fixed: Mapping[str, object], varied: Mapping[str, Hyperparameter]
+    ) -> "HostEnv":
+        """As a cohort trains on it: all with the `fixed` arguments, each with its own others."""
+        env = copy.copy(self)
+        env._fixed, env._varied = fixed, varied
+        return env
+
+    def arguments_for(self, values: Mapping[str, np.ndarray]) -> list[dict[str, object]]:
+        """Each member's changes to the arguments, from the encoded hyperparameters [members]."""
+        members = [dict(self._fixed) for _ in next(iter(values.values()))]
+        for name, declared in self._varied.items():
+            kind = declared.type
+            for own, number in zip(members, values[declared.name].tolist(), strict=True):
+                own[name] = kind[number] if isinstance(kind, tuple) else kind(number)
+        return members
+
+
+def _close(env: object) -> None:
+    with users_code("the environment's close"):
+        getattr(env, "close", lambda: None)()
+
+
+def _time_limit(env: object) -> int | None:
+    """The limit that Gymnasium's TimeLimit wrapper applies."""
+    limits = (getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in layers_of(env))
+    return next(filter(None, limits), None)
