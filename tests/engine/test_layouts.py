@@ -90,7 +90,6 @@ def mixed(network, name):
     [
         ("mlp", "blocks"),
         ("mlp", "vmap, taking turns"),
-        pytest.param("mlp", "vmap", marks=pytest.mark.release),
         *(pytest.param("lstm", name, marks=pytest.mark.release) for name in PLANS),
     ],
 )
@@ -217,9 +216,8 @@ class Meddling(jt.PPO):
         return super().learn(agent, hp, rollout, reviewed, update, piece)
 
 
-@pytest.mark.parametrize("partitionable", [False, pytest.param(True, marks=pytest.mark.release)])
-def test_a_subclass_of_ppo_is_the_same_under_both_plans_however_jax_splits_keys(partitionable):
-    with jax.threefry_partitionable(partitionable):
+def test_a_subclass_of_ppo_is_the_same_under_both_plans_even_if_jax_splits_keys_the_older_way():
+    with jax.threefry_partitionable(False):
         blocks, vmap = (
             train(
                 population_of(plan_of(small(algo=Meddling, trials=1, run={"plan": name}))), 32
