@@ -64,9 +64,6 @@ def plan_of(experiment, room=None):
     return plan_for(spec, dataclasses.replace(hardware, room=room or hardware.room))
 
 
-study_of = plan_of
-
-
 def program_of(plan, **layout_changes):
     (cohort,) = plan.cohorts
     layout = dataclasses.replace(cohort.layout, **layout_changes)
