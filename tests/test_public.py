@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import importlib
 import inspect
 from pathlib import Path
 
@@ -104,4 +105,6 @@ def test_type_checkers_see_the_names_that_load_on_first_use():
         for name in node.names
         if name.asname
     ]
-    assert sorted(imports) == sorted((getattr(jt, name).__module__, name) for name in jt.__all__)
+    assert sorted(name for _, name in imports) == sorted(jt.__all__)
+    for module, name in imports:
+        assert getattr(importlib.import_module(module), name) is getattr(jt, name)

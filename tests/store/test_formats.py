@@ -86,13 +86,15 @@ def test_a_finished_run_takes_a_moved_files_path_and_tensorboard_and_keeps_its_r
     assert results == {name: (folder / name).read_bytes() for name in results}
 
 
-def test_a_new_hyperparameter_that_no_upgrade_knows_is_not_guessed(folder, env, monkeypatch):
+def test_a_hyperparameter_that_is_newer_than_the_run_has_had_its_default(folder, env, monkeypatch):
     class LaterPPO(jt.PPO):
         hyperparameters = (*jt.PPO.hyperparameters, jt.Hyperparameter("new", "value", float, 0, ""))
 
     monkeypatch.setitem(LEARNERS, "ppo", LaterPPO)
-    with pytest.raises(jt.ConfigError, match="holds another experiment"):
-        jt.tune(folder, env=env, quiet=True)
+    with pytest.raises(jt.ConfigError, match=r"(?s)holds another experiment.*hparams\.new"):
+        jt.tune(folder, env=env, hparams={"new": 1}, quiet=True)
+    before = jt.load(folder).members
+    assert jt.tune(folder, env=env, run={"report": False}, quiet=True).members.equals(before)
 
 
 def test_a_checkpoint_holds_only_numbers(folder):
