@@ -19,7 +19,7 @@ from jaxtune.run.best_agent import Stage, hold_play_off
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.display import CHOOSING
 from jaxtune.run.leaders import find_winner, worth_retraining
-from jaxtune.run.loop import Controls, Loop
+from jaxtune.run.loop import Hooks, Loop
 from jaxtune.run.progress import Progress
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Trainer
@@ -74,11 +74,11 @@ class Conclusion:
         trainer: Trainer,
         tuning: Stage,
         progress: Progress,
-        controls: Controls,
+        hooks: Hooks,
         out: Path,
     ) -> None:
         self._spec, self._trainer, self._state = spec, trainer, tuning.state
-        self._progress, self._controls, self._out = progress, controls, out
+        self._progress, self._hooks, self._out = progress, hooks, out
         self._validation = spec.validation(tuning.state.sizes, trainer.costs.cheap_steps)
         self._stages, self._failures = [tuning], list[Row]()
 
@@ -107,7 +107,7 @@ class Conclusion:
         """It has been done before, or is not due."""
         if not self._state.play_off:
             has_kept = any(self._out.glob(str(folder.round_kept(Path(), "*"))))
-            is_late, has_kept = distributed.in_any_process([self._controls.is_late(), has_kept])
+            is_late, has_kept = distributed.in_any_process([self._hooks.is_late(), has_kept])
             if not is_late:
                 self._hold_play_off()
             if self._state.play_off or self._state.retrained or has_kept:
@@ -115,10 +115,10 @@ class Conclusion:
         self._keep_only_the_best_agents_round()
 
     def _retrain(self, leaders: list[Leader], nths: range) -> list[Row] | None:
-        controls = self._controls
+        hooks = Hooks(self._hooks.is_late, self._hooks.check_interrupts)
         if self._validation.is_required:  # it comes on top of the time limit
-            controls = replace(controls, is_late=lambda: False)
-        if distributed.in_any_process([controls.is_late()])[0]:
+            hooks = replace(hooks, is_late=lambda: False)
+        if distributed.in_any_process([hooks.is_late()])[0]:
             return None
         job = retraining(self._state.job, self._validation, leaders, nths)
         assert job.streams is not None
@@ -128,7 +128,7 @@ class Conclusion:
             place = folder.round_under_way(self._out, name)
             state, checkpointer, _ = open_stage(self._spec, self._trainer, job, place)
             with closing(checkpointer):
-                Loop(state, self._trainer, checkpointer, self._progress.of(state), controls).run()
+                Loop(state, self._trainer, checkpointer, self._progress.of(state), hooks).run()
         if state.has_work_left.any():
             return None
         checkpointer.remove_replay()

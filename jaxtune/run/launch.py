@@ -92,8 +92,7 @@ class Launch:
                             break
                         except Exception as error:
                             _raise_unless_out_of_memory(error)
-                        self._use_less_memory()
-                        ready = self._prepare(stored_manifest(folder.path), folder.path, quiet)
+                        ready = self._in_less_memory(folder.path, quiet)
             except (KeyboardInterrupt, RunError, StorageError):
                 if distributed.is_lead() and stored_manifest(folder.path):
                     say(f"To resume: {how_to_resume(folder.path)}")
@@ -117,16 +116,16 @@ class Launch:
             spec = resolve(self._source, stored, out)
         _check_processes_agree(spec)
         announce = (lambda line: None) if quiet else say
-        while True:
-            sizer = sizer_for(spec, self._started, announce, can_time=not self._card)
-            try:
-                with self._source.locating_errors():
-                    sized, trainer = sizer.first_sizes(spec, self.trainer_for)
-                warn_of_odd_sizes(sized)
-                return _Ready(sized, trainer, sizer)
-            except Exception as error:
-                _raise_unless_out_of_memory(error)
-            self._use_less_memory()
+        sizer = sizer_for(spec, self._started, announce, can_time=not self._card)
+        try:
+            with self._source.locating_errors():
+                spec, trainer = sizer.first_sizes(spec, self.trainer_for)
+        except Exception as error:
+            _raise_unless_out_of_memory(error)
+        else:
+            warn_of_odd_sizes(spec)
+            return _Ready(spec, trainer, sizer)
+        return self._in_less_memory(out, quiet)
 
     def _open(self, held: ExitStack, quiet: bool) -> tuple[_Ready, RunFolder]:
         """A new folder is made only for good input, and a stored run is read once it is claimed."""
@@ -151,23 +150,23 @@ class Launch:
                 check_is_shared(path)
         return RunFolder(path)
 
-    def _use_less_memory(self) -> None:
+    def _in_less_memory(self, out: Path | None, quiet: bool) -> _Ready:
         """After the latest plan has run out of it."""
-        failed, hardware = self._plan, self._plan.hardware
+        planned, hardware = self._plan.memory, self._plan.hardware
         gc.collect()  # the arrays that the failed attempt held
         for share in (0.5, 0.75, 0.9):
-            room = replace(hardware.room, limit=int(share * failed.memory))
+            room = replace(hardware.room, limit=int(share * planned))
+            self._hardware = replace(hardware, room=room)
             try:
-                plan = plan_for(failed.spec, replace(hardware, room=room))
+                ready = self._prepare(stored_manifest(out), out, quiet)
             except ConfigError as error:
                 obstacle = error.problem
                 continue
-            self._hardware = plan.hardware
             warn(
-                f"the device ran out of memory with {size_text(failed.memory)} planned, so the run "
-                f"goes back to its last checkpoint, and on in {size_text(plan.memory)}."
+                f"the device ran out of memory with {size_text(planned)} planned, so the run goes "
+                f"back to its last checkpoint, and on in {size_text(self._plan.memory)}."
             )
-            return
+            return ready
         raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
 
 

@@ -16,31 +16,21 @@ from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Shift, Trainer
 
 
-class Recorder:
-    """Is told what the loop has changed in the run state. This one does nothing about it."""
-
-    def after_draws(self) -> None:
-        pass
-
-    def after_resizing(self) -> None:
-        pass
-
-    def after_evaluation(self) -> bool:
-        """Returns whether the run should stop."""
-        return False
-
-
 @dataclass(frozen=True)
-class Controls:
-    """What can end a loop early.
+class Hooks:
+    """How a loop reaches the rest of its run.
 
     Attributes:
         is_late: whether time is up, by this process's clock.
         check_interrupts: raises Interrupted. Every process must call it at the same points.
+        after_evaluation: returns whether the run should stop.
     """
 
-    is_late: Callable[[], bool] = lambda: False
-    check_interrupts: Callable[[], None] = lambda: None
+    is_late: Callable[[], bool]
+    check_interrupts: Callable[[], None]
+    after_draws: Callable[[], None] = lambda: None
+    after_resizing: Callable[[], None] = lambda: None
+    after_evaluation: Callable[[], bool] = lambda: False
 
 
 class Loop:
@@ -52,13 +42,11 @@ class Loop:
         trainer: Trainer,
         checkpointer: Checkpointer,
         progress: Progress,
-        controls: Controls,
-        recorder: Recorder | None = None,
+        hooks: Hooks,
         sizer: Sizer | None = None,
     ) -> None:
         self._state, self._trainer, self._checkpointer = state, trainer, checkpointer
-        self._progress, self._controls = progress, controls
-        self._recorder, self._sizer = recorder or Recorder(), sizer or Sizer()
+        self._progress, self._hooks, self._sizer = progress, hooks, sizer or Sizer()
         self._timing = state.timers.timing
         self._loaded: Shift | None = None
         self.was_asked_to_stop = self._is_out_of_time = self._must_save = False
@@ -93,8 +81,9 @@ class Loop:
                 self._schedule(wave)
             done += 1
             if (sizes := self._sizer.after_wave(state, done)) != state.sizes:
+                self._unload(in_full=True)  # so that a kill cannot cost a wave that was timed
                 state.resize(sizes)
-                self._recorder.after_resizing()
+                self._hooks.after_resizing()
 
     @property
     def was_cut_short(self) -> bool:
@@ -105,7 +94,7 @@ class Loop:
             self._unload()
             with self._timing("search"), self._saving_on_error():
                 self._state.draws = rounds.draw_wave(self._state, wave)
-            self._recorder.after_draws()
+            self._hooks.after_draws()
 
     def _shifts_with_work(self, wave: range) -> Iterator[np.ndarray]:
         """Stopped trials are left out, so that the survivors are packed together."""
@@ -118,7 +107,7 @@ class Loop:
         """Up to each member's next evaluation, or until time is up."""
         self._state.forget_validation()  # more training may make other leaders
         while self._state.is_short_of_target[shift.rows].any():
-            self._controls.check_interrupts()
+            self._hooks.check_interrupts()
             with self._timing("train"):
                 shift.train()
             self._progress.show("training")
@@ -134,7 +123,7 @@ class Loop:
         for evaluated in found:
             self._state.record_evaluation(*evaluated)
         with self._saving_on_error():
-            self.was_asked_to_stop |= self._recorder.after_evaluation()
+            self.was_asked_to_stop |= self._hooks.after_evaluation()
         self._agree()
 
     def _schedule(self, wave: range) -> None:
@@ -155,7 +144,7 @@ class Loop:
 
     def _agree(self) -> None:
         """Settle among the processes what their clocks and the lead's callbacks say."""
-        flags = [self._controls.is_late(), self.was_asked_to_stop, not self._checkpointer.is_due()]
+        flags = [self._hooks.is_late(), self.was_asked_to_stop, not self._checkpointer.is_due()]
         self._is_out_of_time, self.was_asked_to_stop, can_wait = distributed.in_any_process(flags)
         self._must_save = not can_wait
 
@@ -184,7 +173,7 @@ class Loop:
         state = self._state
         if self._trainer.is_compiled(state, rows):
             return
-        self._controls.check_interrupts()
+        self._hooks.check_interrupts()
         self._progress.show("compiling")
         with self._timing("compile"):
             self._trainer.compile(state, rows)

@@ -15,7 +15,7 @@ from jaxtune.selection import lineage
 from jaxtune.selection.candidates import Ranking
 from jaxtune.selection.estimates import Collapses
 from jaxtune.selection.members import Members
-from jaxtune.selection.metrics import Metrics
+from jaxtune.selection.metrics import OWN_COLUMNS, Metrics
 from jaxtune.selection.objective import Episodes
 from jaxtune.setup.job import Job, Sizes
 from jaxtune.space.forms import value_at
@@ -33,6 +33,7 @@ class RunState:
     """Others read it, and change it through its methods.
 
     Attributes:
+        goals: the step at which each member must wait for the scheduler, or else the end.
         copies: the rows of lineage.csv.
         revived: each clone that replaced a dropped member, and so skipped to its donor's step.
         failures: each failure of an environment, with its member, step and reason.
@@ -63,6 +64,10 @@ class RunState:
         self._varied, self._has_schedules = job.space.varied, bool(job.space.schedules)
         self._cloned_configs: dict[int, Config] = {}
         self._hparams_of: dict[int, int] = {}
+        self._set_goals()
+
+    def _set_goals(self) -> None:
+        self.goals = self.job.scheduler.goals(self.members.rung)
 
     def saved(self) -> tuple[Sections, JsonObject]:
         """A snapshot for a checkpoint, as arrays and as JSON."""
@@ -70,17 +75,21 @@ class RunState:
         numbered = {str(nth): column for nth, column in enumerate(metrics.values())}
         notes = {name: copy.copy(getattr(self, name)) for name in _NOTES.split()}
         notes |= {"seconds": dict(self.timers.seconds), "elapsed": self.timers.elapsed}
-        notes |= {"metrics": list(metrics), "hparams": list(self.metrics.hparams)}
+        notes |= {"metrics": list(metrics), "varied": self._varied}
+        notes["hparams"] = list(self.metrics.hparams)
         return {"ledger": self.members.columns(), "metrics": numbered}, notes
 
     def restore(self, sections: Sections, notes: JsonObject) -> None:
         """Go back to a snapshot. Since then, undrawn members may have been added or removed."""
         self.members.restore(sections["ledger"], self.sizes.trials)
         columns = {name: sections["metrics"][str(nth)] for nth, name in enumerate(notes["metrics"])}
-        if columns and (new := set(self.metric_names) - set(columns)):
-            problem = f"the learner now gives {min(new)}, which this run's metrics.csv lacks."
+        if columns and (odd := {*self.metric_names} ^ (columns.keys() - OWN_COLUMNS)):
+            problem = f"{min(odd)} is not both in this run's metrics.csv and a loss of the learner."
             raise ConfigError(f"{problem} Restore the learner, or start a new run.")
-        self.metrics = Metrics(columns, notes["hparams"])
+        # The experiment may now list its hyperparameters in another order.
+        places = [notes["varied"].index(name) for name in self._varied]
+        self.metrics = Metrics(columns, [[row[nth] for nth in places] for row in notes["hparams"]])
+        self._set_goals()
         for name in _NOTES.split():
             setattr(self, name, notes[name])
         self.timers.resume(notes["seconds"], notes["elapsed"])
@@ -88,11 +97,6 @@ class RunState:
             self._inherit(row)
 
     # Questions
-
-    @property
-    def goals(self) -> np.ndarray:
-        """The step at which each member must wait for the scheduler, or else the end."""
-        return self.job.scheduler.goals(self.members.rung)
 
     @property
     def targets(self) -> np.ndarray:
@@ -159,6 +163,7 @@ class RunState:
         """Change the sizes of what has not been drawn."""
         self.sizes = sizes
         self.members.restore(self.members.columns(), sizes.trials)
+        self._set_goals()
 
     def record_progress(
         self, rows: np.ndarray, steps: np.ndarray, dropped: np.ndarray, failures: Mapping[int, str]
@@ -202,7 +207,7 @@ class RunState:
     def _hparams_now(self, row: int) -> int:
         """Kept where they cannot change, as making them would be most of a wide run's time."""
         if row not in self._hparams_of or self._has_schedules:
-            self._hparams_of[row] = self.metrics.add_hparams([*self.varied_values(row).values()])
+            self._hparams_of[row] = self.metrics.index_of([*self.varied_values(row).values()])
         return self._hparams_of[row]
 
     def record_round(
@@ -212,6 +217,7 @@ class RunState:
         members = self.members
         members.stopped[rows[stop]] = True
         members.rung[rows[~stop]] += 1
+        self._set_goals()
         self.scheduler_states |= states
         for clone, donor, hparams in copies:
             if members.dropped[clone]:

@@ -13,28 +13,13 @@ from jaxtune.run.conclusion import Conclusion, open_stage, owes_validation, what
 from jaxtune.run.display import Display
 from jaxtune.run.folder_writer import FolderWriter
 from jaxtune.run.interrupts import held_interrupts
-from jaxtune.run.loop import Controls, Loop, Recorder
+from jaxtune.run.loop import Hooks, Loop
 from jaxtune.run.progress import Progress
 from jaxtune.run.sizer import Sizer
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Trainer
 from jaxtune.setup.spec import Spec
 from jaxtune.store.folder import RunFolder, stored_status
-
-
-class _Recorder(Recorder):
-    def __init__(self, writer: FolderWriter, callbacks: Callbacks) -> None:
-        self._writer, self._callbacks = writer, callbacks
-
-    def after_draws(self) -> None:
-        self._writer.write_manifest()
-
-    def after_resizing(self) -> None:
-        self._writer.write_new_sizes()
-
-    def after_evaluation(self) -> bool:
-        self._writer.write_if_due()
-        return self._callbacks.show_new_rows()
 
 
 def run_to_the_end(
@@ -65,16 +50,23 @@ def run_to_the_end(
         )
         progress = Progress(display, str(spec.experiment.name), trainer.hardware, state)
 
+        def after_evaluation() -> bool:
+            writer.write_if_due()
+            return callbacks.show_new_rows()
+
+        hooks = Hooks(
+            is_late=lambda: state.timers.elapsed > spec.seconds_allowed,
+            check_interrupts=check_interrupts,
+            after_draws=writer.write_manifest,
+            after_resizing=writer.write_new_sizes,
+            after_evaluation=after_evaluation,
+        )
         if not is_complete:
-            controls = Controls(
-                lambda: state.timers.elapsed > spec.seconds_allowed, check_interrupts
-            )
-            recorder = _Recorder(writer, callbacks)
             with _noting_how_it_fails(writer):
-                loop = Loop(state, trainer, checkpointer, progress, controls, recorder, sizer)
+                loop = Loop(state, trainer, checkpointer, progress, hooks, sizer)
                 loop.run()
                 state.cut_short = "tuning" if loop.was_cut_short else None
-                conclusion = Conclusion(spec, trainer, tuning, progress, controls, out.path)
+                conclusion = Conclusion(spec, trainer, tuning, progress, hooks, out.path)
                 if owes_validation(state, writer.validation) and not loop.was_asked_to_stop:
                     writer.write("running")
                     conclusion.with_validation()

@@ -6,13 +6,14 @@ import numpy as np
 
 Columns = Mapping[str, np.ndarray]
 
+OWN_COLUMNS = ("trial", "seed", "step", "score", "length", "hparams")
+
 
 class Metrics:
     """A table that grows by a batch of rows at each evaluation.
 
-    Its columns are `trial`, `seed`, `step`, `score`, the episodes' mean `length`, whatever the
-    trainer measures, and `hparams`. That is an index into the attribute of the same name, each of
-    whose entries has the values of the varied hyperparameters.
+    It has OWN_COLUMNS, and whatever the trainer measures. `length` is the episodes' mean. `hparams`
+    is an index into the attribute of that name, whose entries are values of what varies.
     """
 
     def __init__(
@@ -20,6 +21,7 @@ class Metrics:
     ) -> None:
         self.batches = [columns] if columns else []
         self.hparams = list(hparams)
+        self._index_of = {repr(values): nth for nth, values in enumerate(hparams)}
 
     def __getitem__(self, name: str) -> np.ndarray:
         return np.concatenate([batch[name] for batch in self.batches] or [np.empty(0, int)])
@@ -31,9 +33,12 @@ class Metrics:
         if len(batch["step"]):
             self.batches.append(batch)
 
-    def add_hparams(self, values: list[object]) -> int:
-        self.hparams.append(values)
-        return len(self.hparams) - 1
+    def index_of(self, hparams: list[object]) -> int:
+        """Of the entry with those values, which is added if it is new."""
+        index = self._index_of.setdefault(repr(hparams), len(self.hparams))
+        if index == len(self.hparams):
+            self.hparams.append(hparams)
+        return index
 
     def first_rows_from(self, step: int) -> np.ndarray:
         """Each member's first row that has a score at or past `step`, in the table's order."""

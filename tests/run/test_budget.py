@@ -16,6 +16,7 @@ from jaxtune.run.launch import Launch
 from jaxtune.run.training.trainer import EngineTrainer
 from jaxtune.setup.hardware import hardware_for
 from jaxtune.setup.plan import plan_for
+from jaxtune.store.checkpoints import Checkpoints
 from tests.run import score_probes
 from tests.scripted import ScriptedShift, ScriptedTrainer, by_rate, scripted_run, scripted_spec
 from tests.support import counting_compiles, small, source_of
@@ -172,3 +173,13 @@ def test_a_budget_replaces_a_files_trials_and_the_other_way_round():
     assert source.data == {"budget": "2m"}
     source.update({"trials": 4})
     assert source.data == {"trials": 4}
+
+
+def test_a_wave_that_has_ended_outlasts_a_kill(clock):
+    def die(rows):
+        if rows["trial"].min() > 0 and rows["step"].max() == 32:
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        scripted_run(config=timed(), out="run", callbacks=[die])
+    assert Checkpoints(Path("run")).newest().sections["ledger"]["steps"].max() == 160

@@ -246,3 +246,12 @@ def test_a_full_disk_is_a_clear_error_and_the_last_checkpoint_stays_good(
     assert failed.exit_code == 1
     assert "No space left on device. The last checkpoint is unharmed" in failed.stderr
     assert_same_tables(scripted_run(config="run"), scripted_run())
+
+
+def test_hyperparameters_that_are_listed_in_another_order_keep_their_columns():
+    of_env = {"wage": jt.Range(1.0, 2.0), "bonus": jt.Range(10.0, 20.0)}
+    keys = {"env": f"{PROBES}:Paid", "out": "run"}
+    scripted_run(hparams={"env": of_env}, **keys)
+    swapped = {"env": dict(reversed(of_env.items()))}
+    metrics = scripted_run(hparams=swapped, total_steps=192, **keys).metrics
+    assert metrics["env.wage"].max() <= 2 < metrics["env.bonus"].min()

@@ -12,7 +12,7 @@ from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.upgrades import format_2
 from tests.scripted import scripted_run, scripted_spec, state_of
 from tests.store.archives import unpack
-from tests.support import small
+from tests.support import manifest_of, small, spec_of
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,7 @@ def test_every_file_of_a_new_folder_has_todays_format():
     [("1e-05", 1e-5), ("null", None), ("[64, 64]", [64, 64]), ("1e3", "1e3"), ("'-x", "-x")],
 )
 def test_an_old_cell_keeps_its_value(cell, value):
-    text = f'trial,cut_episodes,name\n0,0,"{cell}"\n'
-    assert format_2._metrics(text)[1] == [[value]]
+    assert format_2._metrics(["trial"], [["0", cell], ["1", cell]])[1] == [[value]]
 
 
 def test_pb2_keeps_its_history_where_the_newest_checkpoint_holds_no_members():
@@ -57,8 +56,17 @@ def test_pb2_keeps_its_history_where_the_newest_checkpoint_holds_no_members():
     assert notes["ledger"]["scheduler_states"] == states
 
 
-def test_a_learner_with_other_losses_than_the_run_has_recorded_is_refused():
+@pytest.mark.parametrize(("losses", "odd"), [([], "loss"), (["loss", "new"], "new")])
+def test_a_learner_with_other_losses_than_the_run_has_recorded_is_refused(losses, odd):
     saved = Checkpoints(scripted_run().path).newest()
-    state = RunState(state_of(small()).job, ["train_return", "renamed", "cut_episodes"])
-    with pytest.raises(jt.ConfigError, match="now gives renamed, which this run's metrics"):
+    state = RunState(state_of(small()).job, ["train_return", *losses, "cut_episodes"])
+    with pytest.raises(jt.ConfigError, match=f"^{odd} is not both in this run's metrics"):
         state.restore(saved.sections, saved.notes["ledger"])
+
+
+def test_accepting_changes_takes_no_key_of_an_old_folder_for_removed():
+    experiment = small(space="default")
+    written = manifest_of(scripted_spec(experiment))
+    stored = upgrades.manifest(written | {"format": 2, "races": True})
+    experiment["run"]["accept_changes"] = True
+    assert spec_of(experiment, stored).origin["accepted"] == []

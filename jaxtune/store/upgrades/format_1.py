@@ -40,8 +40,10 @@ def manifest(stored: JsonObject) -> JsonObject:
     experiment["run"].setdefault("process_per_env", "auto")
     experiment["eval"].setdefault("rank_by", "last")
     experiment["search"].setdefault("warm_start", None)
-    if "'cnn'" in repr([experiment["hparams"].get("network"), experiment["include"]]):
-        experiment["hparams"].setdefault("image_layout", "channels_last")
+    hparams = experiment["hparams"]
+    is_actor_critic = "races" not in stored and hparams.keys() >= {"vf_coef", "lstm_hidden_size"}
+    if is_actor_critic and "'cnn'" in repr([hparams["network"], experiment["include"]]):
+        hparams.setdefault("image_layout", "channels_last")
     lacking = {"sampler_states": {}, "rounds": [], "races": False, "budget": None, "earlier": []}
     return lacking | stored | {"experiment": experiment}
 

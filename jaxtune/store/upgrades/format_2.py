@@ -21,6 +21,9 @@ from jaxtune.store.manifest import Conventions
 
 Sections = dict[str, dict[str, np.ndarray]]
 
+# The hyperparameters that this format brought, with their defaults.
+_NEW: JsonObject = {"frame_stack": 1, "ortho_init": True, "use_sde": False, "sde_sample_freq": -1}
+_NEW |= {"clip_schedule": "constant", "rms_prop_tf_like": False}
 _WHOLE_NUMBERS = ("trial", "seed", "step", "cut_episodes")
 
 
@@ -68,7 +71,8 @@ def manifest(stored: JsonObject) -> JsonObject:
     }
     unusual = [key for key, holds in as_in_format_1.items() if holds]
     began_in = 2 if stored["races"] else 1
-    given = [key for name in experiment["hparams"] if (key := f"hparams.{name}") not in unusual]
+    hparams = experiment["hparams"]
+    given = [f"hparams.{x}" for x, default in _NEW.items() if hparams.get(x, default) != default]
     if experiment["scheduler"] and ":" in experiment["scheduler"]["type"]:  # the user's own
         given += [f"scheduler.{key}" for key in experiment["scheduler"] if key != "type"]
     return stored | {
@@ -87,22 +91,22 @@ def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sect
     members["curve_step"], members["curve_last"] = members["scored_at"], members["score"]
     members["rung"] = members["rung"] + state["rounds_held"]  # which PBT counted apart
     state |= {"collapses": {}, "play_off": None}
-    columns, state["hparams"] = _metrics(state["metrics"])
-    state["metrics"] = list(columns)
+    names, *rows = csv.reader(io.StringIO(state["metrics"]))
+    n = names.index("cut_episodes") + 1
+    columns, state["hparams"] = _metrics(names[:n], rows) if rows else ({}, [])
+    state |= {"metrics": list(columns), "varied": names[n:]}
     sections["metrics"] = {str(nth): column for nth, column in enumerate(columns.values())}
 
 
-def _metrics(text: str) -> tuple[dict[str, np.ndarray], list[list[object]]]:
-    """The text of metrics.csv as columns, and each row's hyperparameters."""
-    names, *rows = csv.reader(io.StringIO(text))
-    if not rows:
-        return {}, []
-    n = names.index("cut_episodes") + 1
-    columns = {
-        name: _numbers(name, [row[nth] for row in rows]) for nth, name in enumerate(names[:n])
-    }
-    columns |= {"length": np.full(len(rows), np.nan), "hparams": np.arange(len(rows))}
-    return columns, [[_value(cell) for cell in row[n:]] for row in rows]
+def _metrics(
+    names: list[str], rows: list[list[str]]
+) -> tuple[dict[str, np.ndarray], list[list[object]]]:
+    """The rows of metrics.csv as columns, and the distinct values of the cells after `names`."""
+    columns = {name: _numbers(name, [row[nth] for row in rows]) for nth, name in enumerate(names)}
+    distinct: dict[tuple[str, ...], int] = {}
+    hparams = [distinct.setdefault(tuple(row[len(names) :]), len(distinct)) for row in rows]
+    columns |= {"length": np.full(len(rows), np.nan), "hparams": np.array(hparams)}
+    return columns, [[_value(cell) for cell in cells] for cells in distinct]
 
 
 def _numbers(name: str, cells: list[str]) -> np.ndarray:
