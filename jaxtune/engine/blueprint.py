@@ -16,13 +16,14 @@ from jaxtune.engine.compiled.driver import CompiledDriver
 from jaxtune.engine.cpu.strategy import Cpu
 from jaxtune.engine.devices import backend
 from jaxtune.engine.driver import Driver
-from jaxtune.engine.experience import Experience, Rollouts
+from jaxtune.engine.experience import Experience, RolloutBuffers
 from jaxtune.engine.hosted.driver import HostDriver
 from jaxtune.engine.layout import Layout
-from jaxtune.engine.memory import Footprint, footprint_of
+from jaxtune.engine.memory import Footprint
 from jaxtune.engine.phase import Phase
 from jaxtune.engine.program import Program
 from jaxtune.engine.replay.experience import ReplayBuffers
+from jaxtune.engine.shapes import bytes_of
 from jaxtune.engine.steps import Steps
 from jaxtune.engine.strategy import Strategy
 from jaxtune.engine.workload import Workload
@@ -46,7 +47,7 @@ def driver_for(env: Environment) -> Driver:
 
 
 def experience_for(learner: Learner) -> type[Experience]:
-    return ReplayBuffers if learner.uses_replay else Rollouts
+    return ReplayBuffers if learner.uses_replay else RolloutBuffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Blueprint:
         strategy.adapt(workload.learner)
         driver, scoring_driver = driver_for(workload.env), driver_for(workload.scoring.env)
         steps = driver.steps(kind(workload, total_steps))
-        footprint = footprint_of(steps, strategy, driver, scoring_driver)
+        footprint = strategy.footprint(steps, _footprint(steps, driver, scoring_driver))
         return cls(steps, strategy, driver, scoring_driver, footprint)
 
     def with_cloning(self) -> "Blueprint":
@@ -98,3 +99,23 @@ class Blueprint:
             *self.driver.training_phases(steps, strategy, layout),
         ]
         return Program(steps, strategy, layout, phases, devices, deterministic)
+
+
+def _footprint(steps: Steps, driver: Driver, scoring_driver: Driver) -> Footprint:
+    workload, shapes = steps.workload, steps.shapes
+    evaluating, on_host = scoring_driver.evaluation_bytes(steps)
+    all_params = {id(env.params): env.params for env in (workload.env, workload.scoring.env)}
+    buffers = workload.policies.count * bytes_of(shapes.buffers)
+    return Footprint(
+        state=bytes_of(shapes.member),
+        buffers=buffers,
+        acting=shapes.acting_bytes,
+        reviewing=shapes.reviewing_bytes,
+        learning=shapes.learning_bytes,
+        evaluating=evaluating,
+        shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
+        policies=workload.policies.count,
+        kept=driver.kept_bytes(buffers),
+        processes=driver.host_bytes(workload.n_envs) + on_host,
+        replay=bytes_of(shapes.replay),
+    )

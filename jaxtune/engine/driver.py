@@ -1,5 +1,6 @@
 """What a kind of environment supplies to the engine, and to whoever plans a run."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
@@ -26,6 +27,10 @@ class Driver(ABC):
     """So many steps of an evaluation take no time to speak of."""
     play_off_share: float
     """Of a budget, what the play-off usually takes."""
+    most_threads = sys.maxsize
+    """So many populations may train at one time."""
+    free_members = sys.maxsize
+    """Its environments take little longer for so many members than for one."""
 
     def check_processes(self, processes: int) -> None:
         """Raise ConfigError if a run on it cannot have so many."""
@@ -47,14 +52,6 @@ class Driver(ABC):
     @abstractmethod
     def rollout(self, program: Program, workers: Workers) -> Rollout:
         """For one population."""
-
-    def threads(self, populations: int) -> int:
-        """How many of those may train at one time."""
-        return populations
-
-    def free_members(self, strategy: Strategy) -> int:
-        """So many members take little longer than one."""
-        return strategy.free_members
 
     def kept_bytes(self, buffers: int) -> int:
         """Of a member's rollout `buffers`, those that stay on the device between calls."""

@@ -120,7 +120,7 @@ class Experience(ABC):
         return None
 
 
-class Rollouts(Experience):
+class RolloutBuffers(Experience):
     """On policy: a rollout is reviewed, for values and advantages, learnt from, and forgotten."""
 
     def shapes(self, agent: PyTree, rollout: PyTree) -> tuple[Buffers, PyTree, int]:

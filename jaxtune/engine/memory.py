@@ -3,20 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
-
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import size_text
-from jaxtune.core.types import PyTree
-from jaxtune.engine.driver import Driver
 from jaxtune.engine.layout import Layout
-from jaxtune.engine.member import Buffers, Member, Traced
 from jaxtune.engine.replay.loading import slots_at_once
-from jaxtune.engine.shapes import bytes_of, measure
-from jaxtune.engine.steps import Steps
-from jaxtune.engine.strategy import Peaks, Strategy
 
 # Loading a checkpoint holds it as it was read and as it is laid out. Saving holds the new one, and
 # under halving the last. Either may hold a third in passing.
@@ -45,12 +36,11 @@ class MemoryLimit:
 class Footprint:
     """The bytes of one member: what it always holds, and what each phase adds while it runs.
 
-    `policy_buffers`, `reviewing` and `learning` are for one of its `policies`. `shared` is held
-    once a device.
+    `reviewing` and `learning` are for one of its `policies`. `shared` is held once a device.
     """
 
     state: int
-    policy_buffers: int
+    buffers: int
     acting: int
     reviewing: int
     learning: int
@@ -61,10 +51,6 @@ class Footprint:
     processes: int  # its Python environments, in the processes that hold them
     replay: int  # held once, and saved from where it lies
     cloning: int = 0
-
-    @property
-    def buffers(self) -> int:
-        return self.policies * self.policy_buffers
 
     def resident(self, layout: Layout) -> int:
         """What a population holds for as long as it is on the devices."""
@@ -87,51 +73,10 @@ class Footprint:
         evaluating = layout.eval_width * (self.state + self.evaluating)
         return max(layout.devices * max(training, evaluating), layout.slots * self.cloning)
 
-    def total(self, layout: Layout) -> int:
-        return self.resident(layout) + self.working(layout)
-
     def checkpoints(self, layout: Layout) -> int:
         """What saving and loading take on the host, with any processes of its environments."""
-        return layout.slots * (HOST_COPIES * self.state + self.processes) + self._loading(layout)
-
-    def _loading(self, layout: Layout) -> int:
-        """The replay buffers that are on their way to a device at one time."""
-        return self.replay * slots_at_once(self.replay, layout.slots // layout.devices)
-
-
-def footprint_of(steps: Steps, strategy: Strategy, driver: Driver, scorer: Driver) -> Footprint:
-    workload, shapes = steps.workload, steps.shapes
-    evaluating, on_host = scorer.evaluation_bytes(steps)
-    peaks = strategy.peaks(steps, Peaks(shapes.acting_bytes, _learning_bytes(steps), evaluating))
-    all_params = {id(env.params): env.params for env in (workload.env, workload.scoring.env)}
-    buffers, policies = bytes_of(shapes.buffers), workload.policies.count
-    return Footprint(
-        state=bytes_of(shapes.member),
-        policy_buffers=buffers,
-        acting=peaks.acting,
-        reviewing=shapes.reviewing_bytes,
-        learning=peaks.learning,
-        evaluating=peaks.evaluating,
-        shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
-        policies=policies,
-        kept=driver.kept_bytes(policies * buffers),
-        processes=driver.host_bytes(workload.n_envs) + on_host,
-        replay=bytes_of(shapes.replay),
-    )
-
-
-def _learning_bytes(steps: Steps) -> int:
-    workload, experience, shapes = steps.workload, steps.experience, steps.shapes
-
-    def first_piece(member: Member, traced: Traced, buffers: Buffers, replay: PyTree) -> PyTree:
-        agent, cursor = workload.policies.one((member.agent, member.cursor))
-        hp, first = experience.hp_at(member, traced, 0), jnp.int32(0)
-        update = workload.learner.begin_update(agent, hp, member.key, jnp.float32(1))
-        # As a loop hands it on. Arithmetic on a Python number would leave no trace.
-        state = jax.tree.map(jnp.asarray, (workload.learner.for_learning(agent), update))
-        return steps.learn(state, traced, experience.source(buffers, first, cursor), first, replay)
-
-    return measure(first_piece, shapes.member, workload.traced, shapes.buffers, shapes.replay)[1]
+        loading = self.replay * slots_at_once(self.replay, layout.slots // layout.devices)
+        return layout.slots * (HOST_COPIES * self.state + self.processes) + loading
 
 
 @dataclass(frozen=True)
@@ -180,7 +125,8 @@ class Fitting:
         return layout
 
     def _needed(self, layout: Layout) -> int:
-        return self.room.share(self.footprint.total(layout), layout)
+        total = self.footprint.resident(layout) + self.footprint.working(layout)
+        return self.room.share(total, layout)
 
     def _narrowed(self, members: int) -> Layout:
         """With the widest groups that fit, or else the narrowest that there can be."""
@@ -210,10 +156,7 @@ def too_large_to_save(needed: int, room: MemoryLimit, footprint: Footprint) -> C
     if footprint.replay > needed // 2:
         what, setting = "loading a member's replay buffer", "buffer_size"
     elif footprint.processes > HOST_COPIES * footprint.state:
-        what, setting = (
-            "holding the environments of the members that train together",
-            "n_envs",
-        )
+        what, setting = ("holding the environments of the members that train together", "n_envs")
     return ConfigError(
         f"{what} takes {size_text(needed)} of the host's memory, which has "
         f"{size_text(int(room.on_host))} to spare. Reduce trials, seeds or {setting}, or use a "

@@ -33,10 +33,10 @@ class Evaluation(NamedTuple):
     losses: Mapping[str, np.ndarray]
 
 
-class Rollout(Protocol):
+class Rollout:
     """Collects a population's rollouts and has it learn from them, wherever its environments are.
 
-    The defaults suit environments that are compiled, and so are part of each member's state.
+    This one has no environments, and serves members that only play.
     """
 
     pins_members: bool = False
@@ -56,6 +56,7 @@ class Rollout(Protocol):
 
     def train(self, population: "Population", quota: np.ndarray) -> None:
         """Give each slot `quota` updates."""
+        raise NotImplementedError
 
     def restart(self, slots: np.ndarray) -> None:
         """Start new episodes where `slots` holds, as their members have been cloned or loaded."""
@@ -63,6 +64,7 @@ class Rollout(Protocol):
 
     def take_seconds(self) -> float:
         """The time spent in environments since this was last called."""
+        return 0.0
 
     def close(self) -> None:
         return None
@@ -179,6 +181,10 @@ class Population:
         steps, self.dropped = self.slots.fetch((self.members.steps, self.members.dropped))
         self.steps = counter.to_int64(steps)
 
+    def set_steps(self, steps: np.ndarray) -> None:
+        self.steps = steps
+        self.members = self.members._replace(steps=self.slots.put(counter.from_int64(steps)))
+
     def is_short_of(self, targets: np.ndarray) -> np.ndarray:
         return (self.steps < targets) & ~self.dropped
 
@@ -239,7 +245,7 @@ class Population:
             self._lay_out(values, updates)
         sources = self.slots.put((was_in[donors], was_in))
         self.members = self.program.phase("clone")(self.shared, self.members, *sources)
-        self.members = self.members._replace(steps=self.slots.put(counter.from_int64(steps)))
+        self.set_steps(steps)
         self.read_progress()
         self.rollout.restart(self.slots.spread(donors != np.arange(len(donors))))
 

@@ -108,16 +108,10 @@ class Program:
         }
 
     def _sharded(self, phase: Phase) -> jax.stages.Wrapped:
-        def on_every_device(shared: Shared, *by_member: PyTree) -> PyTree:
-            specs = (_WHOLE, *[_BY_MEMBER] * len(by_member))
-            return jax.shard_map(
-                phase.function,
-                mesh=self._mesh,
-                in_specs=specs,
-                out_specs=_BY_MEMBER,
-                check_vma=False,
-            )(shared, *by_member)
-
+        specs = _WHOLE, *[_BY_MEMBER] * len(phase.shapes)
+        on_every_device = jax.shard_map(
+            phase.function, mesh=self._mesh, in_specs=specs, out_specs=_BY_MEMBER, check_vma=False
+        )
         on_every_device.__name__ = phase.name
         return jax.jit(on_every_device, out_shardings=self.by_member, donate_argnums=phase.donated)
 

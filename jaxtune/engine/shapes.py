@@ -18,6 +18,7 @@ class Shapes(NamedTuple):
     replay: PyTree  # [policies, width, capacity, ...], or None
     acting_bytes: int
     reviewing_bytes: int
+    learning_bytes: int
 
 
 def stacked(shapes: PyTree, *axes: int, sharding: jax.sharding.Sharding | None = None) -> PyTree:

@@ -48,7 +48,19 @@ class Steps(ABC):
         agent, row = jax.eval_shape(workload.policies.one, (member.agent, row))
         rollout = stacked(row, workload.n_spans * workload.span)
         buffers, replay, reviewing = self.experience.shapes(agent, rollout)
-        return Shapes(member, buffers, replay, acting, reviewing)
+        learning = measure(self._first_piece, member, workload.traced, buffers, replay)[1]
+        return Shapes(member, buffers, replay, acting, reviewing, learning)
+
+    def _first_piece(
+        self, member: Member, traced: Traced, buffers: Buffers, replay: PyTree
+    ) -> PyTree:
+        learner, experience = self.workload.learner, self.experience
+        agent, cursor = self.workload.policies.one((member.agent, member.cursor))
+        hp, first = experience.hp_at(member, traced, 0), jnp.int32(0)
+        update = learner.begin_update(agent, hp, member.key, jnp.float32(1))
+        # As a loop hands it on. Arithmetic on a Python number would leave no trace.
+        state = jax.tree.map(jnp.asarray, (learner.for_learning(agent), update))
+        return self.learn(state, traced, experience.source(buffers, first, cursor), first, replay)
 
     def init(
         self,

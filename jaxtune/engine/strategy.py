@@ -5,35 +5,33 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.arrays import ceil_div, is_static
 from jaxtune.core.types import PyTree
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.layout import Layout
-from jaxtune.engine.member import Member
-from jaxtune.engine.pieces import Learning, Pieces
+from jaxtune.engine.member import Buffers, Member, Traced
+from jaxtune.engine.memory import Footprint
 from jaxtune.engine.steps import Steps
 from jaxtune.engine.workload import Workload
-from jaxtune.learners.protocol import Hparams, Learner
+from jaxtune.learners.protocol import Hparams, Learner, Update
 
 T = TypeVar("T")
 
 Step = Callable[[jax.Array, T], T]
 """The body of a loop, which is given the number of its turn."""
 
+Learning = tuple[PyTree, Update]
+"""A block's agents and their updates under way."""
+
+# Changing a block's members copies their buffers, so it happens at most this often, in pieces.
+_SHORTEST_TURN = 8
 _TILES = (16, 32, 64, 128, 256, 512)
 
 
-class Peaks(NamedTuple):
-    """The most bytes that one lane's steps hold at once."""
-
-    acting: int
-    learning: int
-    evaluating: int
-
-
-class Rolling(NamedTuple):
+class RolloutLoop(NamedTuple):
     """One block's rollout, as the steps that a strategy loops over.
 
     Attributes:
@@ -50,6 +48,61 @@ class Rolling(NamedTuple):
     def step_and_write(self, t: jax.Array, state: tuple[Member, PyTree]) -> tuple[Member, PyTree]:
         members, row = self.step(t, state[0])
         return members, self.block.write(state[1], row, t, len(self.steps.workload.policies.shape))
+
+
+class UpdateLoop:
+    """One block's update, as the pieces that a strategy loops over.
+
+    Each policy has some `left`. If the block `is_shared`, others wait for its lanes.
+
+    Attributes:
+        count: the pieces of an update, if all policies have as many.
+    """
+
+    def __init__(
+        self,
+        steps: Steps,
+        block: Lanes,
+        is_shared: bool,
+        inputs: tuple[Traced, Buffers],
+        replay: PyTree,
+        left: jax.Array,
+    ) -> None:
+        self.steps, self.block = steps, block
+        self._is_shared, self._inputs, self._replay, self._left = is_shared, inputs, replay, left
+        self._n_pieces = steps.workload.learner.n_pieces(steps.workload.hp(inputs[0]))
+        self.count: int | None = self._n_pieces if is_static(self._n_pieces) else None
+
+    def is_live(self, nth: int | jax.Array, state: Learning) -> jax.Array:
+        finished = state[1].finished
+        return nth < self._left if finished is None else (nth < self._left) & ~finished
+
+    def learn(self, nth: jax.Array, state: Learning) -> Learning:
+        """The `nth` piece from here on, in every lane."""
+
+        def one(state: Learning, traced: Traced, source: Buffers, done: jax.Array) -> Learning:
+            piece = done + nth if self.count is None else nth
+            return self.steps.learn(state, traced, source, piece, self._replay)
+
+        return self.block.map(one)(state, *self._inputs, self._n_pieces - self._left)
+
+    def learn_where_live(self, nth: jax.Array, state: Learning) -> Learning:
+        learnt = self.learn(nth, state)
+        return self.block.keep(self.is_live(nth, state), learnt, state)
+
+    def while_live(
+        self, advance: Callable[[jax.Array, Learning], Learning], stride: int, state: Learning
+    ) -> tuple[jax.Array, Learning]:
+        """Have `advance` take `stride` pieces at a time. Returns how many it took in all."""
+        bound = self._left.max()
+        if self._is_shared and self.count is None:
+            # Stop when a lane falls idle, so that a waiting member can take it.
+            bound = jnp.maximum(jnp.where(self._left > 0, self._left, bound).min(), _SHORTEST_TURN)
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < bound) & self.is_live(*carry).any(),
+            lambda carry: (carry[0] + stride, advance(*carry)),
+            (jnp.int32(0), state),
+        )
 
 
 class Strategy(ABC):
@@ -116,7 +169,7 @@ class Strategy(ABC):
     def adapt(self, learner: Learner) -> None:
         return
 
-    def peaks(self, steps: Steps, plain: Peaks) -> Peaks:
+    def footprint(self, steps: Steps, plain: Footprint) -> Footprint:
         """With whatever its loops hold besides one step."""
         return plain
 
@@ -129,20 +182,20 @@ class Strategy(ABC):
         # In turn, since on a CPU the batched QR of vmapped orthogonal initialisers can deadlock.
         return jax.lax.map(init, inputs)
 
-    def collect(self, rolling: Rolling, state: T) -> tuple[T, int | jax.Array]:
+    def collect(self, loop: RolloutLoop, state: T) -> tuple[T, int | jax.Array]:
         """The members and their filled buffers, and the steps that this took, padding included."""
-        return jax.lax.fori_loop(0, rolling.n_steps, rolling.step_and_write, state), rolling.n_steps
+        return jax.lax.fori_loop(0, loop.n_steps, loop.step_and_write, state), loop.n_steps
 
-    def for_learning(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    def rewritten(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """A function of a whole block, in the form that runs fastest over large batches."""
         return function
 
-    def learn(self, pieces: Pieces, state: Learning) -> tuple[int | jax.Array, Learning]:
+    def learn(self, loop: UpdateLoop, state: Learning) -> tuple[int | jax.Array, Learning]:
         """Some of the pieces that are left, and how many those were."""
-        may_rest = pieces.steps.experience.may_be_empty or state[1].finished is not None
-        if pieces.count is None or may_rest:
-            return pieces.while_live(pieces.learn_where_live, 1, state)
-        return pieces.count, jax.lax.fori_loop(0, pieces.count, pieces.learn, state)
+        may_rest = loop.steps.experience.may_be_empty or state[1].finished is not None
+        if loop.count is None or may_rest:
+            return loop.while_live(loop.learn_where_live, 1, state)
+        return loop.count, jax.lax.fori_loop(0, loop.count, loop.learn, state)
 
     def update_active(
         self,

@@ -15,9 +15,8 @@ from jaxtune.engine.experience import Collected, Prepared
 from jaxtune.engine.lanes import Iterations, Lanes, reshaped, take_turns
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.member import Buffers, Member, Traced
-from jaxtune.engine.pieces import Learning, Pieces
 from jaxtune.engine.steps import Steps
-from jaxtune.engine.strategy import Strategy
+from jaxtune.engine.strategy import Learning, Strategy, UpdateLoop
 
 
 class Held(NamedTuple):
@@ -49,10 +48,8 @@ class Updater:
         """Only the `active` members come out right."""
         steps, strategy, group = self.steps, self.strategy, self.group
         policies = steps.workload.policies
-        lanes, by_member = (
-            strategy.lanes(group.width * policies.count),
-            group.shape + policies.shape,
-        )
+        lanes = strategy.lanes(group.width * policies.count)
+        by_member = group.shape + policies.shape
 
         begin = partial(steps.begin_update, total_steps=total_steps)
         members, update = group.map(begin)(members, traced)
@@ -62,7 +59,7 @@ class Updater:
         )
         collected = Collected(lanes, nth_group, agent, values, buffers, cursor, active)
         block = strategy.lanes(self.layout.review_width)
-        prepared = steps.experience.prepare(collected, held.replay, block, strategy.for_learning)
+        prepared = steps.experience.prepare(collected, held.replay, block, strategy.rewritten)
         learnt, learning = self._learn(collected, prepared, update)
 
         (agent, update), reviewed, cursor = reshaped(
@@ -79,10 +76,10 @@ class Updater:
         lanes, block = group.lanes, self.strategy.lanes(self.layout.learn_width)
 
         def turn(state: Learning, inputs: PyTree, left: jax.Array) -> PyTree:
-            pieces = Pieces(self.steps, block, block != lanes, inputs, prepared.replay, left)
-            has_none = 0 in (pieces.count, workload.loops.most_pieces)
-            made, state = (0, state) if has_none else self.strategy.learn(pieces, state)
-            still_left = jnp.where(pieces.is_live(made, state), left - made, 0)
+            loop = UpdateLoop(self.steps, block, block != lanes, inputs, prepared.replay, left)
+            has_none = 0 in (loop.count, workload.loops.most_pieces)
+            made, state = (0, state) if has_none else self.strategy.learn(loop, state)
+            still_left = jnp.where(loop.is_live(made, state), left - made, 0)
             return state, still_left, Iterations(pieces=made)
 
         n_pieces = learner.n_pieces(workload.hp(group.traced))

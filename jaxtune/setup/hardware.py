@@ -32,10 +32,8 @@ class Hardware:
         devices = len(self.devices)
         # Every process must take part in every call, so with many no device is left out.
         least = devices if self.processes > 1 else 1
-        lay_out, widest = (
-            partial(blueprint.layout, devices),
-            self.strategy.widest_for(fewest, devices),
-        )
+        lay_out = partial(blueprint.layout, devices)
+        widest = self.strategy.widest_for(fewest, devices)
         return Fitting(lay_out, blueprint.footprint, self.room, widest, least)
 
 

@@ -54,7 +54,7 @@ class Plan:
             cheap_steps=blueprint.cheap_steps // math.prod(workload.env.agent_axis),
             free_steps=scorer.free_steps / math.prod(workload.scoring.env.agent_axis),
             play_off_share=scorer.play_off_share,
-            free_members=blueprint.driver.free_members(blueprint.strategy),
+            free_members=min(blueprint.driver.free_members, blueprint.strategy.free_members),
             episode_limit=workload.scoring.max_steps,
         )
 

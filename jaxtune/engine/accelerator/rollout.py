@@ -12,7 +12,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.packing import is_small, width_of
 from jaxtune.engine.member import Member
 from jaxtune.engine.steps import Steps
-from jaxtune.engine.strategy import Rolling
+from jaxtune.engine.strategy import RolloutLoop
 
 _KEYS_PER_KERNEL = 8
 
@@ -20,33 +20,33 @@ _State = tuple[Member, PyTree]  # a block's members and their rollout buffers
 
 
 def take_steps(
-    rolling: Rolling,
+    loop: RolloutLoop,
     scan: Callable[..., PyTree],
     first: int | jax.Array,
     length: int,
     state: _State,
 ) -> _State:
     """`length` steps from `first` on."""
-    block, (members, rollout) = rolling.block, state
-    policy_axes = len(rolling.steps.workload.policies.shape)
+    block, (members, rollout) = loop.block, state
+    policy_axes = len(loop.steps.workload.policies.shape)
     buffers, structure = jax.tree.flatten(rollout)
     # A large row goes straight into its buffer. The small ones are packed, and written last.
-    small = [nth for nth, row in enumerate(_row_shapes(rolling.steps)) if is_small(row)]
+    small = [nth for nth, row in enumerate(_row_shapes(loop.steps)) if is_small(row)]
     large = {nth: buffer for nth, buffer in enumerate(buffers) if nth not in small}
 
     def step(carry: _State, x: tuple[jax.Array, jax.Array]) -> tuple[_State, PyTree]:
         (members, large), (t, key) = carry, x
-        stepped, row = rolling.step(t, members._replace(key=key))
+        stepped, row = loop.step(t, members._replace(key=key))
         row = jax.tree.leaves(row)
         large = block.write(large, {nth: row[nth] for nth in large}, t, policy_axes)
         return (stepped._replace(key=members.key), large), {nth: row[nth] for nth in small}
 
-    keys = _keys(rolling.steps, members.key, length + 1)
+    keys = _keys(loop.steps, members.key, length + 1)
     xs = first + jnp.arange(length), keys[:-1]
     (members, large), columns = scan(step, (members, large), xs)
     columns = jax.tree.map(partial(_with_time_at, 1 + policy_axes), columns)
     written = large | block.write({n: buffers[n] for n in small}, columns, first, policy_axes)
-    key = keys[jnp.clip(rolling.left - first, 0, length), jnp.arange(block.width)]
+    key = keys[jnp.clip(loop.left - first, 0, length), jnp.arange(block.width)]
     return members._replace(key=key), jax.tree.unflatten(structure, jax.tree.leaves(written))
 
 

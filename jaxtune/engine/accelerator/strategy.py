@@ -21,11 +21,11 @@ from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING, FOR_STARTING
 from jaxtune.engine.lanes import Lanes
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.member import Member
-from jaxtune.engine.pieces import Learning, Pieces
+from jaxtune.engine.memory import Footprint
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.shapes import bytes_of
 from jaxtune.engine.steps import Steps
-from jaxtune.engine.strategy import Peaks, Rolling, Step, Strategy, T
+from jaxtune.engine.strategy import Learning, RolloutLoop, Step, Strategy, T, UpdateLoop
 from jaxtune.engine.workload import Workload
 from jaxtune.learners.protocol import Learner
 
@@ -65,16 +65,18 @@ class Accelerator(Strategy):
     def adapt(self, learner: Learner) -> None:
         learner.suit_accelerator()
 
-    def peaks(self, steps: Steps, plain: Peaks) -> Peaks:
+    def footprint(self, steps: Steps, plain: Footprint) -> Footprint:
         """What a loop computes ahead is a part of each of its steps, up to a limit."""
-        workload, ahead, (acting, learning, evaluating) = steps.workload, _bytes_ahead(steps), plain
+        workload, ahead = steps.workload, _bytes_ahead(steps)
+        acting, learning, evaluating = plain.acting, plain.learning, plain.evaluating
         pieces = workload.pieces_of_all or pieces_per_loop(workload)
         n_steps = workload.length_of_all or workload.span
         acting += min(n_steps * acting, workload.policies.count * ahead)
-        return Peaks(
-            acting + n_steps * packed_row_bytes(steps),
-            learning + min(pieces * learning, ahead),
-            evaluating + min(_STEPS_PLAYED * evaluating, _LEAST_BYTES_AHEAD),
+        return replace(
+            plain,
+            acting=acting + n_steps * packed_row_bytes(steps),
+            learning=learning + min(pieces * learning, ahead),
+            evaluating=evaluating + min(_STEPS_PLAYED * evaluating, _LEAST_BYTES_AHEAD),
         )
 
     def lanes(self, width: int) -> Lanes:
@@ -85,16 +87,16 @@ class Accelerator(Strategy):
         init = self._fusing.rewritten(partial(init, over_policies=Policies.map), FOR_STARTING)
         return jax.lax.map(init, inputs, batch_size=group)
 
-    def collect(self, rolling: Rolling, state: PyTree) -> tuple[PyTree, int | jax.Array]:
-        workload = rolling.steps.workload
+    def collect(self, loop: RolloutLoop, state: PyTree) -> tuple[PyTree, int | jax.Array]:
+        workload = loop.steps.workload
         if workload.length_of_all == 1:  # nothing to compute ahead, or to pack
-            step = partial(rolling.step_and_write, jnp.int32(0))
+            step = partial(loop.step_and_write, jnp.int32(0))
             return self._fusing.rewritten(step, FOR_ACTING)(state), 1
-        take = partial(take_steps, rolling, self._scan_of_steps(rolling.steps, rolling.block))
+        take = partial(take_steps, loop, self._scan_of_steps(loop.steps, loop.block))
         if workload.length_of_all or workload.n_spans == 1:
             length = workload.length_of_all or workload.span
             return take(0, length, state), length
-        n_spans, span = ceil_div(rolling.n_steps, workload.span), workload.span
+        n_spans, span = ceil_div(loop.n_steps, workload.span), workload.span
         state = jax.lax.fori_loop(0, n_spans, lambda nth, x: take(nth * span, span, x), state)
         return state, n_spans * span
 
@@ -102,23 +104,23 @@ class Accelerator(Strategy):
         policies = block.width * steps.workload.policies.count
         return partial(self._fusing.scan, most_bytes=policies * _bytes_ahead(steps))
 
-    def for_learning(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    def rewritten(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return self._fusing.rewritten(function, FOR_LEARNING)
 
-    def learn(self, pieces: Pieces, state: Learning) -> tuple[int | jax.Array, Learning]:
-        steps, learn = pieces.steps, pieces.learn_where_live
+    def learn(self, loop: UpdateLoop, state: Learning) -> tuple[int | jax.Array, Learning]:
+        steps, learn = loop.steps, loop.learn_where_live
 
         def take(first: int | jax.Array, state: Learning, count: int) -> Learning:
             if count < steps.experience.shortest_scan:
-                return self.for_learning(partial(learn, jnp.int32(first)))(state)
-            numbers, ahead = first + jnp.arange(count), pieces.block.width * _bytes_ahead(steps)
+                return self.rewritten(partial(learn, jnp.int32(first)))(state)
+            numbers, ahead = first + jnp.arange(count), loop.block.width * _bytes_ahead(steps)
             return self._fusing.scan(_scanned(learn), state, numbers, ahead, is_learning=True)[0]
 
         bound = steps.workload.loops.most_pieces
-        if count := pieces.count or (bound if bound and bound <= _MOST_PIECES else None):
+        if count := loop.count or (bound if bound and bound <= _MOST_PIECES else None):
             return count, take(0, state, count)
         stride = pieces_per_loop(steps.workload)
-        return pieces.while_live(partial(take, count=stride), stride, state)
+        return loop.while_live(partial(take, count=stride), stride, state)
 
     def update_active(
         self,

@@ -38,8 +38,7 @@ class CompiledDriver(Driver):
     on_host, cheap_steps, free_steps, play_off_share = False, 2_000_000, 50_000, 0.02
 
     def __init__(self, env: CompiledEnv) -> None:
-        self._env = env
-        self._seconds_per_step: dict[Layout, float] = {}
+        self._env, self._rollout = env, CompiledRollout(env)
 
     def steps(self, experience: Experience) -> Steps:
         return CompiledSteps(experience, self._env)
@@ -54,7 +53,7 @@ class CompiledDriver(Driver):
         return CompiledTraining(steps, strategy, layout).phases()
 
     def rollout(self, program: Program, workers: Workers) -> Rollout:
-        return CompiledRollout(self._env, program.layout, self._seconds_per_step)
+        return self._rollout
 
     def kernels(self, program: Program) -> tuple[Block, int, Count | None]:
         over_updates = next(program.kernels("train").waiting())

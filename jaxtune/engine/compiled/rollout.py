@@ -9,7 +9,6 @@ from jaxtune.core.errors import not_finite
 from jaxtune.core.types import Array
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.lanes import Iterations
-from jaxtune.engine.layout import Layout
 from jaxtune.engine.member import is_stuck
 from jaxtune.engine.population import Failures, Population, Rollout
 from jaxtune.envs.episodes import CompiledEnv
@@ -21,19 +20,16 @@ _MOST_STEPS_TIMED = 2**24
 
 
 class CompiledRollout(Rollout):
-    """Runs many updates in one call.
+    """Runs many updates in one call. A cohort's populations share it, so only the first is timed.
 
     Attributes:
         iterations: of all calls so far, which shows how much of the work was padding.
     """
 
-    def __init__(
-        self, env: CompiledEnv, layout: Layout, seconds_per_step: dict[Layout, float]
-    ) -> None:
-        """`seconds_per_step` is shared with later populations, which then need no timing."""
-        self._env, self._layout, self._seconds_per_step = env, layout, seconds_per_step
+    def __init__(self, env: CompiledEnv) -> None:
+        self._env = env
         self.iterations = Iterations()
-        self._steps = 0
+        self._steps, self._seconds_per_step = 0, 0.0
 
     def train(self, population: Population, quota: np.ndarray) -> None:
         before, were_dropped = population.steps.sum(), population.dropped
@@ -47,11 +43,10 @@ class CompiledRollout(Rollout):
     def take_seconds(self) -> float:
         """An estimate, as the environments are stepped inside the training program."""
         steps, self._steps = self._steps, 0
-        return steps * self._seconds_per_step.get(self._layout, 0.0)
+        return steps * self._seconds_per_step
 
     def measure(self, population: Population) -> None:
-        if self._layout not in self._seconds_per_step:
-            self._seconds_per_step[self._layout] = time_environments(population)
+        self._seconds_per_step = self._seconds_per_step or time_environments(population)
 
 
 def _blame_the_environment(env: CompiledEnv, population: Population, diverged: np.ndarray) -> None:

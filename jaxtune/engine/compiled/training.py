@@ -16,7 +16,7 @@ from jaxtune.engine.lanes import NO_ITERATIONS, Iterations, Lanes, take_turns
 from jaxtune.engine.member import Member, Traced
 from jaxtune.engine.phase import Phase, Shared
 from jaxtune.engine.shapes import joined, stacked
-from jaxtune.engine.strategy import Rolling
+from jaxtune.engine.strategy import RolloutLoop
 from jaxtune.engine.update import Held, Updater
 from jaxtune.envs.episodes import Episode, random_actions
 
@@ -113,8 +113,8 @@ class CompiledTraining(Updater):
             stepped, row = block.map(take)(members, traced)
             return stepped if length else block.keep(t < left, stepped, members), row
 
-        rolling = Rolling(steps, block, step, left, length or left.max())
-        state, n_steps = self.strategy.collect(rolling, state)
+        loop = RolloutLoop(steps, block, step, left, length or left.max())
+        state, n_steps = self.strategy.collect(loop, state)
         return state, jnp.zeros_like(left), Iterations(steps=n_steps)
 
     def _step_environments(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.engine import keys
+from jaxtune.envs.episodes import is_key
 
 # Numbers in a lane. A larger array keeps a kernel busy by itself, and packing would only copy it.
 _SMALL = 512
@@ -28,8 +29,7 @@ def width_of(x: _Shaped) -> int:
 
 def _as_numbers(x: _Shaped) -> jax.ShapeDtypeStruct:
     shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
-    is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-    return jax.eval_shape(jax.random.key_data, shape) if is_key else shape
+    return jax.eval_shape(jax.random.key_data, shape) if is_key(shape) else shape
 
 
 def pack(arrays: Sequence[jax.Array]) -> jax.Array | None:

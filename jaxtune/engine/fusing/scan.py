@@ -12,6 +12,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.engine.fusing.graph import Graph, Known, Operation
 from jaxtune.engine.fusing.packing import is_small, pack, unpack, width_of
 from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING
+from jaxtune.engine.shapes import bytes_of
 
 Carry = TypeVar("Carry")
 _Packed = tuple[jax.Array | None, list[jax.Array]]  # the small arrays as one, and the large ones
@@ -183,17 +184,14 @@ class _Loop:
     @property
     def bytes_ahead(self) -> int:
         """The memory to compute one step ahead: what it keeps, and twice its largest temporary."""
-
-        def size(number: int) -> int:
-            return self._graph.types[number].size * self._graph.types[number].dtype.itemsize
-
+        types = self._graph.types
         passing = [
-            size(number)
+            bytes_of(types[number])
             for equation, _, outputs in self._ahead
             for number in outputs
             if equation.primitive.name not in _VIEWS
         ]
-        return sum(map(size, self._kept_ahead)) + 2 * max(passing, default=0)
+        return bytes_of([types[n] for n in self._kept_ahead]) + 2 * max(passing, default=0)
 
     def look_ahead(self, x: PyTree) -> Known:
         given = dict(zip(self._x, jax.tree.leaves(x), strict=True))

@@ -44,6 +44,7 @@ from jaxtune.gpu.counting import Block, Count
 
 class HostDriver(Driver):
     on_host, cheap_steps, free_steps, play_off_share = True, 50_000, 0, 0.06
+    most_threads = free_members = 1  # the workers serve one population, copy by copy
 
     def __init__(self, env: HostEnv) -> None:
         self._env = env
@@ -95,12 +96,6 @@ class HostDriver(Driver):
         has_the_cores = program.strategy.leaves_the_cores
         envs = VectorEnv(workers, self._env, shape, resets=True, has_the_cores=has_the_cores)
         return HostRollout(self._env, envs, program.steps.rollout_shapes)
-
-    def threads(self, populations: int) -> int:
-        return 1  # as the workers serve one at a time
-
-    def free_members(self, strategy: Strategy) -> int:
-        return 1
 
     def kept_bytes(self, buffers: int) -> int:
         return buffers

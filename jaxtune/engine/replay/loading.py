@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.engine.experience import Fill
+from jaxtune.engine.shapes import bytes_of
 
 _BYTES_AT_ONCE = 128 * 2**20
 
@@ -28,7 +29,7 @@ def loaded(
 ) -> list[jax.Array]:
     """The leaves [slots × policies, ...] of one device. `shapes` are one member's."""
     slots, policies = len(members), shapes[0].shape[0]
-    count = slots_at_once(sum(x.size * x.dtype.itemsize for x in shapes), slots)
+    count = slots_at_once(bytes_of(shapes), slots)
 
     def rows_from(first: int) -> list[jax.Array]:
         arrays = [np.zeros((count, *x.shape), x.dtype) for x in shapes]

@@ -1,17 +1,19 @@
-"""Playing saved agents on the same episodes, for a play-off."""
+"""A play-off: saved agents play the same episodes, in the program that scored them in training."""
 
 from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 
-from jaxtune.engine.population import Evaluator
-from jaxtune.engine.same_episodes import play_same_episodes
+from jaxtune.engine.population import Evaluator, Population, Rollout
 from jaxtune.run.trainer import Agent, Played
 from jaxtune.run.training.programs import Programs
 from jaxtune.run.training.shift import saved_members
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.space.hparam_table import HparamTable
+
+# In place of a trial's number in the random stream, so that no member has met these episodes.
+_STREAM = 2**32 - 2
 
 
 class Players:
@@ -26,26 +28,46 @@ class Players:
             ((_, self._saved[nth]),) = saved_members(checkpointer, cohorts[nth], np.array([row]))
 
     def play(self, agents: Sequence[int], batches: range) -> Iterator[Played]:
-        job = self._agents[0].state.job
         for cohort in dict.fromkeys(self._cohorts[agent] for agent in agents):
-            places = np.flatnonzero([self._cohorts[agent] is cohort for agent in agents])
-            its = [agents[place] for place in places.tolist()]
-            saved = jax.tree.map(lambda *x: np.concatenate(x), *(self._saved[x] for x in its))
-            if cohort not in self._evaluators:
-                self._evaluators[cohort] = self._programs.evaluator_for(cohort)
-            playing = self._programs.of(cohort), self._evaluators[cohort], saved, self._hparams(its)
-            for rows, played, stats in play_same_episodes(
-                *playing, batches, job.seed, job.total_steps
-            ):
-                self._programs.check_interrupts()
-                yield Played(places[rows], played, stats, np.asarray(stats.agent_is_finite))
+            its = np.flatnonzero([self._cohorts[agent] is cohort for agent in agents])
+            slots = cohort.layout.slots
+            for some in np.split(its, range(slots, len(its), slots)):
+                # Slots that would stand empty hold copies, which play other batches.
+                copies = min(slots // len(some), len(batches))
+                places, batch = np.tile(some, copies), np.arange(copies).repeat(len(some))
+                population = self._population(cohort, [agents[place] for place in places.tolist()])
+                while (wanted := batch < len(batches)).any():
+                    # An evaluation's episodes follow from the member's key and its count of steps.
+                    population.set_steps(batches.start + batch)
+                    stats, failures = population.evaluator.evaluate(population, wanted)
+                    is_sound = stats.agent_is_finite & ~np.isin(np.arange(len(places)), [*failures])
+                    self._programs.check_interrupts()
+                    played = places, batch, stats, is_sound
+                    yield Played(*jax.tree.map(lambda x, at=wanted: x[at], played))
+                    batch = batch + copies
 
-    def _hparams(self, agents: list[int]) -> dict[str, np.ndarray]:
-        """As their last updates had them."""
-        chosen = [self._agents[agent] for agent in agents]
+    def _population(self, cohort: Cohort, agents: list[int]) -> Population:
+        """With one key for all, and the hyperparameters of their last updates."""
+        chosen, job = [self._agents[agent] for agent in agents], self._agents[0].state.job
         configs = [x.state.config_of(x.row) for x in chosen]
-        steps = np.array([x.state.members.set_at[x.row] for x in chosen])
-        return HparamTable(chosen[0].state.job.space.declared, configs).values_at(steps)
+        set_at = np.array([x.state.members.set_at[x.row] for x in chosen])
+        identity = np.array([job.seed, _STREAM, 0])
+        if cohort not in self._evaluators:
+            self._evaluators[cohort] = self._programs.evaluator_for(cohort)
+        population = Population(
+            self._programs.of(cohort),
+            Rollout(),
+            self._evaluators[cohort],
+            np.tile(identity, (len(agents), 1)),
+            HparamTable(chosen[0].state.job.space.declared, configs).values_at(set_at),
+            job.total_steps,
+            np.ones((len(agents), 1)),
+            will_load=True,
+        )
+        saved = jax.tree.map(lambda *x: np.concatenate(x), *(self._saved[x] for x in agents))
+        saved.eval_key[:] = np.random.SeedSequence(identity).generate_state(saved.eval_key[0].size)
+        population.load(np.ones(len(agents), bool), saved)
+        return population
 
     def close(self) -> None:
         for evaluator in self._evaluators.values():

@@ -1,6 +1,7 @@
 """A plan's compiled programs, and the worker processes that step any Python environments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from jaxtune.core.errors import warn
 from jaxtune.engine.population import Evaluator, Rollout
@@ -11,19 +12,19 @@ from jaxtune.task.environments import workers_for
 
 
 class Programs:
-    """What timing, tuning, validation and the play-off share. Programs outlast `close`."""
+    """What timing, tuning, validation and the play-off share. Programs outlast `running`."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._has_warned_of_cuts = plan, False
         self.compiled: dict[Cohort, Program] = {}
 
-    def open(self, check_interrupts: Callable[[], None]) -> None:
+    @contextmanager
+    def running(self, check_interrupts: Callable[[], None]) -> Iterator[None]:
         self.check_interrupts, workload = check_interrupts, self._plan.cohorts[0].workload
         run, envs = self._plan.spec.experiment.run, (workload.env, workload.scoring.env)
         self._workers = workers_for(run, *envs, between_calls=check_interrupts)
-
-    def close(self) -> None:
-        self._workers.close()
+        with closing(self._workers):
+            yield
 
     def of(self, cohort: Cohort, meanwhile: Callable[[], None] = lambda: None) -> Program:
         if cohort not in self.compiled:

@@ -94,7 +94,7 @@ class Populations(Shift):
         behind = [cohort for cohort, rows in self._members.items() if is_short[rows].any()]
         for cohorts in _on_different_devices(behind):
             try:
-                if (threads := cohorts[0].blueprint.driver.threads(len(cohorts))) == 1:
+                if (threads := min(len(cohorts), cohorts[0].blueprint.driver.most_threads)) == 1:
                     for cohort in cohorts:
                         train(cohort)
                 else:

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict
 
 import numpy as np
@@ -29,16 +29,13 @@ class EngineTrainer(Trainer):
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
         self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
 
-    @contextmanager
-    def running(self, check_interrupts: Callable[[], None]) -> Iterator[None]:
-        self._programs.open(check_interrupts)
-        with closing(self._programs):
-            yield
+    def running(self, check_interrupts: Callable[[], None]) -> AbstractContextManager[None]:
+        return self._programs.running(check_interrupts)
 
     def _by_cohort(self, state: RunState, trials: Sequence[int]) -> ByCohort:
         return self.plan.by_cohort(trials, state.draws.configs, state.job.seeds)
 
-    def _sorted(self, state: RunState, rows: np.ndarray) -> ByCohort:
+    def _cohorts_of(self, state: RunState, rows: np.ndarray) -> ByCohort:
         whole_trials = self._by_cohort(state, state.members.trials_of(rows))
         return {cohort: its[np.isin(its, rows)] for cohort, its in whole_trials.items()}
 
@@ -47,14 +44,14 @@ class EngineTrainer(Trainer):
         return [np.concatenate([*shift.values()]) for shift in shifts]
 
     def is_compiled(self, state: RunState, rows: np.ndarray) -> bool:
-        return self._sorted(state, rows).keys() <= self._programs.compiled.keys()
+        return self._cohorts_of(state, rows).keys() <= self._programs.compiled.keys()
 
     def compile(self, state: RunState, rows: np.ndarray) -> None:
-        for cohort in self._sorted(state, rows):
+        for cohort in self._cohorts_of(state, rows):
             self._programs.of(cohort, meanwhile=_import_what_the_end_needs)
 
     def start(self, state: RunState, rows: np.ndarray, saved: Checkpointer | None) -> Shift:
-        return Populations(self.plan, self._programs, state, self._sorted(state, rows), saved)
+        return Populations(self.plan, self._programs, state, self._cohorts_of(state, rows), saved)
 
     def check_saved(self, state: RunState, saved: Checkpointer) -> None:
         for cohort, rows in self._by_cohort(state, range(len(state.draws.configs))).items():
@@ -63,7 +60,7 @@ class EngineTrainer(Trainer):
 
     @contextmanager
     def playing(self, agents: Sequence[Agent]) -> Iterator[Play]:
-        cohorts = [next(iter(self._sorted(x.state, np.array([x.row])))) for x in agents]
+        cohorts = [next(iter(self._cohorts_of(x.state, np.array([x.row])))) for x in agents]
         with closing(Players(agents, cohorts, self._programs)) as players:
             yield players.play
 
