@@ -32,11 +32,6 @@ EMPTY = -1
 """In place of an agent, where a policy plays fewer than the others do."""
 
 
-def team_of(agent: Hashable) -> str:
-    """``adversary_0`` is in ``adversary``."""
-    return str(agent).rstrip("0123456789").rstrip("_") or "agent"
-
-
 def agents_of(teams: Mapping[str, int]) -> dict[str, np.ndarray]:
     ends = np.cumsum(list(teams.values()))
     return {name: np.arange(end - teams[name], end) for name, end in zip(teams, ends, strict=True)}
@@ -153,13 +148,10 @@ class AgentSpaces:
             except ConfigError as error:
                 raise ConfigError(f"for {name}, {error.problem}") from None
         agent_spaces = cls(names, {team: len(its) for team, its in members.items()}, own)
+        if all(each.are_bytes == own[0].are_bytes for each in own):
+            return agent_spaces
         # The same array may be uint8 for one agent and not for another.
-        have_same_bytes = all(each.are_bytes == own[0].are_bytes for each in own)
-        return (
-            agent_spaces
-            if have_same_bytes
-            else agent_spaces.changed(lambda x: x.with_bytes(x.are_images))
-        )
+        return agent_spaces.changed(lambda each: each.with_bytes(each.are_images))
 
     @cached_property
     def _have_same_observations(self) -> bool:
@@ -210,10 +202,6 @@ class AgentSpaces:
     def with_masks(self) -> "AgentSpaces":
         return self.changed(lambda each: replace(each, masked=True))
 
-    def rescaled(self) -> "AgentSpaces":
-        """For a learner that spreads its actions over the whole of the common range."""
-        return self.changed(lambda each: replace(each, rescaled=True))
-
     def changed(self, change: Callable[[Spaces], Spaces]) -> "AgentSpaces":
         """With that change to every agent's spaces."""
         return replace(self, own=[*map(change, self.own)])
@@ -243,9 +231,11 @@ class AgentSpaces:
 
 
 def _by_their_names(agents: list[Hashable]) -> dict[str, list[Hashable]]:
+    """``adversary_0`` is in ``adversary``."""
     members: dict[str, list[Hashable]] = {}
     for agent in agents:
-        members.setdefault(team_of(agent), []).append(agent)
+        team = str(agent).rstrip("0123456789").rstrip("_") or "agent"
+        members.setdefault(team, []).append(agent)
     return members
 
 

@@ -17,8 +17,14 @@ from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of, is_key
 from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.info import info_value
-from jaxtune.envs.mask_names import MaskSource, Meaning, meaning_of
-from jaxtune.envs.masks import OR_NO_MASKS, as_mask, has_legal_action
+from jaxtune.envs.masks import (
+    OR_NO_MASKS,
+    MaskSource,
+    Meaning,
+    as_mask,
+    has_legal_action,
+    meaning_of,
+)
 from jaxtune.envs.match import Match
 from jaxtune.envs.outputs import check_observation, kind_of, numbers_in
 from jaxtune.envs.protocol import Env, Step
@@ -61,17 +67,12 @@ class CheckedEnv(CompiledEnv):
         self._state_types, self.info = types, step.info
         self.spaces = self.spaces.with_bytes(self._gives_bytes)
         self.mask_offers = self._find_masks(entries) if self.spaces.options else []
+        self.mask_source = self.mask_offers[0].place if self.mask_offers else None
         if self.mask_source == "observation":
             self.spaces = replace(self.spaces, mask_entry=self.mask_offers[0].name)
         self.params = (own, hoisted.arrays)
-        self.baked_bytes = hoisted.baked_bytes
         with users_code("the environment's alive"):
             jax.eval_shape(self._alive, types, self.params)
-
-    @property
-    def mask_source(self) -> str | None:
-        """Where it offers an action mask: in the observation, a method, the state or the info."""
-        return self.mask_offers[0].place if self.mask_offers else None
 
     def _find_masks(self, entries: Mapping[str, PyTree]) -> list[MaskSource]:
         """`entries` are those of an observation that are named like a mask."""

@@ -9,8 +9,14 @@ import jax.numpy as jnp
 
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import named_params
-from jaxtune.envs.mask_names import MaskSource, Meaning, mask_names, meaning_of, needed_arguments
-from jaxtune.envs.masks import is_single
+from jaxtune.envs.masks import (
+    MaskSource,
+    Meaning,
+    is_single,
+    mask_names,
+    meaning_of,
+    needed_arguments,
+)
 from jaxtune.envs.outputs import numbers_in
 from jaxtune.envs.spaces import Discrete, Spaces
 

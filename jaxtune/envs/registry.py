@@ -124,9 +124,8 @@ def constructor_arguments(source: Any) -> dict[str, Argument]:
         limit = {"max_episode_steps": Argument(int, spec.max_episode_steps)}
         return limit | with_values(arguments_of(spec.entry_point), spec.kwargs)
     if library == "brax":
-        return arguments_of(partial(_make_brax, name)) | arguments_of(
-            _library("brax.envs")._envs[name]
-        )
+        kind = _library("brax.envs")._envs[name]
+        return arguments_of(partial(_make_brax, name)) | arguments_of(kind)
     return arguments_of(type(construct(source, {}).env))
 
 
@@ -145,7 +144,10 @@ def check_suits(spaces: Spaces, teams: Mapping[str, int], other: Environment) ->
 def _maker_of(env_id: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
     library, name = env_id.partition(":")[0], env_id.rpartition(":")[2]
     if library == "gymnasium":
-        return _gymnasium_maker(name, kwargs)
+        # It holds the spec and the class, as workers never run the script that registers it.
+        spec = _gymnasium_spec(name)
+        make = partial(_library("gymnasium").make, spec, disable_env_checker=True)
+        return make, typed(kwargs, spec.entry_point)
     if library == "brax":
         return partial(_make_brax, name), typed(kwargs, _library("brax.envs")._envs[name])
     if library == "jaxmarl":
@@ -158,12 +160,6 @@ def _maker_of(env_id: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
     if kwargs:
         kwargs = typed(kwargs, type(make(name)[0]))
     return lambda **given: make(name, **given)[0], kwargs
-
-
-def _gymnasium_maker(name: str, kwargs: _Kwargs) -> tuple[_Maker, _Kwargs]:
-    """A maker that holds the spec and class, as workers never run the script that registers it."""
-    spec, make = _gymnasium_spec(name), _library("gymnasium").make
-    return partial(make, spec, disable_env_checker=True), typed(kwargs, spec.entry_point)
 
 
 def _gymnasium_spec(name: str) -> Any:

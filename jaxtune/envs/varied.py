@@ -46,10 +46,7 @@ class VariedEnv(CheckedEnv):
         hoisted: Hoisted | None = None,
     ) -> None:
         self._declared = declared
-        self._shapes = {
-            name: jax.ShapeDtypeStruct((), declared.dtype)
-            for name, declared in self._declared.items()
-        }
+        self._shapes = {name: jax.ShapeDtypeStruct((), x.dtype) for name, x in declared.items()}
         env = _WithValues(fixed, remake, overrides, self._shapes)
         super().__init__(env, hoisted or fixed.hoisted)
         self.spaces = replace(self.spaces, masked=fixed.spaces.masked)
@@ -66,9 +63,8 @@ class VariedEnv(CheckedEnv):
         env = _with_any_mask(env)
 
         def one_step(values: Values, params: PyTree, key: jax.Array, action: jax.Array) -> PyTree:
-            started, outcome, script = _first_step(
-                env, ((params[0], values), params[1]), key, action
-            )
+            params = (params[0], values), params[1]
+            started, outcome, script = _first_step(env, params, key, action)
             return started, outcome if or_info else outcome._replace(info=None), script
 
         jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, *_key_and_action(env)).jaxpr

@@ -59,7 +59,8 @@ def env_for_policy(
 def _warnings_in(findings: list[Finding], scores_returns: bool, may_refuse: bool) -> list[str]:
     if not scores_returns:  # what it trains on may be scaled in any way
         findings = [finding for finding in findings if finding.subject != "rewards"]
-    faults = [finding for finding in findings if finding.in_sweeps == "refuse"]
+    faults = [each for each in findings if each.verdict == "FAIL" and not each.is_mild]
     if faults and may_refuse:
         raise ConfigError("\n".join(f"{fault.subject}: {fault.text}" for fault in faults))
-    return [f"{each.subject}: {each.text}" for each in findings if each.in_sweeps != "nothing"]
+    told = [x for x in findings if x.verdict == "FAIL" or (x.verdict == "warn" and not x.is_mild)]
+    return [f"{each.subject}: {each.text}" for each in told]

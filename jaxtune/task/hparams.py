@@ -4,8 +4,10 @@ A name's type follows from the environment and from the values that are written.
 which varies within a program, wherever that works, and otherwise a *structure*.
 """
 
+import copy
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -14,14 +16,18 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import shown
 from jaxtune.envs.base import Environment
+from jaxtune.envs.host.unwrapping import close, dicts_of
 from jaxtune.envs.overrides import Overrides, has_entries, laid_over
 from jaxtune.envs.spaces import Spaces
-from jaxtune.envs.unread_keys import ignores
 from jaxtune.space.env_hparams import PREFIX, entries_of
 from jaxtune.space.forms import Range, Schedule
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.task.declarations import Written, typed_declaration
-from jaxtune.task.settable import UNKNOWN, Dicts, Found, Settable, settings_in
+from jaxtune.task.settable import UNKNOWN, Found, Settable, settings_in
+
+# The methods of a dict that read one entry, and those that read all.
+_BY_KEY = ("__getitem__", "__contains__", "get", "pop", "setdefault")
+_WHOLE = ("__iter__", "keys", "values", "items", "copy", "popitem", "__or__", "__ror__", "__repr__")
 
 
 class EnvHparams(ABC):
@@ -51,10 +57,6 @@ class EnvHparams(ABC):
     @abstractmethod
     def _made_from(self, kwargs: Config) -> object:
         """A new environment whose constructor is given these very objects among its arguments."""
-
-    @abstractmethod
-    def _dicts_with(self, values: Config) -> Dicts:
-        """The attributes that are dicts, of an environment that is made with these values."""
 
     @property
     def declarations(self) -> list[Hyperparameter]:
@@ -109,7 +111,7 @@ class EnvHparams(ABC):
             return
         settings, is_ignored = {**_entries_given(found), keys[0]: value}, False
         with suppress(Exception):  # which is told as its values are tried
-            is_ignored = ignores(lambda x: self._made_from({argument: x}), settings, keys[0])
+            is_ignored = _ignores(lambda x: self._made_from({argument: x}), settings, keys[0])
         if is_ignored:
             raise ConfigError(
                 f"has no effect, as the environment never looks up {keys[0]} in {argument}. Check "
@@ -128,10 +130,34 @@ class EnvHparams(ABC):
 
     def _fills_in(self, held: dict[Any, Any], argument: str, values: Config) -> bool:
         """Whether the environment fills in its own defaults for the entries that it lacks."""
-        try:
-            return _has_keys_of(settings_in(self._dicts_with(values), argument), held)
-        except ConfigError:
-            return False
+        with suppress(ConfigError):
+            env = self._made_from(self.overrides.changes("kwargs", copy.deepcopy(values)))
+            fills_in = _has_keys_of(settings_in(dicts_of(env), argument), held)
+            close(env)
+            return fills_in
+        return False
+
+
+def _ignores(
+    make: Callable[[dict[Any, Any]], Any], settings: Mapping[Any, Any], key: Hashable
+) -> bool:
+    """Whether `make` is sure to ignore `key`: it never looks it up, and keeps no way to later."""
+    is_read = False
+
+    def watching(method: str) -> Callable[..., object]:
+        def call(self: dict[Any, Any], *arguments: object) -> object:
+            nonlocal is_read
+            is_read |= method in _WHOLE or arguments[0] == key
+            return getattr(dict, method)(self, *arguments)
+
+        return call
+
+    watched = type("Settings", (dict,), {x: watching(x) for x in _BY_KEY + _WHOLE})(settings)
+    kept, env = weakref.ref(watched), make(watched)
+    del watched
+    is_ignored = not is_read and kept() is None
+    close(env)
+    return is_ignored
 
 
 def _entries_given(found: Found) -> Mapping[Any, object]:

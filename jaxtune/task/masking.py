@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from jaxtune.envs.base import Environment
 from jaxtune.envs.checks.findings import Finding
-from jaxtune.envs.mask_names import MaskSource
-from jaxtune.envs.masks import OR_NO_MASKS, WHERE_MASKS_GO
+from jaxtune.envs.masks import OR_NO_MASKS, WHERE_MASKS_GO, MaskSource
 
 
 class Masking(NamedTuple):
@@ -36,7 +35,7 @@ class Masking(NamedTuple):
             yield from [_without_a_mask(unread)] if env.spaces.options else []
         elif self.sources is not None and not {*map(str, offers)} & {*self.sources}:
             problem = f"its {offers[0]} is not applied, as this run began without it."
-            yield Finding("warn", "action_masks", f"{problem} To apply it, start anew.", "warn")
+            yield Finding("warn", "action_masks", f"{problem} To apply it, start anew.")
         elif self.is_possible:
             env.apply_masks()
             yield Finding("ok", "action_masks", f"its {offers[0]} is applied as the mask")
@@ -46,7 +45,7 @@ class Masking(NamedTuple):
 
 
 def mask_refusal(text: str) -> Finding:
-    return Finding("FAIL", "action_masks", text, "refuse")
+    return Finding("FAIL", "action_masks", text)
 
 
 def _without_a_mask(names: Sequence[str]) -> Finding:

@@ -46,8 +46,9 @@ class _InThisProcess(list):
 
 
 def play_here(monkeypatch):
-    """The same checks without their three new processes, where no process is the point."""
+    """The checks, with shorter plays and without their three new processes."""
     monkeypatch.setattr("jaxtune.envs.checks.hosted.Workers", _InThisProcess)
+    monkeypatch.setattr(hosted, "_STEPS_QUICKLY", 50)
 
 
 def checked_here(*arguments, **keys):

@@ -100,12 +100,9 @@ def test_normalised_rewards_may_be_trained_on_and_a_run_that_has_begun_may_end()
 
 
 def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_cost():
-    with pytest.warns(
-        jt.JaxtuneWarning, match="each gets a process of its own, of about"
-    ) as warned:
-        result = tune_idle(
-            env=wild.BoardGame, hparams={"n_envs": 1}, validate={"top": 1, "seeds": 2}, **FEW
-        )
+    keys = {"validate": {"top": 1, "seeds": 2}, "eval": {"episodes": 2}}
+    with pytest.warns(jt.JaxtuneWarning, match="a process of its own, of about") as warned:
+        result = tune_idle({"n_envs": 1}, env=wild.BoardGame, **keys, **FEW)
     assert len(warned) == 1
     assert set(result.metrics["score"]) == set(result.metrics["train_return"]) == {10}
     assert not [child for child in psutil.Process().children() if "serve" in str(child.cmdline())]
@@ -116,7 +113,7 @@ def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_
 
 
 def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(monkeypatch):
-    experiment = small(env=wild.Plain, trials=64, run={"process_per_env": True})
+    experiment = idle(env=wild.Plain, trials=64, run={"process_per_env": True})
     monkeypatch.setattr(machine, "total_memory", lambda: 2 * 10**9)
     assert len(plan_of(experiment).shifts) > 1
     with pytest.raises(jt.ConfigError, match="holding the environments of the members"):
@@ -126,6 +123,7 @@ def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(m
 
 
 def test_a_worker_sees_what_the_script_saw(monkeypatch):
+    skip_random_play(monkeypatch)
     monkeypatch.setattr(sys, "argv", ["train.py", "2"])
     monkeypatch.setenv("PAY", "3")
     Path("pay").write_text("5")
@@ -158,9 +156,9 @@ def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():
 @pytest.mark.filterwarnings("ignore:env. seeding")  # its count of steps outlasts reset
 def test_a_gap_that_only_training_reaches_is_blamed_on_the_environment_also_in_python(monkeypatch):
     play_here(monkeypatch)
-    env = {"id": wild.LateGap, "kwargs": {"at": 700}}
+    env = {"id": wild.LateGap, "kwargs": {"at": 70}}
     with pytest.warns(jt.JaxtuneWarning, match="environment's observation is NaN") as warned:
-        result = tune_idle(env=env, trials=2, total_steps=1600, eval={"every": 1600})
+        result = tune_idle(env=env, trials=2, total_steps=160, eval={"every": 160})
     assert set(result.members["status"]) == {"failed"}
     assert not any("learning_rate" in str(each.message) for each in warned)
 

@@ -21,8 +21,8 @@ from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.spaces import Spaces
 from tests import probes
 from tests.envs import host_probes
-from tests.envs.support import make_env
-from tests.support import ROOT, plan_of, program_of, small, spec_of
+from tests.envs.support import idle, make_env
+from tests.support import ROOT, plan_of, program_of, spec_of
 
 GYMNAX_IDS = [name for name in gymnax.registered_envs if "MNIST" not in name]
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
@@ -214,7 +214,7 @@ class Tape(probes.Constant):
 
 def test_large_data_is_held_once_and_is_not_baked_into_the_program():
     assert (np.diff(play(make_env(Tape), 3)[0], axis=1) == 1).all()
-    plan = plan_of(small(env=Tape, trials=16, run={"devices": 1, "plan": "vmap"}))
+    plan = plan_of(idle(env=Tape, trials=16, run={"devices": 1, "plan": "vmap"}))
     function, shapes = program_of(plan).signatures()["train"]
     lowered = function.lower(*shapes)
     assert len(lowered.as_text()) < 10**6
@@ -226,7 +226,7 @@ def test_large_data_is_held_once_and_is_not_baked_into_the_program():
         step = jax.jit(Tape.step, static_argnums=0)
 
     with pytest.warns(jt.JaxtuneWarning, match="4.0 MB of its data is behind a jit"):
-        spec_of(small(env=Jitted))
+        spec_of(idle(env=Jitted))
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-misc", "FourRooms-misc", "Reacher-misc", "Pong-misc"])

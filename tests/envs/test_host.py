@@ -29,6 +29,8 @@ from jaxtune.envs.host.factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.spaces import Spaces
+from tests.engine.support import tiny
+from tests.engine.tiny import Tiny
 from tests.envs import host_probes
 from tests.envs.support import make_env, play_here, skip_random_play, tune_idle
 from tests.support import PROBES, ROOT, plan_of, small
@@ -45,15 +47,19 @@ def first_seed(trial, steps=0, purpose=TRAINING):
     return int(seeds_for(np.array([[0, trial, 0, steps, purpose]]), 1)[0, 0])
 
 
-def on_host(env=None, hparams=(), **keys):
+def on_host(env=None, hparams=(), like=tiny, **keys):
     evaluation = {"every": 80, "episodes": 6, "max_steps": 9} | keys.pop("eval", {})
-    return small(hparams, env=env or drift(), eval=evaluation, **keys)
+    return like(hparams, env=env or drift(), eval=evaluation, **keys)
 
 
 def run(*arguments, out=None, **keys):
     with pytest.MonkeyPatch.context() as patch:
         skip_random_play(patch)
         return jt.tune(on_host(*arguments, **keys), out=out, quiet=True)
+
+
+def use_workers(monkeypatch, count):
+    monkeypatch.setattr("jaxtune.engine.devices.machine.usable_cores", lambda: count)
 
 
 def is_gone(pid):
@@ -76,9 +82,7 @@ def clean(tmp_path_factory):
 
 def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, monkeypatch):
     for workers in (1, 4):
-        monkeypatch.setattr(
-            "jaxtune.engine.devices.machine.usable_cores", lambda workers=workers: workers
-        )
+        use_workers(monkeypatch, workers)
         assert run(drift(dawdles=workers > 1)).metrics.equals(clean.metrics)
     assert clean.members["score"].nunique() == 4
     assert clean.members["steps"].tolist() == [160] * 4
@@ -153,10 +157,13 @@ def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
             self.time += 1
             return [self.time], self.time - 1, False, self.time == 3, {}
 
+    def a2c(hparams, **keys):
+        return small(algo="a2c", **keys) | {"hparams": hparams}
+
     # Nothing here depends on the actions, which are drawn differently, except the policy's loss.
-    hparams = {"n_steps": jt.Grid([1, 5, 8, 20]), "batch_size": None, "max_grad_norm": None}
-    hparams |= {"norm_obs": True, "norm_reward": True}
-    compiled, hosted = (run(env, hparams).metrics for env in (Walk, HostWalk))
+    hparams = {"n_steps": jt.Grid([1, 5, 8, 20]), "n_envs": 2, "max_grad_norm": None}
+    hparams |= {"norm_obs": True, "norm_reward": True, "net_arch": [], "ortho_init": False}
+    compiled, hosted = (run(env, hparams, a2c).metrics for env in (Walk, HostWalk))
     columns = ["trial", "step", "score", "train_return", "value_loss"]
     pd.testing.assert_frame_equal(hosted[columns], compiled[columns], rtol=1e-4)
 
@@ -170,7 +177,8 @@ def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
         pytest.param("hangs", "did not answer within 2 s", marks=pytest.mark.release),
     ],
 )
-def test_a_fault_that_passes_fails_no_member(clean, fault, reason):
+def test_a_fault_that_passes_fails_no_member(clean, fault, reason, monkeypatch):
+    use_workers(monkeypatch, 2)
     env = drift(fault=fault, victim=first_seed(1))
     with pytest.warns(jt.JaxtuneWarning, match=f"failed once, and was made anew.*{reason}"):
         result = run(env, run={"devices": 2, "env_timeout": "2s"})
@@ -180,7 +188,8 @@ def test_a_fault_that_passes_fails_no_member(clean, fault, reason):
         assert result.members.drop(index=1).equals(clean.members.drop(index=1))
 
 
-def test_a_crash_while_evaluating_changes_no_other_first_score(clean):
+def test_a_crash_while_evaluating_changes_no_other_first_score(clean, monkeypatch):
+    use_workers(monkeypatch, 2)
     victim = first_seed(2, steps=80, purpose=EVALUATING)
     with pytest.warns(jt.JaxtuneWarning, match="failed 2 times"):
         result = run(drift(fault="crashes", victim=victim, after=2))
@@ -201,8 +210,16 @@ def test_when_all_fail_the_command_says_why(monkeypatch):
     assert (refused.exit_code, "step returned 4 values" in refused.stderr) == (2, True)
 
 
-def test_a_wild_member_diverges_before_its_environment_sees_nan():
-    result = run(hparams={"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])})
+class Rooting(Tiny):
+    def act(self, agent, hp, memory, obs, key):
+        action, *rest = super().act(agent, hp, memory, obs, key)
+        return action * hp["unused"] ** 0.5, *rest
+
+
+def test_a_member_whose_action_is_nan_diverges_before_its_environment_sees_that(monkeypatch):
+    skip_random_play(monkeypatch)
+    experiment = on_host(hparams={"unused": jt.Grid([1.0, -1.0, 2.0, 3.0])})
+    result = jt.tune(experiment | {"algo": Rooting}, quiet=True)
     assert result.members["status"].tolist() == ["finished", "diverged", "finished", "finished"]
 
 
@@ -253,7 +270,7 @@ def test_a_compiled_environment_can_be_scored_on_a_python_one(monkeypatch):
 def test_every_kind_of_space_is_learnt_and_the_policy_takes_raw_observations(action_space, best):
     hparams = {"n_envs": 8, "learning_rate": 0.05, "net_arch": [], "batch_size": None}
     env = host_probes.Everything(action_space)
-    result = run(env, hparams, trials=1, total_steps=2560, eval={"every": 2560})
+    result = run(env, hparams, small, trials=1, total_steps=2560, eval={"every": 2560})
     assert result.best.score == np.size(best[0])
     policy = jt.load(result.path).policy()
     actions = [policy.predict(env.showing(cue), deterministic=True)[0] for cue in (0, 1)]

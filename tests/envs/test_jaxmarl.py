@@ -46,6 +46,28 @@ def test_listed_teams_replace_those_that_names_suggest():
         make_env(Cipher, teams={"good": ["alice_0", "bob_0"]})
 
 
+@pytest.mark.parametrize("name", ["get_avail_actions", "get_legal_moves"])
+def test_each_agents_available_actions_are_its_mask(name):
+    def available(self, state):
+        return {agent: jnp.arange(3) <= nth for nth, agent in enumerate(self.agents)}
+
+    env = make_env(type("Limited", (Cipher,), {name: available}))
+    assert env.mask_source == "method"
+    env.apply_masks()
+    assert jax.jit(env.start)(KEY, env.params).mask.tolist() == jnp.tri(3, dtype=bool).tolist()
+
+
+@pytest.mark.release
+def test_smaxs_available_actions_are_its_mask():
+    smax = make_env("jaxmarl:HeuristicEnemySMAX")
+    assert smax.mask_source == "method"
+    smax.apply_masks()
+    mask = jax.jit(smax.start)(KEY, smax.params).mask
+    assert mask[:, :5].all()  # it may move, and no enemy is in range yet
+    assert not mask[:, 5:].any()
+
+
+@pytest.mark.release
 def test_hanabis_legal_moves_are_its_mask():
     env = make_env("jaxmarl:hanabi")
     env.apply_masks()

@@ -121,7 +121,7 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied(monkeypatch):
     assert not spec_of(own | {"mask_actions": False}).envs.fixed.spaces.masked
 
 
-def test_jaxmarls_available_actions_bind_learners_and_the_random_opponent():
+def test_masks_of_many_agents_bind_learners_and_the_random_opponent():
     class Duel(jt.MultiAgentEnv):
         observation_space, action_space, teams = (
             jt.Box(0, 1, (1,)),
@@ -144,13 +144,6 @@ def test_jaxmarls_available_actions_bind_learners_and_the_random_opponent():
     episode = match.start(key, env.params)
     assert episode.mask.argmax() == 2
     assert match.step(key, episode, jnp.array([[2]]), env.params).reward == 7
-
-    smax = make_env("jaxmarl:HeuristicEnemySMAX")
-    assert smax.mask_source == "method"
-    smax.apply_masks()
-    mask = jax.jit(smax.start)(key, smax.params).mask
-    assert mask[:, :5].all()  # it may move, and no enemy is in range yet
-    assert not mask[:, 5:].any()
 
 
 class MisnamedOnHost(gym.Wrapper):

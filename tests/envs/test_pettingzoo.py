@@ -155,7 +155,8 @@ def test_a_run_whose_agents_differ_in_their_actions_can_be_retrained_and_scored_
     name = "tests.envs.zoo_probes:Unmasked"
     teams = {"all": ["runner_0", "coach", "runner_1", "runner_2"]}
     result = tune_idle(env={"id": name, "teams": teams}, total_steps=16, trials=1)
-    assert jt.tune(result.path / "best.yaml", quiet=True).best.score == result.best.score
+    again = jt.tune(result.path / "best.yaml", run={"devices": 2, "report": False}, quiet=True)
+    assert again.best.score == result.best.score
     assert result.evaluate(episodes=2, env=name).score == result.best.score
     with pytest.raises(jt.ConfigError, match=r"got a dict\. .* result\.policy\(agent="):
         result.policy().predict({"coach": 1})

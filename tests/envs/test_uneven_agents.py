@@ -1,5 +1,6 @@
 """Agents whose spaces or arrivals differ each learn as they would alone."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -29,9 +30,13 @@ def _checks_play_here(monkeypatch):
     play_here(monkeypatch)
 
 
-def test_a_rescaled_action_keeps_its_place_in_the_range_and_a_stored_roster_its_way():
+def with_rescaling(agent_spaces):
+    return agent_spaces.changed(lambda spaces: replace(spaces, rescaled=True))
+
+
+def test_a_rescaled_action_keeps_its_place_in_the_range_and_stored_spaces_keep_their_way():
     clipped = AgentSpaces.of_env(Dials())
-    rescaled = clipped.rescaled()
+    rescaled = with_rescaling(clipped)
     chosen = np.float32([1000, 0, 1500])
     for agent_spaces, first in [(clipped, 0.1), (rescaled, 0.075)]:
         own = AgentSpaces.from_data(agent_spaces.as_data(), agent_spaces.teams).spaces
@@ -49,7 +54,7 @@ def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
     assert of() == of(manifest_of(spec_of(small()))) == (True, True)
     assert of(folder.read_manifest(unpack("release-0.2.0/baseline"))) == (False, False)
     assert of(agent_spaces=AgentSpaces.of_env(Dials())) == (False, True)
-    assert of(agent_spaces=AgentSpaces.of_env(Dials()).rescaled()) == (True, True)
+    assert of(agent_spaces=with_rescaling(AgentSpaces.of_env(Dials()))) == (True, True)
 
 
 @pytest.mark.parametrize(("algo", "is_rescaled"), [("sac", True), ("ppo", False)])

@@ -9,7 +9,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.report.page import page
-from tests.envs.support import idle, skip_random_play, tune_idle
+from tests.envs.support import idle, tune_idle
 from tests.run.stopping import assert_same_results
 from tests.support import (
     PROBES,
@@ -23,11 +23,6 @@ from tests.support import (
 PAID, ON_HOST = f"{PROBES}:Paid", f"{ROOT}/tests/envs/host_probes.py:Paid"
 SEARCHED = {"bonus": {"low": 0.0, "high": 5.0}, "wage": {"choice": [1.0, 2.0, 3.0]}}
 PBT = {"type": "pbt", "interval": 32, "quantile": 0.5}
-
-
-@pytest.fixture(autouse=True)
-def _unplayed(monkeypatch):
-    skip_random_play(monkeypatch)
 
 
 def paid(forms, env=PAID, **keys):
@@ -57,7 +52,7 @@ def test_params_and_arguments_vary_in_one_program_and_never_reach_the_score():
 
     values = result.best.hparams["env"]
     assert values["bonus"] == pytest.approx(result.trials["env.bonus"][0])
-    again = jt.tune(result.path / "best.yaml", run={"devices": 2}, quiet=True)
+    again = jt.tune(result.path / "best.yaml", run={"devices": 2, "report": False}, quiet=True)
     assert again.metrics["train_return"].tolist() == pytest.approx([4 * sum(values.values())] * 5)
 
 

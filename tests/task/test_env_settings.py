@@ -13,7 +13,7 @@ from jaxtune.report.page import page
 from jaxtune.space.env_hparams import flattened, nested
 from jaxtune.space.forms import value_at
 from tests.envs import setting_probes
-from tests.envs.support import idle, skip_random_play
+from tests.envs.support import idle
 from tests.support import manifest_of, plan_of, spec_of
 
 PROBES = "tests.envs.setting_probes"
@@ -23,11 +23,6 @@ TIPPED = ON_HOST | {"wrappers": [f"{PROBES}:Tip"]}
 TIPPED_TWICE = ON_HOST | {"wrappers": [f"{PROBES}:Tip", f"{PROBES}:LargeTip"]}
 SQUARE, SHIFTS = f"{PROBES}:Square", f"{PROBES}:Shifts"
 GRID = {"grid": [10.0, 20.0]}
-
-
-@pytest.fixture(autouse=True)
-def _unplayed(monkeypatch):
-    skip_random_play(monkeypatch)
 
 
 def experiment(env, forms, **keys):
@@ -99,7 +94,7 @@ def test_they_go_through_pbt_a_resume_the_report_and_best_yaml(interrupt_at):
     with pytest.raises(KeyboardInterrupt):
         jt.tune(keys, out="run", quiet=True)
     result = jt.tune("run", quiet=True)
-    again = jt.tune(result.path / "best.yaml", run={"devices": 2}, quiet=True)
+    again = jt.tune(result.path / "best.yaml", run={"devices": 2, "report": False}, quiet=True)
     for rows in (result.metrics, again.metrics.assign(**constants_of(again))):
         wanted = 1005 + rows["env.config.bonus"] + rows["env.tip"]
         assert rows["train_return"].tolist() == pytest.approx(wanted.tolist())

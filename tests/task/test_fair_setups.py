@@ -4,16 +4,10 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.setup.cohort_planner import CohortPlanner
-from tests.envs.support import skip_random_play
 from tests.support import PROBES, manifest_of, plan_of, small, spec_of
 
 DEFAULT_SPACE = {"env": f"{PROBES}:Drift", "total_steps": 102_400, "space": "default", "trials": 2}
 DEFAULTS = {each.name: each.default for each in jt.PPO.hyperparameters}
-
-
-@pytest.fixture(autouse=True)
-def _unplayed(monkeypatch):
-    skip_random_play(monkeypatch)
 
 
 def test_an_included_trial_has_the_learners_defaults_and_not_the_spaces_fixed_values():

@@ -13,7 +13,7 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.compiled_masks import as_flags, call_with_params
-from jaxtune.envs.mask_names import Meaning, mask_names, needed_arguments
+from jaxtune.envs.masks import Meaning, mask_names, needed_arguments
 from jaxtune.envs.outputs import check_by_agent, check_count, kind_of, numbers_in
 from jaxtune.envs.protocol import MultiAgentEnv, Step
 from jaxtune.envs.spaces import Box, Spaces, describe

@@ -40,14 +40,14 @@ def static_findings(env: CheckedEnv) -> Iterator[Finding]:
             "first action could be illegal."
         )
         mend = "Give it by a method action_masks(state, params)."
-        yield Finding("FAIL", "action_masks", f"{problem} {mend} {OR_NO_MASKS}", "refuse")
+        yield Finding("FAIL", "action_masks", f"{problem} {mend} {OR_NO_MASKS}")
     if isinstance(env.original, GymnaxEnv) and env.original.ignores_the_carts_mass:
         problem = "masscart has no effect, as gymnax's CartPole reads only total_mass."
-        yield Finding("FAIL", "params", f"{problem} Set that to masscart + masspole.", "refuse")
-    if baked := env.baked_bytes:
+        yield Finding("FAIL", "params", f"{problem} Set that to masscart + masspole.")
+    if baked := env.hoisted.baked_bytes:
         problem = f"{size_text(baked)} of its data is behind a jit of its own, and so is baked"
         mend = "Remove that jit, or pass the data in params."
-        yield Finding("warn", "data", f"{problem} into each program. {mend}", "warn")
+        yield Finding("warn", "data", f"{problem} into each program. {mend}")
 
 
 def played_findings(
@@ -99,12 +99,11 @@ def played_findings(
     obs = [np.concatenate([a[seen[0]], b[seen[1]]]) for a, b in zip(*obs, strict=True)]
     yield from findings_in(env.spaces, env.max_steps, Sample(obs, *rest))
     if not can_act.all():
-        yield Finding(
-            "FAIL", "action_masks", no_legal_action(env.name, env.mask_offers[0]), "refuse"
-        )
+        yield Finding("FAIL", "action_masks", no_legal_action(env.name, env.mask_offers[0]))
     if (size := _bytes_of(episodes.state) // _COPIES) > _LARGE_STATE:
         mend = "Keep data that never changes out of it, as an attribute or in params."
-        yield Finding("warn", "state", f"every copy holds {size_text(size)} of it. {mend}")
+        text = f"every copy holds {size_text(size)} of it. {mend}"
+        yield Finding("warn", "state", text, is_mild=True)
     rate = _COPIES * _STEPS_A_CALL / min(times)
     yield Finding("ok", "speed", f"{rate:,.0f} steps a second, in {_COPIES} copies on one device")
 
@@ -141,7 +140,7 @@ def _seeding(env: CheckedEnv) -> Iterator[Finding]:
             "reset or step draws from a generator of NumPy's or Python's. Compiled code draws "
             "once, and keeps that number for ever, so the task would not be the one written."
         )
-        yield Finding("FAIL", "seeding", f"{problem} {mend}", "refuse")
+        yield Finding("FAIL", "seeding", f"{problem} {mend}")
     elif not uses_key and (generators[0] != generators[1] or "random_bits" in str(jaxpr)):
         # It may be a fixed level, whose scores are right.
-        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}", "warn")
+        yield Finding("warn", "seeding", f"{SAME_EPISODES} {mend}")

@@ -14,17 +14,16 @@ SAME_EPISODES = (
 )
 _HUGE = 1e3
 _FEWEST_STEPS, _MOST_STEPS = 200, 10_000
-_IN_SWEEPS = {"FAIL": "refuse", "warn": "warn", "note": "nothing"}
 _Part = tuple[str, Space, np.ndarray]  # of an observation: its name, space and values
 
 
 class Finding(NamedTuple):
-    """One line of ``jaxtune check-env``."""
+    """One line of ``jaxtune check-env``. A sweep refuses a FAIL, and passes on a warn."""
 
     verdict: str  # ok, note, warn or FAIL
     subject: str
     text: str
-    in_sweeps: str = "nothing"  # what a sweep does about it: nothing, warn or refuse
+    is_mild: bool = False  # a sweep then only warns of a FAIL, and leaves out a warn
 
     def __str__(self) -> str:
         return f"{self.verdict:<5} {self.subject}: {self.text}"
@@ -56,7 +55,7 @@ def findings_in(spaces: Spaces, max_steps: int | None, sample: Sample) -> Iterat
 
 
 def _or_ok(subject: str, ok_text: str, faults: Iterator[tuple[str, str]]) -> list[Finding]:
-    found = [Finding(verdict, subject, text, _IN_SWEEPS[verdict]) for verdict, text in faults]
+    found = [Finding(verdict, subject, text) for verdict, text in faults]
     return found or [Finding("ok", subject, ok_text)]
 
 
@@ -101,4 +100,5 @@ def _episode_ends(max_steps: int | None, sample: Sample) -> Finding:
     if max_steps:
         return Finding("ok", "episode ends", f"none in {steps:,} steps; the limit is {max_steps:,}")
     problem = f"none in {steps:,} random steps, so evaluations may run on to eval.max_steps."
-    return Finding("warn", "episode ends", f"{problem} Give the environment a time limit.")
+    mend = "Give the environment a time limit."
+    return Finding("warn", "episode ends", f"{problem} {mend}", is_mild=True)

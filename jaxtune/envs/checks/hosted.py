@@ -21,7 +21,6 @@ from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import are_bytes
 from jaxtune.envs.spaces import Spaces
 
-_STEPS_HERE = 20
 _WITNESSES = 4  # further workers, which must all agree before a difference is held against a script
 _SMALL_COPY = 200_000  # bytes, which cannot be told from what Python keeps in reserve
 
@@ -29,12 +28,12 @@ _SMALL_COPY = 200_000  # bytes, which cannot be told from what Python keeps in r
 class HostChecks:
     """Plays in worker processes, which survive a crash or a hang, for `seconds` a play at most.
 
+    It notes in `env` what a copy takes in memory, and which observations are really bytes.
+
     Attributes:
         disturbs: whether copies in one process disturb one another; None if that cannot be told.
         memory: the bytes of a process that holds one copy.
-        copy_bytes: those of each further copy in it.
         masks: what showed of its action masks.
-        gives_bytes: for each part of the observation, whether all its values were bytes.
         errand_answers: what the `errand` gave in two new workers, or Lost.
     """
 
@@ -53,27 +52,20 @@ class HostChecks:
         Workers take long to start. So a caller that needs new ones sends its `errand` with these.
         """
         self._env, self._timeout, self._errand = env, timeout, errand
-        self._spaces, agent_spaces, rng = env.spaces, env.agent_spaces, np.random.default_rng(0)
-        if agent_spaces:
-            self._spaces = Spaces.of(AsOneAgent.space_for(agent_spaces), AsOneAgent.action_space)
-            agent_spaces = (
-                agent_spaces.with_masks() if obeys_masks and env.spaces.options else agent_spaces
-            )
+        spaces, agent_spaces, rng = env.spaces, env.agent_spaces, np.random.default_rng(0)
+        obeys_masks = obeys_masks and bool(spaces.options)
+        if agent_spaces:  # whose copy then obeys them
+            spaces = Spaces.of(AsOneAgent.space_for(agent_spaces), AsOneAgent.action_space)
+            agent_spaces = agent_spaces.with_masks() if obeys_masks else agent_spaces
+            obeys_masks = False
         steps = range(min(steps_to_play(env.max_steps), most_steps))
-        actions = np.array([random_action(self._spaces, rng, as_chosen=True) for _ in steps])
+        actions = np.array([random_action(spaces, rng, as_chosen=True) for _ in steps])
         self._prober = Prober(
-            env.pickled,
-            self._spaces,
-            actions,
-            seconds,
-            rival_arguments=rival_arguments,
-            obeys_masks=obeys_masks and bool(env.spaces.options) and not agent_spaces,
-            agent_spaces=agent_spaces,
+            env.pickled, spaces, actions, seconds, rival_arguments, obeys_masks, agent_spaces
         )
         self.masks = MasksSeen()
-        self.gives_bytes: list[bool] = []
         self.disturbs: bool | None = False
-        self.memory = self.copy_bytes = 0
+        self.memory = 0
         self.errand_answers: list[Any] = []
 
     def findings(self) -> Iterator[Finding]:
@@ -88,31 +80,31 @@ class HostChecks:
             solo, in_company, size = self._played_in(workers, "solo", "in_company", "copy_bytes")
         if not isinstance(solo, Solo):
             # A sweep goes on after a crash or a hang, which may be rare and costs one member.
-            in_sweeps = "warn" if isinstance(solo, Lost) else "refuse"
-            yield Finding("FAIL", "playing", str(solo).rstrip(), in_sweeps)
+            yield Finding("FAIL", "playing", str(solo).rstrip(), is_mild=isinstance(solo, Lost))
             if isinstance(solo, Lost):
                 (started,) = self._in_new_workers("only_reset")
                 self.masks = started.masks if isinstance(started, Play) else self.masks
             return
         self.masks = solo.first.masks
         if solo.first.error:
-            may_be_rare = solo.first.steps and not solo.first.breaks_the_interface
-            in_sweeps = "warn" if may_be_rare else "refuse"
+            may_be_rare = bool(solo.first.steps) and not solo.first.breaks_the_interface
             steps = f"after {len(solo.first.steps):,} random steps"
-            yield Finding("FAIL", "playing", f"{steps}: {solo.first.error.rstrip()}", in_sweeps)
+            yield Finding("FAIL", "playing", f"{steps}: {solo.first.error.rstrip()}", may_be_rare)
             if not solo.first.steps:
                 return
         self.memory = solo.memory
         if isinstance(size, int) and size >= _SMALL_COPY:
-            self.copy_bytes = round(size, 1 - int(math.log10(size)))  # so that plans mostly repeat
-            yield Finding("ok", "memory", f"each copy takes about {size_text(self.copy_bytes)}")
+            env.copy_bytes = round(size, 1 - int(math.log10(size)))  # so that plans mostly repeat
+            yield Finding("ok", "memory", f"each copy takes about {size_text(env.copy_bytes)}")
         yield self._company(solo.first, in_company)
         if self.disturbs is not None:
             yield from _seeding(solo, env)
             yield from self._as_in_this_process(solo.first)
         sample = _sample(solo.first)
-        self.gives_bytes = [] if env.agent_spaces else [are_bytes(part) for part in sample.obs]
-        yield from findings_in(self._spaces, env.max_steps, sample)
+        yield from findings_in(self._prober.spaces, env.max_steps, sample)
+        if not env.agent_spaces:
+            given = map(are_bytes, sample.obs)
+            env.spaces = env.spaces.with_bytes([*map(min, env.spaces.are_bytes, given)])
         yield Finding("ok", "speed", f"about {1 / solo.seconds_a_step:,.0f} checked steps a second")
 
     def _in_new_workers(self, *methods: str) -> list[Any]:
@@ -133,19 +125,17 @@ class HostChecks:
             cost = f"So each gets a process of its own, of about {size_text(self.memory)}."
             return Finding("warn", "copies", f"{problem} {cost}")
         self.disturbs = None
-        return Finding(
-            "warn",
-            "copies",
+        problem = (
             "equal seeds and actions give different episodes, so runs will not repeat, and nothing "
-            "shows whether copies in one process disturb one another. If they share a simulator, "
-            "set run.process_per_env: true, and otherwise false.",
+            "shows whether copies in one process disturb one another."
         )
+        mend = "If they share a simulator, set run.process_per_env: true, and otherwise false."
+        return Finding("warn", "copies", f"{problem} {mend}")
 
     def _as_in_this_process(self, in_worker: Play) -> Iterator[Finding]:
         # No further than a worker has come unharmed.
-        steps = len(in_worker.steps)
-        steps = min(steps, _STEPS_HERE) if self._env.is_gymnasiums_own else steps
-        prober, differs = replace(self._prober, actions=self._prober.actions[:steps]), False
+        prober = replace(self._prober, actions=self._prober.actions[: len(in_worker.steps)])
+        differs = False
         with keeping_generators(), repeatable_generators(), suppress(Exception):
             here = prober.alone()
             differs = (
@@ -158,14 +148,13 @@ class HostChecks:
         # Any two processes may differ, as in the order of a set of strings.
         others = self._in_new_workers(*["alone"] * _WITNESSES)
         if all(isinstance(other, Play) and in_worker.agrees_with(other) for other in others):
-            yield Finding(
-                "FAIL",
-                "workers",
+            problem = (
                 "it plays differently in a worker process than in this one, so another task would "
                 "be tuned. A worker imports modules afresh, and does not see what a script has "
-                "changed in them. Pass such settings in kwargs, or in environment variables.",
-                "refuse",
+                "changed in them."
             )
+            mend = "Pass such settings in kwargs, or in environment variables."
+            yield Finding("FAIL", "workers", f"{problem} {mend}")
 
 
 def _answers(workers: list[Worker], calls: list[Callable[..., object]]) -> list[Any]:
@@ -190,25 +179,21 @@ def _sample(play: Play) -> Sample:
 def _normalisers(env: HostEnv) -> Iterator[Finding]:
     for wrapper in env.reward_normalisers:
         problem = f"{wrapper} rescales the rewards as it goes, so scores would not be returns."
-        yield Finding(
-            "FAIL", "rewards", f"{problem} Remove it, and set hparams.norm_reward: true.", "refuse"
-        )
+        yield Finding("FAIL", "rewards", f"{problem} Remove it, and set hparams.norm_reward: true.")
     for wrapper in env.observation_normalisers:
-        yield Finding(
-            "FAIL",
-            "observations",
+        problem = (
             f"{wrapper} rescales them by statistics that each copy keeps for itself, and that the "
-            "saved policy would lack. Remove it, and set hparams.norm_obs: true.",
-            "refuse",
+            "saved policy would lack."
         )
+        mend = "Remove it, and set hparams.norm_obs: true."
+        yield Finding("FAIL", "observations", f"{problem} {mend}")
 
 
 def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
     if solo.ignores_seed and solo.has_own_generator:
         mend = "Call super().reset(seed=seed), and draw only from self.np_random."
         # One that repeats a single episode may be a fixed level, whose scores are right.
-        verdict, in_sweeps = ("warn", "warn") if solo.repeats else ("FAIL", "refuse")
-        yield Finding(verdict, "seeding", f"{SAME_EPISODES} {mend}", in_sweeps)
+        yield Finding("warn" if solo.repeats else "FAIL", "seeding", f"{SAME_EPISODES} {mend}")
     elif solo.repeats:
         text = (
             "every seed gives the same episodes" if solo.ignores_seed else "seeds set the episodes"
@@ -216,7 +201,7 @@ def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
         yield Finding("ok", "seeding", text)
     elif solo.has_own_generator:
         problem = "it draws from a generator that the seed does not set, so runs may not repeat."
-        yield Finding("warn", "seeding", f"{problem} Draw only from self.np_random.")
+        yield Finding("warn", "seeding", f"{problem} Draw only from self.np_random.", is_mild=True)
     elif not env.reward_normalisers and not env.observation_normalisers:
         yield Finding(
             "warn",
@@ -225,5 +210,4 @@ def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
             "episode the second time, so something outlasts reset. If it is a generator, draw from "
             "self.np_random. If it is running statistics, scores are not raw: remove them, and set "
             "hparams.norm_obs or hparams.norm_reward.".lstrip(),
-            "warn",
         )

@@ -19,8 +19,8 @@ from jaxtune.envs.host.faults import (
     Cause,
     Fault,
     another_seed,
+    error_text,
     fault_of,
-    told,
 )
 from jaxtune.envs.host.messages import (
     CALLS,
@@ -63,6 +63,10 @@ class _History:
     steps: int = 0
 
 
+def _has_ended(step: StepBatch[np.ndarray]) -> bool:
+    return bool(step.terminated[0] or step.truncated[0])
+
+
 class Copies:
     """In training, a copy that raises is made anew here, and its episode counts as cut short."""
 
@@ -71,7 +75,6 @@ class Copies:
         self._rows, self._actions = shared_arrays(file, setup.spaces, setup.copies, setup.n_agents)
         self._batch, self._n_floats = StepBatch.of(self._rows), Words(setup.spaces).n_floats
         self._copies: dict[int, Copy] = {}
-        self._made_with: dict[int, Arguments] = {}
         self._history: dict[int, _History] = {}
         self._retried: list[str] = []
         self._is_patient = True  # until pausing between tries has once been in vain
@@ -84,50 +87,53 @@ class Copies:
         return factory
 
     def answer(self, request: Request) -> Reply:
-        started, heartbeat, copies = time.perf_counter(), self._heartbeat, self._copies
+        started = time.perf_counter()
         steps, cuts, self._retried = list(request.steps), set(request.cuts), []
         try:
             self._factory  # noqa: B018, before any copy can be blamed for it
         except BaseException as error:
             called = [*steps, *(start[0] for start in request.starts)]
-            return Reply(dict.fromkeys(called, Fault(Cause.UNLOADABLE, told(error))), 0.0, {})
+            return Reply(dict.fromkeys(called, Fault(Cause.UNLOADABLE, error_text(error))), 0.0, {})
         gone: dict[int, Fault] = {}
         for copy, action in zip(steps, self._setup.for_copies(self._actions[steps]), strict=True):
-            heartbeat[CURRENT_COPY] = copy
-            heartbeat[CALLS] += 1
-            if copy not in copies:  # it was in a worker that died
+            self._beat(copy)
+            if copy not in self._copies:  # it was in a worker that died
                 gone[copy] = Fault(Cause.NEIGHBOUR)
                 continue
             history = self._history[copy]
             if not self._setup.resets:
                 history.actions.append(action)
             try:
-                copies[copy].step(action, copy in cuts)
+                self._copies[copy].step(action, copy in cuts)
                 if history.in_a_row:
                     self._note_progress(copy)
             except BaseException as error:  # sys.exit in an environment ends only its copy
                 gone |= self._after_a_step_raised(copy, error)
         for copy, seed, arguments in request.starts:
+            if copy in self._copies and self._history[copy].arguments != arguments:
+                self._beat(copy)
+                self.close(copy)
             self._history[copy] = _History(seed, arguments)
             self._rows[copy, :, :-1] = 0
             gone |= self._start(copy, None)
             if self._setup.resets:
                 self._batch.final_obs[copy] = self._batch.first_obs[copy]  # for `_cut_short`
-        gone = dict(self._wild(steps + [start[0] for start in request.starts])) | gone
+        gone = dict(self._not_finite(steps + [start[0] for start in request.starts])) | gone
         for copy in gone:
             self._beat(copy)  # closing may crash too
             self._rows[copy, :, :-1] = 0
             self.close(copy)
         costs = dict(self._costs(request.timings))
-        heartbeat[CURRENT_COPY] = IDLE
+        self._heartbeat[CURRENT_COPY] = IDLE
         return Reply(gone, time.perf_counter() - started, costs, self._retried)
 
     def _start(self, copy: int, fault: Fault | None) -> dict[int, Fault]:
         """Start an episode, after a `fault` in a new copy. Returns the copy if it is gone."""
         history = self._history[copy]
+        tries_at_once = self._setup.resets and self._setup.can_be_remade
         while True:
             if fault:
-                if fault.cause != Cause.RAISED or not self._tries_at_once:
+                if fault.cause != Cause.RAISED or not tries_at_once:
                     return {copy: fault}
                 history.in_a_row, history.steps = history.in_a_row + 1, 0
                 if not self._may_try_again(history.in_a_row, fault):
@@ -143,10 +149,6 @@ class Copies:
             except BaseException as error:
                 fault = fault_of(error)
 
-    @property
-    def _tries_at_once(self) -> bool:
-        return self._setup.resets and self._setup.can_be_remade
-
     def _may_try_again(self, in_a_row: int, fault: Fault) -> bool:
         if in_a_row >= MOST_IN_A_ROW:
             self._is_patient = False
@@ -158,11 +160,8 @@ class Copies:
     def _note_progress(self, copy: int) -> None:
         history = self._history[copy]
         history.steps += 1
-        if history.steps >= STEPS_OF_PROGRESS or self._has_ended(copy):
+        if history.steps >= STEPS_OF_PROGRESS or _has_ended(StepBatch.of(self._rows[copy])):
             history.in_a_row = 0
-
-    def _has_ended(self, copy: int) -> bool:
-        return bool(self._batch.terminated[copy, 0] or self._batch.truncated[copy, 0])
 
     def _after_a_step_raised(self, copy: int, error: BaseException) -> dict[int, Fault]:
         fault, reset = fault_of(error), type(self._copies[copy]).reset.__code__
@@ -179,7 +178,7 @@ class Copies:
     def _cut_short(self, copy: int) -> None:
         """Write a step that pays nothing, and leaves the episode where it was, at a time limit."""
         step = StepBatch.of(self._rows[copy])
-        if self._has_ended(copy):
+        if _has_ended(step):
             step.final_obs[:] = step.first_obs
         step.reward[:] = step.score[:] = step.terminated[:] = 0
         step.survived[:], step.truncated[0] = step.acts, 1
@@ -209,7 +208,7 @@ class Copies:
                     self._beat(copy)
                     is_given = nth < len(actions)
                     playing.step(actions[nth] if is_given else self._random(step, nth, rng), False)
-                    if step.terminated[0] or step.truncated[0]:
+                    if _has_ended(step):
                         break
         except (Exception, SystemExit):
             return nth, True
@@ -240,13 +239,10 @@ class Copies:
         self._heartbeat[CALLS] += 1
 
     def _copy(self, copy: int, arguments: Arguments) -> Copy:
-        """That copy, which is made anew if its arguments have changed."""
-        if copy not in self._copies or self._made_with[copy] != arguments:
-            if copy in self._copies:
-                self.close(copy)
+        """That copy, which is made if there is none yet."""
+        if copy not in self._copies:
             env = self._make(copy, arguments)
             self._copies[copy] = self._setup.playing(env, self._rows[copy])
-            self._made_with[copy] = arguments
             if arguments:
                 fixed, (spaces, _) = self._setup.spaces, spaces_of(env, self._factory.teams)
                 if not fixed.suits(spaces):
@@ -280,12 +276,12 @@ class Copies:
                     action, started = self._random(step, nth, rng), time.perf_counter()
                     playing.step(action, False)
                     times.append(time.perf_counter() - started)
-                    if step.terminated[0] or step.truncated[0]:
+                    if _has_ended(step):
                         break
             if times:
                 yield copy, min(times)
 
-    def _wild(self, copies: list[int]) -> Iterator[tuple[int, Fault]]:
+    def _not_finite(self, copies: list[int]) -> Iterator[tuple[int, Fault]]:
         """The copies with a NaN or an infinity that a learner would meet."""
         batch, n = self._batch, self._n_floats
         final, first = batch.final_obs[copies, :, :n], batch.first_obs[copies, :, :n]
@@ -296,8 +292,8 @@ class Copies:
             if batch.terminated[copy, 0]:
                 final[nth] = batch.final_obs[copy, :, :n] = 0
             numbers = {"observation": first[nth] + final[nth], "reward": reward[nth]}
-            if wild := [name for name, values in numbers.items() if not np.isfinite(values).all()]:
-                yield copy, Fault(Cause.LASTING, not_finite(wild[0]))
+            if names := [name for name, values in numbers.items() if not np.isfinite(values).all()]:
+                yield copy, Fault(Cause.LASTING, not_finite(names[0]))
 
     def close(self, *copies: int) -> None:
         for copy in copies or list(self._copies):

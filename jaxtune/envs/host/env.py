@@ -3,8 +3,7 @@
 import copy
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +17,9 @@ from jaxtune.envs.base import Environment
 from jaxtune.envs.host.factory import EnvFactory, warn_of_copied_arrays, with_own_tables
 from jaxtune.envs.host.messages import EnvSetup
 from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
-from jaxtune.envs.host.unwrapping import dicts_of, innermost, layers_of
+from jaxtune.envs.host.unwrapping import close, dicts_of, innermost, layers_of
 from jaxtune.envs.masks import names_like_a_mask
+from jaxtune.envs.spaces import Spaces
 
 
 def is_gymnasium(env: object) -> bool:
@@ -59,6 +59,8 @@ class HostEnv(Environment):
         dicts: its attributes that are dicts.
     """
 
+    _scored: np.ndarray  # the agents whose mean reward is the return, once it has policies
+
     def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
         """`example` is the `source` that `factory` loads, or was made by it."""
         is_given = example is source
@@ -75,11 +77,9 @@ class HostEnv(Environment):
             self.spaces, self.agent_spaces = spaces_of(example, factory.teams)
         self.teams = self.agent_spaces.teams if self.agent_spaces else {}
         self.agent_axis = (len(self.agent_spaces.names),) if self.agent_spaces else ()
-        self._policy_map: PolicyMap | None = None
         self.copy_bytes = 0
         self.max_steps = _time_limit(example)
         self.dicts = dicts_of(example)
-        self.is_gymnasiums_own = type(innermost(example)).__module__.startswith("gymnasium.envs.")
         layers = [*layers_of(example)]
         self.has_mask_method = any(callable(getattr(x, "action_masks", None)) for x in layers)
         self.mask_like_names = names_like_a_mask(self.spaces, *layers)
@@ -94,7 +94,7 @@ class HostEnv(Environment):
         if is_given:
             warn_of_copied_arrays(example)
             return
-        _close(example)  # first, as a simulator may allow only one connection
+        close(example)  # first, as a simulator may allow only one connection
         try:
             second = source(**with_own_tables(factory.kwargs))
         except Exception:  # the checks find that it can be made only once in a process
@@ -105,17 +105,19 @@ class HostEnv(Environment):
                 "the function gives the same environment each time, which all members would then "
                 "step. Make a new one in the function, or pass the environment itself."
             )
-        _close(second)
+        close(second)
 
     def pickle_factory(self) -> None:
         with users_code("sending the environment to a worker process"):
             self.pickled = cloudpickle.dumps(self.factory)
 
+    def change_spaces(self, change: Callable[[Spaces], Spaces]) -> None:
+        """Change its own, or else each agent's, from which the common ones follow."""
+        self.agent_spaces = self.agent_spaces and self.agent_spaces.changed(change)
+        self.spaces = self.agent_spaces.common if self.agent_spaces else change(self.spaces)
+
     def apply_masks(self) -> None:
-        self.agent_spaces = self.agent_spaces and self.agent_spaces.with_masks()
-        self.spaces = (
-            self.agent_spaces.common if self.agent_spaces else replace(self.spaces, masked=True)
-        )
+        self.change_spaces(lambda spaces: replace(spaces, masked=True))
 
     @property
     def shares_workers(self) -> bool:
@@ -124,32 +126,25 @@ class HostEnv(Environment):
     def with_rescaled_actions(self) -> "HostEnv":
         if not self.agent_spaces:
             return self
-        env, agent_spaces = copy.copy(self), self.agent_spaces.rescaled()
-        env.agent_spaces, env.spaces = agent_spaces, agent_spaces.common
-        env._policy_map = self._policy_map and self._policy_map._replace(agent_spaces=agent_spaces)
+        env = copy.copy(self)
+        env.change_spaces(lambda spaces: replace(spaces, rescaled=True))
         return env
 
     def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> "HostEnv":
-        assert self.agent_spaces is not None
         env, agents = copy.copy(self), assign_policies(self.teams, playing, policies)
         env.policy_agents, env.agent_axis = agents, agents.shape
-        env._policy_map = PolicyMap(self.agent_spaces, agents, agents_of(self.teams)[playing[0]])
+        env._scored = agents_of(self.teams)[playing[0]]
         return env
 
     def check_scripted_opponent(self) -> None:
         raise ConfigError("a PettingZoo environment has no script. Use random.")
 
     def setup(self, copies: int, resets: bool, info_key: str | None) -> EnvSetup:
-        parts = self.pickled, self.spaces, self._policy_map
+        policy_map = None
+        if self.agent_spaces and self.policy_agents is not None:
+            policy_map = PolicyMap(self.agent_spaces, self.policy_agents, self._scored)
+        parts = self.pickled, self.spaces, policy_map
         return EnvSetup(*parts, copies, resets, info_key, self.can_be_remade)
-
-    @contextmanager
-    def made_with(self, changes: Mapping[str, object]) -> Iterator[Any]:
-        """A copy in this process, with these changes to its arguments."""
-        with users_code("making the environment"):
-            env = copy.copy(self.factory).make(changes)
-        yield env
-        _close(env)
 
     def with_arguments(
         self, fixed: Mapping[str, object], varied: Mapping[str, Hyperparameter]
@@ -167,11 +162,6 @@ class HostEnv(Environment):
             for own, number in zip(members, values[declared.name].tolist(), strict=True):
                 own[name] = kind[number] if isinstance(kind, tuple) else kind(number)
         return members
-
-
-def _close(env: object) -> None:
-    with users_code("the environment's close"):
-        getattr(env, "close", lambda: None)()
 
 
 def _time_limit(env: object) -> int | None:

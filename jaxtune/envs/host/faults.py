@@ -44,8 +44,9 @@ class Fault(NamedTuple):
 
 def fault_of(error: BaseException) -> Fault:
     if isinstance(error, ImportError | SyntaxError):
-        return Fault(Cause.UNLOADABLE, told(error))
-    return Fault(Cause.LASTING if isinstance(error, ConfigError) else Cause.RAISED, told(error))
+        return Fault(Cause.UNLOADABLE, error_text(error))
+    cause = Cause.LASTING if isinstance(error, ConfigError) else Cause.RAISED
+    return Fault(cause, error_text(error))
 
 
 def another_seed(seed: int, tries: int) -> int:
@@ -53,7 +54,8 @@ def another_seed(seed: int, tries: int) -> int:
     return int(np.random.SeedSequence([seed, tries]).generate_state(1)[0] >> 1)
 
 
-def told(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
+    """A ConfigError's message, or the traceback from where it enters the user's code."""
     if isinstance(error, ConfigError):
         return f"{error}\n"
     frames = error.__traceback__

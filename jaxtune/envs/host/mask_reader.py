@@ -11,8 +11,17 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.host.unwrapping import innermost, layers_of
-from jaxtune.envs.mask_names import MaskSource, Meaning, mask_names, needed_arguments
-from jaxtune.envs.masks import Form, has_legal_action, is_single, no_legal_action, read_mask
+from jaxtune.envs.masks import (
+    Form,
+    MaskSource,
+    Meaning,
+    has_legal_action,
+    is_single,
+    mask_names,
+    needed_arguments,
+    no_legal_action,
+    read_mask,
+)
 from jaxtune.envs.spaces import MASK_ENTRY, Spaces
 
 _PLACES = ("observation", "method", "info", "attribute")  # among equal names, the first is read

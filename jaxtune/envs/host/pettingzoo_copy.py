@@ -77,10 +77,8 @@ class PettingZooCopy:
         }
         self._scored = [names[agent] for agent in policy_map.scored]
         self._masks: dict[object, np.ndarray | None] = {}
-        self.mask_reader, self._reads_masks = (
-            MaskReader(env, names),
-            policy_map.agent_spaces.own[0].masked,
-        )
+        self.mask_reader = MaskReader(env, names)
+        self._reads_masks = policy_map.agent_spaces.own[0].masked
 
     def reset(self, seed: int | None) -> None:
         if seed is not None:  # apart from the stream that the environment may make of it
@@ -195,19 +193,15 @@ class AsOneAgent:
         agents = np.arange(len(agent_spaces.names))
         self.env, self._agent_spaces = env, agent_spaces
         self._rows = np.zeros((len(agents), row_size(agent_spaces.common)), np.float32)
-        self._copy = PettingZooCopy(
-            env, PolicyMap(agent_spaces, agents, agents), self._rows, False, None
-        )
-        self.observation_space, self.mask_reader = (
-            self.space_for(agent_spaces),
-            self._copy.mask_reader,
-        )
+        everyone = PolicyMap(agent_spaces, agents, agents)
+        self._copy = PettingZooCopy(env, everyone, self._rows, False, None)
+        self.observation_space = self.space_for(agent_spaces)
+        self.mask_reader = self._copy.mask_reader
 
     @staticmethod
     def space_for(agent_spaces: AgentSpaces) -> Box:
-        return Box(
-            -np.inf, np.inf, (len(agent_spaces.names), Words(agent_spaces.common).n_floats + 1)
-        )
+        shape = len(agent_spaces.names), Words(agent_spaces.common).n_floats + 1
+        return Box(-np.inf, np.inf, shape)
 
     def _seen(self, words: np.ndarray) -> np.ndarray:
         """The floats, and the mean of the other bytes."""

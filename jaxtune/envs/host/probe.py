@@ -18,7 +18,7 @@ import psutil
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.agents import AgentSpaces
-from jaxtune.envs.host.faults import told
+from jaxtune.envs.host.faults import error_text
 from jaxtune.envs.host.generators import (
     generators_of,
     keeping_generators,
@@ -86,10 +86,10 @@ class Prober:
     spaces: Spaces
     actions: np.ndarray
     seconds: float
-    beat: Callable[[], object] = object
     rival_arguments: Mapping[str, object] | None = None  # of the other copy, in company
     obeys_masks: bool = False
     agent_spaces: AgentSpaces | None = None  # of many agents, which are then played as one
+    beat: Callable[[], object] = object
 
     def _made(self, factory: Any, arguments: Mapping[str, object] | None = None) -> Any:
         env = factory.make(arguments)
@@ -234,7 +234,8 @@ class Prober:
                 if size > _MOST_BYTES or (time.monotonic() > deadline and len(play.steps) > 2):
                     break
         except (Exception, SystemExit) as error:
-            play.error, play.breaks_the_interface = told(error), isinstance(error, ConfigError)
+            play.error = error_text(error)
+            play.breaks_the_interface = isinstance(error, ConfigError)
         return play
 
 
@@ -245,4 +246,4 @@ def run_in_worker(prober: Prober, method: str, beat: Callable[[], None]) -> obje
         with repeatable_generators():
             return getattr(prober, method)()
     except (Exception, SystemExit) as error:
-        return told(error)
+        return error_text(error)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jaxtune.core.errors import users_code
+
 
 def layers_of(env: object) -> Iterator[object]:
     """An environment's wrappers from the outside in, and then itself."""
@@ -14,6 +16,11 @@ def layers_of(env: object) -> Iterator[object]:
 
 def innermost(env: object) -> object:
     return getattr(env, "unwrapped", env)
+
+
+def close(env: object) -> None:
+    with users_code("the environment's close"):
+        getattr(env, "close", lambda: None)()
 
 
 def dicts_of(env: object) -> dict[str, dict[Any, Any]]:

@@ -130,7 +130,7 @@ class VectorEnv:
                 if starts is not never:
                     stepping = [x for x in own if steps.flat[x]]
                     request = Request(stepping, [start(x) for x in own if starts.flat[x]], cut)
-                self._ask(self._workers[nth], request)
+                self._workers[nth].send(self._number, request, self._files)
                 self._asked.setdefault(self._workers[nth], deque()).append(own)
 
     def _turns(self, called: np.ndarray) -> int:
@@ -145,9 +145,6 @@ class VectorEnv:
         stepping = self._seconds_a_step * (called.sum() + self._owed.sum()) / len(self._workers)
         return 2 if self._has_the_cores or stepping > _STEPS_TO_ACTING * self._seconds_to_act else 1
 
-    def _ask(self, worker: Worker, request: Request) -> None:
-        worker.send(self._number, request, self._files)
-
     def _place(self, new: np.ndarray, firsts: list[Start]) -> None:
         """Give new copies to the workers with least to do. None can move later: its state is there.
 
@@ -158,14 +155,10 @@ class VectorEnv:
             self._worker_of[new] = np.flatnonzero(new)
             return
         width, workers, costs = self.shape[1], self._workers, dict[int, float]()
-        if (
-            self._setup.resets
-            and width % len(workers)
-            and len(firsts) > len(workers)
-            and not self._asked
-        ):
+        is_uneven = width % len(workers) and len(firsts) > len(workers)
+        if self._setup.resets and is_uneven and not self._asked:
             for nth, worker in enumerate(workers):
-                self._ask(worker, Request(timings=firsts[nth :: len(workers)]))
+                worker.send(self._number, Request(timings=firsts[nth :: len(workers)]), self._files)
             for worker in workers:
                 with suppress(Lost):  # the real copy will show whose fault that was
                     costs |= worker.receive().costs

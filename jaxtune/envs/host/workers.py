@@ -148,9 +148,9 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_SECONDS_TO_CLOSE)
         code = self.process.returncode or 0
-        how = (
-            f"by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"with status {code}"
-        )
+        how = f"with status {code}"
+        if code < 0:
+            how = f"by {signal.strsignal(-code)} (signal {-code})"
         return self._replaced(f"The environment's process ended {how}.")
 
     @property

@@ -4,8 +4,7 @@ Worker processes import this package, so it must not import JAX.
 """
 
 # ruff: noqa: F401
-from jaxtune.envs.spaces.encoding import flattened
-from jaxtune.envs.spaces.pair import MASK_ENTRY, Spaces
+from jaxtune.envs.spaces.pair import MASK_ENTRY, Spaces, flattened
 from jaxtune.envs.spaces.types import (
     Box,
     Bytes,

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import Array, JsonObject, PyTree
 from jaxtune.envs.spaces.converting import converted, dtypes_in, from_json, marked, to_json, within
-from jaxtune.envs.spaces.encoding import encoded, encoded_space
 from jaxtune.envs.spaces.types import (
     Box,
     Bytes,
     Discrete,
+    Joined,
     MultiBinary,
     MultiDiscrete,
     NestedSpace,
@@ -24,6 +24,7 @@ from jaxtune.envs.spaces.types import (
     Space,
     bounds_of,
     describe,
+    dtype_of,
     is_image,
     leaves_of,
     parts_of,
@@ -87,8 +88,14 @@ class Spaces:
 
     @cached_property
     def observed(self) -> Box | Discrete:
-        """What a learner observes."""
-        return encoded_space(self.observation)
+        """What a learner observes. All but a Box or a Discrete is laid flat, and one-hot."""
+        space = self.observation
+        if isinstance(space, Discrete):
+            return Discrete(space.n)
+        if isinstance(space, Box):
+            return _scaled(space) if is_image(space) else space
+        parts = tuple(map(_laid_flat, leaves_of(space)))
+        return Joined(-np.inf, np.inf, (sum(map(width_of, parts)),), parts)
 
     @property
     def are_bytes(self) -> list[bool]:
@@ -141,7 +148,11 @@ class Spaces:
 
     def observe(self, obs: PyTree, xp: ModuleType = np, batch: tuple[int, ...] = ()) -> Any:
         """Convert raw observations with leading axes `batch`. `xp` is NumPy or jax.numpy."""
-        return encoded(self.observation, obs, xp, batch)
+        space = self.observation
+        if isinstance(space, Box | Discrete):
+            array = _checked("observation", space, obs, xp, batch)
+            return array - space.start if isinstance(space, Discrete) else array
+        return xp.concatenate([flattened(*x, xp, batch) for x in parts_of(space, obs)], axis=-1)
 
     def act(self, chosen: Array) -> Any:
         """Convert a learner's action to the form that the environment takes."""
@@ -209,3 +220,38 @@ class Spaces:
         spaces = spaces.with_bytes(data["bytes"]) if data.get("bytes") else spaces
         names = "rounds", "action_dtype", "masked", "observation_dtypes", "rescaled", "mask_entry"
         return replace(spaces, **{name: data[name] for name in names if name in data})
+
+
+def _one_hot(space: Discrete | MultiDiscrete, flat: Array) -> Array:
+    low, high = (np.ravel(bound) for bound in bounds_of(space))
+    values = np.concatenate([np.arange(a, b + 1) for a, b in zip(low, high, strict=True)])
+    return flat[..., np.repeat(np.arange(len(low)), high - low + 1)] == values
+
+
+def _checked(name: str, space: Space, part: PyTree, xp: ModuleType, batch: tuple[int, ...]) -> Any:
+    array = xp.asarray(part, dtype_of(space))
+    if array.shape != batch + space.shape:
+        raise ConfigError(
+            f"the {name} has shape {array.shape}, but observation_space says "
+            f"{batch + space.shape}. Make them agree."
+        )
+    return array / 255 if is_image(space) else array
+
+
+def flattened(name: str, space: Space, part: PyTree, xp: ModuleType, batch: tuple[int, ...]) -> Any:
+    """One part of raw observations as float32 [*batch, width], with integers one-hot."""
+    flat = _checked(name, space, part, xp, batch).reshape(*batch, math.prod(space.shape))
+    if isinstance(space, Discrete | MultiDiscrete):
+        flat = _one_hot(space, flat)
+    return xp.asarray(flat, "f4")
+
+
+def _scaled(image: Box) -> Box:
+    return type(image)(0, 1, image.shape)
+
+
+def _laid_flat(part: Space) -> Box:
+    """As a learner sees it among other parts."""
+    if isinstance(part, Box) and is_image(part):
+        return _scaled(part)
+    return (Bytes if isinstance(part, Bytes) else Box)(-np.inf, np.inf, (width_of(part),))

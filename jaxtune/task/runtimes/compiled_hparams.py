@@ -26,7 +26,7 @@ from jaxtune.space.forms import Range, draw
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written
 from jaxtune.task.hparams import EnvHparams, blaming
-from jaxtune.task.settable import Dicts, Settable, params_of
+from jaxtune.task.settable import Settable, params_of
 
 NEVER_READ = "has no effect, as the environment's reset and step never use it. Remove it."
 _MOST_TRIED = 16  # values or structures, each of which is made and traced
@@ -80,9 +80,6 @@ class CompiledHparams(EnvHparams):
         spec = self._spec
         settings = spec.kwargs | kwargs, spec.params | (params or {})
         return unchecked_env(self._source, *settings, spec.teams)
-
-    def _dicts_with(self, values: Config) -> Dicts:
-        return dicts_of(self._unchecked(values))
 
     def _can_vary(
         self, name: str, declared: Hyperparameter, ends: list[Any], fixed: object

@@ -8,7 +8,7 @@ from typing import Any
 from jaxtune.config.fingerprint.constants import changed_constants, constants_of
 from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Run, Wrapper
-from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.errors import ConfigError, under, users_code
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import shown, to_seconds
 from jaxtune.envs.arguments import arguments_of, changed, typed
@@ -18,10 +18,9 @@ from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.factory import EnvFactory, Wrapping
 from jaxtune.envs.host.mask_reader import MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import spaces_of
-from jaxtune.envs.host.unwrapping import dicts_of
+from jaxtune.envs.host.unwrapping import close
 from jaxtune.envs.host.workers import Lost
-from jaxtune.envs.mask_names import MaskSource
-from jaxtune.envs.masks import OR_NO_MASKS
+from jaxtune.envs.masks import OR_NO_MASKS, MaskSource
 from jaxtune.envs.registry import Constructed
 from jaxtune.envs.spaces import Spaces
 from jaxtune.space.search_space import Config
@@ -29,7 +28,7 @@ from jaxtune.task.declarations import Written, plain_data
 from jaxtune.task.hparams import EnvHparams, blaming
 from jaxtune.task.masking import Masking, mask_refusal
 from jaxtune.task.runtimes.base import SECONDS_THOROUGHLY, Runtime
-from jaxtune.task.settable import Dicts, Settable
+from jaxtune.task.settable import Settable
 
 _SECONDS_QUICKLY = 0.25  # of each of several plays
 _STEPS_QUICKLY, _STEPS_THOROUGHLY = 500, 10_000
@@ -73,24 +72,19 @@ class HostedRuntime(Runtime):
         )
         is_chosen = run.process_per_env != "auto"
         for finding in self._play(checks, masking):
-            is_news = finding.subject == "copies" and finding.verdict == "warn" and not is_chosen
-            yield finding._replace(in_sweeps="warn") if is_news else finding
+            yield finding._replace(is_mild=is_chosen) if finding.subject == "copies" else finding
         if constants and not any(isinstance(each, Lost) for each in checks.errand_answers):
             yield from map(_set_by_the_script, changed_constants(constants, checks.errand_answers))
         if checks.disturbs and run.process_per_env is False:
             problem = "they disturb one another in one process, so scores would be wrong."
             mend = "Remove run.process_per_env: false."
-            yield Finding("FAIL", "copies", f"{problem} {mend}", "refuse")
+            yield Finding("FAIL", "copies", f"{problem} {mend}")
         if checks.disturbs or run.process_per_env is True:
             self.env.process_bytes = checks.memory
 
     def _play(self, checks: HostChecks, masking: Masking) -> Iterator[Finding]:
         env = self.env
         yield from checks.findings()
-        if checks.gives_bytes:  # and so it could be played
-            are_bytes = [*map(min, env.spaces.are_bytes, checks.gives_bytes)]
-            env.spaces = env.spaces.with_bytes(are_bytes)
-        env.copy_bytes = checks.copy_bytes
         yield from self._settle_masks(checks.masks, masking)
         if env.agent_spaces and env.agent_spaces.needs_masks and not masking.is_possible:
             problem = "some agents have fewer actions than others, and this learner takes no mask."
@@ -112,8 +106,7 @@ class HostedRuntime(Runtime):
             entry = source.name if is_observed else spaces.mask_entry
             return replace(spaces, mask_entry=entry, mask_lists_actions=lists_actions)
 
-        env.agent_spaces = env.agent_spaces and env.agent_spaces.changed(knowing)
-        env.spaces = knowing(env.spaces)
+        env.change_spaces(knowing)
         yield from masking.settle(env, [source], [])
         if is_unclear and not lists_actions:
             problem = (
@@ -149,8 +142,10 @@ class HostedHparams(EnvHparams):
     ) -> bool:
         for value in ends if self._fixed.can_be_remade else ():
             with blaming(declared.name, value):
-                with self._fixed.made_with({name: value}) as env:
-                    spaces, agent_spaces = spaces_of(env, self._fixed.factory.teams)
+                with users_code("making the environment"):
+                    env = replace(self._fixed.factory).make({name: value})
+                spaces, agent_spaces = spaces_of(env, self._fixed.factory.teams)
+                close(env)
                 self._check_spaces(spaces, agent_spaces.teams if agent_spaces else {})
         others = [value for value in ends if repr(value) != repr(fixed)]
         self.rival_arguments[name] = (others or ends)[-1]
@@ -160,13 +155,8 @@ class HostedHparams(EnvHparams):
         if not self._fixed.can_be_remade:
             raise ConfigError("the environment can be made only once in a process.")
         factory = self._fixed.factory
-        return replace(factory, kwargs={**factory.kwargs, **kwargs}).make()
-
-    def _dicts_with(self, values: Config) -> Dicts:
-        if not self._fixed.can_be_remade:
-            return {}
-        with self._fixed.made_with(values) as env:
-            return dicts_of(env)
+        with users_code("making the environment"):
+            return replace(factory, kwargs={**factory.kwargs, **kwargs}).make()
 
 
 def _wrapping(nth: int, wrapper: Wrapper) -> Wrapping:
@@ -185,4 +175,4 @@ def _set_by_the_script(constant: str) -> Finding:
         f"{constant} has another value here than its file gives it, and workers read the file."
     )
     mend = "Pass it in kwargs. If you have edited the file, reload its module."
-    return Finding("FAIL", "workers", f"{problem} {mend}", "refuse")
+    return Finding("FAIL", "workers", f"{problem} {mend}")
