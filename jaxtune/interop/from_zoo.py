@@ -9,10 +9,9 @@ from jaxtune.core.errors import ConfigError, Key, suggest, under, warn
 from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
 from jaxtune.core.parsing import shown, to_bool, to_int, to_option
 from jaxtune.core.types import JsonObject
+from jaxtune.interop import zoo_conventions as zoo
 from jaxtune.interop.python_values import Code, refuse_code_in, value_of
-from jaxtune.interop.target_updates import INTERVAL, as_counted_here
 from jaxtune.interop.zoo_files import ZooFile
-from jaxtune.interop.zoo_names import ACTIVATIONS, ALGOS, COMPILED_TWINS, NETWORKS, POLICY_KWARGS
 from jaxtune.interop.zoo_scores import scoring_wrappers, without_monitors
 from jaxtune.learners.registry import LEARNERS
 
@@ -28,7 +27,7 @@ _MODULES = {
 }
 _AN_ATARI_GAME = "BreakoutNoFrameskip-v4"
 # Settings that jaxtune lacks, with the value that it behaves as.
-_AS_IT_IS = {
+_FIXED_HERE = {
     "full_std": True,
     "use_expln": False,
     "squash_output": False,
@@ -76,7 +75,7 @@ class Conversion:
         source = ZooFile(path)
         self._arguments = source.arguments
         with under("--algo"):
-            self._algo = ALGOS[kind := to_option(algo or _algo_of(source), [*ALGOS])]
+            self._algo = zoo.ALGOS[kind := to_option(algo or _algo_of(source), [*zoo.ALGOS])]
         if kind == "ppo_lstm":  # RecurrentPPO's own defaults
             self._hparams |= {"n_steps": 128, "batch_size": 128}
             self.notes.append(
@@ -155,7 +154,7 @@ class Conversion:
             of_scoring = _table(self._arguments.get("eval_env_kwargs") or kwargs)
             refuse_code_in([kwargs, of_scoring])
         wrappers = without_monitors(written)
-        if env in COMPILED_TWINS and not (wrappers or kwargs or of_scoring or self._module):
+        if env in zoo.COMPILED_TWINS and not (wrappers or kwargs or of_scoring or self._module):
             self.notes.append(f"This is gymnax's compiled {env}. Gymnasium's is gymnasium:{env}.")
             return env, {}
         module, scoring = self._module or _module_for(env), JsonObject()
@@ -203,17 +202,17 @@ class Conversion:
         if name in self._declared and not str(value).startswith("lin_"):
             refuse_code_in(value)
             self._hparams[name] = self._declared[name].parse(value)
-        elif name not in _AS_IT_IS or value != _AS_IT_IS[name]:
+        elif name not in _FIXED_HERE or value != _FIXED_HERE[name]:
             self._lose(name, value, origin)
 
     def _lose(self, name: str, value: object, origin: str = "") -> None:
         self.lost.append(f"{origin}{name}: {shown(value)}")
 
     def _take_policy(self, policy: object) -> None:
-        if policy not in list(NETWORKS):
+        if policy not in list(zoo.NETWORKS):
             self._lose("policy", policy)
         elif policy != "MlpPolicy":
-            self._set("network", NETWORKS[str(policy)])
+            self._set("network", zoo.NETWORKS[str(policy)])
 
     def _take_normalisers(self, written: object) -> None:
         is_table = isinstance(written, Mapping) or str(written).strip().startswith(("{", "dict"))
@@ -234,7 +233,7 @@ class Conversion:
             self._set("rms_prop_eps", settings.pop("eps"))
             kwargs |= {"optimizer_kwargs": settings} if settings else {}
         for name, value in kwargs.items():
-            activation = ACTIVATIONS.get("nn." + str(value).rpartition(".")[2])
+            activation = zoo.ACTIVATIONS.get("nn." + str(value).rpartition(".")[2])
             if name == "net_arch" and value is None:  # the default
                 continue
             if name == "activation_fn" and activation:
@@ -242,7 +241,7 @@ class Conversion:
             elif name == "share_features_extractor" and self._algo == "sac":
                 if value:
                     self._lose(name, value, "policy_kwargs.")
-            elif name != "activation_fn" and (name in POLICY_KWARGS or name in _AS_IT_IS):
+            elif name != "activation_fn" and (name in zoo.POLICY_KWARGS or name in _FIXED_HERE):
                 with under(name):
                     value = self._towers(value) if name == "net_arch" else value
                     self._set(name, value, "policy_kwargs.")
@@ -277,13 +276,13 @@ class Conversion:
 
     def _recount_target_updates(self) -> None:
         values = {name: each.default for name, each in self._declared.items()} | self._hparams
-        with under(INTERVAL):
-            changes = as_counted_here(values)
+        with under(zoo.INTERVAL):
+            changes = zoo.interval_from_zoo(values)
         if changes:
             now = " and ".join(f"{name} is {value}" for name, value in changes.items())
             self.notes.append(
-                f"Stable-Baselines3 counts {INTERVAL} within each update. For the target to follow "
-                f"as fast as it does there, {now}."
+                f"Stable-Baselines3 counts {zoo.INTERVAL} within each update. For the target to "
+                f"follow as fast as it does there, {now}."
             )
         self._hparams |= changes
 
@@ -291,10 +290,10 @@ class Conversion:
 def _algo_of(source: ZooFile) -> str:
     """An agent's config is in ALGO/ENV_1/ENV."""
     folders = source.path.resolve().parts[-4:-3] if source.saved else ()
-    known = (name for name in (source.path.stem, *folders) if name.lower() in ALGOS)
+    known = (name for name in (source.path.stem, *folders) if name.lower() in zoo.ALGOS)
     if found := source.arguments.get("algo") or next(known, None):
         return str(found)
-    problem = f"jaxtune has {', '.join(ALGOS)}, and the file's name is none of them."
+    problem = f"jaxtune has {', '.join(zoo.ALGOS)}, and the file's name is none of them."
     raise ConfigError(f"{problem} If it is for one of those, say which.")
 
 

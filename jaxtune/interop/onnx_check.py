@@ -12,7 +12,7 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space, bounds_of
 
-Act = Callable[[PyTree, list[np.ndarray]], list[jax.Array]]
+Act = Callable[..., list[jax.Array]]
 """From an agent and the model's inputs [rows, ...] to its outputs."""
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_NUMBERS = 256, 16, 10**6
@@ -35,13 +35,13 @@ def check_acts_alike(
     for _ in range(3 if state else 1):
         feed = {name: _drawn(*port, rows, rng) for name, port in inputs.items()} | state
         with jax.default_matmul_precision("highest"):  # a GPU rounds more by default
-            wanted = [np.asarray(x) for x in act(agent, [*feed.values()])]
+            wanted = [np.asarray(x) for x in act(agent, *feed.values())]
             found, first = run(feed), run({name: x[:1] for name, x in feed.items()})
             for nth, (name, right) in enumerate(zip(names, wanted, strict=True)):
                 error = _error(found[nth], right)
                 error[:1] = np.maximum(error[:1], _error(first[nth], right[:1]))
                 if error.any():  # rounding alone may tip a tie, or be magnified
-                    nudged = (act(x, [*feed.values()])[nth] for x in _nudged(agent, rng))
+                    nudged = (act(x, *feed.values())[nth] for x in _nudged(agent, rng))
                     error -= 10 * np.max([_error(x, right, 0) for x in nudged], axis=0)
                 if (error > 0).any():
                     row = int(error.argmax())

@@ -1,7 +1,7 @@
 """A trained policy as an ONNX model, from raw observations to the environment's actions."""
 
-import copy
 from collections.abc import Iterator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -47,16 +47,16 @@ def _raw_type(space: Space, declared: str | None) -> np.dtype:
     return np.dtype("i1" if isinstance(space, MultiBinary) else "i8")
 
 
-class _Acting:
+class _GreedyPolicy:
     """The greedy policy on one observation, with a state that is a vector and starts at zero."""
 
     def __init__(self, learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> None:
-        self._learner, self._agent, self._hp, self._spaces = learner, agent, hp, spaces
+        self._learner, self._hp, self._spaces = learner, hp, spaces
         fresh, self._memory = jax.tree.flatten(learner.initial_memory(1))
         self._fresh, self._changing = dict(enumerate(fresh)), list[int]()
 
         def find_what_changes(before: list[jax.Array], obs: jax.Array) -> None:
-            after = self._predict(before, obs, None)[1]
+            after = self._predict(agent, before, obs, None)[1]
             self._changing += [nth for nth in self._fresh if after[nth] is not before[nth]]
 
         jax.eval_shape(find_what_changes, fresh, example_of(spaces.observed, 1))
@@ -74,13 +74,15 @@ class _Acting:
         if self._changing:
             self.inputs["state"] = self.outputs["next_state"] = self._start.shape, np.dtype("f4")
 
-    def _predict(self, memory: list[jax.Array], obs: jax.Array, mask: PyTree) -> PyTree:
+    def _predict(
+        self, agent: PyTree, memory: list[jax.Array], obs: jax.Array, mask: PyTree
+    ) -> PyTree:
         before = jax.tree.unflatten(self._memory, memory)
-        agent = jax.tree.map(jnp.asarray, self._agent)
+        agent = jax.tree.map(jnp.asarray, agent)
         action, after = self._learner.predict(agent, self._hp, before, obs, None, **masked_by(mask))
         return action, jax.tree.leaves(after)
 
-    def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
+    def __call__(self, agent: PyTree, *arrays: jax.Array) -> list[jax.Array]:
         spaces, given = self._spaces, dict(zip(self.inputs, arrays, strict=True))
         obs = spaces.observe(_nested(spaces.observation, iter(arrays)), jnp)[None]
         mask = given["action_masks"][None] if "action_masks" in given else None
@@ -89,29 +91,23 @@ class _Acting:
         memory, mask = dict(self._fresh), spaces.mask_for_learner(mask, jnp, (1,))
         if self._changing:
             memory |= self._unravel((given["state"] + self._start).astype(self._start.dtype))
-        action, after = self._predict(list(memory.values()), obs, mask)
+        action, after = self._predict(agent, list(memory.values()), obs, mask)
         state = ravel_pytree([after[nth] for nth in self._changing])[0] - self._start
         return [spaces.act(action)[0], state][: len(self.outputs)]
-
-    def of_agent(self, agent: PyTree, batches: list[np.ndarray]) -> list[jax.Array]:
-        """The outputs [rows, ...] that an agent with other weights gives."""
-        other = copy.copy(self)
-        other._agent = agent
-        return jax.vmap(other)(*map(jnp.asarray, batches))
 
 
 def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> bytes:
     """docs/coming-from.md lists the model's inputs and outputs. It is run before it is returned."""
-    acting, (batch,) = _Acting(learner, agent, hp, spaces), jax.export.symbolic_shape(BATCH)
-    graph = Graph(RULES, batch, next(iter(acting.inputs)))
+    policy, (batch,) = _GreedyPolicy(learner, agent, hp, spaces), jax.export.symbolic_shape(BATCH)
+    graph = Graph(RULES, batch, next(iter(policy.inputs)))
     inputs = []
-    for name, (shape, dtype) in acting.inputs.items():
+    for name, (shape, dtype) in policy.inputs.items():
         inner = jax.dtypes.canonicalize_dtype(dtype)
         cast = name if inner == dtype else graph.add("Cast", name, to=onnx_type(inner))
         inputs.append(Tensor(cast, (batch, *shape), inner))
     # Batched by vmap, so that the user's code sees a batch of one, whose length it may ask.
-    results = graph.call(jax.vmap(acting), *inputs)
-    for (name, (_, dtype)), result in zip(acting.outputs.items(), results, strict=True):
+    results = graph.call(jax.vmap(partial(policy, agent)), *inputs)
+    for (name, (_, dtype)), result in zip(policy.outputs.items(), results, strict=True):
         graph.add("Cast", result, to=onnx_type(dtype))
         graph.nodes[-1].output[0] = name
 
@@ -119,7 +115,7 @@ def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> byt
         declare = onnx.helper.make_tensor_value_info
         return [declare(n, onnx_type(kind), [BATCH, *shape]) for n, (shape, kind) in ports.items()]
 
-    ports = declared(acting.inputs), declared(acting.outputs)
+    ports = declared(policy.inputs), declared(policy.outputs)
     model = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "policy", *ports, graph.constants),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
@@ -128,7 +124,7 @@ def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> byt
         producer_version=VERSION,
     )
     parts: dict[str, Space] = dict(_named_parts(spaces.observation))
-    parts |= {x: MultiBinary(shape) for x, (shape, _) in acting.inputs.items() if x not in parts}
-    typed = {name: (parts[name], dtype) for name, (_, dtype) in acting.inputs.items()}
-    check_acts_alike(model, acting.of_agent, agent, typed)
+    parts |= {x: MultiBinary(shape) for x, (shape, _) in policy.inputs.items() if x not in parts}
+    typed = {name: (parts[name], dtype) for name, (_, dtype) in policy.inputs.items()}
+    check_acts_alike(model, jax.vmap(policy, in_axes=(None, *[0] * len(inputs))), agent, typed)
     return model.SerializeToString()

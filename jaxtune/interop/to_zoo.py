@@ -12,8 +12,7 @@ from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
 from jaxtune.envs.packing import has_pixels
 from jaxtune.envs.spaces import Spaces
-from jaxtune.interop.target_updates import INTERVAL, as_counted_there
-from jaxtune.interop.zoo_names import ACTIVATIONS, ALGOS, COMPILED_TWINS, POLICY_KWARGS
+from jaxtune.interop import zoo_conventions as zoo
 from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.space.env_hparams import PREFIX, flattened
@@ -35,7 +34,7 @@ class Entry:
     """
 
     def __init__(self, experiment: JsonObject, hparams: JsonObject, spaces: Spaces) -> None:
-        if experiment["algo"] not in ALGOS.values():
+        if experiment["algo"] not in zoo.ALGOS.values():
             raise ConfigError("rl-zoo has no learner like this one. Export the policy as .onnx.")
         if experiment["train_teams"]:
             raise ConfigError("rl-zoo trains a single agent. Export each policy as .onnx.")
@@ -69,7 +68,7 @@ class Entry:
         module, _, name = env["id"].removeprefix("gymnasium:").rpartition(":")
         self.env: str = name.partition("#")[0]
         self.options += ["--gym-packages", module] if is_gymnasiums and module else []
-        if not is_gymnasiums and self.env not in COMPILED_TWINS:
+        if not is_gymnasiums and self.env not in zoo.COMPILED_TWINS:
             self.lost.append(f"this run's own {self.env}: rl-zoo takes Gymnasium's of that id")
         kwargs, wrappers = _as_trained(env, searched)
         for name, value in (kwargs | env["params"]).items():
@@ -106,14 +105,6 @@ class Entry:
             self.options += ["--eval-env-kwargs", *given] if given else []
         return wrappers if monitored is None else monitored
 
-    def _recount_target_updates(self, values: JsonObject) -> None:
-        if changes := as_counted_there(values):
-            self.lost.append(
-                f"{INTERVAL}: {values[INTERVAL]}, which Stable-Baselines3 would count within each "
-                "update. With this tau, the target follows as fast"
-            )
-        values |= changes
-
     def _take_hparams(self, values: JsonObject, spaces: Spaces) -> None:
         def has_effect(name: str) -> bool:
             other, needed = self._declared[name].only_with or (name, values[name])
@@ -121,8 +112,12 @@ class Entry:
             return values[other] == needed and not is_for_others
 
         values = {name: values[name] for name in filter(has_effect, values)}
-        if self.algo == "sac":
-            self._recount_target_updates(values)
+        if self.algo == "sac" and (changes := zoo.interval_for_zoo(values)):
+            self.lost.append(
+                f"{zoo.INTERVAL}: {values[zoo.INTERVAL]}, which Stable-Baselines3 would count "
+                "within each update. With this tau, the target follows as fast"
+            )
+            values |= changes
         self.settings["policy"] = self._policy(values.pop("network"), spaces)
         normalisers = {name: values.pop(name) for name in ("norm_obs", "norm_reward")}
         if any(normalisers.values()):
@@ -194,10 +189,9 @@ def _literal(value: object) -> str:
 
 def _policy_kwargs(values: JsonObject) -> str:
     """Take those that belong there out of `values`. rl-zoo runs this text, which has no user's."""
-    code = {name: repr(values.pop(name)) for name in POLICY_KWARGS if name in values}
-    code["activation_fn"] = next(
-        x for x in ACTIVATIONS if repr(ACTIVATIONS[x]) == code["activation_fn"]
-    )
+    classes = {repr(ours): theirs for theirs, ours in zoo.ACTIVATIONS.items()}
+    code = {name: repr(values.pop(name)) for name in zoo.POLICY_KWARGS if name in values}
+    code["activation_fn"] = classes[code["activation_fn"]]
     if values.pop("rms_prop_tf_like", False):
         code["optimizer_class"] = "RMSpropTFLike"
         code["optimizer_kwargs"] = repr({"eps": values.pop("rms_prop_eps")})

@@ -46,7 +46,7 @@ class A2C(ActorCritic):
         if self.config["use_rms_prop"]:
             like_tf = self.config["rms_prop_tf_like"]
             return optax.scale_by_rms(0.99, hp["rms_prop_eps"], float(like_tf), eps_in_sqrt=like_tf)
-        return optax.scale_by_adam(eps=1e-5)
+        return super().optimiser(hp)
 
     def loss_terms(
         self,

@@ -17,13 +17,14 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.on_policy import Agent, OnPolicy, Params, Reviewed, RolloutStep
-from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels, LayerwiseKernels
+from jaxtune.learners.parts.accelerator_kernels import LayerwiseKernels
+from jaxtune.learners.parts.accelerator_layers import RecomputingLSTM, TransposedTower
 from jaxtune.learners.parts.extra_loss import Samples, by_sample
 from jaxtune.learners.parts.kernels import Flag
 from jaxtune.learners.parts.minibatches import Minibatches, Picked, Size, TilePlace, gather
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.parts.networks import TOWERS
-from jaxtune.learners.parts.optimising import clipping, is_elementwise, learning_rate, norm_of
+from jaxtune.learners.parts.networks import TOWERS, Network
+from jaxtune.learners.parts.optimising import clip_scale, elementwise, learning_rate, norm_of
 from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
@@ -33,7 +34,7 @@ _TILES_PER_GATHER = 16
 class Sums(NamedTuple):
     """Sums over the samples of a minibatch."""
 
-    gradient: PyTree  # in the form of the optimiser's moments
+    gradient: PyTree  # as the optimiser takes it
     terms: jax.Array  # in the order of term_names, and then of extra_names
     n: jax.Array
 
@@ -51,7 +52,7 @@ class Work(NamedTuple):
 
 
 class ActorCritic(OnPolicy):
-    """The base of PPO and A2C. A subclass gives the loss, the optimiser and the epochs' sizes."""
+    """The base of PPO and A2C. A subclass gives the loss and the epochs' sizes."""
 
     term_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
     _diagnostics: tuple[str, ...] = ()  # those of `loss_terms` that are only logged
@@ -76,9 +77,10 @@ class ActorCritic(OnPolicy):
     @abstractmethod
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]: ...
 
-    @abstractmethod
+    @elementwise
     def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         """The direction of a step, before the learning rate. It is given one flat vector."""
+        return optax.scale_by_adam(eps=1e-5)
 
     @abstractmethod
     def loss_terms(
@@ -109,18 +111,18 @@ class ActorCritic(OnPolicy):
         return agent._replace(optimiser=self.optimiser(hp).init(ravel_pytree(agent.params)[0]))
 
     def suit_accelerator(self) -> None:
-        # A subclass's own `learn` or `optimiser` may rely on flat moments, or on the plain layers.
-        takes_any_layout = type(self).learn is ActorCritic.learn and is_elementwise(self.optimiser)
-        self.kernels = LayerwiseKernels() if takes_any_layout else AcceleratorKernels()
-        self.network = self.kernels.network(self.network)
+        super().suit_accelerator()
+        # A subclass's own `learn`, `optimiser` or network may rely on the plain layout.
+        is_unchanged = type(self).learn is ActorCritic.learn and type(self.network) is Network
+        if is_unchanged and hasattr(self.optimiser, "is_elementwise"):
+            self.kernels = LayerwiseKernels()
+            self.network = self.network.clone(tower=TransposedTower, lstm=RecomputingLSTM)
 
     def for_learning(self, agent: Agent) -> Agent:
-        moments = self.kernels.moments_for_learning(agent.params, agent.optimiser)
-        return agent._replace(optimiser=moments)
+        return self.kernels.for_learning(agent)
 
     def after_learning(self, agent: Agent) -> Agent:
-        moments = self.kernels.moments_after_learning(agent.params, agent.optimiser)
-        return agent._replace(optimiser=moments)
+        return self.kernels.after_learning(agent)
 
     def n_pieces(self, hp: Hparams) -> Size:
         return self.epochs_and_batch_size(hp)[0] * self._minibatches(hp).tiles_per_epoch(self._tile)
@@ -133,7 +135,8 @@ class ActorCritic(OnPolicy):
         seed = jax.random.bits(key, dtype=jnp.uint32)
         work = Work(seed, rate, zero, None, None, self.annealed(hp, budget_left))
         if self._most_chunks(hp) > self._tile:
-            sums = Sums(self.kernels.like_moments(optax.tree.zeros_like(agent.params)), terms, zero)
+            gradient = self.kernels.for_optimiser(optax.tree.zeros_like(agent.params))
+            sums = Sums(gradient, terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
         may_stop = self.has_gone_too_far(hp, self._named(terms)) is not None
         return Update(jnp.append(terms, zero), work, jnp.bool_(False) if may_stop else None)
@@ -167,7 +170,7 @@ class ActorCritic(OnPolicy):
         old = gather(reviewed, picked.samples)
 
         if work.sums is None:
-            moments = Moments.of_masked(old.advantage, picked.real)
+            moments = Moments.of(old.advantage, picked.real)
             sums = self._tile_sums(agent.params, hp, rollout, old, picked, moments)
             return step(update, sums)
 
@@ -214,7 +217,7 @@ class ActorCritic(OnPolicy):
 
         def moments_of(first: Size, count: int) -> Moments:
             picked = pick(first, count)
-            return Moments.of_masked(gather(advantage, picked.samples), picked.real)
+            return Moments.of(gather(advantage, picked.samples), picked.real)
 
         def kept_from_the_first_tile() -> Moments:
             count = min(self._largest_batch, _TILES_PER_GATHER * self._tile)
@@ -274,7 +277,7 @@ class ActorCritic(OnPolicy):
         gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
         stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self._all_terms])
         n = picked.real.sum(dtype=jnp.float32)
-        return Sums(self.kernels.like_moments(gradient), stacked.sum(axis=(1, 2)), n)
+        return Sums(self.kernels.for_optimiser(gradient), stacked.sum(axis=(1, 2)), n)
 
     def _check_are_trained_on(self, terms: dict[str, jax.Array]) -> None:
         if others := sorted(terms.keys() - {"policy_loss", "value_loss", *self._diagnostics}):
@@ -308,10 +311,10 @@ class ActorCritic(OnPolicy):
         """Finish a minibatch, if that `is_due`: clip its mean gradient, and step."""
         work, means = update.work, sums.terms / sums.n
         norm = norm_of(sums.gradient) / sums.n
-        gradient = optax.tree.scale(clipping(hp, norm) / sums.n, sums.gradient)
+        gradient = optax.tree.scale(clip_scale(hp, norm) / sums.n, sums.gradient)
         direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
         change = optax.tree.scale(work.learning_rate, direction)
-        change = self.kernels.like_params(agent.params, change)
+        change = self.kernels.from_optimiser(agent.params, change)
 
         finished = self.has_gone_too_far(hp, self._named(means))
         goes = is_due if finished is None else is_due & ~finished

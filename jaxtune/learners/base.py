@@ -1,7 +1,7 @@
 """What all built-in learners share: their config, normalisers, stacked frames and extra loss."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -9,21 +9,46 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.core.arrays import choose
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import by_name, with_defaults
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space, dtype_of
 from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
 from jaxtune.learners.parts.extra_loss import Samples, by_sample, check_are_means
+from jaxtune.learners.parts.features import features_for
 from jaxtune.learners.parts.inputs import Inputs
 from jaxtune.learners.parts.kernels import Kernels
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.protocol import Hparams, Learner, Reach, Transition
-from jaxtune.learners.shared_config import VARIED, SharedConfig
+from jaxtune.learners.protocol import VARIED, Hparams, Learner, Reach, Transition
 
 # Named tuples with the fields that are used here.
 Agent = TypeVar("Agent", bound=Any)
 Memory = TypeVar("Memory", bound=Any)
+
+
+class SharedConfig(Mapping[str, Any]):
+    """Hyperparameters. Reading one that is `varied` is refused, as no one value holds."""
+
+    def __init__(self, values: Mapping[str, Any], varied: Collection[str]) -> None:
+        self._values = {name: x for name, x in values.items() if name not in varied}
+        self._varied = varied
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._varied:
+            raise ConfigError(
+                f"the learner reads {name} from self.config or self.hparams, which all members "
+                f'share, but its value varies. Read hp["{name}"] in the method that needs it.'
+            )
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values or name in self._varied
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
 
 
 class BaseLearner(Learner):
@@ -39,8 +64,6 @@ class BaseLearner(Learner):
     """
 
     takes_values = True
-    kept_by_init_from = ("norm_obs", "norm_reward")
-    fixed_by_init_from = ("activation_fn", "image_layout", "norm_obs", "frame_stack")
     reset_by_init_from = ("optimiser",)
 
     kernels = Kernels()
@@ -57,6 +80,8 @@ class BaseLearner(Learner):
         self.observation_space = observation_space
         self.inputs = Inputs(observation_space, config)
         self.n_envs: int = config["n_envs"]
+        with under("network"):
+            self._features = features_for(config["network"], self.inputs)
 
     @classmethod
     def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
@@ -126,14 +151,14 @@ class BaseLearner(Learner):
         self, agent: Agent, hp: Hparams, memory: Memory, obs: jax.Array
     ) -> tuple[jax.Array, jax.Array | None]:
         """The network's inputs for raw observations, and the frames that come before the next."""
-        frame = self.inputs.standardised(hp, agent.obs_moments, self.inputs.as_floats(obs))
+        frame = self.inputs.standardised(hp, agent.obs_moments, obs)
         return self.inputs.stacked(memory.frames, frame)
 
     def _with_obs_moments(
         self, agent: Agent, hp: Hparams, obs: jax.Array, alive: jax.Array | None
     ) -> Agent:
         def merged() -> Moments:
-            return agent.obs_moments.merged(Moments.of_rows(self.inputs.as_floats(obs), alive))
+            return agent.obs_moments.merged(Moments.of(self.inputs.as_floats(obs), alive))
 
         # A trained policy that is not to learn must not be changed by its normaliser either.
         adapts = hp["norm_obs"] & (hp["learning_rate"] > 0) if self._fine_tunes else hp["norm_obs"]
@@ -147,12 +172,12 @@ class BaseLearner(Learner):
 
         def merged() -> tuple[jax.Array, Moments]:
             discounted = hp["gamma"] * memory.discounted_return + transition.reward
-            moments = Moments.of_rows(discounted, transition.alive)
+            moments = Moments.of(discounted, transition.alive)
             return discounted, agent.return_moments.merged(moments)
 
         before = memory.discounted_return, agent.return_moments
         discounted, moments = choose(hp["norm_reward"], merged, before)
         return agent._replace(return_moments=moments), memory._replace(discounted_return=discounted)
 
-    def _scaled(self, agent: Agent, hp: Hparams, reward: jax.Array) -> jax.Array:
+    def _scaled_reward(self, agent: Agent, hp: Hparams, reward: jax.Array) -> jax.Array:
         return choose(hp["norm_reward"], lambda: agent.return_moments.scale(reward), reward)

@@ -14,7 +14,7 @@ from jaxtune.envs.spaces import Discrete, Space, describe
 from jaxtune.learners.common_hyperparameters import off_policy_hyperparameters
 from jaxtune.learners.off_policy import Agent, MeanOf, Memory, OffPolicy, moved_towards
 from jaxtune.learners.parts.extra_loss import LossNames, Samples
-from jaxtune.learners.parts.optimising import clipping, norm_of
+from jaxtune.learners.parts.optimising import clip_scale, norm_of
 from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Reach, Transition
 
@@ -67,7 +67,6 @@ class DQN(OffPolicy):
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
     ) -> None:
-        """`tile` is for learners that cut an update into pieces of like size, as this does not."""
         self.check_actions(action_space)
         assert isinstance(action_space, Discrete)
         self._n_actions = action_space.n
@@ -84,7 +83,7 @@ class DQN(OffPolicy):
     def why_total_steps_is_fixed(cls, reach: Reach) -> str:
         return "exploration has been annealed over a share of the old steps"
 
-    def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, Counts]:
+    def _init_parts(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, Counts]:
         params = self._new_params(key, self.network)
         counts = Counts(jnp.float32(hp["exploration_initial_eps"]), jnp.int32(0), jnp.float32(0))
         return {"q": params}, params, counts
@@ -102,8 +101,8 @@ class DQN(OffPolicy):
     ) -> jax.Array:
         values = self._values(agent.params["q"], inputs)
         if key is not None:
-            lots = jax.random.uniform(key, (len(values), 1 + self._n_actions))
-            values = jnp.where(lots[:, :1] < epsilon, lots[:, 1:], values)
+            uniform = jax.random.uniform(key, (len(values), 1 + self._n_actions))
+            values = jnp.where(uniform[:, :1] < epsilon, uniform[:, 1:], values)
         return _legal(values, mask).argmax(axis=1).astype(jnp.int32)
 
     def predict(
@@ -160,33 +159,30 @@ class DQN(OffPolicy):
 
             def of_the_trained_ones_choice() -> jax.Array:
                 best = _legal(self._values(weights, batch.next_inputs), mask).argmax(axis=1)
-                return self._of(later, best[:, None])
+                return self._value_of(later, best[:, None])
 
             best = choose(hp["double_q"], of_the_trained_ones_choice, _legal(later, mask).max(1))
-            value = self._of(self._values(params, batch.inputs), batch.action)
+            value = self._value_of(self._values(params, batch.inputs), batch.action)
             error = optax.huber_loss(value, batch.reward + batch.discount * best)
             return error, [error, value]
 
         gradient, means = mean_of(loss, "q")
         norm = norm_of(gradient)
         agent = agent._replace(target=target, own=counts._replace(target_share=jnp.float32(0)))
-        agent = self._stepped(agent, "q", optax.tree.scale(clipping(hp, norm), gradient), rate)
+        agent = self._stepped(agent, "q", optax.tree.scale(clip_scale(hp, norm), gradient), rate)
         return agent, [*means, counts.epsilon, norm]
 
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
         values = self._values(networks["q"], batch.inputs)
-        action, value = batch.action[:, 0].astype(jnp.int32), self._of(values, batch.action)
+        action, value = batch.action[:, 0].astype(jnp.int32), self._value_of(values, batch.action)
         return Samples(
             batch.inputs, action, values, value, reward=batch.reward, next_obs=batch.next_inputs
         )
 
-    def _example_samples(
-        self, agent: Agent, inputs: jax.Array, key: jax.Array
-    ) -> tuple[PyTree, Samples]:
-        action = jax.random.randint(key, (len(inputs), 1), 0, self._n_actions)
-        return agent.params, self._samples(agent.params, self._example_batch(inputs, action))
+    def _random_actions(self, key: jax.Array, n: int) -> jax.Array:
+        return jax.random.randint(key, (n, 1), 0, self._n_actions)
 
-    def _of(self, values: jax.Array, action: jax.Array) -> jax.Array:
+    def _value_of(self, values: jax.Array, action: jax.Array) -> jax.Array:
         """By a mask, as the gradient of a gather is a slow scatter."""
         return jnp.where(action == jnp.arange(self._n_actions), values, 0).sum(axis=1)
 

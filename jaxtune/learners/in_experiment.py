@@ -1,14 +1,13 @@
 """What setup asks of a learner's class, given an experiment's search space."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.hyperparameters import by_name
 from jaxtune.envs.spaces import Spaces
-from jaxtune.learners.protocol import Learner, Reach, takes_alive
+from jaxtune.learners.protocol import VARIED, Learner, Reach, takes_alive
 from jaxtune.learners.registry import word_for
-from jaxtune.learners.shared_config import VARIED
 from jaxtune.space.search_space import Config, SearchSpace
 
 
@@ -47,19 +46,18 @@ def shared_values(values: Config) -> Config:
     return {name: value for name, value in values.items() if value is not VARIED}
 
 
-def blaming_users_code(learner: type[Learner], structure: Config) -> AbstractContextManager[None]:
+@contextmanager
+def blaming_users_code(learner: type[Learner], structure: Config) -> Iterator[None]:
     """Report errors in building or tracing a learner as bad input, unless all of it is built in."""
     if not word_for(learner):
-        return users_code("the learner or its network")
-    has_own_network = not isinstance(structure.get("network", ""), str)
-    return _blaming_the_network() if has_own_network else nullcontext()
-
-
-@contextmanager
-def _blaming_the_network() -> Iterator[None]:
-    try:
-        with users_code("the network"):
+        with users_code("the learner or its network"):
             yield
-    except ConfigError as error:
-        error.key = error.key or ("network",)
-        raise
+    elif isinstance(structure.get("network", ""), str):
+        yield
+    else:
+        try:
+            with users_code("the network"):
+                yield
+        except ConfigError as error:
+            error.key = error.key or ("network",)
+            raise

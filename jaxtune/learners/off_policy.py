@@ -17,12 +17,11 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.packing import has_bytes
 from jaxtune.envs.spaces import Space
 from jaxtune.learners.base import BaseLearner
+from jaxtune.learners.parts.distributions import Noise
 from jaxtune.learners.parts.extra_loss import Samples, by_sample
-from jaxtune.learners.parts.features import features_for
 from jaxtune.learners.parts.minibatches import Size, random_bits
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import Towers, new_params, not_orthogonal, widths_of
-from jaxtune.learners.parts.noise import Noise
 from jaxtune.learners.parts.optimising import learning_rate
 from jaxtune.learners.parts.transitions import Batch, Row, Transitions
 from jaxtune.learners.protocol import Hparams, Reach, Transition, Update
@@ -66,7 +65,7 @@ The gradient includes that of any `extra_loss`.
 
 
 class OffPolicy(BaseLearner):
-    """The base of DQN and SAC. One piece of an update is one gradient step. See `Learner`."""
+    """The base of DQN and SAC. One piece of an update is one gradient step, whatever `tile` is."""
 
     uses_replay = True
 
@@ -106,17 +105,16 @@ class OffPolicy(BaseLearner):
 
     def _towers(self, tower: str, n_outputs: int, **settings: Any) -> Towers:
         config = self.config
-        with under("network"):
-            features = features_for(config["network"], self.inputs)
         shape = widths_of(config["net_arch"], tower), n_outputs
-        return Towers(features, *shape, config["activation_fn"], config["layer_norm"], **settings)
+        layers = config["activation_fn"], config["layer_norm"]
+        return Towers(self._features, *shape, *layers, **settings)
 
     def _new_params(self, key: jax.Array, module: Towers, *action: jax.Array) -> PyTree:
         example = jnp.zeros((1, *self.inputs.space.shape), jnp.float32)
         return not_orthogonal(key, module.features, new_params(module, key, example, *action))
 
     @abstractmethod
-    def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, PyTree]:
+    def _init_parts(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, PyTree]:
         """A new agent's `params`, `target` and `own`."""
 
     @abstractmethod
@@ -129,6 +127,10 @@ class OffPolicy(BaseLearner):
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
         """The `batch` of `extra_loss`."""
 
+    @abstractmethod
+    def _random_actions(self, key: jax.Array, n: int) -> jax.Array:
+        """[n, entries], as the buffer keeps them."""
+
     @staticmethod
     def _networks(agent: Agent) -> dict[str, PyTree]:
         """The `params` of `extra_loss`."""
@@ -137,7 +139,7 @@ class OffPolicy(BaseLearner):
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
     ) -> Agent:
-        params, target, own = self._start(key, hp)
+        params, target, own = self._init_parts(key, hp)
         optimiser = {name: _ADAM.init(each) for name, each in params.items()}
         agent = Agent(params, target, optimiser, *self._no_moments(), own)
         return self._with_obs_moments(agent, hp, obs, alive)
@@ -166,9 +168,6 @@ class OffPolicy(BaseLearner):
         memory = memory._replace(time=memory.time + 1)
         memory = select(done, self.initial_memory(self.n_envs), memory)
         return agent, memory._replace(noise=noise and noise.moved_on(transition.last)), rows
-
-    def review(self, agent: Agent, hp: Hparams, span: PyTree, carry: None) -> tuple[None, None]:
-        return None, None
 
     def to_replay(self, row: PyTree) -> list[tuple[PyTree, jax.Array]]:
         return row
@@ -219,9 +218,13 @@ class OffPolicy(BaseLearner):
         means = update.losses + (jnp.stack([*losses, *extra]) - update.losses) / (piece + 1)
         return stepped, update._replace(losses=means)
 
-    def _example_batch(self, inputs: jax.Array, action: jax.Array) -> Batch:
-        reward, no_mask = jnp.linspace(-1, 2, len(inputs)), jnp.zeros((len(inputs), 0), bool)
-        return Batch(inputs, action, reward, jnp.ones(len(inputs)), inputs[::-1], no_mask)
+    def _example_samples(
+        self, agent: Agent, inputs: jax.Array, key: jax.Array
+    ) -> tuple[PyTree, Samples]:
+        n, networks = len(inputs), self._networks(agent)
+        action, reward = self._random_actions(key, n), jnp.linspace(-1, 2, n)
+        batch = Batch(inputs, action, reward, jnp.ones(n), inputs[::-1], jnp.zeros((n, 0), bool))
+        return networks, self._samples(networks, batch)
 
     def _mean_of(
         self,
@@ -239,9 +242,8 @@ class OffPolicy(BaseLearner):
         """
         size, largest = hp["batch_size"], self.config["batch_size"]
         tile = size if is_static(size) else self.kernels.replay_tile(largest)
-
-        def standardised(obs: jax.Array) -> jax.Array:
-            return self.inputs.standardised(hp, agent.obs_moments, self.inputs.as_floats(obs))
+        standardised = partial(self.inputs.standardised, hp, agent.obs_moments)
+        scaled = partial(self._scaled_reward, agent, hp)
 
         def of_tile(nth: int | jax.Array) -> PyTree:
             samples = nth * tile + jnp.arange(tile)
@@ -251,19 +253,14 @@ class OffPolicy(BaseLearner):
                 return random_bits(seed, piece, purpose, counters)
 
             def share(values: jax.Array) -> jax.Array:
-                return (
-                    values if is_static(size) else jnp.where(samples < size, values, 0)
-                ).sum() / size
+                real = values if is_static(size) else jnp.where(samples < size, values, 0)
+                return real.sum() / size
 
             def loss(params: PyTree) -> PyTree:
                 return jax.tree.map(share, function(params, batch, bits))
 
             batch = self._transitions.batch(
-                replay,
-                bits(0, 1)[:, 0],
-                hp["gamma"],
-                standardised,
-                lambda x: self._scaled(agent, hp, x),
+                replay, bits(0, 1)[:, 0], hp["gamma"], standardised, scaled
             )
             return jax.grad(loss, has_aux=True)(params)
 

@@ -11,12 +11,11 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.base import BaseLearner
-from jaxtune.learners.parts.advantages import NextStep
-from jaxtune.learners.parts.distributions import Gaussian, StateDependent, distribution_for
+from jaxtune.learners.parts.distributions import Gaussian, Noise, StateDependent, distribution_for
 from jaxtune.learners.parts.inputs import Stored
+from jaxtune.learners.parts.kernels import NextStep
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.parts.networks import TOWERS, build_network, new_params, not_orthogonal
-from jaxtune.learners.parts.noise import Noise
+from jaxtune.learners.parts.networks import TOWERS, Network, new_params, not_orthogonal, widths_of
 from jaxtune.learners.protocol import Hparams, Transition
 
 
@@ -75,7 +74,16 @@ class OnPolicy(BaseLearner):
     def __init__(self, observation_space: Space, action_space: Space, hparams: dict[str, Any]):
         super().__init__(observation_space, hparams)
         self.distribution = distribution_for(action_space)
-        self.network = build_network(self.config, self.inputs, self.distribution.n_outputs)
+        config = self.config
+        self.network = Network(
+            features=self._features,
+            widths=tuple(widths_of(config["net_arch"], name) for name in TOWERS),
+            n_outputs=self.distribution.n_outputs,
+            activation=config["activation_fn"],
+            layer_norm=config["layer_norm"],
+            lstm_size=config["lstm_hidden_size"] if config["network"] == "lstm" else None,
+            shows_last_layer=config["use_sde"],
+        )
         if self.network.shows_last_layer:
             self.distribution = self._state_dependent(action_space)
 
@@ -154,7 +162,7 @@ class OnPolicy(BaseLearner):
         done, noise = terminated | transition.truncated, memory.noise
         memory = select(done, self.initial_memory(self.n_envs), memory)
         memory = memory._replace(noise=noise and noise.moved_on(transition.last))
-        ended, reward = done | transition.last, self._scaled(agent, hp, reward)
+        ended, reward = done | transition.last, self._scaled_reward(agent, hp, reward)
         used = transition.final_mask if self.pads_actions else None
         row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive, used)
         return agent, memory, row

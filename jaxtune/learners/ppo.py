@@ -4,7 +4,6 @@ import math
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jaxtune.core.arrays import is_static
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
@@ -15,7 +14,7 @@ from jaxtune.learners.common_hyperparameters import (
 )
 from jaxtune.learners.on_policy import Reviewed
 from jaxtune.learners.parts.minibatches import Size
-from jaxtune.learners.parts.optimising import LR_SCHEDULES, elementwise
+from jaxtune.learners.parts.optimising import LR_SCHEDULES
 from jaxtune.learners.protocol import Hparams, Reach
 
 
@@ -67,10 +66,6 @@ class PPO(ActorCritic):
 
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]:
         return hp["n_epochs"], hp["batch_size"]
-
-    @elementwise
-    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
-        return optax.scale_by_adam(eps=1e-5)
 
     def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
         is_linear = hp["clip_schedule"] == LR_SCHEDULES.index("linear")

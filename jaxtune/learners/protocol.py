@@ -43,6 +43,9 @@ members share them. A named option is its index in the declared tuple.
 Reach = Mapping[str, Sequence[Any]]
 """The values that each hyperparameter can take in an experiment; of a range, its two bounds."""
 
+VARIED = object()
+"""What a learner that `takes_values` gets for a value hyperparameter that members differ in."""
+
 
 class Transition(NamedTuple):
     """One step of a member's environments. Read it by name, as it may gain fields.
@@ -125,10 +128,15 @@ class Learner(Protocol):
     `suit_run` may set it, if it is told that agents differ in that.
     """
 
-    kept_by_init_from: ClassVar[Sequence[str]] = ()
+    kept_by_init_from: ClassVar[Sequence[str]] = ("norm_obs", "norm_reward")
     """The value hyperparameters that default to those of the trained agent, as structures do."""
 
-    fixed_by_init_from: ClassVar[Sequence[str]] = ()
+    fixed_by_init_from: ClassVar[Sequence[str]] = (
+        "activation_fn",
+        "image_layout",
+        "norm_obs",
+        "frame_stack",
+    )
     """Those under another value of which the trained agent's weights would be another policy."""
 
     reset_by_init_from: ClassVar[Sequence[str]] = ()

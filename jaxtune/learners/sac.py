@@ -15,6 +15,7 @@ from jaxtune.envs.spaces import Box, Space, describe, has_range
 from jaxtune.learners.common_hyperparameters import SDE_HYPERPARAMETERS, off_policy_hyperparameters
 from jaxtune.learners.off_policy import Agent, Bits, MeanOf, Memory, OffPolicy, moved_towards
 from jaxtune.learners.parts.distributions import (
+    Noise,
     noise_matrices,
     normal_log_prob,
     sde_variances,
@@ -22,7 +23,6 @@ from jaxtune.learners.parts.distributions import (
 )
 from jaxtune.learners.parts.extra_loss import LossNames, Samples
 from jaxtune.learners.parts.minibatches import as_normal
-from jaxtune.learners.parts.noise import Noise
 from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Reach, Transition
 
@@ -71,7 +71,6 @@ class SAC(OffPolicy):
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
     ) -> None:
-        """`tile` is for learners that cut an update into pieces of like size, as this does not."""
         self._space, self._n = _bounded_box(action_space), math.prod(action_space.shape)
         super().__init__(observation_space, hparams, n_actions=self._n, n_flags=0)
         self._uses_sde: bool = self.config["use_sde"]
@@ -86,24 +85,14 @@ class SAC(OffPolicy):
             raise _too_wide(box)
 
     @classmethod
-    def check_experiment(
-        cls,
-        reach: Reach,
-        observation_space: Space,
-        action_space: Space,
-        *,
-        total_steps: int,
-        agents: int,
-    ) -> None:
-        super().check_experiment(
-            reach, observation_space, action_space, total_steps=total_steps, agents=agents
-        )
+    def check_experiment(cls, reach: Reach, *spaces: Any, **sizes: Any) -> None:
+        super().check_experiment(reach, *spaces, **sizes)
         is_learnt = any(isinstance(weight, str) for weight in reach["ent_coef"])
         if reach["target_entropy"] != ["auto"] and not is_learnt:
             problem = "has no effect unless ent_coef is auto. Set that, or remove it."
             raise ConfigError(problem, ("hparams", "target_entropy"))
 
-    def _start(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, jax.Array]:
+    def _init_parts(self, key: jax.Array, hp: Hparams) -> tuple[dict[str, PyTree], PyTree, PyTree]:
         actor_key, critic_key = jax.random.split(key)
         actor = {"network": self._new_params(actor_key, self.actor)}
         if self._uses_sde:
@@ -217,12 +206,8 @@ class SAC(OffPolicy):
             batch.inputs, action, means, value, reward=batch.reward, next_obs=batch.next_inputs
         )
 
-    def _example_samples(
-        self, agent: Agent, inputs: jax.Array, key: jax.Array
-    ) -> tuple[PyTree, Samples]:
-        action = jax.random.uniform(key, (len(inputs), self._n), minval=-1)
-        networks = self._networks(agent)
-        return networks, self._samples(networks, self._example_batch(inputs, action))
+    def _random_actions(self, key: jax.Array, n: int) -> jax.Array:
+        return jax.random.uniform(key, (n, self._n), minval=-1)
 
     def _step(
         self, agent: Agent, hp: Hparams, mean_of: MeanOf, rate: jax.Array

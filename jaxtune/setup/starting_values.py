@@ -34,21 +34,13 @@ def decoded(
     declared: Mapping[str, Hyperparameter], numbers: Mapping[str, float], likely: JsonObject
 ) -> JsonObject:
     """The starting values among a member's `numbers`, spelt as the `likely` ones if those fit."""
-    starts = {
-        name: declared[name].decode(x)
-        for name, x in numbers.items()
-        if sets_a_start(declared[name])
-    }
-    fit = [
-        x
-        for x in likely.keys() & starts.keys()
-        if _encodes_alike(declared[x], likely[x], starts[x])
-    ]
-    return starts | {name: likely[name] for name in fit}
-
-
-def _encodes_alike(declared: Hyperparameter, one: object, other: object) -> bool:
-    return bool(np.float32(declared.encode(one)) == np.float32(declared.encode(other)))
+    starts = {}
+    for name, number in numbers.items():
+        if sets_a_start(declared[name]):
+            written = likely.get(name, declared[name].decode(number))
+            fits = np.float32(declared[name].encode(written)) == np.float32(number)
+            starts[name] = written if fits else declared[name].decode(number)
+    return starts
 
 
 def started_afresh(space: SearchSpace, theirs: JsonObject) -> Config:

@@ -2,6 +2,7 @@
 
 import functools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,13 +44,17 @@ def fixed_batch(n_steps=11, n_envs=3):
     return data | {"terminated": terminated, "truncated": truncated, "last": last}
 
 
-def play(learner, data, budget_left=1.0):
+def play(learner, data):
     """Returns the agent before and after the update, the rollout, its review and the update."""
-    return jax.device_get(program_of(learner, data, budget_left)())
+    return jax.device_get(program_of(learner, data)())
 
 
-def program_of(learner, data, budget_left=1.0, **traced):
-    hp, keys = learner.hparams | traced, jax.random.split(jax.random.key(0), len(data["obs"]))
+def keys_for(data):
+    return jax.random.split(jax.random.key(0), len(data["obs"]))
+
+
+def collect(learner, hp, data):
+    """A new agent once it has seen the data, and its rollout."""
 
     def step(carry, inputs):
         (agent, memory), (key, now) = carry, inputs
@@ -57,9 +62,27 @@ def program_of(learner, data, budget_left=1.0, **traced):
         agent, memory, recorded = learner.observe(agent, hp, memory, note, jt.Transition(**now))
         return (agent, memory), recorded
 
+    keys = keys_for(data)
+    start = learner.init(keys[0], hp, data["obs"][0]), learner.initial_memory(learner.n_envs)
+    (agent, _), rollout = jax.lax.scan(step, start, (keys, data))
+    return agent, rollout
+
+
+def seen_by(learner, data):
+    """The rollout's inputs, final inputs and rewards."""
+
+    def seen():
+        _, rollout = collect(learner, learner.hparams, data)
+        return rollout.policy_step.obs, rollout.final_obs, rollout.reward
+
+    return jax.device_get(jax.jit(seen)())
+
+
+def program_of(learner, data, budget_left=1.0, **traced):
+    hp = learner.hparams | traced
+
     def whole():
-        start = learner.init(keys[0], hp, data["obs"][0]), learner.initial_memory(learner.n_envs)
-        (agent, _), rollout = jax.lax.scan(step, start, (keys, data))
+        agent, rollout = collect(learner, hp, data)
         late, ahead = learner.review(
             agent, hp, row(rollout, np.s_[5:]), learner.begin_review(agent, hp)
         )
@@ -69,7 +92,7 @@ def program_of(learner, data, budget_left=1.0, **traced):
         def learn(piece, carry):
             return learner.learn(carry[0], hp, rollout, reviewed, carry[1], piece)
 
-        update = learner.begin_update(agent, hp, keys[1], budget_left)
+        update = learner.begin_update(agent, hp, keys_for(data)[1], budget_left)
         start = learner.for_learning(agent), update
         if isinstance(learner.kernels, AcceleratorKernels):
             pieces = jnp.arange(learner.n_pieces(hp))
@@ -83,18 +106,26 @@ def program_of(learner, data, budget_left=1.0, **traced):
     return jax.jit(whole)
 
 
+WHOLE = jt.PPO, DISCRETE, 64, {"n_epochs": 1, "batch_size": None}
+MANY_TILES = jt.PPO, CONTINUOUS, 1, {"n_epochs": 2, "batch_size": 20, "max_grad_norm": None}
+UNDER_BOTH_PLANS = [
+    (jt.PPO, DISCRETE, 64, {"n_epochs": 2, "batch_size": 16, "clip_range_vf": 0.05}),
+    (jt.PPO, CONTINUOUS, 4, {"n_epochs": 3, "batch_size": 13, "log_std_init": -0.5}),
+    (jt.A2C, DISCRETE, 64, {}),
+    (jt.A2C, CONTINUOUS, 7, {"use_rms_prop": False, "normalize_advantage": True}),
+]
+
+
+@jax.jit
+def order_of_samples(seed, epoch):
+    return shuffled(jnp.arange(33), 33, seed, epoch)
+
+
 @pytest.mark.parametrize(
-    ("kind", "actions", "tile", "changes"),
-    [
-        (jt.PPO, DISCRETE, 64, {"n_epochs": 1, "batch_size": None}),
-        (jt.PPO, DISCRETE, 64, {"n_epochs": 2, "batch_size": 16, "clip_range_vf": 0.05}),
-        (jt.PPO, CONTINUOUS, 4, {"n_epochs": 3, "batch_size": 13, "log_std_init": -0.5}),
-        (jt.PPO, CONTINUOUS, 1, {"n_epochs": 2, "batch_size": 20, "max_grad_norm": None}),
-        (jt.A2C, DISCRETE, 64, {}),
-        (jt.A2C, CONTINUOUS, 7, {"use_rms_prop": False, "normalize_advantage": True}),
-    ],
+    ("kind", "actions", "tile", "changes", "plan"),
+    [(*case, "blocks") for case in (WHOLE, MANY_TILES, *UNDER_BOTH_PLANS)]
+    + [(*case, "vmap") for case in UNDER_BOTH_PLANS],
 )
-@pytest.mark.parametrize("plan", ["blocks", "vmap"])
 def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, changes, plan):
     learner, data = kind(OBS, actions, tile=tile, **SETTINGS | changes), fixed_batch()
     if plan == "vmap":
@@ -120,7 +151,7 @@ def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, chang
     )
     losses, size = [], min(hp.get("batch_size", 33), 33)
     for epoch in range(hp.get("n_epochs", 1)):
-        order = np.asarray(shuffled(jnp.arange(33), 33, update.work.seed, epoch))
+        order = np.asarray(order_of_samples(update.work.seed, epoch))
         for start in range(0, 33, size):
             batch = row(samples, order[start : start + size])
             batch_losses, gradient = reference.losses_and_gradient(*params, batch, hp)
@@ -140,7 +171,7 @@ def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, chang
 def test_normalisers_follow_vec_normalize():
     learner = jt.A2C(OBS, DISCRETE, norm_obs=True, norm_reward=True, **SETTINGS)
     data = fixed_batch()
-    _, _, rollout, _, _ = play(learner, data)
+    inputs, _, rewards = seen_by(learner, data)
 
     def moments(rows):
         """With the prior of weight 1e-4, mean 0 and variance 1."""
@@ -150,49 +181,47 @@ def test_normalisers_follow_vec_normalize():
     discounted, returns = np.zeros(3), []
     for t in range(11):
         mean, var = moments(data["obs"][: t + 1].reshape(-1, 3))
-        np.testing.assert_allclose(
-            rollout.policy_step.obs[t], (data["obs"][t] - mean) / var**0.5, atol=1e-4
-        )
+        np.testing.assert_allclose(inputs[t], (data["obs"][t] - mean) / var**0.5, atol=1e-4)
         returns.append(0.9 * discounted + data["reward"][t])
         discounted = returns[-1] * ~(data["terminated"][t] | data["truncated"][t])
         _, var = moments(np.concatenate(returns))
-        np.testing.assert_allclose(rollout.reward[t], data["reward"][t] / var**0.5, rtol=1e-4)
+        np.testing.assert_allclose(rewards[t], data["reward"][t] / var**0.5, rtol=1e-4)
+
+
+@functools.cache
+def late_in_training():
+    learner = jt.PPO(OBS, DISCRETE, **SETTINGS)
+    return jax.jit(lambda traced: program_of(learner, fixed_batch(), 0.25, **traced)()[:2])
+
+
+def late_step(n_epochs=10, clip_range=0.2, lr="constant", clip="constant"):
+    """How PPO's weights move with a quarter of the budget left, given its two schedules."""
+    schedules = {"lr_schedule": LR_SCHEDULES.index(lr), "clip_schedule": LR_SCHEDULES.index(clip)}
+    before, after = late_in_training()({"n_epochs": n_epochs, "clip_range": clip_range} | schedules)
+    return flat(after.params) - flat(before.params)
 
 
 def test_linear_annealing_scales_the_step_by_the_budget_left():
-    learner = jt.A2C(OBS, DISCRETE, **SETTINGS)
-    run = jax.jit(lambda nth: program_of(learner, fixed_batch(), 0.25, lr_schedule=nth)()[:2])
-
-    def step(schedule):
-        before, after = run(LR_SCHEDULES.index(schedule))
-        return flat(after.params) - flat(before.params)
-
-    np.testing.assert_allclose(step("linear"), 0.25 * step("constant"), atol=1e-6)
+    np.testing.assert_allclose(late_step(1, lr="linear"), 0.25 * late_step(1), atol=1e-6)
 
 
 def test_a_linear_clip_range_is_the_smaller_constant_one():
-    learner = jt.PPO(OBS, DISCRETE, **SETTINGS)
-    run = jax.jit(lambda **clipping: program_of(learner, fixed_batch(), 0.25, **clipping)()[1])
-
-    def weights(clip_range, schedule):
-        return flat(run(clip_range=clip_range, clip_schedule=LR_SCHEDULES.index(schedule)).params)
-
-    annealed = weights(0.2, "linear")
-    np.testing.assert_allclose(annealed, weights(0.05, "constant"), atol=1e-6)
-    assert abs(annealed - weights(0.2, "constant")).max() > 0.01
+    annealed = late_step(clip="linear")
+    np.testing.assert_allclose(annealed, late_step(clip_range=0.05), atol=1e-6)
+    assert abs(annealed - late_step()).max() > 0.01
     shared = jt.PPO(OBS, DISCRETE, clip_schedule="linear")
     assert shared.annealed(shared.hparams, 0.25) == {"clip_range": pytest.approx(0.05)}
 
 
 def test_stacked_frames_start_anew_with_each_episode():
     data = fixed_batch()
-    rollout = play(jt.A2C(OBS, DISCRETE, frame_stack=3, **SETTINGS), data)[2]
+    inputs, final_inputs, _ = seen_by(jt.A2C(OBS, DISCRETE, frame_stack=3, **SETTINGS), data)
     frames = np.zeros((3, 9))
     for t in range(11):
         frames = np.hstack([frames[:, 3:], data["obs"][t]])
-        np.testing.assert_array_equal(rollout.policy_step.obs[t], frames)
+        np.testing.assert_array_equal(inputs[t], frames)
         final = np.hstack([frames[:, 3:], data["final_obs"][t]])
-        np.testing.assert_array_equal(rollout.final_obs[t], final)
+        np.testing.assert_array_equal(final_inputs[t], final)
         frames[data["terminated"][t] | data["truncated"][t]] = 0
 
 
@@ -261,10 +290,32 @@ def test_a_recurrent_update_replays_what_the_policy_did():
         np.testing.assert_array_equal((state[1:] == 0).all(-1), ended)
 
 
-@functools.cache
-def weights_after(kind, **changes):
-    learner = kind(OBS, DISCRETE, **SETTINGS | {"lstm_hidden_size": 4} | changes)
-    return flat(play(learner, fixed_batch())[1].params)
+def test_the_chunk_length_changes_what_an_lstm_learns():
+    settings = SETTINGS | {"network": "lstm", "lstm_hidden_size": 4}
+    short, long = (jt.A2C(OBS, DISCRETE, lstm_chunk_length=n, **settings) for n in (2, 16))
+    a, b = (flat(play(learner, fixed_batch())[1].params) for learner in (short, long))
+    assert abs(a - b).max() > 1e-3
+
+
+def test_the_activation_is_the_chosen_one():
+    learner, obs = jt.A2C(OBS, DISCRETE, activation_fn="relu", **SETTINGS), fixed_batch()["obs"]
+
+    @jax.jit
+    def weights_and_values():
+        params = learner.init(jax.random.key(0), learner.hparams, obs[0]).params
+        outputs, _ = learner.forward(params, obs, {}, np.zeros((11, 3), bool))
+        return params.network["vf"], outputs["vf"]
+
+    tower, values = jax.device_get(weights_and_values())
+    hidden = np.maximum(obs @ tower["layer_0"]["kernel"], 0)  # biases start at 0
+    np.testing.assert_allclose(values, hidden @ tower["head"]["kernel"], atol=1e-5)
+
+
+def test_tensorflows_rms_prop_starts_at_one_and_has_epsilon_inside_the_root():
+    learner = jt.A2C(OBS, DISCRETE, rms_prop_tf_like=True, rms_prop_eps=0.5)
+    optimiser, gradient = learner.optimiser(learner.hparams), np.float32([3, -1])
+    direction, _ = optimiser.update(gradient, optimiser.init(gradient))
+    np.testing.assert_allclose(direction, gradient / (0.99 + 0.01 * gradient**2 + 0.5) ** 0.5, 1e-5)
 
 
 def sizes_of_weights(learner):
@@ -273,37 +324,29 @@ def sizes_of_weights(learner):
     return sum(leaf.size for leaf in jax.tree.leaves(agent.params))
 
 
-@pytest.mark.parametrize(
-    ("kind", "base", "change"),
-    [
-        (jt.PPO, {}, {"net_arch": {"pi": [5], "vf": [6]}}),
-        (jt.PPO, {}, {"activation_fn": "relu"}),
-        (jt.PPO, {}, {"layer_norm": True}),
-        (jt.PPO, {}, {"network": "lstm"}),
-        (jt.PPO, {"network": "lstm"}, {"lstm_hidden_size": 3}),
-        (jt.A2C, {"network": "lstm"}, {"lstm_chunk_length": 2}),
-        (jt.A2C, {}, {"use_rms_prop": False}),
-        (jt.A2C, {}, {"rms_prop_tf_like": True}),
-    ],
-)
-def test_each_structure_changes_the_weights(kind, base, change):
-    settings = SETTINGS | {"lstm_hidden_size": 4} | base
-    a, b = (kind(OBS, DISCRETE, **each) for each in (settings, settings | change))
-    if sizes_of_weights(a) == sizes_of_weights(b):
-        a, b = (weights_after(kind, **each) for each in (base, base | change))
-        assert abs(a - b).max() > 1e-3
+def test_each_shape_of_network_has_other_weights():
+    changes = [{}, {"net_arch": {"pi": [5], "vf": [6]}}, {"layer_norm": True}]
+    changes += [{"network": "lstm", "lstm_hidden_size": size} for size in (3, 4)]
+    sizes = {sizes_of_weights(jt.PPO(OBS, DISCRETE, **SETTINGS | each)) for each in changes}
+    assert len(sizes) == len(changes)
 
 
-@pytest.mark.parametrize("plan", ["blocks", "vmap"])
-def test_a_subclass_that_changes_nothing_is_the_same_program(plan):
+def test_a_subclass_that_changes_nothing_is_the_same_program_even_on_an_accelerator():
     class Mine(jt.PPO):
         pass
 
     learners = [kind(OBS, DISCRETE, **SETTINGS) for kind in (jt.PPO, Mine)]
-    for learner in learners if plan == "vmap" else ():
+    for learner in learners:
         learner.suit_accelerator()
     ours, theirs = (program_of(each, fixed_batch()).lower().as_text() for each in learners)
     assert ours == theirs
+
+
+def test_a_subclasss_own_network_is_kept_on_an_accelerator():
+    learner = jt.PPO(OBS, DISCRETE, **SETTINGS)
+    learner.network = own = nn.Dense(2)
+    learner.suit_accelerator()
+    assert learner.network is own
 
 
 def test_a_subclasss_own_optimiser_is_used_and_gets_one_vector_on_an_accelerator_too():

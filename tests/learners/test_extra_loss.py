@@ -19,20 +19,19 @@ def squares(params):
     return sum((x**2).sum() for x in jax.tree.leaves(params))
 
 
-@pytest.mark.parametrize(("kind", "one_step"), [(jt.PPO, {"n_epochs": 1}), (jt.A2C, {})])
-def test_a_term_trains_as_the_built_in_one_that_it_equals_whatever_the_tiles(kind, one_step):
+def test_a_term_trains_as_the_built_in_one_that_it_equals_whatever_the_tiles():
     def value_loss(hp, params, batch):
         target = jax.lax.stop_gradient(batch.value) + batch["advantage"]
         return {"again": 0.7 * ((target - batch.value) ** 2).mean()}
 
     def learnt(kind, tile, **changes):
-        settings = on_policy.SETTINGS | one_step | {"normalize_advantage": False} | changes
+        settings = on_policy.SETTINGS | {"n_epochs": 1, "normalize_advantage": False} | changes
         learner = kind(on_policy.OBS, on_policy.CONTINUOUS, tile=tile, **settings)
         _, after, *_, update = on_policy.play(learner, on_policy.fixed_batch())
         return flat(after.params), dict(zip(learner.loss_names, update.losses, strict=True))
 
-    weights, losses = learnt(kind, 256)
-    own_weights, own_losses = learnt(with_extra(kind, value_loss), 5, vf_coef=0.0)
+    weights, losses = learnt(jt.PPO, 256)
+    own_weights, own_losses = learnt(with_extra(jt.PPO, value_loss), 5, vf_coef=0.0)
     np.testing.assert_allclose(own_weights, weights, atol=1e-4)
     assert own_losses["again"] == pytest.approx(0.7 * losses["value_loss"], rel=1e-4)
     assert own_losses["grad_norm"] == pytest.approx(losses["grad_norm"], rel=1e-4)

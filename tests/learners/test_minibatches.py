@@ -75,7 +75,7 @@ def test_an_epoch_takes_every_sample_once_in_minibatches_of_the_right_size(chunk
 
 def test_running_moments_stay_right_after_the_count_stops_growing():
     def add(moments, value):
-        return moments.merged(Moments.of_rows(value[None])), None
+        return moments.merged(Moments.of(value[None])), None
 
     values = jax.random.normal(jax.random.key(0), (200_000,))
     moments, _ = jax.lax.scan(add, Moments.prior(n=2**24), values)

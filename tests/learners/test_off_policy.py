@@ -12,7 +12,7 @@ from jaxtune.engine.replay.buffers import Place, appended, rows_of, view
 from jaxtune.envs.spaces import Pixels
 from jaxtune.learners.parts.minibatches import as_normal, random_bits
 from tests.learners import numpy_reference as reference
-from tests.support import flat
+from tests.support import flat, row
 
 E, T, GAMMA = 2, 40, 0.5
 VECTOR, IMAGE = jt.Box(0, 1, (2,)), Pixels(0, 1, (1, 1, 2))
@@ -129,15 +129,19 @@ def stepped(kind, actions, is_traced, **hparams):
         before = agent = agent._replace(target=jax.tree.map(lambda x: -x, agent.target))
         if kind is jt.DQN:
             agent = agent._replace(own=agent.own._replace(target_share=0.25))
-        update, drawn = learner.begin_update(agent, hp, jax.random.key(1), 1.0), []
-        for piece in range(2):
-            agent, update = learner.learn(agent, hp, replay, None, update, piece)
+
+        def learn(carry, piece):
+            agent, update = learner.learn(carry[0], hp, replay, None, carry[1], piece)
             bits = [random_bits(update.work.seed, piece, x, jnp.arange(70 * 2)) for x in range(3)]
             noise = [as_normal(x).reshape(70, 2) for x in bits[1:]]
-            drawn.append((batch_of(learner, replay, bits[0][:70]), *noise))
+            return (agent, update), (batch_of(learner, replay, bits[0][:70]), *noise)
+
+        update = learner.begin_update(agent, hp, jax.random.key(1), 1.0)
+        (agent, _), drawn = jax.lax.scan(learn, (agent, update), jnp.arange(2))
         return before, agent, drawn
 
-    return jax.tree.map(np.float64, jax.device_get(run(70)))
+    before, after, drawn = jax.tree.map(np.float64, jax.device_get(run(70)))
+    return before, after, [row(drawn, piece) for piece in range(2)]
 
 
 def adam_for(params):

@@ -7,13 +7,16 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.source import Source
+from jaxtune.core.hyperparameters import by_name
 from jaxtune.setup.hardware import hardware_for
 from jaxtune.setup.plan import plan_for
 from jaxtune.setup.resolve import resolve
 from jaxtune.store.run_data import experiment_of
+from tests.engine.support import tiny
+from tests.engine.tiny import Tiny
 from tests.run.stopping import ALWAYS, assert_same_results, doomed
 from tests.store.archives import unpack
-from tests.support import PROBES, ROOT, flat, plan_of, small, tune
+from tests.support import PROBES, ROOT, flat, plan_of, small, spec_of, tune
 
 STILL = {"learning_rate": {"grid": [0.0]}}
 OBS = np.float32([[1, -2], [0.3, 0.4]])
@@ -93,6 +96,17 @@ def test_an_agent_goes_from_a_port_to_its_gymnasium_original(source):
     env = {"id": f"{ROOT}/tests/envs/host_probes.py:Drift"}
     result = tune(STILL, env=env, init_from=source, trials=None, total_steps=32)
     assert acts(result.policy()) == acts(source.policy())
+
+
+def test_a_learner_of_ones_own_is_held_to_the_settings_that_its_agent_needs():
+    class Own(Tiny):
+        hyperparameters = (*Tiny.hyperparameters, by_name(jt.PPO.hyperparameters)["norm_obs"])
+
+    trained = jt.tune(tiny({"norm_obs": True}, trials=1) | {"algo": Own}, quiet=True)
+    again = {"algo": Own, "init_from": trained}
+    assert spec_of(tiny() | again).configs[0]["norm_obs"] is True
+    with pytest.raises(jt.ConfigError, match="norm_obs: the agent of init_from was trained with"):
+        spec_of(tiny({"norm_obs": False}) | again)
 
 
 def starting_from_released(name):

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
@@ -169,6 +171,26 @@ class StateDependent(Gaussian):
         means, variances = self._means_and_variances(params, outputs)
         entropy = summed(0.5 * jnp.log(variances) + _HALF_LOG_TAU + 0.5, used)
         return normal_log_prob(action - means, variances, used), entropy
+
+
+class Noise(NamedTuple):
+    """gSDE's function. It lasts until it is drawn again, also into the next episode."""
+
+    seeds: jax.Array  # uint32 [E, 2]
+    t: jax.Array  # int32 [E], the step of the rollout
+
+    @classmethod
+    def start(cls, n_envs: int) -> Self:
+        return cls(jnp.zeros((n_envs, 2), jnp.uint32), jnp.zeros(n_envs, jnp.int32))
+
+    def for_step(self, key: jax.Array, every: int | jax.Array) -> Self:
+        """Drawn anew as a rollout starts, and then `every` so many steps, if that is positive."""
+        is_due = (self.t == 0) | ((every > 0) & (self.t % jnp.maximum(every, 1) == 0))
+        new = jax.random.bits(key, self.seeds.shape, jnp.uint32)
+        return self._replace(seeds=select(is_due, new, self.seeds))
+
+    def moved_on(self, was_last: jax.Array) -> Self:
+        return self._replace(t=(self.t + 1) * ~was_last)
 
 
 def summed(values: jax.Array, used: jax.Array | None) -> jax.Array:

@@ -20,16 +20,10 @@ _SMALLEST_IMAGE = 36
 
 def _convolved(x: jax.Array, channels: int, kernel: int, stride: int = 1) -> jax.Array:
     init = nn.initializers.orthogonal(HIDDEN_GAIN)
-    return nn.relu(
-        nn.Conv(
-            channels,
-            (kernel, kernel),
-            stride,
-            "VALID",
-            kernel_init=init,
-            conv_general_dilated=convolve,
-        )(x)
+    layer = nn.Conv(
+        channels, (kernel, kernel), stride, "VALID", kernel_init=init, conv_general_dilated=convolve
     )
+    return nn.relu(layer(x))
 
 
 def flat(x: jax.Array) -> jax.Array:

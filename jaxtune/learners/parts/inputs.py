@@ -59,7 +59,8 @@ class Inputs:
             return jax.nn.one_hot(obs, self._observed.n, dtype=jnp.float32)
         return obs
 
-    def standardised(self, hp: Hparams, moments: Moments, frame: jax.Array) -> jax.Array:
+    def standardised(self, hp: Hparams, moments: Moments, obs: jax.Array) -> jax.Array:
+        frame = self.as_floats(obs)
         return choose(hp["norm_obs"], lambda: moments.scale(frame - moments.mean), frame)
 
     def no_frames(self, n_envs: int) -> jax.Array | None:

@@ -5,16 +5,16 @@ others, and the tests hold both to the same NumPy reference.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+import chex
 import jax
+import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.arrays import is_static
 from jaxtune.core.types import PyTree
-from jaxtune.learners.parts.advantages import advantages, bootstrap_values
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.parts.networks import Network
 
 T = TypeVar("T")
 Flag = bool | jax.Array
@@ -22,10 +22,39 @@ Flag = bool | jax.Array
 _REPLAY_TILE = 64
 
 
+class NextStep(NamedTuple):
+    """The next step's value and advantage, which GAE carries backwards in time. Both are [E]."""
+
+    value: jax.Array
+    advantage: jax.Array
+
+
 class Kernels:
     """A learner holds one, which `suit_accelerator` replaces."""
 
-    advantages = staticmethod(advantages)
+    def advantages(
+        self,
+        reward: jax.Array,
+        value: jax.Array,
+        ended: jax.Array,
+        bootstrap: jax.Array,
+        next_step: NextStep,
+        gamma: jax.Array,
+        gae_lambda: jax.Array,
+    ) -> tuple[jax.Array, NextStep]:
+        """GAE (Schulman et al. 2016), [S, E]. Where a step `ended`, `bootstrap` is what follows."""
+        chex.assert_equal_shape([reward, value, ended, bootstrap])
+
+        def step_back(next_step: NextStep, row: PyTree) -> tuple[NextStep, jax.Array]:
+            reward, value, ended, bootstrap = row
+            future = jnp.where(ended, bootstrap, next_step.value + gae_lambda * next_step.advantage)
+            advantage = reward + gamma * future - value
+            return NextStep(value, advantage), advantage
+
+        next_step, result = jax.lax.scan(
+            step_back, next_step, (reward, value, ended, bootstrap), reverse=True
+        )
+        return result, next_step
 
     def bootstrap_values(
         self,
@@ -36,8 +65,17 @@ class Kernels:
         """The value of the final observation where `cut` [S, E] holds, and 0 elsewhere.
 
         `of_rows` values one row [E] of each environment, and `of_all` the whole span [S, E].
+        Cuts are rare, so this finds them one by one, in place of a second pass of the critic.
         """
-        return bootstrap_values(cut, of_rows)
+
+        def one_cut_each(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            left, values = carry
+            rows = jnp.argmax(left, axis=0)
+            chosen = left & (jnp.arange(len(cut))[:, None] == rows)
+            return left & ~chosen, jnp.where(chosen, of_rows(rows), values)
+
+        start = (cut, jnp.zeros(cut.shape, jnp.float32))
+        return jax.lax.while_loop(lambda carry: carry[0].any(), one_cut_each, start)[1]
 
     def advantage_moments(
         self, kept: Callable[[], Moments], anew: Callable[[], Moments], tiles: int, is_whole: bool
@@ -55,22 +93,19 @@ class Kernels:
         """The samples of a replay buffer to take at a time, where members' minibatches differ."""
         return min(largest_batch, _REPLAY_TILE)
 
-    # The layout of an actor-critic. Its optimiser works on one flat vector.
+    # An actor-critic's optimiser works on one flat vector.
 
-    def network(self, network: Network) -> Network:
-        return network
-
-    def like_moments(self, params: PyTree) -> PyTree:
+    def for_optimiser(self, params: PyTree) -> PyTree:
         """Weights or their gradient, as the optimiser takes them."""
         return ravel_pytree(params)[0]
 
-    def like_params(self, params: PyTree, step: PyTree) -> PyTree:
-        """Undoes `like_moments`."""
+    def from_optimiser(self, params: PyTree, step: PyTree) -> PyTree:
+        """Undoes `for_optimiser`."""
         return ravel_pytree(params)[1](step)
 
-    def moments_for_learning(self, params: PyTree, optimiser: PyTree) -> PyTree:
-        """The optimiser's state as it is during an update. In between, it is always flat."""
-        return optimiser
+    def for_learning(self, agent: PyTree) -> PyTree:
+        """With the optimiser's state as it is during an update. In between, it is always flat."""
+        return agent
 
-    def moments_after_learning(self, params: PyTree, optimiser: PyTree) -> PyTree:
-        return optimiser
+    def after_learning(self, agent: PyTree) -> PyTree:
+        return agent

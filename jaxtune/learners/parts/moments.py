@@ -20,14 +20,10 @@ class Moments(NamedTuple):
         return cls(jnp.float32(n), jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
 
     @classmethod
-    def of_rows(cls, rows: jax.Array, real: jax.Array | None = None) -> Self:
+    def of(cls, values: jax.Array, real: jax.Array | None = None) -> Self:
+        """Over the first axis, or where the mask `real` holds, over the leading axes it spans."""
         if real is None:
-            return cls(jnp.float32(len(rows)), rows.mean(axis=0), rows.var(axis=0))
-        return cls.of_masked(rows, real)
-
-    @classmethod
-    def of_masked(cls, values: jax.Array, real: jax.Array) -> Self:
-        """The moments of the values where the mask `real` holds, over the leading axes it spans."""
+            return cls(jnp.float32(len(values)), values.mean(axis=0), values.var(axis=0))
         n, axes = real.sum(dtype=jnp.float32), tuple(range(real.ndim))
         real = jnp.expand_dims(real, range(real.ndim, values.ndim))
         mean = jnp.where(real, values, 0).sum(axes) / jnp.maximum(n, 1)

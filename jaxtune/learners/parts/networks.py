@@ -1,7 +1,7 @@
 """The networks of the built-in learners: shared features, and then an MLP *tower* for each head."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -11,8 +11,7 @@ from jax.typing import DTypeLike
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.parsing import shown, to_int, to_option
 from jaxtune.core.types import PyTree
-from jaxtune.learners.parts.features import BUILT_IN, features_for, flat
-from jaxtune.learners.parts.inputs import Inputs
+from jaxtune.learners.parts.features import BUILT_IN, flat
 from jaxtune.learners.parts.layers import HIDDEN_GAIN, activated, dense, like_pytorch
 
 TOWERS = ("pi", "vf")
@@ -20,7 +19,7 @@ NETWORKS = ("mlp", "cnn", "nature_cnn", "lstm")
 _HEAD_GAIN = {"pi": 0.01, "vf": 1.0}
 
 
-def parse_network(written: object, names: Sequence[str] = NETWORKS) -> str | Callable[..., object]:
+def parse_network(written: object, names: Sequence[str]) -> str | Callable[..., object]:
     """Check `network`: a built-in's name, a reference to a Flax module, or the module."""
     if isinstance(written, str):
         return written if ":" in written else to_option(written, names)
@@ -29,9 +28,7 @@ def parse_network(written: object, names: Sequence[str] = NETWORKS) -> str | Cal
     return written
 
 
-def parse_net_arch(
-    written: object, towers: Sequence[str] = TOWERS
-) -> list[int] | dict[str, list[int]]:
+def parse_net_arch(written: object, towers: Sequence[str]) -> list[int] | dict[str, list[int]]:
     if not isinstance(written, Mapping) or not towers:
         return _parse_widths(written)
     if set(written) != set(towers):
@@ -202,20 +199,6 @@ class Towers(nn.Module):
 
 def widths_of(arch: list[int] | dict[str, list[int]], tower: str) -> tuple[int, ...]:
     return tuple(arch[tower] if isinstance(arch, dict) else arch)
-
-
-def build_network(config: Mapping[str, Any], inputs: Inputs, n_outputs: int) -> Network:
-    with under("network"):
-        features = features_for(config["network"], inputs)
-    return Network(
-        features=features,
-        widths=tuple(widths_of(config["net_arch"], name) for name in TOWERS),
-        n_outputs=n_outputs,
-        activation=config["activation_fn"],
-        layer_norm=config["layer_norm"],
-        lstm_size=config["lstm_hidden_size"] if config["network"] == "lstm" else None,
-        shows_last_layer=config["use_sde"],
-    )
 
 
 def new_params(module: nn.Module, key: jax.Array, *arguments: PyTree) -> PyTree:

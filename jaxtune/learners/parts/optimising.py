@@ -21,10 +21,6 @@ def elementwise(optimiser: _Method) -> _Method:
     return optimiser
 
 
-def is_elementwise(optimiser: Callable[..., object]) -> bool:
-    return hasattr(optimiser, "is_elementwise")
-
-
 def learning_rate(hp: Hparams, budget_left: jax.Array) -> jax.Array:
     rate = jnp.float32(hp["learning_rate"])
     is_linear = hp["lr_schedule"] == LR_SCHEDULES.index("linear")
@@ -41,6 +37,6 @@ def norm_of(gradient: PyTree) -> jax.Array:
     return jnp.sqrt(sum(vector @ vector for vector in vectors))
 
 
-def clipping(hp: Hparams, norm: jax.Array) -> jax.Array:
+def clip_scale(hp: Hparams, norm: jax.Array) -> jax.Array:
     """What a gradient of that norm is scaled by."""
     return jnp.minimum(hp["max_grad_norm"] / (norm + 1e-6), 1)

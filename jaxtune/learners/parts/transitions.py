@@ -49,7 +49,7 @@ class Transitions:
         self, observed: Space, inputs: Inputs, n_actions: int, n_flags: int, n_steps: int
     ) -> None:
         self._observed, self._inputs, self._n_steps = observed, inputs, n_steps
-        self._once = has_bytes(observed)
+        self._once = has_bytes(observed)  # whether each frame is stored once
         floats = math.prod(observed.shape) - n_bytes(observed)
         sizes = {"before": 0 if self._once else floats, "after": floats, "action": n_actions}
         sizes |= {"reward": 1, "terminated": 1, "time": 1, "mask": n_flags}
@@ -126,10 +126,8 @@ class Transitions:
             later = replay.take(envs, ages - nth)
             goes_on &= (ages >= nth) & (self._field(later, "time") > 0)
             reward += jnp.where(goes_on, discount * scaled(self._field(later, "reward")), 0)
-            discount, last_ages = (
-                jnp.where(goes_on, discount * gamma, discount),
-                last_ages - goes_on,
-            )
+            discount = jnp.where(goes_on, discount * gamma, discount)
+            last_ages = last_ages - goes_on
         if self._n_steps > 1:
             last = replay.take(envs, last_ages)
 
