@@ -11,13 +11,14 @@ from typer.testing import CliRunner
 
 from jaxtune.cli import app
 from jaxtune.config.source import Source
+from tests.engine.support import tiny
 from tests.store.archives import unpack
-from tests.support import ROOT, counting_compiles, small
+from tests.support import ROOT, counting_compiles
 
 
 @pytest.fixture
 def experiment():
-    Path("small.json").write_text(json.dumps(small()))
+    Path("small.json").write_text(json.dumps(tiny()))
     return "small.json"
 
 
@@ -105,7 +106,7 @@ def test_the_schema_takes_every_experiment_and_catches_slips():
 
 
 def test_the_module_runs_and_prints_where_stdout_is_ascii():
-    Path("x.json").write_text(json.dumps(small(name="café")))
+    Path("x.json").write_text(json.dumps(tiny(name="café")))
     command = [sys.executable, "-m", "jaxtune.sweep", "x.json", "--dry-run"]
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=200)

@@ -3,33 +3,31 @@
 import gc
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from jaxtune.cli import check_env, convert, results, schema, sweep
+from jaxtune.cli import sweep
+from jaxtune.cli.common import plain_messages
+from jaxtune.cli.preparing import check_env, convert, schema
+from jaxtune.cli.results import compare, evaluate, export, lineage, report
 from jaxtune.core import VERSION
 
 
-def _new_app(no_args_is_help: bool) -> typer.Typer:
-    return typer.Typer(
-        no_args_is_help=no_args_is_help,
+def _app_of(*commands: Callable[..., None]) -> typer.Typer:
+    made = typer.Typer(
+        no_args_is_help=len(commands) > 1,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    for command in commands:
+        made.command()(plain_messages()(command))
+    return made
 
 
-app = _new_app(no_args_is_help=True)
-app.command()(sweep.sweep)
-app.command()(results.report)
-app.command()(results.lineage)
-app.command()(results.evaluate)
-app.command()(check_env.check_env)
-app.command()(schema.schema)
-app.command()(results.compare)
-app.command()(convert.convert)
-app.command()(results.export)
+app = _app_of(sweep.sweep, report, lineage, evaluate, check_env, schema, compare, convert, export)
 
 
 def _print_version(wanted: bool) -> None:
@@ -64,6 +62,4 @@ def main() -> None:
 
 
 def sweep_main() -> None:
-    only_sweep = _new_app(no_args_is_help=False)
-    only_sweep.command()(sweep.sweep)
-    _run(only_sweep, "python -m jaxtune.sweep")
+    _run(_app_of(sweep.sweep), "python -m jaxtune.sweep")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from pydantic import TypeAdapter
 
-from jaxtune.cli.common import plain_messages, tell
+from jaxtune.cli.common import tell
 from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.report.ancestry import ancestry_text
@@ -23,16 +23,14 @@ Seed = Annotated[int | None, typer.Option(metavar="K", help="The member's seed; 
 
 def report(folder: Folder) -> None:
     """Print a run's leaderboard, and write its report.html. The run may be live."""
-    with plain_messages():
-        result = load(folder)
-        write_report(result)
-        tell(outcome(result))
+    result = load(folder)
+    write_report(result)
+    tell(outcome(result))
 
 
 def lineage(folder: Folder, trial: Trial = None, seed: Seed = None) -> None:
     """Tell whom a member of a PBT run descends from, and how its values changed."""
-    with plain_messages():
-        tell(ancestry_text(load(folder), trial, seed))
+    tell(ancestry_text(load(folder), trial, seed))
 
 
 def evaluate(
@@ -50,20 +48,19 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Score a member's policy on new episodes."""
-    with plain_messages():
-        result = load(folder)
-        from jaxtune.results.evaluate import Evaluation  # imports JAX
+    result = load(folder)
+    from jaxtune.results.evaluate import Evaluation  # imports JAX
 
-        trial, seed = pick_agent(result, trial, seed)
-        with under("--env"):
-            other = None if env is None else env_written_as(env)
-        evaluation = Evaluation(result, trained_member(result, trial, seed), None, other, "--env")
-        drawn = [evaluation.draw(gif)] if gif else []
-        scores = evaluation.play(trial, seed, episodes)
-        if as_json:  # pydantic writes null for NaN, which JSON lacks
-            tell(TypeAdapter(type(scores)).dump_json(scores).decode())
-        else:
-            tell("\n".join([*evaluation.told(scores), *drawn]))
+    trial, seed = pick_agent(result, trial, seed)
+    with under("--env"):
+        other = None if env is None else env_written_as(env)
+    evaluation = Evaluation(result, trained_member(result, trial, seed), None, other, "--env")
+    drawn = [evaluation.draw(gif)] if gif else []
+    scores = evaluation.play(trial, seed, episodes)
+    if as_json:  # pydantic writes null for NaN, which JSON lacks
+        tell(TypeAdapter(type(scores)).dump_json(scores).decode())
+    else:
+        tell("\n".join([*evaluation.told(scores), *drawn]))
 
 
 def compare(
@@ -71,13 +68,12 @@ def compare(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("comparison.html"),
 ) -> None:
     """Put runs side by side, as a table and as a page with their curves."""
-    with plain_messages():
-        if out.suffix.lower() not in (".html", ".htm"):  # it might be one of a run's own files
-            raise ConfigError(f"{out} is no page. Name a file that ends in .html.", ("--out",))
-        compared = comparison.compare(folders)
-        tell(f"{compared}\n")
-        compared.write(out)
-        tell(f"Page: {out}")
+    if out.suffix.lower() not in (".html", ".htm"):  # it might be one of a run's own files
+        raise ConfigError(f"{out} is no page. Name a file that ends in .html.", ("--out",))
+    compared = comparison.compare(folders)
+    tell(f"{compared}\n")
+    compared.write(out)
+    tell(f"Page: {out}")
 
 
 def export(
@@ -93,6 +89,5 @@ def export(
     ] = None,
 ) -> None:
     """Write a policy as ONNX, or the winning config for rl-zoo."""
-    with plain_messages():
-        load(folder).export(out, trial, seed, int(agent) if agent and agent.isdecimal() else agent)
-        tell(f"Wrote {out}.")
+    load(folder).export(out, trial, seed, int(agent) if agent and agent.isdecimal() else agent)
+    tell(f"Wrote {out}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtune.cli.common import FAILED, plain_messages, tell
+from jaxtune.cli.common import FAILED, tell
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.core.data_files import watching_data
@@ -52,32 +52,31 @@ def sweep(
 ) -> None:
     """Train every trial of an experiment, and name the best."""
     started = time.monotonic()
-    with plain_messages():
-        source, out = _source_of(arguments or [], out)
-        # JAX takes seconds to import, which a slip in the file need not wait for.
-        if num_processes in (None, 1):
-            with source.locating_errors():
-                parse_experiment(source.data)
-        processes = (coordinator, num_processes, process_id)
-        if gpu is not None and (not dry_run or processes != (None, None, None)):
-            problem = "goes with --dry-run, in one process. A run uses the GPUs that it finds."
-            raise ConfigError(problem, ("--gpu",))
-        from jaxtune.engine.devices import distributed
-        from jaxtune.engine.devices.joining import Rendezvous
-        from jaxtune.gpu.cards import CARDS
-        from jaxtune.run.launch import Launch
+    source, out = _source_of(arguments or [], out)
+    # JAX takes seconds to import, which a slip in the file need not wait for.
+    if num_processes in (None, 1):
+        with source.locating_errors():
+            parse_experiment(source.data)
+    processes = (coordinator, num_processes, process_id)
+    if gpu is not None and (not dry_run or processes != (None, None, None)):
+        problem = "goes with --dry-run, in one process. A run uses the GPUs that it finds."
+        raise ConfigError(problem, ("--gpu",))
+    from jaxtune.engine.devices import distributed
+    from jaxtune.engine.devices.joining import Rendezvous
+    from jaxtune.gpu.cards import CARDS
+    from jaxtune.run.launch import Launch
 
-        with under("--gpu"):
-            card = None if gpu is None else CARDS[to_option(gpu, tuple(CARDS))]
-        launch = Launch(source, out, Rendezvous(*processes), started, card)
-        show = tell if distributed.is_lead() else lambda text: None
-        if dry_run:
-            for lines in launch.dry_run():
-                show(lines)
-            return
-        with keeping_code(), watching_data():
-            result = launch.run(quiet, sweep_command)
-        show(outcome(result))
+    with under("--gpu"):
+        card = None if gpu is None else CARDS[to_option(gpu, tuple(CARDS))]
+    launch = Launch(source, out, Rendezvous(*processes), started, card)
+    show = tell if distributed.is_lead() else lambda text: None
+    if dry_run:
+        for lines in launch.dry_run():
+            show(lines)
+        return
+    with keeping_code(), watching_data():
+        result = launch.run(quiet, sweep_command)
+    show(outcome(result))
     if result.best_agent is None:
         raise typer.Exit(FAILED)
 

@@ -5,7 +5,7 @@ An experiment here is JSON data with every default filled in, as a manifest hold
 
 from collections.abc import Mapping
 
-from jaxtune.config.references import is_in_memory, wherever_it_is
+from jaxtune.config.references import is_in_memory, name_in_memory, wherever_it_is
 from jaxtune.core.text import brief, cell
 from jaxtune.core.types import JsonObject
 
@@ -14,9 +14,7 @@ _OF_SCORING = ("metric", "aggregate", "mode", "deterministic", "max_steps", "opp
 
 def name_of(reference: str) -> str:
     """Of a learner or an environment, without its folder or its digest."""
-    if is_in_memory(reference):
-        return reference.partition(":")[2].partition("#")[0]
-    return wherever_it_is(reference)
+    return name_in_memory(reference) if is_in_memory(reference) else wherever_it_is(reference)
 
 
 def env_text(env: JsonObject) -> str:

@@ -49,8 +49,13 @@ def _folder_name(written: object) -> str:
     return name
 
 
-def _env_spec(written: object) -> object:
-    return written if isinstance(written, Mapping) else {"id": written}
+def _short_for(key: str) -> BeforeValidator:
+    """Lets a section be written as the value of that `key` alone."""
+    return BeforeValidator(lambda x: x if isinstance(x, Mapping) else {key: x})
+
+
+def _listed(written: object) -> list[object]:
+    return list(written) if isinstance(written, list | tuple) else [written]
 
 
 class Wrapper(Section):
@@ -58,8 +63,7 @@ class Wrapper(Section):
     kwargs: Table = _key({}, "Its arguments after the environment.")
 
 
-def _wrappers(written: object) -> list[object]:
-    return [*map(_env_spec, written if isinstance(written, list | tuple) else [written])]
+_Wrappers = Annotated[list[Annotated[Wrapper, _short_for("id")]], BeforeValidator(_listed)]
 
 
 class EnvSpec(Section):
@@ -68,7 +72,7 @@ class EnvSpec(Section):
     )
     kwargs: Table = _key({}, "Arguments of its constructor.")
     params: Table = _key({}, "Changes to a JAX environment's parameters.")
-    wrappers: Annotated[list[Wrapper], BeforeValidator(_wrappers)] | None = _key(
+    wrappers: _Wrappers | None = _key(
         None, "Put round a Gymnasium environment, innermost first: module:Class, or {id, kwargs}."
     )
     teams: Table = _key({}, "A PettingZoo environment's agents, as lists under their teams' names.")
@@ -104,17 +108,12 @@ class Eval(Section):
     max_steps: Count | None = _key(
         None, "Cut episodes here. By default, the environment's limit or 10,000."
     )
-    env: Annotated[OtherEnv, BeforeValidator(_env_spec)] | None = _key(
+    env: Annotated[OtherEnv, _short_for("id")] | None = _key(
         None, "Another environment to score on."
     )
     opponent: Annotated[str, one_of("random", "scripted")] | None = _key(
         None, "With many agents, who plays the other teams: random or scripted."
     )
-
-    @property
-    def sign(self) -> int:
-        """What makes a higher score the better one."""
-        return 1 if self.mode == "max" else -1
 
     @property
     def info_key(self) -> str | None:
@@ -168,10 +167,6 @@ class Algorithm(Section):
         return self.model_extra or {}
 
 
-def _typed(written: object) -> object:
-    return written if isinstance(written, Mapping) else {"type": written}
-
-
 def _not_grid(written: object) -> object:
     if str(written).lower() == "grid":
         raise ConfigError("a grid is set under hparams, as {grid: [...]}. Remove this key.")
@@ -179,10 +174,10 @@ def _not_grid(written: object) -> object:
 
 
 def _wave(written: object) -> object:
-    sizes = [to_int(size) for size in (written if isinstance(written, list) else [written])]
+    sizes = [to_int(size) for size in _listed(written)]
     if not sizes or not all(1 <= size < 2**31 for size in sizes):
         raise ConfigError(f"expected a number of trials, or a list of those, got {shown(written)}.")
-    return sizes if isinstance(written, list) else sizes[0]
+    return sizes if isinstance(written, list | tuple) else sizes[0]
 
 
 def _run_folder(written: object) -> str:
@@ -193,14 +188,14 @@ def _run_folder(written: object) -> str:
 
 
 def _run_folders(written: object) -> list[str]:
-    return [*map(_run_folder, written if isinstance(written, list) else [written])]
+    return [*map(_run_folder, _listed(written))]
 
 
 def _search(written: object) -> object:
     """A warm start needs a search that learns, so it changes the default."""
-    if isinstance(written, Mapping) and written.get("warm_start"):
-        return {"type": "auto", **written}
-    return _typed(written)
+    if not isinstance(written, Mapping):
+        return {"type": written}
+    return {"type": "auto", **written} if written.get("warm_start") else written
 
 
 class Search(Algorithm):
@@ -224,10 +219,6 @@ class InitFrom(Section):
     run: Annotated[str, BeforeValidator(_run_folder)] = Field(description="A run folder.")
     trial: Annotated[int, whole(0)] | None = _key(None, "The agent's trial; by default the best.")
     seed: Annotated[int, whole(0)] | None = _key(None, "The agent's seed; by default the best.")
-
-
-def _init_from(written: object) -> object:
-    return written if isinstance(written, Mapping) else {"run": written}
 
 
 class Validation(Section):
@@ -258,7 +249,7 @@ def _validation(written: object) -> Validate:
 
 
 def _team_names(written: object) -> list[str]:
-    names = written if isinstance(written, list) else [written]
+    names = _listed(written)
     if not names or not all(isinstance(name, str | int) for name in names):
         raise ConfigError("expected at least one team's name, such as [red].")
     return [str(name) for name in names]
@@ -268,7 +259,7 @@ class Experiment(Section):
     name: Annotated[str, BeforeValidator(_folder_name)] | None = _key(
         None, "Names the run folder. By default, the file's name."
     )
-    env: Annotated[EnvSpec, BeforeValidator(_env_spec)] = Field(
+    env: Annotated[EnvSpec, _short_for("id")] = Field(
         description="An id such as CartPole-v1, or {id, kwargs, params}."
     )
     algo: object = _key("ppo", "ppo, a2c, dqn, sac, or a learner as file.py:object.")
@@ -299,13 +290,13 @@ class Experiment(Section):
     include: Annotated[list[Table], or_empty(list)] = _key(
         [], "Further configs, listed by hand; they come first."
     )
-    init_from: Annotated[InitFrom, BeforeValidator(_init_from)] | None = _key(
+    init_from: Annotated[InitFrom, _short_for("run")] | None = _key(
         None, "Start from a trained agent: a run folder, or {run, trial, seed}."
     )
     search: Annotated[Search, BeforeValidator(_search)] = _key(
         Search(), "What draws the configs: auto, sobol, random, tpe, gp or your own."
     )
-    scheduler: Annotated[Algorithm, BeforeValidator(_typed)] | None = _key(
+    scheduler: Annotated[Algorithm, _short_for("type")] | None = _key(
         None, "halving, pbt, pb2, mfpbt or your own; {type: ...} takes its settings."
     )
     eval: Eval = _key(Eval(), "How members are scored.")

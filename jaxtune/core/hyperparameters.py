@@ -135,12 +135,6 @@ def rollout_length(declared: Mapping[str, Hyperparameter]) -> str:
     return "n_steps" if is_loop else "train_freq"
 
 
-def warm_up_steps(declared: Mapping[str, Hyperparameter], reach: Callable[[str], list[Any]]) -> int:
-    """The steps after which every member learns, given the values that each name can take."""
-    waits = rollout_length(declared) == "train_freq" and "learning_starts" in declared
-    return max(reach("learning_starts")) if waits else 0
-
-
 def declaration_of(name: str, declared: Mapping[str, Hyperparameter]) -> Hyperparameter:
     """Look up a hyperparameter by name, or raise a ConfigError that says which one was meant."""
     if name in declared:

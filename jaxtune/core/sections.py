@@ -51,14 +51,19 @@ _KEY_MEANT = {
 }
 
 
-def whole(low: int, high: int = 2**31 - 1) -> BeforeValidator:
-    def parse(written: object) -> int:
-        number = to_int(written)
-        if not low <= number <= high:
+def between(
+    low: float, high: float, parse: Callable[[object], float] = to_float
+) -> BeforeValidator:
+    def check(written: object) -> float:
+        if not low <= (number := parse(written)) <= high:
             raise ConfigError(f"must be from {low} to {high:,}, got {shown(written)}.")
         return number
 
-    return BeforeValidator(parse)
+    return BeforeValidator(check)
+
+
+def whole(low: int, high: int = 2**31 - 1) -> BeforeValidator:
+    return between(low, high, to_int)
 
 
 def one_of(*options: str) -> BeforeValidator:
@@ -75,15 +80,6 @@ def as_written_if(parse: Callable[[object], object]) -> Callable[[object], str]:
         return str(written)
 
     return check
-
-
-def share(low: float, high: float) -> BeforeValidator:
-    def parse(written: object) -> float:
-        if not low <= to_float(written) <= high:
-            raise ConfigError(f"must be from {low} to {high}, got {shown(written)}.")
-        return to_float(written)
-
-    return BeforeValidator(parse)
 
 
 def or_empty(kind: type) -> BeforeValidator:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxtune.config.compared_settings import env_text, metric_text
-from jaxtune.report import plotly_json as traces
-from jaxtune.report.html_parts import Page, paragraphs, table
+from jaxtune.report import plotly_json
+from jaxtune.report.html_parts import document, paragraphs, plots, table
 from jaxtune.report.plotly_json import COLOURS, Figure, label, spread_out
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of
@@ -26,19 +26,19 @@ def comparison_page(
     groups: Sequence[Runs], verdict: list[str], tables: Mapping[str, "pd.DataFrame"]
 ) -> str:
     """Each group of runs that are scored alike has figures of its own."""
-    page, (first, *rest) = Page(), tables
+    first, *rest = tables
     sections = {first: table(tables[first])}
     for nth, runs in enumerate(groups, start=1):
         experiment = experiment_of(next(iter(runs.values())))
         scored_on = "" if experiment["eval"]["env"] else f" on {env_text(experiment['env'])}"
         title = f"Group {nth}" if len(groups) > 1 else "Scores"
-        sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _figures(page, runs)
+        sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _figures(runs)
     sections |= {name: table(tables[name]) for name in rest if len(tables[name])}
     opening = f'<div class="answer">{paragraphs(verdict)}</div>'
-    return page.html(f"{sum(map(len, groups))} runs compared", opening, sections)
+    return document(f"{sum(map(len, groups))} runs compared", opening, sections)
 
 
-def _figures(page: Page, runs: Runs) -> str:
+def _figures(runs: Runs) -> str:
     best = {name: best_so_far(run) for name, run in runs.items()}
     timelines = {name: _timeline(run) for name, run in runs.items()}
     over_time = {
@@ -50,8 +50,8 @@ def _figures(page: Page, runs: Runs) -> str:
     if untimed := [name for name, timeline in timelines.items() if not timeline]:
         notes.append(f"No timeline is stored for {', '.join(untimed)}, so an even pace is assumed.")
     return (
-        page.plots(_winners(runs), _figure(winners, "the winner's steps", "its score in tuning"))
-        + page.plots(
+        plots(_winners(runs), _figure(winners, "the winner's steps", "its score in tuning"))
+        + plots(
             _figure(best, "steps of all members", "best score so far", "hv"),
             _figure(over_time, "seconds", "best score so far", "hv"),
         )
@@ -67,12 +67,12 @@ def _figure(curves: Mapping[str, _Curve], x: str, y: str, shape: str = "linear")
     data = []
     for nth, (name, (xs, ys)) in enumerate(curves.items()):
         kept = spread_out(len(xs), _MOST_POINTS)
-        line = traces.line(xs[kept], ys[kept], _colour(nth), 2, shape, name=label(name))
+        line = plotly_json.line(xs[kept], ys[kept], _colour(nth), 2, shape, name=label(name))
         line["line"]["dash"] = _DASHES[nth // len(COLOURS) % len(_DASHES)]
         data += [line | {"mode": "lines" if len(xs) > 1 else "markers"}] if len(xs) else []
     legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
     toolbar = {"orientation": "v"}  # along the top, it would cover a legend of two rows
-    return traces.figure(data, x, y, 400, legend=legend, modebar=toolbar) if data else None
+    return plotly_json.figure(data, x, y, 400, legend=legend, modebar=toolbar) if data else None
 
 
 def _winners(runs: Runs) -> Figure | None:
@@ -86,10 +86,11 @@ def _winners(runs: Runs) -> Figure | None:
             )
             bar = {"type": "data", "array": [above], "arrayminus": [below], "color": _colour(nth)}
             marker = {"color": _colour(nth), "size": 10}
-            data.append(traces.points([found["mean"]], [len(names)], marker, error_x=bar))
+            data.append(plotly_json.points([found["mean"]], [len(names)], marker, error_x=bar))
             names.append(label(name))
     y = {"tickvals": [*range(len(names))], "ticktext": names, "range": [len(names) - 0.5, -0.5]}
-    return traces.figure(data, "validated score, with its 95% interval", y, 400) if data else None
+    x = "validated score, with its 95% interval"
+    return plotly_json.figure(data, x, y, 400) if data else None
 
 
 def best_so_far(run: RunData) -> _Curve:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtune.core.types import Row
-from jaxtune.report import plotly_json as traces
+from jaxtune.report import plotly_json
 from jaxtune.report.plotly_json import FAINT, MOST_POINTS, WINNER, Figure, Trace, spread_out
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store.csv_files import rows_of
@@ -28,7 +28,7 @@ def family_tree(result: RunData) -> Figure | None:
 class _Family:
     def __init__(self, result: RunData, winner: int, seed: int) -> None:
         self._winner, self._seed = winner, seed
-        self._colours = traces.score_colours(objective_of(result))
+        self._colours = plotly_json.score_colours(objective_of(result))
         self._interval = result.lineage["donor_step"].max() / result.lineage["round"].max()
         tables = ranked_candidates(result), result.lineage, result.metrics.dropna(subset="score")
         self.members, copies, self._scores = (table[table["seed"] == seed] for table in tables)
@@ -47,9 +47,11 @@ class _Family:
         for x, y in map(slanting, chain):
             steps, holders = steps + x, holders + y
         data = [
-            traces.lines([([0, end], [trial] * 2) for trial in trials], FAINT),
-            traces.lines([*map(slanting, self._copies[-_MOST_COPIES:])], _COPY, name="a copy"),
-            traces.line([*steps, end], [*holders, self._winner], WINNER, 4, name=_WINNERS_PATH),
+            plotly_json.lines([([0, end], [trial] * 2) for trial in trials], FAINT),
+            plotly_json.lines([*map(slanting, self._copies[-_MOST_COPIES:])], _COPY, name="a copy"),
+            plotly_json.line(
+                [*steps, end], [*holders, self._winner], WINNER, 4, name=_WINNERS_PATH
+            ),
             self._evaluations(self._scores.assign(y=self._scores["trial"])),
         ]
         y_axis = {"title": {"text": "trial"}, "dtick": 1}
@@ -73,8 +75,8 @@ class _Family:
         branches = {trial: branch(trial) for trial in leaves if len(paths[trial])}
         name = f"the ancestors of the best {len(leaves)} of {len(self.members):,} members"
         data = [
-            traces.lines([*branches.values()], _COPY, name=name),
-            traces.line(*branches[self._winner], WINNER, 4, name=_WINNERS_PATH),
+            plotly_json.lines([*branches.values()], _COPY, name=name),
+            plotly_json.line(*branches[self._winner], WINNER, 4, name=_WINNERS_PATH),
             self._evaluations(nodes),
         ]
         names = [f"trial {trial}" for trial in leaves]
@@ -94,11 +96,11 @@ class _Family:
         marker = {"color": rows["score"].tolist(), "size": 8, **self._colours}
         marker["colorbar"] |= {"xref": "container", "x": 1, "xanchor": "right"}
         hover = "trial %{customdata}, step %{x}: %{marker.color}<extra></extra>"
-        return traces.points(
+        return plotly_json.points(
             rows["step"], rows["y"], marker, customdata=rows["trial"].tolist(), hovertemplate=hover
         )
 
     @staticmethod
     def _figure(data: list[Trace], y_axis: Mapping[str, object], rows: int) -> Figure:
         y_axis = {**y_axis, "autorange": "reversed", "showgrid": False}
-        return traces.figure(data, "steps", y_axis, 220 + 15 * rows, legend=_LEGEND)
+        return plotly_json.figure(data, "steps", y_axis, 220 + 15 * rows, legend=_LEGEND)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtune.core.text import duration
-from jaxtune.report import plotly_json as traces
+from jaxtune.report import plotly_json
 from jaxtune.report.axes import Axis, axes_of
 from jaxtune.report.costs import time_spent
 from jaxtune.report.family_tree import family_tree
@@ -54,29 +54,31 @@ class Figures:
         if others:
             name = "the others" if len(others) == len(rest) else f"{len(others)} of the others"
             each = [(curve["step"], curve["mean"]) for curve in others]
-            data.append(traces.lines(each, _grey(len(each)), name=name))
+            data.append(plotly_json.lines(each, _grey(len(each)), name=name))
         for (name, key), rgb in reversed([*zip(named, COLOURS, strict=False)]):
             curve = curve_of(key, _POINTS_A_LEADER)
             steps = curve["step"]
             if (curve["max"] > curve["min"]).any():
                 band = [*steps, *steps[::-1]], [*curve["max"], *curve["min"][::-1]]
                 fill = {"fill": "toself", "fillcolor": f"rgba({rgb},0.15)", "legendgroup": name}
-                data.append(traces.lines([band], FAINT, 0) | fill)
-            mean = traces.line(steps, curve["mean"], f"rgb({rgb})", name=name, legendgroup=name)
+                data.append(plotly_json.lines([band], FAINT, 0) | fill)
+            mean = plotly_json.line(
+                steps, curve["mean"], f"rgb({rgb})", name=name, legendgroup=name
+            )
             data.append(mean | {"mode": "lines+markers" if len(steps) <= 50 else "lines"})
-        return traces.figure(data, "steps", "score", 420, legend=_LAST_DRAWN_FIRST)
+        return plotly_json.figure(data, "steps", "score", 420, legend=_LAST_DRAWN_FIRST)
 
     def score_against(self, axis: Axis) -> Figure:
         """Scores against one hyperparameter. Trials without one are crosses along the bottom."""
-        kept = spread_out(len(self._ranked), traces.MOST_POINTS)
+        kept = spread_out(len(self._ranked), plotly_json.MOST_POINTS)
         shown, names = self._ranked.iloc[kept], np.array(self._names)[kept]
         has_score, size = shown["score"].notna().to_numpy(), 8 if len(kept) < 200 else 4
         winner = [getattr(self._result.best, key, -1) for key in self._key]
         is_winner = has_score & (shown[self._key] == winner).all(axis=1).to_numpy()
 
-        def points(which: np.ndarray, **marker: object) -> traces.Trace:
+        def points(which: np.ndarray, **marker: object) -> plotly_json.Trace:
             x, y = axis.plotted(shown[axis.name][which]), shown["score"][which].fillna(0.03)
-            return traces.points(x, y, marker, text=names[which].tolist())
+            return plotly_json.points(x, y, marker, text=names[which].tolist())
 
         crosses = points(~has_score, color="#666", size=size, symbol="x")
         data = [
@@ -85,7 +87,7 @@ class Figures:
             crosses | {"yaxis": "y2", "hoverinfo": "x+text"},
         ]
         floor = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
-        return traces.figure(data, axis.layout(shown[axis.name]), "score", 280, yaxis2=floor)
+        return plotly_json.figure(data, axis.layout(shown[axis.name]), "score", 280, yaxis2=floor)
 
     def heat_map(self) -> Figure | None:
         """Scores over a two-way grid. Where more is varied, a cell holds its best score."""
@@ -94,7 +96,7 @@ class Figures:
             return None
         cells = self._ranked.groupby([axis.name for axis in grids], dropna=False)["score"]
         table = cells.agg(self._objective.mode).unstack()
-        scores = [traces.numbers(row) for row in table.to_numpy()]
+        scores = [plotly_json.numbers(row) for row in table.to_numpy()]
         heat = {
             "type": "heatmap",
             "z": scores,
@@ -103,14 +105,14 @@ class Figures:
             "hoverinfo": "text",
             "xgap": 2,
             "ygap": 2,
-            **traces.score_colours(self._objective),
+            **plotly_json.score_colours(self._objective),
         }
         y, x = (
             {"title": {"text": label(axis.name)}, "showgrid": False}
             | {"tickvals": [*range(len(values))], "ticktext": [*map(label, values.tolist())]}
             for axis, values in zip(grids, (table.index, table.columns), strict=True)
         )
-        return traces.figure([heat], x, y, 400)
+        return plotly_json.figure([heat], x, y, 400)
 
     def parallel(self) -> Figure | None:
         """Parallel coordinates, drawn as plain lines since Plotly's own kind needs WebGL."""
@@ -135,9 +137,9 @@ class Figures:
         winner = each[:1] if shown.index[0] == 0 else []
         leaders = each[len(winner) : top]
         data = [
-            traces.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
-            traces.lines(leaders, f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
-            traces.lines(winner, WINNER, 3, name="the winner", showlegend=bool(winner)),
+            plotly_json.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
+            plotly_json.lines(leaders, f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
+            plotly_json.lines(winner, WINNER, 3, name="the winner", showlegend=bool(winner)),
         ]
         x = {
             "tickvals": [*range(len(axes))],
@@ -146,7 +148,7 @@ class Figures:
             "range": [-0.1, len(axes) - 0.6],
         }
         y = {"visible": False}
-        return traces.figure(data, x, y, 400, annotations=ticks, legend=_LAST_DRAWN_FIRST)
+        return plotly_json.figure(data, x, y, 400, annotations=ticks, legend=_LAST_DRAWN_FIRST)
 
     def importances(self) -> Figure | None:
         early = evenly_drawn(self._result, self._ranked)
@@ -156,7 +158,7 @@ class Figures:
         title = f"share in telling the best quarter of {which} trials from the rest"
         if len(early) > MOST_FOR_IMPORTANCES:
             title += f", in a sample of {MOST_FOR_IMPORTANCES:,}"
-        return traces.bars(shares, [f"{share:.0%}" for share in shares.values()], title)
+        return plotly_json.bars(shares, [f"{share:.0%}" for share in shares.values()], title)
 
     def family_tree(self) -> Figure | None:
         return family_tree(self._result)
@@ -171,9 +173,9 @@ class Figures:
                 starts, levels = zip(*value["schedule"].items(), strict=True)
                 values = pd.Series([*levels, levels[-1]])  # the last holds to the end
                 axis = Axis.of(name, forms.get(name), values)
-                stairs = traces.line([*starts, end], axis.plotted(values), WINNER, 2, "hv")
-                yield name, traces.figure([stairs], "steps", axis.layout(values), 240)
+                stairs = plotly_json.line([*starts, end], axis.plotted(values), WINNER, 2, "hv")
+                yield name, plotly_json.figure([stairs], "steps", axis.layout(values), 240)
 
     def time(self) -> Figure:
         spent = time_spent(self._result.summary)
-        return traces.bars(spent, [*map(duration, spent.values())], "")
+        return plotly_json.bars(spent, [*map(duration, spent.values())], "")

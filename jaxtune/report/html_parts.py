@@ -1,9 +1,9 @@
 """The parts of a page that needs no network. All text passes through `escape`."""
 
-import importlib.util
 import json
 from collections.abc import Iterable, Mapping
 from html import escape
+from importlib import resources
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
@@ -18,35 +18,21 @@ if TYPE_CHECKING:
 _MOST_ROWS = 2000
 
 
-class Page:
-    """Collects the figures that its parts show."""
-
-    def __init__(self) -> None:
-        self._figures: list[Figure] = []
-
-    def plots(self, *figures: Figure | None) -> str:
-        shown, first = [figure for figure in figures if figure], len(self._figures)
-        places = [f'<div id="plot{first + nth}"></div>' for nth in range(len(shown))]
-        self._figures += shown
-        return f'<div class="plots">{"".join(places)}</div>' if shown else ""
-
-    def html(self, title: str, opening: str, sections: Mapping[str, str]) -> str:
-        """Empty sections are left out."""
-        body = "".join(f"<h2>{escape(name)}</h2>{part}" for name, part in sections.items() if part)
-        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        return Template(template).substitute(
-            title=escape(title),
-            body=opening + body,
-            # In a script, only "<" can end the text early.
-            figures=json.dumps(self._figures, default=lambda x: x.item()).replace("<", "\\u003c"),
-            plotly=_plotly_js(),
-        )
+def document(title: str, opening: str, sections: Mapping[str, str]) -> str:
+    """The whole page. Empty sections are left out."""
+    body = "".join(f"<h2>{escape(name)}</h2>{part}" for name, part in sections.items() if part)
+    template = Template(Path(__file__).with_name("page.html").read_text("utf-8"))
+    plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    return template.substitute(title=escape(title), body=opening + body, plotly=plotly)
 
 
-def _plotly_js() -> str:
-    spec = importlib.util.find_spec("plotly")
-    assert spec is not None
-    return (Path(str(spec.origin)).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+def plots(*figures: Figure | None) -> str:
+    """A row of figures, which page.html draws where their scripts stand."""
+    texts = (json.dumps(figure, default=lambda x: x.item()) for figure in figures if figure)
+    # In a script, only "<" can end the text early.
+    texts = (text.replace("<", "\\u003c") for text in texts)
+    row = "".join(f"<div><script>place({text})</script></div>" for text in texts)
+    return f'<div class="plots">{row}</div>' if row else ""
 
 
 def paragraphs(lines: Iterable[str], kind: str = "") -> str:

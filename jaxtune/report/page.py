@@ -6,7 +6,7 @@ from jaxtune.core.text import brief
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.commands import retrain_command
 from jaxtune.report.costs import time_advice
-from jaxtune.report.html_parts import Page, paragraphs, table
+from jaxtune.report.html_parts import document, paragraphs, plots, table
 from jaxtune.report.leaderboard import leaderboard
 from jaxtune.report.terminal import cut_short, heading, why_no_winner
 from jaxtune.report.verdict import answer, best_agent
@@ -28,8 +28,7 @@ def write_report(result: RunData) -> None:
 def page(result: RunData) -> str:
     from jaxtune.report.figures import Figures  # imports pandas
 
-    figures, whole = Figures(result), Page()
-    plots = whole.plots
+    figures = Figures(result)
     has_copies = not result.lineage.empty  # so a score is not that of the last values alone
     last = " at the end" if has_copies else ""
     sections = {
@@ -47,7 +46,7 @@ def page(result: RunData) -> str:
         "Where the time went": plots(figures.time()) + paragraphs(time_advice(result.summary)),
         "What to try next": paragraphs(what_to_try(result), "note"),
     }
-    return whole.html(result.summary["name"], _opening(result), sections)
+    return document(result.summary["name"], _opening(result), sections)
 
 
 def _opening(result: RunData) -> str:

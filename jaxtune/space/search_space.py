@@ -14,7 +14,6 @@ from jaxtune.core.hyperparameters import (
     by_name,
     declaration_of,
     rollout_length,
-    warm_up_steps,
 )
 from jaxtune.core.other_searches import advice_on, search_meant
 from jaxtune.core.parsing import could_be_one_number, shown, to_bool, to_float, to_int
@@ -98,7 +97,8 @@ class SearchSpace:
     @property
     def warm_up_steps(self) -> int:
         """The steps after which every member learns."""
-        return warm_up_steps(self.declared, self.reach)
+        waits = self.rollout_length == "train_freq" and "learning_starts" in self.declared
+        return max(self.reach("learning_starts")) if waits else 0
 
     @property
     def grids(self) -> dict[str, Grid]:

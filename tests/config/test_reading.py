@@ -17,6 +17,7 @@ from jaxtune.setup.resolve import resolve
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace
 from tests.probes import Constant
+from tests.scripted import scripted_run, scripted_spec
 from tests.support import PROBES
 
 CLEAN = """\
@@ -92,9 +93,7 @@ def test_a_default_name_is_one_that_reads_back():
 
 def test_objects_in_memory_are_told_apart_and_asked_for_again():
     def written(env):
-        source = Source()
-        source.update({"env": env, "total_steps": 2048})
-        return as_yaml(resolve(source).experiment)
+        return as_yaml(scripted_spec({"env": env, "total_steps": 2048}).experiment)
 
     assert written(Constant(5)) == written(Constant(5)) != written(Constant(6))
     assert written(lambda: Constant(5)) != written(lambda: Constant(6))
@@ -132,9 +131,9 @@ def test_a_path_is_relative_to_the_file_and_still_resolves_from_elsewhere():
     folder = Path("mes envs é").resolve()
     folder.mkdir()
     (folder / "env.py").write_text(PROBES.read_text())
-    (folder / "x.yaml").write_text("env: env.py:Aim\ntotal_steps: 2048\n")
-    written = as_yaml(resolve(Source(folder / "x.yaml")).experiment)
-    assert resolve(read(written)).experiment.env.id == f"{folder / 'env.py'}:Aim"
+    (folder / "x.yaml").write_text("env: env.py:Aim\ntotal_steps: 2048\nrun: {report: false}\n")
+    written = (scripted_run(config=folder / "x.yaml").path / "config.yaml").read_text()
+    assert scripted_spec(read(written).data).experiment.env.id == f"{folder / 'env.py'}:Aim"
 
 
 def forms(values, low, high):

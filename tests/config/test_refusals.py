@@ -157,7 +157,6 @@ HUNDRED = [n / 100 for n in range(100)]
         ("a: &a [*a]", "nested over 32 deep"),
         ("a: &a {<<: *a}", "nested over 32 deep"),
         (LAUGHS, "counting each use of an alias"),
-        ("a: [" + "1, " * 300_000 + "]", "values, counting"),
         (HEAD + "hparams:\n" + "".join(f"  {n}: {{grid: {HUNDRED}}}\n" for n in GRIDS), "limit is"),
         (HEAD + "trials: 1e6\nseeds: 1e6", "1,000,000,000,000 members"),
         (HEAD + "seeds: 1e6\ninclude: [{}, {}]", "2,000,000 members"),
@@ -169,7 +168,6 @@ HUNDRED = [n / 100 for n in range(100)]
         "cycle",
         "merge cycle",
         "aliases",
-        "values",
         "grid",
         "members",
         "included",
@@ -178,6 +176,11 @@ HUNDRED = [n / 100 for n in range(100)]
 )
 def test_input_past_the_limits_is_refused_without_being_built(text, message):
     assert message in refusal(text)
+
+
+def test_a_long_list_is_refused_before_its_end_is_read(monkeypatch):
+    monkeypatch.setattr("jaxtune.config.yaml_text.MOST_VALUES", 500)
+    assert "over 500 values, counting" in refusal("a: [" + "1, " * 300_000 + "}")
 
 
 def test_a_fault_in_a_network_is_laid_at_the_override_that_names_it():

@@ -11,7 +11,7 @@ def opened():
     if chromium is None and not os.environ.get("CI"):
         pytest.skip("chromium is not on the PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
         def open_page(path):
             page, faults, url = browser.new_page(), [], path.resolve().as_uri()

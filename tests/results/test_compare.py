@@ -72,7 +72,8 @@ def test_the_page_draws_every_run_and_keeps_names_as_text(runs, opened):
     assert page.locator("img").count() == 0
     names = page.locator("table").first.locator("td:first-child").all_inner_texts()
     assert names == [folder.name for folder in folders]
-    assert page.locator("#plot3 .legendtext").all_text_contents() == names[:4]
+    legend = page.locator(".plots > div").nth(3).locator(".legendtext")
+    assert legend.all_text_contents() == names[:4]
 
 
 def test_winners_differ_in_values_that_no_run_varied_too(runs):

@@ -10,11 +10,18 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from tests.support import PROBES, tune
+from tests.engine.support import tiny
+from tests.engine.tiny import Tiny
+from tests.support import PROBES
+
+
+class Aiming(Tiny):
+    def init(self, key, hp, obs):
+        return super().init(key, hp, obs)[:1]
 
 
 def test_scores_come_as_data_from_python_and_as_json():
-    result = tune()
+    result = jt.tune(tiny(), quiet=True)
     scores = result.evaluate(episodes=30)
     assert (scores.trial, len(scores.values)) == (result.best_agent.trial, 30)
     assert scores.mean == pytest.approx(np.mean(scores.returns))
@@ -27,7 +34,7 @@ def test_scores_come_as_data_from_python_and_as_json():
 
 
 def test_episodes_that_are_all_alike_give_no_interval():
-    result = tune(env=f"{PROBES}:Aim")
+    result = jt.tune(tiny(env=f"{PROBES}:Aim"), algo=Aiming, quiet=True)
     scores = result.evaluate(episodes=3)
     assert (scores.low, scores.high, scores.lengths) == (None, None, [1, 1, 1])
     assert scores.score == pytest.approx(result.best_agent.score)

@@ -59,7 +59,7 @@ def paying(monkeypatch, tmp_path):
         "hparams": {"n_envs": 1, "learning_rate": jt.Range(0, 1)},
         "eval": {"every": 32, "episodes": 1},
         "validate": {"top": 2, "seeds": 2},
-        "run": {"devices": 2, "report": False},
+        "run": {"devices": 2, "report": False, "process_per_env": False},
     }
     sys.modules.pop("wages", None)
 

@@ -71,13 +71,9 @@ def follow(holder: object, chain: Chain) -> tuple[object, Chain]:
 
 
 def part_of(holder: object, name: str) -> object:
-    return namespace_of(holder).get(name, _ABSENT)
-
-
-def namespace_of(holder: object) -> Mapping[str, object]:
     if isinstance(holder, type):
-        return vars(holder)
-    return holder if isinstance(holder, dict) else attributes_of(holder)
+        return vars(holder).get(name, _ABSENT)
+    return (holder if isinstance(holder, dict) else attributes_of(holder)).get(name, _ABSENT)
 
 
 def is_table(thing: object) -> bool:

@@ -14,7 +14,7 @@ from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, SearchEnded, Trial
-from jaxtune.search.samplers.optuna_study import OptunaSpace, OptunaStudy, samplers_in
+from jaxtune.search.samplers.optuna_study import OptunaStudy, samplers_in
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.search.samplers.warm_start import in_order_of_rank
 from jaxtune.space.forms import Choice
@@ -56,13 +56,13 @@ class ExhaustiveSampler(Sampler):
 
     def _points(self, space: Forms, most: int) -> list[Draw]:
         """Its first `most` configs, or all if it has fewer. They depend on no score."""
-        theirs, points = OptunaSpace(space), dict[str, Draw]()
+        points: dict[str, Draw] = {}
         with quiet_optuna():
-            study = OptunaStudy(self._sampler, theirs)
+            study = OptunaStudy(self._sampler, space)
             while len(points) < most and not study.has_stopped:
                 trial = study.ask()
                 study.tell(trial, 0.0)
-                if repr(draw := theirs.draw(trial.params)) in points:
+                if repr(draw := study.space.draw(trial.params)) in points:
                     raise ConfigError(
                         f"{type(self._sampler).__name__} gives {shown(draw)} twice. List each "
                         "value once, and only for those that have a range or a choice: "
@@ -182,12 +182,11 @@ class OptunaSampler(Sampler):
     @contextmanager
     def _rehearsal(self, space: Forms, trials: int) -> Iterator[OptunaStudy]:
         """A study with made-up results. Optuna imports what a sampler needs only as it learns."""
-        theirs = OptunaSpace(space)
         try:
             with quiet_optuna():
-                study = OptunaStudy(self._sampler, theirs)
+                study = OptunaStudy(self._sampler, space)
                 for nth, draw in enumerate(sobol_draws(space, trials, np.random.default_rng(0))):
-                    study.add_trial(theirs.finished(draw, nth))
+                    study.add(draw, nth)
                 yield study
         except ImportError as error:
             missing = error.name or getattr(error.__cause__, "name", None)
@@ -203,7 +202,7 @@ class OptunaSampler(Sampler):
         rng: np.random.Generator,
         state: JsonObject,
     ) -> list[Draw]:
-        theirs, sizes, live = OptunaSpace(space), state.setdefault("waves", []), self._under_way
+        sizes, live = state.setdefault("waves", []), self._under_way
         if not sizes:
             self._check(space)
             if history:
@@ -219,29 +218,25 @@ class OptunaSampler(Sampler):
             for wave in range(len(live.asked) - 1, len(sizes)):
                 end = first + sum(sizes[: wave + 1])
                 trials = history[end - sizes[wave] if wave else 0 : end]
-                _tell(live.study, theirs, live.asked[-1], trials)
+                _tell(live.study, live.asked[-1], trials)
                 live.asked.append([live.study.ask() for _ in range([*sizes, n][wave + 1])])
         if live.study.has_stopped:
             raise SearchEnded(f"{self._name} has ended its search after {len(history)} trials.")
         sizes.append(n)
-        return [theirs.draw(trial.params) for trial in live.asked[-1]]
+        return [live.study.space.draw(trial.params) for trial in live.asked[-1]]
 
     def _new_study(self, space: Forms, earlier: Sequence[Trial], is_primed: bool) -> OptunaStudy:
-        theirs = OptunaSpace(space)
-        study = OptunaStudy(self._sampler, theirs)
+        study = OptunaStudy(self._sampler, space)
         if is_primed:
             # Until a trial has ended, CMA-ES draws at random, and learns nothing of those.
             (point,) = sobol_draws(space, 1, np.random.default_rng(0))
-            study.add_trial(theirs.finished(point, -np.inf))
+            study.add(point, -np.inf)
         for trial, value in zip(earlier, in_order_of_rank(earlier).tolist(), strict=True):
-            if not np.isnan(value):
-                study.add_trial(theirs.finished(trial.hparams, value))
+            study.add(trial.hparams, value)
         return study
 
 
-def _tell(
-    study: OptunaStudy, space: OptunaSpace, wave: "list[optuna.Trial]", trials: Sequence[Trial]
-) -> None:
+def _tell(study: OptunaStudy, wave: "list[optuna.Trial]", trials: Sequence[Trial]) -> None:
     """Report how the `wave` did. `trials` has its results, after those of any included trials."""
     import optuna
 
@@ -251,9 +246,8 @@ def _tell(
         notes = None
         if asked is not None:
             # A sampler without a seed asks for other values after a resume.
-            if space.draw(asked.params) == trial.hparams and not np.isnan(value):
+            if study.space.draw(asked.params) == trial.hparams and not np.isnan(value):
                 study.tell(asked, value)
                 continue
             notes = study.tell(asked, state=optuna.trial.TrialState.FAIL).system_attrs
-        if not np.isnan(value):
-            study.add_trial(space.finished(trial.hparams, value, notes))
+        study.add(trial.hparams, value, notes)

@@ -72,10 +72,10 @@ class OptunaStudy:
         has_stopped: whether the sampler has ended the search.
     """
 
-    def __init__(self, sampler: "BaseSampler", space: OptunaSpace) -> None:
+    def __init__(self, sampler: "BaseSampler", space: Forms) -> None:
         from optuna import Study, create_study, storages
 
-        self.has_stopped, self._space = False, space
+        self.has_stopped, self.space = False, OptunaSpace(space)
         owner = self
 
         class Stoppable(Study):
@@ -88,12 +88,17 @@ class OptunaStudy:
         storage = storages.InMemoryStorage()
         name = create_study(storage=storage, direction="maximize").study_name
         study = Stoppable(name, storage, copy.deepcopy(sampler, locks))
-        self._study, self.tell, self.add_trial = study, study.tell, study.add_trial
+        self._study, self.tell = study, study.tell
 
     def ask(self) -> "optuna.Trial":
         with warnings.catch_warnings():  # it says that the value will be used, and it is refused
             warnings.filterwarnings("ignore", ".* is out of range")
-            return self._study.ask(self._space.distributions)
+            return self._study.ask(self.space.distributions)
+
+    def add(self, draw: Draw, value: float, notes: JsonObject | None = None) -> None:
+        """Add a trial that it did not ask for, unless that has no value."""
+        if not math.isnan(value):
+            self._study.add_trial(self.space.finished(draw, value, notes))
 
 
 def samplers_in(sampler: "BaseSampler") -> list["BaseSampler"]:

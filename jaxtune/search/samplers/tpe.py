@@ -26,14 +26,14 @@ class TpeSampler(Sampler):
     ) -> list[Draw]:
         if not history:
             return sobol_draws(space, n, rng)
-        theirs, draws = OptunaSpace(space), list[Draw]()
+        optuna_space, draws = OptunaSpace(space), list[Draw]()
         while len(draws) < n:
-            draws += _propose(theirs, history, min(n - len(draws), _AT_ONCE), rng)
+            draws += _propose(optuna_space, history, min(n - len(draws), _AT_ONCE), rng)
         return draws
 
 
 def _propose(
-    theirs: OptunaSpace, history: Sequence[Trial], n: int, rng: np.random.Generator
+    optuna_space: OptunaSpace, history: Sequence[Trial], n: int, rng: np.random.Generator
 ) -> list[Draw]:
     if len(history) > _MOST_RESULTS:
         order = np.argsort([trial.rank for trial in history], kind="stable")
@@ -46,5 +46,5 @@ def _propose(
         )
         study = optuna.create_study(sampler=sampler)
         for trial in history:
-            study.add_trial(theirs.finished(trial.hparams, trial.rank))
-        return [theirs.draw(study.ask(theirs.distributions).params) for _ in range(n)]
+            study.add_trial(optuna_space.finished(trial.hparams, trial.rank))
+        return [optuna_space.draw(study.ask(optuna_space.distributions).params) for _ in range(n)]

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import to_float, to_option
-from jaxtune.core.sections import Settings, about, parse_settings, share
+from jaxtune.core.sections import Settings, about, between, parse_settings
 from jaxtune.core.types import PyTree
 from jaxtune.search.protocols import Scheduler, SchedulerContext
 from jaxtune.search.schedulers.mutation import Axis, axis_for
@@ -37,7 +37,7 @@ def _factors(written: object) -> list[float]:
 
 
 ResampleProbability = Annotated[
-    float, share(0, 1), about("The chance that a value is drawn afresh, and not moved.")
+    float, between(0, 1), about("The chance that a value is drawn afresh, and not moved.")
 ]
 Factors = Annotated[
     Sequence[float], BeforeValidator(_factors), about("A value moves by one of these.")

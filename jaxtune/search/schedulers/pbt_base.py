@@ -14,7 +14,7 @@ from pydantic import BeforeValidator
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
-from jaxtune.core.sections import MOST_STEPS, Steps, about, share, whole
+from jaxtune.core.sections import MOST_STEPS, Steps, about, between, whole
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.devices.backend import gpu_options
 from jaxtune.search.protocols import Decision, Round, Scheduler, SchedulerContext
@@ -34,7 +34,7 @@ def _names(written: object) -> list[str]:
 
 Interval = Annotated[Steps | None, about("Steps between rounds; a tenth of the run.")]
 Quantile = Annotated[
-    float, share(0.001, 0.5), about("The share that is replaced, and the share that donates.")
+    float, between(0.001, 0.5), about("The share that is replaced, and the share that donates.")
 ]
 BurnIn = Annotated[int, whole(0, MOST_STEPS), about("No round comes before this step.")]
 Mutate = Annotated[

@@ -1,0 +1,60 @@
+"""The commands that help to write an experiment. Each imports JAX only when it is run."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxtune.cli.common import FAILED, tell
+from jaxtune.config.json_schema import json_schema
+from jaxtune.config.writing import yaml_text
+from jaxtune.core.errors import warn
+
+
+def check_env(
+    env: Annotated[
+        str,
+        typer.Argument(metavar="ENV", help="An id, file.py:object, or '{id: ..., kwargs: ...}'."),
+    ],
+) -> None:
+    """Check that an environment can be tuned on, and measure its speed."""
+    from jaxtune.task.checks import check_environment
+
+    findings = check_environment(env)
+    tell("\n".join(map(str, findings)))
+    if any(finding.verdict == "FAIL" for finding in findings):
+        raise typer.Exit(FAILED)
+
+
+def convert(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="An rl-zoo config: YAML, Python, or an agent's folder."
+        ),
+    ],
+    env: Annotated[
+        str | None, typer.Option(metavar="ID", help="The entry, such as CartPole-v1, or module:ID.")
+    ] = None,
+    algo: Annotated[
+        str | None, typer.Option(metavar="A", help="The file's algorithm; by default its name.")
+    ] = None,
+) -> None:
+    """Print an rl-zoo entry as an experiment."""
+    from jaxtune.interop.from_zoo import Conversion
+
+    conversion = Conversion(file, env, algo)
+    lost = [f"Left out, as jaxtune has no equivalent: {what}" for what in conversion.lost]
+    for line in lost:
+        warn(line)
+    tell(yaml_text(conversion.experiment, [*conversion.notes, *lost]).rstrip())
+
+
+def schema() -> None:
+    """Print the JSON Schema of experiment files, for editors."""
+    from jaxtune.learners.registry import LEARNERS
+    from jaxtune.search.registry import SAMPLERS, SCHEDULERS
+
+    declared = [each for learner in LEARNERS.values() for each in learner.hyperparameters]
+    print(json.dumps(json_schema(declared, SAMPLERS, SCHEDULERS), indent=2))
