@@ -20,12 +20,12 @@ class MemoryLimit:
 
     Attributes:
         limit: on each device if their memories `are_separate`, and else on all together.
-        on_host: for checkpoints on their way to or from the disk.
+        host_bytes: for checkpoints on their way to or from the disk.
     """
 
     limit: int
     are_separate: bool
-    on_host: float
+    host_bytes: float
 
     def share(self, size: int, layout: Layout) -> int:
         """The part of a layout's bytes that counts against the limit."""
@@ -104,7 +104,7 @@ class Fitting:
             if room.share(footprint.resident(layout), layout) <= room.limit // 2:
                 layout = self._narrowed(at_once)
             fits = self._needed(layout) <= room.limit
-            if fits and footprint.checkpoints(layout) <= room.on_host:
+            if fits and footprint.checkpoints(layout) <= room.host_bytes:
                 return layout
             if at_once == self.least and fits:
                 raise too_large_to_save(footprint.checkpoints(layout), room, footprint)
@@ -120,7 +120,7 @@ class Fitting:
         layout = self._narrowed(max(members, self.least))
         if self._needed(layout) > room.limit:
             raise cannot_stay_together(self._needed(layout), room)
-        if footprint.checkpoints(layout) > room.on_host:
+        if footprint.checkpoints(layout) > room.host_bytes:
             raise too_large_to_save(footprint.checkpoints(layout), room, footprint)
         return layout
 
@@ -159,7 +159,7 @@ def too_large_to_save(needed: int, room: MemoryLimit, footprint: Footprint) -> C
         what, setting = ("holding the environments of the members that train together", "n_envs")
     return ConfigError(
         f"{what} takes {size_text(needed)} of the host's memory, which has "
-        f"{size_text(int(room.on_host))} to spare. Reduce trials, seeds or {setting}, or use a "
+        f"{size_text(int(room.host_bytes))} to spare. Reduce trials, seeds or {setting}, or use a "
         "machine with more."
     )
 

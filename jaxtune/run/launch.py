@@ -191,5 +191,5 @@ def _agreed_hardware(spec: Spec, card: Card | None) -> Hardware:
     with distributed.together():
         hardware = hardware_for(spec.experiment.run, card)
     room = hardware.room
-    limits, on_hosts = zip(*distributed.all_gather([room.limit, room.on_host]), strict=True)
-    return replace(hardware, room=replace(room, limit=min(limits), on_host=min(on_hosts)))
+    limits, host_bytes = zip(*distributed.all_gather([room.limit, room.host_bytes]), strict=True)
+    return replace(hardware, room=replace(room, limit=min(limits), host_bytes=min(host_bytes)))

@@ -49,8 +49,8 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
         by_process = [jax.local_devices(nth)[: len(own)] for nth in range(processes)]
         devices = [device for its in by_process for device in its]
     given = None if run.max_memory == "auto" else to_bytes(run.max_memory)
-    on_host = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
-    room = MemoryLimit(*backend.usable_memory(own, given, card), on_host)
+    host_bytes = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
+    room = MemoryLimit(*backend.usable_memory(own, given, card), host_bytes)
     return Hardware(devices, strategy_for(devices[0], run.plan), room, processes)
 
 

@@ -81,7 +81,7 @@ class Plan:
 
     def _fit_together(self, cohorts: Collection[Cohort]) -> bool:
         room = self.hardware.room
-        return memory_of(cohorts, room) <= room.limit and checkpoints_of(cohorts) <= room.on_host
+        return memory_of(cohorts, room) <= room.limit and checkpoints_of(cohorts) <= room.host_bytes
 
     @cached_property
     def shifts(self) -> list[ByCohort]:
@@ -198,7 +198,7 @@ def _in_one_shift(cohorts: list[Cohort], hardware: Hardware) -> list[Cohort]:
     with under("run", "max_memory"):
         if (needed := memory_of(cohorts, room)) > room.limit:
             raise cannot_stay_together(needed, room)
-        if (needed := checkpoints_of(cohorts)) > room.on_host:
+        if (needed := checkpoints_of(cohorts)) > room.host_bytes:
             raise too_large_to_save(needed, room, cohorts[0].footprint)
     return cohorts
 

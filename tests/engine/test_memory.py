@@ -112,7 +112,7 @@ def test_a_member_that_cannot_fit_is_refused_with_what_to_reduce(changes, mend):
 
 
 def on_cards(limit):
-    return MemoryLimit(limit, are_separate=True, on_host=math.inf)
+    return MemoryLimit(limit, are_separate=True, host_bytes=math.inf)
 
 
 def test_a_member_must_fit_on_one_card_however_many_there_are():
