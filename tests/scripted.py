@@ -141,9 +141,9 @@ def _resume(folder):
     return f"scripted_run(config={str(folder)!r})"
 
 
-def scripted_spec(experiment):
+def scripted_spec(experiment, stored=None):
     with _unplayed():
-        return spec_of(experiment)
+        return spec_of(experiment, stored)
 
 
 def state_of(experiment):

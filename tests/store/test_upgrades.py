@@ -12,7 +12,13 @@ from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.upgrades import format_2
 from tests.scripted import scripted_run, scripted_spec, state_of
 from tests.store.archives import unpack
-from tests.support import manifest_of, small, spec_of
+from tests.support import manifest_of, small
+
+OF_FORMAT_3 = ("began_in", "old_defaults", "task", "given", "accepted")
+
+
+def without(manifest, *keys):
+    return {key: value for key, value in manifest.items() if key not in keys}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +72,31 @@ def test_a_learner_with_other_losses_than_the_run_has_recorded_is_refused(losses
 
 def test_accepting_changes_takes_no_key_of_an_old_folder_for_removed():
     experiment = small(space="default")
-    written = manifest_of(scripted_spec(experiment))
+    written = without(manifest_of(scripted_spec(experiment)), *OF_FORMAT_3)
     stored = upgrades.manifest(written | {"format": 2, "races": True})
     experiment["run"]["accept_changes"] = True
-    assert spec_of(experiment, stored).origin["accepted"] == []
+    assert scripted_spec(experiment, stored).origin["accepted"] == []
+
+
+@pytest.mark.parametrize(
+    ("races", "tie_breaks", "began_in"), [(True, True, 3), (True, False, 2), (False, False, 1)]
+)
+def test_a_manifest_with_a_part_of_format_3_keeps_that_part(races, tie_breaks, began_in):
+    experiment = small(mask_actions=False)
+    whole = manifest_of(scripted_spec(experiment)) | {"accepted": ["env has changed"]}
+    older = {"format": 3, "races": races, "tie_breaks": tie_breaks}
+    stored = upgrades.manifest(without(whole, "began_in", "old_defaults") | older)
+    origin = scripted_spec(experiment, stored).origin
+    assert origin == {key: whole[key] for key in origin} | {"began_in": began_in}
+    assert stored["task"] == whole["task"]
+
+
+def test_an_unstamped_checkpoint_keeps_what_it_has_of_format_3():
+    saved = Checkpoints(unpack("release-0.2.0/race/finished"))
+    newest = saved._read(saved.numbers()[-1])
+    state, members = newest.notes["ledger"], newest.sections["ledger"]
+    state |= (notes := {"play_off": {"rivals": 2}, "collapses": {"trainings": 8}})
+    members |= (columns := {"curve_step": members["steps"] - 1, "curve_last": members["score"] - 1})
+    upgrades.checkpoint(newest.notes, newest.sections, read=None)
+    assert notes.items() <= state.items()
+    assert all(members[name] is column for name, column in columns.items())

@@ -28,6 +28,8 @@ def summary(stored: JsonObject) -> JsonObject:
 
 
 def manifest(stored: JsonObject) -> JsonObject:
+    if stored["format"] == 3 and "began_in" not in stored:  # from before format 3 was complete
+        stored = stored | {"format": 2}
     for step in _steps_for(stored):
         stored = step.manifest(stored)
     return stored

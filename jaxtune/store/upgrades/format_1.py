@@ -42,7 +42,7 @@ def manifest(stored: JsonObject) -> JsonObject:
     experiment["search"].setdefault("warm_start", None)
     hparams = experiment["hparams"]
     is_actor_critic = "races" not in stored and hparams.keys() >= {"vf_coef", "lstm_hidden_size"}
-    if is_actor_critic and "'cnn'" in repr([hparams["network"], experiment["include"]]):
+    if is_actor_critic and "'cnn'" in repr([hparams.get("network"), experiment["include"]]):
         hparams.setdefault("image_layout", "channels_last")
     lacking = {"sampler_states": {}, "rounds": [], "races": False, "budget": None, "earlier": []}
     return lacking | stored | {"experiment": experiment}

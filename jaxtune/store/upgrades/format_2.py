@@ -1,4 +1,7 @@
-"""From format 2, of version 0.2.0, to format 3."""
+"""From format 2, of version 0.2.0, to format 3.
+
+Development versions after 0.2.0 wrote a part of format 3, so these steps add only what is missing.
+"""
 
 import csv
 import io
@@ -70,27 +73,30 @@ def manifest(stored: JsonObject) -> JsonObject:
         "hparams.image_layout": experiment["hparams"].get("image_layout") == "channels_last",
     }
     unusual = [key for key, holds in as_in_format_1.items() if holds]
-    began_in = 2 if stored["races"] else 1
+    began_in = 3 if stored.get("tie_breaks") else 2 if stored["races"] else 1
     hparams = experiment["hparams"]
     given = [f"hparams.{x}" for x, default in _NEW.items() if hparams.get(x, default) != default]
     if experiment["scheduler"] and ":" in experiment["scheduler"]["type"]:  # the user's own
         given += [f"scheduler.{key}" for key in experiment["scheduler"] if key != "type"]
-    return stored | {
+    given = stored.get("given", given + unusual * (began_in == 2))
+    return {
         "began_in": began_in,
         "task": None,
-        "given": given + unusual * (began_in == 2),
-        "old_defaults": unusual * (began_in == 1),
+        "given": given,
+        "old_defaults": [key for key in unusual if key not in given],
         "accepted": [],
-    }
+    } | stored
 
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
     if "ledger" not in notes:  # it holds only members
         return
     state, members = notes["ledger"], sections["ledger"]
-    members["curve_step"], members["curve_last"] = members["scored_at"], members["score"]
+    members.setdefault("curve_step", members["scored_at"])
+    members.setdefault("curve_last", members["score"])
     members["rung"] = members["rung"] + state["rounds_held"]  # which PBT counted apart
-    state |= {"collapses": {}, "play_off": None}
+    state.setdefault("collapses", {})
+    state.setdefault("play_off", None)
     names, *rows = csv.reader(io.StringIO(state["metrics"]))
     n = names.index("cut_episodes") + 1
     columns, state["hparams"] = _metrics(names[:n], rows) if rows else ({}, [])
