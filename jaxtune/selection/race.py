@@ -63,9 +63,8 @@ def race(
             else:
                 untried = _without_a_chance(rows)
                 top = max(each.top - len(untried), 1 + (baseline is not None))
-                kept = [
-                    x.who for x in _going_on(ranked, by_curve, top, baseline, objective)
-                ] + untried
+                going_on = _going_on(ranked, by_curve, top, baseline, objective)
+                kept = [x.who for x in going_on] + untried
             leaders = [by_name[who] for who in kept[: each.top]]
         if not leaders:
             break

@@ -11,7 +11,6 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import LARGEST_INT, by_name
 from jaxtune.engine.blueprint import Blueprint
 from jaxtune.engine.evaluate import Scoring
-from jaxtune.engine.layout import Layout
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.workload import LoopSizes, Workload
 from jaxtune.envs.base import Environment
@@ -48,21 +47,16 @@ class CohortPlanner:
             if declared.kind == "loop":
                 self._largest[name] = max(reach, key=declared.encode)
 
-    def in_shifts(self, structure: Config, size: int, fewest: int) -> Cohort:
-        """A cohort of `size` members, of which `fewest` will be left at the end."""
-        blueprint = self._blueprint(structure)
-        with under("run", "max_memory"):
-            layout = self._hardware.fitting(blueprint, fewest).in_shifts(size)
-        return self._cohort(structure, size, blueprint, layout)
+    def cohort(self, structure: Config, size: int, fewest: int) -> Cohort:
+        """A cohort of `size` members, of which `fewest` will be left at the end.
 
-    def with_cloning(self, structure: Config, size: int) -> Cohort:
-        """A cohort whose members are all on the devices together, where they can be cloned."""
-        blueprint = self._blueprint(structure).with_cloning()
+        Members that are cloned must all be on the devices together. Others may train in shifts.
+        """
+        blueprint, clones = self._blueprint(structure), self._spec.scheduler.clones
+        blueprint = blueprint.with_cloning() if clones else blueprint
         with under("run", "max_memory"):
-            layout = self._hardware.fitting(blueprint, size).together(size)
-        return self._cohort(structure, size, blueprint, layout)
-
-    def _cohort(self, structure: Config, size: int, blueprint: Blueprint, layout: Layout) -> Cohort:
+            fitting = self._hardware.fitting(blueprint, fewest)
+            layout = fitting.together(size) if clones else fitting.in_shifts(size)
         workload = blueprint.steps.workload
         sizes = shared_values(self._values) | self._largest
         sizes |= {"n_envs": workload.width, "tile": workload.loops.tile}
@@ -70,21 +64,14 @@ class CohortPlanner:
 
     def _blueprint(self, structure: Config) -> Blueprint:
         with under("hparams"):
-            env, own = (
-                self._spec.envs.for_structure(structure),
-                by_name(self._learner.hyperparameters),
-            )
-            settings = {
-                name: self._resolved(name, x) for name, x in structure.items() if name in own
-            }
+            env = self._spec.envs.for_structure(structure)
+            own, settings = by_name(self._learner.hyperparameters), {}
+            for name in (name for name in structure if name in own):
+                with under(name):
+                    settings[name] = resolve(structure[name])
             with blaming_users_code(self._learner, settings):
                 workload = self._workload(env, settings | self._largest | self._values)
                 return Blueprint.of(workload, self._hardware.strategy, self._spec.job.total_steps)
-
-    @staticmethod
-    def _resolved(name: str, value: object) -> object:
-        with under(name):
-            return resolve(value)
 
     def _as_played(self, env: Environment) -> tuple[Environment, Scoring]:
         """Training and scoring, with actions scaled to each agent's bounds if the learner asks."""

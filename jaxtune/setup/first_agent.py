@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from jaxtune.config.references import is_in_memory
-from jaxtune.config.schema import InitFrom
+from jaxtune.config.schema import Experiment, InitFrom
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
@@ -32,6 +32,7 @@ from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.store.checkpoints import Arrays, named
 from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
+from jaxtune.store.manifest import Manifest
 from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
 from jaxtune.store.upgrades.first_agent import upgraded_notes
 
@@ -174,31 +175,32 @@ def _shape(leaf: np.ndarray | None) -> str:
     return "nothing" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"
 
 
-def first_agent(
-    wanted: InitFrom,
+def with_first_agent(
+    experiment: Experiment,
     learner: type[Learner],
     start: Path,
-    resumed: tuple[Path, JsonObject | None] | None,
-) -> tuple[InitFrom, FirstAgent]:
-    """The agent, and `wanted` in full. Paths start at `start`.
+    stored: Manifest | None,
+    out: Path | None,
+) -> tuple[Experiment, FirstAgent | None]:
+    """The experiment with `init_from` in full, and that agent. Paths start at `start`.
 
-    `resumed` has the folder of a stored run, and its own `init_from`.
+    `stored` is the manifest of the run in `out`, which this one resumes.
     """
-    out, before = resumed or (None, None)
-    path = located_run(wanted.run, start, before["run"] if before else None)
-    origin = as_data(wanted) | {"run": path}
-    if before and before["run"] == origin["run"]:  # the best agent there may be another by now
+    if experiment.init_from is None:
+        return experiment, None
+    out, before = (out, stored["experiment"]["init_from"]) if stored and out else (None, None)
+    path = located_run(experiment.init_from.run, start, before["run"] if before else None)
+    origin = as_data(experiment.init_from) | {"run": path}
+    if before and before["run"] == path:  # the best agent there may be another by now
         origin = before | {key: value for key, value in origin.items() if value is not None}
-    for folder in filter(None, [out, start]):
-        copy = _copy_in(folder, learner, is_resumed=bool(resumed))
-        if copy and copy.notes["origin"] == origin:
-            return InitFrom(**origin), copy
+    copies = (_copy_in(folder, learner, is_resumed=bool(out)) for folder in (out, start) if folder)
+    agent = next((copy for copy in copies if copy and copy.notes["origin"] == origin), None)
     with under("init_from"):
-        if before == origin and not Path(origin["run"], MANIFEST).exists():
-            problem = f"{out}/{FIRST_AGENT} is missing or damaged, and {origin['run']} is gone."
+        if not agent and before == origin and not Path(path, MANIFEST).exists():
+            problem = f"{out}/{FIRST_AGENT} is missing or damaged, and {path} is gone."
             raise ConfigError(f"{problem} Restore either, or start a new run.")
-        agent = _read(InitFrom(**origin), learner)
-    return InitFrom(**agent.notes["origin"]), agent
+        agent = agent or _read(InitFrom(**origin), learner)
+    return experiment.model_copy(update={"init_from": InitFrom(**agent.notes["origin"])}), agent
 
 
 def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAgent | None:

@@ -6,21 +6,17 @@ default may have changed with the run's size or with a release.
 
 import json
 from collections.abc import Mapping
-from typing import TypeVar
 
 from jaxtune.config.references import wherever_it_is
 from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.config.writing import as_data
 from jaxtune.core.hyperparameters import Hyperparameter
-from jaxtune.core.sections import Section
 from jaxtune.core.types import JsonObject
 from jaxtune.store.manifest import Manifest
 
 # Their defaults follow from the run's size.
 _BY_SIZE = ["scheduler", "eval.every", "scheduler.interval", "scheduler.min_steps", "search.wave"]
 _OTHERS = ["mask_actions", "eval.rank_by"]
-
-S = TypeVar("S", bound=Section)
 
 
 def given_keys(experiment: Experiment, declared: Mapping[str, Hyperparameter]) -> list[str]:
@@ -77,19 +73,14 @@ def _with_stored(experiment: Experiment, key: str, before: JsonObject) -> Experi
     elif part == "hparams":
         value = {name: before[part][name], **experiment.hparams}
     elif name:
-        value = _section_with(getattr(experiment, part), name, before[part])
-        if value is getattr(experiment, part):
+        section, stored = getattr(experiment, part), before[part]
+        if section is None or not stored or name not in stored:
             return experiment
+        # One scheduler's settings suit no other.
+        if type(section) is Algorithm and _kind(as_data(section)["type"]) != _kind(stored["type"]):
+            return experiment
+        value = section.model_copy(update={name: stored[name]})
     return experiment.model_copy(update={part: value})
-
-
-def _section_with(section: S | None, name: str, stored: JsonObject | None) -> S | None:
-    if section is None or not stored or name not in stored:
-        return section
-    # One scheduler's settings suit no other.
-    if type(section) is Algorithm and _kind(as_data(section)["type"]) != _kind(stored["type"]):
-        return section
-    return section.model_copy(update={name: stored[name]})
 
 
 def _kind(scheduler: object) -> str:

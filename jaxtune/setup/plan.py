@@ -124,15 +124,11 @@ def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
     cohorts = []
     for structure, trials in zip(structures, groups, strict=True):
         # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
-        planner = CohortPlanner(
-            spec, space if clones or learns else space.narrowed(trials), hardware
-        )
+        reach = space if clones or learns else space.narrowed(trials)
         size = n if learns and space.drawn_structures else sum(trial < n for trial in trials)
-        if clones:
-            cohorts.append(planner.with_cloning(structure, size * seeds))
-        else:
-            fewest = scheduler.survivors(size, len(scheduler.rungs) - 1)
-            cohorts.append(planner.in_shifts(structure, size * seeds, fewest * seeds))
+        fewest = size if clones else scheduler.survivors(size, len(scheduler.rungs) - 1)
+        planner = CohortPlanner(spec, reach, hardware)
+        cohorts.append(planner.cohort(structure, size * seeds, fewest * seeds))
     cohorts = _side_by_side(cohorts, len(hardware.devices))
     return _in_one_shift(cohorts, hardware) if clones else cohorts
 

@@ -22,7 +22,7 @@ from jaxtune.setup import resuming
 from jaxtune.setup.budget import first_trials, without_budget
 from jaxtune.setup.draws import Draws, count_trials, first_draws
 from jaxtune.setup.earlier_runs import with_earlier_runs
-from jaxtune.setup.first_agent import FirstAgent, first_agent
+from jaxtune.setup.first_agent import FirstAgent, with_first_agent
 from jaxtune.setup.inherited import given_keys, with_inherited
 from jaxtune.setup.job import Sizes
 from jaxtune.setup.spec import Spec, with_sizes
@@ -49,7 +49,7 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         declared = by_name(learner.hyperparameters)
         given, accepts = given_keys(written, declared), written.run.accept_changes
         written, removed = with_inherited(written, declared, stored) if stored else (written, [])
-        written, agent = _with_first_agent(written, learner, source.folder, stored, out)
+        written, agent = with_first_agent(written, learner, source.folder, stored, out)
         conventions = _conventions_for(stored, agent)
 
         own, of_env = written_hparams(written, learner, agent, conventions, stored)
@@ -58,7 +58,11 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         task, before = Task(written, source.folder, learner, own, of_env), stored and stored["task"]
         changed = task.changes_since(before) if before else []
         resuming.refuse_another_task(changed, accepts)  # or its checks would hide the cause
-        written, envs = _with_environments(written, learner, source, of_env, conventions, stored)
+        masking = Masking(written.mask_actions, takes_masks(learner), conventions.mask_sources)
+        check = partial(
+            check_before_training, run=written.run, is_resumed=bool(stored), masking=masking
+        )
+        written, envs = set_up(written, source.folder, check, of_env, is_resumed=bool(stored))
         task.begin(before)
 
         space = _space_of(written, learner, envs, own, of_env, agent)
@@ -129,41 +133,12 @@ def _with_learner(experiment: Experiment) -> tuple[Experiment, type[Learner]]:
     return experiment.model_copy(update=changes), learner
 
 
-def _with_first_agent(
-    experiment: Experiment,
-    learner: type[Learner],
-    start: Path,
-    stored: Manifest | None,
-    out: Path | None,
-) -> tuple[Experiment, FirstAgent | None]:
-    if experiment.init_from is None:
-        return experiment, None
-    resumed = (out, stored["experiment"]["init_from"]) if stored and out else None
-    origin, agent = first_agent(experiment.init_from, learner, start, resumed)
-    return experiment.model_copy(update={"init_from": origin}), agent
-
-
 def _conventions_for(stored: Manifest | None, agent: FirstAgent | None) -> Conventions:
     """A first agent's actions must go on meaning what they did."""
     conventions = upgrades.conventions_of(stored)
     if agent and not Spaces.from_data(agent.notes).rescaled:
         return replace(conventions, rescales_actions=False)
     return conventions
-
-
-def _with_environments(
-    experiment: Experiment,
-    learner: type[Learner],
-    source: Source,
-    of_env: Written,
-    conventions: Conventions,
-    stored: Manifest | None,
-) -> tuple[Experiment, Environments]:
-    masking = Masking(experiment.mask_actions, takes_masks(learner), conventions.mask_sources)
-    check = partial(
-        check_before_training, run=experiment.run, is_resumed=bool(stored), masking=masking
-    )
-    return set_up(experiment, source.folder, check, of_env, is_resumed=bool(stored))
 
 
 def _space_of(

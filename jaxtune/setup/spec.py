@@ -169,6 +169,5 @@ def with_sizes(experiment: Experiment, sizes: Sizes, has_waves: bool) -> Experim
 
 def size_keys(written: JsonObject) -> JsonObject:
     """Those of an experiment that a budget sets."""
-    return {key: written[key] for key in ("trials", "validate")} | {
-        "wave": written["search"]["wave"]
-    }
+    wave = written["search"]["wave"]
+    return {"trials": written["trials"], "validate": written["validate"], "wave": wave}

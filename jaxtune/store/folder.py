@@ -73,7 +73,7 @@ def stored_manifest(out: Path | None) -> Manifest | None:
 
 
 def stored_experiment(path: Path) -> JsonObject:
-    """A run's experiment, with the value of every key, also of those that are newer than it."""
+    """A run's experiment, with every default filled in."""
     return read_json(path, MANIFEST)["experiment"]
 
 
@@ -88,7 +88,7 @@ def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
     """The experiment that a file or a run folder holds, and the folder to run it in."""
     if not config.is_dir():
         return Source(config), out
-    read_json(config, MANIFEST)
+    experiment = stored_experiment(config)
     if out is not None and out.resolve() != config.resolve():
         raise ConfigError(
             f"{config} is a run folder, which resumes where it is. Drop --out, or name "
@@ -97,7 +97,7 @@ def open_source(config: Path, out: Path | None) -> tuple[Source, Path | None]:
     if RunFolder(config).read(CONFIG).strip():
         return Source(config / CONFIG), config
     source = Source()
-    source.update(read_json(config, MANIFEST)["experiment"])
+    source.update(experiment)
     return source, config
 
 

@@ -36,11 +36,11 @@ def write(
 ) -> None:
     """A file for each of this process's devices, of leaves [slots × policies, envs, capacity, ...].
 
-    `members` [slots] has -1 for a spare slot. For each ring, `starts` says where its next row goes,
-    and `filled` how many it has.
+    `members` [slots] has -1 for a spare slot. For each buffer, `starts` says where its next row
+    goes, and `filled` how many it has.
     """
     policies, (envs, capacity) = len(leaves[0]) // len(members), leaves[0].shape[1:3]
-    # In a ring that has wrapped round, the rows from here to its end are the oldest.
+    # In a buffer that has wrapped round, the rows from here to its end are the oldest.
     oldest = np.where(filled > starts, starts, capacity).reshape(-1, policies, envs)
 
     def write_device(*shards: jax.Shard) -> None:
@@ -69,7 +69,7 @@ def _write_archive(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None
 
 
 def _blocks(shards: list[PyTree], policies: int, rows: int) -> Iterator[tuple[str, np.ndarray]]:
-    """Named parts [slots, policies, envs, rows, ...] of the first `rows` of each ring."""
+    """Named parts [slots, policies, envs, rows, ...] of the first `rows` of each buffer."""
     for nth, shard in enumerate(shards):
         is_here = next(iter(shard.devices())).platform == "cpu"
         whole = np.from_dlpack(shard) if is_here else shard  # a view, which keeps no hold on it
@@ -119,15 +119,15 @@ def read(folder: Path, leaves: list[np.ndarray], members: np.ndarray) -> None:
                 if not slot_of.keys() & stored:
                     continue
                 wanted = np.flatnonzero(np.isin(stored, list(slot_of)))
-                for nth, row, place, rings in _rings_of(path, archive.zip, wanted):
-                    leaves[nth][slot_of[stored[place]], :, :, row : row + rings.shape[2]] = rings
+                for nth, row, place, part in _parts_of(path, archive.zip, wanted):
+                    leaves[nth][slot_of[stored[place]], :, :, row : row + part.shape[2]] = part
                 before = int(archive["capacity"])
                 for member, oldest in zip(stored, archive["oldest"], strict=True):
                     for leaf in leaves if member in slot_of else ():
                         _keep_in_order(leaf[slot_of[member]], oldest, before)
 
 
-def _rings_of(
+def _parts_of(
     path: Path, archive: zipfile.ZipFile, wanted: np.ndarray
 ) -> Iterator[tuple[int, int, int, np.ndarray]]:
     """The parts of the `wanted` slots of a file: their leaf, first row, slot and rows.
@@ -135,20 +135,11 @@ def _rings_of(
     A block holds many slots, and the others' are skipped. Else loading a few slots at a time
     would read the whole file again and again.
     """
-    blocks = [
-        (*map(int, x.filename.removesuffix(".npy").split("-")), x.header_offset)
-        for x in archive.infolist()
-        if x.filename[0].isdecimal()
-    ]
-    firsts = np.array(sorted({(nth, first) for nth, first, *_ in blocks})).reshape(-1, 2)
-    needed = set()
-    for nth in np.unique(firsts[:, 0]).tolist():
-        own = firsts[firsts[:, 0] == nth, 1]
-        needed |= {(nth, x) for x in own[own.searchsorted(wanted, "right") - 1].tolist()}
     with path.open("rb") as file:
-        for nth, first, row, offset in (block for block in blocks if block[:2] in needed):
+        for entry in (entry for entry in archive.infolist() if entry.filename[0].isdecimal()):
+            nth, first, row = map(int, entry.filename.removesuffix(".npy").split("-"))
             # An entry is not compressed. Its header ends with the lengths of two further fields.
-            file.seek(offset + _LENGTHS_IN_HEADER)
+            file.seek(entry.header_offset + _LENGTHS_IN_HEADER)
             file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
             np.lib.format.read_magic(file)
             (slots, *shape), _, dtype = np.lib.format.read_array_header_1_0(file)
@@ -158,8 +149,8 @@ def _rings_of(
                 yield nth, row, slot, np.frombuffer(file.read(size), dtype).reshape(shape)
 
 
-def _keep_in_order(rings: np.ndarray, oldest: np.ndarray, before: int) -> None:
-    """Rings grow with `total_steps`. Their oldest rows must then move, to lie at the end again."""
-    for place in np.argwhere(oldest < before) if rings.shape[2] > before else ():
-        ring, first = rings[tuple(place)], oldest[tuple(place)]
-        ring[first - before :] = ring[first:before]
+def _keep_in_order(buffers: np.ndarray, oldest: np.ndarray, before: int) -> None:
+    """Buffers grow with `total_steps`. Their oldest rows must then move to the end again."""
+    for place in np.argwhere(oldest < before) if buffers.shape[2] > before else ():
+        buffer, first = buffers[tuple(place)], oldest[tuple(place)]
+        buffer[first - before :] = buffer[first:before]

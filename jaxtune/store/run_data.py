@@ -135,7 +135,7 @@ class RunData:
 
     @cached_property
     def _experiment(self) -> JsonObject:
-        return folder.read_json(self.path, folder.MANIFEST)["experiment"]
+        return folder.stored_experiment(self.path)
 
     @cached_property
     def _members(self) -> Members:
