@@ -22,13 +22,24 @@ os._exit(9)
 """
 
 
-@pytest.fixture(autouse=True, params=[errno.ENOSYS, errno.ENOLCK])
-def _no_flock(request, monkeypatch):
+def refuse_flock(monkeypatch, number):
     def flock(*_):
-        raise OSError(request.param, "no locks here")
+        raise OSError(number, "no locks here")
 
     monkeypatch.setattr("fcntl.flock", flock)
+
+
+@pytest.fixture(autouse=True)
+def _no_flock(monkeypatch):
+    refuse_flock(monkeypatch, errno.ENOSYS)
     monkeypatch.setattr(folder, "LEASE_SECONDS", 1.0)
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_each_way_of_lacking_locks_leads_to_a_lease(monkeypatch, number):
+    refuse_flock(monkeypatch, number)
+    with folder.claimed(Path("run")):
+        assert Path("run/.jaxtune.lease").exists()
 
 
 def test_a_live_holder_keeps_others_out_and_the_message_names_its_file():

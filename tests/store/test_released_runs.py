@@ -41,8 +41,16 @@ def assert_close(found, wanted):
     pd.testing.assert_frame_equal(found, wanted, rtol=2e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("stage", ["interrupted", "finished"])
-@pytest.mark.parametrize("run", RUNS)
+def stages():
+    """Both of each run. They differ little, so the default suite opens only one."""
+    interrupted = ("battle", "tpe", "validating", "own-clones", "pettingzoo-budget", "race-pbt")
+    for run in RUNS:
+        by_default = "interrupted" if run.split("/")[1] in interrupted else "finished"
+        for stage in ("interrupted", "finished"):
+            yield pytest.param(run, stage, marks=() if stage == by_default else pytest.mark.release)
+
+
+@pytest.mark.parametrize(("run", "stage"), [*stages()])
 def test_a_run_opens_whole(run, stage):
     result = jt.load(unpack(f"{run}/{stage}"))
     assert result.summary["status"] == stage
