@@ -1,4 +1,4 @@
-"""What to write here for the settings of Stable-Baselines3, rl-zoo, CleanRL and RLlib."""
+"""What to write here for the settings of Stable-Baselines3, rl-zoo, CleanRL, Ray and Optuna."""
 
 from collections.abc import Collection
 
@@ -31,6 +31,25 @@ _SAME = {
     "target_update_interval": "target_network_frequency target_network_update_freq",
     "exploration_initial_eps": "start_e",
     "exploration_final_eps": "end_e",
+}
+
+# The same for the keys of an experiment, and for those of its scheduler.
+_SAME_KEY = {
+    "total_steps": "total_timesteps timesteps n_timesteps num_timesteps timesteps_total steps",
+    "env": "env_id",
+    "trials": "n_trials num_samples",
+    "algo": "algorithm",
+    "hparams": "param_space config",
+    "search": "sampler",
+    "validate": "validation",
+    "budget": "time_budget_s timeout",
+    "interval": "perturbation_interval",
+    "quantile": "quantile_fraction",
+    "factors": "perturbation_factors",
+    "burn_in": "burn_in_period",
+    "mutate": "hyperparam_mutations",
+    "factor": "reduction_factor eta",
+    "min_steps": "grace_period min_resource",
 }
 
 # By the hyperparameter that a learner needs for the advice to hold.
@@ -95,6 +114,10 @@ use_rms_prop rms_prop_eps rms_prop_tf_like ortho_init use_sde sde_sample_freq us
 clip_schedule buffer_size learning_starts train_freq gradient_steps target_update_interval tau
 exploration_fraction exploration_initial_eps exploration_final_eps double_q target_entropy
 """
+
+
+def key_meant(name: str) -> str | None:
+    return next((ours for ours, theirs in _SAME_KEY.items() if name in theirs.split()), None)
 
 
 def advice_for(name: str, declared: Collection[str]) -> str | None:

@@ -17,38 +17,10 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from jaxtune.core.errors import ConfigError, Key, suggest, under
-from jaxtune.core.other_tools import LIKE_A_SLIP, is_a_learners_setting
+from jaxtune.core.other_tools import LIKE_A_SLIP, is_a_learners_setting, key_meant
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int, to_option
 
 MOST_STEPS = 2**53
-
-_KEY_MEANT = {
-    "total_timesteps": "total_steps",
-    "timesteps": "total_steps",
-    "n_timesteps": "total_steps",
-    "num_timesteps": "total_steps",
-    "timesteps_total": "total_steps",
-    "env_id": "env",
-    "steps": "total_steps",
-    "n_trials": "trials",
-    "num_samples": "trials",
-    "algorithm": "algo",
-    "param_space": "hparams",
-    "config": "hparams",
-    "sampler": "search",
-    "perturbation_interval": "interval",
-    "quantile_fraction": "quantile",
-    "perturbation_factors": "factors",
-    "burn_in_period": "burn_in",
-    "hyperparam_mutations": "mutate",
-    "reduction_factor": "factor",
-    "eta": "factor",
-    "grace_period": "min_steps",
-    "min_resource": "min_steps",
-    "validation": "validate",
-    "time_budget_s": "budget",
-    "timeout": "budget",
-}
 
 
 def between(
@@ -101,8 +73,8 @@ def about(text: str) -> FieldInfo:
 def refuse_unknown_keys(written: Iterable[str], known: list[str]) -> None:
     for key in written:
         if key not in known:
-            advice = suggest(_KEY_MEANT.get(key, key), known, LIKE_A_SLIP)
-            if "hparams" in known and key not in _KEY_MEANT and is_a_learners_setting(str(key)):
+            advice = suggest(key_meant(key) or key, known, LIKE_A_SLIP)
+            if "hparams" in known and not key_meant(key) and is_a_learners_setting(str(key)):
                 advice = "A learner's settings go under hparams."
             if "hparams" in known and re.fullmatch(r"default|atari|.+-v\d+", str(key)):
                 advice = "If this is one of rl-zoo's files, run jaxtune convert on it first."
