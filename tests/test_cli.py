@@ -9,6 +9,7 @@ import jsonschema
 import pytest
 from typer.testing import CliRunner
 
+import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.config.source import Source
 from tests.engine.support import tiny
@@ -48,7 +49,9 @@ def test_a_sweep_prints_results_to_stdout_and_plain_progress_to_stderr(experimen
     assert re.search(times, run.stdout)
     assert "seed: 3" in (folder / "config.yaml").read_text()
     assert run.stderr.startswith("small: 4 members on 2 × ")
-    assert f"steps/s; leading: trial {best['trial']} (" in run.stderr
+    members = jt.load(folder).members
+    leader = members["trial"][members["score"].idxmax()]  # by the last score, and not by the curve
+    assert f"steps/s; leading: trial {leader} (" in run.stderr
     assert "\x1b" not in run.stderr + run.stdout
 
 

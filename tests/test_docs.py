@@ -15,7 +15,8 @@ from jaxtune.config.source import Source
 from jaxtune.core.sections import Section
 from jaxtune.core.text import cell
 from jaxtune.search.registry import SCHEDULERS
-from tests.support import ROOT, spec_of
+from tests.scripted import scripted_spec
+from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md"), ROOT / "experiments" / "README.md"])
 
@@ -132,7 +133,7 @@ class Resolved(Exception):
 @pytest.mark.parametrize("example", examples("python"))
 def test_a_python_example_runs_as_far_as_a_valid_experiment(example, monkeypatch):
     def resolve(out=None, **keys):
-        spec_of(keys)
+        scripted_spec(keys)
         raise Resolved
 
     monkeypatch.setattr(jt, "tune", resolve)

@@ -8,7 +8,9 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.source import Source
-from tests.support import ROOT, small, spec_of
+from tests.engine.support import tiny
+from tests.scripted import scripted_spec
+from tests.support import ROOT
 
 FILES = sorted(ROOT.glob("experiments/*.yaml"))
 LOOPS = {"n_steps": jt.Range(16, 64, log=True), "n_epochs": jt.Range(1, 4, log=True)}
@@ -24,7 +26,7 @@ each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 @each_file
 def test_it_is_a_valid_experiment(path, monkeypatch):
     monkeypatch.chdir(path.parent)
-    spec_of(Source(path).data)
+    scripted_spec(Source(path).data)
 
 
 @pytest.mark.release
@@ -56,7 +58,7 @@ def test_it_trains_in_one_program(path):
 
 def test_the_tracker_gets_each_score_and_stops_the_run():
     example = runpy.run_path(ROOT / "experiments" / "tracker.py")
-    result = example["tune_and_track"](small(), example["Tracker"]("log"), good_enough=-1e9)
+    result = example["tune_and_track"](tiny(), example["Tracker"]("log"), good_enough=-1e9)
     logged = [json.loads(line) for line in Path("log").read_text().splitlines()]
     assert logged == [
         {"step": 32, f"trial {n}/score": s} for n, s in enumerate(result.members["score"])

@@ -127,6 +127,18 @@ def digests(thing):
     return {(kind, name): x for kind in found for name, x in found[kind].items()}
 
 
+UNEDITED = {}
+
+
+@pytest.fixture
+def unedited(load, request):
+    """Its digests, which are taken once as a script and once as a module."""
+    kind = request.node.callspec.params["load"]
+    if kind not in UNEDITED:
+        UNEDITED[kind] = digests(load())
+    return UNEDITED[kind]
+
+
 def changed(before, after):
     return {key[1].partition(" in ")[0] for key in before if after.get(key) != before[key]}
 
@@ -151,8 +163,8 @@ def changed(before, after):
         ("), 9)", "), 8)", "env"),
     ],
 )
-def test_an_edit_to_the_task_is_named(load, old, new, name):
-    assert name in changed(digests(load()), digests(load(old, new)))
+def test_an_edit_to_the_task_is_named(load, unedited, old, new, name):
+    assert name in changed(unedited, digests(load(old, new)))
 
 
 @pytest.mark.parametrize(
@@ -167,8 +179,8 @@ def test_an_edit_to_the_task_is_named(load, old, new, name):
         ("import fees\n", "import fees, json\n"),
     ],
 )
-def test_another_edit_changes_nothing(load, old, new):
-    assert digests(load()) == digests(load(old, new))
+def test_another_edit_changes_nothing(load, unedited, old, new):
+    assert unedited == digests(load(old, new))
 
 
 @pytest.mark.parametrize("load", ["script"], indirect=True)
@@ -190,16 +202,14 @@ def test_a_module_that_is_edited_but_not_reloaded_is_neither_version(load):
 
 @pytest.mark.parametrize("load", ["module"], indirect=True)
 def test_other_processes_get_the_same_digests(load):
-    load()
+    ours = digests(load())
     script = (
         "import json, shop; from jaxtune.config.fingerprint.objects import Fingerprint\n"
         "f = Fingerprint(); f.add('env', shop.ENV); print(json.dumps(f.finish()))"
     )
-    first, second = (
-        json.loads(subprocess.check_output([sys.executable, "-c", script])) for _ in "ab"
-    )
-    assert first == second
-    assert "Shop in shop.py" in first["loaded"]
+    theirs = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert {(kind, name): x for kind in theirs for name, x in theirs[kind].items()} == ours
+    assert "Shop in shop.py" in theirs["loaded"]
 
 
 def test_data_of_any_depth_and_kind_counts():

@@ -1,6 +1,7 @@
 """Files as people save them read the same as clean ones, and what jaxtune writes reads back."""
 
 import json
+import string
 from pathlib import Path
 
 import numpy as np
@@ -155,7 +156,9 @@ def forms(values, low, high):
 
 
 WIDTHS = st.lists(st.integers(1, 99), max_size=3)
-NAMES = st.text(st.characters(categories="LNPS", exclude_characters="/\\:"), min_size=1, max_size=9)
+# All that means something to YAML, and letters, digits and signs of up to four bytes.
+ALPHABET = {*string.punctuation, *string.digits, *"aenoxyNÉß中٣«…€±😀𐐷"} - {*"/\\:"}
+NAMES = st.text(sorted(ALPHABET), min_size=1, max_size=9)
 EXPERIMENTS = st.fixed_dictionaries(
     {
         "env": st.just("CartPole-v1")

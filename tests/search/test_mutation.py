@@ -82,7 +82,7 @@ def test_every_move_and_draw_stays_in_the_space_and_every_move_moves(form, seed,
 def walk(form, start, steps=500):
     """Where 2,000 values are after many moves."""
     axis = axis_for(form, dtype_of(form))
-    signs = jax.random.rademacher(jax.random.key(0), (steps, 2000))
+    signs = np.random.default_rng(0).choice(np.int32([-1, 1]), (steps, 2000))
     values = jnp.full(2000, start, dtype_of(form))
     return np.asarray(
         jax.lax.scan(lambda v, sign: (axis.moved(v, sign * UP),) * 2, values, signs)[1]

@@ -59,7 +59,7 @@ def test_cma_es_is_told_of_every_trial_before_its_last_wave(
         tell(self, solutions)
 
     monkeypatch.setattr(cmaes.CMA, "tell", counting)
-    configs = searched(samplers.CmaEsSampler(**settings), BOWL, 96, resumes)
+    configs = searched(samplers.CmaEsSampler(**settings), BOWL, 5 * population, resumes)
     scores = [round(-sum((config[name] - 0.8) ** 2 for name in BOWL), 12) for config in configs]
     assert told >= set(scores[:-population])
 

@@ -1,8 +1,5 @@
 """A user's copy of a built-in algorithm's file can do all that the built-in one does."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import optuna
 import pytest
@@ -17,6 +14,7 @@ from jaxtune.search.samplers.optuna_sampler import adapted
 from jaxtune.search.samplers.warm_start import EarlierRun
 from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import SearchSpace
+from tests.search.support import copy_of
 
 # Such as the warning that it has changed its own attributes.
 pytestmark = pytest.mark.filterwarnings("error::jaxtune.JaxtuneWarning")
@@ -32,14 +30,6 @@ EARLIER = EarlierRun(
     scores=[*range(8, 0, -1)],
     ranks=[*range(8)],
 )
-
-
-def copy_of(built_in):
-    file = Path(*built_in.__module__.split(".")[1:]).with_suffix(".py")
-    file = Path(jt.__file__).parent / file
-    for data in file.parent.glob("*.json"):
-        shutil.copy(data, ".")
-    return f"{shutil.copy(file, Path('mine.py').absolute())}:{built_in.__name__}"
 
 
 def resolved(earlier=(), **keys):
@@ -80,17 +70,14 @@ def test_a_copy_of_the_adapter_to_optuna_keeps_its_generations_and_its_grid():
 
 
 def scheduled(kind):
-    """What a run knows of it, and its first decision."""
+    """What a run knows of it. test_scheduler_contract.py compares their decisions."""
     experiment, _, scheduler = resolved(scheduler=kind)
-    scores, hparams = np.arange(16.0), {"learning_rate": [1e-3] * 16, "gamma": [0.95] * 16}
-    shown = jt.Round(1, 0, np.arange(16), scores, -scores, hparams, scheduler.space, (0,) * 5)
-    scheduler.compile(16)
     known = scheduler.rounds, scheduler.fewest_trials, scheduler.survivors(16, 1)
-    return experiment.scheduler.settings, experiment.eval, known, scheduler.decide(shown, {})
+    return experiment.scheduler.settings, experiment.eval, known
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
-def test_a_schedulers_copy_fills_in_its_defaults_and_decides_the_same(name):
+def test_a_schedulers_copy_fills_in_the_same_defaults(name):
     assert scheduled(copy_of(SCHEDULERS[name])) == scheduled(name)
 
 

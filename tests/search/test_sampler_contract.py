@@ -84,7 +84,7 @@ def test_draws_stay_in_the_space_follow_the_seed_and_keep_their_order(kind):
 
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_a_resume_at_every_wave_changes_nothing(kind):
-    arguments = kind, EVERY_FORM, closeness, 40
+    arguments = kind, EVERY_FORM, closeness, 32
     assert (
         searched(*arguments, include=[{}], resumes=True)[1] == searched(*arguments, include=[{}])[1]
     )

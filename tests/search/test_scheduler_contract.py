@@ -10,9 +10,10 @@ import pytest
 import jaxtune as jt
 from jaxtune.run.rounds import hold_round, is_round_due
 from jaxtune.run.state import RunState
+from jaxtune.search import registry
 from jaxtune.space.forms import holds
 from tests.scripted import record
-from tests.search.support import spec_with
+from tests.search.support import copy_of, spec_with
 from tests.support import MEDIAN_STOPPING
 
 # A new scheduler takes one line here.
@@ -79,6 +80,14 @@ def test_the_best_config_or_a_better_one_wins_and_all_keep_to_the_space(job):
 
 def test_a_resume_at_every_round_changes_nothing(job):
     assert outcome(rehearse(job, resumes=True)) == outcome(rehearse(job))
+
+
+@pytest.mark.parametrize("job", registry.SCHEDULERS, indirect=True)
+def test_a_users_copy_of_its_file_decides_the_same(job):
+    spec = job.scheduler.spec
+    copied = job_with({"type": copy_of(registry.SCHEDULERS[spec.type]), **spec.settings})
+    copied.scheduler.compile(8)
+    assert outcome(rehearse(copied)) == outcome(rehearse(job))
 
 
 def test_mode_min_mirrors_mode_max(job):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,10 +63,13 @@ def test_pb2_finds_a_good_value_and_follows_it_when_it_moves():
         np.random.default_rng(0),
         np.zeros(16, "f4"),
     )
-    values, chosen = {"vf_coef": jnp.linspace(0, 1, 16), "n_epochs": jnp.full(16, 2)}, []
+    values, chosen = {"vf_coef": np.linspace(0, 1, 16, dtype="f4")}, []
+    values["n_epochs"] = np.full(16, 2, "i4")
     for nth, best in enumerate([0.8] * 8 + [0.2] * 8):
         scores = scores - (values["vf_coef"] - best) ** 2 + rng.normal(0, 0.01, 16).astype("f4")
-        state, donors, values = STEP["pb2"](state, jax.random.key(nth), scores, values)
+        state, donors, values = jax.device_get(
+            STEP["pb2"](state, jax.random.key(nth), scores, values)
+        )
         scores = scores[donors]
         chosen.append(values["vf_coef"][donors != np.arange(16)])
     assert state["inputs"].shape == (64, 3)
@@ -78,7 +83,8 @@ def test_the_settings_of_pbt_step_take_effect():
     space = {"rate": jt.Range(1e-6, 1, log=True)}
 
     def step(**settings):
-        agents, hparams, donors = jt.pbt_step(KEY, scores, {"w": scores}, rates, space, **settings)
+        jitted = jax.jit(partial(jt.pbt_step, space=space, **settings))
+        agents, hparams, donors = jax.device_get(jitted(KEY, scores, {"w": scores}, rates))
         assert (agents["w"] == donors).all()
         replaced = np.flatnonzero(donors != np.arange(400))
         return (
