@@ -120,9 +120,9 @@ def json_schema(
     of_env = {"description": "The training environment's params and arguments.", **_BY_TYPE[dict]}
     learners: JsonObject = {}
     for declared in declarations:  # a name may allow other values under another learner
-        own = _hyperparameter(declared)
-        forms = learners.setdefault(declared.name, own)["anyOf"]
-        forms += [form for form in own["anyOf"] if form not in forms]
+        its = _hyperparameter(declared)
+        forms = learners.setdefault(declared.name, its)["anyOf"]
+        forms += [form for form in its["anyOf"] if form not in forms]
     known = _any_of(_table({**learners, "env": of_env}), _NULL)
     hparams = {"$ref": "#/definitions/hparams"}
     return {

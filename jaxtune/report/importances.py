@@ -1,8 +1,7 @@
 """Which hyperparameters matter: how far each tells the best trials from the rest."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 
 from jaxtune.report.axes import Axis, ranks_of
 from jaxtune.report.plotly_json import spread_out
@@ -10,14 +9,11 @@ from jaxtune.space.forms import Range
 from jaxtune.space.optuna_distributions import distribution_of, quiet_optuna
 from jaxtune.store.run_data import RunData, experiment_of
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 MOST_FOR_IMPORTANCES = 2000  # from all ranks alike. Optuna's time grows with the square of them
 _FEWEST_FOR_A_TREND, _FEWEST_EARLY = 8, 64
 
 
-def evenly_drawn(result: RunData, ranked: "pd.DataFrame") -> "pd.DataFrame":
+def evenly_drawn(result: RunData, ranked: pd.DataFrame) -> pd.DataFrame:
     """The rows to judge importance by: only the early ones, if the search is adaptive.
 
     Such a search soon draws only good values of what matters most, which hides that it matters.
@@ -29,7 +25,7 @@ def evenly_drawn(result: RunData, ranked: "pd.DataFrame") -> "pd.DataFrame":
     return ranked
 
 
-def importances(ranked: "pd.DataFrame", axes: list[Axis]) -> dict[str, float]:
+def importances(ranked: pd.DataFrame, axes: list[Axis]) -> dict[str, float]:
     """Each hyperparameter's importance, by Optuna's PED-ANOVA on ranks, so divergence counts."""
     ranked_by = "curve_score" if "curve_score" in ranked else "score"
     if len(ranked) < _FEWEST_FOR_A_TREND or len(axes) < 2 or ranked[ranked_by].nunique() < 2:
