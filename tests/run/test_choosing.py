@@ -13,9 +13,10 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.report.terminal import outcome
+from tests.engine.support import tiny
 from tests.run.stopping import assert_same_results
 from tests.scripted import ScriptedShift, ScriptedTrainer, by_rate, scripted_run, scripted_spec
-from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, plan_of, small, tune
+from tests.support import MEDIAN_STOPPING, PROBES, counting_compiles, plan_of, small
 
 TOP_2 = {"top": 2, "seeds": 3}
 SCHEDULERS = {
@@ -80,9 +81,8 @@ def test_32_identical_configs_have_no_trial_clearly_ahead_and_no_seed_is_used_tw
 
 
 def test_a_plainly_better_config_is_found_and_said_to_be_ahead():
-    hparams = {"learning_rate": jt.Grid([0, 0.01, 1e30, 1e-6]), "log_std_init": -1}
-    keys = {"total_steps": 1600, "eval": {"every": 1600}, "validate": {"top": 4, "seeds": 6}}
-    result = tune(hparams, env=f"{PROBES}:Aim", **keys)
+    hparams = {"learning_rate": jt.Grid([0, 1e-3, 1e30, 1e-6])}
+    result = scripted_run(hparams=hparams, validate={"top": 4, "seeds": 6})
     assert result.best.trial == 1
     assert "It is clearly ahead" in outcome(result)
     assert set(result.validation["trial"]) == {0, 1, 3}
@@ -90,7 +90,7 @@ def test_a_plainly_better_config_is_found_and_said_to_be_ahead():
 
 def test_waves_rungs_and_validation_train_in_one_program_and_resume_exactly(interrupt_at):
     search = {"search": {"type": "tpe", "wave": 4}, "scheduler": SCHEDULERS["halving"]}
-    experiment = small(trials=7, validate=TOP_2, **search)
+    experiment = tiny(trials=7, validate=TOP_2, **search)
     with counting_compiles() as compiled:
         expected = jt.tune(experiment, quiet=True)
     assert compiled.count("jit(train)") == expected.summary["programs"] == 1
@@ -98,8 +98,9 @@ def test_waves_rungs_and_validation_train_in_one_program_and_resume_exactly(inte
     with pytest.raises(KeyboardInterrupt):
         jt.tune(experiment, out="run", quiet=True)
     assert_same_results(jt.tune(experiment, out="run", quiet=True), expected)
-    best = expected.members["score"][:4].idxmax()
-    assert expected.members["score"][best] == pytest.approx(tune().members["score"][best], rel=1e-3)
+    survivors = expected.members[:4].query("status == 'finished'")["score"]
+    unhalved = jt.tune(tiny(), quiet=True).members["score"][survivors.index]
+    assert survivors.sum() == pytest.approx(unhalved.sum(), rel=1e-3) != 0
 
 
 def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(shifts):

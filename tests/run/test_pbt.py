@@ -12,6 +12,7 @@ from jaxtune.run.leaders import find_winner
 from jaxtune.search.checked_scheduler import Copy
 from jaxtune.selection import lineage
 from tests.run import score_probes
+from tests.run.stopping import assert_same_results
 from tests.scripted import scripted_run, state_of
 from tests.support import counting_compiles, plan_of, small, small_pbt
 
@@ -44,6 +45,13 @@ def test_nothing_compiles_twice(watched):
     programs = ["jit(start)", "jit(train)", "jit(evaluate)", "jit(clone)", "jit(schedule)"]
     assert [compiled.count(name) for name in programs] == [1] * 5
     assert compiled[-1] == "jit(schedule)"
+
+
+def test_it_resumes_exactly_from_a_round(result, interrupt_at):
+    interrupt_at("clone", 2)
+    with pytest.raises(KeyboardInterrupt):
+        jt.tune(small_pbt(), out="run", quiet=True)
+    assert_same_results(jt.tune("run", quiet=True), result)
 
 
 def test_each_round_copies_the_best_of_each_seed_over_its_worst_on_fresh_scores(result):

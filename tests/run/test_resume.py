@@ -19,13 +19,14 @@ from jaxtune.search.samplers import sobol
 from jaxtune.store.checkpoints import Checkpoints
 from jaxtune.store.folder import claimed
 from tests import probes
+from tests.engine.support import tiny
 from tests.run.stopping import ALWAYS, assert_same_results, assert_same_tables, doomed
 from tests.scripted import ScriptedTrainer, by_rate, scripted_run
 from tests.support import PROBES, counting_compiles, small, small_pbt
 
 EXPERIMENTS = {
-    "sweep": small(),
-    "pbt": small_pbt(),
+    "sweep": tiny(),
+    "pbt": tiny(scheduler={"type": "pbt", "interval": 48}, total_steps=320, seeds=2),
 }
 
 
@@ -71,7 +72,7 @@ def test_sigkill_at_several_points_loses_nothing(unbroken):
 
 
 def test_sigterm_saves_and_prints_the_command_that_resumes(unbroken):
-    stopped = doomed(small(), "train_towards", 3, "SIGTERM")
+    stopped = doomed(tiny(), "train_towards", 3, "SIGTERM")
     assert stopped.returncode == 143
     assert stopped.stderr.endswith("To resume: python -m jaxtune.sweep 'my run'\n")
     summary = jt.load("my run").summary
@@ -83,14 +84,19 @@ def test_sigterm_saves_and_prints_the_command_that_resumes(unbroken):
 
 
 def test_ctrl_c_is_status_130(interrupt_at):
-    Path("x.json").write_text(json.dumps(small()))
+    Path("x.json").write_text(json.dumps(tiny()))
     interrupt_at("finish_evaluation", 5)  # the last, after which nothing is left to train
     assert CliRunner().invoke(app, ["sweep", "x.json"]).exit_code == 130
 
 
 def test_finished_shifts_are_saved_once_and_the_layout_may_change(interrupt_at):
-    experiment = small(trials=12, run={"devices": 2, "max_memory": "20kB"})
+    experiment = tiny(trials=12, run={"devices": 2, "max_memory": "3kB"})
     expected = jt.tune(experiment, quiet=True)
+    saved = Checkpoints(expected.path)
+    has_state = ["ledger" in saved.read(number).notes for number in saved.numbers()]
+    assert has_state == [False, True, True], "the first shift, the last, and the play-off"
+    assert expected.policy(trial=0).predict([0, 0])[0].shape == (2,)
+
     interrupt_at("evaluate", 7)
     with pytest.raises(KeyboardInterrupt):
         jt.tune(experiment, out="run", quiet=True)
@@ -128,7 +134,7 @@ def test_raising_total_steps_extends_a_run(kind):
 def test_a_run_that_is_extended_goes_on_from_its_weights(unbroken):
     shutil.copytree(unbroken("sweep").path, "run")
     extended = jt.tune("run", total_steps=224, quiet=True)
-    assert_same_results(extended, jt.tune(small(total_steps=224), quiet=True))
+    assert_same_results(extended, jt.tune(tiny(total_steps=224), quiet=True))
 
 
 def test_raising_trials_adds_to_a_run_whose_draws_are_kept(monkeypatch):
@@ -151,17 +157,17 @@ def test_lifting_a_stop_resumes():
     ("kind", "changes", "message"),
     [
         (
-            "sweep",
+            small,
             {"hparams": {"gamma": 0.5}, "seed": 1},
             r"seed: 0 → 1\n  hparams.gamma: 0.99 → 0.5",
         ),
-        ("sweep", {"total_steps": 80}, "total_steps: 160 → 80"),
-        ("pbt", {"total_steps": 640}, r"320 → 640 \(the learning rate has been annealed"),
-        ("pbt", {"trials": 8}, r"4 → 8 \(a scheduler's population is fixed"),
+        (small, {"total_steps": 80}, "total_steps: 160 → 80"),
+        (small_pbt, {"total_steps": 640}, r"320 → 640 \(the learning rate has been annealed"),
+        (small_pbt, {"trials": 8}, r"4 → 8 \(a scheduler's population is fixed"),
     ],
 )
-def test_another_experiment_is_refused_with_the_difference(unbroken, kind, changes, message):
-    path = unbroken(kind).path
+def test_another_experiment_is_refused_with_the_difference(kind, changes, message):
+    path = scripted_run(config=kind()).path
     before = files_in(path)
     with pytest.raises(jt.ConfigError, match=message):
         jt.tune(path, **changes)
@@ -183,7 +189,7 @@ def test_an_environment_file_may_move_and_accepted_changes_must_fit_the_checkpoi
 def test_an_object_from_memory_is_needed_again(interrupt_at, capsys):
     interrupt_at("evaluate", 1)
     with pytest.raises(KeyboardInterrupt):
-        jt.tune(small(env=probes.Drift()), out="run", quiet=True)
+        jt.tune(tiny(env=probes.Drift()), out="run", quiet=True)
     assert "call jaxtune.tune as before, with out='run'" in capsys.readouterr().err
     with pytest.raises(jt.ConfigError, match="was given Drift as a Python object"):
         jt.tune("run")

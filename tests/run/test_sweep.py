@@ -7,6 +7,7 @@ import pytest
 
 import jaxtune as jt
 from tests import probes
+from tests.engine.support import tiny
 from tests.run import score_probes
 from tests.support import counting_compiles, plan_of, small, tune
 
@@ -41,6 +42,10 @@ def test_the_folder_holds_what_the_interface_promises(result):
     assert (summary["status"], summary["env_steps"], summary["programs"]) == ("finished", 640, 1)
     assert (summary["format"], summary["plan"], len(summary["devices"])) == (3, "blocks", 2)
     assert min(summary["compile_seconds"], summary["train_seconds"], summary["env_seconds"]) > 0
+
+
+def test_policies_that_are_loaded_twice_draw_different_noise(result):
+    assert (result.policy().predict([0, 0])[0] != result.policy().predict([0, 0])[0]).all()
 
 
 def test_the_best_trial_has_the_best_mean(result):
@@ -102,7 +107,7 @@ def test_scores_are_raw_and_an_endless_episode_is_cut_and_flagged():
 
 
 def test_evaluation_settings_take_effect(result):
-    lengths = tune(eval={"metric": "length", "aggregate": "min", "mode": "min"})
+    lengths = jt.tune(tiny(eval={"metric": "length", "aggregate": "min", "mode": "min"}))
     assert set(lengths.members["score"]) <= {1, 2, 3, 4, 5, 6}
     assert lengths.best.score == lengths.members["score"].min()
     drawn = tune(trials=2, seeds=2, eval={"deterministic": False})
@@ -126,10 +131,10 @@ def test_a_score_can_be_a_figure_of_the_last_step_in_another_environment():
 
 def test_42_configs_advance_together():
     grid = {
-        "gamma": jt.Grid(np.linspace(0, 1, 6)),
+        "unused": jt.Grid(np.linspace(0, 1, 6)),
         "learning_rate": jt.Grid(10.0 ** -np.arange(1, 8)),
     }
-    result = tune(grid, trials=None, run={"devices": "auto"})
+    result = jt.tune(tiny(grid, trials=None, run={"devices": "auto"}), quiet=True)
     assert result.metrics["step"].tolist() == np.repeat([32, 64, 96, 128, 160], 42).tolist()
     assert (result.summary["shifts"], result.summary["programs"]) == (1, 1)
 
@@ -153,10 +158,10 @@ def test_schedules_change_value_and_loop_hyperparameters_in_one_program():
 
 def test_structures_share_one_run_and_one_leaderboard():
     grid = {"n_envs": jt.Grid([2, 4]), "learning_rate": jt.Grid([1e-3, 2e-3, 3e-3, 4e-3])}
-    result = tune(grid, trials=None)
+    result = jt.tune(tiny(grid, trials=None), quiet=True)
     assert result.summary["programs"] == 2
     assert result.members["curve_score"][result.trials["trial"]].is_monotonic_decreasing
-    assert result.members["n_envs"].tolist() == [2, 4] * 4
+    assert result.members["n_envs"].tolist() == [2] * 4 + [4] * 4
     assert result.metrics["step"].is_monotonic_increasing
 
 

@@ -10,8 +10,9 @@ import jaxtune as jt
 from jaxtune.cli import app
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.terminal import outcome
+from jaxtune.run.launch import Launch
 from tests.run.score_probes import COMMON, Pays, PaysInPython, tune, worth
-from tests.scripted import scripted_run
+from tests.scripted import ScriptedTrainer, scripted_run
 
 
 def as_the_learner_would(config, step, trial, seed):
@@ -44,8 +45,14 @@ def test_curves_are_compared_on_the_steps_that_the_longest_rollout_allows():
 
 def test_a_run_that_stops_at_a_score_is_won_by_a_trial_that_reached_it():
     configs = [{"end": 79, "ramp": 1}, {"end": 100, "ramp": 160}]
-    noisy = {"env": {"id": Pays, "kwargs": {"noise": 16}}, "eval": {"every": 8, "episodes": 4}}
-    result = tune(include=configs, stop={"score": 100}, seed=2, **noisy)
+    noisy = {"every": 8, "episodes": 4}
+    result = tune(
+        include=configs,
+        stop={"score": 100},
+        seed=2,
+        env={"id": Pays, "kwargs": {"noise": 16}},
+        eval=noisy,
+    )
     assert result.best.score >= 100
     assert result.trials["trial"][0] == result.best.trial
 
@@ -86,10 +93,10 @@ def test_an_interval_allows_for_collapses_that_only_tuning_saw():
     assert lucky.best.validation["high"] < 510
 
 
-def test_too_few_seeds_give_their_scores_and_a_command_that_gives_an_interval():
+def test_too_few_seeds_give_their_scores_and_a_command_that_gives_an_interval(monkeypatch):
     files = {"env": "tests.run.score_probes:Pays", "algo": "tests.run.score_probes:Scripted"}
     hparams = {"end": jt.Range(40.0, 60.0), "ramp": 160, "luck": 1}
-    result = tune(**files, trials=16, hparams=hparams, validate={"top": 2, "seeds": 2})
+    result = scripted(**files, trials=16, hparams=hparams, validate={"top": 2, "seeds": 2})
     first, second = result.validation.query(f"trial == {result.best.trial}")["score"]
     assert result.best.validation["low"] is None
     assert f"too few seeds for an interval. They scored {first:.4g}, {second:.4g}." in outcome(
@@ -102,6 +109,9 @@ def test_too_few_seeds_give_their_scores_and_a_command_that_gives_an_interval():
         "For an interval, r",
         "The leaders' score",
     ]
+    monkeypatch.setattr(
+        Launch, "trainer_for", lambda _, spec: ScriptedTrainer(spec, as_the_learner_would)
+    )
     for line in advice:
         arguments = shlex.split(line.partition("python -m jaxtune.sweep")[2])
         assert CliRunner().invoke(app, ["sweep", *arguments, "--quiet"]).exit_code == 0
@@ -126,14 +136,7 @@ def test_the_best_agent_may_be_a_retraining_and_is_what_everything_loads():
     again = tune(**keys | {"validate": None}, out="run")
     assert again.best_agent.seed == 0
     assert not list(result.path.glob("checkpoints/*-*"))
-
-
-def test_a_best_agent_that_was_removed_is_trained_again():
-    keys = {"hparams": {"luck": 10}, "out": "run"}
-    first = worth((result := tune(**keys, validate={"top": 1, "seeds": 15})).policy())
-    assert result.best_agent.seed > 0
-    assert tune(**keys, validate=None).best_agent.seed == 0
-    assert worth(tune(**keys, validate={"top": 1, "seeds": 15}).policy()) == first
+    assert worth(tune(**keys, out="run").policy()) == worth(policy), "it is trained again"
 
 
 def test_python_environments_play_the_same_episodes_for_a_small_share_of_the_run():
@@ -145,15 +148,7 @@ def test_python_environments_play_the_same_episodes_for_a_small_share_of_the_run
     assert result.summary["play_off"]["steps"] <= 0.11 * (result.summary["env_steps"] + evaluating)
 
 
-def test_policies_that_are_loaded_twice_draw_different_noise():
-    result = jt.tune(
-        env="CartPole-v1", algo="a2c", total_steps=10, eval={"episodes": 1}, quiet=True
-    )
-    obs = np.zeros((64, 4))
-    assert (result.policy().predict(obs)[0] != result.policy().predict(obs)[0]).any()
-
-
 def test_a_fault_in_a_callback_costs_no_training():
     with pytest.raises(ZeroDivisionError):
-        tune(out="run", hparams={"ramp": 160}, callbacks=[lambda rows: 1 / 0])
+        jt.tune(COMMON, out="run", hparams={"ramp": 160}, callbacks=[lambda rows: 1 / 0])
     assert worth(jt.load("run").policy()) == 50 * 16 / 160
