@@ -1,7 +1,8 @@
 """Running an exported model beside the policy that it was made from."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import jax
 import numpy as np
@@ -15,28 +16,31 @@ from jaxtune.envs.spaces import Box, Space, bounds_of
 Act = Callable[..., list[jax.Array]]
 """From an agent and the model's inputs [rows, ...] to its outputs."""
 
+Ports = dict[str, tuple[Space, np.dtype]]
+"""A model's inputs or its outputs, by name: the space of one row, and the type."""
+
 _MOST_ROWS, _FEWEST_ROWS, _MOST_NUMBERS = 256, 16, 10**6
 _WIDEST = 1e6  # a bound beyond this stands for none
 _TOLERANCE, _NUDGE = 1e-3, 1e-4
 _ELSE = "Replace that in your module, or load the policy with jaxtune.load(...).policy()."
 
 
-def check_acts_alike(
-    model: onnx.ModelProto, act: Act, agent: PyTree, inputs: Mapping[str, tuple[Space, np.dtype]]
-) -> None:
+def check_acts_alike(model: onnx.ModelProto, act: Act, agent: PyTree, inputs: Ports) -> None:
     """Refuse a model that cannot be run, or that acts otherwise on random `inputs`."""
     rng, names = np.random.default_rng(0), [port.name for port in model.graph.output]
     size = sum(math.prod(space.shape) for space, _ in inputs.values())
     rows = min(max(_MOST_NUMBERS // size, _FEWEST_ROWS), _MOST_ROWS)
-    run, act = _runner(model), jax.jit(act)
+    session, act = _session_for(model), jax.jit(act)
     state: dict[str, np.ndarray] = {}
     if "state" in inputs:
         state["state"] = np.zeros((rows, *inputs["state"][0].shape), inputs["state"][1])
     for _ in range(3 if state else 1):
         feed = {name: _drawn(*port, rows, rng) for name, port in inputs.items()} | state
+        with _refusing_what_cannot_run():
+            found = session.run(None, feed)
+            first = session.run(None, {name: x[:1] for name, x in feed.items()})
         with jax.default_matmul_precision("highest"):  # a GPU rounds more by default
             wanted = [np.asarray(x) for x in act(agent, *feed.values())]
-            found, first = run(feed), run({name: x[:1] for name, x in feed.items()})
             for nth, (name, right) in enumerate(zip(names, wanted, strict=True)):
                 error = _error(found[nth], right)
                 error[:1] = np.maximum(error[:1], _error(first[nth], right[:1]))
@@ -54,28 +58,22 @@ def check_acts_alike(
         state = {"state": wanted[-1]} if state else {}
 
 
-def _runner(model: onnx.ModelProto) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
-    def refusal(error: Exception) -> ConfigError:
+@contextmanager
+def _refusing_what_cannot_run() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX's errors share no base class
         cause = " ".join(str(error).split())[:300].rstrip(".")
-        return ConfigError(f"the policy does what ONNX cannot run: {cause}. {_ELSE}")
+        raise ConfigError(f"the policy does what ONNX cannot run: {cause}. {_ELSE}") from None
 
+
+def _session_for(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors are raised too
-    try:
+    with _refusing_what_cannot_run():
         onnx.checker.check_model(model, full_check=True)
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
-    except Exception as error:  # theirs share no base class
-        raise refusal(error) from None
-
-    def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
-        try:
-            return session.run(None, feed)
-        except Exception as error:
-            raise refusal(error) from None
-
-    return run
+        content = model.SerializeToString()
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
 def _drawn(space: Space, dtype: np.dtype, rows: int, rng: np.random.Generator) -> np.ndarray:

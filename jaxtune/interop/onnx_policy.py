@@ -13,13 +13,12 @@ from jaxtune.core import VERSION
 from jaxtune.core.types import PyTree
 from jaxtune.envs.episodes import example_of
 from jaxtune.envs.spaces import Box, MultiBinary, NestedSpace, Pixels, Space, Spaces
-from jaxtune.interop.onnx_check import check_acts_alike
+from jaxtune.interop.onnx_check import Ports, check_acts_alike
 from jaxtune.interop.onnx_graph import BATCH, Graph, Tensor, onnx_type
 from jaxtune.interop.onnx_rules import OPSET, RULES
 from jaxtune.learners.protocol import Hparams, Learner, masked_by
 
 _IR_VERSION = 8  # the oldest with OPSET, so that old runtimes read it
-_Port = tuple[tuple[int, ...], np.dtype]  # an input's or output's shape after the batch, and type
 
 
 def _named_parts(space: NestedSpace, name: str = "observation") -> Iterator[tuple[str, Space]]:
@@ -62,17 +61,16 @@ class _GreedyPolicy:
         jax.eval_shape(find_what_changes, fresh, example_of(spaces.observed, 1))
         self._start, self._unravel = ravel_pytree({n: self._fresh[n] for n in self._changing})
         parts = zip(_named_parts(spaces.observation), spaces.observation_dtypes, strict=True)
-        self.inputs: dict[str, _Port] = {
-            name: (part.shape, _raw_type(part, declared)) for (name, part), declared in parts
+        self.inputs: Ports = {
+            name: (part, _raw_type(part, declared)) for (name, part), declared in parts
         }
-        action_type = np.dtype(
-            spaces.action_dtype or ("f4" if isinstance(spaces.action, Box) else "i8")
-        )
-        self.outputs: dict[str, _Port] = {"action": (spaces.action.shape, action_type)}
+        action_type = spaces.action_dtype or ("f4" if isinstance(spaces.action, Box) else "i8")
+        self.outputs: Ports = {"action": (spaces.action, np.dtype(action_type))}
         if spaces.masked and not spaces.mask_columns:
-            self.inputs["action_masks"] = (spaces.mask_size,), np.dtype(bool)
+            self.inputs["action_masks"] = MultiBinary((spaces.mask_size,)), np.dtype(bool)
         if self._changing:
-            self.inputs["state"] = self.outputs["next_state"] = self._start.shape, np.dtype("f4")
+            state = Box(-np.inf, np.inf, self._start.shape)
+            self.inputs["state"] = self.outputs["next_state"] = state, np.dtype("f4")
 
     def _predict(
         self, agent: PyTree, memory: list[jax.Array], obs: jax.Array, mask: PyTree
@@ -101,19 +99,19 @@ def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> byt
     policy, (batch,) = _GreedyPolicy(learner, agent, hp, spaces), jax.export.symbolic_shape(BATCH)
     graph = Graph(RULES, batch, next(iter(policy.inputs)))
     inputs = []
-    for name, (shape, dtype) in policy.inputs.items():
+    for name, (space, dtype) in policy.inputs.items():
         inner = jax.dtypes.canonicalize_dtype(dtype)
         cast = name if inner == dtype else graph.add("Cast", name, to=onnx_type(inner))
-        inputs.append(Tensor(cast, (batch, *shape), inner))
+        inputs.append(Tensor(cast, (batch, *space.shape), inner))
     # Batched by vmap, so that the user's code sees a batch of one, whose length it may ask.
     results = graph.call(jax.vmap(partial(policy, agent)), *inputs)
     for (name, (_, dtype)), result in zip(policy.outputs.items(), results, strict=True):
         graph.add("Cast", result, to=onnx_type(dtype))
         graph.nodes[-1].output[0] = name
 
-    def declared(ports: dict[str, _Port]) -> list[onnx.ValueInfoProto]:
+    def declared(ports: Ports) -> list[onnx.ValueInfoProto]:
         declare = onnx.helper.make_tensor_value_info
-        return [declare(n, onnx_type(kind), [BATCH, *shape]) for n, (shape, kind) in ports.items()]
+        return [declare(n, onnx_type(kind), [BATCH, *x.shape]) for n, (x, kind) in ports.items()]
 
     ports = declared(policy.inputs), declared(policy.outputs)
     model = onnx.helper.make_model(
@@ -123,8 +121,6 @@ def as_onnx(learner: Learner, agent: PyTree, hp: Hparams, spaces: Spaces) -> byt
         producer_name="jaxtune",
         producer_version=VERSION,
     )
-    parts: dict[str, Space] = dict(_named_parts(spaces.observation))
-    parts |= {x: MultiBinary(shape) for x, (shape, _) in policy.inputs.items() if x not in parts}
-    typed = {name: (parts[name], dtype) for name, (_, dtype) in policy.inputs.items()}
-    check_acts_alike(model, jax.vmap(policy, in_axes=(None, *[0] * len(inputs))), agent, typed)
+    for_any_agent = jax.vmap(policy, in_axes=(None, *[0] * len(inputs)))
+    check_acts_alike(model, for_any_agent, agent, policy.inputs)
     return model.SerializeToString()

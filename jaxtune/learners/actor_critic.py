@@ -258,7 +258,9 @@ class ActorCritic(OnPolicy):
         def summed_loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
             outputs, _ = self.forward(params, obs, state, ended)
             policy = self.masked(outputs["pi"], mask)
-            log_prob, entropy = self._log_prob_and_entropy(params, policy, action, used)
+            log_prob, entropy = self.distribution.log_prob_and_entropy(
+                params.distribution, policy, action, used
+            )
             value = outputs["vf"][..., 0]
             terms = self.loss_terms(hp, old, advantage, log_prob, value)
             self._check_are_trained_on(terms)
@@ -298,12 +300,11 @@ class ActorCritic(OnPolicy):
     ) -> tuple[Params, Samples]:
         params, state = agent.params, self.network.initial_state(len(inputs))
         outputs, _ = self._one_step(params, inputs, state, TOWERS)
-        action = self.distribution.draw(params.distribution, outputs["pi"], key)
-        log_prob, _ = self._log_prob_and_entropy(params, outputs["pi"], action, None)
-        value, advantage = outputs["vf"][:, 0], jnp.linspace(-1, 2, len(inputs))
-        return params, self._for_extra_loss(
-            Samples(inputs, action, outputs["pi"], value, log_prob, advantage)
-        )
+        policy, value = outputs["pi"], outputs["vf"][:, 0]
+        action = self.distribution.draw(params.distribution, policy, key)
+        log_prob, _ = self.distribution.log_prob_and_entropy(params.distribution, policy, action)
+        batch = Samples(inputs, action, policy, value, log_prob, jnp.linspace(-1, 2, len(inputs)))
+        return params, self._for_extra_loss(batch)
 
     def _step(
         self, agent: Agent, hp: Hparams, update: Update, sums: Sums, is_due: Flag

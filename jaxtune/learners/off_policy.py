@@ -169,9 +169,6 @@ class OffPolicy(BaseLearner):
         memory = select(done, self.initial_memory(self.n_envs), memory)
         return agent, memory._replace(noise=noise and noise.moved_on(transition.last)), rows
 
-    def review(self, agent: Agent, hp: Hparams, span: PyTree, carry: None) -> tuple[None, None]:
-        return None, None
-
     def to_replay(self, row: PyTree) -> list[tuple[PyTree, jax.Array]]:
         return row
 

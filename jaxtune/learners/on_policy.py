@@ -13,7 +13,7 @@ from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.base import BaseLearner
 from jaxtune.learners.parts.distributions import Gaussian, Noise, StateDependent, distribution_for
 from jaxtune.learners.parts.inputs import Stored
-from jaxtune.learners.parts.kernels import NextStep
+from jaxtune.learners.parts.kernels import NextStep, Steps
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS, Network, new_params, not_orthogonal, widths_of
 from jaxtune.learners.protocol import Hparams, Transition
@@ -193,21 +193,12 @@ class OnPolicy(BaseLearner):
         bootstrap = self.kernels.bootstrap_values(
             is_cut, value_after, lambda: critic(flat.final_obs, state)[0].reshape(value.shape)
         )
-        advantage, carry = self.kernels.advantages(
-            span.reward, value, span.ended, bootstrap, carry, hp["gamma"], hp["gae_lambda"]
-        )
-        log_prob, _ = self._log_prob_and_entropy(
-            params, policy_step.outputs, policy_step.action, span.used
+        steps = Steps(span.reward, value, span.ended, bootstrap)
+        advantage, carry = self.kernels.advantages(hp, steps, carry)
+        log_prob, _ = self.distribution.log_prob_and_entropy(
+            params.distribution, policy_step.outputs, policy_step.action, span.used
         )
         return Reviewed(log_prob, value, advantage), carry
-
-    def _log_prob_and_entropy(
-        self, params: Params, outputs: jax.Array, action: jax.Array, used: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array]:
-        if used is None:
-            return self.distribution.log_prob_and_entropy(params.distribution, outputs, action)
-        assert isinstance(self.distribution, Gaussian), "only continuous actions are padded"
-        return self.distribution.log_prob_and_entropy(params.distribution, outputs, action, used)
 
     def _policy_outputs(
         self,

@@ -195,6 +195,7 @@ class Learner(Protocol):
         Returns new columns [S, E, ...], such as advantages, and the carry for the span before.
         Rows after the one whose transition was `last` hold leftovers and must have no effect.
         """
+        return None, None
 
     def n_pieces(self, hp: Hparams) -> Any:
         """How many calls of `learn` make an update.

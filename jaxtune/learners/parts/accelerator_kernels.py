@@ -7,14 +7,14 @@ backward pass all took more kernels.
 
 from collections.abc import Callable
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.types import PyTree
-from jaxtune.learners.parts.kernels import Flag, Kernels, NextStep, T
+from jaxtune.learners.parts.kernels import Flag, Kernels, NextStep, Steps, T
 from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.protocol import Hparams
 
 _MOST_TILES_GATHERED_ANEW = 64
 
@@ -22,19 +22,10 @@ _MOST_TILES_GATHERED_ANEW = 64
 class AcceleratorKernels(Kernels):
     """Without branches or loops of unknown length, each of which would make the host wait."""
 
-    def advantages(
-        self,
-        reward: jax.Array,
-        value: jax.Array,
-        ended: jax.Array,
-        bootstrap: jax.Array,
-        next_step: NextStep,
-        gamma: jax.Array,
-        gae_lambda: jax.Array,
-    ) -> tuple[jax.Array, NextStep]:
+    def advantages(self, hp: Hparams, steps: Steps, after: NextStep) -> tuple[jax.Array, NextStep]:
         """In a number of passes that grows as log S."""
-        chex.assert_equal_shape([reward, value, ended, bootstrap])
-        after_the_span = next_step.value + gae_lambda * next_step.advantage
+        (reward, value, ended, bootstrap), gamma, gae_lambda = steps, hp["gamma"], hp["gae_lambda"]
+        after_the_span = after.value + gae_lambda * after.advantage
         future = jnp.where(ended, bootstrap, jnp.concatenate([value[1:], after_the_span[None]]))
         # A row's advantage is its `total`, plus `weight` times the advantage `reach` rows later.
         total, weight = reward + gamma * future - value, jnp.where(ended, 0, gamma * gae_lambda)

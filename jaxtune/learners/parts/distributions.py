@@ -31,11 +31,12 @@ class Categorical:
         return jnp.argmax(outputs, axis=-1).astype(jnp.int32)
 
     def log_prob_and_entropy(
-        self, params: PyTree, outputs: jax.Array, action: jax.Array
+        self, params: PyTree, outputs: jax.Array, action: jax.Array, used: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
+        """Only continuous actions are ever padded, so all of a discrete one is `used`."""
         log_probs = jax.nn.log_softmax(outputs)
         # A mask, as the gradient of a gather is a slow scatter.
-        taken = action[..., None] == jnp.arange(self.n_outputs)
+        taken = action[..., None] == jnp.arange(outputs.shape[-1])
         return jnp.where(taken, log_probs, 0).sum(-1), -(jnp.exp(log_probs) * log_probs).sum(-1)
 
     def masked(self, outputs: jax.Array, mask: jax.Array) -> jax.Array:
@@ -47,17 +48,10 @@ class Categorical:
 
 
 @dataclass(frozen=True)
-class Categoricals:
+class Categoricals(Categorical):
     """Several independent choices. The outputs are their logits, concatenated."""
 
     space: MultiDiscrete
-
-    @property
-    def n_outputs(self) -> int:
-        return int(np.sum(self.space.nvec))
-
-    def init(self, log_std: jax.Array) -> PyTree:
-        return None
 
     def _padded(self, outputs: jax.Array) -> jax.Array:
         """Logits as [..., choices, most options], padded with options of zero probability."""
@@ -67,18 +61,13 @@ class Categoricals:
         return jnp.where(options < sizes, outputs[..., index], -1e30)
 
     def draw(self, params: PyTree, outputs: jax.Array, key: jax.Array | None) -> jax.Array:
-        logits = self._padded(outputs)
-        return Categorical(logits.shape[-1]).draw(None, logits, key)
+        return super().draw(params, self._padded(outputs), key)
 
     def log_prob_and_entropy(
-        self, params: PyTree, outputs: jax.Array, action: jax.Array
+        self, params: PyTree, outputs: jax.Array, action: jax.Array, used: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        logits = self._padded(outputs)
-        log_prob, entropy = Categorical(logits.shape[-1]).log_prob_and_entropy(None, logits, action)
+        log_prob, entropy = super().log_prob_and_entropy(params, self._padded(outputs), action)
         return log_prob.sum(-1), entropy.sum(-1)
-
-    def masked(self, outputs: jax.Array, mask: jax.Array) -> jax.Array:
-        return jnp.where(mask, outputs, _ILLEGAL)
 
     def for_env(self, action: jax.Array) -> jax.Array:
         return action.reshape(*action.shape[:-1], *self.space.shape)
@@ -86,10 +75,6 @@ class Categoricals:
 
 class Bernoullis(Categoricals):
     """Several independent binary choices. Each output is the logit of a 1."""
-
-    @property
-    def n_outputs(self) -> int:
-        return math.prod(self.space.shape)
 
     def _padded(self, outputs: jax.Array) -> jax.Array:
         return jnp.stack([jnp.zeros_like(outputs), outputs], axis=-1)
@@ -212,9 +197,10 @@ def normal_log_prob(noise: jax.Array, variances: jax.Array, used: jax.Array | No
     return summed(-0.5 * (noise**2 / variances + jnp.log(variances)) - _HALF_LOG_TAU, used)
 
 
-def distribution_for(space: Space) -> Categorical | Categoricals | Gaussian:
+def distribution_for(space: Space) -> Categorical | Gaussian:
     if isinstance(space, MultiBinary):
-        return Bernoullis(MultiDiscrete(np.full(space.shape, 2)))
+        nvec = np.full(space.shape, 2)
+        return Bernoullis(nvec.size, MultiDiscrete(nvec))
     if isinstance(space, MultiDiscrete):
-        return Categoricals(space)
+        return Categoricals(int(np.sum(space.nvec)), space)
     return Categorical(space.n) if isinstance(space, Discrete) else Gaussian(space)

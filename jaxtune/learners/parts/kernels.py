@@ -7,7 +7,6 @@ others, and the tests hold both to the same NumPy reference.
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
@@ -15,11 +14,21 @@ from jax.flatten_util import ravel_pytree
 from jaxtune.core.arrays import is_static
 from jaxtune.core.types import PyTree
 from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.protocol import Hparams
 
 T = TypeVar("T")
 Flag = bool | jax.Array
 
 _REPLAY_TILE = 64
+
+
+class Steps(NamedTuple):
+    """What GAE reads of a span. All are [S, E]."""
+
+    reward: jax.Array
+    value: jax.Array
+    ended: jax.Array
+    bootstrap: jax.Array  # the value of all that follows a step which `ended`
 
 
 class NextStep(NamedTuple):
@@ -32,29 +41,17 @@ class NextStep(NamedTuple):
 class Kernels:
     """A learner holds one, which `suit_accelerator` replaces."""
 
-    def advantages(
-        self,
-        reward: jax.Array,
-        value: jax.Array,
-        ended: jax.Array,
-        bootstrap: jax.Array,
-        next_step: NextStep,
-        gamma: jax.Array,
-        gae_lambda: jax.Array,
-    ) -> tuple[jax.Array, NextStep]:
-        """GAE (Schulman et al. 2016), [S, E]. Where a step `ended`, `bootstrap` is what follows."""
-        chex.assert_equal_shape([reward, value, ended, bootstrap])
+    def advantages(self, hp: Hparams, steps: Steps, after: NextStep) -> tuple[jax.Array, NextStep]:
+        """GAE (Schulman et al. 2016), [S, E], and the carry for the span before."""
 
-        def step_back(next_step: NextStep, row: PyTree) -> tuple[NextStep, jax.Array]:
-            reward, value, ended, bootstrap = row
-            future = jnp.where(ended, bootstrap, next_step.value + gae_lambda * next_step.advantage)
-            advantage = reward + gamma * future - value
-            return NextStep(value, advantage), advantage
+        def step_back(after: NextStep, step: Steps) -> tuple[NextStep, jax.Array]:
+            future = after.value + hp["gae_lambda"] * after.advantage
+            future = jnp.where(step.ended, step.bootstrap, future)
+            advantage = step.reward + hp["gamma"] * future - step.value
+            return NextStep(step.value, advantage), advantage
 
-        next_step, result = jax.lax.scan(
-            step_back, next_step, (reward, value, ended, bootstrap), reverse=True
-        )
-        return result, next_step
+        first, advantages = jax.lax.scan(step_back, after, steps, reverse=True)
+        return advantages, first
 
     def bootstrap_values(
         self,
