@@ -16,6 +16,7 @@ from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
 from jaxtune.learners.parts.minibatches import shuffled
 from jaxtune.learners.parts.optimising import LR_SCHEDULES
 from tests.learners import numpy_reference as reference
+from tests.learners.support import redrawn
 from tests.support import flat, row
 
 OBS = jt.Box(-5, 5, (3,))
@@ -24,7 +25,8 @@ SETTINGS = {"n_steps": 11, "n_envs": 3, "net_arch": [5], "gamma": 0.9, "gae_lamb
 SETTINGS |= {"ent_coef": 0.03, "vf_coef": 0.7, "learning_rate": 0.05}
 
 
-def fixed_batch(n_steps=11, n_envs=3):
+def fixed_batch():
+    n_steps, n_envs = SETTINGS["n_steps"], SETTINGS["n_envs"]
     rng, shape = np.random.default_rng(0), (n_steps, n_envs)
     seen, terminated, truncated = (
         rng.normal(size=(n_steps + 1, n_envs, 3)),
@@ -44,16 +46,16 @@ def fixed_batch(n_steps=11, n_envs=3):
     return data | {"terminated": terminated, "truncated": truncated, "last": last}
 
 
-def play(learner, data):
+def play(learner, data, weights=redrawn):
     """Returns the agent before and after the update, the rollout, its review and the update."""
-    return jax.device_get(program_of(learner, data)())
+    return jax.device_get(program_of(learner, data, weights=weights)())
 
 
 def keys_for(data):
     return jax.random.split(jax.random.key(0), len(data["obs"]))
 
 
-def collect(learner, hp, data):
+def collect(learner, hp, data, weights=redrawn):
     """A new agent once it has seen the data, and its rollout."""
 
     def step(carry, inputs):
@@ -63,9 +65,22 @@ def collect(learner, hp, data):
         return (agent, memory), recorded
 
     keys = keys_for(data)
-    start = learner.init(keys[0], hp, data["obs"][0]), learner.initial_memory(learner.n_envs)
+    agent = learner.init(keys[0], hp, data["obs"][0])
+    agent = agent._replace(params=agent.params._replace(network=weights(agent.params.network)))
+    start = agent, learner.initial_memory(learner.n_envs)
     (agent, _), rollout = jax.lax.scan(step, start, (keys, data))
     return agent, rollout
+
+
+def review(learner, agent, hp, rollout):
+    """In two spans of six rows. The row after the rollout's end is a leftover."""
+
+    def of_span(carry, span):
+        return learner.review(agent, hp, span, carry)[::-1]
+
+    spans = row(rollout, np.arange(12).reshape(2, 6) % 11)
+    _, reviewed = jax.lax.scan(of_span, learner.begin_review(agent, hp), spans, reverse=True)
+    return jax.tree.map(lambda x: x.reshape(12, -1)[:11], reviewed)
 
 
 def seen_by(learner, data):
@@ -78,16 +93,12 @@ def seen_by(learner, data):
     return jax.device_get(jax.jit(seen)())
 
 
-def program_of(learner, data, budget_left=1.0, **traced):
+def program_of(learner, data, budget_left=1.0, weights=redrawn, **traced):
     hp = learner.hparams | traced
 
     def whole():
-        agent, rollout = collect(learner, hp, data)
-        late, ahead = learner.review(
-            agent, hp, row(rollout, np.s_[5:]), learner.begin_review(agent, hp)
-        )
-        early, _ = learner.review(agent, hp, row(rollout, np.s_[:5]), ahead)
-        reviewed = jax.tree.map(lambda *spans: jnp.concatenate(spans), early, late)
+        agent, rollout = collect(learner, hp, data, weights)
+        reviewed = review(learner, agent, hp, rollout)
 
         def learn(piece, carry):
             return learner.learn(carry[0], hp, rollout, reviewed, carry[1], piece)
@@ -106,13 +117,17 @@ def program_of(learner, data, budget_left=1.0, **traced):
     return jax.jit(whole)
 
 
-WHOLE = jt.PPO, DISCRETE, 64, {"n_epochs": 1, "batch_size": None}
-MANY_TILES = jt.PPO, CONTINUOUS, 1, {"n_epochs": 2, "batch_size": 20, "max_grad_norm": None}
-UNDER_BOTH_PLANS = [
-    (jt.PPO, DISCRETE, 64, {"n_epochs": 2, "batch_size": 16, "clip_range_vf": 0.05}),
-    (jt.PPO, CONTINUOUS, 4, {"n_epochs": 3, "batch_size": 13, "log_std_init": -0.5}),
-    (jt.A2C, DISCRETE, 64, {}),
-    (jt.A2C, CONTINUOUS, 7, {"use_rms_prop": False, "normalize_advantage": True}),
+ONE_TILE = jt.PPO, DISCRETE, 64, {"n_epochs": 2, "batch_size": 16, "clip_range_vf": 0.05}
+PADDED_TILES = jt.PPO, CONTINUOUS, 4, {"n_epochs": 3, "batch_size": 13, "log_std_init": -0.5}
+CASES = [
+    (*ONE_TILE, "blocks"),
+    (*ONE_TILE, "vmap"),
+    (*PADDED_TILES, "blocks"),
+    (*PADDED_TILES, "vmap"),
+    (jt.PPO, DISCRETE, 1, {"n_epochs": 2, "batch_size": 20, "max_grad_norm": None}, "blocks"),
+    (jt.A2C, DISCRETE, 64, {}, "blocks"),
+    (jt.A2C, DISCRETE, 7, {"use_rms_prop": False, "normalize_advantage": True}, "blocks"),
+    (jt.A2C, CONTINUOUS, 7, {"normalize_advantage": True}, "vmap"),
 ]
 
 
@@ -121,11 +136,7 @@ def order_of_samples(seed, epoch):
     return shuffled(jnp.arange(33), 33, seed, epoch)
 
 
-@pytest.mark.parametrize(
-    ("kind", "actions", "tile", "changes", "plan"),
-    [(*case, "blocks") for case in (WHOLE, MANY_TILES, *UNDER_BOTH_PLANS)]
-    + [(*case, "vmap") for case in UNDER_BOTH_PLANS],
-)
+@pytest.mark.parametrize(("kind", "actions", "tile", "changes", "plan"), CASES)
 def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, changes, plan):
     learner, data = kind(OBS, actions, tile=tile, **SETTINGS | changes), fixed_batch()
     if plan == "vmap":
@@ -246,10 +257,11 @@ def test_a_cpus_convolution_has_the_usual_gradients(stride):
 
 
 def test_state_dependent_noise_lasts_until_it_is_drawn_again_and_has_its_deviation():
-    data = fixed_batch(n_envs=3)
+    data = fixed_batch()
     data["obs"][:] = data["obs"][0]
     settings = {"use_sde": True, "sde_sample_freq": 4, "log_std_init": -1, "ortho_init": False}
-    before, after, rollout, reviewed, _ = play(jt.PPO(OBS, CONTINUOUS, **SETTINGS | settings), data)
+    learner = jt.PPO(OBS, CONTINUOUS, **SETTINGS | settings)
+    before, after, rollout, reviewed, _ = play(learner, data, weights=lambda own: own)
     action, tower = rollout.policy_step.action, before.params.network["pi"]
     assert np.flatnonzero(np.diff(action[:, 0, 0])).tolist() == [3, 7]
     mean, hidden = reference.forward(tower, data["obs"][0])
@@ -262,25 +274,30 @@ def test_state_dependent_noise_lasts_until_it_is_drawn_again_and_has_its_deviati
     assert 0.5 < abs(flat(tower["layer_0"])).max() * 3**0.5 <= 1  # as PyTorch starts it
 
 
+@functools.cache
+def recurrent_update(**sizes):
+    """Of one minibatch, which is the whole rollout of 11 steps."""
+    settings = {"network": "lstm", "lstm_hidden_size": 4, "layer_norm": True, "tile": 8}
+    settings |= {"n_epochs": 1, "clip_range": 1e-5}
+    learner = jt.PPO(OBS, CONTINUOUS, **SETTINGS | settings | sizes)
+    learner.hparams["n_steps"] = 11
+    return learner, *play(learner, fixed_batch())[1:]
+
+
+SHORT_CHUNKS = {"lstm_chunk_length": 4, "batch_size": None}
+LONG_CHUNKS = {"lstm_chunk_length": 22, "batch_size": 33, "n_steps": 99, "tile": 256}
+
+
 def test_a_short_recurrent_rollout_is_one_minibatch_whatever_the_largest_is():
-    recurrent = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 12}
-    learner = jt.PPO(OBS, DISCRETE, **SETTINGS | recurrent | {"n_steps": 99, "batch_size": 18})
-    learner.hparams["n_steps"] = 6
-    assert learner.n_pieces(learner.hparams) == 2 * 10
-    assert play(learner, fixed_batch(n_steps=6))[1].optimiser.count == 10
+    learner, after, *_ = recurrent_update(**LONG_CHUNKS)
+    assert learner.n_pieces(learner.hparams) == 2
+    assert after.optimiser.count == 1
 
 
-def test_a_recurrent_update_replays_what_the_policy_did():
+@pytest.mark.parametrize("sizes", [SHORT_CHUNKS, LONG_CHUNKS])
+def test_a_recurrent_update_replays_what_the_policy_did(sizes):
     """From stored states and across episode ends, so before any step the ratio is exactly 1."""
-    recurrent = {
-        "network": "lstm",
-        "lstm_hidden_size": 4,
-        "lstm_chunk_length": 4,
-        "layer_norm": True,
-    }
-    frozen = SETTINGS | {"learning_rate": 0, "n_epochs": 1, "batch_size": None, "clip_range": 1e-5}
-    learner, data = jt.PPO(OBS, CONTINUOUS, tile=8, **frozen | recurrent), fixed_batch()
-    _, _, rollout, reviewed, update = play(learner, data)
+    (learner, _, rollout, reviewed, update), data = recurrent_update(**sizes), fixed_batch()
     losses = dict(zip(learner.loss_names, update.losses, strict=True))
     assert losses["clip_fraction"] == 0
     assert losses["value_loss"] == pytest.approx((reviewed.advantage**2).mean(), rel=1e-5)
@@ -291,10 +308,8 @@ def test_a_recurrent_update_replays_what_the_policy_did():
 
 
 def test_the_chunk_length_changes_what_an_lstm_learns():
-    settings = SETTINGS | {"network": "lstm", "lstm_hidden_size": 4}
-    short, long = (jt.A2C(OBS, DISCRETE, lstm_chunk_length=n, **settings) for n in (2, 16))
-    a, b = (flat(play(learner, fixed_batch())[1].params) for learner in (short, long))
-    assert abs(a - b).max() > 1e-3
+    short, long = (flat(recurrent_update(**x)[1].params) for x in (SHORT_CHUNKS, LONG_CHUNKS))
+    assert abs(short - long).max() > 1e-3
 
 
 def test_the_activation_is_the_chosen_one():

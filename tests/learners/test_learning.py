@@ -20,18 +20,14 @@ def learnt_values(algo, env, inputs):
     return outputs["vf"][0, :, 0]
 
 
-@pytest.mark.parametrize("algo", [pytest.param("ppo", marks=pytest.mark.release), "a2c"])
-def test_time_limits_bootstrap(algo):
-    value = learnt_values(algo, probes.Constant(max_steps=5), jnp.ones((1, 1)))
+@pytest.mark.release
+def test_time_limits_bootstrap():
+    value = learnt_values("ppo", probes.Constant(max_steps=5), jnp.ones((1, 1)))
     np.testing.assert_allclose(value, 10, atol=0.05)
 
 
-def test_terminations_do_not_bootstrap_even_at_the_limit():
-    value = learnt_values("a2c", probes.Constant(max_steps=1, ends_at=1), jnp.ones((1, 1)))
-    np.testing.assert_allclose(value, 1, atol=0.02)
-
-
-def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one():
+def test_only_time_limits_bootstrap_and_from_the_final_observation():
+    """The limit cuts a walk from the first cell short, and one from the second ends right at it."""
     values = learnt_values("a2c", probes.Corridor(), jnp.eye(3))
     np.testing.assert_allclose(values, [0.81, 0.9, 1], atol=0.02)
 

@@ -12,6 +12,7 @@ from jaxtune.engine.replay.buffers import Place, appended, rows_of, view
 from jaxtune.envs.spaces import Pixels
 from jaxtune.learners.parts.minibatches import as_normal, random_bits
 from tests.learners import numpy_reference as reference
+from tests.learners.support import redrawn
 from tests.support import flat, row
 
 E, T, GAMMA = 2, 40, 0.5
@@ -37,6 +38,8 @@ def filled(learner, data, capacity, buffer_size=10**6):
     """An agent, and the buffer that rollouts of 5 steps of `data` leave it."""
     hp = learner.hparams | {"step": jnp.float32(0), "total_steps": jnp.float32(100)}
     agent = learner.init(key := jax.random.key(0), hp, data[0][0])
+    params, target = redrawn((agent.params, agent.target))
+    agent = agent._replace(params=params, target=target)
 
     def step(memory, now):
         _, memory, note = learner.act(
@@ -126,7 +129,7 @@ def stepped(kind, actions, is_traced, **hparams):
     def run(size):
         agent, hp, replay = filled(learner, data, T)
         hp |= {"batch_size": size} if is_traced else {}
-        before = agent = agent._replace(target=jax.tree.map(lambda x: -x, agent.target))
+        before = agent
         if kind is jt.DQN:
             agent = agent._replace(own=agent.own._replace(target_share=0.25))
 
