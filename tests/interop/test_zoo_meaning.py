@@ -15,6 +15,7 @@ from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import entry_text
 from jaxtune.space.env_hparams import flattened
 from jaxtune.task.environments import env_from, laid_over
+from tests.envs.support import skip_random_play
 
 MODULE = "tests.interop.shaping"
 BONUS = {"id": f"{MODULE}:Bonus", "kwargs": {"weight": 5.0}}
@@ -79,7 +80,8 @@ def test_the_winners_values_of_the_environment_go_where_they_went_in_training():
     ]
 
 
-def test_a_run_with_hparams_of_its_environment_is_exported_with_its_command():
+def test_a_run_with_hparams_of_its_environment_is_exported_with_its_command(monkeypatch):
+    skip_random_play(monkeypatch)
     hparams = {"n_envs": 1, "n_steps": 8, "net_arch": [4], "env": {"wind": jt.Grid(["no"])}}
     keys = {"env": WALK["id"], "algo": "a2c", "total_steps": 8, "run": {"report": False}}
     jt.tune(keys, hparams=hparams, quiet=True).export("w.yml")
