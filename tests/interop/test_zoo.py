@@ -73,8 +73,8 @@ def test_an_entry_becomes_an_experiment_that_runs():
         "total_steps": 40_000,
         "hparams": HPARAMS,
     }
-    assert len(spec_of(experiment).draws.configs) == 1
-    assert len(plan_of(experiment).cohorts) == 1
+    plan = plan_of(experiment)
+    assert len(plan.spec.draws.configs) == len(plan.cohorts) == 1
 
 
 def test_what_has_no_equivalent_is_named_and_no_code_is_run():

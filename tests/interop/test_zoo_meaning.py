@@ -82,6 +82,7 @@ def test_the_winners_values_of_the_environment_go_where_they_went_in_training():
 
 def test_a_run_with_hparams_of_its_environment_is_exported_with_its_command(monkeypatch):
     skip_random_play(monkeypatch)
+    monkeypatch.setattr("jaxtune.engine.devices.machine.usable_cores", lambda: 1)  # one worker
     hparams = {"n_envs": 1, "n_steps": 8, "net_arch": [4], "env": {"wind": jt.Grid(["no"])}}
     keys = {"env": WALK["id"], "algo": "a2c", "total_steps": 8, "run": {"report": False}}
     jt.tune(keys, hparams=hparams, quiet=True).export("w.yml")

@@ -9,23 +9,29 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from tests import probes
-from tests.support import PROBES, small, tune
+from tests.support import PROBES, tune
+
+
+def tune_with(network, out=None):
+    """Every such run has the same program."""
+    hparams = {"norm_obs": jt.Grid([False, True]), "network": network}
+    return tune(hparams, out=out, trials=2, seeds=2)
 
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    out = tmp_path_factory.mktemp("run")
-    return tune({"norm_obs": jt.Grid([False, True])}, out=out, trials=2, seeds=2)
+    return tune_with(probes.Features(), tmp_path_factory.mktemp("run"))
 
 
 def test_a_policy_normalises_raw_observations_and_each_member_has_its_own(result):
     obs = np.array([[0.5, -1], [3, 2], [1e6, 0]])
     actions = []
     for trial, seed in np.ndindex(2, 2):
-        policy = jt.load(result.path).policy(trial=trial, seed=seed)
+        policy = result.policy(trial=trial, seed=seed)
         action, state = policy.predict(obs, deterministic=True)
         (params, _), _, moments, _ = policy._agent
         x = ((obs - moments.mean) / np.sqrt(moments.var)).clip(-10, 10) if trial else obs
+        x = np.asarray(probes.Features().apply({"params": params["features"]}, x))
         layer, head = params["pi"]["layer_0"], params["pi"]["head"]
         expected = np.tanh(x @ layer["kernel"] + layer["bias"]) @ head["kernel"] + head["bias"]
         np.testing.assert_allclose(action, expected, atol=1e-5)
@@ -51,8 +57,9 @@ def test_a_run_is_exported_by_the_files_suffix(result):
     np.testing.assert_allclose(
         action, result.policy(1, 0).predict(obs, deterministic=True)[0], 1e-4
     )
-    with pytest.warns(jt.JaxtuneWarning, match="this run's own Drift"):
+    with pytest.warns(jt.JaxtuneWarning, match="Not in this entry") as lost:
         result.export("entry.yml")
+    assert "this run's own Drift" in str(lost[0].message)
     for arguments, message in [
         (["x.zip"], "ends in .onnx"),
         (["x.yml", 1], "Only .onnx takes a trial"),
@@ -82,7 +89,7 @@ def test_a_recurrent_policy_carries_its_state_and_the_command_scores_it():
 def test_a_network_whose_file_has_moved_is_found_through_config_yaml():
     Path("old").mkdir()
     shutil.copy(PROBES, "old/nets.py")
-    path = tune({"network": "old/nets.py:Features"}, trials=1).path
+    path = tune_with("old/nets.py:Features").path
     Path("old").rename("new")
     with pytest.raises(jt.ConfigError, match="there is no file"):
         jt.load(path).policy()
@@ -91,8 +98,7 @@ def test_a_network_whose_file_has_moved_is_found_through_config_yaml():
     assert jt.load(path).policy().predict([0, 0])[0].shape == (2,)
 
 
-def test_a_network_from_memory_serves_the_result_that_tune_returns():
-    result = jt.tune(small({"network": probes.Features()}, trials=1), quiet=True)
+def test_a_network_from_memory_serves_the_result_that_tune_returns(result):
     assert result.policy().predict([0, 0])[0].shape == (2,)
     with pytest.raises(jt.ConfigError, match="was given Features as a Python object"):
         jt.load(result.path).policy()
