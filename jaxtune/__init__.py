@@ -4,9 +4,7 @@ This page is the whole public API. Names load on first use, so that importing ja
 and leaves the JAX backend alone.
 """
 
-import ast
 import importlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxtune.core import VERSION
@@ -54,21 +52,44 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 
-# The imports above are the only list of public names, so that type checkers see what users get.
-_MODULE_OF = {
-    alias.asname: str(node.module)
-    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
-    if isinstance(node, ast.ImportFrom)
-    for alias in node.names
-    if alias.asname
+_EXPORTS = {
+    "api": ["tune"],
+    "space.forms": ["Choice", "Grid", "Range", "Schedule"],
+    "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
+    "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
+    "core.errors": ["ConfigError", "JaxtuneWarning"],
+    "core.hyperparameters": ["Hyperparameter"],
+    "learners.a2c": ["A2C"],
+    "learners.dqn": ["DQN"],
+    "learners.ppo": ["PPO"],
+    "learners.replay": ["Replay"],
+    "learners.sac": ["SAC"],
+    "learners.protocol": ["Learner", "Transition", "Update"],
+    "results.comparison": ["compare"],
+    "results.result": ["Result", "load"],
+    "search.schedulers.halving": ["Halving"],
+    "search.schedulers.mfpbt": ["MFPBT"],
+    "search.schedulers.pb2": ["PB2"],
+    "search.schedulers.pbt": ["PBT", "pbt_step"],
+    "search.protocols": [
+        "Decision",
+        "Round",
+        "Sampler",
+        "SamplerContext",
+        "Scheduler",
+        "SchedulerContext",
+        "SearchEnded",
+        "Trial",
+    ],
 }
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'jaxtune' has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULE_OF[name]), name)
+    return getattr(importlib.import_module(f"jaxtune.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

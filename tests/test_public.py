@@ -1,6 +1,8 @@
 """What users may rely on. A later release may add to public.txt, and takes nothing from it."""
 
+import ast
 import dataclasses
+import importlib
 import inspect
 from pathlib import Path
 
@@ -93,3 +95,16 @@ def test_the_public_surface_is_as_promised():
 def test_pbt_step_has_the_defaults_of_pbt():
     shared = {*jt.pbt_step.__kwdefaults__} & {*vars(jt.PBT())}
     assert [jt.pbt_step.__kwdefaults__[n] for n in shared] == [vars(jt.PBT())[n] for n in shared]
+
+
+def test_type_checkers_see_the_names_that_load_on_first_use():
+    imports = [
+        (node.module, name.asname)
+        for node in ast.walk(ast.parse(Path(jt.__file__).read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxtune.")
+        for name in node.names
+        if name.asname
+    ]
+    assert sorted(name for _, name in imports) == sorted(jt.__all__)
+    for module, name in imports:
+        assert getattr(importlib.import_module(module), name) is getattr(jt, name)
