@@ -3,6 +3,8 @@
 import re
 import shlex
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 
 import pytest
 import typer
@@ -28,8 +30,8 @@ def page(name):
 def hyperparameter_table(kinds=(jt.PPO, jt.A2C)):
     learners = [{d.name: d for d in kind.hyperparameters} for kind in kinds]
     names = " | ".join(kind.__name__ for kind in kinds)
-    lines = [f"| Name | Kind | {names} | Meaning |", "|---|---|---|---|---|"]
-    for name, declared in (learners[0] | learners[1]).items():
+    lines = [f"| Name | Kind | {names} | Meaning |", "|---" * (len(kinds) + 3) + "|"]
+    for name, declared in reduce(or_, learners).items():
         defaults = [f"`{cell(its[name].default)}`" if name in its else "" for its in learners]
         lines.append(f"| {' | '.join([f'`{name}`', declared.kind, *defaults, declared.help])} |")
     return "\n".join(lines)
@@ -52,8 +54,9 @@ def key_table():
 
 def space_table(kinds=(jt.PPO, jt.A2C)):
     spaces = [kind.search_space for kind in kinds]
-    lines = [f"| Name | {' | '.join(kind.__name__ for kind in kinds)} |", "|---|---|---|"]
-    for name in spaces[0] | spaces[1]:
+    names = " | ".join(kind.__name__ for kind in kinds)
+    lines = [f"| Name | {names} |", "|---" * (len(kinds) + 1) + "|"]
+    for name in reduce(or_, spaces):
         forms = [f"`{cell(its[name])}`".replace('"', "") if name in its else "" for its in spaces]
         lines.append(f"| `{name}` | {' | '.join(forms)} |")
     return "\n".join(lines)

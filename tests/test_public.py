@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import difflib
 import importlib
 import inspect
 from pathlib import Path
@@ -58,9 +59,7 @@ def surface():
         value = getattr(jt, name)
         is_made = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
         is_made &= value is not jt.Replay  # which only the engine makes
-        is_called = (
-            is_made or inspect.isfunction(value) or value in (jt.PPO, jt.A2C, jt.DQN, jt.SAC)
-        )
+        is_called = is_made or inspect.isfunction(value) or value in LEARNERS.values()
         yield name + (arguments(value) if is_called else "")
         if value in (
             jt.Result,
@@ -89,7 +88,9 @@ def surface():
 
 
 def test_the_public_surface_is_as_promised():
-    assert [*surface()] == Path(__file__).with_name("public.txt").read_text().splitlines()
+    promised = Path(__file__).with_name("public.txt").read_text().splitlines()
+    changes = "\n".join(difflib.unified_diff(promised, [*surface()], lineterm="", n=1))
+    assert not changes, f"tests/public.txt would need these changes:\n{changes}"
 
 
 def test_pbt_step_has_the_defaults_of_pbt():

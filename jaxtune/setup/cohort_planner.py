@@ -11,6 +11,7 @@ from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import LARGEST_INT, by_name
 from jaxtune.engine.blueprint import Blueprint
 from jaxtune.engine.evaluate import Scoring
+from jaxtune.engine.layout import Layout
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.workload import LoopSizes, Workload
 from jaxtune.envs.base import Environment
@@ -47,16 +48,21 @@ class CohortPlanner:
             if declared.kind == "loop":
                 self._largest[name] = max(reach, key=declared.encode)
 
-    def cohort(self, structure: Config, size: int, fewest: int) -> Cohort:
-        """A cohort of `size` members, of which `fewest` will be left at the end.
-
-        Members that are cloned must all be on the devices together. Others may train in shifts.
-        """
-        blueprint, clones = self._blueprint(structure), self._spec.scheduler.clones
-        blueprint = blueprint.with_cloning() if clones else blueprint
+    def in_shifts(self, structure: Config, size: int, fewest: int) -> Cohort:
+        """A cohort of `size` members, of which `fewest` will be left at the end."""
+        blueprint = self._blueprint(structure)
         with under("run", "max_memory"):
-            fitting = self._hardware.fitting(blueprint, fewest)
-            layout = fitting.together(size) if clones else fitting.in_shifts(size)
+            layout = self._hardware.fitting(blueprint, fewest).in_shifts(size)
+        return self._cohort(structure, size, blueprint, layout)
+
+    def for_cloning(self, structure: Config, size: int) -> Cohort:
+        """A cohort whose members copy each other, and so must all be on the devices together."""
+        blueprint = self._blueprint(structure).with_cloning()
+        with under("run", "max_memory"):
+            layout = self._hardware.fitting(blueprint, size).together(size)
+        return self._cohort(structure, size, blueprint, layout)
+
+    def _cohort(self, structure: Config, size: int, blueprint: Blueprint, layout: Layout) -> Cohort:
         workload = blueprint.steps.workload
         sizes = shared_values(self._values) | self._largest
         sizes |= {"n_envs": workload.width, "tile": workload.loops.tile}

@@ -114,23 +114,24 @@ def plan_for(spec: Spec, hardware: Hardware) -> Plan:
 def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
     """One for each structure of the first wave, and for any that may be drawn after it."""
     space, scheduler, seeds = spec.space, spec.scheduler, spec.job.seeds
-    learns, clones, n = spec.sampler.uses_history, scheduler.clones, len(spec.sizes.waves[0])
+    learns, n = spec.sampler.uses_history, len(spec.sizes.waves[0])
     configs = spec.configs[:n] + (_every_structure(space) if learns else [])
     groups = list(group_by_structure(space, range(len(configs)), configs).values())
     structures = [space.structure_of(configs[trials[0]]) for trials in groups]
     _check_count(structures)
-    if clones:
+    sizes = [n if learns and space.drawn_structures else sum(x < n for x in its) for its in groups]
+    # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
+    if scheduler.clones:
         _check_populations(groups)
+        planner = CohortPlanner(spec, space, hardware)
+        cohorts = [*map(planner.for_cloning, structures, (size * seeds for size in sizes))]
+        return _in_one_shift(_side_by_side(cohorts, len(hardware.devices)), hardware)
     cohorts = []
-    for structure, trials in zip(structures, groups, strict=True):
-        # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
-        reach = space if clones or learns else space.narrowed(trials)
-        size = n if learns and space.drawn_structures else sum(trial < n for trial in trials)
-        fewest = size if clones else scheduler.survivors(size, len(scheduler.rungs) - 1)
-        planner = CohortPlanner(spec, reach, hardware)
-        cohorts.append(planner.cohort(structure, size * seeds, fewest * seeds))
-    cohorts = _side_by_side(cohorts, len(hardware.devices))
-    return _in_one_shift(cohorts, hardware) if clones else cohorts
+    for structure, trials, size in zip(structures, groups, sizes, strict=True):
+        planner = CohortPlanner(spec, space if learns else space.narrowed(trials), hardware)
+        fewest = scheduler.survivors(size, len(scheduler.rungs) - 1)
+        cohorts.append(planner.in_shifts(structure, size * seeds, fewest * seeds))
+    return _side_by_side(cohorts, len(hardware.devices))
 
 
 def _check_count(structures: Sequence[Config]) -> None:

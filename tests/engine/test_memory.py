@@ -13,7 +13,7 @@ from jaxtune.engine.devices import machine
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.engine.population import Population
 from jaxtune.engine.shapes import bytes_of
-from jaxtune.run.training.shift import Populations
+from jaxtune.run.training.shift import EngineShift
 from jaxtune.store.checkpoints import Checkpoint, Checkpoints, named
 from tests.engine.support import tiny
 from tests.support import counting_compiles, plan_of, population_of, program_of, small
@@ -51,13 +51,13 @@ def test_the_plan_does_not_grow_with_the_budget():
 
 def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch):
     whole = jt.tune(tiny(trials=12), quiet=True)
-    held, start = [], Populations.__init__
+    held, start = [], EngineShift.__init__
 
     def watched(*arguments):
         held.append(bytes_of(jax.live_arrays()))
         start(*arguments)
 
-    monkeypatch.setattr(Populations, "__init__", watched)
+    monkeypatch.setattr(EngineShift, "__init__", watched)
     run = {"devices": 2, "max_memory": "3kB"}
     assert plan_of(tiny(trials=12, run=run)).memory <= 3_000
     with counting_compiles() as compiled:

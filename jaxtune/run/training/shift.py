@@ -28,7 +28,7 @@ from jaxtune.store.checkpoints import Arrays, named, shaped_like, shard_checksum
 _FORECAST_INTERVALS = 12
 
 
-class Populations(Shift):
+class EngineShift(Shift):
     def __init__(
         self,
         plan: Plan,

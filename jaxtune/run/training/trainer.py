@@ -15,7 +15,7 @@ from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Play, Shift, Trainer
 from jaxtune.run.training.players import Players
 from jaxtune.run.training.programs import Programs
-from jaxtune.run.training.shift import Populations, saved_members
+from jaxtune.run.training.shift import EngineShift, saved_members
 from jaxtune.setup.plan import ByCohort, Plan
 from jaxtune.space.optuna_distributions import import_optuna
 
@@ -51,7 +51,7 @@ class EngineTrainer(Trainer):
             self._programs.of(cohort, meanwhile=_import_what_the_end_needs)
 
     def start(self, state: RunState, rows: np.ndarray, saved: Checkpointer | None) -> Shift:
-        return Populations(self.plan, self._programs, state, self._cohorts_of(state, rows), saved)
+        return EngineShift(self.plan, self._programs, state, self._cohorts_of(state, rows), saved)
 
     def check_saved(self, state: RunState, saved: Checkpointer) -> None:
         for cohort, rows in self._by_cohort(state, range(len(state.draws.configs))).items():
