@@ -35,8 +35,8 @@ from jaxtune.learners.protocol import Learner
 
 def strategy_for(device: jax.Device, plan: str = "auto") -> Strategy:
     """The one that `run.plan` names. Each runs on any device."""
-    plan = backend.suited_plan(device) if plan == "auto" else plan
-    return Cpu() if plan == Cpu.name else Accelerator(backend.multiprocessors(device))
+    is_cpus = device.platform == "cpu" if plan == "auto" else plan == Cpu.name
+    return Cpu() if is_cpus else Accelerator(backend.multiprocessors(device))
 
 
 def driver_for(env: Environment) -> Driver:
@@ -103,7 +103,7 @@ class Blueprint:
 
 def _footprint(steps: Steps, driver: Driver, scoring_driver: Driver) -> Footprint:
     workload, shapes = steps.workload, steps.shapes
-    evaluating, on_host = scoring_driver.evaluation_bytes(steps)
+    evaluating, host_bytes = scoring_driver.evaluation_bytes(steps)
     all_params = {id(env.params): env.params for env in (workload.env, workload.scoring.env)}
     buffers = workload.policies.count * bytes_of(shapes.buffers)
     return Footprint(
@@ -116,6 +116,6 @@ def _footprint(steps: Steps, driver: Driver, scoring_driver: Driver) -> Footprin
         shared=bytes_of(jax.eval_shape(lambda x: x, all_params)),
         policies=workload.policies.count,
         kept=driver.kept_bytes(buffers),
-        processes=driver.host_bytes(workload.n_envs) + on_host,
+        processes=driver.host_bytes(workload.n_envs) + host_bytes,
         replay=bytes_of(shapes.replay),
     )

@@ -41,10 +41,10 @@ class Driver(ABC):
     @abstractmethod
     def steps(self, experience: Experience) -> Steps: ...
 
-    @abstractmethod
     def layout(
         self, steps: Steps, strategy: Strategy, devices: int, per_device: int, widest: int
-    ) -> Layout: ...
+    ) -> Layout:
+        return strategy.layout(steps, devices, per_device, widest)
 
     @abstractmethod
     def training_phases(self, steps: Steps, strategy: Strategy, layout: Layout) -> list[Phase]: ...

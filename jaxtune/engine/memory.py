@@ -156,7 +156,7 @@ def too_large_to_save(needed: int, room: MemoryLimit, footprint: Footprint) -> C
     if footprint.replay > needed // 2:
         what, setting = "loading a member's replay buffer", "buffer_size"
     elif footprint.processes > HOST_COPIES * footprint.state:
-        what, setting = ("holding the environments of the members that train together", "n_envs")
+        what, setting = "holding the environments of the members that train together", "n_envs"
     return ConfigError(
         f"{what} takes {size_text(needed)} of the host's memory, which has "
         f"{size_text(int(room.host_bytes))} to spare. Reduce trials, seeds or {setting}, or use a "

@@ -1,8 +1,9 @@
 """The members that are on the devices: starting, training, evaluating, cloning and saving them."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -33,14 +34,25 @@ class Evaluation(NamedTuple):
     losses: Mapping[str, np.ndarray]
 
 
-class Rollout:
+class Environments:
+    """A population's, for training or for evaluation. The defaults suit compiled ones."""
+
+    pins_members = False
+    """Whether members must stay in their slots, as their environments are there."""
+
+    def take_seconds(self) -> float:
+        """The time spent in environments since this was last called."""
+        return 0.0
+
+    def close(self) -> None:
+        return
+
+
+class Rollout(Environments):
     """Collects a population's rollouts and has it learn from them, wherever its environments are.
 
     This one has no environments, and serves members that only play.
     """
-
-    pins_members: bool = False
-    """Whether members must stay in their slots, as their environments are there."""
 
     def start(self, population: "Population") -> np.ndarray | None:
         """Make the environments, and return their first observations if members lack them."""
@@ -62,29 +74,14 @@ class Rollout:
         """Start new episodes where `slots` holds, as their members have been cloned or loaded."""
         return
 
-    def take_seconds(self) -> float:
-        """The time spent in environments since this was last called."""
-        return 0.0
 
-    def close(self) -> None:
-        return None
-
-
-class Evaluator(Protocol):
+class Evaluator(Environments, ABC):
     """Plays whole episodes with a population's current weights, and changes nothing."""
 
-    pins_members: bool = False
-
+    @abstractmethod
     def evaluate(
         self, population: "Population", wanted: np.ndarray
     ) -> tuple[EpisodeStats, Failures]: ...
-
-    def take_seconds(self) -> float:
-        """The time spent in environments on the host since this was last called."""
-        return 0.0
-
-    def close(self) -> None:
-        return None
 
 
 class Population:
@@ -165,14 +162,8 @@ class Population:
         self.n_steps = values[workload.length_name].astype(np.int64)
         self._cost = self.program.strategy.update_cost(workload, values)[self.slots.member_in]
 
-    def call(self, phase: str, *arguments: PyTree) -> PyTree:
-        """Run a phase that changes the members, and return whatever else it gives."""
-        run = self.program.phase(phase)
-        self.members, rest = run(self.shared, self.members, self.traced, *arguments)
-        return rest
-
     def learn(self, phase: str, *arguments: PyTree) -> PyTree:
-        """As `call`, for a phase that also changes the replay buffers."""
+        """Run a phase that changes the members and their replay buffers, and return the rest."""
         state = self.shared, self.members, self.replay, self.traced
         self.members, self.replay, rest = self.program.phase(phase)(*state, *arguments)
         return rest

@@ -43,11 +43,6 @@ class CompiledDriver(Driver):
     def steps(self, experience: Experience) -> Steps:
         return CompiledSteps(experience, self._env)
 
-    def layout(
-        self, steps: Steps, strategy: Strategy, devices: int, per_device: int, widest: int
-    ) -> Layout:
-        return strategy.layout(steps, devices, per_device, widest)
-
     def training_phases(self, steps: Steps, strategy: Strategy, layout: Layout) -> list[Phase]:
         assert isinstance(steps, CompiledSteps)
         return CompiledTraining(steps, strategy, layout).phases()

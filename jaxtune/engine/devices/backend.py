@@ -64,11 +64,6 @@ def _has_idle_nvidia_gpu() -> bool:
     return jax.config.values["jax_platforms"] != "cpu" and any(_NVIDIA_DEVICES.glob("nvidia[0-9]*"))
 
 
-def suited_plan(device: jax.Device) -> str:
-    """What ``run.plan: auto`` means."""
-    return "blocks" if device.platform == "cpu" else "vmap"
-
-
 def multiprocessors(device: jax.Device) -> int:
     """A GPU's. Any other device lays out the vmap plan as an H100 would."""
     return device.core_count if device.platform == "gpu" else CARDS["h100"].cores

@@ -47,6 +47,5 @@ def _text(path: Path) -> str:
 
 def _numbers(group: Path, *names: str) -> list[int]:
     """The numbers in a control group's files, or none if the files are missing or say "max"."""
-
     words = " ".join(_text(group / name) for name in names).split()
     return [] if "max" in words else [int(word) for word in words]

@@ -32,19 +32,25 @@ class Players:
             its = np.flatnonzero([self._cohorts[agent] is cohort for agent in agents])
             slots = cohort.layout.slots
             for some in np.split(its, range(slots, len(its), slots)):
-                # Slots that would stand empty hold copies, which play other batches.
-                copies = min(slots // len(some), len(batches))
-                places, batch = np.tile(some, copies), np.arange(copies).repeat(len(some))
-                population = self._population(cohort, [agents[place] for place in places.tolist()])
-                while (wanted := batch < len(batches)).any():
-                    # An evaluation's episodes follow from the member's key and its count of steps.
-                    population.set_steps(batches.start + batch)
-                    stats, failures = population.evaluator.evaluate(population, wanted)
-                    is_sound = stats.agent_is_finite & ~np.isin(np.arange(len(places)), [*failures])
-                    self._programs.check_interrupts()
-                    played = places, batch, stats, is_sound
-                    yield Played(*jax.tree.map(lambda x, at=wanted: x[at], played))
-                    batch = batch + copies
+                yield from self._play_together(cohort, agents, some, batches)
+
+    def _play_together(
+        self, cohort: Cohort, agents: Sequence[int], some: np.ndarray, batches: range
+    ) -> Iterator[Played]:
+        """`some` places in `agents`, as a population that is freed before the next is loaded."""
+        # Slots that would stand empty hold copies, which play other batches.
+        copies = min(cohort.layout.slots // len(some), len(batches))
+        places, batch = np.tile(some, copies), np.arange(copies).repeat(len(some))
+        population = self._population(cohort, [agents[place] for place in places.tolist()])
+        while (wanted := batch < len(batches)).any():
+            # An evaluation's episodes follow from the member's key and its count of steps.
+            population.set_steps(batches.start + batch)
+            stats, failures = population.evaluator.evaluate(population, wanted)
+            is_sound = stats.agent_is_finite & ~np.isin(np.arange(len(places)), [*failures])
+            self._programs.check_interrupts()
+            played = places, batch, stats, is_sound
+            yield Played(*jax.tree.map(lambda x, at=wanted: x[at], played))
+            batch = batch + copies
 
     def _population(self, cohort: Cohort, agents: list[int]) -> Population:
         """With one key for all, and the hyperparameters of their last updates."""

@@ -1,5 +1,6 @@
 """A plan's compiled programs, and the worker processes that step any Python environments."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
@@ -8,6 +9,7 @@ from jaxtune.engine.population import Evaluator, Rollout
 from jaxtune.engine.program import Program
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.plan import Plan
+from jaxtune.space.optuna_distributions import import_optuna
 from jaxtune.task.environments import workers_for
 
 
@@ -26,11 +28,11 @@ class Programs:
         with closing(self._workers):
             yield
 
-    def of(self, cohort: Cohort, meanwhile: Callable[[], None] = lambda: None) -> Program:
+    def of(self, cohort: Cohort) -> Program:
         if cohort not in self.compiled:
             self.check_interrupts()
             program = self._plan.program_for(cohort)
-            program.compile(meanwhile=meanwhile)
+            program.compile(meanwhile=_import_what_the_end_needs)
             self.compiled[cohort] = program
         return self.compiled[cohort]
 
@@ -48,3 +50,9 @@ class Programs:
                 f"evaluation episodes were cut short at {self._plan.costs.episode_limit:,} steps; "
                 "metrics.csv counts them as cut_episodes. Raise eval.max_steps to see them end."
             )
+
+
+def _import_what_the_end_needs() -> None:
+    for slow in ("orbax.checkpoint", "pandas"):
+        importlib.import_module(slow)
+    import_optuna()

@@ -1,6 +1,5 @@
 """Training a plan's cohorts, each as a population in its compiled program."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict
@@ -17,7 +16,6 @@ from jaxtune.run.training.players import Players
 from jaxtune.run.training.programs import Programs
 from jaxtune.run.training.shift import EngineShift, saved_members
 from jaxtune.setup.plan import ByCohort, Plan
-from jaxtune.space.optuna_distributions import import_optuna
 
 
 class EngineTrainer(Trainer):
@@ -48,7 +46,7 @@ class EngineTrainer(Trainer):
 
     def compile(self, state: RunState, rows: np.ndarray) -> None:
         for cohort in self._cohorts_of(state, rows):
-            self._programs.of(cohort, meanwhile=_import_what_the_end_needs)
+            self._programs.of(cohort)
 
     def start(self, state: RunState, rows: np.ndarray, saved: Checkpointer | None) -> Shift:
         return EngineShift(self.plan, self._programs, state, self._cohorts_of(state, rows), saved)
@@ -84,9 +82,3 @@ class EngineTrainer(Trainer):
             ],
             "shifts": sum(len(self.shifts(state, wave)) for wave in waves),
         }
-
-
-def _import_what_the_end_needs() -> None:
-    for slow in ("orbax.checkpoint", "pandas"):
-        importlib.import_module(slow)
-    import_optuna()
