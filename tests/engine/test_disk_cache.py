@@ -1,10 +1,12 @@
-"""Damage to JAX's disk cache costs a compilation, and nothing else."""
+"""What is found in JAX's disk cache, and that damage to it costs only a compilation."""
 
 import jax
 import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from jaxtune.engine.devices.disk_cache import cache_compiled_programs
+from tests.engine.support import tiny
+from tests.support import plan_of, program_of
 
 
 @pytest.fixture
@@ -21,6 +23,14 @@ def folder(tmp_path, monkeypatch):
     for name, value in before.items():
         jax.config.update(name, value)
     reset_cache()
+
+
+def test_another_float_seed_or_length_of_run_finds_the_same_program(folder):
+    cache_compiled_programs()
+    for rate, seed, steps in [(0.001, 0, 160), (0.002, 1, 320)]:
+        plan = plan_of(tiny({"learning_rate": rate}, trials=1, seed=seed, total_steps=steps))
+        program_of(plan).phase("train")
+    assert len(list(folder.glob("jit_train-*-cache"))) == 1
 
 
 def two():

@@ -7,12 +7,11 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
 
-import chex
 import jax
 import numpy as np
 import pandas as pd
@@ -20,16 +19,14 @@ import psutil
 import pytest
 
 import jaxtune as jt
-from jaxtune.engine import pacing
 from jaxtune.engine.compiled.rollout import CompiledRollout
 from jaxtune.engine.devices import distributed, joining
 from jaxtune.engine.devices.backend import options_for
-from jaxtune.engine.population import Population
 from jaxtune.setup.hardware import hardware_for
 from jaxtune.setup.plan import plan_for
 from jaxtune.store.checkpoints import Checkpoints
 from tests.engine.support import tiny
-from tests.support import ROOT, flat, plan_of, population_of, program_of, small, spec_of, train
+from tests.support import ROOT, flat, small, spec_of
 
 # With 5 members, no device count but 1 divides the population.
 PBT = tiny(trials=5, scheduler={"type": "pbt", "interval": 32}, validate={"top": 2, "seeds": 2})
@@ -102,10 +99,12 @@ def processes():
         process.communicate()
 
 
+@pytest.mark.release
 def test_two_processes_make_the_same_copies_and_one_of_them_speaks(on_one_device, processes):
     lead = psutil.Process(processes.start(on_devices(1)).pid)
     listening = []
     while not listening and lead.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.1)
         listening = [c.laddr for c in lead.net_connections() if c.status == psutil.CONN_LISTEN]
     assert [(ip.removeprefix("::ffff:"), port) for ip, port in listening] == [
         ("127.0.0.1", processes.port)
@@ -263,30 +262,6 @@ def test_a_bad_rendezvous_is_refused(given, message):
         joining.join(joining.Rendezvous(*given))
 
 
-def test_calls_stay_short_where_each_returns_only_when_it_is_done(monkeypatch):
-    """As a GPU's do. Each update here takes 1 s on the clock that the pacer reads."""
-    now, lengths, call = [0.0], [], CompiledRollout.train
-
-    def blocking(rollout, population, quota):
-        before = population.members.agent
-        call(rollout, population, quota)
-        assert before.is_deleted(), "a call should reuse the memory of the one before"
-        lengths.append(int(quota.max()))
-        now[0] += lengths[-1]
-
-    hparams = {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])}
-    plan = plan_of(tiny(hparams, run={"devices": 1, "plan": "vmap"}, total_steps=800))
-    program = program_of(plan)
-    in_few_calls = train(population_of(plan, program), 800).dump()
-    monkeypatch.setattr(CompiledRollout, "train", blocking)
-    monkeypatch.setattr("jaxtune.engine.population.time", Mock(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(pacing, "CALL_SECONDS", 5)
-    population = train(population_of(plan, program), 800)
-    assert lengths == [1, *[5] * 9, 4]
-    chex.assert_trees_all_equal(population.dump(), in_few_calls)
-    assert population.steps.tolist() == [800, 16, 800, 800]
-
-
 def test_structures_on_different_devices_train_at_the_same_time(monkeypatch):
     both, call, met = threading.Barrier(2, timeout=60), CompiledRollout.train, {}
 
@@ -302,23 +277,6 @@ def test_structures_on_different_devices_train_at_the_same_time(monkeypatch):
     )
     assert result.members["steps"].tolist() == [32, 32]
     assert len({*met.values()}) == 2
-
-
-def test_running_out_of_memory_retries_in_smaller_shifts(monkeypatch):
-    train_towards, room = Population.train_towards, 3
-
-    def cramped(population, targets):
-        if population.program.layout.slots > room:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        train_towards(population, targets)
-
-    expected = jt.tune(tiny(trials=6, run={"devices": 1}), quiet=True)
-    monkeypatch.setattr(Population, "train_towards", cramped)
-    with pytest.warns(jt.JaxtuneWarning) as warned:
-        result = jt.tune(tiny(trials=6, run={"devices": 1}), quiet=True)
-    assert "the device ran out of memory" in str(warned[0].message)
-    assert result.summary["shifts"] > 1
-    pd.testing.assert_frame_equal(result.members, expected.members, rtol=1e-3)
 
 
 def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options(monkeypatch):

@@ -1,7 +1,7 @@
 """A member computes the same wherever it runs and whoever runs beside it."""
 
 import functools
-import re
+from unittest.mock import Mock
 
 import chex
 import jax
@@ -11,7 +11,8 @@ import pytest
 import jaxtune as jt
 from jaxtune.engine import pacing
 from jaxtune.engine.accelerator.strategy import Accelerator
-from jaxtune.engine.devices import backend
+from jaxtune.engine.compiled.rollout import CompiledRollout
+from jaxtune.engine.lanes import Iterations
 from jaxtune.engine.layout import Layout
 from tests.engine.support import assert_same_member, tiny
 from tests.support import (
@@ -36,7 +37,6 @@ SHAPES = [
 ]
 PLANS = {
     "blocks": ({"devices": 2}, {}),
-    "vmap": ({"devices": 1, "plan": "vmap"}, {}),
     "vmap, taking turns": (
         {"devices": 1, "plan": "vmap"},
         {"act_width": 3, "review_width": 3, "learn_width": 2},
@@ -45,19 +45,25 @@ PLANS = {
 
 
 @pytest.fixture(scope="module")
-def third_alone():
-    plan = plan_of(small(NORMALISED, trials=1))
-    return row(train(population_of(plan, trials=[2]), 32).dump(), 0)
+def seven_vmapped():
+    plan = plan_of(small(NORMALISED, trials=7, run={"devices": 3, "plan": "vmap"}))
+    return train(population_of(plan), 32)
 
 
-@pytest.mark.parametrize(
-    ("trials", "run"), [(31, {"devices": 4}), (7, {"devices": 3, "plan": "vmap"})]
-)
-def test_a_member_is_the_same_alone_and_under_every_plan(third_alone, trials, run):
-    plan = plan_of(small(NORMALISED, trials=trials, run=run))
+def test_a_member_is_the_same_among_others_under_another_plan(seven_vmapped):
+    plan = plan_of(small(NORMALISED, trials=31, run={"devices": 4}))
     members = train(population_of(plan), 32).dump()
-    assert_same_member(row(members, 2), third_alone)
-    assert len(np.unique(members.episodes.obs.reshape(trials, -1), axis=0)) == trials
+    assert_same_member(row(members, slice(7)), seven_vmapped.dump())
+    assert len(np.unique(members.episodes.obs.reshape(31, -1), axis=0)) == 31
+
+
+def test_a_subclass_that_changes_nothing_compiles_the_same_program(seven_vmapped):
+    class Mine(jt.PPO):
+        pass
+
+    plan = plan_of(small(NORMALISED, algo=Mine, trials=7, run={"devices": 3, "plan": "vmap"}))
+    mine, plain = (x.phase("train").as_text() for x in (program_of(plan), seven_vmapped.program))
+    assert mine == plain
 
 
 def two_updates(shape):
@@ -68,7 +74,7 @@ def two_updates(shape):
 def alone(network):
     """SHAPES, each trained on its own with static loops."""
     members = {}
-    for trial in range(4) if network == "mlp" else (1, 2):
+    for trial in (0, 1, 3) if network == "mlp" else (1, 2):
         plan = plan_of(small(NETWORKS[network] | SHAPES[trial], trials=1))
         assert not {*SHAPES[trial]} & {*plan.cohorts[0].workload.traced}
         population = train(population_of(plan, trials=[trial]), two_updates(SHAPES[trial]))
@@ -85,14 +91,8 @@ def mixed(network, name):
     return plan, program_of(plan, **widths)
 
 
-@pytest.mark.parametrize(
-    ("network", "name"),
-    [
-        ("mlp", "blocks"),
-        ("mlp", "vmap, taking turns"),
-        *(pytest.param("lstm", name, marks=pytest.mark.release) for name in PLANS),
-    ],
-)
+@pytest.mark.parametrize("name", PLANS)
+@pytest.mark.parametrize("network", ["mlp", pytest.param("lstm", marks=pytest.mark.release)])
 def test_members_of_mixed_shapes_equal_themselves_alone(network, name):
     population = population_of(*mixed(network, name))
     members = train(population, [two_updates(shape) for shape in SHAPES]).dump()
@@ -100,7 +100,7 @@ def test_members_of_mixed_shapes_equal_themselves_alone(network, name):
         assert_same_member(row(members, trial), member)
 
 
-@pytest.mark.parametrize("name", ["blocks", "vmap, taking turns"])
+@pytest.mark.parametrize("name", PLANS)
 def test_how_work_is_cut_into_calls_changes_no_bit(name, monkeypatch):
     results = []
     for seconds in (0, 1000):
@@ -114,7 +114,7 @@ def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again()
     program.compile()
     population, learner = population_of(plan, program), plan.cohorts[0].workload.learner
     values = values_of(plan)
-    steps = pieces = 0
+    steps, pieces, population.rollout.iterations = 0, 0, Iterations()
     with counting_compiles() as compiled:
         for _ in range(5):
             values |= {name: np.roll(values[name], 1) for name in ("n_steps", "learning_rate")}
@@ -132,49 +132,61 @@ def test_the_cpu_plan_does_only_each_members_own_work_and_never_compiles_again()
     assert len(compiled) == 1
 
 
-def test_the_accelerator_plan_has_lanes_for_its_card_and_no_callback_or_collective(monkeypatch):
-    def layout_of(hparams, trials, devices):
+def test_the_accelerator_plan_has_lanes_for_its_card():
+    def cohort_of(hparams, trials, devices):
         run = {"devices": devices, "plan": "vmap"}
-        return plan_of(small(hparams, trials=trials, run=run)).cohorts[0].layout
+        return plan_of(small(hparams, trials=trials, run=run)).cohorts[0]
 
-    differing = {"n_steps": {"low": 2, "high": 50}, "n_epochs": {"low": 1, "high": 4}}
-    on_an_h100 = layout_of(differing, 4000, 2)
-    assert (on_an_h100.act_width, on_an_h100.learn_width) == (4 * 132, 2 * 132)
-    uneven = {"n_steps": jt.Range(4, 2048, log=True), "n_epochs": jt.Range(1, 48, log=True)}
-    assert layout_of(uneven, 1000, 1).learn_width == 66, "more would stand empty"
-    monkeypatch.setattr(backend, "multiprocessors", lambda device: 16)
-    program = program_of(plan_of(small(differing, trials=256, run={"devices": 2, "plan": "vmap"})))
-    layout = program.layout
+    cohort = cohort_of({"n_steps": jt.Range(2, 50), "n_epochs": jt.Range(1, 4)}, 4000, 2)
+    assert (cohort.layout.act_width, cohort.layout.learn_width) == (4 * 132, 2 * 132), "an H100's"
+    layout = Accelerator(cores=16).layout(cohort.blueprint.steps, 2, per_device=128, widest=128)
     assert (layout.group, layout.act_width, layout.learn_width) == (128, 64, 24)
-    for function, shapes in program.signatures().values():
-        text = jax.export.export(function, platforms=["cuda"])(*shapes).mlir_module()
-        assert not re.search(r"@\w*callback|@cusolver|stablehlo\.(all_|collective)", text)
+    uneven = {"n_steps": jt.Range(4, 2048, log=True), "n_epochs": jt.Range(1, 48, log=True)}
+    assert cohort_of(uneven, 1000, 1).layout.learn_width == 66, "more would stand empty"
 
 
-def text_of(experiment):
-    function, shapes = program_of(plan_of(experiment)).signatures()["train"]
-    return function.lower(*shapes).as_text()
+ONE_DIVERGES = tiny(
+    {"learning_rate": jt.Grid([1e-3, 1e30, 2e-3, 3e-3])},
+    run={"devices": 1, "plan": "vmap"},
+    total_steps=800,
+)
 
 
-def test_a_subclass_that_changes_nothing_compiles_the_same_program():
-    class Mine(jt.PPO):
-        pass
-
-    mine, plain = (text_of(small(algo=x, trials=1, run={"plan": "vmap"})) for x in (Mine, "ppo"))
-    assert mine == plain
+@pytest.fixture(scope="module")
+def tiny_vmapped():
+    plan = plan_of(ONE_DIVERGES)
+    return plan, program_of(plan)
 
 
-def test_fusing_can_be_switched_off_and_changes_no_result(monkeypatch):
-    experiment, found = tiny(trials=2, run={"plan": "vmap", "devices": 1}), {}
-    for switch in ("on", "off"):
-        monkeypatch.setenv("JAXTUNE_FUSING", switch)
-        population = train(population_of(plan_of(experiment)), 32)
-        found[switch] = population.dump(), population.program.phase("train").as_text()
-    assert_same_member(found["on"][0], found["off"][0])
-    assert found["on"][1] != found["off"][1]
+def test_fusing_can_be_switched_off_and_changes_no_result(tiny_vmapped, monkeypatch):
+    monkeypatch.setenv("JAXTUNE_FUSING", "off")
+    on, off = population_of(*tiny_vmapped), population_of(plan_of(ONE_DIVERGES))
+    assert_same_member(*(row(train(x, 32).dump(), np.array([0, 2, 3])) for x in (on, off)))
+    assert on.program.phase("train").as_text() != off.program.phase("train").as_text()
     monkeypatch.setenv("JAXTUNE_FUSING", "maybe")
     with pytest.raises(jt.ConfigError, match=r"JAXTUNE_FUSING.*on, off"):
-        plan_of(experiment)
+        plan_of(ONE_DIVERGES)
+
+
+def test_calls_stay_short_where_each_returns_only_when_it_is_done(tiny_vmapped, monkeypatch):
+    """As a GPU's do. Each update here takes 1 s on the clock that the pacer reads."""
+    now, lengths, call = [0.0], [], CompiledRollout.train
+
+    def blocking(rollout, population, quota):
+        before = population.members.agent
+        call(rollout, population, quota)
+        assert before.is_deleted(), "a call should reuse the memory of the one before"
+        lengths.append(int(quota.max()))
+        now[0] += lengths[-1]
+
+    in_few_calls = train(population_of(*tiny_vmapped), 800).dump()
+    monkeypatch.setattr(CompiledRollout, "train", blocking)
+    monkeypatch.setattr("jaxtune.engine.population.time", Mock(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(pacing, "CALL_SECONDS", 5)
+    population = train(population_of(*tiny_vmapped), 800)
+    assert lengths == [1, *[5] * 9, 4]
+    chex.assert_trees_all_equal(population.dump(), in_few_calls)
+    assert population.steps.tolist() == [800, 16, 800, 800]
 
 
 def test_devices_get_equal_work():

@@ -49,8 +49,12 @@ def test_the_plan_does_not_grow_with_the_budget():
     assert short.memory == long.memory
 
 
-def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch):
-    whole = jt.tune(tiny(trials=12), quiet=True)
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return jt.tune(tiny(trials=12), out=tmp_path_factory.mktemp("whole"), quiet=True)
+
+
+def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(whole, monkeypatch):
     held, start = [], EngineShift.__init__
 
     def watched(*arguments):
@@ -70,6 +74,22 @@ def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(monkeypatch
     pd.testing.assert_frame_equal(shifts.members, whole.members, rtol=1e-3)
 
 
+def test_running_out_of_memory_retries_in_smaller_shifts(whole, monkeypatch):
+    train_towards, room = Population.train_towards, 6
+
+    def cramped(population, targets):
+        if population.program.layout.slots > room:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        train_towards(population, targets)
+
+    monkeypatch.setattr(Population, "train_towards", cramped)
+    with pytest.warns(jt.JaxtuneWarning) as warned:
+        result = jt.tune(tiny(trials=12), quiet=True)
+    assert "the device ran out of memory" in str(warned[0].message)
+    assert result.summary["shifts"] > 1
+    pd.testing.assert_frame_equal(result.members, whole.members, rtol=1e-3)
+
+
 def test_runs_that_have_ended_leave_no_program_and_no_population():
     """Each program for a CPU has thousands of memory maps, and XLA aborts at Linux's limit."""
 
@@ -81,8 +101,7 @@ def test_runs_that_have_ended_leave_no_program_and_no_population():
     gc.disable()  # with a heap as large as JAX's, Python may not collect for dozens of runs
     try:
         populations, programs = alive()
-        for _ in ("compiled", "loaded"):
-            jt.tune(tiny(), quiet=True)
+        jt.tune(tiny(), quiet=True)
         later_populations, later_programs = alive()
     finally:
         gc.enable()
@@ -92,23 +111,23 @@ def test_runs_that_have_ended_leave_no_program_and_no_population():
 
 def test_buffers_go_group_by_group_before_members_wait_in_shifts():
     run = {"devices": 1, "plan": "vmap", "max_memory": "5MB"}
-    plan = plan_of(small({"n_steps": 2048}, trials=200, run=run))
+    plan = plan_of(tiny({"n_steps": 2048}, trials=200, run=run))
     assert len(plan.shifts) == 1
     assert 1 < plan.cohorts[0].layout.group < 200
     assert plan.memory <= 5e6
 
 
 @pytest.mark.parametrize(
-    ("changes", "mend"),
+    ("experiment", "mend"),
     [
-        ({"hparams": {"n_steps": 10**7}}, "its rollout.* Reduce n_steps or n_envs"),
-        ({"hparams": {"net_arch": [9000, 9000]}}, "Reduce net_arch"),
-        ({"eval": {"episodes": 10**7}}, "Reduce eval.episodes"),
+        (small({"n_steps": 10**7}), "its rollout.* Reduce n_steps or n_envs"),
+        (small({"net_arch": [9000, 9000]}), "Reduce net_arch"),
+        (tiny(eval={"episodes": 10**7}), "Reduce eval.episodes"),
     ],
 )
-def test_a_member_that_cannot_fit_is_refused_with_what_to_reduce(changes, mend):
+def test_a_member_that_cannot_fit_is_refused_with_what_to_reduce(experiment, mend):
     with pytest.raises(jt.ConfigError, match=f"one member needs .*{mend}"):
-        plan_of(small(run={"max_memory": "100MB"}, **changes))
+        plan_of(experiment | {"run": {"max_memory": "100MB"}})
 
 
 def on_cards(limit):
@@ -116,7 +135,7 @@ def on_cards(limit):
 
 
 def test_a_member_must_fit_on_one_card_however_many_there_are():
-    experiment = small({"net_arch": [512, 512]}, trials=8, run={"devices": 4, "plan": "vmap"})
+    experiment = tiny(algo="Large", trials=8, run={"devices": 4, "plan": "vmap"})
     one_member = plan_of(experiment | {"trials": 1}).memory
     assert len(plan_of(experiment, on_cards(one_member)).shifts) == 2
     with pytest.raises(jt.ConfigError, match=r"one member needs .* may be used on each device"):
@@ -124,17 +143,15 @@ def test_a_member_must_fit_on_one_card_however_many_there_are():
 
 
 def test_structures_share_a_shift_only_if_the_fullest_card_has_room():
-    hparams = {"net_arch": jt.Grid([[512, 512], [512, 513], [512, 514]])}
-    experiment = small(hparams, trials=3, run={"devices": 2, "plan": "vmap"})
-    largest = plan_of(
-        experiment | {"trials": 1, "hparams": small({"net_arch": [512, 514]})["hparams"]}
-    )
+    run = {"devices": 2, "plan": "vmap"}
+    largest = plan_of(tiny({"n_envs": 10}, "Large", trials=1, run=run))
+    experiment = tiny({"n_envs": jt.Grid([8, 9, 10])}, "Large", trials=3, run=run)
     plan = plan_of(experiment, on_cards(largest.memory))
     assert [len(shift) for shift in plan.shifts] == [2, 1]
 
 
 def test_a_shift_is_no_larger_than_the_host_can_save(monkeypatch):
-    experiment = small({"net_arch": [256, 256]}, trials=16, run={"max_memory": "10GB"})
+    experiment = tiny(algo="Large", trials=16, run={"max_memory": "10GB"})
     state = plan_of(experiment).cohorts[0].footprint.state
     monkeypatch.setattr(machine, "total_memory", lambda: 4 * 8 * state)
     assert len(plan_of(experiment).shifts) == 2

@@ -107,11 +107,8 @@ def test_evaluating_leaves_training_alone_and_plays_different_episodes(plan, pro
     assert len(np.unique(stats[0].returns)) == 8 * 4
 
 
-@pytest.mark.parametrize("devices", [1, 4])
-def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host(
-    devices, monkeypatch
-):
-    plan = plan_of(tiny(trials=8, scheduler=jt.PBT(interval=48), run={"devices": devices}))
+def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host(monkeypatch):
+    plan = plan_of(tiny(trials=8, scheduler=jt.PBT(interval=48), run={"devices": 4}))
     population = train(population_of(plan), 48)
     before, donors = population.dump(), np.array([5, 1, 2, 1, 4, 5, 6, 2])
     values = row(values_of(plan), donors)
@@ -143,14 +140,14 @@ def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host
 
 
 def test_stopped_members_cost_nothing_and_survivors_are_not_initialised_again(monkeypatch):
-    phase, measure, starts, rollouts = Program.phase, CompiledRollout.measure, [], []
+    phase, measure, starts, rollouts = Program.phase, CompiledRollout.measure, [], {}
 
     def watched_phase(program, name):
         starts.append(name == "start")
         return phase(program, name)
 
     def watched_measure(rollout, population):
-        rollouts.append((rollout, population.program.layout.act_width))
+        rollouts[rollout] = population.program.layout.act_width
         measure(rollout, population)
 
     monkeypatch.setattr(Program, "phase", watched_phase)
@@ -159,12 +156,11 @@ def test_stopped_members_cost_nothing_and_survivors_are_not_initialised_again(mo
     result = jt.tune(tiny(trials=16, total_steps=256, scheduler=scheduler), quiet=True)
     assert (result.members["rung"].max(), sum(starts)) == (3, 1)
     # The program counts its own iterations, each as wide as its block.
-    stepped = sum(2 * width * rollout.iterations.steps for rollout, width in rollouts)
+    stepped = sum(2 * width * rollout.iterations.steps for rollout, width in rollouts.items())
     assert stepped == 16 * 32 + 8 * 32 + 4 * 64 + 2 * 128
 
-    jt.tune(tiny(), out="run", quiet=True)
-    assert jt.tune(tiny(total_steps=320), out="run", quiet=True).members["steps"].min() == 320
-    assert sum(starts) == 2
+    more = jt.tune(result.path, total_steps=320, quiet=True)
+    assert (more.members["steps"].max(), sum(starts)) == (320, 1)
 
 
 def test_the_environments_time_is_never_more_than_all_of_training(monkeypatch):

@@ -1,5 +1,6 @@
 """Whole runs of learners with a replay buffer."""
 
+import functools
 import shutil
 import signal
 from pathlib import Path
@@ -59,15 +60,21 @@ def experiment(algo, hparams=(), **keys):
     return defaults | keys | {"hparams": fixed | dict(hparams)}
 
 
+def last_losses(population):
+    names = population.program.workload.learner.loss_names
+    return dict(zip(names, population.dump().losses[0], strict=True))
+
+
 def tables(result):
     return {path.name: path.read_text() for path in result.path.glob("*.csv")}
 
 
-@pytest.mark.parametrize(("algo", "kind"), [("dqn", jt.DQN), ("sac", jt.SAC)])
-def test_every_hyperparameter_changes_the_weights_within_one_program(algo, kind):
+@functools.cache
+def each_hyperparameter_changed(algo):
+    """Their names, and a plan and a program with two plain trials and then one for each."""
     others = {
         d.name: OTHER_VALUE.get(d.name, not d.default)
-        for d in kind.hyperparameters
+        for d in {"dqn": jt.DQN, "sac": jt.SAC}[algo].hyperparameters
         if d.kind != "structure"
     }
     base = {"learning_rate": 0.1, "tau": 0.3}
@@ -75,13 +82,29 @@ def test_every_hyperparameter_changes_the_weights_within_one_program(algo, kind)
         {"use_sde": True, "log_std_init": 0.1} if algo == "sac" else {"exploration_fraction": 0.5}
     )
     include = [{}, {}, *({name: value} for name, value in others.items())]
-    plan = plan_of(experiment(algo, base, trials=0, include=include))
-    agents = train(population_of(plan, trials=[0] * len(include)), 120).dump().agent
-    weights = [flat(row(agents.params, nth)) for nth in range(len(include))]
-    same = [abs(each - weights[0]).max() < 1e-6 for each in weights[1:]]
-    assert [name for name, is_same in zip(["twin", *others], same, strict=True) if is_same] == [
-        "twin"
-    ]
+    env = f"{PROBES}:Constant" if algo == "dqn" else ENVS[algo]
+    plan = plan_of(experiment(algo, base, env=env, trials=0, include=include))
+    return list(others), plan, program_of(plan)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
+def test_every_hyperparameter_changes_the_weights_within_one_program(algo):
+    names, plan, program = each_hyperparameter_changed(algo)
+    params = train(population_of(plan, program, [0] * (2 + len(names))), 120).dump().agent.params
+    plain, *weights = (flat(row(params, nth)) for nth in range(2 + len(names)))
+    pairs = zip(["twin", *names], weights, strict=True)
+    assert [name for name, each in pairs if abs(each - plain).max() < 1e-6] == ["twin"]
+
+
+def test_dqn_bootstraps_at_a_time_limit():
+    _, plan, program = each_hyperparameter_changed("dqn")
+    population, values = population_of(plan, program), values_of(plan)
+    changes = {"gamma": 0.9, "learning_rate": 0.03, "tau": 1, "gradient_steps": -1}
+    for name, value in (changes | {"target_update_interval": 16}).items():
+        values[name][0] = value
+    population.set_values(values)
+    train(population, 3000 * (np.arange(len(population.steps)) == 0))
+    assert last_losses(population)["q_value"] == pytest.approx(10, abs=0.1)
 
 
 def test_replay_is_the_same_under_both_plans_for_members_whose_loops_differ():
@@ -182,23 +205,6 @@ def test_dqn_obeys_masks_in_gymnasium_and_another_run_starts_from_its_agent():
     np.testing.assert_allclose(*(flat(x.policy()._agent.params) for x in (first, again)), atol=1e-9)
 
 
-def test_dqn_bootstraps_at_a_time_limit():
-    hparams = {
-        "gamma": 0.9,
-        "learning_rate": 0.03,
-        "target_update_interval": 16,
-        "gradient_steps": 4,
-    }
-    keys = experiment("dqn", hparams, env=f"{PROBES}:Constant", total_steps=3000, trials=1, eval={})
-    population = train(population_of(plan_of(keys)), 3000)
-    losses = dict(
-        zip(
-            population.program.workload.learner.loss_names, population.dump().losses[0], strict=True
-        )
-    )
-    assert losses["q_value"] == pytest.approx(10, abs=0.1)
-
-
 class Averager(jt.Learner):
     """A user's learner, whose loss is the mean reward in its buffer."""
 
@@ -236,14 +242,8 @@ class Averager(jt.Learner):
 
 
 def test_a_users_learner_may_use_replay():
-    keys = {
-        "env": f"{PROBES}:Constant",
-        "total_steps": 60,
-        "validate": None,
-        "run": {"report": False},
-    }
-    last = jt.tune(algo=Averager, quiet=True, **keys).metrics.iloc[-1]
-    assert (last["reward"], last["rows"]) == (50, 10)
+    plan = plan_of({"env": f"{PROBES}:Constant", "algo": Averager, "total_steps": 60})
+    assert last_losses(train(population_of(plan), 60)) == {"reward": 50, "rows": 10}
 
 
 def test_trials_are_not_compared_before_they_learn():

@@ -1,5 +1,7 @@
 """Where the host must wait for a GPU, read from what is lowered for one. This needs no plugin."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -28,17 +30,18 @@ def waiting(jaxpr, turns=1):
             yield from waiting(each, turns * eqn.params["length"] if name == "scan" else turns)
 
 
-def phases_of(hparams=(), **keys):
-    experiment = small(
-        {"n_steps": STEPS} | dict(hparams), run={"plan": "vmap", "devices": 1}, **keys
-    )
+def traced_phases(plan):
+    signatures = program_of(plan).signatures()
+    return {name: function.trace(*shapes) for name, (function, shapes) in signatures.items()}
+
+
+def turns_around_waits(hparams, **keys):
+    """By phase."""
+    experiment = small({"n_steps": STEPS} | hparams, run={"plan": "vmap", "devices": 1}, **keys)
     if keys.get("algo", "ppo") != "ppo":
-        experiment["hparams"] = dict(hparams)
-    signatures = program_of(plan_of(experiment)).signatures()
-    return {
-        name: list(waiting(phase[0].trace(*phase[1]).jaxpr.jaxpr))
-        for name, phase in signatures.items()
-    }
+        experiment["hparams"] = hparams
+    phases = traced_phases(plan_of(experiment))
+    return {name: [turns for turns, _ in waiting(x.jaxpr.jaxpr)] for name, x in phases.items()}
 
 
 # The accelerator's plan, paired with each further feature.
@@ -61,9 +64,7 @@ PAIRS = [
     ],
 )
 def test_the_host_waits_once_an_update_and_once_a_chunk_of_evaluation(hparams, keys):
-    waits = {
-        name: [turns for turns, _ in found] for name, found in phases_of(hparams, **keys).items()
-    }
+    waits = turns_around_waits(hparams, **keys)
     assert waits == {"start": [], "train": [1], "evaluate": [1], "environments": [1]}
 
 
@@ -80,12 +81,15 @@ def longest_fixed_loop(jaxpr):
     )
 
 
-def test_loops_that_differ_go_in_chunks():
+def test_loops_that_differ_go_in_chunks_and_no_phase_has_a_callback_or_a_collective():
     mixed = {"n_steps": jt.Range(16, 256), "n_epochs": jt.Range(2, 10)}
-    experiment = small(mixed | {"batch_size": jt.Choice([8, 256])}, run={"plan": "vmap"})
-    workload = plan_of(experiment).cohorts[0].workload
+    plan = plan_of(small(mixed | {"batch_size": jt.Choice([8, 256])}, run={"plan": "vmap"}))
+    workload, phases = plan.cohorts[0].workload, traced_phases(plan)
     assert (workload.span >= 16, pieces_per_loop(workload)) == (True, 8)
-    found = phases_of(experiment["hparams"])["train"]
+    for phase in phases.values():
+        text = phase.lower(lowering_platforms=("cuda",)).as_text()
+        assert not re.search(r"@\w*callback|@cusolver|stablehlo\.(all_|collective)", text)
+    found = list(waiting(phases["train"].jaxpr.jaxpr))
     # Over updates, and within one over spans of the rollout, of its review, and chunks of pieces.
     assert [turns for turns, _ in found] == [1] * 4
     _, collecting, _, learning = (
@@ -105,6 +109,5 @@ def test_this_would_see_a_wait_at_every_step():
             x = jax.lax.while_loop(lambda x: x > 2, lambda x: x / 2, x + action)
             return jt.Step(x, x[None], x, False)
 
-    assert [
-        turns for turns, _ in phases_of({"n_steps": STEPS}, env=Halving, algo=REINFORCE)["train"]
-    ] == [1, STEPS]
+    waits = turns_around_waits({"n_steps": STEPS}, env=Halving, algo=REINFORCE)
+    assert waits["train"] == [1, STEPS]
