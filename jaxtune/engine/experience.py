@@ -113,10 +113,12 @@ class Experience(ABC):
         """An empty `replay` for all slots."""
         return None
 
-    def save(self, replay: PyTree, cursor: PyTree, slots: Slots, write: Write) -> None:
+    def save(self, replay: PyTree, cursor: PyTree, members: np.ndarray, write: Write) -> None:
         return
 
-    def load(self, shapes: PyTree, slots: Slots, fill: Fill) -> PyTree:
+    def load(
+        self, shapes: PyTree, members: np.ndarray, sharding: jax.NamedSharding, fill: Fill
+    ) -> PyTree:
         return None
 
 

@@ -264,13 +264,14 @@ class Population:
         self._failures = {row: why for row, why in self._failures.items() if not which[row]}
         self.rollout.restart(self.slots.spread(which))
 
-    def save_replay(self, write: Write) -> None:
-        """Hand any replay buffers to `write`, where they lie."""
-        self._experience.save(self.replay, self.members.cursor, self.slots, write)
+    def save_replay(self, rows: np.ndarray, write: Write) -> None:
+        """Hand any replay buffers to `write`, which knows the members by their `rows` in a run."""
+        self._experience.save(self.replay, self.members.cursor, self.slots.spread(rows, -1), write)
 
-    def load_replay(self, fill: Fill) -> None:
+    def load_replay(self, rows: np.ndarray, fill: Fill) -> None:
         self.replay = None  # so that the devices never hold two sets
-        self.replay = self._experience.load(self._shapes.replay, self.slots, fill)
+        by_slot, sharding = self.slots.spread(rows, -1), self.program.by_member
+        self.replay = self._experience.load(self._shapes.replay, by_slot, sharding, fill)
 
     def _blank(self) -> Member:
         shapes = jax.eval_shape(keys.unwrapped, self._shapes.member)

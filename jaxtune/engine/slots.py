@@ -29,11 +29,6 @@ class Slots:
         on_one_device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         return cls(Layout(1, 1, 1, 1, 1, 1, 1), on_one_device, np.ones((1, 1)))
 
-    @property
-    def members_by_slot(self) -> np.ndarray:
-        """[slots]: as `member_in`, with -1 for the spare ones."""
-        return self.spread(np.arange(len(self.of_member)) + 1) - 1
-
     def put(self, by_member: PyTree) -> PyTree:
         return distributed.put(jax.tree.map(lambda x: x[self.member_in], by_member), self.sharding)
 
@@ -47,10 +42,10 @@ class Slots:
     def by_member(self, by_slot: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[self.of_member], by_slot)
 
-    def spread(self, owed: np.ndarray) -> np.ndarray:
-        """What members are `owed`, by slot, with nothing for the spare ones."""
-        by_slot = np.zeros(len(self.member_in), owed.dtype)
-        by_slot[self.of_member] = owed
+    def spread(self, by_member: np.ndarray, spare: int = 0) -> np.ndarray:
+        """By slot, with `spare` where there is no member."""
+        by_slot = np.full(len(self.member_in), spare, by_member.dtype)
+        by_slot[self.of_member] = by_member
         return by_slot
 
     def zeros(self, shapes: PyTree) -> PyTree:

@@ -2,6 +2,7 @@ import gc
 import importlib
 import math
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import jax
@@ -56,18 +57,26 @@ def whole(tmp_path_factory):
 
 def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(whole, monkeypatch):
     held, start = [], EngineShift.__init__
+    playing, at_once, load = weakref.WeakSet(), [], Population.load
 
     def watched(*arguments):
         held.append(bytes_of(jax.live_arrays()))
         start(*arguments)
 
+    def watched_load(population, *arguments):
+        playing.add(population)
+        at_once.append(len(playing))
+        load(population, *arguments)
+
     monkeypatch.setattr(EngineShift, "__init__", watched)
+    monkeypatch.setattr(Population, "load", watched_load)
     run = {"devices": 2, "max_memory": "3kB"}
     assert plan_of(tiny(trials=12, run=run)).memory <= 3_000
     with counting_compiles() as compiled:
         shifts = jt.tune(tiny(trials=12, run=run), quiet=True)
     assert shifts.summary["shifts"] == len(held) > 1
     assert held == held[:1] * len(held), "a finished shift should hold no memory"
+    assert max(at_once) == 1, "nor should those that have had their turn in the play-off"
     assert sorted(compiled) == [
         f"jit({name})" for name in ["check_env", "environments", "evaluate", "start", "train"]
     ]

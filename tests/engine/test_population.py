@@ -139,34 +139,42 @@ def test_a_clone_equals_its_donor_keeps_its_own_stream_and_never_visits_the_host
     assert (later[3] != later[1]).any()
 
 
-def test_stopped_members_cost_nothing_and_survivors_are_not_initialised_again(monkeypatch):
-    phase, measure, starts, rollouts = Program.phase, CompiledRollout.measure, [], {}
+@pytest.fixture
+def starts(monkeypatch):
+    """For each phase that is run, whether it initialises members."""
+    phase, starts = Program.phase, []
 
-    def watched_phase(program, name):
+    def watched(program, name):
         starts.append(name == "start")
         return phase(program, name)
 
-    def watched_measure(rollout, population):
-        rollouts[rollout] = population.program.layout.act_width
-        measure(rollout, population)
+    monkeypatch.setattr(Program, "phase", watched)
+    return starts
 
-    monkeypatch.setattr(Program, "phase", watched_phase)
-    monkeypatch.setattr(CompiledRollout, "measure", watched_measure)
+
+def test_stopped_members_cost_nothing_and_survivors_are_not_initialised_again(starts, monkeypatch):
+    widths = {}
+
+    def measure(rollout, population):
+        widths[rollout] = population.program.layout.act_width
+
+    monkeypatch.setattr(CompiledRollout, "measure", measure)
     scheduler = jt.Halving(factor=2, min_steps=32)
     result = jt.tune(tiny(trials=16, total_steps=256, scheduler=scheduler), quiet=True)
     assert (result.members["rung"].max(), sum(starts)) == (3, 1)
     # The program counts its own iterations, each as wide as its block.
-    stepped = sum(2 * width * rollout.iterations.steps for rollout, width in rollouts.items())
+    stepped = sum(2 * width * rollout.iterations.steps for rollout, width in widths.items())
     assert stepped == 16 * 32 + 8 * 32 + 4 * 64 + 2 * 128
 
-    more = jt.tune(result.path, total_steps=320, quiet=True)
-    assert (more.members["steps"].max(), sum(starts)) == (320, 1)
 
-
-def test_the_environments_time_is_never_more_than_all_of_training(monkeypatch):
+def test_a_longer_run_initialises_no_one_and_environments_take_at_most_all_of_training(
+    starts, monkeypatch
+):
     monkeypatch.setattr("jaxtune.engine.compiled.rollout.time_environments", lambda _: 1.0)
-    summary = jt.tune(tiny(), quiet=True).summary
+    summary = jt.tune(tiny(), out="run", quiet=True).summary
     assert 0 < summary["env_seconds"] <= summary["train_seconds"]
+    assert jt.tune(tiny(total_steps=320), out="run", quiet=True).members["steps"].min() == 320
+    assert sum(starts) == 1
 
 
 def test_each_training_episode_starts_afresh():

@@ -39,7 +39,7 @@ class HostRollout(Rollout):
 
     def start(self, population: Population) -> np.ndarray:
         """A member whose environments fail observes zeros."""
-        self._must_restart &= population.slots.members_by_slot >= 0
+        self._must_restart &= population.slots.spread(np.ones(len(population.steps), bool))
         while self._must_restart.any() or self._envs.busy.any():
             self._reset(population, self._must_restart.copy())
             self._receive(population)

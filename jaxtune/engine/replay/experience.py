@@ -97,13 +97,14 @@ class ReplayBuffers(Experience):
     ) -> PyTree:
         return phase("replay")(shared, slots.put(slots.of_member.astype(np.int32)))
 
-    def save(self, replay: PyTree, cursor: Cursor, slots: Slots, write: Write) -> None:
-        write(jax.tree.leaves(replay), slots.members_by_slot, *distributed.fetch(cursor))
+    def save(self, replay: PyTree, cursor: Cursor, members: np.ndarray, write: Write) -> None:
+        write(jax.tree.leaves(replay), members, *distributed.fetch(cursor))
 
-    def load(self, shapes: PyTree, slots: Slots, fill: Fill) -> PyTree:
+    def load(
+        self, shapes: PyTree, members: np.ndarray, sharding: jax.NamedSharding, fill: Fill
+    ) -> PyTree:
         """A few members at a time, so that the host never holds them all."""
         leaves, structure = jax.tree.flatten(shapes)
-        members, sharding = slots.members_by_slot, slots.sharding
         shards = [
             loaded(leaves, members[index], fill, device)
             for device, index in sharding.addressable_devices_indices_map(members.shape).items()

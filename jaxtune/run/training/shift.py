@@ -144,7 +144,7 @@ class EngineShift(Shift):
         for nth, (cohort, rows) in enumerate(self._members.items()):
             name, population = f"part{nth}", self.populations[cohort]
             started = time.monotonic()
-            population.save_replay(partial(_write_replay, replay_folder, name, rows))
+            population.save_replay(rows, partial(replay_files.write, replay_folder, name))
             seconds += time.monotonic() - started
             last_values = self._hparams[cohort].values_at(self._state.members.set_at[rows])
             sections[name] = named({"members": rows, "values": last_values})
@@ -157,16 +157,16 @@ class EngineShift(Shift):
         rows, population = self._members[cohort], self.populations[cohort]
         for which, state in saved_members(saved, cohort, rows):
             population.load(which, state)
-        kept_in = self._state.members.kept_in[rows]
+        kept_in = self._state.members.kept_in
 
-        def read_replay(leaves: list[np.ndarray], places: np.ndarray) -> None:
-            numbers = np.where(places >= 0, kept_in[places], -1)
+        def read_replay(leaves: list[np.ndarray], wanted: np.ndarray) -> None:
+            numbers = np.where(wanted >= 0, kept_in[wanted], -1)
             for number in np.unique(numbers[numbers >= 0]).tolist():
-                wanted = np.where(numbers == number, rows[places], -1)
-                replay_files.read(saved.replay_folder(number), leaves, wanted)
+                its = np.where(numbers == number, wanted, -1)
+                replay_files.read(saved.replay_folder(number), leaves, its)
 
-        if (kept_in >= 0).any():
-            population.load_replay(read_replay)
+        if (kept_in[rows] >= 0).any():
+            population.load_replay(rows, read_replay)
 
 
 def saved_members(
@@ -186,17 +186,6 @@ def _arrays_of(population: Population) -> Arrays:
     by_process = distributed.all_gather(shard_checksums(arrays))
     checksums = sorted(pair for own in by_process for pair in own)
     return arrays | {"slots": population.slots.of_member, "shards": np.array(checksums, np.int64)}
-
-
-def _write_replay(
-    folder: Path,
-    part: str,
-    rows: np.ndarray,
-    leaves: list[jax.Array],
-    places: np.ndarray,
-    *cursor: np.ndarray,
-) -> None:
-    replay_files.write(folder, part, leaves, np.where(places >= 0, rows[places], -1), *cursor)
 
 
 def _evaluated(rows: np.ndarray, wanted: np.ndarray, evaluation: Evaluation) -> Evaluated:
