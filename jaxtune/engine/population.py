@@ -162,8 +162,14 @@ class Population:
         self.n_steps = values[workload.length_name].astype(np.int64)
         self._cost = self.program.strategy.update_cost(workload, values)[self.slots.member_in]
 
+    def call(self, phase: str, *arguments: PyTree) -> PyTree:
+        """Run a phase that changes the members, and return whatever else it gives."""
+        run = self.program.phase(phase)
+        self.members, rest = run(self.shared, self.members, self.traced, *arguments)
+        return rest
+
     def learn(self, phase: str, *arguments: PyTree) -> PyTree:
-        """Run a phase that changes the members and their replay buffers, and return the rest."""
+        """As `call`, for a phase that also changes the replay buffers."""
         state = self.shared, self.members, self.replay, self.traced
         self.members, self.replay, rest = self.program.phase(phase)(*state, *arguments)
         return rest

@@ -86,8 +86,7 @@ class HostRollout(Rollout):
         if self._state is None:
             self._state = population.slots.zeros(self._shapes)
         envs.step.flag[:, 0, 0] = np.where(envs.busy, RESTED, self._events)
-        arguments = population.shared, population.members, population.traced, self._state, envs.rows
-        population.members, (self._state, actions) = population.program.phase("act")(*arguments)
+        self._state, actions = population.call("act", self._state, envs.rows)
         self._events[~envs.busy] = RESTED
         return np.asarray(actions).reshape(envs.actions.shape)
 
