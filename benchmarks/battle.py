@@ -12,8 +12,8 @@ import time, jax
 from jaxtune.config.schema import EnvSpec
 from jaxtune.engine.compiled.steps import start_episodes, step_episodes
 from jaxtune.envs.episodes import random_actions
-from jaxtune.task.environments import env_from
-env, copies, steps = env_from(EnvSpec(id="Battle", kwargs={"map_size": 40})), 8, 300
+from jaxtune.task.runtimes.choosing import runtime_for
+env, copies, steps = runtime_for(EnvSpec(id="Battle", kwargs={"map_size": 40})).env, 8, 300
 
 def step(episodes, key):
     actions = random_actions(env.spaces.chosen, key, copies, 128)

@@ -55,10 +55,10 @@ def through_workers(env, seed):
 
 def same_returns():
     from jaxtune.config.schema import EnvSpec
-    from jaxtune.task.environments import env_from
+    from jaxtune.task.runtimes.choosing import runtime_for
 
     for name, kwargs in PUBLIC.items():
-        env, worst = env_from(EnvSpec(id=name, kwargs=kwargs)), 0
+        env, worst = runtime_for(EnvSpec(id=name, kwargs=kwargs)).env, 0
         for seed in range(3):
             (played, ours), plain = through_workers(env, seed), env.factory.make()
             plain.reset(seed=seed)

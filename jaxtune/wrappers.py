@@ -8,8 +8,8 @@ from typing import Any, SupportsFloat
 import gymnasium
 
 from jaxtune.core.errors import ConfigError
-from jaxtune.envs.host.gymnasium_copy import as_number
 from jaxtune.envs.host.unwrapping import layers_of
+from jaxtune.envs.outputs import as_number
 
 _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 

@@ -52,6 +52,11 @@ def named_params(params: Any) -> dict[str, Argument]:
     return {name: Argument(None, getattr(params, name)) for name in getattr(params, "_fields", ())}
 
 
+def fields_of(record: object) -> dict[str, Any]:
+    """As `named_params`, with the values alone."""
+    return {name: field.value for name, field in named_params(record).items()}
+
+
 def typed(
     kwargs: Mapping[str, object], maker: Callable[..., object], key: Key = ("kwargs",)
 ) -> dict[str, object]:

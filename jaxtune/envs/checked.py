@@ -13,10 +13,10 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
-from jaxtune.envs.compiled_masks import as_flags, fields_of, mask_entries, mask_member_of, own_mask
+from jaxtune.envs.arguments import fields_of
+from jaxtune.envs.compiled_masks import as_flags, mask_entries, mask_member_of, own_mask
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of, is_key
 from jaxtune.envs.hoisting import Hoisted
-from jaxtune.envs.info import info_value
 from jaxtune.envs.masks import (
     OR_NO_MASKS,
     MaskSource,
@@ -26,7 +26,7 @@ from jaxtune.envs.masks import (
     meaning_of,
 )
 from jaxtune.envs.match import Match
-from jaxtune.envs.outputs import check_observation, kind_of, numbers_in
+from jaxtune.envs.outputs import check_observation, info_value, kind_of, numbers_in
 from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Spaces, parts_of
 
@@ -49,13 +49,13 @@ class CheckedEnv(CompiledEnv):
         self.pays_the_dead = getattr(env, "_pays_the_dead", False)
         self.agent_axis = (sum(self.teams.values()),) if self.teams else ()
 
-        own, key = getattr(env, "params", None), jax.eval_shape(jax.random.key, 0)
+        own, (key, chosen) = getattr(env, "params", None), self.key_and_action()
         self.hoisted = hoisted = hoisted or Hoisted()
         with users_code("the environment's reset"):
             self._reset, (state, _, raw, entries) = hoisted.traced(self._plain_reset, key, own)
         self._gives_bytes = [part.dtype == np.uint8 for part in raw]
         # The state's types are widened until they hold it after `reset` and after any step.
-        action = jax.eval_shape(self.spaces.act, example_of(self.spaces.action, *self.agent_axis))
+        action = jax.eval_shape(self.spaces.act, chosen)
         types = jax.tree.map(_widest, state, state)
         while True:
             with users_code("the environment's step"):
@@ -73,6 +73,10 @@ class CheckedEnv(CompiledEnv):
         self.params = (own, hoisted.arrays)
         with users_code("the environment's alive"):
             jax.eval_shape(self._alive, types, self.params)
+
+    def key_and_action(self) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
+        """Their shapes, for tracing a step."""
+        return jax.eval_shape(jax.random.key, 0), example_of(self.spaces.action, *self.agent_axis)
 
     def _find_masks(self, entries: Mapping[str, PyTree]) -> list[MaskSource]:
         """`entries` are those of an observation that are named like a mask."""
@@ -95,7 +99,7 @@ class CheckedEnv(CompiledEnv):
             mend = "Declare it there, as a MultiBinary or a Box."
             raise ConfigError(f"its {source} is no mask in observation_space. {mend} {OR_NO_MASKS}")
         self.spaces = replace(self.spaces, masked=True)
-        key, action = jax.random.key(0), example_of(self.spaces.action, *self.agent_axis)
+        key, action = self.key_and_action()
         with users_code(f"the environment's {source}"):
             episode = jax.eval_shape(self.start, key, self.params)
             jax.eval_shape(self.step, key, episode, action, self.params)
@@ -107,10 +111,10 @@ class CheckedEnv(CompiledEnv):
         with users_code("the environment's scripted"):
             if not hasattr(self.original, "scripted"):
                 raise ConfigError("the environment has no scripted method. Add one, or use random.")
-            key = jax.eval_shape(jax.random.key, 0)
+            key, action = self.key_and_action()
             state = jax.eval_shape(self.start, key, self.params).state
             found = jax.eval_shape(self.original.scripted, key, state, self.params[0]).shape
-        if found != (wanted := example_of(self.spaces.action, *self.agent_axis).shape):
+        if found != (wanted := action.shape):
             raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
 
     def check_info_key(self, key: str) -> None:

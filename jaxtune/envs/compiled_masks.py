@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.core.types import PyTree
-from jaxtune.envs.arguments import named_params
+from jaxtune.envs.arguments import fields_of
 from jaxtune.envs.masks import (
     MaskSource,
     Meaning,
@@ -79,11 +79,6 @@ def as_flags(spaces: Spaces, name: str, given: PyTree) -> PyTree:
         return flags
     are_flags = ((listed == 0) | (listed == 1)).all(axis=-1, keepdims=True)
     return jnp.where(are_flags, listed == 1, flags)
-
-
-def fields_of(tree: PyTree) -> dict[str, PyTree]:
-    """Those of a dict, a NamedTuple or a dataclass."""
-    return {name: field.value for name, field in named_params(tree).items()}
 
 
 def mask_entries(place: str, tree: PyTree, size: int) -> Iterator[MaskSource]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, suggest
 from jaxtune.envs.spaces import NestedSpace, describe, parts_of
 
 
@@ -70,6 +70,21 @@ def as_flag(given: Any, name: str) -> bool:
     if array is None or array.size != 1:
         raise ConfigError(f"step gives {kind_of(given)} as {name}. Give True or False.")
     return bool(array.reshape(()))
+
+
+def info_value(info: object, key: str) -> Any:
+    """The entry `key`, in which dots may lead into nested dicts."""
+    info = info if isinstance(info, Mapping) else {}
+    outer, _, rest = key.partition(".")
+    if key not in info and rest and outer in info:
+        return info_value(info[outer], rest)
+    if key not in info:
+        hint = suggest(key, map(str, info)) if info else "Add it, or score by return."
+        raise ConfigError(f"the info of an episode's last step has no {key}. {hint}")
+    metric = info[key]
+    if isinstance(metric, str | Mapping | None) or np.prod(np.shape(metric)) != 1:
+        raise ConfigError(f"info[{key!r}] must be a single number, to be a score.")
+    return metric
 
 
 def check_by_agent(given: object, name: str, method: str, agents: Iterable[object] = ()) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, suggest
-from jaxtune.envs.arguments import named_params
+from jaxtune.envs.arguments import fields_of
 
 Part = Literal["kwargs", "params"] | int
 """The environment's arguments, its params, or the arguments of the wrapper with that number."""
@@ -50,7 +50,7 @@ class Overrides:
             for key in reversed(keys):
                 change = {key: change}
             if fixed is not None and params is not None:
-                fixed = named_params(params)[argument].value
+                fixed = fields_of(params)[argument]
             whole[argument] = laid_over(whole.get(argument, fixed), change)
         return whole
 
@@ -67,7 +67,7 @@ def laid_over(fixed: Any, change: Any) -> Any:
         return tuple(change) if type(fixed) is tuple else np.asarray(change)  # as no file holds
     if not isinstance(change, Mapping) or not has_entries(fixed):
         return change
-    before = {name: entry.value for name, entry in named_params(fixed).items()}
+    before = fields_of(fixed)
     new = {name: laid_over(before.get(name), item) for name, item in change.items()}
     if isinstance(fixed, Mapping):
         merged = copy.copy(fixed) if isinstance(fixed, dict) else dict(fixed)

@@ -19,7 +19,6 @@ from jaxtune.envs.adapters.gymnax import GymnaxEnv
 from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.compiled_masks import own_mask
-from jaxtune.envs.episodes import example_of
 from jaxtune.envs.hoisting import LARGE, Hoisted
 from jaxtune.envs.overrides import Overrides
 from jaxtune.envs.protocol import Env, Step
@@ -67,7 +66,7 @@ class VariedEnv(CheckedEnv):
             started, outcome, script = _first_step(env, params, key, action)
             return started, outcome if or_info else outcome._replace(info=None), script
 
-        jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, *_key_and_action(env)).jaxpr
+        jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, *env.key_and_action()).jaxpr
         _, is_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         return any(is_used[: len(self._shapes)])
 
@@ -90,10 +89,6 @@ def _first_step(env: CheckedEnv, params: PyTree, key: jax.Array, action: jax.Arr
     return started, env.step(key, started, action, params), script
 
 
-def _key_and_action(env: CheckedEnv) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
-    return jax.eval_shape(jax.random.key, 0), example_of(env.spaces.action, *env.agent_axis)
-
-
 def are_alike(one: Env, other: Env) -> bool:
     """Whether two environments compile to the same program, and give it the same params."""
     (text, leaves), (other_text, other_leaves) = _as_compiled(one), _as_compiled(other)
@@ -108,7 +103,7 @@ def _as_compiled(original: Env) -> tuple[str, list[np.ndarray]]:
     original.params = own
     env = _with_any_mask(CheckedEnv(original))
     step = jax.jit(partial(_first_step, env), keep_unused=True)
-    lowered = step.lower(env.params, *_key_and_action(env))
+    lowered = step.lower(env.params, *env.key_and_action())
     return lowered.as_text(), jax.tree.leaves(env.params)
 
 

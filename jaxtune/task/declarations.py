@@ -50,9 +50,8 @@ class Written:
 
 
 def typed_declaration(name: str, argument: Argument, written: Written) -> Hyperparameter:
-    default = as_written(
-        np.asarray(argument.value) if _is_array(argument.value) else argument.value
-    )
+    is_array = hasattr(argument.value, "__array_namespace__")
+    default = as_written(np.asarray(argument.value) if is_array else argument.value)
     if getattr(argument.value, "dtype", None) == np.float32 and isinstance(default, float):
         default = as_trained(default)
     values = [value for form in written.forms_of(name) for value in _values_in(form, default)]
@@ -82,10 +81,6 @@ def _check_is_data(value: object, usual: object) -> None:
             f"{shown(form)} is inside a list or another search, where it is not searched. Search "
             f"an entry of a dict by its own name, or list whole values in one grid or choice."
         )
-
-
-def _is_array(value: object) -> bool:
-    return hasattr(value, "__array_namespace__")
 
 
 def _values_in(form: object, default: object) -> list[object]:

@@ -55,11 +55,6 @@ def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
     )
 
 
-def env_from(spec: EnvSpec) -> Environment:
-    """The environment that `spec` names, which has not been played."""
-    return runtime_for(spec).env
-
-
 def argument_changes(spec: EnvSpec, values: Config) -> tuple[Config, list[Config]]:
     """The arguments that these values of ``hparams.env`` change: its own, and each wrapper's."""
     written = Written({PREFIX + name: value for name, value in values.items()}, [])

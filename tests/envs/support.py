@@ -10,14 +10,14 @@ import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.envs.host.generators import keeping_generators
 from jaxtune.task.checks import Masking, check_before_training
-from jaxtune.task.environments import env_from
 from jaxtune.task.runtimes import compiled, hosted
 from jaxtune.task.runtimes.choosing import runtime_for
 from tests.support import small
 
 
 def make_env(source, kwargs=(), params=(), teams=()):
-    return env_from(EnvSpec(id=source, kwargs=dict(kwargs), params=dict(params), teams=dict(teams)))
+    spec = EnvSpec(id=source, kwargs=dict(kwargs), params=dict(params), teams=dict(teams))
+    return runtime_for(spec).env
 
 
 def checked(env, scores_returns=True, is_resumed=False, masking=Masking(), **run):  # noqa: B008

@@ -14,7 +14,8 @@ from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import entry_text
 from jaxtune.space.env_hparams import flattened
-from jaxtune.task.environments import env_from, laid_over
+from jaxtune.task.environments import laid_over
+from jaxtune.task.runtimes.choosing import runtime_for
 from tests.envs.support import skip_random_play
 
 MODULE = "tests.interop.shaping"
@@ -38,7 +39,7 @@ def returns(experiment):
     parsed = parse_experiment(experiment)
     scoring = laid_over(parsed.env, parsed.eval.env) if parsed.eval.env else parsed.env
     totals = []
-    for env in (env_from(spec).factory.make() for spec in (parsed.env, scoring)):
+    for env in (runtime_for(spec).env.factory.make() for spec in (parsed.env, scoring)):
         for _ in range(2):
             env.reset()
             steps = [env.step(0) for _ in range(3)]

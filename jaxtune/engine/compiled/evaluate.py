@@ -21,7 +21,7 @@ from jaxtune.engine.pacing import Pacer
 from jaxtune.engine.population import Evaluator, Failures, Population
 from jaxtune.engine.strategy import Strategy
 from jaxtune.envs.episodes import CompiledEnv, Episode
-from jaxtune.envs.info import info_value
+from jaxtune.envs.outputs import info_value
 
 
 class EvalState(NamedTuple):

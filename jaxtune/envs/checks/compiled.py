@@ -22,7 +22,7 @@ from jaxtune.envs.checks.findings import (
     findings_in,
     steps_to_play,
 )
-from jaxtune.envs.episodes import Episode, example_of, is_key, random_legal_actions
+from jaxtune.envs.episodes import Episode, is_key, random_legal_actions
 from jaxtune.envs.host.generators import generators_of
 from jaxtune.envs.masks import OR_NO_MASKS, has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays
@@ -119,8 +119,6 @@ def _bytes_of(tree: PyTree) -> int:
 
 def _seeding(env: CheckedEnv) -> Iterator[Finding]:
     """Find random numbers that do not follow from the keys that it is given."""
-    key = jax.eval_shape(jax.random.key, 0)
-    action = example_of(env.spaces.chosen, *env.agent_axis)
 
     def begin(key: jax.Array, action: jax.Array, params: PyTree) -> PyTree:
         state, obs = env.original.reset(key, params[0])
@@ -129,7 +127,7 @@ def _seeding(env: CheckedEnv) -> Iterator[Finding]:
     generators = [generators_of(env.unwrapped)]
     for _ in range(2):
         with users_code("the environment"):  # a new function each time, which JAX traces anew
-            jaxpr = jax.make_jaxpr(partial(begin))(key, action, env.params).jaxpr
+            jaxpr = jax.make_jaxpr(partial(begin))(*env.key_and_action(), env.params).jaxpr
         generators.append(generators_of(env.unwrapped))
         if generators[0] == generators[1]:  # so it has drawn nothing
             break

@@ -35,6 +35,7 @@ from jaxtune.envs.host.messages import (
 )
 from jaxtune.envs.host.pettingzoo_copy import spaces_of
 from jaxtune.envs.host.rows import StepBatch, random_actions_for, shared_arrays
+from jaxtune.envs.host.unwrapping import discarding
 from jaxtune.envs.packing import Words
 
 _STEPS_TIMED, _SECONDS_TIMING = 3, 1.0
@@ -220,14 +221,10 @@ class Copies:
     ) -> Iterator[tuple[Copy, StepBatch[np.ndarray]]]:
         """A copy that has started an episode, with rows of its own."""
         self._beat(like)
-        rows, env = np.zeros_like(self._rows[like]), self._factory.make(arguments)
-        try:
-            playing = self._setup.playing(env, rows)
+        with discarding(self._factory.make(arguments)) as env:
+            playing = self._setup.playing(env, rows := np.zeros_like(self._rows[like]))
             playing.reset(seed)
             yield playing, StepBatch.of(rows)
-        finally:
-            with suppress(Exception):
-                env.close()
 
     def _random(self, step: StepBatch[np.ndarray], nth: int, rng: np.random.Generator) -> Any:
         """A legal action for the `nth` step of a throwaway copy."""

@@ -58,11 +58,7 @@ def error_text(error: BaseException) -> str:
     """A ConfigError's message, or the traceback from where it enters the user's code."""
     if isinstance(error, ConfigError):
         return f"{error}\n"
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_ours(frames.tb_frame.f_code.co_filename):
+    frames, ours = error.__traceback__, Path(__file__).parent
+    while frames and frames.tb_next and Path(frames.tb_frame.f_code.co_filename).parent == ours:
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
-
-
-def _is_ours(file: str) -> bool:
-    return Path(file).parent == Path(__file__).parent

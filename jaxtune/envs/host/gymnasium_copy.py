@@ -9,8 +9,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import SCALARS, StepBatch
-from jaxtune.envs.info import info_value
-from jaxtune.envs.outputs import as_flag, as_number, check_count, check_observation
+from jaxtune.envs.outputs import as_flag, as_number, check_count, check_observation, info_value
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Spaces
 

@@ -13,9 +13,8 @@ from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import StepBatch, random_actions_for, row_size
 from jaxtune.envs.host.unwrapping import innermost
-from jaxtune.envs.info import info_value
 from jaxtune.envs.masks import random_action
-from jaxtune.envs.outputs import as_flag, as_number, check_by_agent
+from jaxtune.envs.outputs import as_flag, as_number, check_by_agent, info_value
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Box, Discrete, Spaces
 

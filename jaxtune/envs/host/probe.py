@@ -9,7 +9,7 @@ import pickle
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ from jaxtune.envs.host.generators import (
 from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
 from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
+from jaxtune.envs.host.unwrapping import discarding
 from jaxtune.envs.masks import nearest_legal
 from jaxtune.envs.outputs import check_observation
 from jaxtune.envs.spaces import Spaces, as_arrays
@@ -101,19 +102,15 @@ class Prober:
 
     def copy_bytes(self) -> int:
         """What one more copy adds to a process that has some, once it has taken a step."""
-        factory, process, envs = self._factory, psutil.Process(), list[Any]()
-        sizes, deadline = [], time.monotonic() + self.seconds
-        try:
-            while len(envs) < 2 or (len(envs) < _COPIES_MEASURED and time.monotonic() < deadline):
+        factory, process, sizes = self._factory, psutil.Process(), list[int]()
+        deadline = time.monotonic() + self.seconds
+        with ExitStack() as copies:
+            while len(sizes) < 2 or (len(sizes) < _COPIES_MEASURED and time.monotonic() < deadline):
                 self.beat()
-                envs.append(env := self._made(factory))
+                env = copies.enter_context(discarding(self._made(factory)))
                 mask = self._mask(MaskReader(env), *checked_reset(env, 0), is_first=True)
                 single_agent_step(env, self._legal(self.actions[0], mask))
                 sizes.append(process.memory_info().rss)
-        finally:
-            for env in envs:
-                with suppress(Exception):
-                    env.close()
         return max(sizes[-1] - sizes[0], 0) // (len(sizes) - 1)
 
     def alone(self) -> Play:
@@ -154,16 +151,10 @@ class Prober:
             found.ignores_seed = True
         return found
 
-    @contextmanager
-    def _copy(self, seed: int, factory: object = None) -> Iterator[Any]:
+    def _copy(self, seed: int, factory: object = None) -> AbstractContextManager[Any]:
         self.beat()
         seed_globals(seed)
-        env = self._made(factory or self._factory)
-        try:
-            yield env
-        finally:
-            with suppress(Exception):
-                env.close()
+        return discarding(self._made(factory or self._factory))
 
     def _other_copy(self, factory: object) -> Iterator[None]:
         with keeping_generators():

@@ -1,6 +1,7 @@
 """Looking behind an environment's wrappers."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from jaxtune.core.errors import users_code
@@ -21,6 +22,16 @@ def innermost(env: object) -> object:
 def close(env: object) -> None:
     with users_code("the environment's close"):
         getattr(env, "close", lambda: None)()
+
+
+@contextmanager
+def discarding(env: Any) -> Iterator[Any]:
+    """Close it afterwards. It has served by then, so an error in that is no fault."""
+    try:
+        yield env
+    finally:
+        with suppress(Exception):
+            env.close()
 
 
 def dicts_of(env: object) -> dict[str, dict[Any, Any]]:

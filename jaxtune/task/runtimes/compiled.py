@@ -12,7 +12,7 @@ from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.engine.devices.backend import options_for
 from jaxtune.envs.adapters.jaxmarl import is_jaxmarl
-from jaxtune.envs.arguments import named_params
+from jaxtune.envs.arguments import fields_of
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.checks.compiled import played_findings, static_findings
 from jaxtune.envs.checks.findings import Finding
@@ -86,7 +86,7 @@ class CompiledRuntime(Runtime):
             if varied.reads_its_values(or_info=True):
                 return False
             without = unchecked_env(resolve(spec.id), spec.kwargs, others, spec.teams)
-            before = named_params(params_of(without))[name].value
+            before = fields_of(params_of(without))[name]
             is_same = repr(Spaces.of_env(without)) == repr(Spaces.of_env(env.original))
             is_same &= getattr(without, "max_steps", None) == env.max_steps
             return is_same and bool(np.any(before != value))
