@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -85,6 +86,12 @@ class Flaky(Drift):
     def _may_fail(self, where):
         if self.np_random.random() < self.chance and where == self.where:
             getattr(self, self.fault)()
+
+
+def without_pauses():
+    """Loads Flaky in a worker, which then tries it again at once."""
+    sys.modules["jaxtune.envs.host.copies"]._SECONDS_PER_TRY = 0
+    return Flaky
 
 
 class HangsInClose(Drift):

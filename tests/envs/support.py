@@ -1,18 +1,24 @@
 """Ways to make, check and run an environment that cost as little as they can."""
 
 import pickle
+from contextlib import closing, contextmanager
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxtune as jt
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.envs.host.generators import keeping_generators
+from jaxtune.envs.host.vector import VectorEnv
+from jaxtune.envs.host.workers import Workers
 from jaxtune.task.checks import Masking, check_before_training
 from jaxtune.task.runtimes import compiled, hosted
 from jaxtune.task.runtimes.choosing import runtime_for
 from tests.support import small
+
+ONE = np.ones((1, 1), bool)
 
 
 def make_env(source, kwargs=(), params=(), teams=()):
@@ -61,6 +67,16 @@ def skip_random_play(monkeypatch):
     """For tests that are not about the checks, which take a second to play an environment."""
     monkeypatch.setattr(compiled, "played_findings", lambda *arguments: [])
     monkeypatch.setattr(hosted.HostedRuntime, "check_quickly", lambda *arguments: [])
+
+
+@contextmanager
+def training(env):
+    """One copy in a worker, which has been asked to start."""
+    with closing(Workers(1, 60)) as workers:
+        envs = VectorEnv(workers, env, (1, 1), resets=True)
+        envs.send(None, ONE, np.zeros((1, 1), int))
+        with closing(envs):
+            yield envs
 
 
 class Idle(jt.Learner):

@@ -55,6 +55,7 @@ class _History:
         actions: in an evaluation, those of its episode.
         in_a_row: its exceptions since it last made progress.
         steps: since the last of those.
+        tried_at: the time of its last try.
     """
 
     seed: int
@@ -62,6 +63,7 @@ class _History:
     actions: list[np.ndarray] = field(default_factory=list)
     in_a_row: int = 0
     steps: int = 0
+    tried_at: float = 0.0
 
 
 def _has_ended(step: StepBatch[np.ndarray]) -> bool:
@@ -137,7 +139,7 @@ class Copies:
                 if fault.cause != Cause.RAISED or not tries_at_once:
                     return {copy: fault}
                 history.in_a_row, history.steps = history.in_a_row + 1, 0
-                if not self._may_try_again(history.in_a_row, fault):
+                if not self._may_try_again(copy, history.in_a_row, fault):
                     return {copy: fault._replace(cause=Cause.LASTING)}
                 history.seed = another_seed(history.seed, history.in_a_row)
                 self.close(copy)
@@ -150,12 +152,15 @@ class Copies:
             except BaseException as error:
                 fault = fault_of(error)
 
-    def _may_try_again(self, in_a_row: int, fault: Fault) -> bool:
+    def _may_try_again(self, copy: int, in_a_row: int, fault: Fault) -> bool:
         if in_a_row >= MOST_IN_A_ROW:
             self._is_patient = False
             return False
         self._retried.append(fault.reason)
-        time.sleep(self._is_patient * _SECONDS_PER_TRY * (in_a_row - 1))
+        # Other copies' pauses count towards its own, or many that fail would wait one by one.
+        history, pause = self._history[copy], self._is_patient * _SECONDS_PER_TRY * (in_a_row - 1)
+        time.sleep(max(history.tried_at + pause - time.monotonic(), 0))
+        history.tried_at = time.monotonic()
         return True
 
     def _note_progress(self, copy: int) -> None:
@@ -254,7 +259,7 @@ class Copies:
                 return self._factory.make(arguments)
             except BaseException as error:
                 fault = fault_of(error)
-            if fault.cause != Cause.RAISED or not self._may_try_again(tries, fault):
+            if fault.cause != Cause.RAISED or not self._may_try_again(copy, tries, fault):
                 break
             self._beat(copy)
         is_its_own = arguments and fault.cause != Cause.UNLOADABLE
