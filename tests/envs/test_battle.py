@@ -1,13 +1,14 @@
 """Battle, beside the real MAgent2."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from magent2.environments import battle_v4
 
 import jaxtune as jt
 from jaxtune.envs.battle import rules
-from jaxtune.envs.battle.env import Battle
+from jaxtune.envs.battle.env import Battle, State
 from tests.envs.support import make_env
 
 
@@ -101,9 +102,7 @@ def test_agents_per_side_sets_another_number():
 
 def test_the_order_of_attacks_is_drawn_fairly():
     battle = Battle(12, agents_per_side=1)
-    state = battle.reset(None, None)[0]._replace(
-        cells=np.int32([[4, 4], [5, 4]]), hp=np.ones(2, "f4")
-    )
+    state = State(jnp.int32([[4, 4], [5, 4]]), jnp.ones(2), jnp.ones(2, bool))
     keys, facing = jax.random.split(jax.random.key(0), 1000), np.array([17, 16])
     winner = jax.jit(jax.vmap(lambda key: battle.step(key, state, facing, None).info["winner"]))(
         keys

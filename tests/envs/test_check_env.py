@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from tests import probes
+from tests.envs.support import play_here
 from tests.support import ROOT
 
 HERE, HOST = "tests.envs.test_check_env", ROOT / "tests" / "envs" / "host_probes.py"
@@ -32,7 +33,7 @@ class Sloppy(probes.Corridor):
         ("cartpole-v1", 0, ["ok    jit and vmap", "ok    episode ends", "steps a second"]),
         ("gymnasium:Blackjack-v1", 0, ["Tuple(Discrete(32), ", "ok    seeding", "steps a second"]),
         ("{id: Battle, kwargs: {map_size: 12, max_cycles: 9}}", 0, ["'red': 2", "ok    bounds"]),
-        (f"{HERE}:Branching", 1, ["at test_check_env.py:16", "Use jnp.where"]),
+        (f"{HERE}:Branching", 1, ["at test_check_env.py:17", "Use jnp.where"]),
         (f"{HERE}:Indexing", 1, ["index data as jnp.asarray(data)[i]"]),
         (
             f"{HERE}:Sloppy",
@@ -60,6 +61,8 @@ class Sloppy(probes.Corridor):
 )
 def test_each_finding_is_told_in_the_users_terms(env, status, lines, monkeypatch):
     monkeypatch.setattr("jaxtune.task.runtimes.hosted.SECONDS_THOROUGHLY", 0.1)
+    if env.endswith("Gaps"):  # other cases play in real workers
+        play_here(monkeypatch)
     result = CliRunner().invoke(app, ["check-env", env])
     assert result.exit_code == status, result.output
     for line in lines:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -17,7 +18,17 @@ from jaxtune.report.page import page
 from jaxtune.report.terminal import outcome
 from tests import probes
 from tests.envs import wild_envs as wild
-from tests.envs.support import checked, checked_here, idle, play_here, skip_random_play, tune_idle
+from tests.envs.support import (
+    ONE,
+    checked,
+    checked_here,
+    idle,
+    make_env,
+    play_here,
+    skip_random_play,
+    training,
+    tune_idle,
+)
 from tests.support import plan_of, small, spec_of
 
 FEW = {"trials": 2, "total_steps": 32}
@@ -69,12 +80,17 @@ def test_what_would_make_scores_wrong_is_refused(env, message):
         (wild.Unrepeatable, "set run.process_per_env"),
         (lambda: wild.RunningScale(wild.Careless()), "hparams.norm_reward"),
         (wild.Leaky, "outside 0 to 1"),
-        (wild.Arm, "a process of its own"),
     ],
 )
 def test_what_is_suspect_gets_one_warning(env, message):
-    (warning,) = (checked if env is wild.Arm else checked_here)(env)[1]
+    (warning,) = checked_here(env)[1]
     assert message in warning
+
+
+def test_a_simulator_with_one_connection_gets_a_process_whose_size_is_measured():
+    env, (warning,) = checked(wild.Arm)
+    assert "a process of its own" in warning
+    assert 10**7 < env.process_bytes < 3 * 10**8
 
 
 @pytest.mark.parametrize(
@@ -82,7 +98,7 @@ def test_what_is_suspect_gets_one_warning(env, message):
     [wild.Plain, wild.Careless, wild.Unlucky, lambda: wild.Market(seed=None), "gymnasium:Taxi-v4"],
 )
 def test_what_is_sound_gets_none(env):
-    made, warned = (checked if isinstance(env, str) else checked_here)(env)
+    made, warned = checked_here(env)
     assert (warned, made.process_bytes) == ([], None)
 
 
@@ -99,6 +115,13 @@ def test_normalised_rewards_may_be_trained_on_and_a_run_that_has_begun_may_end()
     assert "NormalizeReward" in checked_here(env, is_resumed=True)[1][0]
 
 
+@pytest.fixture
+def as_in_a_small_process(monkeypatch):
+    play_here(monkeypatch)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=5 * 10**7))
+
+
+@pytest.mark.usefixtures("as_in_a_small_process")
 def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_cost():
     keys = {"validate": {"top": 1, "seeds": 2}, "eval": {"episodes": 2}}
     with pytest.warns(jt.JaxtuneWarning, match="a process of its own, of about") as warned:
@@ -112,6 +135,7 @@ def test_copies_that_disturb_one_another_score_as_alone_and_the_report_says_the_
     assert result.best.validation == {"mean": 10, "low": None, "high": None}
 
 
+@pytest.mark.usefixtures("as_in_a_small_process")
 def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(monkeypatch):
     experiment = idle(env=wild.Plain, trials=64, run={"process_per_env": True})
     monkeypatch.setattr(machine, "total_memory", lambda: 2 * 10**9)
@@ -123,29 +147,34 @@ def test_their_processes_wait_in_shifts_and_are_refused_only_where_they_cannot(m
 
 
 def test_a_worker_sees_what_the_script_saw(monkeypatch):
-    skip_random_play(monkeypatch)
     monkeypatch.setattr(sys, "argv", ["train.py", "2"])
     monkeypatch.setenv("PAY", "3")
     Path("pay").write_text("5")
-    assert tune_idle(env=wild.FromTheScript, **FEW).best.score == 10 * 2 * 3 * 5
+    with training(make_env(wild.FromTheScript)) as envs:
+        envs.receive()
+        envs.send(ONE)
+        envs.receive()
+        assert envs.step.reward.item() == 2 * 3 * 5
 
 
 @pytest.mark.parametrize(
     "env", [pytest.param(wild.Configured, marks=pytest.mark.release), wild.LateBonus]
 )
 def test_a_constant_that_only_the_script_has_changed_is_refused(env, monkeypatch):
+    monkeypatch.setattr("jaxtune.envs.checks.hosted._WITNESSES", 2)
     monkeypatch.setitem(wild.SETTINGS, "pay", 2)
     with pytest.raises(jt.ConfigError, match="does not see what a script has changed"):
         checked(env)
 
 
-@pytest.mark.parametrize("place", ["module", "class"])
-def test_so_is_one_that_a_short_play_never_meets(place, monkeypatch):
-    if place == "module":
+def test_so_is_one_that_a_short_play_never_meets(monkeypatch):
+    monkeypatch.setattr(wild, "JACKPOT", 2)
+    monkeypatch.setattr(wild.Jackpot, "fee", 2)
+    with pytest.raises(jt.ConfigError) as refusal:
         checked(wild.Jackpot)
-    monkeypatch.setattr(*((wild, "JACKPOT") if place == "module" else (wild.Jackpot, "fee")), 2)
-    with pytest.raises(jt.ConfigError, match=r"(JACKPOT|fee of Jackpot) in .* has another value"):
-        checked(wild.Jackpot)
+    for name in ("JACKPOT", "fee of Jackpot"):
+        assert refusal.match(f"{name} in .* has another value")
+    assert "ODDS" not in str(refusal.value)
 
 
 def test_copies_that_write_to_an_array_in_kwargs_get_a_process_each():

@@ -21,7 +21,7 @@ from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.spaces import Spaces
 from tests import probes
 from tests.envs import host_probes
-from tests.envs.support import idle, make_env
+from tests.envs.support import idle, make_env, skip_random_play
 from tests.support import ROOT, plan_of, program_of, spec_of
 
 GYMNAX_IDS = [name for name in gymnax.registered_envs if "MNIST" not in name]
@@ -114,7 +114,7 @@ WITH_A_LIMIT_OF_3 = {
     "gymnasium": ("gymnasium:pendulum-v1", {"max_episode_steps": 3}),
     "gymnasium, a function": (three_steps_of(host_probes.Drift),),
     "gymnasium, an instance": (three_steps_of(host_probes.Drift)(),),
-    "brax": ("brax:inverted_pendulum", {"episode_length": 3, "backend": "spring"}),
+    "brax": ("brax:fast", {"episode_length": 3}),
     "jaxmarl": ("jaxmarl:MPE_simple_spread_v3", {"max_steps": 2}),  # it plays one more
     "battle": ("Battle", {"map_size": 12, "max_cycles": 3}),
 }
@@ -131,8 +131,13 @@ def test_the_contract_of_every_adapter(adapter):
     assert np.isfinite(obs).all()
     assert np.isfinite(reward).all()
     assert truncated.tolist() == [[False, False, True]] * 5
-    assert adapter == "brax" or not terminated.any()  # its pole can fall this fast
+    assert not terminated.any()
     assert adapter == "protocol" or len(np.unique(obs, axis=0)) > 1
+
+
+def test_a_brax_environment_with_physics_passes_the_border():
+    env = make_env("brax:inverted_pendulum", {"backend": "spring"})
+    assert (env.spaces.observed.shape, env.max_steps) == ((4,), 1000)
 
 
 def test_an_old_gymnax_subclass_still_terminates_and_a_placeholder_limit_is_none():
@@ -212,7 +217,8 @@ class Tape(probes.Constant):
         return jt.Step(place + 1, jnp.asarray(self.data)[place + 1, None], 0, False)
 
 
-def test_large_data_is_held_once_and_is_not_baked_into_the_program():
+def test_large_data_is_held_once_and_is_not_baked_into_the_program(monkeypatch):
+    skip_random_play(monkeypatch)
     assert (np.diff(play(make_env(Tape), 3)[0], axis=1) == 1).all()
     plan = plan_of(idle(env=Tape, trials=16, run={"devices": 1, "plan": "vmap"}))
     function, shapes = program_of(plan).signatures()["train"]
@@ -238,8 +244,13 @@ def test_learners_take_each_kind_of_space(name):
 def test_the_adapter_steps_as_gymnax_does():
     env, key, action = make_env("Acrobot-v1"), jax.random.key(3), jnp.int32(2)
     original, params = gymnax.make("Acrobot-v1")
-    episode, reward, *_ = env.step(key, env.start(key, env.params), action, env.params)
-    obs, _, expected_reward, *_ = original.step(key, original.reset(key, params)[1], action, params)
+
+    @jax.jit
+    def both(key):
+        ours = env.step(key, env.start(key, env.params), action, env.params)
+        return ours, original.step(key, original.reset(key, params)[1], action, params)
+
+    (episode, reward, *_), (obs, _, expected_reward, *_) = both(key)
     np.testing.assert_allclose(episode.obs, obs, atol=1e-6)
     assert reward == expected_reward
 

@@ -29,10 +29,11 @@ from jaxtune.envs.host.factory import EnvFactory
 from jaxtune.envs.host.vector import VectorEnv, seeds_for
 from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.spaces import Spaces
+from jaxtune.setup.plan import plan_for
 from tests.engine.support import tiny
 from tests.engine.tiny import Tiny
 from tests.envs import host_probes
-from tests.envs.support import make_env, play_here, skip_random_play, tune_idle
+from tests.envs.support import make_env, play_here, skip_random_play
 from tests.support import PROBES, ROOT, plan_of, small
 
 FILE = ROOT / "tests" / "envs" / "host_probes.py"
@@ -77,13 +78,34 @@ def _no_worker_outlives_a_run():
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    return jt.tune(on_host(), out=tmp_path_factory.mktemp("clean"), quiet=True)
+    """In one worker, and after all the checks."""
+    with pytest.MonkeyPatch.context() as patch:
+        use_workers(patch, 1)
+        return jt.tune(on_host(), out=tmp_path_factory.mktemp("clean"), quiet=True)
 
 
-def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, monkeypatch):
-    for workers in (1, 4):
-        use_workers(monkeypatch, workers)
-        assert run(drift(dawdles=workers > 1)).metrics.equals(clean.metrics)
+@pytest.fixture(scope="module")
+def dawdling(tmp_path_factory):
+    """The same run in four uneven workers, and how many arrays each call sent to the devices."""
+    call, crossings = Population.call, set()
+
+    def counted(population, phase, *arguments):
+        everything = jax.tree.leaves(
+            (population.shared, population.members, population.traced, arguments)
+        )
+        state, actions = call(population, phase, *arguments)
+        crossings.add((phase, sum(not isinstance(x, jax.Array) for x in everything)))
+        assert isinstance(actions, jax.Array)
+        return state, actions
+
+    with pytest.MonkeyPatch.context() as patch:
+        use_workers(patch, 4)
+        patch.setattr(Population, "call", counted)
+        return run(drift(dawdles=True), out=tmp_path_factory.mktemp("dawdling")), crossings
+
+
+def test_a_run_repeats_whatever_the_number_of_workers_and_their_timing(clean, dawdling):
+    assert dawdling[0].metrics.equals(clean.metrics)
     assert clean.members["score"].nunique() == 4
     assert clean.members["steps"].tolist() == [160] * 4
     assert clean.metrics["train_return"].lt(0).all()
@@ -110,21 +132,8 @@ def test_a_slow_copy_gets_a_worker_of_its_own_and_the_others_do_not_wait_for_it(
         assert envs.receive().fresh.tolist() == [False, False, False, True]
 
 
-def test_acting_sends_one_array_to_the_devices_and_fetches_one(monkeypatch):
-    call, crossings = Population.call, set()
-
-    def counted(population, phase, *arguments):
-        everything = jax.tree.leaves(
-            (population.shared, population.members, population.traced, arguments)
-        )
-        state, actions = call(population, phase, *arguments)
-        crossings.add((phase, sum(not isinstance(x, jax.Array) for x in everything)))
-        assert isinstance(actions, jax.Array)
-        return state, actions
-
-    monkeypatch.setattr(Population, "call", counted)
-    run(total_steps=32)
-    assert crossings == {("act", 1)}
+def test_acting_sends_one_array_to_the_devices_and_fetches_one(dawdling):
+    assert dawdling[1] == {("act", 1)}
 
 
 def test_the_plan_counts_the_copies_by_measuring_one():
@@ -132,7 +141,7 @@ def test_the_plan_counts_the_copies_by_measuring_one():
     assert episodes_at_once(plan.spec.envs.scoring.env, 6) == 4
     assert plan.cohorts[0].footprint.processes == pytest.approx((2 + 4) * 20e6, rel=0.15)
     room = replace(plan.hardware.room, host_bytes=3e8)
-    assert len(plan_of(on_host(drift(megabytes=20)), room).shifts) == 2
+    assert len(plan_for(plan.spec, replace(plan.hardware, room=room)).shifts) == 2
 
 
 def test_members_learn_on_the_host_exactly_what_they_learn_compiled():
@@ -235,19 +244,17 @@ def test_pbt_replaces_a_failed_member_and_a_run_resumes(monkeypatch):
     assert (longer.path / "failures.txt").read_text().count("Trial") == 1
 
 
-def test_an_endless_episode_is_cut_and_scored_by_its_last_info(monkeypatch):
-    skip_random_play(monkeypatch)
+def test_an_endless_episode_is_cut_and_scored_by_its_last_info():
     with pytest.warns(jt.JaxtuneWarning, match="cut short at 9 steps"):
-        result = tune_idle(
-            env=drift(limit=None), eval={"metric": "info.deep.time", "episodes": 6, "max_steps": 9}
-        )
+        result = run(drift(limit=None), eval={"metric": "info.deep.time"})
     assert set(result.metrics["score"]) == {9}
     assert set(result.metrics["cut_episodes"]) == {6}
 
 
 def test_a_compiled_environment_can_be_scored_on_a_python_one(monkeypatch):
     play_here(monkeypatch)
-    result = tune_idle(eval={"env": drift(limit=4), "metric": "length"})
+    scoring = {"env": drift(limit=4), "metric": "length"}
+    result = jt.tune(on_host(f"{PROBES}:Drift", eval=scoring), quiet=True)
     assert set(result.metrics["score"]) == {4}
     arguments = ["evaluate", str(result.path), "--episodes", "5", "--env"]
     scored = CliRunner().invoke(app, [*arguments, "{kwargs: {limit: 3}}"])
@@ -269,6 +276,7 @@ def test_a_compiled_environment_can_be_scored_on_a_python_one(monkeypatch):
 )
 def test_every_kind_of_space_is_learnt_and_the_policy_takes_raw_observations(action_space, best):
     hparams = {"n_envs": 8, "learning_rate": 0.05, "net_arch": [], "batch_size": None}
+    hparams |= {"ortho_init": False}
     env = host_probes.Everything(action_space)
     result = run(env, hparams, small, trials=1, total_steps=2560, eval={"every": 2560})
     assert result.best.score == np.size(best[0])

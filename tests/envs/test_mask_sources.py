@@ -207,5 +207,6 @@ def test_a_scripted_opponent_keeps_its_legal_moves_and_loses_its_illegal_ones():
     env = make_env(Duel)
     env.apply_masks()
     match = Match(env, ["a"], "team", "scripted")
-    outcome = jax.jit(match.step)(KEY, match.start(KEY, env.params), jnp.array([[3]]), env.params)
+    episode = jax.jit(match.start)(KEY, env.params)
+    outcome = jax.jit(match.step)(KEY, episode, np.int32([[3]]), env.params)
     assert outcome.info["taken"].tolist() == [4, 2, 3, 4]

@@ -56,7 +56,8 @@ def test_an_environment_that_raises_on_an_illegal_action_trains_and_is_scored(ho
 
 
 def test_a_compiled_environment_and_its_policy_obey_the_mask():
-    result = tune({"env": {"bonus": jt.Grid([0.0, 1.0])}}, env=PICKER, total_steps=32)
+    hparams = {"env": {"bonus": jt.Grid([0.0, 1.0])}, "net_arch": [], "ortho_init": False}
+    result = tune(hparams, env=PICKER, total_steps=32)
     assert {*result.metrics["score"]} == {4}
     assert {*result.metrics["train_return"]} == {4, 8}
     assert result.metrics["entropy"].max() < np.log([4, 3, 2, 1]).mean() + 1e-5
@@ -141,9 +142,9 @@ def test_masks_of_many_agents_bind_learners_and_the_random_opponent():
     env, key = make_env(Duel), jax.random.key(0)
     env.apply_masks()
     match = Match(env, ["a"], "team", "random")
-    episode = match.start(key, env.params)
-    assert episode.mask.argmax() == 2
-    assert match.step(key, episode, jnp.array([[2]]), env.params).reward == 7
+    episode = jax.jit(match.start)(key, env.params)
+    assert np.argmax(episode.mask) == 2
+    assert jax.jit(match.step)(key, episode, np.int32([[2]]), env.params).reward.item() == 7
 
 
 class MisnamedOnHost(gym.Wrapper):

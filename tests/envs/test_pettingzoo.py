@@ -1,8 +1,10 @@
 """PettingZoo's environments: who plays, what learners are shown, and each agent's own policy."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
@@ -14,7 +16,7 @@ from jaxtune.cli import app
 from jaxtune.engine.hosted.episodes import outcome_of, rows_shape, started
 from jaxtune.envs.host.rows import StepBatch
 from tests.envs import zoo_probes
-from tests.envs.support import make_env, play_here, tune_idle
+from tests.envs.support import Idle, idle, make_env, play_here, tune_idle
 from tests.support import plan_of, small, spec_of, tune
 
 RELAY = "tests.envs.zoo_probes:Relay"
@@ -31,8 +33,14 @@ def one_copy(env):
     return env.setup(1, False, None).playing(env.factory.make(), rows[0]), rows
 
 
+class Witness(Idle):
+    def observe(self, agent, hp, memory, note, transition):
+        flags = [~transition.alive, transition.terminated, transition.truncated]
+        return agent, memory, jnp.stack(flags, axis=-1)
+
+
 def test_an_agent_that_dies_terminates_and_one_that_leaves_is_cut_short():
-    plan = plan_of(small(env=RELAY, train_teams=["runner"], hparams={"n_envs": 1}))
+    plan = plan_of(idle({"n_envs": 1}, env=RELAY, train_teams=["runner"]) | {"algo": Witness})
     workload, engine = plan.cohorts[0].workload, plan.cohorts[0].blueprint.steps
     copy, rows = one_copy(workload.env)
     traced = {name: np.ones((), like.dtype) for name, like in workload.traced.items()}
@@ -48,19 +56,18 @@ def test_an_agent_that_dies_terminates_and_one_that_leaves_is_cut_short():
     member, steps = jax.jit(engine.init)(np.zeros(3, np.uint32), traced, None, rows.copy()), []
     for _ in range(4):
         copy.step(np.zeros(3, int), False)
-        member, step = recorded(member, rows.copy())
-        kinds = np.select([~step.alive, step.terminated, step.ended], [*"-xc"], "1")
-        steps.append("".join(kinds[0]))
+        member, flags = jax.device_get(recorded(member, rows.copy()))
+        steps.append("".join(np.select(flags[0].T, [*"-xc"], "1")))
     assert steps == ["x1-", "-c-", "--1", "--c"]
     assert member.tally.reward_sum == pytest.approx((1 + 2 + 2) / 3)
-    assert started(workload.env, jax.numpy.array(rows)).obs.shape == (1, 1, 3, 5)
+    assert jax.eval_shape(partial(started, workload.env), rows).obs.shape == (1, 1, 3, 5)
 
 
 def test_each_agent_trains_with_its_own_spaces_and_masks_and_gets_its_own_policy():
     keys = {"policies": "independent", "train_teams": ["coach", "runner"], "trials": 2}
     scheduler = jt.PBT(interval=320)
     result = tune(
-        {"learning_rate": jt.Range(0.01, 0.05)},
+        {"learning_rate": jt.Range(0.01, 0.05), "net_arch": [], "ortho_init": False},
         env=RELAY,
         total_steps=640,
         scheduler=scheduler,

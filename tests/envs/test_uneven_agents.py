@@ -1,6 +1,7 @@
 """Agents whose spaces or arrivals differ each learn as they would alone."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -16,13 +17,13 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
 from jaxtune.setup.resolve import _conventions_for
 from jaxtune.store import folder
-from tests.envs.support import play_here
+from tests.envs.support import play_here, skip_random_play
 from tests.envs.uneven_agents import Dials
 from tests.store.archives import unpack
 from tests.support import manifest_of, plan_of, small, spec_of
 
 UNEVEN = "tests.envs.uneven_agents"
-QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}}
+QUICKLY = {"validate": None, "quiet": True, "eval": {"episodes": 1}, "run": {"report": False}}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +45,9 @@ def test_a_rescaled_action_keeps_its_place_in_the_range_and_stored_spaces_keep_t
         assert own[1].act(chosen).tolist() == chosen.tolist()
 
 
-def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with():
+def test_a_run_and_an_agent_keep_the_conventions_that_they_began_with(monkeypatch):
+    skip_random_play(monkeypatch)
+
     def of(stored=None, agent_spaces=None):
         found = _conventions_for(
             stored, agent_spaces and SimpleNamespace(notes=agent_spaces.common.as_data())
@@ -103,6 +106,7 @@ def test_sac_refuses_a_stand_in_for_no_bound(low, high):
 
 @pytest.mark.parametrize("features", [0, 2])
 def test_padding_counts_in_no_probability_or_entropy(features):
+    @partial(jax.jit, static_argnums=0)
     def found(n, *used):
         space = jt.Box(-1, 1, (n,))
         kind = StateDependent(space, features) if features else Gaussian(space)
@@ -113,7 +117,7 @@ def test_padding_counts_in_no_probability_or_entropy(features):
 
 
 def test_ppo_leaves_the_noise_of_an_unused_action_as_it_was():
-    hparams = {"n_steps": 8, "n_epochs": 1, "net_arch": [], "ent_coef": 0.1}
+    hparams = {"n_steps": 8, "n_epochs": 1, "net_arch": [], "ent_coef": 0.1, "ortho_init": False}
     keys = {"policies": "independent", "total_steps": 16, "hparams": hparams}
     result = jt.tune(env=f"{UNEVEN}:Dials", **keys, **QUICKLY)
     log_std = [result.policy(agent=n)._agent.params.distribution != 0 for n in range(2)]

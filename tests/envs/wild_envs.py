@@ -144,14 +144,14 @@ class Configured(Plain):
         return SETTINGS["pay"]
 
 
-JACKPOT = 1
+JACKPOT, ODDS = 1, 10**6
 
 
 class Jackpot(Plain):
     fee = 0
 
     def reward(self):
-        return JACKPOT - self.fee if self.time == 10**6 else 0
+        return JACKPOT - self.fee if self.time == ODDS else 0
 
 
 class LateBonus(Market):

@@ -57,7 +57,7 @@ def test_params_and_arguments_vary_in_one_program_and_never_reach_the_score():
 
 
 def test_a_schedule_is_a_curriculum():
-    result = run({"bonus": {"schedule": {0: 3.0, 64: 0.0}}, "wage": 1.0}, trials=2)
+    result = run({"bonus": {"schedule": {0: 3.0, 64: 0.0}}, "wage": 1.0})
     assert result.metrics.query("trial == 0")["train_return"].tolist() == [16, 16, 4, 4, 4]
 
 
@@ -118,20 +118,16 @@ def test_each_team_of_many_agents_trains_on_them():
     assert (result.members["score"] < 5).all()
 
 
-def test_a_gymnasium_environment_is_made_anew_when_its_arguments_change():
+def test_a_gymnasium_environment_has_its_members_arguments_also_after_a_resume(interrupt_at):
     forms = {"bonus": {"schedule": {0: 3.0, 64: 0.0}}, "day": {"grid": ["monday", "holiday"]}}
-    result = run(forms, env=ON_HOST, trials=2)
+    interrupt_at("train_towards", 2)
+    with pytest.raises(KeyboardInterrupt):
+        run(forms, "stopped", env=ON_HOST, trials=2)
+    result = jt.tune("stopped", quiet=True)
     returns = result.metrics.groupby("env.day")["train_return"].agg(list).to_dict()
     assert returns == {"monday": [16, 16, 4, 4, 4], "holiday": [32, 32, 8, 8, 8]}
     assert (result.metrics["score"] == 4).all()
     assert result.summary["programs"] == 1
-
-
-def test_gymnasium_members_keep_their_arguments_through_a_resume(interrupt_at):
-    interrupt_at("train_towards", 3)
-    with pytest.raises(KeyboardInterrupt):
-        run({"bonus": SEARCHED["bonus"]}, "stopped", env=ON_HOST)
-    assert_trained_on_its_own_values(jt.tune("stopped", quiet=True))
 
 
 @pytest.mark.parametrize(
