@@ -19,7 +19,7 @@ from jaxtune.learners.parts.features import features_for
 from jaxtune.learners.parts.inputs import Inputs
 from jaxtune.learners.parts.kernels import Kernels
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.protocol import VARIED, Hparams, Learner, Reach, Transition
+from jaxtune.learners.protocol import VARIED, Hparams, Learner, Transition
 
 # Named tuples with the fields that are used here.
 Agent = TypeVar("Agent", bound=Any)
@@ -82,12 +82,6 @@ class BaseLearner(Learner):
         self.n_envs: int = config["n_envs"]
         with under("network"):
             self._features = features_for(config["network"], self.inputs)
-
-    @classmethod
-    def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
-        if "linear" in reach["lr_schedule"]:
-            return "the learning rate has been annealed towards the old end"
-        return None
 
     def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
         self._check_extra_loss()

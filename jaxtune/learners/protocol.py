@@ -237,6 +237,8 @@ class Learner(Protocol):
     @classmethod
     def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
         """Why a run may not be resumed with more `total_steps`, or None if it may."""
+        if "linear" in reach.get("lr_schedule", ()):
+            return "the learning rate has been annealed towards the old end"
         return None
 
     def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:

@@ -58,11 +58,16 @@ def test_a_learner_refuses_an_experiment_by_its_own_rules():
         spec_of(experiment(Choosy, hparams={"gamma": jt.Range(0.5, 0.9)}, trials=2))
 
 
+class Annealing(jt.Learner):
+    hyperparameters = jt.A2C.hyperparameters
+
+
 @pytest.mark.parametrize(
     ("learner", "hparams", "reason"),
     [
         (jt.PPO, {}, None),
         (REINFORCE, {}, None),
+        (Annealing, {"lr_schedule": "linear"}, "the learning rate"),
         (jt.PPO, {"clip_schedule": "linear"}, "the clip range"),
         (jt.SAC, {"lr_schedule": {"grid": ["constant", "linear"]}}, "the learning rate"),
         (jt.DQN, {}, "exploration"),
