@@ -1,6 +1,6 @@
 import pytest
 
-from tests.envs.conftest import _one_worker, _untimed  # noqa: F401
+from tests.envs.conftest import _one_worker  # noqa: F401
 from tests.envs.support import skip_random_play
 
 
