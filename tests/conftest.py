@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import jax
@@ -51,8 +52,10 @@ def _shared_compilation_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _room_for_more_programs():
     """Each kernel takes memory maps, and XLA crashes at Linux's limit of 65,530 for a process."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+    maps, started = Path("/proc/self/maps"), time.monotonic()
+    yield
+    may_have_compiled = time.monotonic() - started > 0.3  # reading them all takes a while
+    if may_have_compiled and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
         gc.collect()
 
@@ -60,6 +63,21 @@ def _room_for_more_programs():
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _random_play_only_where_it_matters(request):
+    """The check that plays an environment before each run takes a second."""
+    from tests.envs.support import skip_random_play
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in ("engine", "gpu", "learners", "results", "run", "task"):
+            skip_random_play(patch)
+        yield
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest and Python each search JAX's whole heap several times as they end
 
 
 @pytest.fixture

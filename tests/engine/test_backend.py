@@ -37,6 +37,7 @@ print(len(backend.jax.devices()))
     assert python(code, JAX_PLATFORMS="cpu") == ["3"]
 
 
+@pytest.mark.release
 def test_a_backend_that_the_user_started_in_64_bits_serves_and_programs_are_cached(tmp_path):
     code = """
 import jax, jaxtune as jt

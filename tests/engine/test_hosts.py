@@ -55,6 +55,7 @@ def assert_same_run(result, expected):
     )
 
 
+@pytest.mark.release
 def test_more_devices_make_the_same_copies(on_one_device):
     result = jt.tune(on_devices(4), quiet=True)
     assert len(result.summary["devices"]) == 4

@@ -168,6 +168,12 @@ def test_fusing_can_be_switched_off_and_changes_no_result(tiny_vmapped, monkeypa
         plan_of(ONE_DIVERGES)
 
 
+@pytest.mark.release
+def test_rollouts_of_one_step_are_the_same_under_both_plans():
+    plans = (plan_of(tiny({"n_steps": 1}, run={"plan": name})) for name in ("blocks", "vmap"))
+    assert_same_member(*(train(population_of(plan), 8).dump() for plan in plans))
+
+
 def test_calls_stay_short_where_each_returns_only_when_it_is_done(tiny_vmapped, monkeypatch):
     """As a GPU's do. Each update here takes 1 s on the clock that the pacer reads."""
     now, lengths, call = [0.0], [], CompiledRollout.train
@@ -228,6 +234,7 @@ class Meddling(jt.PPO):
         return super().learn(agent, hp, rollout, reviewed, update, piece)
 
 
+@pytest.mark.release
 def test_a_subclass_of_ppo_is_the_same_under_both_plans_even_if_jax_splits_keys_the_older_way():
     with jax.threefry_partitionable(False):
         blocks, vmap = (

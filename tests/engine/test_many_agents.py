@@ -112,6 +112,7 @@ def test_who_shares_weights(keys, agents):
     assert workload.learner.n_pieces(workload.constants) == 2 * (8 * 2 * len(agents[0])) // 4
 
 
+@pytest.mark.release
 def test_teams_learn_under_pbt_carry_on_and_are_scored_against_the_opponent():
     hparams = {"learning_rate": jt.Range(0.02, 0.05), "batch_size": None}
     keys = {"trials": 2, "seeds": 2, "scheduler": jt.PBT(interval=160), "total_steps": 320}

@@ -13,6 +13,7 @@ import jaxtune as jt
 from jaxtune.engine.devices import machine
 from jaxtune.engine.memory import MemoryLimit
 from jaxtune.engine.population import Population
+from jaxtune.engine.program import Program
 from jaxtune.engine.shapes import bytes_of
 from jaxtune.run.training.shift import EngineShift
 from jaxtune.store.checkpoints import Checkpoint, Checkpoints, named
@@ -77,9 +78,7 @@ def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(whole, monk
     assert shifts.summary["shifts"] == len(held) > 1
     assert held == held[:1] * len(held), "a finished shift should hold no memory"
     assert max(at_once) == 1, "nor should those that have had their turn in the play-off"
-    assert sorted(compiled) == [
-        f"jit({name})" for name in ["check_env", "environments", "evaluate", "start", "train"]
-    ]
+    assert sorted(compiled) == ["jit(environments)", "jit(evaluate)", "jit(start)", "jit(train)"]
     pd.testing.assert_frame_equal(shifts.members, whole.members, rtol=1e-3)
 
 
@@ -93,10 +92,19 @@ def test_running_out_of_memory_retries_in_smaller_shifts(whole, monkeypatch):
 
     monkeypatch.setattr(Population, "train_towards", cramped)
     with pytest.warns(jt.JaxtuneWarning) as warned:
-        result = jt.tune(tiny(trials=12), quiet=True)
+        result = jt.tune(tiny(trials=12, run={"max_memory": "4kB", "devices": 2}), quiet=True)
     assert "the device ran out of memory" in str(warned[0].message)
     assert result.summary["shifts"] > 1
     pd.testing.assert_frame_equal(result.members, whole.members, rtol=1e-3)
+
+
+def test_running_out_of_memory_with_nothing_to_spare_is_an_error(monkeypatch):
+    def full(program, meanwhile):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(Program, "compile", full)
+    with pytest.raises(RuntimeError, match="less will not do: one member needs"):
+        jt.tune(tiny(trials=1, eval={"episodes": 1}), quiet=True)
 
 
 def test_runs_that_have_ended_leave_no_program_and_no_population():

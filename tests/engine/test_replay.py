@@ -156,6 +156,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one_even_if_its_last_buffers_are
         assert tables(jt.tune(keys, out="damaged", quiet=True)) == wanted
 
 
+@pytest.mark.release
 def test_a_run_that_is_given_more_steps_keeps_its_buffers():
     def run(steps, out):
         return jt.tune(tiny(algo="TinyReplay", total_steps=steps), out=out, quiet=True)

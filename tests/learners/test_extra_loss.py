@@ -114,6 +114,7 @@ def test_a_subclass_reads_the_value_that_all_members_have():
     assert cohort.workload.learner.rate == 0.25
 
 
+@pytest.mark.release
 def test_a_recurrent_learner_has_an_extra_loss_on_an_accelerators_plan_too():
     mine = with_extra(jt.PPO, lambda hp, params, batch: {"one": jnp.ones_like(batch.value).mean()})
     hparams = {"network": "lstm", "lstm_hidden_size": 2, "lstm_chunk_length": 3, "n_epochs": 1}

@@ -4,15 +4,6 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.envs.support import skip_random_play
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _unplayed():
-    with pytest.MonkeyPatch.context() as patch:
-        skip_random_play(patch)
-        yield
-
 
 @pytest.fixture(scope="module")
 def opened():

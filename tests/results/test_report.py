@@ -115,6 +115,7 @@ def test_a_large_family_shows_its_leaders_ancestors(pbt, monkeypatch):
     assert chain
 
 
+@pytest.mark.release
 def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened):
     shutil.copytree(sweep.path, "large")
     rng, trials, steps = np.random.default_rng(0), np.arange(1000), np.arange(1, 301) * 1000

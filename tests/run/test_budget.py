@@ -115,6 +115,21 @@ def test_the_timing_foresees_the_whole_from_a_part(monkeypatch):
     assert now[0] < 2
 
 
+def test_the_timing_looks_past_the_cheap_steps_before_learning_starts(monkeypatch):
+    now, train = [0.0], ScriptedShift.train
+
+    def counted(shift):
+        now[0] += 0.1 * (shift._state.members.steps[0] >= 100)
+        train(shift)
+
+    monkeypatch.setattr(ScriptedShift, "train", counted)
+    hparams = {"n_envs": 1, "train_freq": 4, "learning_starts": 100}
+    spec = scripted_spec(small(algo="sac", total_steps=4100, trials=1) | {"hparams": hparams})
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    timing = speed.time_training(spec.job, ScriptedTrainer(spec, by_rate), np.arange(1), limit=1)
+    assert timing.training == pytest.approx(100)
+
+
 def test_the_engine_is_timed_and_then_trains_in_the_same_program(monkeypatch):
     monkeypatch.setattr(budget, "_MOST_WIDTHS", 1)
     monkeypatch.setattr(budget, "_most_within", lambda seconds, needs, low, high: max(low, 4))

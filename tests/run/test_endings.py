@@ -7,10 +7,12 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.config.writing import as_data
+from jaxtune.report.terminal import outcome
 from jaxtune.run.leaders import find_winner
 from jaxtune.run.summary import best_experiment
 from jaxtune.run.timers import Timers
-from tests.scripted import ScriptedShift, scripted_run, scripted_spec, state_of
+from tests.run.stopping import assert_same_tables
+from tests.scripted import ScriptedShift, by_rate, scripted_run, scripted_spec, state_of
 from tests.support import small
 
 
@@ -106,3 +108,47 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
     with pytest.raises(jt.ConfigError, match="is no run folder"):
         jt.load(tmp_path)
+
+
+def test_a_sampler_may_end_the_search_with_the_waves_so_far():
+    class Tiring(jt.Sampler):
+        def propose(self, space, history, n, rng, state):
+            if history:
+                raise jt.SearchEnded("no more")
+            return [{"learning_rate": 1e-3}] * n
+
+    result = scripted_run(trials=8, search={"type": Tiring(), "wave": 4})
+    assert result.members["steps"].tolist() == [160] * 4 + [0] * 4
+    assert result.best.trial < 4
+
+
+def test_validation_that_time_cuts_short_is_finished_by_a_resume(monkeypatch):
+    now = [0]
+
+    def slow_in_validation(config, step, trial, seed):
+        now[0] += 60 * (seed > 0)
+        return by_rate(config, step, trial, seed)
+
+    monkeypatch.setattr(Timers, "elapsed", property(lambda _: now[0]))
+    keys = {"trials": 16, "validate": "auto"}
+    with pytest.warns(jt.JaxtuneWarning, match="time ran out before the winner was validated"):
+        cut = scripted_run(slow_in_validation, "run", stop={"time": "1m"}, **keys)
+    assert (cut.summary["cut_short"], cut.best.validation) == ("validation", None)
+    assert_same_tables(scripted_run(out="run", **keys), scripted_run(**keys))
+
+
+def test_a_leader_whose_retrainings_diverge_cannot_win():
+    def fragile(config, step, trial, seed):
+        return np.nan if trial == 0 and seed > 1 else 10 - trial + seed / 100
+
+    result = scripted_run(fragile, validate={"top": 2, "seeds": 5})
+    assert result.best.trial == 1
+    assert "Trial 0 cannot win: of its 5 retrainings, 4 diverged." in outcome(result)
+
+
+def test_a_finished_run_gets_back_a_best_yaml_that_was_emptied():
+    path = scripted_run(out="run").path / "best.yaml"
+    before = path.read_text()
+    path.write_text("")
+    scripted_run(config="run")
+    assert path.read_text() == before

@@ -11,6 +11,8 @@ from jaxtune.report.page import page
 from jaxtune.run.leaders import find_winner
 from jaxtune.search.checked_scheduler import Copy
 from jaxtune.selection import lineage
+from jaxtune.setup.dry_run import describe
+from tests.engine.support import tiny
 from tests.run import score_probes
 from tests.run.stopping import assert_same_results
 from tests.scripted import scripted_run, state_of
@@ -121,6 +123,11 @@ def test_a_clone_that_is_behind_its_donor_takes_the_weights_through_a_schedule_a
     state.members.score[0] = 1
     winner = find_winner(state, None).leader
     assert winner.config["ent_coef"] == jt.Schedule({0: 0.5, 20: 0, 32: 0.5, 36: 0})
+
+
+def test_a_dry_run_tells_the_rounds():
+    told = describe(plan_of(tiny(scheduler=jt.PBT(interval=48))), [])
+    assert "Rounds:   pbt every 48 steps, mutating learning_rate" in told
 
 
 def test_members_that_have_finished_are_not_replaced():

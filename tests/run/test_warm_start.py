@@ -7,8 +7,9 @@ import pytest
 import jaxtune as jt
 from jaxtune.search.protocols import Trial
 from jaxtune.search.samplers.warm_start import merged, trials_of
+from jaxtune.setup.dry_run import describe
 from tests.scripted import scripted_run
-from tests.support import small, spec_of
+from tests.support import plan_of, small, spec_of
 
 RATES = {"low": 1e-5, "high": 1e-2, "log": True}
 
@@ -106,3 +107,11 @@ def test_comparable_runs_are_ranked_by_score_and_others_by_their_places():
     history = merged([run("alike", 5, 1)], [run("other", math.nan, math.nan)], run("own", 9, 3))
     order = [trial.hparams["is"] for trial in sorted(history, key=lambda trial: trial.rank)]
     assert order == ["own0", "other0", "alike0", "own1", "other1", "alike1"]
+
+
+def test_an_included_trial_with_settings_of_its_own_teaches_nothing():
+    include = [{"learning_rate": 1e-3, "gamma": 0.5}, {"learning_rate": 2e-3}]
+    earlier = scripted_run(include=include, hparams={"learning_rate": RATES})
+    search = {"type": "tpe", "warm_start": str(earlier.path)}
+    experiment = small({"learning_rate": RATES}, search=search, trials=8)
+    assert "Earlier:  the scores of 5 trials of " in describe(plan_of(experiment), [])

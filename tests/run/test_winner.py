@@ -139,6 +139,7 @@ def test_the_best_agent_may_be_a_retraining_and_is_what_everything_loads():
     assert worth(tune(**keys, out="run").policy()) == worth(policy), "it is trained again"
 
 
+@pytest.mark.release
 def test_python_environments_play_the_same_episodes_for_a_small_share_of_the_run():
     configs = [{"end": end} for end in (1, 2, 3, 4, 2.5, 1.5)]
     result = tune(env=PaysInPython, include=configs, total_steps=480, eval={"episodes": 8})

@@ -59,6 +59,7 @@ def test_a_damaged_checkpoint_gets_one_warning_and_no_traceback(new_process):
     assert "Traceback" not in new_process.stderr
 
 
+@pytest.mark.release
 def test_it_carries_on_with_another_device_count_and_the_settings_that_it_had(folder, env):
     before = jt.load(folder)
     after = jt.tune(folder, env=env, total_steps=192, run={"devices": 4}, quiet=True)

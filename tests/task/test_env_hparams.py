@@ -61,6 +61,7 @@ def test_a_schedule_is_a_curriculum():
     assert result.metrics.query("trial == 0")["train_return"].tolist() == [16, 16, 4, 4, 4]
 
 
+@pytest.mark.release
 def test_pbt_mutates_them_and_resumes(interrupt_at):
     expected = run(SEARCHED, scheduler=PBT, env=f"{PROBES}:PaidByChance")
     assert (expected.lineage["env.bonus_new"] != expected.lineage["env.bonus_donor"]).any()
