@@ -67,12 +67,10 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module", autouse=True)
 def _random_play_only_where_it_matters(request):
-    """The check that plays an environment before each run takes a second."""
-    from tests.envs.support import skip_random_play
-
+    """Playing a JAX environment before a run takes a second, and only ever refuses or warns."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name in ("engine", "gpu", "learners", "results", "run", "task"):
-            skip_random_play(patch)
+        if request.path.parent.name in ("engine", "gpu", "learners", "results", "run"):
+            patch.setattr("jaxtune.task.runtimes.compiled.played_findings", lambda *_: [])
         yield
 
 
