@@ -34,8 +34,8 @@ class Evaluation(NamedTuple):
     losses: Mapping[str, np.ndarray]
 
 
-class Environments:
-    """A population's, for training or for evaluation. The defaults suit compiled ones."""
+class PopulationEnvs:
+    """A population's environments, for training or evaluation. The defaults suit compiled ones."""
 
     pins_members = False
     """Whether members must stay in their slots, as their environments are there."""
@@ -48,7 +48,7 @@ class Environments:
         return
 
 
-class Rollout(Environments):
+class Rollout(PopulationEnvs):
     """Collects a population's rollouts and has it learn from them, wherever its environments are.
 
     This one has no environments, and serves members that only play.
@@ -75,7 +75,7 @@ class Rollout(Environments):
         return
 
 
-class Evaluator(Environments, ABC):
+class Evaluator(PopulationEnvs, ABC):
     """Plays whole episodes with a population's current weights, and changes nothing."""
 
     @abstractmethod

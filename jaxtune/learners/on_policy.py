@@ -13,7 +13,7 @@ from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.base import BaseLearner
 from jaxtune.learners.parts.distributions import Gaussian, Noise, StateDependent, distribution_for
 from jaxtune.learners.parts.inputs import Stored
-from jaxtune.learners.parts.kernels import NextStep, Steps
+from jaxtune.learners.parts.kernels import GaeInputs, NextStep
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS, Network, new_params, not_orthogonal, widths_of
 from jaxtune.learners.protocol import Hparams, Transition
@@ -193,7 +193,8 @@ class OnPolicy(BaseLearner):
         bootstrap = self.kernels.bootstrap_values(
             is_cut, value_after, lambda: critic(flat.final_obs, state)[0].reshape(value.shape)
         )
-        steps = Steps(span.reward, value, span.ended, bootstrap)
+        steps = GaeInputs(span.reward, value, span.ended, bootstrap)
+        chex.assert_equal_shape(steps)
         advantage, carry = self.kernels.advantages(hp, steps, carry)
         log_prob, _ = self.distribution.log_prob_and_entropy(
             params.distribution, policy_step.outputs, policy_step.action, span.used

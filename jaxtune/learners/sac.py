@@ -85,8 +85,18 @@ class SAC(OffPolicy):
             raise _too_wide(box)
 
     @classmethod
-    def check_experiment(cls, reach: Reach, *spaces: Any, **sizes: Any) -> None:
-        super().check_experiment(reach, *spaces, **sizes)
+    def check_experiment(
+        cls,
+        reach: Reach,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        total_steps: int,
+        agents: int,
+    ) -> None:
+        super().check_experiment(
+            reach, observation_space, action_space, total_steps=total_steps, agents=agents
+        )
         is_learnt = any(isinstance(weight, str) for weight in reach["ent_coef"])
         if reach["target_entropy"] != ["auto"] and not is_learnt:
             problem = "has no effect unless ent_coef is auto. Set that, or remove it."

@@ -11,7 +11,7 @@ from jaxtune.run.state import RunState
 from jaxtune.run.summary import best_experiment, summary_of
 from jaxtune.run.tables import Tables
 from jaxtune.run.trainer import Trainer
-from jaxtune.setup.spec import Spec
+from jaxtune.setup.spec import Spec, ValidationPlan
 from jaxtune.store import folder
 from jaxtune.store.csv_files import fingerprint
 
@@ -26,7 +26,10 @@ class FolderWriter:
     ) -> None:
         self._spec, self._trainer, self._state, self._out = spec, trainer, state, out
         self.tables, self._next_write = Tables(state), 0.0
-        self.validation = spec.validation(spec.sizes, trainer.costs.cheap_steps)
+
+    @property
+    def validation(self) -> ValidationPlan:
+        return self._spec.validation(self._state.sizes, self._trainer.costs.cheap_steps)
 
     def _winner(self) -> Winner | None:
         return find_winner(self._state, self.validation.baseline)
@@ -50,7 +53,6 @@ class FolderWriter:
 
     def write_new_sizes(self) -> None:
         self._spec = self._spec.resized(self._state.sizes)
-        self.validation = self._spec.validation(self._state.sizes, self._trainer.costs.cheap_steps)
         self.write_experiment()
 
     def _write_best(self, winner: Winner | None) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtune.core.arrays import ceil_div
 from jaxtune.selection.objective import Objective
 
 MOST_AGENTS = 32
@@ -37,7 +38,7 @@ def choose(
 
     Ties go to the earlier agent. It is None if all fail.
     """
-    to_score = min(max(batches // _SHARE_TO_SCORE, 1), math.ceil(_EPISODES_TO_SCORE / batch_size))
+    to_score = min(max(batches // _SHARE_TO_SCORE, 1), ceil_div(_EPISODES_TO_SCORE, batch_size))
     to_choose = batches - to_score
     fitting = (n for n in range(2, min(agents, MOST_AGENTS) + 1) if n * _rounds(n) <= to_choose)
     rivals = max(fitting, default=2)
@@ -45,13 +46,13 @@ def choose(
     going, totals, first = np.arange(rivals), np.zeros(rivals), 1
     behind: list[int] = []
     for _ in range(rounds):
-        most = math.ceil(_EPISODES_TO_CHOOSE / (rounds * batch_size))
+        most = ceil_div(_EPISODES_TO_CHOOSE, rounds * batch_size)
         each = min(max(to_choose // (rounds * len(going)), 1), most)
         totals[going] += each * play(going.tolist(), range(first, first + each)).mean(axis=1)
         first += each
         badness = np.nan_to_num(-objective.utility(totals[going]), nan=np.inf)
         ranked = going[np.lexsort((going, badness))]
-        going, dropped = np.split(ranked, [math.ceil(len(ranked) / 2)])
+        going, dropped = np.split(ranked, [ceil_div(len(ranked), 2)])
         behind[:0] = dropped.tolist()
     for agent in [*going.tolist(), *behind]:
         if not math.isnan(totals[agent]):

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from jaxtune.core.arrays import ceil_div
 from jaxtune.selection.estimates import FEWEST_SEEDS, SURE_OF_AN_INTERVAL
 
 FEWEST_RETRAININGS = 4  # two leaders, twice each
@@ -51,7 +52,7 @@ class RaceSizes:
                 Retrainings(4 + has_baseline, 1),
                 Retrainings(2 + has_baseline, sure // 2 - 2),
             ]
-        tie_break = Retrainings(2, math.ceil(sure / _MOST_IF_CHEAP), is_tie_break=True)
+        tie_break = Retrainings(2, ceil_div(sure, _MOST_IF_CHEAP), is_tie_break=True)
         return rounds + [tie_break] * min(sure // 2 + 1, _MOST_TIE_BREAKS)
 
     def within(self, retrainings: int, candidates: int, has_baseline: bool) -> list[Retrainings]:
@@ -80,5 +81,5 @@ def race_of(retrainings: int, candidates: int, has_baseline: bool = False) -> li
         seeds = retrainings // (top * (n_rounds - len(rounds)))
         rounds.append(Retrainings(top, max(seeds, 1 if rounds else fewest)))
         retrainings -= top * rounds[-1].seeds
-        top = min(max(math.ceil(top / 2), 2), candidates)
+        top = min(max(ceil_div(top, 2), 2), candidates)
     return rounds

@@ -135,11 +135,20 @@ def _parts_of(
     A block holds many slots, and the others' are skipped. Else loading a few slots at a time
     would read the whole file again and again.
     """
+    blocks = [
+        (*map(int, x.filename.removesuffix(".npy").split("-")), x.header_offset)
+        for x in archive.infolist()
+        if x.filename[0].isdecimal()
+    ]
+    firsts = np.array(sorted({(nth, first) for nth, first, *_ in blocks})).reshape(-1, 2)
+    needed = set()
+    for nth in np.unique(firsts[:, 0]).tolist():
+        own = firsts[firsts[:, 0] == nth, 1]
+        needed |= {(nth, x) for x in own[own.searchsorted(wanted, "right") - 1].tolist()}
     with path.open("rb") as file:
-        for entry in (entry for entry in archive.infolist() if entry.filename[0].isdecimal()):
-            nth, first, row = map(int, entry.filename.removesuffix(".npy").split("-"))
+        for nth, first, row, offset in (block for block in blocks if block[:2] in needed):
             # An entry is not compressed. Its header ends with the lengths of two further fields.
-            file.seek(entry.header_offset + _LENGTHS_IN_HEADER)
+            file.seek(offset + _LENGTHS_IN_HEADER)
             file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
             np.lib.format.read_magic(file)
             (slots, *shape), _, dtype = np.lib.format.read_array_header_1_0(file)

@@ -70,16 +70,3 @@ class Large(Tiny):
 
     def act(self, agent, hp, memory, obs, key):
         return obs, memory, obs
-
-
-class Idle(Tiny):
-    """Its agents always take the action 0."""
-
-    def init(self, key, hp, obs, alive=None):
-        return jnp.zeros(2)
-
-    def predict(self, agent, hp, memory, obs, key):
-        return jnp.zeros(len(obs), int), memory
-
-    def act(self, agent, hp, memory, obs, key):
-        return *self.predict(agent, hp, memory, obs, key), jnp.zeros((len(obs), 2))

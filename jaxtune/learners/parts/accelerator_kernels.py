@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.types import PyTree
-from jaxtune.learners.parts.kernels import Flag, Kernels, NextStep, Steps, T
+from jaxtune.learners.parts.kernels import Flag, GaeInputs, Kernels, NextStep, T
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.protocol import Hparams
 
@@ -22,7 +22,9 @@ _MOST_TILES_GATHERED_ANEW = 64
 class AcceleratorKernels(Kernels):
     """Without branches or loops of unknown length, each of which would make the host wait."""
 
-    def advantages(self, hp: Hparams, steps: Steps, after: NextStep) -> tuple[jax.Array, NextStep]:
+    def advantages(
+        self, hp: Hparams, steps: GaeInputs, after: NextStep
+    ) -> tuple[jax.Array, NextStep]:
         """In a number of passes that grows as log S."""
         (reward, value, ended, bootstrap), gamma, gae_lambda = steps, hp["gamma"], hp["gae_lambda"]
         after_the_span = after.value + gae_lambda * after.advantage

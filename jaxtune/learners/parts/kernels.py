@@ -22,7 +22,7 @@ Flag = bool | jax.Array
 _REPLAY_TILE = 64
 
 
-class Steps(NamedTuple):
+class GaeInputs(NamedTuple):
     """What GAE reads of a span. All are [S, E]."""
 
     reward: jax.Array
@@ -41,10 +41,12 @@ class NextStep(NamedTuple):
 class Kernels:
     """A learner holds one, which `suit_accelerator` replaces."""
 
-    def advantages(self, hp: Hparams, steps: Steps, after: NextStep) -> tuple[jax.Array, NextStep]:
+    def advantages(
+        self, hp: Hparams, steps: GaeInputs, after: NextStep
+    ) -> tuple[jax.Array, NextStep]:
         """GAE (Schulman et al. 2016), [S, E], and the carry for the span before."""
 
-        def step_back(after: NextStep, step: Steps) -> tuple[NextStep, jax.Array]:
+        def step_back(after: NextStep, step: GaeInputs) -> tuple[NextStep, jax.Array]:
             future = after.value + hp["gae_lambda"] * after.advantage
             future = jnp.where(step.ended, step.bootstrap, future)
             advantage = step.reward + hp["gamma"] * future - step.value
