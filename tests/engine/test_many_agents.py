@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from tests.engine.support import tiny
+from tests.envs.support import idle
 from tests.support import PROBES, ROOT, flat, plan_of, population_of, program_of, row, small, train
 
 
@@ -132,7 +132,7 @@ def test_teams_learn_under_pbt_carry_on_and_are_scored_against_the_opponent():
 def test_a_battle_is_scored_with_its_win_rate_and_drawn():
     env = {"id": "Battle", "kwargs": {"map_size": 12, "max_cycles": 30}}
     keys = {"policies": "independent", "train_teams": ["blue"], "trials": 1, "total_steps": 32}
-    result = jt.tune(tiny(algo="Idle", env=env, eval={"opponent": "scripted"}, **keys), quiet=True)
+    result = jt.tune(idle(env=env, eval={"opponent": "scripted"}, **keys), quiet=True)
     assert result.members["win_rate"].tolist() == [0]
     with pytest.raises(jt.ConfigError, match="Choose from 2 to 3"):
         result.policy(agent=0)

@@ -140,6 +140,15 @@ def test_a_brax_environment_with_physics_passes_the_border():
     assert (env.spaces.observed.shape, env.max_steps) == ((4,), 1000)
 
 
+@pytest.mark.release
+def test_a_brax_environment_with_physics_steps_to_its_limit():
+    env = make_env("brax:inverted_pendulum", {"episode_length": 3, "backend": "spring"})
+    obs, reward, _, truncated = play(env, 3)
+    assert np.isfinite(obs).all()
+    assert np.isfinite(reward).all()
+    assert truncated.tolist() == [[False, False, True]] * 5
+
+
 def test_an_old_gymnax_subclass_still_terminates_and_a_placeholder_limit_is_none():
     _, _, terminated, truncated = play(make_env(OldStyle, params={"goal": 2}), 2)
     assert (terminated[0].tolist(), truncated.any()) == ([False, True], False)

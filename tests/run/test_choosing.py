@@ -100,7 +100,8 @@ def test_waves_rungs_and_validation_train_in_one_program_and_resume_exactly(inte
     assert_same_results(jt.tune(experiment, out="run", quiet=True), expected)
     survivors = expected.members[:4].query("status == 'finished'")["score"]
     unhalved = jt.tune(tiny(), quiet=True).members["score"][survivors.index]
-    assert survivors.sum() == pytest.approx(unhalved.sum(), rel=1e-3) != 0
+    assert len(survivors)
+    assert survivors.tolist() == pytest.approx(unhalved.tolist(), rel=1e-3)
 
 
 def test_a_run_that_stops_early_is_validated_only_if_asked_and_only_once(shifts):

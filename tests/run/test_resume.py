@@ -56,13 +56,19 @@ def files_in(folder):
     }
 
 
-@pytest.mark.parametrize("point", ["saving", pytest.param("clone", marks=pytest.mark.release)])
-def test_sigkill_loses_nothing(unbroken, point):
-    expected = unbroken("pbt")
-    killed = doomed(EXPERIMENTS["pbt"] | {"run": ALWAYS}, point, 5, "SIGKILL")
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert point != "saving" or list(Path("my run/checkpoints").glob("*-tmp"))
-    assert Checkpoints(Path("my run")).newest().sections["ledger"]["steps"].sum() > 0
+@pytest.mark.parametrize(
+    "kills",
+    [[("saving", 5)], pytest.param([("clone", 1), ("saving", 3)], marks=pytest.mark.release)],
+)
+def test_sigkill_loses_nothing(unbroken, kills):
+    expected, steps = unbroken("pbt"), 0
+    for point, count in kills:
+        killed = doomed(EXPERIMENTS["pbt"] | {"run": ALWAYS}, point, count, "SIGKILL")
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
+        assert point != "saving" or list(Path("my run/checkpoints").glob("*-tmp"))
+        before = steps
+        steps = Checkpoints(Path("my run")).newest().sections["ledger"]["steps"].sum()
+        assert steps > before
     assert_same_results(jt.tune("my run", run={"checkpoint_every": "60s"}, quiet=True), expected)
     assert not list(Path("my run").rglob("*-tmp"))
 

@@ -45,14 +45,8 @@ def test_curves_are_compared_on_the_steps_that_the_longest_rollout_allows():
 
 def test_a_run_that_stops_at_a_score_is_won_by_a_trial_that_reached_it():
     configs = [{"end": 79, "ramp": 1}, {"end": 100, "ramp": 160}]
-    noisy = {"every": 8, "episodes": 4}
-    result = tune(
-        include=configs,
-        stop={"score": 100},
-        seed=2,
-        env={"id": Pays, "kwargs": {"noise": 16}},
-        eval=noisy,
-    )
+    noisy = {"env": {"id": Pays, "kwargs": {"noise": 16}}, "eval": {"every": 8, "episodes": 4}}
+    result = tune(include=configs, stop={"score": 100}, seed=2, **noisy)
     assert result.best.score >= 100
     assert result.trials["trial"][0] == result.best.trial
 
