@@ -21,6 +21,7 @@ class Environment:
         policy_agents: int [P, S], the agents that each policy plays, padded with EMPTY.
         agent_spaces: its agents' names and own spaces, which may differ from the common `spaces`.
         has_winner: whether the info of an episode's last step has ``won``.
+        is_costly_to_score: whether a step of evaluation takes about as long as one of training.
     """
 
     spaces: Spaces
@@ -31,6 +32,7 @@ class Environment:
     policy_agents: np.ndarray | None = None
     agent_spaces: AgentSpaces | None = None
     has_winner = False
+    is_costly_to_score = False
 
     def as_data(self) -> JsonObject:
         """What a checkpoint notes, so that a policy can be loaded without the environment."""
@@ -52,6 +54,13 @@ class Environment:
     def shares_workers(self) -> bool:
         """Whether its copies are stepped in the run's common worker processes."""
         return False
+
+    def expected_length(self, longest: int, timeout: float) -> int | None:
+        """The steps that a trained agent's episode may last, or None if nothing shows that.
+
+        Any play to find out stops at episodes of `longest` steps, or a call of `timeout` seconds.
+        """
+        return self.max_steps
 
     def apply_masks(self) -> None:
         """From now on, its episodes hold the action mask that it offers."""

@@ -14,12 +14,9 @@ from jaxtune.envs.checks.findings import SAME_EPISODES, Finding, Sample, finding
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.generators import keeping_generators, repeatable_generators
 from jaxtune.envs.host.mask_reader import MasksSeen
-from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.host.probe import Play, Prober, Solo, run_in_worker
 from jaxtune.envs.host.workers import Lost, Worker, Workers
-from jaxtune.envs.masks import random_action
 from jaxtune.envs.packing import are_bytes
-from jaxtune.envs.spaces import Spaces
 
 _WITNESSES = 4  # further workers, which must all agree before a difference is held against a script
 _SMALL_COPY = 200_000  # bytes, which cannot be told from what Python keeps in reserve
@@ -52,16 +49,9 @@ class HostChecks:
         Workers take long to start. So a caller that needs new ones sends its `errand` with these.
         """
         self._env, self._timeout, self._errand = env, timeout, errand
-        spaces, agent_spaces, rng = env.spaces, env.agent_spaces, np.random.default_rng(0)
-        obeys_masks = obeys_masks and bool(spaces.options)
-        if agent_spaces:  # whose copy then obeys them
-            spaces = Spaces.of(AsOneAgent.space_for(agent_spaces), AsOneAgent.action_space)
-            agent_spaces = agent_spaces.with_masks() if obeys_masks else agent_spaces
-            obeys_masks = False
-        steps = range(min(steps_to_play(env.max_steps), most_steps))
-        actions = np.array([random_action(spaces, rng, as_chosen=True) for _ in steps])
-        self._prober = Prober(
-            env.pickled, spaces, actions, seconds, rival_arguments, obeys_masks, agent_spaces
+        steps = min(steps_to_play(env.max_steps), most_steps)
+        self._prober = Prober.at_random(
+            env.pickled, env.spaces, env.agent_spaces, steps, seconds, obeys_masks, rival_arguments
         )
         self.masks = MasksSeen()
         self.disturbs: bool | None = False

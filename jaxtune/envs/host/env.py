@@ -15,6 +15,7 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.envs.agents import agents_of, assign_policies
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host.factory import EnvFactory, warn_of_copied_arrays, with_own_tables
+from jaxtune.envs.host.lengths import played_length
 from jaxtune.envs.host.messages import EnvSetup
 from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
 from jaxtune.envs.host.unwrapping import close, dicts_of, innermost, layers_of
@@ -59,6 +60,7 @@ class HostEnv(Environment):
         dicts: its attributes that are dicts.
     """
 
+    is_costly_to_score = True
     _scored: np.ndarray  # the agents whose mean reward is the return, once it has policies
 
     def __init__(self, example: object, factory: EnvFactory, source: Any) -> None:
@@ -122,6 +124,10 @@ class HostEnv(Environment):
     @property
     def shares_workers(self) -> bool:
         return self.process_bytes is None
+
+    def expected_length(self, longest: int, timeout: float) -> int | None:
+        parts = self.pickled, self.spaces, self.agent_spaces
+        return self.max_steps or played_length(*parts, longest, timeout)
 
     def with_rescaled_actions(self) -> "HostEnv":
         if not self.agent_spaces:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import psutil
@@ -29,13 +29,14 @@ from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
 from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.host.unwrapping import discarding
-from jaxtune.envs.masks import nearest_legal
+from jaxtune.envs.masks import nearest_legal, random_action
 from jaxtune.envs.outputs import check_observation
 from jaxtune.envs.spaces import Spaces, as_arrays
 
 _MOST_BYTES = 50_000_000
 _OTHER_SEEDS, _STEPS_OF_THE_OTHER, _COPIES_MEASURED = 3, 7, 9
 _SPARE_SEEDS = (100, 200, 300)
+_EPISODES_MEASURED = 5
 _SEEDED = ("numpy", "python", "_np_random")
 
 
@@ -76,6 +77,13 @@ class Solo:
     has_own_generator: bool = False  # it draws from one that our seed does not reach
 
 
+class Ending(NamedTuple):
+    """How an episode ended."""
+
+    length: int
+    is_truncated: bool
+
+
 @dataclass
 class Prober:
     """Plays the `actions`, for at most `seconds` a play. `beat` tells that it has not hung.
@@ -91,6 +99,26 @@ class Prober:
     obeys_masks: bool = False
     agent_spaces: AgentSpaces | None = None  # of many agents, which are then played as one
     beat: Callable[[], object] = object
+
+    @classmethod
+    def at_random(
+        cls,
+        factory: bytes,
+        spaces: Spaces,
+        agent_spaces: AgentSpaces | None,
+        steps: int,
+        seconds: float,
+        obeys_masks: bool,
+        rival_arguments: Mapping[str, object] | None = None,
+    ) -> Self:
+        """With so many random actions, which are the same each time."""
+        obeys_masks, rng = obeys_masks and bool(spaces.options), np.random.default_rng(0)
+        if agent_spaces:  # whose copy then obeys them
+            spaces = Spaces.of(AsOneAgent.space_for(agent_spaces), AsOneAgent.action_space)
+            agent_spaces = agent_spaces.with_masks() if obeys_masks else agent_spaces
+            obeys_masks = False
+        actions = np.array([random_action(spaces, rng, as_chosen=True) for _ in range(steps)])
+        return cls(factory, spaces, actions, seconds, rival_arguments, obeys_masks, agent_spaces)
 
     def _made(self, factory: Any, arguments: Mapping[str, object] | None = None) -> Any:
         env = factory.make(arguments)
@@ -126,6 +154,24 @@ class Prober:
     def only_reset(self) -> Play:
         self.actions = self.actions[:0]
         return self.alone()
+
+    def endings(self) -> list[Ending] | None:
+        """Of a few episodes, however long they take. None if one outlasts the actions."""
+        found, rng = [], np.random.default_rng(0)
+        with self._copy(seed=0) as env:
+            reader = MaskReader(env)
+            for seed in range(_EPISODES_MEASURED):
+                mask = self._mask(reader, *checked_reset(env, seed), is_first=True)
+                for length, chosen in enumerate(rng.permutation(self.actions), 1):
+                    self.beat()
+                    obs, _, ended, is_cut, info = single_agent_step(env, self._legal(chosen, mask))
+                    if ended or is_cut:
+                        found.append(Ending(length, is_cut))
+                        break
+                    mask = self._mask(reader, obs, info)
+                else:
+                    return None
+        return found
 
     def solo(self) -> Solo:
         with self._copy(seed=0) as env:
