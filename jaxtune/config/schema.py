@@ -90,7 +90,9 @@ def _metric(written: object) -> str:
 
 
 class Eval(Section):
-    every: Steps | None = _key(None, "Steps between evaluations. By default, a tenth of the run.")
+    every: Steps | None = _key(
+        None, "Steps between evaluations. By default, a tenth of the run, or more if costly."
+    )
     episodes: Count = _key(16, "Episodes behind each score.")
     deterministic: Switch = _key(True, "Take the likeliest action.")
     metric: Annotated[str, BeforeValidator(_metric)] = _key(

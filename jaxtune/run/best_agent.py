@@ -12,6 +12,7 @@ from jaxtune.run.trainer import Agent, Play, Trainer
 from jaxtune.selection.estimates import interval_of
 from jaxtune.selection.objective import Objective
 from jaxtune.selection.play_off import MOST_AGENTS, choose
+from jaxtune.setup.job import Costs
 
 _SHARE_OF_THE_RUN = 0.1  # in environment steps
 
@@ -39,7 +40,7 @@ def hold_play_off(
     with trainer.playing(agents) as play:
         scorer = _Scorer(play, objective, episodes)
         scorer.values([0], range(1))  # to learn how long episodes are
-        batches = _affordable(stages, max(scorer.steps, 1), trainer.costs.free_steps)
+        batches = _affordable(stages, max(scorer.steps, 1), trainer.costs)
         choice = choose(scorer.values, len(agents), batches, episodes, objective)
     if choice is None:
         return None
@@ -69,13 +70,14 @@ def _leading(stages: Sequence[Stage], winner: int) -> list[tuple[Stage, int]]:
     return [entrant for _, entrant in sorted(keyed, key=lambda pair: pair[0])[:MOST_AGENTS]]
 
 
-def _affordable(stages: Sequence[Stage], steps_in_a_batch: int, free_steps: float) -> int:
+def _affordable(stages: Sequence[Stage], steps_in_a_batch: int, costs: Costs) -> int:
     """The batches of episodes that a play-off may take."""
     tuning, trained = stages[0].state, sum(stage.state.env_steps for stage in stages)
     # Early episodes are often shorter than the leader's, so an evaluation counts as half a batch.
-    evaluations = tuning.env_steps / tuning.job.eval_every
+    fewest = costs.play_off_evaluations * tuning.env_steps / tuning.job.total_steps
+    evaluations = max(tuning.env_steps / tuning.job.eval_every, fewest)
     batches = _SHARE_OF_THE_RUN * (trained / steps_in_a_batch + evaluations / 2)
-    return int(max(batches, free_steps / steps_in_a_batch))
+    return int(max(batches, costs.free_steps / steps_in_a_batch))
 
 
 class _Scorer:

@@ -250,7 +250,9 @@ def no_scheduler(total_steps: int, largest_rollout: int = 1) -> CheckedScheduler
     return CheckedScheduler(total_steps, largest_rollout)
 
 
-def scheduler_for(experiment: Experiment, space: SearchSpace) -> CheckedScheduler:
+def scheduler_for(
+    experiment: Experiment, space: SearchSpace, cheap_interval: int = 0
+) -> CheckedScheduler:
     """The scheduler that the experiment names, or none."""
     total_steps, trials = experiment.total_steps, experiment.trials or 0
     # With no draws and no clones, no member can leave the included configs.
@@ -269,6 +271,7 @@ def scheduler_for(experiment: Experiment, space: SearchSpace) -> CheckedSchedule
         largest_rollout=(space if clones else reached).largest_rollout,
         warm_up_steps=space.warm_up_steps,
         deterministic=experiment.run.deterministic,
+        cheap_interval=cheap_interval,
     )
     ready = for_run(given, context, "scheduler")
     settings = getattr(ready, "settings", None)

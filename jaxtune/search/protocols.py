@@ -119,6 +119,8 @@ class SchedulerContext:
             that far apart.
         warm_up_steps: those after which every member learns.
         deterministic: `run.deterministic`, for a scheduler that computes on a GPU.
+        cheap_interval: the steps of training that pay for a round's evaluation on a Python
+            environment. It is 0 on a compiled one, and if `eval.every` is set.
     """
 
     total_steps: int
@@ -128,6 +130,7 @@ class SchedulerContext:
     largest_rollout: int
     warm_up_steps: int
     deterministic: bool
+    cheap_interval: int = 0
 
 
 @dataclass(frozen=True)

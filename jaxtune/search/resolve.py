@@ -20,18 +20,22 @@ FEWEST_DRAWS = 16
 
 
 def resolve_search(
-    experiment: Experiment, space: SearchSpace, earlier: Sequence[EarlierRun] = ()
+    experiment: Experiment,
+    space: SearchSpace,
+    earlier: Sequence[EarlierRun] = (),
+    cheap_interval: int = 0,
 ) -> tuple[Experiment, CheckedSampler, CheckedScheduler]:
     """The sampler and the scheduler, and the experiment with their defaults filled in.
 
     `experiment.trials` must have been counted. `earlier` has the runs of a warm start.
+    `cheap_interval` is for the scheduler's context.
     """
     trials, search = experiment.trials or 0, experiment.search
     with under("scheduler"):
-        scheduler = scheduler_for(experiment, space)
+        scheduler = scheduler_for(experiment, space, cheap_interval)
         if is_auto(search) and _suits_halving(experiment, scheduler.largest_rollout):
             halving = experiment.model_copy(update={"scheduler": Algorithm(type="halving")})
-            scheduler = scheduler_for(halving, space)
+            scheduler = scheduler_for(halving, space, cheap_interval)
     if is_auto(search) and scheduler.most_waves >= 2:
         search = _in_two_waves(search, space, trials)
     with under("search"):

@@ -27,6 +27,7 @@ class Costs(NamedTuple):
         play_off_share: of a `budget`, that the play-off takes.
         free_members: fewer members than this take about as long.
         episode_limit: the most steps of an evaluation's episode.
+        play_off_evaluations: the play-off is sized as if a training had at least so many.
     """
 
     cheap_steps: int
@@ -34,6 +35,7 @@ class Costs(NamedTuple):
     play_off_share: float
     free_members: int
     episode_limit: int
+    play_off_evaluations: int = 0
 
 
 @dataclass(frozen=True)

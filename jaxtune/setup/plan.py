@@ -18,6 +18,7 @@ from jaxtune.engine.program import Program
 from jaxtune.selection.members import rows_of
 from jaxtune.setup.cohort_planner import CohortPlanner
 from jaxtune.setup.cohorts import Cohort, checkpoints_of, memory_of
+from jaxtune.setup.evaluations import USUAL_EVALUATIONS
 from jaxtune.setup.hardware import Hardware
 from jaxtune.setup.job import Costs, group_by_structure
 from jaxtune.setup.spec import Spec
@@ -56,6 +57,8 @@ class Plan:
             play_off_share=scorer.play_off_share,
             free_members=min(blueprint.driver.free_members, blueprint.strategy.free_members),
             episode_limit=workload.scoring.max_steps,
+            # Fewer evaluations in tuning must not make the best agent's score noisier.
+            play_off_evaluations=USUAL_EVALUATIONS * workload.scoring.env.is_costly_to_score,
         )
 
     def program_for(self, cohort: Cohort) -> Program:

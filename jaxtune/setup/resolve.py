@@ -9,7 +9,6 @@ from jaxtune.config import references
 from jaxtune.config.schema import Algorithm, Experiment, default_name, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data
-from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import by_name
 from jaxtune.engine.policies import Policies
@@ -22,6 +21,7 @@ from jaxtune.setup import resuming
 from jaxtune.setup.budget import first_trials, without_budget
 from jaxtune.setup.draws import Draws, count_trials, first_draws
 from jaxtune.setup.earlier_runs import with_earlier_runs
+from jaxtune.setup.evaluations import cheap_interval_for, with_eval_every
 from jaxtune.setup.first_agent import FirstAgent, with_first_agent
 from jaxtune.setup.inherited import given_keys, with_inherited
 from jaxtune.setup.job import Sizes
@@ -34,8 +34,6 @@ from jaxtune.store.manifest import Conventions, Manifest, Origin
 from jaxtune.task.checks import Masking, check_before_training
 from jaxtune.task.declarations import Written
 from jaxtune.task.environments import Environments, set_up
-
-_EVALUATIONS = 10
 
 
 def resolve(source: Source, stored: Manifest | None = None, out: Path | None = None) -> Spec:
@@ -68,7 +66,9 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         space = _space_of(written, learner, envs, own, of_env, agent)
         experiment = _filled(written, source, space, first_trials(written, space, budget, stored))
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
-        experiment, sampler, scheduler = resolve_search(experiment, space, earlier)
+        cheap_interval = cheap_interval_for(experiment, envs.scoring)
+        experiment, sampler, scheduler = resolve_search(experiment, space, earlier, cheap_interval)
+        experiment = with_eval_every(experiment, scheduler, cheap_interval)
         files = references.file_digests(as_data(experiment))
         files |= {resuming.FIRST_AGENT: agent.digest} if agent else {}
         origin = _origin(stored, files, task, given, removed)
@@ -165,13 +165,11 @@ def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: 
     if experiment.run.tensorboard and not importlib.util.find_spec("tensorboardX"):
         problem = 'tensorboardX is not installed. In the clone, run: pip install ".[tensorboard]"'
         raise ConfigError(problem, ("run", "tensorboard"))
-    every = experiment.eval.every or ceil_div(experiment.total_steps, _EVALUATIONS)
     filled = {
         "name": experiment.name or default_name(source.path.stem if source.path else ""),
         "trials": trials,
         "hparams": space.forms,
         "include": space.included,
-        "eval": experiment.eval.model_copy(update={"every": every}),
         # config.yaml must not pass this on to later resumes.
         "run": experiment.run.model_copy(update={"accept_changes": False}),
     }

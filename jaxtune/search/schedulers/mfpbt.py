@@ -67,6 +67,7 @@ class MfpbtScheduler(JittedScheduler):
                 f"{len(periods)} sub-populations need {needed} trials, and there are {trials}."
             )
             raise ConfigError(f"{problem} Raise trials, or use pbt.")
+        self.fewest_rounds = 2 * periods[-1]  # so that the slowest changes halfway through
         super().__init__(replace(settings, periods=list(periods)), context)
 
     def initial_state(self, n: int) -> dict[str, np.ndarray]:

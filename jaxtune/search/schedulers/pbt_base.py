@@ -48,10 +48,10 @@ class JittedScheduler(Scheduler):
 
     clones = True
     default_rounds = 10
+    fewest_rounds = 4  # by default, however much their evaluations cost
 
     def __init__(self, settings: Any, context: SchedulerContext) -> None:
-        usual = max(ceil_div(context.total_steps, self.default_rounds), context.largest_rollout)
-        self._interval = settings.interval or usual
+        self._interval = settings.interval or self._default_interval(context, settings.burn_in)
         self._forms, self._declared = mutable_forms(context, settings.mutate), context.declared
         if not self._forms:
             raise ConfigError(
@@ -74,6 +74,14 @@ class JittedScheduler(Scheduler):
             self._axes[name] = axis_for(encoded, self._declared[name].dtype)
         self._options = gpu_options(jax.default_backend(), context.deterministic)
         self._program_for = functools.cache(self._compiled)
+
+    def _default_interval(self, context: SchedulerContext, burn_in: int) -> int:
+        total = context.total_steps
+        usual = max(ceil_div(total, self.default_rounds), context.largest_rollout)
+        if not context.cheap_interval:
+            return usual
+        cheap = ceil_div(total, max(total // context.cheap_interval, self.fewest_rounds))
+        return max(usual, min(cheap, total - burn_in))  # a round must follow the burn-in
 
     def initial_state(self, n: int) -> dict[str, np.ndarray]:
         """What `step` carries from round to round, for a population of `n`."""
