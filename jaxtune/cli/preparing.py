@@ -17,11 +17,17 @@ def check_env(
         str,
         typer.Argument(metavar="ENV", help="An id, file.py:object, or '{id: ..., kwargs: ...}'."),
     ],
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ORIGINAL", help="Play ENV, a port, beside this Gymnasium environment."
+        ),
+    ] = None,
 ) -> None:
     """Check that an environment can be tuned on, and measure its speed."""
     from jaxtune.task.checks import check_environment
 
-    findings = check_environment(env)
+    findings = check_environment(env, against)
     tell("\n".join(map(str, findings)))
     if any(finding.verdict == "FAIL" for finding in findings):
         raise typer.Exit(FAILED)

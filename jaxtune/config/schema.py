@@ -146,6 +146,9 @@ class Run(Section):
     )
     report: Switch = _key(True, "Write report.html at the end.")
     tensorboard: Switch = _key(False, "Write curves for TensorBoard.")
+    compile_env: Annotated[bool | str, auto_or(to_bool)] = _key(
+        "auto", "Compile a Gymnasium environment's own Python; auto, if it gives the same task."
+    )
     process_per_env: Annotated[bool | str, auto_or(to_bool)] = _key(
         "auto", "A process for each copy of a Gymnasium environment; auto, if they disturb others."
     )

@@ -60,6 +60,7 @@ class EpisodeStats(NamedTuple):
     metric: "Array | None" = None  # from the last step's info, if the score is
     won: "Array | None" = None  # where the environment names a winner
     stuck: "Array | None" = None  # where actions are masked: a mask allowed none
+    fault: "Array | None" = None  # where episodes can have one
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Episodes as compiled programs hold them, and the environments that step inside a program."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,7 @@ class Episode(NamedTuple):
     length: jax.Array  # int32 []
     alive: jax.Array | None = None  # where there are many agents
     mask: jax.Array | None = None  # of the legal actions, where it is applied
+    fault: jax.Array | None = None  # int32 []: if not 0, the environment cannot go on
 
 
 class Outcome(NamedTuple):
@@ -58,9 +59,37 @@ class CompiledEnv(Environment, ABC):
     @abstractmethod
     def start(self, key: jax.Array, params: PyTree) -> Episode: ...
 
+    def restart(self, key: jax.Array, params: PyTree, has_ended: ArrayLike) -> Episode:
+        """As `start`, but the result is used only where the episode before it `has_ended`."""
+        return self.start(key, params)
+
+    def stop_at_faults(self, faults: np.ndarray) -> None:
+        """Raise RunError, if any of these episodes' `fault` is not 0."""
+        raise NotImplementedError
+
     @abstractmethod
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
         """Take a learner's action. An episode that ends is not started again."""
+
+
+Choose = Callable[[int, np.ndarray, np.ndarray | None], np.ndarray]
+"""A learner's action for an episode's step of that number, from 0, given its observation and mask."""
+
+
+class TwinEnv(CompiledEnv):
+    """A compiled environment that stands in for a Python one.
+
+    Attributes:
+        hosted: the original, as workers run it.
+        state_digest: a checkpoint's episodes can go on only in a twin that has the same.
+    """
+
+    hosted: Environment
+    state_digest: str
+
+    @abstractmethod
+    def confirm(self, choose: Choose, hp: Mapping[str, ArrayLike], seed: int) -> None:
+        """Raise RunError unless both agree on the episodes of a member with these `hp`."""
 
 
 def is_key(leaf: jax.ShapeDtypeStruct) -> bool:

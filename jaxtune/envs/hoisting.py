@@ -29,7 +29,7 @@ class Hoisted:
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         inner = sum(np.asarray(array).nbytes for array in _inner_constants(closed.jaxpr))
         self.baked_bytes = max(self.baked_bytes, inner)
-        indices = [self._index_of(x) if np.size(x) >= LARGE else None for x in closed.consts]
+        indices = [self.index_of(x) if np.size(x) >= LARGE else None for x in closed.consts]
 
         def call(arrays: list[jax.Array], *arguments: PyTree) -> PyTree:
             pairs = zip(closed.consts, indices, strict=True)
@@ -39,7 +39,8 @@ class Hoisted:
 
         return call, shapes
 
-    def _index_of(self, constant: Array) -> int:
+    def index_of(self, constant: Array) -> int:
+        """Its place among the `arrays`, to which it is added if it is new."""
         array = np.asarray(constant)
         array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
         for nth, known in enumerate(self.arrays):

@@ -30,7 +30,7 @@ def time_advice(summary: JsonObject) -> list[str]:
     share = on_host / max(summary["train_seconds"] + summary["eval_seconds"], 1e-9)
     advice = (
         f"Stepping the environment in Python took {share:.0%} of training and evaluating, and "
-        'no GPU can speed that up. To port it to JAX, see "Porting" in docs/environments.md.'
+        "no GPU can speed that up. jaxtune check-env says what keeps it from being compiled."
     )
     return [advice] if share > 0.5 and summary["env_steps"] else []
 

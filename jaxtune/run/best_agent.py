@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxtune.core.types import JsonObject
+from jaxtune.engine.devices import distributed
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Play, Trainer
 from jaxtune.selection.estimates import interval_of
 from jaxtune.selection.objective import Objective
-from jaxtune.selection.play_off import MOST_AGENTS, choose
+from jaxtune.selection.play_off import MOST_AGENTS, Choice, choose
 from jaxtune.setup.job import Costs
 
 _SHARE_OF_THE_RUN = 0.1  # in environment steps
+_AGENTS_CONFIRMED = 3
+_STEPS_ON_THE_ORIGINAL = 10_000  # or one batch of episodes, if that is more
 
 
 class Stage(NamedTuple):
@@ -26,22 +30,34 @@ class Stage(NamedTuple):
 
 
 def hold_play_off(
-    stages: Sequence[Stage], trainer: Trainer, winner: int, episodes: int
+    stages: Sequence[Stage], trainer: Trainer, winner: int, episodes: int, is_late: bool = False
 ) -> JsonObject | None:
-    """The summary's `best_agent` and `play_off`, or None if there is no one to choose between.
+    """The summary's `best_agent` and `play_off`, or None if the highest last score stands.
 
     Tuning is the first of the `stages`. Of agents that tie, those of the `winner` trial go first.
-    A batch has so many `episodes`.
+    A batch has so many `episodes`. If the run `is_late`, the leader has no rivals.
     """
     objective, entrants = stages[0].state.job.objective, _leading(stages, winner)
-    if len(entrants) < 2:
-        return None
     agents = [Agent(stage.state, stage.checkpointer, row) for stage, row in entrants]
-    with trainer.playing(agents) as play:
-        scorer = _Scorer(play, objective, episodes)
-        scorer.values([0], range(1))  # to learn how long episodes are
-        batches = _affordable(stages, max(scorer.steps, 1), trainer.costs)
-        choice = choose(scorer.values, len(agents), batches, episodes, objective)
+    trainer.confirm(agents[:_AGENTS_CONFIRMED])
+    choice, steps, steps_in_a_batch = None, 0, _STEPS_ON_THE_ORIGINAL
+    if len(agents) > 1 and not is_late:
+        with trainer.playing(agents) as play:
+            scorer = _Scorer(play, objective, episodes)
+            scorer.values([0], range(1))  # to learn how long episodes are
+            steps_in_a_batch = max(scorer.steps, 1)
+            batches = _affordable(stages, steps_in_a_batch, trainer.costs)
+            choice = choose(scorer.values, len(agents), batches, episodes, objective)
+            steps = scorer.steps
+    if choice and choice.agent >= _AGENTS_CONFIRMED:
+        trainer.confirm([agents[choice.agent]])
+    if trainer.is_scored_on_a_twin and agents:
+        choice = choice or Choice(0, 1, np.zeros(0), episodes)
+        batches = min(
+            choice.episodes // episodes, max(_STEPS_ON_THE_ORIGINAL // steps_in_a_batch, 1)
+        )
+        choice, more = _on_the_original(choice, trainer, agents[choice.agent], batches, episodes)
+        steps += more
     if choice is None:
         return None
     (stage, row), (low, high) = entrants[choice.agent], interval_of(choice.values)
@@ -50,9 +66,22 @@ def hold_play_off(
     return {
         "best_agent": {"trial": trial, "seed": seed, **score, "episodes": choice.episodes},
         "agents": choice.rivals,
-        "steps": scorer.steps,
+        "steps": steps,
         "retraining": stage.name and {"round": stage.name, "member": row},
     }
+
+
+def _on_the_original(
+    choice: Choice, trainer: Trainer, agent: Agent, batches: int, episodes: int
+) -> tuple[Choice, int]:
+    """With the values that the agent gets in the environment as it is written, and their steps."""
+    objective, found = agent.state.job.objective, trainer.play_original(agent, batches * episodes)
+    by_batch = jax.tree.map(lambda x: x.reshape(batches, episodes) if x.ndim > 1 else x, found)
+    is_mean = objective.aggregate == "mean"
+    values = objective.values(by_batch).ravel() if is_mean else objective.scores(by_batch)
+    # Where the original's seed does not set its episodes, each process has played others.
+    values = np.array(distributed.all_gather(values.tolist())[0], float)
+    return choice._replace(values=values, episodes=batches * episodes), int(found.lengths.sum())
 
 
 def _leading(stages: Sequence[Stage], winner: int) -> list[tuple[Stage, int]]:

@@ -108,8 +108,7 @@ class Conclusion:
         if not self._state.play_off:
             has_kept = any(self._out.glob(str(folder.round_kept(Path(), "*"))))
             is_late, has_kept = distributed.in_any_process([self._hooks.is_late(), has_kept])
-            if not is_late:
-                self._hold_play_off()
+            self._hold_play_off(is_late)
             if self._state.play_off or self._state.retrained or has_kept:
                 self._save()
         self._keep_only_the_best_agents_round()
@@ -138,19 +137,20 @@ class Conclusion:
             self._failures.append(failure | {"trial": trial, "seed": seed})
         return _rows_of(state, leaders)
 
-    def _hold_play_off(self) -> None:
+    def _hold_play_off(self, is_late: bool = False) -> None:
         state, episodes = self._state, self._spec.experiment.eval.episodes
         self._progress.show(CHOOSING)
         winner = find_winner(state, self._validation.baseline)
         try:
             with state.timers.timing("play_off"):
                 state.play_off = winner and hold_play_off(
-                    self._stages, self._trainer, winner.leader.trial, episodes
+                    self._stages, self._trainer, winner.leader.trial, episodes, is_late
                 )
         except BaseException:
             state.forget_validation()  # which is not saved, so the tables must not show it
             raise
-        state.retrained_for = what_to_validate(state)
+        if state.play_off or not is_late:
+            state.retrained_for = what_to_validate(state)
 
     def _save(self) -> None:
         """Before any round is removed, so that no checkpoint names an agent that is gone."""

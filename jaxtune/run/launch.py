@@ -82,6 +82,8 @@ class Launch:
         quiet = quiet or not distributed.is_lead()
         with distributed.noticing_lost_processes(), ExitStack() as held:
             ready, folder = self._open(held, quiet)
+            for line in () if quiet else ready.spec.envs.lines:
+                say(line)
             if not quiet and (advice := backend.idle_cores()):
                 say(advice)
             try:

@@ -73,12 +73,14 @@ class Trainer(Protocol):
         metrics: the names of what an evaluation gives besides episodes, as in metrics.csv.
         hardware: what it trains on, in words.
         notes: what every checkpoint says of the learner and the environment.
+        is_scored_on_a_twin: whether a compiled Gymnasium environment gives its scores.
     """
 
     metrics: list[str]
     costs: Costs
     hardware: str
     notes: JsonObject
+    is_scored_on_a_twin: bool = False
 
     def running(self, check_interrupts: Callable[[], None]) -> AbstractContextManager[None]:
         """Hold what training needs, such as worker processes.
@@ -102,6 +104,13 @@ class Trainer(Protocol):
 
     def playing(self, agents: Sequence[Agent]) -> AbstractContextManager[Play]:
         """For a play-off among the `agents`."""
+
+    def confirm(self, agents: Sequence[Agent]) -> None:
+        """Raise RunError unless each twin agrees with its original on these agents' episodes."""
+
+    def play_original(self, agent: Agent, episodes: int) -> Episodes:
+        """New episodes of the original, for a run that `is_scored_on_a_twin`."""
+        raise NotImplementedError
 
     def summary(self, state: RunState) -> JsonObject:
         """What summary.json says of the machine and the programs."""

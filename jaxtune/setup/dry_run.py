@@ -28,6 +28,7 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
     validation = spec.validation(spec.sizes, plan.costs.cheap_steps)
     lines = [
         f"{experiment.name}: {as_data(experiment.algo)} on {as_data(experiment.env.id)}",
+        *spec.envs.lines,
         "",
         plain(table(["trial", *varied], rows)),
         *([f"... and {more:,} more"] if more > 0 else []),

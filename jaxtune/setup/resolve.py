@@ -32,6 +32,7 @@ from jaxtune.space.search_space import SearchSpace
 from jaxtune.store import upgrades
 from jaxtune.store.manifest import Conventions, Manifest, Origin
 from jaxtune.task.checks import Masking, check_before_training
+from jaxtune.task.compiling import Compiling
 from jaxtune.task.declarations import Written
 from jaxtune.task.environments import Environments, set_up
 
@@ -60,7 +61,8 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         check = partial(
             check_before_training, run=written.run, is_resumed=bool(stored), masking=masking
         )
-        written, envs = set_up(written, source.folder, check, of_env, is_resumed=bool(stored))
+        compiling = Compiling(written.run.compile_env, stored and stored["twins"])
+        written, envs = set_up(written, source.folder, check, of_env, compiling, bool(stored))
         task.begin(before)
 
         space = _space_of(written, learner, envs, own, of_env, agent)
@@ -71,7 +73,7 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         experiment = with_eval_every(experiment, scheduler, cheap_interval)
         files = references.file_digests(as_data(experiment))
         files |= {resuming.FIRST_AGENT: agent.digest} if agent else {}
-        origin = _origin(stored, files, task, given, removed)
+        origin = _origin(stored, files, task, given, removed, compiling.twins)
         parts = space, sampler, scheduler, Draws([], {}), agent, budget, conventions, origin
         spec = Spec(experiment, learner, envs, *parts, envs.warnings + warnings, stored)
 
@@ -80,7 +82,7 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
             changed += resuming.changed_files(stored, spec)
             resuming.refuse_another_task(changed, accepts)
             changed += task.changes_to_the_search(before) if before else []
-            for note in resuming.notes_on(changed, removed):
+            for note in resuming.notes_on(changed, removed) + compiling.lasting:
                 warn(note)
                 origin["accepted"].append(note)
         return _drawn(replace(spec, warnings=[*dict.fromkeys(spec.warnings + origin["accepted"])]))
@@ -177,7 +179,12 @@ def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: 
 
 
 def _origin(
-    stored: Manifest | None, files: dict[str, str], task: Task, given: list[str], removed: list[str]
+    stored: Manifest | None,
+    files: dict[str, str],
+    task: Task,
+    given: list[str],
+    removed: list[str],
+    twins: dict[str, str],
 ) -> Origin:
     """The code as it is now, and the rest as the run began. A `removed` key stays as it was."""
     return Origin(
@@ -187,4 +194,5 @@ def _origin(
         given=[key for key in stored["given"] if key not in removed] if stored else given,
         old_defaults=[*stored["old_defaults"], *removed] if stored else [],
         accepted=list(stored["accepted"]) if stored else [],
+        twins=twins,
     )

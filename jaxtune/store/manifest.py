@@ -23,6 +23,7 @@ class Origin(TypedDict):
     given: list[str]  # the keys that were set, of those that a resume may keep
     old_defaults: list[str]  # the keys that are left out, and keep a value that is no default now
     accepted: list[str]  # the changes that a resume has accepted
+    twins: dict[str, str]  # digests of the states of its compiled Gymnasium environments, by key
 
 
 class Manifest(Origin):

@@ -5,9 +5,12 @@ from pathlib import Path
 from jaxtune.config.references import resolve
 from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.config.source import env_written_as
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.envs.base import Environment
 from jaxtune.envs.checks.findings import Finding
+from jaxtune.envs.checks.twins import port_finding
+from jaxtune.envs.host.env import HostEnv
+from jaxtune.envs.registry import check_suits
 from jaxtune.envs.spaces import describe
 from jaxtune.task.environments import located
 from jaxtune.task.masking import Masking
@@ -15,12 +18,21 @@ from jaxtune.task.runtimes.base import Runtime
 from jaxtune.task.runtimes.choosing import runtime_for
 
 
-def check_environment(written: str) -> list[Finding]:
-    """All that the checks find. Raises ConfigError only if `written` names nothing."""
+def _spec_of(written: str) -> EnvSpec:
     spec = located(env_written_as(written), Path.cwd())
     if resolve(spec.id) is None:
         raise ConfigError("is missing. Name an environment.", ("id",))
-    findings = []
+    return spec
+
+
+def check_environment(written: str, against: str | None = None) -> list[Finding]:
+    """All that the checks find, also beside the original that it is played `against`.
+
+    Raises ConfigError only if either names nothing, or the original is no Gymnasium environment.
+    """
+    spec, findings = _spec_of(written), []
+    with under("--against"):
+        original = _original(_spec_of(against)) if against else None
     try:
         runtime = runtime_for(spec)
         spaces, teams = runtime.env.spaces, runtime.env.teams
@@ -28,9 +40,27 @@ def check_environment(written: str) -> list[Finding]:
         findings.append(Finding("ok", "spaces", f"{told}; teams {teams}" if teams else told))
         for finding in runtime.check_thoroughly():  # so that an error keeps those before it
             findings.append(finding)
+        if original:
+            findings.append(_compared(runtime, original))
     except ConfigError as error:
         findings.append(Finding("FAIL", "playing" if findings else "setting up", str(error)))
     return findings
+
+
+def _original(spec: EnvSpec) -> HostEnv:
+    runtime = runtime_for(spec)
+    if not isinstance(runtime.env, HostEnv) or runtime.env.teams:
+        raise ConfigError(
+            "is no Gymnasium environment. Name the port first, and the original here."
+        )
+    for _ in runtime.check_quickly(Run(), Masking()):  # which finds its mask
+        pass
+    return runtime.env
+
+
+def _compared(port: Runtime, original: HostEnv) -> Finding:
+    check_suits(original.spaces, {}, port.env)
+    return port_finding(port.env, original)
 
 
 def check_before_training(

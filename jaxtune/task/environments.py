@@ -17,6 +17,7 @@ from jaxtune.envs.host.workers import Workers
 from jaxtune.envs.registry import check_suits, full_id
 from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import Config
+from jaxtune.task.compiling import Compiling
 from jaxtune.task.declarations import Written
 from jaxtune.task.misplaced_searches import misplaced_searches
 from jaxtune.task.runtimes.base import Runtime
@@ -75,6 +76,7 @@ class Environments(NamedTuple):
         for_structure: what the members of one structure train on.
         declarations: those of ``hparams.env``.
         warnings: those that the checks have given.
+        lines: on whether Gymnasium environments are compiled.
     """
 
     fixed: Environment
@@ -82,6 +84,7 @@ class Environments(NamedTuple):
     declarations: list[Hyperparameter]
     scoring: Scoring
     warnings: list[str]
+    lines: list[str]
 
 
 def _applies_own_mask(env: Environment) -> bool:
@@ -91,7 +94,12 @@ def _applies_own_mask(env: Environment) -> bool:
 
 
 def set_up(
-    experiment: Experiment, folder: Path, check: Check, written: Written, is_resumed: bool = False
+    experiment: Experiment,
+    folder: Path,
+    check: Check,
+    written: Written,
+    compiling: Compiling,
+    is_resumed: bool = False,
 ) -> tuple[Experiment, Environments]:
     """Make and check the environments, and fill in what the experiment leaves to them.
 
@@ -115,7 +123,7 @@ def set_up(
         spec = located(experiment.env, folder)
         refuse(misplaced_searches(spec), "env")  # first, as the constructor may choke on one
         runtime = _fixed_runtime(spec, written)
-    env = scored_on = runtime.env
+    env, scorer = runtime.env, runtime
     varied = runtime.vary(written) if written.names else None
     with under("env"):
         tell(check(runtime, by_return and other is None), "env")
@@ -125,12 +133,12 @@ def set_up(
         with under("eval", "env"):
             other = located(laid_over(spec, other), folder)
             refuse(misplaced_searches(other, trains=False), "eval", "env")
-            others_runtime = runtime_for(other)
-            tell(check(others_runtime, by_return), "eval", "env")
-            scored_on = others_runtime.env
-            check_suits(env.spaces, env.teams, scored_on)
-            if env.spaces.masked and not scored_on.spaces.masked:
+            scorer = runtime_for(other)
+            tell(check(scorer, by_return), "eval", "env")
+            check_suits(env.spaces, env.teams, scorer.env)
+            if env.spaces.masked and not scorer.env.spaces.masked:
                 refuse([LACKS_A_MASK], "eval", "env")
+    twin, scored_on = compiling.choose(runtime, varied, scorer, experiment.eval.info_key)
     max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
     experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
@@ -141,12 +149,14 @@ def set_up(
         refuse([] if names_teams else _guessed_teams(runtime), "env")
 
     def for_structure(structure: Config) -> Environment:
-        own = varied.env_for(structure) if varied else env
+        own = twin or (varied.env_for(structure) if varied else env)
         return _match(experiment, own, experiment.train_teams or [])
 
-    fixed = _match(experiment, env, experiment.train_teams or [])
+    fixed = _match(experiment, twin or env, experiment.train_teams or [])
     declarations, scoring = varied.declarations if varied else [], scoring_on(scored_on, experiment)
-    return experiment, Environments(fixed, for_structure, declarations, scoring, warnings)
+    return experiment, Environments(
+        fixed, for_structure, declarations, scoring, warnings, compiling.lines
+    )
 
 
 def _guessed_teams(runtime: Runtime) -> list[str]:

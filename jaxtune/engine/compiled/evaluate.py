@@ -64,9 +64,8 @@ class EvalLoop:
             )
             finite, episodes = block.map(all_finite)(agents.agent), end.episodes
             stuck = None if episodes.mask is None else is_stuck(self.env, episodes)
-            return EpisodeStats(
-                episodes.reward_sum, episodes.length, end.going, finite, end.metric, end.won, stuck
-            )
+            found = episodes.reward_sum, episodes.length, end.going, finite
+            return EpisodeStats(*found, end.metric, end.won, stuck, episodes.fault)
 
         return block.join(jax.lax.map(play, block.split((agents, traced, wanted))))
 
@@ -100,6 +99,8 @@ class EvalLoop:
         new = (outcome.episode, read(scoring.info_key, playing.metric), read("won", playing.won))
         episodes, *metrics = select(playing.going, new, (before, playing.metric, playing.won))
         going = playing.going & ~(outcome.terminated | outcome.truncated)
+        if episodes.fault is not None:
+            going &= episodes.fault == 0
         return EvalState(playing.key, memory, episodes, going, *metrics)
 
 
@@ -123,6 +124,8 @@ class CompiledEvaluator(Evaluator):
             owed[now] = 0
             self._pacer.took(distributed.agree(time.perf_counter() - started))
         found = slots.by_member(stats)
+        if found.fault is not None:
+            self._env.stop_at_faults(found.fault[wanted & found.agent_is_finite])
         if found.stuck is None:
             return found, {}
         return found, without_an_action(self._env, wanted & found.stuck.any(1))

@@ -35,6 +35,8 @@ class CompiledRollout(Rollout):
         before, were_dropped = population.steps.sum(), population.dropped
         made = population.learn("train", distributed.put(quota, population.program.by_member))
         population.read_progress()
+        if (faults := population.members.episodes.fault) is not None:
+            self._env.stop_at_faults(population.slots.fetch(faults)[~population.dropped])
         _blame_the_environment(self._env, population, population.dropped & ~were_dropped)
         made = Iterations(*distributed.fetch(made).sum(axis=0).tolist())
         self.iterations = self.iterations.plus(made)

@@ -57,7 +57,8 @@ class CompiledSteps(Steps):
         done = outcome.terminated | outcome.truncated
 
         def restarted() -> Episode:
-            return select(done, start_episodes(self.env, reset_keys, params), outcome.episode)
+            fresh = jax.vmap(self.env.restart, (0, None, 0))(reset_keys, params, done)
+            return select(done, fresh, outcome.episode)
 
         # Under vmap a branch would save nothing, and would copy `params` for every member.
         after = (

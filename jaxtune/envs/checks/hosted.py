@@ -30,6 +30,7 @@ class HostChecks:
     Attributes:
         disturbs: whether copies in one process disturb one another; None if that cannot be told.
         memory: the bytes of a process that holds one copy.
+        seconds_a_step: of one copy, with the checks of what it gives.
         masks: what showed of its action masks.
         errand_answers: what the `errand` gave in two new workers, or Lost.
     """
@@ -55,14 +56,11 @@ class HostChecks:
         )
         self.masks = MasksSeen()
         self.disturbs: bool | None = False
-        self.memory = 0
+        self.memory, self.seconds_a_step = 0, 0.0
         self.errand_answers: list[Any] = []
 
     def findings(self) -> Iterator[Finding]:
         env = self._env
-        yield Finding(
-            "note", "jit and vmap", "no: it is Python, and is stepped in worker processes"
-        )
         yield from _normalisers(env)
         with closing(Workers(3, self._timeout)) as workers:
             if self._errand:  # not in the first, whose memory is measured
@@ -82,7 +80,7 @@ class HostChecks:
             yield Finding("FAIL", "playing", f"{steps}: {solo.first.error.rstrip()}", may_be_rare)
             if not solo.first.steps:
                 return
-        self.memory = solo.memory
+        self.memory, self.seconds_a_step = solo.memory, solo.seconds_a_step
         if isinstance(size, int) and size >= _SMALL_COPY:
             env.copy_bytes = round(size, 1 - int(math.log10(size)))  # so that plans mostly repeat
             yield Finding("ok", "memory", f"each copy takes about {size_text(env.copy_bytes)}")

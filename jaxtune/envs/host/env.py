@@ -19,7 +19,7 @@ from jaxtune.envs.host.lengths import played_length
 from jaxtune.envs.host.messages import EnvSetup
 from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
 from jaxtune.envs.host.unwrapping import close, dicts_of, innermost, layers_of
-from jaxtune.envs.masks import names_like_a_mask
+from jaxtune.envs.masks import MaskSource, names_like_a_mask
 from jaxtune.envs.spaces import Spaces
 
 
@@ -57,6 +57,7 @@ class HostEnv(Environment):
         copy_bytes: about the memory that one more copy takes.
         process_bytes: if each copy has a process of its own, the memory that one takes.
         can_be_remade: whether a process can make it a second time.
+        mask_source: where the checks have found its action mask.
         dicts: its attributes that are dicts.
     """
 
@@ -79,7 +80,8 @@ class HostEnv(Environment):
             self.spaces, self.agent_spaces = spaces_of(example, factory.teams)
         self.teams = self.agent_spaces.teams if self.agent_spaces else {}
         self.agent_axis = (len(self.agent_spaces.names),) if self.agent_spaces else ()
-        self.copy_bytes = 0
+        self.name, self.copy_bytes = type(innermost(example)).__name__, 0
+        self.mask_source: MaskSource | None = None
         self.max_steps = _time_limit(example)
         self.dicts = dicts_of(example)
         layers = [*layers_of(example)]

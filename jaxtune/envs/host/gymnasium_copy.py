@@ -18,7 +18,7 @@ _OLD_GYM = (
     "options=None), which returns (observation, info), and step(self, action), which returns "
     "(observation, reward, terminated, truncated, info). Port it, or wrap it with shimmy."
 )
-_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 def checked_reset(env: Any, seed: int | None) -> tuple[Any, Any]:
@@ -54,7 +54,7 @@ def single_agent_step(env: Any, action: object) -> tuple[Any, float, bool, bool,
         # One that was ported from Gym may still tell its time limit so, or reset itself.
         if info.get("TimeLimit.truncated"):
             terminated, truncated = False, True
-        obs = next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), obs)
+        obs = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), obs)
     return obs, reward if type(reward) is float else as_number(reward), terminated, truncated, info
 
 

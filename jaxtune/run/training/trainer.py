@@ -3,18 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict
+from functools import cache, partial
 
 import numpy as np
 
 from jaxtune.config.writing import as_data
 from jaxtune.core.types import JsonObject
-from jaxtune.engine.devices import backend
+from jaxtune.engine.devices import backend, distributed
+from jaxtune.engine.evaluate import EpisodeStats
+from jaxtune.envs.episodes import TwinEnv
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Play, Shift, Trainer
+from jaxtune.run.training.originals import Originals
 from jaxtune.run.training.players import Players
 from jaxtune.run.training.programs import Programs
 from jaxtune.run.training.shift import EngineShift, saved_members
+from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.plan import ByCohort, Plan
 
 
@@ -26,6 +31,8 @@ class EngineTrainer(Trainer):
         self.metrics = [*wins, "train_return", *plan.loss_names, "cut_episodes"]
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
         self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
+        self.is_scored_on_a_twin = isinstance(workload.scoring.env, TwinEnv)
+        self._originals = cache(partial(Originals, run=plan.spec.experiment.run))
 
     def running(self, check_interrupts: Callable[[], None]) -> AbstractContextManager[None]:
         return self._programs.running(check_interrupts)
@@ -58,9 +65,20 @@ class EngineTrainer(Trainer):
 
     @contextmanager
     def playing(self, agents: Sequence[Agent]) -> Iterator[Play]:
-        cohorts = [next(iter(self._cohorts_of(x.state, np.array([x.row])))) for x in agents]
-        with closing(Players(agents, cohorts, self._programs)) as players:
+        with closing(Players(agents, [*map(self._cohort_of, agents)], self._programs)) as players:
             yield players.play
+
+    def _cohort_of(self, agent: Agent) -> Cohort:
+        return next(iter(self._cohorts_of(agent.state, np.array([agent.row]))))
+
+    def confirm(self, agents: Sequence[Agent]) -> None:
+        with distributed.together():
+            for agent in agents:
+                self._originals(self._cohort_of(agent)).confirm(agent)
+
+    def play_original(self, agent: Agent, episodes: int) -> EpisodeStats:
+        with distributed.together():
+            return self._originals(self._cohort_of(agent)).play(agent, episodes)
 
     def summary(self, state: RunState) -> JsonObject:
         plan, members, drawn = self.plan, state.members, len(state.draws.configs)

@@ -32,7 +32,7 @@ def manifest(stored: JsonObject) -> JsonObject:
         stored = stored | {"format": 2}
     for step in _steps_for(stored):
         stored = step.manifest(stored)
-    return stored
+    return {"twins": {}} | stored  # also from before format 3 was complete
 
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:

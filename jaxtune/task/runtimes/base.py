@@ -1,11 +1,12 @@
 """What setting up a run asks of an environment, and each kind answers in its own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jaxtune.config.schema import Run
 from jaxtune.envs.base import Environment
 from jaxtune.envs.checks.findings import Finding
+from jaxtune.envs.episodes import TwinEnv
 from jaxtune.task.declarations import Written
 from jaxtune.task.hparams import EnvHparams
 from jaxtune.task.masking import Masking
@@ -22,10 +23,12 @@ class Runtime(ABC):
     Attributes:
         env: as the experiment names it, without ``hparams.env``.
         guesses_teams: whether only its agents' names say who is in which team.
+        can_be_compiled: whether it is Python, and so may have a `twin`.
     """
 
     env: Environment
     guesses_teams: bool
+    can_be_compiled = False
 
     @abstractmethod
     def check_thoroughly(self) -> Iterator[Finding]:
@@ -42,6 +45,10 @@ class Runtime(ABC):
     def idle_params(self) -> list[str]:
         """A fault for each number in ``env.params`` that makes no difference."""
         return []
+
+    def twin(self, hparams: EnvHparams | None, metrics: Sequence[str]) -> TwinEnv:
+        """It compiled, with these keys of its info, once the checks have run. Raises Refusal."""
+        raise NotImplementedError
 
     @abstractmethod
     def vary(self, written: Written) -> EnvHparams:

@@ -1,6 +1,6 @@
 """A Gymnasium or PettingZoo environment, which Python steps in worker processes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,11 @@ from jaxtune.core.parsing import shown, to_seconds
 from jaxtune.envs.arguments import arguments_of, changed, typed
 from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.checks.hosted import HostChecks
+from jaxtune.envs.checks.twins import compiling_findings
+from jaxtune.envs.compiler.refusal import Refusal
+from jaxtune.envs.compiler.setting import Setting
+from jaxtune.envs.episodes import TwinEnv
+from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.factory import EnvFactory, Wrapping
 from jaxtune.envs.host.mask_reader import MasksSeen
@@ -23,6 +28,7 @@ from jaxtune.envs.host.workers import Lost
 from jaxtune.envs.masks import OR_NO_MASKS, MaskSource
 from jaxtune.envs.registry import Constructed
 from jaxtune.envs.spaces import Spaces
+from jaxtune.space.forms import Range, draw
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written, plain_data
 from jaxtune.task.hparams import EnvHparams, blaming
@@ -31,11 +37,13 @@ from jaxtune.task.runtimes.base import SECONDS_THOROUGHLY, Runtime
 from jaxtune.task.settable import Settable
 
 _SECONDS_QUICKLY = 0.25  # of each of several plays
+_MOST_LISTED, _IN_A_RANGE = 32, (0.02, 0.19, 0.37, 0.53, 0.71, 0.93)
 _STEPS_QUICKLY, _STEPS_THOROUGHLY = 500, 10_000
 
 
 class HostedRuntime(Runtime):
     env: HostEnv
+    can_be_compiled = True
 
     def __init__(self, spec: EnvSpec, made: Constructed) -> None:
         changed(None, spec.params)  # which refuses any
@@ -46,6 +54,7 @@ class HostedRuntime(Runtime):
         self.env = HostEnv(made.env, EnvFactory(load, made.kwargs, wrappers, spec.teams), source)
         self._spec, self.guesses_teams = spec, not spec.teams
         self._rival_arguments: Config = {}
+        self._tables = Hoisted()
 
     def vary(self, written: Written) -> "HostedHparams":
         hparams = HostedHparams(self._spec, self.env, written)
@@ -55,7 +64,15 @@ class HostedRuntime(Runtime):
     def check_thoroughly(self) -> Iterator[Finding]:
         timeout = to_seconds(Run().env_timeout)
         checks = HostChecks(self.env, timeout, SECONDS_THOROUGHLY, _STEPS_THOROUGHLY, True)
-        return self._play(checks, Masking())
+        yield from (found := [*self._play(checks, Masking())])
+        if not any(finding.verdict == "FAIL" for finding in found):
+            yield from compiling_findings(self.env, checks.seconds_a_step, checks.disturbs)
+
+    def twin(self, hparams: EnvHparams | None, metrics: Sequence[str]) -> TwinEnv:
+        from jaxtune.envs.compiler.compiling import Compiler  # which takes a while to import
+
+        settings = hparams.settings() if isinstance(hparams, HostedHparams) else {}
+        return Compiler(self.env, metrics, settings, self._tables).proven()
 
     def check_quickly(self, run: Run, masking: Masking) -> Iterator[Finding]:
         # A short play would miss a constant that matters only rarely, such as a bonus for winning.
@@ -107,6 +124,7 @@ class HostedRuntime(Runtime):
             return replace(spaces, mask_entry=entry, mask_lists_actions=lists_actions)
 
         env.change_spaces(knowing)
+        env.mask_source = source
         yield from masking.settle(env, [source], [])
         if is_unclear and not lists_actions:
             problem = (
@@ -136,6 +154,22 @@ class HostedHparams(EnvHparams):
 
     def env_for(self, structure: Config) -> HostEnv:
         return self._fixed.with_arguments(self._values_in(structure), self._of("value"))
+
+    def settings(self) -> dict[str, Setting]:
+        """The names, each with the values that a twin is made from."""
+        for name in self._of("structure"):
+            raise Refusal(f"takes a list or a dict as hparams.env.{name}", "Search its entries.")
+        return {name: self._setting(declared) for name, declared in self._declared.items()}
+
+    def _setting(self, declared: Hyperparameter) -> Setting:
+        space = self._written.space_of(declared)
+        form, values = space.forms[declared.name], space.reach(declared.name)
+        if isinstance(form, Range) and declared.type is int and form.high - form.low < _MOST_LISTED:
+            values = [*dict.fromkeys([*range(int(form.low), int(form.high) + 1), *values])]
+        elif isinstance(form, Range):
+            inside = [draw(form, unit) for unit in _IN_A_RANGE]
+            return Setting(declared, sorted({*values, *inside}), is_listed=False)
+        return Setting(declared, values, is_listed=True)
 
     def _can_vary(
         self, name: str, declared: Hyperparameter, ends: list[Any], fixed: object

@@ -1,0 +1,139 @@
+"""From a Gymnasium environment to a twin that has been shown to be the same task."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtune.core.errors import users_code
+from jaxtune.envs.compiler.capacities import capacities_for
+from jaxtune.envs.compiler.differences import Differences, arrays_in
+from jaxtune.envs.compiler.liveness import Liveness, liveness_of
+from jaxtune.envs.compiler.outputs import Reading
+from jaxtune.envs.compiler.proof.exploring import Explorer
+from jaxtune.envs.compiler.proof.original import Original
+from jaxtune.envs.compiler.proof.playing import Extent
+from jaxtune.envs.compiler.refusal import Refusal
+from jaxtune.envs.compiler.setting import Setting
+from jaxtune.envs.compiler.settings import Settings
+from jaxtune.envs.compiler.tracing import Trace, trace
+from jaxtune.envs.compiler.twin import Twin
+from jaxtune.envs.hoisting import Hoisted
+from jaxtune.envs.host.env import HostEnv
+from jaxtune.envs.host.unwrapping import discarding
+
+BEFORE_TRAINING = Extent(steps=1500, episodes=4, most_steps=10_000)
+THOROUGHLY = Extent(steps=10_000, episodes=4, most_steps=20_000)
+_MOST_OPERATIONS = 40_000  # XLA would take minutes over more
+
+
+@dataclass
+class Compiler:
+    """Makes the twin of one environment.
+
+    Attributes:
+        metrics: the keys of the info that it must give. None asks for all that it can.
+        settings: the names under ``hparams.env``.
+        hoisted: its large tables, which twins of one environment share.
+    """
+
+    hosted: HostEnv
+    metrics: Sequence[str] | None = ()
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    hoisted: Hoisted = field(default_factory=Hoisted)
+
+    def proven(self, extent: Extent = BEFORE_TRAINING) -> Twin:
+        """Raises Refusal, with the reason."""
+        twin = self.twin()
+        played = twin.play(Explorer(twin.spaces), extent, twin.settings.examples())
+        if found := played.difference:
+            if found.fault:
+                raise Refusal(f"{found.fault.problem} in random play", line=found.fault.line)
+            raise Refusal(f"would differ once compiled: {found}")
+        return twin
+
+    def twin(self) -> Twin:
+        """One that has not been played."""
+        if self.hosted.teams:
+            raise Refusal("is a PettingZoo environment")
+        if not self.hosted.can_be_remade or not self.hosted.shares_workers:
+            raise Refusal("needs a process for each copy")
+        with (
+            ExitStack() as self._copies,
+            jax.enable_x64(True),
+            jax.default_matmul_precision("highest"),
+        ):
+            first = self._made({})
+            settings = (
+                Settings.of(first, self.settings, self._made) if self.settings else Settings()
+            )
+            traced, liveness = self._traced(first, settings, capacities := {})
+            other = self._made({})
+            differences = Differences.between(first, other)
+            _refuse_shared_writes(traced, differences, arrays_in([first, other]))
+            if growing := _growing(traced, liveness):
+                original = Original(self._made({}), self.hosted.spaces, traced.random_names, ())
+                capacities = capacities_for(
+                    original, self.hosted.spaces, growing, self.hosted.max_steps
+                )
+            if capacities:
+                traced, liveness = self._traced(first, settings, capacities)
+            if differences.values:
+                self._refuse_unlike_copies(first, other, differences, capacities)
+            twin = Twin(self.hosted, traced, liveness, settings, self.hoisted)
+        if twin.operations > _MOST_OPERATIONS:
+            raise Refusal(f"would compile to {twin.operations:,} operations, which takes too long")
+        return twin
+
+    def _made(self, arguments: Mapping[str, object]) -> Any:
+        with users_code("making the environment"):
+            return self._copies.enter_context(discarding(self.hosted.factory.make(arguments)))
+
+    def _traced(
+        self, env: object, settings: Settings, capacities: Mapping[str, int]
+    ) -> tuple[Trace, Liveness]:
+        reading = Reading(self.hosted.spaces, self.hosted.mask_source, self.metrics)
+        try:
+            traced = trace(env, reading, settings, capacities)
+        except Refusal:
+            raise
+        except Exception as error:  # nothing that was not foreseen is taken to be understood
+            raise Refusal("keeps or gives a value in a form that is not compiled") from error
+        return traced, liveness_of(traced, needs_metrics=self.metrics is not None)
+
+    def _refuse_unlike_copies(
+        self, first: object, other: object, differences: Differences, capacities: Mapping[str, int]
+    ) -> None:
+        """Each copy in a worker is made anew, so a constructor's draws are part of the task."""
+
+        def digests(env: object) -> list[str]:
+            traced, liveness = self._traced(env, Settings(), capacities)
+            return [graph.only(liveness.part_of).digest() for graph in (traced.reset, traced.step)]
+
+        if digests(first) != digests(other):
+            names = ", ".join(dict.fromkeys(str(key) for _, key in differences.values))
+            problem = (
+                f"makes copies that differ in {names[:60]}, as when __init__ draws random numbers"
+            )
+            raise Refusal(problem, "Draw them in reset, or from a generator with a fixed seed.")
+
+
+def _refuse_shared_writes(
+    traced: Trace, differences: Differences, arrays: list[np.ndarray]
+) -> None:
+    for written, line in traced.changed:
+        if id(written) not in differences.own:
+            problem = f"changes a {type(written).__name__} that all copies share"
+            raise Refusal(problem, "Make it in __init__, as an attribute.", line)
+        others = arrays if isinstance(written, np.ndarray) else ()
+        if any(x is not written and np.may_share_memory(x, written) for x in others):
+            problem = "changes an array whose memory another attribute, or another copy, shares"
+            raise Refusal(problem, "Make it by .copy().", line)
+
+
+def _growing(traced: Trace, liveness: Liveness) -> set[str]:
+    pairs = zip(traced.leaves, liveness.of_the_task, strict=True)
+    return {leaf.name for leaf, counts in pairs if counts and leaf.capacity}

@@ -1,0 +1,279 @@
+"""Arrays as objects: making them, their attributes and methods, and functions that give views."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.envs.compiler.data import indexing, numpy_functions, ragged
+from jaxtune.envs.compiler.data.arithmetic import converted
+from jaxtune.envs.compiler.data.operands import (
+    as_array,
+    is_numeric,
+    may_be_all_integers,
+    operand,
+    result_of,
+    widened,
+)
+from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
+from jaxtune.envs.compiler.symbolic.forms import dtype_for
+from jaxtune.envs.compiler.symbolic.layouts import Numbers
+from jaxtune.envs.compiler.symbolic.machine import machine, opaque
+from jaxtune.envs.compiler.symbolic.values import (
+    ARRAY,
+    BOOL,
+    FLOAT,
+    INT,
+    PYTHON_NUMBERS,
+    Builtin,
+    Content,
+    Data,
+    Opaque,
+    Padded,
+    Ref,
+    Tensor,
+    Value,
+    View,
+    data_of,
+    is_array,
+    is_number,
+)
+
+GIVING_VIEWS = frozenset(
+    """reshape ravel transpose squeeze expand_dims flip fliplr flipud rot90 swapaxes moveaxis
+    atleast_1d atleast_2d""".split()
+)
+_AS_FUNCTIONS = frozenset(
+    """all any argmax argmin argsort clip cumprod cumsum dot max mean min nonzero prod ravel repeat
+    round squeeze std sum swapaxes trace var""".split()
+)
+_PYTHON_KINDS = {"b": BOOL, "i": INT, "u": INT, "f": FLOAT}
+
+
+def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """One of NumPy's functions. NotImplemented if it cannot be compiled with these arguments."""
+    first, out = next(iter(args), None), kwargs.get("out")
+    if function.__name__ in GIVING_VIEWS and any(map(is_array, getattr(first, "options", ()))):
+        return paths.each(lambda array: call(function, [array, *args[1:]], kwargs), first)
+    content = numpy_functions.apply(function, args, kwargs)
+    if any(x is NotImplemented for x in getattr(content, "options", [content])):
+        return NotImplemented
+    if out is not None:
+        paths.each(lambda array: indexing.put(array, ..., content), out)
+        return out
+    if function.__name__ in GIVING_VIEWS and is_array(first) and not isinstance(content, Opaque):
+        if not any(ragged.is_ragged(x) for x in (heap.read(first), content)):
+            rest = [numpy_functions.settled(arg) for arg in args[1:]]
+            return _view(first, lambda x: numpy_functions.apply(function, [x, *rest], kwargs))
+        return _kept_view(first, content)
+    return _results(content)
+
+
+def _results(content: Content) -> Value:
+    if isinstance(content, Opaque):
+        return content
+    return paths.each(
+        lambda x: tuple(map(_results, x)) if type(x) is tuple else result_of(x), content
+    )
+
+
+def _view(array: Ref | View, get: Callable[[Content], Content]) -> View:
+    def put(whole: Content, part: Content) -> Content:
+        places = data_of(get(np.arange(math.prod(whole.shape)).reshape(whole.shape)))
+        if isinstance(whole, Tensor) or isinstance(part, Tensor):
+            return Tensor(indexing.scattered(data_of(whole), places, data_of(part)), ARRAY)
+        whole = whole.copy()
+        whole.flat[places.ravel()] = part.ravel()
+        return whole
+
+    return View(array, get, put)
+
+
+def _kept_view(array: Ref | View, content: Content) -> Ref:
+    """A copy that stands for a view, so neither may be written and the other then read."""
+    root, copy = array.root if isinstance(array, View) else array, heap.new(np.ndarray, content)
+    root.is_viewed, copy.view_of = True, root.view_of or getattr(heap.read(root), "shape", ())
+    return copy
+
+
+def array(object: Value, dtype: Value = None, *, copy: bool | None = True, ndmin: int = 0) -> Value:
+    """As ``np.array``."""
+
+    def of_option(value: Value) -> Value:
+        if is_array(value) and not copy and not ndmin:
+            content = heap.read(value)
+            if isinstance(content, Opaque) or dtype is None or content.dtype == np.dtype(dtype):
+                return value
+        return paths.each(partial(of_content, value), as_array(value))
+
+    def of_content(value: Value, content: Content) -> Value:
+        if not isinstance(content, Tensor):
+            source = _real_or(value, content)
+            return heap.made(numpy_functions.natively(np.array, source, dtype, ndmin=ndmin))
+        if np.dtype(dtype or content.dtype).kind not in "biuf":
+            return opaque("makes an array of computed objects")
+        content = ragged.full(content) if ndmin > len(content.shape) else content
+        data = cast(content, np.dtype(dtype or content.dtype)).data
+        known = (
+            bounds.bounds_of(content) if _stays_an_integer(content, data) and not ndmin else None
+        )
+        result = heap.new(
+            np.ndarray, Tensor(jnp.array(data, ndmin=ndmin), ARRAY, content.length, known)
+        )
+        result.is_read_only = not dtype and data.dtype.kind == "f" and may_be_all_integers(value)
+        return result
+
+    return paths.each(of_option, operand(object) if copy else object)
+
+
+def _stays_an_integer(content: Tensor, data: Data) -> bool:
+    return not content.shape and content.dtype == data.dtype == np.int64
+
+
+def _real_or(value: Value, content: Content) -> object:
+    try:
+        return heap.real(value)
+    except heap.NotKnown:
+        if isinstance(content, Ref):
+            raise opaque("makes an array of objects").reason from None
+        return content
+
+
+def cast(content: Tensor, dtype: np.dtype) -> Tensor:
+    data = content.data
+    if dtype.kind in "iu" and content.dtype.kind == "f":  # JAX would saturate, where NumPy wraps
+        data = data.astype(np.int64)
+    return Tensor(data.astype(dtype), ARRAY, content.length)
+
+
+def number_of(kind: type, value: Value = 0) -> Value:
+    """As ``kind(value)``, for Python's and NumPy's types of number."""
+
+    def of_content(content: Content) -> Value:
+        if not isinstance(content, Tensor):
+            return heap.made(numpy_functions.natively(kind, _real_or(content, content)))
+        if content.shape and kind not in PYTHON_NUMBERS:
+            return result_of(cast(content, np.dtype(kind)))
+        numpy_functions.natively(kind, np.ones(content.shape))  # which may refuse an array
+        return converted(_only_number(content), kind)
+
+    content = operand(value) if kind in PYTHON_NUMBERS else as_array(value)
+    is_plain = all(map(is_numeric, getattr(content, "options", ())))
+    return paths.each(of_content, widened(content) if is_plain and kind is not int else content)
+
+
+def _only_number(content: Tensor) -> Tensor:
+    if is_number(content):
+        return content
+    data = ragged.with_rows(content, 1, ValueError("the array has more than one number")).data
+    paths.require(data.size == 1, ValueError("the array has more than one number"))
+    return Tensor(data.reshape(()), frozenset({content.dtype.type}))
+
+
+def shape_of(content: Content) -> tuple[Value, ...]:
+    shape = np.shape(data_of(content))
+    return (content.length, *shape[1:]) if ragged.is_ragged(content) else shape
+
+
+def attribute(value: Value, name: str, otherwise: paths.Run) -> Value:
+    """Of an array, or of a traced number."""
+    content = operand(value)
+    if isinstance(content, Opaque):
+        return Builtin(partial(_fill, value)) if name == "fill" else content
+    kinds = content.kinds if is_number(content) else ARRAY
+    if not any(hasattr(kind, name) for kind in kinds):
+        return otherwise()
+    shape = shape_of(content)
+    match name:
+        case "shape":
+            return shape
+        case "ndim":
+            return len(shape)
+        case "size":
+            return bounds.times(shape[0], math.prod(shape[1:])) if shape else 1
+        case "dtype" if len(kinds) == 1:
+            return content.dtype
+        case "T":
+            return call(np.transpose, [value], {})
+        case "flat":
+            return call(np.ravel, [value], {})
+    if name in _METHODS:
+        return Builtin(partial(_METHODS[name], value))
+    if name in _AS_FUNCTIONS:
+        return Builtin(
+            lambda *args, **kwargs: machine().call(getattr(np, name), value, *args, **kwargs)
+        )
+    return opaque(f"uses an array's {name}")
+
+
+def _shaped(function: Callable[..., object], value: Value, *sizes: Value) -> Value:
+    return machine().call(function, value, *([sizes] if len(sizes) > 1 else sizes))
+
+
+def _astype(value: Value, dtype: Value, copy: bool = True) -> Value:
+    return (
+        number_of(np.dtype(dtype).type, value)
+        if is_number(value)
+        else array(value, dtype, copy=copy)
+    )
+
+
+def _item(value: Value) -> Value:
+    content = operand(value)
+    if not isinstance(content, Tensor):
+        return paths.natively(content.item)
+    number = _only_number(content)
+    return converted(number, min(_PYTHON_KINDS[dtype_for(number.kinds).kind], key=str))
+
+
+def _tolist(value: Value) -> Value:
+    content = operand(value)
+    if not isinstance(content, Tensor):
+        return heap.made(content.tolist())
+    if not content.shape:
+        return _item(value)
+    if len(content.shape) > 1:
+        rows = ragged.full(content).data
+        return heap.new(list, tuple(_tolist(Tensor(row, ARRAY)) for row in rows))
+    kinds = _PYTHON_KINDS[content.dtype.kind]
+    layout, data = Numbers(kinds, dtype_for(kinds)), content.data.astype(dtype_for(kinds))
+    return heap.new(list, Padded(layout, (data,), ragged.rows_of(content), len(data)))
+
+
+def _fill(value: Ref | View, number: Value) -> None:
+    indexing.put(value, ..., number)
+
+
+def _sort(value: Ref | View, axis: int = -1) -> None:
+    aliasing.write(value, operand(machine().call(np.sort, value, axis)))
+
+
+def accumulate(function: np.ufunc, value: Value, axis: int = 0) -> Value:
+    """As ``np.maximum.accumulate``, and the like."""
+    running = {np.maximum: jax.lax.cummax, np.minimum: jax.lax.cummin, np.add: jax.lax.cumsum}
+
+    def of_content(content: Content) -> Value:
+        if not isinstance(content, Tensor):
+            return heap.made(numpy_functions.natively(function.accumulate, content, axis))
+        if function not in running or content.dtype.itemsize < 4:
+            return numpy_functions.unknown(function.accumulate)
+        data = running[function](content.data, axis % len(content.shape))
+        return result_of(Tensor(data, ARRAY, content.length))
+
+    return paths.each(of_content, as_array(value))
+
+
+_METHODS: dict[str, Callable[..., Value]] = {
+    "astype": _astype,
+    "copy": lambda value: value if is_number(value) else array(value),
+    "flatten": lambda value: array(machine().call(np.ravel, value)),
+    "reshape": partial(_shaped, np.reshape),
+    "transpose": partial(_shaped, np.transpose),
+    "item": _item,
+    "tolist": _tolist,
+    "fill": _fill,
+    "sort": _sort,
+}

@@ -1,0 +1,142 @@
+"""The methods of lists and deques."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.envs.compiler.data import sequences
+from jaxtune.envs.compiler.data.iteration import collected
+from jaxtune.envs.compiler.data.logic import truth, usable
+from jaxtune.envs.compiler.data.operands import operand, widened
+from jaxtune.envs.compiler.data.places import integer_in, place_in
+from jaxtune.envs.compiler.data.sequences import joined, room_of, size_of, sliced, taken
+from jaxtune.envs.compiler.plain import containers
+from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
+from jaxtune.envs.compiler.symbolic.aligning import map_rows
+from jaxtune.envs.compiler.symbolic.layouts import Constant, Numbers
+from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.values import Content, Opaque, Ref, Value, data_of
+
+
+def _changing(change: Callable[..., Content]) -> Callable[..., None]:
+    """A method that replaces the items. A deque then keeps its last `maxlen`."""
+
+    @wraps(change)
+    def method(ref: Ref, *args: Value, **kwargs: Value) -> None:
+        content = heap.read(ref)
+        if not isinstance(content, Opaque):
+            aliasing.write(ref, within(change(content, *args, **kwargs), ref.setting))
+
+    return method
+
+
+def within(content: Content, maxlen: int | None, keeps_last: bool = True) -> Content:
+    if maxlen is None or isinstance(content, Opaque) or room_of(content) <= maxlen:
+        return content
+    return sliced(content, slice(-maxlen, None) if keeps_last and maxlen else slice(maxlen))
+
+
+def _extend_left(ref: Ref, items: Value) -> None:
+    first = sliced(usable(collected(items)), slice(None, None, -1))
+    aliasing.write(ref, within(joined(first, heap.read(ref)), ref.setting, keeps_last=False))
+
+
+def _insert(content: Content, index: Value, item: Value) -> Content:
+    place = integer_in(index)
+    head, tail = sliced(content, slice(place)), sliced(content, slice(place, None))
+    whole = joined(joined(head, (item,)), tail)
+    return taken(whole, np.arange(room_of(content) + 1), bounds.plus(size_of(content), 1))
+
+
+def pop(ref: Ref, index: Value = -1) -> Value:
+    content = heap.read(ref)
+    if isinstance(content, Opaque):
+        return content
+    place = place_in(index, size_of(content), "pop from an empty list, or out of its range")
+    item = sequences.item_at(content, place)
+    aliasing.write(ref, sequences.without(content, place))
+    return item
+
+
+def index_of(ref: Value, item: Value) -> Value:
+    is_found, place = sequences.find(sequences.content_of(ref), item)
+    paths.require(is_found, ValueError("the item is not in the list"))
+    return place
+
+
+def count(ref: Value, item: Value) -> Value:
+    flags = sequences.matches(sequences.content_of(ref), item)
+    return bounds.integer(flags.sum(), 0, len(flags))
+
+
+def _rotate(content: Content, n: Value = 1) -> Content:
+    size = data_of(bounds.larger(size_of(content), 1))
+    places = (np.arange(room_of(content)) - data_of(integer_in(n))) % size
+    return taken(content, places, size_of(content))
+
+
+def sorted_content(content: Content, key: Value = None, reverse: Value = False) -> Content:
+    if not isinstance(is_reversed := truth(reverse), bool):
+        raise refusal("sorts in an order that is computed")
+    keys = content
+    if key is not None:
+        keys = usable(heap.read(machine().call(containers.mapped, key, heap.new(list, content))))
+    try:
+        real = heap.real(keys)
+        order = paths.natively(sorted, range(len(keys)), key=real.__getitem__, reverse=is_reversed)  # type: ignore[attr-defined]
+        return taken(content, np.array(order, int), len(order))
+    except heap.NotKnown:
+        (padded,) = sequences.as_padded(keys)
+    padded = map_rows(padded, _sort_key)
+    if not all(isinstance(x, Numbers | Constant) for x in padded.layout.parts() or [padded.layout]):
+        raise refusal("sorts by what is no number, and no tuple of numbers", "Give it such a key.")
+    columns = [-x.astype(float) if is_reversed else x for x in padded.columns]
+    is_spare = np.arange(padded.capacity) >= data_of(padded.length)
+    order = jnp.lexsort([*columns[::-1], jnp.asarray(is_spare)])
+    return taken(content, order[: room_of(content)], size_of(content))
+
+
+def _sort_key(key: Value) -> Value:
+    """Flat, with a column for each number that varies."""
+    parts = jax.tree.leaves(key)
+    numbers = tuple(usable(widened(operand(part))) for part in parts)
+    if any(isinstance(number, Ref) for number in numbers):
+        raise refusal("sorts objects by their own comparison", "Give it a key that is a number.")
+    return numbers
+
+
+def set_slice(ref: Ref, index: slice, items: Value) -> None:
+    content, new = usable(heap.read(ref)), collected(items)
+    if index.step is not None:
+        raise refusal("assigns to a slice of a list that has a step")
+    head = sliced(content, slice(0 if index.start is None else index.start))
+    tail = () if index.stop is None else sliced(content, slice(index.stop, None))
+    overlap = data_of(bounds.plus(size_of(head), size_of(tail))) - data_of(size_of(content))
+    paths.limit(overlap <= 0, "assigns to a slice that ends before it starts")
+    aliasing.write(ref, joined(joined(head, new), tail))
+
+
+def copy(ref: Ref) -> Ref:
+    return heap.new(ref.kind, heap.read(ref), ref.setting)
+
+
+METHODS: dict[str, Callable[..., Value]] = {
+    "append": _changing(lambda content, item: joined(content, (item,))),
+    "extend": _changing(lambda content, items: joined(content, collected(items))),
+    "appendleft": lambda ref, item: _extend_left(ref, (item,)),
+    "extendleft": _extend_left,
+    "insert": _changing(_insert),
+    "pop": pop,
+    "popleft": partial(pop, index=0),
+    "remove": lambda ref, item: (pop(ref, index_of(ref, item)), None)[1],
+    "clear": lambda ref: aliasing.write(ref, ()),
+    "reverse": _changing(lambda content: sliced(content, slice(None, None, -1))),
+    "rotate": _changing(_rotate),
+    "sort": _changing(sorted_content),
+    "index": index_of,
+    "count": count,
+    "copy": copy,
+}

@@ -1,0 +1,201 @@
+"""Truth, identity and equality of any values."""
+
+import dataclasses
+import inspect
+import operator
+from collections.abc import Callable
+from enum import Enum
+
+import numpy as np
+
+from jaxtune.envs.compiler.data import ragged
+from jaxtune.envs.compiler.data.arithmetic import elementwise
+from jaxtune.envs.compiler.data.operands import (
+    as_array,
+    is_numeric,
+    is_sequence,
+    operand,
+    result_of,
+)
+from jaxtune.envs.compiler.plain import containers, times
+from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.conditions import as_bool, both, condition, every, negated, some
+from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
+from jaxtune.envs.compiler.symbolic.values import (
+    ABSENT,
+    BOOL,
+    UNORDERED,
+    Choice,
+    Condition,
+    Content,
+    Opaque,
+    Padded,
+    Ref,
+    Tensor,
+    Value,
+    data_of,
+    is_array,
+    is_number,
+)
+
+
+def usable(value: Value) -> Value:
+    """`value`, where the task depends on it."""
+    for option in value.options if isinstance(value, Choice) else [value]:
+        if isinstance(option, Opaque):
+            raise option.reason
+    return value
+
+
+def decided(function: Callable[..., Condition], *values: Value) -> Condition:
+    """A test of each option of the `values`."""
+    found = paths.each(lambda *options: as_bool(function(*options)), *map(usable, values))
+    return condition(data_of(found))
+
+
+def truth(value: Value) -> Condition:
+    return decided(_truth, operand(value))
+
+
+def _truth(value: Value) -> Condition:
+    if isinstance(value, Tensor):
+        if not is_number(value):
+            error = ValueError("the truth value of an array of several elements is ambiguous")
+            value = ragged.with_rows(value, 1, error)
+            paths.require(value.data.size == 1, error)
+        data = value.data.reshape(())
+        return data if data.dtype == bool else data != 0
+    if isinstance(value, times.Duration):
+        return truth(value.micros)
+    if not isinstance(value, Ref):
+        return paths.natively(bool, value)
+    if not issubclass(value.kind, (*heap.SEQUENCES, dict)):
+        name = next((x for x in ("__bool__", "__len__") if hasattr(value.kind, x)), None)
+        return name is None or truth(call_method(value, name))
+    content = usable(heap.read(value))
+    if isinstance(content, dict):
+        return some(is_present(item) for key, item in content.items() if key is not UNORDERED)
+    return data_of(content.length) > 0 if isinstance(content, Padded) else bool(content)
+
+
+def call_method(value: Value, name: str, *args: Value) -> Value:
+    state = machine()
+    return state.call(state.attribute(value, name), *args)
+
+
+def is_present(value: Value) -> Condition:
+    if not isinstance(value, Choice):
+        return value is not ABSENT
+    absent = [nth for nth, option in enumerate(value.options) if option is ABSENT]
+    return every(value.tag != nth for nth in absent)
+
+
+def identical(a: Value, b: Value) -> Condition:
+    return decided(_identical, a, b)
+
+
+def _identical(a: Value, b: Value) -> Condition:
+    if isinstance(a, Ref) and isinstance(b, Ref) and a is not b and a.identity and b.identity:
+        ours, theirs = (data_of(heap.read(ref.identity)[0]) for ref in (a, b))  # type: ignore[arg-type]
+        return (ours == theirs) & (ours != 0)
+    traced, other = (a, b) if isinstance(a, Tensor) else (b, a)
+    if not isinstance(traced, Tensor) or not is_number(other):
+        return a is b
+    if isinstance(other, bool) and bool not in traced.kinds:
+        return False
+    if not isinstance(other, bool) or traced.kinds != BOOL:
+        raise refusal("compares computed numbers by is", "Use ==.")
+    return traced.data == other
+
+
+def equal(a: Value, b: Value) -> Condition:
+    """As lists and dicts compare their items: the same object, or an equal one."""
+    return decided(lambda a, b: True if a is b else truth(equals(a, b)), a, b)
+
+
+def equals(a: Value, b: Value) -> Value:
+    """As ``a == b``, where neither is a choice."""
+    if is_array(a) or is_array(b):
+        return paths.each(_arrays_equal, as_array(a), as_array(b))
+    for own, other in ((a, b), (b, a)):
+        if isinstance(own, Ref) and (result := _object_equals(own, other)) is not NotImplemented:
+            return result
+    if times.is_time(a) and times.is_time(b):
+        a, b = times.as_ours(a), times.as_ours(b)
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return as_bool(_all_equal(a, b))
+    if not any(isinstance(x, Tensor | Ref) for x in (a, b)):
+        return heap.made(paths.natively(operator.eq, a, b))
+    a, b = (x.value if isinstance(x, Enum) and isinstance(x, int | float) else x for x in (a, b))
+    if is_number(a) and is_number(b):
+        return elementwise(operator.eq, "equal", a, b)
+    if any(is_sequence(x) for x in (a, b)) and any(map(is_numpy_number, (a, b))):
+        return paths.each(_arrays_equal, as_array(a), as_array(b))
+    return as_bool(_identical(a, b))
+
+
+def is_numpy_number(value: Value) -> bool:
+    kinds = value.kinds if isinstance(value, Tensor) else {type(value)}
+    return all(issubclass(kind, np.generic) for kind in kinds)
+
+
+def _arrays_equal(a: Content, b: Content) -> Value:
+    if is_numeric(a) and is_numeric(b):
+        return result_of(elementwise(operator.eq, "equal", a, b))
+    if isinstance(a, Tensor | Ref) or isinstance(b, Tensor | Ref):
+        return opaque("compares an array with what is no number")
+    return heap.made(paths.natively(operator.eq, a, b))
+
+
+def _all_equal(ours: tuple[Value, ...], theirs: tuple[Value, ...]) -> Condition:
+    """Items after the first that differs are not compared, as that could raise."""
+    if len(ours) != len(theirs):
+        return False
+    so_far: Condition = True
+    for a, b in zip(ours, theirs, strict=True):
+        if is_array(a) or is_array(b):
+            compared = paths.branch(so_far, lambda a=a, b=b: as_bool(equal(a, b)), lambda: False)
+            so_far = condition(data_of(compared))
+        elif (so_far := both(so_far, equal(a, b))) is False:
+            break
+    return so_far
+
+
+def _object_equals(own: Ref, other: Value) -> Value:
+    is_alike = isinstance(other, Ref) and other.kind is own.kind
+    if issubclass(own.kind, (*heap.SEQUENCES, dict)):
+        return as_bool(_contents_equal(own, other)) if is_alike else NotImplemented
+    method = own.kind.__eq__
+    if method is object.__eq__:
+        return NotImplemented
+    if not dataclasses.is_dataclass(own.kind) or method.__code__.co_filename != "<string>":
+        return call_method(own, "__eq__", other)
+    if not is_alike:
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(own.kind) if field.compare]
+    return as_bool(_all_equal(*(tuple(heap.read(x)[name] for name in names) for x in (own, other))))
+
+
+def _contents_equal(a: Ref, b: Ref) -> Condition:
+    ours, theirs = usable(heap.read(a)), usable(heap.read(b))
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        keys = [key for key in ours | theirs if key is not UNORDERED]
+        return _all_equal(*(tuple(x.get(key, ABSENT) for key in keys) for x in (ours, theirs)))
+    if isinstance(ours, tuple) and isinstance(theirs, tuple) and a.kind is not set:
+        return _all_equal(ours, theirs)
+    return truth(machine().call(containers.are_equal, a, b))
+
+
+def differs(a: Value, b: Value) -> Value:
+    """As ``a != b``, where neither is a choice."""
+    if isinstance(a, Ref) and inspect.isfunction(a.kind.__ne__):
+        return call_method(a, "__ne__", b)
+    if not any(isinstance(x, Tensor | Ref | tuple) or is_array(x) for x in (a, b)):
+        return heap.made(paths.natively(operator.ne, a, b))
+
+    def flipped(content: Content) -> Value:
+        if type(content) is bool or getattr(content, "kinds", None) == BOOL:
+            return as_bool(negated(data_of(content)))
+        return result_of(elementwise(np.logical_not, "logical_not", content))
+
+    return paths.each(flipped, operand(equals(a, b)))

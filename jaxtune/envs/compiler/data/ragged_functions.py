@@ -1,0 +1,256 @@
+"""NumPy's functions on arrays whose number of rows varies, and those that make such arrays.
+
+Each takes the real function's arguments. It returns NotImplemented for any that it does not know.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.envs.compiler.data import ragged
+from jaxtune.envs.compiler.data.arithmetic import same_rows
+from jaxtune.envs.compiler.data.places import integer_in
+from jaxtune.envs.compiler.data.ragged import array_of, filled, in_use, is_ragged, rows_of
+from jaxtune.envs.compiler.symbolic import bounds, paths
+from jaxtune.envs.compiler.symbolic.columns import over_rows, rows_at
+from jaxtune.envs.compiler.symbolic.values import ARRAY, Content, Data, Tensor, Value, data_of
+
+
+def _tensor(data: Data) -> Tensor:
+    return Tensor(data, ARRAY if data.ndim else frozenset({data.dtype.type}))
+
+
+def _is_over_rows(a: Content, axis: int | None) -> bool:
+    return axis is None or axis % len(a.shape) == 0
+
+
+def _reduced(name: str, a: Content, axis: int | None = None, **options: Value) -> Content:
+    dtype = getattr(np, name)(np.ones(3, a.dtype), **options).dtype
+    data = a.data.astype(dtype) if dtype.kind == "f" else a.data
+    if not _is_over_rows(a, axis):
+        return array_of(getattr(jnp, name)(data, axis=axis, **options).astype(dtype), a.length)
+    if name in _PASSING_OVER_NAN:
+        data = jnp.where(in_use(a), data, np.nan)
+        result = getattr(jnp, f"nan{name.removeprefix('nan')}")(data, axis=axis, **options)
+        has_nan = jnp.isnan(filled(a, 0)).any(axis) & (not name.startswith("nan"))
+        return _tensor(jnp.where(has_nan, np.nan, result).astype(dtype))
+    if name.endswith(("min", "max")):
+        paths.require(a.length.data > 0, ValueError("zero-size array to a reduction"))
+        data = jnp.where(in_use(a), data, data[:1])
+    else:
+        data = filled(Tensor(data, ARRAY, a.length), name in ("prod", "all"))
+    return _tensor(getattr(jnp, name)(data, axis=axis, **options).astype(dtype))
+
+
+_PASSING_OVER_NAN = ("mean", "std", "var", "median", "percentile", "quantile")
+_PASSING_OVER_NAN += tuple(f"nan{name}" for name in _PASSING_OVER_NAN)
+_WITH_A_NEUTRAL = ("sum", "nansum", "prod", "any", "all", "count_nonzero")
+_EXTREMES = ("min", "max", "amin", "amax", "argmin", "argmax", "nanmin", "nanmax")
+
+
+def _quantile(name: str, a: Content, q: Value, axis: int | None = None) -> Content:
+    return _reduced(name, a, axis, q=q)
+
+
+def _running(name: str, a: Content, axis: int | None = None) -> Content:
+    a = _flat(a) if axis is None else a
+    dtype = getattr(np, name)(np.ones(1, a.dtype)).dtype
+    return array_of(getattr(jnp, name)(a.data.astype(dtype), axis=axis), a.length)
+
+
+def _flat(a: Content) -> Content:
+    return array_of(data_of(a).ravel(), bounds.times(rows_of(a), math.prod(a.shape[1:])))
+
+
+def _reshape(a: Content, shape: Value) -> Content:
+    shape = tuple(np.atleast_1d(shape).tolist())
+    if shape == (-1,):
+        return _flat(a)
+    if shape[0] == -1 and math.prod(shape[1:]) == math.prod(a.shape[1:]):
+        return array_of(a.data.reshape(shape), a.length)
+    if -1 in shape or math.prod(shape) % math.prod(a.shape[1:]):
+        return NotImplemented
+    rows = math.prod(shape) // math.prod(a.shape[1:])
+    return _tensor(ragged.with_rows(a, rows, ValueError("cannot reshape")).data.reshape(shape))
+
+
+def _diff(a: Content, n: int = 1, axis: int = -1) -> Content:
+    rows = bounds.larger(bounds.plus(a.length, -n), 0) if _is_over_rows(a, axis) else a.length
+    return array_of(jnp.diff(a.data, n, axis), rows)
+
+
+def _concatenate(arrays: list[Content], axis: int | None = 0, dtype: Value = None) -> Content:
+    if axis is None:
+        arrays = [_flat(_at_least(1, array)) for array in arrays]
+    dtype = np.dtype(dtype or np.result_type(*(data_of(array).dtype for array in arrays)))
+    if _is_over_rows(arrays[0], axis):
+        shapes = {np.shape(data_of(array))[1:] for array in arrays}
+        paths.require(len(shapes) == 1, ValueError("the arrays' dimensions do not match"))
+        return ragged.concatenated(arrays, dtype)
+    same, length = same_rows(arrays)
+    return array_of(jnp.concatenate([data_of(x).astype(dtype) for x in same], axis), length)
+
+
+def _at_least(ndim: int, a: Content) -> Content:
+    if (missing := ndim - data_of(a).ndim) <= 0:
+        return a
+    return array_of(data_of(ragged.full(a))[(None,) * missing])
+
+
+def _hstack(arrays: list[Content], dtype: Value = None) -> Content:
+    arrays = [_at_least(1, array) for array in arrays]
+    return _concatenate(arrays, min(len(arrays[0].shape) - 1, 1), dtype)
+
+
+def _column_stack(arrays: list[Content]) -> Content:
+    def as_columns(a: Content) -> Content:
+        return array_of(data_of(a).reshape(a.shape[0], -1), rows_of(a))
+
+    return _concatenate([*map(as_columns, arrays)], 1)
+
+
+def _pad(
+    a: Content, pad_width: Value, mode: str = "constant", constant_values: Value = 0
+) -> Content:
+    widths = np.broadcast_to(np.array(pad_width, object), (len(a.shape), 2))
+    if mode not in ("constant", "edge", "wrap") or any(x != 0 for x in widths[1:].flat):
+        return NotImplemented
+    if data_of(constant_values).ndim:
+        return NotImplemented
+    before, after, rows = *map(integer_in, widths[0]), rows_of(a)
+    is_positive = (data_of(before) >= 0) & (data_of(after) >= 0)
+    paths.require(is_positive, ValueError("index can't contain negative values"))
+    if mode != "constant":
+        paths.require(data_of(rows) > 0, ValueError("can't extend an empty axis"))
+    length = bounds.plus(bounds.plus(before, rows), after)
+    places, n = np.arange(ragged.room_for(length)) - data_of(before), data_of(rows)
+    data = rows_at(data_of(a), places % n if mode == "wrap" else jnp.clip(places, 0, n - 1))
+    if mode == "constant":
+        is_inside = over_rows((places >= 0) & (places < n), data)
+        data = jnp.where(is_inside, data, data_of(constant_values).astype(a.dtype))
+    return array_of(data, length)
+
+
+def _sorted(name: str, a: Content, axis: int = -1, kind: str | None = None) -> Content:
+    if len(a.shape) > 1:
+        return NotImplemented
+    order = jnp.lexsort((a.data, ~in_use(a)))
+    return array_of(order.astype(np.int64) if name == "argsort" else a.data[order], a.length)
+
+
+def _dot(a: Content, b: Content) -> Content:
+    if len(a.shape) == len(b.shape) == 1:
+        (a, b), _ = same_rows([a, b])
+        dtype = np.result_type(a.dtype, b.dtype)
+        return _tensor(jnp.dot(*(filled(x, 0).astype(dtype) for x in (a, b))))
+    if len(a.shape) == 2 and not is_ragged(b):
+        dtype = np.result_type(a.dtype, b.dtype)
+        return array_of(jnp.dot(a.data.astype(dtype), data_of(b).astype(dtype)), a.length)
+    return NotImplemented
+
+
+def _norm(x: Content, ord: Value = None, axis: int | None = None) -> Content:
+    data = filled(x, 0).astype(np.result_type(x.dtype, 1.0))
+    result = jnp.linalg.norm(data, ord, axis)
+    return _tensor(result) if _is_over_rows(x, axis) else array_of(result, x.length)
+
+
+def _flip(m: Content, axis: int | None = None) -> Content:
+    if len(m.shape) > 1:
+        return NotImplemented
+    return array_of(rows_at(m.data, m.length.data - 1 - np.arange(len(m.data))), m.length)
+
+
+def _nonzero(a: Content) -> tuple[Content, ...]:
+    places, count = ragged.places_of((filled(a, 0) != 0).ravel())
+    return tuple(array_of(x, count) for x in jnp.unravel_index(places.astype(np.int64), a.shape))
+
+
+def _argwhere(a: Content) -> Content:
+    by_axis = _nonzero(a)
+    return array_of(jnp.stack([x.data for x in by_axis], axis=1), by_axis[0].length)
+
+
+def _full(shape: Value, fill_value: Value, dtype: Value = None) -> Content:
+    rows, *others = map(integer_in, shape if isinstance(shape, tuple | list) else [shape])
+    if any(isinstance(size, Tensor) for size in others):
+        return NotImplemented
+    paths.require(data_of(rows) >= 0, ValueError("negative dimensions are not allowed"))
+    value = data_of(ragged.full(fill_value))
+    data = jnp.broadcast_to(value.astype(dtype or value.dtype), (ragged.room_for(rows), *others))
+    return array_of(data, rows)
+
+
+def _full_like(a: Content, fill_value: Value, dtype: Value = None) -> Content:
+    data = data_of(a)
+    shape = (rows_of(a), *data.shape[1:]) if is_ragged(a) else data.shape
+    if is_ragged(a) or isinstance(fill_value, Tensor):
+        return _full(shape, fill_value, dtype or data.dtype) if shape else NotImplemented
+    return np.full(shape, fill_value, dtype or data.dtype)
+
+
+def _arange(*ends: Value, dtype: Value = None) -> Content:
+    if len(ends) > 2 or any(data_of(end).dtype.kind == "f" for end in ends):
+        return NotImplemented
+    start, stop = map(integer_in, ends if ends[1:] else (0, *ends))
+    rows = bounds.larger(bounds.minus(stop, start), 0)
+    data = (data_of(start) + np.arange(ragged.room_for(rows))).astype(dtype or np.int64)
+    is_fixed = bounds.least(rows) == bounds.most(rows)
+    return array_of(data, bounds.most(rows) if is_fixed else rows)
+
+
+def _repeat(a: Content, repeats: Value, axis: int | None = None) -> Content:
+    data = data_of(ragged.full(a))
+    data = data.ravel() if axis is None else data
+    if len(data) != 1 or axis or data_of(repeats).ndim:
+        return NotImplemented
+    return _full((repeats, *data.shape[1:]), array_of(data))
+
+
+def _tile(a: Content, reps: Value) -> Content:
+    if not isinstance(reps, tuple | list) or len(reps) != 2 or reps[1] != 1:
+        return _repeat(a, reps) if data_of(a).size == 1 else NotImplemented
+    return _repeat(_at_least(2, a), reps[0], 0)
+
+
+MAKING_RAGGED: dict[str, Callable[..., Content]] = {
+    "nonzero": _nonzero,
+    "flatnonzero": lambda a: _nonzero(_flat(a))[0],
+    "argwhere": _argwhere,
+    "zeros": lambda shape, dtype=float: _full(shape, 0, dtype),
+    "empty": lambda shape, dtype=float: _full(shape, 0, dtype),
+    "ones": lambda shape, dtype=float: _full(shape, 1, dtype),
+    "full": _full,
+    "zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),
+    "empty_like": lambda a, dtype=None: _full_like(a, 0, dtype),
+    "ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
+    "full_like": _full_like,
+    "arange": _arange,
+    "pad": _pad,
+    "repeat": _repeat,
+    "tile": _tile,
+}
+"""For any traced arguments."""
+
+ON_RAGGED: dict[str, Callable[..., Content]] = {
+    **{x: partial(_reduced, x) for x in (*_PASSING_OVER_NAN, *_WITH_A_NEUTRAL, *_EXTREMES)},
+    **{x: partial(_quantile, x) for x in _PASSING_OVER_NAN if x.endswith("tile")},
+    **{name: partial(_running, name) for name in ("cumsum", "cumprod")},
+    **{name: partial(_sorted, name) for name in ("sort", "argsort")},
+    "ravel": _flat,
+    "reshape": _reshape,
+    "diff": _diff,
+    "concatenate": _concatenate,
+    "append": lambda arr, values, axis=None: _concatenate([arr, values], axis),
+    "hstack": _hstack,
+    "vstack": lambda arrays, dtype=None: _concatenate([_at_least(2, x) for x in arrays], 0, dtype),
+    "column_stack": _column_stack,
+    "dot": _dot,
+    "matmul": _dot,
+    "norm": _norm,
+    "flip": _flip,
+    "atleast_1d": lambda a: a,
+}

@@ -1,0 +1,1 @@
+"""Library code in plain Python, which is interpreted in place of C that has no source."""

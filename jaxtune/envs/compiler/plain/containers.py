@@ -1,0 +1,222 @@
+"""Built-in functions over many items, and the heapq and itertools modules."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+NOTHING: Any = NotImplemented
+Key = Callable[[Any], Any] | None
+
+
+def total(items: Iterable[Any], start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def product_of(items: Iterable[Any], *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def any_true(items: Iterable[Any]) -> bool:
+    for item in items:  # noqa: SIM110, as this is what `any` does
+        if item:
+            return True
+    return False
+
+
+def all_true(items: Iterable[Any]) -> bool:
+    return not any_true(not item for item in items)
+
+
+def extreme(beats: Callable[[Any, Any], bool], items: list[Any], key: Key, default: Any) -> Any:
+    """As `min` or `max`: the first item that no other beats."""
+    if not items:
+        if default is NOTHING:
+            raise ValueError("min() or max() of an empty sequence")
+        return default
+    keys, best = items if key is None else mapped(key, items), 0
+    best_key = keys[0]
+    for nth in range(1, len(keys)):
+        if beats(keys[nth], best_key):
+            best, best_key = nth, keys[nth]
+    return items[best]
+
+
+def first(items: Iterable[Any], default: Any = NOTHING) -> Any:
+    for item in items:
+        return item
+    if default is NOTHING:
+        raise StopIteration
+    return default
+
+
+def mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    return [function(item) for item in items]
+
+
+def mapping(function: Callable[..., Any], *lists: Iterable[Any]) -> Iterator[Any]:
+    return (function(*items) for items in zip(*lists, strict=False))
+
+
+def filtering(test: Key, items: Iterable[Any]) -> Iterator[Any]:
+    return (item for item in items if (item if test is None else test(item)))
+
+
+def counting(items: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
+    for item in items:
+        yield start, item
+        start += 1
+
+
+def reduced(function: Callable[[Any, Any], Any], items: Iterable[Any], start: Any = NOTHING) -> Any:
+    for item in items:
+        start = item if start is NOTHING else function(start, item)
+    return start
+
+
+def is_before(ours: Any, theirs: Any, compare: Callable[[Any, Any], bool]) -> bool:
+    """The order of two tuples or lists."""
+    for a, b in zip(ours, theirs, strict=False):
+        if a != b:
+            return compare(a, b)
+    return compare(len(ours), len(theirs))
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    if len(a) != len(b):
+        return False
+    if isinstance(a, dict):
+        return all(key in b and a[key] == b[key] for key in a)
+    if isinstance(a, set):
+        return is_subset(a, b)
+    return all(ours == theirs for ours, theirs in zip(a, b, strict=False))
+
+
+def union(own: set[Any], *others: Iterable[Any]) -> set[Any]:
+    own = own.copy()
+    own.update(*others)
+    return own
+
+
+def intersection(own: set[Any], other: Iterable[Any]) -> set[Any]:
+    others = list(other)
+    return {item for item in own if item in others}
+
+
+def difference(own: set[Any], other: Iterable[Any]) -> set[Any]:
+    others = list(other)
+    return {item for item in own if item not in others}
+
+
+def is_subset(own: set[Any], other: Iterable[Any]) -> bool:
+    others = list(other)
+    return all(item in others for item in own)
+
+
+def is_disjoint(own: set[Any], other: Iterable[Any]) -> bool:
+    return not any(item in own for item in other)
+
+
+def from_keys(keys: Iterable[Any], value: Any = None) -> dict[Any, Any]:
+    return {key: value for key in keys}  # noqa: C420, as this is what `dict.fromkeys` does
+
+
+def chain(*lists: Iterable[Any]) -> Iterator[Any]:
+    return (item for items in lists for item in items)
+
+
+def part_of(items: Iterable[Any], *ends: int | None) -> list[Any]:
+    """As `itertools.islice`."""
+    return list(items)[slice(*ends)]
+
+
+def running(items: Iterable[Any], func: Callable[[Any, Any], Any] = operator.add) -> list[Any]:
+    """As `itertools.accumulate`."""
+    totals: list[Any] = []
+    for item in items:
+        totals.append(func(totals[-1], item) if totals else item)
+    return totals
+
+
+def mean(items: Iterable[Any]) -> Any:
+    listed = list(items)
+    return sum(listed) / len(listed)
+
+
+# A heap's list has the very order that heapq gives it, as programs also loop over it.
+
+
+def heap_push(heap: list[Any], item: Any) -> None:
+    heap.append(item)
+    _rise(heap, len(heap) - 1, 0)
+
+
+def heap_pop(heap: list[Any]) -> Any:
+    last = heap.pop()
+    if not heap:
+        return last
+    smallest, heap[0] = heap[0], last
+    _sink(heap, 0)
+    return smallest
+
+
+def heapify(heap: list[Any]) -> None:
+    for place in reversed(range(len(heap) // 2)):
+        _sink(heap, place)
+
+
+def _rise(heap: list[Any], place: int, top: int) -> None:
+    while place > top and heap[place] < heap[(place - 1) // 2]:
+        parent = (place - 1) // 2
+        heap[place], heap[parent] = heap[parent], heap[place]
+        place = parent
+
+
+def _sink(heap: list[Any], top: int) -> None:
+    """All the way down along the smaller children, and then up again as far as it belongs."""
+    place = top
+    while (child := 2 * place + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[place], heap[child] = heap[child], heap[place]
+        place = child
+    _rise(heap, place, top)
+
+
+def new_counter() -> Counter[Any]:
+    return Counter()
+
+
+def counter(items: Iterable[Any] = ()) -> Counter[Any]:
+    count_into(counts := new_counter(), items)
+    return counts
+
+
+def count_into(counts: Counter[Any], items: Iterable[Any]) -> None:
+    for item in items:
+        counts[item] += items[item] if isinstance(items, dict) else 1
+
+
+class Count:
+    """As `itertools.count`."""
+
+    def __init__(self, start: int = 0, step: int = 1) -> None:
+        self._next, self._step = start, step
+
+    def __next__(self) -> int:
+        self._next += self._step
+        return self._next - self._step
+
+    def __iter__(self) -> Iterator[int]:
+        while True:
+            yield next(self)
+
+
+def pairs(first: Iterable[Any], second: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """As `itertools.product`."""
+    seconds = list(second)
+    return ((a, b) for a in list(first) for b in seconds)

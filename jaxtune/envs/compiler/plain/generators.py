@@ -1,0 +1,292 @@
+"""Stand-ins for NumPy's and Python's random generators, with the methods that tasks use."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxtune.envs.compiler.plain import sampling
+from jaxtune.envs.compiler.plain.hooks import refuse, reseed
+from jaxtune.envs.compiler.plain.sampling import Uniforms, shape_for
+
+
+def _given(drawn: Any, size: Any) -> Any:
+    """One number comes as Python's own."""
+    return drawn.item() if size is None and not drawn.shape else drawn
+
+
+def _array(parameter: Any) -> Any:
+    return np.asarray(parameter, float)
+
+
+def _scale(parameter: Any) -> Any:
+    if np.any(_array(parameter) < 0):
+        raise ValueError("scale < 0")
+    return _array(parameter)
+
+
+class _StandIn:
+    def __init__(self, uniforms: Uniforms) -> None:
+        self._uniforms = uniforms
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return refuse(f"draws by a generator's {name}")
+
+    def seed(self, seed: Any = None) -> None:
+        reseed(seed)
+
+    def shuffle(self, x: Any) -> None:
+        order = sampling.order(self._uniforms, len(x))
+        x[:] = x[order] if isinstance(x, np.ndarray) else [x[place] for place in order]
+
+
+class _OfNumPy(_StandIn):
+    """What both of NumPy's generators have."""
+
+    def random(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        return _given(self._uniforms(shape_for(size), "real").astype(dtype), size)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        u = self._uniforms(shape_for(size, low, high), "real")
+        return _given(_array(low) + (_array(high) - _array(low)) * u, size)
+
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        return _given(sampling.normal(self._uniforms, shape_for(size)).astype(dtype), size)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        z = sampling.normal(self._uniforms, shape_for(size, loc, scale))
+        return _given(_array(loc) + _scale(scale) * z, size)
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        return _given(np.exp(self.normal(mean, sigma, size)), size)
+
+    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None) -> Any:
+        z = sampling.normal(self._uniforms, (*shape_for(size), len(mean)))
+        variances, axes = np.linalg.eigh(cov)
+        return _array(mean) + z @ (axes * np.sqrt(np.maximum(variances, 0))).T
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        waits = sampling.exponential(self._uniforms, shape_for(size, scale))
+        return _given(_scale(scale) * waits, size)
+
+    def standard_exponential(self, size: Any = None) -> Any:
+        return self.exponential(1.0, size)
+
+    def weibull(self, a: Any, size: Any = None) -> Any:
+        return _given(
+            sampling.exponential(self._uniforms, shape_for(size, a)) ** (1 / _array(a)), size
+        )
+
+    def pareto(self, a: Any, size: Any = None) -> Any:
+        waits = sampling.exponential(self._uniforms, shape_for(size, a))
+        return _given(np.expm1(waits / _array(a)), size)
+
+    def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
+        waits = sampling.exponential(self._uniforms, shape_for(size, scale))
+        return _given(_scale(scale) * np.sqrt(2 * waits), size)
+
+    def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        waits = sampling.exponential(self._uniforms, shape_for(size, loc, scale))
+        return _given(_array(loc) - _scale(scale) * np.log(waits), size)
+
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        u = self._uniforms(shape_for(size, loc, scale), "real") - 0.5
+        return _given(_array(loc) - _scale(scale) * np.sign(u) * np.log1p(-2 * np.abs(u)), size)
+
+    def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        u = self._uniforms(shape_for(size, loc, scale), "real")
+        return _given(_array(loc) + _scale(scale) * np.log(u / (1 - u)), size)
+
+    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+        u = self._uniforms(shape_for(size, left, mode, right), "real")
+        width, rise = _array(right) - _array(left), _array(mode) - _array(left)
+        early = _array(left) + np.sqrt(u * width * rise)
+        late = _array(right) - np.sqrt((1 - u) * width * (width - rise))
+        return _given(np.where(u * width < rise, early, late), size)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        drawn = sampling.gamma(self._uniforms, shape_for(size, shape, scale), _array(shape))
+        return _given(_scale(scale) * drawn, size)
+
+    def standard_gamma(self, shape: Any, size: Any = None) -> Any:
+        return self.gamma(shape, 1.0, size)
+
+    def chisquare(self, df: Any, size: Any = None) -> Any:
+        return self.gamma(_array(df) / 2, 2.0, size)
+
+    def standard_t(self, df: Any, size: Any = None) -> Any:
+        z = sampling.normal(self._uniforms, shape_for(size, df))
+        return _given(z / np.sqrt(self.chisquare(df, size) / _array(df)), size)
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        x, y = [sampling.gamma(self._uniforms, shape_for(size, a, b), _array(k)) for k in (a, b)]
+        return _given(x / (x + y), size)
+
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        drawn = sampling.gamma(self._uniforms, (*shape_for(size), len(alpha)), _array(alpha))
+        return drawn / drawn.sum(axis=-1, keepdims=True)
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        return _given(sampling.poisson(self._uniforms, shape_for(size, lam), _array(lam)), size)
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        shape, trials = shape_for(size, n, p), np.asarray(n, np.int64)
+        return _given(sampling.binomial(self._uniforms, shape, trials, _array(p)), size)
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        return self.poisson(self.gamma(n, (1 - _array(p)) / _array(p), size), size)
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        waits = sampling.exponential(self._uniforms, shape_for(size, p)) / -np.log1p(-_array(p))
+        return _given(np.maximum(np.ceil(waits), 1).astype(np.int64), size)
+
+    def multinomial(self, n: int, pvals: Any) -> Any:
+        chances, counts, left = _array(pvals), np.zeros(len(pvals), np.int64), 1.0
+        for nth in range(len(pvals) - 1):
+            counts[nth] = self.binomial(
+                n - counts.sum(), min(chances[nth] / max(left, 1e-300), 1.0)
+            )
+            left -= chances[nth]
+        counts[-1] = n - counts.sum()
+        return counts
+
+    def _integers(self, low: Any, high: Any, size: Any, dtype: Any, spare: int) -> Any:
+        if high is None:
+            low, high = 0, low
+        count = np.asarray(high, np.int64) - np.asarray(low, np.int64) + spare
+        drawn = sampling.below(self._uniforms, shape_for(size, low, high), count)
+        return (np.asarray(low, np.int64) + drawn).astype(dtype)
+
+    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+        is_count = isinstance(a, int | np.integer)
+        count, shape = a if is_count else len(a), shape_for(size)
+        if p is not None:
+            p = _array(p)
+            if len(p) != count or not np.all(p >= 0) or abs(p.sum() - 1) > 4e-4:
+                raise ValueError("p is no list of probabilities, one for each item")
+        if size is not None and not replace:
+            if math.prod(shape) > (count if p is None else np.count_nonzero(p)):
+                raise ValueError("the sample is larger than the population")
+            places = sampling.order(self._uniforms, count, p)[: math.prod(shape)]
+            places = places if len(shape) == 1 else places.reshape(shape)
+        elif p is None:
+            places = sampling.below(self._uniforms, shape, count)
+        else:
+            places = sampling.weighted(self._uniforms, shape, p)
+        return _given(places, size) if is_count else np.asarray(a)[places]
+
+    def permutation(self, x: Any) -> Any:
+        if isinstance(x, int | np.integer):
+            return sampling.order(self._uniforms, x)
+        return np.asarray(x)[sampling.order(self._uniforms, len(x))]
+
+
+class Generator(_OfNumPy):
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False
+    ) -> Any:
+        return self._integers(low, high, size, dtype, int(endpoint))
+
+
+class RandomState(_OfNumPy):
+    """It is also behind the functions of `np.random`."""
+
+    def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
+        drawn = self._integers(low, high, size, dtype, 0)
+        return _given(drawn, size) if dtype is int else drawn
+
+    def rand(self, *shape: int) -> Any:
+        return self.random(shape or None)
+
+    def randn(self, *shape: int) -> Any:
+        return self.standard_normal(shape or None)
+
+    def random_sample(self, size: Any = None) -> Any:
+        return self.random(size)
+
+
+class Random(_StandIn):
+    """It is also behind the functions of `random`."""
+
+    def _numpy(self) -> RandomState:
+        return RandomState(self._uniforms)
+
+    def random(self) -> float:
+        return self._numpy().random()
+
+    def uniform(self, a: float, b: float) -> float:
+        return a + (b - a) * self.random()
+
+    def randrange(self, start: int, stop: int | None = None, step: int = 1) -> int:
+        if stop is None:
+            start, stop = 0, start
+        count = stop - start if step == 1 else -((start - stop) // step)
+        return int(start) + step * int(sampling.below(self._uniforms, (), count))
+
+    def randint(self, a: int, b: int) -> int:
+        return self.randrange(a, b + 1)
+
+    def gauss(self, mu: float = 0.0, sigma: float = 1.0) -> float:
+        return mu + sigma * self._numpy().standard_normal()
+
+    def normalvariate(self, mu: float = 0.0, sigma: float = 1.0) -> float:
+        return self.gauss(mu, sigma)
+
+    def lognormvariate(self, mu: float, sigma: float) -> float:
+        return math.exp(self.gauss(mu, sigma))
+
+    def expovariate(self, lambd: float = 1.0) -> float:
+        return self._numpy().exponential() / lambd
+
+    def betavariate(self, alpha: float, beta: float) -> float:
+        return self._numpy().beta(alpha, beta)
+
+    def gammavariate(self, alpha: float, beta: float) -> float:
+        return self._numpy().gamma(alpha, beta)
+
+    def weibullvariate(self, alpha: float, beta: float) -> float:
+        return alpha * self._numpy().weibull(beta)
+
+    def triangular(self, low: float = 0.0, high: float = 1.0, mode: float | None = None) -> float:
+        return self._numpy().triangular(low, (low + high) / 2 if mode is None else mode, high)
+
+    def choice(self, seq: Sequence[Any]) -> Any:
+        if not len(seq):
+            raise IndexError("cannot choose from an empty sequence")
+        return seq[self.randrange(len(seq))]
+
+    def choices(self, population: Sequence[Any], weights: Any = None, *, k: int = 1) -> list[Any]:
+        if weights is None:
+            return [self.choice(population) for _ in range(k)]
+        chances = _array(list(weights))
+        if len(chances) != len(population) or not chances.sum() > 0:
+            raise ValueError("the weights do not suit the population")
+        return [population[int(sampling.weighted(self._uniforms, (), chances))] for _ in range(k)]
+
+    def sample(self, population: Sequence[Any], k: int) -> list[Any]:
+        if not 0 <= k <= len(population):
+            raise ValueError("the sample is larger than the population, or is negative")
+        order = sampling.order(self._uniforms, len(population))
+        return [population[int(order[nth])] for nth in range(k)]
+
+
+class Makers(_StandIn):
+    """The functions that make a generator. Without a seed, any one is as good as another."""
+
+    def default_rng(self, seed: Any = None) -> Generator:
+        self.seed(seed)
+        return Generator(self._uniforms)
+
+    def RandomState(self, seed: Any = None) -> RandomState:
+        self.seed(seed)
+        return RandomState(self._uniforms)
+
+    def Random(self, x: Any = None) -> Random:
+        self.seed(x)
+        return Random(self._uniforms)
+
+    def np_random(self, seed: Any = None) -> tuple[Generator, int]:
+        return self.default_rng(seed), 0

@@ -1,0 +1,40 @@
+"""How plain Python speaks to the interpreter, which has its own version of each of these."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+NATIVE: set[Callable[..., Any]] = set()
+
+
+def native(function: F) -> F:
+    """Mark a function of constants, which Python runs once and the interpreter never reads."""
+    NATIVE.add(function)
+    return function
+
+
+def unsupported(problem: str, mend: str = "") -> Any:
+    """A value that is not compiled. `problem` goes on from the user's line."""
+    raise NotImplementedError(problem)
+
+
+def refuse(problem: str, mend: str = "") -> Any:
+    """The environment is not compiled, whatever becomes of the value."""
+    raise NotImplementedError(problem)
+
+
+def expect(holds: bool, problem: str) -> None:
+    """The twin stops with that `problem`, unless the condition `holds`."""
+    if not holds:
+        raise NotImplementedError(problem)
+
+
+def reseed(seed: Any) -> None:
+    """A generator is seeded. That changes nothing if the seed is None, or is itself random."""
+
+
+def span(rows: slice, size: int) -> tuple[int, int, int]:
+    """Where a slice without a step starts, its length, and a constant that bounds that."""
+    start, stop, _ = rows.indices(size)
+    return start, max(stop - start, 0), size

@@ -1,0 +1,120 @@
+"""SciPy's solvers of differential equations, by the Dormand-Prince method that is its default.
+
+The steps are sized as in Hairer, Norsett and Wanner, *Solving Ordinary Differential Equations I*,
+section II.4. SciPy sizes its own so too, and the two then have the same error.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxtune.envs.compiler.plain.hooks import expect, native, refuse
+
+Slope = Callable[[float, Any], Any]
+
+_ORDER = 5
+_SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
+_EXACT = 1e-9  # a tolerance at which no float32 can tell this method from `odeint`'s
+
+
+@native
+def _tableau() -> tuple[Any, ...]:
+    from scipy.integrate import RK45
+
+    return RK45.A, RK45.B, RK45.C, RK45.E
+
+
+class Solution:
+    """It knows only the `last` state."""
+
+    def __init__(self, last: Any) -> None:
+        self.y, self.success, self.status = _States(last), True, 0
+
+    def __getattr__(self, name: str) -> Any:
+        return refuse(f"uses the {name} of solve_ivp's solution", "Use only sol.y[:, -1].")
+
+
+class _States:
+    def __init__(self, last: Any) -> None:
+        self._last = last
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, tuple) or key[1] != -1:
+            refuse("uses the steps within solve_ivp's solution", "Use only sol.y[:, -1].")
+        return self._last[key[0]]
+
+    def __getattr__(self, name: str) -> Any:
+        return self[0]
+
+
+def _size(x: Any) -> float:
+    return np.sqrt(np.mean(x * x))
+
+
+def _first_step(slope: Slope, t: float, y: Any, f: Any, scale: Any, span: float) -> float:
+    state, rate = _size(y / scale), _size(f / scale)
+    trial = min(1e-6 if min(state, rate) < 1e-5 else 0.01 * state / rate, span)
+    fastest = max(rate, _size((slope(t + trial, y + trial * f) - f) / scale) / trial)
+    step = max(1e-6, trial * 1e-3) if fastest <= 1e-15 else (0.01 / fastest) ** (1 / _ORDER)
+    return min(100 * trial, step, span)
+
+
+def _solved(
+    slope: Slope, t: float, end: float, y: Any, rtol: float, atol: Any, longest: float
+) -> Any:
+    expect(end > t, "integrates backwards in time")
+    (a, b, c, e), f = _tableau(), slope(t, y)
+    step, was_rejected = _first_step(slope, t, y, f, atol + np.abs(y) * rtol, end - t), False
+    while t < end:
+        later = min(t + min(step, longest), end)
+        step, slopes = later - t, np.zeros((len(e), len(y)))
+        slopes[0] = f
+        for stage in range(1, len(c)):
+            slopes[stage] = slope(t + c[stage] * step, y + a[stage] @ slopes[: len(a[0])] * step)
+        new = y + step * (b @ slopes[:-1])
+        slopes[-1] = slope(later, new)
+        error = _size(e @ slopes * step / (atol + np.maximum(np.abs(y), np.abs(new)) * rtol))
+        expect(step > 1e-14 * abs(t), "has an equation that the solver gives up on")
+        factor = _SAFETY * np.maximum(error, 1e-100) ** (-1 / _ORDER)
+        if error < 1:
+            step *= min(factor, 1.0 if was_rejected else _MOST_FACTOR)
+            t, y, f, was_rejected = later, new, slopes[-1].copy(), False
+        else:
+            step, was_rejected = step * max(_LEAST_FACTOR, factor), True
+    return y
+
+
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Any,
+    y0: Any,
+    method: str = "RK45",
+    *,
+    args: Any = None,
+    rtol: float = 1e-3,
+    atol: Any = 1e-6,
+    max_step: float = np.inf,
+    t_eval: Any = None,
+) -> Solution:
+    if method != "RK45":
+        refuse(f"calls solve_ivp with the method {method}", "Use RK45.")
+    expect(t_eval is None or t_eval[-1] == t_span[1], "asks solve_ivp for a time before its end")
+
+    def slope(t: float, y: Any) -> Any:
+        return np.asarray(fun(t, y, *(args or ())), float)
+
+    start, end = float(t_span[0]), float(t_span[1])
+    return Solution(_solved(slope, start, end, np.array(y0, float), rtol, atol, max_step))
+
+
+def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), tfirst: bool = False) -> Any:
+    def slope(t: float, y: Any) -> Any:
+        return np.atleast_1d(np.asarray(func(t, y, *args) if tfirst else func(y, t, *args), float))
+
+    times, states = np.asarray(t, float), np.zeros((len(t), np.size(y0)))
+    states[0] = y0
+    for nth in range(1, len(t)):
+        before = states[nth - 1].copy()
+        states[nth] = _solved(slope, times[nth - 1], times[nth], before, _EXACT, _EXACT, np.inf)
+    return states

@@ -1,0 +1,85 @@
+"""Functions of NumPy, SciPy and `math` that are easily said in terms of others."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    array = np.ravel(a) if axis is None else np.asarray(a)
+    return array[(slice(None),) * ((axis or 0) % array.ndim) + (np.asarray(indices),)]
+
+
+def array_split(ary: Any, sections: Any, axis: int = 0) -> list[Any]:
+    size, before = ary.shape[axis], (slice(None),) * (axis % ary.ndim)
+    if isinstance(sections, int | np.integer):
+        each, longer = divmod(size, sections)
+        sections = [nth * each + min(nth, longer) for nth in range(1, sections)]
+    ends = [0, *sections, size]
+    return [ary[(*before, slice(ends[nth], ends[nth + 1]))] for nth in range(len(ends) - 1)]
+
+
+def split(ary: Any, sections: Any, axis: int = 0) -> list[Any]:
+    if isinstance(sections, int | np.integer) and ary.shape[axis] % sections:
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, sections, axis)
+
+
+def unravel_index(indices: Any, shape: Sequence[int]) -> tuple[Any, ...]:
+    places = np.asarray(indices, np.int64)
+    if np.any((places < 0) | (places >= math.prod(shape))):
+        raise ValueError("the index is out of bounds")
+    return tuple(places // math.prod(shape[nth + 1 :]) % shape[nth] for nth in range(len(shape)))
+
+
+def ravel_multi_index(multi_index: Any, dims: Sequence[int]) -> Any:
+    flat = np.int64(0)
+    for place, size in zip(multi_index, dims, strict=True):
+        if np.any((place < 0) | (place >= size)):
+            raise ValueError("invalid entry in coordinates array")
+        flat = flat * size + place
+    return flat
+
+
+def fill_diagonal(a: Any, val: Any) -> None:
+    a[(np.arange(min(a.shape)),) * a.ndim] = val
+
+
+def copy_to(dst: Any, src: Any) -> None:
+    dst[...] = src
+
+
+def average(a: Any, axis: int | None = None, weights: Any = None) -> Any:
+    if weights is None:
+        return np.mean(a, axis=axis)
+    values, weights = np.asarray(a), np.asarray(weights)
+    if weights.ndim < values.ndim:
+        values, axis = np.moveaxis(values, axis, -1), -1  # type: ignore[arg-type]
+    total = weights.sum(axis=axis)
+    if np.any(total == 0):
+        raise ZeroDivisionError("weights sum to zero")
+    return (values * weights).sum(axis=axis) / total
+
+
+def softmax(x: Any, axis: int | None = None) -> Any:
+    powers = np.exp(np.asarray(x) - np.max(x, axis=axis, keepdims=True))
+    return powers / powers.sum(axis=axis, keepdims=True)
+
+
+def is_close(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    tolerance = max(rel_tol * max(abs(a), abs(b)), abs_tol)
+    return bool(a == b or (math.isfinite(a - b) and abs(a - b) <= tolerance))
+
+
+def distance(p: Sequence[float], q: Sequence[float]) -> float:
+    return math.hypot(*[a - b for a, b in zip(p, q, strict=True)])
+
+
+def joined(*parts: Any) -> Any:
+    """As ``np.r_[...]``, without slices."""
+    arrays = [part for part in parts if np.ndim(part)]
+    flat = np.concatenate([np.atleast_1d(part) for part in parts])
+    is_single = arrays and all(np.asarray(part).dtype == np.float32 for part in arrays)
+    return flat.astype(np.float32) if is_single else flat

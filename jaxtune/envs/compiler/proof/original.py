@@ -1,0 +1,129 @@
+"""One copy of a Gymnasium environment in this process, which draws what it is handed."""
+
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.envs.compiler import stream
+from jaxtune.envs.compiler.differences import entries_of, generators_in, objects_in
+from jaxtune.envs.compiler.plain.generators import Generator
+from jaxtune.envs.compiler.plain.sampling import Shape, Uniforms
+from jaxtune.envs.compiler.plain.standing_in import stand_in_for
+from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
+from jaxtune.envs.host.mask_reader import MaskReader
+from jaxtune.envs.outputs import as_number, info_value
+from jaxtune.envs.spaces import Spaces
+
+Names = Sequence[tuple[MutableMapping[str, Any], str]]
+"""Globals, each as its namespace and its name."""
+
+_MOST_DRAWS = 10**6  # in one call; a loop that draws so often will never end
+
+
+class Shown(NamedTuple):
+    """What a reset or a step shows. After a terminal step, no policy sees `obs` or `mask`."""
+
+    obs: np.ndarray | None
+    mask: np.ndarray | None
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    metrics: Mapping[str, float] = {}
+
+
+def stream_of(seed: np.uint64) -> Uniforms:
+    """The numbers that a twin draws from this seed."""
+    drawn = calls = 0
+
+    def uniforms(shape: Shape, purpose: str) -> Any:
+        nonlocal drawn, calls
+        places = drawn + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        drawn, calls = drawn + places.size, calls + 1
+        if calls > _MOST_DRAWS:
+            raise RuntimeError("it goes on drawing random numbers for ever")
+        return stream.uniforms(seed, places)
+
+    return uniforms
+
+
+class _AsNumPys(np.random.Generator):
+    """A stand-in with the real type, on which SciPy insists."""
+
+    def __init__(self, stand_in: Generator) -> None:
+        super().__init__(np.random.PCG64(0))
+        self.stand_in = stand_in
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_") or name == "stand_in":
+            return super().__getattribute__(name)
+        return getattr(self.stand_in, name)
+
+
+class Original:
+    """`random_names` are the globals that it draws from. Of an info, the `metrics` are read."""
+
+    def __init__(
+        self, env: Any, spaces: Spaces, random_names: Names, metrics: Sequence[str]
+    ) -> None:
+        self.env, self._spaces, self._metrics = env, spaces, metrics
+        self._masks, self._uniforms = MaskReader(env), stream_of(np.uint64(0))
+        self._names = [(x, name, self._stand_in(x[name])) for x, name in random_names]
+        for container, key, real in [*generators_in(env)]:
+            entries = container if isinstance(container, dict | list) else vars(container)
+            entries[key] = self._stand_in(real)  # type: ignore[index]
+        for owner in objects_in(env):
+            if isinstance(owner, gymnasium.Env | gymnasium.Space) and entries_of(owner):
+                vars(owner)["_np_random"] = _AsNumPys(Generator(self._draw))
+
+    def _draw(self, shape: Shape, purpose: str) -> Any:
+        return self._uniforms(shape, purpose)
+
+    def _stand_in(self, real: object) -> object:
+        own, method = stand_in_for(real, self._draw) or (real, None)
+        if method:
+            return getattr(own, method)
+        return _AsNumPys(own) if isinstance(own, Generator) else own
+
+    @contextmanager
+    def _drawing(self, uniforms: Uniforms) -> Iterator[None]:
+        self._uniforms, before = uniforms, [names[name] for names, name, _ in self._names]
+        try:
+            for names, name, stand_in in self._names:
+                names[name] = stand_in
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            for (names, name, _), real in zip(self._names, before, strict=True):
+                names[name] = real
+
+    def reset(self, uniforms: Uniforms) -> Shown:
+        with self._drawing(uniforms):
+            obs, info = checked_reset(self.env, None)
+            return Shown(self._spaces.observe(obs).copy(), self._mask(obs, info, False))
+
+    def step(self, chosen: np.ndarray, uniforms: Uniforms) -> Shown:
+        with self._drawing(uniforms):
+            action = self._spaces.act_in_python(chosen.copy())[()]
+            obs, reward, terminated, truncated, info = single_agent_step(self.env, action)
+            metrics = {key: _metric(info, key) for key in self._metrics}
+            if terminated:
+                return Shown(None, None, reward, terminated, truncated, metrics)
+            seen, mask = self._spaces.observe(obs).copy(), self._mask(obs, info, truncated)
+            return Shown(seen, mask, reward, terminated, truncated, metrics)
+
+    def _mask(self, obs: object, info: object, has_ended: bool) -> np.ndarray | None:
+        if not self._spaces.masked:
+            return None
+        mask = self._masks.read(self._spaces, obs, info, has_ended=has_ended)
+        return np.ones(self._spaces.mask_size, bool) if mask is None else mask
+
+
+def _metric(info: object, key: str) -> float:
+    try:
+        return as_number(info_value(info, key), key)
+    except ConfigError:
+        return np.nan

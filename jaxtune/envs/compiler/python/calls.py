@@ -1,0 +1,163 @@
+"""Calling any value."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from types import FunctionType, MethodType
+
+from jaxtune.envs.compiler.data.logic import usable
+from jaxtune.envs.compiler.plain.hooks import NATIVE
+from jaxtune.envs.compiler.python import attributes, libraries, objects, randomness, statements
+from jaxtune.envs.compiler.python.expressions import evaluate
+from jaxtune.envs.compiler.python.frames import Frame
+from jaxtune.envs.compiler.python.models import model_of
+from jaxtune.envs.compiler.python.source import Definition, definition_of
+from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.machine import Machine, machine, refusal
+from jaxtune.envs.compiler.symbolic.values import (
+    Bound,
+    Builtin,
+    Choice,
+    Closure,
+    Items,
+    Opaque,
+    Ref,
+    Scope,
+    Value,
+)
+
+_DEEPEST = 40
+
+
+def new_machine() -> Machine:
+    return Machine(call, attributes.get)
+
+
+def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    if isinstance(function, Choice | Opaque):
+        return paths.each(lambda option: call(option, *args, **kwargs), usable(function))
+    if isinstance(function, Builtin):
+        return function.run(*args, **kwargs)
+    if isinstance(function, Bound):
+        return call(function.function, function.owner, *args, **kwargs)
+    if isinstance(function, Closure):
+        return _interpret(function, args, kwargs)
+    if isinstance(function, Ref):
+        return _call_object(function, args, kwargs)
+    if function is None:
+        paths.throw(TypeError("None is not callable"))
+    if model := model_of(function):
+        return model(*args, **kwargs)
+    if stand_in := randomness.stand_in(function):
+        return call(stand_in, *args, **kwargs)
+    if hasattr(function, "cache_info"):
+        return _call_cached(function, args, kwargs)
+    if isinstance(function, partial):
+        named = {name: heap.existing(value) for name, value in function.keywords.items()}
+        return call(
+            heap.existing(function.func), *heap.existing(function.args), *args, **named | kwargs
+        )
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return objects.construct(function, [], {})
+    if not libraries.is_read(function):
+        return libraries.call(function, [*args], kwargs)
+    if isinstance(function, type):
+        return objects.construct(function, [*args], kwargs)
+    if isinstance(function, MethodType):
+        return call(function.__func__, heap.existing(function.__self__), *args, **kwargs)
+    if function in NATIVE:
+        return libraries.by_cases(function, [*args], kwargs, remembers=True)
+    if hasattr(function, "dispatch") and hasattr(function, "registry"):  # functools.singledispatch
+        return call(function.dispatch(attributes.kind_of(args[0])), *args, **kwargs)
+    return _interpret(_as_closure(function), args, kwargs)
+
+
+def _call_object(ref: Ref, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+    paths.require(inspect.isfunction(ref.kind.__call__), TypeError("it is not callable"))
+    return call(ref.kind.__call__, ref, *args, **kwargs)
+
+
+def _call_cached(function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+    """A cache changes nothing, if the function only computes."""
+    state = machine()
+    before = dict(state.flow.heap), heap.read(state.draws)
+    result = call(function.__wrapped__, *args, **kwargs)
+    is_changed = any(heap.read(ref) is not content for ref, content in before[0].items())
+    if (
+        is_changed
+        or heap.read(state.draws) is not before[1]
+        or any(isinstance(x, Ref) for x in args)
+    ):
+        raise refusal(f"calls {function.__name__}, whose cache could hold an older result")
+    return result
+
+
+def _as_closure(function: FunctionType) -> Closure:
+    code, node = function.__code__, definition_of(function)
+    names = code.co_varnames[: code.co_argcount][::-1]
+    defaults = dict(zip(names, (function.__defaults__ or ())[::-1], strict=False))
+    defaults |= function.__kwdefaults__ or {}
+    return Closure(node, function, (), tuple((x, heap.existing(y)) for x, y in defaults.items()))
+
+
+@cache
+def _signature(node: Definition) -> inspect.Signature:
+    """With no defaults, which `bind_partial` does without."""
+    given, of = node.args, inspect.Parameter
+    groups = [
+        (given.posonlyargs, of.POSITIONAL_ONLY),
+        (given.args, of.POSITIONAL_OR_KEYWORD),
+        ([given.vararg], of.VAR_POSITIONAL),
+        (given.kwonlyargs, of.KEYWORD_ONLY),
+        ([given.kwarg], of.VAR_KEYWORD),
+    ]
+    return inspect.Signature([of(x.arg, kind) for group, kind in groups for x in group if x])
+
+
+@cache
+def _yields(node: ast.AST) -> bool:
+    inner = (x for x in ast.iter_child_nodes(node) if not isinstance(x, Definition))
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(_yields, inner))
+
+
+def _variables(
+    closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Value]
+) -> dict[str, Value]:
+    signature, given = _signature(closure.node), closure.node.args
+    variables = (
+        dict(closure.defaults)
+        | paths.natively(partial(signature.bind_partial, *args, **kwargs)).arguments
+    )
+    if given.vararg:
+        variables.setdefault(given.vararg.arg, ())
+    if given.kwarg:
+        variables[given.kwarg.arg] = heap.new(dict, variables.get(given.kwarg.arg, {}))
+    paths.require(len(variables) == len(signature.parameters), TypeError("an argument is missing"))
+    return variables
+
+
+def _interpret(closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+    variables = _variables(closure, args, kwargs)
+
+    def run(on_yield: Callable[[Value], None] | None = None) -> Value:
+        state, scopes = machine(), (heap.new(Scope, variables), *closure.scopes)
+        frame, line = Frame(closure.outer, scopes, next(iter(args), None), on_yield), state.line
+        if state.depth > _DEEPEST:
+            raise refusal("calls itself as deep as its data say", "Write it as a loop.")
+        state.depth += 1
+        try:
+            return paths.until(frame, partial(_run_body, closure.node, frame))
+        finally:
+            state.depth, state.line = state.depth - 1, line
+
+    return Items(push=run) if _yields(closure.node) else run()
+
+
+def _run_body(node: Definition, frame: Frame) -> None:
+    if isinstance(node, ast.Lambda):
+        statements.note_line(node, frame)
+        statements.leave_with(evaluate(node.body, frame), frame)
+    else:
+        statements.run(node.body, frame)
+        statements.leave_with(None, frame)

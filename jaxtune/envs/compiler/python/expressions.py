@@ -1,0 +1,263 @@
+"""Evaluating expressions."""
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from jaxtune.envs.compiler.data import dicts, sequences, sets
+from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
+from jaxtune.envs.compiler.data.logic import identical, truth, usable
+from jaxtune.envs.compiler.python import attributes, libraries, operators, subscripts
+from jaxtune.envs.compiler.python.frames import Frame
+from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.conditions import as_bool, negated
+from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.values import (
+    Closure,
+    Content,
+    Items,
+    Opaque,
+    Padded,
+    Value,
+    data_of,
+)
+
+OPERATORS: dict[type, Callable[..., object]] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
+    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+    **{ast.Pow: operator.pow, ast.MatMult: operator.matmul, ast.BitXor: operator.xor},
+    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.Invert: operator.invert},
+    **{ast.LShift: operator.lshift, ast.RShift: operator.rshift},
+    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Eq: operator.eq, ast.NotEq: operator.ne},
+    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
+}
+_CONVERSIONS: dict[int, Callable[[object], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+def evaluate(node: ast.expr | None, frame: Frame) -> Value:
+    def value(part: ast.expr | None) -> Value:
+        return evaluate(part, frame)
+
+    match node:
+        case None:
+            return None
+        case ast.Constant(constant):
+            return constant
+        case ast.Name(name):
+            return frame.get(name)
+        case ast.Attribute(owner, name):
+            return attributes.get(value(owner), name)
+        case ast.Subscript(owner, key):
+            return subscripts.get(value(owner), value(key))
+        case ast.Slice(start, stop, step):
+            return slice(value(start), value(stop), value(step))
+        case ast.Call():
+            return _call(node, frame)
+        case ast.BinOp(left, sign, right):
+            return operators.binary(OPERATORS[type(sign)], value(left), value(right))
+        case ast.UnaryOp(ast.Not(), operand):
+            return _negation(value(operand))
+        case ast.UnaryOp(sign, operand):
+            return operators.unary(OPERATORS[type(sign)], value(operand))
+        case ast.Compare(left, signs, others):
+            return _compare(value(left), signs, others, frame)
+        case ast.BoolOp(sign, operands):
+            return _short_circuit(isinstance(sign, ast.And), operands, frame)
+        case ast.IfExp(test, yes, no):
+            return paths.branch(holds(test, frame), partial(value, yes), partial(value, no))
+        case ast.Tuple(parts):
+            return operators.as_tuple(_items(parts, frame))
+        case ast.List(parts):
+            return heap.new(list, _items(parts, frame))
+        case ast.Set(parts):
+            return sets.new(heap.new(list, _items(parts, frame)))
+        case ast.Dict(keys, items):
+            return _dict(keys, items, frame)
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return _comprehension(node, frame)
+        case ast.JoinedStr(parts):
+            return libraries.by_cases(_joined, [*map(value, parts)], {})
+        case ast.FormattedValue(part, conversion, form):
+            return libraries.by_cases(_formatted, [value(part), conversion, value(form) or ""], {})
+        case ast.Lambda():
+            return closure(node, frame)
+        case ast.NamedExpr(target, part):
+            frame.set(target.id, found := value(part))
+            return found
+        case ast.Yield(part) if frame.on_yield:
+            return frame.on_yield(value(part))
+        case ast.YieldFrom(part) if frame.on_yield:
+            return for_each(value(part), frame.on_yield)
+    raise refusal(f"has a kind of expression that is not compiled ({type(node).__name__})")
+
+
+def holds(test: ast.expr, frame: Frame) -> Value:
+    """A condition. Of `and` and `or`, only the truth is kept, as their operands may differ."""
+    if isinstance(test, ast.BoolOp):
+        first, *others = test.values
+        rest = others[0] if len(others) == 1 else ast.BoolOp(test.op, others)
+        later = partial(_truth_of, rest, frame)
+        is_and = isinstance(test.op, ast.And)
+        cases = (later, lambda: False) if is_and else (lambda: True, later)
+        return truth(paths.branch(holds(first, frame), *cases))
+    return truth(evaluate(test, frame))
+
+
+def _joined(*parts: str) -> str:
+    return "".join(parts)
+
+
+def _formatted(value: object, conversion: int, form: str) -> str:
+    return format(_CONVERSIONS[conversion](value) if conversion in _CONVERSIONS else value, form)
+
+
+def _negation(value: Value) -> Value:
+    return value if isinstance(value, Opaque) else as_bool(negated(truth(value)))
+
+
+def _short_circuit(is_and: bool, operands: list[ast.expr], frame: Frame) -> Value:
+    first = evaluate(operands[0], frame)
+    if len(operands) == 1:
+        return first
+    cases = partial(_short_circuit, is_and, operands[1:], frame), lambda: first
+    return paths.branch(truth(first), *(cases if is_and else cases[::-1]))
+
+
+def _compare(left: Value, signs: list[ast.cmpop], others: list[ast.expr], frame: Frame) -> Value:
+    sign, right = signs[0], evaluate(others[0], frame)
+    if isinstance(sign, ast.Is | ast.IsNot):
+        result = as_bool(identical(left, right))
+    elif isinstance(sign, ast.In | ast.NotIn):
+        result = operators.contains(right, left)
+    else:
+        result = operators.binary(OPERATORS[type(sign)], left, right)
+    if isinstance(sign, ast.IsNot | ast.NotIn):
+        result = _negation(result)
+    if len(signs) == 1:
+        return result
+    rest = partial(_compare, right, signs[1:], others[1:], frame)
+    return paths.branch(truth(result), rest, lambda: result)
+
+
+def _items(parts: Sequence[ast.expr], frame: Frame) -> Content:
+    content: Content = ()
+    for part in parts:
+        is_starred = isinstance(part, ast.Starred)
+        more = collected(evaluate(part.value, frame)) if is_starred else (evaluate(part, frame),)  # type: ignore[attr-defined]
+        content = sequences.joined(content, more)
+    return content
+
+
+def _dict(keys: list[ast.expr | None], items: list[ast.expr], frame: Frame) -> Value:
+    ref = heap.new(dict, {})
+    for key, item in zip(keys, items, strict=True):
+        if key is None:
+            dicts.update(ref, evaluate(item, frame))
+        else:
+            dicts.set_item(ref, evaluate(key, frame), evaluate(item, frame))
+    return ref
+
+
+def _call(node: ast.Call, frame: Frame) -> Value:
+    state, function = machine(), evaluate(node.func, frame)
+    args = sequences.unrolled(usable(_items(node.args, frame)))
+    if isinstance(args, Padded):
+        paths.limit(data_of(args.length) == args.capacity, "passes a varying number of arguments")
+        args = tuple(sequences.item_at(args, nth) for nth in range(args.capacity))
+    kwargs = {}
+    for keyword in node.keywords:
+        given = evaluate(keyword.value, frame)
+        kwargs |= {keyword.arg: given} if keyword.arg else _keywords(given)
+    if function is super:
+        return attributes.Super(*(args or (frame.get("__class__"), frame.first)))
+    return state.call(function, *args, **kwargs)
+
+
+def _keywords(given: Value) -> dict[str, Value]:
+    content = usable(heap.read(given)) if dicts.is_dict(given) else None
+    if not isinstance(content, dict) or dicts.size_of(given) != len(content):
+        raise refusal("passes keyword arguments whose names are computed")
+    return content
+
+
+def _comprehension(
+    node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, frame: Frame
+) -> Value:
+    outermost = evaluate(node.generators[0].iter, frame)
+    result = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
+    frame.is_captured |= isinstance(node, ast.GeneratorExp)
+    if isinstance(outermost, Opaque):
+        return outermost
+
+    def push(body: Callable[[Value], None]) -> None:
+        inner = frame.inner()
+
+        def through(nth: int, iterable: Value) -> None:
+            loop = node.generators[nth]
+
+            def passed() -> None:
+                if nth + 1 < len(node.generators):
+                    through(nth + 1, evaluate(node.generators[nth + 1].iter, inner))
+                else:
+                    body(evaluate(result, inner))
+
+            def turn(item: Value) -> None:
+                assign(loop.target, item, inner)
+                tests = ast.BoolOp(ast.And(), [*loop.ifs, ast.Constant(True)])
+                paths.branch(holds(tests, inner) if loop.ifs else True, passed)
+
+            for_each(iterable, turn)
+
+        through(0, outermost)
+        frame.is_captured |= inner.is_captured
+
+    items = Items(push=push)
+    if isinstance(node, ast.GeneratorExp):
+        return items
+    if isinstance(node, ast.ListComp):
+        return heap.new(list, collected(items))
+    return sets.new(items) if isinstance(node, ast.SetComp) else dicts.new(dict, items)
+
+
+def closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:
+    given = node.args
+    names = [x.arg for x in (*given.posonlyargs, *given.args)][::-1]
+    defaults = [*zip(names, given.defaults[::-1], strict=False)]
+    defaults += [(x.arg, y) for x, y in zip(given.kwonlyargs, given.kw_defaults, strict=True) if y]
+    used = {x.id for x in ast.walk(node) if isinstance(x, ast.Name)}
+    is_alone = isinstance(node, ast.Lambda) and not any(
+        used & {*heap.read(x)} for x in frame.scopes
+    )
+    frame.is_captured = True
+    values = tuple((name, evaluate(default, frame)) for name, default in defaults)
+    return Closure(node, frame.outer, () if is_alone else frame.scopes, values)
+
+
+def assign(target: ast.expr, value: Value, frame: Frame) -> None:
+    match target:
+        case ast.Name(name):
+            frame.set(name, value)
+        case ast.Attribute(owner, name):
+            attributes.put(evaluate(owner, frame), name, value)
+        case ast.Subscript(owner, key):
+            subscripts.put(evaluate(owner, frame), evaluate(key, frame), value)
+        case ast.Tuple(parts) | ast.List(parts):
+            for part, item in zip(parts, _spread(parts, value), strict=True):
+                assign(part.value if isinstance(part, ast.Starred) else part, item, frame)
+
+
+def _spread(parts: list[ast.expr], value: Value) -> Sequence[Value]:
+    """An item for each of the targets, or a list for one with a star."""
+    star = next((nth for nth, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
+    if star is None:
+        return unpacked(value, len(parts))
+    items, after = heap.new(list, collected(value)), len(parts) - star - 1
+    first, last = (
+        [subscripts.get(items, x) for x in own] for own in (range(star), range(-after, 0))
+    )
+    return [*first, subscripts.get(items, slice(star, -after or None)), *last]
+
+
+def _truth_of(test: ast.expr, frame: Frame) -> Value:
+    return as_bool(holds(test, frame))

@@ -1,0 +1,150 @@
+"""Making and copying objects."""
+
+import dataclasses
+import inspect
+from enum import Enum
+
+import numpy as np
+
+from jaxtune.envs.compiler.data import arrays, dicts, sequences
+from jaxtune.envs.compiler.data.logic import usable
+from jaxtune.envs.compiler.data.operands import operand
+from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
+from jaxtune.envs.compiler.symbolic.values import (
+    Choice,
+    Content,
+    Opaque,
+    Padded,
+    Ref,
+    Value,
+    is_array,
+    like_tuple,
+)
+
+
+def construct(kind: type, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if issubclass(kind, Enum):
+        return paths.each(lambda value: _member(kind, value), operand(*args))
+    if issubclass(kind, BaseException):
+        return kind.__new__(kind)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return like_tuple(kind, _arguments(kind, args, kwargs).values())
+    if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
+        raise refusal(f"makes a {kind.__name__}")
+    ref, start = heap.new(kind, {}), inspect.getattr_static(kind, "__init__")
+    if dataclasses.is_dataclass(kind) and start.__code__.co_filename == "<string>":
+        _fill_in(ref, _arguments(kind, args, kwargs))
+    else:
+        machine().call(start, ref, *args, **kwargs)
+    return ref
+
+
+def _arguments(kind: type, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
+    signature = inspect.signature(kind)
+    given = paths.natively(signature.bind, *args, **kwargs).arguments
+    return {
+        name: given[name] if name in given else _default(kind, x)
+        for name, x in signature.parameters.items()
+    }
+
+
+def _default(kind: type, parameter: inspect.Parameter) -> Value:
+    field = getattr(kind, "__dataclass_fields__", {}).get(parameter.name)
+    return _fresh(field) if field else heap.existing(parameter.default)
+
+
+def _fresh(field: "dataclasses.Field[Value]") -> Value:
+    if field.default_factory is dataclasses.MISSING:
+        return heap.existing(field.default)
+    return machine().call(field.default_factory)
+
+
+def _fill_in(ref: Ref, arguments: dict[str, Value]) -> None:
+    """As a dataclass's own `__init__`, which has no source."""
+    missing, own = dataclasses.MISSING, {}
+    for field in dataclasses.fields(ref.kind):
+        if field.init:
+            own[field.name] = arguments.pop(field.name)
+        elif field.default is not missing or field.default_factory is not missing:
+            own[field.name] = _fresh(field)
+    heap.store(ref, own)
+    if hasattr(ref.kind, "__post_init__"):
+        machine().call(ref.kind.__post_init__, ref, *arguments.values())
+
+
+def _member(kind: type[Enum], value: Value) -> Value:
+    try:
+        return paths.natively(kind, heap.real(value))
+    except heap.NotKnown:
+        members = tuple(kind)
+    is_found, place = sequences.find(tuple(heap.existing(x.value) for x in members), value)
+    paths.require(is_found, ValueError(f"the value is not a valid {kind.__name__}"))
+    return sequences.item_at(members, place)
+
+
+def replaced(value: Value, /, **changes: Value) -> Value:
+    """As `dataclasses.replace`."""
+
+    def of_option(ref: Ref) -> Value:
+        own = {x.name: heap.read(ref)[x.name] for x in dataclasses.fields(ref.kind) if x.init}
+        return construct(ref.kind, [], own | changes)
+
+    return paths.each(of_option, value)
+
+
+def fields_as(kind: type, value: Value) -> Value:
+    """As `dataclasses.asdict` or `astuple`, for one that holds no other."""
+
+    def of_option(ref: Ref) -> Value:
+        own = {x.name: heap.read(ref)[x.name] for x in dataclasses.fields(ref.kind)}
+        if any(isinstance(x, Ref) and not is_array(x) for x in own.values()):
+            return opaque("turns nested dataclasses into a dict or a tuple")
+        own = {name: deep_copy(item) for name, item in own.items()}
+        return dicts.new(dict, **own) if kind is dict else tuple(own.values())
+
+    return paths.each(of_option, value)
+
+
+def shallow_copy(value: Value) -> Value:
+    def of_option(value: Value) -> Value:
+        if is_array(value):
+            return arrays.array(value)
+        if not isinstance(value, Ref):
+            return value
+        _refuse_own_copying(value)
+        return heap.new(value.kind, heap.read(value), value.setting)
+
+    return paths.each(of_option, value)
+
+
+def deep_copy(value: Value, copies: dict[Ref, Ref] | None = None) -> Value:
+    copies = {} if copies is None else copies
+    if isinstance(value, Choice):
+        return Choice(value.tag, tuple(deep_copy(option, copies) for option in value.options))
+    if isinstance(value, tuple):
+        return like_tuple(value, [deep_copy(item, copies) for item in value])
+    if isinstance(value, heap.GENERATORS):
+        raise refusal("copies a random generator")
+    if not isinstance(value, Ref):
+        return arrays.array(value) if is_array(value) else value
+    if value not in copies:
+        _refuse_own_copying(value)
+        copies[value] = copy = heap.new(value.kind, heap.read(value), value.setting)
+        if value.kind is not np.ndarray:
+            heap.store(copy, _copied(heap.read(value), copies))
+    return copies[value]
+
+
+def _copied(content: Content, copies: dict[Ref, Ref]) -> Content:
+    if isinstance(content, dict):
+        return {key: deep_copy(item, copies) for key, item in content.items()}
+    if isinstance(content, Padded) and any(content.layout.boxes()):
+        return opaque("copies the objects in a list whose length varies")
+    return content if isinstance(content, Padded | Opaque) else deep_copy(usable(content), copies)
+
+
+def _refuse_own_copying(ref: Ref) -> None:
+    names = "__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__"
+    if any(inspect.isfunction(getattr(ref.kind, name, None)) for name in names):
+        raise refusal(f"copies a {ref.kind.__name__}, which has a way of its own for that")

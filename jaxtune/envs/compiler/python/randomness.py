@@ -1,0 +1,73 @@
+"""Random numbers in a twin. Each call has one stream of them, which follows from its seed."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxtune.envs.compiler import stream
+from jaxtune.envs.compiler.data import ragged
+from jaxtune.envs.compiler.data.operands import result_of
+from jaxtune.envs.compiler.data.places import integer_in
+from jaxtune.envs.compiler.plain import generators
+from jaxtune.envs.compiler.plain.standing_in import can_stand_in, stand_in_for
+from jaxtune.envs.compiler.symbolic import bounds, heap, paths
+from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.values import Builtin, Tensor, Value, data_of
+
+_FEWEST_SEEDS = 10**6 - 1
+
+
+def _uniforms(shape: tuple[Value, ...], purpose: str) -> Value:
+    state, sizes = machine(), [*map(integer_in, shape)]
+    rows, *others = sizes or [1]
+    if not all(isinstance(size, int) for size in others):
+        raise refusal("draws an array whose shape is computed")
+    paths.require(data_of(rows) >= 0, ValueError("negative dimensions are not allowed"))
+    room, width = ragged.room_for(rows), math.prod(others)  # type: ignore[arg-type]
+    (drawn,) = heap.read(state.draws)
+    heap.store(state.draws, (bounds.plus(drawn, bounds.times(rows, width)),))
+    if not sizes:
+        return Tensor(stream.uniforms(state.flow.seed, data_of(drawn)), frozenset({np.float64}))
+    places = data_of(drawn) + np.arange(room * width).reshape(room, *others)  # type: ignore[arg-type]
+    return result_of(ragged.array_of(stream.uniforms(state.flow.seed, places), rows))
+
+
+_UNIFORMS: Any = Builtin(_uniforms)
+_GENERATOR = generators.Generator(_UNIFORMS)
+
+
+def generator() -> Value:
+    """An environment's or a space's `np_random`."""
+    return heap.existing(_GENERATOR)
+
+
+def reseed(seed: Value) -> None:
+    """A seed that was drawn just now, from very many, is as good as none."""
+    if seed is None:
+        return
+    state, choices = (
+        machine(),
+        (bounds.most(seed) or 0) - (bounds.least(seed) or 0) if isinstance(seed, Tensor) else 0,
+    )
+    drawn = heap.read(state.draws)
+    if choices < _FEWEST_SEEDS or drawn is state.remembered.get("drawn at the last seed"):
+        raise refusal("seeds a generator in every episode", "Draw from self.np_random.")
+    state.remembered["drawn at the last seed"] = drawn
+
+
+def stand_in(real: object) -> Value | None:
+    """For a generator, or a function that draws or makes one."""
+    if not (found := stand_in_for(real, _UNIFORMS)):
+        return None
+    state, (own, name) = machine(), found
+    ref = heap.existing(state.remembered.setdefault(type(own), own))
+    return state.attribute(ref, name) if name else ref
+
+
+def global_in(names: dict[str, Any], name: str) -> Value:
+    """Read a module's variable, and note one that the original must not draw from in a proof."""
+    real, noted = names[name], machine().random_names
+    if can_stand_in(real) and not any(x is names and y == name for x, y in noted):
+        noted.append((names, name))
+    return heap.existing(real)

@@ -1,0 +1,84 @@
+"""Finding the syntax tree of a function."""
+
+import ast
+import dis
+import inspect
+import linecache
+from functools import lru_cache
+from types import CodeType, FunctionType
+
+from jaxtune.envs.compiler.symbolic.machine import refusal
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+def definition_of(function: FunctionType) -> Definition:
+    code = function.__code__
+    if found := _definition(code, _text_of(function)):
+        return found
+    problem = f"calls {function.__qualname__}, whose source is missing or has changed since import"
+    raise refusal(problem, "Keep it in a file, and reload that after an edit.")
+
+
+def _text_of(function: FunctionType) -> str:
+    return "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
+
+
+@lru_cache(maxsize=4096)
+def _definition(code: CodeType, text: str) -> Definition | None:
+    try:
+        definitions, codes = _parsed(text)
+    except SyntaxError:
+        return None
+    places = [x for x in code.co_positions() if x[0] and x[2] is not None and x[2] != x[3]]
+    # Of lambdas on one line, it is the smallest that holds all of the code.
+    fitting = [x for x in definitions.get(code.co_firstlineno, ()) if _is_it(x, code, places)]
+    found = max(fitting, key=lambda node: node.col_offset, default=None)
+    # Test runners rewrite assertions, so only code without any can be compared.
+    has_asserts = found and any(isinstance(node, ast.Assert) for node in ast.walk(found))
+    is_current = any(_gist(code) == _gist(x) for x in codes.get(code.co_firstlineno, ()))
+    return found if is_current or has_asserts else None
+
+
+def _is_it(node: Definition, code: CodeType, places: list[tuple[int | None, ...]]) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        return node.name == code.co_name
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    return code.co_name == "<lambda>" and all(
+        start <= (first, left) and (last, right) <= end for first, last, left, right in places
+    )
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> tuple[dict[int, list[Definition]], dict[int, list[CodeType]]]:
+    """A file's functions by their first lines: as trees, and compiled."""
+    tree = ast.parse(text)
+    definitions: dict[int, list[Definition]] = {}
+    codes: dict[int, list[CodeType]] = {}
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
+    waiting = [compile(tree, "<source>", "exec", flags, dont_inherit=True)]
+    for code in waiting:
+        codes.setdefault(code.co_firstlineno, []).append(code)
+        waiting += filter(inspect.iscode, code.co_consts)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef):
+            _mangle(node)
+        if isinstance(node, Definition):
+            first = min(x.lineno for x in [node, *getattr(node, "decorator_list", ())])
+            definitions.setdefault(first, []).append(node)
+    return definitions, codes
+
+
+def _mangle(owner: ast.ClassDef) -> None:
+    """Python puts a class's name in front of its private attributes."""
+    for node in ast.walk(owner):
+        if isinstance(node, ast.Attribute) and node.attr.startswith("__"):
+            if not node.attr.endswith("__"):
+                node.attr = f"_{owner.name.lstrip('_')}{node.attr}"
+
+
+def _gist(code: CodeType) -> object:
+    """What an edit would change, and how its file was compiled would not."""
+    operators = [x.argrepr for x in dis.get_instructions(code) if x.opname.endswith("_OP")]
+    numbers = [x for x in code.co_consts if isinstance(x, int | float)]
+    return code.co_name, operators, numbers, code.co_argcount

@@ -1,0 +1,148 @@
+"""Reading, writing and deleting ``value[key]``."""
+
+import operator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtune.envs.compiler.data import dicts, indexing, lists, sequences
+from jaxtune.envs.compiler.data.iteration import merged_container
+from jaxtune.envs.compiler.data.logic import call_method, usable
+from jaxtune.envs.compiler.data.operands import is_sequence
+from jaxtune.envs.compiler.data.places import place_in
+from jaxtune.envs.compiler.plain import frames, numerics
+from jaxtune.envs.compiler.python import libraries
+from jaxtune.envs.compiler.python.operators import has_own, like
+from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
+from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.values import Choice, Opaque, Ref, Tensor, Value, is_array
+
+
+@dataclass(frozen=True, eq=False)
+class Locator:
+    """A real table's `loc`, `iloc`, `at` or `iat`."""
+
+    table: object
+    name: str
+
+
+def _located(table: object, name: str, key: object) -> object:
+    return getattr(table, name)[key]
+
+
+def get(value: Value, key: Value) -> Value:
+    value = merged_container(value)
+    if isinstance(key, Opaque) or any(isinstance(x, Opaque) for x in _parts(key)):
+        return next(x for x in _parts(key) if isinstance(x, Opaque))
+    return paths.each(lambda option: _get(option, key), value)
+
+
+def _as_tuple(key: Value) -> tuple[Value, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _parts(key: Value) -> list[Value]:
+    parts = _as_tuple(key)
+    return [y for x in parts for y in ((x.start, x.stop) if isinstance(x, slice) else [x])]
+
+
+def _get(value: Value, key: Value) -> Value:
+    if is_array(value):
+        return (
+            paths.each(lambda key: indexing.get(value, key), key)
+            if _is_mixed(key)
+            else indexing.get(value, key)
+        )
+    if has_own(value, "getitem"):
+        return call_method(value, "__getitem__", key)
+    if dicts.is_dict(value):
+        return dicts.get_item(value, key)
+    if isinstance(value, range) and not isinstance(key, slice):
+        return bounds.plus(value.start, bounds.times(place_in(key, len(value)), value.step))
+    if is_sequence(value) and not isinstance(value, range):
+        if isinstance(content := sequences.content_of(value), Opaque):
+            return content
+        if isinstance(key, slice):
+            return like(value, sequences.sliced(content, key))
+        return sequences.item_at(
+            content, place_in(key, sequences.size_of(content), "list index out of range")
+        )
+    if isinstance(value, Locator) or libraries.is_table(value):
+        return _from_table(value, key)
+    if isinstance(value, Tensor | Ref):
+        if key == () and isinstance(value, Tensor):
+            return value
+        paths.throw(TypeError("it is not subscriptable"))
+    if value is np.r_ and not any(isinstance(x, slice | str) for x in _as_tuple(key)):
+        return machine().call(numerics.joined, *_as_tuple(key))
+    if isinstance(value, str | bytes) and isinstance(key, Tensor):
+        return _get(tuple(value), key)
+    return libraries.by_cases(operator.getitem, [value, key], {})
+
+
+def _is_mixed(key: Value) -> bool:
+    """A choice of indices that are not all numbers, such as None or a pair."""
+    return isinstance(key, Choice) and any(isinstance(x, tuple | slice) for x in key.options)
+
+
+def _from_table(value: Value, key: Value) -> Value:
+    state, is_locator = machine(), isinstance(value, Locator)
+    try:
+        if is_locator:
+            return libraries.with_constants(_located, [value.table, value.name, key], {})
+        return libraries.with_constants(operator.getitem, [value, key], {})
+    except heap.NotKnown:
+        pass
+    if isinstance(key, Choice):
+        return paths.each(lambda option: _from_table(value, option), key)
+    if is_locator:
+        return state.call(frames.located, value.table, value.name in ("loc", "at"), key)
+    return get(state.call(frames.wrapped, value), key)
+
+
+def put(value: Value, key: Value, item: Value) -> None:
+    def in_option(value: Value) -> None:
+        if is_array(value):
+            spoilt = [x for x in _parts(key) if isinstance(x, Opaque)]
+            if spoilt:
+                aliasing.write(value, spoilt[0])
+            elif _is_mixed(key):
+                paths.each(lambda key: indexing.put(value, key, item), key)
+            else:
+                indexing.put(value, key, item)
+        elif has_own(value, "setitem"):
+            call_method(value, "__setitem__", key, item)
+        elif dicts.is_dict(value):
+            dicts.set_item(value, key, item)
+        elif not _is_list(value):
+            _refuse_writing(value)
+        elif isinstance(key, slice):
+            lists.set_slice(value, key, item)
+        elif not isinstance(content := heap.read(value), Opaque):
+            aliasing.write(value, sequences.with_item(content, key, item))
+
+    paths.each(in_option, usable(value))
+
+
+def delete(value: Value, key: Value) -> None:
+    def in_option(value: Value) -> None:
+        if dicts.is_dict(value):
+            dicts.pop(value, key)
+        elif not _is_list(value):
+            _refuse_writing(value)
+        elif isinstance(key, slice):
+            lists.set_slice(value, key, ())
+        else:
+            lists.pop(value, key)
+
+    paths.each(in_option, usable(value))
+
+
+def _is_list(value: Value) -> bool:
+    return isinstance(value, Ref) and is_sequence(value) and value.kind is not tuple
+
+
+def _refuse_writing(value: Value) -> None:
+    if value is None or isinstance(value, tuple | str | Tensor | int | float | np.generic):
+        paths.throw(TypeError("it does not support item assignment"))
+    raise refusal("writes to a table", "Keep what changes in a NumPy array or a list.")

@@ -1,0 +1,1 @@
+"""Running code on values that are not known yet: the heap, branches and loops."""

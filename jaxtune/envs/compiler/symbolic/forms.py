@@ -1,0 +1,108 @@
+"""Which values can share arrays, and which objects a value holds."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+from jaxtune.envs.compiler.symbolic import heap
+from jaxtune.envs.compiler.symbolic.layouts import is_plain_constant
+from jaxtune.envs.compiler.symbolic.values import (
+    PYTHON_NUMBERS,
+    Bound,
+    Choice,
+    Closure,
+    Content,
+    Items,
+    Opaque,
+    Ref,
+    Traced,
+    Value,
+    View,
+    is_array,
+    is_number,
+    is_numeric_content,
+    kinds_of,
+)
+
+WIDE = PYTHON_NUMBERS | {np.bool_, np.int64, np.float64}
+"""Numbers that can stand in for one another. Any other type rounds or wraps in its own way."""
+
+
+def dtype_for(kinds: Iterable[type]) -> np.dtype:
+    return np.result_type(*kinds)
+
+
+def form_of(value: Value, born: float) -> Hashable:
+    """Values of one form get one layout. Others are the options of a union."""
+    if is_number(value):
+        kinds = kinds_of(value)
+        return "number" if kinds <= WIDE else kinds
+    if is_numeric_content(value):
+        return _array_form(value)
+    if isinstance(value, tuple):
+        return type(value), len(value)
+    if isinstance(value, Opaque):
+        return Opaque
+    if isinstance(value, Ref | View) and not is_older(value, born):
+        return object_form(value)
+    if not is_older(value, born):
+        return "function"
+    if isinstance(value, Bound):
+        return id(value.function), id(value.owner)
+    return (type(value), value) if is_plain_constant(value) else id(value)
+
+
+def object_form(ref: Ref | View) -> Hashable:
+    if not is_array(ref):
+        return ref.kind, ref.setting  # type: ignore[union-attr]
+    content = heap.read(ref)
+    return np.ndarray, _array_form(content) if is_numeric_content(content) else None
+
+
+def _array_form(content: Content) -> Hashable:
+    return content.dtype, len(content.shape), content.shape[1:]
+
+
+def is_older(value: Value, born: float) -> bool:
+    """Whether all of it was there before the serial `born`."""
+    if isinstance(value, Traced | Ref | Items):
+        return value.serial < born
+    if isinstance(value, tuple):
+        return born == np.inf or all(is_older(item, born) for item in value)
+    if isinstance(value, Closure):
+        return is_older((value.scopes, value.defaults), born)
+    return is_older(value.owner, born) if isinstance(value, Bound) else True
+
+
+def without_choices(value: Value) -> "_Options":
+    return _Options(value.options if isinstance(value, Choice) else (value,))
+
+
+class _Options(tuple[Value, ...]):
+    def __contains__(self, value: object) -> bool:
+        return any(option is value for option in self)
+
+
+def reached_twice(contents: Sequence[Content], born: float) -> frozenset[Ref]:
+    """The objects since `born` that the `contents` hold in more than one place."""
+    return frozenset(ref for ref, count in _reached(contents, born, set()).items() if count > 1)
+
+
+def _reached(value: Value, born: float, seen: set[Ref]) -> Counter[Ref]:
+    counts: Counter[Ref] = Counter()
+    if isinstance(value, Choice):  # only one of its options is there
+        for option in value.options:
+            counts |= _reached(option, born, seen)
+    elif isinstance(value, View):
+        counts[value.root] += 1
+    elif isinstance(value, Ref) and value.serial >= born:
+        counts[value] += 1
+        if value not in seen:
+            seen.add(value)
+            counts += _reached(heap.read(value), born, seen)
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, Choice | View | Ref | tuple | dict):
+                counts += _reached(item, born, seen)
+    return counts

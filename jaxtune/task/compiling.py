@@ -1,0 +1,83 @@
+"""``run.compile_env``: whether an experiment's Gymnasium environments are compiled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.envs.base import Environment
+from jaxtune.envs.compiler.refusal import Refusal
+from jaxtune.envs.episodes import TwinEnv
+from jaxtune.task.hparams import EnvHparams
+from jaxtune.task.runtimes.base import Runtime
+
+TRAINING, SCORING = "env", "eval.env"
+_KEY = "run.compile_env"
+
+
+@dataclass
+class Compiling:
+    """Chooses how each environment runs, and notes what it has chosen.
+
+    Attributes:
+        setting: that of ``run.compile_env``.
+        before: the `twins` of the run that this one resumes.
+        twins: the digest of the state of each environment that is compiled, by its key.
+        lines: what to tell the user.
+        lasting: what the results must say for good.
+    """
+
+    setting: bool | str
+    before: Mapping[str, str] | None = None
+    twins: dict[str, str] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
+    lasting: list[str] = field(default_factory=list)
+
+    def choose(
+        self, training: Runtime, hparams: EnvHparams | None, scoring: Runtime, metric: str | None
+    ) -> tuple[Environment | None, Environment]:
+        """The twin to train on, if there is one, and the environment to score on."""
+        metrics, is_one = [metric] if metric else [], scoring is training and not hparams
+        trained = self._twin(TRAINING, training, hparams, metrics if is_one else [])
+        if is_one or (training.can_be_compiled and not trained):
+            return trained, trained or scoring.env
+        return trained, self._twin(SCORING, scoring, None, metrics) or scoring.env
+
+    def _twin(
+        self, key: str, runtime: Runtime, hparams: EnvHparams | None, metrics: Sequence[str]
+    ) -> TwinEnv | None:
+        if not runtime.can_be_compiled:
+            return None
+        was_compiled = self.before is not None and key in self.before
+        try:
+            twin = self._made(key, runtime, hparams, metrics)
+        except Refusal as refusal:
+            if self.setting is True:
+                mend = f"Or remove {_KEY}: true, to run it in worker processes."
+                raise ConfigError(
+                    f"cannot be compiled, as {refusal} {mend}", (*key.split("."),)
+                ) from None
+            if was_compiled:
+                self.lasting.append(
+                    f"{key} was compiled when this run began, and then ran in workers."
+                )
+            if self.setting and not runtime.env.teams:
+                self.lines.append(f"{key} runs in worker processes, as {refusal}")
+            return None
+        self.twins[key] = twin.state_digest
+        if key == TRAINING or TRAINING not in self.twins:
+            self.lines.append(
+                f"{key} is compiled from its source, and agrees with it in random play."
+            )
+        return twin
+
+    def _made(
+        self, key: str, runtime: Runtime, hparams: EnvHparams | None, metrics: Sequence[str]
+    ) -> TwinEnv:
+        if not self.setting:
+            raise Refusal(f"is not wanted by {_KEY}")
+        if self.before is not None and key not in self.before:
+            raise Refusal("has run there since this run began", "A new run may compile it.")
+        twin = runtime.twin(hparams, metrics)
+        if self.before and key == TRAINING and twin.state_digest != self.before[key]:
+            raise Refusal("keeps another state than when this run began")
+        return twin
