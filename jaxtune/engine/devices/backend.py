@@ -5,10 +5,10 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
+from jaxtune.core.compile_options import CompilerOptions, cpu_options
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.devices.joining import Rendezvous, join
@@ -16,10 +16,8 @@ from jaxtune.engine.devices.machine import total_memory, usable_cores
 from jaxtune.gpu.cards import CARDS, Card
 
 _PLANNED_SHARE = 0.8  # of the memory that JAX takes of an accelerator
-CompilerOptions = dict[str, Any]
 
 _NVIDIA_DEVICES = Path("/dev")
-_LEVEL = "xla_backend_optimization_level"
 
 
 def start(rendezvous: Rendezvous | None = None) -> None:
@@ -93,16 +91,9 @@ def _memory_of(accelerator: jax.Device) -> int:
 
 
 def options_for(phase: str, platform: str, deterministic: bool) -> CompilerOptions:
-    if platform != "cpu" or _LEVEL in os.environ.get("XLA_FLAGS", ""):
+    if platform != "cpu":
         return gpu_options(platform, deterministic)
-    # Beyond these settings LLVM compiles for longer, and the programs run no faster. Options
-    # for cheaper passes, vector width, unrolling or more threads gain no more than noise.
-    if phase in ("start", "check"):  # which run only briefly
-        options: CompilerOptions = {_LEVEL: 0, "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
-        if jax.__version_info__ < (0, 11):  # twice as quick to compile, but slow in training
-            options["xla_cpu_use_fusion_emitters"] = False
-        return options
-    return {_LEVEL: 1}
+    return cpu_options(is_brief=phase in ("start", "check"))
 
 
 def gpu_options(platform: str, deterministic: bool) -> CompilerOptions:

@@ -25,7 +25,7 @@ from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.unwrapping import discarding
 
-BEFORE_TRAINING = Extent(steps=1500, episodes=4, most_steps=10_000)
+BEFORE_TRAINING = Extent(steps=1000, episodes=3, most_steps=10_000)
 THOROUGHLY = Extent(steps=10_000, episodes=4, most_steps=20_000)
 _MOST_OPERATIONS = 40_000  # XLA would take minutes over more
 

@@ -2,11 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtune.core.types import PyTree
 from jaxtune.envs.compiler.graphs import Graph
 from jaxtune.envs.compiler.outputs import Seen
 from jaxtune.envs.compiler.refusal import Refusal
 from jaxtune.envs.compiler.tracing import Results, Trace
+
+_SEEDS_TRIED = 2000
 
 
 @dataclass(frozen=True)
@@ -48,10 +56,28 @@ def liveness_of(trace: Trace, needs_metrics: bool) -> Liveness:
     for name in _carried_over(trace, live):
         problem = f"keeps {name or 'a value'} from one episode to the next"
         raise Refusal(problem, mend, trace.writes.get(name))
-    first, later = (x.only(liveness.part_of).digest() for x in (trace.reset, trace.later_reset))
-    if first != later:
+    first, later = (x.only(liveness.part_of) for x in (trace.reset, trace.later_reset))
+    if first.digest() != later.digest() and not _start_alike(first, later):
         raise Refusal("starts its first episode in another way than the later ones")
     return liveness
+
+
+def _start_alike(first: Graph, later: Graph) -> bool:
+    """For resets that are written differently, as when only one has an array to fill."""
+
+    def are_equal(seed: jax.Array) -> jax.Array:
+        results = [_with_blanks(graph, seed) for graph in (first, later)]
+        return jnp.stack(
+            jax.tree.leaves(jax.tree.map(partial(jnp.array_equal, equal_nan=True), *results))
+        ).all()
+
+    seeds = np.random.default_rng(0).integers(2**64, size=_SEEDS_TRIED, dtype=np.uint64)
+    return bool(jax.jit(partial(jax.lax.map, are_equal))(seeds).all())
+
+
+def _with_blanks(reset: Graph, seed: jax.Array) -> PyTree:
+    blanks = jax.tree.map(lambda like: jnp.ones(like.shape, like.dtype), reset.takes)
+    return reset(blanks._replace(seed=seed))
 
 
 def _wanted(graph: Graph, state: list[bool], metrics: Collection[str], faults: bool) -> Results:

@@ -1,8 +1,5 @@
 """Whether two versions of an environment show the same, as far as float32 allows."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-
 import numpy as np
 
 from jaxtune.envs.compiler.proof.original import Shown
@@ -10,14 +7,14 @@ from jaxtune.envs.compiler.proof.original import Shown
 _RELATIVE, _OF_THE_USUAL, _ABSOLUTE = 1e-4, 2e-5, 1e-7
 _STEEPEST = 30  # so many times larger than any before, an error is a jump and no drift
 _CHAOTIC = 16  # a sum of small errors grows less than so many times in half of an episode
+_FEWEST_TO_DRIFT = 8  # steps
 
 
 class Agreement:
     """Compares the steps of one episode after another."""
 
     def __init__(self) -> None:
-        self._sizes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(()))
-        self._counts: dict[str, int] = defaultdict(int)
+        self._total, self._count = np.zeros(()), 0  # of each number's size, over all steps
         self._errors: list[float] = []  # of this episode's steps, in tolerances
 
     def start_episode(self) -> None:
@@ -25,26 +22,26 @@ class Agreement:
 
     def difference(self, ours: Shown, theirs: Shown) -> str | None:
         """In words, with our value first."""
-        worst, text = 0.0, None
-        for name, a, b in _numbers(ours, theirs):
-            errors = self._in_tolerances(name, a, b)
-            if errors.max(initial=0) > worst:
-                worst, place = errors.max(), np.unravel_index(errors.argmax(), errors.shape)
-                entry = f"{name}[{', '.join(map(str, place))}]" if place else name
-                text = f"{entry} is {a[place]:.7g}, and {b[place]:.7g} in the original"
-        if worst <= 1 and (text := _other_flags(ours, theirs)):
-            worst = np.inf
-        self._errors.append(worst)
-        return text if worst > 1 else None
+        if theirs.obs is None:
+            theirs = theirs._replace(obs=ours.obs)
+        a, b = (_numbers(shown, [*theirs.metrics]) for shown in (ours, theirs))
+        errors, text = self._in_tolerances(a, b), _other_flags(ours, theirs)
+        self._errors.append(np.inf if text else errors.max())
+        if errors.max() <= 1:
+            return text
+        worst = int(errors.argmax())
+        return f"{_names(theirs)[worst]} is {a[worst]:.7g}, and {b[worst]:.7g} in the original"
 
-    def _in_tolerances(self, name: str, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        size = np.nan_to_num(abs(theirs), posinf=0)
-        self._sizes[name], self._counts[name] = self._sizes[name] + size, self._counts[name] + 1
-        usual = self._sizes[name] / self._counts[name]  # a difference of large numbers is coarse
+    def _in_tolerances(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        size = np.where(np.isfinite(theirs), abs(theirs), 0)
+        self._total, self._count = self._total + size, self._count + 1
+        is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        if is_same.all():
+            return np.zeros(1)
+        usual = self._total / self._count  # a small difference of large numbers is coarse
         with np.errstate(invalid="ignore"):
             errors = abs(ours - theirs) / (_RELATIVE * size + _OF_THE_USUAL * usual + _ABSOLUTE)
-        is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        return np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
+        return np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
 
     @property
     def has_been_rounded(self) -> bool:
@@ -55,18 +52,21 @@ class Agreement:
     def is_chaos(self) -> bool:
         """Whether the latest difference has grown out of rounding, as in a double pendulum."""
         *before, latest = self._errors
-        early = max(before[: len(before) // 2], default=0)
-        is_gradual = len(before) > 8 and latest < _STEEPEST * max(before)
-        return is_gradual and max(before) > _CHAOTIC * early
+        if len(before) < _FEWEST_TO_DRIFT or latest >= _STEEPEST * max(before):
+            return False
+        return max(before) > _CHAOTIC * max(before[: len(before) // 2])
 
 
-def _numbers(ours: Shown, theirs: Shown) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    pairs = {"the observation": (ours.obs, theirs.obs), "the reward": (ours.reward, theirs.reward)}
-    pairs |= {f"info[{key!r}]": (ours.metrics[key], x) for key, x in theirs.metrics.items()}
-    for name, (a, b) in pairs.items():
-        if b is not None:
-            with np.errstate(over="ignore"):
-                yield name, *(np.asarray(x, np.float32).astype(float) for x in (a, b))  # type: ignore[misc]
+def _numbers(shown: Shown, keys: list[str]) -> np.ndarray:
+    parts = np.ravel(shown.obs), [shown.reward], [shown.metrics.get(key, np.nan) for key in keys]
+    with np.errstate(over="ignore"):
+        return np.concatenate(parts, dtype=np.float32).astype(float)
+
+
+def _names(shown: Shown) -> list[str]:
+    places = np.ndindex(np.shape(shown.obs))
+    entries = [f"observation{list(place)}" if place else "the observation" for place in places]
+    return [*entries, "the reward", *(f"info[{key!r}]" for key in shown.metrics)]
 
 
 def _other_flags(ours: Shown, theirs: Shown) -> str | None:
@@ -74,11 +74,7 @@ def _other_flags(ours: Shown, theirs: Shown) -> str | None:
         return f"terminated is {ours.terminated}, and {theirs.terminated} in the original"
     if ours.truncated != theirs.truncated and not theirs.terminated:
         return f"truncated is {ours.truncated}, and {theirs.truncated} in the original"
-    if (
-        theirs.mask is not None
-        and not theirs.truncated
-        and not np.array_equal(ours.mask, theirs.mask)
-    ):  # type: ignore[arg-type]
-        legal = [np.flatnonzero(x.mask).tolist() for x in (ours, theirs)]  # type: ignore[arg-type]
-        return f"the legal actions are {legal[0]}, and {legal[1]} in the original"
-    return None
+    if ours.mask is None or theirs.mask is None or theirs.truncated:
+        return None
+    a, b = np.flatnonzero(ours.mask).tolist(), np.flatnonzero(theirs.mask).tolist()
+    return None if a == b else f"the legal actions are {a}, and {b} in the original"

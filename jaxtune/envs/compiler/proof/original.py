@@ -103,7 +103,10 @@ class Original:
     def reset(self, uniforms: Uniforms) -> Shown:
         with self._drawing(uniforms):
             obs, info = checked_reset(self.env, None)
-            return Shown(self._spaces.observe(obs).copy(), self._mask(obs, info, False))
+            metrics = dict.fromkeys(self._metrics, np.nan)
+            return Shown(
+                self._spaces.observe(obs).copy(), self._mask(obs, info, False), metrics=metrics
+            )
 
     def step(self, chosen: np.ndarray, uniforms: Uniforms) -> Shown:
         with self._drawing(uniforms):

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
-from scipy import special, stats
+from scipy import special
 
 from jaxtune.core.types import PyTree
 from jaxtune.envs.compiler.plain.sampling import Shape, Uniforms
@@ -25,7 +25,7 @@ _AS_UNIFORMS: dict[str, tuple[str, Callable[..., Any]]] = {
     "_randint": ("integer", lambda x, low, high: (x + 0.5 - low) / (high - low)),
     "_poisson": (
         "real",
-        lambda x, mean: stats.poisson.cdf(x, mean) - stats.poisson.pmf(x, mean) / 2,
+        lambda x, mean: (special.pdtr(x, mean) + special.gammaincc(x, mean)) / 2,
     ),
 }
 _WORDS = {"real": "a uniform number", "normal": "a normal number", "integer": "an integer"}

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxtune.core.compile_options import cpu_options
 from jaxtune.core.errors import users_code
 from jaxtune.core.types import PyTree
 from jaxtune.envs.compiler.proof import port_draws
@@ -19,9 +20,6 @@ from jaxtune.envs.episodes import Choose, CompiledEnv, Episode, Outcome
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.unwrapping import discarding
 from jaxtune.envs.outputs import info_value
-
-# These programs run for a moment, so the time to compile them is all that counts.
-_QUICK = {"xla_backend_optimization_level": 0}
 
 
 class Stepper:
@@ -36,8 +34,9 @@ class Stepper:
         self.env, self.metrics, self._faults = env, metrics, faults
         self._params = jax.device_put(env.params)
         watched = port_draws.watched if faults is None else _unwatched
-        self._start = jax.jit(watched(self._started), compiler_options=_QUICK)
-        self._step = jax.jit(watched(self._stepped), compiler_options=_QUICK)
+        options = cpu_options(is_brief=True) if jax.default_backend() == "cpu" else {}
+        self._start = jax.jit(watched(self._started), compiler_options=options)
+        self._step = jax.jit(watched(self._stepped), compiler_options=options)
 
     def _started(self, params: PyTree, hp: PyTree, words: jax.Array) -> PyTree:
         episode = self.env.start(jax.random.wrap_key_data(words), self.env.params_for(params, hp))
