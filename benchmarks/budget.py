@@ -23,7 +23,7 @@ def compiled():
 
 
 def in_python():
-    on_time("Gymnasium", "env=gymnasium:CartPole-v1", "total_steps=20_480")
+    on_time("Gymnasium", "env=gymnasium:CartPole-v1", "total_steps=20_480", "run.compile_env=false")
 
 
 if __name__ == "__main__":

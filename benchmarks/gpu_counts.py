@@ -81,6 +81,17 @@ def other_learners():
         ours(name, experiment, *overrides)
 
 
+def compiled_python():
+    grid = harness.EXPERIMENTS / "a2c_trading_grid.yaml"
+    ours("a2c_trading_grid.yaml, on the port", grid)
+    ours(
+        "the same, on the pandas class",
+        grid,
+        f"env={harness.EXPERIMENTS}/trading_pandas.py:Trading",
+    )
+    ours("standard, on Gymnasium's CartPole", STANDARD, "env=gymnasium:CartPole-v1")
+
+
 def off_policy():
     """Each update is one gradient step. rejax's branches are counted once each, and as waits."""
     for workload in (DQN, SAC):
@@ -101,5 +112,11 @@ def _largest_kernel(block):
 
 if __name__ == "__main__":
     harness.run_parts(
-        __doc__, "Counted for an H100", standard, other_environments, other_learners, off_policy
+        __doc__,
+        "Counted for an H100",
+        standard,
+        other_environments,
+        other_learners,
+        compiled_python,
+        off_policy,
     )

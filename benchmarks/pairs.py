@@ -43,6 +43,7 @@ SPREAD = "mpe2.simple_spread_v4:parallel_env"
 ENVS = {
     "gymnax": ("CartPole-v1", "Pendulum-v1"),
     "gymnasium": ("gymnasium:CartPole-v1", "gymnasium:Pendulum-v1"),
+    "workers": ("gymnasium:CartPole-v1", "gymnasium:Pendulum-v1"),
     "own": (f"{EXPERIMENTS}/shaped_car.py:ShapedCar", "brax:inverted_pendulum"),
     "masks": (f"{harness.HERE}/workloads/masked.py:MaskedCartPole",) * 2,
     "many": (
@@ -102,6 +103,8 @@ def experiment(case, folder):
         "hparams": hparams | {"learning_rate": jt.Range(1e-4, 1e-2, log=True)},
         "eval": {"episodes": 2, "every": 64, "max_steps": 25},
     }
+    if case["env"] == "workers":
+        keys["run"] = {"compile_env": False}
     if case["env"] == "masks":
         keys["mask_actions"] = True
     if case["init_from"] or case["search"] == "warm":

@@ -74,6 +74,19 @@ def _random_play_only_where_it_matters(request):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _workers_where_they_are_the_subject(request):
+    """Most tests that have a Gymnasium environment are about workers, so it is not compiled."""
+    with pytest.MonkeyPatch.context() as patch:
+        if (
+            request.path.parent.name not in ("compiler", "store")
+            and "docs" not in request.path.name
+        ):
+            patch.setattr("jaxtune.task.runtimes.hosted.HostedRuntime.can_be_compiled", False)
+            patch.setattr("jaxtune.task.runtimes.hosted.compiling_findings", lambda *_: [])
+        yield
+
+
 def pytest_sessionfinish():
     gc.freeze()  # or pytest and Python each search JAX's whole heap several times as they end
 

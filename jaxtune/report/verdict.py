@@ -64,9 +64,10 @@ def best_agent(result: RunData) -> list[str]:
         if play_off["retraining"]:
             who = f"a retraining of trial {agent.trial} (seed {agent.seed})"
         score = _with_interval(agent.score, agent.low, agent.high)
+        won = f"won a play-off among {play_off['agents']}, and " * (play_off["agents"] > 1)
         return [
             f"Best agent: {who}, scoring {score} over {counted(agent.episodes, 'new episode')}. It "
-            f"won a play-off among {play_off['agents']}, and is the one to evaluate and export."
+            f"{won}is the one to evaluate and export."
         ]
     if agent.trial == best.trial and best.seed in (None, agent.seed):
         return []

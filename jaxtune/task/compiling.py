@@ -76,7 +76,7 @@ class Compiling:
         if not self.setting:
             raise Refusal(f"is not wanted by {_KEY}")
         if self.before is not None and key not in self.before:
-            raise Refusal("has run there since this run began", "A new run may compile it.")
+            raise Refusal("began in worker processes", "Only a new run can compile it.")
         twin = runtime.twin(hparams, metrics)
         if self.before and key == TRAINING and twin.state_digest != self.before[key]:
             raise Refusal("keeps another state than when this run began")

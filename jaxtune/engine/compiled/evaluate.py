@@ -63,7 +63,9 @@ class EvalLoop:
                 (jnp.int32(0), start),
             )
             finite, episodes = block.map(all_finite)(agents.agent), end.episodes
-            stuck = None if episodes.mask is None else is_stuck(self.env, episodes)
+            stuck = (
+                None if episodes.mask is None else block.map(partial(is_stuck, self.env))(episodes)
+            )
             found = episodes.reward_sum, episodes.length, end.going, finite
             return EpisodeStats(*found, end.metric, end.won, stuck, episodes.fault)
 

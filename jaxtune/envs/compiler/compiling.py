@@ -45,7 +45,7 @@ class Compiler:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     hoisted: Hoisted = field(default_factory=Hoisted)
 
-    def proven(self, extent: Extent = BEFORE_TRAINING) -> Twin:
+    def proven(self, extent: Extent) -> Twin:
         """Raises Refusal, with the reason."""
         twin = self.twin()
         played = twin.play(Explorer(twin.spaces), extent, twin.settings.examples())
@@ -74,6 +74,7 @@ class Compiler:
             other = self._made({})
             differences = Differences.between(first, other)
             _refuse_shared_writes(traced, differences, arrays_in([first, other]))
+            _refuse_chance_failures(traced)
             if growing := _growing(traced, liveness):
                 original = Original(self._made({}), self.hosted.spaces, traced.random_names, ())
                 capacities = capacities_for(
@@ -132,6 +133,17 @@ def _refuse_shared_writes(
         if any(x is not written and np.may_share_memory(x, written) for x in others):
             problem = "changes an array whose memory another attribute, or another copy, shares"
             raise Refusal(problem, "Make it by .copy().", line)
+
+
+def _refuse_chance_failures(traced: Trace) -> None:
+    """Workers start such an episode again, whereas a twin would have to stop the run."""
+    for graph in (traced.reset, traced.step):
+        for code in graph.gives.raises:
+            nothing = jax.tree.map(lambda _: False, graph.gives)
+            read = graph.reads(nothing._replace(raises=nothing.raises | {code: True}))
+            if read.seed and not read.action:
+                fault = traced.faults[code - 1]
+                raise Refusal(f"{fault.problem} by chance", line=fault.line)
 
 
 def _growing(traced: Trace, liveness: Liveness) -> set[str]:

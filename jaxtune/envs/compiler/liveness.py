@@ -84,7 +84,7 @@ def _wanted(graph: Graph, state: list[bool], metrics: Collection[str], faults: b
     seen = graph.gives.seen
     flags = seen.metrics and {key: key in metrics for key in seen.metrics}
     seen = Seen(*(None if x is None else True for x in seen[:-1]), metrics=flags)  # type: ignore[misc]
-    return Results(state, seen, faults, True)
+    return Results(state, seen, faults, True, dict.fromkeys(graph.gives.raises, False))
 
 
 def _live(step: Graph, metrics: Collection[str], faults: bool) -> list[bool]:

@@ -1,6 +1,6 @@
 """Tracing an environment's `reset` and `step`, and finding the state that they share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,8 +19,8 @@ from jaxtune.envs.compiler.symbolic.carry import Carry, Widened, until_stable
 from jaxtune.envs.compiler.symbolic.conditions import Path
 from jaxtune.envs.compiler.symbolic.layouts import Leaf
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
-from jaxtune.envs.compiler.symbolic.machine import Flow, machine
-from jaxtune.envs.compiler.symbolic.values import Data, next_serial
+from jaxtune.envs.compiler.symbolic.machine import Failure, Flow, machine
+from jaxtune.envs.compiler.symbolic.values import Data, Ref, is_known, next_serial
 from jaxtune.envs.episodes import example_of
 
 
@@ -37,6 +37,7 @@ class Results(NamedTuple):
     seen: Seen
     fault: Data  # the code of the first, or 0
     is_raised: Data  # the environment's own raise or assert is among them
+    raises: dict[int, Data]  # whether each raise statement is reached, by its fault's code
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,33 @@ def trace(
         raise Refusal("seeds a space that it also samples", "Draw from self.np_random.", line)
     writes = {key: line for key, line in state.writes.items() if isinstance(key, str)}
     changed = [(x.original, line) for x, line in state.writes.items() if not isinstance(x, str)]
-    parts = tracer.carry.leaves, [*state.faults], writes, changed, state.random_names
+    leaves = [
+        leaf._replace(name=leaf.name or _name_of(ref, state.refs.values()))
+        for ref, layout in tracer.carry.layouts.items()
+        for leaf in layout.leaves()
+    ]
+    for ref in tracer.carry.layouts.keys() & state.writes.keys():
+        writes.setdefault(_name_of(ref, state.refs.values()), state.writes[ref])
+    parts = leaves, [*state.faults], writes, changed, state.random_names
     return Trace(reset, later_reset, step, *parts)
+
+
+def _raise_statements(failures: Iterable[Failure]) -> dict[int, Data]:
+    faults, reached = [*machine().faults], dict[int, Data]()
+    for _, code, is_raised in failures:
+        if (
+            is_known(code)
+            and not is_known(is_raised)
+            and "AssertionError" not in faults[code - 1].problem
+        ):
+            reached[int(code)] = reached.get(int(code), False) | is_raised
+    return reached
+
+
+def _name_of(ref: Ref, others: Iterable[Ref]) -> str:
+    """Of an attribute that holds this real list or array, if any does."""
+    contents = (other.initial for other in others if isinstance(other.initial, dict))
+    return next((str(key) for each in contents for key, item in each.items() if item is ref), "")
 
 
 class _Tracer:
@@ -121,7 +147,8 @@ class _Tracer:
                 fault = [*state.faults][int(flow.failures[-1].code) - 1]
                 raise Refusal(fault.problem, line=fault.line) from None
             arrays = self.carry.save(before, skipped=(state.draws, state.identities))
-            return Results([*map(jnp.asarray, arrays)], seen, *paths.first_failure(flow.failures))
+            failure, raises = paths.first_failure(flow.failures), _raise_statements(flow.failures)
+            return Results([*map(jnp.asarray, arrays)], seen, *failure, raises)
 
         scalar = partial(jax.ShapeDtypeStruct, ())
         leaves = [jax.ShapeDtypeStruct(*leaf[:2]) for leaf in self.carry.leaves]

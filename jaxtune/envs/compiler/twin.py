@@ -125,7 +125,9 @@ class Twin(TwinEnv):
         return self.restart(key, params, True)
 
     def restart(self, key: jax.Array, params: PyTree, has_ended: ArrayLike) -> Episode:
-        words, seen, fault = self._reset(has_ended, key, params, None, None)
+        words, seen, fault = self._reset(
+            has_ended if self._reset.may_skip else True, key, params, None, None
+        )
         state, nothing = (words, jnp.bool_(False)), jnp.float32(0)
         mask = None if seen.mask is None else seen.mask | (fault != 0)
         return Episode(
@@ -163,7 +165,7 @@ class _Function:
     def __post_init__(self) -> None:
         self._graph = self.traced.only(self._wanted)
         self.operations, elements, has_loop = self._graph.work()
-        self._may_skip = self.traced.takes.action is None and (has_loop or elements > _HEAVY_RESET)
+        self.may_skip = self.traced.takes.action is None and (has_loop or elements > _HEAVY_RESET)
         self._tables = {
             nth: [self.hoisted.index_of(words) for words in to_words(np.asarray(constant))]
             for nth, constant in enumerate(self._graph.closed.consts)
@@ -199,7 +201,7 @@ class _Function:
             return jax.tree.leaves(self._run(*jax.tree.unflatten(takes, args)))
 
         shapes = [jax.ShapeDtypeStruct(like.shape, like.dtype) for like in shapes]
-        return jax.tree.unflatten(gives, in_64_bits(flat, tuple(shapes), self._may_skip, *args))
+        return jax.tree.unflatten(gives, in_64_bits(flat, tuple(shapes), self.may_skip, *args))
 
     def _run(
         self, is_active: Data, key: Data, values: Data, tables: Data, words: Data, action: Data

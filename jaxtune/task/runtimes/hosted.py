@@ -69,10 +69,10 @@ class HostedRuntime(Runtime):
             yield from compiling_findings(self.env, checks.seconds_a_step, checks.disturbs)
 
     def twin(self, hparams: EnvHparams | None, metrics: Sequence[str]) -> TwinEnv:
-        from jaxtune.envs.compiler.compiling import Compiler  # which takes a while to import
+        from jaxtune.envs.compiler.compiling import BEFORE_TRAINING, Compiler  # which takes a while
 
         settings = hparams.settings() if isinstance(hparams, HostedHparams) else {}
-        return Compiler(self.env, metrics, settings, self._tables).proven()
+        return Compiler(self.env, metrics, settings, self._tables).proven(BEFORE_TRAINING)
 
     def check_quickly(self, run: Run, masking: Masking) -> Iterator[Finding]:
         # A short play would miss a constant that matters only rarely, such as a bonus for winning.

@@ -22,8 +22,13 @@ class Agreement:
 
     def difference(self, ours: Shown, theirs: Shown) -> str | None:
         """In words, with our value first."""
-        if theirs.obs is None:
-            theirs = theirs._replace(obs=ours.obs)
+        # What the original does not give is not compared.
+        metrics = {
+            key: ours.metrics.get(key) if x is None else x for key, x in theirs.metrics.items()
+        }
+        theirs = theirs._replace(
+            obs=ours.obs if theirs.obs is None else theirs.obs, metrics=metrics
+        )
         a, b = (_numbers(shown, [*theirs.metrics]) for shown in (ours, theirs))
         errors, text = self._in_tolerances(a, b), _other_flags(ours, theirs)
         self._errors.append(np.inf if text else errors.max())
@@ -58,7 +63,8 @@ class Agreement:
 
 
 def _numbers(shown: Shown, keys: list[str]) -> np.ndarray:
-    parts = np.ravel(shown.obs), [shown.reward], [shown.metrics.get(key, np.nan) for key in keys]
+    metrics = np.array([shown.metrics.get(key) for key in keys], float)
+    parts = np.ravel(shown.obs), [shown.reward], metrics
     with np.errstate(over="ignore"):
         return np.concatenate(parts, dtype=np.float32).astype(float)
 

@@ -32,7 +32,7 @@ class Shown(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
-    metrics: Mapping[str, float] = {}
+    metrics: Mapping[str, float | None] = {}  # None where the info lacks it
 
 
 def stream_of(seed: np.uint64) -> Uniforms:
@@ -85,7 +85,7 @@ class Original:
     def _stand_in(self, real: object) -> object:
         own, method = stand_in_for(real, self._draw) or (real, None)
         if method:
-            return getattr(own, method)
+            return lambda *args, **kwargs: getattr(own, method)(*args, **kwargs)
         return _AsNumPys(own) if isinstance(own, Generator) else own
 
     @contextmanager
@@ -103,7 +103,7 @@ class Original:
     def reset(self, uniforms: Uniforms) -> Shown:
         with self._drawing(uniforms):
             obs, info = checked_reset(self.env, None)
-            metrics = dict.fromkeys(self._metrics, np.nan)
+            metrics = dict.fromkeys(self._metrics)
             return Shown(
                 self._spaces.observe(obs).copy(), self._mask(obs, info, False), metrics=metrics
             )
@@ -125,8 +125,8 @@ class Original:
         return np.ones(self._spaces.mask_size, bool) if mask is None else mask
 
 
-def _metric(info: object, key: str) -> float:
+def _metric(info: object, key: str) -> float | None:
     try:
         return as_number(info_value(info, key), key)
     except ConfigError:
-        return np.nan
+        return None

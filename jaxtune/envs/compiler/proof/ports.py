@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -47,7 +48,10 @@ class Stepper:
     ) -> PyTree:
         key, own = jax.random.wrap_key_data(words), self.env.params_for(params, hp)
         outcome: Outcome = self.env.step(key, episode, action, own)
-        after, metrics = outcome.episode, {x: info_value(outcome.info, x) for x in self.metrics}
+        after, metrics = (
+            outcome.episode,
+            {x: jnp.reshape(info_value(outcome.info, x), ()) for x in self.metrics},
+        )
         shown = Shown(
             after.obs, after.mask, outcome.reward, outcome.terminated, outcome.truncated, metrics
         )

@@ -1,0 +1,100 @@
+"""Each environment is compiled to the same task, or stays in workers with the line that says why."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+from jaxtune.core.errors import RunError
+from jaxtune.envs.compiler.compiling import Compiler
+from jaxtune.envs.compiler.proof.agreement import Agreement
+from jaxtune.envs.compiler.proof.original import Shown
+from tests.envs.compiler import treacherous as t
+from tests.envs.compiler.support import hosted, proven, refusal
+
+
+class AllAtOnce(t.Walk):
+    """One program for all that must come out right, each as an entry of the info."""
+
+    def __init__(self):
+        super().__init__()
+        kinds = t.RareBranch, t.LargeTotal, t.Tie, t.PastInt32, t.WrappingByte, t.NegativeIndex
+        self.parts = [kind() for kind in (*kinds, t.Logs, t.GlobalGenerators)]
+
+    def begin(self):
+        for part in self.parts:
+            part.reset()
+
+    def step(self, action):
+        info = {type(part).__name__: part.step(action)[1] for part in self.parts}
+        return *super().step(action)[:4], info
+
+
+def always_left(nth, obs, mask):
+    return np.int32(0)
+
+
+def test_rare_branches_totals_ties_and_counters_are_as_in_python():
+    twin = proven(AllAtOnce)
+    assert len(twin.info) == len(AllAtOnce().parts)
+    twin.confirm(always_left, {}, 0)  # which reaches the rare branch
+
+
+def test_a_list_gets_room_for_a_whole_episode():
+    assert proven(t.LongHistory, steps=300).info.keys() == {"x"}
+
+
+@pytest.mark.parametrize(
+    ("env", "says", "on_the_line"),
+    [
+        (t.WritesAGlobal, "writes the global variable PLAYED. Keep it in", "PLAYED += 1"),
+        (t.FillsAGlobal, "changes a list that all copies share", "VISITS.append"),
+        (t.WritesItsClass, "writes WritesItsClass.best", "WritesItsClass.best ="),
+        (t.SharesAQueue, "changes a deque that all copies share", "self.recent.append"),
+        (t.RarelyWritesAFile, "calls open", "with open"),
+        (t.RarelyWritesAPath, "makes a Path", "write_text"),
+        (t.Prints, "calls print. Remove it", "print("),
+        (t.ReadsTheClock, "reads a clock", "time.time()"),
+        (t.ReadsEntropy, "calls urandom", "os.urandom"),
+        (t.Curriculum, "keeps episodes from one episode to the next", "self.episodes += 1"),
+        (t.ForgetsToReset, "from one episode to the next", "self.place +="),
+        (t.FixedSeed, "seeds a generator in every episode", "default_rng(0)"),
+        (t.PastInt64, "over 62 bits", "*= 1000"),
+        (t.Flaky, "raises ConnectionError (dropped) by chance", "raise ConnectionError"),
+        (t.Asserts, "raises AssertionError", "assert self.t"),
+    ],
+)
+def test_what_cannot_be_compiled_is_named_by_its_line(env, says, on_the_line, tmp_path):
+    text = refusal(env)
+    assert says in text
+    number = int(re.match(r"treacherous\.py:(\d+) ", text)[1])
+    assert on_the_line in inspect.getsource(t).splitlines()[number - 1]
+    assert (t.PLAYED, t.VISITS, t.WritesItsClass.best, [*tmp_path.iterdir()]) == (0, [], 0, [])
+
+
+def test_copies_and_episodes_must_be_alike_also_where_random_play_cannot_tell():
+    assert "copies that differ in prize" in refusal(t.DrawsWhenMade)
+    assert "first episode in another way" in refusal(t.FirstEpisode)
+
+
+def test_an_index_out_of_range_is_not_clamped():
+    twin = Compiler(hosted(t.PastTheEnd)).twin()
+    with pytest.raises(RunError, match=r"treacherous.py:\d+ raises IndexError.*compile_env=false"):
+        for seed in range(5):  # until an episode starts at the far left
+            twin.confirm(always_left, {}, seed)
+
+
+def _judged(errors):
+    agreement = Agreement()
+    for error in errors:
+        if agreement.difference(Shown(np.ones(1) + error, None), Shown(np.ones(1), None)):
+            return "chaos" if agreement.is_chaos else "differs"
+    return "agrees"
+
+
+def test_only_an_error_that_grows_out_of_rounding_is_put_down_to_chaos():
+    assert _judged([1e-6] * 100) == "agrees"
+    assert _judged(1e-8 * 1.2 ** np.arange(100)) == "chaos"
+    assert _judged(2e-6 * np.arange(100)) == "differs"  # as a total that loses digits does
+    assert _judged([1e-7] * 50 + [0.01]) == "differs"
