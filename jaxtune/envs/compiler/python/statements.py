@@ -42,9 +42,12 @@ def run(body: list[ast.stmt], frame: Frame) -> None:
 
 def note_line(node: ast.stmt | ast.expr, frame: Frame) -> None:
     """Messages name the user's line, and none of our own."""
-    file = frame.outer.__code__.co_filename
-    if not file.startswith(_OURS):
-        machine().line = Line(file, node.lineno)
+    if not _is_ours(frame):
+        machine().line = Line(frame.outer.__code__.co_filename, node.lineno)
+
+
+def _is_ours(frame: Frame) -> bool:
+    return frame.outer.__code__.co_filename.startswith(_OURS)
 
 
 def _run(statement: ast.stmt, frame: Frame) -> None:
@@ -75,7 +78,7 @@ def _run(statement: ast.stmt, frame: Frame) -> None:
         case ast.Assert(test, _):
             paths.require(holds(test, frame), AssertionError(), is_raised=True)
         case ast.Raise(error):
-            paths.throw(_exception(error, frame), is_raised=True)
+            paths.throw(_exception(error, frame), is_raised=not _is_ours(frame))
         case ast.Try(finalbody=[]):
             _try(statement, frame)
         case ast.With(items, body) if all(_is_without_effect(x.context_expr, frame) for x in items):
