@@ -5,8 +5,16 @@ from functools import partial
 
 from jaxtune.envs.compiler.data import lists, sequences
 from jaxtune.envs.compiler.data.iteration import entries_of, for_each, unpacked
-from jaxtune.envs.compiler.data.logic import equal, is_present, usable
+from jaxtune.envs.compiler.data.logic import (
+    call_method,
+    equal,
+    is_present,
+    overrides,
+    truth,
+    usable,
+)
 from jaxtune.envs.compiler.data.operands import as_choice, operand
+from jaxtune.envs.compiler.plain import containers, times
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import as_pairs
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
@@ -17,8 +25,8 @@ from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Condition,
     Content,
+    DictView,
     Int,
-    Items,
     Opaque,
     Ref,
     Tensor,
@@ -33,6 +41,8 @@ def is_dict(value: Value) -> bool:
 
 
 def _is_constant(key: Value) -> bool:
+    if isinstance(key, times.Instant | times.Duration):  # it equals a date, but has another hash
+        return False
     if isinstance(key, tuple):
         return all(map(_is_constant, key))
     if is_array(key) or (isinstance(key, Ref) and not issubclass(key.kind, Hashable)):
@@ -43,12 +53,7 @@ def _is_constant(key: Value) -> bool:
 
 
 def _find(pairs: Content, key: Value) -> tuple[Condition, Int]:
-    flags = sequences.flags_of(pairs, lambda pair: equal(pair[0], key))
-    return (
-        (flags.any(), bounds.integer(flags.argmax(), 0, len(flags) - 1))
-        if len(flags)
-        else (False, 0)
-    )
+    return sequences.first_of(sequences.flags_of(pairs, lambda pair: equal(pair[0], key)))
 
 
 def look_up(ref: Ref, key: Value, otherwise: paths.Run) -> Value:
@@ -61,6 +66,7 @@ def look_up(ref: Ref, key: Value, otherwise: paths.Run) -> Value:
     if _is_constant(key):
         return paths.present(content.get(key, ABSENT), otherwise)
     if isinstance(key, Choice):
+        usable(key)
         return paths.each(lambda option: look_up(ref, option, otherwise), key)
     keys = tuple(x for x in content if x is not UNORDERED)
     is_found, place = _place_among(keys, key)
@@ -73,23 +79,25 @@ def look_up(ref: Ref, key: Value, otherwise: paths.Run) -> Value:
 
 def _place_among(keys: tuple[Value, ...], key: Value) -> tuple[Condition, Int]:
     is_integer = isinstance(key, Tensor) and key.dtype.kind in "iu"
-    if is_integer and keys == tuple(range(len(keys))):  # as in a table of transitions
-        is_found = bounds.is_within(key, 0, len(keys) - 1) or (key.data >= 0) & (
-            key.data < len(keys)
-        )
-        return is_found, bounds.integer(key.data)
-    return sequences.find(keys, key)
+    if not keys or not is_integer or keys != tuple(range(len(keys))):
+        return sequences.find(keys, key)
+    if bounds.is_within(key, 0, len(keys) - 1):  # as in a table of transitions
+        return True, bounds.integer(key.data)
+    return (key.data >= 0) & (key.data < len(keys)), bounds.integer(key.data)
 
 
 def get_item(ref: Ref, key: Value) -> Value:
     def missing() -> Value:
-        if ref.setting is not None:
-            set_item(ref, key, made := machine().call(ref.setting))
-            return made
-        if hasattr(ref.kind, "__missing__") and ref.kind.__name__ != "defaultdict":
-            return machine().call(ref.kind.__missing__, ref, key)
-        paths.throw(KeyError(key) if _is_constant(key) else KeyError())
+        if overrides(ref, "__missing__"):
+            return call_method(ref, "__missing__", key)
+        if ref.setting is None:
+            paths.throw(KeyError(key) if _is_constant(key) else KeyError())
+        made = machine().call(ref.setting)
+        set_item(ref, key, made)
+        return made
 
+    if isinstance(key, Opaque) and hasattr(ref.kind, "__missing__"):
+        aliasing.write(ref, key)
     return look_up(ref, key, missing)
 
 
@@ -108,10 +116,9 @@ def set_item(ref: Ref, key: Value, item: Value) -> None:
     elif isinstance(content, dict) and _is_constant(key):
         # Where the key was not there, it now comes last.
         may_move = key in content and is_present(content[key]) is not True
-        is_last = key == next(reversed(content), None)
-        aliasing.write(
-            ref, content | {key: item} | ({UNORDERED: None} if may_move and not is_last else {})
-        )
+        if may_move and key != next(reversed(content)):
+            content = content | {UNORDERED: None}
+        aliasing.write(ref, content | {key: item})
     elif isinstance(content, dict) and _has_all(content, options := as_choice(operand(key))):
         paths.each(lambda option: set_item(ref, option, item), options)
     else:
@@ -131,18 +138,42 @@ def _pairs(ref: Ref) -> Content:
 
 
 def _set_pair(ref: Ref, key: Value, item: Value) -> None:
-    if isinstance(pairs := _pairs(ref), Opaque):
-        return aliasing.write(ref, pairs)
+    pairs = _pairs(ref)
+    if isinstance(pairs, Opaque):
+        aliasing.write(ref, pairs)
+        return
     is_found, place = _find(pairs, key)
 
     def replace() -> None:
         old_key = sequences.item_at(pairs, place)[0]
         aliasing.write(ref, sequences.with_item(pairs, place, (old_key, item)))
 
+    def append() -> None:
+        aliasing.write(ref, sequences.joined(pairs, ((key, item),)))
+
+    paths.branch(is_found, replace, append)
+
+
+def _pop_item(ref: Ref, last: Value = True) -> Value:
+    pairs = usable(_pairs(ref))
+    size = sequences.size_of(pairs)
+    paths.require(data_of(size) > 0, KeyError("the dict is empty"))
+    place = paths.branch(truth(last), lambda: bounds.plus(size, -1), lambda: 0)
+    pair = sequences.item_at(pairs, place)
+    aliasing.write(ref, sequences.without(pairs, place))
+    return pair
+
+
+def _move_to_end(ref: Ref, key: Value, last: Value = True) -> None:
+    pairs = usable(_pairs(ref))
+    is_found, place = _find(pairs, usable(key))
+    paths.require(is_found, KeyError())
+    moved, others = (sequences.item_at(pairs, place),), sequences.without(pairs, place)
     paths.branch(
-        is_found, replace, lambda: aliasing.write(ref, sequences.joined(pairs, ((key, item),)))
+        truth(last),
+        lambda: aliasing.write(ref, sequences.joined(others, moved)),
+        lambda: aliasing.write(ref, sequences.joined(moved, others)),
     )
-    return None
 
 
 def pop(ref: Ref, key: Value, default: Value = ABSENT) -> Value:
@@ -165,32 +196,36 @@ def _set_default(ref: Ref, key: Value, default: Value = None) -> Value:
         set_item(ref, key, default)
         return default
 
+    if isinstance(key, Opaque):
+        aliasing.write(ref, key)
     return look_up(ref, key, missing)
 
 
 def update(ref: Ref, other: Value = (), /, **named: Value) -> None:
     def of_option(other: Value) -> None:
+        if isinstance(other, Ref) and overrides(other, "keys"):
+            machine().call(containers.update_from, ref, other)
+            return
         own, theirs = heap.read(ref), heap.read(other) if is_dict(other) else None
         if isinstance(theirs, Opaque) or (theirs is not None and isinstance(own, dict) and not own):
             aliasing.write(ref, theirs)
         elif isinstance(theirs, dict) and isinstance(own, dict):
             for key, item in theirs.items():
-                put = partial(set_item, ref, key)
-                paths.branch(
-                    is_present(item), lambda x=item, put=put: put(paths.present(x, _never))
-                )
+                paths.branch(is_present(item), partial(_set_present, ref, key, item))
         else:
             pairs = entries_of(other, lambda *pair: pair) if is_dict(other) else other
             for_each(pairs, lambda pair: set_item(ref, *unpacked(pair, 2)))
 
-    if isinstance(spoilt := paths.each(of_option, other), Opaque):
-        aliasing.write(ref, spoilt)
+    if isinstance(other, Opaque):
+        aliasing.write(ref, other)
+    else:
+        paths.each(of_option, usable(other))
     for name, item in named.items():
         set_item(ref, name, item)
 
 
-def _never() -> None:
-    raise paths.Left
+def _set_present(ref: Ref, key: Value, item: Value) -> None:
+    set_item(ref, key, paths.present(item, paths.unreachable))
 
 
 def new(kind: type, other: Value = (), /, **named: Value) -> Ref:
@@ -207,23 +242,20 @@ def size_of(ref: Ref) -> Value:
     return bounds.integer(sum(data_of(as_bool(x)).astype(int) for x in flags), 0, len(flags))
 
 
-def _view(part: Callable[[Value, Value], Value]) -> Callable[[Ref], Items]:
-    def method(ref: Ref) -> Items:
-        items = entries_of(ref, part)
-        items.is_reusable = True
-        return items
-
-    return method
+def _view(part: Callable[[Value, Value], Value], ref: Ref) -> DictView:
+    return DictView(ref, part, is_reusable=True)
 
 
 METHODS: dict[str, Callable[..., Value]] = {
     "get": lambda ref, key, default=None: look_up(ref, key, lambda: default),
     "pop": pop,
+    "popitem": _pop_item,
+    "move_to_end": _move_to_end,
     "setdefault": _set_default,
     "update": update,
-    "keys": _view(lambda key, item: key),
-    "values": _view(lambda key, item: item),
-    "items": _view(lambda key, item: (key, item)),
+    "keys": partial(_view, lambda key, item: key),
+    "values": partial(_view, lambda key, item: item),
+    "items": partial(_view, lambda key, item: (key, item)),
     "clear": lambda ref: aliasing.write(ref, {}),
     "copy": lists.copy,
 }

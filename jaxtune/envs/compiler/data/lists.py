@@ -1,7 +1,10 @@
 """The methods of lists and deques."""
 
+import operator
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial, wraps
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +12,7 @@ import numpy as np
 
 from jaxtune.envs.compiler.data import sequences
 from jaxtune.envs.compiler.data.iteration import collected
-from jaxtune.envs.compiler.data.logic import truth, usable
+from jaxtune.envs.compiler.data.logic import family_of, truth, usable
 from jaxtune.envs.compiler.data.operands import operand, widened
 from jaxtune.envs.compiler.data.places import integer_in, place_in
 from jaxtune.envs.compiler.data.sequences import joined, room_of, size_of, sliced, taken
@@ -18,7 +21,15 @@ from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import map_rows
 from jaxtune.envs.compiler.symbolic.layouts import Constant, Numbers
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
-from jaxtune.envs.compiler.symbolic.values import Content, Opaque, Ref, Value, data_of
+from jaxtune.envs.compiler.symbolic.values import (
+    Content,
+    FrozenSet,
+    Int,
+    Opaque,
+    Ref,
+    Value,
+    data_of,
+)
 
 
 def _changing(change: Callable[..., Content]) -> Callable[..., None]:
@@ -44,11 +55,29 @@ def _extend_left(ref: Ref, items: Value) -> None:
     aliasing.write(ref, within(joined(first, heap.read(ref)), ref.setting, keeps_last=False))
 
 
-def _insert(content: Content, index: Value, item: Value) -> Content:
-    place = integer_in(index)
+def _insert(ref: Ref, index: Value, item: Value) -> None:
+    content = heap.read(ref)
+    if isinstance(content, Opaque):
+        return
+    if ref.setting is not None:
+        has_room = data_of(size_of(content)) < ref.setting
+        paths.require(has_room, IndexError("deque already at its maximum size"))
+    aliasing.write(ref, within(inserted(content, integer_in(index), item), ref.setting))
+
+
+def inserted(content: Content, place: Int, item: Value) -> Content:
     head, tail = sliced(content, slice(place)), sliced(content, slice(place, None))
     whole = joined(joined(head, (item,)), tail)
     return taken(whole, np.arange(room_of(content) + 1), bounds.plus(size_of(content), 1))
+
+
+def _extend(ref: Ref, items: Value) -> None:
+    more = collected(items)  # first, as a generator may change the list
+    aliasing.write(ref, within(joined(heap.read(ref), more), ref.setting))
+
+
+def _remove(ref: Ref, item: Value) -> None:
+    pop(ref, index_of(ref, item))
 
 
 def pop(ref: Ref, index: Value = -1) -> Value:
@@ -81,12 +110,14 @@ def _rotate(content: Content, n: Value = 1) -> Content:
 def sorted_content(content: Content, key: Value = None, reverse: Value = False) -> Content:
     if not isinstance(is_reversed := truth(reverse), bool):
         raise refusal("sorts in an order that is computed")
+    if not room_of(content):
+        return ()
     keys = content
     if key is not None:
         keys = usable(heap.read(machine().call(containers.mapped, key, heap.new(list, content))))
     try:
-        real = heap.real(keys)
-        order = paths.natively(sorted, range(len(keys)), key=real.__getitem__, reverse=is_reversed)  # type: ignore[attr-defined]
+        key_at = partial(operator.getitem, cast(tuple[object, ...], heap.real(keys)))
+        order = paths.natively(sorted, range(len(keys)), key=key_at, reverse=is_reversed)
         return taken(content, np.array(order, int), len(order))
     except heap.NotKnown:
         (padded,) = sequences.as_padded(keys)
@@ -109,7 +140,8 @@ def _sort_key(key: Value) -> Value:
 
 
 def set_slice(ref: Ref, index: slice, items: Value) -> None:
-    content, new = usable(heap.read(ref)), collected(items)
+    new = usable(collected(items))
+    content = usable(heap.read(ref))
     if index.step is not None:
         raise refusal("assigns to a slice of a list that has a step")
     head = sliced(content, slice(0 if index.start is None else index.start))
@@ -120,18 +152,25 @@ def set_slice(ref: Ref, index: slice, items: Value) -> None:
 
 
 def copy(ref: Ref) -> Ref:
-    return heap.new(ref.kind, heap.read(ref), ref.setting)
+    return heap.new(kind_of_copy(ref), heap.read(ref), ref.setting)
+
+
+def kind_of_copy(ref: Ref) -> type:
+    """A copy, a slice or a sum of a user's own kind of list, dict or set is a plain one."""
+    if issubclass(ref.kind, deque | OrderedDict | defaultdict | FrozenSet):
+        return ref.kind
+    return family_of(ref) or ref.kind
 
 
 METHODS: dict[str, Callable[..., Value]] = {
     "append": _changing(lambda content, item: joined(content, (item,))),
-    "extend": _changing(lambda content, items: joined(content, collected(items))),
+    "extend": _extend,
     "appendleft": lambda ref, item: _extend_left(ref, (item,)),
     "extendleft": _extend_left,
-    "insert": _changing(_insert),
+    "insert": _insert,
     "pop": pop,
     "popleft": partial(pop, index=0),
-    "remove": lambda ref, item: (pop(ref, index_of(ref, item)), None)[1],
+    "remove": _remove,
     "clear": lambda ref: aliasing.write(ref, ()),
     "reverse": _changing(lambda content: sliced(content, slice(None, None, -1))),
     "rotate": _changing(_rotate),

@@ -3,8 +3,11 @@
 import dataclasses
 import inspect
 import operator
+from collections import OrderedDict
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
+from numbers import Number
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from jaxtune.envs.compiler.data.operands import (
 from jaxtune.envs.compiler.plain import containers, times
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, both, condition, every, negated, some
+from jaxtune.envs.compiler.symbolic.layouts import identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
@@ -28,6 +32,9 @@ from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Condition,
     Content,
+    DictView,
+    Indexed,
+    Items,
     Opaque,
     Padded,
     Ref,
@@ -67,15 +74,35 @@ def _truth(value: Value) -> Condition:
         return data if data.dtype == bool else data != 0
     if isinstance(value, times.Duration):
         return truth(value.micros)
+    for name in ("__bool__", "__len__"):
+        if isinstance(value, Ref | tuple) and overrides(value, name):
+            return truth(call_method(value, name))
+    if isinstance(value, DictView):
+        return _truth(value.ref)
+    if isinstance(value, Indexed) and value.is_reusable:
+        return data_of(value.size()) > 0
     if not isinstance(value, Ref):
         return paths.natively(bool, value)
     if not issubclass(value.kind, (*heap.SEQUENCES, dict)):
-        name = next((x for x in ("__bool__", "__len__") if hasattr(value.kind, x)), None)
-        return name is None or truth(call_method(value, name))
+        if hasattr(value.kind, "__bool__") or hasattr(value.kind, "__len__"):
+            raise refusal(f"tests the truth of a {value.kind.__name__}")
+        return True
     content = usable(heap.read(value))
     if isinstance(content, dict):
         return some(is_present(item) for key, item in content.items() if key is not UNORDERED)
     return data_of(content.length) > 0 if isinstance(content, Padded) else bool(content)
+
+
+def overrides(value: Value, name: str) -> bool:
+    """Whether its class has that method in Python, and not merely as a built-in container's."""
+    kind = value.kind if isinstance(value, Ref) else type(value)
+    return inspect.isfunction(getattr(kind, name, None))
+
+
+def family_of(value: Value) -> type | None:
+    """The built-in container that it is, or derives from."""
+    kind = value.kind if isinstance(value, Ref) else type(value)
+    return next((x for x in (*heap.SEQUENCES, dict) if issubclass(kind, x)), None)
 
 
 def call_method(value: Value, name: str, *args: Value) -> Value:
@@ -96,7 +123,7 @@ def identical(a: Value, b: Value) -> Condition:
 
 def _identical(a: Value, b: Value) -> Condition:
     if isinstance(a, Ref) and isinstance(b, Ref) and a is not b and a.identity and b.identity:
-        ours, theirs = (data_of(heap.read(ref.identity)[0]) for ref in (a, b))  # type: ignore[arg-type]
+        ours, theirs = data_of(identity_of(a)), data_of(identity_of(b))
         return (ours == theirs) & (ours != 0)
     traced, other = (a, b) if isinstance(a, Tensor) else (b, a)
     if not isinstance(traced, Tensor) or not is_number(other):
@@ -118,8 +145,11 @@ def equals(a: Value, b: Value) -> Value:
     if is_array(a) or is_array(b):
         return paths.each(_arrays_equal, as_array(a), as_array(b))
     for own, other in ((a, b), (b, a)):
-        if isinstance(own, Ref) and (result := _object_equals(own, other)) is not NotImplemented:
-            return result
+        if isinstance(own, Items) and own.is_reusable:
+            return opaque("compares a range or a view of a dict", "Make it a list or a set first.")
+        is_object = isinstance(own, Ref) or _has_own_equality(own)
+        if is_object and (result := _object_equals(own, other)) is not NotImplemented:
+            return _without_not_implemented(result)
     if times.is_time(a) and times.is_time(b):
         a, b = times.as_ours(a), times.as_ours(b)
     if isinstance(a, tuple) and isinstance(b, tuple):
@@ -131,7 +161,20 @@ def equals(a: Value, b: Value) -> Value:
         return elementwise(operator.eq, "equal", a, b)
     if any(is_sequence(x) for x in (a, b)) and any(map(is_numpy_number, (a, b))):
         return paths.each(_arrays_equal, as_array(a), as_array(b))
+    if any(isinstance(x, Number) and not is_number(x) for x in (a, b)):
+        return opaque("compares with a number that is no int or float")
     return as_bool(_identical(a, b))
+
+
+def _has_own_equality(value: Value) -> bool:
+    is_ours = isinstance(value, times.Instant | times.Duration)
+    return isinstance(value, tuple) and not is_ours and overrides(value, "__eq__")
+
+
+def _without_not_implemented(result: Value) -> Value:
+    if any(option is NotImplemented for option in getattr(result, "options", ())):
+        return opaque("has an __eq__ that gives NotImplemented in only some branches")
+    return result
 
 
 def is_numpy_number(value: Value) -> bool:
@@ -154,43 +197,59 @@ def _all_equal(ours: tuple[Value, ...], theirs: tuple[Value, ...]) -> Condition:
     so_far: Condition = True
     for a, b in zip(ours, theirs, strict=True):
         if is_array(a) or is_array(b):
-            compared = paths.branch(so_far, lambda a=a, b=b: as_bool(equal(a, b)), lambda: False)
+            compared = paths.branch(so_far, partial(_equal_as_value, a, b), lambda: False)
             so_far = condition(data_of(compared))
         elif (so_far := both(so_far, equal(a, b))) is False:
             break
     return so_far
 
 
-def _object_equals(own: Ref, other: Value) -> Value:
-    is_alike = isinstance(other, Ref) and other.kind is own.kind
-    if issubclass(own.kind, (*heap.SEQUENCES, dict)):
-        return as_bool(_contents_equal(own, other)) if is_alike else NotImplemented
+def _equal_as_value(a: Value, b: Value) -> Value:
+    return as_bool(equal(a, b))
+
+
+def _object_equals(own: Value, other: Value) -> Value:
+    if family := family_of(own):
+        if overrides(own, "__eq__"):
+            return call_method(own, "__eq__", other)
+        if family_of(other) is not family or overrides(other, "__eq__"):
+            return NotImplemented
+        return as_bool(_contents_equal(own, other))
     method = own.kind.__eq__
     if method is object.__eq__:
         return NotImplemented
     if not dataclasses.is_dataclass(own.kind) or method.__code__.co_filename != "<string>":
         return call_method(own, "__eq__", other)
-    if not is_alike:
+    if not isinstance(other, Ref) or other.kind is not own.kind:
         return NotImplemented
-    names = [field.name for field in dataclasses.fields(own.kind) if field.compare]
-    return as_bool(_all_equal(*(tuple(heap.read(x)[name] for name in names) for x in (own, other))))
+    return as_bool(_all_equal(compared_fields(own), compared_fields(other)))
 
 
-def _contents_equal(a: Ref, b: Ref) -> Condition:
-    ours, theirs = usable(heap.read(a)), usable(heap.read(b))
+def compared_fields(ref: Ref) -> tuple[Value, ...]:
+    """Of a dataclass."""
+    names = [field.name for field in dataclasses.fields(ref.kind) if field.compare]
+    return tuple(machine().attribute(ref, name) for name in names)
+
+
+def _contents_equal(a: Ref, b: Value) -> Condition:
+    if issubclass(a.kind, OrderedDict) and issubclass(b.kind, OrderedDict):
+        raise refusal("compares two OrderedDicts", "Compare lists of their items.")
+    ours, theirs = usable(heap.read(a)), usable(heap.read(b)) if isinstance(b, Ref) else b
     if isinstance(ours, dict) and isinstance(theirs, dict):
         keys = [key for key in ours | theirs if key is not UNORDERED]
         return _all_equal(*(tuple(x.get(key, ABSENT) for key in keys) for x in (ours, theirs)))
-    if isinstance(ours, tuple) and isinstance(theirs, tuple) and a.kind is not set:
+    if isinstance(ours, tuple) and isinstance(theirs, tuple) and family_of(a) not in (set, dict):
         return _all_equal(ours, theirs)
     return truth(machine().call(containers.are_equal, a, b))
 
 
 def differs(a: Value, b: Value) -> Value:
     """As ``a != b``, where neither is a choice."""
-    if isinstance(a, Ref) and inspect.isfunction(a.kind.__ne__):
-        return call_method(a, "__ne__", b)
-    if not any(isinstance(x, Tensor | Ref | tuple) or is_array(x) for x in (a, b)):
+    for own, other in ((a, b), (b, a)):
+        has_own = isinstance(own, Ref) and overrides(own, "__ne__")
+        if has_own and (result := call_method(own, "__ne__", other)) is not NotImplemented:
+            return _without_not_implemented(result)
+    if not any(isinstance(x, Tensor | Ref | tuple | Items) or is_array(x) for x in (a, b)):
         return heap.made(paths.natively(operator.ne, a, b))
 
     def flipped(content: Content) -> Value:

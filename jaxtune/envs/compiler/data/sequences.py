@@ -1,5 +1,6 @@
 """The items of lists, deques and sets: as a tuple, or `Padded` where their number varies."""
 
+import operator
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Ref,
     Value,
     data_of,
+    is_known,
 )
 
 _FEW = 8  # so many items are looked at one by one, and more all at once
@@ -50,11 +52,11 @@ def as_padded(*contents: Content) -> list[Padded]:
     aligned = as_rows(contents, AS_ITEMS)
     assert isinstance(aligned.layout, Rows)
     layout, count = aligned.layout.item, len([*aligned.layout.item.leaves()])
-    return [
-        Padded(layout, columns, size_of(content), room_of(content))
-        for nth, content in enumerate(contents)
-        for columns in [tuple(resized(x, room_of(content)) for x in aligned.arrays_of(nth)[:count])]
-    ]
+    padded = []
+    for nth, content in enumerate(contents):
+        columns = tuple(resized(x, room_of(content)) for x in aligned.arrays_of(nth)[:count])
+        padded.append(Padded(layout, columns, size_of(content), room_of(content)))
+    return padded
 
 
 def unrolled(content: Content) -> Content:
@@ -66,12 +68,12 @@ def unrolled(content: Content) -> Content:
 
 def item_at(content: Content, place: Int) -> Value:
     """The place is known to be in range."""
+    if not room_of(content):
+        paths.unreachable()
     if isinstance(content, Padded):
         return content.layout.unpack(row_at(x, data_of(place)) for x in content.columns)
     if isinstance(place, int):
         return content[place]
-    if not content:
-        raise paths.Left
     return select(jnp.clip(place.data, 0, len(content) - 1).astype(np.int32), content)
 
 
@@ -138,12 +140,12 @@ def without(content: Content, place: Int) -> Content:
 
 def flags_of(content: Content, test: Callable[[Value], Condition]) -> Data:
     """bool [room]: the items that pass a test, which changes nothing."""
+    if not room_of(content):
+        return np.zeros(0, bool)
     is_data = isinstance(content, tuple) and not any(isinstance(x, Ref | Choice) for x in content)
     if isinstance(content, tuple) and not (is_data and len(content) > _FEW):
         flags = [*map(test, content)]
-        return (
-            np.array(flags, bool) if all(isinstance(x, bool) for x in flags) else jnp.stack(flags)
-        )
+        return np.array(flags, bool) if all(map(is_known, flags)) else jnp.stack(flags)
     (padded,) = as_padded(content)
     found = map_rows(padded, lambda item: as_bool(test(item)))
     is_constant = isinstance(found.layout, Constant)
@@ -153,13 +155,14 @@ def flags_of(content: Content, test: Callable[[Value], Condition]) -> Data:
 
 def matches(content: Content, wanted: Value) -> Data:
     """bool [room]: the items that equal `wanted`."""
+    content = logic.usable(content)
     try:
-        items, real = heap.real((logic.usable(content), wanted))  # type: ignore[misc]
-        return np.array(
-            [paths.natively(lambda x=x: x is real or bool(x == real)) for x in items], bool
-        )
+        items, real = heap.real(content), heap.real(wanted)
     except heap.NotKnown:
+        items = None
+    if not isinstance(items, tuple) or isinstance(wanted, Ref):  # a copy has another identity
         return flags_of(content, lambda item: logic.equal(item, wanted))
+    return np.array([paths.natively(operator.contains, [x], real) for x in items], bool)
 
 
 def contains(content: Content, wanted: Value) -> Condition:
@@ -170,7 +173,11 @@ def contains(content: Content, wanted: Value) -> Condition:
 
 def find(content: Content, wanted: Value) -> tuple[Condition, Int]:
     """Whether an item equals `wanted`, and the place of the first that does."""
-    flags = matches(content, wanted)
+    return first_of(matches(content, wanted))
+
+
+def first_of(flags: Data) -> tuple[Condition, Int]:
+    """Whether any is set, and the place of the first that is."""
     if not len(flags):
         return False, 0
     return flags.any(), bounds.integer(flags.argmax(), 0, len(flags) - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from jaxtune.envs.compiler.data import lists, sequences
-from jaxtune.envs.compiler.data.iteration import for_each
+from jaxtune.envs.compiler.data.iteration import collected, for_each
 from jaxtune.envs.compiler.data.logic import usable
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
@@ -12,12 +12,13 @@ from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import Opaque, Ref, Value
 
 
-def new(items: Value = ()) -> Ref:
-    try:
-        return heap.made(paths.natively(set, heap.real(items)))
+def new(items: Value = (), kind: type = set) -> Ref:
+    listed = heap.new(list, usable(collected(items)))
+    try:  # known items get the very order that Python gives them
+        return heap.new(kind, heap.read(heap.made(paths.natively(set, heap.real(listed)))))
     except heap.NotKnown:
-        ref = heap.new(set, ())
-        _update(ref, items)
+        ref = heap.new(kind, ())
+        _update(ref, listed)
         return ref
 
 
@@ -58,5 +59,8 @@ METHODS: dict[str, Callable[..., Value]] = {
     "intersection": _in_plain_python(containers.intersection),
     "difference": _in_plain_python(containers.difference),
     "issubset": _in_plain_python(containers.is_subset),
+    "issuperset": _in_plain_python(containers.is_superset),
+    "symmetric_difference": _in_plain_python(containers.symmetric_difference),
+    "difference_update": _in_plain_python(containers.discard_all),
     "isdisjoint": _in_plain_python(containers.is_disjoint),
 }

@@ -1,7 +1,7 @@
 """Built-in functions over many items, and the heapq and itertools modules."""
 
 import operator
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -26,6 +26,10 @@ def any_true(items: Iterable[Any]) -> bool:
         if item:
             return True
     return False
+
+
+def is_among(wanted: Any, items: Iterable[Any]) -> bool:
+    return any_true(item in (wanted,) for item in items)
 
 
 def all_true(items: Iterable[Any]) -> bool:
@@ -59,7 +63,23 @@ def mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
 
 def mapping(function: Callable[..., Any], *lists: Iterable[Any]) -> Iterator[Any]:
+    if len(lists) == 1:
+        return (function(item) for item in lists[0])
     return (function(*items) for items in zip(*lists, strict=False))
+
+
+def zipping(before: list[Any], items: Iterable[Any], after: list[Any]) -> Iterator[Any]:
+    """As `zip` of a generator, between some lists. It runs no further than `zip` would run it."""
+    nth = 0
+    if any(len(own) == 0 for own in before):
+        return
+    for item in items:
+        if any(len(own) <= nth for own in after):
+            return
+        yield (*[own[nth] for own in before], item, *[own[nth] for own in after])
+        nth += 1  # noqa: SIM113
+        if any(len(own) <= nth for own in before):
+            return
 
 
 def filtering(test: Key, items: Iterable[Any]) -> Iterator[Any]:
@@ -75,6 +95,8 @@ def counting(items: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
 def reduced(function: Callable[[Any, Any], Any], items: Iterable[Any], start: Any = NOTHING) -> Any:
     for item in items:
         start = item if start is NOTHING else function(start, item)
+    if start is NOTHING:
+        raise TypeError("reduce() of an empty iterable")
     return start
 
 
@@ -91,25 +113,43 @@ def are_equal(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, dict):
         return all(key in b and a[key] == b[key] for key in a)
-    if isinstance(a, set):
+    if isinstance(a, (set, frozenset)):
         return is_subset(a, b)
     return all(ours == theirs for ours, theirs in zip(a, b, strict=False))
 
 
-def union(own: set[Any], *others: Iterable[Any]) -> set[Any]:
-    own = own.copy()
-    own.update(*others)
-    return own
+def union(own: set[Any], *others: Iterable[Any]) -> Any:
+    joined = set(own)
+    joined.update(*others)
+    return _like(own, joined)
 
 
-def intersection(own: set[Any], other: Iterable[Any]) -> set[Any]:
+def _like(example: set[Any], items: set[Any]) -> Any:
+    return frozenset(items) if isinstance(example, frozenset) else items
+
+
+def intersection(own: set[Any], other: Iterable[Any]) -> Any:
     others = list(other)
-    return {item for item in own if item in others}
+    return _like(own, {item for item in own if item in others})
 
 
-def difference(own: set[Any], other: Iterable[Any]) -> set[Any]:
+def difference(own: set[Any], other: Iterable[Any]) -> Any:
     others = list(other)
-    return {item for item in own if item not in others}
+    return _like(own, {item for item in own if item not in others})
+
+
+def symmetric_difference(own: set[Any], other: Iterable[Any]) -> Any:
+    others = set(other)
+    return union(difference(own, others), difference(others, own))
+
+
+def discard_all(own: set[Any], other: Iterable[Any]) -> None:
+    for item in list(other):
+        own.discard(item)
+
+
+def is_superset(own: set[Any], other: Iterable[Any]) -> bool:
+    return all(item in own for item in other)
 
 
 def is_subset(own: set[Any], other: Iterable[Any]) -> bool:
@@ -129,9 +169,29 @@ def chain(*lists: Iterable[Any]) -> Iterator[Any]:
     return (item for items in lists for item in items)
 
 
-def part_of(items: Iterable[Any], *ends: int | None) -> list[Any]:
+def update_from(own: dict[Any, Any], other: Any) -> None:
+    """As `dict.update`, from a user's own kind of mapping."""
+    for key in other.keys():  # noqa: SIM118, as this is what `update` calls
+        own[key] = other[key]
+
+
+def part_of(items: Iterable[Any], *ends: int | None) -> Iterable[Any]:
     """As `itertools.islice`."""
-    return list(items)[slice(*ends)]
+    if isinstance(items, (list, tuple, deque)):
+        return list(items)[slice(*ends)]
+    if len(ends) == 1:
+        return _part_of(items, 0, ends[0], 1)
+    return _part_of(items, ends[0] or 0, ends[1], 1 if len(ends) == 2 else ends[2] or 1)
+
+
+def _part_of(items: Iterable[Any], start: int, stop: int | None, step: int) -> Iterator[Any]:
+    if stop is not None and max(start, stop) == 0:
+        return
+    for nth, item in enumerate(items):
+        if nth >= start and (nth - start) % step == 0 and (stop is None or nth < stop):
+            yield item
+        if stop is not None and nth + 1 >= max(start, stop):
+            return
 
 
 def running(items: Iterable[Any], func: Callable[[Any, Any], Any] = operator.add) -> list[Any]:
@@ -159,9 +219,27 @@ def heap_pop(heap: list[Any]) -> Any:
     last = heap.pop()
     if not heap:
         return last
-    smallest, heap[0] = heap[0], last
+    top, heap[0] = heap[0], last
     _sink(heap, 0)
-    return smallest
+    return top
+
+
+def heap_replace(heap: list[Any], item: Any) -> Any:
+    top, heap[0] = heap[0], item
+    _sink(heap, 0)
+    return top
+
+
+def heap_push_pop(heap: list[Any], item: Any) -> Any:
+    return heap_replace(heap, item) if heap and heap[0] < item else item
+
+
+def smallest(n: int, iterable: Iterable[Any], key: Key = None) -> list[Any]:
+    return sorted(iterable, key=key)[: max(n, 0)]
+
+
+def largest(n: int, iterable: Iterable[Any], key: Key = None) -> list[Any]:
+    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
 
 
 def heapify(heap: list[Any]) -> None:
@@ -185,6 +263,18 @@ def _sink(heap: list[Any], top: int) -> None:
         heap[place], heap[child] = heap[child], heap[place]
         place = child
     _rise(heap, place, top)
+
+
+def item_getter(key: Any, *others: Any) -> Callable[[Any], Any]:
+    if others:
+        return lambda items: tuple(items[each] for each in (key, *others))
+    return lambda items: items[key]
+
+
+def attribute_getter(name: str, *others: str) -> Callable[[Any], Any]:
+    if others:
+        return lambda owner: tuple(attribute_getter(each)(owner) for each in (name, *others))
+    return lambda owner: reduced(getattr, name.split("."), owner)
 
 
 def new_counter() -> Counter[Any]:

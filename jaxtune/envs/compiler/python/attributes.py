@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType, MemberDescriptorType, ModuleType
 
 from jaxtune.envs.compiler.data import arrays, dicts, lists, sets
-from jaxtune.envs.compiler.data.logic import usable
+from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.python import libraries, randomness
 from jaxtune.envs.compiler.python.subscripts import Locator
@@ -18,6 +18,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Bound,
     Builtin,
     Closure,
+    FrozenSet,
     Items,
     Ref,
     Tensor,
@@ -62,19 +63,18 @@ def _look_up(value: Value, name: str, otherwise: paths.Run) -> Value:
     if isinstance(value, Closure | Bound | Builtin | Items):
         return opaque(f"uses the {name} of a function or an iterator")
     if isinstance(value, heap.GENERATORS):
-        return _look_up(
-            usable(randomness.stand_in(value) or opaque("draws from a generator of its own kind")),
-            name,
-            otherwise,
-        )
+        stand_in = randomness.stand_in(value)
+        if stand_in is None:
+            raise refusal("draws from a generator of its own kind")
+        return _look_up(stand_in, name, otherwise)
     if isinstance(value, ModuleType) and name in vars(value):
         return randomness.global_in(vars(value), name)
     member = _in_classes(type(value).__mro__, name)
     if isinstance(value, tuple) and name in ("index", "count", "_replace"):
         return Builtin(partial(_replaced if name == "_replace" else lists.METHODS[name], value))
-    if libraries.is_read(member.fget if isinstance(member, property) else member):
-        if not isinstance(member, type) and not isinstance(value, type):
-            return _bound(member, value, name)  # of an enum's member, or a named tuple
+    is_method = libraries.is_read(member.fget if isinstance(member, property) else member)
+    if is_method and not isinstance(member, type) and not isinstance(value, type):
+        return _bound(member, value, name)  # of an enum's member, or a named tuple
     if isinstance(value, times.Instant | times.Duration) and member is ABSENT:
         return machine().call(type(value).__getattr__, value, name)
     if not hasattr(value, name):
@@ -97,12 +97,12 @@ def _in_classes(classes: tuple[type, ...], name: str) -> object:
 def _of_object(ref: Ref, name: str, otherwise: paths.Run) -> Value:
     member = _in_classes(ref.kind.__mro__, name)
     if name == "__class__":
-        return ref.kind
+        return frozenset if ref.kind is FrozenSet else ref.kind
     if issubclass(ref.kind, (*heap.SEQUENCES, dict)):
         return _of_container(ref, name, member, otherwise)
     if inspect.isfunction(ref.kind.__getattribute__) or name == "__dict__":
         return opaque(f"reads an attribute of a {ref.kind.__name__} in a way of its own")
-    if isinstance(member, property):
+    if hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
         return _bound(member, ref, name)
 
     def from_its_class() -> Value:
@@ -118,8 +118,15 @@ def _of_object(ref: Ref, name: str, otherwise: paths.Run) -> Value:
 def _of_container(ref: Ref, name: str, member: object, otherwise: paths.Run) -> Value:
     is_dict, is_set = issubclass(ref.kind, dict), issubclass(ref.kind, set)
     methods = dicts.METHODS if is_dict else sets.METHODS if is_set else lists.METHODS
+    own = getattr(ref.original, "__dict__", {})  # which stays as it is, as writing it is refused
+    if name in own and not isinstance(member, property):
+        return dicts.get_item(ref, name) if own is ref.original else heap.existing(own[name])
     if inspect.isfunction(member) or isinstance(member, property):
         return _bound(member, ref, name)
+    if member is ABSENT and overrides(ref, "__getattr__"):
+        return call_method(ref, "__getattr__", name)
+    if ref.kind is FrozenSet and not hasattr(frozenset, name):
+        return otherwise()
     if name == "maxlen" and member is not ABSENT:
         return ref.setting
     if member is not ABSENT and name in methods:
@@ -135,18 +142,16 @@ def _bound(member: object, owner: Value, name: str) -> Value:
     if isinstance(member, property):
         return state.call(member.fget, owner)
     if isinstance(member, functools.cached_property):
-        put(owner, name, value := state.call(member.func, owner))
+        value = state.call(member.func, owner)
+        store(owner, name, value)
         return value
     if isinstance(member, staticmethod | classmethod):
         is_static = isinstance(member, staticmethod)
         return member.__func__ if is_static else Bound(member.__func__, kind_of(owner))
     if member is object.__setattr__:
         return Builtin(partial(store, owner))
-    if (
-        isinstance(member, FunctionType)
-        or hasattr(member, "cache_info")
-        or member is object.__init__
-    ):
+    is_function = isinstance(member, FunctionType) or hasattr(member, "cache_info")
+    if is_function or member is object.__init__:
         return Bound(member, owner)
     if hasattr(type(member), "__get__"):
         return opaque(f"uses {name}, which is written in C or is a descriptor")
@@ -157,11 +162,7 @@ def put(value: Value, name: str, item: Value) -> None:
     def in_option(value: Value) -> None:
         if value is None:
             paths.throw(AttributeError(f"None has no attribute {name!r}"))
-        if (
-            not isinstance(value, Ref)
-            or issubclass(value.kind, (*heap.SEQUENCES, dict))
-            or is_array(value)
-        ):
+        if not isinstance(value, Ref) or family_of(value) or is_array(value):
             owner = getattr(value, "__name__", kind_of(value).__name__)
             raise refusal(f"writes {owner}.{name}", "Keep it in an attribute of the environment.")
         if getattr(getattr(value.kind, "__dataclass_params__", None), "frozen", False):

@@ -1,12 +1,14 @@
 """Python's built-in functions, on traced values."""
 
+import heapq
 import itertools
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Generator
 from functools import partial, reduce
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.data import arrays, dicts, lists, math_functions, ragged, sequences, sets
@@ -17,13 +19,21 @@ from jaxtune.envs.compiler.data.iteration import (
     of_content,
     range_items,
 )
-from jaxtune.envs.compiler.data.logic import call_method, is_present, truth, usable
+from jaxtune.envs.compiler.data.logic import (
+    call_method,
+    family_of,
+    is_present,
+    overrides,
+    truth,
+    usable,
+)
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.python import attributes, libraries, operators
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import select
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
+from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.layouts import Numbers
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
@@ -32,12 +42,17 @@ from jaxtune.envs.compiler.symbolic.values import (
     Builtin,
     Closure,
     Content,
+    DictView,
+    FrozenSet,
+    Indexed,
     Int,
     Items,
     Opaque,
     Padded,
+    Pushed,
     Ref,
     Tensor,
+    Traced,
     Value,
     View,
     data_of,
@@ -58,14 +73,20 @@ def _len(value: Value) -> Value:
     if isinstance(value, Ref) and issubclass(value.kind, heap.SEQUENCES):
         content = heap.read(value)
         return content if isinstance(content, Opaque) else sequences.size_of(content)
-    if isinstance(value, Items) and value.is_reusable:
-        return sequences.size_of(collected(value))
+    if isinstance(value, DictView):
+        return dicts.size_of(value.ref)
+    if isinstance(value, Indexed) and value.is_reusable:
+        return value.size()
     return paths.natively(len, value)
 
 
 def _types_of(value: Value) -> frozenset[type]:
     if isinstance(value, Tensor):
         return value.kinds
+    if isinstance(value, Ref) and value.kind is FrozenSet:
+        return frozenset({frozenset})
+    if isinstance(value, Items) and value.is_reusable:
+        return frozenset({type({}.values()) if isinstance(value, DictView) else range})
     if isinstance(value, Closure | Bound | Builtin | Items):
         return frozenset({Generator if isinstance(value, Items) else FunctionType})
     return frozenset({np.ndarray if isinstance(value, View) else attributes.kind_of(value)})
@@ -103,27 +124,50 @@ def _range(*ends: Value) -> Value:
 
 def _enumerate(iterable: Value, start: Value = 0) -> Value:
     items = items_of(iterable)
-    if items.push:
-        return machine().call(containers.counting, Items(push=items.push), start)
-    return Items(items.size, lambda nth: (bounds.plus(integer_in(start), nth), items.item(nth)))  # type: ignore[misc]
+    if isinstance(items, Pushed):
+        return machine().call(containers.counting, Pushed(items.push), start)
+    first = integer_in(start)
+    return Indexed(items.size, lambda nth: (bounds.plus(first, nth), items.item(nth)))
 
 
-def _zip(*iterables: Value, strict: bool = False) -> Items:
-    parts = [*map(indexed, iterables)]
+def _zip(*iterables: Value, strict: bool = False) -> Value:
+    given = [*map(items_of, iterables)]
+    generators = [nth for nth, x in enumerate(iterables) if isinstance(x, Pushed)]
+    for items in given:
+        items.is_used = False
+    if len(generators) == 1 and not strict:
+        return _zip_lazily(given, generators[0])
+    parts = [*map(indexed, given)]
 
     def size() -> Int:
-        first, *others = [part.size() for part in parts] or [0]  # type: ignore[misc]
+        first, *others = [part.size() for part in parts] or [0]
         for other in others if strict else ():
             paths.require(data_of(first) == data_of(other), ValueError("zip() has unequal lengths"))
         return reduce(bounds.smaller, others, first)
 
-    return Items(size, lambda nth: tuple(part.item(nth) for part in parts))  # type: ignore[misc]
+    return Indexed(size, lambda nth: tuple(part.item(nth) for part in parts))
 
 
-def _reversed(iterable: Value) -> Items:
+def _zip_lazily(given: list[Indexed | Pushed], place: int) -> Value:
+    """The generator at that `place` may draw, or read what the loop changes."""
+    before = tuple(heap.new(list, collected(items)) for items in given[:place])
+    after = tuple(heap.new(list, collected(items)) for items in given[place + 1 :])
+    return machine().call(containers.zipping, before, given[place], after)
+
+
+def _reversed(iterable: Value) -> Value:
+    if isinstance(iterable, Ref) and overrides(iterable, "__reversed__"):
+        return call_method(iterable, "__reversed__")
     items = indexed(iterable)
-    size = items.size()  # type: ignore[misc]
-    return Items(lambda: size, lambda nth: items.item(bounds.minus(bounds.plus(size, -1), nth)))  # type: ignore[misc]
+    size = items.size()
+
+    def item(nth: Int) -> Value:
+        place, now = bounds.minus(bounds.plus(size, -1), nth), items.size()
+        if now is not size:
+            paths.limit(data_of(place) < data_of(now), "shortens a list ahead of a reversed loop")
+        return items.item(place)
+
+    return Indexed(lambda: size, item)
 
 
 def _next(iterator: Value, *default: Value) -> Value:
@@ -138,7 +182,7 @@ def _next(iterator: Value, *default: Value) -> Value:
 
 def _iter(iterable: Value) -> Items:
     items = items_of(iterable)
-    return Items(items.size, items.item, items.push)
+    return Pushed(items.push) if isinstance(items, Pushed) else Indexed(items.size, items.item)
 
 
 def _plain_numbers(content: Content) -> bool:
@@ -168,6 +212,10 @@ def _extreme(
         return reduce(partial(_better, beats), content)
     if key is None and default is ABSENT and _plain_numbers(content):
         name = np.argmin if beats is operator.lt else np.argmax
+        if content.layout.dtype.kind == "f":  # Python's answer then depends on where it is
+            is_nan = jnp.isnan(content.columns[0])
+            is_there = np.arange(content.capacity) < data_of(content.length)
+            paths.limit(~(is_nan & is_there).any(), "takes min or max of a list that has a NaN")
         return sequences.item_at(content, integer_in(machine().call(name, heap.new(list, content))))
     default = containers.NOTHING if default is ABSENT else default
     return machine().call(containers.extreme, beats, heap.new(list, content), key, default)
@@ -200,9 +248,7 @@ def _number(kind: type, value: Value = 0, *more: Value) -> Value:
 
     if more:
         return libraries.by_cases(kind, [value, *more], {})
-    has_objects = any(
-        isinstance(x, Ref) and not is_array(x) for x in getattr(value, "options", [value])
-    )
+    has_objects = any(isinstance(x, Ref) and not is_array(x) for x in options_of(value))
     return paths.each(of_option, value) if has_objects else arrays.number_of(kind, value)
 
 
@@ -213,17 +259,39 @@ def _bool(value: Value = False) -> Value:
 def _getattr(value: Value, name: Value, default: Value = ABSENT) -> Value:
     if default is ABSENT:
         return paths.each(lambda name: attributes.get(value, name), name)
-    return paths.each(lambda name: attributes.look_up(value, name, lambda: default), name)
+    return paths.each(lambda name: _attribute_or(value, name, default), name)
 
 
-def _hasattr(value: Value, name: str) -> Value:
-    def of_option(option: Value) -> Value:
+def _attribute_or(value: Value, name: str, default: Value) -> Value:
+    """A property or a `__getattr__` says by an AttributeError that there is none."""
+    look_up = partial(attributes.look_up, value, name, lambda: default)
+    return paths.catching(AttributeError, look_up, lambda: default)
+
+
+def _hasattr(value: Value, name: Value) -> Value:
+    def of_option(option: Value, name: str) -> Value:
         if libraries.is_ours(option) and not hasattr(option.kind, name):
             return name in heap.read(option)
-        found = attributes.look_up(option, name, lambda: ABSENT)
+        found = _attribute_or(option, name, ABSENT)
+        is_object = isinstance(option, Ref) and not family_of(option) and not is_array(option)
+        if isinstance(found, Opaque) and not (is_object and name in usable(heap.read(option))):
+            kind = np.ndarray if is_array(option) else attributes.kind_of(option)
+            return True if hasattr(kind, name) and not isinstance(option, Traced) else found
         return as_bool(is_present(found))
 
-    return paths.each(of_option, value)
+    return paths.each(of_option, value, name)
+
+
+def _callable(value: Value) -> bool:
+    return any("__call__" in dir(kind) for kind in _types_of(value))
+
+
+def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    return operators.binary(operator.floordiv, a, b), operators.binary(operator.mod, a, b)
+
+
+def _setattr(value: Value, name: Value, item: Value) -> None:
+    paths.each(lambda option: attributes.put(value, option, item), usable(name))
 
 
 def _deque(iterable: Value = (), maxlen: Value = None) -> Ref:
@@ -241,10 +309,9 @@ def _defaultdict(factory: Value = None, /, *args: Value, **kwargs: Value) -> Ref
 
 def _sorted(iterable: Value, *, key: Value = None, reverse: Value = False) -> Value:
     content = collected(iterable)
-    return heap.new(
-        list,
-        content if isinstance(content, Opaque) else lists.sorted_content(content, key, reverse),
-    )
+    if not isinstance(content, Opaque):
+        content = lists.sorted_content(content, key, reverse)
+    return heap.new(list, content)
 
 
 def _plain(function: Callable[..., object]) -> Callable[..., Value]:
@@ -255,16 +322,14 @@ MODELS: dict[object, Callable[..., Value]] = {
     len: partial(paths.each, _len),
     isinstance: partial(paths.each, _isinstance),
     type: partial(paths.each, _type),
-    callable: lambda value: any("__call__" in dir(kind) for kind in _types_of(value)),
+    callable: partial(paths.each, _callable),
     int: partial(_number, int),
     float: partial(_number, float),
     bool: _bool,
     abs: partial(operators.unary, operator.abs),
     round: math_functions.round_,
     pow: partial(operators.binary, operator.pow),
-    divmod: lambda a, b: tuple(
-        operators.binary(x, a, b) for x in (operator.floordiv, operator.mod)
-    ),
+    divmod: _divmod,
     min: partial(_extreme, operator.lt),
     max: partial(_extreme, operator.gt),
     sum: _sum,
@@ -283,16 +348,22 @@ MODELS: dict[object, Callable[..., Value]] = {
     list: lambda iterable=(): heap.new(list, collected(iterable)),
     tuple: lambda iterable=(): operators.as_tuple(collected(iterable)),
     set: sets.new,
-    frozenset: sets.new,
+    frozenset: partial(sets.new, kind=FrozenSet),
     dict: partial(dicts.new, dict),
     OrderedDict: partial(dicts.new, OrderedDict),
     defaultdict: _defaultdict,
     deque: _deque,
     getattr: _getattr,
     hasattr: _hasattr,
-    setattr: lambda value, name, item: paths.each(
-        lambda x: attributes.put(value, x, item), usable(name)
-    ),
+    setattr: _setattr,
+    object: lambda: heap.new(object, {}),
+    SimpleNamespace: lambda **named: heap.new(SimpleNamespace, named),
+    operator.itemgetter: _plain(containers.item_getter),
+    operator.attrgetter: _plain(containers.attribute_getter),
+    heapq.heapreplace: _plain(containers.heap_replace),
+    heapq.heappushpop: _plain(containers.heap_push_pop),
+    heapq.nsmallest: _plain(containers.smallest),
+    heapq.nlargest: _plain(containers.largest),
     object.__init__: lambda owner: None,
     object.__setattr__: attributes.store,
 }

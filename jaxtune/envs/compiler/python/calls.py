@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from types import FunctionType, MethodType
+from typing import NoReturn
 
 from jaxtune.envs.compiler.data.logic import usable
 from jaxtune.envs.compiler.plain.hooks import NATIVE
@@ -14,14 +15,14 @@ from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.python.models import model_of
 from jaxtune.envs.compiler.python.source import Definition, definition_of
 from jaxtune.envs.compiler.symbolic import heap, paths
-from jaxtune.envs.compiler.symbolic.machine import Machine, machine, refusal
+from jaxtune.envs.compiler.symbolic.machine import Handler, Machine, machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Bound,
     Builtin,
     Choice,
     Closure,
-    Items,
     Opaque,
+    Pushed,
     Ref,
     Scope,
     Value,
@@ -84,11 +85,8 @@ def _call_cached(function: Value, args: tuple[Value, ...], kwargs: dict[str, Val
     before = dict(state.flow.heap), heap.read(state.draws)
     result = call(function.__wrapped__, *args, **kwargs)
     is_changed = any(heap.read(ref) is not content for ref, content in before[0].items())
-    if (
-        is_changed
-        or heap.read(state.draws) is not before[1]
-        or any(isinstance(x, Ref) for x in args)
-    ):
+    has_drawn = heap.read(state.draws) is not before[1]
+    if is_changed or has_drawn or any(isinstance(x, Ref) for x in [*args, *kwargs.values()]):
         raise refusal(f"calls {function.__name__}, whose cache could hold an older result")
     return result
 
@@ -125,16 +123,23 @@ def _variables(
     closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Value]
 ) -> dict[str, Value]:
     signature, given = _signature(closure.node), closure.node.args
-    variables = (
-        dict(closure.defaults)
-        | paths.natively(partial(signature.bind_partial, *args, **kwargs)).arguments
-    )
+    try:
+        variables = dict(closure.defaults) | signature.bind_partial(*args, **kwargs).arguments
+    except TypeError as error:
+        _fail_to_call(closure, error)
     if given.vararg:
         variables.setdefault(given.vararg.arg, ())
     if given.kwarg:
         variables[given.kwarg.arg] = heap.new(dict, variables.get(given.kwarg.arg, {}))
-    paths.require(len(variables) == len(signature.parameters), TypeError("an argument is missing"))
+    if len(variables) != len(signature.parameters):
+        _fail_to_call(closure, TypeError("an argument is missing"))
     return variables
+
+
+def _fail_to_call(closure: Closure, error: TypeError) -> NoReturn:
+    if statements.is_ours(closure.outer):  # the library's own function may well take them
+        raise refusal("passes a library arguments that are not compiled") from error
+    paths.throw(error)
 
 
 def _interpret(closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
@@ -151,7 +156,20 @@ def _interpret(closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Valu
         finally:
             state.depth, state.line = state.depth - 1, line
 
-    return Items(push=run) if _yields(closure.node) else run()
+    def push(body: Callable[[Value], None]) -> None:
+        run(partial(_in_its_loop, body, [*machine().handlers]))
+
+    return Pushed(push) if _yields(closure.node) else run()
+
+
+def _in_its_loop(body: Callable[[Value], None], handlers: list[Handler], item: Value) -> None:
+    """A `try` round a `yield` does not catch what the loop over the generator raises."""
+    state = machine()
+    own, line, state.handlers = state.handlers, state.line, [*handlers]
+    try:
+        body(item)
+    finally:
+        state.handlers, state.line = own, line
 
 
 def _run_body(node: Definition, frame: Frame) -> None:

@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import CodeType
 
 from jaxtune.envs.compiler.data import dicts, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
@@ -16,9 +17,9 @@ from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Closure,
     Content,
-    Items,
     Opaque,
     Padded,
+    Pushed,
     Value,
     data_of,
 )
@@ -32,6 +33,26 @@ OPERATORS: dict[type, Callable[..., object]] = {
     **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Eq: operator.eq, ast.NotEq: operator.ne},
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
+_WITHOUT_EFFECT = frozenset(
+    [
+        "abs",
+        "bool",
+        "float",
+        "int",
+        "items",
+        "keys",
+        "len",
+        "list",
+        "max",
+        "mean",
+        "min",
+        "round",
+        "str",
+        "sum",
+        "tolist",
+        "values",
+    ]
+)
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -83,7 +104,8 @@ def evaluate(node: ast.expr | None, frame: Frame) -> Value:
         case ast.Lambda():
             return closure(node, frame)
         case ast.NamedExpr(target, part):
-            frame.set(target.id, found := value(part))
+            found = value(part)
+            (frame.around or frame).set(target.id, found)
             return found
         case ast.Yield(part) if frame.on_yield:
             return frame.on_yield(value(part))
@@ -143,8 +165,10 @@ def _compare(left: Value, signs: list[ast.cmpop], others: list[ast.expr], frame:
 def _items(parts: Sequence[ast.expr], frame: Frame) -> Content:
     content: Content = ()
     for part in parts:
-        is_starred = isinstance(part, ast.Starred)
-        more = collected(evaluate(part.value, frame)) if is_starred else (evaluate(part, frame),)  # type: ignore[attr-defined]
+        if isinstance(part, ast.Starred):
+            more = collected(evaluate(part.value, frame))
+        else:
+            more = (evaluate(part, frame),)
         content = sequences.joined(content, more)
     return content
 
@@ -181,13 +205,21 @@ def _keywords(given: Value) -> dict[str, Value]:
     return content
 
 
+def _only_computes(node: ast.expr) -> bool:
+    """Whether it plainly changes nothing, so that it may be skipped for a log."""
+    called = [ast.unparse(x.func) for x in ast.walk(node) if isinstance(x, ast.Call)]
+    assigns = any(isinstance(x, ast.NamedExpr) for x in ast.walk(node))
+    return not assigns and all(name.rpartition(".")[2] in _WITHOUT_EFFECT for name in called)
+
+
 def _comprehension(
     node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, frame: Frame
 ) -> Value:
     outermost = evaluate(node.generators[0].iter, frame)
     result = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
-    frame.is_captured |= isinstance(node, ast.GeneratorExp)
-    if isinstance(outermost, Opaque):
+    if any(isinstance(x, ast.GeneratorExp | ast.Lambda) for x in ast.walk(node)):
+        frame.is_captured = True
+    if isinstance(outermost, Opaque) and _only_computes(node):
         return outermost
 
     def push(body: Callable[[Value], None]) -> None:
@@ -210,9 +242,8 @@ def _comprehension(
             for_each(iterable, turn)
 
         through(0, outermost)
-        frame.is_captured |= inner.is_captured
 
-    items = Items(push=push)
+    items = Pushed(push)
     if isinstance(node, ast.GeneratorExp):
         return items
     if isinstance(node, ast.ListComp):
@@ -226,12 +257,16 @@ def closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:
     defaults = [*zip(names, given.defaults[::-1], strict=False)]
     defaults += [(x.arg, y) for x, y in zip(given.kwonlyargs, given.kw_defaults, strict=True) if y]
     used = {x.id for x in ast.walk(node) if isinstance(x, ast.Name)}
-    is_alone = isinstance(node, ast.Lambda) and not any(
-        used & {*heap.read(x)} for x in frame.scopes
-    )
+    is_alone = isinstance(node, ast.Lambda) and not used & _captured_in(frame.outer.__code__)
     frame.is_captured = True
     values = tuple((name, evaluate(default, frame)) for name, default in defaults)
     return Closure(node, frame.outer, () if is_alone else frame.scopes, values)
+
+
+def _captured_in(code: CodeType) -> set[str]:
+    """The variables that some function within it reads from the scope around that."""
+    inner = [_captured_in(x) for x in code.co_consts if isinstance(x, CodeType)]
+    return set(code.co_cellvars).union(*inner)
 
 
 def assign(target: ast.expr, value: Value, frame: Frame) -> None:
@@ -252,10 +287,12 @@ def _spread(parts: list[ast.expr], value: Value) -> Sequence[Value]:
     star = next((nth for nth, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
     if star is None:
         return unpacked(value, len(parts))
-    items, after = heap.new(list, collected(value)), len(parts) - star - 1
-    first, last = (
-        [subscripts.get(items, x) for x in own] for own in (range(star), range(-after, 0))
-    )
+    content, after = usable(collected(value)), len(parts) - star - 1
+    is_enough = data_of(sequences.size_of(content)) >= star + after
+    paths.require(is_enough, ValueError("not enough values to unpack"))
+    items = heap.new(list, content)
+    first = [subscripts.get(items, nth) for nth in range(star)]
+    last = [subscripts.get(items, nth) for nth in range(-after, 0)]
     return [*first, subscripts.get(items, slice(star, -after or None)), *last]
 
 

@@ -22,6 +22,7 @@ class Frame:
         outside: the names that it has declared, each as global or nonlocal.
         loops: the targets of `break` and `continue`, for each loop that it is in.
         is_captured: whether a function that it has defined may outlive it.
+        around: for a comprehension, the call that it is in.
     """
 
     outer: FunctionType
@@ -31,18 +32,22 @@ class Frame:
     outside: dict[str, str] = field(default_factory=dict)
     loops: list[tuple[object, object]] = field(default_factory=list)
     is_captured: bool = False
+    around: "Frame | None" = None
 
     def inner(self) -> "Frame":
         """For a comprehension."""
-        return Frame(self.outer, (heap.new(Scope, {}), *self.scopes), self.first)
+        scopes = heap.new(Scope, {}), *self.scopes
+        return Frame(self.outer, scopes, self.first, around=self.around or self)
 
     def get(self, name: str) -> Value:
-        for scope in self.scopes:
+        for scope in () if self.outside.get(name) == "global" else self.scopes:
             if name in (variables := heap.read(scope)):
                 return paths.present(variables[name], lambda: paths.throw(UnboundLocalError(name)))
         code, names = self.outer.__code__, self.outer.__globals__
         if name in code.co_freevars and self.outer.__closure__:
             return heap.existing(self.outer.__closure__[code.co_freevars.index(name)].cell_contents)
+        if name in (*code.co_varnames, *code.co_cellvars) and name not in code.co_names:
+            paths.throw(UnboundLocalError(name))
         if name in names:
             return randomness.global_in(names, name)
         if not hasattr(builtins, name):

@@ -2,16 +2,17 @@
 
 import dataclasses
 import inspect
-from enum import Enum
+from enum import Enum, Flag
 
 import numpy as np
 
 from jaxtune.envs.compiler.data import arrays, dicts, sequences
-from jaxtune.envs.compiler.data.logic import usable
+from jaxtune.envs.compiler.data.logic import overrides, usable
 from jaxtune.envs.compiler.data.operands import operand
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
+    Bound,
     Choice,
     Content,
     Opaque,
@@ -68,6 +69,10 @@ def _fill_in(ref: Ref, arguments: dict[str, Value]) -> None:
             own[field.name] = arguments.pop(field.name)
         elif field.default is not missing or field.default_factory is not missing:
             own[field.name] = _fresh(field)
+    has_setters = any(isinstance(getattr(ref.kind, name, None), property) for name in own)
+    is_frozen = inspect.getattr_static(ref.kind, "__dataclass_params__").frozen
+    if has_setters or (overrides(ref, "__setattr__") and not is_frozen):
+        raise refusal(f"makes a {ref.kind.__name__}, which sets its fields in a way of its own")
     heap.store(ref, own)
     if hasattr(ref.kind, "__post_init__"):
         machine().call(ref.kind.__post_init__, ref, *arguments.values())
@@ -78,6 +83,8 @@ def _member(kind: type[Enum], value: Value) -> Value:
         return paths.natively(kind, heap.real(value))
     except heap.NotKnown:
         members = tuple(kind)
+    if issubclass(kind, Flag) or inspect.getmodule(kind._missing_) is not inspect.getmodule(Enum):
+        raise refusal(f"makes a {kind.__name__} of a computed value")
     is_found, place = sequences.find(tuple(heap.existing(x.value) for x in members), value)
     paths.require(is_found, ValueError(f"the value is not a valid {kind.__name__}"))
     return sequences.item_at(members, place)
@@ -124,6 +131,8 @@ def deep_copy(value: Value, copies: dict[Ref, Ref] | None = None) -> Value:
         return Choice(value.tag, tuple(deep_copy(option, copies) for option in value.options))
     if isinstance(value, tuple):
         return like_tuple(value, [deep_copy(item, copies) for item in value])
+    if isinstance(value, Bound):
+        return Bound(value.function, deep_copy(value.owner, copies))
     if isinstance(value, heap.GENERATORS):
         raise refusal("copies a random generator")
     if not isinstance(value, Ref):
@@ -131,6 +140,7 @@ def deep_copy(value: Value, copies: dict[Ref, Ref] | None = None) -> Value:
     if value not in copies:
         _refuse_own_copying(value)
         copies[value] = copy = heap.new(value.kind, heap.read(value), value.setting)
+        copy.is_read_only = value.is_read_only
         if value.kind is not np.ndarray:
             heap.store(copy, _copied(heap.read(value), copies))
     return copies[value]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtune.envs.compiler.data import arrays, dicts, indexing, lists, logic, ragged, sequences
 from jaxtune.envs.compiler.data.arithmetic import UFUNC_OF, elementwise
 from jaxtune.envs.compiler.data.iteration import collected, merged_container
-from jaxtune.envs.compiler.data.logic import call_method, truth
+from jaxtune.envs.compiler.data.logic import call_method, family_of, truth
 from jaxtune.envs.compiler.data.operands import (
     as_array,
     is_numeric,
@@ -24,13 +24,15 @@ from jaxtune.envs.compiler.plain import containers, frames, times
 from jaxtune.envs.compiler.python import libraries
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque
+from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Content,
+    FrozenSet,
     Items,
     Opaque,
     Padded,
+    Pushed,
     Ref,
     Tensor,
     Value,
@@ -45,7 +47,9 @@ _ON_SETS = {
     operator.or_: containers.union,
     operator.and_: containers.intersection,
     operator.sub: containers.difference,
+    operator.xor: containers.symmetric_difference,
     operator.le: containers.is_subset,
+    operator.ge: containers.is_superset,
 }
 
 
@@ -88,11 +92,11 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
     if any(isinstance(x, times.Instant | times.Duration) for x in (a, b)) or (
         any(map(times.is_time, (a, b))) and any(isinstance(x, Tensor) for x in (a, b))
     ):
-        return (
-            _natively(function, a, b)
-            if a is None or b is None
-            else state.call(times.operate, function, a, b)
-        )
+        if a is not None and b is not None:
+            return state.call(times.operate, function, a, b)
+        if function in (operator.eq, operator.ne):
+            return function is operator.ne
+        return _natively(function, a, b)
     for table, other, is_first in ((a, b, True), (b, a, False)):
         if libraries.is_ours(table):
             return call_method(table, "operate", function, other, is_first)
@@ -105,9 +109,10 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
     if function in (operator.eq, operator.ne):
         return (logic.equals if function is operator.eq else logic.differs)(a, b)
     for own, other, method in ((a, b, name), (b, a, _REFLECTED.get(name, f"r{name}"))):
-        if has_own(own, method) and not _is_generated(own, method):
-            if (result := call_method(own, f"__{method}__", other)) is not NotImplemented:
-                return result
+        if not has_own(own, method) or _is_generated(own, method):
+            continue
+        if (result := call_method(own, f"__{method}__", other)) is not NotImplemented:
+            return result
     if is_array(a) or is_array(b):
         return _on_arrays(function, a, b)
     if is_sequence(a) or is_sequence(b) or any(isinstance(x, Ref) for x in (a, b)):
@@ -117,12 +122,8 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
 
 
 def _is_generated(value: Value, method: str) -> bool:
-    return (
-        getattr(
-            value.kind if isinstance(value, Ref) else type(value), f"__{method}__"
-        ).__code__.co_filename
-        == "<string>"
-    )
+    kind = value.kind if isinstance(value, Ref) else type(value)
+    return bool(getattr(kind, f"__{method}__").__code__.co_filename == "<string>")
 
 
 def _on_arrays(function: Operator, a: Value, b: Value) -> Value:
@@ -138,8 +139,8 @@ def _on_arrays(function: Operator, a: Value, b: Value) -> Value:
 
 
 def _natively(function: Operator, *values: Value) -> Value:
-    """With a traced number beside None, Python would raise. Beside a word or a date, it might not."""
-    if any(value is None for value in values):
+    """Python raises for a number beside None. Beside a word or a date, it might not."""
+    if any(value is None for value in values) and not isinstance(values[0], str):
         paths.throw(TypeError(f"unsupported operand for {function.__name__}: None"))
     try:
         return libraries.with_constants(function, [*values], {})
@@ -150,39 +151,33 @@ def _natively(function: Operator, *values: Value) -> Value:
 def _on_containers(function: Operator, a: Value, b: Value) -> Value:
     kind, other_kind = (x.kind if isinstance(x, Ref) else type(x) for x in (a, b))
     state, name = machine(), function.__name__
-    if kind is set and other_kind is set and function in _ON_SETS:
+    if family_of(a) is set and family_of(b) is set and function in _ON_SETS:
         return state.call(_ON_SETS[function], a, b)
     if dicts.is_dict(a) and dicts.is_dict(b) and function is operator.or_:
         dicts.update(merged := lists.copy(a), b)
         return merged
     if name in _REFLECTED and kind is other_kind and has_own(a, name):  # a dataclass's order
-        a, b = (tuple(heap.read(x)[key] for key in _compared(kind)) for x in (a, b))
+        a, b = logic.compared_fields(a), logic.compared_fields(b)
     if is_sequence(a) and is_sequence(b) and name in _REFLECTED:
         return state.call(containers.is_before, a, b, function)
     if is_sequence(a) and is_sequence(b) and function is operator.add:
-        paths.require(
-            issubclass(kind, tuple) == issubclass(other_kind, tuple),
-            TypeError("a list and a tuple are added"),
-        )
+        is_alike = family_of(a) is not None and family_of(a) is family_of(b)
+        paths.require(is_alike, TypeError("sequences of two kinds are added"))
         return like(a, sequences.joined(*map(sequences.content_of, (a, b))))
     if function is operator.mul and (is_number(a) or is_number(b)):
         items, count = (b, a) if is_number(a) else (a, b)
         if is_sequence(items):
-            return like(
-                items, sequences.repeated(logic.usable(collected(items)), integer_in(count))
-            )
+            content = logic.usable(collected(items))
+            return like(items, sequences.repeated(content, integer_in(count)))
     if (is_number(a) or is_number(b)) and logic.is_numpy_number(a if is_number(a) else b):
         return _on_arrays(function, a, b)
     return _natively(function, a, b)
 
 
-def _compared(kind: type) -> list[str]:
-    return [name for name, field in kind.__dataclass_fields__.items() if field.compare]  # type: ignore[attr-defined]
-
-
 def like(example: Value, content: Content) -> Value:
     if isinstance(example, Ref) and example.kind is not tuple:
-        return heap.new(example.kind, lists.within(content, example.setting), example.setting)
+        kept = lists.within(content, example.setting)
+        return heap.new(lists.kind_of_copy(example), kept, example.setting)
     return as_tuple(content)
 
 
@@ -197,7 +192,7 @@ def in_place(function: Operator, a: Value, b: Value) -> Value:
         return paths.each(lambda option: in_place(function, option, b), a)
     if has_own(a, name := f"i{function.__name__.strip('_')}"):
         return call_method(a, f"__{name}__", b)
-    if isinstance(a, Ref) and a.kind in (list, deque) and function is operator.add:
+    if isinstance(a, Ref) and family_of(a) in (list, deque) and function is operator.add:
         lists.METHODS["extend"](a, b)
         return a
     result = binary(function, a, b)
@@ -205,13 +200,12 @@ def in_place(function: Operator, a: Value, b: Value) -> Value:
         if isinstance(spoilt := paths.each(partial(_overwrite, a), operand(result)), Opaque):
             aliasing.write(a, spoilt)
         return a
-    if isinstance(a, Ref) and issubclass(a.kind, list | set | dict):
+    if family_of(a) in (list, deque, set, dict) and a.kind is not FrozenSet:
+        result = merged_container(result)
         aliasing.write(a, result if isinstance(result, Opaque) else heap.read(result))
         return a
     if libraries.is_table(a) or libraries.is_ours(a):
-        raise opaque(
-            "changes a pandas table in place", "Keep what changes in a NumPy array."
-        ).reason
+        raise refusal("changes a pandas table in place", "Keep what changes in a NumPy array.")
     return result
 
 
@@ -221,16 +215,13 @@ def _overwrite(array: Value, new: Content) -> None:
     if is_numeric_content(old) and is_numeric(new):
         can_cast = np.can_cast(np.result_type(getattr(new, "dtype", new)), old.dtype, "same_kind")
         paths.require(can_cast, TypeError("the result cannot be cast to the array's type"))
-        if getattr(new, "shape", ()) == old.shape and ragged.is_ragged(old) == ragged.is_ragged(
-            new
-        ):
-            cast = (
-                arrays.cast(new, old.dtype)
-                if isinstance(new, Tensor)
-                else np.asarray(new, old.dtype)
-            )
-            return aliasing.write(array, cast)
-    return indexing.put(array, ..., result_of(new))
+        is_as_ragged = ragged.is_ragged(old) == ragged.is_ragged(new)
+        if getattr(new, "shape", ()) == old.shape and is_as_ragged:
+            is_traced = isinstance(new, Tensor)
+            cast = arrays.cast(new, old.dtype) if is_traced else np.asarray(new, old.dtype)
+            aliasing.write(array, cast)
+            return
+    indexing.put(array, ..., result_of(new))
 
 
 def contains(container: Value, item: Value) -> Value:
@@ -242,9 +233,11 @@ def contains(container: Value, item: Value) -> Value:
         if is_array(container):
             return as_bool(truth(machine().call(np.any, binary(operator.eq, container, item))))
         if isinstance(container, range) and container.step == 1 and isinstance(item, Tensor):
-            return as_bool(
-                (item.data >= container.start) & (item.data < container.stop) & (item.data % 1 == 0)
-            )
+            number = item.data.astype(np.result_type(item.dtype, np.int64))
+            is_inside = (number >= container.start) & (number < container.stop)
+            return as_bool(is_inside & (number % 1 == 0))
+        if isinstance(container, Pushed):  # it runs only as far as the item
+            return machine().call(containers.is_among, item, container)
         if isinstance(container, Ref | tuple | Items | range):
             return as_bool(sequences.contains(logic.usable(collected(container)), item))
         return libraries.by_cases(operator.contains, [container, item], {})

@@ -72,9 +72,12 @@ def _parsed(text: str) -> tuple[dict[int, list[Definition]], dict[int, list[Code
 def _mangle(owner: ast.ClassDef) -> None:
     """Python puts a class's name in front of its private attributes."""
     for node in ast.walk(owner):
-        if isinstance(node, ast.Attribute) and node.attr.startswith("__"):
-            if not node.attr.endswith("__"):
-                node.attr = f"_{owner.name.lstrip('_')}{node.attr}"
+        if isinstance(node, ast.Attribute) and _is_private(node.attr):
+            node.attr = f"_{owner.name.lstrip('_')}{node.attr}"
+
+
+def _is_private(name: str) -> bool:
+    return name.startswith("__") and not name.endswith("__")
 
 
 def _gist(code: CodeType) -> object:

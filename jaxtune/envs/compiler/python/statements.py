@@ -6,18 +6,19 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 
 from jaxtune.envs.compiler import plain
 from jaxtune.envs.compiler.data.iteration import for_each
-from jaxtune.envs.compiler.data.logic import truth
+from jaxtune.envs.compiler.data.logic import identical, truth, usable
 from jaxtune.envs.compiler.python import attributes, operators, subscripts
 from jaxtune.envs.compiler.python.expressions import OPERATORS, assign, closure, evaluate, holds
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.refusal import Line, Refusal
 from jaxtune.envs.compiler.symbolic import heap, loops, paths
 from jaxtune.envs.compiler.symbolic.carry import Widened
-from jaxtune.envs.compiler.symbolic.conditions import some
-from jaxtune.envs.compiler.symbolic.machine import End, machine, refusal
+from jaxtune.envs.compiler.symbolic.conditions import every, some
+from jaxtune.envs.compiler.symbolic.machine import End, Exit, machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Condition, Value
 
 _MOST_STATEMENTS = 300_000
@@ -42,31 +43,34 @@ def run(body: list[ast.stmt], frame: Frame) -> None:
 
 def note_line(node: ast.stmt | ast.expr, frame: Frame) -> None:
     """Messages name the user's line, and none of our own."""
-    if not _is_ours(frame):
+    if not is_ours(frame.outer):
         machine().line = Line(frame.outer.__code__.co_filename, node.lineno)
 
 
-def _is_ours(frame: Frame) -> bool:
-    return frame.outer.__code__.co_filename.startswith(_OURS)
+def is_ours(function: FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(_OURS)
+
+
+def _evaluated(node: ast.expr, frame: Frame) -> Value:
+    """What is not compiled may be skipped, unless it matters whether it raises."""
+    value = evaluate(node, frame)
+    is_tried = any(kinds is not AttributeError for kinds, _ in machine().handlers)
+    return usable(value) if is_tried else value
 
 
 def _run(statement: ast.stmt, frame: Frame) -> None:
     match statement:
         case ast.Assign(targets, value):
-            found = evaluate(value, frame)
+            found = _evaluated(value, frame)
             for target in targets:
                 assign(target, found, frame)
         case ast.AnnAssign(target, _, value):
             if value:
                 assign(target, evaluate(value, frame), frame)
         case ast.AugAssign(target, sign, value):
-            _update(
-                target,
-                lambda old: operators.in_place(OPERATORS[type(sign)], old, evaluate(value, frame)),
-                frame,
-            )
+            _update(target, partial(_changed, OPERATORS[type(sign)], value, frame), frame)
         case ast.Expr(value):
-            evaluate(value, frame)
+            _evaluated(value, frame)
         case ast.Return(value):
             leave_with(evaluate(value, frame), frame)
         case ast.If(test, yes, no):
@@ -78,9 +82,11 @@ def _run(statement: ast.stmt, frame: Frame) -> None:
         case ast.Assert(test, _):
             paths.require(holds(test, frame), AssertionError(), is_raised=True)
         case ast.Raise(error):
-            paths.throw(_exception(error, frame), is_raised=not _is_ours(frame))
+            paths.throw(_exception(error, frame), is_raised=not is_ours(frame.outer))
         case ast.Try(finalbody=[]):
             _try(statement, frame)
+        case ast.Try():
+            _try_finally(statement, frame)
         case ast.With(items, body) if all(_is_without_effect(x.context_expr, frame) for x in items):
             run(body, frame)
         case ast.Match(subject, cases):
@@ -113,6 +119,10 @@ def leave_with(value: Value, frame: Frame) -> None:
     paths.leave(frame, value)
 
 
+def _changed(function: operators.Operator, node: ast.expr, frame: Frame, old: Value) -> Value:
+    return operators.in_place(function, old, evaluate(node, frame))
+
+
 def _update(target: ast.expr, change: Callable[[Value], Value], frame: Frame) -> None:
     """As in ``a[i] += 1``, where `a` and `i` are evaluated once."""
     if isinstance(target, ast.Attribute):
@@ -137,9 +147,9 @@ def _delete(target: ast.expr, frame: Frame) -> None:
 def _loop(loop: ast.For | ast.While, frame: Frame) -> None:
     broken, continued = object(), object()
 
-    def turn(*item: Value) -> None:
+    def turn(item: Value = None) -> None:
         if isinstance(loop, ast.For):
-            assign(loop.target, *item, frame)  # type: ignore[call-arg]
+            assign(loop.target, item, frame)
         frame.loops.append((broken, continued))
         try:
             paths.until(continued, partial(run, loop.body, frame))
@@ -164,7 +174,11 @@ def _exception(node: ast.expr | None, frame: Frame) -> BaseException:
     error = evaluate(node.func if isinstance(node, ast.Call) else node, frame)
     if isinstance(error, type) and issubclass(error, BaseException):
         args = [x.value for x in getattr(node, "args", ()) if isinstance(x, ast.Constant)]
-        return error.__new__(error, *args)
+        made = error.__new__(error, *args)
+        if paths.is_caught(made):  # the program goes on, with whatever its arguments have done
+            for argument in getattr(node, "args", ()):
+                evaluate(argument, frame)
+        return made
     if not isinstance(error, BaseException):
         raise refusal("raises an exception that is computed")
     return error
@@ -179,14 +193,14 @@ def _try(statement: ast.Try, frame: Frame) -> None:
         try:
             run(statement.body, frame)
         finally:
-            del state.handlers[-len(targets) :]
+            del state.handlers[len(state.handlers) - len(targets) :]
         run(statement.orelse, frame)
         paths.leave(done)
 
     def handle(handler: ast.ExceptHandler, ends: list[End]) -> None:
-        error = paths.join(ends)
+        paths.join(ends)
         if handler.name:
-            frame.set(handler.name, error)
+            frame.set(handler.name, opaque("reads an exception that it has caught"))
         run(handler.body, frame)
         paths.leave(done)
 
@@ -197,6 +211,25 @@ def _try(statement: ast.Try, frame: Frame) -> None:
         raise paths.Left
 
     paths.until(done, whole)
+
+
+def _try_finally(statement: ast.Try, frame: Frame) -> None:
+    """The last part runs on each way out but a fault, after which nothing counts."""
+    flow = machine().flow
+    earlier, frame.is_captured = len(flow.exits), True  # so that a return keeps the variables
+    ends = paths.ends_of(partial(_try, statement, frame))
+    exits = flow.exits[earlier:]
+    del flow.exits[earlier:]
+
+    def go_on(exit: Exit) -> None:
+        value = paths.resume(exit.end)
+        run(statement.finalbody, frame)
+        paths.leave(exit.target, value)
+
+    for exit in exits:
+        paths.ends_of(partial(go_on, exit))
+    paths.join(ends)
+    run(statement.finalbody, frame)
 
 
 def _is_without_effect(node: ast.expr, frame: Frame) -> bool:
@@ -223,18 +256,25 @@ def _fits(pattern: ast.pattern, subject: Value, frame: Frame) -> Condition:
             return truth(operators.binary(operator.eq, subject, evaluate(value, frame)))
         case ast.MatchOr(patterns):
             return some(_fits(each, subject, frame) for each in patterns)
+        case ast.MatchSingleton(constant):
+            return identical(subject, constant)
         case ast.MatchAs(None, None):
             return True
+        case ast.MatchSequence(patterns) if type(subject) is tuple and not any(
+            isinstance(each, ast.MatchStar) for each in patterns
+        ):
+            if len(patterns) != len(subject):
+                return False
+            return every(_fits(*pair, frame) for pair in zip(patterns, subject, strict=True))
     raise refusal("matches a pattern that is no plain value", "Use if and elif.")
 
 
 def _import(statement: ast.Import | ast.ImportFrom, frame: Frame) -> None:
     for alias in statement.names:
-        is_from = isinstance(statement, ast.ImportFrom)
         name = str(statement.module) if isinstance(statement, ast.ImportFrom) else alias.name
         if name not in sys.modules:
             raise refusal(f"imports {name}", "Import it at the top of the file.")
-        if is_from:
+        if isinstance(statement, ast.ImportFrom):
             frame.set(alias.asname or alias.name, attributes.get(sys.modules[name], alias.name))
         else:
             name = name if alias.asname else name.partition(".")[0]

@@ -1,13 +1,14 @@
 """Reading, writing and deleting ``value[key]``."""
 
 import operator
+from collections import Counter, deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from jaxtune.envs.compiler.data import dicts, indexing, lists, sequences
 from jaxtune.envs.compiler.data.iteration import merged_container
-from jaxtune.envs.compiler.data.logic import call_method, usable
+from jaxtune.envs.compiler.data.logic import call_method, family_of, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
 from jaxtune.envs.compiler.data.places import place_in
 from jaxtune.envs.compiler.plain import frames, numerics
@@ -32,8 +33,8 @@ def _located(table: object, name: str, key: object) -> object:
 
 def get(value: Value, key: Value) -> Value:
     value = merged_container(value)
-    if isinstance(key, Opaque) or any(isinstance(x, Opaque) for x in _parts(key)):
-        return next(x for x in _parts(key) if isinstance(x, Opaque))
+    if spoilt := [x for x in _parts(key) if isinstance(x, Opaque)]:
+        return dicts.get_item(value, spoilt[0]) if dicts.is_dict(value) else spoilt[0]
     return paths.each(lambda option: _get(option, key), value)
 
 
@@ -47,12 +48,10 @@ def _parts(key: Value) -> list[Value]:
 
 
 def _get(value: Value, key: Value) -> Value:
+    if is_array(value) and _is_mixed(key):
+        return paths.each(lambda key: indexing.get(value, key), key)
     if is_array(value):
-        return (
-            paths.each(lambda key: indexing.get(value, key), key)
-            if _is_mixed(key)
-            else indexing.get(value, key)
-        )
+        return indexing.get(value, key)
     if has_own(value, "getitem"):
         return call_method(value, "__getitem__", key)
     if dicts.is_dict(value):
@@ -63,10 +62,10 @@ def _get(value: Value, key: Value) -> Value:
         if isinstance(content := sequences.content_of(value), Opaque):
             return content
         if isinstance(key, slice):
+            paths.require(family_of(value) is not deque, TypeError("a deque cannot be sliced"))
             return like(value, sequences.sliced(content, key))
-        return sequences.item_at(
-            content, place_in(key, sequences.size_of(content), "list index out of range")
-        )
+        place = place_in(key, sequences.size_of(content), "list index out of range")
+        return sequences.item_at(content, place)
     if isinstance(value, Locator) or libraries.is_table(value):
         return _from_table(value, key)
     if isinstance(value, Tensor | Ref):
@@ -126,7 +125,11 @@ def put(value: Value, key: Value, item: Value) -> None:
 
 def delete(value: Value, key: Value) -> None:
     def in_option(value: Value) -> None:
-        if dicts.is_dict(value):
+        if isinstance(value, Ref) and value.kind is Counter:
+            dicts.pop(value, key, None)
+        elif has_own(value, "delitem"):
+            call_method(value, "__delitem__", key)
+        elif dicts.is_dict(value):
             dicts.pop(value, key)
         elif not _is_list(value):
             _refuse_writing(value)

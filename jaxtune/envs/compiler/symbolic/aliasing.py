@@ -5,15 +5,17 @@ an identity, and a write to one is made to each that turns out to have the same.
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.aligning import give_identity, map_rows, select_content
 from jaxtune.envs.compiler.symbolic.forms import object_form
-from jaxtune.envs.compiler.symbolic.layouts import Box, Numbers
+from jaxtune.envs.compiler.symbolic.layouts import Box, Numbers, identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
+    Choice,
     Content,
     Opaque,
     Padded,
@@ -39,42 +41,47 @@ def write(ref: Ref | View, content: Content) -> None:
         raise refusal("writes to an array that may hold integers or floats", "Give it a dtype.")
     if ref.original is not None:
         machine().writes.setdefault(ref, machine().line)
-    if ref.is_viewed:
-        _spoil_views(getattr(heap.read(ref), "shape", ()))
-    identity = heap.read(ref.identity)[0] if ref.identity else 0
+    identity = identity_of(ref)
+    if ref.kind is np.ndarray and (ref.is_viewed or isinstance(identity, Tensor)):
+        _spoil_views(getattr(heap.read(ref), "shape", ()))  # those of its copies too
     if isinstance(identity, Tensor):
-        _identify_parts(content)
+        _identify_parts(content, set())
         _write_to_copies([*machine().flow.heap], ref, identity, content)
     heap.store(ref, content)
 
 
-def _identify_parts(content: Content) -> None:
+def _identify_parts(part: Content, seen: set[Ref]) -> None:
     """The objects that it holds are about to be copied too."""
-    if isinstance(content, tuple | dict):
-        for part in content.values() if isinstance(content, dict) else content:
-            if isinstance(part, Ref) and part.original is None and not part.identity:
-                give_identity(part)
-                _identify_parts(heap.read(part))
-            elif isinstance(part, tuple):
-                _identify_parts(part)
+    if isinstance(part, Choice):
+        _identify_parts(part.options, seen)
+    elif isinstance(part, tuple | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            _identify_parts(item, seen)
+    elif isinstance(part, View):
+        part.root.is_viewed = True
+    elif isinstance(part, Ref) and part.original is None and part not in seen:
+        seen.add(part)
+        give_identity(part)
+        _identify_parts(heap.read(part), seen)
 
 
 def _write_to_copies(others: Iterable[Ref], ref: Ref, identity: Tensor, content: Content) -> None:
-    def in_item(item: Value) -> Value:
+    def in_item(born: int, item: Value) -> Value:
         own = [other for other in machine().flow.heap if other.serial > born]
         _write_to_copies(own, ref, identity, content)
         return item
 
     for other in others:
+        if other is ref:
+            continue
         held = heap.read(other)
-        if other is not ref and other.identity and _may_be_same(other, ref):
-            (its,) = heap.read(other.identity)
-            if isinstance(its, Tensor):
-                is_copy = (its.data == identity.data) & (its.data != 0)
-                heap.store(other, select_content(is_copy, [held, content], ref.setting))
-        elif isinstance(held, Padded) and any(_may_hold(x, ref) for x in held.layout.boxes()):
-            born = next_serial()
-            heap.store(other, map_rows(held, in_item, held.layout))
+        if isinstance(held, Padded) and any(_may_hold(x, ref) for x in held.layout.boxes()):
+            held = map_rows(held, partial(in_item, next_serial()), held.layout)
+            heap.store(other, held)
+        its = identity_of(other)
+        if isinstance(its, Tensor) and _may_be_same(other, ref):
+            is_copy = (its.data == identity.data) & (its.data != 0)
+            heap.store(other, select_content(is_copy, [held, content], ref.setting))
 
 
 def _may_be_same(other: Ref, ref: Ref) -> bool:
@@ -82,7 +89,10 @@ def _may_be_same(other: Ref, ref: Ref) -> bool:
         return False
     if ref.kind is not np.ndarray:
         return True
-    return getattr(heap.read(other), "shape", None) == getattr(heap.read(ref), "shape", None)
+    ours, theirs = heap.read(ref), heap.read(other)
+    if getattr(ours, "length", None) or getattr(theirs, "length", None):
+        return True
+    return getattr(ours, "shape", None) == getattr(theirs, "shape", None)
 
 
 def _may_hold(box: Box, ref: Ref) -> bool:
@@ -90,7 +100,9 @@ def _may_hold(box: Box, ref: Ref) -> bool:
         return False
     content = heap.read(ref)
     if isinstance(box.content, Numbers) and not isinstance(content, Opaque):
-        return (box.content.dtype, box.content.shape) == (content.dtype, content.shape)
+        first = 1 if box.content.has_length or getattr(content, "length", None) else 0
+        is_alike = box.content.shape[first:] == content.shape[first:]
+        return bool(is_alike and box.content.dtype == content.dtype)
     return True
 
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.symbolic import heap
-from jaxtune.envs.compiler.symbolic.bounds import least, most, plus
+from jaxtune.envs.compiler.symbolic.bounds import least_of, most_of, plus
 from jaxtune.envs.compiler.symbolic.columns import Column, picked, resized, stacked
-from jaxtune.envs.compiler.symbolic.forms import dtype_for, form_of, is_older, without_choices
+from jaxtune.envs.compiler.symbolic.conditions import Path
+from jaxtune.envs.compiler.symbolic.forms import dtype_for, form_of, is_older, options_of
 from jaxtune.envs.compiler.symbolic.layouts import (
     Box,
     Constant,
@@ -27,9 +28,10 @@ from jaxtune.envs.compiler.symbolic.layouts import (
     Tuple,
     Union,
     identity_cell,
+    identity_of,
     is_same,
 )
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque
+from jaxtune.envs.compiler.symbolic.machine import Left, machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     ARRAY,
@@ -52,6 +54,7 @@ from jaxtune.envs.compiler.symbolic.values import (
 )
 
 _MOST_APART = 8  # a longer list in a carry is held as columns, even if its length is fixed
+_MAY_RAISE = "compares items in a way that may raise"
 Capacity = Callable[[str, int, int], int]
 """The room for a list under this attribute that had room for so many items, and has grown so."""
 
@@ -117,7 +120,7 @@ def align(values: Sequence[Value], rules: Rules) -> Aligned:
 
 
 def _choices(values: Sequence[Value], rules: Rules) -> Aligned:
-    options = [value.options if isinstance(value, Choice) else (value,) for value in values]
+    options = [*map(options_of, values)]
     layout, columns = align([option for each in options for option in each], rules)
     starts = np.cumsum([0, *map(len, options)]).tolist()
 
@@ -148,9 +151,7 @@ def _numbers(values: list[Value], rules: Rules) -> Aligned:
     kinds = frozenset().union(*map(kinds_of, values))
     dtype, low, high = dtype_for(kinds), None, None
     if dtype.kind in "iu" and not rules.capacity and rules.born:
-        lows, highs = [*map(least, values)], [*map(most, values)]
-        low = None if None in lows else min(lows)  # type: ignore[type-var]
-        high = None if None in highs else max(highs)  # type: ignore[type-var]
+        low, high = least_of(values), most_of(values)
     column = [x.data.astype(dtype) if isinstance(x, Tensor) else dtype.type(x) for x in values]
     return Aligned(Numbers(kinds, dtype, low=low, high=high), [column])
 
@@ -184,7 +185,7 @@ def _objects(values: list[Ref | View], rules: Rules) -> Aligned:
     for ref in refs:
         if rules.shared is None or ref in rules.shared:
             give_identity(ref)
-    identities = [heap.read(ref.identity)[0] if ref.identity else 0 for ref in refs]
+    identities = [*map(identity_of, refs)]
     if has_identity := any(isinstance(identity, Tensor) for identity in identities):
         columns = [*columns, [*map(data_of, identities)]]
     view_of = next((ref.view_of for ref in refs if ref.view_of is not None), None)
@@ -197,7 +198,7 @@ def _as_ref(value: Ref | View, rules: Rules) -> Ref:
     if isinstance(value, Ref):
         return value
     copy, root = heap.new(np.ndarray, heap.read(value)), value.root
-    copy.view_of = root.view_of
+    copy.view_of, copy.is_read_only = root.view_of, root.is_read_only
     if rules.shared is None or root in rules.shared or root.serial < rules.born or root.identity:
         root.is_viewed = True
         copy.view_of = root.view_of or getattr(heap.read(root), "shape", ())
@@ -245,7 +246,8 @@ def _is_data(item: Value) -> bool:
 
 def as_pairs(entries: Mapping[Value, Value]) -> Content:
     """A dict's content in the form that can take traced keys."""
-    if UNORDERED in entries or any(ABSENT in without_choices(x) for x in entries.values()):
+    options = (option for item in entries.values() for option in options_of(item))
+    if UNORDERED in entries or any(option is ABSENT for option in options):
         return opaque("has a dict whose keys are partly computed, and partly set in branches")
     return tuple(entries.items())
 
@@ -303,11 +305,14 @@ def map_rows(
     path = state.flow.path.is_taken
 
     def one(columns: tuple[Data, ...]) -> list[Data]:
-        with state.inner_flow(type(state.flow.path)(lambda: path)) as flow:
-            result = function(padded.layout.unpack(iter(columns)))
+        with state.inner_flow(Path(lambda: path)) as flow:
+            try:
+                result = function(padded.layout.unpack(iter(columns)))
+            except Left:
+                raise refusal(_MAY_RAISE) from None
             aligned = align([layout.example(), result] if layout else [result], rules)
         if flow.failures or flow.exits:
-            raise opaque("compares items in a way that may raise").reason
+            raise refusal(_MAY_RAISE)
         found.append(aligned.layout)
         return aligned.arrays_of(-1)
 

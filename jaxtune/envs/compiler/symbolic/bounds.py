@@ -1,6 +1,7 @@
 """What is known of traced integers, so that ``x[t - n : t]`` has room for n rows and no more."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -41,6 +42,16 @@ def most(number: Value) -> int | None:
     return min((x.constant for x in bounds_of(number).upper if not x.terms), default=None)
 
 
+def least_of(numbers: Sequence[Value]) -> int | None:
+    lows = [low for low in map(least, numbers) if low is not None]
+    return min(lows) if len(lows) == len(numbers) else None
+
+
+def most_of(numbers: Sequence[Value]) -> int | None:
+    highs = [high for high in map(most, numbers) if high is not None]
+    return max(highs) if len(highs) == len(numbers) else None
+
+
 def is_within(number: Value, low: int, high: int) -> bool:
     """Whether it is sure to be from `low` to `high`."""
     lowest, highest = least(number), most(number)
@@ -57,14 +68,12 @@ def of_multiple(bounds: Bounds, factor: int) -> Bounds:
 
 
 def of_smaller(a: Value, b: Value) -> Bounds:
-    lows = [least(a), least(b)]
-    low = None if None in lows else min(lows)  # type: ignore[type-var]
+    low = least_of([a, b])
     return Bounds(between(low, None).lower, _simplest(bounds_of(a).upper + bounds_of(b).upper))
 
 
 def of_larger(a: Value, b: Value) -> Bounds:
-    highs = [most(a), most(b)]
-    high = None if None in highs else max(highs)  # type: ignore[type-var]
+    high = most_of([a, b])
     return Bounds(_simplest(bounds_of(a).lower + bounds_of(b).lower), between(None, high).upper)
 
 

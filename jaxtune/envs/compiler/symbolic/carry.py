@@ -9,7 +9,7 @@ from jaxtune.envs.compiler.symbolic.aligning import Capacity, Rules, align_conte
 from jaxtune.envs.compiler.symbolic.forms import reached_twice
 from jaxtune.envs.compiler.symbolic.layouts import Layout, Leaf
 from jaxtune.envs.compiler.symbolic.machine import Heap, machine, refusal
-from jaxtune.envs.compiler.symbolic.values import Data, Ref
+from jaxtune.envs.compiler.symbolic.values import Data, Identity, Ref
 
 _MOST_PASSES = 40
 T = TypeVar("T")
@@ -44,24 +44,34 @@ class Carry:
 
         An object that is new to it also holds what it did `before`, unless that is None.
         """
-        now, born, arrays = machine().flow.heap, self._rules.born, list[Data]()
-        old = [ref for ref in now if ref.serial < born and ref not in skipped]
-        changed = [ref for ref in old if now[ref] is not (before or {}).get(ref)]
-        refs = {ref: self.layouts.get(ref) for ref in [*self.layouts, *changed]}
-        contents = [heap.read(ref) for ref in refs]
-        rules = replace(self._rules, shared=reached_twice(contents, born))
-        has_widened = False
-        for (ref, layout), content in zip(refs.items(), contents, strict=True):
-            earlier = [layout.example()] if layout else []
-            if not layout and before is not None:
-                earlier = [before[ref] if ref in before else heap.initial_content(ref)]
-            aligned = align_contents([*earlier, content], rules, ref.setting)
-            has_widened |= aligned.layout != layout
-            self.layouts[ref] = aligned.layout
-            arrays += aligned.arrays_of(-1)
-        if has_widened:
+        layouts = dict(self.layouts)
+        refs = [x for x in self._written(before, skipped) if x.kind is not Identity]
+        shared = reached_twice([*map(heap.read, refs)], self._rules.born)
+        rules = replace(self._rules, shared=shared)
+        arrays = {ref: self._arrays_of(ref, before, rules) for ref in refs}
+        for ref in self._written(before, skipped):
+            if ref.kind is Identity:  # last, as saving the others gives out identities
+                arrays[ref] = self._arrays_of(ref, before, rules)
+        if self.layouts != layouts:
             raise Widened
-        return arrays
+        return [array for ref in self.layouts for array in arrays[ref]]
+
+    def _written(self, before: Heap | None, skipped: Sequence[Ref]) -> list[Ref]:
+        now = machine().flow.heap
+        old = [ref for ref in now if ref.serial < self._rules.born and ref not in skipped]
+        changed = [ref for ref in old if now[ref] is not (before or {}).get(ref)]
+        return [*dict.fromkeys([*self.layouts, *changed])]
+
+    def _arrays_of(self, ref: Ref, before: Heap | None, rules: Rules) -> list[Data]:
+        """Its layout widens to hold its content."""
+        earlier = []
+        if ref in self.layouts:
+            earlier = [self.layouts[ref].example()]
+        elif before is not None:
+            earlier = [before[ref] if ref in before else heap.initial_content(ref)]
+        aligned = align_contents([*earlier, heap.read(ref)], rules, ref.setting)
+        self.layouts[ref] = aligned.layout
+        return aligned.arrays_of(-1)
 
 
 def until_stable(trace: Callable[[], T]) -> T:

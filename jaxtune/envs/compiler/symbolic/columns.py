@@ -22,7 +22,7 @@ def picked(tag: Data, column: Column) -> Data | None:
     arrays = [present[0] if array is None else array for array in column]
     if all(map(is_known, arrays)):
         table = np.array(arrays)
-        if (table == table[0]).all():
+        if table.tobytes() == table[:1].tobytes() * len(table):
             return table[0]
         if table.dtype == np.int32 and np.array_equal(table, np.arange(len(table))):
             return tag if tag.dtype == np.int32 else tag.astype(np.int32)
@@ -38,7 +38,7 @@ def picked(tag: Data, column: Column) -> Data | None:
 def row_at(array: Data, place: Data) -> Data:
     """Any row will do for a `place` that is out of range, as a fault has then been noted."""
     if is_known(place):
-        return array[int(place)]
+        return array[min(max(int(place), 0), len(array) - 1)]
     return gathered(array, lambda x: jnp.take(x, place, axis=0, mode="clip"))
 
 

@@ -54,8 +54,8 @@ def form_of(value: Value, born: float) -> Hashable:
 
 
 def object_form(ref: Ref | View) -> Hashable:
-    if not is_array(ref):
-        return ref.kind, ref.setting  # type: ignore[union-attr]
+    if isinstance(ref, Ref) and not is_array(ref):
+        return ref.kind, ref.setting
     content = heap.read(ref)
     return np.ndarray, _array_form(content) if is_numeric_content(content) else None
 
@@ -75,34 +75,31 @@ def is_older(value: Value, born: float) -> bool:
     return is_older(value.owner, born) if isinstance(value, Bound) else True
 
 
-def without_choices(value: Value) -> "_Options":
-    return _Options(value.options if isinstance(value, Choice) else (value,))
-
-
-class _Options(tuple[Value, ...]):
-    def __contains__(self, value: object) -> bool:
-        return any(option is value for option in self)
+def options_of(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, Choice) else (value,)
 
 
 def reached_twice(contents: Sequence[Content], born: float) -> frozenset[Ref]:
     """The objects since `born` that the `contents` hold in more than one place."""
-    return frozenset(ref for ref, count in _reached(contents, born, set()).items() if count > 1)
+    return frozenset(ref for ref, count in _reached(contents, born, {}).items() if count > 1)
 
 
-def _reached(value: Value, born: float, seen: set[Ref]) -> Counter[Ref]:
+def _reached(value: Value, born: float, inside: dict[Ref, Counter[Ref]]) -> Counter[Ref]:
+    """In how many ways it leads to each object. `inside` has that for the objects seen so far."""
     counts: Counter[Ref] = Counter()
     if isinstance(value, Choice):  # only one of its options is there
         for option in value.options:
-            counts |= _reached(option, born, seen)
+            counts |= _reached(option, born, inside)
     elif isinstance(value, View):
         counts[value.root] += 1
     elif isinstance(value, Ref) and value.serial >= born:
+        if value not in inside:
+            inside[value] = Counter()  # in case it holds itself
+            inside[value] = _reached(heap.read(value), born, inside)
         counts[value] += 1
-        if value not in seen:
-            seen.add(value)
-            counts += _reached(heap.read(value), born, seen)
+        counts.update(inside[value])
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             if isinstance(item, Choice | View | Ref | tuple | dict):
-                counts += _reached(item, born, seen)
+                counts.update(_reached(item, born, inside))
     return counts

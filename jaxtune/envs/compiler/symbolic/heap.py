@@ -1,21 +1,21 @@
-"""Mutable objects: taking real ones in, reading and storing their contents, and giving them back."""
+"""Mutable objects: taking real ones in, holding their contents, and giving copies to libraries."""
 
 import datetime
 import inspect
 import logging
 import random
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from numbers import Number
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxtune.envs.compiler.plain import times
-from jaxtune.envs.compiler.symbolic.machine import Heap, machine
+from jaxtune.envs.compiler.symbolic.machine import Heap, machine, opaque
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     UNORDERED,
@@ -24,6 +24,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Closure,
     Content,
+    FrozenSet,
     Items,
     Opaque,
     Padded,
@@ -43,6 +44,8 @@ _CONSTANTS = (
     *(FunctionType, BuiltinFunctionType, np.ufunc, partial, logging.Logger, BaseException),
     *(datetime.date, datetime.time, datetime.timedelta, *GENERATORS),
 )
+_OF_CONSTANTS = ("builtins", "numpy", "pandas", "typing", "types", "itertools")
+_DICT_VIEWS = type({}.keys()), type({}.values()), type({}.items())
 _OURS = (Ref, Traced, Opaque, Closure, Bound, Builtin, Items)
 
 
@@ -101,6 +104,8 @@ def existing(real: object) -> Value:
         return like_tuple(real, map(existing, real))
     if isinstance(real, MethodType) and not _is_constant(real.__self__):
         return Bound(real.__func__, existing(real.__self__))
+    if isinstance(real, _DICT_VIEWS):
+        return opaque("keeps a view of a dict", "Make it a list.")
     if _is_constant(real):
         return real
     refs = machine().refs
@@ -113,9 +118,11 @@ def made(real: object, given: dict[int, Ref | View] | None = None) -> Value:
     """The value for what a library has just returned. It was `given` those objects, by id."""
     if given and id(real) in given:
         return given[id(real)]
+    if isinstance(real, _DICT_VIEWS):
+        real = tuple(real)
     if isinstance(real, tuple):
         return like_tuple(real, [made(item, given) for item in real])
-    if _is_constant(real) or not isinstance(real, (*SEQUENCES, dict, np.ndarray)):
+    if _is_constant(real) or not isinstance(real, (*SEQUENCES, frozenset, dict, np.ndarray)):
         return existing(real)
     content = _content_of(real, partial(made, given=given))
     return new(_kind_of(real), content, _setting_of(real))
@@ -127,34 +134,29 @@ def _is_constant(real: object) -> bool:
     if callable(real) and not inspect.isfunction(type(real).__call__):  # it is written in C
         return True
     library = type(real).__module__.partition(".")[0]
-    is_data = isinstance(real, (*SEQUENCES, frozenset, dict, np.ndarray))
-    return not is_data and library in (
-        "builtins",
-        "numpy",
-        "pandas",
-        "typing",
-        "types",
-        "itertools",
-    )
+    is_data = isinstance(real, (*SEQUENCES, frozenset, dict, np.ndarray, SimpleNamespace))
+    return not is_data and library in _OF_CONSTANTS
 
 
 def _kind_of(real: object) -> type:
-    return set if isinstance(real, frozenset) else type(real)
+    return FrozenSet if isinstance(real, frozenset) else type(real)
 
 
 def _setting_of(real: object) -> Value:
     if isinstance(real, deque):
         return real.maxlen
-    return getattr(real, "default_factory", None) if isinstance(real, dict) else None
+    return real.default_factory if isinstance(real, defaultdict) else None
 
 
 def _content_of(real: object, value_of: Callable[[object], Value]) -> Content:
     if isinstance(real, np.ndarray):
         return real
     if isinstance(real, dict):
-        return {existing(key): value_of(item) for key, item in real.items()}
-    if isinstance(real, (*SEQUENCES, frozenset)):
-        return tuple(map(value_of, real))
+        pairs = OrderedDict.items(real) if isinstance(real, OrderedDict) else dict.items(real)
+        return {existing(key): value_of(item) for key, item in pairs}
+    for family in (*SEQUENCES, frozenset):
+        if isinstance(real, family):  # a subclass may go through its items in another way
+            return tuple(map(value_of, vars(family)["__iter__"](real)))
     slots = [name for kind in type(real).__mro__ for name in vars(kind).get("__slots__", ())]
     named = {x: getattr(real, x) for x in slots if not x.startswith("__") and hasattr(real, x)}
     return {name: value_of(x) for name, x in (named | getattr(real, "__dict__", {})).items()}
@@ -188,6 +190,7 @@ def _real_object(ref: Ref | View, given: dict[int, Ref | View] | None) -> object
         raise NotKnown
     if issubclass(ref.kind, dict) and UNORDERED not in content:
         return {real(key): real(item, given) for key, item in content.items()}
-    if ref.kind in SEQUENCES:
-        return ref.kind(real(item, given) for item in content)
+    if ref.kind in SEQUENCES or ref.kind is FrozenSet:
+        kind = frozenset if ref.kind is FrozenSet else ref.kind
+        return kind(real(item, given) for item in content)
     raise NotKnown

@@ -15,10 +15,11 @@ from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
     INT,
     Bound,
-    Cell,
     Choice,
     Closure,
     Data,
+    Identity,
+    Int,
     Opaque,
     Padded,
     Ref,
@@ -60,7 +61,9 @@ def is_same(a: Value, b: Value) -> bool:
         return a.function is b.function and is_same(a.owner, b.owner)
     if isinstance(a, np.ndarray):
         return a.dtype == b.dtype != object and a.shape == b.shape and a.tobytes() == b.tobytes()
-    return is_plain_constant(a) and bool(a == b or (a != a and b != b))
+    if isinstance(a, float | np.floating):  # the sign of a zero shows in an angle
+        return repr(a) == repr(b)
+    return is_plain_constant(a) and bool(a == b)
 
 
 def is_plain_constant(value: Value) -> bool:
@@ -237,7 +240,12 @@ class Box(Layout):
         return ref
 
 
+def identity_of(ref: Ref) -> Int:
+    identity: Int = heap.read(ref.identity)[0] if ref.identity else 0
+    return identity
+
+
 def identity_cell(ref: Ref) -> Ref:
     """It holds 0 until the object has a copy."""
-    ref.identity = ref.identity or Ref(Cell, initial=(0,), serial=ref.serial)
+    ref.identity = ref.identity or Ref(Identity, initial=(0,), serial=ref.serial)
     return ref.identity

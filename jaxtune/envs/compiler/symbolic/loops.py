@@ -1,6 +1,7 @@
 """Loops. Short ones are unrolled, and the others become loops of the compiled program."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import jax
@@ -19,6 +20,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Condition,
     Data,
     Int,
+    Value,
     data_of,
     is_known,
     next_serial,
@@ -30,39 +32,41 @@ SPARE_ROOM = 128
 
 _MOST_UNROLLED = 400  # traced values, each of which is a few operations
 _MOST_GROWTH = 4096
+_WAY = 0
+"""The key of the number, from 1, of the target that a turn has left for. That keys its value."""
+
 Body = Callable[[Int], None]
+
+
+class _Resized(Exception):
+    """A loop that was compiled for a known count changes the size of what it goes through."""
 
 
 def count_up(size: Callable[[], Int], body: Body) -> None:
     """Run `body` for 0, 1, and so on while that is below `size`, which the body may change."""
-    first = size()
 
     def goes_on(nth: Int) -> Condition:
         now = size()
-        if isinstance(nth, int):
-            room = most(now)
-            return (room is None or nth < room) and nth < data_of(now)
-        if isinstance(first, int):  # so the compiled loop itself counts to there
-            paths.limit(data_of(now) <= first, "adds to a list as it loops over it")
-            if isinstance(now, int) and now == first:
-                return True
+        room = most(now)
+        if isinstance(nth, int) and room is not None and nth >= room:
+            return False
         return data_of(nth) < data_of(now)
 
-    _Loop(goes_on, body, most(first), isinstance(first, int)).run()
+    _Loop(goes_on, body, size).run()
 
 
 def repeat_while(goes_on: Callable[[], Condition], body: Callable[[], None]) -> None:
-    _Loop(lambda nth: goes_on(), lambda nth: body(), None, False).run()
+    _Loop(lambda nth: goes_on(), lambda nth: body(), None).run()
 
 
 class _Loop:
-    """It probably takes at most `turns`, and surely if it `is_counted`."""
+    """One that has a `size` probably takes at most so many turns as that has room for."""
 
     def __init__(
-        self, goes_on: Callable[[Int], Condition], body: Body, turns: int | None, is_counted: bool
+        self, goes_on: Callable[[Int], Condition], body: Body, size: Callable[[], Int] | None
     ) -> None:
-        self._goes_on, self._body, self._turns = goes_on, body, turns
-        self._bound = turns if is_counted else None
+        self._goes_on, self._body, self._size = goes_on, body, size
+        self._turns = most(size()) if size else None
         self._planned: set[int] = set()
 
     def run(self) -> None:
@@ -74,6 +78,16 @@ class _Loop:
     def _turn(self, nth: Int) -> None:
         self._body(nth)
         self._test(plus(nth, 1))
+
+    def _counted_turn(self, count: int, nth: Int) -> None:
+        """It needs no test, as the compiled loop itself counts."""
+        self._body(nth)
+        if self._known_size() != count:
+            raise _Resized
+
+    def _known_size(self) -> int | None:
+        size = self._size() if self._size else None
+        return size if isinstance(size, int) else None
 
     def _unroll(self) -> None:
         flow, nth, may_compile = machine().flow, 0, True
@@ -100,10 +114,16 @@ class _Loop:
         """False if only unrolling will do, as when the body needs to know its turn."""
         state, flow, start = machine(), machine().flow, paths.here()
         line, exits, failures = state.line, [*flow.exits], [*flow.failures]
+        count = self._known_size()
         try:
-            _CompiledLoop(self._turn, nth, self._bound, self._capacity).run()
+            if count is not None:
+                turn = partial(self._counted_turn, count)
+                with suppress(_Resized):
+                    _CompiledLoop(turn, nth, count, self._capacity).run()
+                    return True
+            _CompiledLoop(self._turn, nth, None, self._capacity).run()
         except Refusal:
-            if self._bound is None:
+            if count is None:
                 raise
             paths.resume(start)
             state.line, flow.exits, flow.failures = line, exits, failures
@@ -124,7 +144,7 @@ class _CompiledLoop:
         self, turn: Body, first: int, bound: int | None, capacity: Callable[[str, int, int], int]
     ) -> None:
         self._turn, self._first, self._bound = turn, first, bound
-        self._way_out = heap.new(Cell, (0, ABSENT))  # a target's number from 1, and the value
+        self._way_out = heap.new(Cell, {_WAY: 0})
         self._targets: list[object] = []
         self._carry = Carry(next_serial(), capacity)
         self._is_entered = machine().flow.path.is_taken
@@ -135,17 +155,14 @@ class _CompiledLoop:
         machine().line = line
         self._carry.load(arrays)
         flow.failures.append(Failure(code != 0, code, is_raised))
-        way, value = heap.read(self._way_out)
+        way_out = heap.read(self._way_out)
+        way = data_of(way_out[_WAY])
         heap.forget(self._way_out)
         if self._bound is None:
-            has_ended = (nth < MOST_TURNS) | (data_of(way) != 0)
+            has_ended = (nth < MOST_TURNS) | (way != 0)
             paths.limit(has_ended, f"has a loop that takes over {MOST_TURNS:,} turns")
         for number, target in enumerate(self._targets, start=1):
-
-            def leave(target: object = target) -> None:
-                paths.leave(target, paths.present(value, _never))
-
-            paths.branch(data_of(way) == number, leave)
+            paths.branch(way == number, partial(_leave, target, way_out.get(number, ABSENT)))
 
     def _trace(self) -> tuple[Data, ...]:
         before = paths.here().heap
@@ -161,7 +178,7 @@ class _CompiledLoop:
                 loaded = paths.here().heap
                 self._run_turn(integer(nth, self._first, end - 1))
                 arrays = self._within_capacity(self._carry.save(before | loaded))
-                goes_on = data_of(heap.read(self._way_out)[0]) == 0
+                goes_on = data_of(heap.read(self._way_out)[_WAY]) == 0
                 new_code, raises = paths.first_failure(flow.failures)
             code = jnp.where(code == 0, new_code, code)
             return nth + 1, goes_on, code, is_raised | raises, arrays
@@ -178,13 +195,14 @@ class _CompiledLoop:
         for target, end in flow.exits:
             if target not in self._targets:
                 self._targets.append(target)
-            heap_then = {**end.heap, self._way_out: (self._targets.index(target) + 1, end.value)}
+            number = self._targets.index(target) + 1
+            heap_then = {**end.heap, self._way_out: {_WAY: number, number: end.value}}
             ends.append(end._replace(heap=heap_then, value=None))
         flow.exits.clear()
         if ends:
             paths.join(ends)
         else:  # every turn fails
-            heap.store(self._way_out, (-1, ABSENT))
+            heap.store(self._way_out, {_WAY: -1})
         flow.path = path
 
     def _within_capacity(self, arrays: list[Data]) -> list[Data]:
@@ -195,5 +213,5 @@ class _CompiledLoop:
         return arrays
 
 
-def _never() -> None:
-    raise paths.Left
+def _leave(target: object, value: Value) -> None:
+    paths.leave(target, paths.present(value, paths.unreachable))

@@ -13,12 +13,18 @@ from jaxtune.envs.compiler.symbolic.values import (
     Condition,
     Content,
     Data,
+    Identity,
     Opaque,
     Ref,
     Value,
 )
 
 Heap = dict[Ref, Content]
+Handler = tuple[Any, object]
+
+
+class Left(Exception):
+    """This branch goes no further. The flow has noted where it went."""
 
 
 class End(NamedTuple):
@@ -59,8 +65,12 @@ class Flow:
     failures: list[Failure] = field(default_factory=list)
 
 
-def _counter() -> Ref:
+def _draws() -> Ref:
     return Ref(Cell, initial=(0,))
+
+
+def _identities() -> Ref:
+    return Ref(Identity, initial=(0,))
 
 
 @dataclass
@@ -85,9 +95,9 @@ class Machine:
     line: Line | None = None
     refs: dict[int, Ref] = field(default_factory=dict)
     faults: dict[Fault, int] = field(default_factory=dict)
-    handlers: list[tuple[Any, object]] = field(default_factory=list)
-    draws: Ref = field(default_factory=_counter)
-    identities: Ref = field(default_factory=_counter)
+    handlers: list[Handler] = field(default_factory=list)
+    draws: Ref = field(default_factory=_draws)
+    identities: Ref = field(default_factory=_identities)
     writes: dict[str | Ref, Line | None] = field(default_factory=dict)
     random_names: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     remembered: dict[object, Any] = field(default_factory=dict)

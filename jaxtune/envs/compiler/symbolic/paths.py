@@ -12,6 +12,7 @@ from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.aligning import select, select_content
 from jaxtune.envs.compiler.symbolic.conditions import Path, both, negated, some
 from jaxtune.envs.compiler.symbolic.machine import End, Exit, Failure, Heap, machine
+from jaxtune.envs.compiler.symbolic.machine import Left as Left
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     Choice,
@@ -23,10 +24,6 @@ from jaxtune.envs.compiler.symbolic.values import (
 )
 
 Run = Callable[[], Value]
-
-
-class Left(Exception):
-    """This branch goes no further. The flow has noted where it went."""
 
 
 def here(value: Value = None) -> End:
@@ -178,7 +175,7 @@ def present(value: Value, otherwise: Run) -> Value:
 def throw(error: BaseException, is_raised: bool = False) -> NoReturn:
     """Python raises here. It `is_raised` by the environment's own raise or assert."""
     if target := _handler_of(error):
-        leave(target, error)
+        leave(target)
     _note_failure(True, _problem(error), is_raised)
     raise Left
 
@@ -206,9 +203,38 @@ def natively(function: Callable[..., Value], *args: object, **kwargs: object) ->
     throw(raised)
 
 
+def catching(kind: type[BaseException], run: Run, otherwise: Run) -> Value:
+    """What `run` gives, or what `otherwise` does where it raises that `kind` of exception."""
+    state, caught, done = machine(), object(), object()
+
+    def guarded() -> None:
+        state.handlers.append((kind, caught))
+        try:
+            value = run()
+        finally:
+            state.handlers.pop()
+        leave(done, value)
+
+    def whole() -> Value:
+        ends_of(guarded)
+        join(exits_to(caught))
+        return otherwise()
+
+    return until(done, whole)
+
+
+def is_caught(error: BaseException) -> bool:
+    return _handler_of(error) is not None
+
+
+def unreachable() -> NoReturn:
+    """For a branch whose condition is known never to hold."""
+    raise Left
+
+
 def _handler_of(error: BaseException) -> object | None:
-    catching = (target for kinds, target in machine().handlers[::-1] if isinstance(error, kinds))
-    return next(catching, None)
+    targets = (target for kinds, target in machine().handlers[::-1] if isinstance(error, kinds))
+    return next(targets, None)
 
 
 def _problem(error: BaseException) -> str:

@@ -145,7 +145,17 @@ class Ref:
 
 
 class Cell:
-    """The kind of a `Ref` that the interpreter keeps for itself. It holds a tuple."""
+    """The kind of a `Ref` that the interpreter keeps for itself."""
+
+
+class Identity(Cell):
+    """The kind of a cell that holds an object's identity, or counts identities."""
+
+
+class FrozenSet(set[Value]):
+    """The kind of a `Ref` that stands for a frozenset, which is read as any set is."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 class Scope:
@@ -192,17 +202,34 @@ class Builtin:
 
 @dataclass(eq=False)
 class Items:
-    """What a loop goes through.
+    """An iterator, or what a loop goes through. One that `is_reusable` is a range or a view."""
 
-    Either it has a `size` and an `item` at each place, or it can only `push` its items to a body.
-    """
+    is_reusable: bool = field(default=False, kw_only=True)
+    is_used: bool = field(default=False, init=False)
+    serial: int = field(default_factory=next_serial, init=False)
 
-    size: Callable[[], Int] | None = None
-    item: Callable[[Int], Value] | None = None
-    push: Callable[[Callable[[Value], None]], None] | None = None
-    is_reusable: bool = False
-    is_used: bool = False
-    serial: int = field(default_factory=next_serial)
+
+@dataclass(eq=False)
+class Indexed(Items):
+    """It has an `item` at each place below its `size`. A loop asks for both at each turn."""
+
+    size: Callable[[], Int]
+    item: Callable[[Int], Value]
+
+
+@dataclass(eq=False)
+class Pushed(Items):
+    """As a generator, which can only `push` its items to a loop's body."""
+
+    push: Callable[[Callable[[Value], None]], None]
+
+
+@dataclass(eq=False)
+class DictView(Items):
+    """That `part` of each key and value, as the dict has them when they are read."""
+
+    ref: Ref
+    part: Callable[[Value, Value], Value]
 
 
 def is_number(value: Value) -> bool:

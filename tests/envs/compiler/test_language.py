@@ -1,0 +1,430 @@
+"""Python's constructs, each as a class that is made at a reset and is called at each step."""
+
+import heapq
+import itertools
+import math
+import random
+import time
+from collections import Counter, OrderedDict, defaultdict, deque
+from dataclasses import dataclass, field
+from enum import Enum
+from operator import attrgetter, itemgetter
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from jaxtune.envs.compiler.refusal import Refusal
+from tests.envs.compiler.stepping import Base, steps_of
+
+CASES = defaultdict(list)
+late = 100
+
+
+def case(group):
+    """Cases of one group are traced as one program. A function has no state."""
+
+    def register(each):
+        CASES[group].append(each)
+        return each
+
+    return register
+
+
+class Light(Enum):
+    RED = 0
+    GREEN = 1
+
+
+@dataclass
+class Job:
+    size: int
+    tags: list = field(default_factory=list)
+
+
+@case("statements")
+def branches_and_early_returns(a):
+    if a == 0:
+        return 7
+    if a < 3:
+        a += 10
+    elif a == 3:
+        return -1
+    return a
+
+
+@case("statements")
+def for_with_break_continue_and_else(a):
+    total = 0
+    for nth in range(4):
+        if nth == a:
+            break
+        if nth == 1:
+            continue
+        total += nth + 1
+    else:
+        total += 100
+    return total
+
+
+@case("statements")
+def while_with_return(a):
+    while a > 1:
+        if a == 4:
+            return 40
+        a -= 2
+    return a
+
+
+@case("statements")
+def loop_over_a_list_that_grows(a):
+    waiting, total = [a, 1], 0
+    for item in waiting:
+        total += item
+        if item > 3:
+            waiting.append(item - 1)
+    return total
+
+
+@case("statements")
+def loop_over_a_chosen_list_that_changes(a):
+    items, total = [1, 2] if a % 2 else [3, 4], 0
+    for item in items:
+        items[1] = 50
+        total += item
+    return total
+
+
+@case("statements")
+def try_finally(a):
+    done = []
+    try:
+        try:
+            done.append([5, 6][a])
+        except IndexError:
+            return done
+        finally:
+            done.insert(0, 9)
+    finally:
+        done.append(1)
+    return done
+
+
+@case("statements")
+def generator_does_not_catch_for_its_loop(a):
+    def numbers():
+        try:
+            yield a
+        except IndexError:
+            yield 1
+
+    try:
+        for nth in numbers():
+            found = (3, 4)[nth]
+    except IndexError:
+        return -1
+    return found
+
+
+@case("statements")
+def generators_are_lazy(a):
+    box = [a]
+    for item, other in zip((box[0] for _ in range(9)), (1, 2), strict=False):
+        box[0] += item + other
+    for item in itertools.islice(map(abs, (box[0] for _ in range(9))), 2):
+        box[0] += item
+    return box[0]
+
+
+@case("statements")
+def closure_sees_a_later_variable(a):
+    functions = [lambda: late]
+    late = a
+    return functions[0]()
+
+
+@case("statements")
+def walrus_in_a_comprehension(a):
+    last = 0
+    return sum([last := a + nth for nth in range(2)]) + 100 * last
+
+
+@case("statements")
+def match(a):
+    match a % 2, None if a > 3 else a:
+        case 0, None:
+            return 1
+        case 1, 1 | 3:
+            return 2
+    return 3
+
+
+@case("statements")
+def sign_of_zero(a):
+    return math.atan2(0.0 if a % 2 else -0.0, -1.0)
+
+
+@case("statements")
+def draws(a):
+    return random.randint(0, 9) + (np.random.rand() if a else 0)
+
+
+class Parent:
+    def __call__(self, a):
+        return 2 * a
+
+    def __getattr__(self, name):
+        raise AttributeError(name)
+
+
+@case("statements")
+class InheritanceAndProperties(Parent):
+    @property
+    def level(self):
+        return self._level + 1
+
+    @level.setter
+    def level(self, value):
+        self._level = value
+
+    def __call__(self, a):
+        if a > 3:
+            self.level = a
+        return super().__call__(a) + getattr(self, "level", -50) + 100 * hasattr(self, "_level")
+
+
+@case("statements")
+class EnumNoneAndLog:
+    def __init__(self):
+        self.light, self.since, self.log = Light.RED, None, []
+
+    def __call__(self, a):
+        self.log.append({"time": time.time(), "text": f"{a / 3:.2f}"})
+        self.light = Light(a % 2)
+        self.since = None if self.light is Light.RED else (self.since or 0) + 1
+        return (self.since or -1) + 10 * callable(abs if a else None)
+
+
+@case("aliases")
+class ArraysInPlace:
+    def __init__(self):
+        self.grid = self.same = np.zeros((2, 2))
+
+    def __call__(self, a):
+        row = self.grid[a % 2]
+        row += a
+        return self.same[0, 1] - 2 * self.same[1, 0]
+
+
+@case("aliases")
+class PartOfASharedObject:
+    def __init__(self):
+        self.job = self.same = Job(0, [0])
+
+    def __call__(self, a):
+        self.job.tags[0] += a
+        return self.same.tags[0]
+
+
+@case("aliases")
+class SharedListOfLists:
+    def __init__(self):
+        self.last = [0]
+        self.rows = self.same = deque([self.last], 2)
+
+    def __call__(self, a):
+        if a > 3:
+            self.last = [a]
+            self.rows.append(self.last)
+        self.last[0] += 1
+        return self.same[0][0] + 20 * self.same[-1][0]
+
+
+@case("aliases")
+def object_put_in_a_list_by_a_loop(a):
+    job, held = Job(1), []
+    while a > 2:
+        held, a = [job], a - 1
+    job.size = 7
+    return held[0].size if held else 0
+
+
+@case("aliases")
+def frozenset_is_not_changed(a):
+    first = second = frozenset([1])
+    second |= {a}
+    return len(first) + 10 * len(second) + 100 * (first == {1})
+
+
+class Shelf(list):
+    def __bool__(self):
+        return self[0] > 2
+
+    def __iter__(self):
+        yield self[1]
+
+
+class Options(dict):
+    def __getattr__(self, name):
+        return self[name]
+
+
+SHELF, OPTIONS, SPACE = Shelf([1, 2]), Options(rate=3), SimpleNamespace(rate=4)
+
+
+@case("containers")
+def subclasses(a):
+    own = SimpleNamespace(rate=a)
+    own.rate += OPTIONS.rate + SPACE.rate
+    return own.rate + 20 * bool(SHELF) + 40 * sum(SHELF) + 200 * sum(SHELF[:])
+
+
+@case("containers")
+def containers_of_unlike_types_are_equal(a):
+    counts = defaultdict(int, {"a": a})
+    return (counts == {"a": 1}) + 2 * (tuple(x for x in (1, 2, 3) if x < a) == (1, 2))
+
+
+@case("containers")
+def views_of_a_dict(a):
+    prices = {}
+    values = prices.values()
+    was_full = bool(values)
+    prices["a"] = a
+    if a > 2:
+        prices["b"] = 1
+    total = 0
+    for key, price in prices.items():
+        total += price
+        if key == "a" and "b" in prices:
+            prices["b"] = 30
+    return total + 100 * sum(values) + 1000 * was_full + 2000 * bool(range(a))
+
+
+@case("containers")
+def what_python_forbids(a):
+    queue = deque([1, 2], 2)
+    try:
+        if a == 0:
+            queue.insert(0, 1)
+        if a == 1:
+            return len(queue[1:])
+        if a == 2:
+            _, *_, _ = [1]
+        for _ in queue:
+            if a == 3:
+                queue.pop()
+    except (IndexError, TypeError, ValueError, RuntimeError):
+        return -1
+    return 0
+
+
+@case("containers")
+class Cache:
+    def __init__(self):
+        self.items = OrderedDict()
+
+    def __call__(self, a):
+        self.items[a] = a
+        self.items.move_to_end(a)
+        return self.items.popitem(last=False)[0] if len(self.items) > 2 else -1
+
+
+@case("containers")
+def keys_and_heaps(a):
+    heap = [1, 3]
+    least = heapq.heappushpop(heap, a) + min([Job(a), Job(2)], key=attrgetter("size")).size
+    return least + 10 * heapq.nlargest(1, [(a, 1), (3, 2)], key=itemgetter(0))[0][1]
+
+
+@case("containers")
+def counter(a):
+    counts = Counter("aab")
+    counts["b"] += a
+    return counts.most_common(1)[0][1]
+
+
+def results_of(cases, a):
+    """By halves, as a long loop would be compiled into one that chooses among the cases."""
+    if half := len(cases) // 2:
+        return results_of(cases[:half], a) + results_of(cases[half:], a)
+    result = cases[0](a)
+    return [sum(result) + 100 * len(result) if isinstance(result, list) else result]
+
+
+def program_of(cases):
+    class Env(Base):
+        def start(self):
+            self.cases = tuple(each() if isinstance(each, type) else each for each in cases)
+
+        def play(self, a):
+            return results_of(self.cases, a)
+
+    return Env
+
+
+@pytest.mark.parametrize("group", CASES)
+def test_constructs_agree_with_python(group):
+    for actions, ours, theirs in steps_of(program_of(CASES[group]), episodes=6, length=8):
+        assert isinstance(theirs, np.ndarray), theirs
+        assert isinstance(ours, np.ndarray), ours
+        names = [each.__name__ for each in CASES[group]]
+        found, wanted = (dict(zip(names, x.tolist(), strict=False)) for x in (ours, theirs))
+        assert found == pytest.approx(wanted), actions
+
+
+class KeptView:
+    def __init__(self):
+        self.grid = np.zeros((2, 2))
+        self.row = self.grid[0]
+
+    def __call__(self, a):
+        self.grid[0, 0] += a
+        return self.row[0]
+
+
+def skips_what_may_raise(a):
+    try:
+        format(a / 3, "d")
+    except ValueError:
+        return 1
+    return 0
+
+
+def skips_an_effect(a):
+    done = []
+    _ = [done.append(x) for x in str(a / 3)]
+    return len(done)
+
+
+def sets_an_unknown_key(a):
+    seen = {}
+    seen.setdefault(str(a / 3), 1)
+    return len(seen)
+
+
+def reads_an_exception(a):
+    try:
+        raise ValueError(a)
+    except ValueError as error:
+        return len(error.args)
+
+
+def compares_a_view(a):
+    return {"a": a}.keys() == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("each", "reason"),
+    [
+        (KeptView, "of which a slice was kept"),
+        (skips_what_may_raise, "on a computed value"),
+        (skips_an_effect, "on a computed value"),
+        (sets_an_unknown_key, "on a computed value"),
+        (reads_an_exception, "reads an exception"),
+        (compares_a_view, "a view of a dict"),
+    ],
+)
+def test_what_would_differ_is_refused(each, reason):
+    with pytest.raises(Refusal, match=rf"test_language\.py:\d+ .*{reason}"):
+        steps_of(program_of([each]), episodes=0, length=0)
