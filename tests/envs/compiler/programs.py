@@ -72,7 +72,11 @@ INTEGERS = {
         "({i} or {i})",
     ],
     "numbers": ["int(self.f)", "(self.flag + 1)"],
-    "options": ["(self.maybe or 0)", "self.mode.value"],
+    "options": [
+        "(self.maybe or 0)",
+        "(self.maybe if self.maybe is not None else 2)",
+        "self.mode.value",
+    ],
     "arrays": ["int(self.v[{k}])", "int(self.w.sum())", "int(self.grid[{i} % 2, {k}])"],
     "lists": [
         "len(self.xs)",
@@ -98,7 +102,13 @@ CONDITIONS = {
         "0 < {i} <= 3",
     ],
     "numbers": ["self.flag", "self.f > 1"],
-    "options": ["self.maybe is None", "self.mode is Mode.B", "self.mode != Mode.A"],
+    "options": [
+        "self.maybe is None",
+        "(self.maybe is not None and self.maybe > 1)",
+        "self.maybe",
+        "self.mode is Mode.B",
+        "self.mode != Mode.A",
+    ],
     "arrays": ["(self.v > {i}).any()", "self.v is self.w"],
     "lists": ["self.xs", "{i} in self.ys", "self.xs == self.ys", "self.xs is self.ys"],
     "queue": ["self.q", "{i} in self.q"],

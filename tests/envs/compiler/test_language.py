@@ -205,6 +205,34 @@ class EnumNoneAndLog:
         return (self.since or -1) + 10 * callable(abs if a else None)
 
 
+@case("containers")
+class KeptIterator:
+    def __init__(self):
+        self.prices = iter([3, 1, 4, 1, 5])
+
+    def __call__(self, a):
+        return next(self.prices, -1) if a else sum(self.prices)
+
+
+@case("containers")
+class NoneIsRuledOut:
+    def __init__(self):
+        self.target = None
+
+    def drawn(self, a):
+        while True:
+            place = [random.randrange(3), 1]
+            if place[0] != a:
+                return place
+
+    def __call__(self, a):
+        if a % 2:
+            self.target = self.drawn(a) if (np.array(self.drawn(a)) - 1).any() else None
+        if self.target is None or a == 4:
+            return -1
+        return (np.array(self.target) - 1)[0]
+
+
 @case("aliases")
 class ArraysInPlace:
     def __init__(self):
@@ -247,6 +275,21 @@ def object_put_in_a_list_by_a_loop(a):
         held, a = [job], a - 1
     job.size = 7
     return held[0].size if held else 0
+
+
+@case("aliases")
+class ObjectsMadeInALoop:
+    def __init__(self):
+        self.bays = [None] * 3
+
+    def __call__(self, a):
+        for job in self.bays:
+            if job:
+                job.size += 1
+        while a > 2:
+            a -= 1
+            self.bays[a % 3] = Job(10 * a)
+        return sum(job.size for job in self.bays if job is not None)
 
 
 @case("aliases")

@@ -40,6 +40,7 @@ def test_random_programs_agree_with_python(tmp_path):
         steps += own
         if found := next(filter(None, map(difference, own)), None):
             wrong.append(f"{file}: {found}")
+    print(*refused, sep="\n")
     assert not wrong, "\n".join(wrong)
     assert len(refused) <= len(SEEDS) // 8, "\n".join(refused)
     faults = sum(isinstance(step.ours, str) for step in steps)

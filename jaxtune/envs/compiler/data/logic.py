@@ -21,7 +21,7 @@ from jaxtune.envs.compiler.data.operands import (
     result_of,
 )
 from jaxtune.envs.compiler.plain import containers, times
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, both, condition, every, negated, some
 from jaxtune.envs.compiler.symbolic.layouts import identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
@@ -56,8 +56,20 @@ def usable(value: Value) -> Value:
 
 def decided(function: Callable[..., Condition], *values: Value) -> Condition:
     """A test of each option of the `values`."""
-    found = paths.each(lambda *options: as_bool(function(*options)), *map(usable, values))
-    return condition(data_of(found))
+    choices = [value for value in map(usable, values) if isinstance(value, Choice)]
+    answers: dict[int, Condition] = {}
+
+    def test(*options: Value) -> Value:
+        answer = function(*options)
+        if len(choices) == 1:
+            option = next(x for x, y in zip(options, values, strict=True) if y is choices[0])
+            answers.update({n: answer for n, x in enumerate(choices[0].options) if x is option})
+        return as_bool(answer)
+
+    found = condition(data_of(paths.each(test, *values)))
+    if answers:
+        narrowing.note_answers(found, choices[0], answers)
+    return found
 
 
 def truth(value: Value) -> Condition:
@@ -70,7 +82,7 @@ def _truth(value: Value) -> Condition:
             error = ValueError("the truth value of an array of several elements is ambiguous")
             value = ragged.with_rows(value, 1, error)
             paths.require(value.data.size == 1, error)
-        data = value.data.reshape(())
+        data = value.data.reshape(()) if value.shape else value.data
         return data if data.dtype == bool else data != 0
     if isinstance(value, times.Duration):
         return truth(value.micros)

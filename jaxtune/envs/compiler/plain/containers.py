@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 NOTHING: Any = NotImplemented
@@ -289,6 +289,27 @@ def counter(items: Iterable[Any] = ()) -> Counter[Any]:
 def count_into(counts: Counter[Any], items: Iterable[Any]) -> None:
     for item in items:
         counts[item] += items[item] if isinstance(items, dict) else 1
+
+
+class Cursor:
+    """As ``iter(items)``. It is an object like any other, so it can be kept from step to step."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._items, self._place, self._is_over = items, 0, False
+
+    def _goes_on(self) -> bool:
+        self._is_over = self._is_over or self._place >= len(self._items)
+        return not self._is_over
+
+    def __next__(self) -> Any:
+        if not self._goes_on():
+            raise StopIteration
+        self._place += 1
+        return self._items[self._place - 1]
+
+    def __iter__(self) -> Iterator[Any]:
+        while self._goes_on():
+            yield next(self)
 
 
 class Count:

@@ -132,12 +132,16 @@ def _enumerate(iterable: Value, start: Value = 0) -> Value:
 
 def _zip(*iterables: Value, strict: bool = False) -> Value:
     given = [*map(items_of, iterables)]
-    generators = [nth for nth, x in enumerate(iterables) if isinstance(x, Pushed)]
+    generators = [nth for nth, x in enumerate(given) if isinstance(x, Pushed)]
     for items in given:
         items.is_used = False
     if len(generators) == 1 and not strict:
         return _zip_lazily(given, generators[0])
+    drawn = heap.read(machine().draws)
     parts = [*map(indexed, given)]
+    has_cursor = any(operators.has_own(x, "next") for x in iterables)
+    if has_cursor or heap.read(machine().draws) is not drawn:
+        raise refusal("zips iterators that must take turns", "Make each a list first.")
 
     def size() -> Int:
         first, *others = [part.size() for part in parts] or [0]
@@ -173,14 +177,19 @@ def _reversed(iterable: Value) -> Value:
 def _next(iterator: Value, *default: Value) -> Value:
     if isinstance(iterator, itertools.count):  # which is harmless if it only names things
         return opaque("counts on from one episode to the next", "Make the counter in reset.")
-    if operators.has_own(iterator, "next") and not default:
-        return call_method(iterator, "__next__")
+    if operators.has_own(iterator, "next"):
+        advance = partial(call_method, iterator, "__next__")
+        return paths.catching(StopIteration, advance, lambda: default[0]) if default else advance()
     if not isinstance(iterator, Items):
         raise refusal("reads from an iterator that is kept between calls", "Count in an attribute.")
     return machine().call(containers.first, iterator, *default)
 
 
-def _iter(iterable: Value) -> Items:
+def _iter(iterable: Value) -> Value:
+    if attributes.kind_of(iterable) in (containers.Cursor, containers.Count):
+        return iterable
+    if is_array(iterable) or attributes.kind_of(iterable) in (list, tuple, range):
+        return machine().call(containers.Cursor, iterable)
     items = items_of(iterable)
     return Pushed(items.push) if isinstance(items, Pushed) else Indexed(items.size, items.item)
 

@@ -11,11 +11,13 @@ from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
 from jaxtune.envs.compiler.python import attributes, libraries, operators, subscripts
 from jaxtune.envs.compiler.python.frames import Frame
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, negated
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.narrowing import narrowed
 from jaxtune.envs.compiler.symbolic.values import (
     Closure,
+    Condition,
     Content,
     Opaque,
     Padded,
@@ -66,11 +68,11 @@ def evaluate(node: ast.expr | None, frame: Frame) -> Value:
         case ast.Constant(constant):
             return constant
         case ast.Name(name):
-            return frame.get(name)
+            return narrowed(frame.get(name))
         case ast.Attribute(owner, name):
-            return attributes.get(value(owner), name)
+            return narrowed(attributes.get(value(owner), name))
         case ast.Subscript(owner, key):
-            return subscripts.get(value(owner), value(key))
+            return narrowed(subscripts.get(value(owner), value(key)))
         case ast.Slice(start, stop, step):
             return slice(value(start), value(stop), value(step))
         case ast.Call():
@@ -114,16 +116,31 @@ def evaluate(node: ast.expr | None, frame: Frame) -> Value:
     raise refusal(f"has a kind of expression that is not compiled ({type(node).__name__})")
 
 
-def holds(test: ast.expr, frame: Frame) -> Value:
-    """A condition. Of `and` and `or`, only the truth is kept, as their operands may differ."""
-    if isinstance(test, ast.BoolOp):
-        first, *others = test.values
-        rest = others[0] if len(others) == 1 else ast.BoolOp(test.op, others)
-        later = partial(_truth_of, rest, frame)
-        is_and = isinstance(test.op, ast.And)
-        cases = (later, lambda: False) if is_and else (lambda: True, later)
-        return truth(paths.branch(holds(first, frame), *cases))
-    return truth(evaluate(test, frame))
+def holds(test: ast.expr, frame: Frame) -> Condition:
+    """Of `and`, `or` and `not`, only the truth is kept, as their operands may differ."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return _opposite(holds(test.operand, frame))
+    if not isinstance(test, ast.BoolOp):
+        return truth(evaluate(test, frame))
+    first, *others = test.values
+    rest = others[0] if len(others) == 1 else ast.BoolOp(test.op, others)
+    parts, is_and = [holds(first, frame)], isinstance(test.op, ast.And)
+
+    def later() -> Value:
+        parts.append(holds(rest, frame))
+        return as_bool(parts[-1])
+
+    cases = (later, lambda: False) if is_and else (lambda: True, later)
+    whole = truth(paths.branch(parts[0], *cases))
+    if not any(whole is part for part in parts):
+        narrowing.note_all(whole, parts, is_and)
+    return whole
+
+
+def _opposite(test: Condition) -> Condition:
+    opposite = negated(test)
+    narrowing.note(opposite, narrowing.ruled_out(test, True), narrowing.ruled_out(test, False))
+    return opposite
 
 
 def _joined(*parts: str) -> str:
@@ -135,14 +152,14 @@ def _formatted(value: object, conversion: int, form: str) -> str:
 
 
 def _negation(value: Value) -> Value:
-    return value if isinstance(value, Opaque) else as_bool(negated(truth(value)))
+    return value if isinstance(value, Opaque) else as_bool(_opposite(truth(value)))
 
 
 def _short_circuit(is_and: bool, operands: list[ast.expr], frame: Frame) -> Value:
     first = evaluate(operands[0], frame)
     if len(operands) == 1:
         return first
-    cases = partial(_short_circuit, is_and, operands[1:], frame), lambda: first
+    cases = partial(_short_circuit, is_and, operands[1:], frame), partial(narrowed, first)
     return paths.branch(truth(first), *(cases if is_and else cases[::-1]))
 
 
@@ -294,7 +311,3 @@ def _spread(parts: list[ast.expr], value: Value) -> Sequence[Value]:
     first = [subscripts.get(items, nth) for nth in range(star)]
     last = [subscripts.get(items, nth) for nth in range(-after, 0)]
     return [*first, subscripts.get(items, slice(star, -after or None)), *last]
-
-
-def _truth_of(test: ast.expr, frame: Frame) -> Value:
-    return as_bool(holds(test, frame))

@@ -40,15 +40,19 @@ def some(flags: Iterable[Condition]) -> Condition:
     return reduce(either, flags, False)
 
 
+RuledOut = frozenset[tuple[int, int]]
+"""Options that cannot be there, each as the id of its choice's tag and its place."""
+
+
 class Path:
     """When a statement runs. Most never need to know, so it is traced only on demand."""
 
-    def __init__(self, find: Callable[[], Condition]) -> None:
-        self._find = find
+    def __init__(self, find: Callable[[], Condition], ruled_out: RuledOut = frozenset()) -> None:
+        self._find, self.ruled_out = find, ruled_out
 
     @cached_property
     def is_taken(self) -> Condition:
         return self._find()
 
-    def narrowed(self, find: Callable[[], Condition]) -> "Path":
-        return Path(lambda: both(self.is_taken, find()))
+    def narrowed(self, find: Callable[[], Condition], ruled_out: RuledOut) -> "Path":
+        return Path(lambda: both(self.is_taken, find()), self.ruled_out | ruled_out)

@@ -162,7 +162,11 @@ class _CompiledLoop:
             has_ended = (nth < MOST_TURNS) | (way != 0)
             paths.limit(has_ended, f"has a loop that takes over {MOST_TURNS:,} turns")
         for number, target in enumerate(self._targets, start=1):
-            paths.branch(way == number, partial(_leave, target, way_out.get(number, ABSENT)))
+            is_the_last_way = self._bound is None and number == len(self._targets)
+            leave = partial(_leave, target, way_out.get(number, ABSENT))
+            paths.branch(is_the_last_way or way == number, leave)
+        if self._bound is None:
+            paths.unreachable()
 
     def _trace(self) -> tuple[Data, ...]:
         before = paths.here().heap
@@ -170,10 +174,11 @@ class _CompiledLoop:
         start = np.int64(self._first), self._is_entered, np.int32(0), False, arrays
         end = self._bound or MOST_TURNS
         targets = len(self._targets)
+        path = Path(lambda: self._is_entered, machine().flow.path.ruled_out)
 
         def turn(state: tuple[Data, ...]) -> tuple[Data, ...]:
             nth, _, code, is_raised, arrays = state
-            with machine().inner_flow(Path(lambda: self._is_entered)) as flow:
+            with machine().inner_flow(path) as flow:
                 self._carry.load(arrays)
                 loaded = paths.here().heap
                 self._run_turn(integer(nth, self._first, end - 1))

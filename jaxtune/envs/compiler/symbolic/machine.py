@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxtune.envs.compiler.refusal import Fault, Line, Refusal
-from jaxtune.envs.compiler.symbolic.conditions import Path
+from jaxtune.envs.compiler.symbolic.conditions import Path, RuledOut
 from jaxtune.envs.compiler.symbolic.values import (
     Cell,
     Condition,
@@ -53,6 +53,13 @@ class Failure(NamedTuple):
     is_raised: Condition
 
 
+class Test(NamedTuple):
+    """What a condition rules out where it is false, and where true. `kept` keeps the ids in use."""
+
+    ruled_out: tuple[RuledOut, RuledOut]
+    kept: tuple[object, ...]
+
+
 @dataclass
 class Flow:
     """What one traced function has done so far. A loop's body has a flow of its own."""
@@ -87,6 +94,7 @@ class Machine:
         writes: a line that writes each attribute, by name, and each real object, by its ref.
         random_names: the globals that hold a source of random numbers, as namespace and name.
         remembered: what is costly or must stay the same object from pass to pass.
+        tests: the conditions that rule options out, by their ids.
     """
 
     call: Callable[..., Value]
@@ -101,6 +109,7 @@ class Machine:
     writes: dict[str | Ref, Line | None] = field(default_factory=dict)
     random_names: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     remembered: dict[object, Any] = field(default_factory=dict)
+    tests: dict[int, Test] = field(default_factory=dict)
     statements: int = 0
     depth: int = 0
 

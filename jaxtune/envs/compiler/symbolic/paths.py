@@ -13,6 +13,7 @@ from jaxtune.envs.compiler.symbolic.aligning import select, select_content
 from jaxtune.envs.compiler.symbolic.conditions import Path, both, negated, some
 from jaxtune.envs.compiler.symbolic.machine import End, Exit, Failure, Heap, machine
 from jaxtune.envs.compiler.symbolic.machine import Left as Left
+from jaxtune.envs.compiler.symbolic.narrowing import ruled_out
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     Choice,
@@ -57,7 +58,8 @@ def fork(tag: Data, runs: Sequence[Run]) -> Value:
     flow, start, line = machine().flow, here(), machine().line
     exits, ends = len(flow.exits), list[End | None]()
     for nth, run in enumerate(runs):
-        resume(start._replace(path=start.path.narrowed(partial(_is_at, tag, nth))))
+        gone = ruled_out(tag, bool(nth)) if tag.dtype == bool else frozenset()
+        resume(start._replace(path=start.path.narrowed(partial(_is_at, tag, nth), gone)))
         machine().line = line
         ends.append(next(iter(ends_of(run)), None))
     machine().line = line
@@ -78,7 +80,10 @@ def _is_at(tag: Data, nth: int) -> Condition:
 
 def _any_of(ends: Sequence[End]) -> Path:
     paths = [end.path for end in ends]
-    return paths[0] if len(paths) == 1 else Path(lambda: some(path.is_taken for path in paths))
+    if len(paths) == 1:
+        return paths[0]
+    gone = frozenset.intersection(*(path.ruled_out for path in paths))
+    return Path(lambda: some(path.is_taken for path in paths), gone)
 
 
 def join(ends: Sequence[End]) -> Value:
