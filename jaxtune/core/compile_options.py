@@ -1,16 +1,17 @@
 """XLA's options for a CPU, by how long a program will run."""
 
 import os
+from typing import Any
 
 import jax
 
-CompilerOptions = dict[str, str | int | bool]
+CompilerOptions = dict[str, Any]
 
 _LEVEL = "xla_backend_optimization_level"
 
 
 def cpu_options(is_brief: bool) -> CompilerOptions:
-    """None, if the user has chosen a level."""
+    """There are none if the user has chosen a level."""
     if _LEVEL in os.environ.get("XLA_FLAGS", ""):
         return {}
     # Beyond these settings LLVM compiles for longer, and the programs run no faster. Options

@@ -73,7 +73,7 @@ class CompiledEnv(Environment, ABC):
 
 
 Choose = Callable[[int, np.ndarray, np.ndarray | None], np.ndarray]
-"""A learner's action for an episode's step of that number, from 0, given its observation and mask."""
+"""A learner's action, from the step's number in its episode, its observation and its mask."""
 
 
 class TwinEnv(CompiledEnv):

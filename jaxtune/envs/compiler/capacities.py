@@ -1,7 +1,8 @@
 """How much room a twin keeps for each list that grows, judged by playing the original."""
 
+import itertools
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sized
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +11,6 @@ from jaxtune.envs.compiler.differences import entries_of
 from jaxtune.envs.compiler.proof.exploring import Explorer
 from jaxtune.envs.compiler.proof.original import Original, stream_of
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
-from jaxtune.envs.spaces import Spaces
 
 _STEPS, _EPISODES, _MOST_STEPS, _STEPS_BETWEEN_LOOKS = 2000, 3, 20_000, 10
 _LONG_EPISODE = 1000  # steps; a trained agent may last so long, if no limit has shown
@@ -18,53 +18,48 @@ _DEEPEST = 6
 
 
 def capacities_for(
-    original: Original, spaces: Spaces, names: Collection[str], max_steps: int | None
+    original: Original, names: Collection[str], max_steps: int | None
 ) -> dict[str, int]:
     """For those attributes among the `names` that need more than the usual room."""
-    longest, lengths = Counter[str](), list[int]()
+    longest, episodes = Counter[str](), list[int]()
     with suppress(Exception):  # which the proof then finds, and tells
-        _play(original, spaces, names, longest, lengths)
-    seen = max(lengths, default=1)
-    has_a_limit = lengths.count(seen) > 1
+        for _ in _moments(original, episodes):
+            for name, size in _sizes(original.env, names, None, _DEEPEST):
+                longest[name] = max(longest[name], size)
+    seen = max([*episodes, 1])
+    has_a_limit = episodes.count(seen) > 1
     may_last = seen if has_a_limit else max_steps or max(4 * seen, _LONG_EPISODE)
-    wanted = {
-        name: 2 * size * may_last // seen if 4 * size >= seen else 2 * size  # it grows with time
-        for name, size in longest.items()
-    }
-    return {name: size for name, size in wanted.items() if size > SPARE_ROOM}
+    rooms = {}
+    for name, size in longest.items():
+        grows_with_time = 4 * size >= seen
+        rooms[name] = 2 * size * may_last // seen if grows_with_time else 2 * size
+    return {name: room for name, room in rooms.items() if room > SPARE_ROOM}
 
 
-def _play(
-    original: Original,
-    spaces: Spaces,
-    names: Collection[str],
-    longest: Counter[str],
-    lengths: list[int],
-) -> None:
-    choose, uniforms = (
-        Explorer(spaces),
-        (stream_of(np.uint64(x) << np.uint64(32)) for x in range(2**32)),
-    )
-    while (sum(lengths) < _STEPS or len(lengths) < _EPISODES) and sum(lengths) < _MOST_STEPS:
-        shown = original.reset(next(uniforms))
-        lengths.append(0)
-        while not (shown.terminated or shown.truncated or lengths[-1] >= _MOST_STEPS):
-            shown = original.step(choose(lengths[-1], shown.obs, shown.mask), next(uniforms))
-            lengths[-1] += 1
-            if shown.terminated or shown.truncated or lengths[-1] % _STEPS_BETWEEN_LOOKS == 0:
-                longest |= Counter(
-                    dict(sorted(_sizes(original.env, names, None, _DEEPEST), key=lambda x: x[1]))
-                )
+def _moments(original: Original, episodes: list[int]) -> Iterator[None]:
+    """Play, and pause now and then. `episodes` gets the length of each."""
+    choose = Explorer(original.spaces)
+    streams = (stream_of(np.uint64(nth << 32)) for nth in itertools.count())
+    while sum(episodes) < (_STEPS if len(episodes) >= _EPISODES else _MOST_STEPS):
+        shown = original.reset(next(streams))
+        episodes.append(0)
+        while not (shown.terminated or shown.truncated or episodes[-1] >= _MOST_STEPS):
+            shown = original.step(choose(episodes[-1], shown.obs, shown.mask), next(streams))
+            episodes[-1] += 1
+            if episodes[-1] % _STEPS_BETWEEN_LOOKS == 0:
+                yield
+        yield
 
 
 def _sizes(
     value: object, names: Collection[str], name: str | None, depth: int
 ) -> Iterator[tuple[str, int]]:
     """Of all that is under an attribute with one of the `names`."""
-    is_listed = isinstance(value, list | deque | set | Mapping) or getattr(value, "ndim", 0)
-    if name and is_listed:
-        yield name, len(value)  # type: ignore[arg-type]
-    if depth and not (is_listed and len(value) > SPARE_ROOM // 4):  # type: ignore[arg-type]
+    is_listed = isinstance(value, list | deque | set | dict) or bool(getattr(value, "shape", ()))
+    size = len(value) if is_listed and isinstance(value, Sized) else 0
+    if name:
+        yield name, size
+    if depth and size <= SPARE_ROOM // 4:  # a long list holds data, and no further lists that grow
         for key, item in (entries_of(value) or {}).items():
             own = key if isinstance(key, str) and key in names else None
             yield from _sizes(item, names, name or own, depth - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
@@ -18,9 +18,9 @@ from jaxtune.envs.compiler.proof.original import Original
 from jaxtune.envs.compiler.proof.playing import Extent
 from jaxtune.envs.compiler.refusal import Refusal
 from jaxtune.envs.compiler.setting import Setting
-from jaxtune.envs.compiler.settings import Settings
 from jaxtune.envs.compiler.tracing import Trace, trace
 from jaxtune.envs.compiler.twin import Twin
+from jaxtune.envs.compiler.varying import Make, Values, Variation
 from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.unwrapping import discarding
@@ -32,7 +32,7 @@ _MOST_OPERATIONS = 40_000  # XLA would take minutes over more
 
 @dataclass
 class Compiler:
-    """Makes the twin of one environment.
+    """Makes the twin of one environment. Its methods raise Refusal, with the reason.
 
     Attributes:
         metrics: the keys of the info that it must give. None asks for all that it can.
@@ -46,12 +46,11 @@ class Compiler:
     hoisted: Hoisted = field(default_factory=Hoisted)
 
     def proven(self, extent: Extent) -> Twin:
-        """Raises Refusal, with the reason."""
         twin = self.twin()
-        played = twin.play(Explorer(twin.spaces), extent, twin.settings.examples())
-        if found := played.difference:
-            if found.fault:
-                raise Refusal(f"{found.fault.problem} in random play", line=found.fault.line)
+        found = twin.play(Explorer(twin.spaces), extent, twin.variation.examples()).difference
+        if found and found.fault:
+            raise Refusal(f"{found.fault.problem} in random play", line=found.fault.line)
+        if found:
             raise Refusal(f"would differ once compiled: {found}")
         return twin
 
@@ -61,65 +60,54 @@ class Compiler:
             raise Refusal("is a PettingZoo environment")
         if not self.hosted.can_be_remade or not self.hosted.shares_workers:
             raise Refusal("needs a process for each copy")
-        with (
-            ExitStack() as self._copies,
-            jax.enable_x64(True),
-            jax.default_matmul_precision("highest"),
-        ):
-            first = self._made({})
-            settings = (
-                Settings.of(first, self.settings, self._made) if self.settings else Settings()
-            )
-            traced, liveness = self._traced(first, settings, capacities := {})
-            other = self._made({})
-            differences = Differences.between(first, other)
-            _refuse_shared_writes(traced, differences, arrays_in([first, other]))
-            _refuse_chance_failures(traced)
-            if growing := _growing(traced, liveness):
-                original = Original(self._made({}), self.hosted.spaces, traced.random_names, ())
-                capacities = capacities_for(
-                    original, self.hosted.spaces, growing, self.hosted.max_steps
-                )
-            if capacities:
-                traced, liveness = self._traced(first, settings, capacities)
-            if differences.values:
-                self._refuse_unlike_copies(first, other, differences, capacities)
-            twin = Twin(self.hosted, traced, liveness, settings, self.hoisted)
+        with ExitStack() as copies, jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            twin = self._twin(partial(self._made, copies))
         if twin.operations > _MOST_OPERATIONS:
             raise Refusal(f"would compile to {twin.operations:,} operations, which takes too long")
         return twin
 
-    def _made(self, arguments: Mapping[str, object]) -> Any:
-        with users_code("making the environment"):
-            return self._copies.enter_context(discarding(self.hosted.factory.make(arguments)))
+    def _made(self, copies: ExitStack, arguments: Values) -> object:
+        # The user's constructor may use JAX, and must get its usual types.
+        with users_code("making the environment"), jax.enable_x64(False):
+            return copies.enter_context(discarding(self.hosted.factory.make(arguments)))
+
+    def _twin(self, make: Make) -> Twin:
+        env, other, capacities = make({}), make({}), dict[str, int]()
+        variation = Variation.of(env, self.settings, make)
+        traced, liveness = self._traced(env, variation, capacities)
+        differences = Differences.between(env, other)
+        _refuse_shared_writes(traced, differences, arrays_in([env, other]))
+        _refuse_chance_failures(traced)
+        # It is now known to have no side effect, so it may be played in this process.
+        if growing := _growing(traced, liveness):
+            original = Original(make({}), self.hosted.spaces, traced.random_names, ())
+            capacities = capacities_for(original, growing, self.hosted.max_steps)
+        if capacities:
+            traced, liveness = self._traced(env, variation, capacities)
+        # Each copy in a worker is made anew, so a constructor's draws are part of the task.
+        if differences.values and self._digests(env, capacities) != self._digests(
+            other, capacities
+        ):
+            names = ", ".join(dict.fromkeys(str(key) for _, key in differences.values))
+            problem = f"makes copies that differ in {names[:60]}, as when __init__ draws them"
+            raise Refusal(problem, "Draw them in reset, or from a generator with a fixed seed.")
+        return Twin(self.hosted, traced, liveness, variation, self.hoisted)
 
     def _traced(
-        self, env: object, settings: Settings, capacities: Mapping[str, int]
+        self, env: object, variation: Variation, capacities: Mapping[str, int]
     ) -> tuple[Trace, Liveness]:
         reading = Reading(self.hosted.spaces, self.hosted.mask_source, self.metrics)
         try:
-            traced = trace(env, reading, settings, capacities)
+            traced = trace(env, reading, variation, capacities)
         except Refusal:
             raise
         except Exception as error:  # nothing that was not foreseen is taken to be understood
             raise Refusal("keeps or gives a value in a form that is not compiled") from error
         return traced, liveness_of(traced, needs_metrics=self.metrics is not None)
 
-    def _refuse_unlike_copies(
-        self, first: object, other: object, differences: Differences, capacities: Mapping[str, int]
-    ) -> None:
-        """Each copy in a worker is made anew, so a constructor's draws are part of the task."""
-
-        def digests(env: object) -> list[str]:
-            traced, liveness = self._traced(env, Settings(), capacities)
-            return [graph.only(liveness.part_of).digest() for graph in (traced.reset, traced.step)]
-
-        if digests(first) != digests(other):
-            names = ", ".join(dict.fromkeys(str(key) for _, key in differences.values))
-            problem = (
-                f"makes copies that differ in {names[:60]}, as when __init__ draws random numbers"
-            )
-            raise Refusal(problem, "Draw them in reset, or from a generator with a fixed seed.")
+    def _digests(self, env: object, capacities: Mapping[str, int]) -> list[str]:
+        traced, liveness = self._traced(env, Variation(), capacities)
+        return [graph.only(liveness.part_of).digest() for graph in (traced.reset, traced.step)]
 
 
 def _refuse_shared_writes(

@@ -81,9 +81,9 @@ def _with_blanks(reset: Graph, seed: jax.Array) -> PyTree:
 
 
 def _wanted(graph: Graph, state: list[bool], metrics: Collection[str], faults: bool) -> Results:
-    seen = graph.gives.seen
-    flags = seen.metrics and {key: key in metrics for key in seen.metrics}
-    seen = Seen(*(None if x is None else True for x in seen[:-1]), metrics=flags)  # type: ignore[misc]
+    seen = jax.tree.map(lambda _: True, graph.gives.seen)
+    if seen.metrics:
+        seen = seen._replace(metrics={key: key in metrics for key in seen.metrics})
     return Results(state, seen, faults, True, dict.fromkeys(graph.gives.raises, False))
 
 

@@ -36,12 +36,12 @@ from jaxtune.envs.spaces import Box, NestedSpace, Spaces, bounds_of, dtype_of
 class Seen(NamedTuple):
     """Of a reset or a step. A metric that an info lacks is NaN."""
 
-    obs: jax.Array  # as a learner sees it
-    mask: jax.Array | None
-    reward: jax.Array | None = None
-    terminated: jax.Array | None = None
-    truncated: jax.Array | None = None
-    metrics: dict[str, jax.Array] | None = None
+    obs: Data  # as a learner sees it
+    mask: Data
+    reward: Data = None
+    terminated: Data = None
+    truncated: Data = None
+    metrics: dict[str, Data] | None = None
 
 
 class Reading(NamedTuple):

@@ -6,6 +6,7 @@ function is a primitive, which turns the switch on for each of those.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +40,7 @@ def _run(
     return jax.lax.cond(args[0].any(), lambda: list(function(*args)), lambda: zeros)
 
 
-def _lower(context: mlir.LoweringRuleContext, *args: object, **params: object) -> object:
+def _lower(context: mlir.LoweringRuleContext, *args: Any, **params: Any) -> Any:
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         return mlir.lower_fun(_run, multiple_results=True)(context, *args, **params)
 

@@ -1,6 +1,7 @@
 """Tracing an environment's `reset` and `step`, and finding the state that they share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from jaxtune.envs.compiler.graphs import Graph
 from jaxtune.envs.compiler.outputs import Reading, Seen
 from jaxtune.envs.compiler.python.calls import new_machine
 from jaxtune.envs.compiler.refusal import Fault, Line, Refusal
-from jaxtune.envs.compiler.settings import Settings
 from jaxtune.envs.compiler.symbolic import paths
 from jaxtune.envs.compiler.symbolic.carry import Carry, Widened, until_stable
 from jaxtune.envs.compiler.symbolic.conditions import Path
@@ -21,6 +21,7 @@ from jaxtune.envs.compiler.symbolic.layouts import Leaf
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
 from jaxtune.envs.compiler.symbolic.machine import Failure, Flow, machine
 from jaxtune.envs.compiler.symbolic.values import Data, Ref, is_known, next_serial
+from jaxtune.envs.compiler.varying import Variation
 from jaxtune.envs.episodes import example_of
 
 
@@ -63,12 +64,12 @@ class Trace:
 
 
 def trace(
-    env: object, reading: Reading, settings: Settings, capacities: Mapping[str, int]
+    env: object, reading: Reading, variation: Variation, capacities: Mapping[str, int]
 ) -> Trace:
     """`capacities` has the room for the lists under some attributes. Raises Refusal."""
     state = new_machine()
     with state.running():
-        tracer = _Tracer(env, reading, settings, capacities)
+        tracer = _Tracer(env, reading, variation, capacities)
         reset, step, later_reset = until_stable(tracer.all_of_it)
     if (line := state.remembered.get("seeds a space")) and "samples a space" in state.remembered:
         raise Refusal("seeds a space that it also samples", "Draw from self.np_random.", line)
@@ -105,10 +106,10 @@ def _name_of(ref: Ref, others: Iterable[Ref]) -> str:
 
 class _Tracer:
     def __init__(
-        self, env: object, reading: Reading, settings: Settings, capacities: Mapping[str, int]
+        self, env: object, reading: Reading, variation: Variation, capacities: Mapping[str, int]
     ) -> None:
         self._env, self._reading, self._capacities = env, reading, capacities
-        self._values, self._set_values = settings.shapes, settings.install()
+        self._values, self._set_values = variation.shapes, variation.install()
         self.carry = Carry(next_serial(), self._capacity)
 
     def _capacity(self, name: str, before: int, after: int) -> int:
@@ -118,10 +119,8 @@ class _Tracer:
     def all_of_it(self) -> tuple[Graph, Graph, Graph]:
         """Raises Widened unless all three have been traced with one layout."""
         if not self.carry.layouts:
-            try:
+            with suppress(Widened):
                 self._reset(has_played=False)
-            except Widened:
-                pass
         step = until_stable(self._step)
         later_reset = self._reset(has_played=True)
         return self._reset(has_played=False), step, later_reset

@@ -1,8 +1,8 @@
 """A twin: a traced Gymnasium environment, as the JAX environment that the engine runs."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import jax
@@ -12,20 +12,15 @@ from jax.typing import ArrayLike
 
 from jaxtune.core.errors import RunError
 from jaxtune.core.types import PyTree
-from jaxtune.envs.compiler.graphs import Graph
+from jaxtune.envs.compiler.functions import Function, Room
 from jaxtune.envs.compiler.liveness import Liveness
-from jaxtune.envs.compiler.outputs import Seen
-from jaxtune.envs.compiler.precision import in_64_bits
 from jaxtune.envs.compiler.proof.playing import Extent, Played
 from jaxtune.envs.compiler.proof.ports import Stepper, play_beside
 from jaxtune.envs.compiler.refusal import Fault
-from jaxtune.envs.compiler.settings import Settings
-from jaxtune.envs.compiler.stream import seed_of
-from jaxtune.envs.compiler.symbolic.values import Data
-from jaxtune.envs.compiler.symbolic.words import from_words, to_words
-from jaxtune.envs.compiler.tracing import Inputs, Results, Trace
+from jaxtune.envs.compiler.tracing import Trace
+from jaxtune.envs.compiler.varying import Values, Variation
 from jaxtune.envs.episodes import Choose, Episode, Outcome, TwinEnv
-from jaxtune.envs.hoisting import LARGE, Hoisted
+from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.masks import has_legal_action
 
@@ -34,7 +29,6 @@ IN_WORKERS = (
     "its last checkpoint, with all agents and scores up to there."
 )
 _AFTER_TRAINING = Extent(steps=300, episodes=1, most_steps=10_000, excused=1)
-_HEAVY_RESET = 20_000  # elements computed; so much is not worth doing at each step, just in case
 
 
 class Twin(TwinEnv):
@@ -43,7 +37,6 @@ class Twin(TwinEnv):
     After a fault, an episode never ends and keeps the fault's code, until the host finds it.
 
     Attributes:
-        random_names: the globals that the original draws random numbers from.
         operations: how many a step and a reset have.
     """
 
@@ -54,173 +47,87 @@ class Twin(TwinEnv):
         hosted: HostEnv,
         trace: Trace,
         liveness: Liveness,
-        settings: Settings,
+        variation: Variation,
         hoisted: Hoisted,
     ) -> None:
-        self.hosted, self.settings, self.random_names = hosted, settings, trace.random_names
+        self.hosted, self.variation, self._random_names = hosted, variation, trace.random_names
         self.name, self.original, self.pays_the_dead = hosted.name, None, False
         self.spaces, self.max_steps = hosted.spaces, hosted.max_steps
         self.teams, self.agent_axis = {}, ()
-        self._leaves = [
-            leaf for leaf, kept in zip(trace.leaves, liveness.kept, strict=True) if kept
-        ]
-        self._faults = [*trace.faults]
-        overflows = self._overflow_codes(trace, liveness)
-        self._reset, self._step = (
-            _Function(graph, liveness, overflows, hoisted) for graph in (trace.reset, trace.step)
-        )
-        self.params = ((), hoisted.arrays)
-        self.info = {key: jax.ShapeDtypeStruct((), np.float32) for key in liveness.metrics}
-        self.state_digest = hashlib.sha256(
-            repr([x[:3] for x in self._leaves]).encode()
-        ).hexdigest()[:16]
+        self._faults, self._metrics = [*trace.faults], liveness.metrics
+        rooms = self._rooms(trace, liveness)
+        self._reset = Function(trace.reset, liveness, rooms, hoisted)
+        self._step = Function(trace.step, liveness, rooms, hoisted)
         self.operations = self._reset.operations + self._step.operations
+        self.params = ([], hoisted.arrays)
+        self.info = {key: jax.ShapeDtypeStruct((), np.float32) for key in self._metrics}
+        kept = [leaf[:3] for leaf in itertools.compress(trace.leaves, liveness.kept)]
+        self.state_digest = hashlib.sha256(repr(kept).encode()).hexdigest()
 
-    def _overflow_codes(self, trace: Trace, liveness: Liveness) -> dict[int, tuple[int, int]]:
-        """For each leaf that is a length: its capacity, and the fault of outgrowing that, or 0."""
-        codes = {}
+    def _rooms(self, trace: Trace, liveness: Liveness) -> dict[int, Room]:
+        """It adds a fault for each list that the task depends on."""
+        rooms = {}
         for nth, leaf in enumerate(trace.leaves):
             if leaf.capacity is not None:
                 problem = f"lets {leaf.name or 'a list'} grow past {leaf.capacity:,} items"
                 self._faults.append(Fault(trace.writes.get(leaf.name), problem))
-                codes[nth] = leaf.capacity, len(self._faults) * liveness.of_the_task[nth]
-        return codes
-
-    def stop_at_faults(self, faults: np.ndarray) -> None:
-        for code in faults[faults != 0].tolist():
-            raise RunError(
-                f"the compiled {self.name} has stopped, as {self._faults[code - 1]}. {IN_WORKERS}"
-            )
-
-    @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self, [*self.info], self._faults)
-
-    def play(
-        self,
-        choose: Choose,
-        extent: Extent,
-        examples: Sequence[Mapping[str, object]],
-        seed: int = 0,
-    ) -> Played:
-        """Beside its original, with each of these `examples` of ``hparams.env`` in turn."""
-        members = [(self.settings.hparams(x), self.settings.arguments(x)) for x in examples]
-        extent = extent._replace(episodes=max(extent.episodes, 2 * len(examples) - 1))
-        return play_beside(
-            self.stepper, self.hosted, self.random_names, members, choose, extent, seed
-        )
-
-    def confirm(self, choose: Choose, hp: Mapping[str, ArrayLike], seed: int) -> None:
-        values = {
-            name: x.decoded(hp[x.declared.name]) for name, x in self.settings.settings.items()
-        }
-        if found := self.play(choose, _AFTER_TRAINING, [values], 1 + seed).difference:
-            problem = f"the compiled {self.name} differs from its source for a trained agent"
-            raise RunError(f"{problem}: {found}. {IN_WORKERS}")
+                rooms[nth] = Room(leaf.capacity, len(self._faults) * liveness.of_the_task[nth])
+        return rooms
 
     def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
-        return self.settings.values_in(hp), params[1]
+        return self.variation.arrays_in(hp), params[1]
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
         return self.restart(key, params, True)
 
     def restart(self, key: jax.Array, params: PyTree, has_ended: ArrayLike) -> Episode:
-        words, seen, fault = self._reset(
-            has_ended if self._reset.may_skip else True, key, params, None, None
-        )
-        state, nothing = (words, jnp.bool_(False)), jnp.float32(0)
-        mask = None if seen.mask is None else seen.mask | (fault != 0)
-        return Episode(
-            state, jnp.where(fault == 0, seen.obs, 0), nothing, jnp.int32(0), None, mask, fault
-        )
+        # A reset that depends on its key alone can be computed ahead, for many steps at once.
+        words, seen, fault = self._reset(has_ended if self._reset.may_skip else True, key, params)
+        state, obs = (words, jnp.bool_(False)), jnp.where(fault == 0, seen.obs, 0)
+        mask = self._filled(seen.mask, fault != 0)
+        return Episode(state, obs, jnp.float32(0), jnp.int32(0), None, mask, fault)
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
-        words, is_over = episode.state
-        is_sane = jnp.isfinite(action).all()  # or else the learner has diverged
-        is_active = (episode.fault == 0) & ~is_over & is_sane
+        assert episode.fault is not None
+        words, was_over = episode.state
+        is_finite = jnp.isfinite(action).all()  # or else the learner has diverged
+        is_active = (episode.fault == 0) & ~was_over & is_finite
         words, seen, fault = self._step(is_active, key, params, words, action)
         fault = jnp.where(is_active, fault, episode.fault)
-        terminated, truncated = (end & (fault == 0) for end in (seen.terminated, seen.truncated))
         # What follows a fault means nothing, and must not make the member diverge.
-        obs, reward = (jnp.where(fault == 0, x, 0) for x in (seen.obs, seen.reward))
-        reward, mask = jnp.where(is_sane, reward, jnp.nan), seen.mask
-        if mask is not None:
-            mask |= (terminated | truncated | ~is_active | (fault != 0)) & ~has_legal_action(
-                self.spaces, mask
-            )
-        state, total = (words, terminated | truncated), episode.reward_sum + reward
-        episode = Episode(state, obs, total, episode.length + 1, None, mask, fault)
+        is_sound = fault == 0
+        terminated, truncated = seen.terminated & is_sound, seen.truncated & is_sound
+        obs, reward = jnp.where(is_sound, seen.obs, 0), jnp.where(is_sound, seen.reward, 0)
+        reward, is_over = jnp.where(is_finite, reward, jnp.nan), terminated | truncated
+        mask = self._filled(seen.mask, is_over | ~is_active | ~is_sound)
+        total, length = episode.reward_sum + reward, episode.length + 1
+        episode = Episode((words, is_over), obs, total, length, None, mask, fault)
         return Outcome(episode, reward, terminated, truncated, seen.metrics)
 
+    def _filled(self, mask: jax.Array | None, is_idle: jax.Array) -> jax.Array | None:
+        """Where no action is needed, an empty mask is no fault."""
+        return mask if mask is None else mask | (is_idle & ~has_legal_action(self.spaces, mask))
 
-@dataclass
-class _Function:
-    """A traced reset or step, with only the state that is kept, and words for all 64-bit arrays."""
-
-    traced: Graph
-    liveness: Liveness
-    overflows: Mapping[int, tuple[int, int]]
-    hoisted: Hoisted
-
-    def __post_init__(self) -> None:
-        self._graph = self.traced.only(self._wanted)
-        self.operations, elements, has_loop = self._graph.work()
-        self.may_skip = self.traced.takes.action is None and (has_loop or elements > _HEAVY_RESET)
-        self._tables = {
-            nth: [self.hoisted.index_of(words) for words in to_words(np.asarray(constant))]
-            for nth, constant in enumerate(self._graph.closed.consts)
-            if np.size(constant) >= LARGE
-        }
-
-    def _wanted(self, results: Results) -> PyTree:
-        state = {nth: x for nth, x in enumerate(results.state) if self.liveness.kept[nth]}
-        return state, self.liveness.seen_in(results), results.fault
+    def stop_at_faults(self, faults: np.ndarray) -> None:
+        if faults.any():
+            fault = self._faults[faults[faults != 0][0] - 1]
+            raise RunError(f"the compiled {self.name} has stopped, as {fault}. {IN_WORKERS}")
 
     @cached_property
-    def _gives(self) -> PyTree:
-        state, seen, fault = self._graph.gives
-        as_words = jax.ShapeDtypeStruct
-        words = [
-            [as_words(x.shape, np.uint32)] * 2
-            if x.dtype.itemsize == 8
-            else [as_words(x.shape, x.dtype)]
-            for x in state.values()
-        ]
-        return [word for each in words for word in each], seen, fault
+    def stepper(self) -> Stepper:
+        return Stepper(self, self._metrics, self._faults)
 
-    def __call__(
-        self, is_active: ArrayLike, key: jax.Array, params: PyTree, words: PyTree, action: Data
-    ) -> tuple[list[jax.Array], Seen, jax.Array]:
-        values, arrays = params
-        tables = {nth: [arrays[place] for place in its] for nth, its in self._tables.items()}
-        given = jnp.asarray(is_active), jax.random.key_data(key), values, tables, words, action
-        args, takes = jax.tree.flatten(given)
-        shapes, gives = jax.tree.flatten(self._gives)
+    def play(
+        self, choose: Choose, extent: Extent, examples: Sequence[Values], seed: int = 0
+    ) -> Played:
+        """Beside its original, with each of these `examples` of ``hparams.env`` in turn."""
+        members = [(self.variation.hparams(x), self.variation.arguments(x)) for x in examples]
+        extent = extent._replace(episodes=max(extent.episodes, 2 * len(examples) - 1))
+        names = self._random_names
+        return play_beside(self.stepper, self.hosted, names, members, choose, extent, seed)
 
-        def flat(*args: jax.Array) -> Sequence[jax.Array]:
-            return jax.tree.leaves(self._run(*jax.tree.unflatten(takes, args)))
-
-        shapes = [jax.ShapeDtypeStruct(like.shape, like.dtype) for like in shapes]
-        return jax.tree.unflatten(gives, in_64_bits(flat, tuple(shapes), self.may_skip, *args))
-
-    def _run(
-        self, is_active: Data, key: Data, values: Data, tables: Data, words: Data, action: Data
-    ) -> PyTree:
-        constants = [
-            from_words(iter(tables[nth]), np.dtype(x.dtype)) if nth in tables else x
-            for nth, x in enumerate(self._graph.closed.consts)
-        ]
-        state, given = self.traced.takes.state, iter(words or ())
-        if state is not None:
-            pairs = zip(state, self.liveness.kept, strict=True)
-            state = [
-                from_words(given, x.dtype) if kept else jnp.zeros(x.shape, x.dtype)
-                for x, kept in pairs
-            ]
-        inputs = Inputs(is_active, seed_of(key), values, state, action)
-        after, seen, fault = self._graph(inputs, constants)
-        for nth in after.keys() & self.overflows.keys():
-            capacity, code = self.overflows[nth]
-            fault = jnp.where((fault == 0) & (after[nth] > capacity).any(), np.int32(code), fault)
-            after[nth] = jnp.minimum(after[nth], capacity)
-        return [word for array in after.values() for word in to_words(array)], seen, fault
+    def confirm(self, choose: Choose, hp: Mapping[str, ArrayLike], seed: int) -> None:
+        played = self.play(choose, _AFTER_TRAINING, [self.variation.values_in(hp)], 1 + seed)
+        if played.difference:
+            problem = f"the compiled {self.name} differs from its source for a trained agent"
+            raise RunError(f"{problem}: {played.difference}. {IN_WORKERS}")

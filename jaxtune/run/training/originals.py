@@ -41,7 +41,7 @@ class Originals:
         ((_, member),) = saved_members(agent.checkpointer, self._cohort, rows)
         table = HparamTable(state.job.space.declared, [state.config_of(agent.row)])
         values = {
-            "total_steps": [state.job.total_steps],
+            "total_steps": np.array([state.job.total_steps]),
             **table.values_at(state.members.set_at[rows]),
         }
         traced = self._cohort.workload.traced

@@ -1,4 +1,4 @@
-"""Each environment is compiled to the same task, or stays in workers with the line that says why."""
+"""Each environment is compiled to the same task, or stays in workers with a line that says why."""
 
 import inspect
 import re
@@ -81,8 +81,7 @@ def test_copies_and_episodes_must_be_alike_also_where_random_play_cannot_tell():
 def test_an_index_out_of_range_is_not_clamped():
     twin = Compiler(hosted(t.PastTheEnd)).twin()
     with pytest.raises(RunError, match=r"treacherous.py:\d+ raises IndexError.*compile_env=false"):
-        for seed in range(5):  # until an episode starts at the far left
-            twin.confirm(always_left, {}, seed)
+        twin.confirm(always_left, {}, 0)
 
 
 def _judged(errors):

@@ -139,14 +139,14 @@ class PastTheEnd(Walk):
 
     def __init__(self):
         super().__init__(length=60)
-        self.prizes = np.zeros(56)
+        self.prizes = np.zeros(59)
 
     def begin(self):
         self.lefts = 0
 
     def step(self, action):
         self.lefts += int(action == 0)
-        self.last = self.prizes[self.lefts if self.t > 57 and self.x == -self.t - 2 else 0]
+        self.last = self.prizes[self.lefts if self.t > 57 else 0]
         return super().step(action)
 
     def bonus(self):
@@ -188,7 +188,7 @@ class WritesItsClass(Walk):
 
 
 class SharesAQueue(Walk):
-    recent = deque([0], maxlen=3)
+    recent = deque([0], maxlen=3)  # noqa: RUF012
 
     def bonus(self):
         self.recent.append(self.x)

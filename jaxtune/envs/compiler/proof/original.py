@@ -13,6 +13,7 @@ from jaxtune.envs.compiler.differences import entries_of, generators_in, objects
 from jaxtune.envs.compiler.plain.generators import Generator
 from jaxtune.envs.compiler.plain.sampling import Shape, Uniforms
 from jaxtune.envs.compiler.plain.standing_in import stand_in_for
+from jaxtune.envs.compiler.symbolic.values import Data
 from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.outputs import as_number, info_value
@@ -25,14 +26,14 @@ _MOST_DRAWS = 10**6  # in one call; a loop that draws so often will never end
 
 
 class Shown(NamedTuple):
-    """What a reset or a step shows. After a terminal step, no policy sees `obs` or `mask`."""
+    """What a reset or a step shows. After a terminal step, `obs` and `mask` may be None."""
 
-    obs: np.ndarray | None
-    mask: np.ndarray | None
-    reward: float = 0.0
-    terminated: bool = False
-    truncated: bool = False
-    metrics: Mapping[str, float | None] = {}  # None where the info lacks it
+    obs: Data
+    mask: Data
+    reward: Data = 0.0
+    terminated: Data = False
+    truncated: Data = False
+    metrics: Mapping[str, Data] = {}  # None where the info lacks it
 
 
 def stream_of(seed: np.uint64) -> Uniforms:
@@ -69,12 +70,12 @@ class Original:
     def __init__(
         self, env: Any, spaces: Spaces, random_names: Names, metrics: Sequence[str]
     ) -> None:
-        self.env, self._spaces, self._metrics = env, spaces, metrics
+        self.env, self.spaces, self._metrics = env, spaces, metrics
         self._masks, self._uniforms = MaskReader(env), stream_of(np.uint64(0))
         self._names = [(x, name, self._stand_in(x[name])) for x, name in random_names]
         for container, key, real in [*generators_in(env)]:
-            entries = container if isinstance(container, dict | list) else vars(container)
-            entries[key] = self._stand_in(real)  # type: ignore[index]
+            entries: Any = container if isinstance(container, dict | list) else vars(container)
+            entries[key] = self._stand_in(real)
         for owner in objects_in(env):
             if isinstance(owner, gymnasium.Env | gymnasium.Space) and entries_of(owner):
                 vars(owner)["_np_random"] = _AsNumPys(Generator(self._draw))
@@ -105,24 +106,24 @@ class Original:
             obs, info = checked_reset(self.env, None)
             metrics = dict.fromkeys(self._metrics)
             return Shown(
-                self._spaces.observe(obs).copy(), self._mask(obs, info, False), metrics=metrics
+                self.spaces.observe(obs).copy(), self._mask(obs, info, False), metrics=metrics
             )
 
     def step(self, chosen: np.ndarray, uniforms: Uniforms) -> Shown:
         with self._drawing(uniforms):
-            action = self._spaces.act_in_python(chosen.copy())[()]
+            action = self.spaces.act_in_python(chosen.copy())[()]
             obs, reward, terminated, truncated, info = single_agent_step(self.env, action)
             metrics = {key: _metric(info, key) for key in self._metrics}
             if terminated:
                 return Shown(None, None, reward, terminated, truncated, metrics)
-            seen, mask = self._spaces.observe(obs).copy(), self._mask(obs, info, truncated)
+            seen, mask = self.spaces.observe(obs).copy(), self._mask(obs, info, truncated)
             return Shown(seen, mask, reward, terminated, truncated, metrics)
 
     def _mask(self, obs: object, info: object, has_ended: bool) -> np.ndarray | None:
-        if not self._spaces.masked:
+        if not self.spaces.masked:
             return None
-        mask = self._masks.read(self._spaces, obs, info, has_ended=has_ended)
-        return np.ones(self._spaces.mask_size, bool) if mask is None else mask
+        mask = self._masks.read(self.spaces, obs, info, has_ended=has_ended)
+        return np.ones(self.spaces.mask_size, bool) if mask is None else mask
 
 
 def _metric(info: object, key: str) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -62,57 +63,53 @@ class Extent(NamedTuple):
     most_steps: int
     excused: int = 0
 
+    def is_reached(self, played: Played) -> bool:
+        is_enough = played.steps >= self.steps and played.episodes >= self.episodes
+        return is_enough or played.steps >= self.most_steps
+
 
 def play(
     pairs: Sequence[tuple[Port, Original]], choose: Choose, extent: Extent, seed: int = 0
 ) -> Played:
     """Each pair plays two episodes in its turn, so that what one leaves to the next shows."""
-    played, agreement, rng = Played(), Agreement(), np.random.default_rng(seed)
-    excused = extent.excused
-    while (
-        played.steps < extent.steps or played.episodes < extent.episodes
-    ) and played.steps < extent.most_steps:
-        port, original = pairs[played.episodes // 2 % len(pairs)]
-        played.episodes += 1
-        steps, found = _episode(
-            port, original, choose, agreement, rng, extent.most_steps - played.steps
-        )
-        played.steps += steps
+    match, excused = _Match(choose, extent.most_steps, seed), extent.excused
+    played = match.played
+    while not played.difference and not extent.is_reached(played):
+        found = match.episode(*pairs[played.episodes // 2 % len(pairs)])
         if found and found.may_be_rounding and excused:
             excused -= 1
-        elif found:
-            played.difference = found._replace(episode=played.episodes)
-            break
+        else:
+            played.difference = found
     return played
 
 
-def _episode(
-    port: Port,
-    original: Original,
-    choose: Choose,
-    agreement: Agreement,
-    rng: np.random.Generator,
-    most_steps: int,
-) -> tuple[int, Difference | None]:
-    agreement.start_episode()
-    action = None
-    for nth in range(most_steps + 1):
-        words = rng.integers(2**32, size=2, dtype=np.uint32)
-        move = port.reset(words) if action is None else port.step(words, action)
-        if move.fault:  # the original is spared, as it might never return
-            return max(nth - 1, 0), Difference(0, nth, str(move.fault), move.fault)
-        try:
-            theirs = (
-                original.reset(move.uniforms)
-                if action is None
-                else original.step(action, move.uniforms)
-            )
-        except Exception as error:
-            return max(nth - 1, 0), Difference(0, nth, f"the original raises {error!r}")
-        if text := agreement.difference(move.shown, theirs):
-            found = Difference(0, nth, text, may_be_rounding=agreement.has_been_rounded)
-            return max(nth - 1, 0), None if agreement.is_chaos else found
-        if theirs.terminated or theirs.truncated:
-            break
-        action = choose(nth, move.shown.obs, move.shown.mask)
-    return nth, None
+class _Match:
+    def __init__(self, choose: Choose, most_steps: int, seed: int) -> None:
+        self._choose, self._most_steps = choose, most_steps
+        self._rng, self._agreement, self.played = np.random.default_rng(seed), Agreement(), Played()
+
+    def episode(self, port: Port, original: Original) -> Difference | None:
+        played, agreement, action = self.played, self._agreement, np.zeros(0)
+        played.episodes += 1
+        agreement.start_episode()
+        for nth in range(self._most_steps - played.steps + 1):
+            words = self._rng.integers(2**32, size=2, dtype=np.uint32)
+            move = port.step(words, action) if nth else port.reset(words)
+            differs = partial(Difference, played.episodes, nth)
+            if move.fault:  # the original is spared, as it might never return
+                return differs(str(move.fault), move.fault)
+            try:
+                theirs = (
+                    original.step(action, move.uniforms) if nth else original.reset(move.uniforms)
+                )
+            except Exception as error:
+                return differs(f"the original raises {error!r}")
+            if text := agreement.difference(move.shown, theirs):
+                return (
+                    None if agreement.is_chaos else differs(text, None, agreement.has_been_rounded)
+                )
+            played.steps += bool(nth)
+            if theirs.terminated or theirs.truncated:
+                break
+            action = self._choose(nth, move.shown.obs, move.shown.mask)
+        return None
