@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxtune.envs.compiler.data.arithmetic import rounded
+from jaxtune.envs.compiler.data.rounding import rounded
 from jaxtune.envs.compiler.differences import Differences, Place, entries_of
 from jaxtune.envs.compiler.refusal import Refusal
 from jaxtune.envs.compiler.setting import Setting

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.compiler.data import ragged
+from jaxtune.envs.compiler.data import ragged, rounding
 from jaxtune.envs.compiler.symbolic import bounds, paths
 from jaxtune.envs.compiler.symbolic.columns import resized
 from jaxtune.envs.compiler.symbolic.forms import WIDE, dtype_for
@@ -25,6 +25,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Tensor,
     Value,
     data_of,
+    is_known,
     is_number,
     kinds_of,
 )
@@ -32,11 +33,11 @@ from jaxtune.envs.compiler.symbolic.values import (
 LARGEST_INT = 2**62
 TOO_LARGE = "computes an integer that takes over 62 bits"
 _SMALL_INT = 2**31  # adding one so small cannot lead from below LARGEST_INT to an overflow
-_ROUNDING = ("add", "subtract", "multiply", "divide", "power", "square")
+_COMPARING = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _DIVIDING = ("divide", "floor_divide", "remainder")
 _GROWING = ("add", "subtract", "multiply", "power", "left_shift")
 
-UFUNC_OF = {
+UFUNC_OF: dict[Callable[..., object], str] = {
     operator.add: "add",
     operator.sub: "subtract",
     operator.mul: "multiply",
@@ -78,11 +79,14 @@ def elementwise(function: Callable[..., object], name: str, *operands: Content) 
     dtype = dtype_for(kinds)
     operands, length = same_rows(operands)
     shape = paths.natively(np.broadcast_shapes, *(getattr(x, "shape", ()) for x in operands))
-    working = dtype if dtype != bool else np.result_type(*(np.result_type(*x) for x in examples))
+    working = dtype if dtype != np.bool_ else _working_type(name, examples)
     if name == "where":
         datas = [data_of(operands[0]) != 0, *(_as(x, dtype) for x in operands[1:])]
     else:
         datas = [_as(operand, working) for operand in operands]
+    if name in ("power", "left_shift", "right_shift") and working.kind == "i":
+        is_natural = ragged.filled(operands[1], 0) >= 0
+        paths.limit(is_natural.all(), "computes a negative power or shift of an integer")
     data = _computed(name, datas, operands).astype(dtype)
     if isinstance(results[0], np.ndarray):
         return Tensor(jnp.broadcast_to(data, shape), ARRAY, length)
@@ -92,7 +96,14 @@ def elementwise(function: Callable[..., object], name: str, *operands: Content) 
     return result
 
 
-def _examples(operand: Content) -> list[object]:
+def _working_type(name: str, examples: Sequence[tuple[Value, ...]]) -> np.dtype:
+    """For a function that gives flags. NumPy compares small integers with any of Python's."""
+    dtype = np.result_type(*(np.result_type(*example) for example in examples))
+    is_small = dtype.kind in "iu" and dtype.itemsize < 8
+    return np.dtype(np.int64) if is_small and name in _COMPARING else dtype
+
+
+def _examples(operand: Content) -> list[Value]:
     if not is_number(operand):
         return [np.ones((1,) * min(len(operand.shape), 1), operand.dtype)]
     if isinstance(operand, Tensor):
@@ -107,7 +118,21 @@ def _kinds(results: Sequence[object]) -> frozenset[type] | None:
     return frozenset(kinds if kinds <= WIDE else {dtype_for(kinds).type})
 
 
+def check_fits(data: Data, dtype: np.dtype) -> None:
+    """NumPy refuses one of Python's numbers that its type of integer cannot hold."""
+    if dtype.kind in "iu" and not np.can_cast(data.dtype, dtype):
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        if data.dtype.kind == "f":
+            fits = (data > low - 1.0) & (data < high + 1.0)
+        else:
+            own = np.iinfo(data.dtype)
+            fits = (data >= max(low, own.min)) & (data <= min(high, own.max))
+        paths.limit(fits.all(), f"uses a number that does not fit into {dtype}")
+
+
 def _as(operand: Content, dtype: np.dtype) -> Data:
+    if is_number(operand) and int in kinds_of(operand):
+        check_fits(data_of(operand), dtype)
     with np.errstate(all="ignore"):
         return data_of(operand).astype(dtype)
 
@@ -119,7 +144,9 @@ def same_rows(operands: Sequence[Content]) -> tuple[tuple[Content, ...], Tensor 
         return tuple(operands), None
     ndim = max(len(getattr(x, "shape", ())) for x in operands)
     if any(len(x.shape) < ndim for x in varying):
-        return same_rows([ragged.full(x) if x in varying[:1] else x for x in operands])
+        return same_rows(
+            [ragged.full(x) if ragged.is_ragged(x) and len(x.shape) < ndim else x for x in operands]
+        )
     plain = [
         x for x in operands if not ragged.is_ragged(x) and len(getattr(x, "shape", ())) == ndim
     ]
@@ -144,24 +171,10 @@ def _computed(name: str, datas: list[Data], operands: Sequence[Content]) -> Data
             name, datas = "multiply", [first, first]
         elif not is_float:
             datas = [first, int(operands[1])]
-    if name == "divide":  # XLA would multiply by the reciprocal, if the divisor is a constant
-        datas = [first, jnp.where(first == _tiny(first), np.inf, last).astype(first.dtype)]
+    if is_float and name in rounding.ON_FLOATS:
+        return rounding.ON_FLOATS[name](*datas)
     result = getattr(jnp, name)(*datas)
-    if name in _DIVIDING and not is_float:
-        return jnp.where(last == 0, 0, result)
-    return rounded(result) if is_float and name in _ROUNDING else result
-
-
-def rounded(data: Data) -> Data:
-    """Make XLA round here, as Python does, and not fuse this operation with the next.
-
-    The last bit decides a tie such as ``0.3 - 0.1 * 3 <= 0``, which tasks meet all the time.
-    """
-    return jnp.where(data == _tiny(data), data.dtype.type(0), data)
-
-
-def _tiny(data: Data) -> Data:
-    return np.finfo(data.dtype).tiny
+    return jnp.where(last == 0, 0, result) if name in _DIVIDING and not is_float else result
 
 
 def _bounds(name: str, operands: Sequence[Value]) -> Bounds | None:
@@ -193,16 +206,16 @@ def _bounds(name: str, operands: Sequence[Value]) -> Bounds | None:
 def _check_as_python(name: str, datas: list[Data], result: Tensor) -> None:
     """Python's own numbers raise where NumPy's give infinity, and its integers never overflow."""
     a, b = datas[0], datas[-1]
-    if name in _DIVIDING:
+    if name in _DIVIDING and result.kinds <= PYTHON_NUMBERS:
         paths.require(b != 0, ZeroDivisionError("division by zero"))
+    elif name in _DIVIDING:
+        paths.limit(b != 0, "divides by zero")
     if name == "power" and result.dtype.kind == "f" and not _is_natural(b):
         is_real = jnp.isfinite(result.data) | ~jnp.isfinite(a) | ~jnp.isfinite(b)
         paths.limit(is_real, "computes a power that is no finite real number")
     if result.dtype.kind != "i" or name not in _GROWING:
         return
-    if name in ("power", "left_shift"):
-        paths.limit(b >= 0, "computes a negative power of an integer")
-    is_small = any(isinstance(x, np.ndarray | np.generic) and abs(x) < _SMALL_INT for x in datas)
+    is_small = any(is_known(x) and abs(x) < _SMALL_INT for x in datas)
     if bounds.is_within(result, -LARGEST_INT, LARGEST_INT) or (is_small and name in _GROWING[:2]):
         return
     a, b = a.astype(float), b.astype(float)
@@ -211,7 +224,7 @@ def _check_as_python(name: str, datas: list[Data], result: Tensor) -> None:
 
 
 def _is_natural(data: Data) -> bool:
-    return isinstance(data, np.ndarray | np.generic) and bool(data >= 0 and data % 1 == 0)
+    return is_known(data) and bool(data >= 0 and data % 1 == 0)
 
 
 def converted(number: Tensor, kind: type) -> Tensor:
@@ -223,6 +236,8 @@ def converted(number: Tensor, kind: type) -> Tensor:
         paths.require(data == data, ValueError("cannot convert float NaN to integer"))
         paths.limit(abs(data) < LARGEST_INT, TOO_LARGE)
         data = data.astype(np.int64)
+    if number.kinds & PYTHON_NUMBERS:
+        check_fits(data, dtype)
     is_exact = dtype == np.int64 and number.dtype.kind != "f"
     known = bounds.bounds_of(number) if is_exact else None
     return Tensor(data.astype(dtype), frozenset({kind}), bounds=known)

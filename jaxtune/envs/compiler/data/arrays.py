@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.compiler.data import indexing, numpy_functions, ragged
-from jaxtune.envs.compiler.data.arithmetic import converted
+from jaxtune.envs.compiler.data import indexing, numpy_functions, ragged, rounding
+from jaxtune.envs.compiler.data.arithmetic import check_fits, converted
 from jaxtune.envs.compiler.data.operands import (
     as_array,
     is_numeric,
+    is_sequence,
     may_be_all_integers,
     operand,
     result_of,
@@ -21,7 +22,7 @@ from jaxtune.envs.compiler.data.operands import (
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.forms import dtype_for
 from jaxtune.envs.compiler.symbolic.layouts import Numbers
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque
+from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
     BOOL,
@@ -29,6 +30,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     INT,
     PYTHON_NUMBERS,
     Builtin,
+    Choice,
     Content,
     Data,
     Opaque,
@@ -40,36 +42,89 @@ from jaxtune.envs.compiler.symbolic.values import (
     data_of,
     is_array,
     is_number,
+    is_numeric_content,
+    kinds_of,
 )
 
-GIVING_VIEWS = frozenset(
-    """reshape ravel transpose squeeze expand_dims flip fliplr flipud rot90 swapaxes moveaxis
-    atleast_1d atleast_2d""".split()
-)
-_AS_FUNCTIONS = frozenset(
-    """all any argmax argmin argsort clip cumprod cumsum dot max mean min nonzero prod ravel repeat
-    round squeeze std sum swapaxes trace var""".split()
-)
+_GIVING_VIEWS_NAMES = """
+    reshape ravel transpose squeeze expand_dims flip fliplr flipud rot90 swapaxes moveaxis
+    atleast_1d atleast_2d
+"""
+GIVING_VIEWS = frozenset(_GIVING_VIEWS_NAMES.split())
+_GIVING_FIXED_VIEWS = ("broadcast_to", "diag", "diagonal", "einsum")
+_AS_FUNCTIONS_NAMES = """
+    all any argmax argmin argsort clip cumprod cumsum dot max mean min nonzero prod ravel repeat
+    round squeeze std sum swapaxes trace var diagonal searchsorted take
+"""
+_AS_FUNCTIONS = frozenset(_AS_FUNCTIONS_NAMES.split())
 _PYTHON_KINDS = {"b": BOOL, "i": INT, "u": INT, "f": FLOAT}
 
 
 def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:
     """One of NumPy's functions. NotImplemented if it cannot be compiled with these arguments."""
-    first, out = next(iter(args), None), kwargs.get("out")
-    if function.__name__ in GIVING_VIEWS and any(map(is_array, getattr(first, "options", ()))):
+    name, out = function.__name__, kwargs.get("out")
+    first: Value = args[0] if args else None
+    if name in GIVING_VIEWS and any(map(is_array, getattr(first, "options", ()))):
         return paths.each(lambda array: call(function, [array, *args[1:]], kwargs), first)
     content = numpy_functions.apply(function, args, kwargs)
     if any(x is NotImplemented for x in getattr(content, "options", [content])):
+        if out is not None:
+            raise refusal(f"has {name} write to an array", "Assign its result instead.")
         return NotImplemented
     if out is not None:
         paths.each(lambda array: indexing.put(array, ..., content), out)
         return out
-    if function.__name__ in GIVING_VIEWS and is_array(first) and not isinstance(content, Opaque):
-        if not any(ragged.is_ragged(x) for x in (heap.read(first), content)):
-            rest = [numpy_functions.settled(arg) for arg in args[1:]]
-            return _view(first, lambda x: numpy_functions.apply(function, [x, *rest], kwargs))
-        return _kept_view(first, content)
-    return _results(content)
+    if not is_numeric_content(content) and name not in GIVING_VIEWS:
+        return _results(content)
+    if name in _GIVING_FIXED_VIEWS:
+        arrays = [*filter(is_array, args)]
+        is_new = len(arrays) != 1 or (name == "diag" and len(content.shape) > 1)
+        return _results(content) if is_new else _kept_view(arrays[0], content)
+    if name not in GIVING_VIEWS or not is_array(first) or isinstance(content, Opaque | tuple):
+        return _results(content)
+    if isinstance(content, Choice) or any(map(ragged.is_ragged, (heap.read(first), content))):
+        return paths.each(partial(_kept_view, first), content)
+    rest = [numpy_functions.settled(arg) for arg in args[1:]]
+    kwargs = {key: numpy_functions.settled(value) for key, value in kwargs.items()}
+
+    def get(whole: Content) -> Content:
+        return numpy_functions.apply(function, [whole, *rest], kwargs)
+
+    if name in ("ravel", "reshape") and not _gives_a_view(get, first):
+        return result_of(content)
+    return _view(first, get)
+
+
+def _in_memory(array: Ref | View) -> np.ndarray:
+    """A real array whose elements lie as this one's do. What was computed is in C's order."""
+    if isinstance(array, indexing.Part):
+        return array.selection.example(_in_memory(array.base))
+    if isinstance(array, View):
+        return array.get(_in_memory(array.base))
+    content = heap.read(array)
+    if isinstance(content, np.ndarray):
+        return content
+    if isinstance(array.original, np.ndarray):
+        return array.original
+    return np.empty(content.shape, bool)
+
+
+def _gives_a_view(get: Callable[[Content], Content], array: Ref | View) -> bool:
+    """NumPy copies what it cannot reach in even strides."""
+    example = _in_memory(array)
+    return np.may_share_memory(get(example), example)
+
+
+def contiguous(a: Value, dtype: Value = None) -> Value:
+    """As ``np.ascontiguousarray``."""
+
+    def of_option(value: Value) -> Value:
+        is_one = is_array(value) and is_numeric_content(heap.read(value))
+        if is_one and _in_memory(value).flags.c_contiguous and heap.read(value).shape:
+            return array(value, dtype, copy=None)
+        return array(value, dtype, ndmin=1)
+
+    return paths.each(of_option, a)
 
 
 def _results(content: Content) -> Value:
@@ -103,6 +158,9 @@ def array(object: Value, dtype: Value = None, *, copy: bool | None = True, ndmin
     """As ``np.array``."""
 
     def of_option(value: Value) -> Value:
+        if value is None and isinstance(object, Choice) and dtype is None:
+            paths.limit(False, "makes an array of None")
+            raise paths.Left
         if is_array(value) and not copy and not ndmin:
             content = heap.read(value)
             if isinstance(content, Opaque) or dtype is None or content.dtype == np.dtype(dtype):
@@ -116,10 +174,11 @@ def array(object: Value, dtype: Value = None, *, copy: bool | None = True, ndmin
         if np.dtype(dtype or content.dtype).kind not in "biuf":
             return opaque("makes an array of computed objects")
         content = ragged.full(content) if ndmin > len(content.shape) else content
+        if dtype and _has_python_numbers(value):
+            check_fits(ragged.filled(content, 0), np.dtype(dtype))
         data = cast(content, np.dtype(dtype or content.dtype)).data
-        known = (
-            bounds.bounds_of(content) if _stays_an_integer(content, data) and not ndmin else None
-        )
+        is_bounded = _stays_an_integer(content, data) and not ndmin
+        known = bounds.bounds_of(content) if is_bounded else None
         result = heap.new(
             np.ndarray, Tensor(jnp.array(data, ndmin=ndmin), ARRAY, content.length, known)
         )
@@ -127,6 +186,15 @@ def array(object: Value, dtype: Value = None, *, copy: bool | None = True, ndmin
         return result
 
     return paths.each(of_option, operand(object) if copy else object)
+
+
+def _has_python_numbers(value: Value) -> bool:
+    if is_number(value):
+        return bool(kinds_of(value) & PYTHON_NUMBERS)
+    content = heap.read(value) if isinstance(value, Ref) and is_sequence(value) else value
+    if isinstance(content, Padded):
+        return bool(getattr(content.layout, "kinds", ARRAY) & PYTHON_NUMBERS)
+    return isinstance(content, tuple) and any(map(_has_python_numbers, content))
 
 
 def _stays_an_integer(content: Tensor, data: Data) -> bool:
@@ -143,10 +211,9 @@ def _real_or(value: Value, content: Content) -> object:
 
 
 def cast(content: Tensor, dtype: np.dtype) -> Tensor:
-    data = content.data
-    if dtype.kind in "iu" and content.dtype.kind == "f":  # JAX would saturate, where NumPy wraps
-        data = data.astype(np.int64)
-    return Tensor(data.astype(dtype), ARRAY, content.length)
+    if dtype.kind in "iu" and content.dtype.kind == "f":
+        return Tensor(rounding.as_integers(content.data, dtype), ARRAY, content.length)
+    return Tensor(content.data.astype(dtype), ARRAY, content.length)
 
 
 def number_of(kind: type, value: Value = 0) -> Value:
@@ -160,6 +227,9 @@ def number_of(kind: type, value: Value = 0) -> Value:
         numpy_functions.natively(kind, np.ones(content.shape))  # which may refuse an array
         return converted(_only_number(content), kind)
 
+    shape = getattr(heap.read(value), "shape", ()) if is_array(value) else ()
+    if shape and kind not in PYTHON_NUMBERS:
+        return array(value, kind, copy=None)
     content = operand(value) if kind in PYTHON_NUMBERS else as_array(value)
     is_plain = all(map(is_numeric, getattr(content, "options", ())))
     return paths.each(of_content, widened(content) if is_plain and kind is not int else content)
@@ -198,8 +268,8 @@ def attribute(value: Value, name: str, otherwise: paths.Run) -> Value:
             return content.dtype
         case "T":
             return call(np.transpose, [value], {})
-        case "flat":
-            return call(np.ravel, [value], {})
+        case "flat" if is_array(value) and not ragged.is_ragged(content):
+            return _view(value, lambda whole: numpy_functions.apply(np.ravel, [whole], {}))
     if name in _METHODS:
         return Builtin(partial(_METHODS[name], value))
     if name in _AS_FUNCTIONS:
@@ -214,11 +284,9 @@ def _shaped(function: Callable[..., object], value: Value, *sizes: Value) -> Val
 
 
 def _astype(value: Value, dtype: Value, copy: bool = True) -> Value:
-    return (
-        number_of(np.dtype(dtype).type, value)
-        if is_number(value)
-        else array(value, dtype, copy=copy)
-    )
+    if is_number(value):
+        return number_of(np.dtype(dtype).type, value)
+    return array(value, dtype, copy=copy)
 
 
 def _item(value: Value) -> Value:
@@ -247,7 +315,7 @@ def _fill(value: Ref | View, number: Value) -> None:
     indexing.put(value, ..., number)
 
 
-def _sort(value: Ref | View, axis: int = -1) -> None:
+def _sort(value: Ref | View, axis: int = -1, kind: str | None = None) -> None:
     aliasing.write(value, operand(machine().call(np.sort, value, axis)))
 
 
@@ -258,9 +326,10 @@ def accumulate(function: np.ufunc, value: Value, axis: int = 0) -> Value:
     def of_content(content: Content) -> Value:
         if not isinstance(content, Tensor):
             return heap.made(numpy_functions.natively(function.accumulate, content, axis))
-        if function not in running or content.dtype.itemsize < 4:
+        if function not in running or content.dtype == bool:
             return numpy_functions.unknown(function.accumulate)
-        data = running[function](content.data, axis % len(content.shape))
+        dtype = function.accumulate(np.ones(1, content.dtype)).dtype
+        data = running[function](content.data.astype(dtype), axis % len(content.shape))
         return result_of(Tensor(data, ARRAY, content.length))
 
     return paths.each(of_content, as_array(value))

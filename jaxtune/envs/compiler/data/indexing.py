@@ -1,13 +1,14 @@
 """Reading and writing parts of an array."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.compiler.data import ragged
-from jaxtune.envs.compiler.data.arithmetic import converted
+from jaxtune.envs.compiler.data import ragged, rounding
+from jaxtune.envs.compiler.data.arithmetic import check_fits, converted
 from jaxtune.envs.compiler.data.operands import as_array, as_choice, is_numeric, result_of, widened
 from jaxtune.envs.compiler.data.places import Span, is_known_slice, place_in, span_of
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
@@ -16,6 +17,7 @@ from jaxtune.envs.compiler.symbolic.columns import resized
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
+    PYTHON_NUMBERS,
     Content,
     Data,
     Int,
@@ -45,13 +47,22 @@ class Selection:
         spans: by axis, the slices that are computed. They are taken before the `index`.
         length: of the part's first axis, if that varies.
         clipped: spans along its other axes, which may be shorter than their room.
+        may_repeat: whether it may have an element twice.
     """
 
-    index: list[object] = field(default_factory=list)
+    index: list[Value] = field(default_factory=list)
     spans: dict[int, Span] = field(default_factory=dict)
     length: Int | None = None
     clipped: list[Span] = field(default_factory=list)
     is_view: bool = True
+    may_repeat: bool = False
+
+    def example(self, array: np.ndarray) -> np.ndarray:
+        """A view of a real `array` that lies in memory as this part does."""
+        for axis, span in self.spans.items():
+            array = array[(slice(None),) * axis + (slice(None, None, span.step),)]
+            array = array[(slice(None),) * axis + (slice(span.room),)]
+        return array[tuple(x if _is_static(x) else 0 for x in self.index)]
 
     def get(self, content: Content) -> Content:
         data = data_of(content)
@@ -75,23 +86,26 @@ class Selection:
     def put(self, content: Content, value: Content) -> Content:
         data, length = data_of(content), getattr(content, "length", None)
         is_plain = not self.spans and self.length is None
-        if is_plain and all(map(_is_static, self.index)) and not isinstance(value, Tensor):
-            if is_known(data):
-                data = data.copy()
-                paths.natively(data.__setitem__, tuple(self.index), value)
-                return data
+        is_static = is_plain and all(map(_is_static, self.index))
+        if is_static and is_known(data) and not isinstance(value, Tensor):
+            data = data.copy()
+            paths.natively(data.__setitem__, tuple(self.index), value)
+            return data
         places = np.arange(data.size).reshape(data.shape)
-        if is_plain and all(map(_is_static, self.index)):
+        if is_static:
             shape = places[tuple(self.index)].shape
             if self.is_view and math.prod(shape) == data.size and places.size:  # all is new
-                new = np.zeros(data.shape, data.dtype)
-                new = jnp.asarray(new).at[tuple(self.index)].set(_fitted(value, data.dtype, shape))
+                blank = jnp.zeros(data.shape, data.dtype)
+                new = blank.at[tuple(self.index)].set(_fitted(value, data.dtype, shape))
                 return Tensor(new, ARRAY, length)
-        if is_plain:
+        may_clash = self.may_repeat and not is_number(value)
+        if is_plain and not may_clash:
             return Tensor(self._set(jnp.asarray(data), value), ARRAY, length)
         places = self._taken(jnp.asarray(places), data.size)
         if self.length is not None:
             places = ragged.filled(ragged.array_of(places, self.length), data.size)
+        if may_clash:
+            places = _only_the_last(places, data.size)
         new = _fitted(value, data.dtype, places.shape, self.length)
         return Tensor(scattered(data, places, new), ARRAY, length)
 
@@ -105,6 +119,20 @@ class Selection:
         example = tuple(x if _is_static(x) else np.zeros(x.shape, int) for x in index)
         shape = np.broadcast_to(0, data.shape)[example].shape
         return data.at[index].set(_fitted(value, data.dtype, shape), mode="drop")
+
+
+@dataclass(frozen=True, eq=False)
+class Part(View):
+    """The view that an index gives."""
+
+    selection: Selection
+
+
+def _only_the_last(places: Data, size: int) -> Data:
+    """Of several writes to one place, NumPy keeps the last, and XLA any."""
+    turns = np.arange(places.size).reshape(places.shape)
+    last = jnp.zeros(size + 1, turns.dtype).at[places].max(turns)
+    return jnp.where(last[places] == turns, places, size)
 
 
 def _data(part: object) -> object:
@@ -129,11 +157,14 @@ def _fitted(
 ) -> Data:
     """The value that is assigned to a part of this shape, of which so many `rows` count."""
     error = ValueError("could not broadcast the value into that part of the array")
+    if is_number(value) and isinstance(value, Tensor):
+        if dtype.itemsize < 8 and not value.kinds & PYTHON_NUMBERS:
+            check_fits(value.data, dtype)
+        return converted(value, dtype.type).data
     if is_number(value):
-        is_traced = isinstance(value, Tensor)
-        return data_of(
-            converted(value, dtype.type) if is_traced else paths.natively(dtype.type, value)
-        )
+        place = np.zeros((), dtype)
+        paths.natively(place.reshape(1).__setitem__, 0, value)
+        return place
     if len(value.shape) == len(shape) and isinstance(rows, Tensor):
         if ragged.is_ragged(value) or value.shape[0] != 1:
             paths.limit(
@@ -142,8 +173,13 @@ def _fitted(
             value = Tensor(resized(data_of(value), shape[0]), ARRAY)
     elif ragged.is_ragged(value):
         value = ragged.with_rows(value, shape[-len(value.shape)] if shape else 1)
-    data = data_of(value).astype(dtype)
-    while data.ndim > len(shape) and len(data) == 1 and shape:
+    data = data_of(value)
+    is_cut = isinstance(value, Tensor) and data.dtype.kind == "f" and dtype.kind in "iu"
+    data = rounding.as_integers(data, dtype) if is_cut else data.astype(dtype)
+    if data.ndim and not shape:  # which only older versions of NumPy allow
+        with warnings.catch_warnings(action="ignore"):
+            paths.natively(np.zeros(1).__setitem__, 0, np.zeros(data.shape))
+    while data.ndim > len(shape) and len(data) == 1:
         data = data[0]
     paths.require(paths.natively(np.broadcast_shapes, data.shape, shape) == shape, error)
     return data
@@ -189,8 +225,27 @@ def selection(content: Content, index: Value) -> Selection:
         else:
             place = place_in(part, size, _OUT_OF_RANGE)
             found.index.append(place if isinstance(place, int) else place.data)
+            found.is_view &= is_number(part) or not is_numeric_content(part)  # as for a 0-d array
         axis += 1
+    if isinstance(found.length, Tensor):
+        _check_first_axis(found, parts)
     return found
+
+
+def _check_first_axis(found: Selection, parts: list[Content]) -> None:
+    """Arrays in an index can move or broadcast the axis whose length varies."""
+    arrays = [x for x in parts if is_numeric_content(x) and x.shape]
+    places = [nth for nth, x in enumerate(parts) if is_numeric(x)]
+    varying = [x for x in arrays if ragged.is_ragged(x) or _is_mask(x)]
+    is_moved = bool(arrays) and places[-1] - places[0] >= len(places)
+    first = next(x for x in parts if not is_numeric(x) or np.ndim(data_of(x)))
+    if isinstance(first, slice):
+        is_plain = not is_moved
+    else:
+        is_plain = len(varying) == len(arrays) and sum(map(_is_mask, arrays)) <= 1
+        is_plain &= len({1 if _is_mask(x) else len(x.shape) for x in arrays}) == 1
+    if not is_plain:
+        raise refusal("mixes an index of varying length with others", "Index in two steps.")
 
 
 def _add_slice(found: Selection, part: slice, axis: int, size: Int, is_first: bool) -> None:
@@ -240,8 +295,10 @@ def _add_places(found: Selection, part: Content, size: Int, is_first: bool) -> N
     places, n = data_of(part).astype(np.int64), data_of(size)
     fits = (places >= -n) & (places < n)
     paths.require((fits | ~ragged.in_use(part)).all(), IndexError(_OUT_OF_RANGE))
-    found.index.append(places + n * (places < 0))
+    places = places + n * (places < 0)
+    found.index.append(places)
     found.is_view = False
+    found.may_repeat |= not is_known(places) or len(np.unique(places)) < places.size
 
 
 def get(array: Ref | View, index: Value) -> Value:
@@ -256,7 +313,7 @@ def get(array: Ref | View, index: Value) -> Value:
     part = found.get(content)
     if is_number(part) or not found.is_view:
         return result_of(part)
-    return View(array, found.get, found.put)
+    return Part(array, found.get, found.put, found)
 
 
 def _get_other(array: Ref | View, content: np.ndarray, index: Value) -> Value:
@@ -289,13 +346,13 @@ def _coded(content: np.ndarray) -> tuple[Ref, list[Value]]:
         numbers: dict[object, tuple[int, object]] = {}
         keys = ((x if isinstance(x, str | bytes | np.generic) else id(x), x) for x in content.flat)
         codes = [numbers.setdefault(key, (len(numbers), entry))[0] for key, entry in keys]
-        remembered[id(content)] = np.int32(codes).reshape(content.shape), numbers, content
+        remembered[id(content)] = np.array(codes, np.int32).reshape(content.shape), numbers, content
     codes, numbers, _ = remembered[id(content)]
     options = [entry for _, entry in numbers.values()][: _MOST_WORDS + 1]
     return heap.new(np.ndarray, codes), [*map(heap.existing, options)]
 
 
-def _put_other(content: np.ndarray, index: object, new: Content) -> Content:
+def _put_other(content: Content, index: object, new: Content) -> Content:
     content = content.copy()
     paths.natively(content.__setitem__, index, new)
     return content
@@ -317,14 +374,14 @@ def _assigned(content: Content, index: Value, new: Content) -> Content:
         return content
     if not is_numeric_content(content) or not is_numeric(new):
         try:
-            return _put_other(heap.real(content), heap.real(index), heap.real(new))  # type: ignore[arg-type]
+            return _put_other(heap.real(content), heap.real(index), heap.real(new))
         except heap.NotKnown:
             return opaque("writes what is no number to an array, where that is computed")
     mask = as_array(index) if not isinstance(index, tuple) else None
-    if _is_mask(mask) and is_number(new) and isinstance(mask, Tensor):
-        if mask.shape == content.shape and not ragged.is_ragged(mask):
-            data = jnp.where(mask.data, _fitted(new, content.dtype, ()), data_of(content))
-            return Tensor(data, ARRAY, getattr(content, "length", None))
+    is_whole = isinstance(mask, Tensor) and _is_mask(mask) and mask.shape == content.shape
+    if is_whole and is_number(new) and not any(map(ragged.is_ragged, (mask, content))):
+        data = jnp.where(data_of(mask), _fitted(new, content.dtype, ()), data_of(content))
+        return Tensor(data, ARRAY)
     found = selection(content, index)
     for span in found.clipped if not is_number(new) else ():
         paths.limit(data_of(span.length) == span.room, "sets a slice that the array's edge cuts")

@@ -1,17 +1,18 @@
 """The `math` module and `round`, on traced numbers."""
 
-import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
-from jaxtune.envs.compiler.data.arithmetic import converted, elementwise, rounded
+from jaxtune.envs.compiler.data import rounding
+from jaxtune.envs.compiler.data.arithmetic import converted
 from jaxtune.envs.compiler.data.arrays import number_of
 from jaxtune.envs.compiler.data.operands import operand
+from jaxtune.envs.compiler.data.rounding import rounded
 from jaxtune.envs.compiler.symbolic import paths
-from jaxtune.envs.compiler.symbolic.conditions import every
+from jaxtune.envs.compiler.symbolic.conditions import every, some
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (
     BOOL,
@@ -24,16 +25,14 @@ from jaxtune.envs.compiler.symbolic.values import (
     is_number,
 )
 
-_ALWAYS_FINITE = (
-    "sin cos tan tanh atan atan2 asinh fabs copysign hypot degrees radians cbrt".split()
-)
+_ALWAYS_FINITE = "sin cos tan tanh atan atan2 asinh fabs copysign hypot degrees radians cbrt"
 _MAY_RAISE = "exp expm1 exp2 log log2 log10 log1p sqrt pow asin acos sinh cosh acosh atanh fmod"
 _IN_JAX: dict[str, Callable[..., Data]] = {
-    **{name: getattr(jnp, name) for name in [*_ALWAYS_FINITE, *_MAY_RAISE.split()]},
+    **{name: getattr(jnp, name) for name in [*_ALWAYS_FINITE.split(), *_MAY_RAISE.split()]},
     **{name: getattr(jax.scipy.special, name) for name in ("erf", "erfc", "gamma")},
     "lgamma": jax.scipy.special.gammaln,
-    "log": lambda x, base=None: jnp.log(x) if base is None else jnp.log(x) / jnp.log(base),
-    "hypot": lambda *sides: jnp.sqrt(sum(rounded(side * side) for side in sides)),
+    **{name: rounding.ON_FLOATS[name] for name in ("exp2", "log2", "log10", "cbrt", "hypot")},
+    "log": lambda x, *base: rounding.divide(jnp.log(x), jnp.log(*base)) if base else jnp.log(x),
 }
 _TO_INTEGERS = {"floor": jnp.floor, "ceil": jnp.ceil, "trunc": jnp.trunc}
 _TESTS = {"isnan": jnp.isnan, "isinf": jnp.isinf, "isfinite": jnp.isfinite}
@@ -53,24 +52,32 @@ def call(function: Callable[..., object], args: list[Value]) -> Value:
     if name in _TESTS:
         return Tensor(_TESTS[name](*datas), BOOL)
     data = _IN_JAX[name](*datas)
-    if name not in _ALWAYS_FINITE:
-        is_meant = ~every(jnp.isfinite(x) for x in datas)
-        grows = name in ("exp", "exp2", "expm1", "sinh", "cosh")
-        error = OverflowError("math range error") if grows else ValueError("math domain error")
-        paths.require(jnp.isfinite(data) | is_meant, error)
+    if name not in _ALWAYS_FINITE.split():
+        _check_result(name, datas, data)
     return Tensor(data, FLOAT)
 
 
+def _check_result(name: str, arguments: list[Data], result: Data) -> None:
+    """Python raises at a NaN or an infinity that no argument has brought."""
+    is_defined = ~jnp.isnan(result) | some(jnp.isnan(x) for x in arguments)
+    is_bounded = ~jnp.isinf(result) | ~every(jnp.isfinite(x) for x in arguments)
+    if name in ("exp", "exp2", "expm1", "sinh", "cosh"):
+        paths.require(is_bounded, OverflowError("math range error"))
+    elif name in ("pow", "gamma", "lgamma") or arguments[1:]:  # the error depends on the cause
+        paths.require(is_defined, ValueError("math domain error"))
+        paths.limit(is_bounded, f"computes a {name} that is infinite")
+    else:
+        paths.require(is_defined & is_bounded, ValueError("math domain error"))
+
+
 def _whole(function: Callable[..., object], in_jax: Callable[[Data], Data], number: Value) -> Value:
-    if not isinstance(number, Tensor) or not is_number(number):
-        return (
-            number_of(int, number)
-            if isinstance(number, Tensor)
-            else paths.natively(function, number)
-        )
-    return converted(
-        Tensor(in_jax(number.data), FLOAT) if number.dtype.kind == "f" else number, int
-    )
+    if not isinstance(number, Tensor):
+        return paths.natively(function, number)
+    if not is_number(number):
+        number = number_of(float, number)
+    if number.dtype.kind == "f":
+        number = Tensor(in_jax(number.data), FLOAT)
+    return converted(number, int)
 
 
 def round_(number: Value, ndigits: Value = None) -> Value:
@@ -89,11 +96,13 @@ def round_(number: Value, ndigits: Value = None) -> Value:
         whole = jnp.rint(scaled)
         if float in number.kinds:  # Python rounds the exact product, and NumPy the rounded one
             error, is_tie = _error_of_product(number.data, scale, scaled), scaled % 1 == 0.5
-            whole = jnp.where(is_tie & (error != 0), scaled + jnp.sign(error) / 2, whole)
-        result = elementwise(
-            np.divide, "divide", Tensor(whole, frozenset({scale.dtype.type})), scale
-        )
-        return Tensor(jnp.where(abs(scaled) < 2**52, result.data, number.data), number.kinds)
+            exact = jnp.where(is_tie & (error != 0), scaled + jnp.sign(error) / 2, whole)
+            if np.float64 in number.kinds:
+                problem = "rounds a tie in a number that may be Python's or NumPy's"
+                paths.limit(exact == whole, problem)
+            whole = exact
+        result = rounding.divide(whole, scale)
+        return Tensor(jnp.where(abs(scaled) < 2**52, result, number.data), number.kinds)
 
     return paths.each(of_option, operand(number))
 
@@ -108,7 +117,3 @@ def _halves(x: Data) -> tuple[Data, Data]:
     spread = rounded(x * (2**27 + 1))
     high = rounded(spread - rounded(spread - x))
     return high, x - high
-
-
-def is_from_math(function: object) -> bool:
-    return getattr(function, "__self__", None) is math

@@ -3,18 +3,19 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
-from jaxtune.envs.compiler.data import ragged
-from jaxtune.envs.compiler.data.arithmetic import elementwise, rounded
+from jaxtune.envs.compiler.data import ragged, rounding
+from jaxtune.envs.compiler.data.arithmetic import elementwise
 from jaxtune.envs.compiler.data.operands import as_array, is_numeric, is_sequence, operand, widened
 from jaxtune.envs.compiler.data.ragged_functions import MAKING_RAGGED, ON_RAGGED
 from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.conditions import every
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
@@ -29,21 +30,26 @@ from jaxtune.envs.compiler.symbolic.values import (
     is_number,
 )
 
-AS_IN_JAX = frozenset(
-    """all allclose amax amin any append argmax argmin argsort array_equal atleast_1d atleast_2d
-    average broadcast_to column_stack concatenate convolve corrcoef count_nonzero cov cross cumprod
-    cumsum delete det diag diagonal diff digitize dot dstack einsum expand_dims flip fliplr flipud
-    full gradient hstack inner insert interp inv isin kron lexsort linspace matmul max mean median min
-    moveaxis nanargmax nanargmin nanmax nanmean nanmedian nanmin nanstd nansum nanvar norm outer pad
-    percentile polyfit polyval prod ptp quantile ravel repeat reshape roll rot90 searchsorted select
-    solve sort squeeze stack std sum swapaxes tensordot tile trace transpose trapezoid tril triu var
-    vdot vstack""".split()
-)
+_AS_IN_JAX_NAMES = """
+    all allclose amax amin any append argmax argmin argsort array_equal atleast_1d atleast_2d
+    average broadcast_to column_stack concatenate convolve corrcoef count_nonzero cov cross
+    cumprod cumsum delete det diag diagonal diff digitize dot dstack einsum expand_dims flip
+    fliplr flipud full gradient hstack inner insert interp inv isin kron lexsort linspace matmul
+    max mean median min moveaxis nanargmax nanargmin nanmax nanmean nanmedian nanmin nanstd
+    nansum nanvar norm outer pad percentile polyfit polyval prod ptp quantile ravel repeat
+    reshape roll rot90 searchsorted select solve sort squeeze stack std sum swapaxes tensordot
+    tile trace transpose trapezoid tril triu var vdot vstack
+"""
+AS_IN_JAX = frozenset(_AS_IN_JAX_NAMES.split())
 """These give the same in jax.numpy, once their arguments have the right types."""
 
 _OF_LISTS = ("concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "select")
 _SHAPED = ("zeros", "ones", "empty", "full", "reshape", "pad", "tile", "transpose", "broadcast_to")
 _CHECKED_PLACES = ("delete", "insert")
+_COMPARING = ("searchsorted", "digitize", "isin", "array_equal", "allclose")
+_WITH_PLACES = ("delete", "insert", "roll", "repeat")  # in their second argument
+_SORTED_ARGUMENT = {"searchsorted": "a", "digitize": "bins", "interp": "xp"}
+_SOLVING = ("inv", "solve")
 _NOT_KNOWN = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError, ValueError)
 _SPECIAL = ("expit", "logit", "erf", "erfc", "erfinv", "ndtr", "ndtri", "gammaln", "gamma")
 
@@ -84,9 +90,9 @@ def _argument(name: str, place: int | str, value: Value) -> Content:
     content = heap.read(value) if isinstance(value, Ref) and is_sequence(value) else value
     if is_a_list and isinstance(content, Padded) and isinstance(content.length, int):
         return [*map(ragged.array_of, data_of(as_array(value)))]
-    return (
-        [*map(as_array, content)] if is_a_list and isinstance(content, tuple) else as_array(value)
-    )
+    if is_a_list and isinstance(content, tuple):
+        return [*map(as_array, content)]
+    return as_array(value)
 
 
 def settled(value: Value) -> Content:
@@ -101,7 +107,7 @@ def _with_where(
     """What ``function(*args, out=out, where=where)`` leaves in `out`."""
     kwargs = dict(kwargs)
     out, where = kwargs.pop("out", None), kwargs.pop("where", True)
-    if out is None and where is not True:
+    if where is not True and (out is None or not isinstance(function, np.ufunc)):
         return NotImplemented
     result = apply(function, args, kwargs)
     if where is True or result is NotImplemented:
@@ -117,13 +123,15 @@ def _traced(
         return NotImplemented
     if isinstance(function, np.ufunc) and function.signature is None:
         return _ufunc(function, args, kwargs)
-    if not function.__module__.startswith("numpy"):
-        return NotImplemented
+    if not any(getattr(module, name, None) is function for module in (np, np.linalg)):
+        return NotImplemented  # such as np.polynomial's polyval, which takes another order
     if name == "where" and len(args) == 1:
         name = "nonzero"
     if name == "where" and any(arg is None for arg in args):
         paths.throw(TypeError("None is used as a number"))
-    tables = [_ELEMENTWISE, MAKING_RAGGED, *[ON_RAGGED] * any(map(ragged.is_ragged, leaves))]
+    tables = [_ELEMENTWISE, MAKING_RAGGED]
+    if any(map(ragged.is_ragged, leaves)):
+        tables.append(ON_RAGGED)
     for own in (table[name] for table in tables if name in table):
         if _takes(own, args, kwargs) and (result := own(*args, **kwargs)) is not NotImplemented:
             return result
@@ -149,13 +157,13 @@ def _ufunc(function: np.ufunc, args: list[Content], kwargs: dict[str, Content]) 
     if not all(map(is_numeric, args)):
         natively(function, *map(_example, args))
         return NotImplemented
+    if name == "reciprocal" and data_of(args[0]).dtype.kind != "f":
+        return NotImplemented
     if getattr(np, name, None) is function and hasattr(jnp, name):
         return elementwise(function, name, *args)
-    return (
-        _mapped(function, getattr(jax.scipy.special, name), args)
-        if name in _SPECIAL
-        else NotImplemented
-    )
+    if name in _SPECIAL:
+        return _mapped(function, getattr(jax.scipy.special, name), args)
+    return NotImplemented
 
 
 def _mapped(
@@ -169,7 +177,15 @@ def _mapped(
     return Tensor(data, frozenset({type(example)}), first.length)
 
 
+def _where(condition: Content, x: Content, y: Content) -> Content:
+    if not all(map(is_numeric, (condition, x, y))):
+        return NotImplemented
+    return elementwise(np.where, "where", condition, x, y)
+
+
 def _clip(a: Content, a_min: Content = None, a_max: Content = None, **named: Content) -> Content:
+    if {*named} - {"min", "max"}:
+        return NotImplemented
     limits = {"maximum": named.get("min", a_min), "minimum": named.get("max", a_max)}
     limits = {name: limit for name, limit in limits.items() if limit is not None}
     if not all(map(is_numeric, [a, *limits.values()])):
@@ -187,15 +203,13 @@ def _round(a: Content, decimals: int = 0) -> Content:
         if data.dtype.kind != "f" or not decimals:
             return jnp.round(data)
         scale = data.dtype.type(10**decimals)
-        whole = Tensor(jnp.rint(rounded(data * scale)), ARRAY)
-        return elementwise(np.divide, "divide", whole, scale).data
+        return rounding.divide(jnp.rint(rounding.rounded(data * scale)), scale)
 
     return _mapped(np.round, in_jax, [a])
 
 
 def _nan_to_num(x: Content, **named: Content) -> Content:
-    if "copy" in named:
-        return NotImplemented
+    named.pop("copy", None)  # `arrays.call` writes the result back
     return _mapped(np.nan_to_num, partial(jnp.nan_to_num, **jax.tree.map(data_of, named)), [x])
 
 
@@ -214,7 +228,7 @@ def _bincount(x: Content, weights: Content = None, minlength: int = 0) -> Conten
 
 
 _ELEMENTWISE: dict[str, Callable[..., Content]] = {
-    "where": lambda condition, x, y: elementwise(np.where, "where", condition, x, y),
+    "where": _where,
     "clip": _clip,
     "round": _round,
     "around": _round,
@@ -239,36 +253,104 @@ def _in_jax(
     function: Callable[..., object], args: list[Content], kwargs: dict[str, Content]
 ) -> Content:
     name = function.__name__
-    if name in _CHECKED_PLACES and any(
-        isinstance(x, Tensor) for x in [*args[1:2], kwargs.get("obj")]
-    ):
+    given = dict(zip(parameters_of(function), args, strict=False)) | kwargs
+    if name in _CHECKED_PLACES and isinstance(given.get("obj"), Tensor):
+        return NotImplemented  # as JAX would not check them
+    if given.get("method", "linear") != "linear" or given.get("sorter") is not None:
         return NotImplemented
-    example_args, example_kwargs = jax.tree.map(_example, (args, kwargs))
-    example = natively(function, *example_args, **example_kwargs)
+    example = _result_for_examples(function, args, kwargs)
     if not is_numeric(example):
         return NotImplemented
     dtype = np.asarray(example).dtype
-
-    def typed(value: Content) -> object:
-        """JAX's own rules for mixed types are not NumPy's."""
-        if not isinstance(value, Tensor | np.ndarray | np.floating):
-            return value
-        data = data_of(value)
-        if dtype.kind == "f" and (data.dtype.kind == "f" or data.ndim) and name != "select":
-            return data.astype(np.result_type(dtype, data.dtype) if data.ndim else dtype)
-        return data.astype(np.int64) if data.dtype.kind in "iu" else data
-
-    library = jnp.linalg if "linalg" in function.__module__ else jnp
     kwargs = {key: value for key, value in kwargs.items() if key != "kind"}  # any sort is stable
-    args, kwargs = jax.tree.map(typed, (args, kwargs))
+    args, kwargs = _typed(name, dtype, args, kwargs)
+    in_jax = getattr(jnp.linalg if "linalg" in function.__module__ else jnp, name)
+    if name in ("mean", "std", "var") and {*given} <= {"a", "axis", "ddof", "keepdims"}:
+        in_jax = _in_floats(getattr(rounding, name), dtype)
     try:
-        data = getattr(library, name)(*args, **kwargs)
+        data = in_jax(*args, **kwargs)
     except _NOT_KNOWN:  # as for a computed axis
         return NotImplemented
     if data.shape != np.shape(example):
         return NotImplemented
+    _check_values(name, given, data)
     kinds = ARRAY if isinstance(example, np.ndarray) else frozenset({type(example)})
     return Tensor(data.astype(dtype), kinds)
+
+
+@cache
+def parameters_of(function: Callable[..., object]) -> list[str]:
+    """The names of those that can be given by position."""
+    if isinstance(function, np.ufunc):
+        return [*(f"x{nth}" for nth in range(function.nin)), "out"]
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # it is written in C
+        return ["a", "b", "out"] if function is np.dot else []
+    return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+
+
+def _in_floats(function: Callable[..., Data], dtype: np.dtype) -> Callable[..., Data]:
+    return lambda a, *args, **kwargs: function(a.astype(dtype), *args, **kwargs)
+
+
+def _result_for_examples(
+    function: Callable[..., object], args: list[Content], kwargs: dict[str, Content]
+) -> Content:
+    """It has the true result's type and shape. No example is one that the function refuses."""
+    name = function.__name__
+
+    def example_of(value: Content) -> object:
+        example = _example(value)
+        if not isinstance(value, Tensor) or not isinstance(example, np.ndarray):
+            return example
+        if name in _SOLVING and example.ndim > 1:
+            return example * np.eye(*example.shape[-2:], dtype=example.dtype)
+        return np.sort(example) if name == "digitize" and example.ndim else example
+
+    example_args, example_kwargs = jax.tree.map(example_of, (args, kwargs))
+    return natively(function, *example_args, **example_kwargs)
+
+
+def _typed(
+    name: str, dtype: np.dtype, args: list[Content], kwargs: dict[str, Content]
+) -> tuple[list[Content], dict[str, Content]]:
+    """The arguments in types for which JAX computes as NumPy does, for a result of that `dtype`."""
+    compared = [data_of(x) for x in jax.tree.leaves([args, kwargs]) if is_numeric(x)]
+    compares_floats = name in _COMPARING and any(x.dtype.kind == "f" for x in compared)
+    places = args[1] if name in _WITH_PLACES and args[1:] else None
+
+    def typed(value: Content) -> object:
+        if not isinstance(value, Tensor | np.ndarray | np.floating):
+            return value
+        data = data_of(value)
+        if compares_floats:
+            return data.astype(np.float64)
+        is_place = value is places or any(value is kwargs.get(x) for x in ("obj", "shift"))
+        if dtype.kind == "f" and name != "select" and not is_place:
+            if data.ndim:
+                return data.astype(np.result_type(dtype, data.dtype))
+            if data.dtype.kind == "f":
+                return data.astype(dtype)
+        return data.astype(np.int64) if data.dtype.kind in "iu" else data
+
+    return jax.tree.map(typed, (args, kwargs))
+
+
+def _check_values(name: str, given: dict[str, Content], result: Data) -> None:
+    """NumPy raises at some values, or gives what only its way of searching explains."""
+    if name in _SOLVING:
+        is_finite = every(jnp.isfinite(data_of(x)).all() for x in given.values())
+        is_solved = jnp.isfinite(result).all() | ~jnp.asarray(is_finite)
+        paths.require(is_solved, np.linalg.LinAlgError("Singular matrix"))
+    if name in ("nanargmax", "nanargmin"):
+        paths.require((result >= 0).all(), ValueError("All-NaN slice encountered"))
+    if name in _SORTED_ARGUMENT and given.get("period") is None:
+        edges = data_of(given[_SORTED_ARGUMENT[name]])
+        is_sorted = (edges[:-1] <= edges[1:]).all()
+        if name == "digitize":
+            is_sorted = is_sorted | (edges[:-1] >= edges[1:]).all()
+        paths.limit(is_sorted, f"calls {name} with an array that is not sorted")
 
 
 def unknown(function: object) -> Opaque:

@@ -147,7 +147,7 @@ def as_choice(value: Value) -> Value:
     """An integer that has few possible values as a choice of those, for what needs to know it."""
     if not (isinstance(value, Tensor) and is_number(value)) or len(value.kinds - {np.int64}) > 1:
         return value
-    if dtype_for(value.kinds).kind == "f":
+    if dtype_for(value.kinds).kind == "f" or (len(value.kinds) > 1 and int not in value.kinds):
         return value
     low, high = least(value), most(value)
     if low is None or high is None or not 0 < high - low < _MOST_TRIED:

@@ -51,7 +51,7 @@ def place_in(index: Value, size: Int, problem: str = "index out of range") -> In
 def _from_the_end(place: Int, size: Int) -> Int:
     if isinstance(place, int):
         return plus(size, place) if place < 0 else place
-    if (least(place) or 0) >= 0 and least(place) is not None:
+    if (lowest := least(place)) is not None and lowest >= 0:
         return place
     return Tensor(jnp.where(place.data < 0, place.data + data_of(size), place.data), INT)
 
@@ -73,8 +73,9 @@ def span_of(index: slice, size: Int) -> Span:
     extent = minus(end, first) if step > 0 else minus(first, end)
     rooms = [most(extent), most(size), _written_extent(start, stop) if step > 0 else None]
     room = -(-max(min(x for x in rooms if x is not None), 0) // abs(step))
-    length = -(-jnp.maximum(data_of(extent), 0) // abs(step)) if abs(step) > 1 else None
-    length = jnp.maximum(data_of(extent), 0) if length is None else length
+    length = jnp.maximum(data_of(extent), 0)
+    if abs(step) > 1:
+        length = -(-length // abs(step))
     paths.limit(length <= room, "has a slice that wraps round the end of its sequence")
     return Span(first, step, bounds.integer(length, 0, room), room)
 

@@ -10,7 +10,7 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.compiler.data import ragged
+from jaxtune.envs.compiler.data import ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import same_rows
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.data.ragged import array_of, filled, in_use, is_ragged, rows_of
@@ -28,16 +28,25 @@ def _is_over_rows(a: Content, axis: int | None) -> bool:
 
 
 def _reduced(name: str, a: Content, axis: int | None = None, **options: Value) -> Content:
-    dtype = getattr(np, name)(np.ones(3, a.dtype), **options).dtype
+    is_over_rows = _is_over_rows(a, axis)
+    if {*options} - {"ddof", "dtype", "initial", "q"} or (np.ndim(options.get("q", 0)) and axis):
+        return NotImplemented
+    if any(isinstance(option, Tensor) for option in options.values()):
+        return NotImplemented
+    dtype = np.asarray(paths.natively(getattr(np, name), np.ones(3, a.dtype), **options)).dtype
     data = a.data.astype(dtype) if dtype.kind == "f" else a.data
-    if not _is_over_rows(a, axis):
-        return array_of(getattr(jnp, name)(data, axis=axis, **options).astype(dtype), a.length)
+    if not is_over_rows:
+        is_exact = name in ("mean", "std", "var") and "dtype" not in options
+        reduction = getattr(rounding if is_exact else jnp, name)
+        return array_of(reduction(data, axis=axis, **options).astype(dtype), a.length)
     if name in _PASSING_OVER_NAN:
         data = jnp.where(in_use(a), data, np.nan)
         result = getattr(jnp, f"nan{name.removeprefix('nan')}")(data, axis=axis, **options)
         has_nan = jnp.isnan(filled(a, 0)).any(axis) & (not name.startswith("nan"))
         return _tensor(jnp.where(has_nan, np.nan, result).astype(dtype))
-    if name.endswith(("min", "max")):
+    if name in _EXTREMES and "initial" in options:
+        data = filled(a, options["initial"])
+    elif name in _EXTREMES:
         paths.require(a.length.data > 0, ValueError("zero-size array to a reduction"))
         data = jnp.where(in_use(a), data, data[:1])
     else:
@@ -45,10 +54,22 @@ def _reduced(name: str, a: Content, axis: int | None = None, **options: Value) -
     return _tensor(getattr(jnp, name)(data, axis=axis, **options).astype(dtype))
 
 
-_PASSING_OVER_NAN = ("mean", "std", "var", "median", "percentile", "quantile")
-_PASSING_OVER_NAN += tuple(f"nan{name}" for name in _PASSING_OVER_NAN)
+_STATISTICS = ("mean", "std", "var", "median", "percentile", "quantile")
+_PASSING_OVER_NAN = (*_STATISTICS, *(f"nan{name}" for name in _STATISTICS))
 _WITH_A_NEUTRAL = ("sum", "nansum", "prod", "any", "all", "count_nonzero")
 _EXTREMES = ("min", "max", "amin", "amax", "argmin", "argmax", "nanmin", "nanmax")
+
+
+def _range_of(a: Content) -> Content:
+    return _tensor(_reduced("max", a).data - _reduced("min", a).data)
+
+
+def _unique(ar: Content) -> Content:
+    ordered = _sorted("sort", _flat(ar))
+    data = data_of(ordered)
+    is_same = (data[1:] == data[:-1]) | (data[:-1] != data[:-1])  # all NaNs are last, and are one
+    places, count = ragged.places_of(jnp.append(True, ~is_same)[: len(data)] & in_use(ordered))
+    return array_of(data[places], count)
 
 
 def _quantile(name: str, a: Content, q: Value, axis: int | None = None) -> Content:
@@ -153,6 +174,8 @@ def _dot(a: Content, b: Content) -> Content:
 
 
 def _norm(x: Content, ord: Value = None, axis: int | None = None) -> Content:
+    if ord not in (None, 1, 2, np.inf):  # to which rows of zeros add nothing
+        return NotImplemented
     data = filled(x, 0).astype(np.result_type(x.dtype, 1.0))
     result = jnp.linalg.norm(data, ord, axis)
     return _tensor(result) if _is_over_rows(x, axis) else array_of(result, x.length)
@@ -211,8 +234,11 @@ def _repeat(a: Content, repeats: Value, axis: int | None = None) -> Content:
 
 
 def _tile(a: Content, reps: Value) -> Content:
-    if not isinstance(reps, tuple | list) or len(reps) != 2 or reps[1] != 1:
-        return _repeat(a, reps) if data_of(a).size == 1 else NotImplemented
+    shape = data_of(a).shape
+    if not isinstance(reps, tuple | list):
+        return _repeat(a, reps) if shape in ((), (1,)) else NotImplemented
+    if len(reps) != 2 or reps[1] != 1 or len(shape) > 2:
+        return NotImplemented
     return _repeat(_at_least(2, a), reps[0], 0)
 
 
@@ -220,6 +246,7 @@ MAKING_RAGGED: dict[str, Callable[..., Content]] = {
     "nonzero": _nonzero,
     "flatnonzero": lambda a: _nonzero(_flat(a))[0],
     "argwhere": _argwhere,
+    "unique": _unique,
     "zeros": lambda shape, dtype=float: _full(shape, 0, dtype),
     "empty": lambda shape, dtype=float: _full(shape, 0, dtype),
     "ones": lambda shape, dtype=float: _full(shape, 1, dtype),
@@ -240,6 +267,7 @@ ON_RAGGED: dict[str, Callable[..., Content]] = {
     **{x: partial(_quantile, x) for x in _PASSING_OVER_NAN if x.endswith("tile")},
     **{name: partial(_running, name) for name in ("cumsum", "cumprod")},
     **{name: partial(_sorted, name) for name in ("sort", "argsort")},
+    "ptp": _range_of,
     "ravel": _flat,
     "reshape": _reshape,
     "diff": _diff,

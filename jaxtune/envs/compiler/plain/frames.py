@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import expect, native, unsupported
-from jaxtune.envs.compiler.plain.series import (
-    Rows,
-    Series,
-    Table,
-    entry_at,
-    values_of,
-    wrapped_series,
-)
+from jaxtune.envs.compiler.plain.moments import entry_at, values_of
+from jaxtune.envs.compiler.plain.rows import Rows
+from jaxtune.envs.compiler.plain.series import Series, is_by_label, labels_of, wrapped_series
+from jaxtune.envs.compiler.plain.tables import Table, has_labels
+from jaxtune.envs.compiler.plain.times import Instant
 
 
 @native
@@ -30,10 +27,15 @@ def _matrix_of(table: Any) -> Any:
 
 
 @native
-def _as_in_a_row(table: Any, name: Any) -> Any:
-    """A column, in the type that all of a row's numbers are given."""
+def _as_rows(table: Any) -> Any:
+    """In the type that all of a row's numbers are given."""
     dtype = table.iloc[:1].to_numpy().dtype
-    return values_of(table[name] if dtype.kind == "O" else table[name].astype(dtype))
+    return table.astype(dtype) if dtype.kind in "iuf" and len({*table.dtypes}) > 1 else table
+
+
+@native
+def _is_a_column(table: Any, name: str) -> bool:
+    return name in table.columns and not hasattr(type(table), name)
 
 
 @native
@@ -44,101 +46,127 @@ def _blank(columns: Any) -> Any:
 
 
 class Row(Series):
-    """The row at that `place` in a real `table`, whose columns may have any types."""
+    """That one of the `outer_rows` of a `real_table`, whose columns may have any types."""
 
-    def __init__(self, table: Any, place: int, label: Any) -> None:
-        self.table, self.place, self.name = table, place, label
-        self.rows, self.is_index = Rows.of(table.columns), False
+    def __init__(self, real_table: Any, outer_rows: Rows, row_position: int) -> None:
+        self.real_table, self.outer_rows, self.row_position = real_table, outer_rows, row_position
+        self.row_place = outer_rows.place(row_position)
+        self.own_rows, self.is_index = Rows.of(real_table.columns), False
 
     @property
-    def data(self) -> Any:  # type: ignore[override]
-        matrix = _matrix_of(self.table)
+    def name(self) -> Any:
+        return labels_of(self.outer_rows)[self.row_position]
+
+    @property
+    def all_values(self) -> Any:
+        matrix = _matrix_of(self.real_table)
         if matrix.dtype == object:
             return unsupported("takes a whole row that has words or dates", "Name its columns.")
-        return matrix[self.place]
+        return matrix[self.row_place]
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_a_column(self.real_table, name):
+            return self[name]
+        return Table.__getattr__(self, name)
 
     def located(self, key: Any, by_label: bool) -> Any:
-        if isinstance(key, list | slice) or hasattr(key, "__len__") and not isinstance(key, str):
-            return Row(_columns_at(self.table, key, by_label), self.place, self.name)
-        name = key if by_label else self.table.columns[key]
-        return entry_at(_as_in_a_row(self.table, name), self.place)
+        if isinstance(key, Table):
+            return super().located(key, by_label)
+        part = _columns_at(self.real_table, key, by_label)
+        if part.ndim > 1:
+            return Row(part, self.outer_rows, self.row_position)
+        return entry_at(values_of(part), self.row_place)
 
     def get(self, name: Any, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if name in self else default  # noqa: SIM401, as this is `get`
 
     def __contains__(self, name: Any) -> bool:
-        return name in self.table.columns
+        return name in self.real_table.columns
 
     def drop(self, labels: Any) -> "Row":
-        return Row(self.table.drop(columns=labels), self.place, self.name)
+        return Row(self.real_table.drop(columns=labels), self.outer_rows, self.row_position)
 
     def to_dict(self) -> dict[Any, Any]:
-        return {name: self[name] for name in self.table.columns}
+        entries = {name: self[name] for name in self.real_table.columns}
+        return {name: x.item() if isinstance(x, np.generic) else x for name, x in entries.items()}
 
 
 class Frame(Table):
-    """Those `rows` of a real `table`, or else the `computed` values under its columns."""
+    """`own_rows` of a `real_table`, or else of the `computed_values` under its columns."""
 
-    def __init__(self, table: Any, rows: Rows, computed: Any = None) -> None:
-        self.table, self.rows, self.computed = table, rows, computed
+    ndim = 2
+
+    def __init__(self, real_table: Any, own_rows: Rows, computed_values: Any = None) -> None:
+        self.real_table, self.own_rows = real_table, own_rows
+        self.computed_values = computed_values
 
     @property
     def columns(self) -> Any:
-        return self.table.columns
+        return self.real_table.columns
+
+    @property
+    def index(self) -> Series:
+        return labels_of(self.own_rows)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), len(self.columns)
 
     @property
     def values(self) -> Any:
-        return self.rows.of_data(_matrix_of(self.table) if self.computed is None else self.computed)
+        computed = self.computed_values
+        return self.own_rows.of_data(_matrix_of(self.real_table) if computed is None else computed)
 
     def like(self, values: Any) -> "Frame":
-        return Frame(_blank(self.columns), self.rows.from_zero(), values)
+        return Frame(_blank(self.columns), self.own_rows.from_zero(), values)
 
     def _aligned(self, other: Any) -> Any:
-        other = wrapped(other) if hasattr(other, "iloc") else other
+        other = wrapped(other) if has_labels(other) else other
         if isinstance(other, Frame):
-            self.rows.check_same(other.rows)
+            self.own_rows.check_same(other.own_rows)
             expect(self.columns.equals(other.columns), "combines tables whose columns differ")
         elif isinstance(other, Series):
-            Rows.of(self.columns).check_same(other.rows)
+            Rows.of(self.columns).check_same(other.own_rows)
         return other.values if isinstance(other, Table) else other
 
     def _reduced(self, function: Callable[..., Any], axis: int | None = 0, **options: Any) -> Any:
         result = function(self.values, axis=axis, **options)
         if axis is None:
             return result
-        return Series(result, self.rows.from_zero() if axis else Rows.of(self.columns))
+        return Series(result, self.own_rows.from_zero() if axis else Rows.of(self.columns))
 
     def _with_columns(self, key: Any, by_label: bool) -> Any:
-        part = _columns_at(self.table, key, by_label)
-        if self.computed is None:
-            is_one = part.ndim == 1
-            return Series(values_of(part), self.rows) if is_one else Frame(part, self.rows)
-        values = self.computed[:, part.to_numpy()[0]]  # a blank table holds its columns' places
-        return (
-            Series(values, self.rows)
-            if part.ndim == 1
-            else Frame(_blank(part.columns), self.rows, values)
-        )
+        part, rows = _columns_at(self.real_table, key, by_label), self.own_rows
+        if self.computed_values is None:
+            return Series(values_of(part), rows) if part.ndim == 1 else Frame(part, rows)
+        values = self.computed_values[:, part.to_numpy()[0]]  # a blank holds its columns' places
+        return Series(values, rows) if part.ndim == 1 else Frame(_blank(part.columns), rows, values)
 
     def located(self, key: Any, by_label: bool) -> Any:
-        if isinstance(key, tuple):
+        if isinstance(key, tuple) and not isinstance(key, Instant):
+            if self.own_rows.index is not None and self.own_rows.index.nlevels > 1 and by_label:
+                return unsupported("looks rows up by labels with several levels")
             return self._with_columns(key[1], by_label).located(key[0], by_label)
-        if not isinstance(key, slice | int | np.integer) and hasattr(key, "__len__"):
-            return unsupported("picks rows of a table by a mask or a list")
-        key = self.rows.position(key) if by_label else key
-        if isinstance(key, slice):
-            return Frame(self.table, self.rows.sliced(key), self.computed)
-        if self.computed is None:
-            return Row(self.table, self.rows.place(key), self.index[key])
-        return Series(self.computed[self.rows.place(key)], Rows.of(self.columns))
+        return super().located(key, by_label)
+
+    def _with_rows(self, rows: Rows) -> "Frame":
+        return Frame(self.real_table, rows, self.computed_values)
+
+    def _one_of(self, rows: Rows, nth: int) -> Series:
+        if self.computed_values is None:
+            return Row(_as_rows(self.real_table), rows, nth)
+        return Series(self.computed_values[rows.place(nth)], Rows.of(self.columns))
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice | Table | np.ndarray):
-            return self.located(key, False)
+        if isinstance(key, slice):
+            return self.located(key, is_by_label(key))
+        if isinstance(key, Table | np.ndarray) and np.asarray(key).dtype == bool:
+            expect(key.ndim == 1, "masks a DataFrame by another")
+            return self.located(key, True)
         return self._with_columns(key, True)
 
     def __getattr__(self, name: str) -> Any:
-        return self[name] if name in self.columns else super().__getattr__(name)
+        return self[name] if _is_a_column(self.real_table, name) else super().__getattr__(name)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.columns)
@@ -150,11 +178,18 @@ class Frame(Table):
         expect(columns is not None or axis == 1, "drops rows of a table")
         return self[list(self.columns.drop(labels if columns is None else columns))]
 
+    def dropna(self) -> "Frame":
+        return self[self.notna().all(axis=1)]
+
     def reset_index(self, drop: bool = False) -> "Frame":
-        return Frame(self.table, self.rows.renumbered(), self.computed) if drop else self.set_index
+        if not drop:
+            return unsupported("makes a column of a table's labels", "Pass drop=True.")
+        return Frame(self.real_table, self.own_rows.renumbered(), self.computed_values)
 
     def dot(self, other: Any) -> Series:
-        return Series(self.values @ self._aligned(other), self.rows.from_zero())
+        if np.ndim(other) > 1:
+            return unsupported("multiplies a table by a matrix", "Use its values.")
+        return Series(self.values @ self._aligned(other), self.own_rows.from_zero())
 
 
 def wrapped(real: Any) -> Any:
@@ -174,8 +209,14 @@ def new_frame(*args: Any, **kwargs: Any) -> Any:
 
 def is_missing(value: Any) -> Any:
     """As ``pd.isna``."""
-    return value.isna() if isinstance(value, Table) else value is None or np.isnan(value)
+    if isinstance(value, Table):
+        return value.isna()
+    if value is None or isinstance(value, str):
+        return value is None
+    return np.isnan(value) if np.ndim(value) else bool(np.isnan(value))
 
 
 def is_there(value: Any) -> Any:
-    return value.notna() if isinstance(value, Table) else np.logical_not(is_missing(value))
+    """As ``pd.notna``."""
+    missing = is_missing(value)
+    return not missing if isinstance(missing, bool) else ~missing

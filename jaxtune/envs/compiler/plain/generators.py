@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from jaxtune.envs.compiler.plain import sampling
 from jaxtune.envs.compiler.plain.hooks import refuse, reseed
@@ -20,10 +21,28 @@ def _array(parameter: Any) -> Any:
     return np.asarray(parameter, float)
 
 
+def _require(holds: Any, problem: str) -> None:
+    if not np.all(holds):
+        raise ValueError(problem)
+
+
 def _scale(parameter: Any) -> Any:
-    if np.any(_array(parameter) < 0):
-        raise ValueError("scale < 0")
+    _require(~(_array(parameter) < 0), "scale < 0")
     return _array(parameter)
+
+
+def _positive(parameter: Any) -> Any:
+    _require(_array(parameter) > 0, "a parameter is not positive")
+    return _array(parameter)
+
+
+def _chances(p: Any, count: int) -> Any:
+    is_single = isinstance(p, np.ndarray) and p.dtype == np.float32
+    tolerance = math.sqrt(np.finfo(np.float32 if is_single else np.float64).eps)
+    p = _array(p)
+    if len(p) != count or not np.all(p >= 0) or abs(p.sum() - 1) > tolerance:
+        raise ValueError("p is no list of probabilities, one for each item")
+    return p
 
 
 class _StandIn:
@@ -47,7 +66,10 @@ class _OfNumPy(_StandIn):
     """What both of NumPy's generators have."""
 
     def random(self, size: Any = None, dtype: Any = np.float64) -> Any:
-        return _given(self._uniforms(shape_for(size), "real").astype(dtype), size)
+        u = self._uniforms(shape_for(size), "real")
+        if np.dtype(dtype) == np.float32:  # which would round some up to 1
+            u = (np.floor(u * 2**24) / 2**24).astype(dtype)
+        return _given(u, size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         u = self._uniforms(shape_for(size, low, high), "real")
@@ -76,13 +98,12 @@ class _OfNumPy(_StandIn):
         return self.exponential(1.0, size)
 
     def weibull(self, a: Any, size: Any = None) -> Any:
-        return _given(
-            sampling.exponential(self._uniforms, shape_for(size, a)) ** (1 / _array(a)), size
-        )
+        waits = sampling.exponential(self._uniforms, shape_for(size, a))
+        return _given(waits ** (1 / _positive(a)), size)
 
     def pareto(self, a: Any, size: Any = None) -> Any:
         waits = sampling.exponential(self._uniforms, shape_for(size, a))
-        return _given(np.expm1(waits / _array(a)), size)
+        return _given(np.expm1(waits / _positive(a)), size)
 
     def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
         waits = sampling.exponential(self._uniforms, shape_for(size, scale))
@@ -103,30 +124,33 @@ class _OfNumPy(_StandIn):
     def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
         u = self._uniforms(shape_for(size, left, mode, right), "real")
         width, rise = _array(right) - _array(left), _array(mode) - _array(left)
+        _require((rise >= 0) & (rise <= width) & (width > 0), "the mode is not between the ends")
         early = _array(left) + np.sqrt(u * width * rise)
         late = _array(right) - np.sqrt((1 - u) * width * (width - rise))
         return _given(np.where(u * width < rise, early, late), size)
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-        drawn = sampling.gamma(self._uniforms, shape_for(size, shape, scale), _array(shape))
-        return _given(_scale(scale) * drawn, size)
+        logs = sampling.log_gamma(self._uniforms, shape_for(size, shape, scale), _array(shape))
+        return _given(_scale(scale) * np.exp(logs), size)
 
     def standard_gamma(self, shape: Any, size: Any = None) -> Any:
         return self.gamma(shape, 1.0, size)
 
     def chisquare(self, df: Any, size: Any = None) -> Any:
-        return self.gamma(_array(df) / 2, 2.0, size)
+        return self.gamma(_positive(df) / 2, 2.0, size)
 
     def standard_t(self, df: Any, size: Any = None) -> Any:
         z = sampling.normal(self._uniforms, shape_for(size, df))
         return _given(z / np.sqrt(self.chisquare(df, size) / _array(df)), size)
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
-        x, y = [sampling.gamma(self._uniforms, shape_for(size, a, b), _array(k)) for k in (a, b)]
-        return _given(x / (x + y), size)
+        x = sampling.log_gamma(self._uniforms, shape_for(size, a, b), _positive(a))
+        y = sampling.log_gamma(self._uniforms, shape_for(size, a, b), _positive(b))
+        return _given(special.expit(x - y), size)
 
     def dirichlet(self, alpha: Any, size: Any = None) -> Any:
-        drawn = sampling.gamma(self._uniforms, (*shape_for(size), len(alpha)), _array(alpha))
+        logs = sampling.log_gamma(self._uniforms, (*shape_for(size), len(alpha)), _array(alpha))
+        drawn = np.exp(logs - logs.max(axis=-1, keepdims=True))
         return drawn / drawn.sum(axis=-1, keepdims=True)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
@@ -137,20 +161,24 @@ class _OfNumPy(_StandIn):
         return _given(sampling.binomial(self._uniforms, shape, trials, _array(p)), size)
 
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
-        return self.poisson(self.gamma(n, (1 - _array(p)) / _array(p), size), size)
+        return self.poisson(self.gamma(_positive(n), (1 - _array(p)) / _positive(p), size), size)
 
     def geometric(self, p: Any, size: Any = None) -> Any:
-        waits = sampling.exponential(self._uniforms, shape_for(size, p)) / -np.log1p(-_array(p))
+        _require((_array(p) > 0) & (_array(p) <= 1), "p is not in (0, 1]")
+        rate = -np.log1p(-np.minimum(_array(p), 1 - 2**-53))
+        waits = sampling.exponential(self._uniforms, shape_for(size, p)) / rate
         return _given(np.maximum(np.ceil(waits), 1).astype(np.int64), size)
 
-    def multinomial(self, n: int, pvals: Any) -> Any:
-        chances, counts, left = _array(pvals), np.zeros(len(pvals), np.int64), 1.0
+    def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
+        chances, counts = _array(pvals), np.zeros((*shape_for(size), len(pvals)), np.int64)
+        _require((chances >= 0) & (chances <= 1), "pvals has what is no probability")
+        _require(chances[:-1].sum() <= 1 + 1e-12, "sum(pvals[:-1]) > 1.0")
+        left = 1.0
         for nth in range(len(pvals) - 1):
-            counts[nth] = self.binomial(
-                n - counts.sum(), min(chances[nth] / max(left, 1e-300), 1.0)
-            )
+            chance = min(chances[nth] / max(left, 1e-300), 1.0)
+            counts[..., nth] = self.binomial(n - counts.sum(axis=-1), chance)
             left -= chances[nth]
-        counts[-1] = n - counts.sum()
+        counts[..., -1] = n - counts.sum(axis=-1)
         return counts
 
     def _integers(self, low: Any, high: Any, size: Any, dtype: Any, spare: int) -> Any:
@@ -158,15 +186,14 @@ class _OfNumPy(_StandIn):
             low, high = 0, low
         count = np.asarray(high, np.int64) - np.asarray(low, np.int64) + spare
         drawn = sampling.below(self._uniforms, shape_for(size, low, high), count)
-        return (np.asarray(low, np.int64) + drawn).astype(dtype)
+        drawn = (np.asarray(low, np.int64) + drawn).astype(dtype)
+        return _given(drawn, size) if dtype is int or dtype is bool else drawn
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
         is_count = isinstance(a, int | np.integer)
         count, shape = a if is_count else len(a), shape_for(size)
         if p is not None:
-            p = _array(p)
-            if len(p) != count or not np.all(p >= 0) or abs(p.sum() - 1) > 4e-4:
-                raise ValueError("p is no list of probabilities, one for each item")
+            p = _chances(p, count)
         if size is not None and not replace:
             if math.prod(shape) > (count if p is None else np.count_nonzero(p)):
                 raise ValueError("the sample is larger than the population")
@@ -176,27 +203,43 @@ class _OfNumPy(_StandIn):
             places = sampling.below(self._uniforms, shape, count)
         else:
             places = sampling.weighted(self._uniforms, shape, p)
-        return _given(places, size) if is_count else np.asarray(a)[places]
+        if is_count:
+            return _given(places, size)
+        items = np.asarray(a)
+        return items[places].copy() if items.ndim > 1 else items[places]
 
     def permutation(self, x: Any) -> Any:
         if isinstance(x, int | np.integer):
-            return sampling.order(self._uniforms, x)
+            return sampling.order(self._uniforms, int(x))
         return np.asarray(x)[sampling.order(self._uniforms, len(x))]
 
 
 class Generator(_OfNumPy):
     def integers(
-        self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: bool = False,
     ) -> Any:
         return self._integers(low, high, size, dtype, int(endpoint))
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        _require(_array(low) <= _array(high), "high - low < 0")
+        return super().uniform(low, high, size)
 
 
 class RandomState(_OfNumPy):
     """It is also behind the functions of `np.random`."""
 
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
-        drawn = self._integers(low, high, size, dtype, 0)
-        return _given(drawn, size) if dtype is int else drawn
+        return self._integers(low, high, size, dtype, 0)
+
+    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+        if np.ndim(a) > 1:
+            raise ValueError("a must be 1-dimensional")
+        return super().choice(a, size, replace, p)
 
     def rand(self, *shape: int) -> Any:
         return self.random(shape or None)
@@ -251,7 +294,15 @@ class Random(_StandIn):
         return alpha * self._numpy().weibull(beta)
 
     def triangular(self, low: float = 0.0, high: float = 1.0, mode: float | None = None) -> float:
-        return self._numpy().triangular(low, (low + high) / 2 if mode is None else mode, high)
+        if low == high:
+            return low
+        peak = 0.5 if mode is None else (mode - low) / (high - low)
+        return low + (high - low) * self._numpy().triangular(0.0, peak, 1.0)
+
+    def shuffle(self, x: Any) -> None:
+        if isinstance(x, np.ndarray) and x.ndim > 1:  # it would write rows over one another
+            refuse("shuffles an array's rows by `random`", "Use self.np_random.shuffle.")
+        super().shuffle(x)
 
     def choice(self, seq: Sequence[Any]) -> Any:
         if not len(seq):

@@ -48,9 +48,19 @@ def is_in_discrete(space: Any, x: Any) -> bool:
     return isinstance(x, int | np.integer) and bool(space.start <= x < space.start + space.n)
 
 
+def items_of(mapping: Any) -> list[tuple[Any, Any]]:
+    """For a Dict space, which has this method from a module without source."""
+    return [(key, mapping[key]) for key in mapping]
+
+
+def values_of(mapping: Any) -> list[Any]:
+    return [mapping[key] for key in mapping]
+
+
 def stacked(space: Any, items: Any, out: Any) -> Any:
-    """As `gymnasium.vector.utils.concatenate`, for a caller that copies the result."""
-    return np.array(list(items), out.dtype)
+    """As `gymnasium.vector.utils.concatenate`."""
+    out[...] = np.array(list(items), out.dtype)
+    return out
 
 
 def flat(mask: Any) -> Any:

@@ -30,8 +30,18 @@ def expect(holds: bool, problem: str) -> None:
         raise NotImplementedError(problem)
 
 
+def is_constant(value: Any) -> bool:
+    """Whether a `native` function can be handed it."""
+    return True
+
+
 def reseed(seed: Any) -> None:
     """A generator is seeded. That changes nothing if the seed is None, or is itself random."""
+
+
+def drawn(integers: Any) -> Any:
+    """These have just been drawn, so one of them may serve as a seed."""
+    return integers
 
 
 def span(rows: slice, size: int) -> tuple[int, int, int]:

@@ -40,12 +40,35 @@ class _States:
         self._last = last
 
     def __getitem__(self, key: Any) -> Any:
-        if not isinstance(key, tuple) or key[1] != -1:
-            refuse("uses the steps within solve_ivp's solution", "Use only sol.y[:, -1].")
-        return self._last[key[0]]
+        if isinstance(key, int):
+            return _Course(self._last[key])
+        if not isinstance(key, tuple):
+            return _refuse_steps()
+        return _Course(self._last[key[0]])[key[1]]
+
+    @property
+    def T(self) -> "_Course":
+        return _Course(self._last)
 
     def __getattr__(self, name: str) -> Any:
-        return self[0]
+        return _refuse_steps()
+
+
+class _Course:
+    """Some values over time, of which only the `last` are known."""
+
+    def __init__(self, last: Any) -> None:
+        self._last = last
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._last if isinstance(key, int) and key == -1 else _refuse_steps()
+
+    def __getattr__(self, name: str) -> Any:
+        return _refuse_steps()
+
+
+def _refuse_steps() -> Any:
+    return refuse("uses the steps within solve_ivp's solution", "Use only sol.y[:, -1].")
 
 
 def _size(x: Any) -> float:

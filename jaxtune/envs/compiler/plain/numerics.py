@@ -1,10 +1,13 @@
 """Functions of NumPy, SciPy and `math` that are easily said in terms of others."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+
+from jaxtune.envs.compiler.plain.hooks import expect
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Any:
@@ -12,7 +15,15 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     return array[(slice(None),) * ((axis or 0) % array.ndim) + (np.asarray(indices),)]
 
 
+def from_items(iter: Iterable[Any], dtype: Any, count: int = -1) -> Any:
+    """As ``np.fromiter``."""
+    items = list(iter)
+    expect(count < 0 or count == len(items), "gives np.fromiter another count than it has items")
+    return np.array(items, dtype)
+
+
 def array_split(ary: Any, sections: Any, axis: int = 0) -> list[Any]:
+    ary = np.asarray(ary)
     size, before = ary.shape[axis], (slice(None),) * (axis % ary.ndim)
     if isinstance(sections, int | np.integer):
         each, longer = divmod(size, sections)
@@ -22,7 +33,7 @@ def array_split(ary: Any, sections: Any, axis: int = 0) -> list[Any]:
 
 
 def split(ary: Any, sections: Any, axis: int = 0) -> list[Any]:
-    if isinstance(sections, int | np.integer) and ary.shape[axis] % sections:
+    if isinstance(sections, int | np.integer) and np.shape(ary)[axis] % sections:
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, sections, axis)
 
@@ -56,7 +67,9 @@ def average(a: Any, axis: int | None = None, weights: Any = None) -> Any:
         return np.mean(a, axis=axis)
     values, weights = np.asarray(a), np.asarray(weights)
     if weights.ndim < values.ndim:
-        values, axis = np.moveaxis(values, axis, -1), -1  # type: ignore[arg-type]
+        if axis is None:
+            raise TypeError("the axis is needed, as the shapes differ")
+        values, axis = np.moveaxis(values, axis, -1), -1
     total = weights.sum(axis=axis)
     if np.any(total == 0):
         raise ZeroDivisionError("weights sum to zero")
@@ -73,13 +86,62 @@ def is_close(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0)
     return bool(a == b or (math.isfinite(a - b) and abs(a - b) <= tolerance))
 
 
+def exact_sum(items: Iterable[Any]) -> float:
+    """As ``math.fsum``. What each addition rounds off is kept, and is added at the end."""
+    total = lost = 0.0
+    for item in items:
+        number = float(item)
+        new = total + number
+        lost += (total - new) + number if abs(total) >= abs(number) else (number - new) + total
+        total = new
+    return total + lost if math.isfinite(total) else total
+
+
+def _sample(data: Iterable[Any], fewest: int) -> list[Any]:
+    items = list(data)
+    if len(items) < fewest:
+        raise statistics.StatisticsError("there are too few data points")
+    return items
+
+
+def float_mean(data: Iterable[Any]) -> float:
+    items = _sample(data, 1)
+    return exact_sum(items) / len(items)
+
+
+def exact_mean(data: Iterable[Any]) -> Any:
+    """As ``statistics.mean``, which cuts the mean of NumPy's integers down to one of them."""
+    items = _sample(data, 1)
+    expect(not isinstance(items[0], np.integer), "takes statistics.mean of NumPy's integers")
+    rough = float_mean(items)
+    return rough + exact_sum(part for item in items for part in (item, -rough)) / len(items)
+
+
+def _deviation(items: list[Any], ddof: int) -> float:
+    mean = exact_mean(items)
+    return math.sqrt(exact_sum((item - mean) ** 2 for item in items) / (len(items) - ddof))
+
+
+def deviation(data: Iterable[Any]) -> float:
+    return _deviation(_sample(data, 1), 0)
+
+
+def sample_deviation(data: Iterable[Any]) -> float:
+    return _deviation(_sample(data, 2), 1)
+
+
 def distance(p: Sequence[float], q: Sequence[float]) -> float:
     return math.hypot(*[a - b for a, b in zip(p, q, strict=True)])
 
 
 def joined(*parts: Any) -> Any:
     """As ``np.r_[...]``, without slices."""
-    arrays = [part for part in parts if np.ndim(part)]
+    arrays = [np.asarray(part) for part in parts if np.ndim(part)]
     flat = np.concatenate([np.atleast_1d(part) for part in parts])
-    is_single = arrays and all(np.asarray(part).dtype == np.float32 for part in arrays)
-    return flat.astype(np.float32) if is_single else flat
+    if not arrays:
+        return flat
+    example = np.zeros(1, np.result_type(*[array.dtype for array in arrays]))
+    for part in parts:
+        if not np.ndim(part):
+            example = example + part  # Python's numbers take on the arrays' precision
+    return flat.astype(example.dtype)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from jaxtune.envs.compiler.plain.hooks import drawn
+
 Shape = tuple[int, ...]
 Uniforms = Callable[[Shape, str], Any]
 """Gives an array of that shape in (0, 1). The word says what for: real, normal or integer."""
@@ -35,13 +37,13 @@ def below(uniforms: Uniforms, shape: Shape, count: Any) -> Any:
     """Integers from 0 to below `count`."""
     if np.any(count <= 0):
         raise ValueError("there is nothing to draw from")
-    drawn = (uniforms(shape, "integer") * count).astype(np.int64)
-    return np.minimum(np.maximum(drawn, 0), count - 1)  # which tells the compiler its bounds
+    whole = (uniforms(shape, "integer") * count).astype(np.int64)
+    return drawn(np.minimum(np.maximum(whole, 0), count - 1))  # which tells the compiler its bounds
 
 
 def weighted(uniforms: Uniforms, shape: Shape, weights: Any) -> Any:
     """Places in `weights`, each as often as its weight says."""
-    totals = np.cumsum(weights, dtype=float) if isinstance(weights, list) else weights.cumsum()
+    totals = weights.cumsum()
     targets = totals[-1] * (1 - uniforms(shape, "real"))
     if not shape:
         return np.argmax(totals >= targets)
@@ -56,8 +58,11 @@ def order(uniforms: Uniforms, count: int, weights: Any = None) -> Any:
     return np.argsort(waits)
 
 
-def gamma(uniforms: Uniforms, shape: Shape, k: Any) -> Any:
-    """By Marsaglia and Tsang's method (2000), with all tries made at once."""
+def log_gamma(uniforms: Uniforms, shape: Shape, k: Any) -> Any:
+    """Logarithms, as the numbers underflow for a small `k`.
+
+    It is Marsaglia and Tsang's method (2000), with all tries made at once.
+    """
     if np.any(k < 0):
         raise ValueError("shape < 0")
     d = np.where(k < 1, k + 1, k) - 1 / 3
@@ -65,8 +70,8 @@ def gamma(uniforms: Uniforms, shape: Shape, k: Any) -> Any:
     v = np.maximum(1 + x / np.sqrt(9 * d), 1e-100) ** 3
     is_accepted = np.log(uniforms((_TRIES, *shape), "real")) < x * x / 2 + d * (1 - v + np.log(v))
     is_first = is_accepted & (np.cumsum(is_accepted, axis=0) == 1)
-    boost = uniforms(shape, "real") ** np.where(k < 1, 1 / np.maximum(k, 1e-300), 0)
-    return d * np.where(is_first, v, 0).sum(axis=0) * boost
+    boost = np.log(uniforms(shape, "real")) * np.where(k < 1, 1 / np.maximum(k, 1e-300), 0)
+    return np.log(d * np.where(is_first, v, 0).sum(axis=0)) + boost
 
 
 def poisson(uniforms: Uniforms, shape: Shape, mean: Any) -> Any:

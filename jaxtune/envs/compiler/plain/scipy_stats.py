@@ -12,6 +12,8 @@ _DRAWN_BY = {
     "norm": (0, "standard_normal"),
     "expon": (0, "standard_exponential"),
     "uniform": (0, "random"),
+    "lognorm": (1, "standard_normal"),
+    "bernoulli": (1, "binomial"),
     "gamma": (1, "standard_gamma"),
     "t": (1, "standard_t"),
     "chi2": (1, "chisquare"),
@@ -35,7 +37,15 @@ def rvs(
     given = {"loc": 0, "scale": 1} | dict(zip(names, args, strict=False)) | named
     if size is None:
         size = np.broadcast_shapes(*[np.shape(value) for value in given.values()])
-    drawn = getattr(random_state, method)(*[given[name] for name in names[:count]], size=size)
+    if np.any(np.asarray(given["scale"]) < 0):
+        raise ValueError("the scale is negative")
+    draw, shapes = getattr(random_state, method), [given[name] for name in names[:count]]
+    if distribution.name == "lognorm":
+        drawn = np.exp(shapes[0] * draw(size=size))
+    elif distribution.name == "bernoulli":
+        drawn = draw(1, *shapes, size=size)
+    else:
+        drawn = draw(*shapes, size=size)
     drawn = drawn * given["scale"] + given["loc"]
     return drawn.item() if drawn.dtype.kind == "i" and not drawn.shape else drawn
 
@@ -44,21 +54,22 @@ def frozen_rvs(frozen: Any, size: Any = None, random_state: Any = None) -> Any:
     return frozen.dist.rvs(*frozen.args, size=size, random_state=random_state, **frozen.kwds)
 
 
-def _only_normal(distribution: Any) -> None:
+def _normal_scale(distribution: Any, scale: Any) -> Any:
     if distribution.name != "norm":
         refuse(f"uses SciPy's distribution {distribution.name}")
+    return np.where(np.asarray(scale) > 0, np.asarray(scale, float), np.nan)
 
 
 def cdf(distribution: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    _only_normal(distribution)
+    scale = _normal_scale(distribution, scale)
     return special.ndtr((np.asarray(x, float) - loc) / scale)
 
 
 def pdf(distribution: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    _only_normal(distribution)
+    scale = _normal_scale(distribution, scale)
     return np.exp(-(((np.asarray(x, float) - loc) / scale) ** 2) / 2) / np.sqrt(2 * np.pi) / scale
 
 
 def ppf(distribution: Any, q: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    _only_normal(distribution)
+    scale = _normal_scale(distribution, scale)
     return loc + scale * special.ndtri(np.asarray(q, float))

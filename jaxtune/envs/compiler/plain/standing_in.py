@@ -20,12 +20,12 @@ _MAKERS: tuple[Any, ...] = (
 )
 
 
-def stand_in_for(real: object, uniforms: Uniforms) -> tuple[object, str | None] | None:
+def stand_in_for(real: Any, uniforms: Uniforms) -> tuple[object, str | None] | None:
     """For a generator, its stand-in. For a function, a stand-in and the name of its method."""
     if type(real) in _GENERATORS:
         return _GENERATORS[type(real)](uniforms), None
     if any(real is maker for maker in _MAKERS):
-        return generators.Makers(uniforms), real.__name__  # type: ignore[attr-defined]
+        return generators.Makers(uniforms), real.__name__
     if callable(real) and type(owner := getattr(real, "__self__", None)) in _GENERATORS:
         return _GENERATORS[type(owner)](uniforms), real.__name__
     return None

@@ -5,11 +5,28 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from jaxtune.envs.compiler.plain.hooks import native, unsupported
+from jaxtune.envs.compiler.plain.hooks import expect, native, unsupported
 
 _SECOND, _DAY = 10**6, 86_400 * 10**6
 _EPOCH = datetime(1970, 1, 1)  # a Thursday
-_AS_TEXT = ("strftime", "isoformat", "date", "time", "replace", "day_name")
+_AS_TEXT: tuple[str, ...] = ("strftime", "isoformat", "date", "time", "replace", "day_name")
+_AS_TEXT += ("to_pydatetime", "normalize")
+
+
+@native
+def _is_an_attribute(name: str) -> bool:
+    import pandas as pd
+
+    return name.startswith("tm_") or hasattr(pd.Timestamp, name) or hasattr(pd.Timedelta, name)
+
+
+def other_attribute(name: str) -> Any:
+    """Of a date or a duration, which is not compiled."""
+    if not _is_an_attribute(name):
+        raise AttributeError(name)
+    if name in _AS_TEXT:
+        return lambda *args, **kwargs: unsupported(f"uses a computed date's {name}")
+    return unsupported(f"uses the {name} of a computed date or duration")
 
 
 class Duration(NamedTuple):
@@ -30,7 +47,7 @@ class Duration(NamedTuple):
         return self.micros != 0
 
     def __getattr__(self, name: str) -> Any:
-        return unsupported(f"uses the {name} of a computed timedelta")
+        return other_attribute(name)
 
 
 class Instant(NamedTuple):
@@ -64,9 +81,7 @@ class Instant(NamedTuple):
             return _year_and_day(self.micros // _DAY)[1] + 1
         if name in ("year", "month", "day"):
             return _calendar(self.micros // _DAY)[name]
-        if name in _AS_TEXT:
-            return lambda *args, **kwargs: unsupported(f"uses a computed date's {name}")
-        return unsupported(f"uses a computed date's {name}")
+        return other_attribute(name)
 
 
 def _new_year(year: int) -> int:
@@ -82,11 +97,15 @@ def _year_and_day(days: int) -> tuple[int, int]:
     return year, days - _new_year(year)
 
 
+def _month_lengths(year: int) -> tuple[int, ...]:
+    february = _new_year(year + 1) - _new_year(year) - 337
+    return 31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31
+
+
 def _calendar(days: int) -> dict[str, int]:
     year, day = _year_and_day(days)
-    february = _new_year(year + 1) - _new_year(year) - 337
     month, start, first = 1, 0, 0
-    for length in (31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30):
+    for length in _month_lengths(year)[:-1]:
         start += length
         month, first = (month + 1, start) if day >= start else (month, first)
     return {"year": year, "month": month, "day": day - first + 1}
@@ -109,25 +128,75 @@ def as_ours(value: Any) -> Any:
     return _in_micros(value) if isinstance(value, datetime | timedelta) else value
 
 
+def instant(
+    year: int, month: int, day: int, hour: int = 0, minute: int = 0, second: int = 0
+) -> Instant:
+    """As ``datetime``."""
+    if not (1 <= year <= 9999 and 1 <= month <= 12):
+        raise ValueError("the year or the month is out of range")
+    lengths = _month_lengths(year)
+    if not (1 <= day <= lengths[month - 1] and 0 <= hour < 24):
+        raise ValueError("the day or the hour is out of range")
+    if not (0 <= minute < 60 and 0 <= second < 60):
+        raise ValueError("the minute or the second is out of range")
+    before = sum(length * (nth < month - 1) for nth, length in enumerate(lengths))
+    days = _new_year(year) + before + day - 1
+    return Instant(int(days * _DAY + ((hour * 60 + minute) * 60 + second) * _SECOND))
+
+
 def duration(
-    days: float = 0, seconds: float = 0, *, minutes: float = 0, hours: float = 0, weeks: float = 0
+    days: float = 0,
+    seconds: float = 0,
+    microseconds: float = 0,
+    milliseconds: float = 0,
+    minutes: float = 0,
+    hours: float = 0,
+    weeks: float = 0,
 ) -> Duration:
     """As ``timedelta``."""
+    in_minutes = ((weeks * 7 + days) * 24 + hours) * 60 + minutes
     return Duration(
-        round((((weeks * 7 + days) * 24 + hours) * 60 + minutes) * 60 * _SECOND + seconds * _SECOND)
+        round((in_minutes * 60 + seconds) * _SECOND + milliseconds * 1000 + microseconds)
     )
+
+
+@native
+def _micros_in(unit: Any) -> float:
+    import pandas as pd
+
+    return pd.Timedelta(1, unit) / pd.Timedelta(microseconds=1)
+
+
+def pandas_duration(value: Any = None, unit: str = "ns", **parts: float) -> Duration:
+    """As ``pd.Timedelta``, which also counts nanoseconds."""
+    if isinstance(value, Duration):
+        return value
+    if value is None:
+        micros = sum(count * _micros_in(name) for name, count in parts.items() if name != "weeks")
+        micros += parts.get("weeks", 0) * 7 * _DAY
+    else:
+        micros = value * _micros_in(unit)
+    expect(abs(micros - round(micros)) < 1e-3, "computes a Timedelta with nanoseconds")
+    return Duration(round(micros))
 
 
 def operate(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     a, b = as_ours(a), as_ours(b)
-    kinds = [type(x) if isinstance(x, Instant | Duration) else None for x in (a, b)]
-    if None in kinds:
-        if function is operator.mul or (function is operator.truediv and kinds[0] is Duration):
-            return Duration(
-                round(function(*[x.micros if isinstance(x, Duration) else x for x in (a, b)]))
-            )
-        return unsupported("combines a computed date with what is no date")
+    if isinstance(a, Instant | Duration) and isinstance(b, Instant | Duration):
+        return _of_two(function, a, b)
+    if function is operator.mul and isinstance(b, Duration):
+        a, b = b, a
+    if isinstance(a, Duration) and function in (operator.mul, operator.truediv, operator.floordiv):
+        return Duration(round(function(a.micros, b)))
+    return unsupported("combines a computed date with what is no date")
+
+
+def _of_two(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    if type(a) is not type(b):
+        if function is operator.add or (function is operator.sub and isinstance(a, Instant)):
+            return Instant(function(a.micros, b.micros))
+        return unsupported("combines a computed date and a duration in that way")
+    if isinstance(a, Instant) and function is operator.add:
+        raise TypeError("two dates are added")
     result = function(a.micros, b.micros)
-    if function in (operator.add, operator.sub, operator.mod):
-        return Duration(result) if kinds[0] is kinds[1] else Instant(result)
-    return result
+    return Duration(result) if function in (operator.add, operator.sub, operator.mod) else result

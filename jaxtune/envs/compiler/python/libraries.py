@@ -1,6 +1,7 @@
-"""Calling libraries that only compute. Any other call that has no source keeps a task in workers."""
+"""Calling libraries that only compute. Any other call without source keeps a task in workers."""
 
 import datetime
+import inspect
 import itertools
 import logging
 import math
@@ -8,32 +9,53 @@ import pickle
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 
 import jax
 import numpy as np
 
 from jaxtune.envs.compiler.data import arrays, math_functions, numpy_functions
+from jaxtune.envs.compiler.data.iteration import items_of
 from jaxtune.envs.compiler.data.operands import as_choice
-from jaxtune.envs.compiler.plain import frames, series
+from jaxtune.envs.compiler.plain import containers, frames, tables
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Bound, Choice, Closure, Ref, Value, View
+from jaxtune.envs.compiler.symbolic.values import Bound, Choice, Closure, Items, Ref, Value, View
 
 _COMPUTING = ("numpy", "math", "pandas", "datetime", "itertools", "statistics", "bisect")
 _NEVER_READ = ("builtins", "scipy", "logging", "jax", "torch", "sklearn", "uuid")
 _OF_SCIPY = ("scipy.special", "scipy.linalg", "scipy.spatial.distance")
 _BUILT_IN = ("str", "repr", "format", "chr", "ord", "bin", "hex", "issubclass", "complex", "bytes")
-_WITH_AN_EFFECT = frozenset(
-    """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile tofile memmap dump seterr
-    set_printoptions put putmask put_along_axis place copyto fill_diagonal at setflags insort
-    insort_left insort_right nditer count cycle repeat sample plot hist info set_option eval query
-    update pop insert""".split()
+_WITH_AN_EFFECT_NAMES = """
+    save savez savez_compressed savetxt load loadtxt genfromtxt fromfile tofile memmap dump
+    seterr set_printoptions put putmask put_along_axis place copyto fill_diagonal at setflags
+    insort insort_left insort_right nditer count cycle repeat sample plot hist info set_option
+    eval query update pop insert samples kde_random boxplot isetitem fromregex seterrcall
+    setbufsize setfield partition resize byteswap as_strided show_config show_runtime
+    show_versions style online tee vectorize frompyfunc
+"""
+_WITH_AN_EFFECT = frozenset(_WITH_AN_EFFECT_NAMES.split())
+_MODULES_WITH_AN_EFFECT = (
+    *("numpy.random", "numpy.matlib", "numpy.testing", "numpy.ctypeslib", "numpy.f2py"),
+    *("numpy.lib.format", "numpy.lib._format", "numpy.lib.npyio", "numpy.lib._npyio"),
+    *("pandas.io", "pandas.plotting", "pandas._config", "pandas.util", "pandas._testing"),
 )
-_ONLY_WITHOUT = {"numpy": ("count", "repeat", "insert"), "pandas": ("count", "repeat")}
-_CONVERSIONS = ("to_numpy", "to_list", "to_dict", "to_frame", "to_series", "to_datetime")
+_ONLY_WITHOUT = {
+    "numpy": ("count", "repeat", "insert", "partition", "resize"),
+    "pandas": ("count", "repeat", "partition"),
+}
+_CONVERSIONS: tuple[str, ...] = (
+    "to_numpy",
+    "to_list",
+    "to_dict",
+    "to_frame",
+    "to_series",
+    "to_datetime",
+)
+_CONVERSIONS += ("to_numeric", "to_timedelta", "to_pydatetime", "to_period", "to_timestamp")
 _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.time_ns)
 _MOST_CASES = 256
+_MOST_ITEMS = 10**6
 _MENDS = {
     "print": "Remove it, or print only under a flag that is off.",
     "open": "Read files in __init__, and write none in reset or step.",
@@ -43,16 +65,13 @@ _MENDS = {
 
 def is_table(value: Value) -> bool:
     """A real DataFrame, Series or Index."""
-    return (
-        type(value).__module__.startswith("pandas")
-        and hasattr(value, "to_numpy")
-        and (hasattr(value, "ndim"))
-    )
+    is_pandas = type(value).__module__.startswith("pandas")
+    return is_pandas and hasattr(value, "to_numpy") and hasattr(value, "ndim")
 
 
 def is_ours(value: Value) -> bool:
     """A table at a computed place."""
-    return isinstance(value, Ref) and issubclass(value.kind, series.Table)
+    return isinstance(value, Ref) and issubclass(value.kind, tables.Table)
 
 
 def _library_of(function: object) -> str:
@@ -67,17 +86,25 @@ def _library_of(function: object) -> str:
 
 def only_computes(function: object) -> bool:
     module, name = _library_of(function).lstrip("_"), getattr(function, "__name__", "")
-    library = module.partition(".")[0]
+    library, owner = module.partition(".")[0], getattr(function, "__self__", None)
+    if isinstance(owner, Iterator) or isinstance(function, np.vectorize):
+        return False
+    if _calls_python(function) or _calls_python(owner):
+        return False
     if library == "builtins":
-        owner = getattr(function, "__self__", None)
         return name in _BUILT_IN or isinstance(owner, str | bytes | int | float | range | slice)
-    if module.startswith("numpy.random") or name.startswith("read_"):
+    if module.startswith(_MODULES_WITH_AN_EFFECT) or name.startswith(("read_", "_")):
         return False
     if name.startswith("to_") and name not in _CONVERSIONS:
         return False
     if name in _WITH_AN_EFFECT and name not in _ONLY_WITHOUT.get(library, ()):
         return False
     return library in _COMPUTING or module.startswith(_OF_SCIPY)
+
+
+def _calls_python(function: object) -> bool:
+    """As what ``np.frompyfunc`` makes does."""
+    return isinstance(function, np.ufunc) and function.__name__.endswith("(vectorized)")
 
 
 def is_read(function: object) -> bool:
@@ -88,27 +115,30 @@ def is_read(function: object) -> bool:
 
 
 def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:
-    name, owner = (
-        getattr(function, "__name__", type(function).__name__),
-        getattr(function, "__self__", None),
-    )
-    if any(function is clock for clock in _CLOCKS) or _is_todays_date(function):
+    name = getattr(function, "__name__", type(function).__name__)
+    owner = getattr(function, "__self__", None)
+    if any(function is clock for clock in _CLOCKS) or _is_todays_date(function, args):
         return opaque("reads a clock", "Count steps instead.")
     if any(function is unique for unique in (uuid.uuid4, uuid.uuid1, id, hash)):
         return opaque(f"uses {name}", "Count in an attribute.")
     if _is_silent_logging(function):
         return None
-    if (
-        not only_computes(function)
-        or kwargs.get("inplace")
-        or any(map(_is_code, [*args, *kwargs.values()]))
-    ):
+    if not only_computes(function) or kwargs.get("inplace"):
         raise refusal(f"calls {name}", _MENDS.get(name, ""))
-    if "out" not in kwargs and name not in arrays.GIVING_VIEWS:
+    # What a generator expression does is done, even if the call's result is not compiled.
+    args = [machine().call(list, x) if _is_an_iterator(x) else x for x in args]
+    if any(map(_has_an_effect, [*args, *kwargs.values()])):
+        raise refusal(f"hands {name} a function or an iterator", "Write it as a loop.")
+    args, kwargs = _with_named_output(function, args, kwargs)
+    if function is np.empty or function is np.empty_like:  # or a constant would be by chance
+        function = np.zeros if function is np.empty else np.zeros_like
+    if kwargs.get("out") is None and name not in arrays.GIVING_VIEWS:
         try:
             return with_constants(function, args, kwargs)
         except heap.NotKnown:
             pass
+    if kwargs.get("out") is not None and (isinstance(owner, np.ufunc) or any(map(is_ours, args))):
+        raise refusal(f"has {name} write to an array", "Assign its result instead.")
     if is_table(owner):
         state = machine()
         return state.call(state.attribute(state.call(frames.wrapped, owner), name), *args, **kwargs)
@@ -116,10 +146,31 @@ def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, V
     return by_cases(function, args, kwargs) if result is NotImplemented else result
 
 
-def _is_todays_date(function: object) -> bool:
-    owner = getattr(function, "__self__", None)
+def _with_named_output(
+    function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]
+) -> tuple[list[Value], dict[str, Value]]:
+    """The same call, with any array that NumPy writes to given as `out`."""
+    if _library_of(function).partition(".")[0] != "numpy":
+        return args, kwargs
+    names = numpy_functions.parameters_of(function)
+    if "out" in names[: len(args)]:
+        place = names.index("out")
+        return args[:place], dict(zip(names[place:], args[place:], strict=False)) | kwargs
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if function is np.nan_to_num and given.get("copy", True) is not True:
+        return args[:1], kwargs | {"copy": True, "out": given["x"]}
+    if given.get("overwrite_input"):
+        raise refusal("lets NumPy overwrite an array", "Leave overwrite_input out.")
+    return args, kwargs
+
+
+def _is_todays_date(function: object, args: list[Value]) -> bool:
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if any(isinstance(arg, str) and arg in ("now", "today") for arg in args[:2]):
+        return name in ("datetime64", "Timestamp", "Period", "to_datetime", "date_range")
+    is_a_class = isinstance(owner, type) and _library_of(function).startswith(_COMPUTING)
     is_date = isinstance(owner, type) and issubclass(owner, datetime.date)
-    return is_date and function.__name__ in ("now", "utcnow", "today")  # type: ignore[attr-defined]
+    return (is_a_class or is_date) and name in ("now", "utcnow", "today")
 
 
 def _is_silent_logging(function: object) -> bool:
@@ -131,10 +182,24 @@ def _is_silent_logging(function: object) -> bool:
     )
 
 
-def _is_code(value: Value) -> bool:
-    """A library would call it behind the interpreter's back."""
-    is_function = isinstance(value, FunctionType | MethodType | BuiltinFunctionType)
-    return isinstance(value, Closure | Bound) or (is_function and not only_computes(value))
+def _is_an_iterator(value: Value) -> bool:
+    return isinstance(value, Items) or (isinstance(value, Ref) and value.kind is containers.Cursor)
+
+
+def _has_an_effect(value: Value, depth: int = 2) -> bool:
+    """Whether a library would call it, or use it up, behind the interpreter's back."""
+    if isinstance(value, Closure | Bound | Items | Iterator):
+        return True
+    if isinstance(value, Ref) and issubclass(value.kind, (*heap.SEQUENCES, dict)):
+        value = heap.read(value)
+    elif isinstance(value, Ref):
+        return inspect.isfunction(value.kind.__call__)
+    if isinstance(value, Choice):
+        value = value.options
+    if isinstance(value, tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return depth > 0 and any(_has_an_effect(part, depth - 1) for part in parts)
+    return callable(value) and not isinstance(value, type) and not only_computes(value)
 
 
 def _traced(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -168,7 +233,17 @@ def with_constants(
 
     def run() -> object:
         result = numpy_functions.natively(function, *real_args, **real_kwargs)
-        return _Listed(itertools.islice(result, 10**6)) if isinstance(result, Iterator) else result
+        if isinstance(result, Iterator):
+            result = _Listed(itertools.islice(result, _MOST_ITEMS))
+            if len(result) == _MOST_ITEMS:
+                raise refusal("makes an iterator with too many items")
+        elif isinstance(result, np.ndarray) and any(map(is_table, [owner, *args])):
+            # Before pandas 3, a write to it may change the table.
+            again = numpy_functions.natively(function, *real_args, **real_kwargs)
+            if np.may_share_memory(result, again):
+                result = result.view()
+                result.flags.writeable = False
+        return result
 
     owner = getattr(function, "__self__", None)
     if remembers or _library_of(function).startswith("pandas") or any(map(is_table, args)):
@@ -179,7 +254,7 @@ def with_constants(
         result = run()
     value = heap.made(tuple(result) if isinstance(result, _Listed) else result, given)
     _mark_views(value, result, [*given.values()])
-    return value
+    return items_of(value) if isinstance(result, _Listed) else value
 
 
 class _Listed(list[object]):
@@ -188,6 +263,11 @@ class _Listed(list[object]):
 
 def _mark_views(value: Value, result: object, arguments: list[Ref | View]) -> None:
     """What a library makes of an array that it may only read is a view, if it is read-only too."""
+    if isinstance(result, list | tuple) and not any(value is x for x in arguments):
+        parts = heap.read(value) if isinstance(value, Ref) else value
+        for part, real in zip(parts, result, strict=True):
+            if isinstance(real, np.ndarray):
+                _mark_views(part, real, arguments)
     if not isinstance(result, np.ndarray) or result.flags.writeable or value in arguments:
         return
     value.view_of = ()

@@ -36,7 +36,7 @@ from jaxtune.envs.compiler.plain import (
 from jaxtune.envs.compiler.python import built_ins, libraries, objects, operators, randomness
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Value
+from jaxtune.envs.compiler.symbolic.values import Opaque, Value
 
 Model = Callable[..., Value]
 
@@ -68,6 +68,14 @@ def _span(rows: slice, size: Value) -> Value:
     return span.start, span.length, span.room
 
 
+def _is_constant(value: Value) -> bool:
+    try:
+        heap.real(value)
+    except heap.NotKnown:
+        return False
+    return True
+
+
 def _shape(value: Value) -> Value:
     return paths.each(arrays.shape_of, widened(as_array(value)))
 
@@ -87,18 +95,27 @@ def _space_generator(space: Value) -> Value:
 
 
 def _rvs(distribution: Value, *args: Value, random_state: Value = None, **kwargs: Value) -> Value:
-    own = random_state or randomness.global_in(vars(distribution.original), "_random_state")
+    own = random_state
+    if own is None:
+        own = randomness.global_in(vars(distribution.original), "_random_state")
     return machine().call(scipy_stats.rvs, distribution, *args, random_state=own, **kwargs)
+
+
+def _datetime(*args: Value, **kwargs: Value) -> Value:
+    """Real dates, if there can only be a few."""
+    result = libraries.by_cases(datetime.datetime, [*args], kwargs)
+    return machine().call(times.instant, *args, **kwargs) if isinstance(result, Opaque) else result
 
 
 def _asarray(a: Value, dtype: Value = None, *, copy: bool | None = None) -> Value:
     return arrays.array(a, dtype, copy=copy)
 
 
+_UNARY: tuple[Callable[..., object], ...] = (operator.neg, operator.abs)
 _BY_OBJECT: dict[object, Model] = {
     **built_ins.MODELS,
     **{x: partial(operators.binary, x) for x in UFUNC_OF},
-    **{x: partial(operators.unary, x) for x in (operator.neg, operator.abs)},
+    **{x: partial(operators.unary, x) for x in _UNARY},
     **{
         kind: partial(arrays.number_of, kind)
         for kind in {*np.sctypeDict.values()}
@@ -109,19 +126,21 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.refuse: _refuse,
     hooks.expect: lambda holds, problem: paths.limit(truth(holds), problem),
     hooks.reseed: randomness.reseed,
+    hooks.drawn: randomness.note_drawn,
     collections.Counter: _as(containers.counter),
     containers.new_counter: lambda: heap.new(collections.Counter, {}),
     hooks.span: _span,
+    hooks.is_constant: _is_constant,
     np.array: arrays.array,
     np.asarray: _asarray,
     np.asanyarray: _asarray,
-    np.ascontiguousarray: _asarray,
+    np.ascontiguousarray: arrays.contiguous,
     np.copy: lambda a: arrays.array(a),
     np.shape: _shape,
     np.ndim: lambda a: paths.each(len, _shape(a)),
     np.size: lambda a: machine().call(math.prod, _shape(a)),
     np.isscalar: lambda x: built_ins.MODELS[isinstance](x, np.ScalarType),
-    np.fromiter: lambda iter, dtype, count=-1: arrays.array(built_ins.MODELS[list](iter), dtype),
+    np.fromiter: _as(numerics.from_items),
     np.take: _as(numerics.take),
     np.split: _as(numerics.split),
     np.array_split: _as(numerics.array_split),
@@ -131,15 +150,18 @@ _BY_OBJECT: dict[object, Model] = {
     np.copyto: _as(numerics.copy_to),
     np.average: _if_traced(np.average, numerics.average),
     math.prod: _as(containers.product_of),
-    math.fsum: lambda items: built_ins.MODELS[sum](items, 0.0),
+    math.fsum: _if_traced(math.fsum, numerics.exact_sum),
     math.isclose: _as(numerics.is_close),
     math.dist: _as(numerics.distance),
-    statistics.mean: _if_traced(statistics.mean, containers.mean),
-    statistics.fmean: _as(containers.mean),
+    statistics.mean: _if_traced(statistics.mean, numerics.exact_mean),
+    statistics.fmean: _if_traced(statistics.fmean, numerics.float_mean),
+    statistics.stdev: _if_traced(statistics.stdev, numerics.sample_deviation),
+    statistics.pstdev: _if_traced(statistics.pstdev, numerics.deviation),
     functools.reduce: _as(containers.reduced),
     itertools.count: _as(containers.Count),
     itertools.product: _if_traced(itertools.product, containers.pairs),
     datetime.timedelta: _if_traced(datetime.timedelta, times.duration),
+    datetime.datetime: _datetime,
     itertools.chain: _as(containers.chain),
     itertools.islice: _as(containers.part_of),
     itertools.accumulate: _as(containers.running),
@@ -165,6 +187,8 @@ _BY_NAME: dict[str, Model] = {
     "gymnasium.PassiveEnvChecker.reset": _as(gymnasium_api.unchecked_reset),
     "gymnasium.PassiveEnvChecker.step": _as(gymnasium_api.unchecked_step),
     "gymnasium._concatenate_base": _as(gymnasium_api.stacked),
+    "collections.Mapping.items": _as(gymnasium_api.items_of),
+    "collections.Mapping.values": _as(gymnasium_api.values_of),
     "gymnasium.warn": _nothing,
     "scipy.rv_continuous.cdf": _as(scipy_stats.cdf),
     "scipy.rv_continuous.pdf": _as(scipy_stats.pdf),
@@ -178,7 +202,7 @@ _BY_NAME: dict[str, Model] = {
     "scipy.softmax": _as(numerics.softmax),
 }
 _OF_PANDAS = {
-    "Timedelta": times.duration,
+    "Timedelta": times.pandas_duration,
     "DataFrame": frames.new_frame,
     "Series": series.new_series,
     "isna": frames.is_missing,

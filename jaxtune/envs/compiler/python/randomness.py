@@ -16,20 +16,21 @@ from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.values import Builtin, Tensor, Value, data_of
 
 _FEWEST_SEEDS = 10**6 - 1
+_UNUSED_DRAWS = "the serials of drawn integers that have been no seed"
 
 
 def _uniforms(shape: tuple[Value, ...], purpose: str) -> Value:
     state, sizes = machine(), [*map(integer_in, shape)]
-    rows, *others = sizes or [1]
-    if not all(isinstance(size, int) for size in others):
+    rows, others = sizes[0] if sizes else 1, [x for x in sizes[1:] if isinstance(x, int)]
+    if len(others) < len(sizes[1:]):
         raise refusal("draws an array whose shape is computed")
     paths.require(data_of(rows) >= 0, ValueError("negative dimensions are not allowed"))
-    room, width = ragged.room_for(rows), math.prod(others)  # type: ignore[arg-type]
+    room, width = ragged.room_for(rows), math.prod(others)
     (drawn,) = heap.read(state.draws)
     heap.store(state.draws, (bounds.plus(drawn, bounds.times(rows, width)),))
     if not sizes:
         return Tensor(stream.uniforms(state.flow.seed, data_of(drawn)), frozenset({np.float64}))
-    places = data_of(drawn) + np.arange(room * width).reshape(room, *others)  # type: ignore[arg-type]
+    places = data_of(drawn) + np.arange(room * width).reshape(room, *others)
     return result_of(ragged.array_of(stream.uniforms(state.flow.seed, places), rows))
 
 
@@ -42,18 +43,25 @@ def generator() -> Value:
     return heap.existing(_GENERATOR)
 
 
+def note_drawn(integers: Value) -> Value:
+    if isinstance(integers, Tensor):
+        machine().remembered.setdefault(_UNUSED_DRAWS, set()).add(integers.serial)
+    return integers
+
+
 def reseed(seed: Value) -> None:
-    """A seed that was drawn just now, from very many, is as good as none."""
+    """A seed that was drawn just now, from very many, is as good as none. It may serve once."""
     if seed is None:
         return
-    state, choices = (
-        machine(),
-        (bounds.most(seed) or 0) - (bounds.least(seed) or 0) if isinstance(seed, Tensor) else 0,
-    )
-    drawn = heap.read(state.draws)
-    if choices < _FEWEST_SEEDS or drawn is state.remembered.get("drawn at the last seed"):
+    unused, fresh = machine().remembered.get(_UNUSED_DRAWS, set()), set[int]()
+    if isinstance(seed, Tensor) and seed.dtype.kind in "iu":
+        low, high, known = bounds.least(seed), bounds.most(seed), bounds.bounds_of(seed)
+        if low is not None and high is not None and high - low >= _FEWEST_SEEDS:
+            equals = set(known.lower) & set(known.upper)
+            fresh = unused & {serial for each in equals for serial, _ in each.terms}
+    if not fresh:
         raise refusal("seeds a generator in every episode", "Draw from self.np_random.")
-    state.remembered["drawn at the last seed"] = drawn
+    unused -= fresh
 
 
 def stand_in(real: object) -> Value | None:

@@ -1,0 +1,115 @@
+"""pandas' rolling and exponential windows, over a table at a computed place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxtune.envs.compiler.plain.hooks import expect, unsupported
+
+
+def _finite(table: Any) -> Any:
+    """Its values as a window takes them, for which an infinity is missing."""
+    values = table.values.astype(float)
+    return np.where(np.isinf(values), np.nan, values)
+
+
+def shifted(values: Any, periods: int) -> Any:
+    places = np.arange(len(values)) - periods
+    is_there = (places >= 0) & (places < len(values))
+    is_there = is_there if values.ndim == 1 else is_there[:, None]
+    return np.where(is_there, values[np.clip(places, 0, len(values) - 1)], np.nan)
+
+
+class Rolling:
+    """Each result needs at least `fewest` numbers."""
+
+    def __init__(self, table: Any, window: int, fewest: int) -> None:
+        values = _finite(table)
+        places = np.arange(len(values))[:, None] - np.arange(window)
+        is_there = places >= 0 if values.ndim == 1 else (places >= 0)[:, :, None]
+        self._table, self._fewest = table, fewest
+        self._windows = np.where(is_there, values[np.maximum(places, 0)], np.nan)
+
+    def _where_full(self, values: Any, fewest: int = 0) -> Any:
+        counts = (~np.isnan(self._windows)).sum(axis=1)
+        return self._table.like(np.where(counts >= max(self._fewest, fewest), values, np.nan))
+
+    def _of(self, function: Callable[..., Any], **options: Any) -> Any:
+        return function(self._windows, axis=1, **options)
+
+    def _is_level(self) -> Any:
+        """pandas takes care that such a window's mean and variance have no rounding error."""
+        return self._of(np.nanmin) == self._of(np.nanmax)
+
+    def mean(self) -> Any:
+        means = np.where(self._is_level(), self._of(np.nanmax), self._of(np.nanmean))
+        return self._where_full(means)
+
+    def sum(self) -> Any:
+        return self._where_full(self._of(np.nansum))
+
+    def min(self) -> Any:
+        return self._where_full(self._of(np.nanmin))
+
+    def max(self) -> Any:
+        return self._where_full(self._of(np.nanmax))
+
+    def median(self) -> Any:
+        return self._where_full(self._of(np.nanmedian))
+
+    def var(self, ddof: int = 1) -> Any:
+        variances = np.where(self._is_level(), 0.0, self._of(np.nanvar, ddof=ddof))
+        return self._where_full(variances, ddof + 1)
+
+    def std(self, ddof: int = 1) -> Any:
+        return np.sqrt(self.var(ddof))
+
+    def __getattr__(self, name: str) -> Any:
+        return unsupported(f"uses a rolling {name} at a computed place", "Compute it in __init__.")
+
+
+class Exponential:
+    """As a table's `ewm`."""
+
+    def __init__(
+        self,
+        table: Any,
+        com: Any = None,
+        span: Any = None,
+        halflife: Any = None,
+        alpha: Any = None,
+        min_periods: int = 0,
+        adjust: bool = True,
+    ) -> None:
+        if com is not None:
+            alpha = 1 / (1 + com)
+        elif span is not None:
+            alpha = 2 / (span + 1)
+        elif halflife is not None:
+            alpha = 1 - 0.5 ** (1 / halflife)
+        if not 0 < alpha <= 1:
+            raise ValueError("the window's decay is out of range")
+        self._table, self._alpha = table, alpha
+        self._fewest, self._adjusts = max(min_periods, 1), adjust
+
+    def mean(self) -> Any:
+        values = _finite(self._table)
+        means, shape = np.zeros_like(values), values.shape[1:]
+        mean, weight, count = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
+        new = 1.0 if self._adjusts else self._alpha
+        for nth in range(len(values)):
+            value, is_there = values[nth], ~np.isnan(values[nth])
+            if not self._adjusts:  # versions of pandas weigh a gap differently
+                expect(bool(np.all(is_there | (count == 0))), "has a gap in an exponential window")
+            weight = weight * (1 - self._alpha)
+            mixed = np.where(count == 0, value, (weight * mean + new * value) / (weight + new))
+            mean = np.where(is_there & (mean != value), mixed, mean)
+            weight = np.where(is_there, weight + new if self._adjusts else 1.0, weight)
+            count = count + is_there
+            means[nth] = np.where(count >= self._fewest, mean, np.nan)
+        return self._table.like(means)
+
+    def __getattr__(self, name: str) -> Any:
+        problem = f"uses an exponential window's {name} at a computed place"
+        return unsupported(problem, "Compute it in __init__.")

@@ -1,0 +1,37 @@
+"""The stand-ins for SciPy's solvers end where SciPy's do."""
+
+import numpy as np
+import pytest
+from scipy import integrate
+
+from jaxtune.envs.compiler.plain import integration
+from tests.envs.compiler.expressions import differences
+
+
+def oscillator(t, y, damping):
+    return [y[1], damping * (1 - y[0] ** 2) * y[1] - y[0] + np.sin(t)]
+
+
+@pytest.mark.parametrize("options", [{}, {"rtol": 1e-6, "atol": 1e-9}, {"max_step": 0.05}])
+def test_solve_ivp_takes_scipys_own_steps(options):
+    own, real = (
+        module.solve_ivp(oscillator, (1, 6), [2, 0], args=(4,), **options).y
+        for module in (integration, integrate)
+    )
+    np.testing.assert_allclose(own[:, -1], real[:, -1], rtol=1e-9)
+    assert own[1][-1] == own[1, -1] == own.T[-1][1]
+
+
+def test_odeint_agrees_to_its_tolerance():
+    own, real = (
+        module.odeint(oscillator, [2, 0], [0, 0.5, 2], args=(1,), tfirst=True)
+        for module in (integration, integrate)
+    )
+    np.testing.assert_allclose(own, real, rtol=1e-6)
+
+
+def test_solve_ivp_is_compiled():
+    def solved(x):
+        return integrate.solve_ivp(oscillator, (0, 2), [x, 0], args=(x,)).y[0][-1]
+
+    assert not differences([solved], [{"x": 0.5}, {"x": 3.0}], rtol=1e-9)
