@@ -46,6 +46,18 @@ STATE = {
         "self.xs = [1, 2]; self.ys = self.xs",
         "digest(self.xs), digest(self.ys)",
     ),
+    "rows": (
+        "self.row = [1]; self.rows = [self.row, [2]]; self.same = self.rows",
+        "digest(self.row), digest([digest(x) % 31 for x in self.rows]), sum(map(len, self.same))",
+    ),
+    "points": (
+        "self.at = np.zeros(2, int); self.trail = deque([self.at], maxlen=3)",
+        "*self.at, digest([x[0] + 2 * x[1] for x in self.trail])",
+    ),
+    "table": (
+        "self.last = Job(1); self.table = {}; self.marks = {1}",
+        "self.last.size, digest([x.size for x in self.table.values()]), digest(sorted(self.marks))",
+    ),
     "queue": ("self.q = deque([3], maxlen=3)", "digest(self.q)"),
     "dicts": (
         "self.d = {'a': 1, 'b': 2}; self.e = self.d; self.seen = {}",
@@ -85,6 +97,13 @@ INTEGERS = {
         "self.xs.count({i})",
         "max(self.ys, default=0)",
     ],
+    "rows": ["len(self.rows[{k}])", "self.same[0][{k}]", "sum(self.row)"],
+    "points": ["int(self.at[{k}])", "int(self.trail[{k}].sum())"],
+    "table": [
+        "self.table.get({i} % 3, self.last).size",
+        "len(self.marks)",
+        "self.table[a % 2].size",
+    ],
     "queue": ["len(self.q)", "self.q[-1]", "sum(self.q)"],
     "dicts": ["self.d['a']", "self.e.get('c', 0)", "self.seen.get({i} % 4, 5)", "len(self.seen)"],
     "jobs": ["self.job.size", "self.jobs[{k}].size", "len(self.other.tags)"],
@@ -111,6 +130,9 @@ CONDITIONS = {
     ],
     "arrays": ["(self.v > {i}).any()", "self.v is self.w"],
     "lists": ["self.xs", "{i} in self.ys", "self.xs == self.ys", "self.xs is self.ys"],
+    "rows": ["self.row in self.rows", "self.same and self.same[0] is self.row"],
+    "points": ["self.trail[-1] is self.at"],
+    "table": ["{i} in self.table", "{i} in self.marks"],
     "queue": ["self.q", "{i} in self.q"],
     "dicts": ["'c' in self.d", "{i} in self.seen"],
     "jobs": ["self.jobs", "any(each is self.job for each in self.jobs)"],
@@ -160,6 +182,37 @@ STATEMENTS = {
         "self.ys.reverse()",
         "(self.xs if {c} else self.ys)[-1] = x",
     ],
+    "rows": [
+        "self.row = self.rows[{k}]",
+        "self.row = [x]",
+        "self.rows[{k}] = self.row",
+        "self.same = self.rows[:]",
+        "self.same = self.rows",
+        "self.same.append(self.row) if len(self.same) < 3 else self.same.pop(0)",
+        "self.rows[{k}][0] = y",
+        "self.row.append(x) if len(self.row) < 3 else self.row.pop()",
+        "self.row[0] = {i} % 9",
+        "self.rows = [self.row] * ({i} % 2 + 1)",
+    ],
+    "points": [
+        "self.at += 1",
+        "self.at = self.at % 3",
+        "self.trail.append(self.at)",
+        "self.trail.append(self.at.copy())",
+        "self.at = self.trail[{k}]",
+        "self.trail[{k}][0] = x",
+        "self.at[{k}] = y",
+    ],
+    "table": [
+        "self.table[{i} % 3] = self.last",
+        "self.last = Job(x)",
+        "self.last.size = {i} % 9",
+        "self.last = self.table.pop({i} % 3, self.last)",
+        "self.table.setdefault({i} % 3, Job(y)).size += 1",
+        "self.marks.add({i} % 4)",
+        "self.marks.discard({i})",
+        "self.marks -= set([x, y])",
+    ],
     "queue": [
         "self.q.append({i} % 9)",
         "self.q.appendleft(x)",
@@ -190,6 +243,9 @@ LOOPS = {
     "": ["for y in range({i} % 4):", "for x in (1, 4):", "for y in range(20):"],
     "arrays": ["for x in self.v.tolist():"],
     "lists": ["for x in self.xs[:]:", "for y, x in enumerate(reversed(self.ys[:])):"],
+    "rows": ["for self.row in self.rows[:]:"],
+    "points": ["for self.at in list(self.trail):"],
+    "table": ["for x, self.last in list(self.table.items()):"],
     "queue": ["for y in list(self.q):"],
     "dicts": ["for x, y in list(self.seen.items()):"],
     "jobs": ["for self.other in self.jobs[:]:"],
@@ -201,7 +257,7 @@ class Writer:
 
     def __init__(self, seed):
         self._random = random.Random(seed)
-        self._parts = self._random.sample(sorted(STATE), self._random.choice([1, 1, 2]))
+        self._parts = self._random.sample(sorted(STATE), self._random.choice([1, 1, 1, 2]))
         self._may_call = False
 
     def source(self):

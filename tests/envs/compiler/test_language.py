@@ -8,6 +8,7 @@ import time
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
 from operator import attrgetter, itemgetter
 from types import SimpleNamespace
 
@@ -384,7 +385,7 @@ def keys_and_heaps(a):
 def counter(a):
     counts = Counter("aab")
     counts["b"] += a
-    return counts.most_common(1)[0][1]
+    return counts.most_common(1)[0][1] + 10 * (counts == {"a": 2, "b": 3})
 
 
 def results_of(cases, a):
@@ -453,6 +454,21 @@ def reads_an_exception(a):
         return len(error.args)
 
 
+@cache
+def cached_list():
+    return [0]
+
+
+def changes_a_cached_result(a):
+    cached_list()[0] += a
+    return cached_list()[0]
+
+
+def zips_one_iterator_twice(a):
+    numbers = iter([1, 2, 3, a])
+    return sum(x * y for x, y in zip(numbers, numbers, strict=False))
+
+
 def compares_a_view(a):
     return {"a": a}.keys() == {"a"}
 
@@ -465,6 +481,8 @@ def compares_a_view(a):
         (skips_an_effect, "on a computed value"),
         (sets_an_unknown_key, "on a computed value"),
         (reads_an_exception, "reads an exception"),
+        (changes_a_cached_result, "a cached result"),
+        (zips_one_iterator_twice, "must take turns"),
         (compares_a_view, "a view of a dict"),
     ],
 )

@@ -5,14 +5,15 @@
 
 import os
 import runpy
+from contextlib import suppress
 
 import numpy as np
 
 from jaxtune.envs.compiler.refusal import Refusal
 from tests.envs.compiler.programs import Writer
-from tests.envs.compiler.stepping import steps_of
+from tests.envs.compiler.stepping import ACTIONS, steps_of
 
-SEEDS = range(*map(int, os.environ.get("JAXTUNE_PROGRAMS", "8").split(":")))
+SEEDS = range(*map(int, os.environ.get("JAXTUNE_PROGRAMS", "10").split(":")))
 
 
 def difference(step):
@@ -26,6 +27,17 @@ def difference(step):
     return f"after {step.actions} the twin has {ours!r}, and Python {theirs!r}"
 
 
+def raises_at_once(kind):
+    """Whatever the action. Such a program is rightly refused."""
+    for action in range(ACTIONS):
+        env = kind()
+        env.reset(seed=action)
+        with suppress(Exception):
+            env.step(action)
+            return False
+    return True
+
+
 def test_random_programs_agree_with_python(tmp_path):
     wrong, refused, steps = [], [], []
     for seed in SEEDS:
@@ -35,7 +47,8 @@ def test_random_programs_agree_with_python(tmp_path):
         try:
             own = steps_of(kind, episodes=12, length=8)
         except Refusal as refusal:
-            refused.append(f"{file}: {refusal} {refusal.__cause__ or ''}")
+            if not raises_at_once(kind):
+                refused.append(f"{file}: {refusal} {refusal.__cause__ or ''}")
             continue
         steps += own
         if found := next(filter(None, map(difference, own)), None):

@@ -127,7 +127,7 @@ def range_items(start: Int, size: Int, step: int) -> Indexed:
     return Indexed(lambda: size, lambda nth: bounds.plus(start, bounds.times(nth, step)))
 
 
-def _of_object(ref: Ref) -> Indexed | Pushed:
+def _of_object(ref: Value) -> Indexed | Pushed:
     kind = ref.kind if isinstance(ref, Ref) else type(ref)
     if _is_listed(ref):
         items = of_content(partial(heap.read, ref))

@@ -156,6 +156,9 @@ def equals(a: Value, b: Value) -> Value:
     """As ``a == b``, where neither is a choice."""
     if is_array(a) or is_array(b):
         return paths.each(_arrays_equal, as_array(a), as_array(b))
+    is_subclass = family_of(a) and family_of(a) is family_of(b) and not overrides(a, "__eq__")
+    if is_subclass and overrides(b, "__eq__"):  # Python then asks it first
+        a, b = b, a
     for own, other in ((a, b), (b, a)):
         if isinstance(own, Items) and own.is_reusable:
             return opaque("compares a range or a view of a dict", "Make it a list or a set first.")
@@ -224,7 +227,7 @@ def _object_equals(own: Value, other: Value) -> Value:
     if family := family_of(own):
         if overrides(own, "__eq__"):
             return call_method(own, "__eq__", other)
-        if family_of(other) is not family or overrides(other, "__eq__"):
+        if family_of(other) is not family:
             return NotImplemented
         return as_bool(_contents_equal(own, other))
     method = own.kind.__eq__

@@ -144,8 +144,8 @@ def flags_of(content: Content, test: Callable[[Value], Condition]) -> Data:
         return np.zeros(0, bool)
     is_data = isinstance(content, tuple) and not any(isinstance(x, Ref | Choice) for x in content)
     if isinstance(content, tuple) and not (is_data and len(content) > _FEW):
-        flags = [*map(test, content)]
-        return np.array(flags, bool) if all(map(is_known, flags)) else jnp.stack(flags)
+        passes = [*map(test, content)]
+        return np.array(passes, bool) if all(map(is_known, passes)) else jnp.stack(passes)
     (padded,) = as_padded(content)
     found = map_rows(padded, lambda item: as_bool(test(item)))
     is_constant = isinstance(found.layout, Constant)

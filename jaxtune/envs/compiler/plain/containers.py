@@ -152,7 +152,7 @@ def is_superset(own: set[Any], other: Iterable[Any]) -> bool:
     return all(item in own for item in other)
 
 
-def is_subset(own: set[Any], other: Iterable[Any]) -> bool:
+def is_subset(own: Iterable[Any], other: Iterable[Any]) -> bool:
     others = list(other)
     return all(item in others for item in own)
 

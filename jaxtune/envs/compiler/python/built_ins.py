@@ -7,6 +7,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Generator
 from functools import partial, reduce
 from types import FunctionType, SimpleNamespace
+from typing import TypeGuard
 
 import jax.numpy as jnp
 import numpy as np
@@ -194,7 +195,7 @@ def _iter(iterable: Value) -> Value:
     return Pushed(items.push) if isinstance(items, Pushed) else Indexed(items.size, items.item)
 
 
-def _plain_numbers(content: Content) -> bool:
+def _plain_numbers(content: Content) -> TypeGuard[Padded]:
     return isinstance(content, Padded) and isinstance(content.layout, Numbers)
 
 

@@ -2,10 +2,10 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import FunctionType, MethodType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from jaxtune.envs.compiler.data.logic import usable
 from jaxtune.envs.compiler.plain.hooks import NATIVE
@@ -15,6 +15,7 @@ from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.python.models import model_of
 from jaxtune.envs.compiler.python.source import Definition, definition_of
 from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.forms import reached
 from jaxtune.envs.compiler.symbolic.machine import Handler, Machine, machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Bound,
@@ -88,6 +89,8 @@ def _call_cached(function: Value, args: tuple[Value, ...], kwargs: dict[str, Val
     has_drawn = heap.read(state.draws) is not before[1]
     if is_changed or has_drawn or any(isinstance(x, Ref) for x in [*args, *kwargs.values()]):
         raise refusal(f"calls {function.__name__}, whose cache could hold an older result")
+    for ref in reached([result], born=0):  # the cache would hand a change to every later call
+        ref.is_read_only = True
     return result
 
 
@@ -103,7 +106,7 @@ def _as_closure(function: FunctionType) -> Closure:
 def _signature(node: Definition) -> inspect.Signature:
     """With no defaults, which `bind_partial` does without."""
     given, of = node.args, inspect.Parameter
-    groups = [
+    groups: list[tuple[Sequence[ast.arg | None], Any]] = [
         (given.posonlyargs, of.POSITIONAL_ONLY),
         (given.args, of.POSITIONAL_OR_KEYWORD),
         ([given.vararg], of.VAR_POSITIONAL),

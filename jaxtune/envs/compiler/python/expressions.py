@@ -27,13 +27,28 @@ from jaxtune.envs.compiler.symbolic.values import (
 )
 
 OPERATORS: dict[type, Callable[..., object]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
-    **{ast.Pow: operator.pow, ast.MatMult: operator.matmul, ast.BitXor: operator.xor},
-    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.Invert: operator.invert},
-    **{ast.LShift: operator.lshift, ast.RShift: operator.rshift},
-    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Eq: operator.eq, ast.NotEq: operator.ne},
-    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.Invert: operator.invert,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
 }
 _WITHOUT_EFFECT = frozenset(
     [
@@ -206,7 +221,7 @@ def _call(node: ast.Call, frame: Frame) -> Value:
     if isinstance(args, Padded):
         paths.limit(data_of(args.length) == args.capacity, "passes a varying number of arguments")
         args = tuple(sequences.item_at(args, nth) for nth in range(args.capacity))
-    kwargs = {}
+    kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
         given = evaluate(keyword.value, frame)
         kwargs |= {keyword.arg: given} if keyword.arg else _keywords(given)

@@ -140,7 +140,7 @@ def deep_copy(value: Value, copies: dict[Ref, Ref] | None = None) -> Value:
     if value not in copies:
         _refuse_own_copying(value)
         copies[value] = copy = heap.new(value.kind, heap.read(value), value.setting)
-        copy.is_read_only = value.is_read_only
+        copy.is_read_only = value.is_read_only and is_array(value)
         if value.kind is not np.ndarray:
             heap.store(copy, _copied(heap.read(value), copies))
     return copies[value]

@@ -4,6 +4,7 @@ import ast
 import dis
 import inspect
 import linecache
+from collections.abc import Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType
 
@@ -40,7 +41,7 @@ def _definition(code: CodeType, text: str) -> Definition | None:
     return found if is_current or has_asserts else None
 
 
-def _is_it(node: Definition, code: CodeType, places: list[tuple[int | None, ...]]) -> bool:
+def _is_it(node: Definition, code: CodeType, places: Sequence[tuple[int | None, ...]]) -> bool:
     if isinstance(node, ast.FunctionDef):
         return node.name == code.co_name
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)

@@ -5,17 +5,18 @@ an identity, and a write to one is made to each that turns out to have the same.
 """
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 
-from jaxtune.envs.compiler.symbolic import heap
+from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import give_identity, map_rows, select_content
+from jaxtune.envs.compiler.symbolic.conditions import as_bool, either, negated
 from jaxtune.envs.compiler.symbolic.forms import object_form
-from jaxtune.envs.compiler.symbolic.layouts import Box, Numbers, identity_of
+from jaxtune.envs.compiler.symbolic.layouts import Box, Layout, Numbers, identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Choice,
+    Condition,
     Content,
     Opaque,
     Padded,
@@ -26,6 +27,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     next_serial,
 )
 
+_MOST_WRITES_TO_ROWS = 1500
 _COPY_IT = "Store a copy of the slice, by .copy()."
 
 
@@ -38,7 +40,8 @@ def write(ref: Ref | View, content: Content) -> None:
     if ref.view_of is not None:
         raise refusal("writes to a slice of an array that was kept from earlier", _COPY_IT)
     if ref.is_read_only:
-        raise refusal("writes to an array that may hold integers or floats", "Give it a dtype.")
+        problem = "writes to an array that may hold integers or floats, or to a cached result"
+        raise refusal(problem, "Give it a dtype, or copy it.")
     if ref.original is not None:
         machine().writes.setdefault(ref, machine().line)
     identity = identity_of(ref)
@@ -46,7 +49,8 @@ def write(ref: Ref | View, content: Content) -> None:
         _spoil_views(getattr(heap.read(ref), "shape", ()))  # those of its copies too
     if isinstance(identity, Tensor):
         _identify_parts(content, set())
-        _write_to_copies([*machine().flow.heap], ref, identity, content)
+        is_missed = _write_to_copies([*machine().flow.heap], ref, identity, content)
+        paths.limit(negated(is_missed), "shares a list or dict that is now flat and now nested")
     heap.store(ref, content)
 
 
@@ -65,31 +69,85 @@ def _identify_parts(part: Content, seen: set[Ref]) -> None:
         _identify_parts(heap.read(part), seen)
 
 
-def _write_to_copies(others: Iterable[Ref], ref: Ref, identity: Tensor, content: Content) -> None:
-    def in_item(born: int, item: Value) -> Value:
-        own = [other for other in machine().flow.heap if other.serial > born]
-        _write_to_copies(own, ref, identity, content)
-        return item
+def _write_to_copies(
+    others: Iterable[Ref], ref: Ref, identity: Tensor, content: Content
+) -> Condition:
+    """Gives whether it has missed a copy.
 
+    A list of lists is taken to be no copy of a flat one, or their layouts would nest without end.
+    """
+    is_missed: Condition = False
+    is_container = issubclass(ref.kind, (*heap.SEQUENCES, dict))
+    contents = (heap.read(ref), content) if is_container else ()
+    depths = {_depth(x, ref.kind, {ref}) for x in contents} - {None}
     for other in others:
         if other is ref:
             continue
         held = heap.read(other)
         if isinstance(held, Padded) and any(_may_hold(x, ref) for x in held.layout.boxes()):
-            held = map_rows(held, partial(in_item, next_serial()), held.layout)
-            heap.store(other, held)
+            is_missed = either(is_missed, _write_to_rows(other, ref, identity, content))
+            held = heap.read(other)
         its = identity_of(other)
-        if isinstance(its, Tensor) and _may_be_same(other, ref):
-            is_copy = (its.data == identity.data) & (its.data != 0)
+        if not isinstance(its, Tensor) or not _may_be_same(other, ref):
+            continue
+        is_copy = (its.data == identity.data) & (its.data != 0)
+        if depths and _depth(held, ref.kind, {other}) not in (None, *depths):
+            is_missed = either(is_missed, is_copy)
+        else:
             heap.store(other, select_content(is_copy, [held, content], ref.setting))
+    return is_missed
+
+
+def _write_to_rows(holder: Ref, ref: Ref, identity: Tensor, content: Content) -> Condition:
+    """As `_write_to_copies`, for the objects among the items of a list whose length varies."""
+    machine().writes_to_rows += 1
+    if machine().writes_to_rows > _MOST_WRITES_TO_ROWS:
+        problem = "shares changing objects among so many lists that tracing takes too long"
+        raise refusal(problem, "Keep their numbers in NumPy arrays.")
+    held, born, misses = heap.read(holder), next_serial(), []
+
+    def written(item: Value) -> Value:
+        own = [other for other in machine().flow.heap if other.serial > born]
+        misses.append(_write_to_copies(own, ref, identity, content))
+        return item
+
+    def has_missed(item: Value) -> Value:
+        written(item)
+        return as_bool(misses[-1])
+
+    rows = map_rows(held, written, held.layout)
+    is_missed = False if misses[0] is False else map_rows(held, has_missed).columns[0].any()
+    heap.store(holder, rows)
+    return is_missed
+
+
+def _depth(content: Content, kind: type, outer: set[Ref]) -> int | None:
+    """How deep objects of that `kind` nest in it. None if it is empty."""
+    if isinstance(content, Padded):
+        return _depth_of_layout(content.layout, kind)
+    if isinstance(content, Ref) and content.original is None and content not in outer:
+        inner = _depth(heap.read(content), kind, outer | {content})
+        return (inner or 0) + (content.kind is kind)
+    if isinstance(content, Choice):
+        content = content.options
+    if not isinstance(content, tuple | dict):
+        return 0
+    parts = content.values() if isinstance(content, dict) else content
+    return max((_depth(part, kind, outer) or 0 for part in parts), default=None)
+
+
+def _depth_of_layout(layout: Layout, kind: type) -> int:
+    inner = max((_depth_of_layout(part, kind) for part in layout.parts()), default=0)
+    return inner + (isinstance(layout, Box) and layout.kind is kind)
 
 
 def _may_be_same(other: Ref, ref: Ref) -> bool:
     if other.kind is not ref.kind or object_form(other) != object_form(ref):
         return False
-    if ref.kind is not np.ndarray:
-        return True
     ours, theirs = heap.read(ref), heap.read(other)
+    if ref.kind is not np.ndarray:
+        are_fixed = isinstance(ours, tuple) and isinstance(theirs, tuple)
+        return not are_fixed or len(ours) == len(theirs)
     if getattr(ours, "length", None) or getattr(theirs, "length", None):
         return True
     return getattr(ours, "shape", None) == getattr(theirs, "shape", None)

@@ -232,8 +232,8 @@ def align_contents(contents: Sequence[Content], rules: Rules, maxlen: Value = No
     listed = [as_pairs(x) if isinstance(x, dict) else x for x in contents]
     if any(isinstance(content, Opaque) for content in listed):
         return align_contents(listed, rules)
-    if all(isinstance(content, tuple) and len(content) == len(first) for content in listed):
-        is_long = rules.capacity and len(first) > _MOST_APART
+    if all(isinstance(x, tuple) and len(x) == len(listed[0]) for x in listed):
+        is_long = rules.capacity and len(listed[0]) > _MOST_APART
         if not is_long or not all(_is_data(item) for content in listed for item in content):
             return _tuples(listed, rules)
     return as_rows(listed, rules, maxlen if isinstance(maxlen, int) else None)
@@ -271,7 +271,7 @@ def as_rows(contents: Sequence[Content], rules: Rules, maxlen: int | None = None
     sizes = [x.length if isinstance(x, Padded) else len(x) for x in contents]
     capacities = [x.capacity if isinstance(x, Padded) else len(x) for x in contents]
     has_length = any(isinstance(size, Tensor) or size != sizes[0] for size in sizes)
-    capacity = _room(capacities, rules, maxlen) if has_length else sizes[0]
+    capacity = _room(capacities, rules, maxlen) if has_length else int(data_of(sizes[0]))
     items = [[x.layout.example()] if isinstance(x, Padded) else x for x in contents]
     layout, by_item = align([item for each in items for item in each], rules)
     leaves, start, by_content = [*layout.leaves()], 0, []

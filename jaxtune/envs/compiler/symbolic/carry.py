@@ -12,6 +12,8 @@ from jaxtune.envs.compiler.symbolic.machine import Heap, machine, refusal
 from jaxtune.envs.compiler.symbolic.values import Data, Identity, Ref
 
 _MOST_PASSES = 40
+_MOST_LEAVES = 3000
+_USE_A_LIST = "Keep what grows in a list or an array."
 T = TypeVar("T")
 
 
@@ -53,6 +55,8 @@ class Carry:
             if ref.kind is Identity:  # last, as saving the others gives out identities
                 arrays[ref] = self._arrays_of(ref, before, rules)
         if self.layouts != layouts:
+            if len(self.leaves) > _MOST_LEAVES:  # each further pass would take longer still
+                raise refusal(f"keeps over {_MOST_LEAVES:,} separate values", _USE_A_LIST)
             raise Widened
         return [array for ref in self.layouts for array in arrays[ref]]
 
@@ -80,5 +84,5 @@ def until_stable(trace: Callable[[], T]) -> T:
             return trace()
         except Widened:
             continue
-    mend = "Keep what grows in a list or an array."
-    raise refusal("keeps a value that takes ever new forms, as a growing tuple or text does", mend)
+    problem = "keeps a value that takes ever new forms, as a growing tuple or text does"
+    raise refusal(problem, _USE_A_LIST)

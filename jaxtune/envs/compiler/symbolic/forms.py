@@ -50,7 +50,9 @@ def form_of(value: Value, born: float) -> Hashable:
         return "function"
     if isinstance(value, Bound):
         return id(value.function), id(value.owner)
-    return (type(value), value) if is_plain_constant(value) else id(value)
+    if is_plain_constant(value):
+        return type(value).__name__, value
+    return id(value)
 
 
 def object_form(ref: Ref | View) -> Hashable:
@@ -77,6 +79,11 @@ def is_older(value: Value, born: float) -> bool:
 
 def options_of(value: Value) -> tuple[Value, ...]:
     return value.options if isinstance(value, Choice) else (value,)
+
+
+def reached(contents: Sequence[Content], born: float) -> frozenset[Ref]:
+    """The objects since `born` that the `contents` hold."""
+    return frozenset(_reached(contents, born, {}))
 
 
 def reached_twice(contents: Sequence[Content], born: float) -> frozenset[Ref]:

@@ -10,7 +10,7 @@ from enum import Enum
 from functools import partial
 from numbers import Number
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ _CONSTANTS = (
     *(datetime.date, datetime.time, datetime.timedelta, *GENERATORS),
 )
 _OF_CONSTANTS = ("builtins", "numpy", "pandas", "typing", "types", "itertools")
-_DICT_VIEWS = type({}.keys()), type({}.values()), type({}.items())
+_DICT_VIEWS: tuple[type[Any], ...] = type({}.keys()), type({}.values()), type({}.items())
 _OURS = (Ref, Traced, Opaque, Closure, Bound, Builtin, Items)
 
 

@@ -111,6 +111,7 @@ class Machine:
     remembered: dict[object, Any] = field(default_factory=dict)
     tests: dict[int, Test] = field(default_factory=dict)
     statements: int = 0
+    writes_to_rows: int = 0
     depth: int = 0
 
     @contextmanager

@@ -256,7 +256,7 @@ def _note_failure(has_failed: Condition, problem: str, is_raised: bool) -> None:
 
 def first_failure(failures: Sequence[Failure]) -> tuple[Data, Data]:
     """The code of the first that has happened, or 0, and whether any was raised."""
-    code = np.int32(0)
+    code: Data = np.int32(0)
     for failure in failures[::-1]:
         code = jnp.where(failure.has_failed, failure.code, code)
     return jnp.asarray(code), jnp.asarray(some(failure.is_raised for failure in failures))

@@ -130,7 +130,7 @@ class Ref:
         identity: a cell with a number that its copies in lists and in the state share.
         view_of: for a copy of a view, the shape of the array that it was a view of.
         is_viewed: whether there are such copies of it.
-        is_read_only: whether its type is so unsure that it must not be written.
+        is_read_only: whether it must not be written, as its type is unsure or a cache holds it.
     """
 
     kind: type
