@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxtune.envs.compiler.outputs import Reading
 from jaxtune.envs.compiler.proof.original import Original, stream_of
-from jaxtune.envs.compiler.settings import Settings
 from jaxtune.envs.compiler.tracing import Inputs, trace
+from jaxtune.envs.compiler.varying import Variation
 from tests.envs.compiler.support import hosted
 
 ACTIONS, OBSERVED = 6, 96
@@ -64,7 +64,7 @@ def steps_of(kind, episodes, length):
     """An episode ends early where either side stops. Raises Refusal."""
     spaces, rng, steps = _spaces(), np.random.default_rng(0), []
     with jax.enable_x64(True):
-        traced = trace(kind(), Reading(spaces, None, ()), Settings(), {})
+        traced = trace(kind(), Reading(spaces, None, ()), Variation(), {})
         reset, step = _compiled(traced.reset), _compiled(traced.step)
         for _ in range(episodes):
             original = Original(kind(), spaces, traced.random_names, ())
