@@ -27,7 +27,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     next_serial,
 )
 
-_MOST_WRITES_TO_ROWS = 1500
+_MOST_WRITES_TO_ROWS = 400  # each takes about 40 ms
 _COPY_IT = "Store a copy of the slice, by .copy()."
 
 
