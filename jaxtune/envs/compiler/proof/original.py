@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.compiler import stream
-from jaxtune.envs.compiler.differences import entries_of, generators_in, objects_in
+from jaxtune.envs.compiler.differences import generators_in, objects_in
 from jaxtune.envs.compiler.plain.generators import Generator
 from jaxtune.envs.compiler.plain.sampling import Shape, Uniforms
 from jaxtune.envs.compiler.plain.standing_in import stand_in_for
@@ -77,7 +77,7 @@ class Original:
             entries: Any = container if isinstance(container, dict | list) else vars(container)
             entries[key] = self._stand_in(real)
         for owner in objects_in(env):
-            if isinstance(owner, gymnasium.Env | gymnasium.Space) and entries_of(owner):
+            if isinstance(owner, gymnasium.Env | gymnasium.Space):
                 vars(owner)["_np_random"] = _AsNumPys(Generator(self._draw))
 
     def _draw(self, shape: Shape, purpose: str) -> Any:
