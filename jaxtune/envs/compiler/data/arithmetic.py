@@ -32,7 +32,7 @@ from jaxtune.envs.compiler.symbolic.values import (
 
 LARGEST_INT = 2**62
 TOO_LARGE = "computes an integer that takes over 62 bits"
-_SMALL_INT = 2**31  # adding one so small cannot lead from below LARGEST_INT to an overflow
+_SMALL_INT = 2**31
 _COMPARING = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _DIVIDING = ("divide", "floor_divide", "remainder")
 _GROWING = ("add", "subtract", "multiply", "power", "left_shift")
@@ -216,7 +216,10 @@ def _check_as_python(name: str, datas: list[Data], result: Tensor) -> None:
     if result.dtype.kind != "i" or name not in _GROWING:
         return
     is_small = any(is_known(x) and abs(x) < _SMALL_INT for x in datas)
-    if bounds.is_within(result, -LARGEST_INT, LARGEST_INT) or (is_small and name in _GROWING[:2]):
+    if bounds.is_within(result, -LARGEST_INT, LARGEST_INT):
+        return
+    if is_small and name in _GROWING[:2]:  # which cannot wrap round to below the limit
+        paths.limit((result.data < LARGEST_INT) & (result.data > -LARGEST_INT), TOO_LARGE)
         return
     a, b = a.astype(float), b.astype(float)
     size = a * 2**b if name == "left_shift" else getattr(jnp, name)(a, b)

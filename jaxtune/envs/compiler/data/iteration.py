@@ -8,6 +8,7 @@ from functools import partial
 from jaxtune.envs.compiler.data import indexing, ragged, sequences
 from jaxtune.envs.compiler.data.logic import call_method, family_of, is_present, overrides, usable
 from jaxtune.envs.compiler.data.operands import operand
+from jaxtune.envs.compiler.plain.series import Series
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.aligning import select_content
 from jaxtune.envs.compiler.symbolic.layouts import Numbers
@@ -58,7 +59,7 @@ def of_content(read: Callable[[], Content]) -> Indexed:
 
 
 def items_of(value: Value) -> Indexed | Pushed:
-    value = usable(value)
+    value = usable(_listed_if_a_series(value))
     if isinstance(value, DictView):
         return entries_of(value.ref, value.part)
     if isinstance(value, Indexed | Pushed):
@@ -83,6 +84,12 @@ def items_of(value: Value) -> Indexed | Pushed:
             raise refusal("reads from an iterator that is kept between calls")
         value = tuple(map(heap.made, paths.natively(list, value)))
     return of_content(lambda: value)
+
+
+def _listed_if_a_series(value: Value) -> Value:
+    """Its items then need no loop."""
+    is_one = isinstance(value, Ref) and issubclass(value.kind, Series)
+    return call_method(value, "tolist") if is_one else value
 
 
 def _is_listed(value: Value) -> bool:
@@ -216,7 +223,7 @@ def indexed(value: Value) -> Indexed:
 
 def collected(value: Value) -> Content:
     """The content of ``list(value)``."""
-    value = merged_container(value)
+    value = merged_container(_listed_if_a_series(value))
     if isinstance(value, Opaque):
         return value
     if _is_listed(value):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.symbolic import paths
-from jaxtune.envs.compiler.symbolic.bounds import integer, most, plus
+from jaxtune.envs.compiler.symbolic.bounds import integer, least, most, plus
 from jaxtune.envs.compiler.symbolic.columns import over_rows, resized, rows_at
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
 from jaxtune.envs.compiler.symbolic.values import ARRAY, Content, Data, Int, Tensor, data_of
@@ -58,7 +58,9 @@ def with_rows(content: Content, rows: int, error: Exception | None = None) -> Co
 
 def full(content: Content) -> Content:
     """For what can only be done on a plain array."""
-    return with_rows(content, content.shape[0]) if is_ragged(content) else content
+    if not is_ragged(content):
+        return content
+    return with_rows(content, least(content.length) or content.shape[0])  # as after padding
 
 
 def room_for(size: Int) -> int:
