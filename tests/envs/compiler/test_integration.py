@@ -22,6 +22,15 @@ def test_solve_ivp_takes_scipys_own_steps(options):
     assert own[1][-1] == own[1, -1] == own.T[-1][1]
 
 
+@pytest.mark.parametrize("options", [{}, {"method": "LSODA", "rtol": 1e-8, "atol": 1e-8}])
+def test_solve_ivp_gives_the_states_at_the_times_asked_for(options):
+    own, real = (
+        module.solve_ivp(oscillator, (1, 3), [2, 0], args=(4,), t_eval=[1, 1.2, 2.5], **options).y
+        for module in (integration, integrate)
+    )
+    np.testing.assert_allclose(own, real, rtol=1e-5 if options else 1e-9)
+
+
 def test_odeint_agrees_to_its_tolerance():
     own, real = (
         module.odeint(oscillator, [2, 0], [0, 0.5, 2], args=(1,), tfirst=True)
@@ -34,4 +43,7 @@ def test_solve_ivp_is_compiled():
     def solved(x):
         return integrate.solve_ivp(oscillator, (0, 2), [x, 0], args=(x,)).y[0][-1]
 
-    assert not differences([solved], [{"x": 0.5}, {"x": 3.0}], rtol=1e-9)
+    def course(x):
+        return integrate.solve_ivp(oscillator, (0, 2), [x, 0], args=(x,), t_eval=[0.5, 2]).y
+
+    assert not differences([solved, course], [{"x": 0.5}, {"x": 3.0}], rtol=1e-9)

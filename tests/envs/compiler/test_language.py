@@ -1,8 +1,10 @@
 """Python's constructs, each as a class that is made at a reset and is called at each step."""
 
+import bisect
 import heapq
 import itertools
 import math
+import queue
 import random
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -388,6 +390,63 @@ def counter(a):
     return counts.most_common(1)[0][1] + 10 * (counts == {"a": 2, "b": 3})
 
 
+@case("kept")
+class KeptGenerators:
+    def __init__(self):
+        self.total = 0
+        self.endless, self.finite = self.sums(), self.some(3)
+        self.shifts = itertools.cycle([1, 5, 2])
+
+    def sums(self):
+        total = 1
+        while True:
+            total += self.total
+            yield total
+            total -= 2
+
+    def some(self, count):
+        for nth in range(count):
+            if self.total > 9:
+                return
+            yield 10 * nth
+
+    def __call__(self, a):
+        self.total += a
+        return next(self.finite, -1) + (next(self.endless) if a else 0) * next(self.shifts)
+
+
+@case("kept")
+class OrderOfKeys:
+    def __init__(self):
+        self.seen = {}
+
+    def __call__(self, a):
+        self.seen["abcdef"[a]] = a + len(self.seen)
+        if a > 3:
+            self.seen.pop("b", None)
+        return sum(nth * item for nth, item in enumerate(self.seen.values()))
+
+
+@case("kept")
+class SortedAndQueued:
+    def __init__(self):
+        self.waiting = queue.Queue(2)
+
+    def __call__(self, a):
+        last = self.waiting.get() if self.waiting.full() else 0
+        self.waiting.put(a)
+        levels = [1, 3, 3]
+        bisect.insort(levels, a)
+        return 10 * bisect.bisect_left(levels, last) + levels[1]
+
+
+@case("kept")
+def draws_with_a_fixed_seed(a):
+    rng, places = np.random.default_rng(7), [*range(6)]
+    rng.shuffle(places)
+    return rng.random(6)[places[a]] + random.Random(3).randrange(100)
+
+
 def results_of(cases, a):
     """By halves, as a long loop would be compiled into one that chooses among the cases."""
     if half := len(cases) // 2:
@@ -469,6 +528,11 @@ def zips_one_iterator_twice(a):
     return sum(x * y for x, y in zip(numbers, numbers, strict=False))
 
 
+def draws_a_varying_amount_with_a_fixed_seed(a):
+    rng = np.random.default_rng(7)
+    return (a and rng.random()) + rng.random()
+
+
 def compares_a_view(a):
     return {"a": a}.keys() == {"a"}
 
@@ -483,6 +547,7 @@ def compares_a_view(a):
         (reads_an_exception, "reads an exception"),
         (changes_a_cached_result, "a cached result"),
         (zips_one_iterator_twice, "must take turns"),
+        (draws_a_varying_amount_with_a_fixed_seed, "a fixed seed"),
         (compares_a_view, "a view of a dict"),
     ],
 )

@@ -63,6 +63,16 @@ def with_a_singular_matrix(a):
         return -np.ones(4)
 
 
+def with_repeated_additions(i, a):
+    np.add.at(a, [i, 1, i], [1, 2, 3])
+    return a
+
+
+def with_padded_rows(a):
+    rows = [[x for x in a[:size] if x > 1] for size in (2, 4)]
+    return np.array([row + [0.0] * (4 - len(row)) for row in rows])
+
+
 TYPES = [
     lambda i: i < BYTES,
     lambda i: BYTES + i,
@@ -97,6 +107,11 @@ PLACES = [
     lambda a: np.roll(a.reshape(2, 2), (1, 1), axis=(0, 1)),
     with_twice_the_same_place,
     with_outputs,
+    with_repeated_additions,
+    with_padded_rows,
+    lambda i: GRID[np.ix_([i, 0], [1, 2])],
+    lambda a: np.meshgrid(a, a[:2]),
+    lambda a: np.c_[a, np.subtract.outer(a, a)],
     written_through(lambda grid: grid.ravel()),
     written_through(lambda grid: grid.T.ravel()),
     written_through(lambda grid: grid[:, :2].reshape(-1)),
@@ -124,6 +139,9 @@ REDUCTIONS = [
     lambda a: np.interp(a, [0, 2, 5], [1, 0, 4]),
     lambda a: statistics.stdev(x for x in np.nan_to_num(a).tolist()),
     with_a_singular_matrix,
+    lambda a: np.histogram(a, 4, (0, 4))[0],
+    lambda a: np.maximum.reduce([a, -a]),
+    lambda a: [x - y for x, y in itertools.combinations(a, 2)],
     lambda a: [a[m] - a[n] for m, n in itertools.combinations(range(3), 2)],
 ]
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable
 from functools import partial
 
+import jax.numpy as jnp
+
 from jaxtune.envs.compiler.data import lists, sequences
 from jaxtune.envs.compiler.data.iteration import entries_of, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import (
@@ -16,7 +18,7 @@ from jaxtune.envs.compiler.data.logic import (
 from jaxtune.envs.compiler.data.operands import as_choice, operand
 from jaxtune.envs.compiler.plain import containers, times
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
-from jaxtune.envs.compiler.symbolic.aligning import as_pairs
+from jaxtune.envs.compiler.symbolic.aligning import as_pairs, ranks_in, select
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import (
@@ -114,15 +116,22 @@ def set_item(ref: Ref, key: Value, item: Value) -> None:
     if isinstance(content, Opaque) or isinstance(key, Opaque):
         aliasing.write(ref, content if isinstance(content, Opaque) else key)
     elif isinstance(content, dict) and _is_constant(key):
-        # Where the key was not there, it now comes last.
-        may_move = key in content and is_present(content[key]) is not True
-        if may_move and key != next(reversed(content)):
-            content = content | {UNORDERED: None}
-        aliasing.write(ref, content | {key: item})
+        aliasing.write(ref, _with_entry(content, key, item))
     elif isinstance(content, dict) and _has_all(content, options := as_choice(operand(key))):
         paths.each(lambda option: set_item(ref, option, item), options)
     else:
         _set_pair(ref, key, item)
+
+
+def _with_entry(content: dict[Value, Value], key: Value, item: Value) -> dict[Value, Value]:
+    """Where the key was not there, it now comes last."""
+    was_there = is_present(content.get(key, ABSENT))
+    stays_last = UNORDERED not in content and (key not in content or key == next(reversed(content)))
+    if was_there is True or stays_last or (ranks := ranks_in(content)) is None:
+        return content | {key: item}
+    last = bounds.integer(jnp.array([-1, *map(data_of, ranks.values())]).max() + 1)
+    ranks[key] = select(was_there, [last, ranks.get(key, 0)])
+    return content | {key: item, UNORDERED: tuple(ranks.items())}
 
 
 def _has_all(content: dict[Value, Value], key: Value) -> bool:
@@ -211,7 +220,10 @@ def update(ref: Ref, other: Value = (), /, **named: Value) -> None:
             aliasing.write(ref, theirs)
         elif isinstance(theirs, dict) and isinstance(own, dict):
             for key, item in theirs.items():
-                paths.branch(is_present(item), partial(_set_present, ref, key, item))
+                if key is not UNORDERED:
+                    paths.branch(is_present(item), partial(_set_present, ref, key, item))
+            if UNORDERED in theirs:  # they have been set in another order than theirs
+                aliasing.write(ref, heap.read(ref) | {UNORDERED: None})
         else:
             pairs = entries_of(other, lambda *pair: pair) if is_dict(other) else other
             for_each(pairs, lambda pair: set_item(ref, *unpacked(pair, 2)))

@@ -5,18 +5,21 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
+import jax.numpy as jnp
+
 from jaxtune.envs.compiler.data import indexing, ragged, sequences
 from jaxtune.envs.compiler.data.logic import call_method, family_of, is_present, overrides, usable
 from jaxtune.envs.compiler.data.operands import operand
 from jaxtune.envs.compiler.plain.series import Series
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, loops, paths
-from jaxtune.envs.compiler.symbolic.aligning import select_content
+from jaxtune.envs.compiler.symbolic.aligning import ranks_in, select_content
 from jaxtune.envs.compiler.symbolic.layouts import Numbers
 from jaxtune.envs.compiler.symbolic.machine import refusal
 from jaxtune.envs.compiler.symbolic.values import (
     UNORDERED,
     Choice,
     Content,
+    Data,
     DictView,
     Indexed,
     Int,
@@ -47,7 +50,7 @@ def merged_container(value: Value) -> Value:
     form = first.kind, first.setting
     if not all(isinstance(x, Ref) and (x.kind, x.setting) == form for x in value.options):
         return value
-    content = select_content(value.tag, [*map(heap.read, value.options)], first.setting)
+    content = select_content(value.tag, [*map(heap.read, value.options)], first)
     return heap.new(first.kind, content, first.setting)
 
 
@@ -173,13 +176,11 @@ def entries_of(ref: Ref, part: Callable[[Value, Value], Value]) -> Indexed | Pus
     if not isinstance(content, dict):
         pairs = _of_one_size(of_content(partial(heap.read, ref)))
         return Indexed(pairs.size, lambda nth: part(*pairs.item(nth)))
-    if UNORDERED in content:
-        raise refusal("goes through a dict whose order depends on the branches taken")
-    keys = tuple(content)
+    keys = tuple(key for key in content if key is not UNORDERED)
 
     def now() -> dict[Value, Value]:
         entries = usable(heap.read(ref))
-        if not isinstance(entries, dict) or entries.keys() - {UNORDERED} != content.keys():
+        if not isinstance(entries, dict) or entries.keys() - {UNORDERED} != {*keys}:
             raise refusal("changes the keys of a dict as it loops over it", "Loop over a list.")
         return entries
 
@@ -199,9 +200,41 @@ def entries_of(ref: Ref, part: Callable[[Value, Value], Value]) -> Indexed | Pus
         for key in keys:
             paths.branch(is_present(content[key]), partial(turn, body, key))
 
+    if UNORDERED in content:
+        return _by_rank(keys, now, part)
     if all(is_present(item) is True for item in content.values()):
         return Indexed(lambda: len(now().keys() - {UNORDERED}), entry)
     return Pushed(push)
+
+
+def _by_rank(
+    keys: tuple[Value, ...],
+    now: Callable[[], dict[Value, Value]],
+    part: Callable[[Value, Value], Value],
+) -> Indexed:
+    """The entries of a dict whose order depends on the branches taken."""
+    if (ranks := ranks_in(now())) is None:
+        raise refusal("goes through a dict whose order depends on the branches taken")
+    if not keys:
+        return of_content(tuple)
+
+    def flags() -> Data:
+        return jnp.array([is_present(now()[key]) for key in keys])
+
+    is_there = flags()
+    order = jnp.lexsort([jnp.array([data_of(ranks[key]) for key in keys]), ~is_there])
+    count = bounds.integer(is_there.sum(), 0, len(keys))
+
+    def size() -> Int:
+        paths.limit((flags() == is_there).all(), "changes the keys of a dict as it loops over it")
+        return count
+
+    def entry(nth: Int) -> Value:
+        place = bounds.integer(order[data_of(nth)], 0, len(keys) - 1)
+        item = sequences.item_at(tuple(now()[key] for key in keys), place)
+        return part(sequences.item_at(keys, place), paths.present(item, paths.unreachable))
+
+    return Indexed(size, entry)
 
 
 def for_each(value: Value, body: Body) -> None:

@@ -39,6 +39,7 @@ _AS_IN_JAX_NAMES = """
     nansum nanvar norm outer pad percentile polyfit polyval prod ptp quantile ravel repeat
     reshape roll rot90 searchsorted select solve sort squeeze stack std sum swapaxes tensordot
     tile trace transpose trapezoid tril triu var vdot vstack
+    correlate matrix_power
 """
 AS_IN_JAX = frozenset(_AS_IN_JAX_NAMES.split())
 """These give the same in jax.numpy, once their arguments have the right types."""
@@ -52,6 +53,7 @@ _SORTED_ARGUMENT = {"searchsorted": "a", "digitize": "bins", "interp": "xp"}
 _SOLVING = ("inv", "solve")
 _NOT_KNOWN = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError, ValueError)
 _SPECIAL = ("expit", "logit", "erf", "erfc", "erfinv", "ndtr", "ndtri", "gammaln", "gamma")
+_SPECIAL_OF_TWO = ("gammainc", "gammaincc", "xlogy")
 
 
 def apply(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Content:
@@ -163,6 +165,11 @@ def _ufunc(function: np.ufunc, args: list[Content], kwargs: dict[str, Content]) 
         return elementwise(function, name, *args)
     if name in _SPECIAL:
         return _mapped(function, getattr(jax.scipy.special, name), args)
+    if name in _SPECIAL_OF_TWO:
+        example = natively(function, *map(_example, args))
+        numbers = [data_of(ragged.full(arg)).astype(float) for arg in args]
+        data = getattr(jax.scipy.special, name)(*numbers).astype(np.asarray(example).dtype)
+        return Tensor(data, frozenset({type(example)}))
     return NotImplemented
 
 

@@ -11,7 +11,7 @@ from jaxtune.envs.compiler.symbolic.aligning import map_rows, select
 from jaxtune.envs.compiler.symbolic.bounds import least, most
 from jaxtune.envs.compiler.symbolic.columns import picked
 from jaxtune.envs.compiler.symbolic.forms import WIDE, dtype_for
-from jaxtune.envs.compiler.symbolic.layouts import Constant, Numbers
+from jaxtune.envs.compiler.symbolic.layouts import Box, Constant, Numbers, Rows
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
@@ -124,9 +124,23 @@ def _stacked(entries: list[Content]) -> Content:
     return Tensor(jnp.stack([data.astype(dtype) for data in datas]), ARRAY)
 
 
+def _of_one_length(padded: Padded) -> Padded:
+    """Its items as lists of a fixed length, if they are lists whose length varies."""
+    box = padded.layout
+    if not isinstance(box, Box) or not isinstance(rows := box.content, Rows) or not rows.has_length:
+        return padded
+    count, width = len([*rows.item.leaves()]), rows.fewest or rows.capacity
+    is_spare = np.arange(padded.capacity) >= data_of(padded.length)
+    fits = (is_spare | (padded.columns[count] == width)).all()
+    paths.limit(fits, f"makes an array of lists that do not all have {width} items")
+    layout = Box(box.kind, box.setting, Rows(rows.item, width, has_length=False))
+    columns = tuple(column[:, :width] for column in padded.columns[:count])
+    return Padded(layout, columns, padded.length, padded.capacity)
+
+
 def _from_rows(padded: Padded) -> Content:
     if not isinstance(padded.layout, Numbers):
-        padded = map_rows(padded, _entry)
+        padded = map_rows(_of_one_length(padded), _entry)
     if isinstance(padded.layout, Constant):
         entry = padded.layout.value
         if not is_numeric(entry):

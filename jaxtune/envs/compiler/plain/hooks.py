@@ -1,11 +1,14 @@
 """How plain Python speaks to the interpreter, which has its own version of each of these."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 NATIVE: set[Callable[..., Any]] = set()
+FIXED_SEEDS: set[int] = set()
+"""The constants that interpreted code has seeded a generator with."""
 
 
 def native(function: F) -> F:
@@ -37,6 +40,26 @@ def is_constant(value: Any) -> bool:
 
 def reseed(seed: Any) -> None:
     """A generator is seeded. That changes nothing if the seed is None, or is itself random."""
+
+
+def is_fixed(seed: Any) -> bool:
+    """Whether it is a constant of the program, and has not been drawn."""
+    return isinstance(seed, Integral) and int(seed) in FIXED_SEEDS
+
+
+def with_a_fixed_seed(maker: Callable[[Any], Any], seed: Any) -> Any:
+    """A generator that draws what the real one does."""
+    return maker(seed)
+
+
+def natively(function: Callable[..., Any], *constants: Any) -> Any:
+    """Python calls it, and the interpreter does not read it."""
+    return function(*constants)
+
+
+def resume(generator: Any) -> Any:
+    """Run a generator that the interpreter has suspended, as far as its next `yield`."""
+    raise NotImplementedError
 
 
 def drawn(integers: Any) -> Any:

@@ -16,23 +16,22 @@ Slope = Callable[[float, Any], Any]
 _ORDER = 5
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
 _EXACT = 1e-9  # a tolerance at which no float32 can tell this method from `odeint`'s
+_TIGHT = 1e-7  # at this tolerance, any method gives as many digits as a proof compares
 
 
 @native
 def _tableau() -> tuple[Any, ...]:
     from scipy.integrate import RK45
 
-    return RK45.A, RK45.B, RK45.C, RK45.E
+    return RK45.A, RK45.B, RK45.C, RK45.E, RK45.P
 
 
 class Solution:
-    """It knows only the `last` state."""
-
-    def __init__(self, last: Any) -> None:
-        self.y, self.success, self.status = _States(last), True, 0
+    def __init__(self, t: Any, y: Any) -> None:
+        self.t, self.y, self.success, self.status = t, y, True, 0
 
     def __getattr__(self, name: str) -> Any:
-        return refuse(f"uses the {name} of solve_ivp's solution", "Use only sol.y[:, -1].")
+        return refuse(f"uses the {name} of solve_ivp's solution", "Use only sol.t and sol.y.")
 
 
 class _States:
@@ -68,7 +67,7 @@ class _Course:
 
 
 def _refuse_steps() -> Any:
-    return refuse("uses the steps within solve_ivp's solution", "Use only sol.y[:, -1].")
+    return refuse("uses the steps within solve_ivp's solution", "Use sol.y[:, -1], or pass t_eval.")
 
 
 def _size(x: Any) -> float:
@@ -84,10 +83,19 @@ def _first_step(slope: Slope, t: float, y: Any, f: Any, scale: Any, span: float)
 
 
 def _solved(
-    slope: Slope, t: float, end: float, y: Any, rtol: float, atol: Any, longest: float
+    slope: Slope,
+    t: float,
+    end: float,
+    y: Any,
+    rtol: float,
+    atol: Any,
+    longest: float,
+    times: Any = None,
 ) -> Any:
+    """The state at the `end`, or else a column for each of the `times`."""
     expect(end > t, "integrates backwards in time")
-    (a, b, c, e), f = _tableau(), slope(t, y)
+    (a, b, c, e, dense), f = _tableau(), slope(t, y)
+    course = None if times is None else y[:, None] * np.ones(len(times))
     step, was_rejected = _first_step(slope, t, y, f, atol + np.abs(y) * rtol, end - t), False
     while t < end:
         later = min(t + min(step, longest), end)
@@ -101,11 +109,15 @@ def _solved(
         expect(step > 1e-14 * abs(t), "has an equation that the solver gives up on")
         factor = _SAFETY * np.maximum(error, 1e-100) ** (-1 / _ORDER)
         if error < 1:
+            if times is not None:
+                powers = ((times - t) / step) ** np.arange(1, dense.shape[1] + 1)[:, None]
+                between = y[:, None] + step * (slopes.T @ dense @ powers)
+                course = np.where(times > t, between, course)
             step *= min(factor, 1.0 if was_rejected else _MOST_FACTOR)
             t, y, f, was_rejected = later, new, slopes[-1].copy(), False
         else:
             step, was_rejected = step * max(_LEAST_FACTOR, factor), True
-    return y
+    return y if times is None else course
 
 
 def solve_ivp(
@@ -121,14 +133,22 @@ def solve_ivp(
     t_eval: Any = None,
 ) -> Solution:
     if method != "RK45":
-        refuse(f"calls solve_ivp with the method {method}", "Use RK45.")
-    expect(t_eval is None or t_eval[-1] == t_span[1], "asks solve_ivp for a time before its end")
+        if rtol > _TIGHT or np.max(atol) > _TIGHT:
+            mend = f"Use RK45, or tolerances of at most {_TIGHT}."
+            refuse(f"calls solve_ivp with the method {method}", mend)
+        rtol, atol = _EXACT, np.minimum(atol, _EXACT)
 
     def slope(t: float, y: Any) -> Any:
         return np.asarray(fun(t, y, *(args or ())), float)
 
     start, end = float(t_span[0]), float(t_span[1])
-    return Solution(_solved(slope, start, end, np.array(y0, float), rtol, atol, max_step))
+    problem = slope, start, end, np.array(y0, float), rtol, atol, max_step
+    if t_eval is None:
+        return Solution(_Course(end), _States(_solved(*problem)))
+    times = np.array(t_eval, float)
+    if times[0] < start or times[-1] > end or np.any(np.diff(times) <= 0):
+        raise ValueError("the values in t_eval are not in order within t_span")
+    return Solution(times, _solved(*problem, times))
 
 
 def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), tfirst: bool = False) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect
+from jaxtune.envs.compiler.plain.hooks import expect, is_constant, refuse
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Any:
@@ -145,3 +145,99 @@ def joined(*parts: Any) -> Any:
         if not np.ndim(part):
             example = example + part  # Python's numbers take on the arrays' precision
     return flat.astype(example.dtype)
+
+
+def as_columns(*parts: Any) -> Any:
+    """As ``np.c_[...]``, of vectors and matrices."""
+    if any(np.ndim(part) not in (1, 2) for part in parts):
+        refuse("uses np.c_ on what is no vector or matrix")
+    return np.column_stack(parts)
+
+
+def log_sum_exp(a: Any, axis: int | None = None) -> Any:
+    top = np.max(a, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    return np.log(np.exp(a - top).sum(axis=axis)) + np.squeeze(top, axis)
+
+
+def polynomial(coefficients: Any, x: Any) -> Any:
+    """As calling an ``np.poly1d``."""
+    points = np.asarray(x)
+    total = np.zeros_like(points)
+    for coefficient in coefficients:
+        total = total * points + coefficient
+    return total
+
+
+def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> tuple[Any, Any]:
+    values = np.ravel(a)
+    if np.ndim(bins):
+        edges = np.array(bins)
+    elif range is None or not is_constant(range) or not range[0] < range[1]:
+        edges = refuse("makes a histogram whose range is computed", "Give it the bins' edges.")
+    else:
+        edges = np.histogram_bin_edges(np.zeros(1, values.dtype), bins, range)
+    if np.any(edges[:-1] > edges[1:]):
+        raise ValueError("bins must increase monotonically")
+    is_last = np.arange(len(edges) - 1) == len(edges) - 2
+    column = values[:, None]
+    is_in = (column >= edges[:-1]) & ((column < edges[1:]) | (is_last & (column == edges[-1])))
+    if weights is None:
+        return is_in.sum(axis=0), edges
+    return np.where(is_in, np.ravel(weights)[:, None], 0).sum(axis=0), edges
+
+
+def open_mesh(*vectors: Any) -> tuple[Any, ...]:
+    """As ``np.ix_``."""
+    if any(np.asarray(vector).dtype.kind == "b" for vector in vectors):
+        refuse("hands np.ix_ computed flags")
+    return _along_axes(vectors, [*range(len(vectors))])
+
+
+def _along_axes(vectors: Sequence[Any], axes: list[int]) -> tuple[Any, ...]:
+    shapes = [[-1 if other == axis else 1 for other in range(len(axes))] for axis in axes]
+    return tuple(np.array(x).reshape(shape) for x, shape in zip(vectors, shapes, strict=True))
+
+
+def meshgrid(*vectors: Any, indexing: str = "xy") -> tuple[Any, ...]:
+    axes = [*range(len(vectors))]
+    if indexing == "xy" and len(vectors) > 1:
+        axes[:2] = 1, 0
+    parts = _along_axes(vectors, axes)
+    shape = np.broadcast_shapes(*[part.shape for part in parts])
+    return tuple(np.broadcast_to(part, shape).copy() for part in parts)
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    places = [*np.indices(arr.shape, sparse=True)]
+    places[axis] = indices
+    return arr[tuple(places)]
+
+
+def at(function: Any, a: Any, indices: Any, b: Any) -> None:
+    """As ``np.add.at``, and the like."""
+    places = np.arange(a.size).reshape(a.shape)[indices]
+    amounts, flat = np.ravel(b + np.zeros_like(places, np.asarray(b).dtype)), a.flatten()
+    for place, amount in zip(np.ravel(places), amounts, strict=True):
+        flat[place] = function(flat[place], amount)
+    a[...] = flat.reshape(a.shape)
+
+
+def outer(function: Any, a: Any, b: Any) -> Any:
+    """As ``np.subtract.outer``, and the like."""
+    first, second = np.asarray(a), np.asarray(b)
+    return function(first[(..., *[None] * second.ndim)], second)
+
+
+def reduced(function: Any, array: Any, axis: int | None = 0) -> Any:
+    """As ``np.maximum.reduce``, given the `function` np.max, and the like."""
+    return function(np.asarray(array), axis=axis)
+
+
+def quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
+    return np.floor_divide(a, b), np.mod(a, b)
+
+
+def set_difference(ar1: Any, ar2: Any) -> Any:
+    values = np.unique(ar1)
+    return values[~(values[:, None] == np.ravel(ar2)).any(axis=1)]

@@ -9,7 +9,7 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 from jaxtune.envs.compiler.data import arrays, dicts, lists, sets
 from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
 from jaxtune.envs.compiler.plain import times
-from jaxtune.envs.compiler.python import libraries, randomness
+from jaxtune.envs.compiler.python import caches, libraries, randomness, scipy_models
 from jaxtune.envs.compiler.python.subscripts import Locator
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
@@ -20,6 +20,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Closure,
     FrozenSet,
     Items,
+    Pushed,
     Ref,
     Tensor,
     Value,
@@ -100,6 +101,8 @@ def _of_object(ref: Ref, name: str, otherwise: paths.Run) -> Value:
         return frozenset if ref.kind is FrozenSet else ref.kind
     if issubclass(ref.kind, (*heap.SEQUENCES, dict)):
         return _of_container(ref, name, member, otherwise)
+    if stand_in := scipy_models.stand_in(ref):
+        return _of_object(stand_in, name, otherwise)
     if inspect.isfunction(ref.kind.__getattribute__) or name == "__dict__":
         return opaque(f"reads an attribute of a {ref.kind.__name__} in a way of its own")
     if hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
@@ -142,8 +145,9 @@ def _bound(member: object, owner: Value, name: str) -> Value:
     if isinstance(member, property):
         return state.call(member.fget, owner)
     if isinstance(member, functools.cached_property):
-        value = state.call(member.func, owner)
-        store(owner, name, value)
+        value, is_constant = caches.first_read(member.func, owner)
+        if not is_constant:
+            store(owner, name, value)
         return value
     if isinstance(member, staticmethod | classmethod):
         is_static = isinstance(member, staticmethod)
@@ -184,5 +188,7 @@ def store(ref: Ref, name: str, item: Value) -> None:
     elif hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
         raise refusal(f"writes {name}, which is a descriptor")
     else:
+        if isinstance(item, Pushed) and item.suspend and not item.is_used:
+            item.is_used, item = True, item.suspend()
         state.writes.setdefault(name, state.line)
         aliasing.write(ref, usable(heap.read(ref)) | {name: item})

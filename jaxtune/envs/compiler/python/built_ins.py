@@ -30,6 +30,7 @@ from jaxtune.envs.compiler.data.logic import (
 )
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers
+from jaxtune.envs.compiler.plain.iterators import Cycle, Suspended
 from jaxtune.envs.compiler.python import attributes, libraries, operators
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import select
@@ -187,12 +188,16 @@ def _next(iterator: Value, *default: Value) -> Value:
 
 
 def _iter(iterable: Value) -> Value:
-    if attributes.kind_of(iterable) in (containers.Cursor, containers.Count):
+    if attributes.kind_of(iterable) in (containers.Cursor, containers.Count, Cycle, Suspended):
         return iterable
     if is_array(iterable) or attributes.kind_of(iterable) in (list, tuple, range):
         return machine().call(containers.Cursor, iterable)
     items = items_of(iterable)
-    return Pushed(items.push) if isinstance(items, Pushed) else Indexed(items.size, items.item)
+    return (
+        Pushed(items.push, items.suspend)
+        if isinstance(items, Pushed)
+        else Indexed(items.size, items.item)
+    )
 
 
 def _plain_numbers(content: Content) -> TypeGuard[Padded]:

@@ -9,13 +9,20 @@ from typing import Any, NoReturn
 
 from jaxtune.envs.compiler.data.logic import usable
 from jaxtune.envs.compiler.plain.hooks import NATIVE
-from jaxtune.envs.compiler.python import attributes, libraries, objects, randomness, statements
+from jaxtune.envs.compiler.python import (
+    attributes,
+    caches,
+    libraries,
+    objects,
+    randomness,
+    statements,
+    suspending,
+)
 from jaxtune.envs.compiler.python.expressions import evaluate
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.python.models import model_of
 from jaxtune.envs.compiler.python.source import Definition, definition_of
 from jaxtune.envs.compiler.symbolic import heap, paths
-from jaxtune.envs.compiler.symbolic.forms import reached
 from jaxtune.envs.compiler.symbolic.machine import Handler, Machine, machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Bound,
@@ -54,7 +61,7 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     if stand_in := randomness.stand_in(function):
         return call(stand_in, *args, **kwargs)
     if hasattr(function, "cache_info"):
-        return _call_cached(function, args, kwargs)
+        return caches.call(function, args, kwargs)
     if isinstance(function, partial):
         named = {name: heap.existing(value) for name, value in function.keywords.items()}
         return call(
@@ -78,20 +85,6 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
 def _call_object(ref: Ref, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
     paths.require(inspect.isfunction(ref.kind.__call__), TypeError("it is not callable"))
     return call(ref.kind.__call__, ref, *args, **kwargs)
-
-
-def _call_cached(function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
-    """A cache changes nothing, if the function only computes."""
-    state = machine()
-    before = dict(state.flow.heap), heap.read(state.draws)
-    result = call(function.__wrapped__, *args, **kwargs)
-    is_changed = any(heap.read(ref) is not content for ref, content in before[0].items())
-    has_drawn = heap.read(state.draws) is not before[1]
-    if is_changed or has_drawn or any(isinstance(x, Ref) for x in [*args, *kwargs.values()]):
-        raise refusal(f"calls {function.__name__}, whose cache could hold an older result")
-    for ref in reached([result], born=0):  # the cache would hand a change to every later call
-        ref.is_read_only = True
-    return result
 
 
 def _as_closure(function: FunctionType) -> Closure:
@@ -162,7 +155,10 @@ def _interpret(closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Valu
     def push(body: Callable[[Value], None]) -> None:
         run(partial(_in_its_loop, body, [*machine().handlers]))
 
-    return Pushed(push) if _yields(closure.node) else run()
+    if not _yields(closure.node):
+        return run()
+    suspend = partial(suspending.new, closure, variables)
+    return Pushed(push, suspend if suspending.can_be_kept(closure) else None)
 
 
 def _in_its_loop(body: Callable[[Value], None], handlers: list[Handler], item: Value) -> None:

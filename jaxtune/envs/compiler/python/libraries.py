@@ -18,6 +18,7 @@ from jaxtune.envs.compiler.data import arrays, math_functions, numpy_functions
 from jaxtune.envs.compiler.data.iteration import items_of
 from jaxtune.envs.compiler.data.operands import as_choice
 from jaxtune.envs.compiler.plain import containers, frames, tables
+from jaxtune.envs.compiler.plain.iterators import Suspended
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Bound, Choice, Closure, Items, Ref, Value, View
@@ -183,7 +184,8 @@ def _is_silent_logging(function: object) -> bool:
 
 
 def _is_an_iterator(value: Value) -> bool:
-    return isinstance(value, Items) or (isinstance(value, Ref) and value.kind is containers.Cursor)
+    is_kept = isinstance(value, Ref) and value.kind in (containers.Cursor, Suspended)
+    return is_kept or isinstance(value, Items)
 
 
 def _has_an_effect(value: Value, depth: int = 2) -> bool:
@@ -255,6 +257,20 @@ def with_constants(
     value = heap.made(tuple(result) if isinstance(result, _Listed) else result, given)
     _mark_views(value, result, [*given.values()])
     return items_of(value) if isinstance(result, _Listed) else value
+
+
+def if_traced(real: Callable[..., object], plain: Callable[..., object]) -> Callable[..., Value]:
+    """A model that calls the `real` function on constants, and interprets `plain` otherwise."""
+
+    def model(*args: Value, **kwargs: Value) -> Value:
+        try:
+            if not any(map(_has_an_effect, [*args, *kwargs.values()])):
+                return with_constants(real, [*args], kwargs)
+        except heap.NotKnown:
+            pass
+        return machine().call(plain, *args, **kwargs)
+
+    return model
 
 
 class _Listed(list[object]):

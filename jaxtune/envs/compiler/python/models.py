@@ -1,5 +1,6 @@
 """The library functions that the interpreter has its own version of."""
 
+import bisect
 import collections
 import copy
 import dataclasses
@@ -9,6 +10,7 @@ import heapq
 import itertools
 import math
 import operator
+import queue
 import statistics
 import typing
 import warnings
@@ -27,14 +29,25 @@ from jaxtune.envs.compiler.plain import (
     frames,
     gymnasium_api,
     hooks,
-    integration,
+    iterators,
     numerics,
-    scipy_stats,
+    queues,
+    seeded,
     series,
     times,
 )
-from jaxtune.envs.compiler.python import built_ins, libraries, objects, operators, randomness
+from jaxtune.envs.compiler.python import (
+    built_ins,
+    libraries,
+    objects,
+    operators,
+    randomness,
+    scipy_models,
+    suspending,
+)
+from jaxtune.envs.compiler.python.libraries import if_traced
 from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Opaque, Value
 
@@ -43,16 +56,6 @@ Model = Callable[..., Value]
 
 def _as(function: Callable[..., object]) -> Model:
     return lambda *args, **kwargs: machine().call(function, *args, **kwargs)
-
-
-def _if_traced(real: Callable[..., object], plain: Callable[..., object]) -> Model:
-    def model(*args: Value, **kwargs: Value) -> Value:
-        try:
-            return libraries.with_constants(real, [*args], kwargs)
-        except heap.NotKnown:
-            return machine().call(plain, *args, **kwargs)
-
-    return model
 
 
 def _nothing(*args: Value, **kwargs: Value) -> None:
@@ -76,12 +79,21 @@ def _is_constant(value: Value) -> bool:
     return True
 
 
+def _is_fixed(seed: Value) -> bool:
+    if is_integer := isinstance(seed, int | np.integer):
+        hooks.FIXED_SEEDS.add(int(seed))
+    return is_integer
+
+
 def _shape(value: Value) -> Value:
     return paths.each(arrays.shape_of, widened(as_array(value)))
 
 
 def _np_random(owner: Value, *new: Value) -> Value:
     """Both the getter and the setter. Whatever it is set to draws from the same stream."""
+    own = new[0] if new else heap.read(owner).get("_np_random")
+    if any(getattr(option, "kind", None) is seeded.Seeded for option in options_of(own)):
+        raise refusal("seeds a generator in every episode", "Draw from self.np_random.")
     return randomness.generator()
 
 
@@ -91,14 +103,7 @@ def _seed_space(space: Value, seed: Value = None) -> None:
 
 def _space_generator(space: Value) -> Value:
     machine().remembered["samples a space"] = machine().line
-    return randomness.generator()
-
-
-def _rvs(distribution: Value, *args: Value, random_state: Value = None, **kwargs: Value) -> Value:
-    own = random_state
-    if own is None:
-        own = randomness.global_in(vars(distribution.original), "_random_state")
-    return machine().call(scipy_stats.rvs, distribution, *args, random_state=own, **kwargs)
+    return _np_random(space)
 
 
 def _datetime(*args: Value, **kwargs: Value) -> Value:
@@ -112,6 +117,15 @@ def _asarray(a: Value, dtype: Value = None, *, copy: bool | None = None) -> Valu
 
 
 _UNARY: tuple[Callable[..., object], ...] = (operator.neg, operator.abs)
+_OF_TWO: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
+_REDUCTIONS: dict[np.ufunc, Model] = {
+    np.add: np.sum,
+    np.multiply: np.prod,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.logical_and: np.all,
+    np.logical_or: np.any,
+}
 _BY_OBJECT: dict[object, Model] = {
     **built_ins.MODELS,
     **{x: partial(operators.binary, x) for x in UFUNC_OF},
@@ -129,6 +143,10 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.drawn: randomness.note_drawn,
     collections.Counter: _as(containers.counter),
     containers.new_counter: lambda: heap.new(collections.Counter, {}),
+    hooks.is_fixed: _is_fixed,
+    hooks.with_a_fixed_seed: _as(seeded.Seeded),
+    hooks.natively: lambda function, *args: libraries.with_constants(function, [*args], {}),
+    hooks.resume: suspending.resume,
     hooks.span: _span,
     hooks.is_constant: _is_constant,
     np.array: arrays.array,
@@ -148,19 +166,38 @@ _BY_OBJECT: dict[object, Model] = {
     np.ravel_multi_index: _as(numerics.ravel_multi_index),
     np.fill_diagonal: _as(numerics.fill_diagonal),
     np.copyto: _as(numerics.copy_to),
-    np.average: _if_traced(np.average, numerics.average),
+    np.average: if_traced(np.average, numerics.average),
+    np.histogram: if_traced(np.histogram, numerics.histogram),
+    np.meshgrid: if_traced(np.meshgrid, numerics.meshgrid),
+    np.ix_: if_traced(np.ix_, numerics.open_mesh),
+    np.take_along_axis: if_traced(np.take_along_axis, numerics.take_along_axis),
+    np.divmod: if_traced(np.divmod, numerics.quotient_and_remainder),
+    np.setdiff1d: if_traced(np.setdiff1d, numerics.set_difference),
+    **{x.at: partial(_as(numerics.at), x) for x in _OF_TWO},
+    **{x.outer: if_traced(x.outer, partial(numerics.outer, x)) for x in _OF_TWO},
+    **{x.reduce: if_traced(x.reduce, partial(numerics.reduced, y)) for x, y in _REDUCTIONS.items()},
     math.prod: _as(containers.product_of),
-    math.fsum: _if_traced(math.fsum, numerics.exact_sum),
+    math.fsum: if_traced(math.fsum, numerics.exact_sum),
     math.isclose: _as(numerics.is_close),
     math.dist: _as(numerics.distance),
-    statistics.mean: _if_traced(statistics.mean, numerics.exact_mean),
-    statistics.fmean: _if_traced(statistics.fmean, numerics.float_mean),
-    statistics.stdev: _if_traced(statistics.stdev, numerics.sample_deviation),
-    statistics.pstdev: _if_traced(statistics.pstdev, numerics.deviation),
+    statistics.mean: if_traced(statistics.mean, numerics.exact_mean),
+    statistics.fmean: if_traced(statistics.fmean, numerics.float_mean),
+    statistics.stdev: if_traced(statistics.stdev, numerics.sample_deviation),
+    statistics.pstdev: if_traced(statistics.pstdev, numerics.deviation),
     functools.reduce: _as(containers.reduced),
     itertools.count: _as(containers.Count),
-    itertools.product: _if_traced(itertools.product, containers.pairs),
-    datetime.timedelta: _if_traced(datetime.timedelta, times.duration),
+    itertools.product: if_traced(itertools.product, iterators.product),
+    itertools.combinations: if_traced(itertools.combinations, iterators.combinations),
+    itertools.permutations: if_traced(itertools.permutations, iterators.permutations),
+    itertools.pairwise: _as(iterators.pairwise),
+    itertools.cycle: _as(iterators.Cycle),
+    bisect.bisect_left: _as(queues.bisect_left),
+    bisect.bisect_right: _as(queues.bisect_right),
+    bisect.insort_left: _as(queues.insort_left),
+    bisect.insort_right: _as(queues.insort_right),
+    queue.Queue: _as(queues.Queue),
+    queue.PriorityQueue: _as(queues.PriorityQueue),
+    datetime.timedelta: if_traced(datetime.timedelta, times.duration),
     datetime.datetime: _datetime,
     itertools.chain: _as(containers.chain),
     itertools.islice: _as(containers.part_of),
@@ -190,16 +227,8 @@ _BY_NAME: dict[str, Model] = {
     "collections.Mapping.items": _as(gymnasium_api.items_of),
     "collections.Mapping.values": _as(gymnasium_api.values_of),
     "gymnasium.warn": _nothing,
-    "scipy.rv_continuous.cdf": _as(scipy_stats.cdf),
-    "scipy.rv_continuous.pdf": _as(scipy_stats.pdf),
-    "scipy.rv_continuous.ppf": _as(scipy_stats.ppf),
     "collections.Counter.update": _as(containers.count_into),
-    "scipy.rv_frozen.rvs": _as(scipy_stats.frozen_rvs),
-    "scipy.rv_generic.rvs": _rvs,
-    "scipy.rv_discrete.rvs": _rvs,
-    "scipy.solve_ivp": _as(integration.solve_ivp),
-    "scipy.odeint": _as(integration.odeint),
-    "scipy.softmax": _as(numerics.softmax),
+    "chain.from_iterable": _as(iterators.flattened),
 }
 _OF_PANDAS = {
     "Timedelta": times.pandas_duration,
@@ -215,6 +244,10 @@ def model_of(function: object) -> Model | None:
         return _BY_OBJECT[function]
     library = (getattr(function, "__module__", None) or "").partition(".")[0]
     name = getattr(function, "__qualname__", "")
+    if isinstance(function, np.poly1d):
+        return partial(_as(numerics.polynomial), heap.existing(function.coeffs))
+    if library == "scipy" and callable(function):
+        return scipy_models.model_of(function)
     if library == "pandas" and name in _OF_PANDAS:
-        return _if_traced(function, _OF_PANDAS[name])  # type: ignore[arg-type]
+        return if_traced(function, _OF_PANDAS[name])  # type: ignore[arg-type]
     return _BY_NAME.get(f"{library}.{name}".lstrip("."))

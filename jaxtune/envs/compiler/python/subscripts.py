@@ -74,6 +74,8 @@ def _get(value: Value, key: Value) -> Value:
         paths.throw(TypeError("it is not subscriptable"))
     if value is np.r_ and not any(isinstance(x, slice | str) for x in _as_tuple(key)):
         return machine().call(numerics.joined, *_as_tuple(key))
+    if value is np.c_ and not any(isinstance(x, slice | str) for x in _as_tuple(key)):
+        return machine().call(numerics.as_columns, *_as_tuple(key))
     if isinstance(value, str | bytes) and isinstance(key, Tensor):
         return _get(tuple(value), key)
     return libraries.by_cases(operator.getitem, [value, key], {})

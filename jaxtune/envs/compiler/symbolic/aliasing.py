@@ -94,7 +94,7 @@ def _write_to_copies(
         if depths and _depth(held, ref.kind, {other}) not in (None, *depths):
             is_missed = either(is_missed, is_copy)
         else:
-            heap.store(other, select_content(is_copy, [held, content], ref.setting))
+            heap.store(other, select_content(is_copy, [held, content], ref))
     return is_missed
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.symbolic import heap
-from jaxtune.envs.compiler.symbolic.bounds import least_of, most_of, plus
+from jaxtune.envs.compiler.symbolic.bounds import least, least_of, most_of, plus
 from jaxtune.envs.compiler.symbolic.columns import Column, picked, resized, stacked
 from jaxtune.envs.compiler.symbolic.conditions import Path
 from jaxtune.envs.compiler.symbolic.forms import dtype_for, form_of, is_older, options_of
@@ -40,6 +40,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Content,
     Data,
+    Int,
     Opaque,
     Padded,
     Ref,
@@ -181,7 +182,7 @@ def _tuples(values: Sequence[tuple[Value, ...]], rules: Rules) -> Aligned:
 
 def _objects(values: list[Ref | View], rules: Rules) -> Aligned:
     refs = [_as_ref(value, rules) for value in values]
-    content, columns = align_contents([*map(heap.read, refs)], rules, refs[0].setting)
+    content, columns = align_contents([*map(heap.read, refs)], rules, refs[0])
     for ref in refs:
         if rules.shared is None or ref in rules.shared:
             give_identity(ref)
@@ -217,14 +218,14 @@ def give_identity(ref: Ref) -> None:
     heap.store(cell, (Tensor(number, INT),))
 
 
-def align_contents(contents: Sequence[Content], rules: Rules, maxlen: Value = None) -> Aligned:
-    """As `align`, for what objects of one kind hold."""
+def align_contents(contents: Sequence[Content], rules: Rules, like: Ref | None = None) -> Aligned:
+    """As `align`, for what objects hold that are `like` that one."""
     first = contents[0]
     for content in contents:
         if isinstance(content, Opaque):
             return Aligned(Constant(content), [])
     if all(isinstance(content, dict) for content in contents):
-        return _fields(contents, rules)
+        return _fields(contents, rules, bool(like and issubclass(like.kind, dict)))
     if not isinstance(first, tuple | dict | Padded):
         return align(contents, rules)
     if is_older(first, rules.born) and all(is_same(first, content) for content in contents):
@@ -236,6 +237,7 @@ def align_contents(contents: Sequence[Content], rules: Rules, maxlen: Value = No
         is_long = rules.capacity and len(listed[0]) > _MOST_APART
         if not is_long or not all(_is_data(item) for content in listed for item in content):
             return _tuples(listed, rules)
+    maxlen = like.setting if like else None
     return as_rows(listed, rules, maxlen if isinstance(maxlen, int) else None)
 
 
@@ -252,16 +254,29 @@ def as_pairs(entries: Mapping[Value, Value]) -> Content:
     return tuple(entries.items())
 
 
-def _fields(contents: Sequence[dict[Value, Value]], rules: Rules) -> Aligned:
-    keys = [*dict.fromkeys(key for content in contents for key in content)]
+def ranks_in(content: dict[Value, Value]) -> dict[Value, Int] | None:
+    """The rank of each of a dict's keys in its order. None if that has not been kept."""
+    if UNORDERED not in content:
+        return {key: nth for nth, key in enumerate(content)}
+    return None if content[UNORDERED] is None else dict(content[UNORDERED])
+
+
+def _fields(contents: Sequence[dict[Value, Value]], rules: Rules, keeps_order: bool) -> Aligned:
+    keys = [*dict.fromkeys(key for content in contents for key in content if key is not UNORDERED)]
     is_in_order = all([*x] == [key for key in keys if key in x] for x in contents)
     layouts, columns = {}, []
     for key in keys:
         named = rules if rules.name or not isinstance(key, str) else replace(rules, name=key)
         layouts[key], own = align([content.get(key, ABSENT) for content in contents], named)
         columns += own
-    if not is_in_order and UNORDERED not in layouts:
+    if not is_in_order:
         layouts[UNORDERED] = Constant(None)
+    if not is_in_order and keeps_order:
+        known = [ranks for ranks in map(ranks_in, contents) if ranks is not None]
+        if len(known) == len(contents):
+            pairs = [tuple((key, ranks.get(key, 0)) for key in keys) for ranks in known]
+            layouts[UNORDERED], own = align(pairs, rules)
+            columns += own
     return Aligned(Fields(tuple(layouts), tuple(layouts.values())), columns)
 
 
@@ -285,7 +300,13 @@ def as_rows(contents: Sequence[Content], rules: Rules, maxlen: int | None = None
         start += len(own)
     columns = [[*column] for column in zip(*by_content, strict=True)]
     lengths = [[*map(data_of, sizes)]] if has_length else []
-    return Aligned(Rows(layout, capacity, has_length), columns + lengths)
+    return Aligned(Rows(layout, capacity, has_length, _fewest(sizes, capacity)), columns + lengths)
+
+
+def _fewest(sizes: Sequence[Int], capacity: int) -> int:
+    """The items that lists of varying length all have, as after padding. Mostly 0."""
+    lows = {least(size) if isinstance(size, Tensor) else 0 for size in sizes}
+    return min(lows.pop() or 0, capacity) if len(lows) == 1 else 0
 
 
 def _converted(padded: Padded, layout: Layout, rules: Rules) -> Sequence[Data]:
@@ -325,8 +346,8 @@ def select(tag: Data, values: Sequence[Value]) -> Value:
     return values[int(tag)] if is_known(tag) else _selected(tag, align(values, AS_THEY_ARE))
 
 
-def select_content(tag: Data, contents: Sequence[Content], maxlen: Value = None) -> Content:
-    return _selected(tag, align_contents(contents, AS_THEY_ARE, maxlen))
+def select_content(tag: Data, contents: Sequence[Content], like: Ref | None = None) -> Content:
+    return _selected(tag, align_contents(contents, AS_THEY_ARE, like))
 
 
 def _selected(tag: Data, aligned: Aligned) -> Value:

@@ -73,7 +73,7 @@ class Carry:
             earlier = [self.layouts[ref].example()]
         elif before is not None:
             earlier = [before[ref] if ref in before else heap.initial_content(ref)]
-        aligned = align_contents([*earlier, heap.read(ref)], rules, ref.setting)
+        aligned = align_contents([*earlier, heap.read(ref)], rules, ref)
         self.layouts[ref] = aligned.layout
         return aligned.arrays_of(-1)
 

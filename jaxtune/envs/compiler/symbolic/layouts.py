@@ -130,8 +130,8 @@ class Numbers(Layout):
         return Tensor(jnp.asarray(data), self.kinds, bounds=between(self.low, self.high))
 
 
-def _length(data: Data, capacity: int) -> Tensor:
-    return Tensor(jnp.asarray(data), INT, bounds=between(0, capacity))
+def _length(data: Data, capacity: int, fewest: int = 0) -> Tensor:
+    return Tensor(jnp.asarray(data), INT, bounds=between(fewest, capacity))
 
 
 @dataclass(frozen=True)
@@ -177,6 +177,7 @@ class Rows(Layout):
     item: Layout
     capacity: int
     has_length: bool
+    fewest: int = 0
 
     def parts(self) -> Sequence[Layout]:
         return (self.item,)
@@ -189,7 +190,9 @@ class Rows(Layout):
 
     def unpack(self, arrays: Iterator[Data]) -> Value:
         columns = tuple(next(arrays) for _ in self.item.leaves())
-        length = _length(next(arrays), self.capacity) if self.has_length else self.capacity
+        length: Int = self.capacity
+        if self.has_length:
+            length = _length(next(arrays), self.capacity, self.fewest)
         return Padded(self.item, columns, length, self.capacity)
 
 

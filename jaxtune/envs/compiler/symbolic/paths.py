@@ -115,7 +115,7 @@ def _merge(tag: Data, ends: Sequence[End]) -> Value:
         if all(content is present for content in contents):
             heap.store(ref, present)
         else:  # a list may need its items' merged contents first
-            heap.store(ref, heap.Deferred(partial(select_content, tag, contents, ref.setting)))
+            heap.store(ref, heap.Deferred(partial(select_content, tag, contents, ref)))
     for ref in differing:
         heap.read(ref)
     return select(tag, [end.value for end in ends])

@@ -40,7 +40,10 @@ ABSENT = _Absent()
 """In a `Choice`, a variable, attribute or key that only some branches have set."""
 
 UNORDERED = _Absent()
-"""A key of each dict whose order depends on the branches taken."""
+"""A key of each dict whose order depends on the branches taken.
+
+Under it are pairs of a key and its rank in that order, or None if the order has not been kept.
+"""
 
 ARRAY: frozenset[type] = frozenset({np.ndarray})
 INT: frozenset[type] = frozenset({int})
@@ -219,9 +222,13 @@ class Indexed(Items):
 
 @dataclass(eq=False)
 class Pushed(Items):
-    """As a generator, which can only `push` its items to a loop's body."""
+    """As a generator, which can only `push` its items to a loop's body.
+
+    `suspend` makes it an object that an attribute can keep, where that is possible.
+    """
 
     push: Callable[[Callable[[Value], None]], None]
+    suspend: Callable[[], Ref] | None = None
 
 
 @dataclass(eq=False)
