@@ -37,7 +37,9 @@ from jaxtune.envs.compiler.plain import (
     times,
 )
 from jaxtune.envs.compiler.python import (
+    aggregating,
     built_ins,
+    iterating,
     libraries,
     objects,
     operators,
@@ -127,7 +129,9 @@ _REDUCTIONS: dict[np.ufunc, Model] = {
     np.logical_or: np.any,
 }
 _BY_OBJECT: dict[object, Model] = {
+    **aggregating.MODELS,
     **built_ins.MODELS,
+    **iterating.MODELS,
     **{x: partial(operators.binary, x) for x in UFUNC_OF},
     **{x: partial(operators.unary, x) for x in _UNARY},
     **{
