@@ -19,6 +19,7 @@ def test_solve_ivp_takes_scipys_own_steps(options):
         for module in (integration, integrate)
     )
     np.testing.assert_allclose(own[:, -1], real[:, -1], rtol=1e-9)
+    np.testing.assert_allclose([own[1].max(), own[0, :].min()], [real[1].max(), real[0].min()])
     assert own[1][-1] == own[1, -1] == own.T[-1][1]
 
 

@@ -93,6 +93,7 @@ TYPES = [
     lambda x: 1 / x,
     lambda x: math.floor(np.array(x)),
     lambda x: math.log(x),
+    lambda x: [math.remainder(x, 1), math.remainder(x + 1, 1), math.remainder(3, x)],
     lambda x: math.sqrt(x - math.inf),
     with_a_byte_set,
 ]
@@ -103,6 +104,7 @@ PLACES = [
     lambda i: GRID[[0, i], [i, 1]],
     lambda a: a[a > 1],
     lambda a: np.delete(a, [0, 2]),
+    lambda a, i: np.delete(a, i),
     lambda a, i: np.roll(a, i),
     lambda a: np.roll(a.reshape(2, 2), (1, 1), axis=(0, 1)),
     with_twice_the_same_place,

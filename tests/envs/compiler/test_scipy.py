@@ -52,6 +52,7 @@ def test_functions_agree():
         lambda a: spatial.distance.cdist([a], GRID, "cityblock"),
         turned,
         lambda a: linalg.expm(a.reshape(2, 2)),
+        lambda a: signal.StateSpace(a.reshape(2, 2), *[np.eye(2)] * 3).to_discrete(0.1).B,
         lambda x: signal.convolve2d(GRID * x, KERNEL, "same", "wrap"),
         lambda x: ndimage.convolve(GRID * x, KERNEL),
         lambda x: ndimage.gaussian_filter(ndimage.laplace(GRID * x), 0.5, mode="nearest"),

@@ -13,8 +13,9 @@ import numpy as np
 from jaxtune.envs.compiler.data import ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import elementwise
 from jaxtune.envs.compiler.data.operands import as_array, is_numeric, is_sequence, operand, widened
+from jaxtune.envs.compiler.data.places import place_in
 from jaxtune.envs.compiler.data.ragged_functions import MAKING_RAGGED, ON_RAGGED
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import every
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (
@@ -234,6 +235,17 @@ def _bincount(x: Content, weights: Content = None, minlength: int = 0) -> Conten
     return Tensor(counts.at[places].add(counted), ARRAY)
 
 
+def _delete(arr: Content, obj: Content, axis: int | None = None) -> Content:
+    """Of one row, at a computed place."""
+    is_one = isinstance(obj, Tensor) and is_number(obj) and obj.dtype.kind in "iu"
+    dimensions = len(arr.shape) if is_numeric(arr) and not is_number(arr) else 0
+    if not is_one or not dimensions or not (axis == 0 or (axis is None and dimensions == 1)):
+        return NotImplemented
+    rows, places = ragged.rows_of(arr), np.arange(arr.shape[0] - 1)
+    kept = places + (places >= data_of(place_in(obj, rows)))
+    return ragged.array_of(jnp.asarray(data_of(arr))[kept], bounds.plus(rows, -1))
+
+
 _ELEMENTWISE: dict[str, Callable[..., Content]] = {
     "where": _where,
     "clip": _clip,
@@ -242,6 +254,7 @@ _ELEMENTWISE: dict[str, Callable[..., Content]] = {
     "nan_to_num": _nan_to_num,
     "isclose": _isclose,
     "bincount": _bincount,
+    "delete": _delete,
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, native, refuse
+from jaxtune.envs.compiler.plain.hooks import expect, native, refuse, unsupported
 
 Slope = Callable[[float, Any], Any]
 
@@ -35,35 +35,50 @@ class Solution:
 
 
 class _States:
-    def __init__(self, last: Any) -> None:
-        self._last = last
+    def __init__(self, last: Any, lowest: Any, highest: Any) -> None:
+        self._last, self._lowest, self._highest = last, lowest, highest
+
+    def _rows(self, key: Any) -> "_Course":
+        return _Course(self._last[key], self._lowest[key], self._highest[key])
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int):
-            return _Course(self._last[key])
+            return self._rows(key)
         if not isinstance(key, tuple):
             return _refuse_steps()
-        return _Course(self._last[key[0]])[key[1]]
+        if isinstance(key[0], int) and _is_all(key[1]):
+            return self._rows(key[0])
+        return self._rows(key[0])[key[1]]
 
     @property
     def T(self) -> "_Course":
-        return _Course(self._last)
+        return _Course(self._last, self._lowest, self._highest)
 
     def __getattr__(self, name: str) -> Any:
         return _refuse_steps()
 
 
 class _Course:
-    """Some values over time, of which only the `last` are known."""
+    """Some values over time, of which only the `last` and the extremes are known."""
 
-    def __init__(self, last: Any) -> None:
-        self._last = last
+    def __init__(self, last: Any, lowest: Any, highest: Any) -> None:
+        self._last, self._lowest, self._highest = last, lowest, highest
+
+    def min(self) -> Any:
+        return np.min(self._lowest)
+
+    def max(self) -> Any:
+        return np.max(self._highest)
 
     def __getitem__(self, key: Any) -> Any:
         return self._last if isinstance(key, int) and key == -1 else _refuse_steps()
 
     def __getattr__(self, name: str) -> Any:
         return _refuse_steps()
+
+
+def _is_all(key: Any) -> bool:
+    return isinstance(key, slice) and key.start is None and key.stop is None and key.step is None
 
 
 def _refuse_steps() -> Any:
@@ -92,9 +107,10 @@ def _solved(
     longest: float,
     times: Any = None,
 ) -> Any:
-    """The state at the `end`, or else a column for each of the `times`."""
+    """The state at the `end` and its extremes at the steps, or else a column for each of the `times`."""
     expect(end > t, "integrates backwards in time")
     (a, b, c, e, dense), f = _tableau(), slope(t, y)
+    lowest, highest = y.copy(), y.copy()
     course = None if times is None else y[:, None] * np.ones(len(times))
     step, was_rejected = _first_step(slope, t, y, f, atol + np.abs(y) * rtol, end - t), False
     while t < end:
@@ -115,9 +131,10 @@ def _solved(
                 course = np.where(times > t, between, course)
             step *= min(factor, 1.0 if was_rejected else _MOST_FACTOR)
             t, y, f, was_rejected = later, new, slopes[-1].copy(), False
+            lowest, highest = np.minimum(lowest, new), np.maximum(highest, new)
         else:
             step, was_rejected = step * max(_LEAST_FACTOR, factor), True
-    return y if times is None else course
+    return (y, lowest, highest) if times is None else course
 
 
 def solve_ivp(
@@ -144,7 +161,10 @@ def solve_ivp(
     start, end = float(t_span[0]), float(t_span[1])
     problem = slope, start, end, np.array(y0, float), rtol, atol, max_step
     if t_eval is None:
-        return Solution(_Course(end), _States(_solved(*problem)))
+        last, lowest, highest = _solved(*problem)
+        if method != "RK45":  # it would have taken other steps
+            lowest = highest = unsupported(f"uses the steps that the method {method} takes")
+        return Solution(_Course(end, start, end), _States(last, lowest, highest))
     times = np.array(t_eval, float)
     if times[0] < start or times[-1] > end or np.any(np.diff(times) <= 0):
         raise ValueError("the values in t_eval are not in order within t_span")
@@ -159,5 +179,5 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), tfirst: bo
     states[0] = y0
     for nth in range(1, len(t)):
         before = states[nth - 1].copy()
-        states[nth] = _solved(slope, times[nth - 1], times[nth], before, _EXACT, _EXACT, np.inf)
+        states[nth] = _solved(slope, times[nth - 1], times[nth], before, _EXACT, _EXACT, np.inf)[0]
     return states

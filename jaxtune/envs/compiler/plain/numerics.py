@@ -86,6 +86,15 @@ def is_close(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0)
     return bool(a == b or (math.isfinite(a - b) and abs(a - b) <= tolerance))
 
 
+def remainder(x: float, y: float) -> float:
+    """As ``math.remainder``, whose quotient is the nearest integer, or at a tie the even one."""
+    size = abs(float(y))
+    rest = math.fmod(abs(x), size)
+    if rest > size / 2 or (rest == size / 2 and math.fmod(abs(x), 2 * size) > size):
+        rest -= size
+    return math.copysign(1, x) * rest
+
+
 def exact_sum(items: Iterable[Any]) -> float:
     """As ``math.fsum``. What each addition rounds off is kept, and is added at the end."""
     total = lost = 0.0

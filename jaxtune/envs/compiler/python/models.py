@@ -183,6 +183,7 @@ _BY_OBJECT: dict[object, Model] = {
     math.prod: _as(containers.product_of),
     math.fsum: if_traced(math.fsum, numerics.exact_sum),
     math.isclose: _as(numerics.is_close),
+    math.remainder: if_traced(math.remainder, numerics.remainder),
     math.dist: _as(numerics.distance),
     statistics.mean: if_traced(statistics.mean, numerics.exact_mean),
     statistics.fmean: if_traced(statistics.fmean, numerics.float_mean),

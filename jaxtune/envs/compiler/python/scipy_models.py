@@ -13,6 +13,7 @@ from jaxtune.envs.compiler.plain import (
     rotations,
     scipy_stats,
     spatial,
+    state_space,
 )
 from jaxtune.envs.compiler.python import libraries, randomness
 from jaxtune.envs.compiler.symbolic import heap
@@ -29,6 +30,7 @@ _ALWAYS: dict[str, Plain] = {
     "interpolate._PPolyBase.__call__": interpolation.piecewise_polynomial,
     "interpolate.BSpline.__call__": interpolation.b_spline,
     "interpolate.RegularGridInterpolator.__call__": interpolation.on_a_grid,
+    "signal.StateSpace": state_space.StateSpace,
     "spatial.KDTree": spatial.Tree,
     "spatial.cKDTree": spatial.Tree,
     "spatial.Rotation.from_euler": rotations.from_euler,
@@ -48,6 +50,7 @@ _IF_TRACED: dict[str, Plain] = {
     "ndimage.gaussian_filter": filters.gaussian_filter,
     "ndimage.laplace": filters.laplace,
     "ndimage.uniform_filter": filters.uniform_filter,
+    "signal.cont2discrete": state_space.cont2discrete,
     "signal.convolve2d": filters.convolve2d,
     "spatial.cdist": spatial.cdist,
     "spatial.cityblock": spatial.cityblock,
