@@ -1,7 +1,6 @@
 """Stand-ins for NumPy's and Python's random generators, with the methods that tasks use."""
 
 import math
-import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -325,28 +324,24 @@ class Random(_StandIn):
         return [population[int(order[nth])] for nth in range(k)]
 
 
-# In a proof, the modules have stand-ins under these names.
-_DEFAULT_RNG, _RANDOM_STATE, _RANDOM = np.random.default_rng, np.random.RandomState, random.Random
-
-
 class Makers(_StandIn):
     """The functions that make a generator. Without a seed, any one is as good as another."""
 
     def default_rng(self, seed: Any = None) -> Any:
         if is_fixed(seed):
-            return with_a_fixed_seed(_DEFAULT_RNG, seed)
+            return with_a_fixed_seed("default_rng", seed)
         self.seed(seed)
         return Generator(self._uniforms)
 
     def RandomState(self, seed: Any = None) -> Any:
         if is_fixed(seed):
-            return with_a_fixed_seed(_RANDOM_STATE, seed)
+            return with_a_fixed_seed("RandomState", seed)
         self.seed(seed)
         return RandomState(self._uniforms)
 
     def Random(self, x: Any = None) -> Any:
         if is_fixed(x):
-            return with_a_fixed_seed(_RANDOM, x)
+            return with_a_fixed_seed("Random", x)
         self.seed(x)
         return Random(self._uniforms)
 

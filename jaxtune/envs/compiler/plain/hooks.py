@@ -1,14 +1,24 @@
 """How plain Python speaks to the interpreter, which has its own version of each of these."""
 
+import random
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, TypeVar
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 NATIVE: set[Callable[..., Any]] = set()
 FIXED_SEEDS: set[int] = set()
 """The constants that interpreted code has seeded a generator with."""
+
+# In a proof, the modules themselves have stand-ins under these names.
+_MAKERS: dict[str, Callable[[Any], Any]] = {
+    "default_rng": np.random.default_rng,
+    "RandomState": np.random.RandomState,
+    "Random": random.Random,
+}
 
 
 def native(function: F) -> F:
@@ -47,9 +57,9 @@ def is_fixed(seed: Any) -> bool:
     return isinstance(seed, Integral) and int(seed) in FIXED_SEEDS
 
 
-def with_a_fixed_seed(maker: Callable[[Any], Any], seed: Any) -> Any:
+def with_a_fixed_seed(maker: str, seed: Any) -> Any:
     """A generator that draws what the real one does."""
-    return maker(seed)
+    return _MAKERS[maker](seed)
 
 
 def natively(function: Callable[..., Any], *constants: Any) -> Any:

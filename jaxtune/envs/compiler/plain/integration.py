@@ -107,7 +107,7 @@ def _solved(
     longest: float,
     times: Any = None,
 ) -> Any:
-    """The state at the `end` and its extremes at the steps, or else a column for each of the `times`."""
+    """The last state and the extremes of all steps, or else a column for each of the `times`."""
     expect(end > t, "integrates backwards in time")
     (a, b, c, e, dense), f = _tableau(), slope(t, y)
     lowest, highest = y.copy(), y.copy()

@@ -2,14 +2,13 @@
 
 import copy
 import pickle
-from collections.abc import Callable
 from typing import Any
 
-from jaxtune.envs.compiler.plain.hooks import is_constant, natively, refuse
+from jaxtune.envs.compiler.plain.hooks import is_constant, natively, refuse, with_a_fixed_seed
 
 
-def _first_state(maker: Callable[[Any], Any], seed: Any) -> bytes:
-    return pickle.dumps(maker(seed))
+def _first_state(maker: str, seed: Any) -> bytes:
+    return pickle.dumps(with_a_fixed_seed(maker, seed))
 
 
 def _drawn(state: bytes, name: str, args: Any, kwargs: Any) -> tuple[bytes, Any]:
@@ -23,7 +22,7 @@ def _drawn(state: bytes, name: str, args: Any, kwargs: Any) -> tuple[bytes, Any]
 class Seeded:
     """It can be followed for as long as it is known how much it has drawn."""
 
-    def __init__(self, maker: Callable[[Any], Any], seed: Any) -> None:
+    def __init__(self, maker: str, seed: Any) -> None:
         self._state = natively(_first_state, maker, seed)
 
     def __getattr__(self, name: str) -> Any:
