@@ -59,7 +59,7 @@ def test_a_list_gets_room_for_a_whole_episode():
         (t.ReadsEntropy, "calls urandom", "os.urandom"),
         (t.Curriculum, "keeps episodes from one episode to the next", "self.episodes += 1"),
         (t.ForgetsToReset, "from one episode to the next", "self.place +="),
-        (t.FixedSeed, "seeds a generator in every episode", "default_rng(0)"),
+        (t.FixedSeed, "with a fixed seed in every episode", "rng.random()"),
         (t.PastInt64, "over 62 bits", "*= 1000"),
         (t.Flaky, "raises ConnectionError (dropped) by chance", "raise ConnectionError"),
         (t.Asserts, "raises AssertionError", "assert self.t"),

@@ -93,7 +93,3 @@ class Suspended(Advancing):
 
     def __next__(self) -> Any:
         return resume(self)
-
-    def __getattribute__(self, name: str) -> Any:
-        """Which tells the interpreter that its variables are no attributes."""
-        return super().__getattribute__(name)
