@@ -90,7 +90,8 @@ def b_spline(curve: Any, x: Any) -> Any:
     """By de Boor's algorithm."""
     knots, factors, degree = _table(curve, "t"), _table(curve, "c"), curve.k
     edges, points = knots[degree : len(knots) - degree], np.asarray(x, float)
-    expect(edges[0] < edges[1] and edges[-2] < edges[-1], "has a spline with an empty end")
+    if degree:
+        expect(edges[0] < edges[1] and edges[-2] < edges[-1], "has a spline with an empty end")
     at = _wrapped(np.ravel(points), edges[0], edges[-1], curve.extrapolate)
     place = _interval_of(at, edges)
     rows = np.array([factors[place + nth] for nth in range(degree + 1)])
