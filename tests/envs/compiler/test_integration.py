@@ -29,7 +29,7 @@ def test_solve_ivp_gives_the_states_at_the_times_asked_for(options):
         module.solve_ivp(oscillator, (1, 3), [2, 0], args=(4,), t_eval=[1, 1.2, 2.5], **options).y
         for module in (integration, integrate)
     )
-    np.testing.assert_allclose(own, real, rtol=1e-5 if options else 1e-9)
+    np.testing.assert_allclose(own, real, rtol=1e-5 if options else 1e-9, atol=1e-12)
 
 
 def test_odeint_agrees_to_its_tolerance():

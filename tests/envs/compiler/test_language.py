@@ -390,28 +390,30 @@ def counter(a):
     return counts.most_common(1)[0][1] + 10 * (counts == {"a": 2, "b": 3})
 
 
+def sums(state):
+    total = 1
+    while True:
+        total += state["total"]
+        yield total
+        total -= 2
+
+
+def some(state, count):
+    for nth in range(count):
+        if state["total"] > 9:
+            return
+        yield 10 * nth
+
+
 @case("kept")
 class KeptGenerators:
     def __init__(self):
-        self.total = 0
-        self.endless, self.finite = self.sums(), self.some(3)
+        self.state = {"total": 0}
+        self.endless, self.finite = sums(self.state), some(self.state, 3)
         self.shifts = itertools.cycle([1, 5, 2])
 
-    def sums(self):
-        total = 1
-        while True:
-            total += self.total
-            yield total
-            total -= 2
-
-    def some(self, count):
-        for nth in range(count):
-            if self.total > 9:
-                return
-            yield 10 * nth
-
     def __call__(self, a):
-        self.total += a
+        self.state["total"] += a
         return next(self.finite, -1) + (next(self.endless) if a else 0) * next(self.shifts)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -272,4 +273,4 @@ def is_known(data: Data) -> bool:
 def like_tuple(example: tuple[Value, ...] | type, items: Any) -> tuple[Value, ...]:
     """A tuple of the same type, which may be a named one."""
     kind = example if isinstance(example, type) else type(example)
-    return tuple.__new__(kind, items)
+    return kind([*items]) if kind is time.struct_time else tuple.__new__(kind, items)
