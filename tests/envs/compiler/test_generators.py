@@ -134,6 +134,7 @@ ONE_BY_ONE = [
     ("P", lambda g: g.betavariate(2, 5)),
     ("P", lambda g: g.gammavariate(2, 5)),
     ("P", lambda g: g.weibullvariate(2, 5)),
+    ("P", lambda g: g.paretovariate(3)),
     ("P", lambda g: g.triangular(5, 1, 2)),
     ("P", lambda g: g.choice([4, 5, 9])),
     ("P", lambda g: g.choices([4, 5, 9], k=2)),

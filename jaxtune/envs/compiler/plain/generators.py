@@ -290,6 +290,9 @@ class Random(_StandIn):
     def gammavariate(self, alpha: float, beta: float) -> float:
         return self._numpy().gamma(alpha, beta)
 
+    def paretovariate(self, alpha: float) -> float:
+        return 1 + self._numpy().pareto(alpha)
+
     def weibullvariate(self, alpha: float, beta: float) -> float:
         return alpha * self._numpy().weibull(beta)
 

@@ -58,7 +58,7 @@ class Tree:
         distances = self._distances(x, p)
         nearest = np.sort(distances, axis=-1)[..., : k + 1]
         has_no_tie = np.all(nearest[..., :-1] < nearest[..., 1:])
-        expect(has_no_tie, "asks a KDTree for the nearer of two points that are equally far")
+        expect(bool(has_no_tie), "asks a KDTree for the nearer of two points that are equally far")
         if k > 1:
             return nearest[..., :k].copy(), np.argsort(distances, axis=-1)[..., :k].copy()
         if distances.ndim == 1:

@@ -103,7 +103,7 @@ def _seed_space(space: Value, seed: Value = None) -> None:
     machine().remembered["seeds a space"] = machine().line
 
 
-def _space_generator(space: Value) -> Value:
+def _space_generator(owner: Value, *new: Value) -> Value:
     machine().remembered["samples a space"] = machine().line
     return _np_random(space)
 

@@ -108,7 +108,7 @@ class _Loop:
             return is_open or traced > _MOST_UNROLLED
         if not nth:
             return is_open and self._turns > 16
-        return self._turns - nth > 2 and traced * self._turns > _MOST_UNROLLED * nth
+        return self._turns - nth > 3 and traced * self._turns > _MOST_UNROLLED * nth
 
     def _compile_from(self, nth: int) -> bool:
         """False if only unrolling will do, as when the body needs to know its turn."""
