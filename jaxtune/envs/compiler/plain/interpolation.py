@@ -8,11 +8,6 @@ import numpy as np
 from jaxtune.envs.compiler.plain.hooks import expect, refuse
 
 
-def _table(owner: Any, name: str) -> Any:
-    """Newer releases of SciPy keep it private, behind a property."""
-    return getattr(owner, f"_{name}") if hasattr(owner, f"_{name}") else getattr(owner, name)
-
-
 def _interval_of(x: Any, edges: Any, side: Any = "right") -> Any:
     """Beyond either end, it is the outermost."""
     return np.clip(np.searchsorted(edges, x, side=side) - 1, 0, len(edges) - 2)
@@ -76,7 +71,7 @@ def piecewise_polynomial(curve: Any, x: Any, nu: int = 0) -> Any:
     """As a `CubicSpline` or a `PchipInterpolator`, or its derivative of the order `nu`."""
     if "PPoly" not in [kind.__name__ for kind in type(curve).__mro__] or nu < 0:
         refuse(f"calls SciPy's {type(curve).__name__}")
-    edges, factors, points = _table(curve, "x"), _table(curve, "c"), np.asarray(x, float)
+    edges, factors, points = curve.x, curve.c, np.asarray(x, float)
     at = _wrapped(np.ravel(points), edges[0], edges[-1], curve.extrapolate)
     place = _interval_of(at, edges)
     offset, rows = _over(at - edges[place], factors[0]), np.zeros(at.shape + factors.shape[2:])
@@ -88,7 +83,7 @@ def piecewise_polynomial(curve: Any, x: Any, nu: int = 0) -> Any:
 
 def b_spline(curve: Any, x: Any) -> Any:
     """By de Boor's algorithm."""
-    knots, factors, degree = _table(curve, "t"), _table(curve, "c"), curve.k
+    knots, factors, degree = curve.t, curve.c, curve.k
     edges, points = knots[degree : len(knots) - degree], np.asarray(x, float)
     if degree:
         expect(edges[0] < edges[1] and edges[-2] < edges[-1], "has a spline with an empty end")
@@ -105,7 +100,7 @@ def b_spline(curve: Any, x: Any) -> Any:
 
 def on_a_grid(table: Any, xi: Any) -> Any:
     """As a `RegularGridInterpolator`."""
-    grid, values = _table(table, "grid"), _table(table, "values")
+    grid, values = table.grid, table.values
     if table.method not in ("linear", "nearest") or min(map(len, grid)) < 2:
         refuse(f"interpolates on a grid by the method {table.method}", "Use linear or nearest.")
     if isinstance(xi, tuple) and len(xi) > 1:

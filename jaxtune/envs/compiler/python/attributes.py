@@ -143,6 +143,9 @@ def _bound(member: object, owner: Value, name: str) -> Value:
     """What a class has under that `name`, as one of its objects gives it."""
     state = machine()
     if isinstance(member, property):
+        real = getattr(owner, "original", None)
+        if type(real).__module__.startswith("scipy.interpolate"):  # which nothing compiled changes
+            return heap.existing(getattr(real, name))
         return state.call(member.fget, owner)
     if isinstance(member, functools.cached_property):
         value, is_constant = caches.first_read(member.func, owner)

@@ -103,7 +103,7 @@ def _seed_space(space: Value, seed: Value = None) -> None:
     machine().remembered["seeds a space"] = machine().line
 
 
-def _space_generator(owner: Value, *new: Value) -> Value:
+def _space_generator(space: Value) -> Value:
     machine().remembered["samples a space"] = machine().line
     return _np_random(space)
 
@@ -222,9 +222,9 @@ _BY_OBJECT: dict[object, Model] = {
 # These libraries need not have been imported.
 _BY_NAME: dict[str, Model] = {
     "dict.fromkeys": _as(containers.from_keys),
-    "gymnasium.Env.np_random": _np_random,
-    "gymnasium.Space.np_random": _space_generator,
-    "gymnasium.Space.seed": _seed_space,
+    "gymnasium.Env.np_random": partial(_np_random),
+    "gymnasium.Space.np_random": partial(_space_generator),
+    "gymnasium.Space.seed": partial(_seed_space),
     "gymnasium.Discrete.contains": _as(gymnasium_api.is_in_discrete),
     "gymnasium.PassiveEnvChecker.reset": _as(gymnasium_api.unchecked_reset),
     "gymnasium.PassiveEnvChecker.step": _as(gymnasium_api.unchecked_step),

@@ -28,6 +28,7 @@ _ALWAYS: dict[str, Plain] = {
     "integrate.odeint": integration.odeint,
     "interpolate._Interpolator1D.__call__": interpolation.interp1d,
     "interpolate._PPolyBase.__call__": interpolation.piecewise_polynomial,
+    "interpolate.PPoly.__call__": interpolation.piecewise_polynomial,
     "interpolate.BSpline.__call__": interpolation.b_spline,
     "interpolate.RegularGridInterpolator.__call__": interpolation.on_a_grid,
     "signal.StateSpace": state_space.StateSpace,
