@@ -52,8 +52,8 @@ class HostDriver(Driver):
     def check_processes(self, processes: int) -> None:
         if processes > 1:
             raise ConfigError(
-                "a Python environment that is not compiled cannot span machines. Use one, or see "
-                "what jaxtune check-env says of compiling it."
+                "a Python environment cannot span machines, unless it is compiled. Use one, or "
+                "see what jaxtune check-env says of compiling it."
             )
 
     def steps(self, experience: Experience) -> Steps:
