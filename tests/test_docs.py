@@ -5,6 +5,7 @@ import shlex
 from contextlib import suppress
 from functools import reduce
 from operator import or_
+from pathlib import Path
 
 import pytest
 import typer
@@ -151,4 +152,6 @@ def test_a_python_example_trains(example):
     if "\nassert " not in example:
         example = example.replace("100_000", "2048").replace("10_000", "1024")
         example = example.replace("trials=32", "trials=2") + "assert action in (0, 1)\n"
-    exec(example, {"__name__": "__main__"})
+    file = Path("example.py").resolve()  # as only a class that has source can be compiled
+    file.write_text(example)
+    exec(compile(example, file, "exec"), {"__name__": "__main__"})
