@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.envs.agents import agents_of, assign_policies
 from jaxtune.envs.base import Environment
+from jaxtune.envs.host import pickling
 from jaxtune.envs.host.factory import EnvFactory, warn_of_copied_arrays, with_own_tables
 from jaxtune.envs.host.lengths import played_length
 from jaxtune.envs.host.messages import EnvSetup
@@ -113,7 +113,7 @@ class HostEnv(Environment):
 
     def pickle_factory(self) -> None:
         with users_code("sending the environment to a worker process"):
-            self.pickled = cloudpickle.dumps(self.factory)
+            self.pickled = pickling.dumps(self.factory)
 
     def change_spaces(self, change: Callable[[Spaces], Spaces]) -> None:
         """Change its own, or else each agent's, from which the common ones follow."""

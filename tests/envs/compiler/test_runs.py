@@ -90,6 +90,14 @@ def test_a_difference_that_shows_late_loses_no_training(monkeypatch):
     assert tables(result)[0] == before[0]
 
 
+def test_a_scripts_own_class_compiles_though_the_checks_unpickle_it():
+    file, names = Path("script.py").resolve(), {"__name__": "__main__"}
+    file.write_text(Path(FILE).read_text())
+    exec(compile(file.read_text(), file, "exec"), names)
+    assert isinstance(spec_of(idle(env=names["GlobalGenerators"])).envs.fixed, TwinEnv)
+    assert "script.py:" in spec_of(idle(env=names["Prints"])).envs.lines[0]
+
+
 def test_the_setting_chooses_and_one_line_tells():
     prints = idle(env=f"{FILE}:Prints")
     spec = spec_of(prints)

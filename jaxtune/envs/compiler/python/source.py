@@ -9,6 +9,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 
 from jaxtune.envs.compiler.symbolic.machine import refusal
+from jaxtune.envs.host.pickling import file_of
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -22,7 +23,7 @@ def definition_of(function: FunctionType) -> Definition:
 
 
 def _text_of(function: FunctionType) -> str:
-    return "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
+    return "".join(linecache.getlines(file_of(function.__code__), function.__globals__))
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ from jaxtune.envs.compiler.symbolic.carry import Widened
 from jaxtune.envs.compiler.symbolic.conditions import every, some
 from jaxtune.envs.compiler.symbolic.machine import End, Exit, machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Condition, Value
+from jaxtune.envs.host.pickling import file_of
 
 _MOST_STATEMENTS = 300_000
 _OURS = str(Path(plain.__file__).parent)
@@ -44,7 +45,7 @@ def run(body: list[ast.stmt], frame: Frame) -> None:
 def note_line(node: ast.stmt | ast.expr, frame: Frame) -> None:
     """Messages name the user's line, and none of our own."""
     if not is_ours(frame.outer):
-        machine().line = Line(frame.outer.__code__.co_filename, node.lineno)
+        machine().line = Line(file_of(frame.outer.__code__), node.lineno)
 
 
 def is_ours(function: FunctionType) -> bool:
