@@ -13,6 +13,7 @@ import numpy as np
 from jaxtune.envs.compiler.graphs import Graph
 from jaxtune.envs.compiler.outputs import Reading, Seen
 from jaxtune.envs.compiler.python.calls import new_machine
+from jaxtune.envs.compiler.python.table_changes import TableChanged, machine_after
 from jaxtune.envs.compiler.refusal import Fault, Line, Refusal
 from jaxtune.envs.compiler.symbolic import paths
 from jaxtune.envs.compiler.symbolic.carry import Carry, Widened, until_stable
@@ -68,13 +69,20 @@ def trace(
 ) -> Trace:
     """`capacities` has the room for the lists under some attributes. Raises Refusal."""
     state = new_machine()
-    with state.running():
-        tracer = _Tracer(env, reading, variation, capacities)
-        reset, step, later_reset = until_stable(tracer.all_of_it)
+    while True:
+        try:
+            with state.running():
+                tracer = _Tracer(env, reading, variation, capacities)
+                reset, step, later_reset = until_stable(tracer.all_of_it)
+            break
+        except TableChanged as change:
+            state = machine_after(change, state)
     if (line := state.remembered.get("seeds a space")) and "samples a space" in state.remembered:
         raise Refusal("seeds a space that it also samples", "Draw from self.np_random.", line)
     writes = {key: line for key, line in state.writes.items() if isinstance(key, str)}
     changed = [(x.original, line) for x, line in state.writes.items() if not isinstance(x, str)]
+    tables = {id(stand_in): table for table, stand_in in state.changed_tables.values()}
+    changed = [(tables.get(id(real), real), line) for real, line in changed]
     leaves = [
         leaf._replace(name=leaf.name or _name_of(ref, state.refs.values()))
         for ref, layout in tracer.carry.layouts.items()

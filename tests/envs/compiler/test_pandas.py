@@ -1,11 +1,13 @@
-"""pandas' look-ups and windows at computed places, and computed dates, held to the real ones."""
+"""pandas' look-ups, windows and writes, and computed dates, held to the real ones."""
 
 from datetime import datetime, timedelta
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from tests.envs.compiler.expressions import differences
+from tests.envs.compiler.expressions import differences, is_refused
+from tests.envs.compiler.support import proven
 
 START = datetime(2020, 2, 27)
 PRICES = pd.DataFrame(
@@ -73,6 +75,115 @@ WINDOWS = [
 
 def test_look_ups_and_windows_give_what_pandas_gives():
     assert not differences(LOOK_UPS + WINDOWS, CASES)
+
+
+NAMES = ["a", "b", "c"]
+ITEMS = pd.DataFrame({"n": [3, 1, 2], "x": [0.5, 2.0, 1.5], "kind": list("pqp")}, NAMES)
+
+
+def stock(t):
+    return pd.DataFrame({"n": ITEMS.n + t, "x": ITEMS.x * t, "is_on": False, "state": "idle"})
+
+
+def written_series(t):
+    series = pd.Series({"a": 1.0 * t, "b": 2, "c": 3})
+    alias, copy = series, series.copy()
+    series[NAMES[t % 3]] += 5
+    series *= ITEMS.x[::-1]
+    series[series > 6] = 0
+    series["d"] = t
+    return [*alias, *copy]
+
+
+def written_frame(t):
+    table = stock(t)
+    column, copy = table["x"], table.copy()
+    table["x"] -= 1
+    table.loc[table.n > 4, "x"] += table["n"]
+    table.at[NAMES[t % 3], "is_on"] = True
+    table.iloc[t % 2, 0] = 7.0
+    table.loc["c", ["n", "x"]] = [1, 2.5]
+    table.loc[table.is_on, "state"] = "busy"
+    table.x = table.x.mask(table.state == "busy", -1)
+    return [*table[["n", "x"]].values.ravel(), *column, *copy.x, table.loc["b"].is_on]
+
+
+def fraction_among_integers(t):
+    table = stock(t)
+    table.loc["a", "n"] = t / 2
+    return table.n
+
+
+def grown(t):
+    log = pd.DataFrame({"a": [t], "b": [0.5]})
+    log.loc[len(log)] = {"a": 2, "b": t / 2}
+    return pd.concat([log, pd.DataFrame([{"a": 1, "b": t}])], ignore_index=True).values
+
+
+def queried(t):
+    return PRICES.query("volume > @t & 1 < place <= 7").place
+
+
+CHANGES = [
+    written_series,
+    written_frame,
+    fraction_among_integers,
+    grown,
+    queried,
+    lambda t: pd.concat([ITEMS.n * t, ITEMS.x]),
+    lambda t: PANEL.loc[t].set_index("tic")[["place"]].assign(y=lambda x: x.place * t).T["b"],
+    lambda t: ITEMS.kind.map({"p": t, "q": 2}).between(1, 2) | (ITEMS.n * t).isin([3, 6]),
+    lambda t: (ITEMS.x * t + ITEMS.n).nlargest(2).reindex(NAMES),
+    lambda t: stock(t).sort_values("n", ascending=False).x,
+    lambda t: (CLOSE * t).rank(ascending=False, pct=True),
+    lambda t: [row.n * row["x"] for _, row in stock(t).iterrows()],
+    lambda t: [row.n + (row.Index == "b") for row in stock(t).itertuples()],
+    lambda t: (PRICES * t).div(PRICES.place, axis=0).add(1, fill_value=0),
+    lambda t: window(PRICES[["volume", "place"]], t).cov(),
+    lambda t: window(CLOSE, t).cov(window(PRICES.place, t)),
+    lambda t: MIXED[MIXED.date == DATED.index[t]].volume,
+]
+
+
+def test_tables_are_made_and_changed_as_in_pandas():
+    assert not differences(CHANGES, CASES)
+
+
+def reads_values_after_a_write(t):
+    series = ITEMS.x * t
+    values = series.values
+    series["a"] = 9.0
+    return values
+
+
+def test_values_that_a_write_might_have_changed_are_refused():
+    assert is_refused(reads_values_after_a_write, CASES[0])
+
+
+class Shop(gym.Env):
+    """It changes a table from `__init__`, and two equal ones that `reset` makes of constants."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (3,))
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self):
+        self.sold = pd.Series(0, NAMES)
+
+    def reset(self, *, seed=None, options=None):
+        self.front, self.back = ITEMS.copy(), ITEMS.copy()
+        self.sold[:] = 0
+        return np.zeros(3, np.float32), {}
+
+    def step(self, action):
+        self.front.loc[NAMES[action], "n"] -= 1
+        self.back["x"] *= 0.5
+        self.sold.iloc[action] += 1
+        obs = (self.front.n + self.back.x * self.back.n + self.front.x).to_numpy(np.float32)
+        return obs, float(self.sold.max()), bool(self.front.n.min() < -1), False, {}
+
+
+def test_real_tables_become_the_state():
+    proven(Shop, steps=20)
 
 
 def calendar_of(t):

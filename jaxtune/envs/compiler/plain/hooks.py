@@ -81,3 +81,22 @@ def span(rows: slice, size: int) -> tuple[int, int, int]:
     """Where a slice without a step starts, its length, and a constant that bounds that."""
     start, stop, _ = rows.indices(size)
     return start, max(stop - start, 0), size
+
+
+def attempted(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that changes nothing. If that is refused, only its result is."""
+    return function(*args)
+
+
+def lent(values: Any, room: int) -> Any:
+    """The `values` of a table with so much `room`, which may share its memory."""
+    return values
+
+
+def recall(room: int) -> None:
+    """A table with so much `room` is written, so what was `lent` can no longer be read."""
+
+
+def unrolled(function: Callable[[Any], Any], items: Any) -> list[Any]:
+    """Its result for each of a fixed number of items, which may be of any kinds."""
+    return [function(item) for item in items]

@@ -17,6 +17,9 @@ def values_of(column: Any) -> Any:
     """Dates stay with pandas, which knows their fields."""
     import pandas as pd
 
+    is_blank = column.dtype == object and all(isinstance(x, float) and x != x for x in column)
+    if is_blank:  # as in a table that is made without values
+        return np.full(len(column), np.nan) if len(column) else np.zeros(0, bool)
     return pd.DatetimeIndex(column) if column.dtype.kind == "M" else column.to_numpy()
 
 
@@ -76,8 +79,3 @@ class Moment:
 
     def __ge__(self, other: Any) -> bool:
         return self.value >= nanoseconds_of(other, self.dates)
-
-
-def entry_at(values: Any, place: int) -> Any:
-    """`values` are as `values_of` gives them."""
-    return values[place] if isinstance(values, np.ndarray) else Moment(values, place)

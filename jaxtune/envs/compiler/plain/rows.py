@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, native, refuse, span, unsupported
+from jaxtune.envs.compiler.plain.hooks import expect, is_constant, native, refuse, span, unsupported
 from jaxtune.envs.compiler.plain.moments import Moment, nanoseconds_of
 
 _LABELS_DIFFER = "combines tables whose labels differ"
+_MOST_SHARED = 1000
 
 
 class _Runs(NamedTuple):
@@ -44,8 +45,31 @@ def _common(numbers: Any) -> int | None:
 @native
 def _first_label(index: Any) -> int | None:
     """If its labels are the integers from that one on."""
-    is_counting = index.dtype.kind == "i" and len(index) and (np.diff(index) == 1).all()
+    if not len(index):
+        return 0
+    is_counting = index.dtype.kind == "i" and (np.diff(index) == 1).all()
     return int(index[0]) if is_counting else None
+
+
+@native
+def _words_in(index: Any) -> tuple[tuple[str, ...], Any] | None:
+    """Its labels and its name, if it is a short one of words."""
+    is_short = 0 < len(index) <= _MOST_SHARED and index.dtype.name != "category"
+    return (tuple(index), index.name) if is_short and index.inferred_type == "string" else None
+
+
+@native
+def index_of(labels: Any, name: Any = None) -> Any:
+    import pandas as pd
+
+    return pd.Index(labels, name=name)
+
+
+@native
+def _part_of(index: Any, offset: int, length: int) -> Any:
+    import pandas as pd
+
+    return pd.RangeIndex(offset, offset + length) if index is None else index[offset:][:length]
 
 
 @native
@@ -96,7 +120,9 @@ class Rows:
 
     @staticmethod
     def of(index: Any) -> "Rows":
-        first = _first_label(index)
+        first, words = _first_label(index), _words_in(index)
+        if words is not None:  # equal indexes become one object, which a state need not tell apart
+            index = index_of(*words)
         return Rows(0, len(index), len(index), index if first is None else None, first or 0)
 
     @staticmethod
@@ -106,6 +132,20 @@ class Rows:
 
     def __len__(self) -> int:
         return min(self.length, self.room)
+
+    def are_known(self) -> bool:
+        """Whether their labels are constants."""
+        return is_constant((self.index, self.offset, self.length))
+
+    def labels(self) -> Any:
+        """As a real Index, if they `are_known`."""
+        if self.index is not None and self.offset == 0 and self.length == len(self.index):
+            return self.index
+        return _part_of(self.index, self.offset, self.length)
+
+    def is_all_of(self, count: int) -> bool:
+        is_known = is_constant((self.start, self.length, count))
+        return is_known and self.start == 0 and self.length == count
 
     def of_data(self, data: Any) -> Any:
         if self.is_full:
@@ -219,6 +259,37 @@ class Run(Rows):
     """Those that have one label. If there is only one, pandas gives it as a row."""
 
 
+class Grown(Rows):
+    """One for each of the `flags`, an array that gets more room as the table grows."""
+
+    start, index, is_full = 0, None, False
+
+    def __init__(self, flags: Any, offset: int = 0) -> None:
+        self.flags, self.offset = flags, offset
+
+    @property
+    def length(self) -> int:  # type: ignore[override]
+        return len(self.flags)
+
+    @property
+    def room(self) -> int:  # type: ignore[override]
+        return span(slice(None), len(self.flags))[2]
+
+    def from_zero(self) -> Rows:
+        return self
+
+    def renumbered(self) -> Rows:
+        return Grown(self.flags)
+
+
+def with_one_more(rows: Rows, label: int) -> Rows:
+    """As when `loc` is given a new label."""
+    offset = rows.offset if len(rows) else label
+    expect(label == offset + len(rows), "adds a row whose label does not follow the last")
+    flags = rows.flags if isinstance(rows, Grown) else np.zeros(len(rows), bool)
+    return Grown(np.append(flags, False), offset)
+
+
 class ComputedIndex:
     """Stands for labels that are computed. Nothing can be looked up by them."""
 
@@ -235,6 +306,12 @@ class Picked(Rows):
         _, length, room = span(slice(None), len(places))
         super().__init__(0, length, room, origin.index, 0)
         self.places, self.origin, self.nths = places, origin, nths
+
+    def are_known(self) -> bool:
+        return False
+
+    def is_all_of(self, count: int) -> bool:
+        return False
 
     def of_data(self, data: Any) -> Any:
         return data[self.places]

@@ -9,12 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, native, unsupported
+from jaxtune.envs.compiler.plain.hooks import expect, lent, native, refuse, unsupported
 from jaxtune.envs.compiler.plain.moments import Moment
 from jaxtune.envs.compiler.plain.rows import Rows, Run
 from jaxtune.envs.compiler.plain.times import Duration, Instant
 from jaxtune.envs.compiler.plain.windows import Exponential, Rolling, shifted
 
+OWN_ATTRIBUTES = (
+    *("own_rows", "all_values", "is_index", "real_table", "computed_values", "own_columns"),
+    *(
+        "outer_rows",
+        "row_position",
+        "row_place",
+        "own_entries",
+        "own_label",
+        "labelled_rows",
+        "has_just_its_rows",
+        "is_own",
+    ),
+)
 _REDUCING = ("sum", "mean", "std", "var", "min", "max", "amin", "amax", "prod", "any", "all")
 _AS_METHODS = ("cumsum", "cumprod", "argmax", "argmin", "clip", "round")
 _KEEPING_LABELS = ("argsort", "squeeze", "transpose", "repeat", "around", "flip", "real", "fix")
@@ -43,6 +56,13 @@ def has_labels(value: Any) -> bool:
     return not isinstance(value, Moment | Instant | Duration) and hasattr(value, "iloc")
 
 
+def equals_in_a_query(a: Any, b: Any) -> Any:
+    """There, a column equals a list wherever the list has its value."""
+    if isinstance(a, list):
+        a, b = b, a
+    return a.isin(b) if isinstance(b, list) else a == b
+
+
 class Indexer:
     """A table's `loc` and `at`, or if it is not `by_label`, its `iloc` and `iat`."""
 
@@ -52,11 +72,23 @@ class Indexer:
     def __getitem__(self, key: Any) -> Any:
         return self.table.located(key, self.by_label)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.table.set_located(key, self.by_label, value)
+
 
 class Table:
-    """Each kind has `values`, and makes one `like` it of other values."""
+    """Each kind has `own_values`, and makes one `like` it of other values.
+
+    A write never changes an array, but replaces it. So tables may share arrays, and yet be as
+    independent as those of pandas 3.
+    """
 
     own_rows: Rows
+    is_own = False  # whether pandas may write to its memory
+
+    @property
+    def values(self) -> Any:
+        return lent(self.own_values, self.own_rows.room) if self.is_own else self.own_values
 
     @property
     def loc(self) -> Indexer:
@@ -74,7 +106,7 @@ class Table:
 
     @property
     def size(self) -> int:
-        return self.values.size
+        return self.own_values.size
 
     def __len__(self) -> int:
         return len(self.own_rows)
@@ -83,10 +115,13 @@ class Table:
         raise ValueError("the truth value of a table is ambiguous")
 
     def __array__(self) -> Any:
-        return self.values
+        return self.own_values
 
     def __getattr__(self, name: str) -> Any:
         return unsupported(f"uses pandas' {name} at a computed place", "Compute it in __init__.")
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        refuse(f"sets a table's {name}")
 
     def located(self, key: Any, by_label: bool) -> Any:
         """As `loc`, or else as `iloc`."""
@@ -131,7 +166,14 @@ class Table:
             return self.like(function(*[self._aligned(arg) for arg in args], **kwargs))
         if name in _KEEPING_LABELS:
             return unsupported(f"calls np.{name} on a table", "Call it on its values.")
-        return function(*[x.values if isinstance(x, Table) else x for x in args], **kwargs)
+        return function(*[x.own_values if isinstance(x, Table) else x for x in args], **kwargs)
+
+    def _places_for(self, key: Any, by_label: bool) -> tuple[Any, Rows | None]:
+        """Where a write goes: one place, or an array of them with their Rows."""
+        found = self._rows_for(key, by_label)
+        if not isinstance(found, Rows):
+            return self.own_rows.place(found), None
+        return found.of_data(np.arange(len(self))), found
 
     def _aligned(self, other: Any) -> Any:
         """The values of `other`, which must have the same labels if it has any."""
@@ -148,51 +190,107 @@ class Table:
                 return self.dot(other)
             if self.ndim > 1 or has_labels(other):
                 return unsupported("multiplies by a table as a matrix", "Use its values.")
-            return np.asarray(other) @ self.values
-        a, b = (self.values, self._aligned(other))[:: 1 if is_first else -1]
+            return np.asarray(other) @ self.own_values
+        a, b = (self.own_values, self._aligned(other))[:: 1 if is_first else -1]
         result = function(a, b)
         if function in (operator.floordiv, operator.mod) and result.dtype.kind != "f":
             expect(bool(np.all(b != 0)), "divides a table's integers by zero")
         return self.like(result)
 
+    def _filled(self, function: Callable[[Any, Any], Any], other: Any, fill_value: Any) -> Any:
+        if fill_value is None:
+            return function(self, other)
+        theirs = self._aligned(other)
+        if not np.ndim(theirs):
+            return function(self.fillna(fill_value), other)
+        ours, is_missing = self.own_values, np.isnan(theirs)
+        if np.asarray(theirs).dtype.kind == "f":
+            theirs = np.where(is_missing & ~np.isnan(ours), fill_value, theirs)
+        if ours.dtype.kind == "f":
+            ours = np.where(np.isnan(ours) & ~is_missing, fill_value, ours)
+        return function(self.like(ours), theirs)
+
+    def _by_name(self, function: Any, other: Any, axis: Any = None, fill_value: Any = None) -> Any:
+        if self.ndim > 1 and axis in (0, "index") and np.ndim(other) == 1:
+            column = other.values_on(self.own_rows, True) if isinstance(other, Table) else other
+            if has_labels(column):
+                self.own_rows.check_same(Rows.of(column.index))
+            other = np.asarray(column)[:, None]
+        return self._filled(function, other, fill_value)
+
+    def add(self, other: Any, **options: Any) -> Any:
+        return self._by_name(operator.add, other, **options)
+
+    def sub(self, other: Any, **options: Any) -> Any:
+        return self._by_name(operator.sub, other, **options)
+
+    def mul(self, other: Any, **options: Any) -> Any:
+        return self._by_name(operator.mul, other, **options)
+
+    def div(self, other: Any, **options: Any) -> Any:
+        return self._by_name(operator.truediv, other, **options)
+
+    subtract, multiply, divide, truediv = sub, mul, div, div
+
+    def pow(self, other: Any) -> Any:
+        return self**other
+
+    def eq(self, other: Any) -> Any:
+        return self == other
+
+    def ne(self, other: Any) -> Any:
+        return self != other
+
+    def lt(self, other: Any) -> Any:
+        return self < other
+
+    def le(self, other: Any) -> Any:
+        return self <= other
+
+    def gt(self, other: Any) -> Any:
+        return self > other
+
+    def ge(self, other: Any) -> Any:
+        return self >= other
+
     def __neg__(self) -> Any:
-        return self.like(~self.values if self.values.dtype == bool else -self.values)
+        return self.like(~self.own_values if self.own_values.dtype == bool else -self.own_values)
 
     def __invert__(self) -> Any:
-        return self.like(~self.values)
+        return self.like(~self.own_values)
 
     def __abs__(self) -> Any:
-        return self.like(np.abs(self.values))
+        return self.like(np.abs(self.own_values))
 
     abs = __abs__
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
-        return np.array(self.values, dtype) if copy else np.asarray(self.values, dtype)
-
-    def copy(self, deep: bool = True) -> Any:
-        return self
+        return np.array(self.own_values, dtype) if copy else np.asarray(self.values, dtype)
 
     def astype(self, dtype: Any) -> Any:
-        if np.dtype(dtype).kind in "iu" and not np.isfinite(self.values).all():
+        if np.dtype(dtype).kind in "iu" and not np.isfinite(self.own_values).all():
             raise ValueError("cannot convert NaN or infinity to an integer")
-        return self.like(self.values.astype(dtype))
+        return self.like(self.own_values.astype(dtype))
 
     def round(self, decimals: int = 0) -> Any:
-        return self.like(np.round(self.values, decimals))
+        return self.like(np.round(self.own_values, decimals))
 
     def clip(self, lower: Any = None, upper: Any = None) -> Any:
         """A limit that is NaN is none."""
-        values, low, high = self.values, self._aligned(lower), self._aligned(upper)
+        values, low, high = self.own_values, self._aligned(lower), self._aligned(upper)
         if low is not None and high is not None:
             expect(not np.any(low > high), "clips a table to limits in the wrong order")
         values = values if low is None else np.where(values < low, low, values)
         return self.like(values if high is None else np.where(values > high, high, values))
 
     def where(self, cond: Any, other: Any = np.nan) -> Any:
-        return self.like(np.where(self._aligned(cond), self.values, self._aligned(other)))
+        return self.like(np.where(self._aligned(cond), self.own_values, self._aligned(other)))
+
+    def mask(self, cond: Any, other: Any = np.nan) -> Any:
+        return self.where(~cond, other)
 
     def isna(self) -> Any:
-        return self.like(np.isnan(self.values))
+        return self.like(np.isnan(self.own_values))
 
     def notna(self) -> Any:
         return ~self.isna()
@@ -200,18 +298,20 @@ class Table:
     isnull, notnull = isna, notna
 
     def fillna(self, value: Any) -> Any:
-        return self.where(self.notna(), value) if self.values.dtype.kind == "f" else self
+        if self.own_values.dtype.kind not in "biu":
+            return self.where(self.notna(), value)
+        return self.like(self.own_values)
 
     def replace(self, to_replace: Any, value: Any) -> Any:
         if np.ndim(value) or isinstance(to_replace, dict):
             return unsupported("replaces each of a table's values by another")
-        values, is_replaced = self.values, np.zeros_like(self.values, bool)
+        values, is_replaced = self.own_values, np.zeros_like(self.own_values, bool)
         for old in to_replace if isinstance(to_replace, list | tuple) else [to_replace]:
             is_replaced = is_replaced | (np.isnan(values) if old != old else values == old)
         return self.like(np.where(is_replaced, value, values))
 
     def ffill(self) -> Any:
-        values, places = self.values, np.arange(len(self))
+        values, places = self.own_values, np.arange(len(self))
         places = places if self.ndim == 1 else places[:, None]
         latest = np.maximum.accumulate(np.where(np.isnan(values), 0, places), axis=0)
         if self.ndim == 1:
@@ -225,17 +325,19 @@ class Table:
     def tail(self, n: int = 5) -> Any:
         return self.iloc[-n:] if n else self.iloc[:0]
 
-    def shift(self, periods: int = 1) -> Any:
-        expect(self.values.dtype != bool, "shifts a table of flags")
-        return self.like(shifted(self.values, periods))
+    def shift(self, periods: int = 1, *, fill_value: Any = np.nan) -> Any:
+        expect(self.own_values.dtype != bool, "shifts a table of flags")
+        return self.like(shifted(self.own_values, periods, fill_value))
 
     def diff(self, periods: int = 1) -> Any:
-        expect(self.values.dtype.kind != "u", "takes differences of a table's unsigned integers")
-        return self.like(self.values - self.shift(periods).values)
+        expect(
+            self.own_values.dtype.kind != "u", "takes differences of a table's unsigned integers"
+        )
+        return self.like(self.own_values - self.shift(periods).own_values)
 
     def pct_change(self, periods: int = 1) -> Any:
         table = self.ffill() if _fills_before_a_change() else self
-        return self.like(table.values / table.shift(periods).values - 1)
+        return self.like(table.own_values / table.shift(periods).own_values - 1)
 
     def rolling(self, window: int, min_periods: int | None = None) -> Rolling:
         return Rolling(self, window, window if min_periods is None else min_periods)
@@ -245,7 +347,7 @@ class Table:
 
     def _running(self, function: Callable[..., Any], neutral: float) -> Any:
         """It passes over NaN, and leaves it in its place."""
-        values = self.values
+        values = self.own_values
         if values.dtype.kind != "f":
             return self.like(function(values, axis=0))
         result = function(np.where(np.isnan(values), neutral, values), axis=0)
@@ -264,7 +366,7 @@ class Table:
         return self._running(np.minimum.accumulate, np.inf)
 
     def _reduced(self, function: Callable[..., Any], axis: int | None = 0, **options: Any) -> Any:
-        return function(self.values, axis=0, **options)
+        return function(self.own_values, axis=0, **options)
 
     def count(self, axis: int | None = 0) -> Any:
         return self.notna().sum(axis)

@@ -10,15 +10,15 @@ from jaxtune.envs.compiler.plain.hooks import expect, unsupported
 
 def _finite(table: Any) -> Any:
     """Its values as a window takes them, for which an infinity is missing."""
-    values = table.values.astype(float)
+    values = table.own_values.astype(float)
     return np.where(np.isinf(values), np.nan, values)
 
 
-def shifted(values: Any, periods: int) -> Any:
+def shifted(values: Any, periods: int, fill_value: Any) -> Any:
     places = np.arange(len(values)) - periods
     is_there = (places >= 0) & (places < len(values))
     is_there = is_there if values.ndim == 1 else is_there[:, None]
-    return np.where(is_there, values[np.clip(places, 0, len(values) - 1)], np.nan)
+    return np.where(is_there, values[np.clip(places, 0, len(values) - 1)], fill_value)
 
 
 class Rolling:

@@ -8,10 +8,11 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 
 from jaxtune.envs.compiler.data import arrays, dicts, lists, sets
 from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
-from jaxtune.envs.compiler.plain import times
-from jaxtune.envs.compiler.python import caches, libraries, randomness, scipy_models
+from jaxtune.envs.compiler.plain import tables, times
+from jaxtune.envs.compiler.python import caches, libraries, randomness, scipy_models, table_changes
 from jaxtune.envs.compiler.python.subscripts import Locator
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
+from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
@@ -166,6 +167,8 @@ def _bound(member: object, owner: Value, name: str) -> Value:
 
 
 def put(value: Value, name: str, item: Value) -> None:
+    table_changes.start_again_if_real(options_of(value))
+
     def in_option(value: Value) -> None:
         if value is None:
             paths.throw(AttributeError(f"None has no attribute {name!r}"))
@@ -174,7 +177,9 @@ def put(value: Value, name: str, item: Value) -> None:
             raise refusal(f"writes {owner}.{name}", "Keep it in an attribute of the environment.")
         if getattr(getattr(value.kind, "__dataclass_params__", None), "frozen", False):
             paths.throw(AttributeError(f"cannot assign to field {name!r}"))
-        if inspect.isfunction(value.kind.__setattr__):
+        if libraries.is_ours(value) and name not in tables.OWN_ATTRIBUTES:
+            call_method(value, "set_attribute", name, item)
+        elif inspect.isfunction(value.kind.__setattr__):
             machine().call(value.kind.__setattr__, value, name, item)
         else:
             store(value, name, item)

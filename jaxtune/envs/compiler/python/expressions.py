@@ -9,10 +9,12 @@ from types import CodeType
 from jaxtune.envs.compiler.data import dicts, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
-from jaxtune.envs.compiler.python import attributes, libraries, operators, subscripts
+from jaxtune.envs.compiler.plain import tables
+from jaxtune.envs.compiler.python import attributes, libraries, operators, queries, subscripts
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, negated
+from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.narrowing import narrowed
 from jaxtune.envs.compiler.symbolic.values import (
@@ -225,9 +227,31 @@ def _call(node: ast.Call, frame: Frame) -> Value:
     for keyword in node.keywords:
         given = evaluate(keyword.value, frame)
         kwargs |= {keyword.arg: given} if keyword.arg else _keywords(given)
+    if (table := _queried(node, function)) is not None and len(args) == 1 and not kwargs:
+        return paths.each(partial(_query, frame), table, usable(args[0]))
     if function is super:
         return attributes.Super(*(args or (frame.get("__class__"), frame.first)))
     return state.call(function, *args, **kwargs)
+
+
+def _queried(node: ast.Call, function: Value) -> Value:
+    """The table whose `query` it is, if any."""
+
+    def owner_of(method: Value) -> Value:
+        return getattr(method, "owner", getattr(method, "__self__", None))
+
+    if getattr(node.func, "attr", None) != "query":
+        return None
+    owners = map(owner_of, options_of(function))
+    are_tables = all(libraries.is_table(x) or libraries.is_ours(x) for x in owners)
+    return paths.each(owner_of, function) if are_tables else None
+
+
+def _query(frame: Frame, table: Value, query: str) -> Value:
+    inner = frame.inner()
+    inner.set(queries.TABLE, table)
+    inner.set(queries.EQUALS, tables.equals_in_a_query)
+    return evaluate(queries.expression_of(query), inner)
 
 
 def _keywords(given: Value) -> dict[str, Value]:

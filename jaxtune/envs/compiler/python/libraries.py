@@ -55,6 +55,7 @@ _CONVERSIONS: tuple[str, ...] = (
 )
 _CONVERSIONS += ("to_numeric", "to_timedelta", "to_pydatetime", "to_period", "to_timestamp")
 _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.time_ns)
+_WITH_FUNCTIONS = ("map", "apply", "assign")
 _MOST_CASES = 256
 _MOST_ITEMS = 10**6
 _MENDS = {
@@ -124,6 +125,12 @@ def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, V
         return opaque(f"uses {name}", "Count in an attribute.")
     if _is_silent_logging(function):
         return None
+    if (
+        is_table(owner)
+        and name in _WITH_FUNCTIONS
+        and any(map(_has_an_effect, [*args, *kwargs.values()]))
+    ):
+        return _call_on_stand_in(owner, name, args, kwargs)
     if not only_computes(function) or kwargs.get("inplace"):
         raise refusal(f"calls {name}", _MENDS.get(name, ""))
     # What a generator expression does is done, even if the call's result is not compiled.
@@ -141,10 +148,16 @@ def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, V
     if kwargs.get("out") is not None and (isinstance(owner, np.ufunc) or any(map(is_ours, args))):
         raise refusal(f"has {name} write to an array", "Assign its result instead.")
     if is_table(owner):
-        state = machine()
-        return state.call(state.attribute(state.call(frames.wrapped, owner), name), *args, **kwargs)
+        return _call_on_stand_in(owner, name, args, kwargs)
     result = _traced(function, args, kwargs)
     return by_cases(function, args, kwargs) if result is NotImplemented else result
+
+
+def _call_on_stand_in(
+    table: Value, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    state = machine()
+    return state.call(state.attribute(state.call(frames.wrapped, table), name), *args, **kwargs)
 
 
 def _with_named_output(
@@ -254,12 +267,15 @@ def with_constants(
         )
     else:
         result = run()
+    changed = machine().changed_tables.get(id(result))
+    if changed and changed[1] is None:  # each call makes another
+        return machine().call(frames.changeable, result)
     value = heap.made(tuple(result) if isinstance(result, _Listed) else result, given)
     _mark_views(value, result, [*given.values()])
     return items_of(value) if isinstance(result, _Listed) else value
 
 
-def if_traced(real: Callable[..., object], plain: Callable[..., object]) -> Callable[..., Value]:
+def if_traced(real: Callable[..., object], plain: Value) -> Callable[..., Value]:
     """A model that calls the `real` function on constants, and interprets `plain` otherwise."""
 
     def model(*args: Value, **kwargs: Value) -> Value:

@@ -19,12 +19,14 @@ from functools import partial
 
 import numpy as np
 
-from jaxtune.envs.compiler.data import arrays
+from jaxtune.envs.compiler.data import arrays, sequences
 from jaxtune.envs.compiler.data.arithmetic import UFUNC_OF
-from jaxtune.envs.compiler.data.logic import truth
+from jaxtune.envs.compiler.data.iteration import collected
+from jaxtune.envs.compiler.data.logic import call_method, truth, usable
 from jaxtune.envs.compiler.data.operands import as_array, widened
 from jaxtune.envs.compiler.data.places import span_of
 from jaxtune.envs.compiler.plain import (
+    building,
     containers,
     frames,
     gymnasium_api,
@@ -33,7 +35,6 @@ from jaxtune.envs.compiler.plain import (
     numerics,
     queues,
     seeded,
-    series,
     times,
 )
 from jaxtune.envs.compiler.python import (
@@ -46,12 +47,13 @@ from jaxtune.envs.compiler.python import (
     randomness,
     scipy_models,
     suspending,
+    table_changes,
 )
 from jaxtune.envs.compiler.python.libraries import if_traced
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Opaque, Value
+from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Value
 
 Model = Callable[..., Value]
 
@@ -71,6 +73,17 @@ def _refuse(problem: str, mend: str = "") -> None:
 def _span(rows: slice, size: Value) -> Value:
     span = span_of(rows, size)
     return span.start, span.length, span.room
+
+
+def _unrolled(function: Value, items: Value) -> Value:
+    def of_option(items: Value) -> Value:
+        content = usable(sequences.unrolled(collected(items)))
+        if not isinstance(size := sequences.size_of(content), int):
+            raise refusal("has a table whose number of columns or parts varies")
+        each = (sequences.item_at(content, nth) for nth in range(size))
+        return heap.new(list, tuple(machine().call(function, item) for item in each))
+
+    return paths.each(of_option, items)
 
 
 def _is_constant(value: Value) -> bool:
@@ -115,6 +128,8 @@ def _datetime(*args: Value, **kwargs: Value) -> Value:
 
 
 def _asarray(a: Value, dtype: Value = None, *, copy: bool | None = None) -> Value:
+    if libraries.is_ours(a):
+        return call_method(a, "to_numpy", dtype, copy)
     return arrays.array(a, dtype, copy=copy)
 
 
@@ -151,6 +166,10 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.with_a_fixed_seed: _as(seeded.Seeded),
     hooks.natively: lambda function, *args: libraries.with_constants(function, [*args], {}),
     hooks.resume: suspending.resume,
+    hooks.attempted: table_changes.attempted,
+    hooks.lent: table_changes.lent,
+    hooks.recall: table_changes.recall,
+    hooks.unrolled: _unrolled,
     hooks.span: _span,
     hooks.is_constant: _is_constant,
     np.array: arrays.array,
@@ -237,8 +256,9 @@ _BY_NAME: dict[str, Model] = {
 }
 _OF_PANDAS = {
     "Timedelta": times.pandas_duration,
-    "DataFrame": frames.new_frame,
-    "Series": series.new_series,
+    "DataFrame": building.new_frame,
+    "Series": building.new_series,
+    "concat": building.concat,
     "isna": frames.is_missing,
     "notna": frames.is_there,
 }
@@ -254,5 +274,6 @@ def model_of(function: object) -> Model | None:
     if library == "scipy" and callable(function):
         return scipy_models.model_of(function)
     if library == "pandas" and name in _OF_PANDAS:
-        return if_traced(function, _OF_PANDAS[name])  # type: ignore[arg-type]
+        plain = Builtin(partial(table_changes.attempted, _OF_PANDAS[name]))
+        return if_traced(function, plain)  # type: ignore[arg-type]
     return _BY_NAME.get(f"{library}.{name}".lstrip("."))

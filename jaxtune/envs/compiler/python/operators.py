@@ -21,10 +21,11 @@ from jaxtune.envs.compiler.data.operands import (
 )
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers, frames, times
-from jaxtune.envs.compiler.python import libraries
+from jaxtune.envs.compiler.python import libraries, table_changes
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
-from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.forms import options_of
+from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Content,
@@ -188,6 +189,9 @@ def as_tuple(content: Content) -> Value:
 
 def in_place(function: Operator, a: Value, b: Value) -> Value:
     """As ``a += b``, and the like."""
+    table_changes.start_again_if_real(options_of(a))
+    if libraries.is_ours(a):
+        return call_method(a, "operate_in_place", function, b)
     if isinstance(a, Choice) and any(is_array(x) or isinstance(x, Ref) for x in a.options):
         return paths.each(lambda option: in_place(function, option, b), a)
     if has_own(a, name := f"i{function.__name__.strip('_')}"):
@@ -204,8 +208,6 @@ def in_place(function: Operator, a: Value, b: Value) -> Value:
         result = merged_container(result)
         aliasing.write(a, result if isinstance(result, Opaque) else heap.read(result))
         return a
-    if libraries.is_table(a) or libraries.is_ours(a):
-        raise refusal("changes a pandas table in place", "Keep what changes in a NumPy array.")
     return result
 
 

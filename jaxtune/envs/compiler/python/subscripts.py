@@ -12,9 +12,10 @@ from jaxtune.envs.compiler.data.logic import call_method, family_of, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
 from jaxtune.envs.compiler.data.places import place_in
 from jaxtune.envs.compiler.plain import frames, numerics
-from jaxtune.envs.compiler.python import libraries
+from jaxtune.envs.compiler.python import libraries, table_changes
 from jaxtune.envs.compiler.python.operators import has_own, like
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
+from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.values import Choice, Opaque, Ref, Tensor, Value, is_array
 
@@ -102,6 +103,8 @@ def _from_table(value: Value, key: Value) -> Value:
 
 
 def put(value: Value, key: Value, item: Value) -> None:
+    _before_writing(value)
+
     def in_option(value: Value) -> None:
         if is_array(value):
             spoilt = [x for x in _parts(key) if isinstance(x, Opaque)]
@@ -125,7 +128,14 @@ def put(value: Value, key: Value, item: Value) -> None:
     paths.each(in_option, usable(value))
 
 
+def _before_writing(value: Value) -> None:
+    owners = [x.table if isinstance(x, Locator) else x for x in options_of(value)]
+    table_changes.start_again_if_real(owners)
+
+
 def delete(value: Value, key: Value) -> None:
+    _before_writing(value)
+
     def in_option(value: Value) -> None:
         if isinstance(value, Ref) and value.kind is Counter:
             dicts.pop(value, key, None)

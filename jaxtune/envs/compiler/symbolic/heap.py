@@ -107,7 +107,8 @@ def existing(real: object) -> Value:
     if isinstance(real, _DICT_VIEWS):
         return opaque("keeps a view of a dict", "Make it a list.")
     if _is_constant(real):
-        return real
+        stand_in = machine().changed_tables.get(id(real), (real, None))[1]
+        return real if stand_in is None else existing(stand_in)
     refs = machine().refs
     if id(real) not in refs:
         refs[id(real)] = Ref(_kind_of(real), _setting_of(real), real, serial=-1)

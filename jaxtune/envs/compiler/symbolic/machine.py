@@ -94,6 +94,8 @@ class Machine:
         writes: a line that writes each attribute, by name, and each real object, by its ref.
         random_names: the globals that hold a source of random numbers, as namespace and name.
         remembered: what is costly or must stay the same object from pass to pass.
+        changed_tables: the real ones that get written, by their ids. Each comes with its
+            stand-in, if it was there before tracing.
         tests: the conditions that rule options out, by their ids.
     """
 
@@ -109,7 +111,9 @@ class Machine:
     writes: dict[str | Ref, Line | None] = field(default_factory=dict)
     random_names: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     remembered: dict[object, Any] = field(default_factory=dict)
+    changed_tables: dict[int, tuple[object, object]] = field(default_factory=dict)
     tests: dict[int, Test] = field(default_factory=dict)
+    restarts: int = 0
     statements: int = 0
     writes_to_rows: int = 0
     depth: int = 0
