@@ -20,7 +20,7 @@ from jaxtune.envs.host.unwrapping import close, dicts_of
 from jaxtune.envs.overrides import Overrides, has_entries, laid_over
 from jaxtune.envs.spaces import Spaces
 from jaxtune.space.env_hparams import PREFIX, entries_of
-from jaxtune.space.forms import Range, Schedule
+from jaxtune.space.forms import Range, Schedule, draw
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.task.declarations import Written, typed_declaration
 from jaxtune.task.settable import UNKNOWN, Found, Settable, settings_in
@@ -28,6 +28,7 @@ from jaxtune.task.settable import UNKNOWN, Found, Settable, settings_in
 # The methods of a dict that read one entry, and those that read all.
 _BY_KEY = ("__getitem__", "__contains__", "get", "pop", "setdefault")
 _WHOLE = ("__iter__", "keys", "values", "items", "copy", "popitem", "__or__", "__ror__", "__repr__")
+_IN_A_RANGE = (0.02, 0.19, 0.37, 0.53, 0.71, 0.93)
 
 
 class EnvHparams(ABC):
@@ -67,6 +68,14 @@ class EnvHparams(ABC):
 
     def _values_in(self, structure: Config) -> Config:
         return {name: structure[each.name] for name, each in self._of("structure").items()}
+
+    def _spread_over(self, declared: Hyperparameter) -> list[Any]:
+        """The values that are listed for it, or a range's ends and some points between them."""
+        space = self._written.space_of(declared)
+        values, form = space.reach(declared.name), space.forms[declared.name]
+        if isinstance(form, Range):
+            return [*dict.fromkeys(values + [draw(form, unit) for unit in _IN_A_RANGE])]
+        return values
 
     def _check_spaces(self, spaces: Spaces, teams: Mapping[str, int]) -> None:
         fixed = self._fixed

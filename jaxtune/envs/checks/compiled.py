@@ -1,6 +1,5 @@
 """The checks of a JAX environment."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.core.arrays import select
 from jaxtune.core.errors import users_code
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
@@ -22,12 +20,11 @@ from jaxtune.envs.checks.findings import (
     findings_in,
     steps_to_play,
 )
-from jaxtune.envs.episodes import Episode, is_key, random_legal_actions
+from jaxtune.envs.checks.random_play import COPIES, STEPS_A_CALL, RandomPlay, Turn
 from jaxtune.envs.host.generators import generators_of
 from jaxtune.envs.masks import OR_NO_MASKS, has_legal_action, no_legal_action
 from jaxtune.envs.spaces import as_arrays
 
-_COPIES, _STEPS_A_CALL = 16, 50
 _MOST_BYTES = 200_000_000
 _LARGE_STATE = 1_000_000
 
@@ -55,62 +52,38 @@ def played_findings(
 ) -> Iterator[Finding]:
     """What random play shows, in about `seconds` after compiling with these `options`."""
     yield from _seeding(env)
-
-    def step(episode: Episode, key: jax.Array, params: PyTree) -> tuple[Episode, PyTree]:
-        action_key, step_key, reset_key = jax.random.split(key, 3)
-        action = random_legal_actions(env.spaces, action_key, episode.mask, *env.agent_axis)
-        outcome, fresh = env.step(step_key, episode, action, params), env.start(reset_key, params)
-        # The raw observations are wanted, before anything has cut or scaled them.
-        stepped = env.original.step(step_key, episode.state, env.spaces.act(action), params[0]).obs
-        raw = stepped, env.original.reset(reset_key, params[0])[1]
-        obs = [as_arrays(env.spaces.observation, each, jnp) for each in raw]
-        alive = [True if x.alive is None else x.alive for x in (outcome.episode, fresh)]
-        seen = alive[0] & ~outcome.terminated, jnp.asarray(alive[1])
-        ends = outcome.terminated, outcome.truncated
-        after = select(outcome.terminated | outcome.truncated, fresh, outcome.episode)
-        can_act = episode.mask is None or has_legal_action(env.spaces, episode.mask).all()
-        return after, (obs, seen, can_act, outcome.reward, *ends)
-
-    def check_env(nth: jax.Array, episodes: Episode, params: PyTree) -> tuple[Episode, PyTree]:
-        def play(key: jax.Array, episode: Episode) -> tuple[Episode, PyTree]:
-            episode = select(nth == 0, env.start(key, params), episode)
-            keys = jax.random.split(key, _STEPS_A_CALL)
-            return jax.lax.scan(lambda episode, key: step(episode, key, params), episode, keys)
-
-        return jax.vmap(play)(jax.random.split(jax.random.key(nth), _COPIES), episodes)
-
     with users_code("compiling it for many copies"):
-        one = jax.eval_shape(env.start, jax.eval_shape(jax.random.key, 0), env.params)
-        episodes = jax.tree.map(lambda x: _blank(x, _COPIES), one)
-        params = jax.device_put(env.params)
-        call = jax.jit(check_env, compiler_options=options).lower(0, episodes, params).compile()
+        play = RandomPlay(env, partial(_watched, env), options)
     yield Finding("ok", "jit and vmap", "it compiles for many copies at once")
 
     parts: list[PyTree] = []
-    times: list[float] = []
-    while len(parts) * _STEPS_A_CALL < steps_to_play(env.max_steps):
-        started = time.perf_counter()
-        episodes, part = jax.block_until_ready(call(len(parts), episodes, params))
-        times.append(time.perf_counter() - started)
-        parts.append(jax.device_get(part))
-        if sum(times) > seconds or len(parts) * _bytes_of(part) > _MOST_BYTES:
+    while len(parts) * STEPS_A_CALL < steps_to_play(env.max_steps):
+        parts.append(play.go_on())
+        if sum(play.times) > seconds or len(parts) * _bytes_of(parts[-1]) > _MOST_BYTES:
             break
     obs, seen, can_act, *rest = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts)
     obs = [np.concatenate([a[seen[0]], b[seen[1]]]) for a, b in zip(*obs, strict=True)]
     yield from findings_in(env.spaces, env.max_steps, Sample(obs, *rest))
     if not can_act.all():
         yield Finding("FAIL", "action_masks", no_legal_action(env.name, env.mask_offers[0]))
-    if (size := _bytes_of(episodes.state) // _COPIES) > _LARGE_STATE:
+    if (size := _bytes_of(play.episodes.state) // COPIES) > _LARGE_STATE:
         mend = "Keep data that never changes out of it, as an attribute or in params."
         text = f"every copy holds {size_text(size)} of it. {mend}"
         yield Finding("warn", "state", text, is_mild=True)
-    rate = _COPIES * _STEPS_A_CALL / min(times)
-    yield Finding("ok", "speed", f"{rate:,.0f} steps a second, in {_COPIES} copies on one device")
+    rate = play.steps_a_second
+    yield Finding("ok", "speed", f"{rate:,.0f} steps a second, in {COPIES} copies on one device")
 
 
-def _blank(like: jax.ShapeDtypeStruct, copies: int) -> PyTree:
-    zeros = jnp.zeros if is_key(like) else np.zeros  # NumPy's take no compiling
-    return zeros((copies, *like.shape), like.dtype)
+def _watched(env: CheckedEnv, turn: Turn) -> PyTree:
+    episode, outcome, params = turn.episode, turn.outcome, turn.params[0]
+    # The raw observations are wanted, before anything has cut or scaled them.
+    stepped = env.original.step(turn.step_key, episode.state, env.spaces.act(turn.action), params)
+    raw = stepped.obs, env.original.reset(turn.reset_key, params)[1]
+    obs = [as_arrays(env.spaces.observation, each, jnp) for each in raw]
+    alive = [True if x.alive is None else x.alive for x in (outcome.episode, turn.fresh)]
+    seen = alive[0] & ~outcome.terminated, jnp.asarray(alive[1])
+    can_act = episode.mask is None or has_legal_action(env.spaces, episode.mask).all()
+    return obs, seen, can_act, outcome.reward, outcome.terminated, outcome.truncated
 
 
 def _bytes_of(tree: PyTree) -> int:

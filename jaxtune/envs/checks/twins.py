@@ -2,37 +2,30 @@
 
 import random
 import sys
-import time
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
-from jaxtune.core.arrays import select
-from jaxtune.core.types import PyTree
 from jaxtune.envs.base import Environment
 from jaxtune.envs.checks.findings import Finding
+from jaxtune.envs.checks.random_play import RandomPlay
 from jaxtune.envs.compiler.refusal import Refusal
-from jaxtune.envs.episodes import CompiledEnv, Episode, random_legal_actions
+from jaxtune.envs.episodes import CompiledEnv
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.unwrapping import discarding, layers_of
 
 # What a step of training takes on one core, besides the environment's own: for a small network,
 # and for the trip to a worker and back.
 _SECONDS_LEARNING, _SECONDS_CROSSING = 7e-6, 25e-6
-_COPIES, _STEPS = 64, 50
+_CALLS_TIMED = 8
 
 
-def compiling_findings(
-    env: HostEnv, python_seconds: float, disturbs: bool | None
-) -> Iterator[Finding]:
+def compiling_findings(env: HostEnv, python_seconds: float) -> Iterator[Finding]:
     """A step takes `python_seconds` as it is written."""
     from jaxtune.envs.compiler.compiling import THOROUGHLY, Compiler  # which takes a while
 
     in_workers = python_seconds + _SECONDS_CROSSING + _SECONDS_LEARNING
     try:
-        if disturbs:
-            raise Refusal("needs a process for each copy")
         twin = Compiler(env, metrics=None).proven(THOROUGHLY)
     except Refusal as refusal:
         text = f"no, so it runs in worker processes: {refusal}"
@@ -43,35 +36,13 @@ def compiling_findings(
         return
     agrees = f"it compiles, and agrees with its source over {THOROUGHLY.steps:,} steps"
     yield Finding("ok", "compiling", agrees)
-    seconds = seconds_a_step(twin)
+    play = RandomPlay(twin)
+    for _ in range(_CALLS_TIMED):
+        play.go_on()
+    seconds = 1 / play.steps_a_second
     gain = f"about {in_workers / (seconds + _SECONDS_LEARNING):.2g} times as fast as in workers"
     text = f"{1 / seconds:,.0f} steps a second, so a small network trains {gain}"
     yield Finding("ok", "compiled speed", text)
-
-
-def seconds_a_step(env: CompiledEnv) -> float:
-    """Of random play in many copies at once, with their resets."""
-
-    def step(episode: Episode, key: jax.Array, params: PyTree) -> Episode:
-        action_key, step_key, reset_key = jax.random.split(key, 3)
-        action = random_legal_actions(env.spaces, action_key, episode.mask)
-        outcome = env.step(step_key, episode, action, params)
-        done = outcome.terminated | outcome.truncated
-        return select(done, env.restart(reset_key, params, done), outcome.episode)
-
-    def play(key: jax.Array, params: PyTree) -> Episode:
-        def turn(episode: Episode, key: jax.Array) -> tuple[Episode, None]:
-            return step(episode, key, params), None
-
-        return jax.lax.scan(turn, env.start(key, params), jax.random.split(key, _STEPS))[0]
-
-    call, times = jax.jit(jax.vmap(play, (0, None))), []
-    arguments = jax.random.split(jax.random.key(0), _COPIES), jax.device_put(env.params)
-    for _ in range(4):
-        started = time.perf_counter()
-        jax.block_until_ready(call(*arguments))
-        times.append(time.perf_counter() - started)
-    return min(times) / (_COPIES * _STEPS)
 
 
 def port_finding(port: Environment, original: HostEnv) -> Finding:

@@ -22,7 +22,6 @@ from jaxtune.envs.registry import unchecked_env
 from jaxtune.envs.spaces import Spaces
 from jaxtune.envs.varied import VariedEnv, are_alike
 from jaxtune.space.env_hparams import PREFIX
-from jaxtune.space.forms import Range, draw
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written
 from jaxtune.task.hparams import EnvHparams, blaming
@@ -30,7 +29,6 @@ from jaxtune.task.settable import Settable, params_of
 
 NEVER_READ = "has no effect, as the environment's reset and step never use it. Remove it."
 _MOST_TRIED = 16  # values or structures, each of which is made and traced
-_IN_A_RANGE = (0.1, 0.37, 0.71)
 
 
 class CompiledHparams(EnvHparams):
@@ -84,7 +82,7 @@ class CompiledHparams(EnvHparams):
     def _can_vary(
         self, name: str, declared: Hyperparameter, ends: list[Any], fixed: object
     ) -> bool:
-        path, spread = self.overrides.paths[name], self._spread_over(declared)
+        path, spread = self.overrides.paths[name], self._to_try(declared)
         if path.part == "params" and self._written.is_exact:
             self._check_nothing_follows_from(name, spread)
         if not declared.is_number and (declared.type is not bool or path.part == "kwargs"):
@@ -123,7 +121,7 @@ class CompiledHparams(EnvHparams):
 
     def _is_read_in_a_structure(self, name: str) -> bool:
         """Whether a value that the fixed environment ignores may count in another that trains."""
-        options = {other: self._spread_over(each) for other, each in self._of("structure").items()}
+        options = {other: self._to_try(each) for other, each in self._of("structure").items()}
         points = [*itertools.islice(itertools.product(*options.values()), _MOST_TRIED)]
         if not options or len(points) == _MOST_TRIED or not self._written.is_exact:
             return bool(options)
@@ -149,12 +147,8 @@ class CompiledHparams(EnvHparams):
                 (PREFIX + name,),
             )
 
-    def _spread_over(self, declared: Hyperparameter) -> list[Any]:
-        """Some of the values that it can take: all that are listed, if they are few."""
-        space = self._written.space_of(declared)
-        values, form = space.reach(declared.name), space.forms[declared.name]
-        if isinstance(form, Range):
-            values = [*dict.fromkeys(values + [draw(form, unit) for unit in _IN_A_RANGE])]
+    def _to_try(self, declared: Hyperparameter) -> list[Any]:
+        values = self._spread_over(declared)
         nths = np.linspace(0, len(values) - 1, min(len(values), _MOST_TRIED)).round()
         return [values[int(nth)] for nth in nths]
 

@@ -28,7 +28,7 @@ from jaxtune.envs.host.workers import Lost
 from jaxtune.envs.masks import OR_NO_MASKS, MaskSource
 from jaxtune.envs.registry import Constructed
 from jaxtune.envs.spaces import Spaces
-from jaxtune.space.forms import Range, draw
+from jaxtune.space.forms import Range
 from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written, plain_data
 from jaxtune.task.hparams import EnvHparams, blaming
@@ -37,7 +37,7 @@ from jaxtune.task.runtimes.base import SECONDS_THOROUGHLY, Runtime
 from jaxtune.task.settable import Settable
 
 _SECONDS_QUICKLY = 0.25  # of each of several plays
-_MOST_LISTED, _IN_A_RANGE = 32, (0.02, 0.19, 0.37, 0.53, 0.71, 0.93)
+_MOST_LISTED = 32
 _STEPS_QUICKLY, _STEPS_THOROUGHLY = 500, 10_000
 
 
@@ -66,7 +66,7 @@ class HostedRuntime(Runtime):
         checks = HostChecks(self.env, timeout, SECONDS_THOROUGHLY, _STEPS_THOROUGHLY, True)
         yield from (found := [*self._play(checks, Masking())])
         if not any(finding.verdict == "FAIL" for finding in found):
-            yield from compiling_findings(self.env, checks.seconds_a_step, checks.disturbs)
+            yield from compiling_findings(self.env, checks.seconds_a_step)
 
     def twin(self, hparams: EnvHparams | None, metrics: Sequence[str]) -> TwinEnv:
         from jaxtune.envs.compiler.compiling import BEFORE_TRAINING, Compiler  # which takes a while
@@ -96,12 +96,14 @@ class HostedRuntime(Runtime):
             problem = "they disturb one another in one process, so scores would be wrong."
             mend = "Remove run.process_per_env: false."
             yield Finding("FAIL", "copies", f"{problem} {mend}")
-        if checks.disturbs or run.process_per_env is True:
+        if run.process_per_env is True:
             self.env.process_bytes = checks.memory
 
     def _play(self, checks: HostChecks, masking: Masking) -> Iterator[Finding]:
         env = self.env
         yield from checks.findings()
+        if checks.disturbs:
+            env.process_bytes = checks.memory
         yield from self._settle_masks(checks.masks, masking)
         if env.agent_spaces and env.agent_spaces.needs_masks and not masking.is_possible:
             problem = "some agents have fewer actions than others, and this learner takes no mask."
@@ -167,8 +169,7 @@ class HostedHparams(EnvHparams):
         if isinstance(form, Range) and declared.type is int and form.high - form.low < _MOST_LISTED:
             values = [*dict.fromkeys([*range(int(form.low), int(form.high) + 1), *values])]
         elif isinstance(form, Range):
-            inside = [draw(form, unit) for unit in _IN_A_RANGE]
-            return Setting(declared, sorted({*values, *inside}), is_listed=False)
+            return Setting(declared, sorted(self._spread_over(declared)), is_listed=False)
         return Setting(declared, values, is_listed=True)
 
     def _can_vary(
