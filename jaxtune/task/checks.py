@@ -17,6 +17,8 @@ from jaxtune.task.masking import Masking
 from jaxtune.task.runtimes.base import Runtime
 from jaxtune.task.runtimes.choosing import runtime_for
 
+_NOT_COMPARED = Finding("note", "agreement", "not tried, as the original fails its own checks")
+
 
 def _spec_of(written: str) -> EnvSpec:
     spec = located(env_written_as(written), Path.cwd())
@@ -30,9 +32,10 @@ def check_environment(written: str, against: str | None = None) -> list[Finding]
 
     Raises ConfigError only if either names nothing, or the original is no Gymnasium environment.
     """
-    spec, findings = _spec_of(written), []
+    spec = _spec_of(written)
     with under("--against"):
-        original = _original(_spec_of(against)) if against else None
+        original, findings = _original(_spec_of(against)) if against else (None, [])
+    is_sound, of_original = all(x.verdict != "FAIL" for x in findings), len(findings)
     try:
         runtime = runtime_for(spec)
         spaces, teams = runtime.env.spaces, runtime.env.teams
@@ -41,21 +44,22 @@ def check_environment(written: str, against: str | None = None) -> list[Finding]
         for finding in runtime.check_thoroughly():  # so that an error keeps those before it
             findings.append(finding)
         if original:
-            findings.append(_compared(runtime, original))
+            findings.append(_compared(runtime, original) if is_sound else _NOT_COMPARED)
     except ConfigError as error:
-        findings.append(Finding("FAIL", "playing" if findings else "setting up", str(error)))
+        stage = "playing" if findings[of_original:] else "setting up"
+        findings.append(Finding("FAIL", stage, str(error)))
     return findings
 
 
-def _original(spec: EnvSpec) -> HostEnv:
+def _original(spec: EnvSpec) -> tuple[HostEnv, list[Finding]]:
+    """With what its own checks find amiss. They also find its mask."""
     runtime = runtime_for(spec)
     if not isinstance(runtime.env, HostEnv) or runtime.env.teams:
         raise ConfigError(
             "is no Gymnasium environment. Name the port first, and the original here."
         )
-    for _ in runtime.check_quickly(Run(), Masking()):  # which finds its mask
-        pass
-    return runtime.env
+    amiss = [x for x in runtime.check_quickly(Run(), Masking()) if x.verdict != "ok"]
+    return runtime.env, [x._replace(subject=f"the original's {x.subject}") for x in amiss]
 
 
 def _compared(port: Runtime, original: HostEnv) -> Finding:
