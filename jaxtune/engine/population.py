@@ -154,10 +154,7 @@ class Population:
     def set_values(self, values: EncodedHparams) -> None:
         """Set the hyperparameters of the updates that follow."""
         workload = self.program.workload
-        values = {"total_steps": np.full(len(self.steps), self._total_steps), **values}
-        self.traced = self.slots.put(
-            {name: values[name].astype(like.dtype) for name, like in workload.traced.items()}
-        )
+        self.traced = self.slots.put(workload.traced_from(values, self._total_steps))
         self.rollout.set_values({name: x[self.slots.member_in] for name, x in values.items()})
         self.n_steps = values[workload.length_name].astype(np.int64)
         self._cost = self.program.strategy.update_cost(workload, values)[self.slots.member_in]

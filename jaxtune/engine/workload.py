@@ -59,6 +59,13 @@ class Workload:
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}
 
+    def traced_from(
+        self, values: Mapping[str, np.ndarray], total_steps: int
+    ) -> dict[str, np.ndarray]:
+        """The program's arguments, from some members' encoded `values`. Arrays are [members]."""
+        values = {"total_steps": np.full(len(values[self.length_name]), total_steps), **values}
+        return {name: values[name].astype(like.dtype) for name, like in self.traced.items()}
+
     @property
     def eval_policy(self) -> EvalPolicy:
         return EvalPolicy(self.learner, self.constants, self.scoring)

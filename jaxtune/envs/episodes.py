@@ -13,6 +13,12 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.base import Environment
 from jaxtune.envs.spaces import Box, Space, Spaces, bounds_of, dtype_of, has_range
 
+IN_WORKERS = (
+    "To go on in worker processes, resume the run with run.compile_env=false. Its members go on "
+    "from their last checkpoint, and are scored anew there."
+)
+"""What to do about a twin that has stopped, or that differs from its original."""
+
 
 class Episode(NamedTuple):
     """The state of a running episode."""

@@ -23,6 +23,8 @@ from jaxtune.store.folder import stored_status
 
 # Replay buffers are saved while training waits, so after a slow save the next one comes later.
 _TRAINING_PER_SAVE = 30
+ON_A_TWIN = "is_scored_on_a_twin"
+"""The note that says whether a compiled Gymnasium environment gives a checkpoint's scores."""
 
 
 class SavedShift(NamedTuple):
@@ -65,6 +67,8 @@ class Checkpointer:
         self._number = -1 if self._opened is None else self._opened.number
         if self._opened is not None:
             self._state.restore(self._opened.sections, self._opened.notes["ledger"])
+            if self._has_a_lost_twins_scores(self._opened):
+                self._state.forget_twins_scores()
         elif stored_status(path) in ("finished", "unknown"):
             raise ConfigError(
                 f"{path} has results but no checkpoints to resume from, and is left as it is. "
@@ -73,6 +77,10 @@ class Checkpointer:
         elif stored_status(path) is not None:
             warn(f"{path} has no checkpoint, so its run starts from the beginning.")
 
+    def _has_a_lost_twins_scores(self, checkpoint: Checkpoint) -> bool:
+        """A twin is given up because it may be wrong, so those must not count."""
+        return checkpoint.notes.get(ON_A_TWIN, False) and not self._notes.get(ON_A_TWIN)
+
     def make_way(self) -> None:
         """Set aside any checkpoint after the one that the run goes on from."""
         with distributed.together():
@@ -80,8 +88,9 @@ class Checkpointer:
                 self._checkpoints.set_aside_after(self._number)
 
     def _check_replay(self, checkpoint: Checkpoint) -> None:
-        """Buffers matter only to a run that has more to train."""
-        if ledger := checkpoint.sections.get("ledger"):
+        """Buffers matter only to a run that has more to train, or to score."""
+        ledger = checkpoint.sections.get("ledger")
+        if ledger and not self._has_a_lost_twins_scores(checkpoint):
             has_ended = ledger["dropped"] | ledger["stopped"]
             if (has_ended | (ledger["scored_at"] >= self._state.job.total_steps)).all():
                 return

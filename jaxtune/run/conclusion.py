@@ -13,9 +13,9 @@ from jaxtune.config.schema import Validation
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import warn
 from jaxtune.core.parsing import to_seconds
-from jaxtune.core.types import Row
+from jaxtune.core.types import JsonObject, Row
 from jaxtune.engine.devices import distributed
-from jaxtune.run.best_agent import Stage, hold_play_off
+from jaxtune.run.best_agent import Stage, confirmed, hold_play_off, leading_agents, summary_of
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.display import CHOOSING
 from jaxtune.run.leaders import find_winner, worth_retraining
@@ -44,10 +44,11 @@ def open_stage(spec: Spec, trainer: Trainer, job: Job, path: Path) -> Stage:
 
 
 def what_to_validate(state: RunState) -> str:
-    """A digest, which changes with the settings and with any further tuning."""
+    """A digest, which changes with the settings, with any further tuning, and with new scores."""
     wanted, members = state.sizes.validation, state.members
     settings = [wanted.top, wanted.seeds] if isinstance(wanted, Validation) else as_data(wanted)
-    return _digest(settings, state.job.total_steps, len(members), int(members.steps.sum()))
+    tuning = [state.job.total_steps, len(members), int(members.steps.sum())]
+    return _digest(settings, *tuning, *["without its twin"] * bool(state.twin_rows))
 
 
 def _digest(*data: object) -> str:
@@ -93,10 +94,10 @@ class Conclusion:
                 "time ran out before the winner was validated. Raise stop.time, and resume the run."
             )
             return
-        first_round = next(iter(job.scheduler.rounds), None)
+        first_round = None if state.twin_rows else next(iter(job.scheduler.rounds), None)
         end = None if state.copies else job.total_steps  # a clone's last score is not its config's
         collapses = collapses_in(
-            state.metrics, rows, job.objective, plan.baseline, first_round, end
+            state.metrics_that_count, rows, job.objective, plan.baseline, first_round, end
         )
         state.record_validation(rows, collapses, self._failures)
         self._hold_play_off()
@@ -138,19 +139,25 @@ class Conclusion:
         return _rows_of(state, leaders)
 
     def _hold_play_off(self, is_late: bool = False) -> None:
-        state, episodes = self._state, self._spec.experiment.eval.episodes
+        state = self._state
         self._progress.show(CHOOSING)
         winner = find_winner(state, self._validation.baseline)
         try:
             with state.timers.timing("play_off"):
-                state.play_off = winner and hold_play_off(
-                    self._stages, self._trainer, winner.leader.trial, episodes, is_late
-                )
+                state.play_off = winner and self._best_agent(winner.leader.trial, is_late)
         except BaseException:
             state.forget_validation()  # which is not saved, so the tables must not show it
             raise
         if state.play_off or not is_late:
             state.retrained_for = what_to_validate(state)
+
+    def _best_agent(self, winner: int, is_late: bool) -> JsonObject | None:
+        """None if the highest last score stands."""
+        stages, trainer, episodes = self._stages, self._trainer, self._spec.experiment.eval.episodes
+        agents = leading_agents(stages, winner)
+        chosen = None if is_late else hold_play_off(agents, stages, trainer, episodes)
+        chosen = confirmed(chosen, agents, trainer, episodes)
+        return summary_of(chosen, stages) if chosen else None
 
     def _save(self) -> None:
         """Before any round is removed, so that no checkpoint names an agent that is gone."""

@@ -48,7 +48,7 @@ def worth_retraining(state: RunState, top: int, baseline: int | None) -> list[Le
     """
     job, ranking, utility = state.job, state.ranking(), state.job.objective.utility
     if job.objective.rank_by == "last" and not state.copies:  # a clone's past is another's
-        means = state.metrics.mean_scores(state.sizes.trials)
+        means = state.metrics_that_count.mean_scores(state.sizes.trials)
         trials, _ = state.members.trial_and_seed(job.candidates.rows(state.members)[:, 0])
         ranking = ranking._replace(order=np.lexsort((-utility(means[trials]), ranking.rank)))
     order, kept = _in_order(state, ranking), [] if baseline is None else [baseline]

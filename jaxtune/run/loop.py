@@ -62,6 +62,7 @@ class Loop:
     def _run(self) -> None:
         state, done = self._state, 0
         self._agree()
+        self._score_anew()
         while done < len(state.sizes.waves) and not self._should_stop():
             wave = state.sizes.waves[done]
             self._sample(wave)
@@ -88,6 +89,16 @@ class Loop:
     @property
     def was_cut_short(self) -> bool:
         return self._is_out_of_time and bool(self._state.has_work_left.any())
+
+    def _score_anew(self) -> None:
+        """The members whose scores were forgotten, stopped ones too, before anything is decided."""
+        state, are_lost = self._state, self._state.members.has_lost_its_score
+        if not are_lost.any():
+            return
+        for rows in self._trainer.shifts(state, range(len(state.draws.configs))):
+            if are_lost[rows].any():
+                self._hooks.check_interrupts()
+                self._evaluate(self._load(rows))
 
     def _sample(self, wave: range) -> None:
         if len(self._state.draws.configs) < wave.stop:

@@ -24,7 +24,8 @@ from jaxtune.store.checkpoints import Sections
 
 # What a checkpoint holds as JSON, under these names.
 _NOTES = (
-    "copies revived failures retrained retrained_for scheduler_states timeline collapses play_off"
+    "copies revived failures retrained retrained_for scheduler_states timeline collapses play_off "
+    "twin_rows"
 )
 _MOST_TIMES = 500
 
@@ -43,6 +44,7 @@ class RunState:
             play-off followed.
         collapses: the fields of the Collapses that validation found in tuning.
         play_off: how the agent that ships was chosen, once it has been.
+        twin_rows: how many of the first rows of `metrics` are from a twin that has been given up.
         cut_short: the stage in which `stop.time` has ended this session, if it has.
     """
 
@@ -58,6 +60,7 @@ class RunState:
         self.retrained_for = ""
         self.collapses = Collapses()._asdict()
         self.play_off: JsonObject | None = None
+        self.twin_rows = 0
         self.cut_short: str | None = None
         self.scheduler_states: dict[str, JsonObject] = {}
         self.timeline: list[tuple[int, float]] = []
@@ -113,6 +116,10 @@ class RunState:
     @property
     def has_work_left(self) -> np.ndarray:
         return self.members.is_going & (self.members.scored_at < self.job.total_steps)
+
+    @property
+    def metrics_that_count(self) -> Metrics:
+        return self.metrics.without_first(self.twin_rows)
 
     @property
     def env_steps(self) -> int:
@@ -192,7 +199,8 @@ class RunState:
         members.win_rate[scored] = columns.get("win_rate", np.nan)
         # A member is evaluated once an update at most, so the longest rollout sets the steps.
         every = job.eval_every * ceil_div(job.scheduler.largest_rollout, job.eval_every)
-        on_time = rows[is_alive & is_due]
+        # Curves that begin at different steps could not be compared.
+        on_time = rows[is_alive & is_due & (self.twin_rows == 0)]
         members.extend_curves(on_time, self.goals[on_time], every, job.objective.utility(1.0))
 
         columns["trial"], columns["seed"] = members.trial_and_seed(scored)
@@ -256,6 +264,11 @@ class RunState:
     def record_validation(self, rows: list[Row], collapses: Collapses, failures: list[Row]) -> None:
         self.retrained, self.collapses = rows, collapses._asdict()
         self.failures += failures
+
+    def forget_twins_scores(self) -> None:
+        """All so far. They stay in `metrics`, and count for nothing."""
+        self.twin_rows = len(self.metrics["step"])
+        self.members.forget_scores()
 
     def forget_validation(self) -> None:
         """And the play-off, which follows from it."""

@@ -62,6 +62,7 @@ def summary_of(
         "limits": {name: _limits(space.declared[name]) for name in space.varied},
         "env_steps": state.env_steps,
         "revived": state.revived,
+        "twin_rows": state.twin_rows,
         "warnings": spec.warnings,
         **{f"{name}_seconds": round(spent, 4) for name, spent in state.timers.totals().items()},
         "versions": _versions(),

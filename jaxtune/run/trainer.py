@@ -73,14 +73,12 @@ class Trainer(Protocol):
         metrics: the names of what an evaluation gives besides episodes, as in metrics.csv.
         hardware: what it trains on, in words.
         notes: what every checkpoint says of the learner and the environment.
-        is_scored_on_a_twin: whether a compiled Gymnasium environment gives its scores.
     """
 
     metrics: list[str]
     costs: Costs
     hardware: str
     notes: JsonObject
-    is_scored_on_a_twin: bool = False
 
     def running(self, check_interrupts: Callable[[], None]) -> AbstractContextManager[None]:
         """Hold what training needs, such as worker processes.
@@ -108,9 +106,9 @@ class Trainer(Protocol):
     def confirm(self, agents: Sequence[Agent]) -> None:
         """Raise RunError unless each twin agrees with its original on these agents' episodes."""
 
-    def play_original(self, agent: Agent, episodes: int) -> Episodes:
-        """New episodes of the original, for a run that `is_scored_on_a_twin`."""
-        raise NotImplementedError
+    def play_original(self, agent: Agent, batches: int, episodes: int) -> Episodes | None:
+        """New ones, [batches, episodes], in the original of any twin that gives the scores."""
+        return None
 
     def summary(self, state: RunState) -> JsonObject:
         """What summary.json says of the machine and the programs."""

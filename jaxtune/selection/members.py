@@ -16,6 +16,7 @@ _BLANK: dict[str, bool | int | float] = {
     **dict.fromkeys(["setback_sum", "setback_count"], 0.0),
     "kept_in": -1,
 }
+_FORGOTTEN = -1
 
 
 def rows_of(trials: Sequence[int], seeds: int) -> np.ndarray:
@@ -33,7 +34,7 @@ class Members:
     """
 
     steps: np.ndarray
-    scored_at: np.ndarray  # the steps at its last evaluation
+    scored_at: np.ndarray  # the steps at its last evaluation, unless that has been forgotten
     set_at: np.ndarray  # the step whose scheduled values its last update used
     rung: np.ndarray  # the scheduler's rounds that it has survived
     dropped: np.ndarray  # it has diverged, or its environment has `failed`
@@ -125,7 +126,18 @@ class Members:
     def awaits_score(self) -> np.ndarray:
         return (self.steps > self.scored_at) & ~self.dropped
 
+    @property
+    def has_lost_its_score(self) -> np.ndarray:
+        return (self.scored_at == _FORGOTTEN) & ~self.dropped
+
     # Changes
+
+    def forget_scores(self) -> None:
+        """And the curves. Every member that has trained then awaits a score."""
+        scores = ("score", "win_rate", "curve", "setback")
+        kept = {name: x for name, x in self.columns().items() if not name.startswith(scores)}
+        kept["scored_at"] = np.where((self.steps > 0) & ~self.dropped, _FORGOTTEN, self.scored_at)
+        self.restore(kept, len(self) // self.seeds)
 
     def record_steps(self, rows: np.ndarray, steps: np.ndarray, dropped: np.ndarray) -> None:
         moved = rows[steps > self.steps[rows]]

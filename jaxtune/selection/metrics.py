@@ -33,6 +33,9 @@ class Metrics:
         if len(batch["step"]):
             self.batches.append(batch)
 
+    def without_first(self, rows: int) -> "Metrics":
+        return Metrics({name: x[rows:] for name, x in self.columns().items()}, self.hparams)
+
     def index_of(self, hparams: list[object]) -> int:
         """Of the entry with those values, which is added if it is new."""
         index = self._index_of.setdefault(repr(hparams), len(self.hparams))

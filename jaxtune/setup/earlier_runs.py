@@ -99,7 +99,8 @@ def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
     if trials["score"].isna().all():
         raise ConfigError(f"no trial of {path} has trained to the end. Finish it, or remove it.")
     has_copies = not run.lineage.empty
-    if by_curve and not has_copies:  # from the metrics, as that run may have had no curve_score
+    if by_curve and not has_copies and not run.summary["twin_rows"]:
+        # From the metrics, as that run may have had no curve_score.
         metrics = run.metrics.assign(weighted=lambda rows: rows["step"] * rows["score"])
         sums = metrics.groupby("trial")[["weighted", "step"]].sum()
         curve = (sums["weighted"] / sums["step"]).reindex(trials.index)

@@ -12,6 +12,12 @@ from jaxtune.task.runtimes.base import Runtime
 
 TRAINING, SCORING = "env", "eval.env"
 _KEY = "run.compile_env"
+_SCORED_ANEW = (
+    " There its members were scored anew, and any validation began again. They are ranked by their "
+    "last scores, without curves. The compiled one's scores remain in the first rows of "
+    "metrics.csv (twin_rows in summary.json) and of any lineage.csv. Trials that had been drawn, "
+    "stopped or cloned by them stay so."
+)
 
 
 @dataclass
@@ -38,16 +44,19 @@ class Compiling:
         """The twin to train on, if there is one, and the environment to score on."""
         metrics, is_one = [metric] if metric else [], scoring is training and not hparams
         trained = self._twin(TRAINING, training, hparams, metrics if is_one else [])
-        if is_one or (training.can_be_compiled and not trained):
-            return trained, trained or scoring.env
-        return trained, self._twin(SCORING, scoring, None, metrics) or scoring.env
+        twin = trained
+        if not is_one and (trained or not training.can_be_compiled):
+            twin = self._twin(SCORING, scoring, None, metrics)
+        if lost := [key for key in self.before or () if key not in self.twins]:
+            note = f"{lost[0]} was compiled when this run began, and then ran in workers."
+            self.lasting.append(note + _SCORED_ANEW * (is_one or SCORING in lost))
+        return trained, twin or scoring.env
 
     def _twin(
         self, key: str, runtime: Runtime, hparams: EnvHparams | None, metrics: Sequence[str]
     ) -> TwinEnv | None:
-        if not runtime.can_be_compiled:
+        if not self.setting or not runtime.can_be_compiled:
             return None
-        was_compiled = self.before is not None and key in self.before
         try:
             twin = self._made(key, runtime, hparams, metrics)
         except Refusal as refusal:
@@ -56,11 +65,7 @@ class Compiling:
                 raise ConfigError(
                     f"cannot be compiled, as {refusal} {mend}", (*key.split("."),)
                 ) from None
-            if was_compiled:
-                self.lasting.append(
-                    f"{key} was compiled when this run began, and then ran in workers."
-                )
-            if self.setting and not runtime.env.teams:
+            if not runtime.env.teams:
                 self.lines.append(f"{key} runs in worker processes, as {refusal}")
             return None
         self.twins[key] = twin.state_digest
@@ -73,8 +78,6 @@ class Compiling:
     def _made(
         self, key: str, runtime: Runtime, hparams: EnvHparams | None, metrics: Sequence[str]
     ) -> TwinEnv:
-        if not self.setting:
-            raise Refusal(f"is not wanted by {_KEY}")
         if self.before is not None and key not in self.before:
             raise Refusal("began in worker processes", "Only a new run can compile it.")
         twin = runtime.twin(hparams, metrics)

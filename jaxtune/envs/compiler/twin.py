@@ -19,15 +19,11 @@ from jaxtune.envs.compiler.proof.ports import Stepper, play_beside
 from jaxtune.envs.compiler.refusal import Fault
 from jaxtune.envs.compiler.tracing import Trace
 from jaxtune.envs.compiler.varying import Values, Variation
-from jaxtune.envs.episodes import Choose, Episode, Outcome, TwinEnv
+from jaxtune.envs.episodes import IN_WORKERS, Choose, Episode, Outcome, TwinEnv
 from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.masks import has_legal_action
 
-IN_WORKERS = (
-    "To go on in worker processes, resume the run with run.compile_env=false. It starts again from "
-    "its last checkpoint, with all agents and scores up to there."
-)
 _AFTER_TRAINING = Extent(steps=300, episodes=1, most_steps=10_000, excused=1)
 
 

@@ -7,15 +7,14 @@ import jax
 import numpy as np
 
 from jaxtune.config.schema import Run
+from jaxtune.core.errors import RunError
 from jaxtune.core.types import PyTree
 from jaxtune.engine.blueprint import driver_for
 from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalPolicy
 from jaxtune.engine.member import Traced
-from jaxtune.envs.episodes import Choose, Episode, TwinEnv
-from jaxtune.run.trainer import Agent
-from jaxtune.run.training.shift import saved_members
+from jaxtune.envs.episodes import IN_WORKERS, Choose, Episode, TwinEnv
+from jaxtune.run.training.saved_agent import SavedAgent
 from jaxtune.setup.cohorts import Cohort
-from jaxtune.space.hparam_table import HparamTable
 from jaxtune.task.environments import workers_for
 
 _STREAM = 0x5EED  # so that `evaluate` plays other episodes
@@ -35,27 +34,16 @@ class Originals:
         episodes = Episode(None, obs, None, None, None, mask)  # type: ignore[arg-type]
         return self._policy.decide(agent, traced, memory, episodes, jax.random.key(turn))
 
-    def _saved(self, agent: Agent) -> tuple[PyTree, dict[str, np.ndarray]]:
-        """Its weights, and the hyperparameters of its last update."""
-        state, rows = agent.state, np.array([agent.row])
-        ((_, member),) = saved_members(agent.checkpointer, self._cohort, rows)
-        table = HparamTable(state.job.space.declared, [state.config_of(agent.row)])
-        values = {
-            "total_steps": np.array([state.job.total_steps]),
-            **table.values_at(state.members.set_at[rows]),
-        }
-        traced = self._cohort.workload.traced
-        hp = {name: np.asarray(values[name][0], like.dtype) for name, like in traced.items()}
-        return jax.tree.map(lambda x: x[0], member.agent), hp
+    def _weights_and_hp(self, agent: SavedAgent) -> tuple[PyTree, Traced]:
+        traced = self._cohort.workload.traced_from(agent.values, agent.job.total_steps)
+        return jax.tree.map(lambda x: x[0, ...], (agent.member.agent, traced))
 
-    def confirm(self, agent: Agent) -> None:
+    def confirm(self, agent: SavedAgent, seed: int) -> None:
         """Raise RunError unless each twin agrees with its original on this agent's episodes."""
-        workload = self._cohort.workload
-        envs = dict.fromkeys([workload.env, workload.scoring.env])
-        if twins := [env for env in envs if isinstance(env, TwinEnv)]:
-            weights, hp = self._saved(agent)
-            for twin in twins:
-                twin.confirm(self._chooser(jax.device_put(weights), hp), workload.hp(hp), agent.row)
+        workload, (weights, hp) = self._cohort.workload, self._weights_and_hp(agent)
+        for env in dict.fromkeys([workload.env, workload.scoring.env]):
+            if isinstance(env, TwinEnv):
+                env.confirm(self._chooser(jax.device_put(weights), hp), workload.hp(hp), seed)
 
     def _chooser(self, weights: PyTree, hp: Traced) -> Choose:
         memory, turns = None, iter(range(2**31))
@@ -68,13 +56,17 @@ class Originals:
 
         return choose
 
-    def play(self, agent: Agent, episodes: int) -> EpisodeStats:
+    def play(self, agent: SavedAgent, batches: int, episodes: int) -> EpisodeStats:
         """New episodes of the original that the run is scored on, with its own random numbers."""
-        twin, (weights, hp) = self._policy.scoring.env, self._saved(agent)
+        twin, (weights, hp) = self._policy.scoring.env, self._weights_and_hp(agent)
         assert isinstance(twin, TwinEnv)
-        scoring = replace(self._policy.scoring, env=twin.hosted, episodes=episodes)
+        scoring = replace(self._policy.scoring, env=twin.hosted, episodes=batches * episodes)
         policy = EvalPolicy(self._policy.learner, self._cohort.workload.hp(hp), scoring)
-        seed, strategy = agent.state.job.seed ^ _STREAM, self._cohort.blueprint.strategy
+        seed, strategy = agent.job.seed ^ _STREAM, self._cohort.blueprint.strategy
         playing = EvalAgent(weights, jax.random.key(seed), np.zeros(2, np.uint32))
         with closing(workers_for(self._run, twin.hosted)) as workers:
-            return driver_for(twin.hosted).play(policy, playing, strategy, seed, workers)
+            try:
+                found = driver_for(twin.hosted).play(policy, playing, strategy, seed, workers)
+            except RunError as error:
+                raise RunError(f"in scoring the best agent, {error}\n{IN_WORKERS}") from None
+        return jax.tree.map(lambda x: x.reshape(batches, episodes) if x.ndim > 1 else x, found)

@@ -6,30 +6,23 @@ import jax
 import numpy as np
 
 from jaxtune.engine.population import Evaluator, Population, Rollout
-from jaxtune.run.trainer import Agent, Played
+from jaxtune.run.trainer import Played
 from jaxtune.run.training.programs import Programs
-from jaxtune.run.training.shift import saved_members
+from jaxtune.run.training.saved_agent import SavedAgent
 from jaxtune.setup.cohorts import Cohort
-from jaxtune.space.hparam_table import HparamTable
 
 # In place of a trial's number in the random stream, so that no member has met these episodes.
 _STREAM = 2**32 - 2
 
 
 class Players:
-    def __init__(self, agents: Sequence[Agent], cohorts: list[Cohort], programs: Programs) -> None:
-        """`cohorts` has each agent's."""
-        self._agents, self._cohorts, self._programs = agents, cohorts, programs
+    def __init__(self, agents: Sequence[SavedAgent], programs: Programs) -> None:
+        self._agents, self._programs = agents, programs
         self._evaluators: dict[Cohort, Evaluator] = {}
-        self._saved = {}
-        # In the order of their checkpoints, each of which is then read once.
-        for nth in np.argsort([x.state.members.kept_in[x.row] for x in agents]).tolist():
-            _, checkpointer, row = agents[nth]
-            ((_, self._saved[nth]),) = saved_members(checkpointer, cohorts[nth], np.array([row]))
 
     def play(self, agents: Sequence[int], batches: range) -> Iterator[Played]:
-        for cohort in dict.fromkeys(self._cohorts[agent] for agent in agents):
-            its = np.flatnonzero([self._cohorts[agent] is cohort for agent in agents])
+        for cohort in dict.fromkeys(self._agents[agent].cohort for agent in agents):
+            its = np.flatnonzero([self._agents[agent].cohort is cohort for agent in agents])
             slots = cohort.layout.slots
             for some in np.split(its, range(slots, len(its), slots)):
                 yield from self._play_together(cohort, agents, some, batches)
@@ -54,9 +47,11 @@ class Players:
 
     def _population(self, cohort: Cohort, agents: list[int]) -> Population:
         """With one key for all, and the hyperparameters of their last updates."""
-        chosen, job = [self._agents[agent] for agent in agents], self._agents[0].state.job
-        configs = [x.state.config_of(x.row) for x in chosen]
-        set_at = np.array([x.state.members.set_at[x.row] for x in chosen])
+        rows = [(self._agents[x].member, self._agents[x].values) for x in agents]
+        job, (saved, values) = (
+            self._agents[0].job,
+            jax.tree.map(lambda *x: np.concatenate(x), *rows),
+        )
         identity = np.array([job.seed, _STREAM, 0])
         if cohort not in self._evaluators:
             self._evaluators[cohort] = self._programs.evaluator_for(cohort)
@@ -65,12 +60,11 @@ class Players:
             Rollout(),
             self._evaluators[cohort],
             np.tile(identity, (len(agents), 1)),
-            HparamTable(chosen[0].state.job.space.declared, configs).values_at(set_at),
+            values,
             job.total_steps,
             np.ones((len(agents), 1)),
             will_load=True,
         )
-        saved = jax.tree.map(lambda *x: np.concatenate(x), *(self._saved[x] for x in agents))
         saved.eval_key[:] = np.random.SeedSequence(identity).generate_state(saved.eval_key[0].size)
         population.load(np.ones(len(agents), bool), saved)
         return population

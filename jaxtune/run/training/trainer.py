@@ -12,14 +12,14 @@ from jaxtune.core.types import JsonObject
 from jaxtune.engine.devices import backend, distributed
 from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.envs.episodes import TwinEnv
-from jaxtune.run.checkpointer import Checkpointer
+from jaxtune.run.checkpointer import ON_A_TWIN, Checkpointer
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Play, Shift, Trainer
 from jaxtune.run.training.originals import Originals
 from jaxtune.run.training.players import Players
 from jaxtune.run.training.programs import Programs
+from jaxtune.run.training.saved_agent import SavedAgent
 from jaxtune.run.training.shift import EngineShift, saved_members
-from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.plan import ByCohort, Plan
 
 
@@ -31,7 +31,8 @@ class EngineTrainer(Trainer):
         self.metrics = [*wins, "train_return", *plan.loss_names, "cut_episodes"]
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
         self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
-        self.is_scored_on_a_twin = isinstance(workload.scoring.env, TwinEnv)
+        self.notes[ON_A_TWIN] = isinstance(workload.scoring.env, TwinEnv)
+        self._saved = cache(self._read)
         self._originals = cache(partial(Originals, run=plan.spec.experiment.run))
 
     def running(self, check_interrupts: Callable[[], None]) -> AbstractContextManager[None]:
@@ -65,20 +66,27 @@ class EngineTrainer(Trainer):
 
     @contextmanager
     def playing(self, agents: Sequence[Agent]) -> Iterator[Play]:
-        with closing(Players(agents, [*map(self._cohort_of, agents)], self._programs)) as players:
+        for agent in sorted(agents, key=lambda x: x.state.members.kept_in[x.row]):
+            self._saved(agent)  # in this order, each checkpoint is read once
+        with closing(Players([*map(self._saved, agents)], self._programs)) as players:
             yield players.play
 
-    def _cohort_of(self, agent: Agent) -> Cohort:
-        return next(iter(self._cohorts_of(agent.state, np.array([agent.row]))))
+    def _read(self, agent: Agent) -> SavedAgent:
+        (cohort,) = self._cohorts_of(agent.state, np.array([agent.row]))
+        return SavedAgent.of(agent, cohort)
 
     def confirm(self, agents: Sequence[Agent]) -> None:
         with distributed.together():
-            for agent in agents:
-                self._originals(self._cohort_of(agent)).confirm(agent)
+            for agent in agents if self.plan.spec.origin["twins"] else ():
+                saved = self._saved(agent)
+                self._originals(saved.cohort).confirm(saved, agent.row)
 
-    def play_original(self, agent: Agent, episodes: int) -> EpisodeStats:
+    def play_original(self, agent: Agent, batches: int, episodes: int) -> EpisodeStats | None:
+        if not self.notes[ON_A_TWIN]:
+            return None
         with distributed.together():
-            return self._originals(self._cohort_of(agent)).play(agent, episodes)
+            saved = self._saved(agent)
+            return self._originals(saved.cohort).play(saved, batches, episodes)
 
     def summary(self, state: RunState) -> JsonObject:
         plan, members, drawn = self.plan, state.members, len(state.draws.configs)

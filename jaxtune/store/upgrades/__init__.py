@@ -24,7 +24,7 @@ def _steps_for(stored: JsonObject) -> list[ModuleType]:
 def summary(stored: JsonObject) -> JsonObject:
     for step in _steps_for(stored):
         stored = step.summary(stored)
-    return stored
+    return {"twin_rows": 0} | stored
 
 
 def manifest(stored: JsonObject) -> JsonObject:
@@ -39,6 +39,7 @@ def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sect
     """Update both in place. `read` gives the sections of another checkpoint, by its number."""
     for step in _steps_for(notes):
         step.checkpoint(notes, sections, read)
+    notes.get("ledger", {}).setdefault("twin_rows", 0)
 
 
 def conventions_of(stored: Manifest | None) -> Conventions:

@@ -20,6 +20,8 @@ from tests.support import ROOT, manifest_of, spec_of
 
 FILE = treacherous.__file__
 TRADING = f"{ROOT}/experiments/trading_pandas.py:Trading"
+# In Walk, from -2 to 2: the mean of (x - 1 + ... + x - 12) / 10.
+ALWAYS_LEFT = pytest.approx(-7.8, abs=2.5)
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +48,8 @@ def test_it_is_cloned_whole_and_resumes_to_the_same_tables(interrupt_at):
     assert tables(tune_idle(out="broken", **keys)) == tables(whole)
 
 
-def test_the_last_score_comes_from_the_original(monkeypatch):
+def flatter(monkeypatch):
+    """A twin's returns are 100 a step too high, and its rewards are right."""
     step = Twin.step
 
     def flattering(self, *arguments):
@@ -55,11 +58,14 @@ def test_the_last_score_comes_from_the_original(monkeypatch):
         return outcome._replace(episode=episode._replace(reward_sum=episode.reward_sum + 100))
 
     monkeypatch.setattr(Twin, "step", flattering)
+
+
+def test_the_last_score_comes_from_the_original(monkeypatch):
+    flatter(monkeypatch)
     result = tune_idle(env=f"{FILE}:Walk", trials=1)
     assert result.best.score > 1000
-    # Always left, from -2 to 2: the mean of (x - 1 + ... + x - 12) / 10.
-    assert result.best_agent.score == pytest.approx(-7.8, abs=2.5)
-    assert result.evaluate(episodes=4).mean == pytest.approx(-7.8, abs=2.5)
+    assert result.best_agent.score == ALWAYS_LEFT
+    assert result.evaluate(episodes=4).mean == ALWAYS_LEFT
 
 
 def test_a_fault_in_training_stops_the_run_and_says_how_to_go_on():
@@ -72,8 +78,10 @@ def test_a_fault_in_training_stops_the_run_and_says_how_to_go_on():
     assert spec.origin["twins"] == {}
 
 
-def test_a_difference_that_shows_late_loses_no_training(monkeypatch):
+def test_a_difference_that_shows_late_loses_no_training_and_leaves_no_score(monkeypatch):
+    flatter(monkeypatch)
     step, keys = Original.step, {"env": f"{FILE}:Walk", "out": "run"}
+    keys |= {"scheduler": {"type": "halving", "min_steps": 32}, "validate": {"top": 1, "seeds": 2}}
 
     def after_training(*arguments):
         shown = step(*arguments)
@@ -83,11 +91,16 @@ def test_a_difference_that_shows_late_loses_no_training(monkeypatch):
     monkeypatch.setattr(Original, "step", after_training)
     with pytest.raises(RunError, match=r"for a trained agent: at step 1 of episode 1, the reward"):
         tune_idle(**keys)
-    before = tables(jt.load("run"))
-    with pytest.warns(jt.JaxtuneWarning, match="env was compiled when this run began"):
+    (curves, _), before = tables(jt.load("run")), jt.load("run").members
+    assert before["score"].min() > 1000
+    with pytest.warns(jt.JaxtuneWarning, match="env was compiled when this run began.*twin_rows"):
         result = tune_idle(**keys, run={"compile_env": False})
     assert (result.summary["status"], result.summary["env_on_host"]) == ("finished", True)
-    assert tables(result)[0] == before[0]
+    assert tables(result)[0].startswith(curves)
+    assert result.members[["status", "steps"]].equals(before[["status", "steps"]])
+    scores = [*result.members["score"], *result.members["curve_score"], *result.validation["score"]]
+    scores += [result.best.score, result.best.validation["mean"], result.best_agent.score]
+    assert scores == [ALWAYS_LEFT] * 13
 
 
 def test_a_scripts_own_class_compiles_though_the_checks_unpickle_it():
@@ -145,6 +158,10 @@ def test_a_port_is_held_to_its_original(monkeypatch):
     found = check_environment(f"{{id: '{port}', kwargs: {{fee: 0.06}}}}", TRADING)[-1]
     assert found.verdict == "FAIL"
     assert found.text.startswith("at step ")
+    normaliser = "{id: 'gymnasium.wrappers:NormalizeReward'}"
+    found = check_environment(port, f"{{id: '{TRADING}', wrappers: [{normaliser}]}}")
+    assert ("FAIL", "the original's rewards") in [x[:2] for x in found]
+    assert found[-1][:2] == ("note", "agreement")
     with pytest.raises(jt.ConfigError, match="--against: is no Gymnasium environment"):
         check_environment(TRADING, port)
 
@@ -163,8 +180,7 @@ def test_a_run_that_is_half_done_goes_on_in_workers(algo, plan, interrupt_at):
         result = jt.tune(**keys, run={"plan": plan, "report": False, "compile_env": False})
     assert result.summary["env_on_host"]
     assert result.metrics["step"].max() == 512
-    early = result.metrics[result.metrics["step"] <= before["step"].max()]
-    assert early["score"].tolist() == before["score"].tolist()
+    assert result.metrics["score"][: result.summary["twin_rows"]].equals(before["score"])
 
 
 @pytest.mark.release

@@ -1,0 +1,29 @@
+"""An agent that has trained, as it is read back to play."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxtune.engine.member import Member
+from jaxtune.engine.population import EncodedHparams
+from jaxtune.run.trainer import Agent
+from jaxtune.run.training.shift import saved_members
+from jaxtune.setup.cohorts import Cohort
+from jaxtune.setup.job import Job
+from jaxtune.space.hparam_table import HparamTable
+
+
+class SavedAgent(NamedTuple):
+    """Its `member`'s state, and the `values` of its last update. Their arrays have one row."""
+
+    job: Job
+    cohort: Cohort
+    member: Member
+    values: EncodedHparams
+
+    @classmethod
+    def of(cls, agent: Agent, cohort: Cohort) -> Self:
+        state, rows = agent.state, np.array([agent.row])
+        ((_, member),) = saved_members(agent.checkpointer, cohort, rows)
+        table = HparamTable(state.job.space.declared, [state.config_of(agent.row)])
+        return cls(state.job, cohort, member, table.values_at(state.members.set_at[rows]))
