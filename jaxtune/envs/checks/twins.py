@@ -36,13 +36,17 @@ def compiling_findings(env: HostEnv, python_seconds: float) -> Iterator[Finding]
         return
     agrees = f"it compiles, and agrees with its source over {THOROUGHLY.steps:,} steps"
     yield Finding("ok", "compiling", agrees)
-    play = RandomPlay(twin)
-    for _ in range(_CALLS_TIMED):
-        play.go_on()
-    seconds = 1 / play.steps_a_second
+    seconds = seconds_a_step(twin)
     gain = f"about {in_workers / (seconds + _SECONDS_LEARNING):.2g} times as fast as in workers"
     text = f"{1 / seconds:,.0f} steps a second, so a small network trains {gain}"
     yield Finding("ok", "compiled speed", text)
+
+
+def seconds_a_step(env: CompiledEnv) -> float:
+    play = RandomPlay(env)
+    for _ in range(_CALLS_TIMED):
+        play.go_on()
+    return 1 / play.steps_a_second
 
 
 def port_finding(port: Environment, original: HostEnv) -> Finding:
