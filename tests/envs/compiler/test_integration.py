@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate
 
-from jaxtune.envs.compiler.plain import integration
+from jaxtune.envs.compiler.plain.scipy import integration
 from tests.envs.compiler.expressions import differences
 
 

@@ -9,7 +9,15 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 from jaxtune.envs.compiler.data import arrays, dicts, lists, sets
 from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
 from jaxtune.envs.compiler.plain import tables, times
-from jaxtune.envs.compiler.python import caches, libraries, randomness, scipy_models, table_changes
+from jaxtune.envs.compiler.python import (
+    caches,
+    constants,
+    effects,
+    libraries,
+    randomness,
+    scipy_models,
+    table_changes,
+)
 from jaxtune.envs.compiler.python.subscripts import Locator
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
@@ -74,18 +82,18 @@ def _look_up(value: Value, name: str, otherwise: paths.Run) -> Value:
     member = _in_classes(type(value).__mro__, name)
     if isinstance(value, tuple) and name in ("index", "count", "_replace"):
         return Builtin(partial(_replaced if name == "_replace" else lists.METHODS[name], value))
-    is_method = libraries.is_read(member.fget if isinstance(member, property) else member)
+    is_method = effects.is_read(member.fget if isinstance(member, property) else member)
     if is_method and not isinstance(member, type) and not isinstance(value, type):
         return _bound(member, value, name)  # of an enum's member, or a named tuple
     if isinstance(value, times.Instant | times.Duration) and member is ABSENT:
         return machine().call(type(value).__getattr__, value, name)
     if not hasattr(value, name):
         return otherwise()
-    if not libraries.is_table(value):
+    if not constants.is_table(value):
         return heap.existing(getattr(value, name))
     if name in ("loc", "iloc", "at", "iat"):
         return Locator(value, name)
-    return libraries.with_constants(getattr, [value, name], {})
+    return constants.with_constants(getattr, [value, name], {})
 
 
 def _replaced(value: Value, **changes: Value) -> Value:

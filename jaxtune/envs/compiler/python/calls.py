@@ -12,6 +12,7 @@ from jaxtune.envs.compiler.plain.hooks import NATIVE
 from jaxtune.envs.compiler.python import (
     attributes,
     caches,
+    effects,
     libraries,
     objects,
     randomness,
@@ -69,7 +70,7 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         )
     if isinstance(function, type) and issubclass(function, BaseException):
         return objects.construct(function, [], {})
-    if not libraries.is_read(function):
+    if not effects.is_read(function):
         return libraries.call(function, [*args], kwargs)
     if isinstance(function, type):
         return objects.construct(function, [*args], kwargs)

@@ -10,7 +10,14 @@ from jaxtune.envs.compiler.data import dicts, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
 from jaxtune.envs.compiler.plain import tables
-from jaxtune.envs.compiler.python import attributes, libraries, operators, queries, subscripts
+from jaxtune.envs.compiler.python import (
+    attributes,
+    constants,
+    libraries,
+    operators,
+    queries,
+    subscripts,
+)
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, negated
@@ -243,7 +250,7 @@ def _queried(node: ast.Call, function: Value) -> Value:
     if getattr(node.func, "attr", None) != "query":
         return None
     owners = map(owner_of, options_of(function))
-    are_tables = all(libraries.is_table(x) or libraries.is_ours(x) for x in owners)
+    are_tables = all(constants.is_table(x) or libraries.is_ours(x) for x in owners)
     return paths.each(owner_of, function) if are_tables else None
 
 

@@ -40,6 +40,7 @@ from jaxtune.envs.compiler.plain import (
 from jaxtune.envs.compiler.python import (
     aggregating,
     built_ins,
+    constants,
     iterating,
     libraries,
     objects,
@@ -49,7 +50,7 @@ from jaxtune.envs.compiler.python import (
     suspending,
     table_changes,
 )
-from jaxtune.envs.compiler.python.libraries import if_traced
+from jaxtune.envs.compiler.python.constants import if_traced
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
@@ -164,7 +165,7 @@ _BY_OBJECT: dict[object, Model] = {
     containers.new_counter: lambda: heap.new(collections.Counter, {}),
     hooks.is_fixed: _is_fixed,
     hooks.with_a_fixed_seed: _as(seeded.Seeded),
-    hooks.natively: lambda function, *args: libraries.with_constants(function, [*args], {}),
+    hooks.natively: lambda function, *args: constants.with_constants(function, [*args], {}),
     hooks.resume: suspending.resume,
     hooks.attempted: table_changes.attempted,
     hooks.lent: table_changes.lent,

@@ -21,7 +21,7 @@ from jaxtune.envs.compiler.data.operands import (
 )
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers, frames, times
-from jaxtune.envs.compiler.python import libraries, table_changes
+from jaxtune.envs.compiler.python import constants, effects, libraries, table_changes
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.forms import options_of
@@ -58,7 +58,7 @@ def has_own(value: Value, name: str) -> bool:
     """Whether its class has that special method in Python."""
     kind = value.kind if isinstance(value, Ref) else type(value)
     method = getattr(kind, f"__{name}__", None)
-    return inspect.isfunction(method) and libraries.is_read(method)
+    return inspect.isfunction(method) and effects.is_read(method)
 
 
 def unary(function: Operator, value: Value) -> Value:
@@ -101,11 +101,11 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
     for table, other, is_first in ((a, b, True), (b, a, False)):
         if libraries.is_ours(table):
             return call_method(table, "operate", function, other, is_first)
-    if libraries.is_table(a) or libraries.is_table(b):
+    if constants.is_table(a) or constants.is_table(b):
         try:
-            return libraries.with_constants(function, [a, b], {})
+            return constants.with_constants(function, [a, b], {})
         except heap.NotKnown:
-            a, b = (state.call(frames.wrapped, x) if libraries.is_table(x) else x for x in (a, b))
+            a, b = (state.call(frames.wrapped, x) if constants.is_table(x) else x for x in (a, b))
             return _binary(function, a, b)
     if function in (operator.eq, operator.ne):
         return (logic.equals if function is operator.eq else logic.differs)(a, b)
@@ -144,7 +144,7 @@ def _natively(function: Operator, *values: Value) -> Value:
     if any(value is None for value in values) and not isinstance(values[0], str):
         paths.throw(TypeError(f"unsupported operand for {function.__name__}: None"))
     try:
-        return libraries.with_constants(function, [*values], {})
+        return constants.with_constants(function, [*values], {})
     except heap.NotKnown:
         return libraries.by_cases(function, [*values], {})
 
@@ -213,7 +213,7 @@ def in_place(function: Operator, a: Value, b: Value) -> Value:
 
 def _overwrite(array: Value, new: Content) -> None:
     old = heap.read(array)
-    new = heap.real(as_array(new)) if libraries.is_table(new) else as_array(new)
+    new = heap.real(as_array(new)) if constants.is_table(new) else as_array(new)
     if is_numeric_content(old) and is_numeric(new):
         can_cast = np.can_cast(np.result_type(getattr(new, "dtype", new)), old.dtype, "same_kind")
         paths.require(can_cast, TypeError("the result cannot be cast to the array's type"))

@@ -4,18 +4,18 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from jaxtune.envs.compiler.plain import (
+from jaxtune.envs.compiler.plain import numerics
+from jaxtune.envs.compiler.plain.scipy import (
+    distributions,
     filters,
     integration,
     interpolation,
     linear_algebra,
-    numerics,
     rotations,
-    scipy_stats,
     spatial,
     state_space,
 )
-from jaxtune.envs.compiler.python import libraries, randomness
+from jaxtune.envs.compiler.python import constants, randomness
 from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.values import Ref, Value
@@ -38,8 +38,8 @@ _ALWAYS: dict[str, Plain] = {
     "spatial.Rotation.from_quat": rotations.from_quat,
     "spatial.Rotation.from_rotvec": rotations.from_rotvec,
     "spatial.Rotation.identity": rotations.identity,
-    "stats.rv_generic.__call__": scipy_stats.Frozen,
-    "stats.rv_frozen.rvs": scipy_stats.frozen_rvs,
+    "stats.rv_generic.__call__": distributions.Frozen,
+    "stats.rv_frozen.rvs": distributions.frozen_rvs,
 }
 _IF_TRACED: dict[str, Plain] = {
     "linalg.expm": linear_algebra.expm,
@@ -72,7 +72,7 @@ def model_of(function: Plain) -> Callable[..., Value] | None:
     if key in _ALWAYS:
         return partial(call, _ALWAYS[key])
     if key in _IF_TRACED:
-        return libraries.if_traced(function, _IF_TRACED[key])
+        return constants.if_traced(function, _IF_TRACED[key])
     kind, _, method = name.partition(".")
     if package != "stats":
         return None
@@ -81,7 +81,7 @@ def model_of(function: Plain) -> Callable[..., Value] | None:
     if kind in ("rv_generic", "rv_discrete", "rv_continuous") and method in _OF_DISTRIBUTIONS:
         return partial(_of_distribution, method)
     if kind.endswith("_frozen") and kind.startswith("rv_") and method in _OF_DISTRIBUTIONS:
-        return partial(call, scipy_stats.of_frozen, method)
+        return partial(call, distributions.of_frozen, method)
     return None
 
 
@@ -101,7 +101,7 @@ def _rvs(distribution: Value, *args: Value, random_state: Value = None, **kwargs
     own = random_state
     if own is None:
         own = randomness.global_in(vars(distribution.original), "_random_state")
-    return machine().call(scipy_stats.rvs, distribution, *args, random_state=own, **kwargs)
+    return machine().call(distributions.rvs, distribution, *args, random_state=own, **kwargs)
 
 
 def _of_distribution(method: str, distribution: Ref, /, *args: Value, **kwargs: Value) -> Value:
@@ -109,6 +109,6 @@ def _of_distribution(method: str, distribution: Ref, /, *args: Value, **kwargs: 
     if type(real) is not distribution.kind:
         raise refusal("uses a distribution of its own making")
     try:
-        return libraries.with_constants(getattr(real, method), [*args], kwargs)
+        return constants.with_constants(getattr(real, method), [*args], kwargs)
     except heap.NotKnown:
-        return machine().call(scipy_stats.evaluated, distribution, method, *args, **kwargs)
+        return machine().call(distributions.evaluated, distribution, method, *args, **kwargs)

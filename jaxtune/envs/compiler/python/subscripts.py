@@ -12,7 +12,7 @@ from jaxtune.envs.compiler.data.logic import call_method, family_of, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
 from jaxtune.envs.compiler.data.places import place_in
 from jaxtune.envs.compiler.plain import frames, numerics
-from jaxtune.envs.compiler.python import libraries, table_changes
+from jaxtune.envs.compiler.python import constants, libraries, table_changes
 from jaxtune.envs.compiler.python.operators import has_own, like
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
@@ -67,7 +67,7 @@ def _get(value: Value, key: Value) -> Value:
             return like(value, sequences.sliced(content, key))
         place = place_in(key, sequences.size_of(content), "list index out of range")
         return sequences.item_at(content, place)
-    if isinstance(value, Locator) or libraries.is_table(value):
+    if isinstance(value, Locator) or constants.is_table(value):
         return _from_table(value, key)
     if isinstance(value, Tensor | Ref):
         if key == () and isinstance(value, Tensor):
@@ -91,8 +91,8 @@ def _from_table(value: Value, key: Value) -> Value:
     state, is_locator = machine(), isinstance(value, Locator)
     try:
         if is_locator:
-            return libraries.with_constants(_located, [value.table, value.name, key], {})
-        return libraries.with_constants(operator.getitem, [value, key], {})
+            return constants.with_constants(_located, [value.table, value.name, key], {})
+        return constants.with_constants(operator.getitem, [value, key], {})
     except heap.NotKnown:
         pass
     if isinstance(key, Choice):

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from jaxtune.envs.compiler.plain import frames
-from jaxtune.envs.compiler.python import libraries
+from jaxtune.envs.compiler.python import constants
 from jaxtune.envs.compiler.refusal import Refusal
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import Machine, machine, opaque, refusal
@@ -41,7 +41,7 @@ def machine_after(change: TableChanged, state: Machine) -> Machine:
 
 def start_again_if_real(values: Iterable[Value]) -> None:
     """For values that are about to be written to."""
-    tables = [x for x in values if libraries.is_table(x)]
+    tables = [x for x in values if constants.is_table(x)]
     if tables:
         _start_again(tables)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import refuse, unsupported
-from jaxtune.envs.compiler.plain.linear_algebra import expm
+from jaxtune.envs.compiler.plain.scipy.linear_algebra import expm
 
 
 def cont2discrete(system: Any, dt: float, method: str = "zoh") -> tuple[Any, ...]:

@@ -1,0 +1,1 @@
+"""SciPy in plain Python, for the interpreter to read in place of the real code."""
