@@ -1,5 +1,7 @@
 """Finding the syntax tree of a function."""
 
+import __future__
+
 import ast
 import dis
 import inspect
@@ -13,6 +15,9 @@ from jaxtune.envs.host.pickling import file_of
 
 Definition = ast.FunctionDef | ast.Lambda
 
+_WITH_A_VALUE = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_PADDING = ("PUSH_NULL", "NOP", "EXTENDED_ARG")
+
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
@@ -23,23 +28,26 @@ def definition_of(function: FunctionType) -> Definition:
 
 
 def _text_of(function: FunctionType) -> str:
-    return "".join(linecache.getlines(file_of(function.__code__), function.__globals__))
+    file = file_of(function.__code__)
+    linecache.checkcache(file)  # it may have been edited and imported again
+    return "".join(linecache.getlines(file, function.__globals__))
 
 
 @lru_cache(maxsize=4096)
 def _definition(code: CodeType, text: str) -> Definition | None:
     try:
-        definitions, codes = _parsed(text)
+        definitions, codes = _parsed(text, code.co_flags & __future__.annotations.compiler_flag)
     except SyntaxError:
         return None
     places = [x for x in code.co_positions() if x[0] and x[2] is not None and x[2] != x[3]]
     # Of lambdas on one line, it is the smallest that holds all of the code.
     fitting = [x for x in definitions.get(code.co_firstlineno, ()) if _is_it(x, code, places)]
     found = max(fitting, key=lambda node: node.col_offset, default=None)
-    # Test runners rewrite assertions, so only code without any can be compared.
-    has_asserts = found and any(isinstance(node, ast.Assert) for node in ast.walk(found))
-    is_current = any(_gist(code) == _gist(x) for x in codes.get(code.co_firstlineno, ()))
-    return found if is_current or has_asserts else None
+    gist = _gist(code)
+    # pytest rewrites assertions, so such code cannot be compared.
+    is_rewritten = any(value == "@pytest_ar" for value, *_ in gist)
+    is_current = any(gist == _gist(x) for x in codes.get(code.co_firstlineno, ()))
+    return found if is_current or is_rewritten else None
 
 
 def _is_it(node: Definition, code: CodeType, places: Sequence[tuple[int | None, ...]]) -> bool:
@@ -52,12 +60,14 @@ def _is_it(node: Definition, code: CodeType, places: Sequence[tuple[int | None, 
 
 
 @lru_cache(maxsize=64)
-def _parsed(text: str) -> tuple[dict[int, list[Definition]], dict[int, list[CodeType]]]:
+def _parsed(
+    text: str, future: int
+) -> tuple[dict[int, list[Definition]], dict[int, list[CodeType]]]:
     """A file's functions by their first lines: as trees, and compiled."""
     tree = ast.parse(text)
     definitions: dict[int, list[Definition]] = {}
     codes: dict[int, list[CodeType]] = {}
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
+    flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
     waiting = [compile(tree, "<source>", "exec", flags, dont_inherit=True)]
     for code in waiting:
         codes.setdefault(code.co_firstlineno, []).append(code)
@@ -82,8 +92,26 @@ def _is_private(name: str) -> bool:
     return name.startswith("__") and not name.endswith("__")
 
 
-def _gist(code: CodeType) -> object:
-    """What an edit would change, and how its file was compiled would not."""
-    operators = [x.argrepr for x in dis.get_instructions(code) if x.opname.endswith("_OP")]
-    numbers = [x for x in code.co_consts if isinstance(x, int | float)]
-    return code.co_name, operators, numbers, code.co_argcount
+def _gist(code: CodeType) -> set[tuple[object, ...]]:
+    """Its names, constants and operators, each with its place.
+
+    An edit would change those. Compiling a statement at a time, as a notebook does, would not.
+    """
+    gist: set[tuple[object, ...]] = set()
+    for x in dis.get_instructions(code):
+        if inspect.iscode(x.argval):
+            gist |= _gist(x.argval)
+        elif x.positions and x.opname not in _PADDING:
+            value, (line, end_line, start, end) = _value_of(x, code), x.positions
+            # A global and a call's keywords end elsewhere, depending on how the call is compiled.
+            is_by_start = x.opname == "LOAD_GLOBAL" or isinstance(value, tuple)
+            gist.add((value, line, start) if is_by_start else (value, end_line, end))
+    return gist | {(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount],)}
+
+
+def _value_of(instruction: dis.Instruction, code: CodeType) -> object:
+    if instruction.opcode in dis.hasconst:
+        return code.co_consts[instruction.arg or 0]
+    if instruction.opcode in _WITH_A_VALUE or instruction.opname.endswith("_OP"):
+        return instruction.argval
+    return instruction.opname if instruction.opname.startswith("UNARY") else None
