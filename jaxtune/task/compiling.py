@@ -79,7 +79,7 @@ class Compiling:
         self, key: str, runtime: Runtime, hparams: EnvHparams | None, metrics: Sequence[str]
     ) -> TwinEnv:
         if self.before is not None and key not in self.before:
-            raise Refusal("began in worker processes", "Only a new run can compile it.")
+            raise Refusal("has run in worker processes", "Only a new run can compile it.")
         twin = runtime.twin(hparams, metrics)
         if self.before and key == TRAINING and twin.state_digest != self.before[key]:
             raise Refusal("keeps another state than when this run began")

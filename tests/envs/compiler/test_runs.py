@@ -126,7 +126,7 @@ def test_the_setting_chooses_and_one_line_tells():
     # A run that began in workers stays there.
     resumed = spec_of(idle(env=f"{FILE}:Walk"), manifest_of(spec))
     assert not isinstance(resumed.envs.fixed, TwinEnv)
-    with pytest.raises(jt.ConfigError, match="began in worker processes"):
+    with pytest.raises(jt.ConfigError, match="has run in worker processes"):
         spec_of(idle(env=f"{FILE}:Walk", run={"compile_env": True}), manifest_of(spec))
 
 
