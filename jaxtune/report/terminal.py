@@ -18,9 +18,10 @@ _UNFINISHED = ("running", "interrupted")
 
 
 def outcome(result: RunData) -> str:
-    report = f"Report: {result.path / folder.REPORT}"
+    page = result.path / folder.REPORT
+    report = [f"Report: {page}"] if page.exists() else []
     parts = [cut_short(result), heading(result), _top_of_leaderboard(result)]
-    parts.append([*_verdict(result), *cost_lines(result.summary), report])
+    parts.append([*_verdict(result), *cost_lines(result.summary), *report])
     if advice := what_to_try(result):
         parts.append(["What to try next:", *(f"- {line}" for line in advice)])
     return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -34,7 +34,8 @@ def test_a_winner_is_written_without_the_settings_that_had_no_effect_on_it():
 
 @pytest.mark.parametrize("report", [True, False])
 def test_the_report_is_written_unless_it_is_turned_off(report):
-    assert (scripted_run(run={"report": report}).path / "report.html").exists() == report
+    result = scripted_run(run={"report": report})
+    assert (result.path / "report.html").exists() == ("Report: " in outcome(result)) == report
 
 
 def test_a_callback_stops_a_run_whose_members_then_all_prove_diverged(monkeypatch):
