@@ -20,7 +20,7 @@ from jaxtune.envs.compiler.symbolic.carry import Carry, Widened, until_stable
 from jaxtune.envs.compiler.symbolic.conditions import Path
 from jaxtune.envs.compiler.symbolic.layouts import Leaf
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
-from jaxtune.envs.compiler.symbolic.machine import Failure, Flow, machine
+from jaxtune.envs.compiler.symbolic.machine import Failure, Flow, first_failure, machine
 from jaxtune.envs.compiler.symbolic.values import Data, Ref, is_known, next_serial
 from jaxtune.envs.compiler.varying import Variation
 from jaxtune.envs.episodes import example_of
@@ -154,7 +154,7 @@ class _Tracer:
                 fault = [*state.faults][int(flow.failures[-1].code) - 1]
                 raise Refusal(fault.problem, line=fault.line) from None
             arrays = self.carry.save(before, skipped=(state.draws, state.identities))
-            failure, raises = paths.first_failure(flow.failures), _raise_statements(flow.failures)
+            failure, raises = first_failure(flow.failures), _raise_statements(flow.failures)
             return Results([*map(jnp.asarray, arrays)], seen, *failure, raises)
 
         scalar = partial(jax.ShapeDtypeStruct, ())

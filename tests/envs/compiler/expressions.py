@@ -12,9 +12,9 @@ from jaxtune.envs.compiler.data import ragged
 from jaxtune.envs.compiler.data.operands import as_array, widened
 from jaxtune.envs.compiler.python.calls import new_machine
 from jaxtune.envs.compiler.refusal import Refusal
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.conditions import Path
-from jaxtune.envs.compiler.symbolic.machine import Flow
+from jaxtune.envs.compiler.symbolic.machine import Flow, first_failure
 from jaxtune.envs.compiler.symbolic.values import ARRAY, Opaque, Tensor, data_of
 
 
@@ -37,7 +37,7 @@ def _interpreted(function, example, inputs):
         if isinstance(content, Opaque):
             raise content.reason
         rows = content.length.data if ragged.is_ragged(content) else None
-        return jnp.asarray(data_of(content)), rows, paths.first_failure(state.flow.failures)[0]
+        return jnp.asarray(data_of(content)), rows, first_failure(state.flow.failures)[0]
 
 
 def _problem(function, inputs, twin, rtol):

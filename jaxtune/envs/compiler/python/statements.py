@@ -15,11 +15,11 @@ from jaxtune.envs.compiler.python import attributes, operators, subscripts
 from jaxtune.envs.compiler.python.expressions import OPERATORS, assign, closure, evaluate, holds
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.refusal import Line, Refusal
-from jaxtune.envs.compiler.symbolic import heap, loops, paths
+from jaxtune.envs.compiler.symbolic import garbage, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.carry import Widened
 from jaxtune.envs.compiler.symbolic.conditions import every, some
 from jaxtune.envs.compiler.symbolic.machine import End, Exit, machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Condition, Value
+from jaxtune.envs.compiler.symbolic.values import Condition, Value, next_serial
 from jaxtune.envs.host.pickling import file_of
 
 _MOST_STATEMENTS = 300_000
@@ -35,7 +35,9 @@ def run(body: list[ast.stmt], frame: Frame) -> None:
         if state.statements > _MOST_STATEMENTS:
             raise refusal("runs too many statements to trace", "Do that work in __init__.")
         try:
+            born = next_serial()
             _run(statement, frame)
+            garbage.collect(born)
         except (paths.Left, Widened, Refusal):
             raise
         except Exception as error:  # nothing that was not foreseen is taken to be understood

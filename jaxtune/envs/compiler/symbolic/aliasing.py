@@ -6,18 +6,30 @@ an identity, and a write to one is made to each that turns out to have the same.
 
 from collections.abc import Iterable
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.compiler.symbolic import heap, paths
-from jaxtune.envs.compiler.symbolic.aligning import give_identity, map_rows, select_content
+from jaxtune.envs.compiler.symbolic import garbage, heap, paths
+from jaxtune.envs.compiler.symbolic.aligning import (
+    AS_ITEMS,
+    align,
+    align_contents,
+    give_identity,
+    map_rows,
+    select,
+    select_content,
+)
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, either, negated
-from jaxtune.envs.compiler.symbolic.forms import object_form
-from jaxtune.envs.compiler.symbolic.layouts import Box, Layout, Numbers, identity_of
+from jaxtune.envs.compiler.symbolic.forms import object_form, options_of
+from jaxtune.envs.compiler.symbolic.layouts import Box, Fields, Layout, Numbers, identity_of, placed
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
+    ABSENT,
+    UNORDERED,
     Choice,
     Condition,
     Content,
+    Data,
     Opaque,
     Padded,
     Ref,
@@ -48,8 +60,11 @@ def write(ref: Ref | View, content: Content) -> None:
     if ref.kind is np.ndarray and (ref.is_viewed or isinstance(identity, Tensor)):
         _spoil_views(getattr(heap.read(ref), "shape", ()))  # those of its copies too
     if isinstance(identity, Tensor):
+        machine().writes_to_copies = True
         _identify_parts(content, set())
+        born = next_serial()
         is_missed = _write_to_copies([*machine().flow.heap], ref, identity, content)
+        garbage.collect(born)
         paths.limit(negated(is_missed), "shares a list or dict that is now flat and now nested")
     heap.store(ref, content)
 
@@ -80,12 +95,16 @@ def _write_to_copies(
     is_container = issubclass(ref.kind, (*heap.SEQUENCES, dict))
     contents = (heap.read(ref), content) if is_container else ()
     depths = {_depth(x, ref.kind, {ref}) for x in contents} - {None}
+    changes = _changed_fields(ref, content)
     for other in others:
         if other is ref:
             continue
         held = heap.read(other)
         if isinstance(held, Padded) and any(_may_hold(x, ref) for x in held.layout.boxes()):
-            is_missed = either(is_missed, _write_to_rows(other, ref, identity, content))
+            if rows := _with_columns_written(held, ref, identity, content):
+                heap.store(other, rows)
+            else:
+                is_missed = either(is_missed, _write_to_rows(other, ref, identity, content))
             held = heap.read(other)
         its = identity_of(other)
         if not isinstance(its, Tensor) or not _may_be_same(other, ref):
@@ -93,9 +112,62 @@ def _write_to_copies(
         is_copy = (its.data == identity.data) & (its.data != 0)
         if depths and _depth(held, ref.kind, {other}) not in (None, *depths):
             is_missed = either(is_missed, is_copy)
+        elif changes is not None and isinstance(held, dict) and changes.keys() <= held.keys():
+            fields = {key: select(is_copy, [held[key], new]) for key, new in changes.items()}
+            heap.store(other, held | fields)
         else:
             heap.store(other, select_content(is_copy, [held, content], ref))
     return is_missed
+
+
+def _changed_fields(ref: Ref, content: Content) -> dict[Value, Value] | None:
+    """The attributes or entries that it sets anew. None if it changes more than their values."""
+    old = heap.read(ref)
+    if not isinstance(old, dict) or not isinstance(content, dict) or [*old] != [*content]:
+        return None
+    changes = {key: new for key, new in content.items() if new is not old[key]}
+    options = [x for key in changes for x in (*options_of(old[key]), *options_of(content[key]))]
+    may_reorder = UNORDERED in changes or any(option is ABSENT for option in options)
+    return None if may_reorder else changes
+
+
+def _with_columns_written(
+    rows: Padded, ref: Ref, identity: Tensor, content: Content
+) -> Padded | None:
+    """The quick way to write to the copies among some items. None if their layout must widen."""
+    columns, changes = [*rows.columns], _changed_fields(ref, content)
+    for box, start in placed(rows.layout):
+        if not isinstance(box, Box) or not _may_hold(box, ref):
+            continue
+        parts = _parts_written(box, ref, content, changes)
+        if parts is None:
+            return None
+        identities = rows.columns[start + len([*box.content.leaves()])]
+        is_copy = (identities == identity.data) & (identities != 0)
+        for offset, arrays in parts:
+            for nth, new in enumerate(arrays, start + offset):
+                flags = jnp.expand_dims(is_copy, range(is_copy.ndim, columns[nth].ndim))
+                columns[nth] = jnp.where(flags, new, columns[nth])
+    return Padded(rows.layout, tuple(columns), rows.length, rows.capacity)
+
+
+def _parts_written(
+    box: Box, ref: Ref, content: Content, changes: dict[Value, Value] | None
+) -> list[tuple[int, list[Data]]] | None:
+    """Runs of the box's leaves, each with the place of its first. None if they do not fit."""
+    own = box.content
+    if changes is None or not isinstance(own, Fields) or not changes.keys() <= {*own.keys}:
+        aligned = align_contents([own.example(), content], AS_ITEMS, ref)
+        return [(0, aligned.arrays_of(-1))] if aligned.layout == own else None
+    parts, offset = [], 0
+    for key, layout in zip(own.keys, own.items, strict=True):
+        if key in changes:
+            aligned = align([layout.example(), changes[key]], AS_ITEMS)
+            if aligned.layout != layout:
+                return None
+            parts.append((offset, aligned.arrays_of(-1)))
+        offset += len([*layout.leaves()])
+    return parts
 
 
 def _write_to_rows(holder: Ref, ref: Ref, identity: Tensor, content: Content) -> Condition:

@@ -31,7 +31,14 @@ from jaxtune.envs.compiler.symbolic.layouts import (
     identity_of,
     is_same,
 )
-from jaxtune.envs.compiler.symbolic.machine import Left, machine, opaque, refusal
+from jaxtune.envs.compiler.symbolic.machine import (
+    Failure,
+    Left,
+    first_failure,
+    machine,
+    opaque,
+    refusal,
+)
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     ARRAY,
@@ -325,19 +332,22 @@ def map_rows(
     state, found = machine(), []
     path = state.flow.path.is_taken
 
-    def one(columns: tuple[Data, ...]) -> list[Data]:
+    def one(columns: tuple[Data, ...]) -> tuple[list[Data], Data]:
         with state.inner_flow(Path(lambda: path)) as flow:
             try:
                 result = function(padded.layout.unpack(iter(columns)))
             except Left:
                 raise refusal(_MAY_RAISE) from None
             aligned = align([layout.example(), result] if layout else [result], rules)
-        if flow.failures or flow.exits:
+        if flow.exits:
             raise refusal(_MAY_RAISE)
         found.append(aligned.layout)
-        return aligned.arrays_of(-1)
+        return aligned.arrays_of(-1), first_failure(flow.failures)[0] if flow.failures else None
 
-    columns = jax.vmap(one, axis_size=padded.capacity)(padded.columns)
+    columns, codes = jax.vmap(one, axis_size=padded.capacity)(padded.columns)
+    if codes is not None:
+        code = jnp.where(np.arange(padded.capacity) < data_of(padded.length), codes, 0).max()
+        state.flow.failures.append(Failure(code != 0, code, False))
     return Padded(found[0], tuple(columns), padded.length, padded.capacity)
 
 

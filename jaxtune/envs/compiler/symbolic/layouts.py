@@ -243,6 +243,15 @@ class Box(Layout):
         return ref
 
 
+def placed(layout: Layout, start: int = 0) -> Iterator[tuple[Layout, int]]:
+    """It and all layouts within it, each with the place of its first leaf."""
+    yield layout, start
+    start += isinstance(layout, Union)  # whose tag comes first
+    for part in layout.parts():
+        yield from placed(part, start)
+        start += len([*part.leaves()])
+
+
 def identity_of(ref: Ref) -> Int:
     identity: Int = heap.read(ref.identity)[0] if ref.identity else 0
     return identity

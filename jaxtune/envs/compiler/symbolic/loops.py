@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.refusal import Refusal
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic import garbage, heap, paths
 from jaxtune.envs.compiler.symbolic.bounds import integer, most, plus
 from jaxtune.envs.compiler.symbolic.carry import Carry, until_stable
 from jaxtune.envs.compiler.symbolic.conditions import Path, both, every
-from jaxtune.envs.compiler.symbolic.machine import Failure, machine
+from jaxtune.envs.compiler.symbolic.machine import Failure, first_failure, machine
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     Cell,
@@ -100,6 +100,7 @@ class _Loop:
                     return
                 may_compile = False
             self._turn(nth)
+            garbage.collect(started)
             nth += 1
 
     def _is_too_long(self, nth: int, traced: int, is_open: bool) -> bool:
@@ -184,7 +185,7 @@ class _CompiledLoop:
                 self._run_turn(integer(nth, self._first, end - 1))
                 arrays = self._within_capacity(self._carry.save(before | loaded))
                 goes_on = data_of(heap.read(self._way_out)[_WAY]) == 0
-                new_code, raises = paths.first_failure(flow.failures)
+                new_code, raises = first_failure(flow.failures)
             code = jnp.where(code == 0, new_code, code)
             return nth + 1, goes_on, code, is_raised | raises, arrays
 

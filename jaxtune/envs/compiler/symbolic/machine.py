@@ -1,13 +1,16 @@
 """The state of the interpreter as it traces one environment."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxtune.envs.compiler.refusal import Fault, Line, Refusal
-from jaxtune.envs.compiler.symbolic.conditions import Path, RuledOut
+from jaxtune.envs.compiler.symbolic.conditions import Path, RuledOut, some
 from jaxtune.envs.compiler.symbolic.values import (
     Cell,
     Condition,
@@ -51,6 +54,14 @@ class Failure(NamedTuple):
     has_failed: Condition
     code: Data
     is_raised: Condition
+
+
+def first_failure(failures: Sequence[Failure]) -> tuple[Data, Data]:
+    """The code of the first that has happened, or 0, and whether any was raised."""
+    code: Data = np.int32(0)
+    for failure in failures[::-1]:
+        code = jnp.where(failure.has_failed, failure.code, code)
+    return jnp.asarray(code), jnp.asarray(some(failure.is_raised for failure in failures))
 
 
 class Test(NamedTuple):
@@ -115,6 +126,7 @@ class Machine:
     tests: dict[int, Test] = field(default_factory=dict)
     restarts: int = 0
     statements: int = 0
+    writes_to_copies: bool = False
     writes_to_rows: int = 0
     depth: int = 0
 

@@ -252,11 +252,3 @@ def _note_failure(has_failed: Condition, problem: str, is_raised: bool) -> None:
     code = state.faults.setdefault(Fault(state.line, problem), len(state.faults) + 1)
     has_failed = both(state.flow.path.is_taken, has_failed)
     state.flow.failures.append(Failure(has_failed, np.int32(code), is_raised and has_failed))
-
-
-def first_failure(failures: Sequence[Failure]) -> tuple[Data, Data]:
-    """The code of the first that has happened, or 0, and whether any was raised."""
-    code: Data = np.int32(0)
-    for failure in failures[::-1]:
-        code = jnp.where(failure.has_failed, failure.code, code)
-    return jnp.asarray(code), jnp.asarray(some(failure.is_raised for failure in failures))
