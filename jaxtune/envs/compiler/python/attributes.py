@@ -8,7 +8,8 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 
 from jaxtune.envs.compiler.data import arrays, dicts, lists, sets
 from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
-from jaxtune.envs.compiler.plain import tables, times
+from jaxtune.envs.compiler.plain import times
+from jaxtune.envs.compiler.plain.tables.table import OWN_ATTRIBUTES
 from jaxtune.envs.compiler.python import (
     caches,
     constants,
@@ -185,7 +186,7 @@ def put(value: Value, name: str, item: Value) -> None:
             raise refusal(f"writes {owner}.{name}", "Keep it in an attribute of the environment.")
         if getattr(getattr(value.kind, "__dataclass_params__", None), "frozen", False):
             paths.throw(AttributeError(f"cannot assign to field {name!r}"))
-        if libraries.is_ours(value) and name not in tables.OWN_ATTRIBUTES:
+        if libraries.is_ours(value) and name not in OWN_ATTRIBUTES:
             call_method(value, "set_attribute", name, item)
         elif inspect.isfunction(value.kind.__setattr__):
             machine().call(value.kind.__setattr__, value, name, item)

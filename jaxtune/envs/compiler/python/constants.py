@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtune.envs.compiler.data import numpy_functions
 from jaxtune.envs.compiler.data.iteration import items_of
-from jaxtune.envs.compiler.plain import frames
+from jaxtune.envs.compiler.plain.tables import frames
 from jaxtune.envs.compiler.python.effects import has_an_effect, library_of
 from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal

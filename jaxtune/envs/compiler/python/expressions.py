@@ -9,7 +9,7 @@ from types import CodeType
 from jaxtune.envs.compiler.data import dicts, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
-from jaxtune.envs.compiler.plain import tables
+from jaxtune.envs.compiler.plain.tables.table import equals_in_a_query
 from jaxtune.envs.compiler.python import (
     attributes,
     constants,
@@ -257,7 +257,7 @@ def _queried(node: ast.Call, function: Value) -> Value:
 def _query(frame: Frame, table: Value, query: str) -> Value:
     inner = frame.inner()
     inner.set(queries.TABLE, table)
-    inner.set(queries.EQUALS, tables.equals_in_a_query)
+    inner.set(queries.EQUALS, equals_in_a_query)
     return evaluate(queries.expression_of(query), inner)
 
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from jaxtune.envs.compiler.data import arrays, math_functions, numpy_functions
 from jaxtune.envs.compiler.data.operands import as_choice
-from jaxtune.envs.compiler.plain import containers, frames, tables
+from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.plain.iterators import Suspended
+from jaxtune.envs.compiler.plain.tables import frames
+from jaxtune.envs.compiler.plain.tables.table import Table
 from jaxtune.envs.compiler.python.constants import is_table, with_constants
 from jaxtune.envs.compiler.python.effects import (
     has_an_effect,
@@ -37,7 +39,7 @@ _MENDS = {
 
 def is_ours(value: Value) -> bool:
     """A table at a computed place."""
-    return isinstance(value, Ref) and issubclass(value.kind, tables.Table)
+    return isinstance(value, Ref) and issubclass(value.kind, Table)
 
 
 def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:

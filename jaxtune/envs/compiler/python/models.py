@@ -26,9 +26,7 @@ from jaxtune.envs.compiler.data.logic import call_method, truth, usable
 from jaxtune.envs.compiler.data.operands import as_array, widened
 from jaxtune.envs.compiler.data.places import span_of
 from jaxtune.envs.compiler.plain import (
-    building,
     containers,
-    frames,
     gymnasium_api,
     hooks,
     iterators,
@@ -37,6 +35,7 @@ from jaxtune.envs.compiler.plain import (
     seeded,
     times,
 )
+from jaxtune.envs.compiler.plain.tables import building, frames
 from jaxtune.envs.compiler.python import (
     aggregating,
     built_ins,

@@ -20,7 +20,8 @@ from jaxtune.envs.compiler.data.operands import (
     result_of,
 )
 from jaxtune.envs.compiler.data.places import integer_in
-from jaxtune.envs.compiler.plain import containers, frames, times
+from jaxtune.envs.compiler.plain import containers, times
+from jaxtune.envs.compiler.plain.tables import frames
 from jaxtune.envs.compiler.python import constants, effects, libraries, table_changes
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool

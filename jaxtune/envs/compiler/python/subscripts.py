@@ -11,7 +11,8 @@ from jaxtune.envs.compiler.data.iteration import merged_container
 from jaxtune.envs.compiler.data.logic import call_method, family_of, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
 from jaxtune.envs.compiler.data.places import place_in
-from jaxtune.envs.compiler.plain import frames, numerics
+from jaxtune.envs.compiler.plain import numerics
+from jaxtune.envs.compiler.plain.tables import frames
 from jaxtune.envs.compiler.python import constants, libraries, table_changes
 from jaxtune.envs.compiler.python.operators import has_own, like
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain import frames
+from jaxtune.envs.compiler.plain.tables import frames
 from jaxtune.envs.compiler.python import constants
 from jaxtune.envs.compiler.refusal import Refusal
 from jaxtune.envs.compiler.symbolic import heap, paths

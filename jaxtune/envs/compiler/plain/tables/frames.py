@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain import cells
 from jaxtune.envs.compiler.plain.containers import Cursor
 from jaxtune.envs.compiler.plain.hooks import (
     attempted,
@@ -18,9 +17,10 @@ from jaxtune.envs.compiler.plain.hooks import (
     unrolled,
     unsupported,
 )
-from jaxtune.envs.compiler.plain.moments import values_of
-from jaxtune.envs.compiler.plain.rows import Grown, Picked, Rows, index_of, with_one_more
-from jaxtune.envs.compiler.plain.series import (
+from jaxtune.envs.compiler.plain.tables import cells
+from jaxtune.envs.compiler.plain.tables.moments import values_of
+from jaxtune.envs.compiler.plain.tables.rows import Grown, Picked, Rows, index_of, with_one_more
+from jaxtune.envs.compiler.plain.tables.series import (
     Record,
     Series,
     as_python,
@@ -30,7 +30,7 @@ from jaxtune.envs.compiler.plain.series import (
     values_for,
     wrapped_series,
 )
-from jaxtune.envs.compiler.plain.tables import Table, has_labels
+from jaxtune.envs.compiler.plain.tables.table import Table, has_labels
 from jaxtune.envs.compiler.plain.times import Instant
 
 _MISFIT = "assigns values of another shape to a table"

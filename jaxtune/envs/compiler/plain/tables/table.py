@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import expect, lent, native, refuse, unsupported
-from jaxtune.envs.compiler.plain.moments import Moment
-from jaxtune.envs.compiler.plain.rows import Rows, Run
+from jaxtune.envs.compiler.plain.tables.moments import Moment
+from jaxtune.envs.compiler.plain.tables.rows import Rows, Run
+from jaxtune.envs.compiler.plain.tables.windows import Exponential, Rolling, shifted
 from jaxtune.envs.compiler.plain.times import Duration, Instant
-from jaxtune.envs.compiler.plain.windows import Exponential, Rolling, shifted
 
 OWN_ATTRIBUTES = (
     *("own_rows", "all_values", "is_index", "real_table", "computed_values", "own_columns"),

@@ -14,8 +14,8 @@ from jaxtune.envs.compiler.plain.hooks import (
     unrolled,
     unsupported,
 )
-from jaxtune.envs.compiler.plain.moments import Moment, field_of
-from jaxtune.envs.compiler.plain.rows import Rows
+from jaxtune.envs.compiler.plain.tables.moments import Moment, field_of
+from jaxtune.envs.compiler.plain.tables.rows import Rows
 
 _MOST_WORDS = 64
 _MIXED = "mixes flags and numbers in a table's column"

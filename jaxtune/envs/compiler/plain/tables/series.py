@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain import cells
 from jaxtune.envs.compiler.plain.hooks import (
     attempted,
     expect,
@@ -17,9 +16,10 @@ from jaxtune.envs.compiler.plain.hooks import (
     unrolled,
     unsupported,
 )
-from jaxtune.envs.compiler.plain.moments import DATE_FIELDS, nanoseconds_of, values_of
-from jaxtune.envs.compiler.plain.rows import ComputedIndex, Picked, Rows, index_of
-from jaxtune.envs.compiler.plain.tables import Table, has_labels
+from jaxtune.envs.compiler.plain.tables import cells
+from jaxtune.envs.compiler.plain.tables.moments import DATE_FIELDS, nanoseconds_of, values_of
+from jaxtune.envs.compiler.plain.tables.rows import ComputedIndex, Picked, Rows, index_of
+from jaxtune.envs.compiler.plain.tables.table import Table, has_labels
 
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _TIES = "sorts equal values, whose order NumPy leaves open. Pass kind='stable'"

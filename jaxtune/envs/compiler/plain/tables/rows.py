@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import expect, is_constant, native, refuse, span, unsupported
-from jaxtune.envs.compiler.plain.moments import Moment, nanoseconds_of
+from jaxtune.envs.compiler.plain.tables.moments import Moment, nanoseconds_of
 
 _LABELS_DIFFER = "combines tables whose labels differ"
 _MOST_SHARED = 1000

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain import cells
-from jaxtune.envs.compiler.plain.frames import Frame, frame_of, wrapped
 from jaxtune.envs.compiler.plain.hooks import attempted, expect, native, unrolled, unsupported
-from jaxtune.envs.compiler.plain.rows import ComputedIndex, Grown, Rows
-from jaxtune.envs.compiler.plain.series import Record, Series, rows_labelled, values_for
-from jaxtune.envs.compiler.plain.tables import has_labels
+from jaxtune.envs.compiler.plain.tables import cells
+from jaxtune.envs.compiler.plain.tables.frames import Frame, frame_of, wrapped
+from jaxtune.envs.compiler.plain.tables.rows import ComputedIndex, Grown, Rows
+from jaxtune.envs.compiler.plain.tables.series import Record, Series, rows_labelled, values_for
+from jaxtune.envs.compiler.plain.tables.table import has_labels
 
 
 def _is_labelled(value: Any) -> bool:
