@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtune.core.errors import users_code
 from jaxtune.envs.compiler.capacities import capacities_for
+from jaxtune.envs.compiler.data.ragged import COMPUTED
 from jaxtune.envs.compiler.differences import Differences, arrays_in
 from jaxtune.envs.compiler.liveness import Liveness, liveness_of
 from jaxtune.envs.compiler.outputs import Reading
@@ -136,4 +137,5 @@ def _refuse_chance_failures(traced: Trace) -> None:
 
 def _growing(traced: Trace, liveness: Liveness) -> set[str]:
     pairs = zip(traced.leaves, liveness.of_the_task, strict=True)
-    return {leaf.name for leaf, counts in pairs if counts and leaf.capacity}
+    names = {leaf.name for leaf, counts in pairs if counts and leaf.capacity}
+    return names | {COMPUTED for fault in traced.faults if fault.problem.endswith(COMPUTED)}

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.envs.compiler.data import ragged
 from jaxtune.envs.compiler.graphs import Graph
 from jaxtune.envs.compiler.outputs import Reading, Seen
 from jaxtune.envs.compiler.python.calls import new_machine
@@ -71,6 +72,7 @@ def trace(
     state = new_machine()
     while True:
         try:
+            state.remembered[ragged.COMPUTED] = capacities.get(ragged.COMPUTED)
             with state.running():
                 tracer = _Tracer(env, reading, variation, capacities)
                 reset, step, later_reset = until_stable(tracer.all_of_it)

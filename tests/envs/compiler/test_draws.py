@@ -12,11 +12,11 @@ from tests.envs.compiler.support import proven
 class Drawing(gym.Env):
     def __init__(self):
         self.action_space = gym.spaces.Discrete(2)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (12,), np.float64)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (16,), np.float64)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return np.zeros(12), {}
+        return np.zeros(16), {}
 
     def step(self, action):
         rng, k = np.random.default_rng(self.np_random.integers(2**31)), action + 1
@@ -29,7 +29,11 @@ class Drawing(gym.Env):
             rng.random(dtype=np.float32),
             np.random.choice([1, 5, 9]),
             random.triangular(0, 3, k),
-            stats.lognorm.rvs(k, random_state=self.np_random),
+            stats.lognorm.rvs(k, random_state=rng),
+            stats.truncnorm(-1, k).rvs(),
+            stats.norm.rvs(k, 2, 3, random_state=np.random.RandomState()).sum(),
+            rng.multivariate_normal([0, 1], [[k, 1], [1, 1]])[1],
+            rng.gamma(np.ones(rng.poisson(150 * k))).sum(),
         ]
         return np.array(drawn, float), rng.uniform(0, k), rng.random() < 0.2, False, {}
 

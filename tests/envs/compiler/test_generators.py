@@ -11,7 +11,8 @@ import pytest
 from scipy import stats
 
 from jaxtune.envs.compiler import stream
-from jaxtune.envs.compiler.plain import generators, scipy_stats
+from jaxtune.envs.compiler.plain import generators
+from jaxtune.envs.compiler.plain.scipy import distributions
 
 MANY, SOME = 20_000, 1000
 P = [0.1, 0.0, 0.6, 0.3]
@@ -21,7 +22,7 @@ OF_BOTH = {
     "standard_normal": [()],
     "normal": [(3, 2), ([0, 5], 0.1), (1, 0)],
     "lognormal": [(0.5, 0.8)],
-    "multivariate_normal": [([1, -1], [[2, -1.2], [-1.2, 1]])],
+    "multivariate_normal": [([1, -1], [[2, -1.2], [-1.2, 1]]), ([0, 0], [[1, 1], [1, 1]])],
     "exponential": [(3,)],
     "standard_exponential": [()],
     "weibull": [(0.7,), (3,)],
@@ -35,6 +36,12 @@ OF_BOTH = {
     "standard_gamma": [(2,), (0,)],
     "chisquare": [(3,)],
     "standard_t": [(2,)],
+    "standard_cauchy": [()],
+    "power": [(2.5,)],
+    "wald": [(2, 0.5)],
+    "vonmises": [(3, 2), ([0, 1], [0, 500])],
+    "zipf": [(1.3,), (4,)],
+    "hypergeometric": [(5, 3, 6), ([0, 4000], 9000, 700)],
     "beta": [(2, 5), (0.3, 0.4)],
     "dirichlet": [([0.3, 2, 5],)],
     "poisson": [(0,), (0.3,), (31,), ([4, 3000],)],
@@ -117,6 +124,12 @@ ONE_BY_ONE = [
     ("G", lambda g: g.permutation(3)),
     ("G", lambda g: g.permutation([[1, 2], [3, 4], [5, 6]])),
     ("G", lambda g: shuffled(g, np.eye(3))),
+    ("G", lambda g: g.choice(np.eye(2, 3), axis=1)),
+    ("G", lambda g: g.permutation(np.eye(2, 3), axis=1)),
+    ("G", lambda g: g.permuted(np.eye(2), axis=1)),
+    ("G", lambda g: g.permuted(np.eye(2))),
+    ("G", lambda g: g.multivariate_hypergeometric([2, 0, 3, 1], 3)),
+    ("G", lambda g: g.multivariate_normal([0, 1], [[2, 1], [1, 1]], method="cholesky")),
     ("R", lambda g: g.choice(4, 2, False, P)),
     ("R", lambda g: g.rand()),
     ("R", lambda g: g.randn(2, 1)),
@@ -139,6 +152,9 @@ ONE_BY_ONE = [
     ("P", lambda g: g.choice([4, 5, 9])),
     ("P", lambda g: g.choices([4, 5, 9], k=2)),
     ("P", lambda g: g.choices(range(4), [1, 0, 6, 3], k=2)),
+    ("P", lambda g: g.choices(range(4), cum_weights=[1, 1, 7, 10])),
+    ("P", lambda g: g.getrandbits(2)),
+    ("P", lambda g: g.vonmisesvariate(1, 2)),
     ("P", lambda g: g.sample(range(4), 2)),
     ("P", lambda g: shuffled(g, [1, 2, 3])),
 ]
@@ -192,23 +208,20 @@ def test_tiny_shapes_do_not_underflow():
     np.testing.assert_allclose(ours.dirichlet([1e-3] * 3, SOME).sum(axis=1), 1)
 
 
-SHAPES = {"lognorm": (0.5,), "gamma": (2,), "t": (3,), "chi2": (3,), "beta": (2, 5)}
-SHAPES |= {
-    "poisson": (4,),
-    "geom": (0.3,),
-    "bernoulli": (0.3,),
-    "binom": (9, 0.3),
-    "nbinom": (3, 0.4),
-}
+SHAPES = {"norm": (), "lognorm": (0.5,), "truncnorm": (1, 2), "poisson": (4,), "binom": (9, 0.3)}
 
 
-@pytest.mark.parametrize("name", scipy_stats._DRAWN_BY)
+@pytest.mark.parametrize("name", SHAPES)
 def test_scipys_distributions_are_drawn_as_it_draws_them(name):
     distribution, (ours, theirs) = getattr(stats, name), pair("G")
     is_discrete = isinstance(distribution, stats.rv_discrete)
-    args = (*SHAPES.get(name, ()), 2) if is_discrete else (*SHAPES.get(name, ()), 2, 3)
+    args = (*SHAPES[name], 2) if is_discrete else (*SHAPES[name], 2, 3)
     for size in (None, MANY):
-        own = scipy_stats.rvs(distribution, *args, size=size, random_state=ours)
-        real = distribution.rvs(*args, size=size, random_state=theirs)
+        own = distributions.rvs(distribution, *args, size, random_state=ours)
+        real = distribution.rvs(*args, size, random_state=theirs)
         assert form_of(own) == form_of(real)
     assert_alike(own, real)
+
+
+def test_a_stand_in_lacks_what_generators_lack():
+    assert not any(hasattr(pair(kind)[0], "shape") for kind in "GRP")

@@ -1,6 +1,5 @@
 """NumPy, `math` and `statistics` on traced values give what the real ones do."""
 
-import functools
 import itertools
 import math
 import statistics
@@ -95,6 +94,10 @@ TYPES = [
     lambda x: math.log(x),
     lambda x: [math.remainder(x, 1), math.remainder(x + 1, 1), math.remainder(3, x)],
     lambda x: math.sqrt(x - math.inf),
+    lambda x: math.sin(x * 1e308),
+    lambda i, x: [round(25 * i, -1), round(100 * x, -2), math.comb(i, 2)],
+    lambda a, x: [abs(z := complex(x, 1) ** 2 / (x + 1j)), np.angle(z), z.conjugate().imag],
+    lambda a: np.abs(np.fft.rfft(a)),
     with_a_byte_set,
 ]
 PLACES = [
@@ -106,6 +109,11 @@ PLACES = [
     lambda a: np.delete(a, [0, 2]),
     lambda a, i: np.delete(a, i),
     lambda a, i: np.roll(a, i),
+    lambda a: np.delete(a, np.flatnonzero(a > 2)),
+    lambda a, i: np.insert(a, i, 9),
+    lambda a: np.roll(a[a > 1], 1),
+    lambda a: np.linalg.norm(GRID.T[a > 1], axis=1, keepdims=True),
+    lambda a: np.lib.stride_tricks.sliding_window_view(a, 2),
     lambda a: np.roll(a.reshape(2, 2), (1, 1), axis=(0, 1)),
     with_twice_the_same_place,
     with_outputs,
@@ -132,7 +140,12 @@ REDUCTIONS = [
     lambda a: np.median(a[a > 1]),
     lambda a: np.ptp(a[a > 1]),
     lambda a: np.diff(a[a > 1]),
-    lambda a: np.unique(a),
+    lambda a: np.concatenate(np.unique(a, return_index=True, return_counts=True)),
+    lambda a: np.bincount(np.flatnonzero(a > 2)),
+    lambda a: np.interp(a[a > 1], [0, 5], [1, 2]),
+    lambda a: np.piecewise(a, [a < 0], [np.negative, lambda x: x * x]),
+    lambda x: np.linalg.cholesky(np.array([[1, 9], [x, 1]])),
+    lambda x: np.linalg.lstsq(GRID[:, :2] + x, GRID[:, 0] ** 2)[0],
     lambda a: np.nanargmax(np.where(a > 0, a, np.nan)),
     lambda a: [a.var(ddof=1), np.percentile(a, 30), np.linalg.norm(a), np.trapezoid(a)],
     lambda a: [a.argmin(), np.count_nonzero(a), np.digitize(a[0], [0, 2])],
@@ -142,6 +155,7 @@ REDUCTIONS = [
     lambda a: statistics.stdev(x for x in np.nan_to_num(a).tolist()),
     with_a_singular_matrix,
     lambda a: np.histogram(a, 4, (0, 4))[0],
+    lambda a: np.polynomial.polynomial.polyval(2.0, a),
     lambda a: np.maximum.reduce([a, -a]),
     lambda a: [x - y for x, y in itertools.combinations(a, 2)],
     lambda a: [a[m] - a[n] for m, n in itertools.combinations(range(3), 2)],
@@ -172,8 +186,8 @@ def noted(x, notes=[]):  # noqa: B006, as its state is the point
     return x
 
 
-VECTORIZED, AS_UFUNC = np.vectorize(noted), np.frompyfunc(noted, 1, 1)
-PARTIAL, COUNTER, SERIES = functools.partial(noted), itertools.count(), pd.Series([1.0])
+AS_UFUNC = np.frompyfunc(noted, 1, 1)
+COUNTER, SERIES = itertools.count(), pd.Series([1.0])
 
 
 def with_a_changed_diagonal(x):
@@ -197,10 +211,7 @@ def with_a_changed_half():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda: VECTORIZED(1.0),
         lambda: AS_UFUNC(1.0),
-        lambda: SERIES.map(PARTIAL).sum(),
-        lambda: np.piecewise(GRID, [GRID > 1], [noted]),
         lambda: COUNTER.__next__(),
         lambda: next(itertools.zip_longest(COUNTER, [1])),
         lambda: SERIES.__setitem__(0, 2.0),
@@ -209,7 +220,6 @@ def with_a_changed_half():
         lambda: pd.Timestamp("today").day,
         lambda: statistics.NormalDist().samples(1),
         lambda a: [np.modf(a, a), 0][1],
-        lambda a: np.polynomial.polynomial.polyval(2.0, a),
         lambda a: np.median(a, overwrite_input=True),
         lambda i: np.random.default_rng(i % 2**32).random(),
         with_a_changed_diagonal,

@@ -1,10 +1,14 @@
 """The plain versions of SciPy's functions give what SciPy does."""
 
+from functools import partial
+
 import numpy as np
-from scipy import interpolate, linalg, ndimage, signal, spatial, special, stats
+import pytest
+from scipy import interpolate, linalg, ndimage, optimize, signal, sparse, spatial, special, stats
 from scipy.spatial.transform import Rotation
 
-from tests.envs.compiler.expressions import differences
+from jaxtune.envs.compiler.plain.scipy import filters, images, roots, summaries
+from tests.envs.compiler.expressions import differences, is_refused
 
 XS, YS = np.array([0, 0.5, 1.5, 2, 4]), np.array([1, 3, 2, -1, 0.5])
 GRID = np.random.default_rng(0).random((5, 4))
@@ -20,6 +24,8 @@ CURVES = [
 BOUNDED = interpolate.interp1d(XS, YS, "next")
 TABLE = interpolate.RegularGridInterpolator((XS, XS[:4]), GRID, bounds_error=False, fill_value=None)
 TREE, TILT, DEMAND = spatial.cKDTree(GRID), Rotation.from_rotvec([0.1, 0.2, 0.3]), stats.poisson(3)
+SPARSE = sparse.csr_matrix(GRID.round())
+SOS = signal.butter(4, 0.3, output="sos")
 CASES = [
     {"x": 0.5, "a": np.array([0.25, 1.5, 4, 0])},
     {"x": 3.0, "a": np.array([-1, 0.7, 2, 5.5])},
@@ -59,5 +65,72 @@ def test_functions_agree():
         lambda a: special.logsumexp(a),
         lambda x, a: [stats.norm(1, x).sf(a), stats.expon.ppf(a, x), stats.lognorm.pdf(a, x)],
         lambda a: [DEMAND.pmf(a), DEMAND.cdf(a), a * DEMAND.ppf(0.9)],
+        lambda a: (TILT * Rotation.from_rotvec(np.outer(a, [0, 1, 1]))).as_matrix(),
+        lambda a: SPARSE @ a,
+        lambda a: signal.savgol_filter(a, 3, 1),
+        lambda a: signal.lfilter([1], [1, -0.5], a),
+        lambda a: interpolate.CubicSpline(XS[:4], a)(a),
+        lambda x: optimize.brentq(lambda v: v**3 - x, -1, 1.2, xtol=1e-2),
+        lambda x: x * linalg.solve_discrete_are(*[np.eye(1)] * 4),
     ]
     assert not differences(functions, CASES, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: [ndimage.sobel(a, output=a), a][1],
+        lambda: sparse.random(2, 2).sum(),
+        lambda: [SPARSE.setdiag(1), 0][1],
+        lambda a: np.linalg.eigh(np.diag(a))[1],
+    ],
+)
+def test_effects_and_arbitrary_results_are_refused(function):
+    assert is_refused(function, CASES[0])
+
+
+def cubic(x, k):
+    return x**3 - np.sin(5 * x) - k
+
+
+# Each has its plain version, the real one, and their arguments for a grid of random numbers.
+PAIRS = [
+    (roots.brentq, optimize.brentq, lambda g: (cubic, -3, 2, (g[0, 0],), 10 ** (-9 * g[0, 1]))),
+    (roots.bisect, optimize.bisect, lambda g: (cubic, -3, 2, (g[0, 0],), 1e-3)),
+    (
+        roots.fsolve,
+        optimize.fsolve,
+        lambda g: (lambda x: x**3 + x[::-1] / 9 - g[0] - 1, np.ones(4)),
+    ),
+    (roots.linear_sum_assignment, optimize.linear_sum_assignment, lambda g: ((3 * g).round(),)),
+    (filters.lfilter, signal.lfilter, lambda g: (g[0, :2], g[1, :3] + 1, g, 0, g[:2])),
+    (filters.sosfilt, signal.sosfilt, lambda g: (SOS, g[0], -1, g[:2, :2])),
+    (partial(filters.ranked, "median"), ndimage.median_filter, lambda g: (g, (2, 3))),
+    (partial(images.morphed, True), ndimage.binary_dilation, lambda g: (g > 0.9, KERNEL > 0, 2)),
+    (partial(images.morphed, False), ndimage.binary_erosion, lambda g: (g > 0.2,)),
+    (images.label, ndimage.label, lambda g: (g > 0.5,)),
+    (
+        images.distance_transform_edt,
+        ndimage.distance_transform_edt,
+        lambda g: (g > g.min(), (1, 2)),
+    ),
+    (
+        partial(images.shift, order=1),
+        partial(ndimage.shift, order=1),
+        lambda g: (g, g[0, :2] - 0.5),
+    ),
+    (summaries.linregress, stats.linregress, lambda g: (g[0], g[1])),
+    (summaries.kurtosis, stats.kurtosis, lambda g: (g,)),
+    (summaries.zscore, stats.zscore, lambda g: (g, 1, 1)),
+    (summaries.percentileofscore, stats.percentileofscore, lambda g: (g[0].round(), 1)),
+]
+
+
+@pytest.mark.parametrize(("plain", "real", "arguments"), PAIRS)
+def test_plain_versions_agree(plain, real, arguments):
+    for grid in np.random.default_rng(0).random((30, 5, 4)):
+        results = [function(*arguments(grid)) for function in (plain, real)]
+        for ours, theirs in zip(
+            *[x if isinstance(x, tuple) else [x] for x in results], strict=True
+        ):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-12, strict=True)

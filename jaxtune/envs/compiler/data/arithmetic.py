@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.envs.compiler.data import ragged, rounding
+from jaxtune.envs.compiler.data import counterparts, ragged, rounding
 from jaxtune.envs.compiler.symbolic import bounds, paths
 from jaxtune.envs.compiler.symbolic.columns import resized
 from jaxtune.envs.compiler.symbolic.forms import WIDE, dtype_for
-from jaxtune.envs.compiler.symbolic.machine import opaque
+from jaxtune.envs.compiler.symbolic.machine import opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
+    COMPLEX,
     INT,
     PYTHON_NUMBERS,
     Bounds,
@@ -79,7 +80,10 @@ def elementwise(function: Callable[..., object], name: str, *operands: Content) 
     dtype = dtype_for(kinds)
     operands, length = same_rows(operands)
     shape = paths.natively(np.broadcast_shapes, *(getattr(x, "shape", ()) for x in operands))
-    working = dtype if dtype != np.bool_ else _working_type(name, examples)
+    is_complex = any(data_of(x).dtype.kind == "c" for x in operands)
+    if is_complex and name not in counterparts.ON_COMPLEX:
+        return opaque(f"computes {name} of complex numbers")
+    working = _working_type(name, examples) if is_complex or dtype == np.bool_ else dtype
     if name == "where":
         datas = [data_of(operands[0]) != 0, *(_as(x, dtype) for x in operands[1:])]
     else:
@@ -87,17 +91,19 @@ def elementwise(function: Callable[..., object], name: str, *operands: Content) 
     if name in ("power", "left_shift", "right_shift") and working.kind == "i":
         is_natural = ragged.filled(operands[1], 0) >= 0
         paths.limit(is_natural.all(), "computes a negative power or shift of an integer")
-    data = _computed(name, datas, operands).astype(dtype)
+    data = (getattr(jnp, name)(*datas) if is_complex else _computed(name, datas, operands)).astype(
+        dtype
+    )
     if isinstance(results[0], np.ndarray):
         return Tensor(jnp.broadcast_to(data, shape), ARRAY, length)
     result = Tensor(data, kinds, bounds=_bounds(name, operands) if dtype == np.int64 else None)
-    if function in UFUNC_OF and any(type(each) in PYTHON_NUMBERS for each in results):
+    if function in UFUNC_OF and any(type(each) in PYTHON_NUMBERS | COMPLEX for each in results):
         _check_as_python(name, datas, result)
     return result
 
 
 def _working_type(name: str, examples: Sequence[tuple[Value, ...]]) -> np.dtype:
-    """For a function that gives flags. NumPy compares small integers with any of Python's."""
+    """For a result of another type. NumPy compares small integers with any of Python's."""
     dtype = np.result_type(*(np.result_type(*example) for example in examples))
     is_small = dtype.kind in "iu" and dtype.itemsize < 8
     return np.dtype(np.int64) if is_small and name in _COMPARING else dtype
@@ -113,9 +119,9 @@ def _examples(operand: Content) -> list[Value]:
 
 def _kinds(results: Sequence[object]) -> frozenset[type] | None:
     kinds = {x.dtype.type if isinstance(x, np.ndarray) else type(x) for x in results}
-    if any(np.dtype(kind).kind not in "biuf" for kind in kinds):
+    if any(np.dtype(kind).kind not in "biufc" for kind in kinds):
         return None
-    return frozenset(kinds if kinds <= WIDE else {dtype_for(kinds).type})
+    return frozenset(kinds if kinds <= WIDE or kinds == COMPLEX else {dtype_for(kinds).type})
 
 
 def check_fits(data: Data, dtype: np.dtype) -> None:
@@ -235,6 +241,8 @@ def converted(number: Tensor, kind: type) -> Tensor:
     if number.kinds == {kind}:
         return number
     dtype, data = np.dtype(kind), number.data
+    if number.dtype.kind == "c" and dtype.kind in "iuf":
+        raise refusal("uses a complex number as a real one", "Take its real part.")
     if dtype.kind in "iu" and number.dtype.kind == "f":
         paths.require(data == data, ValueError("cannot convert float NaN to integer"))
         paths.limit(abs(data) < LARGEST_INT, TOO_LARGE)

@@ -26,6 +26,7 @@ from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
     BOOL,
+    COMPLEX,
     FLOAT,
     INT,
     PYTHON_NUMBERS,
@@ -44,6 +45,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     is_number,
     is_numeric_content,
     kinds_of,
+    like_tuple,
 )
 
 _GIVING_VIEWS_NAMES = """
@@ -51,13 +53,28 @@ _GIVING_VIEWS_NAMES = """
     atleast_1d atleast_2d
 """
 GIVING_VIEWS = frozenset(_GIVING_VIEWS_NAMES.split())
-_GIVING_FIXED_VIEWS = ("broadcast_to", "diag", "diagonal", "einsum")
+_GIVING_FIXED_VIEWS = (
+    "broadcast_to",
+    "diag",
+    "diagonal",
+    "einsum",
+    "real",
+    "imag",
+    "sliding_window_view",
+)
 _AS_FUNCTIONS_NAMES = """
     all any argmax argmin argsort clip cumprod cumsum dot max mean min nonzero prod ravel repeat
-    round squeeze std sum swapaxes trace var diagonal searchsorted take
+    round squeeze std sum swapaxes trace var diagonal searchsorted take conj conjugate put
+    argpartition
 """
 _AS_FUNCTIONS = frozenset(_AS_FUNCTIONS_NAMES.split())
-_PYTHON_KINDS = {"b": BOOL, "i": INT, "u": INT, "f": FLOAT}
+_RUNNING: dict[object, Callable[..., Data]] = {
+    **dict.fromkeys((np.maximum, np.logical_or), jax.lax.cummax),
+    **dict.fromkeys((np.minimum, np.logical_and), jax.lax.cummin),
+    np.add: jax.lax.cumsum,
+    np.multiply: jax.lax.cumprod,
+}
+_PYTHON_KINDS = {"b": BOOL, "i": INT, "u": INT, "f": FLOAT, "c": COMPLEX}
 
 
 def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -131,7 +148,7 @@ def _results(content: Content) -> Value:
     if isinstance(content, Opaque):
         return content
     return paths.each(
-        lambda x: tuple(map(_results, x)) if type(x) is tuple else result_of(x), content
+        lambda x: like_tuple(x, map(_results, x)) if isinstance(x, tuple) else result_of(x), content
     )
 
 
@@ -171,7 +188,7 @@ def array(object: Value, dtype: Value = None, *, copy: bool | None = True, ndmin
         if not isinstance(content, Tensor):
             source = _real_or(value, content)
             return heap.made(numpy_functions.natively(np.array, source, dtype, ndmin=ndmin))
-        if np.dtype(dtype or content.dtype).kind not in "biuf":
+        if np.dtype(dtype or content.dtype).kind not in "biufc":
             return opaque("makes an array of computed objects")
         content = ragged.full(content) if ndmin > len(content.shape) else content
         if dtype and _has_python_numbers(value):
@@ -268,6 +285,8 @@ def attribute(value: Value, name: str, otherwise: paths.Run) -> Value:
             return content.dtype
         case "T":
             return call(np.transpose, [value], {})
+        case "real" | "imag":
+            return call(getattr(np, name), [value], {})
         case "flat" if is_array(value) and not ragged.is_ragged(content):
             return _view(value, lambda whole: numpy_functions.apply(np.ravel, [whole], {}))
     if name in _METHODS:
@@ -321,15 +340,15 @@ def _sort(value: Ref | View, axis: int = -1, kind: str | None = None) -> None:
 
 def accumulate(function: np.ufunc, value: Value, axis: int = 0) -> Value:
     """As ``np.maximum.accumulate``, and the like."""
-    running = {np.maximum: jax.lax.cummax, np.minimum: jax.lax.cummin, np.add: jax.lax.cumsum}
 
     def of_content(content: Content) -> Value:
         if not isinstance(content, Tensor):
             return heap.made(numpy_functions.natively(function.accumulate, content, axis))
-        if function not in running or content.dtype == bool:
+        if function not in _RUNNING:
             return numpy_functions.unknown(function.accumulate)
         dtype = function.accumulate(np.ones(1, content.dtype)).dtype
-        data = running[function](content.data.astype(dtype), axis % len(content.shape))
+        data = content.data.astype(dtype).astype(np.uint8 if dtype.kind == "b" else dtype)
+        data = _RUNNING[function](data, axis % len(content.shape)).astype(dtype)
         return result_of(Tensor(data, ARRAY, content.length))
 
     return paths.each(of_content, as_array(value))
@@ -342,6 +361,9 @@ _METHODS: dict[str, Callable[..., Value]] = {
     "reshape": partial(_shaped, np.reshape),
     "transpose": partial(_shaped, np.transpose),
     "item": _item,
+    "is_integer": lambda value: Tensor(value.data % 1 == 0, BOOL),
+    "bit_count": lambda value: bounds.integer(jnp.bitwise_count(value.data), 0, 64),
+    "bit_length": lambda value: bounds.integer(64 - jax.lax.clz(abs(value.data)), 0, 64),
     "tolist": _tolist,
     "fill": _fill,
     "sort": _sort,

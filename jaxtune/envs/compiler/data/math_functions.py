@@ -16,6 +16,7 @@ from jaxtune.envs.compiler.symbolic.conditions import every, some
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (
     BOOL,
+    COMPLEX,
     FLOAT,
     Data,
     Opaque,
@@ -52,7 +53,9 @@ def call(function: Callable[..., object], args: list[Value]) -> Value:
     if name in _TESTS:
         return Tensor(_TESTS[name](*datas), BOOL)
     data = _IN_JAX[name](*datas)
-    if name not in _ALWAYS_FINITE.split():
+    if name in ("sin", "cos", "tan"):
+        paths.require(~jnp.isinf(*datas), ValueError("math domain error"))
+    elif name not in _ALWAYS_FINITE.split():
         _check_result(name, datas, data)
     return Tensor(data, FLOAT)
 
@@ -60,6 +63,8 @@ def call(function: Callable[..., object], args: list[Value]) -> Value:
 def _check_result(name: str, arguments: list[Data], result: Data) -> None:
     """Python raises at a NaN or an infinity that no argument has brought."""
     is_defined = ~jnp.isnan(result) | some(jnp.isnan(x) for x in arguments)
+    if name == "log":
+        is_defined &= arguments[-1] != 0
     is_bounded = ~jnp.isinf(result) | ~every(jnp.isfinite(x) for x in arguments)
     if name in ("exp", "exp2", "expm1", "sinh", "cosh"):
         paths.require(is_bounded, OverflowError("math range error"))
@@ -80,6 +85,18 @@ def _whole(function: Callable[..., object], in_jax: Callable[[Data], Data], numb
     return converted(number, int)
 
 
+def complex_(real: Value = 0, imag: Value = 0) -> Value:
+    def of_numbers(real: Value, imag: Value) -> Value:
+        if not any(isinstance(x, Tensor) for x in (real, imag)):
+            return paths.natively(complex, *([real, imag] if imag else [real]))
+        if data_of(real).dtype.kind == "c" and not isinstance(imag, Tensor) and not imag:
+            return number_of(complex, real)
+        parts = (data_of(number_of(float, x)) for x in (real, imag))
+        return Tensor(jax.lax.complex(*parts), COMPLEX)
+
+    return paths.each(of_numbers, operand(real), operand(imag))
+
+
 def round_(number: Value, ndigits: Value = None) -> Value:
     def of_option(number: Value) -> Value:
         if not isinstance(number, Tensor) or not is_number(number):
@@ -87,8 +104,10 @@ def round_(number: Value, ndigits: Value = None) -> Value:
             return paths.natively(round, example, ndigits)
         if ndigits is None:
             return _whole(round, jnp.rint, number)
-        if not isinstance(ndigits, int) or not 0 <= ndigits <= 15:
-            return opaque("rounds to tens, or to a computed number of digits")
+        if not isinstance(ndigits, int) or abs(ndigits) > 15 or number.dtype.kind == "c":
+            return opaque("rounds a complex number, or to a computed number of digits")
+        if ndigits < 0:
+            return Tensor(rounding.to_tens(number.data, 10**-ndigits), number.kinds)
         if number.dtype.kind != "f":
             return number
         scale = number.dtype.type(10**ndigits)

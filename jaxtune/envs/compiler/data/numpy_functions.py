@@ -2,21 +2,21 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
+from numpy.lib import stride_tricks
+from scipy import special
 
-from jaxtune.envs.compiler.data import ragged, rounding
-from jaxtune.envs.compiler.data.arithmetic import elementwise
+from jaxtune.envs.compiler.data import counterparts, indexing, ragged, rounding
+from jaxtune.envs.compiler.data.arithmetic import elementwise, same_rows
 from jaxtune.envs.compiler.data.operands import as_array, is_numeric, is_sequence, operand, widened
 from jaxtune.envs.compiler.data.places import place_in
 from jaxtune.envs.compiler.data.ragged_functions import MAKING_RAGGED, ON_RAGGED
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
-from jaxtune.envs.compiler.symbolic.conditions import every
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
@@ -29,38 +29,25 @@ from jaxtune.envs.compiler.symbolic.values import (
     Value,
     data_of,
     is_number,
+    like_tuple,
 )
 
-_AS_IN_JAX_NAMES = """
-    all allclose amax amin any append argmax argmin argsort array_equal atleast_1d atleast_2d
-    average broadcast_to column_stack concatenate convolve corrcoef count_nonzero cov cross
-    cumprod cumsum delete det diag diagonal diff digitize dot dstack einsum expand_dims flip
-    fliplr flipud full gradient hstack inner insert interp inv isin kron lexsort linspace matmul
-    max mean median min moveaxis nanargmax nanargmin nanmax nanmean nanmedian nanmin nanstd
-    nansum nanvar norm outer pad percentile polyfit polyval prod ptp quantile ravel repeat
-    reshape roll rot90 searchsorted select solve sort squeeze stack std sum swapaxes tensordot
-    tile trace transpose trapezoid tril triu var vdot vstack
-    correlate matrix_power
-"""
-AS_IN_JAX = frozenset(_AS_IN_JAX_NAMES.split())
-"""These give the same in jax.numpy, once their arguments have the right types."""
-
-_OF_LISTS = ("concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "select")
-_SHAPED = ("zeros", "ones", "empty", "full", "reshape", "pad", "tile", "transpose", "broadcast_to")
+_STACKING = ("concatenate", "stack", "hstack", "vstack", "dstack", "column_stack")
+_OF_LISTS = (*_STACKING, "select", "multi_dot", "lexsort")
+_SHAPED_FIRST = ("zeros", "ones", "empty", "full")
+_SHAPED = ("reshape", "resize", "pad", "tile", "transpose", "broadcast_to", "sliding_window_view")
 _CHECKED_PLACES = ("delete", "insert")
 _COMPARING = ("searchsorted", "digitize", "isin", "array_equal", "allclose")
 _WITH_PLACES = ("delete", "insert", "roll", "repeat")  # in their second argument
-_SORTED_ARGUMENT = {"searchsorted": "a", "digitize": "bins", "interp": "xp"}
-_SOLVING = ("inv", "solve")
+_ALONG_AN_AXIS = ("sum", "mean", "std", "max", "min", "norm", "sort", "argsort", "softmax")
+_ROW_BY_ROW = {"interp": 0, "digitize": 0, "isin": 0, "polyval": 1, "searchsorted": 1, "outer": 0}
 _NOT_KNOWN = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError, ValueError)
-_SPECIAL = ("expit", "logit", "erf", "erfc", "erfinv", "ndtr", "ndtri", "gammaln", "gamma")
-_SPECIAL_OF_TWO = ("gammainc", "gammaincc", "xlogy")
 
 
 def apply(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Content:
     """Its result's content, or NotImplemented."""
     name = function.__name__
-    if "out" in kwargs or "where" in kwargs:
+    if "out" in kwargs or ("where" in kwargs and isinstance(function, np.ufunc)):
         return _with_where(function, args, kwargs)
     places = [*range(len(args)), *kwargs]
     values = [
@@ -86,9 +73,10 @@ def natively(function: Callable[..., object], *args: object, **kwargs: object) -
 
 
 def _argument(name: str, place: int | str, value: Value) -> Content:
-    is_a_shape = name in _SHAPED and place == (0 if name in _SHAPED[:4] else 1)
+    is_a_shape = (name in _SHAPED_FIRST and place == 0) or (name in _SHAPED and place == 1)
     is_a_list = name in _OF_LISTS and place in (0, 1, "arrays", "tup", "condlist", "choicelist")
-    if is_a_shape or place in ("axis", "axes", "shape", "pad_width", "reps"):
+    is_axes = name == "moveaxis" and place != 0
+    if is_a_shape or is_axes or place in ("axis", "axes", "shape", "pad_width", "reps"):
         return settled(value)
     content = heap.read(value) if isinstance(value, Ref) and is_sequence(value) else value
     if is_a_list and isinstance(content, Padded) and isinstance(content.length, int):
@@ -124,23 +112,42 @@ def _traced(
     name, leaves = function.__name__, jax.tree.leaves([args, kwargs])
     if any(isinstance(leaf, Ref) for leaf in leaves):
         return NotImplemented
+    if _is_complex(leaves) and name not in counterparts.ON_COMPLEX:
+        return NotImplemented
     if isinstance(function, np.ufunc) and function.signature is None:
         return _ufunc(function, args, kwargs)
-    if not any(getattr(module, name, None) is function for module in (np, np.linalg)):
-        return NotImplemented  # such as np.polynomial's polyval, which takes another order
+    is_listed = any(
+        getattr(x, name, None) is function for x in (np, np.linalg, stride_tricks, special)
+    )
     if name == "where" and len(args) == 1:
         name = "nonzero"
     if name == "where" and any(arg is None for arg in args):
         paths.throw(TypeError("None is used as a number"))
-    tables = [_ELEMENTWISE, MAKING_RAGGED]
-    if any(map(ragged.is_ragged, leaves)):
-        tables.append(ON_RAGGED)
+    varying = [*filter(ragged.is_ragged, leaves)]
+    tables = [_ELEMENTWISE, MAKING_RAGGED, ON_RAGGED if varying else {}] if is_listed else []
     for own in (table[name] for table in tables if name in table):
         if _takes(own, args, kwargs) and (result := own(*args, **kwargs)) is not NotImplemented:
             return result
-    if name not in AS_IN_JAX:
+    if not counterparts.in_jax(function):
         return NotImplemented
+    if len(varying) == 1 and varying[0] is _row_by_row(name, args, kwargs):
+        args = [Tensor(x.data, ARRAY) if x is varying[0] else x for x in args]
+        rows = _in_jax(function, args, kwargs)
+        return rows if rows is NotImplemented else Tensor(rows.data, ARRAY, varying[0].length)
     return _in_jax(function, *jax.tree.map(ragged.full, (args, kwargs)))
+
+
+def _row_by_row(name: str, args: list[Content], kwargs: dict[str, Content]) -> Content:
+    """The argument of which each row has its own row in the result, if there is one."""
+    place, axis = _ROW_BY_ROW.get(name, len(args)), kwargs.get("axis")
+    if name in _ALONG_AN_AXIS and isinstance(axis, int) and axis % len(args[0].shape):
+        return args[0]
+    is_flattened = name == "outer" and len(args[0].shape) > 1
+    return args[place] if place < len(args) and not is_flattened else None
+
+
+def _is_complex(values: Sequence[Content]) -> bool:
+    return any(is_numeric(x) and data_of(x).dtype.kind == "c" for x in values)
 
 
 def _takes(
@@ -155,6 +162,12 @@ def _takes(
 
 def _ufunc(function: np.ufunc, args: list[Content], kwargs: dict[str, Content]) -> Content:
     name = function.__name__
+    if (
+        {*kwargs} == {"dtype"}
+        and np.dtype(kwargs["dtype"]).kind == "f"
+        and all(map(is_numeric, args))
+    ):
+        args, kwargs = [_in_precision(x, np.dtype(kwargs["dtype"])) for x in args], {}
     if kwargs or len(args) != function.nin or function.nout > 1:
         return NotImplemented
     if not all(map(is_numeric, args)):
@@ -164,14 +177,18 @@ def _ufunc(function: np.ufunc, args: list[Content], kwargs: dict[str, Content]) 
         return NotImplemented
     if getattr(np, name, None) is function and hasattr(jnp, name):
         return elementwise(function, name, *args)
-    if name in _SPECIAL:
-        return _mapped(function, getattr(jax.scipy.special, name), args)
-    if name in _SPECIAL_OF_TWO:
-        example = natively(function, *map(_example, args))
-        numbers = [data_of(ragged.full(arg)).astype(float) for arg in args]
-        data = getattr(jax.scipy.special, name)(*numbers).astype(np.asarray(example).dtype)
-        return Tensor(data, frozenset({type(example)}))
-    return NotImplemented
+    if not (in_jax := counterparts.in_jax(function)):
+        return NotImplemented
+    example = natively(function, *map(_example, args))
+    operands, length = same_rows(args)
+    data = in_jax(*(jnp.asarray(data_of(x), float) for x in operands))
+    return Tensor(data.astype(example.dtype), frozenset({type(example)}), length)
+
+
+def _in_precision(x: Content, dtype: np.dtype) -> Content:
+    if not isinstance(x, Tensor):
+        return np.asarray(x, dtype)[()]
+    return Tensor(x.data.astype(dtype), ARRAY if x.shape else frozenset({dtype.type}), x.length)
 
 
 def _mapped(
@@ -192,7 +209,8 @@ def _where(condition: Content, x: Content, y: Content) -> Content:
 
 
 def _clip(a: Content, a_min: Content = None, a_max: Content = None, **named: Content) -> Content:
-    if {*named} - {"min", "max"}:
+    dtype = named.pop("dtype", None)
+    if {*named} - {"min", "max"} or (dtype and np.dtype(dtype).kind != "f"):
         return NotImplemented
     limits = {"maximum": named.get("min", a_min), "minimum": named.get("max", a_max)}
     limits = {name: limit for name, limit in limits.items() if limit is not None}
@@ -200,14 +218,17 @@ def _clip(a: Content, a_min: Content = None, a_max: Content = None, **named: Con
         natively(np.clip, *map(_example, (a, a_min, a_max)))
     if is_number(a):  # NumPy makes it an array first, so a Python float stays float64
         a = elementwise(np.positive, "positive", a)
-    return reduce(lambda x, name: elementwise(getattr(np, name), name, x, limits[name]), limits, a)
+    a = reduce(lambda x, name: elementwise(getattr(np, name), name, x, limits[name]), limits, a)
+    return _in_precision(a, np.dtype(dtype)) if dtype else a
 
 
 def _round(a: Content, decimals: int = 0) -> Content:
-    if isinstance(decimals, Tensor) or decimals < 0:
+    if isinstance(decimals, Tensor):
         return NotImplemented
 
     def in_jax(data: Data) -> Data:
+        if decimals < 0:
+            return rounding.to_tens(data, 10**-decimals)
         if data.dtype.kind != "f" or not decimals:
             return jnp.round(data)
         scale = data.dtype.type(10**decimals)
@@ -226,24 +247,39 @@ def _isclose(a: Content, b: Content, rtol: Content = 1e-5, atol: Content = 1e-8)
 
 
 def _bincount(x: Content, weights: Content = None, minlength: int = 0) -> Content:
-    if not minlength or isinstance(minlength, Tensor):
+    if isinstance(minlength, Tensor):
         return NotImplemented
     places = ragged.filled(x, 0)
-    paths.limit(((places >= 0) & (places < minlength)).all(), "counts values past its minlength")
+    size = minlength or bounds.integer(jnp.where(ragged.in_use(x), places, -1).max(initial=-1) + 1)
+    fits = (places >= 0) & (places < data_of(size)) | ~ragged.in_use(x)
+    paths.limit(fits.all(), "counts values past its minlength")
     counted = ragged.in_use(x) * (np.int64(1) if weights is None else ragged.filled(weights, 0.0))
-    counts = jnp.zeros(minlength, np.int64 if weights is None else float)
-    return Tensor(counts.at[places].add(counted), ARRAY)
+    counts = jnp.zeros(ragged.room_for(size), np.int64 if weights is None else float)
+    return ragged.array_of(counts.at[places.astype(np.int64)].add(counted), size)
 
 
 def _delete(arr: Content, obj: Content, axis: int | None = None) -> Content:
-    """Of one row, at a computed place."""
-    is_one = isinstance(obj, Tensor) and is_number(obj) and obj.dtype.kind in "iu"
+    """Of rows, where those or their number is computed."""
     dimensions = len(arr.shape) if is_numeric(arr) and not is_number(arr) else 0
-    if not is_one or not dimensions or not (axis == 0 or (axis is None and dimensions == 1)):
+    is_computed = is_numeric(obj) and (isinstance(obj, Tensor) or ragged.is_ragged(arr))
+    if not is_computed or not dimensions or not (axis == 0 or (axis is None and dimensions == 1)):
         return NotImplemented
-    rows, places = ragged.rows_of(arr), np.arange(arr.shape[0] - 1)
-    kept = places + (places >= data_of(place_in(obj, rows)))
-    return ragged.array_of(jnp.asarray(data_of(arr))[kept], bounds.plus(rows, -1))
+    data, rows = jnp.asarray(data_of(arr)), ragged.rows_of(arr)
+    if is_number(obj):
+        places = np.arange(len(data) - 1)
+        kept = places + (places >= data_of(place_in(obj, rows)))
+        return ragged.array_of(data[kept], bounds.plus(rows, -1))
+    flags = Tensor(jnp.ones(len(data), bool), ARRAY, getattr(arr, "length", None))
+    flags = indexing.selection(flags, obj).put(flags, False)
+    places, count = ragged.places_of(ragged.filled(flags, False))
+    return ragged.array_of(data[places], count)
+
+
+def _windows(x: Content, window_shape: Content, axis: Content = None) -> Content:
+    data = data_of(ragged.full(x))
+    places = np.arange(data.size).reshape(data.shape)
+    places = natively(stride_tricks.sliding_window_view, places, window_shape, axis)
+    return Tensor(jnp.ravel(data)[places], ARRAY)
 
 
 _ELEMENTWISE: dict[str, Callable[..., Content]] = {
@@ -255,6 +291,7 @@ _ELEMENTWISE: dict[str, Callable[..., Content]] = {
     "isclose": _isclose,
     "bincount": _bincount,
     "delete": _delete,
+    "sliding_window_view": _windows,
 }
 
 
@@ -263,7 +300,7 @@ def _example(value: Content) -> object:
     if not isinstance(value, Tensor):
         return value
     if is_number(value):
-        return max(value.kinds, key=lambda kind: np.dtype(kind).num)(value.dtype.kind == "f")
+        return max(value.kinds, key=lambda kind: np.dtype(kind).num)(value.dtype.kind in "fc")
     if value.dtype.kind != "f":
         return np.ones(value.shape, value.dtype)
     return np.asarray(np.random.default_rng(0).uniform(0.5, 1, value.shape), value.dtype)
@@ -276,26 +313,39 @@ def _in_jax(
     given = dict(zip(parameters_of(function), args, strict=False)) | kwargs
     if name in _CHECKED_PLACES and isinstance(given.get("obj"), Tensor):
         return NotImplemented  # as JAX would not check them
-    if given.get("method", "linear") != "linear" or given.get("sorter") is not None:
+    is_other_quantile = name.endswith("tile") and given.get("method", "linear") != "linear"
+    if is_other_quantile or given.get("sorter") is not None:
         return NotImplemented
     example = _result_for_examples(function, args, kwargs)
-    if not is_numeric(example):
+    examples = example if isinstance(example, tuple) else (example,)
+    if not all(map(is_numeric, examples)):
         return NotImplemented
-    dtype = np.asarray(example).dtype
+    dtype = np.asarray(examples[0]).dtype
     kwargs = {key: value for key, value in kwargs.items() if key != "kind"}  # any sort is stable
     args, kwargs = _typed(name, dtype, args, kwargs)
-    in_jax = getattr(jnp.linalg if "linalg" in function.__module__ else jnp, name)
-    if name in ("mean", "std", "var") and {*given} <= {"a", "axis", "ddof", "keepdims"}:
+    in_jax = counterparts.in_jax(function)
+    assert in_jax
+    is_usual = {*given} <= {"a", "axis", "ddof", "keepdims"} and dtype.kind == "f"
+    if name in ("mean", "std", "var") and is_usual:
         in_jax = _in_floats(getattr(rounding, name), dtype)
     try:
-        data = in_jax(*args, **kwargs)
+        datas = jax.tree.leaves(in_jax(*args, **kwargs))
     except _NOT_KNOWN:  # as for a computed axis
         return NotImplemented
-    if data.shape != np.shape(example):
+    if len(datas) != len(examples) or datas[0].shape != np.shape(examples[0]):
         return NotImplemented
-    _check_values(name, given, data)
+    counterparts.check_values(function, given, datas[0])
+    if not isinstance(example, tuple):
+        # Whether eigenvalues are real depends on the matrix.
+        return _like(example + 0j if name == "eigvals" else example, datas[0])
+    unsure, parts = counterparts.UNSURE_PARTS.get(name, ()), map(_like, examples, datas)
+    lost = opaque(f"uses the vectors or the residuals that {name} gives for a computed matrix")
+    return like_tuple(example, [lost if nth in unsure else x for nth, x in enumerate(parts)])
+
+
+def _like(example: object, data: Data) -> Tensor:
     kinds = ARRAY if isinstance(example, np.ndarray) else frozenset({type(example)})
-    return Tensor(data.astype(dtype), kinds)
+    return Tensor(data.astype(np.asarray(example).dtype), kinds)
 
 
 @cache
@@ -324,7 +374,7 @@ def _result_for_examples(
         example = _example(value)
         if not isinstance(value, Tensor) or not isinstance(example, np.ndarray):
             return example
-        if name in _SOLVING and example.ndim > 1:
+        if name in counterparts.SOLVING and example.ndim > 1:
             return example * np.eye(*example.shape[-2:], dtype=example.dtype)
         return np.sort(example) if name == "digitize" and example.ndim else example
 
@@ -347,6 +397,7 @@ def _typed(
         if compares_floats:
             return data.astype(np.float64)
         is_place = value is places or any(value is kwargs.get(x) for x in ("obj", "shift"))
+        is_place |= value is kwargs.get("where")
         if dtype.kind == "f" and name != "select" and not is_place:
             if data.ndim:
                 return data.astype(np.result_type(dtype, data.dtype))
@@ -355,22 +406,6 @@ def _typed(
         return data.astype(np.int64) if data.dtype.kind in "iu" else data
 
     return jax.tree.map(typed, (args, kwargs))
-
-
-def _check_values(name: str, given: dict[str, Content], result: Data) -> None:
-    """NumPy raises at some values, or gives what only its way of searching explains."""
-    if name in _SOLVING:
-        is_finite = every(jnp.isfinite(data_of(x)).all() for x in given.values())
-        is_solved = jnp.isfinite(result).all() | ~jnp.asarray(is_finite)
-        paths.require(is_solved, np.linalg.LinAlgError("Singular matrix"))
-    if name in ("nanargmax", "nanargmin"):
-        paths.require((result >= 0).all(), ValueError("All-NaN slice encountered"))
-    if name in _SORTED_ARGUMENT and given.get("period") is None:
-        edges = data_of(given[_SORTED_ARGUMENT[name]])
-        is_sorted = (edges[:-1] <= edges[1:]).all()
-        if name == "digitize":
-            is_sorted = is_sorted | (edges[:-1] >= edges[1:]).all()
-        paths.limit(is_sorted, f"calls {name} with an array that is not sorted")
 
 
 def unknown(function: object) -> Opaque:

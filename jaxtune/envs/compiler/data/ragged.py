@@ -9,9 +9,12 @@ from jaxtune.envs.compiler.symbolic import paths
 from jaxtune.envs.compiler.symbolic.bounds import integer, least, most, plus
 from jaxtune.envs.compiler.symbolic.columns import over_rows, resized, rows_at
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
+from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import ARRAY, Content, Data, Int, Tensor, data_of
 
 _MOST_ROOM = 16_384
+COMPUTED = "where their number is computed"
+"""The key of the room for the rows of an array, where nothing bounds their number."""
 
 
 def is_ragged(content: Content) -> bool:
@@ -67,8 +70,8 @@ def room_for(size: Int) -> int:
     """The capacity of something that is to have this size."""
     room = most(size)
     if isinstance(size, Tensor) and (room is None or room > _MOST_ROOM):
-        room = SPARE_ROOM
-        paths.limit(size.data <= room, f"makes over {room} items, where their number is computed")
+        room = min(machine().remembered.get(COMPUTED) or SPARE_ROOM, _MOST_ROOM)
+        paths.limit(size.data <= room, f"makes over {room} items, {COMPUTED}")
     return max(room or 0, 0)
 
 

@@ -4,14 +4,16 @@ Each takes the real function's arguments. It returns NotImplemented for any that
 """
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy import special
 
 from jaxtune.envs.compiler.data import ragged, rounding
-from jaxtune.envs.compiler.data.arithmetic import same_rows
+from jaxtune.envs.compiler.data.arithmetic import elementwise, same_rows
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.data.ragged import array_of, filled, in_use, is_ragged, rows_of
 from jaxtune.envs.compiler.symbolic import bounds, paths
@@ -64,12 +66,30 @@ def _range_of(a: Content) -> Content:
     return _tensor(_reduced("max", a).data - _reduced("min", a).data)
 
 
-def _unique(ar: Content) -> Content:
-    ordered = _sorted("sort", _flat(ar))
-    data = data_of(ordered)
+def _unique(
+    ar: Content,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> Content:
+    flat = _flat(ar)
+    order, rows = data_of(_sorted("argsort", flat)), rows_of(flat)
+    data = jnp.asarray(data_of(flat))[order]
     is_same = (data[1:] == data[:-1]) | (data[:-1] != data[:-1])  # all NaNs are last, and are one
-    places, count = ragged.places_of(jnp.append(True, ~is_same)[: len(data)] & in_use(ordered))
-    return array_of(data[places], count)
+    is_first = jnp.append(True, ~is_same)[: len(data)] & in_use(flat)
+    places, count = ragged.places_of(is_first)
+    results = [array_of(data[places], count)]
+    if return_index:
+        results.append(array_of(order[places], count))
+    if return_inverse:
+        inverse = jnp.zeros_like(order).at[order].set(is_first.cumsum() - 1)
+        results.append(array_of(inverse.reshape(ar.shape), ar.length))
+    if return_counts:
+        is_last = np.arange(len(data)) == data_of(count) - 1
+        results.append(
+            array_of(jnp.where(is_last, data_of(rows), jnp.roll(places, -1)) - places, count)
+        )
+    return tuple(results) if results[1:] else results[0]
 
 
 def _quantile(name: str, a: Content, q: Value, axis: int | None = None) -> Content:
@@ -167,6 +187,10 @@ def _dot(a: Content, b: Content) -> Content:
         (a, b), _ = same_rows([a, b])
         dtype = np.result_type(a.dtype, b.dtype)
         return _tensor(jnp.dot(*(filled(x, 0).astype(dtype) for x in (a, b))))
+    if len(a.shape) == 1 and len(b.shape) == 2:
+        (a, b), _ = same_rows([array_of(data_of(a)[:, None], rows_of(a)), b])
+        dtype = np.result_type(a.dtype, b.dtype)
+        return _tensor(jnp.dot(filled(a, 0)[:, 0].astype(dtype), filled(b, 0).astype(dtype)))
     if len(a.shape) == 2 and not is_ragged(b):
         dtype = np.result_type(a.dtype, b.dtype)
         return array_of(jnp.dot(a.data.astype(dtype), data_of(b).astype(dtype)), a.length)
@@ -185,6 +209,91 @@ def _flip(m: Content, axis: int | None = None) -> Content:
     if len(m.shape) > 1:
         return NotImplemented
     return array_of(rows_at(m.data, m.length.data - 1 - np.arange(len(m.data))), m.length)
+
+
+def _roll(a: Content, shift: Content, axis: int | None = None) -> Content:
+    if not is_ragged(a) or data_of(shift).ndim or (len(a.shape) > 1 and axis != 0):
+        return NotImplemented
+    places = (np.arange(len(a.data)) - data_of(shift)) % jnp.maximum(a.length.data, 1)
+    return array_of(rows_at(a.data, places), a.length)
+
+
+def _stack(arrays: list[Content], axis: int = 0) -> Content:
+    if axis % (len(arrays[0].shape) + 1) == 0 or not isinstance(arrays, list):
+        return NotImplemented
+    same, length = same_rows(arrays)
+    dtype = np.result_type(*(x.dtype for x in same))
+    return array_of(jnp.stack([data_of(x).astype(dtype) for x in same], axis), length)
+
+
+def _select(condlist: list[Content], choicelist: list[Content], default: Content = 0) -> Content:
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = elementwise(np.where, "where", condition, choice, default)
+    return default
+
+
+def _lexsort(keys: list[Content]) -> Content:
+    same, length = same_rows(keys)
+    return array_of(jnp.lexsort([*map(data_of, same), ~in_use(same[0])]).astype(np.int64), length)
+
+
+def _softmax(x: Content) -> Content:
+    return (
+        array_of(special.softmax(filled(x, -np.inf)), x.length)
+        if x.dtype.kind == "f"
+        else NotImplemented
+    )
+
+
+def _isin(element: Content, test_elements: Content) -> Content:
+    if not is_ragged(test_elements):
+        return NotImplemented
+    tested = _flat(test_elements)
+    found = ((data_of(element)[..., None] == tested.data) & in_use(tested)).any(axis=-1)
+    return Tensor(found, ARRAY, getattr(element, "length", None))
+
+
+def _searchsorted(a: Content, v: Content, side: str = "left") -> Content:
+    if not is_ragged(a) or is_ragged(v):
+        return NotImplemented
+    data, values = jnp.where(in_use(a), a.data.astype(float), np.inf), data_of(v).astype(float)
+    paths.limit(
+        (data[:-1] <= data[1:]).all(), "calls searchsorted with an array that is not sorted"
+    )
+    return _tensor(
+        jnp.minimum(jnp.searchsorted(data, values, side).astype(np.int64), a.length.data)
+    )
+
+
+def _polyfit(x: Content, y: Content, deg: int) -> Content:
+    (x, y), length = same_rows([x, y])
+    if length is None:
+        return NotImplemented
+    paths.limit(length.data > deg, "fits a polynomial to too few points")
+    xs, ys = (filled(each, 0).astype(float) for each in (x, y))
+    return _tensor(jnp.polyfit(xs, ys, deg, w=in_use(x).astype(float)))
+
+
+def _corrcoef(x: Content, y: Content) -> Content:
+    (x, y), length = same_rows([x, y])
+    if length is None or len(x.shape) != 1 or len(y.shape) != 1:
+        return NotImplemented
+    pair = jnp.stack([filled(each, 0).astype(float) for each in (x, y)])
+    pair = jnp.where(in_use(x), pair - rounding.divide(pair.sum(1, keepdims=True), length.data), 0)
+    sizes = jnp.sqrt((pair * pair).sum(axis=1))
+    return _tensor(jnp.clip(pair @ pair.T / sizes[:, None] / sizes, -1, 1))
+
+
+def _linspace(start: Content, stop: Content, num: Content = 50, endpoint: bool = True) -> Content:
+    if not isinstance(num, Tensor) or any(
+        data_of(x).ndim or data_of(x).dtype == np.float32 for x in (start, stop)
+    ):
+        return NotImplemented
+    first, last, rows = data_of(start).astype(float), data_of(stop).astype(float), integer_in(num)
+    paths.require(data_of(rows) >= 0, ValueError("the number of samples is negative"))
+    places, steps = np.arange(ragged.room_for(rows)), jnp.maximum(data_of(rows) - endpoint, 1)
+    data = rounding.rounded(places * ((last - first) / steps)) + first
+    return array_of(jnp.where(places == steps, last, data), rows)
 
 
 def _nonzero(a: Content) -> tuple[Content, ...]:
@@ -216,11 +325,19 @@ def _full_like(a: Content, fill_value: Value, dtype: Value = None) -> Content:
 
 
 def _arange(*ends: Value, dtype: Value = None) -> Content:
-    if len(ends) > 2 or any(data_of(end).dtype.kind == "f" for end in ends):
+    step = ends[2] if ends[2:] else 1
+    if isinstance(step, Tensor) or any(data_of(end).dtype.kind == "f" for end in ends) or not step:
         return NotImplemented
-    start, stop = map(integer_in, ends if ends[1:] else (0, *ends))
-    rows = bounds.larger(bounds.minus(stop, start), 0)
-    data = (data_of(start) + np.arange(ragged.room_for(rows))).astype(dtype or np.int64)
+    start, stop = map(integer_in, ends[:2] if ends[1:] else (0, *ends))
+    extent = bounds.larger(bounds.minus(stop, start) if step > 0 else bounds.minus(start, stop), 0)
+    rows = (
+        extent
+        if abs(step) == 1
+        else elementwise(
+            operator.floordiv, "floor_divide", bounds.plus(extent, abs(step) - 1), abs(step)
+        )
+    )
+    data = (data_of(start) + step * np.arange(ragged.room_for(rows))).astype(dtype or np.int64)
     is_fixed = bounds.least(rows) == bounds.most(rows)
     return array_of(data, bounds.most(rows) if is_fixed else rows)
 
@@ -228,9 +345,18 @@ def _arange(*ends: Value, dtype: Value = None) -> Content:
 def _repeat(a: Content, repeats: Value, axis: int | None = None) -> Content:
     data = data_of(ragged.full(a))
     data = data.ravel() if axis is None else data
-    if len(data) != 1 or axis or data_of(repeats).ndim:
+    if axis or not isinstance(repeats, Tensor) or repeats.dtype.kind not in "iu":
         return NotImplemented
-    return _full((repeats, *data.shape[1:]), array_of(data))
+    if len(data) == 1 and not repeats.shape:
+        return _full((repeats, *data.shape[1:]), array_of(data))
+    counts = jnp.broadcast_to(data_of(ragged.full(repeats)), len(data))
+    paths.require((counts >= 0).all(), ValueError("repeats may not contain negative values"))
+    rows = (
+        bounds.integer(counts.sum())
+        if repeats.shape
+        else bounds.times(integer_in(repeats), len(data))
+    )
+    return array_of(jnp.repeat(data, counts, 0, total_repeat_length=ragged.room_for(rows)), rows)
 
 
 def _tile(a: Content, reps: Value) -> Content:
@@ -256,6 +382,7 @@ MAKING_RAGGED: dict[str, Callable[..., Content]] = {
     "ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
     "full_like": _full_like,
     "arange": _arange,
+    "linspace": _linspace,
     "pad": _pad,
     "repeat": _repeat,
     "tile": _tile,
@@ -280,5 +407,14 @@ ON_RAGGED: dict[str, Callable[..., Content]] = {
     "matmul": _dot,
     "norm": _norm,
     "flip": _flip,
+    "roll": _roll,
+    "stack": _stack,
+    "select": _select,
+    "lexsort": _lexsort,
+    "softmax": _softmax,
+    "isin": _isin,
+    "searchsorted": _searchsorted,
+    "polyfit": _polyfit,
+    "corrcoef": _corrcoef,
     "atleast_1d": lambda a: a,
 }

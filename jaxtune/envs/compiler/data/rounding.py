@@ -27,6 +27,12 @@ def divide(a: Data, b: Data) -> Data:
     return rounded(a / jnp.where(a != a, a, b).astype(a.dtype))
 
 
+def to_tens(data: Data, unit: int) -> Data:
+    """Rounded to a multiple of a power of ten."""
+    wide = data if data.dtype.kind == "f" else data.astype(float)
+    return (jnp.rint(divide(wide, wide.dtype.type(unit))) * unit).astype(data.dtype)
+
+
 def _floor_divide(a: Data, b: Data) -> Data:
     return jnp.where(b == 0, jnp.divide(a, b), jnp.floor_divide(a, b))
 

@@ -1,6 +1,7 @@
 """Stand-ins for NumPy's and Python's random generators, with the methods that tasks use."""
 
 import math
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,13 @@ from scipy import special
 from jaxtune.envs.compiler.plain import sampling
 from jaxtune.envs.compiler.plain.hooks import is_fixed, refuse, reseed, with_a_fixed_seed
 from jaxtune.envs.compiler.plain.sampling import Uniforms, shape_for
+
+_REAL_NAMES = tuple(
+    name
+    for kind in (np.random.Generator, np.random.RandomState, random.Random)
+    for name in dir(kind)
+    if not name.startswith("__")
+)
 
 
 def _given(drawn: Any, size: Any) -> Any:
@@ -50,7 +58,7 @@ class _StandIn:
         self._uniforms = uniforms
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name not in _REAL_NAMES:
             raise AttributeError(name)
         return refuse(f"draws by a generator's {name}")
 
@@ -85,10 +93,20 @@ class _OfNumPy(_StandIn):
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
         return _given(np.exp(self.normal(mean, sigma, size)), size)
 
-    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None) -> Any:
+    def multivariate_normal(
+        self,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        *,
+        method: str = "svd",
+    ) -> Any:
+        if check_valid == "raise":
+            refuse("has multivariate_normal check its covariance")
         z = sampling.normal(self._uniforms, (*shape_for(size), len(mean)))
-        variances, axes = np.linalg.eigh(cov)
-        return _array(mean) + z @ (axes * np.sqrt(np.maximum(variances, 0))).T
+        factor = np.linalg.cholesky if method == "cholesky" else sampling.symmetric_root
+        return _array(mean) + z @ factor(_array(cov)).T
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         waits = sampling.exponential(self._uniforms, shape_for(size, scale))
@@ -142,6 +160,33 @@ class _OfNumPy(_StandIn):
     def standard_t(self, df: Any, size: Any = None) -> Any:
         z = sampling.normal(self._uniforms, shape_for(size, df))
         return _given(z / np.sqrt(self.chisquare(df, size) / _array(df)), size)
+
+    def standard_cauchy(self, size: Any = None) -> Any:
+        return _given(np.tan(np.pi * (self._uniforms(shape_for(size), "real") - 0.5)), size)
+
+    def power(self, a: Any, size: Any = None) -> Any:
+        return _given(self._uniforms(shape_for(size, a), "real") ** (1 / _positive(a)), size)
+
+    def wald(self, mean: Any, scale: Any, size: Any = None) -> Any:
+        """By the method of Michael, Schucany and Haas (1976)."""
+        shape, mean = shape_for(size, mean, scale), _positive(mean)
+        y = mean * sampling.normal(self._uniforms, shape) ** 2 / (2 * _positive(scale))
+        ratio = 1 + y + np.sqrt(y * (y + 2))
+        is_low = self._uniforms(shape, "real") * (1 + ratio) <= ratio
+        return _given(np.where(is_low, mean / ratio, mean * ratio), size)
+
+    def vonmises(self, mu: Any, kappa: Any, size: Any = None) -> Any:
+        angles = sampling.von_mises(self._uniforms, shape_for(size, mu, kappa), _scale(kappa))
+        return _given((_array(mu) + angles + np.pi) % (2 * np.pi) - np.pi, size)
+
+    def zipf(self, a: Any, size: Any = None) -> Any:
+        _require(_array(a) > 1, "a <= 1 or a is NaN")
+        return _given(sampling.zipf(self._uniforms, shape_for(size, a), _array(a)), size)
+
+    def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
+        counts = [np.asarray(count, np.int64) for count in (ngood, nbad, nsample)]
+        shape = shape_for(size, ngood, nbad, nsample)
+        return _given(sampling.hypergeometric(self._uniforms, shape, *counts), size)
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         x = sampling.log_gamma(self._uniforms, shape_for(size, a, b), _positive(a))
@@ -229,6 +274,30 @@ class Generator(_OfNumPy):
         _require(_array(low) <= _array(high), "high - low < 0")
         return super().uniform(low, high, size)
 
+    def choice(
+        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0
+    ) -> Any:
+        if axis == 0:
+            return super().choice(a, size, replace, p)
+        return np.take(a, super().choice(np.shape(a)[axis], size, replace, p), axis)
+
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        if axis == 0:
+            return super().permutation(x)
+        return np.take(x, super().permutation(np.shape(x)[axis]), axis)
+
+    def permuted(self, x: Any, *, axis: int | None = None) -> Any:
+        if axis is None:
+            return self.permutation(np.ravel(x)).reshape(np.shape(x))
+        return np.take_along_axis(np.asarray(x), self.random(np.shape(x)).argsort(axis), axis)
+
+    def multivariate_hypergeometric(self, colors: Any, nsample: int) -> Any:
+        stock, counts = np.asarray(colors), np.zeros(len(colors), np.int64)
+        later = stock.sum() - np.cumsum(stock)
+        for nth in range(len(stock)):
+            counts[nth] = self.hypergeometric(stock[nth], later[nth], nsample - counts.sum())
+        return counts
+
 
 class RandomState(_OfNumPy):
     """It is also behind the functions of `np.random`."""
@@ -240,6 +309,9 @@ class RandomState(_OfNumPy):
         if np.ndim(a) > 1:
             raise ValueError("a must be 1-dimensional")
         return super().choice(a, size, replace, p)
+
+    def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
+        return super().hypergeometric(ngood, nbad, _positive(nsample), size)
 
     def rand(self, *shape: int) -> Any:
         return self.random(shape or None)
@@ -271,6 +343,14 @@ class Random(_StandIn):
 
     def randint(self, a: int, b: int) -> int:
         return self.randrange(a, b + 1)
+
+    def getrandbits(self, k: int, /) -> int:
+        if k > 52:  # which is all that one uniform number has
+            refuse("draws over 52 bits at once")
+        return self.randrange(2**k)
+
+    def vonmisesvariate(self, mu: float, kappa: float) -> float:
+        return self._numpy().vonmises(mu, max(kappa, 0.0)) % (2 * math.pi)
 
     def gauss(self, mu: float = 0.0, sigma: float = 1.0) -> float:
         return mu + sigma * self._numpy().standard_normal()
@@ -312,7 +392,11 @@ class Random(_StandIn):
             raise IndexError("cannot choose from an empty sequence")
         return seq[self.randrange(len(seq))]
 
-    def choices(self, population: Sequence[Any], weights: Any = None, *, k: int = 1) -> list[Any]:
+    def choices(
+        self, population: Sequence[Any], weights: Any = None, *, cum_weights: Any = None, k: int = 1
+    ) -> list[Any]:
+        if cum_weights is not None and weights is None:
+            weights = np.diff(np.append(0.0, list(cum_weights)))
         if weights is None:
             return [self.choice(population) for _ in range(k)]
         chances = _array(list(weights))

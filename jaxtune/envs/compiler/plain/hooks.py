@@ -37,7 +37,7 @@ def refuse(problem: str, mend: str = "") -> Any:
     raise NotImplementedError(problem)
 
 
-def expect(holds: bool, problem: str) -> None:
+def expect(holds: bool | np.bool_, problem: str) -> None:
     """The twin stops with that `problem`, unless the condition `holds`."""
     if not holds:
         raise NotImplementedError(problem)

@@ -1,7 +1,7 @@
-"""Functions of NumPy, SciPy and `math` that are easily said in terms of others."""
+"""Functions of NumPy that are easily said in terms of others."""
 
 import math
-import statistics
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,9 +10,12 @@ import numpy as np
 from jaxtune.envs.compiler.plain.hooks import expect, is_constant, refuse
 
 
-def take(a: Any, indices: Any, axis: int | None = None) -> Any:
-    array = np.ravel(a) if axis is None else np.asarray(a)
-    return array[(slice(None),) * ((axis or 0) % array.ndim) + (np.asarray(indices),)]
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    array, places = np.ravel(a) if axis is None else np.asarray(a), np.asarray(indices)
+    if mode != "raise":
+        size = array.shape[axis or 0]
+        places = np.asarray(places % size if mode == "wrap" else np.clip(places, 0, size - 1))
+    return array[(slice(None),) * ((axis or 0) % array.ndim) + (places,)]
 
 
 def from_items(iter: Iterable[Any], dtype: Any, count: int = -1) -> Any:
@@ -58,8 +61,16 @@ def fill_diagonal(a: Any, val: Any) -> None:
     a[(np.arange(min(a.shape)),) * a.ndim] = val
 
 
-def copy_to(dst: Any, src: Any) -> None:
-    dst[...] = src
+def copy_to(dst: Any, src: Any, *, where: Any = True) -> None:
+    dst[...] = src if where is True else np.where(where, src, dst)
+
+
+def put(a: Any, ind: Any, v: Any) -> None:
+    a.flat[np.ravel(ind)] = np.resize(v, np.size(ind)) if np.size(v) > 1 else v
+
+
+def put_mask(a: Any, mask: Any, values: Any) -> None:
+    a[...] = np.where(mask, np.resize(values, a.shape), a)
 
 
 def average(a: Any, axis: int | None = None, weights: Any = None) -> Any:
@@ -74,73 +85,6 @@ def average(a: Any, axis: int | None = None, weights: Any = None) -> Any:
     if np.any(total == 0):
         raise ZeroDivisionError("weights sum to zero")
     return (values * weights).sum(axis=axis) / total
-
-
-def softmax(x: Any, axis: int | None = None) -> Any:
-    powers = np.exp(np.asarray(x) - np.max(x, axis=axis, keepdims=True))
-    return powers / powers.sum(axis=axis, keepdims=True)
-
-
-def is_close(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
-    tolerance = max(rel_tol * max(abs(a), abs(b)), abs_tol)
-    return bool(a == b or (math.isfinite(a - b) and abs(a - b) <= tolerance))
-
-
-def remainder(x: float, y: float) -> float:
-    """As ``math.remainder``, whose quotient is the nearest integer, or at a tie the even one."""
-    size = abs(float(y))
-    rest = math.fmod(abs(x), size)
-    if rest > size / 2 or (rest == size / 2 and math.fmod(abs(x), 2 * size) > size):
-        rest -= size
-    return math.copysign(1, x) * rest
-
-
-def exact_sum(items: Iterable[Any]) -> float:
-    """As ``math.fsum``. What each addition rounds off is kept, and is added at the end."""
-    total = lost = 0.0
-    for item in items:
-        number = float(item)
-        new = total + number
-        lost += (total - new) + number if abs(total) >= abs(number) else (number - new) + total
-        total = new
-    return total + lost if math.isfinite(total) else total
-
-
-def _sample(data: Iterable[Any], fewest: int) -> list[Any]:
-    items = list(data)
-    if len(items) < fewest:
-        raise statistics.StatisticsError("there are too few data points")
-    return items
-
-
-def float_mean(data: Iterable[Any]) -> float:
-    items = _sample(data, 1)
-    return exact_sum(items) / len(items)
-
-
-def exact_mean(data: Iterable[Any]) -> Any:
-    """As ``statistics.mean``, which cuts the mean of NumPy's integers down to one of them."""
-    items = _sample(data, 1)
-    expect(not isinstance(items[0], np.integer), "takes statistics.mean of NumPy's integers")
-    rough = float_mean(items)
-    return rough + exact_sum(part for item in items for part in (item, -rough)) / len(items)
-
-
-def _deviation(items: list[Any], ddof: int) -> float:
-    mean = exact_mean(items)
-    return math.sqrt(exact_sum((item - mean) ** 2 for item in items) / (len(items) - ddof))
-
-
-def deviation(data: Iterable[Any]) -> float:
-    return _deviation(_sample(data, 1), 0)
-
-
-def sample_deviation(data: Iterable[Any]) -> float:
-    return _deviation(_sample(data, 2), 1)
-
-
-def distance(p: Sequence[float], q: Sequence[float]) -> float:
-    return math.hypot(*[a - b for a, b in zip(p, q, strict=True)])
 
 
 def joined(*parts: Any) -> Any:
@@ -163,10 +107,14 @@ def as_columns(*parts: Any) -> Any:
     return np.column_stack(parts)
 
 
-def log_sum_exp(a: Any, axis: int | None = None) -> Any:
-    top = np.max(a, axis=axis, keepdims=True)
-    top = np.where(np.isfinite(top), top, 0)
-    return np.log(np.exp(a - top).sum(axis=axis)) + np.squeeze(top, axis)
+def power_series(x: Any, c: Any) -> Any:
+    """As the `polyval` of ``np.polynomial``."""
+    return polynomial(np.asarray(c, float)[::-1], x)
+
+
+def scaled_series(mapping: Any, c: Any, x: Any) -> Any:
+    """As calling an ``np.polynomial.Polynomial``."""
+    return power_series(mapping[0] + mapping[1] * np.asarray(x), c)
 
 
 def polynomial(coefficients: Any, x: Any) -> Any:
@@ -178,7 +126,9 @@ def polynomial(coefficients: Any, x: Any) -> Any:
     return total
 
 
-def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> tuple[Any, Any]:
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Any, Any]:
     values = np.ravel(a)
     if np.ndim(bins):
         edges = np.array(bins)
@@ -191,9 +141,16 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None)
     is_last = np.arange(len(edges) - 1) == len(edges) - 2
     column = values[:, None]
     is_in = (column >= edges[:-1]) & ((column < edges[1:]) | (is_last & (column == edges[-1])))
-    if weights is None:
-        return is_in.sum(axis=0), edges
-    return np.where(is_in, np.ravel(weights)[:, None], 0).sum(axis=0), edges
+    counts = (is_in if weights is None else np.where(is_in, np.ravel(weights)[:, None], 0)).sum(0)
+    return counts / np.diff(edges) / counts.sum() if density else counts, edges
+
+
+def enumerated(arr: Any) -> Any:
+    """As ``np.ndenumerate``."""
+    places = np.indices(np.shape(arr)).reshape(np.ndim(arr), -1).T.copy()
+    for nth in range(len(places)):
+        place = tuple(places[nth].tolist())
+        yield place, np.asarray(arr)[place]
 
 
 def open_mesh(*vectors: Any) -> tuple[Any, ...]:
@@ -218,9 +175,17 @@ def meshgrid(*vectors: Any, indexing: str = "xy") -> tuple[Any, ...]:
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    return arr[_along(arr, indices, axis)]
+
+
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    arr[_along(arr, indices, axis)] = values
+
+
+def _along(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     places = [*np.indices(arr.shape, sparse=True)]
     places[axis] = indices
-    return arr[tuple(places)]
+    return tuple(places)
 
 
 def at(function: Any, a: Any, indices: Any, b: Any) -> None:
@@ -249,4 +214,113 @@ def quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
 
 def set_difference(ar1: Any, ar2: Any) -> Any:
     values = np.unique(ar1)
-    return values[~(values[:, None] == np.ravel(ar2)).any(axis=1)]
+    return values[~np.isin(values, ar2)]
+
+
+def intersection(ar1: Any, ar2: Any) -> Any:
+    values = np.unique(ar1).astype(np.result_type(np.ravel(ar1).dtype, np.ravel(ar2).dtype))
+    return values[np.isin(values, ar2)]
+
+
+def union(ar1: Any, ar2: Any) -> Any:
+    return np.unique(np.append(ar1, ar2))
+
+
+def partition(function: Any, a: Any, kth: Any, axis: int = -1) -> Any:
+    """NumPy leaves the order within each part open, so a `function` that sorts will do."""
+    if np.any((np.asarray(kth) >= np.shape(a)[axis]) | (np.asarray(kth) < -np.shape(a)[axis])):
+        raise ValueError("kth is out of bounds")
+    return function(a, axis=axis)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    """At a computed place, one number or row."""
+    array = np.asarray(arr)
+    if np.ndim(obj) or np.ndim(values) != array.ndim - 1 or (array.ndim > 1 and axis != 0):
+        refuse("inserts several items at a computed place")
+    if not -len(array) <= obj <= len(array):
+        raise IndexError("the index is out of bounds")
+    place, rows = obj + len(array) if obj < 0 else obj, np.arange(len(array) + 1)
+    longer = np.concatenate([array, np.asarray(values).astype(array.dtype)[None]])
+    return longer[np.where(rows == place, len(array), rows - (rows > place))]
+
+
+def matrix_power(a: Any, n: int) -> Any:
+    """By squaring, for a computed `n`."""
+    expect(n >= 0, "raises a matrix to a negative power that is computed")
+    square, left = np.array(a), operator.index(n)
+    result = np.eye(len(square), dtype=square.dtype)
+    while left > 0:
+        result, square, left = result @ square if left % 2 else result, square @ square, left // 2
+    return result
+
+
+def block(arrays: Any) -> Any:
+    if not isinstance(arrays[0], list):
+        return np.concatenate(
+            [np.array(x, ndmin=max(1, *map(np.ndim, arrays))) for x in arrays], -1
+        )
+    return np.concatenate([np.atleast_2d(block(row)) for row in arrays], -2)
+
+
+def choose(a: Any, choices: Any) -> Any:
+    if np.any((np.asarray(a) < 0) | (np.asarray(a) >= len(choices))):
+        raise ValueError("invalid entry in choice array")
+    return np.select([np.equal(a, nth) for nth in range(len(choices))], list(choices))[()]
+
+
+def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    points, conditions = np.asarray(x), list(condlist)
+    if len(funclist) > len(conditions):
+        conditions.append(~np.any(conditions, axis=0))
+    result = np.zeros_like(points)
+    for holds, piece in zip(conditions, funclist, strict=True):
+        if not callable(piece):
+            result[...] = np.where(holds, piece, result)
+        elif np.any(holds):
+            chosen = np.ravel(holds)
+            result.reshape(-1)[chosen] = piece(np.ravel(points)[chosen])
+    return result
+
+
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    lines = np.moveaxis(np.asarray(arr), axis, -1)
+    results = np.array([func1d(x, *args, **kwargs) for x in lines.reshape(-1, lines.shape[-1])])
+    results = results.reshape(lines.shape[:-1] + results.shape[1:])
+    return results if results.ndim < lines.ndim else np.moveaxis(results, -1, axis).copy()
+
+
+def _type_of(number: Any) -> Any:
+    """Asking refuses a number that may be an int or a float."""
+    return float if isinstance(number, float) else np.asarray(number).dtype
+
+
+class Vectorized:
+    """As ``np.vectorize``, which calls its function once more to learn the type of its results."""
+
+    def __init__(self, pyfunc: Any, otypes: Any = None) -> None:
+        self.pyfunc, self.otypes = pyfunc, otypes
+
+    def __call__(self, *args: Any) -> Any:
+        shape = np.broadcast_shapes(*map(np.shape, args))
+        columns = [np.broadcast_to(arg, shape).ravel() for arg in args]
+        kind = self.otypes[0] if self.otypes else _type_of(self.pyfunc(*[x[0] for x in columns]))
+        results = [self.pyfunc(*row) for row in zip(*[x.tolist() for x in columns], strict=True)]
+        return np.array(results, kind).reshape(shape)
+
+
+def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
+    shape = np.broadcast_shapes(*map(np.shape, args))
+    return tuple(np.broadcast_to(x, shape) if np.shape(x) != shape else np.asarray(x) for x in args)
+
+
+def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
+    given = [shape if isinstance(shape, tuple) else (shape,) for shape in shapes]
+    sizes = [1] * max(len(shape) for shape in given)
+    for shape in given:
+        for axis in range(-len(shape), 0):
+            if is_constant(sizes[axis]) and sizes[axis] == 1:
+                sizes[axis] = shape[axis]
+            elif shape[axis] != 1:
+                expect(shape[axis] == sizes[axis], "combines arrays of different lengths")
+    return tuple(sizes)

@@ -1,6 +1,6 @@
 """One copy of a Gymnasium environment in this process, which draws what it is handed."""
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.compiler import stream
 from jaxtune.envs.compiler.differences import generators_in, objects_in
-from jaxtune.envs.compiler.plain.generators import Generator
+from jaxtune.envs.compiler.plain.generators import Generator, RandomState
 from jaxtune.envs.compiler.plain.sampling import Shape, Uniforms
 from jaxtune.envs.compiler.plain.standing_in import stand_in_for
 from jaxtune.envs.compiler.symbolic.values import Data
@@ -51,17 +51,45 @@ def stream_of(seed: np.uint64) -> Uniforms:
     return uniforms
 
 
-class _AsNumPys(np.random.Generator):
+class _AsNumPys:
     """A stand-in with the real type, on which SciPy insists."""
 
-    def __init__(self, stand_in: Generator) -> None:
-        super().__init__(np.random.PCG64(0))
+    def __init__(self, stand_in: object) -> None:
+        super().__init__(np.random.PCG64(0))  # type: ignore[call-arg]
         self.stand_in = stand_in
 
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or name == "stand_in":
             return super().__getattribute__(name)
         return getattr(self.stand_in, name)
+
+
+class _Generator(_AsNumPys, np.random.Generator):
+    pass
+
+
+class _RandomState(_AsNumPys, np.random.RandomState):
+    pass
+
+
+def _with_real_types(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_with_real_types, value))
+    if isinstance(value, Generator):
+        return _Generator(value)
+    return _RandomState(value) if isinstance(value, RandomState) else value
+
+
+def _in_place_of(real: object, method: Callable[..., object]) -> object:
+    """A class that makes stand-ins is still a class, as SciPy hands it to `isinstance`."""
+
+    def call(*args: object, **kwargs: object) -> object:
+        return _with_real_types(method(*args, **kwargs))
+
+    if not isinstance(real, type):
+        return call
+    own = {"__call__": staticmethod(call), "__instancecheck__": lambda _, x: isinstance(x, real)}
+    return type("Maker", (type,), own)(real.__name__, (), {})
 
 
 class Original:
@@ -78,16 +106,16 @@ class Original:
             entries[key] = self._stand_in(real)
         for owner in objects_in(env):
             if isinstance(owner, gymnasium.Env | gymnasium.Space):
-                vars(owner)["_np_random"] = _AsNumPys(Generator(self._draw))
+                vars(owner)["_np_random"] = _Generator(Generator(self._draw))
 
     def _draw(self, shape: Shape, purpose: str) -> Any:
         return self._uniforms(shape, purpose)
 
     def _stand_in(self, real: object) -> object:
         own, method = stand_in_for(real, self._draw) or (real, None)
-        if method:
-            return lambda *args, **kwargs: getattr(own, method)(*args, **kwargs)
-        return _AsNumPys(own) if isinstance(own, Generator) else own
+        if not method:
+            return _with_real_types(own)
+        return _in_place_of(real, lambda *args, **kwargs: getattr(own, method)(*args, **kwargs))
 
     @contextmanager
     def _drawing(self, uniforms: Uniforms) -> Iterator[None]:

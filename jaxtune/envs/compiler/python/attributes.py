@@ -38,6 +38,8 @@ from jaxtune.envs.compiler.symbolic.values import (
     like_tuple,
 )
 
+_OF_AN_EVENT = ("terminal", "direction")  # which `solve_ivp` reads from a function
+
 
 @dataclass(frozen=True, eq=False)
 class Super:
@@ -71,6 +73,12 @@ def _look_up(value: Value, name: str, otherwise: paths.Run) -> Value:
         return otherwise() if member is ABSENT else _bound(member, value.owner, name)
     if isinstance(value, Ref):
         return _of_object(value, name, otherwise)
+    if isinstance(value, Bound) and name in _OF_AN_EVENT:
+        return _look_up(value.function, name, otherwise)
+    if isinstance(value, Closure) and name in _OF_AN_EVENT and value.scopes:
+        return paths.present(
+            heap.read(value.scopes[0]).get(_key_of(value, name), ABSENT), otherwise
+        )
     if isinstance(value, Closure | Bound | Builtin | Items):
         return opaque(f"uses the {name} of a function or an iterator")
     if isinstance(value, heap.GENERATORS):
@@ -97,6 +105,11 @@ def _look_up(value: Value, name: str, otherwise: paths.Run) -> Value:
     return constants.with_constants(getattr, [value, name], {})
 
 
+def _key_of(function: Closure, name: str) -> str:
+    """An inner function's attribute is kept among the variables of the call that defined it."""
+    return f"{function.node.lineno}:{function.node.col_offset}.{name}"
+
+
 def _replaced(value: Value, **changes: Value) -> Value:
     return like_tuple(value, (dict(zip(value._fields, value, strict=True)) | changes).values())
 
@@ -111,7 +124,7 @@ def _of_object(ref: Ref, name: str, otherwise: paths.Run) -> Value:
         return frozenset if ref.kind is FrozenSet else ref.kind
     if issubclass(ref.kind, (*heap.SEQUENCES, dict)):
         return _of_container(ref, name, member, otherwise)
-    if stand_in := scipy_models.stand_in(ref):
+    if (stand_in := scipy_models.stand_in(ref)) is not ref:
         return _of_object(stand_in, name, otherwise)
     if inspect.isfunction(ref.kind.__getattribute__) or name == "__dict__":
         return opaque(f"reads an attribute of a {ref.kind.__name__} in a way of its own")
@@ -181,6 +194,9 @@ def put(value: Value, name: str, item: Value) -> None:
     def in_option(value: Value) -> None:
         if value is None:
             paths.throw(AttributeError(f"None has no attribute {name!r}"))
+        if isinstance(value, Closure) and name in _OF_AN_EVENT and value.scopes:
+            heap.store(value.scopes[0], heap.read(value.scopes[0]) | {_key_of(value, name): item})
+            return
         if not isinstance(value, Ref) or family_of(value) or is_array(value):
             owner = getattr(value, "__name__", kind_of(value).__name__)
             raise refusal(f"writes {owner}.{name}", "Keep it in an attribute of the environment.")

@@ -51,7 +51,12 @@ def with_constants(
         return result
 
     owner = getattr(function, "__self__", None)
-    if remembers or library_of(function).startswith("pandas") or any(map(is_table, args)):
+    if (
+        remembers
+        or library_of(function).startswith("pandas")
+        or _makes_an_object(function)
+        or any(map(is_table, args))
+    ):
         result = remembered(
             run, getattr(function, "__func__", function), owner, real_args, real_kwargs
         )
@@ -63,6 +68,11 @@ def with_constants(
     value = heap.made(tuple(result) if isinstance(result, _Listed) else result, given)
     _mark_views(value, result, [*given.values()])
     return items_of(value) if isinstance(result, _Listed) else value
+
+
+def _makes_an_object(function: object) -> bool:
+    """Such as an interpolator, which an attribute may keep."""
+    return isinstance(function, type) and library_of(function).startswith("scipy")
 
 
 def if_traced(real: Callable[..., object], plain: Value) -> Callable[..., Value]:

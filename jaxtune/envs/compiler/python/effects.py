@@ -3,6 +3,7 @@
 import datetime
 import inspect
 import logging
+import sys
 from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 
@@ -11,9 +12,12 @@ import numpy as np
 from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.values import Bound, Choice, Closure, Items, Ref, Value
 
-_COMPUTING = ("numpy", "math", "pandas", "datetime", "itertools", "statistics", "bisect")
+_COMPUTING = ("numpy", "math", "cmath", "pandas", "datetime", "itertools", "statistics", "bisect")
 _NEVER_READ = ("builtins", "scipy", "logging", "jax", "torch", "sklearn", "uuid")
-_OF_SCIPY = ("scipy.special", "scipy.linalg", "scipy.spatial.distance")
+# Their helpers and methods are plain enough to be read, and so are these functions.
+_READ_IN_SCIPY = ("scipy.optimize", "scipy.stats", "scipy._lib")
+_SOLVERS = ("minimize_scalar", "newton")
+_SEEDS = frozenset({"rng", "seed", "random_state"})
 _BUILT_IN = ("str", "repr", "format", "chr", "ord", "bin", "hex", "issubclass", "complex", "bytes")
 _WITH_AN_EFFECT_NAMES = """
     save savez savez_compressed savetxt load loadtxt genfromtxt fromfile tofile memmap dump
@@ -27,6 +31,7 @@ _WITH_AN_EFFECT = frozenset(_WITH_AN_EFFECT_NAMES.split())
 _MODULES_WITH_AN_EFFECT = (
     *("numpy.random", "numpy.matlib", "numpy.testing", "numpy.ctypeslib", "numpy.f2py"),
     *("numpy.lib.format", "numpy.lib._format", "numpy.lib.npyio", "numpy.lib._npyio"),
+    *("scipy.io", "scipy.datasets", "scipy.odr", "scipy.fft._backend", "scipy.stats._qmc"),
     *("pandas.io", "pandas.plotting", "pandas._config", "pandas.util", "pandas._testing"),
 )
 _ONLY_WITHOUT = {
@@ -69,7 +74,23 @@ def only_computes(function: object) -> bool:
         return False
     if name in _WITH_AN_EFFECT and name not in _ONLY_WITHOUT.get(library, ()):
         return False
-    return library in _COMPUTING or module.startswith(_OF_SCIPY)
+    return library in _COMPUTING or (library == "scipy" and _computes_in_scipy(function))
+
+
+def _computes_in_scipy(function: Value) -> bool:
+    """A method may change its object, and what takes a seed draws random numbers."""
+    try:
+        is_random = bool(_SEEDS & {*inspect.signature(function).parameters})
+    except ValueError:  # it is written in C
+        is_random = False
+    return "." not in getattr(function, "__qualname__", ".") and not is_random
+
+
+def _is_read_in_scipy(function: object) -> bool:
+    module, name = library_of(function), getattr(function, "__name__", "")
+    package = sys.modules.get(".".join(module.split(".")[:2]))
+    is_public = inspect.isfunction(function) and getattr(package, name, None) is function
+    return module.startswith(_READ_IN_SCIPY) and (name in _SOLVERS or not is_public)
 
 
 def _calls_python(function: object) -> bool:
@@ -80,7 +101,7 @@ def _calls_python(function: object) -> bool:
 def is_read(function: object) -> bool:
     """Whether it is Python that is interpreted, and no library that is called."""
     library = library_of(function).partition(".")[0]
-    is_library = library in (*_COMPUTING, *_NEVER_READ)
+    is_library = library in (*_COMPUTING, *_NEVER_READ) and not _is_read_in_scipy(function)
     return isinstance(function, FunctionType | MethodType | type) and not is_library
 
 

@@ -9,7 +9,7 @@ from types import ModuleType
 import jax
 import numpy as np
 
-from jaxtune.envs.compiler.data import arrays, math_functions, numpy_functions
+from jaxtune.envs.compiler.data import arrays, counterparts, math_functions, numpy_functions
 from jaxtune.envs.compiler.data.operands import as_choice
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.plain.iterators import Suspended
@@ -25,10 +25,11 @@ from jaxtune.envs.compiler.python.effects import (
 )
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Choice, Items, Ref, Value
+from jaxtune.envs.compiler.symbolic.values import Choice, Items, Ref, Value, is_array
 
 _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.time_ns)
 _WITH_FUNCTIONS = ("map", "apply", "assign")
+_OUTPUTS_IN_SCIPY = ("out", "output", "distances", "indices")
 _MOST_CASES = 256
 _MENDS = {
     "print": "Remove it, or print only under a flag that is off.",
@@ -90,13 +91,15 @@ def _with_named_output(
     function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]
 ) -> tuple[list[Value], dict[str, Value]]:
     """The same call, with any array that NumPy writes to given as `out`."""
-    if library_of(function).partition(".")[0] != "numpy":
+    if (library := library_of(function).partition(".")[0]) not in ("numpy", "scipy"):
         return args, kwargs
     names = numpy_functions.parameters_of(function)
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if library == "scipy" and any(is_array(given.get(x)) for x in _OUTPUTS_IN_SCIPY):
+        raise refusal("has SciPy write to an array", "Assign its result instead.")
     if "out" in names[: len(args)]:
         place = names.index("out")
         return args[:place], dict(zip(names[place:], args[place:], strict=False)) | kwargs
-    given = dict(zip(names, args, strict=False)) | kwargs
     if function is np.nan_to_num and given.get("copy", True) is not True:
         return args[:1], kwargs | {"copy": True, "out": given["x"]}
     if given.get("overwrite_input"):
@@ -115,6 +118,8 @@ def _traced(function: Callable[..., object], args: list[Value], kwargs: dict[str
         return NotImplemented if kwargs else math_functions.call(function, args)
     if isinstance(owner, np.ufunc) and function.__name__ == "accumulate":
         return arrays.accumulate(owner, *args, **kwargs)
+    if library == "scipy" and counterparts.in_jax(function):
+        return arrays.call(function, args, kwargs)
     if library != "numpy" or not (owner is None or isinstance(owner, ModuleType)):
         return NotImplemented
     if any(map(is_ours, jax.tree.leaves([getattr(arg, "options", ()) for arg in args]))):

@@ -1,6 +1,7 @@
 """The library functions that the interpreter has its own version of."""
 
 import bisect
+import cmath
 import collections
 import copy
 import dataclasses
@@ -19,12 +20,12 @@ from functools import partial
 
 import numpy as np
 
-from jaxtune.envs.compiler.data import arrays, sequences
+from jaxtune.envs.compiler.data import arrays, math_functions, sequences
 from jaxtune.envs.compiler.data.arithmetic import UFUNC_OF
 from jaxtune.envs.compiler.data.iteration import collected
 from jaxtune.envs.compiler.data.logic import call_method, truth, usable
 from jaxtune.envs.compiler.data.operands import as_array, widened
-from jaxtune.envs.compiler.data.places import span_of
+from jaxtune.envs.compiler.data.places import integer_in, span_of
 from jaxtune.envs.compiler.plain import (
     containers,
     gymnasium_api,
@@ -32,6 +33,8 @@ from jaxtune.envs.compiler.plain import (
     iterators,
     numerics,
     queues,
+    sampling,
+    scalars,
     seeded,
     times,
 )
@@ -133,8 +136,25 @@ def _asarray(a: Value, dtype: Value = None, *, copy: bool | None = None) -> Valu
     return arrays.array(a, dtype, copy=copy)
 
 
+def _insert(arr: Value, obj: Value, *args: Value, **kwargs: Value) -> Value:
+    if _is_constant(obj) and _is_constant(_shape(arr)):
+        return libraries.call(np.insert, [arr, obj, *args], kwargs)
+    return machine().call(numerics.insert, arr, obj, *args, **kwargs)
+
+
+def _matrix_power(a: Value, n: Value) -> Value:
+    if _is_constant(n):
+        return libraries.call(np.linalg.matrix_power, [a, n], {})
+    return machine().call(numerics.matrix_power, a, n)
+
+
+_AMONG_SCALARS: tuple[Model, ...] = (
+    *(math.gcd, math.isqrt, math.comb, math.factorial, math.modf),
+    *(cmath.phase, cmath.polar, cmath.rect, statistics.median, statistics.variance),
+)
 _UNARY: tuple[Callable[..., object], ...] = (operator.neg, operator.abs)
 _OF_TWO: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
+_WITH_OUTER: tuple[np.ufunc, ...] = (*_OF_TWO, np.divide, np.equal, np.less, np.greater, np.hypot)
 _REDUCTIONS: dict[np.ufunc, Model] = {
     np.add: np.sum,
     np.multiply: np.prod,
@@ -152,8 +172,9 @@ _BY_OBJECT: dict[object, Model] = {
     **{
         kind: partial(arrays.number_of, kind)
         for kind in {*np.sctypeDict.values()}
-        if np.dtype(kind).kind in "biuf"
+        if np.dtype(kind).kind in "biufc"
     },
+    operator.index: integer_in,
     operator.matmul: partial(operators.binary, operator.matmul),
     hooks.unsupported: opaque,
     hooks.refuse: _refuse,
@@ -189,6 +210,10 @@ _BY_OBJECT: dict[object, Model] = {
     np.ravel_multi_index: _as(numerics.ravel_multi_index),
     np.fill_diagonal: _as(numerics.fill_diagonal),
     np.copyto: _as(numerics.copy_to),
+    np.broadcast_shapes: if_traced(np.broadcast_shapes, numerics.broadcast_shapes),
+    np.broadcast_arrays: if_traced(np.broadcast_arrays, numerics.broadcast_arrays),
+    np.ndenumerate: _as(numerics.enumerated),
+    np.fix: _as(np.trunc),
     np.average: if_traced(np.average, numerics.average),
     np.histogram: if_traced(np.histogram, numerics.histogram),
     np.meshgrid: if_traced(np.meshgrid, numerics.meshgrid),
@@ -196,18 +221,39 @@ _BY_OBJECT: dict[object, Model] = {
     np.take_along_axis: if_traced(np.take_along_axis, numerics.take_along_axis),
     np.divmod: if_traced(np.divmod, numerics.quotient_and_remainder),
     np.setdiff1d: if_traced(np.setdiff1d, numerics.set_difference),
+    np.intersect1d: if_traced(np.intersect1d, numerics.intersection),
+    np.union1d: if_traced(np.union1d, numerics.union),
+    np.partition: if_traced(np.partition, partial(numerics.partition, np.sort)),
+    np.argpartition: if_traced(np.argpartition, partial(numerics.partition, np.argsort)),
+    np.insert: _insert,
+    np.linalg.matrix_power: _matrix_power,
+    np.block: if_traced(np.block, numerics.block),
+    np.choose: if_traced(np.choose, numerics.choose),
+    np.piecewise: _as(numerics.piecewise),
+    np.apply_along_axis: if_traced(np.apply_along_axis, numerics.apply_along_axis),
+    np.vectorize: _as(numerics.Vectorized),
+    np.put: _as(numerics.put),
+    np.putmask: _as(numerics.put_mask),
+    np.put_along_axis: _as(numerics.put_along_axis),
+    np.polynomial.polynomial.polyval: if_traced(
+        np.polynomial.polynomial.polyval, numerics.power_series
+    ),
+    sampling.symmetric_root: randomness.symmetric_root,
     **{x.at: partial(_as(numerics.at), x) for x in _OF_TWO},
-    **{x.outer: if_traced(x.outer, partial(numerics.outer, x)) for x in _OF_TWO},
+    **{x.outer: if_traced(x.outer, partial(numerics.outer, x)) for x in _WITH_OUTER},
     **{x.reduce: if_traced(x.reduce, partial(numerics.reduced, y)) for x, y in _REDUCTIONS.items()},
     math.prod: _as(containers.product_of),
-    math.fsum: if_traced(math.fsum, numerics.exact_sum),
-    math.isclose: _as(numerics.is_close),
-    math.remainder: if_traced(math.remainder, numerics.remainder),
-    math.dist: _as(numerics.distance),
-    statistics.mean: if_traced(statistics.mean, numerics.exact_mean),
-    statistics.fmean: if_traced(statistics.fmean, numerics.float_mean),
-    statistics.stdev: if_traced(statistics.stdev, numerics.sample_deviation),
-    statistics.pstdev: if_traced(statistics.pstdev, numerics.deviation),
+    math.fsum: if_traced(math.fsum, scalars.exact_sum),
+    math.isclose: _as(scalars.is_close),
+    math.remainder: if_traced(math.remainder, scalars.remainder),
+    **{x: if_traced(x, getattr(scalars, x.__name__)) for x in _AMONG_SCALARS},
+    complex: math_functions.complex_,
+    cmath.exp: if_traced(cmath.exp, scalars.complex_exp),
+    math.dist: _as(scalars.distance),
+    statistics.mean: if_traced(statistics.mean, scalars.exact_mean),
+    statistics.fmean: if_traced(statistics.fmean, scalars.float_mean),
+    statistics.stdev: if_traced(statistics.stdev, scalars.sample_deviation),
+    statistics.pstdev: if_traced(statistics.pstdev, scalars.deviation),
     functools.reduce: _as(containers.reduced),
     itertools.count: _as(containers.Count),
     itertools.product: if_traced(itertools.product, iterators.product),
@@ -264,13 +310,25 @@ _OF_PANDAS = {
 }
 
 
+def _of_numpys_object(function: Value) -> Model | None:
+    if isinstance(function, np.poly1d):
+        return partial(_as(numerics.polynomial), heap.existing(function.coeffs))
+    if isinstance(function, np.polynomial.Polynomial):
+        mapping = function.mapparms()
+        return partial(_as(numerics.scaled_series), mapping, heap.existing(function.coef))
+    if function.signature or function.excluded or function.cache:
+        return None
+    pyfunc, otypes = heap.existing((function.pyfunc, function.otypes))
+    return _as(machine().call(numerics.Vectorized, pyfunc, otypes))
+
+
 def model_of(function: object) -> Model | None:
     if isinstance(function, typing.Hashable) and function in _BY_OBJECT:
         return _BY_OBJECT[function]
     library = (getattr(function, "__module__", None) or "").partition(".")[0]
     name = getattr(function, "__qualname__", "")
-    if isinstance(function, np.poly1d):
-        return partial(_as(numerics.polynomial), heap.existing(function.coeffs))
+    if isinstance(function, np.poly1d | np.polynomial.Polynomial | np.vectorize):
+        return _of_numpys_object(function)
     if library == "scipy" and callable(function):
         return scipy_models.model_of(function)
     if library == "pandas" and name in _OF_PANDAS:

@@ -22,7 +22,7 @@ from jaxtune.envs.compiler.data.operands import (
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers, times
 from jaxtune.envs.compiler.plain.tables import frames
-from jaxtune.envs.compiler.python import constants, effects, libraries, table_changes
+from jaxtune.envs.compiler.python import constants, effects, libraries, scipy_models, table_changes
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.forms import options_of
@@ -110,6 +110,7 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
             return _binary(function, a, b)
     if function in (operator.eq, operator.ne):
         return (logic.equals if function is operator.eq else logic.differs)(a, b)
+    a, b = scipy_models.stand_in(a), scipy_models.stand_in(b)
     for own, other, method in ((a, b, name), (b, a, _REFLECTED.get(name, f"r{name}"))):
         if not has_own(own, method) or _is_generated(own, method):
             continue

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxtune.envs.compiler import stream
 from jaxtune.envs.compiler.data import ragged
-from jaxtune.envs.compiler.data.operands import result_of
+from jaxtune.envs.compiler.data.operands import operand, result_of
 from jaxtune.envs.compiler.data.places import integer_in
-from jaxtune.envs.compiler.plain import generators
+from jaxtune.envs.compiler.plain import generators, sampling
 from jaxtune.envs.compiler.plain.standing_in import can_stand_in, stand_in_for
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
@@ -41,6 +41,12 @@ _GENERATOR = generators.Generator(_UNIFORMS)
 def generator() -> Value:
     """An environment's or a space's `np_random`."""
     return heap.existing(_GENERATOR)
+
+
+def symmetric_root(cov: Value) -> Value:
+    """It is run and not interpreted, as eigenvectors on their own are not compiled."""
+    root = paths.each(lambda x: ragged.array_of(sampling.symmetric_root(data_of(x))), operand(cov))
+    return result_of(root)
 
 
 def note_drawn(integers: Value) -> Value:

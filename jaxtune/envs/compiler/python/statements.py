@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from types import FunctionType
 
+import scipy
+
 from jaxtune.envs.compiler import plain
 from jaxtune.envs.compiler.data.iteration import for_each
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
@@ -23,7 +25,7 @@ from jaxtune.envs.compiler.symbolic.values import Condition, Value, next_serial
 from jaxtune.envs.host.pickling import file_of
 
 _MOST_STATEMENTS = 300_000
-_OURS = str(Path(plain.__file__).parent)
+_OURS = str(Path(plain.__file__).parent), str(Path(scipy.__file__).parent)
 _WITHOUT_EFFECT = ("errstate", "catch_warnings")
 
 

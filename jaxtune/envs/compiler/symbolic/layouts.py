@@ -61,7 +61,7 @@ def is_same(a: Value, b: Value) -> bool:
         return a.function is b.function and is_same(a.owner, b.owner)
     if isinstance(a, np.ndarray):
         return a.dtype == b.dtype != object and a.shape == b.shape and a.tobytes() == b.tobytes()
-    if isinstance(a, float | np.floating):  # the sign of a zero shows in an angle
+    if isinstance(a, float | complex | np.inexact):  # the sign of a zero shows in an angle
         return repr(a) == repr(b)
     return is_plain_constant(a) and bool(a == b)
 

@@ -50,7 +50,9 @@ ARRAY: frozenset[type] = frozenset({np.ndarray})
 INT: frozenset[type] = frozenset({int})
 FLOAT: frozenset[type] = frozenset({float})
 BOOL: frozenset[type] = frozenset({bool})
+COMPLEX: frozenset[type] = frozenset({complex})
 PYTHON_NUMBERS = BOOL | INT | FLOAT
+_NUMBERS = PYTHON_NUMBERS | COMPLEX
 
 
 class Linear(NamedTuple):
@@ -244,7 +246,7 @@ def is_number(value: Value) -> bool:
     """Whether it is a single number or bool. An IntEnum is none, as it is also a name."""
     if isinstance(value, Tensor):
         return value.kinds != ARRAY
-    return type(value) in PYTHON_NUMBERS or isinstance(value, np.integer | np.floating | np.bool_)
+    return type(value) in _NUMBERS or isinstance(value, np.integer | np.inexact | np.bool_)
 
 
 def is_array(value: Value) -> bool:
@@ -255,7 +257,7 @@ def is_array(value: Value) -> bool:
 def is_numeric_content(value: Value) -> bool:
     if isinstance(value, Tensor):
         return value.kinds == ARRAY
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
 
 
 def kinds_of(number: Value) -> frozenset[type]:

@@ -14,6 +14,8 @@ from jaxtune.envs.hoisting import LARGE
 
 def to_words(data: Data) -> list[Data]:
     """The low and the high words, or else `data` as it is."""
+    if data.dtype.kind == "c":
+        return [*to_words(data.real.copy()), *to_words(data.imag.copy())]
     if data.dtype.itemsize < 8:
         return [data]
     bits = data.view(np.uint64)
@@ -22,6 +24,8 @@ def to_words(data: Data) -> list[Data]:
 
 def from_words(words: Iterator[Data], dtype: np.dtype) -> Data:
     """Takes as many as `to_words` gives for that type."""
+    if dtype.kind == "c":
+        return jax.lax.complex(*(from_words(words, np.finfo(dtype).dtype) for _ in range(2)))
     if dtype.itemsize < 8:
         return next(words)
     low, high = (next(words).astype(np.uint64) for _ in range(2))

@@ -1,62 +1,56 @@
-"""The usual methods of `scipy.stats`' distributions, whose own code is far too general to trace."""
+"""The methods of `scipy.stats`' distributions, whose own code is far too general to trace.
+
+They call the formulas that SciPy has each distribution define, such as `_cdf` and `_rvs`.
+"""
 
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from jaxtune.envs.compiler.plain.hooks import refuse
+from jaxtune.envs.compiler.plain.hooks import refuse, unsupported
 from jaxtune.envs.compiler.plain.seeded import Seeded
 
-# Each distribution's number of shape parameters, and the generator's method that SciPy draws by.
-_DRAWN_BY = {
-    "norm": (0, "standard_normal"),
-    "expon": (0, "standard_exponential"),
-    "uniform": (0, "random"),
-    "lognorm": (1, "standard_normal"),
-    "bernoulli": (1, "binomial"),
-    "gamma": (1, "standard_gamma"),
-    "t": (1, "standard_t"),
-    "chi2": (1, "chisquare"),
-    "beta": (2, "beta"),
-    "poisson": (1, "poisson"),
-    "geom": (1, "geometric"),
-    "binom": (2, "binomial"),
-    "nbinom": (2, "negative_binomial"),
-}
+EVALUATED = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "sf", "ppf")
+MOMENTS = ("mean", "var", "std")
 
 
-def rvs(
-    distribution: Any, *args: Any, size: Any = None, random_state: Any = None, **named: Any
-) -> Any:
-    if distribution.name not in _DRAWN_BY:
-        refuse(f"draws from SciPy's {distribution.name}", "Draw from self.np_random.")
+def _is_discrete(distribution: Any) -> bool:
+    return hasattr(distribution, "pmf")
+
+
+def _parameters(distribution: Any, args: Any, named: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Its shape parameters, and then `loc`, `scale` and `size` by name."""
+    names = (distribution.shapes or "").replace(",", " ").split()
+    others = ["loc", "size"] if _is_discrete(distribution) else ["loc", "scale", "size"]
+    given = dict(zip([*names, *others], args, strict=False)) | named
+    if any(name not in names and name not in others for name in given):
+        raise TypeError("it got an unexpected keyword argument")
+    return [np.asarray(given[name]) for name in names], {"loc": 0, "scale": 1, "size": None} | given
+
+
+def rvs(distribution: Any, *args: Any, random_state: Any = None, **named: Any) -> Any:
     if isinstance(random_state, Seeded) or not hasattr(random_state, "uniform"):
         refuse("seeds a draw of SciPy's", "Pass random_state=self.np_random.")
-    count, method = _DRAWN_BY[distribution.name]
-    names = [*(distribution.shapes or "").replace(",", " ").split()[:count], "loc", "scale"]
-    given = {"loc": 0, "scale": 1} | dict(zip(names, args, strict=False)) | named
+    shapes, given = _parameters(distribution, args, named)
+    loc, scale, size = np.asarray(given["loc"]), np.asarray(given["scale"]), given["size"]
     if size is None:
-        size = np.broadcast_shapes(*[np.shape(value) for value in given.values()])
-    if np.any(np.asarray(given["scale"]) < 0):
-        raise ValueError("the scale is negative")
-    draw, shapes = getattr(random_state, method), [given[name] for name in names[:count]]
-    if distribution.name == "lognorm":
-        drawn = np.exp(shapes[0] * draw(size=size))
-    elif distribution.name == "bernoulli":
-        drawn = draw(1, *shapes, size=size)
-    else:
-        drawn = draw(*shapes, size=size)
-    drawn = drawn * given["scale"] + given["loc"]
-    return drawn.item() if drawn.dtype.kind == "i" and not drawn.shape else drawn
+        size = np.broadcast_shapes(*[value.shape for value in (*shapes, loc, scale)])
+    size = tuple(size) if isinstance(size, tuple | list) else (size,)
+    if not np.all(np.logical_and(distribution._argcheck(*shapes), scale >= 0)):
+        raise ValueError("Domain error in arguments")
+    if np.all(scale == 0):
+        return loc * np.ones(size)
+    drawn = distribution._rvs(*shapes, size=size, random_state=random_state) * scale + loc
+    if not _is_discrete(distribution) or hasattr(distribution, "xk"):
+        return drawn
+    return drawn.astype(np.int64) if size else int(drawn)
 
 
-def frozen_rvs(frozen: Any, size: Any = None, random_state: Any = None) -> Any:
-    return frozen.dist.rvs(*frozen.args, size=size, random_state=random_state, **frozen.kwds)
-
-
-def of_frozen(method: str, frozen: Any, *args: Any) -> Any:
-    return getattr(frozen.dist, method)(*args, *frozen.args, **frozen.kwds)
+def of_frozen(method: str, frozen: Any, *args: Any, **named: Any) -> Any:
+    if method == "rvs":
+        named, args = dict(zip(["size", "random_state"], args, strict=False)) | named, ()
+    return getattr(frozen.dist, method)(*args, *frozen.args, **frozen.kwds, **named)
 
 
 class Frozen:
@@ -65,94 +59,99 @@ class Frozen:
     def __init__(self, dist: Any, *args: Any, **kwds: Any) -> None:
         self.dist, self.args, self.kwds = dist, args, kwds
 
-    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
-        return frozen_rvs(self, size, random_state)
-
     def __getattr__(self, name: str) -> Any:
-        return lambda *args: of_frozen(name, self, *args)
+        return lambda *args, **named: of_frozen(name, self, *args, **named)
 
 
-def _gamma_density(x: Any, a: Any) -> Any:
-    return np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
-
-
-def _normal_density(x: Any) -> Any:
-    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
-
-
-# Each distribution's support and methods, for a location of 0 and a scale of 1.
-_STANDARD: dict[str, dict[str, Any]] = {
-    "norm": {
-        "support": (-np.inf, np.inf),
-        "pdf": _normal_density,
-        "cdf": special.ndtr,
-        "sf": lambda x: special.ndtr(-x),
-        "ppf": special.ndtri,
-    },
-    "uniform": {
-        "support": (0, 1),
-        "pdf": np.ones_like,
-        "cdf": lambda x: x,
-        "sf": lambda x: 1 - x,
-        "ppf": lambda q: q,
-    },
-    "expon": {
-        "support": (0, np.inf),
-        "pdf": lambda x: np.exp(-x),
-        "cdf": lambda x: -np.expm1(-x),
-        "sf": lambda x: np.exp(-x),
-        "ppf": lambda q: -np.log1p(-q),
-    },
-    "lognorm": {
-        "support": (0, np.inf),
-        "pdf": lambda x, s: np.where(x > 0, _normal_density(np.log(x) / s) / (s * x), 0),
-        "cdf": lambda x, s: special.ndtr(np.log(x) / s),
-        "sf": lambda x, s: special.ndtr(-np.log(x) / s),
-        "ppf": lambda q, s: np.exp(s * special.ndtri(q)),
-    },
-    "weibull_min": {
-        "support": (0, np.inf),
-        "pdf": lambda x, c: c * x ** (c - 1) * np.exp(-(x**c)),
-        "cdf": lambda x, c: -np.expm1(-(x**c)),
-        "sf": lambda x, c: np.exp(-(x**c)),
-        "ppf": lambda q, c: (-np.log1p(-q)) ** (1 / c),
-    },
-    "gamma": {
-        "support": (0, np.inf),
-        "pdf": _gamma_density,
-        "cdf": lambda x, a: special.gammainc(a, x),
-        "sf": lambda x, a: special.gammaincc(a, x),
-    },
-    "poisson": {
-        "support": (0, np.inf),
-        "pmf": lambda k, mu: _gamma_density(mu, k + 1),
-        "cdf": lambda k, mu: special.gammaincc(np.floor(k) + 1, mu),
-        "sf": lambda k, mu: special.gammainc(np.floor(k) + 1, mu),
-    },
-}
-
-
-def evaluated(distribution: Any, method: str, x: Any = None, *args: Any, **named: Any) -> Any:
+def evaluated(distribution: Any, method: str, x: Any, *args: Any, **named: Any) -> Any:
     """As ``distribution.cdf(x, ...)``, and the like."""
-    own = _STANDARD.get(distribution.name, {})
-    if method not in own or x is None:
-        refuse(f"takes the {method} of SciPy's {distribution.name} at a computed value")
-    names = [distribution.shapes] if distribution.shapes else []
-    given = dict(zip([*names, "loc", "scale"], args, strict=False)) | named
-    shapes = [np.asarray(given[name], float) for name in names]
-    loc, scale = np.asarray(given.get("loc", 0), float), np.asarray(given.get("scale", 1), float)
-    (low, high), at, is_valid = own["support"], np.asarray(x, float), scale > 0
-    for shape in shapes:
-        is_valid = is_valid & ((shape >= 0) if "pmf" in own else (shape > 0))
+    shapes, given = _parameters(distribution, args, named)
+    loc, scale = np.asarray(given["loc"], float), np.asarray(given["scale"], float)
+    at, (low, high) = np.asarray(x, float), distribution._get_support(*shapes)
+    is_valid = np.logical_and(distribution._argcheck(*shapes), scale > 0) & ~np.isnan(at)
+    formula, is_discrete = getattr(distribution, "_" + method), _is_discrete(distribution)
     if method == "ppf":
-        result = np.where((at >= 0) & (at <= 1), loc + scale * own[method](at, *shapes), np.nan)
+        result = np.where(at == 0, low - int(is_discrete), formula(at, *shapes))
+        result = loc + scale * np.where(at == 1, high, result)
+        return np.where(is_valid & (at >= 0) & (at <= 1), result, np.nan)[()]
+    at = (at - loc) / scale
+    result = formula(at, *shapes)
+    if method in ("cdf", "sf"):
+        result = np.where(at < low if is_discrete else at <= low, float(method == "sf"), result)
+        result = np.where(at >= high, float(method == "cdf"), result)
     else:
-        at = (at - loc) / scale
-        result = own[method](at, *shapes)
-        if method == "pmf":
-            result = np.where(np.floor(at) < at, 0.0, result)
-        result = np.where(
-            at < low, float(method == "sf"), result / scale if method == "pdf" else result
-        )
-        result = np.where(at > high, float(method == "cdf"), result)
-    return np.where(is_valid & ~np.isnan(at), result, np.nan)[()]
+        if is_discrete:
+            is_inside = (at >= low) & (at <= high) & (np.floor(at) == at)
+        else:
+            is_inside = distribution._support_mask(at, *shapes)
+        if method.startswith("log"):
+            result = np.where(is_inside, result - np.log(scale), -np.inf)
+        else:
+            result = np.where(is_inside, result / scale, 0.0)
+    return np.where(is_valid, result, np.nan)[()]
+
+
+def moment(distribution: Any, method: str, *args: Any, **named: Any) -> Any:
+    shapes, given = _parameters(distribution, args, named)
+    mean, variance, _, _ = distribution._stats(*shapes)
+    if mean is None or variance is None:
+        return unsupported(f"takes the {method} of SciPy's {distribution.name} at a computed value")
+    scale = np.asarray(given["scale"], float)
+    result = given["loc"] + scale * mean if method == "mean" else scale * scale * variance
+    is_valid = np.logical_and(distribution._argcheck(*shapes), scale > 0)
+    return np.where(is_valid, np.sqrt(result) if method == "std" else result, np.nan)[()]
+
+
+# In place of the formulas that SciPy has in C++, or in a form that cannot be traced.
+
+
+def apply_where(cond: Any, args: Any, f1: Any, f2: Any = None, *, fill_value: Any = None) -> Any:
+    given = args if isinstance(args, tuple) else (args,)
+    return np.where(cond, f1(*given), fill_value if f2 is None else f2(*given))
+
+
+def lazy_where(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Any:
+    return apply_where(cond, tuple(arrays), f, f2, fill_value=fillvalue)
+
+
+def beta_density(beta: Any, x: Any, a: Any, b: Any) -> Any:
+    return np.exp(special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b))
+
+
+def chance(distribution: Any, k: Any, *shapes: Any) -> Any:
+    return np.exp(distribution._logpmf(k, *shapes))
+
+
+def binomial_tail(binom: Any, k: Any, n: Any, p: Any) -> Any:
+    return special.betainc(np.floor(k) + 1, n - np.floor(k), p)
+
+
+def binomial_cdf(binom: Any, k: Any, n: Any, p: Any) -> Any:
+    return np.where(k >= n, 1.0, special.betainc(n - np.floor(k), np.floor(k) + 1, 1.0 - p))
+
+
+def negative_binomial_cdf(nbinom: Any, k: Any, n: Any, p: Any) -> Any:
+    return special.betainc(n, np.floor(k) + 1, p)
+
+
+def negative_binomial_tail(nbinom: Any, k: Any, n: Any, p: Any) -> Any:
+    return special.betainc(np.floor(k) + 1, n, 1.0 - p)
+
+
+def quantile(distribution: Any, q: Any, *shapes: Any) -> Any:
+    """The least value whose cdf reaches `q`, by bisection. No value is negative."""
+    is_discrete, (_, most) = _is_discrete(distribution), distribution._get_support(*shapes)
+    far = np.ceil(distribution.mean(*shapes) + 40 * distribution.std(*shapes) + 50 + 0 * q)
+    below, above = 0 * far - int(is_discrete), np.minimum(far, most)
+    while np.any(above - below > (1 if is_discrete else 1e-13 * above + 1e-30)):
+        middle = np.ceil((below + above) / 2) if is_discrete else (below + above) / 2
+        is_reached = distribution._cdf(middle, *shapes) >= q
+        below = np.where(is_reached, below, middle)[()]
+        above = np.where(is_reached, middle, above)[()]
+    return above
+
+
+def truncated_normal_quantile(truncnorm: Any, q: Any, a: Any, b: Any) -> Any:
+    sign = np.where(a > 0, -1.0, 1.0)  # the lower tail has all its digits
+    first, last = special.ndtr(sign * a), special.ndtr(sign * b)
+    return sign * special.ndtri((1 - q) * first + q * last)

@@ -1,11 +1,11 @@
-"""Calling SciPy's interpolators. Each function takes the real object, and reads its tables."""
+"""SciPy's interpolators. The functions take the real object, and read its tables."""
 
 import itertools
 from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, refuse
+from jaxtune.envs.compiler.plain.hooks import expect, is_constant, native, refuse, unsupported
 
 
 def _interval_of(x: Any, edges: Any, side: Any = "right") -> Any:
@@ -128,3 +128,65 @@ def on_a_grid(table: Any, xi: Any) -> Any:
     if not table.bounds_error and table.fill_value is not None:
         rows = np.where(_over(is_outside, rows), table.fill_value, rows)
     return _shaped(np.where(_over(is_nan, rows), np.nan, rows), points.shape[:-1], 0)
+
+
+class Polyline:
+    """As an `interp1d` of computed points."""
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        kind: str = "linear",
+        *,
+        bounds_error: Any = None,
+        fill_value: Any = np.nan,
+        assume_sorted: bool = False,
+    ) -> None:
+        order = np.arange(len(x)) if assume_sorted else np.argsort(x)
+        self.x, self.y = np.asarray(x)[order], np.asarray(y)[order]
+        self.bounds_error, self.fill_value, self._spline = bounds_error, fill_value, None
+        if self.y.ndim != 1 or kind not in ("linear", "quadratic", "cubic"):
+            refuse(f"makes an interp1d of computed points that is {kind}, or has several curves")
+        if kind != "linear":
+            self._spline = Spline("make_interp_spline", self.x, self.y, 2 + (kind == "cubic"))
+
+    def __call__(self, x: Any) -> Any:
+        at, fill = np.ravel(x) + 0.0, self.fill_value
+        rows = _linear(at, self.x, self.y) if self._spline is None else self._spline(at)
+        if not isinstance(fill, str):
+            is_below, is_above = at < self.x[0], at > self.x[-1]
+            if self.bounds_error is not False and np.any(is_below | is_above):
+                raise ValueError("a value is outside the interpolation range")
+            below, above = fill if isinstance(fill, tuple) else (fill, fill)
+            rows = np.where(is_below, below, np.where(is_above, above, rows)).astype(rows.dtype)
+        return rows.reshape(np.shape(x))
+
+
+@native
+def _basis(maker: str, x: Any, args: Any, named: Any) -> Any:
+    """The real spline through each unit vector."""
+    from scipy import interpolate
+
+    units = np.eye(len(x))
+    if named.get("bc_type") == "periodic":
+        units[-1] = units[0]
+    return getattr(interpolate, maker)(x, units, *args, **named)
+
+
+class Spline:
+    """Through computed values at constant places. It is linear in those values."""
+
+    def __init__(self, maker: str, x: Any, y: Any, *args: Any, **named: Any) -> None:
+        is_plain = "axis" not in named and isinstance(named.get("bc_type", ""), str)
+        if not is_constant(x) or not is_plain or len(args) > (maker != "CubicSpline"):
+            refuse("makes a spline whose places are computed, or with such options")
+        self._basis, self._y = _basis(maker, x, args, named), np.array(y, float)
+        if not np.isfinite(self._y).all():
+            raise ValueError("y must contain only finite values")
+
+    def __getattr__(self, name: str) -> Any:
+        return unsupported(f"uses the {name} of a spline through computed values")
+
+    def __call__(self, x: Any, *args: Any) -> Any:
+        return np.asarray(self._basis(x, *args) @ self._y)

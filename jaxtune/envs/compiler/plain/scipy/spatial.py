@@ -37,6 +37,22 @@ def cityblock(u: Any, v: Any) -> Any:
     return np.abs(np.asarray(u) - np.asarray(v)).sum()
 
 
+def square_form(condensed: Any) -> Any:
+    if np.ndim(condensed) != 1:
+        refuse("condenses a computed matrix of distances")
+    size = int(np.sqrt(2 * len(condensed))) + 1
+    upper = np.zeros((size, size), np.asarray(condensed).dtype)
+    upper[np.triu_indices(size, 1)] = condensed
+    return upper + upper.T
+
+
+def norm(a: Any, ord: Any = None, axis: Any = None) -> Any:
+    """As that of `scipy.linalg`."""
+    if not np.isfinite(a).all():
+        raise ValueError("array must not contain infs or NaNs")
+    return np.linalg.norm(a, ord, axis)
+
+
 class Tree:
     """As a `KDTree`. It measures the distance to every point."""
 

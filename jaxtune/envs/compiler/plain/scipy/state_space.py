@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import expm
 
 from jaxtune.envs.compiler.plain.hooks import refuse, unsupported
-from jaxtune.envs.compiler.plain.scipy.linear_algebra import expm
 
 
 def cont2discrete(system: Any, dt: float, method: str = "zoh") -> tuple[Any, ...]:
