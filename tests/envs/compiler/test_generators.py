@@ -128,6 +128,7 @@ ONE_BY_ONE = [
     ("G", lambda g: g.permutation(np.eye(2, 3), axis=1)),
     ("G", lambda g: g.permuted(np.eye(2), axis=1)),
     ("G", lambda g: g.permuted(np.eye(2))),
+    ("G", lambda g: g.multinomial([2, 3], [[0.2, 0.8], [0.6, 0.4]])),
     ("G", lambda g: g.multivariate_hypergeometric([2, 0, 3, 1], 3)),
     ("G", lambda g: g.multivariate_normal([0, 1], [[2, 1], [1, 1]], method="cholesky")),
     ("R", lambda g: g.choice(4, 2, False, P)),

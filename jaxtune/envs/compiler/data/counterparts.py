@@ -35,8 +35,9 @@ _NAMES = {
     "scipy.linalg": "block_diag cholesky det expm inv solve solve_triangular toeplitz",
     "scipy.signal": "convolve correlate correlate2d fftconvolve",
     "scipy.special": """
-        beta betainc betaln entr erf erfc erfinv expit gamma gammainc gammaincc gammaln i0 i0e i1
-        i1e kl_div log_ndtr log_softmax logit logsumexp ndtr ndtri rel_entr softmax xlog1py xlogy
+        beta betainc betaln boxcox boxcox1p entr erf erfc erfinv expit gamma gammainc gammaincc
+        gammaln i0 i0e i1 i1e kl_div log_ndtr log_softmax logit logsumexp ndtr ndtri rel_entr
+        softmax xlog1py xlogy
     """,
     "scipy.stats": "rankdata",
 }

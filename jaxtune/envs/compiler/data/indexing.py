@@ -195,6 +195,9 @@ def _parts_of(index: Value, ndim: int) -> list[Content]:
     paths.require(used <= ndim, IndexError("too many indices for array"))
     for nth in [nth for nth, part in enumerate(parts) if part is ...]:
         parts[nth : nth + 1] = [slice(None)] * (ndim - used)
+    vectors = [x for x in parts if is_numeric_content(x) and len(x.shape) == 1 and not _is_mask(x)]
+    if rows := [x.shape[0] for x in vectors if not ragged.is_ragged(x) and x.shape[0] > 1]:
+        return [ragged.with_rows(x, rows[0]) if any(x is y for y in vectors) else x for x in parts]
     return parts
 
 

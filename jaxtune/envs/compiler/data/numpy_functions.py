@@ -124,6 +124,9 @@ def _traced(
     if name == "where" and any(arg is None for arg in args):
         paths.throw(TypeError("None is used as a number"))
     varying = [*filter(ragged.is_ragged, leaves)]
+    if kwargs.get("keepdims") and varying and len(varying[0].shape) == 1:
+        result = _traced(function, args, {x: y for x, y in kwargs.items() if x != "keepdims"})
+        return result if result is NotImplemented else Tensor(result.data[..., None], ARRAY)
     tables = [_ELEMENTWISE, MAKING_RAGGED, ON_RAGGED if varying else {}] if is_listed else []
     for own in (table[name] for table in tables if name in table):
         if _takes(own, args, kwargs) and (result := own(*args, **kwargs)) is not NotImplemented:

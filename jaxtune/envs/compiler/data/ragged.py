@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.symbolic import paths
-from jaxtune.envs.compiler.symbolic.bounds import integer, least, most, plus
+from jaxtune.envs.compiler.symbolic.bounds import between, bounds_of, integer, least, most, plus
 from jaxtune.envs.compiler.symbolic.columns import over_rows, resized, rows_at
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
 from jaxtune.envs.compiler.symbolic.machine import machine
@@ -31,6 +31,10 @@ def array_of(data: Data, length: Int | None = None) -> Content:
         data, length = data[:length], None
     if isinstance(data, np.ndarray) and length is None:
         return data
+    if length is not None and most(length) is None:  # past its room, a fault has been noted
+        known = bounds_of(length)
+        upper = (*between(None, len(data)).upper, *known.upper)
+        length = Tensor(length.data, length.kinds, bounds=known._replace(upper=upper))
     return Tensor(jnp.asarray(data), ARRAY, length)
 
 

@@ -214,15 +214,16 @@ class _OfNumPy(_StandIn):
         waits = sampling.exponential(self._uniforms, shape_for(size, p)) / rate
         return _given(np.maximum(np.ceil(waits), 1).astype(np.int64), size)
 
-    def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
-        chances, counts = _array(pvals), np.zeros((*shape_for(size), len(pvals)), np.int64)
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+        chances, left = _array(pvals), np.float64(1)
+        shape, count = shape_for(size, n, chances[..., 0]), chances.shape[-1]
         _require((chances >= 0) & (chances <= 1), "pvals has what is no probability")
-        _require(chances[:-1].sum() <= 1 + 1e-12, "sum(pvals[:-1]) > 1.0")
-        left = 1.0
-        for nth in range(len(pvals) - 1):
-            chance = min(chances[nth] / max(left, 1e-300), 1.0)
+        _require(chances[..., :-1].sum(axis=-1) <= 1 + 1e-12, "sum(pvals[:-1]) > 1.0")
+        counts = np.zeros((*shape, count), np.int64)
+        for nth in range(count - 1):
+            chance = np.minimum(chances[..., nth] / np.maximum(left, 1e-300), 1.0)
             counts[..., nth] = self.binomial(n - counts.sum(axis=-1), chance)
-            left -= chances[nth]
+            left = left - chances[..., nth]
         counts[..., -1] = n - counts.sum(axis=-1)
         return counts
 
@@ -415,6 +416,8 @@ class Makers(_StandIn):
     """The functions that make a generator. Without a seed, any one is as good as another."""
 
     def default_rng(self, seed: Any = None) -> Any:
+        if hasattr(seed, "integers"):
+            return seed
         if is_fixed(seed):
             return with_a_fixed_seed("default_rng", seed)
         self.seed(seed)

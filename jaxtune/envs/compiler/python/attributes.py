@@ -138,6 +138,8 @@ def _of_object(ref: Ref, name: str, otherwise: paths.Run) -> Value:
             return machine().call(ref.kind.__getattr__, ref, name)
         return otherwise()
 
+    if ref.original is not None and ref.kind.__module__.startswith("scipy.stats"):
+        randomness.note_generators(vars(ref.original))
     return paths.present(usable(heap.read(ref)).get(name, ABSENT), from_its_class)
 
 

@@ -85,3 +85,9 @@ def global_in(names: dict[str, Any], name: str) -> Value:
     if can_stand_in(real) and not any(x is names and y == name for x, y in noted):
         noted.append((names, name))
     return heap.existing(real)
+
+
+def note_generators(names: dict[str, Any]) -> None:
+    """Among the attributes of an object that a library keeps, as SciPy does its distributions."""
+    for name in [name for name, value in names.items() if isinstance(value, heap.GENERATORS)]:
+        global_in(names, name)

@@ -137,7 +137,7 @@ def _rvs(distribution: Ref, *args: Value, random_state: Value = None, **kwargs: 
     if random_state is None:
         # A distribution that is frozen in a proof takes NumPy's global generator anew.
         randomness.global_in(vars(np.random.mtrand), "_rand")
-        random_state = randomness.global_in(vars(distribution.original), "_random_state")
+        random_state = machine().attribute(distribution, "random_state")
     return machine().call(
         distributions.rvs, distribution, *args, random_state=random_state, **kwargs
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtune.envs.compiler.data import dicts, indexing, lists, sequences
+from jaxtune.envs.compiler.data import arrays, dicts, indexing, lists, sequences
 from jaxtune.envs.compiler.data.iteration import merged_container
 from jaxtune.envs.compiler.data.logic import call_method, family_of, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
@@ -18,7 +18,15 @@ from jaxtune.envs.compiler.python.operators import has_own, like
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
-from jaxtune.envs.compiler.symbolic.values import Choice, Opaque, Ref, Tensor, Value, is_array
+from jaxtune.envs.compiler.symbolic.values import (
+    PYTHON_NUMBERS,
+    Choice,
+    Opaque,
+    Ref,
+    Tensor,
+    Value,
+    is_array,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +79,8 @@ def _get(value: Value, key: Value) -> Value:
     if isinstance(value, Locator) or constants.is_table(value):
         return _from_table(value, key)
     if isinstance(value, Tensor | Ref):
-        if key == () and isinstance(value, Tensor):
-            return value
+        if isinstance(value, Tensor) and (key == () or not value.kinds & PYTHON_NUMBERS):
+            return value if key == () else indexing.get(arrays.array(value), key)
         paths.throw(TypeError("it is not subscriptable"))
     if value is np.r_ and not any(isinstance(x, slice | str) for x in _as_tuple(key)):
         return machine().call(numerics.joined, *_as_tuple(key))

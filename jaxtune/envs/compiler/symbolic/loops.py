@@ -67,6 +67,7 @@ class _Loop:
     ) -> None:
         self._goes_on, self._body, self._size = goes_on, body, size
         self._turns = most(size()) if size else None
+        self._left = self._turns
         self._planned: set[int] = set()
 
     def run(self) -> None:
@@ -116,6 +117,7 @@ class _Loop:
         state, flow, start = machine(), machine().flow, paths.here()
         line, exits, failures = state.line, [*flow.exits], [*flow.failures]
         count = self._known_size()
+        self._left = self._turns if count is None else count - nth
         try:
             if count is not None:
                 turn = partial(self._counted_turn, count)
@@ -133,7 +135,7 @@ class _Loop:
 
     def _capacity(self, name: str, before: int, after: int) -> int:
         if before not in self._planned:
-            before += min((after - before) * (self._turns or SPARE_ROOM), _MOST_GROWTH)
+            before += min((after - before) * (self._left or SPARE_ROOM), _MOST_GROWTH)
             self._planned.add(before)
         return before
 
