@@ -1,6 +1,6 @@
 """pandas' look-ups, windows and writes, and computed dates, held to the real ones."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 
 import gymnasium as gym
 import numpy as np
@@ -149,6 +149,49 @@ def test_tables_are_made_and_changed_as_in_pandas():
     assert not differences(CHANGES, CASES)
 
 
+SALES = pd.DataFrame({"day": [0, 0, 1, 1, 1, 2], "sku": list("baabca"), "n": [1, 2, 3, 4, 5, 6]})
+SESSIONS = [day.reset_index(drop=True) for _, day in SALES.groupby("day")]
+
+
+def numbers(t):
+    return pd.DataFrame({"n": ITEMS.n + t, "x": ITEMS.x * t})
+
+
+def filled_in_place(t):
+    table = window(PRICES, t).copy()
+    table.fillna(0, inplace=True)
+    table["whole"] = PRICES.place
+    return table.close + table.whole
+
+
+def with_a_summary(t):
+    log = pd.DataFrame({"a": [t, 2 * t], "b": [0.5, 1.5]})
+    log.pivot_table(index="a").round(2).describe().to_dict()
+    return log.a.sum()
+
+
+TYPES_AND_LABELS = [
+    lambda t: (-numbers(t) * 2).clip(-9, 0).shift(1, fill_value=0).n,
+    lambda t: (ITEMS.n * t).where(ITEMS.n > 1, 1.0),
+    lambda t: (ITEMS.n * t)[["c", "a"]].add(ITEMS.n, fill_value=0),
+    lambda t: np.minimum(ITEMS.n, np.array([t, t, 1])).std(),
+    lambda t: (ITEMS.n * t)[(ITEMS.x > 1)[::-1]],
+    lambda t: [hasattr(PRICES.iloc[t], "close"), isinstance(numbers(t), pd.DataFrame)],
+    lambda t: SALES[SALES.n > t].groupby("sku").n.sum().reindex(NAMES, fill_value=0),
+    lambda t: SALES[SALES.n > t].sku.value_counts(),
+    lambda t: SESSIONS[t % 3].head(t).n,
+    lambda t: window(CLOSE, t).interpolate().expanding().mean(),
+    lambda t: DATED.index.get_indexer([START + timedelta(hours=19) * t], method="nearest"),
+    lambda t: (MIXED.date - DATED.index[t] - pd.Timedelta(hours=1)).dt.days,
+    filled_in_place,
+    with_a_summary,
+]
+
+
+def test_types_labels_and_groups_are_those_of_pandas():
+    assert not differences(TYPES_AND_LABELS, CASES)
+
+
 def reads_values_after_a_write(t):
     series = ITEMS.x * t
     values = series.values
@@ -172,6 +215,7 @@ class Shop(gym.Env):
     def reset(self, *, seed=None, options=None):
         self.front, self.back = ITEMS.copy(), ITEMS.copy()
         self.sold[:] = 0
+        self.front["x"] = ITEMS.x.sample(frac=1, random_state=self.np_random).to_numpy()
         return np.zeros(3, np.float32), {}
 
     def step(self, action):
@@ -197,6 +241,10 @@ def test_computed_dates_follow_the_calendar():
         calendar_of,
         lambda t: (datetime(1896 + t % 300, 1 + t % 12, 29 + t % 2) - START).days,
         lambda t: timedelta(minutes=t) // 7 / timedelta(seconds=1),
+        lambda t: (date(2020, 2, 27) + timedelta(hours=t)).isocalendar()[1],
+        lambda t: (START + timedelta(hours=t)).replace(minute=5).time() < time(12),
+        lambda t: (START + timedelta(hours=t) + pd.offsets.BDay(-3)).day,
+        lambda t: (pd.Timestamp("2020-01-31") + pd.DateOffset(months=t % 50)).day,
         lambda t: pd.Timedelta(t, "h").total_seconds(),
         lambda t: pd.Timedelta(days=t % 9, minutes=5).seconds,
     ]

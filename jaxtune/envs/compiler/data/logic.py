@@ -167,6 +167,8 @@ def equals(a: Value, b: Value) -> Value:
             return _without_not_implemented(result)
     if times.is_time(a) and times.is_time(b):
         a, b = times.as_ours(a), times.as_ours(b)
+        if type(a) is not type(b):
+            return False
     if isinstance(a, tuple) and isinstance(b, tuple):
         return as_bool(_all_equal(a, b))
     if not any(isinstance(x, Tensor | Ref) for x in (a, b)):

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.data import ragged
+from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import map_rows, select
 from jaxtune.envs.compiler.symbolic.bounds import least, most
@@ -72,6 +73,8 @@ def as_array(value: Value) -> Content:
     value = operand(value)
     if isinstance(value, Choice) and any(map(_is_listed, value.options)):
         return paths.each(as_array, value)
+    if isinstance(value, times.Instant | times.Duration):
+        return opaque(NOT_NUMBERS)
     if has_array_method(value):
         state = machine()
         return operand(state.call(state.attribute(value, "__array__")))
@@ -103,12 +106,15 @@ def widened(value: Content) -> Content:
     shapes = {np.shape(data_of(x)) for x in value.options if is_numeric(x)}
     if len(shapes) != 1 or not all(x is None or is_numeric(x) for x in value.options):
         return opaque(NOT_NUMBERS)
-    numeric = [None if x is None else data_of(ragged.full(x)) for x in value.options]
+    length = None
+    if all(map(ragged.is_ragged, value.options)):
+        length = select(value.tag, [x.length for x in value.options])
+    numeric = [x if x is None else data_of(x if length else ragged.full(x)) for x in value.options]
     for nth in (nth for nth, data in enumerate(numeric) if data is None):
         paths.limit(value.tag != nth, "uses None as a number")
     dtype = np.result_type(*(data.dtype for data in numeric if data is not None))
     data = jnp.asarray(picked(value.tag, [x if x is None else x.astype(dtype) for x in numeric]))
-    return Tensor(data, ARRAY if data.ndim else frozenset({dtype.type}))
+    return Tensor(data, ARRAY if data.ndim else frozenset({dtype.type}), length)
 
 
 def _stacked(entries: list[Content]) -> Content:

@@ -48,6 +48,21 @@ def is_constant(value: Any) -> bool:
     return True
 
 
+def is_same(a: Any, b: Any) -> bool:
+    """Whether they are one object, as far as that shows while tracing."""
+    return a is b
+
+
+def examples_in(items: Any) -> tuple[Any, ...]:
+    """One for each word, and each other kind of value, that an item of the list may be."""
+    return tuple(items)
+
+
+def by_cases(function: Callable[..., Any], *args: Any) -> Any:
+    """Call it apart for each of the forms that the arguments may have."""
+    return function(*args)
+
+
 def reseed(seed: Any) -> None:
     """A generator is seeded. That changes nothing if the seed is None, or is itself random."""
 

@@ -14,9 +14,9 @@ from jaxtune.envs.compiler.python import (
     caches,
     constants,
     effects,
-    libraries,
     randomness,
     scipy_models,
+    table_calls,
     table_changes,
 )
 from jaxtune.envs.compiler.python.subscripts import Locator
@@ -204,7 +204,7 @@ def put(value: Value, name: str, item: Value) -> None:
             raise refusal(f"writes {owner}.{name}", "Keep it in an attribute of the environment.")
         if getattr(getattr(value.kind, "__dataclass_params__", None), "frozen", False):
             paths.throw(AttributeError(f"cannot assign to field {name!r}"))
-        if libraries.is_ours(value) and name not in OWN_ATTRIBUTES:
+        if table_calls.is_ours(value) and name not in OWN_ATTRIBUTES:
             call_method(value, "set_attribute", name, item)
         elif inspect.isfunction(value.kind.__setattr__):
             machine().call(value.kind.__setattr__, value, name, item)

@@ -21,7 +21,7 @@ from jaxtune.envs.compiler.data.logic import (
     usable,
 )
 from jaxtune.envs.compiler.plain import containers
-from jaxtune.envs.compiler.python import attributes, libraries, operators
+from jaxtune.envs.compiler.python import attributes, libraries, operators, table_calls
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.forms import options_of
@@ -77,8 +77,12 @@ def _types_of(value: Value) -> frozenset[type]:
 
 
 def _isinstance(value: Value, kinds: Value) -> Value:
-    if libraries.is_ours(value) and "pandas" in repr(kinds):
-        return opaque("asks for the type of a table at a computed place")
+    if real := table_calls.real_kind_of(value):
+        if real.__module__ == "datetime" and "pandas." in repr(kinds):
+            return opaque("asks whether a computed date is one of pandas'")
+        is_by_chance = isinstance(value, tuple) and issubclass(tuple, kinds)
+        is_own = issubclass(attributes.kind_of(value), kinds) and not is_by_chance
+        return is_own or issubclass(real, kinds)
     answers = {paths.natively(issubclass, kind, kinds) for kind in _types_of(value)}
     if len(answers) > 1:
         return opaque("asks for the type of a number that may have several")
@@ -120,8 +124,8 @@ def _attribute_or(value: Value, name: str, default: Value) -> Value:
 
 def _hasattr(value: Value, name: Value) -> Value:
     def of_option(option: Value, name: str) -> Value:
-        if libraries.is_ours(option) and not hasattr(option.kind, name):
-            return name in heap.read(option)
+        if table_calls.is_ours(option) and hasattr(option.kind, name):
+            return name != "iloc" or not attributes.get(option, "is_index")
         found = _attribute_or(option, name, ABSENT)
         is_object = isinstance(option, Ref) and not family_of(option) and not is_array(option)
         if isinstance(found, Opaque) and not (is_object and name in usable(heap.read(option))):

@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxtune.envs.compiler.data import numpy_functions
 from jaxtune.envs.compiler.data.iteration import items_of
-from jaxtune.envs.compiler.plain.tables import frames
-from jaxtune.envs.compiler.python.effects import has_an_effect, library_of
+from jaxtune.envs.compiler.plain.tables import building
+from jaxtune.envs.compiler.python.effects import has_an_effect, is_todays_date, library_of
 from jaxtune.envs.compiler.symbolic import heap
-from jaxtune.envs.compiler.symbolic.machine import machine, refusal
+from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Ref, Value, View
 
 _MOST_ITEMS = 10**6
@@ -23,6 +23,15 @@ def is_table(value: Value) -> bool:
     """A real DataFrame, Series or Index."""
     is_pandas = type(value).__module__.startswith("pandas")
     return is_pandas and hasattr(value, "to_numpy") and hasattr(value, "ndim")
+
+
+def is_constant(value: Value) -> bool:
+    """Whether Python can be handed it."""
+    try:
+        heap.real(value)
+    except heap.NotKnown:
+        return False
+    return True
 
 
 def with_constants(
@@ -64,7 +73,7 @@ def with_constants(
         result = run()
     changed = machine().changed_tables.get(id(result))
     if changed and changed[1] is None:  # each call makes another
-        return machine().call(frames.changeable, result)
+        return machine().call(building.changeable, result)
     value = heap.made(tuple(result) if isinstance(result, _Listed) else result, given)
     _mark_views(value, result, [*given.values()])
     return items_of(value) if isinstance(result, _Listed) else value
@@ -79,6 +88,8 @@ def if_traced(real: Callable[..., object], plain: Value) -> Callable[..., Value]
     """A model that calls the `real` function on constants, and interprets `plain` otherwise."""
 
     def model(*args: Value, **kwargs: Value) -> Value:
+        if is_todays_date(real, [*args]):
+            return opaque("reads a clock", "Count steps instead.")
         try:
             if not any(map(has_an_effect, [*args, *kwargs.values()])):
                 return with_constants(real, [*args], kwargs)

@@ -27,7 +27,7 @@ _WITH_AN_EFFECT_NAMES = """
     setbufsize setfield partition resize byteswap as_strided show_config show_runtime
     show_versions style online tee vectorize frompyfunc
 """
-_WITH_AN_EFFECT = frozenset(_WITH_AN_EFFECT_NAMES.split())
+WITH_AN_EFFECT = frozenset(_WITH_AN_EFFECT_NAMES.split())
 _MODULES_WITH_AN_EFFECT = (
     *("numpy.random", "numpy.matlib", "numpy.testing", "numpy.ctypeslib", "numpy.f2py"),
     *("numpy.lib.format", "numpy.lib._format", "numpy.lib.npyio", "numpy.lib._npyio"),
@@ -38,7 +38,7 @@ _ONLY_WITHOUT = {
     "numpy": ("count", "repeat", "insert", "partition", "resize"),
     "pandas": ("count", "repeat", "partition"),
 }
-_CONVERSIONS: tuple[str, ...] = (
+CONVERSIONS: tuple[str, ...] = (
     "to_numpy",
     "to_list",
     "to_dict",
@@ -46,7 +46,7 @@ _CONVERSIONS: tuple[str, ...] = (
     "to_series",
     "to_datetime",
 )
-_CONVERSIONS += ("to_numeric", "to_timedelta", "to_pydatetime", "to_period", "to_timestamp")
+CONVERSIONS += ("to_numeric", "to_timedelta", "to_pydatetime", "to_period", "to_timestamp")
 
 
 def library_of(function: object) -> str:
@@ -70,9 +70,9 @@ def only_computes(function: object) -> bool:
         return name in _BUILT_IN or isinstance(owner, str | bytes | int | float | range | slice)
     if module.startswith(_MODULES_WITH_AN_EFFECT) or name.startswith(("read_", "_")):
         return False
-    if name.startswith("to_") and name not in _CONVERSIONS:
+    if name.startswith("to_") and name not in CONVERSIONS:
         return False
-    if name in _WITH_AN_EFFECT and name not in _ONLY_WITHOUT.get(library, ()):
+    if name in WITH_AN_EFFECT and name not in _ONLY_WITHOUT.get(library, ()):
         return False
     return library in _COMPUTING or (library == "scipy" and _computes_in_scipy(function))
 

@@ -9,7 +9,7 @@ from types import CodeType
 from jaxtune.envs.compiler.data import dicts, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
-from jaxtune.envs.compiler.plain.tables.table import equals_in_a_query
+from jaxtune.envs.compiler.plain.tables.reshaping import equals_in_a_query
 from jaxtune.envs.compiler.python import (
     attributes,
     constants,
@@ -17,6 +17,7 @@ from jaxtune.envs.compiler.python import (
     operators,
     queries,
     subscripts,
+    table_calls,
 )
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
@@ -238,20 +239,18 @@ def _call(node: ast.Call, frame: Frame) -> Value:
         return paths.each(partial(_query, frame), table, usable(args[0]))
     if function is super:
         return attributes.Super(*(args or (frame.get("__class__"), frame.first)))
+    if isinstance(node.func, ast.Attribute):
+        return table_calls.call(node.func.attr, function, args, kwargs)
     return state.call(function, *args, **kwargs)
 
 
 def _queried(node: ast.Call, function: Value) -> Value:
     """The table whose `query` it is, if any."""
-
-    def owner_of(method: Value) -> Value:
-        return getattr(method, "owner", getattr(method, "__self__", None))
-
     if getattr(node.func, "attr", None) != "query":
         return None
-    owners = map(owner_of, options_of(function))
-    are_tables = all(constants.is_table(x) or libraries.is_ours(x) for x in owners)
-    return paths.each(owner_of, function) if are_tables else None
+    owners = map(table_calls.owner_of, options_of(function))
+    are_tables = all(constants.is_table(x) or table_calls.is_ours(x) for x in owners)
+    return paths.each(table_calls.owner_of, function) if are_tables else None
 
 
 def _query(frame: Frame, table: Value, query: str) -> Value:

@@ -13,8 +13,7 @@ from jaxtune.envs.compiler.data import arrays, counterparts, math_functions, num
 from jaxtune.envs.compiler.data.operands import as_choice
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.plain.iterators import Suspended
-from jaxtune.envs.compiler.plain.tables import frames
-from jaxtune.envs.compiler.plain.tables.table import Table
+from jaxtune.envs.compiler.plain.tables.table import AS_METHODS
 from jaxtune.envs.compiler.python.constants import is_table, with_constants
 from jaxtune.envs.compiler.python.effects import (
     has_an_effect,
@@ -23,6 +22,7 @@ from jaxtune.envs.compiler.python.effects import (
     library_of,
     only_computes,
 )
+from jaxtune.envs.compiler.python.table_calls import as_ours, is_ours
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Choice, Items, Ref, Value, is_array
@@ -36,11 +36,6 @@ _MENDS = {
     "open": "Read files in __init__, and write none in reset or step.",
     "sleep": "Remove it.",
 }
-
-
-def is_ours(value: Value) -> bool:
-    """A table at a computed place."""
-    return isinstance(value, Ref) and issubclass(value.kind, Table)
 
 
 def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -84,7 +79,7 @@ def _call_on_stand_in(
     table: Value, name: str, args: list[Value], kwargs: dict[str, Value]
 ) -> Value:
     state = machine()
-    return state.call(state.attribute(state.call(frames.wrapped, table), name), *args, **kwargs)
+    return state.call(state.attribute(as_ours(table), name), *args, **kwargs)
 
 
 def _with_named_output(
@@ -122,6 +117,8 @@ def _traced(function: Callable[..., object], args: list[Value], kwargs: dict[str
         return arrays.call(function, args, kwargs)
     if library != "numpy" or not (owner is None or isinstance(owner, ModuleType)):
         return NotImplemented
+    if isinstance(function, np.ufunc) or function.__name__ in AS_METHODS:  # which keep labels
+        args = [*map(as_ours, args)]
     if any(map(is_ours, jax.tree.leaves([getattr(arg, "options", ()) for arg in args]))):
         return paths.each(lambda *options: call(function, [*options], kwargs), *args)
     if (table := next(filter(is_ours, args), None)) is not None:

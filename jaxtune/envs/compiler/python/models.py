@@ -38,7 +38,7 @@ from jaxtune.envs.compiler.plain import (
     seeded,
     times,
 )
-from jaxtune.envs.compiler.plain.tables import building, frames
+from jaxtune.envs.compiler.plain.tables import building, moments
 from jaxtune.envs.compiler.python import (
     aggregating,
     built_ins,
@@ -50,13 +50,14 @@ from jaxtune.envs.compiler.python import (
     randomness,
     scipy_models,
     suspending,
+    table_calls,
     table_changes,
 )
-from jaxtune.envs.compiler.python.constants import if_traced
+from jaxtune.envs.compiler.python.constants import if_traced, is_constant
 from jaxtune.envs.compiler.symbolic import heap, paths
-from jaxtune.envs.compiler.symbolic.forms import options_of
+from jaxtune.envs.compiler.symbolic.forms import form_of, options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Value
+from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Padded, Value, kinds_of
 
 Model = Callable[..., Value]
 
@@ -89,12 +90,11 @@ def _unrolled(function: Value, items: Value) -> Value:
     return paths.each(of_option, items)
 
 
-def _is_constant(value: Value) -> bool:
-    try:
-        heap.real(value)
-    except heap.NotKnown:
-        return False
-    return True
+def _examples_in(items: Value) -> Value:
+    content = usable(collected(items))
+    examples = [content.layout.example()] if isinstance(content, Padded) else content
+    options = (option for example in examples for option in options_of(example))
+    return tuple({(form_of(x, math.inf), kinds_of(x)): x for x in options}.values())
 
 
 def _is_fixed(seed: Value) -> bool:
@@ -124,26 +124,26 @@ def _space_generator(space: Value) -> Value:
     return _np_random(space)
 
 
-def _datetime(*args: Value, **kwargs: Value) -> Value:
+def _date(real: type, plain: Model, *args: Value, **kwargs: Value) -> Value:
     """Real dates, if there can only be a few."""
-    result = libraries.by_cases(datetime.datetime, [*args], kwargs)
-    return machine().call(times.instant, *args, **kwargs) if isinstance(result, Opaque) else result
+    result = libraries.by_cases(real, [*args], kwargs)
+    return machine().call(plain, *args, **kwargs) if isinstance(result, Opaque) else result
 
 
 def _asarray(a: Value, dtype: Value = None, *, copy: bool | None = None) -> Value:
-    if libraries.is_ours(a):
+    if table_calls.is_ours(a):
         return call_method(a, "to_numpy", dtype, copy)
     return arrays.array(a, dtype, copy=copy)
 
 
 def _insert(arr: Value, obj: Value, *args: Value, **kwargs: Value) -> Value:
-    if _is_constant(obj) and _is_constant(_shape(arr)):
+    if is_constant(obj) and is_constant(_shape(arr)):
         return libraries.call(np.insert, [arr, obj, *args], kwargs)
     return machine().call(numerics.insert, arr, obj, *args, **kwargs)
 
 
 def _matrix_power(a: Value, n: Value) -> Value:
-    if _is_constant(n):
+    if is_constant(n):
         return libraries.call(np.linalg.matrix_power, [a, n], {})
     return machine().call(numerics.matrix_power, a, n)
 
@@ -192,7 +192,10 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.recall: table_changes.recall,
     hooks.unrolled: _unrolled,
     hooks.span: _span,
-    hooks.is_constant: _is_constant,
+    hooks.is_constant: is_constant,
+    hooks.is_same: lambda a, b: a is b,
+    hooks.by_cases: lambda function, *args: paths.each(_as(function), *args),
+    hooks.examples_in: _examples_in,
     np.array: arrays.array,
     np.asarray: _asarray,
     np.asanyarray: _asarray,
@@ -268,7 +271,10 @@ _BY_OBJECT: dict[object, Model] = {
     queue.Queue: _as(queues.Queue),
     queue.PriorityQueue: _as(queues.PriorityQueue),
     datetime.timedelta: if_traced(datetime.timedelta, times.duration),
-    datetime.datetime: _datetime,
+    datetime.datetime: partial(_date, datetime.datetime, times.instant),
+    datetime.date: partial(_date, datetime.date, times.day_of),
+    datetime.time: if_traced(datetime.time, times.time_of_day),
+    datetime.datetime.combine: if_traced(datetime.datetime.combine, times.combined),
     itertools.chain: _as(containers.chain),
     itertools.islice: _as(containers.part_of),
     itertools.accumulate: _as(containers.running),
@@ -301,12 +307,19 @@ _BY_NAME: dict[str, Model] = {
     "chain.from_iterable": _as(iterators.flattened),
 }
 _OF_PANDAS = {
-    "Timedelta": times.pandas_duration,
+    "Timedelta": moments.timedelta,
+    "to_timedelta": moments.timedelta,
+    "Timestamp": moments.timestamp,
+    "to_datetime": moments.timestamp,
+    "DateOffset": moments.Offset,
+    "BusinessDay": moments.BusinessDays,
+    "date_range": building.date_range,
+    "cut": building.cut,
     "DataFrame": building.new_frame,
     "Series": building.new_series,
     "concat": building.concat,
-    "isna": frames.is_missing,
-    "notna": frames.is_there,
+    "isna": building.is_missing,
+    "notna": building.is_there,
 }
 
 

@@ -21,8 +21,9 @@ from jaxtune.envs.compiler.data.operands import (
 )
 from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers, times
-from jaxtune.envs.compiler.plain.tables import frames
+from jaxtune.envs.compiler.plain.tables import moments
 from jaxtune.envs.compiler.python import constants, effects, libraries, scipy_models, table_changes
+from jaxtune.envs.compiler.python.table_calls import as_ours, is_ours
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.forms import options_of
@@ -91,23 +92,16 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
     name, state = function.__name__.strip("_"), machine()
     if is_number(a) and is_number(b) and function in UFUNC_OF:
         return elementwise(function, UFUNC_OF[function], a, b)
+    if any(is_ours(x) or constants.is_table(x) for x in (a, b)):
+        return _on_tables(function, a, b)
     if any(isinstance(x, times.Instant | times.Duration) for x in (a, b)) or (
         any(map(times.is_time, (a, b))) and any(isinstance(x, Tensor) for x in (a, b))
     ):
         if a is not None and b is not None:
-            return state.call(times.operate, function, a, b)
+            return state.call(moments.operate, function, a, b)
         if function in (operator.eq, operator.ne):
             return function is operator.ne
         return _natively(function, a, b)
-    for table, other, is_first in ((a, b, True), (b, a, False)):
-        if libraries.is_ours(table):
-            return call_method(table, "operate", function, other, is_first)
-    if constants.is_table(a) or constants.is_table(b):
-        try:
-            return constants.with_constants(function, [a, b], {})
-        except heap.NotKnown:
-            a, b = (state.call(frames.wrapped, x) if constants.is_table(x) else x for x in (a, b))
-            return _binary(function, a, b)
     if function in (operator.eq, operator.ne):
         return (logic.equals if function is operator.eq else logic.differs)(a, b)
     a, b = scipy_models.stand_in(a), scipy_models.stand_in(b)
@@ -122,6 +116,14 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
         return _on_containers(function, a, b)
     a, b = operand(a), operand(b)
     return _binary(function, a, b) if is_number(a) and is_number(b) else _natively(function, a, b)
+
+
+def _on_tables(function: Operator, a: Value, b: Value) -> Value:
+    if constants.is_constant((a, b)):
+        return constants.with_constants(function, [a, b], {})
+    a, b = as_ours(a), as_ours(b)
+    table, other, is_first = (a, b, True) if is_ours(a) else (b, a, False)
+    return table_changes.attempted(machine().attribute(table, "operate"), function, other, is_first)
 
 
 def _is_generated(value: Value, method: str) -> bool:
@@ -199,7 +201,7 @@ def as_tuple(content: Content) -> Value:
 def in_place(function: Operator, a: Value, b: Value) -> Value:
     """As ``a += b``, and the like."""
     table_changes.start_again_if_real(options_of(a))
-    if libraries.is_ours(a):
+    if is_ours(a):
         return call_method(a, "operate_in_place", function, b)
     if isinstance(a, Choice) and any(is_array(x) or isinstance(x, Ref) for x in a.options):
         return paths.each(lambda option: in_place(function, option, b), a)
@@ -237,6 +239,8 @@ def _overwrite(array: Value, new: Content) -> None:
 
 def contains(container: Value, item: Value) -> Value:
     def of_option(container: Value) -> Value:
+        if constants.is_table(container) and not isinstance(item, Choice):
+            container = container if constants.is_constant(item) else as_ours(container)
         if has_own(container, "contains"):
             return as_bool(truth(call_method(container, "__contains__", item)))
         if dicts.is_dict(container):

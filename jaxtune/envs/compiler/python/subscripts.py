@@ -12,9 +12,10 @@ from jaxtune.envs.compiler.data.logic import call_method, family_of, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
 from jaxtune.envs.compiler.data.places import place_in
 from jaxtune.envs.compiler.plain import numerics
-from jaxtune.envs.compiler.plain.tables import frames
+from jaxtune.envs.compiler.plain.tables.table import Indexer
 from jaxtune.envs.compiler.python import constants, libraries, table_changes
 from jaxtune.envs.compiler.python.operators import has_own, like
+from jaxtune.envs.compiler.python.table_calls import as_ours, is_ours
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
@@ -45,6 +46,8 @@ def get(value: Value, key: Value) -> Value:
     value = merged_container(value)
     if spoilt := [x for x in _parts(key) if isinstance(x, Opaque)]:
         return dicts.get_item(value, spoilt[0]) if dicts.is_dict(value) else spoilt[0]
+    if _are_tables(options_of(value)):
+        return _from_table(value, key)
     return paths.each(lambda option: _get(option, key), value)
 
 
@@ -62,6 +65,8 @@ def _get(value: Value, key: Value) -> Value:
         return paths.each(lambda key: indexing.get(value, key), key)
     if is_array(value):
         return indexing.get(value, key)
+    if is_ours(value) or getattr(value, "kind", None) is Indexer:
+        return table_changes.attempted(machine().attribute(value, "__getitem__"), key)
     if has_own(value, "getitem"):
         return call_method(value, "__getitem__", key)
     if dicts.is_dict(value):
@@ -76,7 +81,7 @@ def _get(value: Value, key: Value) -> Value:
             return like(value, sequences.sliced(content, key))
         place = place_in(key, sequences.size_of(content), "list index out of range")
         return sequences.item_at(content, place)
-    if isinstance(value, Locator) or constants.is_table(value):
+    if _are_tables((value,)):
         return _from_table(value, key)
     if isinstance(value, Tensor | Ref):
         if isinstance(value, Tensor) and (key == () or not value.kinds & PYTHON_NUMBERS):
@@ -96,19 +101,23 @@ def _is_mixed(key: Value) -> bool:
     return isinstance(key, Choice) and any(isinstance(x, tuple | slice) for x in key.options)
 
 
+def _are_tables(values: tuple[Value, ...]) -> bool:
+    """Whether they are real ones, or else the same Locator of each."""
+    names = {x.name if isinstance(x, Locator) else None for x in values}
+    return len(names) == 1 and (None not in names or all(map(constants.is_table, values)))
+
+
 def _from_table(value: Value, key: Value) -> Value:
-    state, is_locator = machine(), isinstance(value, Locator)
-    try:
-        if is_locator:
-            return constants.with_constants(_located, [value.table, value.name, key], {})
-        return constants.with_constants(operator.getitem, [value, key], {})
-    except heap.NotKnown:
-        pass
-    if isinstance(key, Choice):
+    """From a real one, or from a choice of them."""
+    if isinstance(key, Choice) and all(map(constants.is_constant, key.options)):
         return paths.each(lambda option: _from_table(value, option), key)
-    if is_locator:
-        return state.call(frames.located, value.table, value.name in ("loc", "at"), key)
-    return get(state.call(frames.wrapped, value), key)
+    first = options_of(value)[0]
+    name = first.name if isinstance(first, Locator) else None
+    table = paths.each(lambda locator: locator.table, value) if name else value
+    if constants.is_constant(key):
+        function, args = (_located, [name, key]) if name else (operator.getitem, [key])
+        return paths.each(lambda real: constants.with_constants(function, [real, *args], {}), table)
+    return get(machine().attribute(as_ours(table), name) if name else as_ours(table), key)
 
 
 def put(value: Value, key: Value, item: Value) -> None:

@@ -9,12 +9,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.tables import frames
+from jaxtune.envs.compiler.plain.tables import building
 from jaxtune.envs.compiler.python import constants
 from jaxtune.envs.compiler.refusal import Refusal
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.machine import Machine, machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Value, is_array
+from jaxtune.envs.compiler.symbolic.values import Opaque, Value, is_array
 
 _PROBLEM = "changes a pandas table in a way that is not compiled"
 _MEND = "Keep what changes in a NumPy array."
@@ -65,7 +65,7 @@ def _stand_in_for(table: Value) -> object:
     if any(np.may_share_memory(x, column.to_numpy()) for x in arrays for column in columns):
         raise refusal("changes a table whose values are also kept as an array", "Keep a copy.")
     try:
-        return frames.changeable(table)
+        return building.changeable(table)
     except NotImplementedError as error:
         raise refusal(str(error), _MEND) from error
 
@@ -81,7 +81,7 @@ def attempted(function: Value, *args: Value, **kwargs: Value) -> Value:
     except Refusal as reason:
         del state.flow.exits[exits:], state.flow.failures[failures:]
         paths.resume(start)
-        return opaque(reason.problem, reason.mend)
+        return Opaque(reason)
 
 
 def lent(values: Value, room: Value) -> Value:
@@ -92,6 +92,7 @@ def lent(values: Value, room: Value) -> Value:
             return array
         copy = heap.new(np.ndarray, heap.read(array))
         copy.view_of = _LENT, room if isinstance(room, int) else _LENT
+        copy.is_read_only = True
         return copy
 
     return paths.each(of_option, values)

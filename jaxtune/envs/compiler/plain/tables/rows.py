@@ -1,108 +1,50 @@
 """Which rows of its data a table has, and their labels."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, is_constant, native, refuse, span, unsupported
-from jaxtune.envs.compiler.plain.tables.moments import Moment, nanoseconds_of
+from jaxtune.envs.compiler.plain import times
+from jaxtune.envs.compiler.plain.hooks import (
+    expect,
+    is_constant,
+    is_same,
+    refuse,
+    span,
+    unsupported,
+)
+from jaxtune.envs.compiler.plain.tables import indexes
+from jaxtune.envs.compiler.plain.tables.moments import value_among
 
-_LABELS_DIFFER = "combines tables whose labels differ"
-_MOST_SHARED = 1000
-
-
-class _Runs(NamedTuple):
-    """A sorted index has each of `keys` from that one of its `starts` up to the next.
-
-    If the keys are evenly spaced, `spacing` says how far. If all runs are as long, `length` does.
-    """
-
-    keys: Any
-    starts: Any
-    spacing: int | None
-    length: int | None
-    longest: int
+LABELS_DIFFER = "combines tables whose labels differ"
 
 
-@native
-def _runs_of(index: Any) -> _Runs | None:
-    """For sorted integers or dates."""
-    is_plain = isinstance(index.dtype, np.dtype) and index.dtype.kind == "i"
-    if not (is_plain or index.dtype.kind == "M") or not len(index):
-        return None
-    if not index.is_monotonic_increasing:
-        return None
-    labels = index.to_numpy(np.int64) if is_plain else index.as_unit("ns").asi8
-    keys, starts, lengths = np.unique(labels, return_index=True, return_counts=True)
-    spacing, length = _common(np.diff(keys)), _common(lengths)
-    return _Runs(keys, np.append(starts, len(index)), spacing, length, int(lengths.max()))
+class ComputedIndex:
+    """Stands for an index whose `labels` are computed, and are kept as a stand-in for one."""
+
+    is_unique = False  # for all that is known
+
+    def __init__(self, labels: Any) -> None:
+        self.labels = labels
 
 
-def _common(numbers: Any) -> int | None:
-    return int(numbers[0]) if len(set(numbers.tolist())) == 1 else None
+def key_for(label: Any, cells: Any) -> Any:
+    """The integer that stands for it among the `cells` of integers or dates."""
+    if hasattr(cells, "asi8"):
+        return value_among(label, cells)
+    if isinstance(cells, times.Instant | times.Duration):
+        label = times.as_ours(label)
+        is_alike = type(label) is type(cells)
+        return label.micros if is_alike else unsupported("looks up another kind of date")
+    expect(int(label) == label, "looks a fraction up among integer labels")
+    return int(label)
 
 
-@native
-def _first_label(index: Any) -> int | None:
-    """If its labels are the integers from that one on."""
-    if not len(index):
-        return 0
-    is_counting = index.dtype.kind == "i" and (np.diff(index) == 1).all()
-    return int(index[0]) if is_counting else None
-
-
-@native
-def _words_in(index: Any) -> tuple[tuple[str, ...], Any] | None:
-    """Its labels and its name, if it is a short one of words."""
-    is_short = 0 < len(index) <= _MOST_SHARED and index.dtype.name != "category"
-    return (tuple(index), index.name) if is_short and index.inferred_type == "string" else None
-
-
-@native
-def index_of(labels: Any, name: Any = None) -> Any:
-    import pandas as pd
-
-    return pd.Index(labels, name=name)
-
-
-@native
-def _part_of(index: Any, offset: int, length: int) -> Any:
-    import pandas as pd
-
-    return pd.RangeIndex(offset, offset + length) if index is None else index[offset:][:length]
-
-
-@native
-def _place_of(index: Any, label: Any) -> int | None:
-    place = index.get_loc(label)
-    return int(place) if isinstance(place, int | np.integer) else None
-
-
-@native
-def _ends_of(index: Any, start: Any, stop: Any) -> tuple[int, int]:
-    first, end = index.slice_locs(start, stop)
-    return int(first), int(end)
-
-
-@native
-def _have_equal_labels(index: Any, other: Any) -> bool:
-    return index is not None and index.equals(other)
-
-
-def _are_equal(index: Any, other: Any) -> bool:
-    if isinstance(index, ComputedIndex) or isinstance(other, ComputedIndex):
-        return index is other
-    return index is other or _have_equal_labels(index, other)
-
-
-def _keys_below(runs: _Runs, key: int) -> int:
-    if runs.spacing is None:
-        return int(np.searchsorted(runs.keys, key))
-    return min(max(-((int(runs.keys[0]) - key) // runs.spacing), 0), len(runs.keys))
-
-
-def _start_of(runs: _Runs, nth: int) -> int:
-    return int(runs.starts[nth]) if runs.length is None else nth * runs.length
+def _only(is_it: Any, label: Any) -> int:
+    if not is_it.any():
+        raise KeyError(label)
+    expect(is_it.sum() == 1, "looks up a label that stands for several rows")
+    return int(is_it.argmax())
 
 
 class Rows:
@@ -120,15 +62,15 @@ class Rows:
 
     @staticmethod
     def of(index: Any) -> "Rows":
-        first, words = _first_label(index), _words_in(index)
+        first, words = indexes.first_label(index), indexes.words_in(index)
         if words is not None:  # equal indexes become one object, which a state need not tell apart
-            index = index_of(*words)
+            index = indexes.index_of(*words)
         return Rows(0, len(index), len(index), index if first is None else None, first or 0)
 
     @staticmethod
-    def numbered(count: int) -> "Rows":
+    def numbered(count: int, index: Any = None) -> "Rows":
         _, length, room = span(slice(None), count)
-        return Rows(0, length, room, None, 0)
+        return Rows(0, length, room, index, 0)
 
     def __len__(self) -> int:
         return min(self.length, self.room)
@@ -141,7 +83,7 @@ class Rows:
         """As a real Index, if they `are_known`."""
         if self.index is not None and self.offset == 0 and self.length == len(self.index):
             return self.index
-        return _part_of(self.index, self.offset, self.length)
+        return indexes.part_of(self.index, self.offset, self.length)
 
     def is_all_of(self, count: int) -> bool:
         is_known = is_constant((self.start, self.length, count))
@@ -164,7 +106,7 @@ class Rows:
         return Rows(self.offset, self.length, self.room, None, 0, self.is_full)
 
     def numbers(self) -> Any:
-        """Its labels, if it has no index."""
+        """The places of their labels in the index, or with none, the labels themselves."""
         return self.offset + np.arange(len(self))
 
     def place(self, nth: int) -> int:
@@ -185,130 +127,167 @@ class Rows:
 
     def labelled(self, label: Any) -> Any:
         """What `loc` takes: the position of one row, or else Rows."""
-        if isinstance(self.index, ComputedIndex):
-            return refuse("looks a row up among labels that are computed", "Use iloc.")
         if isinstance(label, slice):
             return self._between(label)
         if isinstance(label, list):
-            return self.picked([self._only_position(each) for each in label])
-        runs = None if self.index is None or isinstance(label, str) else _runs_of(self.index)
+            return self.picked(np.array([self.position(each) for each in label], int))
+        if self.index is None:
+            return self._checked(key_for(label, None) - self.offset, label)
+        if isinstance(self.index, ComputedIndex):
+            return _only(self.in_index().of_data((self.index.labels == label).own_values), label)
+        if isinstance(label, str) or indexes.keys_of(self.index) is None:
+            place = indexes.place_of(self.index, label)
+            if place is None:
+                return unsupported("looks up a label that stands for several rows")
+            return self._checked(place - self.offset, label)
+        runs, key = indexes.runs_of(self.index), key_for(label, indexes.values_of(self.index))
         if runs is None:
-            return self._only_position(label)
-        if runs.longest == 1 and isinstance(label, Moment) and _are_equal(self.index, label.dates):
-            return self._checked(label.place - self.offset, label)
-        key = self._key_of(label)
-        nth = _keys_below(runs, key)
+            return _only(self.in_index().of_data(indexes.keys_of(self.index)) == key, label)
+        return self._run_of(runs, key, label)
+
+    def position(self, label: Any) -> int:
+        found = self.labelled(label)
+        return (
+            refuse("looks up a label that stands for several rows")
+            if isinstance(found, Rows)
+            else found
+        )
+
+    def _run_of(self, runs: indexes.Runs, key: int, label: Any) -> Any:
+        nth = runs.keys_below(key)
         if nth == len(runs.keys) or runs.keys[min(nth, len(runs.keys) - 1)] != key:
             raise KeyError(label)
-        first = _start_of(runs, nth) - self.offset
+        first = runs.start_of(nth) - self.offset
         count = runs.length or int(runs.starts[nth + 1] - runs.starts[nth])
         if runs.length == 1:
             return self._checked(first, label)
         is_within = first >= 0 and first + count <= self.length
         expect(is_within, "looks up a repeated label at the edge of a table's slice")
-        is_full = runs.length is not None
-        return Run(
-            self.start + first, count, runs.longest, self.index, self.offset + first, is_full
-        )
+        start, offset = self.start + first, self.offset + first
+        return Run(start, count, runs.longest, self.index, offset, runs.length is not None)
 
     def _checked(self, nth: int, label: Any) -> int:
         if not 0 <= nth < self.length:
             raise KeyError(label)
         return nth
 
-    def _key_of(self, label: Any) -> int:
-        return nanoseconds_of(label, self.index) if self.index.dtype.kind == "M" else int_in(label)
-
-    def _only_position(self, label: Any) -> int:
-        if self.index is None:
-            return self._checked(int_in(label) - self.offset, label)
-        place = _place_of(self.index, label)
-        if place is None:
-            return unsupported("looks up a label that stands for several rows")
-        return self._checked(place - self.offset, label)
-
-    def _between(self, labels: slice) -> "Rows":
+    def _between(self, labels: slice) -> Any:
         """The last label is among them."""
-        expect(labels.step is None, "takes rows of a table by their labels with a step")
         low, high = labels.start, labels.stop
+        if labels.step is not None or isinstance(self.index, ComputedIndex):
+            return unsupported("slices a table by labels that are computed, or with a step")
         if self.index is None:
-            first = None if low is None else int_in(low) - self.offset
-            end = None if high is None else int_in(high) + 1 - self.offset
+            first = None if low is None else key_for(low, None) - self.offset
+            end = None if high is None else key_for(high, None) + 1 - self.offset
             expect(end is None or end >= 0, "takes rows of a table that end before it begins")
             return self.sliced(slice(None if first is None else max(first, 0), end))
-        runs = _runs_of(self.index)
-        if runs is None or isinstance(low, str) or isinstance(high, str):
-            is_whole = self.length == len(self.index)
-            expect(is_whole or runs is not None, "slices by labels that are not sorted, twice")
-            first, end = _ends_of(self.index, low, high)
+        if indexes.runs_of(self.index) is None:
+            expect(self.length == len(self.index), "slices by labels that are not sorted, twice")
+            first, end = indexes.ends_of(self.index, low, high)
         else:
-            first = 0 if low is None else _start_of(runs, _keys_below(runs, self._key_of(low)))
-            end = len(self.index)
-            if high is not None:
-                end = _start_of(runs, _keys_below(runs, self._key_of(high) + 1))
+            first, end = self._rows_before(low, 0), self._rows_before(high, 1)
         return self.sliced(slice(max(first - self.offset, 0), max(end - self.offset, 0)))
+
+    def _rows_before(self, label: Any, side: int) -> int:
+        """Of a sorted index. On `side` 1, those that have the label count too."""
+        runs = indexes.runs_of(self.index)
+        if runs is None or label is None or isinstance(label, str):
+            return indexes.ends_of(self.index, label, label)[side]
+        return runs.start_of(runs.keys_below(key_for(label, indexes.values_of(self.index)) + side))
+
+    def _numbers_by_search(self, index: Any) -> Any:
+        """For computed dates or integers, among sorted ones."""
+        labels: Any = self.index.labels.with_rows(self.in_index()).own_cells()
+        cells: Any = None if index is None else indexes.values_of(index)
+        if isinstance(labels, np.ndarray) and labels.dtype.kind == "i" and index is None:
+            return labels
+        runs = None if index is None else indexes.runs_of(index)
+        if runs is None or runs.longest > 1 or type(labels) is not type(cells):
+            return unsupported(LABELS_DIFFER)
+        keys = labels if isinstance(labels, np.ndarray) else labels.micros
+        places = np.minimum(np.searchsorted(runs.keys, keys), len(index) - 1)
+        return np.where(runs.keys[places] == keys, places, -1)
+
+    def numbers_in(self, index: Any) -> Any:
+        """The `numbers` that rows of that index have for these labels, or else -1."""
+        if isinstance(index, ComputedIndex):
+            return self.numbers() if is_same(index, self.index) else unsupported(LABELS_DIFFER)
+        if isinstance(self.index, ComputedIndex):
+            return self._numbers_by_search(index)
+        if indexes.are_equal(self.index, index):
+            return self.numbers()
+        if index is None and self.index.dtype.kind == "i":
+            return indexes.keys_of(self.index)[self.numbers()]
+        if index is None or not index.is_unique or (self.index is None and not self.are_known()):
+            return unsupported(LABELS_DIFFER)
+        if self.index is None:
+            return index.get_indexer(self.labels())
+        return index.get_indexer(self.index)[self.numbers()]
+
+    def are_plainly(self, other: "Rows") -> bool:
+        """Whether it shows while tracing that they have the same labels."""
+        if (
+            isinstance(self, Picked)
+            and isinstance(other, Picked)
+            and is_same(self.nths, other.nths)
+        ):
+            return True
+        return self.are_known() and other.are_known() and self.labels().equals(other.labels())
 
     def check_same(self, other: "Rows") -> None:
         """pandas would match the rows of two tables by their labels."""
-        is_same = not isinstance(other, Picked) and _are_equal(self.index, other.index)
-        is_same = is_same and self.offset == other.offset and self.length == other.length
-        expect(is_same, _LABELS_DIFFER)
+        if self.are_plainly(other):
+            return
+        if isinstance(self.index, ComputedIndex) and isinstance(other.index, ComputedIndex):
+            if not is_same(self.index, other.index):
+                ours = self.index.labels.with_rows(self.in_index())
+                theirs = other.index.labels.with_rows(other.in_index())
+                expect(len(self) == len(other) and (ours == theirs).all(), LABELS_DIFFER)
+                return
+        elif self.are_known() and other.are_known():
+            refuse(LABELS_DIFFER)
+        numbers = other.numbers_in(self.index)
+        expect(len(self) == len(other) and bool(np.all(self.numbers() == numbers)), LABELS_DIFFER)
+
+    def positions_of(self, other: "Rows") -> Any:
+        """For each of the `other`, that of the row with its label, or else -1."""
+        if self.are_known() and other.are_known() and self.labels().is_unique:
+            return self.labels().get_indexer(other.labels())
+        if self.index is not None and not self.index.is_unique:
+            self.check_same(other)
+            return np.arange(len(other))
+        return self._positions_by_number(other)
+
+    def _positions_by_number(self, other: "Rows") -> Any:
+        nths = other.numbers_in(self.index) - self.offset
+        return np.where((nths >= 0) & (nths < self.length), nths, -1)
+
+    def united(self, other: "Rows") -> "Rows | None":
+        """Those that an operator gives two tables. None if they must have the same already."""
+        if self.are_known() and other.are_known():
+            ours, theirs = self.labels(), other.labels()
+            return None if ours.equals(theirs) else Rows.of(indexes.union_of(ours, theirs))
+        whole, part = (other, self) if isinstance(self, Picked) else (self, other)
+        if isinstance(whole, Picked) or not isinstance(part, Picked):
+            return None
+        index = whole.index
+        if index is not None and not (index.is_unique and index.is_monotonic_increasing):
+            return None
+        expect(bool(np.all(whole.positions_of(part) >= 0)), LABELS_DIFFER)
+        return whole.from_zero()
 
 
 class Run(Rows):
     """Those that have one label. If there is only one, pandas gives it as a row."""
 
 
-class Grown(Rows):
-    """One for each of the `flags`, an array that gets more room as the table grows."""
+class Scattered(Rows):
+    """The rows at these `places` of the data, with the labels from 0 on."""
 
-    start, index, is_full = 0, None, False
-
-    def __init__(self, flags: Any, offset: int = 0) -> None:
-        self.flags, self.offset = flags, offset
-
-    @property
-    def length(self) -> int:  # type: ignore[override]
-        return len(self.flags)
-
-    @property
-    def room(self) -> int:  # type: ignore[override]
-        return span(slice(None), len(self.flags))[2]
-
-    def from_zero(self) -> Rows:
-        return self
-
-    def renumbered(self) -> Rows:
-        return Grown(self.flags)
-
-
-def with_one_more(rows: Rows, label: int) -> Rows:
-    """As when `loc` is given a new label."""
-    offset = rows.offset if len(rows) else label
-    expect(label == offset + len(rows), "adds a row whose label does not follow the last")
-    flags = rows.flags if isinstance(rows, Grown) else np.zeros(len(rows), bool)
-    return Grown(np.append(flags, False), offset)
-
-
-class ComputedIndex:
-    """Stands for labels that are computed. Nothing can be looked up by them."""
-
-
-def int_in(label: Any) -> int:
-    expect(int(label) == label, "looks a fraction up among integer labels")
-    return int(label)
-
-
-class Picked(Rows):
-    """The rows at these `places` of the data. They have the labels of those `nths` of `origin`."""
-
-    def __init__(self, places: Any, origin: Rows, nths: Any) -> None:
+    def __init__(self, places: Any, index: Any = None) -> None:
         _, length, room = span(slice(None), len(places))
-        super().__init__(0, length, room, origin.index, 0)
-        self.places, self.origin, self.nths = places, origin, nths
-
-    def are_known(self) -> bool:
-        return False
+        super().__init__(0, length, room, index, 0)
+        self.places = places
 
     def is_all_of(self, count: int) -> bool:
         return False
@@ -316,17 +295,8 @@ class Picked(Rows):
     def of_data(self, data: Any) -> Any:
         return data[self.places]
 
-    def from_zero(self) -> Rows:
-        return Picked(np.arange(len(self.places)), self.origin, self.nths)
-
     def renumbered(self) -> Rows:
-        return Picked(self.places, Rows.numbered(len(self)), np.arange(len(self)))
-
-    def in_index(self) -> Rows:
-        return Picked(self.numbers(), Rows.numbered(len(self)), np.arange(len(self)))
-
-    def numbers(self) -> Any:
-        return self.origin.offset + self.nths
+        return Scattered(self.places)
 
     def place(self, nth: int) -> int:
         return self.places[nth]
@@ -335,19 +305,46 @@ class Picked(Rows):
         return self.picked(rows)
 
     def picked(self, key: Any) -> Rows:
+        return Picked(self.places[key], self.from_zero(), np.arange(len(self))[key])
+
+
+class Picked(Scattered):
+    """They have the labels of those `nths` of `origin`."""
+
+    def __init__(self, places: Any, origin: Rows, nths: Any) -> None:
+        super().__init__(places, origin.index)
+        self.origin, self.nths = origin, nths
+
+    def are_known(self) -> bool:
+        return is_constant(self.nths) and self.origin.are_known()
+
+    def labels(self) -> Any:
+        return self.origin.labels()[self.nths]
+
+    def from_zero(self) -> Rows:
+        if self.are_known():
+            return Rows.of(self.labels())
+        return Picked(np.arange(len(self.places)), self.origin, self.nths)
+
+    def in_index(self) -> Rows:
+        return Scattered(self.numbers())
+
+    def numbers(self) -> Any:
+        return self.origin.offset + self.nths
+
+    def picked(self, key: Any) -> Rows:
         return Picked(self.places[key], self.origin, self.nths[key])
 
     def labelled(self, label: Any) -> Any:
-        nth = None if isinstance(label, slice | list) else self.origin.labelled(label)
+        if isinstance(label, list):
+            return super().labelled(label)
+        nth = None if isinstance(label, slice) else self.origin.labelled(label)
         if nth is None or isinstance(nth, Rows):
             return unsupported("looks several rows up by their labels, after rows were picked out")
-        is_it = self.nths == nth
-        if not is_it.any():
-            raise KeyError(label)
-        expect(is_it.sum() == 1, "looks up a row that was picked out twice")
-        return int(is_it.argmax())
+        return _only(self.nths == nth, label)
 
-    def check_same(self, other: Rows) -> None:
-        is_same = isinstance(other, Picked) and _are_equal(self.index, other.index)
-        is_same = is_same and len(self) == len(other)
-        expect(is_same and bool(np.all(self.numbers() == other.numbers())), _LABELS_DIFFER)
+    def _positions_by_number(self, other: Rows) -> Any:
+        positions, own = np.full(self.origin.room + 1, -1), np.arange(len(self))
+        positions[self.nths] = own
+        expect(bool(np.all(positions[self.nths] == own)), "looks up a row that was picked twice")
+        return positions[self.origin.positions_of(other)]

@@ -1,4 +1,4 @@
-"""A pandas Series at a computed place, or of computed values."""
+"""A pandas Series or Index at a computed place, or of computed values."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -6,29 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.plain.hooks import (
     attempted,
     expect,
     is_constant,
     native,
     recall,
-    refuse,
-    unrolled,
     unsupported,
 )
-from jaxtune.envs.compiler.plain.tables import cells
-from jaxtune.envs.compiler.plain.tables.moments import DATE_FIELDS, nanoseconds_of, values_of
-from jaxtune.envs.compiler.plain.tables.rows import ComputedIndex, Picked, Rows, index_of
-from jaxtune.envs.compiler.plain.tables.table import Table, has_labels
+from jaxtune.envs.compiler.plain.tables import cells, moments
+from jaxtune.envs.compiler.plain.tables.columns import Column
+from jaxtune.envs.compiler.plain.tables.indexes import cycle_of, index_of, values_of
+from jaxtune.envs.compiler.plain.tables.rows import ComputedIndex, Rows, Scattered
+from jaxtune.envs.compiler.plain.tables.table import Table, has_labels, is_by_label, is_in_pandas
 
-_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-_TIES = "sorts equal values, whose order NumPy leaves open. Pass kind='stable'"
+_OF_DURATIONS = ("days", "seconds")
 
 
-class Series(Table):
+class Series(Column):
     """`own_rows` of `all_values`. If it `is_index`, a plain subscript is a position."""
 
     ndim = 1
+    own_name: Any = None  # None also where it has not been followed
     labelled_rows: Rows | None = None  # for an index, those whose labels it has
 
     def __init__(
@@ -36,6 +36,17 @@ class Series(Table):
     ) -> None:
         self.all_values, self.own_rows = all_values, own_rows
         self.is_index, self.is_own = is_index, is_own
+
+    @staticmethod
+    def wrapped(real: Any) -> Any:
+        """A real Series or Index as one of these."""
+        if isinstance(real, Table):
+            return real
+        if hasattr(real, "iloc"):
+            return Series(values_of(real), Rows.of(real.index)).rename(real.name)
+        index = Series(values_of(real), Rows.numbered(len(real)), is_index=True)
+        index.labelled_rows = Rows.of(index_of(real))
+        return index
 
     @property
     def own_values(self) -> Any:
@@ -46,12 +57,19 @@ class Series(Table):
     def own_cells(self) -> Any:
         return cells.in_rows(self.all_values, self.own_rows)
 
+    def has_flags(self) -> bool:
+        return cells.is_numeric(self.all_values) and self.all_values.dtype == bool
+
     @property
     def index(self) -> Any:
         return labels_of(self.own_rows)
 
     def keys(self) -> Any:
         return self.index
+
+    @property
+    def name(self) -> Any:
+        return unsupported("reads a Series' name") if self.own_name is None else self.own_name
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,63 +82,122 @@ class Series(Table):
     def like(self, values: Any) -> "Series":
         return Series(values, self.own_rows.from_zero(), self.is_index, True)
 
+    def with_rows(self, rows: Rows) -> "Series":
+        part = Series(
+            self.all_values, rows, self.is_index, self.is_own or isinstance(rows, Scattered)
+        )
+        part.own_name = self.own_name
+        return part
+
     def copy(self, deep: bool = True) -> "Series":
-        return Series(self.all_values, self.own_rows, self.is_index, True)
+        """In pandas 3 a shallow one is as independent, and in pandas 2 none can be written."""
+        copy = self.with_rows(self.own_rows)
+        copy.is_own = True
+        return copy
+
+    def rename(self, index: Any) -> Any:
+        if index is not None and not isinstance(index, str | int):
+            return unsupported("changes the labels of a Series")
+        copy = self.with_rows(self.own_rows)
+        copy.own_name = index
+        return copy
 
     def values_on(self, rows: Rows, must_have_all: bool = False) -> Any:
         """Its cells for the labels of those `rows`. Where it has none, they are NaN."""
-        own = self.own_rows
-        if isinstance(rows, Picked) and not isinstance(own, Picked):
-            whole = self.values_on(rows.origin, must_have_all)
-            return cells.in_rows(whole, Picked(rows.nths, rows.origin, rows.nths))
-        if isinstance(own, Picked) and not isinstance(rows, Picked):
-            own.origin.check_same(rows)
-            return _spread(self.own_values, own.nths, len(rows), must_have_all)
-        if own.are_known() and rows.are_known():
-            places = _places_among(own.labels(), rows.labels())
-            if places is not None:
-                is_there = places >= 0
-                nths = np.flatnonzero(is_there)
-                return _spread(self.own_values[places[is_there]], nths, len(rows), must_have_all)
-        rows.check_same(own)
-        return self.own_cells()
+        if self.own_rows.are_plainly(rows):
+            return self.own_cells()
+        places = self.own_rows.positions_of(rows)
+        return cells.at_or_missing(self.own_cells(), places, must_have_all)
 
-    def reindex(self, index: Any, *, fill_value: Any = None) -> "Series":
+    def on(self, rows: Rows) -> "Series":
+        return Series(self.values_on(rows), rows, is_own=True)
+
+    def reindex(self, index: Any, *, fill_value: Any = np.nan) -> "Series":
         rows = rows_labelled(index)
-        result = Series(self.values_on(rows), rows, is_own=True)
-        if fill_value is None:
-            return result
-        is_there = ~np.isnan(self.like(np.zeros(len(self))).values_on(rows))
-        dtype = np.result_type(self.own_values.dtype, np.asarray(fill_value).dtype)
-        return result.like(np.where(is_there, result.own_values, fill_value).astype(dtype))
+        if fill_value != fill_value:
+            return self.on(rows)
+        places = self.own_rows.positions_of(rows)
+        found = cells.with_a_spare(self.own_values)[places]
+        return Series(cells.replaced(found, places < 0, fill_value), rows, is_own=True)
+
+    def aligned(self, other: Any) -> Any:
+        """A value for each of its rows, or one for all."""
+        if has_labels(other):
+            return self.wrapped(other).values_on(self.own_rows, True)
+        is_listed = isinstance(other, list | tuple | Table) or hasattr(other, "to_list")
+        return np.asarray(other) if is_listed else other
+
+    def united(self, other: Any) -> tuple["Series", "Series"]:
+        """Both, with the labels that an operator gives them."""
+        rows = self.own_rows.united(other.own_rows)
+        if rows is not None:
+            return self.on(rows), other.on(rows)
+        self.own_rows.check_same(other.own_rows)
+        return self, other
 
     def operate(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
-        if cells.is_numeric(self.all_values):
-            return super().operate(function, other, is_first)
-        dates = cells.dates_in(self.all_values)
-        if function not in _COMPARISONS or (dates is None and not cells.is_word(other)):
-            return unsupported("computes with a table's words or dates at computed places")
-        if dates is None:
-            return self._of_each(lambda x: function(x, other) if is_first else function(other, x))
-        times = Series(cells.date_field(self.all_values, "value"), self.own_rows, self.is_index)
-        return times.operate(function, nanoseconds_of(other, dates), is_first)
+        """Any operator, with this on its left if it `is_first`."""
+        if function is operator.matmul and (is_first or not has_labels(other)):
+            return self.dot(other) if is_first else np.asarray(other) @ self.own_values
+        if not isinstance(other, Table):
+            return self._of_cells(function, other, is_first)
+        if other.ndim > 1 or (self.is_index and not other.is_index):
+            return other.operate(function, self, not is_first)
+        ours = self
+        if function in moments.COMPARISONS and not other.is_index:
+            self.own_rows.check_same(other.own_rows)
+        elif not other.is_index:
+            ours, other = self.united(other) if is_first else other.united(self)[::-1]
+        return ours._of_cells(function, other.own_cells(), is_first)
 
-    def _of_each(self, function: Callable[[Any], Any]) -> "Series":
-        """For a function that changes nothing, of words."""
-        values = cells.of_each_word(function, self.all_values)
-        return Series(values, self.own_rows, self.is_index, True)
+    def _of_cells(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
+        values, is_compared = self.all_values, function in moments.COMPARISONS
+        if cells.is_numeric(values):
+            if not isinstance(other, int | float | np.generic | np.ndarray | list | tuple):
+                return unsupported(cells.NOT_NUMBERS)
+            result = self.combined(function, other, is_first)
+        elif cells.are_times(values):
+            if is_compared and cells.is_word(other) and type(values) is times.Instant:
+                other = moments.timestamp(other)
+            pair = (self.own_cells(), other)[:: 1 if is_first else -1]
+            result = self.like(times.operate(function, *pair))
+        elif (dates := cells.dates_in(values)) is not None and is_compared:
+            numbers = Series(cells.date_field(values, "value"), self.own_rows)
+            result = numbers.combined(function, moments.value_among(other, dates), is_first)
+        elif function in (operator.eq, operator.ne) and cells.is_word(other):
+            result = self.of_each_word(lambda word: function(word, other))
+        else:
+            return unsupported(cells.NOT_NUMBERS)
+        return result.own_values if self.is_index and is_compared else result
+
+    def of_each_word(self, function: Callable[[Any], Any]) -> "Series":
+        """For a function that changes nothing, and gives numbers."""
+        return Series(cells.of_each_word(function, self.all_values), self.own_rows, is_own=True)
 
     def operate_in_place(self, function: Callable[[Any, Any], Any], other: Any) -> "Series":
         if self.is_index:
             return function(self, other)
+        if has_labels(other):
+            other = self.wrapped(other)
+            are_known = self.own_rows.are_known() and other.own_rows.are_known()
+            other = other if are_known else other.values_on(self.own_rows)
         cells.check_writable()
-        if has_labels(other) and not getattr(other, "is_index", False):
-            other = wrapped_series(other).values_on(self.own_rows)
-        self._become(attempted(lambda: function(self, other).own_values))
+        self.hold(attempted(self._changed, function, other))
         return self
 
-    def _become(self, values: Any) -> None:
+    def _changed(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+        result = function(self, other)
+        return result.values_on(self.own_rows) if has_labels(other) else result.all_values
+
+    def hold(self, values: Any) -> None:
         self.all_values, self.own_rows, self.is_own = values, self.own_rows.from_zero(), True
+
+    def become(self, other: "Series") -> None:
+        """As for ``inplace=True``."""
+        cells.check_writable()
+        self.hold(other.own_cells())
+        recall(self.own_rows.room)
+        self.own_rows = other.own_rows.from_zero()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.set_located(key, is_by_label(key) if isinstance(key, slice) else True, value)
@@ -135,306 +212,118 @@ class Series(Table):
         cells.check_writable()
         if self.is_index:
             raise TypeError("an Index cannot be changed")
-        self._become(self.own_cells())
+        self.hold(self.own_cells())
         if by_label and cells.is_word(key) and key not in self:
-            self.all_values = cells.appended(self.all_values, cells.repeated(value, 1))
+            self.all_values = cells.with_one_more(self.all_values, value)
             self.own_rows = Rows.of(index_of([*self.index, key]))
             return
         places, rows = self._places_for(key, by_label)
         if rows is not None and has_labels(value):
             expect(by_label and not isinstance(key, slice), "assigns a Series to places")
-            value = wrapped_series(value).values_on(rows)
-        recall(self.own_rows.room)
+            value = self.wrapped(value).values_on(rows)
         self.all_values = cells.written(self.all_values, places, value)
-
-    def _aligned(self, other: Any) -> Any:
-        if has_labels(other) and other.ndim > 1:
-            return unsupported("combines a Series with a DataFrame in that way")
-        other = wrapped_series(other) if has_labels(other) else other
-        if not isinstance(other, Series):
-            return other
-        if not (self.is_index or other.is_index):
-            self.own_rows.check_same(other.own_rows)
-        return other.own_values
-
-    def _with_rows(self, rows: Rows) -> "Series":
-        return Series(self.all_values, rows, self.is_index, self.is_own or isinstance(rows, Picked))
+        recall(self.own_rows.room)
 
     def _one_of(self, rows: Rows, nth: int) -> Any:
         return cells.entry_at(self.all_values, rows.place(nth))
 
     def __getitem__(self, key: Any) -> Any:
+        if self.is_index and isinstance(key, Table):
+            key = key.own_values
         return self.located(key, is_by_label(key) if isinstance(key, slice) else not self.is_index)
 
     def __getattr__(self, name: str) -> Any:
-        if name in DATE_FIELDS and cells.dates_in(self.all_values) is not None:
-            return Series(cells.date_field(self.all_values, name), self.own_rows, self.is_index)
         if _has_label(self.own_rows.index, name):
             return self[name]
-        return super().__getattr__(name)
+        field = "dayofweek" if name == "weekday" else name
+        if field in moments.DATE_FIELDS and cells.dates_in(self.all_values) is not None:
+            return Series(cells.date_field(self.all_values, field), self.own_rows, self.is_index)
+        if not cells.are_times(self.all_values):
+            return super().__getattr__(name)
+        if field in moments.DATE_FIELDS or name in _OF_DURATIONS:
+            values = getattr(self.own_cells(), field)
+            is_narrow = name != "days" and not name.startswith("is_")
+            return self.like(values.astype(np.int32) if is_narrow else values)
+        if name in ("total_seconds", "normalize", "floor"):
+            return lambda *args: self.like(getattr(self.own_cells(), name)(*args))
+        if name in ("date", "time"):
+            return self.like(getattr(self.own_cells(), name)())
+        return unsupported(f"uses the {name} of a table's dates at a computed place")
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
 
     def __contains__(self, label: Any) -> bool:
-        if self.is_index:
-            return bool((self == label).any())
-        if not self.own_rows.are_known():
-            return unsupported("asks whether a Series has a label, among computed ones")
-        return label in self.index.tolist()
+        if not self.is_index:
+            return label in self.index
+        return bool(np.any(self == label))
 
-    def get(self, label: Any, default: Any = None) -> Any:
-        return self[label] if label in self else default  # noqa: SIM401, as this is `get`
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401, as this is `get`
 
     def tolist(self) -> list[Any]:
         if cells.is_numeric(self.all_values):
             return self.own_values.tolist()
         return [self._one_of(self.own_rows, nth) for nth in range(len(self))]
 
+    to_list = tolist
+
     def items(self) -> Iterator[tuple[Any, Any]]:
         return zip(self.index.tolist(), self.tolist(), strict=True)
 
-    to_list = tolist
-
     def to_dict(self) -> dict[Any, Any]:
-        return dict(zip(self.index.tolist(), self.tolist(), strict=True))
+        return dict(self.items())
 
-    def item(self) -> Any:
-        return self.own_values.item()
+    def to_frame(self, name: Any = None) -> Any:
+        import pandas as pd
 
-    def dot(self, other: Any) -> Any:
-        return np.dot(self.own_values, self._aligned(other))
-
-    def between(self, left: Any, right: Any, inclusive: str = "both") -> "Series":
-        above = self >= left if inclusive in ("both", "left") else self > left
-        return above & (self <= right if inclusive in ("both", "right") else self < right)
-
-    def isin(self, values: Any) -> "Series":
-        if not cells.is_numeric(self.all_values):
-            if cells.dates_in(self.all_values) is not None:
-                return unsupported("asks which dates are among computed ones")
-            words = list(values)
-            return self._of_each(lambda word: word in words)
-        is_among = np.zeros(len(self), bool)
-        for value in values:
-            own = self.own_values
-            is_among = is_among | (own == value) | (np.isnan(own) & np.isnan(value))
-        return self.like(is_among)
-
-    def map(self, arg: Any) -> "Series":
-        if isinstance(arg, dict) and type(arg) is not dict:
-            return refuse("maps a Series by a dict of its own kind")
-        if not isinstance(arg, dict) and not has_labels(arg):
-            return self.apply(arg)
-        if cells.is_numeric(self.all_values) or cells.dates_in(self.all_values) is not None:
-            return self.apply(lambda x: arg.get(x, np.nan))
-        return self._of_each(lambda word: arg.get(word, np.nan))
-
-    def apply(self, func: Callable[[Any], Any]) -> "Series":
-        return self.like(cells.cells_of([func(x) for x in self.tolist()]))
-
-    def order(self, ascending: bool, is_stable: bool) -> Any:
-        """Its positions by their values, with NaN last."""
-        values = self.own_values.astype(float)
-        order = np.argsort(values if ascending else -values, kind="stable")
-        if not is_stable:
-            ordered = values[order]
-            expect(not np.any(ordered[1:] == ordered[:-1]), _TIES)
-        return order
-
-    def sort_values(
-        self, *, ascending: bool = True, kind: str = "quicksort", ignore_index: bool = False
-    ) -> "Series":
-        result = self.iloc[self.order(ascending, kind in ("stable", "mergesort"))]
-        return result.reset_index(drop=True) if ignore_index else result
-
-    def first_places(self, n: int, ascending: bool) -> Any:
-        """For `nsmallest` and `nlargest`, in which the first of equal values wins."""
-        return self.order(ascending, True)[: max(n, 0)]
-
-    def nlargest(self, n: int = 5) -> "Series":
-        return self.iloc[self.first_places(n, False)]
-
-    def nsmallest(self, n: int = 5) -> "Series":
-        return self.iloc[self.first_places(n, True)]
-
-    def rank(self, *, method: str = "average", ascending: bool = True, pct: bool = False) -> Any:
-        values = self.own_values.astype(float) * (1 if ascending else -1)
-        ordered = np.sort(values)
-        if method not in ("average", "min", "max", "first"):
-            return unsupported(f"takes a {method} rank at a computed place")
-        ordered = np.where(np.isnan(ordered), np.inf, ordered)
-        low = np.searchsorted(ordered, values, side="left") + 1.0
-        high = np.minimum(np.searchsorted(ordered, values, side="right"), self.count()) + 0.0
-        first = np.argsort(np.argsort(values, kind="stable")) + 1.0
-        ranks = {"average": (low + high) / 2, "min": low, "max": high, "first": first}[method]
-        ranks = np.where(np.isnan(values), np.nan, ranks)
-        return self.like(ranks / self.count() if pct else ranks)
-
-    def _deviations_with(self, other: Any) -> tuple[Any, Any, Any]:
-        """Of both from their means, where both have numbers, and how many those are."""
-        ours, theirs = self.own_values.astype(float), self._aligned(other).astype(float)
-        has_both = ~np.isnan(ours) & ~np.isnan(theirs)
-        count = has_both.sum()
-        ours, theirs = np.where(has_both, ours, 0.0), np.where(has_both, theirs, 0.0)
-        ours = np.where(has_both, ours - ours.sum() / count, 0.0)
-        return ours, np.where(has_both, theirs - theirs.sum() / count, 0.0), count
-
-    def cov(self, other: Any) -> Any:
-        ours, theirs, count = self._deviations_with(other)
-        return (ours * theirs).sum() / (count - 1) if count > 1 else np.nan
-
-    def corr(self, other: Any) -> Any:
-        ours, theirs, _ = self._deviations_with(other)
-        scale = np.sqrt((ours * ours).sum() * (theirs * theirs).sum())
-        return np.clip((ours * theirs).sum() / scale, -1.0, 1.0)
+        return pd.DataFrame({self.name if name is None else name: self})
 
     def add_prefix(self, prefix: str) -> "Series":
         labels = [f"{prefix}{label}" for label in self.index]
         return Series(self.own_cells(), rows_labelled(labels), is_own=True)
 
-    def dropna(self) -> "Series":
-        return self[self.notna()]
-
-    def reset_index(self, drop: bool = False) -> "Series":
-        if not drop:
-            return unsupported("makes a DataFrame of a Series at a computed place")
-        return Series(self.all_values, self.own_rows.renumbered(), is_own=self.is_own)
-
-    def argmax(self) -> Any:
-        return np.argmax(self.own_values == self._any_of(self.max()))
-
-    def argmin(self) -> Any:
-        return np.argmax(self.own_values == self._any_of(self.min()))
-
-    def _any_of(self, extreme: Any) -> Any:
-        if extreme != extreme:
-            raise ValueError("the Series has no numbers")
-        return extreme
-
-    def idxmax(self) -> Any:
-        return self.index[self.argmax()]
-
-    def idxmin(self) -> Any:
-        return self.index[self.argmin()]
-
-
-class Record(Series):
-    """A row that has `own_entries` of any kinds, by their labels."""
-
-    def __init__(self, own_entries: dict[Any, Any], own_label: Any = None) -> None:
-        self.own_entries, self.own_label = own_entries, own_label
-        self.is_index = self.is_own = False
-
-    @property
-    def name(self) -> Any:
-        return self.own_label
-
-    @property
-    def own_rows(self) -> Rows:  # type: ignore[override]
-        return Rows.of(index_of(list(self.own_entries)))
-
-    @property
-    def all_values(self) -> Any:
-        return np.array(list(self.own_entries.values()))
-
-    def copy(self, deep: bool = True) -> "Record":
-        return Record(self.own_entries, self.own_label)
-
-    def located(self, key: Any, by_label: bool) -> Any:
-        if by_label and cells.is_word(key):
-            return self.own_entries[key]
-        if by_label and isinstance(key, list) and len(key) and cells.is_word(key[0]):
-            entries = unrolled(lambda name: (name, self.own_entries[name]), key)
-            return Record(dict(entries), self.own_label)
-        return super().located(key, by_label)
-
-    def set_located(self, key: Any, by_label: bool, value: Any) -> None:
-        cells.check_writable()
-        if not by_label or not cells.is_word(key) or np.ndim(value):
-            refuse("writes to several entries of a row")
-        if all(unrolled(_is_a_float, list(self.own_entries.values()))):
-            value = cells.written(np.zeros(1), 0, value)[0]
-        self.own_entries = self.own_entries | {key: value}
-
-    def operate_in_place(self, function: Callable[[Any, Any], Any], other: Any) -> Series:
-        cells.check_writable()
-        result = self.like(self.own_values).operate_in_place(function, other)
-        self.own_entries = dict(zip(self.own_entries, result.own_values, strict=True))
-        return self
-
-    def to_dict(self) -> dict[Any, Any]:
-        return dict(unrolled(lambda x: (x[0], as_python(x[1])), list(self.own_entries.items())))
-
-
-def _is_a_float(value: Any) -> bool:
-    return isinstance(value, float)
-
-
-def as_python(value: Any) -> Any:
-    return attempted(lambda: value.item() if isinstance(value, np.generic) else value)
-
-
-def is_by_label(rows: slice) -> bool:
-    """In a plain subscript."""
-    return not all(x is None or isinstance(x, int | np.integer) for x in (rows.start, rows.stop))
+    def reset_index(self, *, drop: bool = False, name: Any = None) -> Any:
+        if drop:
+            return self.with_rows(self.own_rows.renumbered())
+        return self.to_frame(name).reset_index()
 
 
 @native
 def _has_label(index: Any, name: str) -> bool:
-    import pandas as pd
-
     is_words = index is not None and index.dtype.kind in "OU"
-    return is_words and name in index and not hasattr(pd.Series, name)
-
-
-@native
-def _places_among(index: Any, labels: Any) -> Any:
-    """-1 for any label that it lacks. None if they are the same."""
-    return None if index.equals(labels) else index.get_indexer(labels)
-
-
-def _spread(values: Any, places: Any, count: int, must_have_all: bool) -> Any:
-    """So many cells, of which those at other `places` are NaN."""
-    if len(places) == count:
-        spread = np.zeros(count, values.dtype)
-    else:
-        expect(not must_have_all and values.dtype != bool, "combines tables whose labels differ")
-        spread = np.full(count, np.nan, values.dtype if values.dtype.kind == "f" else float)
-    spread[places] = values
-    return spread
-
-
-@native
-def _cycle_of(words: Any) -> Any:
-    """The labels that it repeats over and over, as in a table with rows by day and name."""
-    import pandas as pd
-
-    first = pd.unique(words)
-    repeats = len(words) > len(first) and (np.resize(first, len(words)) == words).all()
-    return pd.Index(first) if repeats else None
+    return is_words and name in index and not is_in_pandas("Series", name)
 
 
 def rows_labelled(labels: Any) -> Rows:
     """As for a table whose `index` they are."""
-    if is_constant(labels):
+    if is_constant(labels) or (not isinstance(labels, Table) and hasattr(labels, "is_unique")):
         return Rows.of(index_of(labels))
-    if isinstance(labels, Series):
-        if labels.labelled_rows is not None:
-            return labels.labelled_rows.from_zero()
-        values, rows = labels.all_values, labels.own_rows
-        if isinstance(values, np.ndarray) and values.dtype == object:
-            if rows.is_all_of(len(values)):
-                return Rows.of(index_of(values))
-            if (cycle := _cycle_of(values)) is not None:
-                places, count = rows.of_data(np.arange(len(values))), len(cycle)
-                is_cycle = len(rows) == count and np.all(places % count == np.arange(len(rows)))
-                expect(bool(is_cycle), "labels a table by only some of the names in a column")
-                return Rows.of(cycle)
-        if cells.is_numeric(values) and is_constant(values) and rows.is_all_of(len(values)):
-            return Rows.of(index_of(values))
-    rows = Rows.numbered(len(labels))
-    return Rows(0, rows.length, rows.room, ComputedIndex(), 0)
+    if not isinstance(labels, Series):
+        labels = Series(attempted(cells.cells_of, labels), Rows.numbered(len(labels)))
+    elif labels.labelled_rows is not None:
+        return labels.labelled_rows.from_zero()
+    elif (rows := _known_rows(labels)) is not None:
+        return rows
+    own = Series(attempted(labels.own_cells), Rows.numbered(len(labels)))
+    return Rows.numbered(len(labels), ComputedIndex(own))
+
+
+def _known_rows(labels: Series) -> Rows | None:
+    """For a column of constants."""
+    values, rows = labels.all_values, labels.own_rows
+    if not isinstance(values, np.ndarray) or not is_constant(values):
+        return None
+    places = rows.of_data(np.arange(len(values)))
+    if is_constant(places):
+        return Rows.of(index_of(values[places], labels.own_name))
+    cycle = cycle_of(values) if values.dtype == object else None
+    if cycle is None or rows.room != len(cycle):
+        index = Rows.of(index_of(values, labels.own_name))
+        return index.picked(places).from_zero() if index_of(values).is_unique else None
+    is_cycle = len(rows) == len(cycle) and np.all(places % len(cycle) == np.arange(len(rows)))
+    expect(bool(is_cycle), "labels a table by only some of the names in a column")
+    return Rows.of(cycle.rename(labels.own_name))
 
 
 def labels_of(rows: Rows) -> Any:
@@ -442,6 +331,8 @@ def labels_of(rows: Rows) -> Any:
         return rows.labels()
     if rows.index is None:
         labels = Series(rows.numbers(), Rows.numbered(len(rows)), is_index=True)
+    elif isinstance(rows.index, ComputedIndex):
+        labels = Series(rows.index.labels.all_values, rows.in_index(), is_index=True)
     else:
         labels = Series(values_of(rows.index), rows.in_index(), is_index=True)
     labels.labelled_rows = rows
@@ -450,29 +341,18 @@ def labels_of(rows: Rows) -> Any:
 
 def values_for(value: Any, rows: Rows) -> Any:
     """The cells of a column that is given as that `value`."""
-    if isinstance(value, dict | set):
-        return unsupported("makes a table's column of a dict or a set")
-    if isinstance(value, Table) or (hasattr(value, "to_numpy") and hasattr(value, "ndim")):
-        if value.ndim > 1:
-            return unsupported("makes one column of a DataFrame")
-        series = wrapped_series(value)
-        if not series.is_index:
-            return series.values_on(rows)
-        values = series.own_cells()
-    elif isinstance(value, list | tuple | range) or np.ndim(value):
+    if isinstance(value, dict | set) or getattr(value, "ndim", 1) > 1:
+        return unsupported("makes a table's column of what is no list of values")
+    if has_labels(value):
+        return Series.wrapped(value).values_on(rows)
+    if isinstance(value, Table) or hasattr(value, "is_unique"):
+        values = Series.wrapped(value).own_cells()
+    elif isinstance(value, list | tuple | range | np.ndarray):
         values = cells.cells_of(value)
     else:
         return cells.repeated(value, len(rows))
-    cells.check_count(values, len(rows))
+    if cells.count_of(values) != len(rows):
+        raise ValueError("the values and the index differ in length")
     if cells.is_numeric(values) and is_constant(rows.length):
         return values[np.arange(len(rows))]  # so that its length is known too
     return values
-
-
-def wrapped_series(real: Any) -> Any:
-    """A real Series or Index as one of these."""
-    if isinstance(real, Table):
-        return real
-    if hasattr(real, "iloc"):
-        return Series(values_of(real), Rows.of(real.index))
-    return Series(values_of(real), Rows.numbered(len(real)), is_index=True)

@@ -1,36 +1,35 @@
-"""What a pandas Series and a DataFrame have in common, at a computed place.
+"""What a Series and a DataFrame have in common: finding rows, and operators.
 
 A column can be read as an attribute, so their own attributes have names that no column has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, lent, native, refuse, unsupported
-from jaxtune.envs.compiler.plain.tables.moments import Moment
+from jaxtune.envs.compiler.plain.hooks import (
+    examples_in,
+    expect,
+    lent,
+    native,
+    refuse,
+    unrolled,
+    unsupported,
+)
+from jaxtune.envs.compiler.plain.tables.moments import COMPARISONS
 from jaxtune.envs.compiler.plain.tables.rows import Rows, Run
-from jaxtune.envs.compiler.plain.tables.windows import Exponential, Rolling, shifted
-from jaxtune.envs.compiler.plain.times import Duration, Instant
 
 OWN_ATTRIBUTES = (
-    *("own_rows", "all_values", "is_index", "real_table", "computed_values", "own_columns"),
-    *(
-        "outer_rows",
-        "row_position",
-        "row_place",
-        "own_entries",
-        "own_label",
-        "labelled_rows",
-        "has_just_its_rows",
-        "is_own",
-    ),
+    *("own_rows", "own_name", "own_columns", "own_entries", "all_values", "computed_values"),
+    *("real_table", "outer_rows", "row_position", "row_place", "labelled_rows"),
+    *("is_index", "is_own", "has_just_its_rows"),
 )
 _REDUCING = ("sum", "mean", "std", "var", "min", "max", "amin", "amax", "prod", "any", "all")
-_AS_METHODS = ("cumsum", "cumprod", "argmax", "argmin", "clip", "round")
-_KEEPING_LABELS = ("argsort", "squeeze", "transpose", "repeat", "around", "flip", "real", "fix")
+AS_METHODS = ("cumsum", "cumprod", "argmax", "argmin", "clip", "round", "around")
+_KEEPING_LABELS = ("argsort", "squeeze", "transpose", "repeat", "flip", "real", "fix")
+_LOGICAL = (operator.and_, operator.or_, operator.xor)
 
 
 @native
@@ -45,22 +44,44 @@ def _axis_in_numpy(function: Callable[..., Any]) -> int | None:
 
 
 @native
-def _fills_before_a_change() -> bool:
+def is_in_pandas(kind: str, name: str) -> bool:
+    """Whether that class has the attribute. If not, it may be a column's."""
     import pandas as pd
 
-    return pd.__version__.startswith("2.")
+    return hasattr(getattr(pd, kind), name)
 
 
 def has_labels(value: Any) -> bool:
     """Whether it is a Series or a DataFrame, real or not."""
-    return not isinstance(value, Moment | Instant | Duration) and hasattr(value, "iloc")
+    return not value.is_index if isinstance(value, Table) else hasattr(value, "iloc")
 
 
-def equals_in_a_query(a: Any, b: Any) -> Any:
-    """There, a column equals a list wherever the list has its value."""
-    if isinstance(a, list):
-        a, b = b, a
-    return a.isin(b) if isinstance(b, list) else a == b
+def is_a_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number | np.bool_)
+
+
+def are_numbers(items: Any) -> bool:
+    """Whether pandas gives them one type. Beside numbers, flags would stay flags."""
+    if not all(unrolled(is_a_number, examples_in(items))):
+        return False
+    return len(set(unrolled(lambda x: np.asarray(x).dtype == bool, examples_in(items)))) == 1
+
+
+def as_python(value: Any) -> Any:
+    return np.asarray(value).item() if is_a_number(value) else value
+
+
+def is_by_label(rows: slice) -> bool:
+    """In a plain subscript."""
+    return not all(x is None or isinstance(x, int | np.integer) for x in (rows.start, rows.stop))
+
+
+def is_a_mask(key: Any) -> bool:
+    if isinstance(key, Table):
+        return key.ndim > 1 or key.has_flags()
+    if isinstance(key, list):
+        return len(key) > 0 and isinstance(key[0], bool | np.bool_)
+    return (isinstance(key, np.ndarray) or hasattr(key, "iloc")) and np.asarray(key).dtype == bool
 
 
 class Indexer:
@@ -83,8 +104,14 @@ class Table:
     independent as those of pandas 3.
     """
 
+    ndim: int
     own_rows: Rows
+    is_index = False
     is_own = False  # whether pandas may write to its memory
+
+    @property
+    def kind_in_pandas(self) -> str:
+        return "DataFrame" if self.ndim > 1 else "Index" if self.is_index else "Series"
 
     @property
     def values(self) -> Any:
@@ -102,14 +129,20 @@ class Table:
 
     @property
     def empty(self) -> bool:
-        return not self.own_rows.length
+        return not self.size
 
     @property
     def size(self) -> int:
-        return self.own_values.size
+        return len(self) * (len(self.columns) if self.ndim > 1 else 1)
 
     def __len__(self) -> int:
         return len(self.own_rows)
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError
 
     def __bool__(self) -> bool:
         raise ValueError("the truth value of a table is ambiguous")
@@ -117,7 +150,13 @@ class Table:
     def __array__(self) -> Any:
         return self.own_values
 
+    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
+        return np.array(self.own_values, dtype) if copy else np.asarray(self.values, dtype)
+
     def __getattr__(self, name: str) -> Any:
+        is_a_field = self.is_index and is_in_pandas("DatetimeIndex", name)
+        if not is_a_field and not is_in_pandas(self.kind_in_pandas, name):
+            raise AttributeError(name)
         return unsupported(f"uses pandas' {name} at a computed place", "Compute it in __init__.")
 
     def set_attribute(self, name: str, value: Any) -> None:
@@ -130,43 +169,27 @@ class Table:
             return self._one_of(self.own_rows, found)
         if isinstance(found, Run) and found.length == 1:
             return self._one_of(found, 0)
-        return self._with_rows(found)
+        return self.with_rows(found)
 
     def _rows_for(self, key: Any, by_label: bool) -> Any:
         """The position of one row, or else Rows."""
         rows = self.own_rows
-        if has_labels(key):
-            if np.asarray(key).dtype == bool:
-                rows.check_same(key.own_rows if isinstance(key, Table) else Rows.of(key.index))
-            key = np.asarray(key)
-        if isinstance(key, list | np.ndarray) and np.ndim(key):
-            if not by_label or np.asarray(key).dtype == bool:
-                return rows.picked(key)
-            return rows.labelled(key if isinstance(key, list) else key.tolist())
-        if by_label:
-            return rows.labelled(key)
-        return rows.sliced(key) if isinstance(key, slice) else key
-
-    def through_numpy(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any
-    ) -> Any:
-        """NumPy hands some functions to pandas' methods, and keeps the labels in others."""
-        name = function.__name__
-        if args[0] is self and name in _REDUCING:
-            axis = _axis_in_numpy(function) if self.ndim > 1 else 0
-            own: dict[str, Any] = {"axis": args[1] if args[1:] else axis}
-            if name in ("std", "var"):
-                own["ddof"] = 0
-            return getattr(self, name[1:] if name in ("amin", "amax") else name)(**own | kwargs)
-        if args[0] is self and name in _AS_METHODS:
-            return getattr(self, name)(*args[1:], **kwargs)
-        if name == "matmul":
-            return args[0] @ args[1]
-        if isinstance(function, np.ufunc):
-            return self.like(function(*[self._aligned(arg) for arg in args], **kwargs))
-        if name in _KEEPING_LABELS:
-            return unsupported(f"calls np.{name} on a table", "Call it on its values.")
-        return function(*[x.own_values if isinstance(x, Table) else x for x in args], **kwargs)
+        if isinstance(key, slice):
+            is_all = key.start is None and key.stop is None
+            return rows.labelled(key) if by_label and not is_all else rows.sliced(key)
+        if isinstance(key, int | np.integer | str | tuple):
+            return rows.labelled(key) if by_label else key
+        if hasattr(key, "to_list") and not isinstance(key, Table):
+            key = self.wrapped(key)
+        if isinstance(key, Table):
+            if key.has_flags():
+                return rows.picked(key.own_values if key.is_index else key.values_on(rows, True))
+            key = key.tolist() if by_label else key.own_values
+        if not isinstance(key, list | np.ndarray) or (isinstance(key, np.ndarray) and not key.ndim):
+            return rows.labelled(key) if by_label else key
+        if is_a_mask(key):
+            return rows.picked(np.asarray(key))
+        return rows.labelled(list(key)) if by_label else rows.picked(np.asarray(key, int))
 
     def _places_for(self, key: Any, by_label: bool) -> tuple[Any, Rows | None]:
         """Where a write goes: one place, or an array of them with their Rows."""
@@ -175,48 +198,56 @@ class Table:
             return self.own_rows.place(found), None
         return found.of_data(np.arange(len(self))), found
 
-    def _aligned(self, other: Any) -> Any:
-        """The values of `other`, which must have the same labels if it has any."""
-        return other
+    def through_numpy(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any
+    ) -> Any:
+        """NumPy hands some functions to pandas' methods, and keeps the labels in others."""
+        name, is_first = function.__name__, args[0] is self
+        if name == "matmul":
+            return args[0] @ args[1]
+        if isinstance(function, np.ufunc) and not kwargs and len(args) == 2:
+            return self.operate(function, args[1] if is_first else args[0], is_first)
+        if isinstance(function, np.ufunc) and not kwargs and len(args) == 1:
+            return self.mapped(function)
+        if is_first and name in _REDUCING and not self.is_index:
+            axis = _axis_in_numpy(function) if self.ndim > 1 else 0
+            own: dict[str, Any] = {"axis": args[1] if args[1:] else axis}
+            if name in ("std", "var"):
+                own["ddof"] = 0
+            return getattr(self, name[1:] if name in ("amin", "amax") else name)(**own | kwargs)
+        if is_first and name in AS_METHODS and not self.is_index:
+            return getattr(self, "round" if name == "around" else name)(*args[1:], **kwargs)
+        if name in _KEEPING_LABELS or isinstance(function, np.ufunc):
+            return unsupported(f"calls np.{name} on a table", "Call it on its values.")
+        return function(*[x.own_values if isinstance(x, Table) else x for x in args], **kwargs)
 
-    def operate(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
-        """Any operator, with this table on its left if it `is_first`."""
-        if has_labels(other) and other.ndim > self.ndim and function is not operator.matmul:
-            if not isinstance(other, Table):
-                return unsupported("combines a computed Series with a whole DataFrame")
-            return other.operate(function, self, not is_first)
-        if function is operator.matmul:
-            if is_first:
-                return self.dot(other)
-            if self.ndim > 1 or has_labels(other):
-                return unsupported("multiplies by a table as a matrix", "Use its values.")
-            return np.asarray(other) @ self.own_values
-        a, b = (self.own_values, self._aligned(other))[:: 1 if is_first else -1]
+    def combined(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
+        """An operator on its numbers, and an array or a number that fits them."""
+        if function not in COMPARISONS and not isinstance(function, np.ufunc):
+            other = as_python(other)  # so the table's type wins
+        a, b = (self.own_values, other)[:: 1 if is_first else -1]
         result = function(a, b)
         if function in (operator.floordiv, operator.mod) and result.dtype.kind != "f":
-            expect(bool(np.all(b != 0)), "divides a table's integers by zero")
+            expect(bool(np.all(np.asarray(b) != 0)), "divides a table's integers by zero")
+        if function in _LOGICAL and bool in (np.asarray(a).dtype, np.asarray(b).dtype):
+            result = result.astype(bool)
         return self.like(result)
 
-    def _filled(self, function: Callable[[Any, Any], Any], other: Any, fill_value: Any) -> Any:
+    def _by_name(self, function: Any, other: Any, axis: Any = None, fill_value: Any = None) -> Any:
+        """An operator as a method."""
+        other = self.wrapped(other) if has_labels(other) else other
+        if self.ndim > 1 and axis in (0, "index") and np.ndim(other) == 1:
+            return self.by_column(lambda x: self[x]._by_name(function, other, None, fill_value))
         if fill_value is None:
             return function(self, other)
-        theirs = self._aligned(other)
-        if not np.ndim(theirs):
-            return function(self.fillna(fill_value), other)
-        ours, is_missing = self.own_values, np.isnan(theirs)
-        if np.asarray(theirs).dtype.kind == "f":
-            theirs = np.where(is_missing & ~np.isnan(ours), fill_value, theirs)
-        if ours.dtype.kind == "f":
-            ours = np.where(np.isnan(ours) & ~is_missing, fill_value, ours)
-        return function(self.like(ours), theirs)
-
-    def _by_name(self, function: Any, other: Any, axis: Any = None, fill_value: Any = None) -> Any:
-        if self.ndim > 1 and axis in (0, "index") and np.ndim(other) == 1:
-            column = other.values_on(self.own_rows, True) if isinstance(other, Table) else other
-            if has_labels(column):
-                self.own_rows.check_same(Rows.of(column.index))
-            other = np.asarray(column)[:, None]
-        return self._filled(function, other, fill_value)
+        if not has_labels(other):
+            filled = self.fillna(fill_value)
+            return (
+                unsupported("fills gaps in an array") if np.ndim(other) else function(filled, other)
+            )
+        ours, theirs = self.united(other)
+        is_missing = ours.isna() & theirs.isna()
+        return function(ours.fillna(fill_value), theirs.fillna(fill_value)).mask(is_missing)
 
     def add(self, other: Any, **options: Any) -> Any:
         return self._by_name(operator.add, other, **options)
@@ -253,161 +284,27 @@ class Table:
     def ge(self, other: Any) -> Any:
         return self >= other
 
-    def __neg__(self) -> Any:
-        return self.like(~self.own_values if self.own_values.dtype == bool else -self.own_values)
-
-    def __invert__(self) -> Any:
-        return self.like(~self.own_values)
-
-    def __abs__(self) -> Any:
-        return self.like(np.abs(self.own_values))
-
-    abs = __abs__
-
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
-        return np.array(self.own_values, dtype) if copy else np.asarray(self.values, dtype)
-
-    def astype(self, dtype: Any) -> Any:
-        if np.dtype(dtype).kind in "iu" and not np.isfinite(self.own_values).all():
-            raise ValueError("cannot convert NaN or infinity to an integer")
-        return self.like(self.own_values.astype(dtype))
-
-    def round(self, decimals: int = 0) -> Any:
-        return self.like(np.round(self.own_values, decimals))
-
-    def clip(self, lower: Any = None, upper: Any = None) -> Any:
-        """A limit that is NaN is none."""
-        values, low, high = self.own_values, self._aligned(lower), self._aligned(upper)
-        if low is not None and high is not None:
-            expect(not np.any(low > high), "clips a table to limits in the wrong order")
-        values = values if low is None else np.where(values < low, low, values)
-        return self.like(values if high is None else np.where(values > high, high, values))
-
-    def where(self, cond: Any, other: Any = np.nan) -> Any:
-        return self.like(np.where(self._aligned(cond), self.own_values, self._aligned(other)))
-
-    def mask(self, cond: Any, other: Any = np.nan) -> Any:
-        return self.where(~cond, other)
-
-    def isna(self) -> Any:
-        return self.like(np.isnan(self.own_values))
-
-    def notna(self) -> Any:
-        return ~self.isna()
-
-    isnull, notnull = isna, notna
-
-    def fillna(self, value: Any) -> Any:
-        if self.own_values.dtype.kind not in "biu":
-            return self.where(self.notna(), value)
-        return self.like(self.own_values)
-
-    def replace(self, to_replace: Any, value: Any) -> Any:
-        if np.ndim(value) or isinstance(to_replace, dict):
-            return unsupported("replaces each of a table's values by another")
-        values, is_replaced = self.own_values, np.zeros_like(self.own_values, bool)
-        for old in to_replace if isinstance(to_replace, list | tuple) else [to_replace]:
-            is_replaced = is_replaced | (np.isnan(values) if old != old else values == old)
-        return self.like(np.where(is_replaced, value, values))
-
-    def ffill(self) -> Any:
-        values, places = self.own_values, np.arange(len(self))
-        places = places if self.ndim == 1 else places[:, None]
-        latest = np.maximum.accumulate(np.where(np.isnan(values), 0, places), axis=0)
-        if self.ndim == 1:
-            return self.like(values[latest])
-        columns = np.zeros_like(latest) + np.arange(values.shape[1])
-        return self.like(values[latest, columns])
-
     def head(self, n: int = 5) -> Any:
         return self.iloc[:n]
 
     def tail(self, n: int = 5) -> Any:
         return self.iloc[-n:] if n else self.iloc[:0]
 
-    def shift(self, periods: int = 1, *, fill_value: Any = np.nan) -> Any:
-        expect(self.own_values.dtype != bool, "shifts a table of flags")
-        return self.like(shifted(self.own_values, periods, fill_value))
-
-    def diff(self, periods: int = 1) -> Any:
-        expect(
-            self.own_values.dtype.kind != "u", "takes differences of a table's unsigned integers"
-        )
-        return self.like(self.own_values - self.shift(periods).own_values)
-
-    def pct_change(self, periods: int = 1) -> Any:
-        table = self.ffill() if _fills_before_a_change() else self
-        return self.like(table.own_values / table.shift(periods).own_values - 1)
-
-    def rolling(self, window: int, min_periods: int | None = None) -> Rolling:
-        return Rolling(self, window, window if min_periods is None else min_periods)
-
-    def ewm(self, *args: Any, **kwargs: Any) -> Exponential:
-        return Exponential(self, *args, **kwargs)
-
-    def _running(self, function: Callable[..., Any], neutral: float) -> Any:
-        """It passes over NaN, and leaves it in its place."""
-        values = self.own_values
-        if values.dtype.kind != "f":
-            return self.like(function(values, axis=0))
-        result = function(np.where(np.isnan(values), neutral, values), axis=0)
-        return self.like(np.where(np.isnan(values), np.nan, result))
-
-    def cumsum(self) -> Any:
-        return self._running(np.cumsum, 0.0)
-
-    def cumprod(self) -> Any:
-        return self._running(np.cumprod, 1.0)
-
-    def cummax(self) -> Any:
-        return self._running(np.maximum.accumulate, -np.inf)
-
-    def cummin(self) -> Any:
-        return self._running(np.minimum.accumulate, np.inf)
-
-    def _reduced(self, function: Callable[..., Any], axis: int | None = 0, **options: Any) -> Any:
-        return function(self.own_values, axis=0, **options)
-
-    def count(self, axis: int | None = 0) -> Any:
-        return self.notna().sum(axis)
-
-    def sum(self, axis: int | None = 0) -> Any:
-        return self._reduced(np.nansum, axis)
-
-    def prod(self, axis: int | None = 0) -> Any:
-        return self.fillna(1.0)._reduced(np.prod, axis)
-
-    def mean(self, axis: int | None = 0) -> Any:
-        return self._reduced(np.nanmean, axis)
-
-    def median(self, axis: int | None = 0) -> Any:
-        return self._reduced(np.nanmedian, axis)
-
-    def quantile(self, q: float = 0.5) -> Any:
-        if np.ndim(q):
-            return unsupported("takes several quantiles of a table", "Take them one by one.")
-        return self._reduced(np.nanquantile, q=q)
-
-    def std(self, axis: int | None = 0, ddof: int = 1) -> Any:
-        return self._reduced(np.nanstd, axis, ddof=ddof)
-
-    def var(self, axis: int | None = 0, ddof: int = 1) -> Any:
-        return self._reduced(np.nanvar, axis, ddof=ddof)
-
-    def _extreme(self, function: Callable[..., Any], axis: int | None) -> Any:
-        if self.ndim == 1 and self.empty:
-            return np.nan
-        expect(not self.empty or axis == 1, "takes the extremes of a table without rows")
-        return self._reduced(function, axis)
-
-    def min(self, axis: int | None = 0) -> Any:
-        return self._extreme(np.nanmin, axis)
-
-    def max(self, axis: int | None = 0) -> Any:
-        return self._extreme(np.nanmax, axis)
-
-    def any(self, axis: int | None = 0) -> Any:
-        return self.fillna(0.0)._reduced(np.any, axis)
-
-    def all(self, axis: int | None = 0) -> Any:
-        return self._reduced(np.all, axis)
+    def sample(
+        self, n: Any = None, frac: Any = None, replace: bool = False, weights: Any = None,
+        random_state: Any = None, ignore_index: bool = False,
+    ) -> Any:  # fmt: skip
+        """It draws just as pandas does."""
+        if isinstance(random_state, int | np.integer):
+            random_state = np.random.RandomState(random_state)
+        size = round(frac * len(self)) if frac is not None else 1 if n is None else n
+        if weights is not None:
+            weights = self[weights] if isinstance(weights, str) else weights
+            if has_labels(weights):
+                weights = self.wrapped(weights).values_on(self.own_rows)
+            weights = np.nan_to_num(np.asarray(weights, float))
+            weights = weights / weights.sum()
+            expect(replace or size * weights.max() <= 1, "samples more than its weights allow")
+        choice = np.random.choice if random_state is None else random_state.choice
+        result = self.iloc[choice(len(self), size=size, replace=replace, p=weights)]
+        return result.reset_index(drop=True) if ignore_index else result

@@ -1,4 +1,4 @@
-"""pandas' rolling and exponential windows, over a table at a computed place."""
+"""pandas' rolling, expanding and exponential windows, over a table at a computed place."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +12,6 @@ def _finite(table: Any) -> Any:
     """Its values as a window takes them, for which an infinity is missing."""
     values = table.own_values.astype(float)
     return np.where(np.isinf(values), np.nan, values)
-
-
-def shifted(values: Any, periods: int, fill_value: Any) -> Any:
-    places = np.arange(len(values)) - periods
-    is_there = (places >= 0) & (places < len(values))
-    is_there = is_there if values.ndim == 1 else is_there[:, None]
-    return np.where(is_there, values[np.clip(places, 0, len(values) - 1)], fill_value)
 
 
 class Rolling:
@@ -67,6 +60,34 @@ class Rolling:
 
     def __getattr__(self, name: str) -> Any:
         return unsupported(f"uses a rolling {name} at a computed place", "Compute it in __init__.")
+
+
+class Expanding:
+    """Each result is of all the rows so far, and needs at least `fewest` numbers."""
+
+    def __init__(self, table: Any, fewest: int) -> None:
+        self._table, self._values = table, _finite(table)
+        self._counts = np.cumsum(~np.isnan(self._values), axis=0)
+        self._is_full = self._counts >= fewest
+
+    def _running(self, function: Callable[..., Any], neutral: float) -> Any:
+        values = function(np.where(np.isnan(self._values), neutral, self._values), axis=0)
+        return self._table.like(np.where(self._is_full & np.isfinite(values), values, np.nan))
+
+    def sum(self) -> Any:
+        return self._running(np.cumsum, 0.0)
+
+    def mean(self) -> Any:
+        return self.sum() / self._counts
+
+    def min(self) -> Any:
+        return self._running(np.minimum.accumulate, np.inf)
+
+    def max(self) -> Any:
+        return self._running(np.maximum.accumulate, -np.inf)
+
+    def __getattr__(self, name: str) -> Any:
+        return unsupported(f"uses an expanding {name} at a computed place")
 
 
 class Exponential:
