@@ -11,6 +11,7 @@ from tests.envs.compiler.support import proven
 
 class Drawing(gym.Env):
     def __init__(self):
+        self.pair = stats.multivariate_normal([0, 1], [[2, 1], [1, 1]])
         self.action_space = gym.spaces.Discrete(2)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (16,), np.float64)
 
@@ -32,7 +33,7 @@ class Drawing(gym.Env):
             stats.lognorm.rvs(k, random_state=rng),
             stats.truncnorm(-1, k).rvs(),
             stats.norm.rvs(k, 2, 3, random_state=np.random.RandomState()).sum(),
-            rng.multivariate_normal([0, 1], [[k, 1], [1, 1]])[1],
+            self.pair.rvs(random_state=rng)[1],
             rng.gamma(np.ones(rng.poisson(150 * k))).sum(),
         ]
         return np.array(drawn, float), rng.uniform(0, k), rng.random() < 0.2, False, {}

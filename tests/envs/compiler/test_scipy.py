@@ -82,6 +82,7 @@ def test_functions_agree():
         lambda a: [ndimage.sobel(a, output=a), a][1],
         lambda: sparse.random(2, 2).sum(),
         lambda: [SPARSE.setdiag(1), 0][1],
+        lambda a: [setattr(SPARSE, "data", a), SPARSE @ a][1],
         lambda a: np.linalg.eigh(np.diag(a))[1],
     ],
 )

@@ -102,8 +102,14 @@ def check_values(function: Callable[..., object], given: dict[str, Content], res
         if name in SOLVING:
             is_solved = jnp.isfinite(result).all() | ~jnp.asarray(is_finite)
             paths.require(is_solved, np.linalg.LinAlgError("Singular matrix"))
-    if name == "expm":
-        paths.limit(~jnp.isnan(result).any(), "takes expm of a huge matrix")
+    if given.get("upper") or given.get("assume_a", "gen") != "gen":  # JAX reads another triangle
+        a = data_of(given["a"])
+        paths.limit(
+            jnp.allclose(a, a.mT, 0, 1e-6 * abs(a).max()),
+            f"hands {name} a matrix that is not symmetric",
+        )
+    if name in ("expm", "cond", "geomspace"):
+        paths.limit(~jnp.isnan(result).any(), f"calls {name} where JAX's gives NaN")
     if name in ("nanargmax", "nanargmin"):
         paths.require((result >= 0).all(), ValueError("All-NaN slice encountered"))
     if name in _SORTED_ARGUMENT and given.get("period") is None:

@@ -16,7 +16,7 @@ Uniforms = Callable[[Shape, str], Any]
 """Gives an array of that shape in (0, 1). The word says what for: real, normal or integer."""
 
 _TERMS_AT_ONCE = 32
-_TRIES = 12  # each is accepted with a chance of over 95%
+_TRIES = 5  # each is accepted with a chance of over 95%, and one in 3 million draws has none
 _MANY_TRIES = 32  # each is accepted with a chance of over 65%
 
 
@@ -72,8 +72,11 @@ def _column(parameter: Any) -> Any:
     return np.asarray(parameter)[..., None]
 
 
-def _first(tries: Any, is_accepted: Any) -> Any:
-    return np.where(is_accepted & (np.cumsum(is_accepted, axis=-1) == 1), tries, 0).sum(axis=-1)
+def _accepted(tries: Any, is_accepted: Any) -> Any:
+    """The last that is, or else the first, whose distribution is nearly right."""
+    places = np.arange(tries.shape[-1])
+    last = np.where(is_accepted, places, 0).max(axis=-1)
+    return np.where(places == _column(last), tries, 0).sum(axis=-1)
 
 
 def log_gamma(uniforms: Uniforms, shape: Shape, k: Any) -> Any:
@@ -88,7 +91,7 @@ def log_gamma(uniforms: Uniforms, shape: Shape, k: Any) -> Any:
     v = np.maximum(1 + x / np.sqrt(9 * d), 1e-100) ** 3
     is_accepted = np.log(uniforms((*shape, _TRIES), "real")) < x * x / 2 + d * (1 - v + np.log(v))
     boost = np.log(uniforms(shape, "real")) * np.where(k < 1, 1 / np.maximum(k, 1e-300), 0)
-    return np.log(_first(d * v, is_accepted)) + boost
+    return np.log(_accepted(d * v, is_accepted)) + boost
 
 
 def von_mises(uniforms: Uniforms, shape: Shape, kappa: Any) -> Any:
@@ -97,7 +100,7 @@ def von_mises(uniforms: Uniforms, shape: Shape, kappa: Any) -> Any:
     r, z = half + np.sqrt(1 + half * half), np.cos(np.pi * uniforms((*shape, _MANY_TRIES), "real"))
     d = z / (r + z)
     is_accepted = uniforms((*shape, _MANY_TRIES), "real") <= (1 - d) * np.exp(d)
-    cosine = np.clip(_first((1 + r * z) / (r + z), is_accepted), -1, 1)
+    cosine = np.clip(_accepted((1 + r * z) / (r + z), is_accepted), -1, 1)
     return np.sign(uniforms(shape, "real") - 0.5) * np.arccos(cosine)
 
 
@@ -107,7 +110,7 @@ def zipf(uniforms: Uniforms, shape: Shape, a: Any) -> Any:
     x = np.floor(uniforms((*shape, _MANY_TRIES), "real") ** (-1 / power))
     growth, b = np.expm1(power * np.log1p(1 / x)), 2**power
     is_accepted = uniforms((*shape, _MANY_TRIES), "real") * x * growth * b <= (1 + growth) * (b - 1)
-    return _first(x, is_accepted & (x < 2.0**63)).astype(np.int64)
+    return _accepted(x, is_accepted & (x < 2.0**63)).astype(np.int64)
 
 
 def poisson(uniforms: Uniforms, shape: Shape, mean: Any) -> Any:
@@ -177,11 +180,14 @@ def _inverted(
     k = np.floor(np.maximum(mean - spread, ends[0]))
     last = np.minimum(np.ceil(mean + spread + 24), ends[1]).astype(np.int64)
     chance, total, count = np.exp(log_chance(k)), 0.0, k
+    terms = _TERMS_AT_ONCE
+    if is_constant(ends[1]):
+        terms = int(min(np.max(ends[1], initial=0) + 2, terms))
     while True:
-        ratios = ratio(_column(k) + np.arange(_TERMS_AT_ONCE))
+        ratios = ratio(_column(k) + np.arange(terms))
         later = _column(chance) * np.cumprod(ratios, axis=-1)
         totals = _column(total + chance) + np.cumsum(later, axis=-1)
         count = count + (total + chance < u) + (totals[..., :-1] < _column(u)).sum(axis=-1)
-        k, chance, total = k + _TERMS_AT_ONCE, later[..., -1], totals[..., -2]
-        if np.all(k > last) or np.all(total >= u):
+        k, chance, total = k + terms, later[..., -1], totals[..., -2]
+        if terms < _TERMS_AT_ONCE or np.all(k > last) or np.all(total >= u):
             return np.minimum(np.maximum(count.astype(np.int64), 0), last)

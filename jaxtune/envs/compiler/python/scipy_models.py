@@ -20,7 +20,7 @@ from jaxtune.envs.compiler.plain.scipy import (
 )
 from jaxtune.envs.compiler.python import constants, randomness
 from jaxtune.envs.compiler.symbolic import heap
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque
+from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Ref, Value
 
 Plain = Callable[..., object]
@@ -57,6 +57,7 @@ _ALWAYS: dict[str, Plain] = {
     "stats.truncnorm_gen._ppf": distributions.truncated_normal_quantile,
     **{f"stats.{x}_gen._pmf": distributions.chance for x in ("binom", "nbinom")},
     **{f"stats.{x}_gen._ppf": distributions.quantile for x in _BISECTED},
+    "_lib.check_random_state": distributions.as_generator,
     "_lib.apply_where": distributions.apply_where,
     "_lib._lazywhere": distributions.lazy_where,
 }
@@ -108,7 +109,7 @@ def model_of(function: Plain) -> Callable[..., Value] | None:
     if key in _LINEAR:
         return constants.if_traced(function, partial(filters.linear, function, _LINEAR[key]))
     kind, _, method = name.partition(".")
-    if package != "stats" or not kind.startswith("rv_") or method.startswith("_"):
+    if package != "stats" or not kind.startswith("rv_") or method.startswith(("_", "random_state")):
         return None
     if kind.endswith("_frozen"):
         return partial(call, distributions.of_frozen, method)
@@ -123,6 +124,8 @@ def stand_in(value: Value) -> Value:
     kind, call = type(real), machine().call
     if not kind.__module__.startswith(("scipy.spatial", "scipy.sparse")):
         return value
+    if heap.read(value) is not heap.initial_content(value):
+        raise refusal(f"changes a {kind.__name__}")
     if kind.__name__ in ("KDTree", "cKDTree") and real.boxsize is None:
         return call(spatial.Tree, heap.made(real.data))
     if kind.__name__ == "Rotation":

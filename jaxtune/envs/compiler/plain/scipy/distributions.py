@@ -29,9 +29,14 @@ def _parameters(distribution: Any, args: Any, named: Any) -> tuple[list[Any], di
     return [np.asarray(given[name]) for name in names], {"loc": 0, "scale": 1, "size": None} | given
 
 
-def rvs(distribution: Any, *args: Any, random_state: Any = None, **named: Any) -> Any:
-    if isinstance(random_state, Seeded) or not hasattr(random_state, "uniform"):
+def as_generator(seed: Any) -> Any:
+    if isinstance(seed, Seeded) or not hasattr(seed, "uniform"):
         refuse("seeds a draw of SciPy's", "Pass random_state=self.np_random.")
+    return seed
+
+
+def rvs(distribution: Any, *args: Any, random_state: Any = None, **named: Any) -> Any:
+    generator = as_generator(random_state)
     shapes, given = _parameters(distribution, args, named)
     loc, scale, size = np.asarray(given["loc"]), np.asarray(given["scale"]), given["size"]
     if size is None:
@@ -41,7 +46,7 @@ def rvs(distribution: Any, *args: Any, random_state: Any = None, **named: Any) -
         raise ValueError("Domain error in arguments")
     if np.all(scale == 0):
         return loc * np.ones(size)
-    drawn = distribution._rvs(*shapes, size=size, random_state=random_state) * scale + loc
+    drawn = distribution._rvs(*shapes, size=size, random_state=generator) * scale + loc
     if not _is_discrete(distribution) or hasattr(distribution, "xk"):
         return drawn
     return drawn.astype(np.int64) if size else int(drawn)
