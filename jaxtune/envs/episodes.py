@@ -65,8 +65,10 @@ class CompiledEnv(Environment, ABC):
     @abstractmethod
     def start(self, key: jax.Array, params: PyTree) -> Episode: ...
 
-    def restart(self, key: jax.Array, params: PyTree, has_ended: ArrayLike) -> Episode:
-        """As `start`, but the result is used only where the episode before it `has_ended`."""
+    def restart(
+        self, key: jax.Array, before: Episode, params: PyTree, has_ended: ArrayLike
+    ) -> Episode:
+        """The episode after the one `before`. The result is used only where that `has_ended`."""
         return self.start(key, params)
 
     def stop_at_faults(self, faults: np.ndarray) -> None:
@@ -88,10 +90,13 @@ class TwinEnv(CompiledEnv):
     Attributes:
         hosted: the original, as workers run it.
         state_digest: a checkpoint's episodes can go on only in a twin that has the same.
+        memory: in words, how an episode depends on those before it, if it does. It then cannot
+            score, as each of an evaluation's episodes would be a copy's first.
     """
 
     hosted: Environment
     state_digest: str
+    memory: str | None
 
     @abstractmethod
     def confirm(self, choose: Choose, hp: Mapping[str, ArrayLike], seed: int) -> None:

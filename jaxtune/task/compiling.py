@@ -27,7 +27,7 @@ class Compiling:
     Attributes:
         setting: that of ``run.compile_env``.
         before: the `twins` of the run that this one resumes.
-        twins: the digest of the state of each environment that is compiled, by its key.
+        twins: the digest of the state of the twins that train and score, by their keys.
         lines: what to tell the user.
         lasting: what the results must say for good.
     """
@@ -44,12 +44,18 @@ class Compiling:
         """The twin to train on, if there is one, and the environment to score on."""
         metrics, is_one = [metric] if metric else [], scoring is training and not hparams
         trained = self._twin(TRAINING, training, hparams, metrics if is_one else [])
-        twin = trained
-        if not is_one and (trained or not training.can_be_compiled):
+        twin = trained if is_one else None
+        may_score = self.before is None or SCORING in self.before
+        if not is_one and may_score and (trained or not training.can_be_compiled):
             twin = self._twin(SCORING, scoring, None, metrics)
+        if twin and twin.memory:
+            self.lines.append(f"The scores come from worker processes, as {twin.memory}.")
+            twin = None
+        chosen = {TRAINING: trained, SCORING: twin}
+        self.twins = {key: each.state_digest for key, each in chosen.items() if each}
         if lost := [key for key in self.before or () if key not in self.twins]:
             note = f"{lost[0]} was compiled when this run began, and then ran in workers."
-            self.lasting.append(note + _SCORED_ANEW * (is_one or SCORING in lost))
+            self.lasting.append(note + _SCORED_ANEW * (SCORING in lost))
         return trained, twin or scoring.env
 
     def _twin(
@@ -68,8 +74,7 @@ class Compiling:
             if not runtime.env.teams:
                 self.lines.append(f"{key} runs in worker processes, as {refusal}")
             return None
-        self.twins[key] = twin.state_digest
-        if key == TRAINING or TRAINING not in self.twins:
+        if not self.lines:  # once is enough
             self.lines.append(
                 f"{key} is compiled from its source, and agrees with it in random play."
             )
@@ -80,7 +85,7 @@ class Compiling:
     ) -> TwinEnv:
         if self.before is not None and key not in self.before:
             raise Refusal("has run in worker processes", "Only a new run can compile it.")
-        twin = runtime.twin(hparams, metrics)
+        twin = runtime.twin(hparams, metrics, may_be_slow=self.setting is True or bool(self.before))
         if self.before and key == TRAINING and twin.state_digest != self.before[key]:
             raise Refusal("keeps another state than when this run began")
         return twin

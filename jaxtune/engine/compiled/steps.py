@@ -57,7 +57,8 @@ class CompiledSteps(Steps):
         done = outcome.terminated | outcome.truncated
 
         def restarted() -> Episode:
-            fresh = jax.vmap(self.env.restart, (0, None, 0))(reset_keys, params, done)
+            restart = jax.vmap(self.env.restart, (0, 0, None, 0))
+            fresh = restart(reset_keys, outcome.episode, params, done)
             return select(done, fresh, outcome.episode)
 
         # Under vmap a branch would save nothing, and would copy `params` for every member.

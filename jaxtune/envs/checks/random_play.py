@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -46,13 +47,13 @@ class RandomPlay:
             action = random_legal_actions(env.spaces, action_key, episode.mask, *env.agent_axis)
             outcome = env.step(step_key, episode, action, params)
             has_ended = outcome.terminated | outcome.truncated
-            fresh = env.restart(reset_key, params, has_ended)
+            fresh = env.restart(reset_key, outcome.episode, params, has_ended)
             turn = Turn(episode, action, step_key, outcome, reset_key, fresh, params)
             return select(has_ended, fresh, outcome.episode), watch(turn)
 
         def check_env(nth: jax.Array, episodes: Episode, params: PyTree) -> tuple[Episode, PyTree]:
             def play(key: jax.Array, episode: Episode) -> tuple[Episode, PyTree]:
-                episode = select(nth == 0, env.restart(key, params, nth == 0), episode)
+                episode = jax.lax.cond(nth == 0, partial(env.start, key, params), lambda: episode)
                 keys = jax.random.split(key, STEPS_A_CALL)
                 return jax.lax.scan(lambda episode, key: step(episode, key, params), episode, keys)
 

@@ -22,24 +22,33 @@ _CALLS_TIMED = 8
 
 def compiling_findings(env: HostEnv, python_seconds: float) -> Iterator[Finding]:
     """A step takes `python_seconds` as it is written."""
-    from jaxtune.envs.compiler.compiling import THOROUGHLY, Compiler  # which takes a while
+    from jaxtune.envs.compiler.compiling import SLOW, THOROUGHLY, Compiler  # which takes a while
 
     in_workers = python_seconds + _SECONDS_CROSSING + _SECONDS_LEARNING
+    agrees = f"it compiles, and agrees with its source over {THOROUGHLY.steps:,} steps"
     try:
-        twin = Compiler(env, metrics=None).proven(THOROUGHLY)
+        twin = Compiler(env).twin()  # as a run has it, which leaves out what only the info needs
+        try:
+            Compiler(env, metrics=None).proven(THOROUGHLY)
+        except Refusal as refusal:
+            twin.prove(THOROUGHLY)
+            agrees += f". But not all of its info does: {refusal}"
     except Refusal as refusal:
         text = f"no, so it runs in worker processes: {refusal}"
-        gain = (
-            f" Compiled, it could train up to {in_workers / _SECONDS_LEARNING:.0f} times as fast."
-        )
-        yield Finding("note", "compiling", text + gain * (not env.teams))
+        gain = in_workers / _SECONDS_LEARNING
+        could = f" Compiled, it could train up to {gain:.0f} times as fast."
+        yield Finding("note", "compiling", text + could * (not env.teams))
         return
-    agrees = f"it compiles, and agrees with its source over {THOROUGHLY.steps:,} steps"
     yield Finding("ok", "compiling", agrees)
+    if twin.memory:
+        yield Finding("note", "compiled scores", f"they come from workers, as {twin.memory}")
     seconds = seconds_a_step(twin)
-    gain = f"about {in_workers / (seconds + _SECONDS_LEARNING):.2g} times as fast as in workers"
-    text = f"{1 / seconds:,.0f} steps a second, so a small network trains {gain}"
-    yield Finding("ok", "compiled speed", text)
+    gain = in_workers / (seconds + _SECONDS_LEARNING)
+    text = f"{1 / seconds:,.0f} steps a second, so a small network trains about {gain:.2g} times "
+    yield Finding("ok", "compiled speed", text + "as fast as in workers")
+    if twin.is_slow:
+        text = f"it {SLOW}. So it runs in workers, unless you set run.compile_env: true"
+        yield Finding("note", "compiled speed", text)
 
 
 def seconds_a_step(env: CompiledEnv) -> float:

@@ -14,7 +14,6 @@ from jaxtune.envs.compiler.data.ragged import COMPUTED
 from jaxtune.envs.compiler.differences import Differences, arrays_in
 from jaxtune.envs.compiler.liveness import Liveness, liveness_of
 from jaxtune.envs.compiler.outputs import Reading
-from jaxtune.envs.compiler.proof.exploring import Explorer
 from jaxtune.envs.compiler.proof.original import Original
 from jaxtune.envs.compiler.proof.playing import Extent
 from jaxtune.envs.compiler.refusal import Refusal
@@ -28,6 +27,7 @@ from jaxtune.envs.host.unwrapping import discarding
 
 BEFORE_TRAINING = Extent(steps=1000, episodes=3, most_steps=10_000)
 THOROUGHLY = Extent(steps=10_000, episodes=4, most_steps=20_000)
+SLOW = "has loops over long lists, which a CPU runs faster in Python"
 _MOST_OPERATIONS = 40_000  # XLA would take minutes over more
 
 
@@ -46,13 +46,11 @@ class Compiler:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     hoisted: Hoisted = field(default_factory=Hoisted)
 
-    def proven(self, extent: Extent) -> Twin:
+    def proven(self, extent: Extent, may_be_slow: bool = True) -> Twin:
         twin = self.twin()
-        found = twin.play(Explorer(twin.spaces), extent, twin.variation.examples()).difference
-        if found and found.fault:
-            raise Refusal(f"{found.fault.problem} in random play", line=found.fault.line)
-        if found:
-            raise Refusal(f"would differ once compiled: {found}")
+        if twin.is_slow and not may_be_slow:
+            raise Refusal(SLOW, "Set run.compile_env: true to compile it anyway.")
+        twin.prove(extent)
         return twin
 
     def twin(self) -> Twin:
@@ -78,7 +76,6 @@ class Compiler:
         traced, liveness = self._traced(env, variation, capacities)
         differences = Differences.between(env, other)
         _refuse_shared_writes(traced, differences, arrays_in([env, other]))
-        _refuse_chance_failures(traced)
         # It is now known to have no side effect, so it may be played in this process.
         if growing := _growing(traced, liveness):
             original = Original(make({}), self.hosted.spaces, traced.random_names, ())
@@ -108,7 +105,8 @@ class Compiler:
 
     def _digests(self, env: object, capacities: Mapping[str, int]) -> list[str]:
         traced, liveness = self._traced(env, Variation(), capacities)
-        return [graph.only(liveness.part_of).digest() for graph in (traced.reset, traced.step)]
+        graphs = [traced.reset, traced.step, *[traced.later_reset] * bool(liveness.memory)]
+        return [graph.only(liveness.part_of).digest() for graph in graphs]
 
 
 def _refuse_shared_writes(
@@ -122,17 +120,6 @@ def _refuse_shared_writes(
         if any(x is not written and np.may_share_memory(x, written) for x in others):
             problem = "changes an array whose memory another attribute, or another copy, shares"
             raise Refusal(problem, "Make it by .copy().", line)
-
-
-def _refuse_chance_failures(traced: Trace) -> None:
-    """Workers start such an episode again, whereas a twin would have to stop the run."""
-    for graph in (traced.reset, traced.step):
-        for code in graph.gives.raises:
-            nothing = jax.tree.map(lambda _: False, graph.gives)
-            read = graph.reads(nothing._replace(raises=nothing.raises | {code: True}))
-            if read.seed and not read.action:
-                fault = traced.faults[code - 1]
-                raise Refusal(f"{fault.problem} by chance", line=fault.line)
 
 
 def _growing(traced: Trace, liveness: Liveness) -> set[str]:

@@ -33,7 +33,6 @@ class Function:
     """It takes and gives only the state that is kept, as words. Its large tables are `hoisted`.
 
     Attributes:
-        operations: how many it has.
         may_skip: whether it is a reset that is only worth running where some copy needs it.
     """
 
@@ -43,8 +42,9 @@ class Function:
         """`rooms` are by the places of the lengths among the state's leaves."""
         self._liveness, self._rooms = liveness, rooms
         self._graph = traced.only(self._wanted)
-        self.operations, elements, has_loop = self._graph.work()
-        self.may_skip = traced.takes.action is None and (has_loop or elements > _HEAVY_RESET)
+        self.work = self._graph.work()
+        is_heavy = self.work.loops > 0 or self.work.elements > _HEAVY_RESET
+        self.may_skip = traced.takes.action is None and is_heavy
         self._tables = {
             nth: [hoisted.index_of(words) for words in to_words(np.asarray(constant))]
             for nth, constant in enumerate(self._graph.closed.consts)

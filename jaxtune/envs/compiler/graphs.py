@@ -1,17 +1,27 @@
 """Traced functions, and what their results depend on."""
 
 import hashlib
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
-from jax.interpreters.partial_eval import dce_jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxtune.core.types import PyTree
+from jaxtune.envs.compiler.pruning import pruned
+
+
+class Work(NamedTuple):
+    """What a function computes, with one turn of each loop. An open loop's turns vary in number."""
+
+    operations: int = 0
+    elements: int = 0
+    loops: int = 0
+    elements_in_open_loops: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class Graph:
     def reads(self, wanted: PyTree) -> PyTree:
         """Flags for what it takes, from flags for what it gives. One may stand for a subtree."""
         flags = jax.tree.leaves(jax.tree.broadcast(wanted, self.gives))
-        _, is_read = dce_jaxpr(self.closed.jaxpr, flags)
+        _, is_read = pruned(self.closed.jaxpr, flags)
         return jax.tree.unflatten(jax.tree.structure(self.takes), is_read)
 
     def only(self, part: Callable[[PyTree], PyTree]) -> "Graph":
@@ -47,7 +57,7 @@ class Graph:
         kept, structure = jax.tree.flatten(part(places))
         wanted = sorted(set(kept))
         flags = [nth in wanted for nth in range(len(self.closed.out_avals))]
-        jaxpr, _ = dce_jaxpr(self.closed.jaxpr, flags, instantiate=True)
+        jaxpr, _ = pruned(self.closed.jaxpr, flags, [True] * len(self.closed.in_avals))
 
         def run(argument: PyTree) -> PyTree:
             results = jax.core.eval_jaxpr(jaxpr, self.closed.consts, *jax.tree.leaves(argument))
@@ -57,22 +67,26 @@ class Graph:
 
     def digest(self) -> str:
         """Equal for the same computation, whatever else it takes and ignores."""
-        jaxpr, _ = dce_jaxpr(self.closed.jaxpr, [True] * len(self.closed.out_avals))
+        jaxpr, _ = pruned(self.closed.jaxpr, [True] * len(self.closed.out_avals))
         digest = hashlib.sha256(str(jaxpr).encode())
         for constant in self.closed.consts:
             digest.update(np.ascontiguousarray(constant).data)
         return digest.hexdigest()
 
-    def work(self) -> tuple[int, int, bool]:
-        """Its operations, the elements that they compute, and whether it has a loop."""
+    def work(self) -> Work:
         return _work(self.closed.jaxpr)
 
 
-def _work(jaxpr: Any) -> tuple[int, int, bool]:
-    operations, elements, loops = 0, 0, False
+def _work(jaxpr: Jaxpr) -> Work:
+    total = Work()
     for equation in jaxpr.eqns:
         inner = [_work(x.jaxpr) for x in equation.params.values() if isinstance(x, ClosedJaxpr)]
-        operations += sum(x[0] for x in inner) or 1
-        elements += sum(x[1] for x in inner) or sum(var.aval.size for var in equation.outvars)
-        loops |= equation.primitive.name in ("while", "scan") or any(x[2] for x in inner)
-    return operations, elements, loops
+        own = Work(1, sum(var.aval.size for var in equation.outvars))
+        own = Work(*map(sum, zip(*inner, strict=True))) if inner else own
+        if equation.primitive.name in ("while", "scan"):
+            own = own._replace(loops=own.loops + 1)
+        test = equation.params.get("cond_jaxpr")
+        if test and len(test.eqns) > 1:  # which is more than a count
+            own = own._replace(elements_in_open_loops=own.elements)
+        total = Work(*map(operator.add, total, own))
+    return total

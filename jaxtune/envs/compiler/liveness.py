@@ -1,8 +1,9 @@
 """Which parts of the state count. The rest, such as logs, is left out of the twin."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import jax
 import jax.numpy as jnp
@@ -25,15 +26,17 @@ class Liveness:
         of_the_task: those on which an observation, a reward, an end or a metric depends.
         kept: also those that only tell whether Python would have raised.
         metrics: the keys of the info that are kept.
+        memory: in words, how an episode may depend on those before it, if it may.
     """
 
     of_the_task: list[bool]
     kept: list[bool]
     metrics: list[str]
+    memory: str | None = None
 
     def part_of(self, results: Results) -> tuple[object, ...]:
         """All that the task depends on."""
-        state = [x for x, counts in zip(results.state, self.of_the_task, strict=True) if counts]
+        state = [*compress(results.state, self.of_the_task)]
         return state, self.seen_in(results), results.is_raised
 
     def seen_in(self, results: Results) -> Seen:
@@ -43,23 +46,31 @@ class Liveness:
 
 
 def liveness_of(trace: Trace, needs_metrics: bool) -> Liveness:
-    """Raises Refusal if an episode depends on those before it.
-
-    Unless it `needs_metrics`, any metric that does so is merely left out.
-    """
+    """Unless it `needs_metrics`, any that would give the task more of a memory is left out."""
     metrics = [*trace.step.gives.seen.metrics]
     if not needs_metrics:
-        metrics = [x for x in metrics if not _carried_over(trace, _live(trace.step, [x], False))]
-    live = _live(trace.step, metrics, False)
-    liveness = Liveness(live, _live(trace.step, metrics, True), metrics)
-    mend = "Set it anew in reset."
-    for name in _carried_over(trace, live):
-        problem = f"keeps {name or 'a value'} from one episode to the next"
-        raise Refusal(problem, mend, trace.writes.get(name))
+        anyway = _carried_over(trace, [])
+        if _carried_over(trace, metrics) != anyway:
+            metrics = [x for x in metrics if _carried_over(trace, [x]) == anyway]
+
+    def along(*graphs: Graph, memory: str | None = None) -> Liveness:
+        of_the_task, kept = (_live(graphs, metrics, faults) for faults in (False, True))
+        return Liveness(of_the_task, kept, metrics, memory)
+
+    if carried := [*compress(trace.leaves, _carried_over(trace, metrics))]:
+        leaf = next((x for x in carried if x.capacity), carried[0])
+        problem = f"keeps {leaf.name or 'a value'} from one episode to the next"
+        mend = "Set it anew in reset, or make it a deque with a maxlen."
+        refusal = Refusal(problem, mend, trace.writes.get(leaf.name))
+        if leaf.capacity:  # no room would do for a whole run
+            raise refusal
+        return along(trace.step, trace.later_reset, memory=f"{refusal.line or 'it'} {problem}")
+    liveness = along(trace.step)
     first, later = (x.only(liveness.part_of) for x in (trace.reset, trace.later_reset))
-    if first.digest() != later.digest() and not _start_alike(first, later):
-        raise Refusal("starts its first episode in another way than the later ones")
-    return liveness
+    if first.digest() == later.digest() or _start_alike(first, later):
+        return liveness
+    memory = "it starts its first episode in another way than the later ones"
+    return along(trace.step, trace.later_reset, memory=memory)
 
 
 def _start_alike(first: Graph, later: Graph) -> bool:
@@ -80,20 +91,27 @@ def _with_blanks(reset: Graph, seed: jax.Array) -> PyTree:
     return reset(blanks._replace(seed=seed))
 
 
-def _wanted(graph: Graph, state: list[bool], metrics: Collection[str], faults: bool) -> Results:
+def _read_by(graph: Graph, live: list[bool], metrics: Collection[str], faults: bool) -> list[bool]:
+    """The state that it reads to give all that is seen, and the `live` state."""
     seen = jax.tree.map(lambda _: True, graph.gives.seen)
     if seen.metrics:
         seen = seen._replace(metrics={key: key in metrics for key in seen.metrics})
-    return Results(state, seen, faults, True, dict.fromkeys(graph.gives.raises, False))
+    return graph.reads(Results(live, seen, faults, True)).state
 
 
-def _live(step: Graph, metrics: Collection[str], faults: bool) -> list[bool]:
-    live = [False] * len(step.gives.state)
-    while (read := step.reads(_wanted(step, live, metrics, faults)).state) != live:
+def _live(graphs: Sequence[Graph], metrics: Collection[str], faults: bool) -> list[bool]:
+    """The state that counts, if calls of these `graphs` follow one another."""
+    live = [False] * len(graphs[0].gives.state)
+    while True:
+        reads = [_read_by(graph, live, metrics, faults) for graph in graphs]
+        if (read := [*map(any, zip(*reads, strict=True))]) == live:
+            return live
         live = read
-    return live
 
 
-def _carried_over(trace: Trace, live: list[bool]) -> list[str]:
-    read = trace.later_reset.reads(_wanted(trace.later_reset, live, (), False)).state
-    return [leaf.name for leaf, is_read in zip(trace.leaves, read, strict=True) if is_read]
+def _carried_over(trace: Trace, metrics: Collection[str]) -> list[bool]:
+    """The state from before a reset that counts after it."""
+    live = _live([trace.step], metrics, False)
+    if any(_read_by(trace.later_reset, live, (), False)):
+        live = _live([trace.step, trace.later_reset], metrics, False)
+    return _read_by(trace.later_reset, live, (), False)

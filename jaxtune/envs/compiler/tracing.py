@@ -21,8 +21,8 @@ from jaxtune.envs.compiler.symbolic.carry import Carry, Widened, until_stable
 from jaxtune.envs.compiler.symbolic.conditions import Path
 from jaxtune.envs.compiler.symbolic.layouts import Leaf
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
-from jaxtune.envs.compiler.symbolic.machine import Failure, Flow, first_failure, machine
-from jaxtune.envs.compiler.symbolic.values import Data, Ref, is_known, next_serial
+from jaxtune.envs.compiler.symbolic.machine import Flow, first_failure, machine
+from jaxtune.envs.compiler.symbolic.values import Data, Ref, next_serial
 from jaxtune.envs.compiler.varying import Variation
 from jaxtune.envs.episodes import example_of
 
@@ -40,7 +40,6 @@ class Results(NamedTuple):
     seen: Seen
     fault: Data  # the code of the first, or 0
     is_raised: Data  # the environment's own raise or assert is among them
-    raises: dict[int, Data]  # whether each raise statement is reached, by its fault's code
 
 
 @dataclass(frozen=True)
@@ -96,18 +95,6 @@ def trace(
     return Trace(reset, later_reset, step, *parts)
 
 
-def _raise_statements(failures: Iterable[Failure]) -> dict[int, Data]:
-    faults, reached = [*machine().faults], dict[int, Data]()
-    for _, code, is_raised in failures:
-        if (
-            is_known(code)
-            and not is_known(is_raised)
-            and "AssertionError" not in faults[code - 1].problem
-        ):
-            reached[int(code)] = reached.get(int(code), False) | is_raised
-    return reached
-
-
 def _name_of(ref: Ref, others: Iterable[Ref]) -> str:
     """Of an attribute that holds this real list or array, if any does."""
     contents = (other.initial for other in others if isinstance(other.initial, dict))
@@ -156,8 +143,7 @@ class _Tracer:
                 fault = [*state.faults][int(flow.failures[-1].code) - 1]
                 raise Refusal(fault.problem, line=fault.line) from None
             arrays = self.carry.save(before, skipped=(state.draws, state.identities))
-            failure, raises = first_failure(flow.failures), _raise_statements(flow.failures)
-            return Results([*map(jnp.asarray, arrays)], seen, *failure, raises)
+            return Results([*map(jnp.asarray, arrays)], seen, *first_failure(flow.failures))
 
         scalar = partial(jax.ShapeDtypeStruct, ())
         leaves = [jax.ShapeDtypeStruct(*leaf[:2]) for leaf in self.carry.leaves]

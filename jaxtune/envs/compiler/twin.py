@@ -14,9 +14,11 @@ from jaxtune.core.errors import RunError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.compiler.functions import Function, Room
 from jaxtune.envs.compiler.liveness import Liveness
+from jaxtune.envs.compiler.outputs import Seen
+from jaxtune.envs.compiler.proof.exploring import Explorer
 from jaxtune.envs.compiler.proof.playing import Extent, Played
 from jaxtune.envs.compiler.proof.ports import Stepper, play_beside
-from jaxtune.envs.compiler.refusal import Fault
+from jaxtune.envs.compiler.refusal import Fault, Refusal
 from jaxtune.envs.compiler.tracing import Trace
 from jaxtune.envs.compiler.varying import Values, Variation
 from jaxtune.envs.episodes import IN_WORKERS, Choose, Episode, Outcome, TwinEnv
@@ -24,6 +26,8 @@ from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.masks import has_legal_action
 
+# Such loops then take over 100 µs a step. It is a count and no timing, so that runs repeat.
+_MOST_IN_OPEN_LOOPS = 100_000
 _AFTER_TRAINING = Extent(steps=300, episodes=1, most_steps=10_000, excused=1)
 
 
@@ -34,6 +38,7 @@ class Twin(TwinEnv):
 
     Attributes:
         operations: how many a step and a reset have.
+        is_slow: whether workers would probably train faster here.
     """
 
     hosted: HostEnv
@@ -54,7 +59,12 @@ class Twin(TwinEnv):
         rooms = self._rooms(trace, liveness)
         self._reset = Function(trace.reset, liveness, rooms, hoisted)
         self._step = Function(trace.step, liveness, rooms, hoisted)
-        self.operations = self._reset.operations + self._step.operations
+        self.operations = self._reset.work.operations + self._step.work.operations
+        is_heavy = self._step.work.elements_in_open_loops > _MOST_IN_OPEN_LOOPS
+        self.is_slow = is_heavy and jax.default_backend() == "cpu"
+        self.memory, self._later_reset = liveness.memory, self._reset
+        if self.memory:
+            self._later_reset = Function(trace.later_reset, liveness, rooms, hoisted)
         self.params = ([], hoisted.arrays)
         self.info = {key: jax.ShapeDtypeStruct((), np.float32) for key in self._metrics}
         kept = [leaf[:3] for leaf in itertools.compress(trace.leaves, liveness.kept)]
@@ -74,11 +84,16 @@ class Twin(TwinEnv):
         return self.variation.arrays_in(hp), params[1]
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
-        return self.restart(key, params, True)
+        return self._started(*self._reset(True, key, params))
 
-    def restart(self, key: jax.Array, params: PyTree, has_ended: ArrayLike) -> Episode:
+    def restart(
+        self, key: jax.Array, before: Episode, params: PyTree, has_ended: ArrayLike
+    ) -> Episode:
         # A reset that depends on its key alone can be computed ahead, for many steps at once.
-        words, seen, fault = self._reset(has_ended if self._reset.may_skip else True, key, params)
+        reset, words = self._later_reset, before.state[0] if self.memory else ()
+        return self._started(*reset(has_ended if reset.may_skip else True, key, params, words))
+
+    def _started(self, words: list[jax.Array], seen: Seen, fault: jax.Array) -> Episode:
         state, obs = (words, jnp.bool_(False)), jnp.where(fault == 0, seen.obs, 0)
         mask = self._filled(seen.mask, fault != 0)
         return Episode(state, obs, jnp.float32(0), jnp.int32(0), None, mask, fault)
@@ -121,6 +136,14 @@ class Twin(TwinEnv):
         extent = extent._replace(episodes=max(extent.episodes, 2 * len(examples) - 1))
         names = self._random_names
         return play_beside(self.stepper, self.hosted, names, members, choose, extent, seed)
+
+    def prove(self, extent: Extent) -> None:
+        """Raise Refusal unless it agrees with its original in random play."""
+        found = self.play(Explorer(self.spaces), extent, self.variation.examples()).difference
+        if found and found.fault:
+            raise Refusal(f"{found.fault.problem} in random play", line=found.fault.line)
+        if found:
+            raise Refusal(f"would differ once compiled: {found}")
 
     def confirm(self, choose: Choose, hp: Mapping[str, ArrayLike], seed: int) -> None:
         played = self.play(choose, _AFTER_TRAINING, [self.variation.values_in(hp)], 1 + seed)

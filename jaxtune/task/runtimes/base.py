@@ -46,7 +46,9 @@ class Runtime(ABC):
         """A fault for each number in ``env.params`` that makes no difference."""
         return []
 
-    def twin(self, hparams: EnvHparams | None, metrics: Sequence[str]) -> TwinEnv:
+    def twin(
+        self, hparams: EnvHparams | None, metrics: Sequence[str], may_be_slow: bool
+    ) -> TwinEnv:
         """It compiled, with these keys of its info, once the checks have run. Raises Refusal."""
         raise NotImplementedError
 

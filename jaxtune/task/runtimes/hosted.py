@@ -68,11 +68,14 @@ class HostedRuntime(Runtime):
         if not any(finding.verdict == "FAIL" for finding in found):
             yield from compiling_findings(self.env, checks.seconds_a_step)
 
-    def twin(self, hparams: EnvHparams | None, metrics: Sequence[str]) -> TwinEnv:
+    def twin(
+        self, hparams: EnvHparams | None, metrics: Sequence[str], may_be_slow: bool
+    ) -> TwinEnv:
         from jaxtune.envs.compiler.compiling import BEFORE_TRAINING, Compiler  # which takes a while
 
         settings = hparams.settings() if isinstance(hparams, HostedHparams) else {}
-        return Compiler(self.env, metrics, settings, self._tables).proven(BEFORE_TRAINING)
+        compiler = Compiler(self.env, metrics, settings, self._tables)
+        return compiler.proven(BEFORE_TRAINING, may_be_slow)
 
     def check_quickly(self, run: Run, masking: Masking) -> Iterator[Finding]:
         # A short play would miss a constant that matters only rarely, such as a bonus for winning.

@@ -1,6 +1,7 @@
 """Python's constructs, each as a class that is made at a reset and is called at each step."""
 
 import bisect
+import copy
 import heapq
 import itertools
 import math
@@ -447,6 +448,50 @@ def draws_with_a_fixed_seed(a):
     rng, places = np.random.default_rng(7), [*range(6)]
     rng.shuffle(places)
     return rng.random(6)[places[a]] + random.Random(3).randrange(100)
+
+
+def draw_again(a, tries=0):
+    drawn = random.randrange(4)
+    if drawn == a % 4:
+        return draw_again(a, tries + 1)
+    return drawn + 10 * tries
+
+
+@case("statements")
+def function_that_ends_by_calling_itself(a):
+    return draw_again(a)
+
+
+@dataclass(order=True)
+class Offer:
+    price: int
+    name: str = field(compare=False)
+
+
+@case("containers")
+def sorts_of_objects_and_words(a):
+    offers = [Offer(a % 3, "b"), Offer(1, "c"), Offer(2, "a")][: 2 + a % 2]
+    word = sorted(["b", "abc"[a % 3]])[1]
+    first = sorted(offers, reverse=True)[0]
+    return ord(first.name) + 200 * (word == "b") + 400 * sorted([[a, 1], [2, 0]])[0][1]
+
+
+@case("aliases")
+class DeepCopies:
+    """One job is in two places, and so is its copy."""
+
+    def __init__(self):
+        self.jobs = [Job(0)]
+        self.current = self.jobs[0]
+
+    def __call__(self, a):
+        if a < 2:
+            self.jobs.append(Job(a))
+            self.current = self.jobs[-1]
+        jobs, current = copy.deepcopy((self.jobs, self.current))
+        current.size += 10
+        is_own = {id(self.current)} & {id(jobs[-1]), id(self.jobs[0])}
+        return jobs[-1].size + 100 * self.jobs[-1].size + 1000 * len(is_own)
 
 
 def results_of(cases, a):

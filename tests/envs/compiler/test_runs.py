@@ -130,6 +130,23 @@ def test_the_setting_chooses_and_one_line_tells():
         spec_of(idle(env=f"{FILE}:Walk", run={"compile_env": True}), manifest_of(spec))
 
 
+def test_a_twin_that_would_be_slower_is_compiled_only_on_demand(monkeypatch):
+    monkeypatch.setattr("jaxtune.envs.compiler.twin._MOST_IN_OPEN_LOOPS", 0)
+    (line,) = spec_of(idle(env=f"{FILE}:LogsInALoop")).envs.lines
+    assert "faster in Python. Set run.compile_env: true" in line
+    spec = spec_of(idle(env=f"{FILE}:LogsInALoop", run={"compile_env": True}))
+    assert isinstance(spec.envs.fixed, TwinEnv)
+
+
+def test_a_curriculum_goes_on_in_training_and_is_scored_in_workers():
+    with pytest.warns(jt.JaxtuneWarning, match="something outlasts reset"):
+        result = tune_idle(env=f"{FILE}:Curriculum", trials=1)
+    assert result.summary["env_on_host"] is False
+    assert json.loads((result.path / "manifest.json").read_text())["twins"].keys() == {"env"}
+    # The last episodes are a copy's fifth and sixth, and pay 1,200 for each so far.
+    assert 6000 < result.metrics["train_return"].iloc[-1] < 7200
+
+
 def test_settings_vary_in_one_program_where_the_constructor_can_be_followed():
     def spec_with(**env):
         return spec_of(idle({"env": env}, env=f"{FILE}:Derives"))

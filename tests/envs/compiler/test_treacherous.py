@@ -57,8 +57,7 @@ def test_a_list_gets_room_for_a_whole_episode():
         (t.Prints, "calls print. Remove it", "print("),
         (t.ReadsTheClock, "reads a clock", "time.time()"),
         (t.ReadsEntropy, "calls urandom", "os.urandom"),
-        (t.Curriculum, "keeps episodes from one episode to the next", "self.episodes += 1"),
-        (t.ForgetsToReset, "from one episode to the next", "self.place +="),
+        (t.KeepsItsReturns, "keeps returns from one episode to the next", "self.returns.append"),
         (t.FixedSeed, "with a fixed seed in every episode", "rng.random()"),
         (t.PastInt64, "over 62 bits", "*= 1000"),
         (t.Flaky, "raises ConnectionError (dropped) by chance", "raise ConnectionError"),
@@ -75,7 +74,19 @@ def test_what_cannot_be_compiled_is_named_by_its_line(env, says, on_the_line, tm
 
 def test_copies_and_episodes_must_be_alike_also_where_random_play_cannot_tell():
     assert "copies that differ in prize" in refusal(t.DrawsWhenMade)
-    assert "first episode in another way" in refusal(t.FirstEpisode)
+    assert "first episode in another way" in Compiler(hosted(t.FirstEpisode)).twin().memory
+    assert "keeps start from one episode" in Compiler(hosted(t.ForgetsToReset)).twin().memory
+
+
+def test_a_copy_keeps_what_one_episode_leaves_to_the_next():
+    twin = proven(t.Curriculum, steps=60)
+    assert re.fullmatch(r"treacherous.py:\d+ keeps \w+ from one episode to the next", twin.memory)
+
+
+def test_a_log_that_a_loop_writes_is_left_out():
+    twin = Compiler(hosted(t.LogsInALoop)).twin()
+    assert twin.memory is None
+    assert twin.state_digest == Compiler(hosted(t.Walk)).twin().state_digest
 
 
 def test_an_index_out_of_range_is_not_clamped():

@@ -228,13 +228,38 @@ class ReadsEntropy(Walk):
 
 
 class Curriculum(Walk):
-    episodes = 0
+    def __init__(self):
+        super().__init__()
+        self.episodes, self.ends = 0, deque(maxlen=3)
 
     def begin(self):
         self.episodes += 1
 
     def bonus(self):
-        return self.episodes > 1000
+        if self.t == self.length:
+            self.ends.append(self.x)
+        return 100 * self.episodes + sum(self.ends)
+
+
+class KeepsItsReturns(Walk):
+    def __init__(self):
+        super().__init__()
+        self.returns = []
+
+    def bonus(self):
+        self.returns.append(self.x)
+        return sum(self.returns[-3:])
+
+
+class LogsInALoop(Walk):
+    def __init__(self):
+        super().__init__()
+        self.tries = 0
+
+    def bonus(self):
+        while (drawn := self.np_random.random()) < 0.5:
+            self.tries += 0.5
+        return drawn
 
 
 class ForgetsToReset(Walk):

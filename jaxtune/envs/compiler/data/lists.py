@@ -1,25 +1,24 @@
 """The methods of lists and deques."""
 
+import inspect
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.data import sequences
 from jaxtune.envs.compiler.data.iteration import collected
 from jaxtune.envs.compiler.data.logic import family_of, truth, usable
-from jaxtune.envs.compiler.data.operands import operand, widened
 from jaxtune.envs.compiler.data.places import integer_in, place_in
 from jaxtune.envs.compiler.data.sequences import joined, room_of, size_of, sliced, taken
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
-from jaxtune.envs.compiler.symbolic.aligning import map_rows
-from jaxtune.envs.compiler.symbolic.layouts import Constant, Numbers
+from jaxtune.envs.compiler.symbolic.columns import resized
+from jaxtune.envs.compiler.symbolic.layouts import Constant, Layout, Numbers, Tuple
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Content,
@@ -29,6 +28,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Ref,
     Value,
     data_of,
+    is_number,
 )
 
 
@@ -121,22 +121,24 @@ def sorted_content(content: Content, key: Value = None, reverse: Value = False) 
         return taken(content, np.array(order, int), len(order))
     except heap.NotKnown:
         (padded,) = sequences.as_padded(keys)
-    padded = map_rows(padded, _sort_key)
-    if not all(isinstance(x, Numbers | Constant) for x in padded.layout.parts() or [padded.layout]):
-        raise refusal("sorts by what is no number, and no tuple of numbers", "Give it such a key.")
+    if not _compares_as_its_columns(padded.layout):
+        order = machine().call(containers.order_of, heap.new(list, keys), is_reversed)
+        places = resized(data_of(heap.read(order)), room_of(content))
+        return taken(content, places, size_of(content))
     columns = [-x.astype(float) if is_reversed else x for x in padded.columns]
     is_spare = np.arange(padded.capacity) >= data_of(padded.length)
     order = jnp.lexsort([*columns[::-1], jnp.asarray(is_spare)])
     return taken(content, order[: room_of(content)], size_of(content))
 
 
-def _sort_key(key: Value) -> Value:
-    """Flat, with a column for each number that varies."""
-    parts = jax.tree.leaves(key)
-    numbers = tuple(usable(widened(operand(part))) for part in parts)
-    if any(isinstance(number, Ref) for number in numbers):
-        raise refusal("sorts objects by their own comparison", "Give it a key that is a number.")
-    return numbers
+def _compares_as_its_columns(layout: Layout) -> bool:
+    """Whether it is of numbers, or of plain tuples of them."""
+    if isinstance(layout, Tuple):
+        has_own_order = inspect.isfunction(layout.kind.__lt__)  # type: ignore[operator]
+        return not has_own_order and all(map(_compares_as_its_columns, layout.items))
+    if isinstance(layout, Constant):
+        return is_number(layout.value) or isinstance(layout.value, str)
+    return isinstance(layout, Numbers)
 
 
 def set_slice(ref: Ref, index: slice, items: Value) -> None:

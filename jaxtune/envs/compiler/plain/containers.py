@@ -5,6 +5,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 NOTHING: Any = NotImplemented
 Key = Callable[[Any], Any] | None
 
@@ -48,6 +50,21 @@ def extreme(beats: Callable[[Any, Any], bool], items: list[Any], key: Key, defau
         if beats(keys[nth], best_key):
             best, best_key = nth, keys[nth]
     return items[best]
+
+
+def order_of(keys: list[Any], reverse: bool) -> Any:
+    """The places of the `keys` in sorted order, in which equal ones stay as they are."""
+    order = np.arange(len(keys))
+    for nth in range(1, len(keys)):
+        place, key = nth, keys[nth]
+        while place > 0:
+            before = keys[order[place - 1]]
+            if not (before < key if reverse else key < before):
+                break
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = nth
+    return order
 
 
 def first(items: Iterable[Any], default: Any = NOTHING) -> Any:

@@ -17,7 +17,7 @@ from jaxtune.envs.compiler.proof.original import Names, Original, Shown, stream_
 from jaxtune.envs.compiler.proof.playing import Extent, Move, Played, play
 from jaxtune.envs.compiler.refusal import Fault
 from jaxtune.envs.compiler.stream import seed_of
-from jaxtune.envs.episodes import Choose, CompiledEnv, Episode, Outcome
+from jaxtune.envs.episodes import Choose, CompiledEnv, Episode, Outcome, TwinEnv
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.unwrapping import discarding
 from jaxtune.envs.outputs import info_value
@@ -39,8 +39,11 @@ class Stepper:
         self._start = jax.jit(watched(self._started), compiler_options=options)
         self._step = jax.jit(watched(self._stepped), compiler_options=options)
 
-    def _started(self, params: PyTree, hp: PyTree, words: jax.Array) -> PyTree:
-        episode = self.env.start(jax.random.wrap_key_data(words), self.env.params_for(params, hp))
+    def _started(
+        self, params: PyTree, hp: PyTree, words: jax.Array, before: Episode | None
+    ) -> PyTree:
+        key, own = jax.random.wrap_key_data(words), self.env.params_for(params, hp)
+        episode = self.env.restart(key, before, own, True) if before else self.env.start(key, own)
         return episode, (Shown(episode.obs, episode.mask), episode.fault)
 
     def _stepped(
@@ -58,10 +61,11 @@ class Stepper:
         return after, (shown, after.fault)
 
     def move(
-        self, hp: PyTree, words: np.ndarray, *episode_and_action: PyTree
+        self, hp: PyTree, words: np.ndarray, before: Episode | None, *action: np.ndarray
     ) -> tuple[Episode, Move]:
-        function = self._step if episode_and_action else self._start
-        (episode, seen), draws = function(self._params, hp, words, *episode_and_action)
+        """A step, or without an `action` a reset."""
+        function = self._step if action else self._start
+        (episode, seen), draws = function(self._params, hp, words, before, *action)
         shown, code = jax.tree.map(np.asarray, seen)
         shown = shown._replace(terminated=bool(shown.terminated), truncated=bool(shown.truncated))
         if self._faults is None:
@@ -75,9 +79,12 @@ class Copy:
 
     def __init__(self, stepper: Stepper, hp: Mapping[str, ArrayLike]) -> None:
         self._stepper, self._hp = stepper, dict(hp)
+        self._episode: Episode | None = None
 
     def reset(self, words: np.ndarray) -> Move:
-        self._episode, move = self._stepper.move(self._hp, words)
+        env = self._stepper.env
+        before = self._episode if isinstance(env, TwinEnv) and env.memory else None
+        self._episode, move = self._stepper.move(self._hp, words, before)
         return move
 
     def step(self, words: np.ndarray, action: np.ndarray) -> Move:

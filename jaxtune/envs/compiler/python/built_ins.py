@@ -23,8 +23,10 @@ from jaxtune.envs.compiler.data.logic import (
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.python import attributes, libraries, operators, table_calls
 from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.aligning import give_identity
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.forms import options_of
+from jaxtune.envs.compiler.symbolic.layouts import identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
@@ -136,6 +138,14 @@ def _hasattr(value: Value, name: Value) -> Value:
     return paths.each(of_option, value, name)
 
 
+def _id(value: Value) -> Value:
+    """Another number than Python's, but one that tells objects apart as well."""
+    if not isinstance(value, Ref) or value.original is not None:
+        return opaque("uses id", "Count in an attribute.")
+    give_identity(value)
+    return identity_of(value)
+
+
 def _callable(value: Value) -> bool:
     return any("__call__" in dir(kind) for kind in _types_of(value))
 
@@ -169,6 +179,7 @@ MODELS: dict[object, Callable[..., Value]] = {
     len: partial(paths.each, _len),
     isinstance: partial(paths.each, _isinstance),
     type: partial(paths.each, _type),
+    id: partial(paths.each, _id),
     callable: partial(paths.each, _callable),
     int: partial(_number, int),
     float: partial(_number, float),

@@ -22,8 +22,8 @@ from jaxtune.envs.compiler.python import (
 from jaxtune.envs.compiler.python.expressions import evaluate
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.python.models import model_of
-from jaxtune.envs.compiler.python.source import Definition, definition_of
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.python.source import Definition, definition_of, tail_calls_in
+from jaxtune.envs.compiler.symbolic import heap, loops, paths
 from jaxtune.envs.compiler.symbolic.machine import Handler, Machine, machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Bound,
@@ -149,7 +149,8 @@ def _interpret(closure: Closure, args: tuple[Value, ...], kwargs: dict[str, Valu
             raise refusal("calls itself as deep as its data say", "Write it as a loop.")
         state.depth += 1
         try:
-            return paths.until(frame, partial(_run_body, closure.node, frame))
+            body = _run_as_a_loop if tail_calls_in(closure.node) else _run_body
+            return paths.until(frame, partial(body, closure, frame))
         finally:
             state.depth, state.line = state.depth - 1, line
 
@@ -172,7 +173,29 @@ def _in_its_loop(body: Callable[[Value], None], handlers: list[Handler], item: V
         state.handlers, state.line = own, line
 
 
-def _run_body(node: Definition, frame: Frame) -> None:
+def _run_as_a_loop(closure: Closure, frame: Frame) -> None:
+    """For a function that ends by calling itself, as to draw again."""
+    again = object()
+
+    def call_last(function: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if isinstance(function, Bound):
+            return call_last(function.function, function.owner, *args, **kwargs)
+        own = _as_closure(function) if function is closure.outer else function
+        if isinstance(own, Closure) and own == closure and not frame.is_captured:
+            heap.store(frame.scopes[0], _variables(closure, args, kwargs))
+            paths.leave(again)
+        return call(function, *args, **kwargs)
+
+    def turn() -> None:
+        paths.until(again, partial(_run_body, closure, frame))
+
+    frame.tail_calls = dict.fromkeys(tail_calls_in(closure.node), call_last)
+    frame.loops.append((frame, again))  # so that a return keeps the variables
+    loops.repeat_while(lambda: True, turn)
+
+
+def _run_body(closure: Closure, frame: Frame) -> None:
+    node = closure.node
     if isinstance(node, ast.Lambda):
         statements.note_line(node, frame)
         statements.leave_with(evaluate(node.body, frame), frame)

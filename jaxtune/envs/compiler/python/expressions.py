@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from types import CodeType
 
-from jaxtune.envs.compiler.data import dicts, sequences, sets
+from jaxtune.envs.compiler.data import dicts, ragged, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
+from jaxtune.envs.compiler.data.operands import is_sequence
 from jaxtune.envs.compiler.plain.tables.reshaping import equals_in_a_query
 from jaxtune.envs.compiler.python import (
     attributes,
@@ -20,7 +21,7 @@ from jaxtune.envs.compiler.python import (
     table_calls,
 )
 from jaxtune.envs.compiler.python.frames import Frame
-from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
+from jaxtune.envs.compiler.symbolic import bounds, heap, narrowing, paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, negated
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
@@ -32,8 +33,11 @@ from jaxtune.envs.compiler.symbolic.values import (
     Opaque,
     Padded,
     Pushed,
+    Ref,
     Value,
+    View,
     data_of,
+    is_array,
 )
 
 OPERATORS: dict[type, Callable[..., object]] = {
@@ -239,6 +243,8 @@ def _call(node: ast.Call, frame: Frame) -> Value:
         return paths.each(partial(_query, frame), table, usable(args[0]))
     if function is super:
         return attributes.Super(*(args or (frame.get("__class__"), frame.first)))
+    if node in frame.tail_calls:
+        return frame.tail_calls[node](function, *args, **kwargs)
     if isinstance(node.func, ast.Attribute):
         return table_calls.call(node.func.attr, function, args, kwargs)
     return state.call(function, *args, **kwargs)
@@ -309,8 +315,26 @@ def _comprehension(
     if isinstance(node, ast.GeneratorExp):
         return items
     if isinstance(node, ast.ListComp):
-        return heap.new(list, collected(items))
+        is_one_each = len(node.generators) == 1 and not node.generators[0].ifs
+        content = collected(items)
+        return heap.new(list, _as_long_as(outermost, content) if is_one_each else content)
     return sets.new(items) if isinstance(node, ast.SetComp) else dicts.new(dict, items)
+
+
+def _as_long_as(iterable: Value, content: Content) -> Content:
+    """A compiled loop has made it, and does not tell that it has an item for each of these."""
+    source = heap.read(iterable) if isinstance(iterable, Ref | View) else iterable
+    if not isinstance(content, Padded):
+        return content
+    if is_array(iterable):
+        size = ragged.rows_of(source)
+    elif is_sequence(iterable) and not isinstance(source, Opaque):
+        size = sequences.size_of(source)
+    else:
+        return content
+    paths.limit(data_of(size) == data_of(content.length), "changes a list as it goes through it")
+    room = min(content.capacity, bounds.most(size) or content.capacity)
+    return Padded(content.layout, tuple(x[:room] for x in content.columns), size, room)
 
 
 def closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:

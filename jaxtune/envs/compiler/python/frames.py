@@ -1,5 +1,6 @@
 """The variables of a call that is being interpreted."""
 
+import ast
 import builtins
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Frame:
         loops: the targets of `break` and `continue`, for each loop that it is in.
         is_captured: whether a function that it has defined may outlive it.
         around: for a comprehension, the call that it is in.
+        tail_calls: those that may be to itself, each with what runs it as a loop's next turn.
     """
 
     outer: FunctionType
@@ -33,6 +35,7 @@ class Frame:
     loops: list[tuple[object, object]] = field(default_factory=list)
     is_captured: bool = False
     around: "Frame | None" = None
+    tail_calls: dict[ast.Call, Callable[..., Value]] = field(default_factory=dict)
 
     def inner(self) -> "Frame":
         """For a comprehension."""

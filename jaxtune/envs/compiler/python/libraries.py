@@ -43,7 +43,7 @@ def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, V
     owner = getattr(function, "__self__", None)
     if any(function is clock for clock in _CLOCKS) or is_todays_date(function, args):
         return opaque("reads a clock", "Count steps instead.")
-    if any(function is unique for unique in (uuid.uuid4, uuid.uuid1, id, hash)):
+    if any(function is unique for unique in (uuid.uuid4, uuid.uuid1, hash)):
         return opaque(f"uses {name}", "Count in an attribute.")
     if is_silent_logging(function):
         return None

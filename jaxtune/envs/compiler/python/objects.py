@@ -4,20 +4,26 @@ import dataclasses
 import inspect
 from enum import Enum, Flag
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.data import arrays, dicts, sequences
-from jaxtune.envs.compiler.data.logic import overrides, usable
+from jaxtune.envs.compiler.data.logic import overrides
 from jaxtune.envs.compiler.data.operands import operand
+from jaxtune.envs.compiler.stream import uniforms
 from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.aligning import new_identity
+from jaxtune.envs.compiler.symbolic.layouts import Box, Constant, identity_cell, identity_of, placed
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
+    INT,
     Bound,
     Choice,
     Content,
-    Opaque,
+    Data,
     Padded,
     Ref,
+    Tensor,
     Value,
     is_array,
     like_tuple,
@@ -119,42 +125,76 @@ def shallow_copy(value: Value) -> Value:
             return arrays.array(value)
         if not isinstance(value, Ref):
             return value
-        _refuse_own_copying(value)
+        _refuse_own_copying(value.kind)
         return heap.new(value.kind, heap.read(value), value.setting)
 
     return paths.each(of_option, value)
 
 
-def deep_copy(value: Value, copies: dict[Ref, Ref] | None = None) -> Value:
-    copies = {} if copies is None else copies
-    if isinstance(value, Choice):
-        return Choice(value.tag, tuple(deep_copy(option, copies) for option in value.options))
-    if isinstance(value, tuple):
-        return like_tuple(value, [deep_copy(item, copies) for item in value])
-    if isinstance(value, Bound):
-        return Bound(value.function, deep_copy(value.owner, copies))
-    if isinstance(value, heap.GENERATORS):
-        raise refusal("copies a random generator")
-    if not isinstance(value, Ref):
+def deep_copy(value: Value) -> Value:
+    return _DeepCopy().of(value)
+
+
+class _DeepCopy:
+    """What is one object in two places of the original is one in the copy too."""
+
+    def __init__(self) -> None:
+        self._copies: dict[Ref, Ref] = {}
+        self._salt: Data = None
+
+    def of(self, value: Value) -> Value:
+        if isinstance(value, Choice):
+            return Choice(value.tag, tuple(map(self.of, value.options)))
+        if isinstance(value, tuple):
+            return like_tuple(value, map(self.of, value))
+        if isinstance(value, dict):
+            return {key: self.of(item) for key, item in value.items()}
+        if isinstance(value, Padded):
+            return self._of_rows(value)
+        if isinstance(value, Bound):
+            return Bound(value.function, self.of(value.owner))
+        if isinstance(value, heap.GENERATORS):
+            raise refusal("copies a random generator")
+        if isinstance(value, Ref):
+            return self._copies.get(value) or self._of_object(value)
         return arrays.array(value) if is_array(value) else value
-    if value not in copies:
-        _refuse_own_copying(value)
-        copies[value] = copy = heap.new(value.kind, heap.read(value), value.setting)
-        copy.is_read_only = value.is_read_only and is_array(value)
-        if value.kind is not np.ndarray:
-            heap.store(copy, _copied(heap.read(value), copies))
-    return copies[value]
+
+    def _of_object(self, ref: Ref) -> Ref:
+        _refuse_own_copying(ref.kind)
+        self._copies[ref] = copy = heap.new(ref.kind, heap.read(ref), ref.setting)
+        copy.is_read_only = ref.is_read_only and is_array(ref)
+        if isinstance(identity := identity_of(ref), Tensor):
+            heap.store(identity_cell(copy), (Tensor(self._renamed(identity.data), INT),))
+        heap.store(copy, self.of(heap.read(ref)))
+        return copy
+
+    def _of_rows(self, rows: Padded) -> Content:
+        columns = [*rows.columns]
+        for layout, start in placed(rows.layout):
+            if isinstance(layout, Constant) and _holds_an_object(layout.value):
+                return opaque("copies objects from __init__ in a list whose length varies")
+            if isinstance(layout, Box):
+                _refuse_own_copying(layout.kind)
+            if isinstance(layout, Box) and layout.has_identity:
+                place = start + len([*layout.content.leaves()])
+                columns[place] = self._renamed(columns[place])
+        return Padded(rows.layout, tuple(columns), rows.length, rows.capacity)
+
+    def _renamed(self, identities: Data) -> Data:
+        """Those of the copies, which are equal where these are."""
+        if self._salt is None:
+            bits = uniforms(new_identity().astype(np.uint64), np.int64(0)) * 2.0**62
+            self._salt = bits.astype(np.int64)
+        return jnp.where(identities == 0, 0, identities ^ self._salt)
 
 
-def _copied(content: Content, copies: dict[Ref, Ref]) -> Content:
-    if isinstance(content, dict):
-        return {key: deep_copy(item, copies) for key, item in content.items()}
-    if isinstance(content, Padded) and any(content.layout.boxes()):
-        return opaque("copies the objects in a list whose length varies")
-    return content if isinstance(content, Padded | Opaque) else deep_copy(usable(content), copies)
+def _holds_an_object(constant: Value) -> bool:
+    if isinstance(constant, tuple):
+        return any(map(_holds_an_object, constant))
+    return isinstance(constant, (Ref, Bound, *heap.GENERATORS))
 
 
-def _refuse_own_copying(ref: Ref) -> None:
+def _refuse_own_copying(kind: type) -> None:
     names = "__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__"
-    if any(inspect.isfunction(getattr(ref.kind, name, None)) for name in names):
-        raise refusal(f"copies a {ref.kind.__name__}, which has a way of its own for that")
+    if any(inspect.isfunction(getattr(kind, name, None)) for name in names):
+        raise refusal(f"copies a {kind.__name__}, which has a way of its own for that")

@@ -176,14 +176,16 @@ def _on_containers(function: Operator, a: Value, b: Value) -> Value:
             return like(items, sequences.repeated(content, integer_in(count)))
     if (is_number(a) or is_number(b)) and logic.is_numpy_number(a if is_number(a) else b):
         return _on_arrays(function, a, b)
-    if name in _REFLECTED and all(map(_has_no_order, (kind, other_kind))):
-        paths.throw(TypeError("the objects have no order"))
+    is_mixed = any(map(is_number, (a, b))) and any(map(family_of, (a, b)))
+    if name in _REFLECTED and (is_mixed or _have_no_order(kind, other_kind)):
+        paths.throw(TypeError("the values have no order"))
     return _natively(function, a, b)
 
 
-def _has_no_order(kind: type) -> bool:
+def _have_no_order(*kinds: type) -> bool:
     methods = [f"__{name}__" for name in _REFLECTED]
-    return kind is type(None) or all(getattr(kind, x) is getattr(object, x) for x in methods)
+    own = [kind for kind in kinds if kind is not type(None)]
+    return all(getattr(kind, x) is getattr(object, x) for kind in own for x in methods)
 
 
 def like(example: Value, content: Content) -> Value:

@@ -7,7 +7,7 @@ import dis
 import inspect
 import linecache
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import CodeType, FunctionType
 
 from jaxtune.envs.compiler.symbolic.machine import refusal
@@ -115,3 +115,26 @@ def _value_of(instruction: dis.Instruction, code: CodeType) -> object:
     if instruction.opcode in _WITH_A_VALUE or instruction.opname.endswith("_OP"):
         return instruction.argval
     return instruction.opname if instruction.opname.startswith("UNARY") else None
+
+
+@cache
+def tail_calls_in(node: Definition) -> list[ast.Call]:
+    """The calls by its own name whose result is its own, with nothing left to do after them."""
+    if isinstance(node, ast.Lambda):
+        return []
+    inside = [each for statement in node.body for each in ast.walk(statement)]
+    if any(isinstance(each, ast.Try | ast.With | ast.Yield | ast.YieldFrom) for each in inside):
+        return []
+    results = [each.value for each in inside if isinstance(each, ast.Return) and each.value]
+    calls = [each for each in results or _last_values(node.body) if isinstance(each, ast.Call)]
+    names = node.name, f"self.{node.name}"
+    return [each for each in calls if ast.unparse(each.func) in names]
+
+
+def _last_values(body: list[ast.stmt]) -> list[ast.expr]:
+    match body:
+        case [*_, ast.Expr(value)]:
+            return [value]
+        case [*_, ast.If(_, yes, no)]:
+            return _last_values(yes) + _last_values(no)
+    return []

@@ -21,7 +21,7 @@ from jaxtune.envs.compiler.symbolic import garbage, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.carry import Widened
 from jaxtune.envs.compiler.symbolic.conditions import every, some
 from jaxtune.envs.compiler.symbolic.machine import End, Exit, machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Condition, Value, next_serial
+from jaxtune.envs.compiler.symbolic.values import Condition, Value
 from jaxtune.envs.host.pickling import file_of
 
 _MOST_STATEMENTS = 300_000
@@ -37,9 +37,8 @@ def run(body: list[ast.stmt], frame: Frame) -> None:
         if state.statements > _MOST_STATEMENTS:
             raise refusal("runs too many statements to trace", "Do that work in __init__.")
         try:
-            born = next_serial()
-            _run(statement, frame)
-            garbage.collect(born)
+            with garbage.collected():
+                _run(statement, frame)
         except (paths.Left, Widened, Refusal):
             raise
         except Exception as error:  # nothing that was not foreseen is taken to be understood
@@ -78,8 +77,8 @@ def _run(statement: ast.stmt, frame: Frame) -> None:
             _evaluated(value, frame)
         case ast.Return(value):
             leave_with(evaluate(value, frame), frame)
-        case ast.If(test, yes, no):
-            paths.branch(holds(test, frame), partial(run, yes, frame), partial(run, no, frame))
+        case ast.If():
+            _if(statement, frame)
         case ast.For() | ast.While():
             _loop(statement, frame)
         case ast.Break() | ast.Continue():
@@ -115,6 +114,19 @@ def _run(statement: ast.stmt, frame: Frame) -> None:
             raise refusal(
                 f"has a kind of statement that is not compiled ({type(statement).__name__})"
             )
+
+
+def _if(statement: ast.If, frame: Frame) -> None:
+    state, yes, no = machine(), statement.body, statement.orelse
+    drawn = heap.read(state.draws)
+    is_true = holds(statement.test, frame)
+    if isinstance(yes[-1], ast.Raise) and heap.read(state.draws) is not drawn:
+        error = _exception(yes[-1].exc, frame)
+        # Workers start such an episode again, whereas a twin would have to stop the run.
+        if not paths.is_caught(error) and not is_ours(frame.outer):
+            note_line(yes[-1], frame)
+            raise refusal(f"{paths.problem_of(error)} by chance")
+    paths.branch(is_true, partial(run, yes, frame), partial(run, no, frame))
 
 
 def leave_with(value: Value, frame: Frame) -> None:

@@ -62,9 +62,8 @@ def write(ref: Ref | View, content: Content) -> None:
     if isinstance(identity, Tensor):
         machine().writes_to_copies = True
         _identify_parts(content, set())
-        born = next_serial()
-        is_missed = _write_to_copies([*machine().flow.heap], ref, identity, content)
-        garbage.collect(born)
+        with garbage.collected():
+            is_missed = _write_to_copies([*machine().flow.heap], ref, identity, content)
         paths.limit(negated(is_missed), "shares a list or dict that is now flat and now nested")
     heap.store(ref, content)
 

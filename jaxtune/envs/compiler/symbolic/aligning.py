@@ -213,13 +213,18 @@ def _as_ref(value: Ref | View, rules: Rules) -> Ref:
     return copy
 
 
-def give_identity(ref: Ref) -> None:
-    """A number that no other object has had, in this call or in an earlier one."""
-    state, cell = machine(), identity_cell(ref)
-    (before,) = heap.read(cell)
+def new_identity() -> Data:
+    """A number that no object has had, in this call or in an earlier one."""
+    state = machine()
     count = plus(heap.read(state.identities)[0], 1)
     heap.store(state.identities, (count,))
-    number = (state.flow.seed >> np.uint64(2)).astype(np.int64) + data_of(count)
+    return (state.flow.seed >> np.uint64(2)).astype(np.int64) + data_of(count)
+
+
+def give_identity(ref: Ref) -> None:
+    """Unless it has one."""
+    cell, number = identity_cell(ref), new_identity()
+    (before,) = heap.read(cell)
     if isinstance(before, Tensor):
         number = jnp.where(before.data == 0, number, before.data)
     heap.store(cell, (Tensor(number, INT),))
@@ -307,7 +312,8 @@ def as_rows(contents: Sequence[Content], rules: Rules, maxlen: int | None = None
         start += len(own)
     columns = [[*column] for column in zip(*by_content, strict=True)]
     lengths = [[*map(data_of, sizes)]] if has_length else []
-    return Aligned(Rows(layout, capacity, has_length, _fewest(sizes, capacity)), columns + lengths)
+    rows = Rows(layout, capacity, has_length, _fewest(sizes, capacity), capacity == maxlen)
+    return Aligned(rows, columns + lengths)
 
 
 def _fewest(sizes: Sequence[Int], capacity: int) -> int:

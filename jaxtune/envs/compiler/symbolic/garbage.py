@@ -1,6 +1,7 @@
 """Dropping the objects that nothing holds any more, as each write would have to update them too."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Tensor,
     Value,
     View,
+    next_serial,
 )
 
 
@@ -24,8 +26,17 @@ class _Hidden(Exception):
     """A value holds objects in a closure, where they cannot be seen."""
 
 
+@contextmanager
+def collected() -> Iterator[None]:
+    """For code whose temporaries end with it."""
+    born = next_serial() if machine().writes_to_copies else None
+    yield
+    if born is not None:
+        collect(born)
+
+
 def collect(born: int) -> None:
-    """For the end of a statement or a turn that began at that serial."""
+    """Of the objects since that serial, keep those that an older one holds."""
     if not machine().writes_to_copies:
         return
     objects = [ref for ref in machine().flow.heap if ref.kind is not Identity]

@@ -41,7 +41,7 @@ class Leaf(NamedTuple):
     capacity: int | None = None
 
 
-def length_leaf(name: str, capacity: int) -> Leaf:
+def length_leaf(name: str, capacity: int | None) -> Leaf:
     return Leaf((), np.dtype(np.int64), name, capacity)
 
 
@@ -172,12 +172,16 @@ class Fields(Layout):
 
 @dataclass(frozen=True)
 class Rows(Layout):
-    """The items of a list as columns. Unless it `has_length`, it is always full."""
+    """The items of a list as columns. Unless it `has_length`, it is always full.
+
+    One that `is_bounded` cannot outgrow its capacity.
+    """
 
     item: Layout
     capacity: int
     has_length: bool
     fewest: int = 0
+    is_bounded: bool = False
 
     def parts(self) -> Sequence[Layout]:
         return (self.item,)
@@ -186,7 +190,7 @@ class Rows(Layout):
         for leaf in self.item.leaves(name):
             yield leaf._replace(shape=(self.capacity, *leaf.shape))
         if self.has_length:
-            yield length_leaf(name, self.capacity)
+            yield length_leaf(name, None if self.is_bounded else self.capacity)
 
     def unpack(self, arrays: Iterator[Data]) -> Value:
         columns = tuple(next(arrays) for _ in self.item.leaves())

@@ -181,7 +181,7 @@ def throw(error: BaseException, is_raised: bool = False) -> NoReturn:
     """Python raises here. It `is_raised` by the environment's own raise or assert."""
     if target := _handler_of(error):
         leave(target)
-    _note_failure(True, _problem(error), is_raised)
+    _note_failure(True, problem_of(error), is_raised)
     raise Left
 
 
@@ -190,7 +190,7 @@ def require(holds: Condition, error: BaseException, is_raised: bool = False) -> 
     if is_known(holds) or _handler_of(error):
         branch(holds, lambda: None, partial(throw, error, is_raised))
     else:
-        _note_failure(negated(holds), _problem(error), is_raised)
+        _note_failure(negated(holds), problem_of(error), is_raised)
 
 
 def limit(holds: Condition, problem: str) -> None:
@@ -242,7 +242,7 @@ def _handler_of(error: BaseException) -> object | None:
     return next(targets, None)
 
 
-def _problem(error: BaseException) -> str:
+def problem_of(error: BaseException) -> str:
     cause = str(error).strip().partition("\n")[0].rstrip(".")
     return f"raises {type(error).__name__}" + (f" ({cause})" if cause else "")
 
