@@ -29,10 +29,9 @@ def capacities_for(
     """For those attributes among the `names` that need more than the usual room."""
     longest, episodes = Counter[str](), list[int]()
     draws: Draws = defaultdict(set)
-    with suppress(Exception):  # which the proof then finds, and tells
-        for _ in _moments(original, episodes, draws):
-            for name, size in _sizes(original.env, names, None, _DEEPEST):
-                longest[name] = max(longest[name], size)
+    for _ in _until_it_raises(_moments(original, episodes, draws)):
+        for name, size in _sizes(original.env, names, None, _DEEPEST):
+            longest[name] = max(longest[name], size)
     seen = max([*episodes, 1])
     has_a_limit = episodes.count(seen) > 1
     may_last = seen if has_a_limit else max_steps or max(4 * seen, _LONG_EPISODE)
@@ -42,6 +41,11 @@ def capacities_for(
         grows_with_time = 4 * size >= seen
         rooms[name] = 2 * size * may_last // seen if grows_with_time else 2 * size
     return {name: room for name, room in rooms.items() if room > SPARE_ROOM}
+
+
+def _until_it_raises(moments: Iterator[None]) -> Iterator[None]:
+    with suppress(Exception):  # which the proof then finds, and tells
+        yield from moments
 
 
 def _noting(draws: Draws, uniforms: Uniforms) -> Uniforms:
@@ -72,7 +76,8 @@ def _sizes(
     value: object, names: Collection[str], name: str | None, depth: int
 ) -> Iterator[tuple[str, int]]:
     """Of all that is under an attribute with one of the `names`."""
-    is_listed = isinstance(value, list | deque | set | dict) or bool(getattr(value, "shape", ()))
+    is_array = hasattr(type(value), "__array__") and bool(getattr(value, "shape", ()))
+    is_listed = is_array or isinstance(value, list | deque | set | dict)
     size = len(value) if is_listed and isinstance(value, Sized) else 0
     if name:
         yield name, size

@@ -1,6 +1,7 @@
 """Traced functions, and what their results depend on."""
 
 import hashlib
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ def _work(jaxpr: Jaxpr) -> Work:
     total = Work()
     for equation in jaxpr.eqns:
         inner = [_work(x.jaxpr) for x in equation.params.values() if isinstance(x, ClosedJaxpr)]
-        own = Work(1, sum(var.aval.size for var in equation.outvars))
+        own = Work(1, sum(math.prod(getattr(x.aval, "shape", ())) for x in equation.outvars))
         own = Work(*map(sum, zip(*inner, strict=True))) if inner else own
         if equation.primitive.name in ("while", "scan"):
             own = own._replace(loops=own.loops + 1)
