@@ -91,9 +91,8 @@ def elementwise(function: Callable[..., object], name: str, *operands: Content) 
     if name in ("power", "left_shift", "right_shift") and working.kind == "i":
         is_natural = ragged.filled(operands[1], 0) >= 0
         paths.limit(is_natural.all(), "computes a negative power or shift of an integer")
-    data = (getattr(jnp, name)(*datas) if is_complex else _computed(name, datas, operands)).astype(
-        dtype
-    )
+    data = getattr(jnp, name)(*datas) if is_complex else _computed(name, datas, operands)
+    data = data.astype(dtype)
     if isinstance(results[0], np.ndarray):
         return Tensor(jnp.broadcast_to(data, shape), ARRAY, length)
     result = Tensor(data, kinds, bounds=_bounds(name, operands) if dtype == np.int64 else None)

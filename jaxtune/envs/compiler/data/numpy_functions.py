@@ -15,7 +15,7 @@ from jaxtune.envs.compiler.data import counterparts, indexing, ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import elementwise, same_rows
 from jaxtune.envs.compiler.data.operands import as_array, is_numeric, is_sequence, operand, widened
 from jaxtune.envs.compiler.data.places import place_in
-from jaxtune.envs.compiler.data.ragged_functions import MAKING_RAGGED, ON_RAGGED
+from jaxtune.envs.compiler.data.ragged_functions import MAKING_RAGGED, ON_RAGGED, stacked_rows
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (
@@ -128,6 +128,8 @@ def _traced(
         result = _traced(function, args, {x: y for x, y in kwargs.items() if x != "keepdims"})
         return result if result is NotImplemented else Tensor(result.data[..., None], ARRAY)
     tables = [_ELEMENTWISE, MAKING_RAGGED, ON_RAGGED if varying else {}] if is_listed else []
+    if name in _STACKING and args and ragged.is_ragged(args[0]):
+        tables = [{name: partial(stacked_rows, name)}]
     for own in (table[name] for table in tables if name in table):
         if _takes(own, args, kwargs) and (result := own(*args, **kwargs)) is not NotImplemented:
             return result

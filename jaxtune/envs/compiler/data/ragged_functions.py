@@ -153,6 +153,21 @@ def _column_stack(arrays: list[Content]) -> Content:
     return _concatenate([*map(as_columns, arrays)], 1)
 
 
+def stacked_rows(name: str, rows: Content, axis: int = 0, **others: Content) -> Content:
+    """As ``np.stack`` and its kin, for a list of varying length whose items are these `rows`."""
+    ndim = len(rows.shape)
+    is_same = name == "stack" or (name == "vstack" and ndim == 2)
+    is_joined = {"concatenate": ndim > 1, "vstack": ndim > 2, "hstack": ndim == 2}.get(name)
+    if axis != 0 or others or not (is_same or is_joined):
+        return NotImplemented
+    paths.require(rows.length.data > 0, ValueError("need at least one array"))
+    if is_same:
+        return rows
+    return array_of(
+        rows.data.reshape(-1, *rows.shape[2:]), bounds.times(rows.length, rows.shape[1])
+    )
+
+
 def _pad(
     a: Content, pad_width: Value, mode: str = "constant", constant_values: Value = 0
 ) -> Content:
@@ -219,7 +234,7 @@ def _roll(a: Content, shift: Content, axis: int | None = None) -> Content:
 
 
 def _stack(arrays: list[Content], axis: int = 0) -> Content:
-    if axis % (len(arrays[0].shape) + 1) == 0 or not isinstance(arrays, list):
+    if axis % (len(arrays[0].shape) + 1) == 0:
         return NotImplemented
     same, length = same_rows(arrays)
     dtype = np.result_type(*(x.dtype for x in same))
