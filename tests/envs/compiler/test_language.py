@@ -494,6 +494,47 @@ class DeepCopies:
         return jobs[-1].size + 100 * self.jobs[-1].size + 1000 * len(is_own)
 
 
+@case("statements")
+def patterns_with_parts(a):
+    match [Job(a), {"size": a}, (a, 1, 2), None][a % 4]:
+        case Job(0):
+            return 7
+        case Job(size=size) | {"size": size}:
+            return 10 + size
+        case (first, *rest):
+            return first + sum(rest)
+    return -1
+
+
+@case("containers")
+def distances_by_a_dict(a):
+    """Its first keys are constants that only some branches set, and the later ones are computed."""
+    waiting, found = deque([0]), {0: 0}
+    while waiting:
+        at = waiting.popleft()
+        for to in (at + 1, at + 3):
+            if to < 6 and to != a and to not in found:
+                found[to] = found[at] + 1
+                waiting.append(to)
+    return list(found)[-1] + 10 * found.get(4, 9)
+
+
+@case("containers")
+def lists_that_vary_are_arranged(a):
+    items = [1, 1, a, 2][: 2 + a % 3]
+    best = max(sum(x) % 5 for k in range(1, 3, a % 2 + 1) for x in itertools.combinations(items, k))
+    firsts, _ = zip(*[(item, 0) for item in items])  # noqa: B905
+    longest = max(len(list(group)) for _, group in itertools.groupby(items))
+    return best + 10 * sum(firsts) + 200 * longest
+
+
+def reads_attributes_after_a_change(a):
+    job = Job(1)
+    attributes = vars(job)
+    job.size = a
+    return attributes["size"]
+
+
 def results_of(cases, a):
     """By halves, as a long loop would be compiled into one that chooses among the cases."""
     if half := len(cases) // 2:
@@ -595,6 +636,7 @@ def compares_a_view(a):
         (changes_a_cached_result, "a cached result"),
         (zips_one_iterator_twice, "must take turns"),
         (draws_a_varying_amount_with_a_fixed_seed, "a fixed seed"),
+        (reads_attributes_after_a_change, "whose __dict__ was kept"),
         (compares_a_view, "a view of a dict"),
     ],
 )

@@ -201,6 +201,10 @@ def _bounds(name: str, operands: Sequence[Value]) -> Bounds | None:
             return bounds.between(0, known[0] - 1)
         case "floor_divide" if isinstance(a, Tensor) and known and known[0] > 0:
             return bounds.between(*(x if x is None else x // known[0] for x in (low, high)))
+        case "bitwise_and" if known and known[0] >= 0:
+            return bounds.between(0, known[0])
+        case "bitwise_or" | "bitwise_xor" if all(bounds.is_within(x, 0, 2**31) for x in operands):
+            return bounds.between(0, 2 ** (bounds.most_of(operands) or 0).bit_length() - 1)
         case "minimum":
             return bounds.of_smaller(a, b)
         case "maximum":

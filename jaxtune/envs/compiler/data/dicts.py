@@ -10,7 +10,6 @@ from jaxtune.envs.compiler.data.iteration import entries_of, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import (
     call_method,
     equal,
-    is_present,
     overrides,
     truth,
     usable,
@@ -19,7 +18,7 @@ from jaxtune.envs.compiler.data.operands import as_choice, operand
 from jaxtune.envs.compiler.plain import containers, times
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import as_pairs, ranks_in, select
-from jaxtune.envs.compiler.symbolic.conditions import as_bool
+from jaxtune.envs.compiler.symbolic.conditions import as_bool, is_present
 from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,

@@ -8,11 +8,12 @@ from functools import partial
 import jax.numpy as jnp
 
 from jaxtune.envs.compiler.data import indexing, ragged, sequences
-from jaxtune.envs.compiler.data.logic import call_method, family_of, is_present, overrides, usable
+from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
 from jaxtune.envs.compiler.data.operands import operand
 from jaxtune.envs.compiler.plain.tables.series import Series
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.aligning import ranks_in, select_content
+from jaxtune.envs.compiler.symbolic.conditions import is_present
 from jaxtune.envs.compiler.symbolic.layouts import Numbers
 from jaxtune.envs.compiler.symbolic.machine import refusal
 from jaxtune.envs.compiler.symbolic.values import (

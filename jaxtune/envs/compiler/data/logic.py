@@ -22,7 +22,14 @@ from jaxtune.envs.compiler.data.operands import (
 )
 from jaxtune.envs.compiler.plain import containers, times
 from jaxtune.envs.compiler.symbolic import heap, narrowing, paths
-from jaxtune.envs.compiler.symbolic.conditions import as_bool, both, condition, every, negated, some
+from jaxtune.envs.compiler.symbolic.conditions import (
+    as_bool,
+    both,
+    condition,
+    is_present,
+    negated,
+    some,
+)
 from jaxtune.envs.compiler.symbolic.layouts import identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
@@ -120,13 +127,6 @@ def family_of(value: Value) -> type | None:
 def call_method(value: Value, name: str, *args: Value) -> Value:
     state = machine()
     return state.call(state.attribute(value, name), *args)
-
-
-def is_present(value: Value) -> Condition:
-    if not isinstance(value, Choice):
-        return value is not ABSENT
-    absent = [nth for nth, option in enumerate(value.options) if option is ABSENT]
-    return every(value.tag != nth for nth in absent)
 
 
 def identical(a: Value, b: Value) -> Condition:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jaxtune.envs.compiler.data import lists, sequences
 from jaxtune.envs.compiler.data.iteration import collected, for_each
-from jaxtune.envs.compiler.data.logic import usable
+from jaxtune.envs.compiler.data.logic import truth, usable
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import negated
@@ -39,6 +39,11 @@ def _discard(ref: Ref, item: Value, error: KeyError | None = None) -> None:
     paths.branch(is_found, lambda: aliasing.write(ref, sequences.without(content, place)))
 
 
+def _pop(ref: Ref) -> Value:
+    paths.require(truth(ref), KeyError("pop from an empty set"))
+    return lists.pop(ref, 0)
+
+
 def _update(ref: Ref, *others: Value) -> None:
     for other in others:
         for_each(other, lambda item: _add(ref, item))
@@ -62,5 +67,7 @@ METHODS: dict[str, Callable[..., Value]] = {
     "issuperset": _in_plain_python(containers.is_superset),
     "symmetric_difference": _in_plain_python(containers.symmetric_difference),
     "difference_update": _in_plain_python(containers.discard_all),
+    "intersection_update": _in_plain_python(containers.keep_only),
+    "pop": _pop,
     "isdisjoint": _in_plain_python(containers.is_disjoint),
 }

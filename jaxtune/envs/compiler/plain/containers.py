@@ -1,7 +1,5 @@
-"""Built-in functions over many items, and the heapq and itertools modules."""
+"""Built-in functions over many items, and the heapq module."""
 
-import operator
-from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -145,13 +143,13 @@ def _like(example: set[Any], items: set[Any]) -> Any:
     return frozenset(items) if isinstance(example, frozenset) else items
 
 
-def intersection(own: set[Any], other: Iterable[Any]) -> Any:
-    others = list(other)
+def intersection(own: set[Any], other: Iterable[Any], *more: Iterable[Any]) -> Any:
+    others = list(intersection(set(other), *more) if more else other)
     return _like(own, {item for item in own if item in others})
 
 
-def difference(own: set[Any], other: Iterable[Any]) -> Any:
-    others = list(other)
+def difference(own: set[Any], other: Iterable[Any], *more: Iterable[Any]) -> Any:
+    others = list(union(set(other), *more) if more else other)
     return _like(own, {item for item in own if item not in others})
 
 
@@ -163,6 +161,18 @@ def symmetric_difference(own: set[Any], other: Iterable[Any]) -> Any:
 def discard_all(own: set[Any], other: Iterable[Any]) -> None:
     for item in list(other):
         own.discard(item)
+
+
+def keep_only(own: set[Any], other: Iterable[Any]) -> None:
+    own &= set(other)
+
+
+def is_proper_subset(own: set[Any], other: set[Any]) -> bool:
+    return len(own) < len(other) and is_subset(own, other)
+
+
+def is_proper_superset(own: set[Any], other: set[Any]) -> bool:
+    return is_proper_subset(other, own)
 
 
 def is_superset(own: set[Any], other: Iterable[Any]) -> bool:
@@ -182,46 +192,10 @@ def from_keys(keys: Iterable[Any], value: Any = None) -> dict[Any, Any]:
     return {key: value for key in keys}  # noqa: C420, as this is what `dict.fromkeys` does
 
 
-def chain(*lists: Iterable[Any]) -> Iterator[Any]:
-    return (item for items in lists for item in items)
-
-
 def update_from(own: dict[Any, Any], other: Any) -> None:
     """As `dict.update`, from a user's own kind of mapping."""
     for key in other.keys():  # noqa: SIM118, as this is what `update` calls
         own[key] = other[key]
-
-
-def part_of(items: Iterable[Any], *ends: int | None) -> Iterable[Any]:
-    """As `itertools.islice`."""
-    if isinstance(items, (list, tuple, deque)):
-        return list(items)[slice(*ends)]
-    if len(ends) == 1:
-        return _part_of(items, 0, ends[0], 1)
-    return _part_of(items, ends[0] or 0, ends[1], 1 if len(ends) == 2 else ends[2] or 1)
-
-
-def _part_of(items: Iterable[Any], start: int, stop: int | None, step: int) -> Iterator[Any]:
-    if stop is not None and max(start, stop) == 0:
-        return
-    for nth, item in enumerate(items):
-        if nth >= start and (nth - start) % step == 0 and (stop is None or nth < stop):
-            yield item
-        if stop is not None and nth + 1 >= max(start, stop):
-            return
-
-
-def running(items: Iterable[Any], func: Callable[[Any, Any], Any] = operator.add) -> list[Any]:
-    """As `itertools.accumulate`."""
-    totals: list[Any] = []
-    for item in items:
-        totals.append(func(totals[-1], item) if totals else item)
-    return totals
-
-
-def mean(items: Iterable[Any]) -> Any:
-    listed = list(items)
-    return sum(listed) / len(listed)
 
 
 # A heap's list has the very order that heapq gives it, as programs also loop over it.
@@ -282,6 +256,11 @@ def _sink(heap: list[Any], top: int) -> None:
     _rise(heap, place, top)
 
 
+def with_arguments(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """As `functools.partial`."""
+    return lambda *more, **named: function(*args, *more, **kwargs | named)
+
+
 def item_getter(key: Any, *others: Any) -> Callable[[Any], Any]:
     if others:
         return lambda items: tuple(items[each] for each in (key, *others))
@@ -294,25 +273,14 @@ def attribute_getter(name: str, *others: str) -> Callable[[Any], Any]:
     return lambda owner: reduced(getattr, name.split("."), owner)
 
 
-def new_counter() -> Counter[Any]:
-    return Counter()
-
-
-def counter(items: Iterable[Any] = ()) -> Counter[Any]:
-    count_into(counts := new_counter(), items)
-    return counts
-
-
-def count_into(counts: Counter[Any], items: Iterable[Any]) -> None:
-    for item in items:
-        counts[item] += items[item] if isinstance(items, dict) else 1
-
-
 class Cursor:
     """As ``iter(items)``. It is an object like any other, so it can be kept from step to step."""
 
     def __init__(self, items: Sequence[Any]) -> None:
         self._items, self._place, self._is_over = items, 0, False
+
+    def close(self) -> None:
+        self._is_over = True
 
     def _goes_on(self) -> bool:
         self._is_over = self._is_over or self._place >= len(self._items)
@@ -342,9 +310,3 @@ class Count:
     def __iter__(self) -> Iterator[int]:
         while True:
             yield next(self)
-
-
-def pairs(first: Iterable[Any], second: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    """As `itertools.product`."""
-    seconds = list(second)
-    return ((a, b) for a in list(first) for b in seconds)

@@ -1,11 +1,25 @@
-"""Functions of `itertools` that only arrange items, and generators that are kept for later."""
+"""The `itertools` module, and generators that are kept for later."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from jaxtune.envs.compiler.plain.containers import NOTHING, pairs
-from jaxtune.envs.compiler.plain.hooks import expect, is_constant, refuse, resume, unsupported
+import numpy as np
+
+from jaxtune.envs.compiler.plain.containers import NOTHING, Cursor, Key
+from jaxtune.envs.compiler.plain.hooks import (
+    expect,
+    is_constant,
+    native,
+    refuse,
+    resume,
+    span,
+    unsupported,
+)
+
+_MOST_WAYS = 5000
 
 
 def product(*lists: Iterable[Any], repeat: int = 1) -> Iterator[tuple[Any, ...]]:
@@ -17,25 +31,139 @@ def product(*lists: Iterable[Any], repeat: int = 1) -> Iterator[tuple[Any, ...]]
 
 def combinations(iterable: Iterable[Any], r: int) -> Iterator[tuple[Any, ...]]:
     items = list(iterable)
-    if r == 2:
+    if is_constant(r) and r == 2:
         size = len(items)
         return ((items[i], items[j]) for i in range(size) for j in range(size) if i < j)
-    return _picked(items, itertools.combinations(_places_in(items), r))
+    return _arranged(itertools.combinations, items, r)
 
 
 def permutations(iterable: Iterable[Any], r: int | None = None) -> Iterator[tuple[Any, ...]]:
     items = list(iterable)
-    return _picked(items, itertools.permutations(_places_in(items), r))
+    return _arranged(itertools.permutations, items, len(items) if r is None else r)
 
 
-def _places_in(items: list[Any]) -> range:
-    if not is_constant(len(items)):
-        refuse("arranges the items of a list whose length varies")
-    return range(len(items))
+def multisets(iterable: Iterable[Any], r: int) -> Iterator[tuple[Any, ...]]:
+    return _arranged(itertools.combinations_with_replacement, list(iterable), r)
 
 
-def _picked(items: list[Any], choices: Iterable[tuple[int, ...]]) -> Iterator[tuple[Any, ...]]:
-    return (tuple(items[place] for place in places) for places in choices)
+@native
+def _arrangements(arrange: Callable[..., Any], size: int, fewest: int, most: int) -> Any:
+    """int [n, most]: the places of each, filled up with -1."""
+    rows = (row for r in range(fewest, most + 1) for row in arrange(range(size), r))
+    filled = [(*row, *[-1] * (most - len(row))) for row in itertools.islice(rows, _MOST_WAYS + 1)]
+    return np.array(filled, int).reshape(len(filled), most)
+
+
+def _arranged(arrange: Any, items: list[Any], r: int) -> Iterator[tuple[Any, ...]]:
+    """It takes those ways of arranging all the list's room that have only places in use."""
+    room = span(slice(None), len(items))[2]
+    if not is_constant(r):
+        expect(0 <= r <= room, "arranges more items than its list can have")
+    ways = _arrangements(arrange, room, *((r, r) if is_constant(r) else (0, room)))
+    if len(ways) > _MOST_WAYS:
+        refuse(f"arranges a list's items in over {_MOST_WAYS:,} ways")
+    fits = (ways < len(items)).all(axis=1) & ((ways >= 0).sum(axis=1) == r)
+    return (tuple([items[place] for place in way[:r]]) for way in ways[fits])
+
+
+def chain(*lists: Iterable[Any]) -> Iterator[Any]:
+    return (item for items in lists for item in items)
+
+
+def part_of(items: Iterable[Any], *ends: int | None) -> Iterable[Any]:
+    """As `itertools.islice`."""
+    if isinstance(items, (list, tuple, deque)):
+        return list(items)[slice(*ends)]
+    if len(ends) == 1:
+        return _part_of(items, 0, ends[0], 1)
+    return _part_of(items, ends[0] or 0, ends[1], 1 if len(ends) == 2 else ends[2] or 1)
+
+
+def _part_of(items: Iterable[Any], start: int, stop: int | None, step: int) -> Iterator[Any]:
+    if stop is not None and max(start, stop) == 0:
+        return
+    for nth, item in enumerate(items):
+        if nth >= start and (nth - start) % step == 0 and (stop is None or nth < stop):
+            yield item
+        if stop is not None and nth + 1 >= max(start, stop):
+            return
+
+
+def pairs(first: Iterable[Any], second: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """As `itertools.product`."""
+    seconds = list(second)
+    return ((a, b) for a in list(first) for b in seconds)
+
+
+def running(
+    iterable: Iterable[Any], func: Any = operator.add, *, initial: Any = None
+) -> Iterator[Any]:
+    """As `itertools.accumulate`."""
+    if (total := initial) is not None:
+        yield total
+    for item in iterable:
+        total = item if total is None else func(total, item)
+        yield total
+
+
+def repeated(item: Any, times: int) -> Iterator[Any]:
+    return (item for _ in range(times))
+
+
+def called_with(function: Callable[..., Any], lists: Iterable[Any]) -> Iterator[Any]:
+    """As `itertools.starmap`."""
+    return (function(*arguments) for arguments in lists)
+
+
+def selected(data: Iterable[Any], selectors: Iterable[Any]) -> Iterator[Any]:
+    """As `itertools.compress`."""
+    return (item for item, flag in zip(data, selectors, strict=False) if flag)
+
+
+def taken_while(test: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            return
+        yield item
+
+
+def dropped_while(test: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    is_dropping = True
+    for item in items:
+        is_dropping = is_dropping and bool(test(item))
+        if not is_dropping:
+            yield item
+
+
+def zipped_to_the_longest(*iterables: Iterable[Any], fillvalue: Any = None) -> Iterator[Any]:
+    lists = [_unchanging(items) for items in iterables]
+    for nth in range(max(len(items) for items in lists)):
+        yield tuple([items[nth] if nth < len(items) else fillvalue for items in lists])
+
+
+def _unchanging(items: Any) -> list[Any]:
+    """For a function that reads ahead, which would run a generator too early."""
+    if not hasattr(items, "__len__"):
+        refuse("hands a generator to a function that is compiled only for lists", "Make it a list.")
+    return list(items)
+
+
+def grouped(iterable: Iterable[Any], key: Key = None) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """As `itertools.groupby`, in which a group can be read only before the next is taken."""
+    items = _unchanging(iterable)
+    keys, start = items if key is None else [key(item) for item in items], 0
+    for end in range(1, len(items) + 1):
+        if end == len(items) or keys[end] != keys[start]:
+            group = Cursor(items[start:end])
+            yield keys[start], group
+            group.close()
+            start = end
+
+
+def transposed(rows: list[Any]) -> Iterator[tuple[Any, ...]]:
+    """As ``zip(*rows)``."""
+    width = min([len(row) for row in rows], default=0)
+    return (tuple([row[nth] for row in rows]) for nth in range(width))
 
 
 def pairwise(iterable: Iterable[Any]) -> Iterator[tuple[Any, Any]]:

@@ -126,6 +126,8 @@ def _of_object(ref: Ref, name: str, otherwise: paths.Run) -> Value:
         return _of_container(ref, name, member, otherwise)
     if (stand_in := scipy_models.stand_in(ref)) is not ref:
         return _of_object(stand_in, name, otherwise)
+    if name == "__dict__" and not getattr(ref.kind, "__slots__", ()):
+        return aliasing.attributes_of(ref)
     if inspect.isfunction(ref.kind.__getattribute__) or name == "__dict__":
         return opaque(f"reads an attribute of a {ref.kind.__name__} in a way of its own")
     if hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):

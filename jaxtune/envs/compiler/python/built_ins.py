@@ -1,8 +1,9 @@
 """The built-in functions that make a value or ask about one."""
 
+import functools
 import heapq
 import operator
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Generator
 from functools import partial
 from types import FunctionType, SimpleNamespace
@@ -16,15 +17,14 @@ from jaxtune.envs.compiler.data.iteration import (
 from jaxtune.envs.compiler.data.logic import (
     call_method,
     family_of,
-    is_present,
     truth,
     usable,
 )
-from jaxtune.envs.compiler.plain import containers
-from jaxtune.envs.compiler.python import attributes, libraries, operators, table_calls
+from jaxtune.envs.compiler.plain import containers, counters
+from jaxtune.envs.compiler.python import attributes, libraries, operators, subscripts, table_calls
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import give_identity
-from jaxtune.envs.compiler.symbolic.conditions import as_bool
+from jaxtune.envs.compiler.symbolic.conditions import as_bool, is_present
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.layouts import identity_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
@@ -171,7 +171,8 @@ def _defaultdict(factory: Value = None, /, *args: Value, **kwargs: Value) -> Ref
     return ref
 
 
-def _plain(function: Callable[..., object]) -> Callable[..., Value]:
+def plain(function: Callable[..., object]) -> Callable[..., Value]:
+    """A model that interprets this function."""
     return lambda *args, **kwargs: machine().call(function, *args, **kwargs)
 
 
@@ -188,8 +189,8 @@ MODELS: dict[object, Callable[..., Value]] = {
     round: math_functions.round_,
     pow: partial(operators.binary, operator.pow),
     divmod: _divmod,
-    map: _plain(containers.mapping),
-    filter: _plain(containers.filtering),
+    map: plain(containers.mapping),
+    filter: plain(containers.filtering),
     slice: slice,
     list: lambda iterable=(): heap.new(list, collected(iterable)),
     tuple: lambda iterable=(): operators.as_tuple(collected(iterable)),
@@ -204,12 +205,21 @@ MODELS: dict[object, Callable[..., Value]] = {
     setattr: _setattr,
     object: lambda: heap.new(object, {}),
     SimpleNamespace: lambda **named: heap.new(SimpleNamespace, named),
-    operator.itemgetter: _plain(containers.item_getter),
-    operator.attrgetter: _plain(containers.attribute_getter),
-    heapq.heapreplace: _plain(containers.heap_replace),
-    heapq.heappushpop: _plain(containers.heap_push_pop),
-    heapq.nsmallest: _plain(containers.smallest),
-    heapq.nlargest: _plain(containers.largest),
+    operator.itemgetter: plain(containers.item_getter),
+    operator.attrgetter: plain(containers.attribute_getter),
+    operator.getitem: subscripts.get,
+    functools.partial: plain(containers.with_arguments),
+    functools.reduce: plain(containers.reduced),
+    Counter: plain(counters.counter),
+    counters.new_counter: lambda: heap.new(Counter, {}),
+    vars: lambda value: attributes.get(value, "__dict__"),
+    heapq.heappush: plain(containers.heap_push),
+    heapq.heappop: plain(containers.heap_pop),
+    heapq.heapify: plain(containers.heapify),
+    heapq.heapreplace: plain(containers.heap_replace),
+    heapq.heappushpop: plain(containers.heap_push_pop),
+    heapq.nsmallest: plain(containers.smallest),
+    heapq.nlargest: plain(containers.largest),
     object.__init__: lambda owner: None,
     object.__setattr__: attributes.store,
 }

@@ -1,6 +1,7 @@
 """Evaluating expressions."""
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ from jaxtune.envs.compiler.data import dicts, ragged, sequences, sets
 from jaxtune.envs.compiler.data.iteration import collected, for_each, unpacked
 from jaxtune.envs.compiler.data.logic import identical, truth, usable
 from jaxtune.envs.compiler.data.operands import is_sequence
+from jaxtune.envs.compiler.plain import iterators
 from jaxtune.envs.compiler.plain.tables.reshaping import equals_in_a_query
 from jaxtune.envs.compiler.python import (
     attributes,
@@ -84,6 +86,11 @@ _WITHOUT_EFFECT = frozenset(
         "values",
     ]
 )
+# What takes a varying number of arguments as one list.
+_OF_ONE_LIST: dict[object, object] = {
+    zip: iterators.transposed,
+    itertools.chain: iterators.flattened,
+}
 _CONVERSIONS: dict[int, Callable[[object], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -232,6 +239,8 @@ def _dict(keys: list[ast.expr | None], items: list[ast.expr], frame: Frame) -> V
 def _call(node: ast.Call, frame: Frame) -> Value:
     state, function = machine(), evaluate(node.func, frame)
     args = sequences.unrolled(usable(_items(node.args, frame)))
+    if isinstance(args, Padded) and any(function is each for each in _OF_ONE_LIST):
+        function, args = _OF_ONE_LIST[function], (heap.new(list, args),)
     if isinstance(args, Padded):
         paths.limit(data_of(args.length) == args.capacity, "passes a varying number of arguments")
         args = tuple(sequences.item_at(args, nth) for nth in range(args.capacity))

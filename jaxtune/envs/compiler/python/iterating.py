@@ -1,9 +1,11 @@
-"""The built-in functions that make iterators and advance them."""
+"""The functions that make iterators and advance them."""
 
 import itertools
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+
+import jax.numpy as jnp
 
 from jaxtune.envs.compiler.data.iteration import (
     collected,
@@ -16,9 +18,11 @@ from jaxtune.envs.compiler.data.logic import (
     overrides,
 )
 from jaxtune.envs.compiler.data.places import integer_in
-from jaxtune.envs.compiler.plain import containers
+from jaxtune.envs.compiler.plain import containers, iterators
 from jaxtune.envs.compiler.plain.iterators import Cycle, Suspended
 from jaxtune.envs.compiler.python import attributes, operators
+from jaxtune.envs.compiler.python.built_ins import plain
+from jaxtune.envs.compiler.python.constants import if_traced
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
@@ -40,7 +44,7 @@ def _range(*ends: Value) -> Value:
         return paths.natively(range, *numbers)
     start, stop, step = [0, *numbers, 1] if len(numbers) == 1 else [*numbers, 1][:3]
     if isinstance(step, Tensor):
-        raise refusal("has a range whose step is computed")
+        return _range_by(start, stop, step)
     extent = bounds.larger(bounds.times(bounds.minus(stop, start), 1 if step > 0 else -1), 0)
     size = extent
     if abs(step) > 1:
@@ -48,6 +52,19 @@ def _range(*ends: Value) -> Value:
     items = range_items(start, size, step)
     items.is_reusable = True
     return items
+
+
+def _range_by(start: Int, stop: Int, step: Tensor) -> Indexed:
+    paths.require(step.data != 0, ValueError("range() arg 3 must not be zero"))
+    extent = bounds.minus(stop, start)
+    low, high = bounds.least(extent), bounds.most(extent)
+    most = None if low is None or high is None else max(-low, high)
+    size = bounds.integer(jnp.maximum(-(-data_of(extent) // step.data), 0), 0, most)
+
+    def item(nth: Int) -> Int:
+        return bounds.integer(data_of(start) + data_of(nth) * step.data)
+
+    return Indexed(lambda: size, item, is_reusable=True)
 
 
 def _enumerate(iterable: Value, start: Value = 0) -> Value:
@@ -133,4 +150,21 @@ MODELS: dict[object, Callable[..., Value]] = {
     reversed: _reversed,
     iter: _iter,
     next: partial(paths.each, _next),
+    itertools.accumulate: plain(iterators.running),
+    itertools.chain: plain(iterators.chain),
+    itertools.combinations: if_traced(itertools.combinations, iterators.combinations),
+    itertools.combinations_with_replacement: plain(iterators.multisets),
+    itertools.compress: plain(iterators.selected),
+    itertools.count: plain(containers.Count),
+    itertools.cycle: plain(Cycle),
+    itertools.dropwhile: plain(iterators.dropped_while),
+    itertools.groupby: plain(iterators.grouped),
+    itertools.islice: plain(iterators.part_of),
+    itertools.pairwise: plain(iterators.pairwise),
+    itertools.permutations: if_traced(itertools.permutations, iterators.permutations),
+    itertools.product: if_traced(itertools.product, iterators.product),
+    itertools.repeat: plain(iterators.repeated),
+    itertools.starmap: plain(iterators.called_with),
+    itertools.takewhile: plain(iterators.taken_while),
+    itertools.zip_longest: plain(iterators.zipped_to_the_longest),
 }

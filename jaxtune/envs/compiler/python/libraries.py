@@ -1,5 +1,6 @@
 """Calling libraries that only compute. Any other call without source keeps a task in workers."""
 
+import logging
 import math
 import time
 import uuid
@@ -47,6 +48,8 @@ def call(function: Callable[..., object], args: list[Value], kwargs: dict[str, V
         return opaque(f"uses {name}", "Count in an attribute.")
     if is_silent_logging(function):
         return None
+    if isinstance(owner, logging.Logger) and name == "isEnabledFor":
+        return with_constants(function, args, kwargs)
     if (
         is_table(owner)
         and name in _WITH_FUNCTIONS

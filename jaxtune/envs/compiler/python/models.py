@@ -2,13 +2,9 @@
 
 import bisect
 import cmath
-import collections
 import copy
 import dataclasses
 import datetime
-import functools
-import heapq
-import itertools
 import math
 import operator
 import queue
@@ -28,6 +24,7 @@ from jaxtune.envs.compiler.data.operands import as_array, widened
 from jaxtune.envs.compiler.data.places import integer_in, span_of
 from jaxtune.envs.compiler.plain import (
     containers,
+    counters,
     gymnasium_api,
     hooks,
     iterators,
@@ -53,6 +50,7 @@ from jaxtune.envs.compiler.python import (
     table_calls,
     table_changes,
 )
+from jaxtune.envs.compiler.python.built_ins import plain
 from jaxtune.envs.compiler.python.constants import if_traced, is_constant
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.forms import form_of, options_of
@@ -60,10 +58,6 @@ from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Padded, Value, kinds_of
 
 Model = Callable[..., Value]
-
-
-def _as(function: Callable[..., object]) -> Model:
-    return lambda *args, **kwargs: machine().call(function, *args, **kwargs)
 
 
 def _nothing(*args: Value, **kwargs: Value) -> None:
@@ -181,10 +175,8 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.expect: lambda holds, problem: paths.limit(truth(holds), problem),
     hooks.reseed: randomness.reseed,
     hooks.drawn: randomness.note_drawn,
-    collections.Counter: _as(containers.counter),
-    containers.new_counter: lambda: heap.new(collections.Counter, {}),
     hooks.is_fixed: _is_fixed,
-    hooks.with_a_fixed_seed: _as(seeded.Seeded),
+    hooks.with_a_fixed_seed: plain(seeded.Seeded),
     hooks.natively: lambda function, *args: constants.with_constants(function, [*args], {}),
     hooks.resume: suspending.resume,
     hooks.attempted: table_changes.attempted,
@@ -194,7 +186,7 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.span: _span,
     hooks.is_constant: is_constant,
     hooks.is_same: lambda a, b: a is b,
-    hooks.by_cases: lambda function, *args: paths.each(_as(function), *args),
+    hooks.by_cases: lambda function, *args: paths.each(plain(function), *args),
     hooks.examples_in: _examples_in,
     np.array: arrays.array,
     np.asarray: _asarray,
@@ -205,18 +197,18 @@ _BY_OBJECT: dict[object, Model] = {
     np.ndim: lambda a: paths.each(len, _shape(a)),
     np.size: lambda a: machine().call(math.prod, _shape(a)),
     np.isscalar: lambda x: built_ins.MODELS[isinstance](x, np.ScalarType),
-    np.fromiter: _as(numerics.from_items),
-    np.take: _as(numerics.take),
-    np.split: _as(numerics.split),
-    np.array_split: _as(numerics.array_split),
-    np.unravel_index: _as(numerics.unravel_index),
-    np.ravel_multi_index: _as(numerics.ravel_multi_index),
-    np.fill_diagonal: _as(numerics.fill_diagonal),
-    np.copyto: _as(numerics.copy_to),
+    np.fromiter: plain(numerics.from_items),
+    np.take: plain(numerics.take),
+    np.split: plain(numerics.split),
+    np.array_split: plain(numerics.array_split),
+    np.unravel_index: plain(numerics.unravel_index),
+    np.ravel_multi_index: plain(numerics.ravel_multi_index),
+    np.fill_diagonal: plain(numerics.fill_diagonal),
+    np.copyto: plain(numerics.copy_to),
     np.broadcast_shapes: if_traced(np.broadcast_shapes, numerics.broadcast_shapes),
     np.broadcast_arrays: if_traced(np.broadcast_arrays, numerics.broadcast_arrays),
-    np.ndenumerate: _as(numerics.enumerated),
-    np.fix: _as(np.trunc),
+    np.ndenumerate: plain(numerics.enumerated),
+    np.fix: plain(np.trunc),
     np.average: if_traced(np.average, numerics.average),
     np.histogram: if_traced(np.histogram, numerics.histogram),
     np.meshgrid: if_traced(np.meshgrid, numerics.meshgrid),
@@ -232,55 +224,42 @@ _BY_OBJECT: dict[object, Model] = {
     np.linalg.matrix_power: _matrix_power,
     np.block: if_traced(np.block, numerics.block),
     np.choose: if_traced(np.choose, numerics.choose),
-    np.piecewise: _as(numerics.piecewise),
+    np.piecewise: plain(numerics.piecewise),
     np.apply_along_axis: if_traced(np.apply_along_axis, numerics.apply_along_axis),
-    np.vectorize: _as(numerics.Vectorized),
-    np.put: _as(numerics.put),
-    np.putmask: _as(numerics.put_mask),
-    np.put_along_axis: _as(numerics.put_along_axis),
+    np.vectorize: plain(numerics.Vectorized),
+    np.put: plain(numerics.put),
+    np.putmask: plain(numerics.put_mask),
+    np.put_along_axis: plain(numerics.put_along_axis),
     np.polynomial.polynomial.polyval: if_traced(
         np.polynomial.polynomial.polyval, numerics.power_series
     ),
     sampling.symmetric_root: randomness.symmetric_root,
-    **{x.at: partial(_as(numerics.at), x) for x in _OF_TWO},
+    **{x.at: partial(plain(numerics.at), x) for x in _OF_TWO},
     **{x.outer: if_traced(x.outer, partial(numerics.outer, x)) for x in _WITH_OUTER},
     **{x.reduce: if_traced(x.reduce, partial(numerics.reduced, y)) for x, y in _REDUCTIONS.items()},
-    math.prod: _as(containers.product_of),
+    math.prod: plain(containers.product_of),
     math.fsum: if_traced(math.fsum, scalars.exact_sum),
-    math.isclose: _as(scalars.is_close),
+    math.isclose: plain(scalars.is_close),
     math.remainder: if_traced(math.remainder, scalars.remainder),
     **{x: if_traced(x, getattr(scalars, x.__name__)) for x in _AMONG_SCALARS},
     complex: math_functions.complex_,
     cmath.exp: if_traced(cmath.exp, scalars.complex_exp),
-    math.dist: _as(scalars.distance),
+    math.dist: plain(scalars.distance),
     statistics.mean: if_traced(statistics.mean, scalars.exact_mean),
     statistics.fmean: if_traced(statistics.fmean, scalars.float_mean),
     statistics.stdev: if_traced(statistics.stdev, scalars.sample_deviation),
     statistics.pstdev: if_traced(statistics.pstdev, scalars.deviation),
-    functools.reduce: _as(containers.reduced),
-    itertools.count: _as(containers.Count),
-    itertools.product: if_traced(itertools.product, iterators.product),
-    itertools.combinations: if_traced(itertools.combinations, iterators.combinations),
-    itertools.permutations: if_traced(itertools.permutations, iterators.permutations),
-    itertools.pairwise: _as(iterators.pairwise),
-    itertools.cycle: _as(iterators.Cycle),
-    bisect.bisect_left: _as(queues.bisect_left),
-    bisect.bisect_right: _as(queues.bisect_right),
-    bisect.insort_left: _as(queues.insort_left),
-    bisect.insort_right: _as(queues.insort_right),
-    queue.Queue: _as(queues.Queue),
-    queue.PriorityQueue: _as(queues.PriorityQueue),
+    bisect.bisect_left: plain(queues.bisect_left),
+    bisect.bisect_right: plain(queues.bisect_right),
+    bisect.insort_left: plain(queues.insort_left),
+    bisect.insort_right: plain(queues.insort_right),
+    queue.Queue: plain(queues.Queue),
+    queue.PriorityQueue: plain(queues.PriorityQueue),
     datetime.timedelta: if_traced(datetime.timedelta, times.duration),
     datetime.datetime: partial(_date, datetime.datetime, times.instant),
     datetime.date: partial(_date, datetime.date, times.day_of),
     datetime.time: if_traced(datetime.time, times.time_of_day),
     datetime.datetime.combine: if_traced(datetime.datetime.combine, times.combined),
-    itertools.chain: _as(containers.chain),
-    itertools.islice: _as(containers.part_of),
-    itertools.accumulate: _as(containers.running),
-    heapq.heappush: _as(containers.heap_push),
-    heapq.heappop: _as(containers.heap_pop),
-    heapq.heapify: _as(containers.heapify),
     copy.copy: objects.shallow_copy,
     copy.deepcopy: objects.deep_copy,
     dataclasses.replace: objects.replaced,
@@ -292,19 +271,20 @@ _BY_OBJECT: dict[object, Model] = {
 
 # These libraries need not have been imported.
 _BY_NAME: dict[str, Model] = {
-    "dict.fromkeys": _as(containers.from_keys),
+    "dict.fromkeys": plain(containers.from_keys),
     "gymnasium.Env.np_random": partial(_np_random),
     "gymnasium.Space.np_random": partial(_space_generator),
     "gymnasium.Space.seed": partial(_seed_space),
-    "gymnasium.Discrete.contains": _as(gymnasium_api.is_in_discrete),
-    "gymnasium.PassiveEnvChecker.reset": _as(gymnasium_api.unchecked_reset),
-    "gymnasium.PassiveEnvChecker.step": _as(gymnasium_api.unchecked_step),
-    "gymnasium._concatenate_base": _as(gymnasium_api.stacked),
-    "collections.Mapping.items": _as(gymnasium_api.items_of),
-    "collections.Mapping.values": _as(gymnasium_api.values_of),
+    "gymnasium.Discrete.contains": plain(gymnasium_api.is_in_discrete),
+    "gymnasium.PassiveEnvChecker.reset": plain(gymnasium_api.unchecked_reset),
+    "gymnasium.PassiveEnvChecker.step": plain(gymnasium_api.unchecked_step),
+    "gymnasium._concatenate_base": plain(gymnasium_api.stacked),
+    "collections.Mapping.items": plain(gymnasium_api.items_of),
+    "collections.Mapping.values": plain(gymnasium_api.values_of),
     "gymnasium.warn": _nothing,
-    "collections.Counter.update": _as(containers.count_into),
-    "chain.from_iterable": _as(iterators.flattened),
+    "collections.Counter.update": plain(counters.count_into),
+    "collections.Counter.elements": plain(counters.elements),
+    "chain.from_iterable": plain(iterators.flattened),
 }
 _OF_PANDAS = {
     "Timedelta": moments.timedelta,
@@ -325,14 +305,14 @@ _OF_PANDAS = {
 
 def _of_numpys_object(function: Value) -> Model | None:
     if isinstance(function, np.poly1d):
-        return partial(_as(numerics.polynomial), heap.existing(function.coeffs))
+        return partial(plain(numerics.polynomial), heap.existing(function.coeffs))
     if isinstance(function, np.polynomial.Polynomial):
         mapping = function.mapparms()
-        return partial(_as(numerics.scaled_series), mapping, heap.existing(function.coef))
+        return partial(plain(numerics.scaled_series), mapping, heap.existing(function.coef))
     if function.signature or function.excluded or function.cache:
         return None
     pyfunc, otypes = heap.existing((function.pyfunc, function.otypes))
-    return _as(machine().call(numerics.Vectorized, pyfunc, otypes))
+    return plain(machine().call(numerics.Vectorized, pyfunc, otypes))
 
 
 def model_of(function: object) -> Model | None:

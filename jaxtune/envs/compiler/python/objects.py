@@ -2,18 +2,27 @@
 
 import dataclasses
 import inspect
+import typing
 from enum import Enum, Flag
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.data import arrays, dicts, sequences
-from jaxtune.envs.compiler.data.logic import overrides
+from jaxtune.envs.compiler.data.logic import family_of, overrides
 from jaxtune.envs.compiler.data.operands import operand
+from jaxtune.envs.compiler.python.libraries import by_cases
 from jaxtune.envs.compiler.stream import uniforms
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import new_identity
-from jaxtune.envs.compiler.symbolic.layouts import Box, Constant, identity_cell, identity_of, placed
+from jaxtune.envs.compiler.symbolic.layouts import (
+    Box,
+    Constant,
+    Numbers,
+    identity_cell,
+    identity_of,
+    placed,
+)
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     INT,
@@ -21,11 +30,13 @@ from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Content,
     Data,
+    Opaque,
     Padded,
     Ref,
     Tensor,
     Value,
     is_array,
+    is_number,
     like_tuple,
 )
 
@@ -35,6 +46,8 @@ def construct(kind: type, args: list[Value], kwargs: dict[str, Value]) -> Value:
         return paths.each(lambda value: _member(kind, value), operand(*args))
     if issubclass(kind, BaseException):
         return kind.__new__(kind)
+    if typing.is_typeddict(kind):
+        return dicts.new(dict, *args, **kwargs)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return like_tuple(kind, _arguments(kind, args, kwargs).values())
     if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
@@ -89,7 +102,9 @@ def _member(kind: type[Enum], value: Value) -> Value:
         return paths.natively(kind, heap.real(value))
     except heap.NotKnown:
         members = tuple(kind)
-    if issubclass(kind, Flag) or inspect.getmodule(kind._missing_) is not inspect.getmodule(Enum):
+    if issubclass(kind, Flag):
+        return by_cases(kind, [value], {})
+    if inspect.getmodule(kind._missing_) is not inspect.getmodule(Enum):
         raise refusal(f"makes a {kind.__name__} of a computed value")
     is_found, place = sequences.find(tuple(heap.existing(x.value) for x in members), value)
     paths.require(is_found, ValueError(f"the value is not a valid {kind.__name__}"))
@@ -107,16 +122,25 @@ def replaced(value: Value, /, **changes: Value) -> Value:
 
 
 def fields_as(kind: type, value: Value) -> Value:
-    """As `dataclasses.asdict` or `astuple`, for one that holds no other."""
+    """As `dataclasses.asdict` or `astuple`, for one that has no others in a list or a dict."""
 
-    def of_option(ref: Ref) -> Value:
-        own = {x.name: heap.read(ref)[x.name] for x in dataclasses.fields(ref.kind)}
-        if any(isinstance(x, Ref) and not is_array(x) for x in own.values()):
-            return opaque("turns nested dataclasses into a dict or a tuple")
-        own = {name: deep_copy(item) for name, item in own.items()}
-        return dicts.new(dict, **own) if kind is dict else tuple(own.values())
+    def of_option(ref: Value) -> Value:
+        if isinstance(ref, Ref) and dataclasses.is_dataclass(ref.kind):
+            fields = dataclasses.fields(ref.kind)
+            own = {x.name: fields_as(kind, heap.read(ref)[x.name]) for x in fields}
+            return dicts.new(dict, **own) if kind is dict else tuple(own.values())
+        if family_of(ref) and not _has_only_numbers(ref):
+            return opaque("turns dataclasses in a list or a dict into dicts or tuples")
+        return deep_copy(ref)
 
     return paths.each(of_option, value)
+
+
+def _has_only_numbers(container: Value) -> bool:
+    content = heap.read(container) if isinstance(container, Ref) else container
+    if isinstance(content, Padded | Opaque):
+        return isinstance(getattr(content, "layout", None), Numbers)
+    return all(map(is_number, content.values() if isinstance(content, dict) else content))
 
 
 def shallow_copy(value: Value) -> Value:

@@ -31,6 +31,7 @@ from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import (
     Choice,
     Content,
+    DictView,
     FrozenSet,
     Items,
     Opaque,
@@ -51,6 +52,8 @@ _ON_SETS = {
     operator.and_: containers.intersection,
     operator.sub: containers.difference,
     operator.xor: containers.symmetric_difference,
+    operator.lt: containers.is_proper_subset,
+    operator.gt: containers.is_proper_superset,
     operator.le: containers.is_subset,
     operator.ge: containers.is_superset,
 }
@@ -102,6 +105,8 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
         if function in (operator.eq, operator.ne):
             return function is operator.ne
         return _natively(function, a, b)
+    if function in _ON_SETS and any(isinstance(x, DictView) for x in (a, b)):
+        a, b = (state.call(set, x) for x in (a, b))
     if function in (operator.eq, operator.ne):
         return (logic.equals if function is operator.eq else logic.differs)(a, b)
     a, b = scipy_models.stand_in(a), scipy_models.stand_in(b)

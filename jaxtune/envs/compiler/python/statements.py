@@ -1,7 +1,7 @@
 """Running statements."""
 
 import ast
-import operator
+import contextlib
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,16 +12,15 @@ import scipy
 
 from jaxtune.envs.compiler import plain
 from jaxtune.envs.compiler.data.iteration import for_each
-from jaxtune.envs.compiler.data.logic import identical, truth, usable
-from jaxtune.envs.compiler.python import attributes, operators, subscripts
+from jaxtune.envs.compiler.data.logic import usable
+from jaxtune.envs.compiler.python import attributes, matching, operators, subscripts
 from jaxtune.envs.compiler.python.expressions import OPERATORS, assign, closure, evaluate, holds
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.refusal import Line, Refusal
 from jaxtune.envs.compiler.symbolic import garbage, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.carry import Widened
-from jaxtune.envs.compiler.symbolic.conditions import every, some
 from jaxtune.envs.compiler.symbolic.machine import End, Exit, machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Condition, Value
+from jaxtune.envs.compiler.symbolic.values import Value
 from jaxtune.envs.host.pickling import file_of
 
 _MOST_STATEMENTS = 300_000
@@ -93,6 +92,11 @@ def _run(statement: ast.stmt, frame: Frame) -> None:
             _try_finally(statement, frame)
         case ast.With(items, body) if all(_is_without_effect(x.context_expr, frame) for x in items):
             run(body, frame)
+        case ast.With([ast.withitem(ast.Call(function, kinds, []), None)], body) if (
+            evaluate(function, frame) is contextlib.suppress
+        ):
+            handler = ast.ExceptHandler(ast.Tuple(kinds), None, [])
+            _try(ast.Try(body, [handler], [], []), frame)
         case ast.Match(subject, cases):
             _match(evaluate(subject, frame), cases, frame)
         case ast.FunctionDef(name, decorator_list=[]):
@@ -261,29 +265,14 @@ def _match(subject: Value, cases: list[ast.match_case], frame: Frame) -> None:
         first, rest = cases[0], partial(_match, subject, cases[1:], frame)
         body = partial(run, first.body, frame)
 
+        captured = frame.inner()  # as a pattern that fails sets no name
+
         def guarded() -> None:
+            for name, value in heap.read(captured.scopes[0]).items():
+                frame.set(name, paths.present(value, paths.unreachable))
             paths.branch(holds(first.guard, frame) if first.guard else True, body, rest)
 
-        paths.branch(_fits(first.pattern, subject, frame), guarded, rest)
-
-
-def _fits(pattern: ast.pattern, subject: Value, frame: Frame) -> Condition:
-    match pattern:
-        case ast.MatchValue(value):
-            return truth(operators.binary(operator.eq, subject, evaluate(value, frame)))
-        case ast.MatchOr(patterns):
-            return some(_fits(each, subject, frame) for each in patterns)
-        case ast.MatchSingleton(constant):
-            return identical(subject, constant)
-        case ast.MatchAs(None, None):
-            return True
-        case ast.MatchSequence(patterns) if type(subject) is tuple and not any(
-            isinstance(each, ast.MatchStar) for each in patterns
-        ):
-            if len(patterns) != len(subject):
-                return False
-            return every(_fits(*pair, frame) for pair in zip(patterns, subject, strict=True))
-    raise refusal("matches a pattern that is no plain value", "Use if and elif.")
+        paths.branch(matching.fits(first.pattern, subject, captured), guarded, rest)
 
 
 def _import(statement: ast.Import | ast.ImportFrom, frame: Frame) -> None:

@@ -43,12 +43,24 @@ _MOST_WRITES_TO_ROWS = 400  # each takes about 40 ms
 _COPY_IT = "Store a copy of the slice, by .copy()."
 
 
+_ATTRIBUTES = (-2,)  # in place of the shape of the array that a view is of
+
+
+def attributes_of(ref: Ref) -> Ref:
+    """As `vars`. It is a copy, so it can be read only until an object of that kind changes."""
+    view = heap.new(dict, heap.read(ref))
+    view.view_of, machine().remembered[_ATTRIBUTES, ref.kind] = _ATTRIBUTES, True
+    return view
+
+
 def write(ref: Ref | View, content: Content) -> None:
     if isinstance(ref, View):
         whole = heap.read(ref.base)
         is_opaque = [x for x in (whole, content) if isinstance(x, Opaque)]
         write(ref.base, is_opaque[0] if is_opaque else ref.put(whole, content))
         return
+    if ref.view_of == _ATTRIBUTES:
+        raise refusal("writes to an object's __dict__", "Use setattr.")
     if ref.view_of is not None:
         raise refusal("writes to a slice of an array that was kept from earlier", _COPY_IT)
     if ref.is_read_only:
@@ -58,7 +70,10 @@ def write(ref: Ref | View, content: Content) -> None:
         machine().writes.setdefault(ref, machine().line)
     identity = identity_of(ref)
     if ref.kind is np.ndarray and (ref.is_viewed or isinstance(identity, Tensor)):
-        _spoil_views(getattr(heap.read(ref), "shape", ()))  # those of its copies too
+        problem = "changes an array of which a slice was kept, and is read later"
+        _spoil_views(getattr(heap.read(ref), "shape", ()), opaque(problem, _COPY_IT))
+    if (_ATTRIBUTES, ref.kind) in machine().remembered:
+        _spoil_views(_ATTRIBUTES, opaque("changes an object whose __dict__ was kept", "Copy that."))
     if isinstance(identity, Tensor):
         machine().writes_to_copies = True
         _identify_parts(content, set())
@@ -235,9 +250,8 @@ def _may_hold(box: Box, ref: Ref) -> bool:
     return True
 
 
-def _spoil_views(shape: tuple[int, ...]) -> None:
+def _spoil_views(shape: tuple[int, ...], spoilt: Opaque) -> None:
     """A kept view is only a copy, so it can no longer be read once its array has changed."""
-    spoilt = opaque("changes an array of which a slice was kept, and is read later", _COPY_IT)
     for other in [*machine().flow.heap]:
         held = heap.read(other)
         boxes = held.layout.boxes() if isinstance(held, Padded) else ()

@@ -4,7 +4,7 @@ Merging branches, looking a table up, carrying a loop and keeping a state all st
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,9 +14,9 @@ import numpy as np
 
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.symbolic import heap
-from jaxtune.envs.compiler.symbolic.bounds import least, least_of, most_of, plus
-from jaxtune.envs.compiler.symbolic.columns import Column, picked, resized, stacked
-from jaxtune.envs.compiler.symbolic.conditions import Path
+from jaxtune.envs.compiler.symbolic.bounds import integer, least, least_of, most_of, plus
+from jaxtune.envs.compiler.symbolic.columns import Column, picked, resized, rows_at, stacked
+from jaxtune.envs.compiler.symbolic.conditions import Path, is_present
 from jaxtune.envs.compiler.symbolic.forms import dtype_for, form_of, is_older, options_of
 from jaxtune.envs.compiler.symbolic.layouts import (
     Box,
@@ -258,12 +258,29 @@ def _is_data(item: Value) -> bool:
     return not is_object and not any(isinstance(x, Ref) for x in getattr(item, "options", ()))
 
 
-def as_pairs(entries: Mapping[Value, Value]) -> Content:
+def as_pairs(entries: dict[Value, Value]) -> Content:
     """A dict's content in the form that can take traced keys."""
-    options = (option for item in entries.values() for option in options_of(item))
-    if UNORDERED in entries or any(option is ABSENT for option in options):
-        return opaque("has a dict whose keys are partly computed, and partly set in branches")
-    return tuple(entries.items())
+    ranks, keys = ranks_in(entries), [key for key in entries if key is not UNORDERED]
+    if ranks is None:
+        return opaque("has a dict with computed keys, whose order depends on the branches taken")
+    keys = [key for key in keys if entries[key] is not ABSENT]
+    flags = [is_present(entries[key]) for key in keys]
+    if not keys or (UNORDERED not in entries and all(flag is True for flag in flags)):
+        return tuple((key, entries[key]) for key in keys)
+    aligned = as_rows([tuple((key, _if_present(entries[key])) for key in keys)], AS_ITEMS)
+    assert isinstance(aligned.layout, Rows)
+    is_there = jnp.array(flags)
+    order = jnp.lexsort([jnp.array([data_of(ranks[key]) for key in keys]), ~is_there])
+    columns = tuple(rows_at(column, order) for column in aligned.arrays_of(0))
+    return Padded(aligned.layout.item, columns, integer(is_there.sum(), 0, len(keys)), len(keys))
+
+
+def _if_present(value: Value) -> Value:
+    """Where it is absent, any other of its options will do."""
+    if not isinstance(value, Choice):
+        return value
+    other = next(option for option in value.options if option is not ABSENT)
+    return select(value.tag, [other if option is ABSENT else option for option in value.options])
 
 
 def ranks_in(content: dict[Value, Value]) -> dict[Value, Int] | None:

@@ -5,7 +5,16 @@ from functools import cached_property, reduce
 
 import jax
 
-from jaxtune.envs.compiler.symbolic.values import BOOL, Condition, Data, Tensor, Value, is_known
+from jaxtune.envs.compiler.symbolic.values import (
+    ABSENT,
+    BOOL,
+    Choice,
+    Condition,
+    Data,
+    Tensor,
+    Value,
+    is_known,
+)
 
 
 def condition(data: Data) -> Condition:
@@ -38,6 +47,13 @@ def every(flags: Iterable[Condition]) -> Condition:
 
 def some(flags: Iterable[Condition]) -> Condition:
     return reduce(either, flags, False)
+
+
+def is_present(value: Value) -> Condition:
+    if not isinstance(value, Choice):
+        return value is not ABSENT
+    absent = [nth for nth, option in enumerate(value.options) if option is ABSENT]
+    return every(value.tag != nth for nth in absent)
 
 
 RuledOut = frozenset[tuple[int, int]]

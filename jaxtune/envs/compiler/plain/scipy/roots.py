@@ -122,7 +122,7 @@ def fsolve(func: Callable[..., Any], x0: Any, args: Any = (), *, xtol: float = 1
         return np.array(func(x, *args) if isinstance(args, tuple) else func(x, args), float).ravel()
 
     x = np.array(x0, float).ravel()
-    f, slopes, share = residuals(x.copy()), np.zeros((len(x), len(x))), 1.0
+    f, slopes = residuals(x.copy()), np.zeros((len(x), len(x)))
     while True:
         for nth in range(len(x)):
             nudge = 1.49e-8 * (abs(x[nth]) or 1.0)
@@ -133,14 +133,11 @@ def fsolve(func: Callable[..., Any], x0: Any, args: Any = (), *, xtol: float = 1
                 np.linalg.norm(slopes @ step + f) < 1e-6 or not f.any(), "has no root for fsolve"
             )
             return x + step if f.any() else x
-        if not share > 1e-4:
-            expect(False, "has an equation that fsolve may not solve")
+        new = residuals(x + step)
+        if not np.linalg.norm(new) < np.linalg.norm(f):
+            expect(False, "starts fsolve too far from a root to tell which it finds")
             return x
-        new = residuals(x + share * step)
-        if np.linalg.norm(new) < np.linalg.norm(f):
-            x, f, share = x + share * step, new, min(2 * share, 1.0)
-        else:
-            share /= 4
+        x, f = x + step, new
 
 
 def linear_sum_assignment(cost_matrix: Any, maximize: bool = False) -> tuple[Any, Any]:
