@@ -41,6 +41,13 @@ def written_through(get):
     return function
 
 
+def with_a_window_that_edges_cut(i):
+    at, view = i % 4, np.zeros((3, 3))
+    low, high = max(at - 1, 0), min(at + 2, 4)
+    view[:, low - at + 1 : high - at + 1] = GRID[:, low:high]
+    return view + GRID[at % 3 :, low:high].max()
+
+
 def with_a_byte_set(i):
     counts = BYTES.copy()
     counts[0] = i
@@ -101,6 +108,8 @@ TYPES = [
     with_a_byte_set,
 ]
 PLACES = [
+    with_a_window_that_edges_cut,
+    lambda i: np.array([[*"ab"], [*"ba"]])[i][i] == "a",
     lambda i: GRID[i],
     lambda i: GRID[:, i],
     lambda i: GRID[i:],

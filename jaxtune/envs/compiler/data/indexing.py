@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from jaxtune.envs.compiler.data import ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import check_fits, converted
 from jaxtune.envs.compiler.data.operands import as_array, as_choice, is_numeric, result_of, widened
 from jaxtune.envs.compiler.data.places import Span, is_known_slice, place_in, span_of
-from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
+from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import select
 from jaxtune.envs.compiler.symbolic.columns import resized
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
@@ -34,6 +36,7 @@ from jaxtune.envs.compiler.symbolic.values import (
 from jaxtune.envs.compiler.symbolic.words import gathered
 
 _SMALL = 512  # elements; in a smaller array, a select is faster than a scatter
+_MOST_WIDTHS = 33
 _MOST_WORDS = 512
 _MOST_ROOM = 100_000
 _OUT_OF_RANGE = "an index is out of bounds for its array"
@@ -46,14 +49,14 @@ class Selection:
     Attributes:
         spans: by axis, the slices that are computed. They are taken before the `index`.
         length: of the part's first axis, if that varies.
-        clipped: spans along its other axes, which may be shorter than their room.
+        clipped: the other axes that have spans, which may be shorter than their room.
         may_repeat: whether it may have an element twice.
     """
 
     index: list[Value] = field(default_factory=list)
     spans: dict[int, Span] = field(default_factory=dict)
     length: Int | None = None
-    clipped: list[Span] = field(default_factory=list)
+    clipped: list[int] = field(default_factory=list)
     is_view: bool = True
     may_repeat: bool = False
 
@@ -265,7 +268,7 @@ def _add_slice(found: Selection, part: slice, axis: int, size: Int, is_first: bo
     if is_first:
         found.length = span.length
     else:
-        found.clipped.append(span)
+        found.clipped.append(axis)
 
 
 def _add_mask(
@@ -310,13 +313,32 @@ def get(array: Ref | View, index: Value) -> Value:
         return content
     if not is_numeric_content(content):
         return _get_other(array, content, index)
-    found = selection(content, index)
-    for span in found.clipped:
-        paths.limit(data_of(span.length) == span.room, "takes a slice that the array's edge cuts")
-    part = found.get(content)
-    if is_number(part) or not found.is_view:
-        return result_of(part)
-    return Part(array, found.get, found.put, found)
+
+    def taken(found: Selection) -> Value:
+        part = found.get(content)
+        if is_number(part) or not found.is_view:
+            return result_of(part)
+        return Part(array, found.get, found.put, found)
+
+    return _for_each_width(selection(content, index), taken)
+
+
+def _for_each_width(found: Selection, use: Callable[[Selection], Value]) -> Value:
+    """Only an array's first axis can vary in length, so any other's lengths are branches."""
+    if not found.clipped:
+        return use(found)
+    axis, *others = found.clipped
+    span = found.spans[axis]
+
+    def with_width(width: int) -> Value:
+        spans = found.spans | {axis: span._replace(length=width, room=width)}
+        return _for_each_width(replace(found, spans=spans, clipped=others), use)
+
+    if span.is_fixed or math.prod(found.spans[x].room + 1 for x in found.clipped) > _MOST_WIDTHS:
+        paths.limit(data_of(span.length) == span.room, "has a slice that the array's edge cuts")
+        return with_width(span.room)
+    widths = [partial(with_width, width) for width in range(span.room + 1)]
+    return paths.fork(jnp.asarray(data_of(span.length), np.int32), widths)
 
 
 def _get_other(array: Ref | View, content: np.ndarray, index: Value) -> Value:
@@ -332,7 +354,7 @@ def _get_other(array: Ref | View, content: np.ndarray, index: Value) -> Value:
             return View(array, lambda x: x[known], lambda x, new: _put_other(x, known, new))
         return heap.existing(part) if content.dtype == object else heap.made(part)
     if len(parts) < content.ndim and not any(isinstance(part, slice) for part in parts):
-        places = [as_choice(place_in(x, n)) for x, n in zip(parts, content.shape, strict=False)]
+        places = [_as_choice_below(n, x) for x, n in zip(parts, content.shape, strict=False)]
         if not any(isinstance(place, Tensor) for place in places):
             return paths.each(lambda *known: get(array, known), *places)
     codes, options = _coded(content)
@@ -340,6 +362,11 @@ def _get_other(array: Ref | View, content: np.ndarray, index: Value) -> Value:
     if code is None or not is_number(code):
         return opaque("takes words, dates or objects from an array at a computed place")
     return select(data_of(code), options)
+
+
+def _as_choice_below(size: int, index: Value) -> Value:
+    place = place_in(index, size)
+    return as_choice(bounds.smaller(bounds.larger(place, 0), size - 1))
 
 
 def _coded(content: np.ndarray) -> tuple[Ref, list[Value]]:
@@ -386,6 +413,6 @@ def _assigned(content: Content, index: Value, new: Content) -> Content:
         data = jnp.where(data_of(mask), _fitted(new, content.dtype, ()), data_of(content))
         return Tensor(data, ARRAY)
     found = selection(content, index)
-    for span in found.clipped if not is_number(new) else ():
-        paths.limit(data_of(span.length) == span.room, "sets a slice that the array's edge cuts")
-    return found.put(content, new)
+    if is_number(new):
+        return found.put(content, new)
+    return _for_each_width(found, lambda found: found.put(content, new))

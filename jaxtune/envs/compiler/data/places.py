@@ -14,12 +14,16 @@ from jaxtune.envs.compiler.symbolic.values import INT, Data, Int, Opaque, Tensor
 
 
 class Span(NamedTuple):
-    """The places ``start + step * nth``, for `length` of at most `room` values of nth."""
+    """The places ``start + step * nth``, for `length` of at most `room` values of nth.
+
+    One that `is_fixed` is written with one length, which only an edge can cut.
+    """
 
     start: Int
     step: int
     length: Int
     room: int
+    is_fixed: bool = True
 
     @property
     def places(self) -> Data:
@@ -77,7 +81,8 @@ def span_of(index: slice, size: Int) -> Span:
     if abs(step) > 1:
         length = -(-length // abs(step))
     paths.limit(length <= room, "has a slice that wraps round the end of its sequence")
-    return Span(first, step, bounds.integer(length, 0, room), room)
+    is_fixed = start is not None and stop is not None and bounds.is_settled(minus(stop, start))
+    return Span(first, step, bounds.integer(length, 0, room), room, is_fixed)
 
 
 def _written_extent(start: Int | None, stop: Int | None) -> int | None:

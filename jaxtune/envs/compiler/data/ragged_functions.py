@@ -49,7 +49,8 @@ def _reduced(name: str, a: Content, axis: int | None = None, **options: Value) -
     if name in _EXTREMES and "initial" in options:
         data = filled(a, options["initial"])
     elif name in _EXTREMES:
-        paths.require(a.length.data > 0, ValueError("zero-size array to a reduction"))
+        has_numbers = (a.data.size > 0 or axis is not None) and a.length.data > 0
+        paths.require(has_numbers, ValueError("zero-size array to a reduction"))
         data = jnp.where(in_use(a), data, data[:1])
     else:
         data = filled(Tensor(data, ARRAY, a.length), name in ("prod", "all"))

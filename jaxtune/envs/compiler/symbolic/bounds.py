@@ -58,6 +58,11 @@ def is_within(number: Value, low: int, high: int) -> bool:
     return lowest is not None and highest is not None and low <= lowest and highest <= high
 
 
+def is_settled(number: Value) -> bool:
+    """Whether it can have only one value."""
+    return least(number) is not None and least(number) == most(number)
+
+
 def of_sum(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(*(_sums(ours, theirs) for ours, theirs in zip(a, b, strict=True)))
 
