@@ -150,6 +150,7 @@ def test_tables_are_made_and_changed_as_in_pandas():
 
 
 SALES = pd.DataFrame({"day": [0, 0, 1, 1, 1, 2], "sku": list("baabca"), "n": [1, 2, 3, 4, 5, 6]})
+REPEATED = pd.concat([SALES] * 3, ignore_index=True)
 SESSIONS = [day.reset_index(drop=True) for _, day in SALES.groupby("day")]
 
 
@@ -179,6 +180,7 @@ TYPES_AND_LABELS = [
     lambda t: [hasattr(PRICES.iloc[t], "close"), isinstance(numbers(t), pd.DataFrame)],
     lambda t: SALES[SALES.n > t].groupby("sku").n.sum().reindex(NAMES, fill_value=0),
     lambda t: SALES[SALES.n > t].sku.value_counts(),
+    lambda t: REPEATED[REPEATED.day == t].n,
     lambda t: SESSIONS[t % 3].head(t).n,
     lambda t: window(CLOSE, t).interpolate().expanding().mean(),
     lambda t: DATED.index.get_indexer([START + timedelta(hours=19) * t], method="nearest"),
@@ -228,6 +230,41 @@ class Shop(gym.Env):
 
 def test_real_tables_become_the_state():
     proven(Shop, steps=20)
+
+
+class Desk(gym.Env):
+    """It reads one table that grows, and keeps another as a log that is not compiled."""
+
+    observation_space = gym.spaces.Discrete(1)
+    action_space = gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.orders, self.log = pd.DataFrame({"order": [0]}), pd.DataFrame(columns=["n"])
+        self.now = pd.Timestamp("2020-02-27", tz="UTC")
+        return 0, {}
+
+    def step(self, action):
+        self.now += pd.Timedelta(hours=7)
+        self.orders.loc[len(self.orders)] = [self.now.hour + action]
+        self.log.loc[self.now] = [action]
+        reward = self.orders.order.sum()
+        return 0, float(reward), len(self.orders) > 4, False, {"n": self.log.n.kurt()}
+
+
+def test_tables_grow_from_step_to_step():
+    proven(Desk, steps=10)
+
+
+QUEUES = {"a": [], "b": []}
+
+
+def changes_what_is_not_compiled(t):
+    QUEUES[(ITEMS.kind + str(t)).iloc[0]].append(t)
+    return len(QUEUES["a"])
+
+
+def test_a_change_is_not_taken_for_a_summary():
+    assert is_refused(changes_what_is_not_compiled, CASES[0])
 
 
 def calendar_of(t):

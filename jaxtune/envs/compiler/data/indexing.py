@@ -13,12 +13,14 @@ from jaxtune.envs.compiler.data import ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import check_fits, converted
 from jaxtune.envs.compiler.data.operands import as_array, as_choice, is_numeric, result_of, widened
 from jaxtune.envs.compiler.data.places import Span, is_known_slice, place_in, span_of
+from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.aligning import select
 from jaxtune.envs.compiler.symbolic.columns import resized
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ARRAY,
+    INT,
     PYTHON_NUMBERS,
     Content,
     Data,
@@ -38,6 +40,7 @@ from jaxtune.envs.compiler.symbolic.words import gathered
 _SMALL = 512  # elements; in a smaller array, a select is faster than a scatter
 _MOST_WIDTHS = 33
 _MOST_WORDS = 512
+_MOST_DATES = 64  # that stay NumPy's own
 _MOST_ROOM = 100_000
 _OUT_OF_RANGE = "an index is out of bounds for its array"
 
@@ -357,6 +360,11 @@ def _get_other(array: Ref | View, content: np.ndarray, index: Value) -> Value:
         places = [_as_choice_below(n, x) for x, n in zip(parts, content.shape, strict=False)]
         if not any(isinstance(place, Tensor) for place in places):
             return paths.each(lambda *known: get(array, known), *places)
+    if content.dtype.kind == "M" and content.size > _MOST_DATES:
+        micros = content.astype("datetime64[us]")
+        found = get(heap.new(np.ndarray, micros.astype(np.int64)), index)
+        if is_number(found) and (micros == content).all():
+            return times.Instant(Tensor(data_of(found), INT))
     codes, options = _coded(content)
     code = get(codes, index) if len(options) <= _MOST_WORDS else None
     if code is None or not is_number(code):

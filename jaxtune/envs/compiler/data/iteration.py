@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtune.envs.compiler.data import indexing, ragged, sequences
 from jaxtune.envs.compiler.data.logic import call_method, family_of, overrides, usable
 from jaxtune.envs.compiler.data.operands import operand
-from jaxtune.envs.compiler.plain.tables.series import Series
+from jaxtune.envs.compiler.plain.tables.table import Table
 from jaxtune.envs.compiler.symbolic import aliasing, bounds, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.aligning import ranks_in, select_content
 from jaxtune.envs.compiler.symbolic.conditions import is_present
@@ -63,7 +63,7 @@ def of_content(read: Callable[[], Content]) -> Indexed:
 
 
 def items_of(value: Value) -> Indexed | Pushed:
-    value = usable(_listed_if_a_series(value))
+    value = usable(_listed_if_a_table(value))
     if isinstance(value, DictView):
         return entries_of(value.ref, value.part)
     if isinstance(value, Indexed | Pushed):
@@ -90,10 +90,10 @@ def items_of(value: Value) -> Indexed | Pushed:
     return of_content(lambda: value)
 
 
-def _listed_if_a_series(value: Value) -> Value:
+def _listed_if_a_table(value: Value) -> Value:
     """Its items then need no loop."""
-    is_one = isinstance(value, Ref) and issubclass(value.kind, Series)
-    return call_method(value, "tolist") if is_one else value
+    is_one = isinstance(value, Ref) and issubclass(value.kind, Table)
+    return call_method(value, "as_a_list") if is_one else value
 
 
 def _is_listed(value: Value) -> bool:
@@ -257,7 +257,7 @@ def indexed(value: Value) -> Indexed:
 
 def collected(value: Value) -> Content:
     """The content of ``list(value)``."""
-    value = merged_container(_listed_if_a_series(value))
+    value = merged_container(_listed_if_a_table(value))
     if isinstance(value, Opaque):
         return value
     if _is_listed(value):

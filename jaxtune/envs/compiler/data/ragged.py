@@ -6,7 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.envs.compiler.symbolic import paths
-from jaxtune.envs.compiler.symbolic.bounds import between, bounds_of, integer, least, most, plus
+from jaxtune.envs.compiler.symbolic.bounds import (
+    between,
+    bounds_of,
+    integer,
+    least,
+    most,
+    plus,
+    smaller,
+)
 from jaxtune.envs.compiler.symbolic.columns import over_rows, resized, rows_at
 from jaxtune.envs.compiler.symbolic.loops import SPARE_ROOM
 from jaxtune.envs.compiler.symbolic.machine import machine
@@ -27,6 +35,8 @@ def rows_of(content: Content) -> Int:
 
 def array_of(data: Data, length: Int | None = None) -> Content:
     """The content whose first `length` rows are those of `data`."""
+    if isinstance(length, Tensor) and most(length) is None:
+        length = smaller(length, len(data))
     if isinstance(length, int):
         data, length = data[:length], None
     if isinstance(data, np.ndarray) and length is None:

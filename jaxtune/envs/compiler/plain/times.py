@@ -1,11 +1,11 @@
-"""Dates and durations that are computed, as whole microseconds. They have no time zone.
+"""Dates and durations that are computed, as whole microseconds.
 
 One whose `micros` is an array is a table's column of them.
 """
 
 import operator
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,10 +166,10 @@ class Instant(NamedTuple):
         return self
 
     def normalize(self) -> "Instant":
-        return Instant(self.micros // DAY * DAY)
+        return type(self)(self.micros // DAY * DAY)
 
     def floor(self, freq: str) -> "Instant":
-        return Instant(self.micros - self.micros % micros_in_a_step(freq))
+        return type(self)(self.micros - self.micros % micros_in_a_step(freq))
 
     def date(self) -> "Day":
         return Day(self.micros // DAY * DAY)
@@ -189,6 +189,10 @@ class Day(Instant):
     """A `date`."""
 
 
+class InUtc(Instant):
+    """One whose time zone is UTC."""
+
+
 class TimeOfDay(Instant):
     """A `time`."""
 
@@ -206,13 +210,14 @@ class _Fields:
         return unsupported("takes a computed date's fields by their places")
 
 
-STANDING_FOR = {Instant: datetime, Day: date, TimeOfDay: time, Duration: timedelta}
+STANDING_FOR = {Instant: datetime, InUtc: datetime, Day: date, TimeOfDay: time, Duration: timedelta}
 
 
 def is_time(value: object) -> bool:
     """Whether it is one of these, or a real one that they can stand for."""
     if isinstance(value, datetime | time):
-        return value.tzinfo is None and value == value and not getattr(value, "nanosecond", 0)
+        zones = (None, UTC) if isinstance(value, datetime) else (None,)
+        return value.tzinfo in zones and value == value and not getattr(value, "nanosecond", 0)
     return isinstance(value, date | timedelta | Instant | Duration)
 
 
@@ -227,7 +232,8 @@ def _in_micros(real: Any) -> Any:
     if isinstance(real, timedelta):
         return Duration(int(real // timedelta(microseconds=1)))
     if isinstance(real, datetime):
-        return Instant(_in_micros(real - _EPOCH).micros)
+        kind = InUtc if real.tzinfo else Instant
+        return kind(_in_micros(real.replace(tzinfo=None) - _EPOCH).micros)
     if isinstance(real, date):
         return Day((real - _EPOCH.date()).days * DAY)
     return TimeOfDay(_in_micros(datetime.combine(_EPOCH, real)).micros)
@@ -316,8 +322,8 @@ def _of_two(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             raise TypeError("two dates are added")
         result = function(a.micros, b.micros)
         return Duration(result) if is_a_sum or function is operator.mod else result
-    if is_a_sum and type(a) is Instant and isinstance(b, Duration):
-        return Instant(function(a.micros, b.micros))
+    if is_a_sum and type(a) in (Instant, InUtc) and isinstance(b, Duration):
+        return type(a)(function(a.micros, b.micros))
     if is_a_sum and type(a) is Day and isinstance(b, Duration):
         return Day(function(a.micros, b.days * DAY))
     if function in (operator.eq, operator.ne) and not np.ndim(a.micros + b.micros):

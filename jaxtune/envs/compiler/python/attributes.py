@@ -71,6 +71,8 @@ def _look_up(value: Value, name: str, otherwise: paths.Run) -> Value:
         classes = kind_of(value.owner).__mro__
         member = _in_classes(classes[classes.index(value.after) + 1 :], name)
         return otherwise() if member is ABSENT else _bound(member, value.owner, name)
+    if table_calls.is_ours(value):
+        return table_changes.attempted(Builtin(_of_object), value, name, otherwise)
     if isinstance(value, Ref):
         return _of_object(value, name, otherwise)
     if isinstance(value, Bound) and name in _OF_AN_EVENT:

@@ -92,6 +92,8 @@ def _isinstance(value: Value, kinds: Value) -> Value:
 
 
 def _type(value: Value) -> Value:
+    if table_calls.is_ours(value):
+        return table_calls.real_kind_of(value)
     kind, *others = _types_of(value)
     return opaque("asks for the type of a number that may have several") if others else kind
 

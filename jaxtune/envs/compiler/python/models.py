@@ -55,7 +55,7 @@ from jaxtune.envs.compiler.python.constants import if_traced, is_constant
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.forms import form_of, options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
-from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Padded, Value, kinds_of
+from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Padded, Value, is_array, kinds_of
 
 Model = Callable[..., Value]
 
@@ -82,6 +82,12 @@ def _unrolled(function: Value, items: Value) -> Value:
         return heap.new(list, tuple(machine().call(function, item) for item in each))
 
     return paths.each(of_option, items)
+
+
+def _by_cases(function: Value, *args: Value) -> Value:
+    """Arrays of one form are one case."""
+    merged = [operators.merged(x) if all(map(is_array, options_of(x))) else x for x in args]
+    return paths.each(plain(function), *merged)
 
 
 def _examples_in(items: Value) -> Value:
@@ -186,7 +192,7 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.span: _span,
     hooks.is_constant: is_constant,
     hooks.is_same: lambda a, b: a is b,
-    hooks.by_cases: lambda function, *args: paths.each(plain(function), *args),
+    hooks.by_cases: _by_cases,
     hooks.examples_in: _examples_in,
     np.array: arrays.array,
     np.asarray: _asarray,

@@ -78,10 +78,10 @@ def unary(function: Operator, value: Value) -> Value:
 
 
 def binary(function: Operator, a: Value, b: Value) -> Value:
-    return paths.each(partial(_binary, function), _merged(a), _merged(b))
+    return paths.each(partial(_binary, function), merged(a), merged(b))
 
 
-def _merged(value: Value) -> Value:
+def merged(value: Value) -> Value:
     """A choice of arrays, or of lists, with as few options as can be."""
     if not isinstance(value, Choice):
         return value
@@ -128,7 +128,9 @@ def _on_tables(function: Operator, a: Value, b: Value) -> Value:
         return constants.with_constants(function, [a, b], {})
     a, b = as_ours(a), as_ours(b)
     table, other, is_first = (a, b, True) if is_ours(a) else (b, a, False)
-    return table_changes.attempted(machine().attribute(table, "operate"), function, other, is_first)
+    return table_changes.attempted(
+        machine().attribute(table, "apply_operator"), function, other, is_first
+    )
 
 
 def _is_generated(value: Value, method: str) -> bool:
@@ -164,8 +166,8 @@ def _on_containers(function: Operator, a: Value, b: Value) -> Value:
     if family_of(a) is set and family_of(b) is set and function in _ON_SETS:
         return state.call(_ON_SETS[function], a, b)
     if dicts.is_dict(a) and dicts.is_dict(b) and function is operator.or_:
-        dicts.update(merged := lists.copy(a), b)
-        return merged
+        dicts.update(both := lists.copy(a), b)
+        return both
     if name in _REFLECTED and kind is other_kind and has_own(a, name):  # a dataclass's order
         a, b = logic.compared_fields(a), logic.compared_fields(b)
     if is_sequence(a) and is_sequence(b) and name in _REFLECTED:

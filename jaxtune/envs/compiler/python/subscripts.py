@@ -65,7 +65,7 @@ def _get(value: Value, key: Value) -> Value:
         return paths.each(lambda key: indexing.get(value, key), key)
     if is_array(value):
         return indexing.get(value, key)
-    if is_ours(value) or getattr(value, "kind", None) is Indexer:
+    if _table_behind(value) is not None:
         return table_changes.attempted(machine().attribute(value, "__getitem__"), key)
     if has_own(value, "getitem"):
         return call_method(value, "__getitem__", key)
@@ -101,6 +101,13 @@ def _is_mixed(key: Value) -> bool:
     return isinstance(key, Choice) and any(isinstance(x, tuple | slice) for x in key.options)
 
 
+def _table_behind(value: Value) -> Value:
+    """For a stand-in for a table, or for its `loc`. Otherwise None."""
+    if getattr(value, "kind", None) is Indexer:
+        return machine().attribute(value, "table")
+    return value if is_ours(value) else None
+
+
 def _are_tables(values: tuple[Value, ...]) -> bool:
     """Whether they are real ones, or else the same Locator of each."""
     names = {x.name if isinstance(x, Locator) else None for x in values}
@@ -132,6 +139,8 @@ def put(value: Value, key: Value, item: Value) -> None:
                 paths.each(lambda key: indexing.put(value, key, item), key)
             else:
                 indexing.put(value, key, item)
+        elif (table := _table_behind(value)) is not None:
+            table_changes.write(table, machine().attribute(value, "__setitem__"), key, item)
         elif has_own(value, "setitem"):
             call_method(value, "__setitem__", key, item)
         elif dicts.is_dict(value):

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from datetime import datetime
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtune.envs.compiler.data.logic import call_method
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.plain.tables import building
 from jaxtune.envs.compiler.plain.tables.groups import Groups
+from jaxtune.envs.compiler.plain.tables.moments import Moment
 from jaxtune.envs.compiler.plain.tables.table import Table
 from jaxtune.envs.compiler.python import effects, table_changes
 from jaxtune.envs.compiler.python.constants import is_constant, is_table, with_constants
@@ -17,6 +19,8 @@ from jaxtune.envs.compiler.symbolic import bounds, paths
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque
 from jaxtune.envs.compiler.symbolic.values import Choice, Closure, Opaque, Ref, Value
+
+_ALSO_CHANGING = ("pipe", "add", "append", "sort", "subtract", "truncate")  # in other classes
 
 
 def is_ours(value: Value) -> bool:
@@ -50,7 +54,7 @@ def call(name: str, method: Value, args: tuple[Value, ...], kwargs: dict[str, Va
     if is_inplace is True and (are_real or all(map(is_ours, owners))):
         table_changes.start_again_if_real(owners)
         result = state.call(method, *args, **{x: y for x, y in kwargs.items() if x != "inplace"})
-        call_method(paths.each(owner_of, method), "become", result)
+        call_method(paths.each(owner_of, method), "take_place_of", result)
         return opaque("uses the result of a call with inplace=True")
     if are_real and name == "sample" and type(kwargs.get("random_state")) is int:
         if is_constant((args, *kwargs.values())):
@@ -67,7 +71,8 @@ def call(name: str, method: Value, args: tuple[Value, ...], kwargs: dict[str, Va
         return state.call(method, *args, **kwargs)
     if spoilt:
         return state.call(method) if _may_be_the_users(name) else spoilt[0]
-    if are_real and not is_constant((args, *kwargs.values())):
+    is_copied = name == "copy" and isinstance(method, Choice)  # so it will be written to
+    if are_real and (is_copied or not is_constant((args, *kwargs.values()))):
         method = state.attribute(as_ours(paths.each(owner_of, method)), name)
     return table_changes.attempted(method, *args, **kwargs)
 
@@ -82,7 +87,11 @@ def _stands_in(value: Value) -> bool:
 
 def _only_computes(name: str, args: tuple[Value, ...], kwargs: dict[str, Value]) -> bool:
     given = [x for x in (*args, *kwargs.values()) if not _is_a_formula(x)]
-    return name in _computing_names() and not any(map(effects.has_an_effect, given))
+    return (
+        name in _computing_names()
+        and "out" not in kwargs
+        and not any(map(effects.has_an_effect, given))
+    )
 
 
 def _is_a_formula(value: Value) -> bool:
@@ -102,7 +111,7 @@ def _computing_names() -> frozenset[str]:
     table = pd.DataFrame({"a": pd.to_datetime([0])})
     examples = table, table.a, table.a.dt, table.index, table.a[0], table.groupby("a")
     names = {x for example in (*examples, pd.Timedelta(0), "") for x in dir(type(example))}
-    changing = effects.WITH_AN_EFFECT - {"count"} | {"pipe", "putmask"}
+    changing = effects.WITH_AN_EFFECT - {"count"} | {*_ALSO_CHANGING}
     is_written = {x for x in names if x.startswith("to_")} - {*effects.CONVERSIONS}
     return frozenset(x for x in names - changing - is_written if not x.startswith("_"))
 
@@ -114,7 +123,7 @@ def _may_be_the_users(name: str) -> bool:
     layouts = [getattr(content, "layout", None) for content in state.flow.heap.values()]
     kinds = {x.kind for x in refs} | {box.kind for x in layouts if x for box in x.boxes()}
     others = (kind for kind in kinds if not kind.__module__.startswith(building.__package__))
-    return name == "add" or any(inspect.isfunction(getattr(kind, name, None)) for kind in others)
+    return any(inspect.isfunction(getattr(kind, name, None)) for kind in others)
 
 
 def real_kind_of(value: Value) -> type | None:
@@ -123,4 +132,6 @@ def real_kind_of(value: Value) -> type | None:
         import pandas as pd
 
         return getattr(pd, machine().attribute(value, "kind_in_pandas"))
-    return times.STANDING_FOR.get(type(value))
+    return (
+        datetime if getattr(value, "kind", None) is Moment else times.STANDING_FOR.get(type(value))
+    )

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.tables import building
+from jaxtune.envs.compiler.plain.tables import building, cells
 from jaxtune.envs.compiler.python import constants
 from jaxtune.envs.compiler.refusal import Refusal
-from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.machine import Machine, machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Opaque, Value, is_array
 
@@ -82,6 +82,14 @@ def attempted(function: Value, *args: Value, **kwargs: Value) -> Value:
         del state.flow.exits[exits:], state.flow.failures[failures:]
         paths.resume(start)
         return Opaque(reason)
+
+
+def write(table: Value, method: Value, *args: Value) -> None:
+    """If the write is refused, only what later reads the table is."""
+    machine().call(cells.check_writable)
+    if isinstance(result := attempted(method, *args), Opaque):
+        recall(None)
+        paths.each(lambda x: aliasing.write(x, dict.fromkeys(heap.read(x), result)), table)
 
 
 def lent(values: Value, room: Value) -> Value:

@@ -15,6 +15,7 @@ from jaxtune.envs.compiler.plain.hooks import (
     unsupported,
 )
 from jaxtune.envs.compiler.plain.tables import cells, moments
+from jaxtune.envs.compiler.plain.tables.cases import for_each_form
 from jaxtune.envs.compiler.plain.tables.frames import Frame
 from jaxtune.envs.compiler.plain.tables.growing import Grown
 from jaxtune.envs.compiler.plain.tables.indexes import first_label, index_of
@@ -30,12 +31,12 @@ def changeable(real: Any) -> Any:
     """A stand-in for a real table that will be written to."""
     cells.check_writable()
     table = wrapped(real).copy()
-    table.hold(table if table.ndim > 1 else table.own_cells())
+    table.hold_cells(table if table.ndim > 1 else table.own_cells())
     return table
 
 
 def _is_listed(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | np.ndarray) or hasattr(value, "to_list")
+    return isinstance(value, list | tuple | deque | range | np.ndarray) or hasattr(value, "to_list")
 
 
 def new_series(data: Any, index: Any = None, dtype: Any = None, name: Any = None) -> Any:
@@ -77,7 +78,7 @@ def _rows_of_columns(data: dict[Any, Any]) -> Rows:
 
 def _of_columns(data: dict[Any, Any], index: Any) -> Frame:
     rows = _rows_of_columns(data) if index is None else rows_labelled(index)
-    return Frame.of(list(data), lambda name: values_for(data[name], rows), rows)
+    return Frame.of_cells(list(data), lambda name: values_for(data[name], rows), rows)
 
 
 def _or_nan(value: Any) -> Any:
@@ -98,7 +99,7 @@ def _of_records(data: Any, rows: Rows, names: Any) -> Frame:
         key = name if is_named else names.index(name)
         return cells.cells_of([_or_nan(record[key]) for record in data])
 
-    return Frame.of(names, column, rows)
+    return Frame.of_cells(names, column, rows)
 
 
 def _of_matrix(matrix: Any, rows: Rows, names: Any) -> Frame:
@@ -115,7 +116,7 @@ def _of_rows(data: Any, rows: Rows, names: Any) -> Any:
     if isinstance(data, np.ndarray):  # before pandas 3, it shares the array's memory
         return _of_matrix(data if cells.is_pandas_2() else np.array(data), rows, names)
     if not len(data):
-        return Frame.of(list(() if names is None else names), _no_cells, Rows.numbered(0))
+        return Frame.of_cells(list(() if names is None else names), _no_cells, Rows.numbered(0))
     if has_labels(data[0]):
         return unsupported("makes a DataFrame of a list of Series")
     if isinstance(data[0], dict | list | tuple | np.ndarray):
@@ -138,7 +139,7 @@ def new_frame(data: Any = None, index: Any = None, columns: Any = None, dtype: A
         return unsupported("makes a DataFrame in that way", "Give it a dict of columns.")
     else:
         rows, names = rows_labelled(index), list(() if columns is None else columns)
-        frame = Frame.of(names, lambda name: cells.repeated(_or_nan(data), len(rows)), rows)
+        frame = Frame.of_cells(names, lambda name: cells.repeated(_or_nan(data), len(rows)), rows)
     return frame if dtype is None else frame.astype(dtype)
 
 
@@ -156,7 +157,7 @@ def _stacked(parts: list[Any], column: Any) -> Any:
 
 def _stacked_rows(parts: list[Any], ignore_index: bool) -> Rows:
     if ignore_index:
-        return Grown(np.concatenate([np.zeros(len(part), bool) for part in parts]))
+        return Grown(np.concatenate(unrolled(lambda part: np.zeros(len(part), bool), parts)))
     if all(part.own_rows.are_known() for part in parts):
         return Rows.of(_joined(unrolled(lambda part: part.index, parts)))
     rows = Rows.numbered(sum(len(part) for part in parts))
@@ -184,18 +185,24 @@ def concat(objs: Any, *, axis: Any = 0, ignore_index: bool = False) -> Any:
     if is_named or (is_sideways and ignore_index):
         return unsupported("stacks tables in that way")
     parts = unrolled(wrapped, objs)
-    if is_sideways:
-        return _side_by_side(parts)
+    return _side_by_side(parts) if is_sideways else _one_below_another(ignore_index, *parts)
+
+
+@for_each_form
+def _one_below_another(ignore_index: bool, *tables: Any) -> Any:
+    parts, are_blank = list(tables), unrolled(lambda x: x.ndim > 1 and not len(x.columns), tables)
+    for nth in range(len(parts) - 1, -1, -1):
+        if are_blank[nth] and len(parts) > 1:
+            expect(not len(parts.pop(nth)), "stacks tables whose columns differ")
     rows = _stacked_rows(parts, ignore_index)
     if all(part.ndim == 1 for part in parts):
         return Series(_stacked(parts, lambda part: part.own_cells()), rows, is_own=True)
     if any(part.ndim == 1 for part in parts):
         return unsupported("stacks a Series and a DataFrame")
-    parts = [part for part in parts if len(part.columns) or len(part)] or parts
     names = list(parts[0])
     if not all(sorted(part) == sorted(names) for part in parts):
         return unsupported("stacks tables whose columns differ")
-    return Frame.of(names, lambda x: _stacked(parts, lambda part: part[x].own_cells()), rows)
+    return Frame.of_cells(names, lambda x: _stacked(parts, lambda part: part[x].own_cells()), rows)
 
 
 def date_range(start: Any = None, end: Any = None, periods: Any = None, freq: Any = "D") -> Any:
@@ -204,8 +211,8 @@ def date_range(start: Any = None, end: Any = None, periods: Any = None, freq: An
     if step is None or periods is None or (start is None) == (end is None):
         return unsupported("makes a range of computed dates in that way", "Give it periods.")
     steps = np.arange(periods) - (periods - 1 if start is None else 0)
-    micros = moments.timestamp(end if start is None else start).micros + step * steps
-    return Series(times.Instant(micros), Rows.numbered(periods), is_index=True)
+    given = moments.timestamp(end if start is None else start)
+    return Series(type(given)(given.micros + step * steps), Rows.numbered(periods), is_index=True)
 
 
 def cut(x: Any, bins: Any, right: bool = True, labels: Any = None) -> Any:
@@ -215,7 +222,7 @@ def cut(x: Any, bins: Any, right: bool = True, labels: Any = None) -> Any:
     edges, values = np.asarray(bins, float), np.asarray(x, float)
     places = np.searchsorted(edges, values, "left" if right else "right") - 1
     codes = cells.replaced(places, (places < 0) | (places >= len(edges) - 1), np.nan)
-    return wrapped(x).like(codes) if has_labels(x) else codes
+    return wrapped(x).with_values(codes) if has_labels(x) else codes
 
 
 def is_missing(value: Any) -> Any:

@@ -12,7 +12,6 @@ import numpy as np
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.plain.hooks import (
     attempted,
-    by_cases,
     examples_in,
     expect,
     is_constant,
@@ -21,11 +20,12 @@ from jaxtune.envs.compiler.plain.hooks import (
     unrolled,
     unsupported,
 )
+from jaxtune.envs.compiler.plain.tables.cases import for_each_form
 from jaxtune.envs.compiler.plain.tables.indexes import index_of, values_of
 from jaxtune.envs.compiler.plain.tables.moments import field_of, moment_at
 from jaxtune.envs.compiler.plain.tables.rows import LABELS_DIFFER, Rows
 
-_MOST_WORDS = 64
+_MOST_WORDS = 128
 _MIXED = "mixes flags and numbers in a table's column"
 NOT_NUMBERS = "computes with a table's column of what are not all numbers"
 
@@ -76,11 +76,14 @@ def count_of(cells: Any) -> int:
 
 
 @native
-def _as_objects(categories: Any) -> Any:
-    return np.asarray(categories, object)
+def _as_objects(words: Any) -> Any:
+    return np.asarray(words, object)
 
 
+@for_each_form
 def entry_at(cells: Any, place: int) -> Any:
+    if is_blank(cells):
+        raise IndexError("the table has no rows")
     if isinstance(cells, np.ndarray):
         return cells[place]
     if isinstance(cells, Taken):
@@ -92,6 +95,7 @@ def entry_at(cells: Any, place: int) -> Any:
     return moment_at(cells, place) if hasattr(cells, "asi8") else _as_objects(cells)[place]
 
 
+@for_each_form
 def _taken(cells: Any, take: Callable[[Any], Any]) -> Any:
     """`take` makes a new array of some entries of another."""
     if is_numeric(cells):
@@ -134,10 +138,12 @@ def _coded(values: Any, kind: type | None = None) -> Any:
     if kind is not None:
         values = pd.DatetimeIndex(values.astype("datetime64[us]"))
         values = values.date if kind is times.Day else values
+        values = values.tz_localize("UTC") if kind is times.InUtc else values
     codes, keys = pd.factorize(values, sort=True)
     return codes, pd.Index(keys)
 
 
+@for_each_form
 def coded(cells: Any) -> Any:
     """A real Index of the values that it may have, in order, and each cell's place in that.
 
@@ -150,13 +156,28 @@ def coded(cells: Any) -> Any:
         words = sorted(set(examples_in(cells.items)))
         places = dict(zip(words, range(len(words)), strict=True))
         return np.array([places[word] for word in cells.items], int), index_of(words)
-    if type(cells) in (times.Instant, times.Day) and is_constant(cells.micros):
+    if type(cells) in (times.Instant, times.InUtc, times.Day) and is_constant(cells.micros):
         return _coded(cells.micros, type(cells))
     if isinstance(cells, np.ndarray) and cells.dtype == bool:
         return cells.astype(int), index_of([False, True])
     if is_constant(cells):
         return _coded(cells)
     return unsupported("tells a table's rows apart by values that are computed")
+
+
+@native
+def _most_alike(values: Any) -> int:
+    import pandas as pd
+
+    return int(pd.Series(values).value_counts().to_numpy().max(initial=0))
+
+
+@for_each_form
+def most_alike(cells: Any) -> int | None:
+    """How many of a long column of constants can equal one value."""
+    values = cells.micros if are_times(cells) else cells
+    is_long = isinstance(values, np.ndarray) and is_constant(values) and len(values) > 16
+    return _most_alike(values) if is_long else None
 
 
 @native
@@ -167,6 +188,7 @@ def _distinct(words: Any) -> tuple[Any, tuple[Any, ...]]:
     return codes, tuple(distinct)
 
 
+@for_each_form
 def of_each_word(function: Callable[[Any], Any], cells: Any) -> Any:
     """It gives numbers, and is called once for each distinct word."""
     if isinstance(cells, Taken):
@@ -180,7 +202,7 @@ def of_each_word(function: Callable[[Any], Any], cells: Any) -> Any:
 def repeated(value: Any, count: int) -> Any:
     value = times.as_ours(value)
     if is_word(value):
-        return Taken(np.array([value], object), np.zeros(count, int))
+        return Taken(_as_objects([value]), np.zeros(count, int))
     if are_times(value):
         return type(value)(np.full(count, value.micros))
     if not isinstance(value, int | float | np.number | np.bool_):
@@ -192,7 +214,7 @@ def cells_of(data: Any) -> Any:
     """From a list or an array."""
     if is_constant(data) and np.ndim(data) == 1 and np.asarray(data).dtype.kind not in "biuf":
         return values_of(index_of(data))
-    examples = examples_in(data) if isinstance(data, list | tuple) else ()
+    examples = () if isinstance(data, np.ndarray | range) else examples_in(data)
     if examples and all(unrolled(is_word, examples)):
         return Words(list(data))
     if examples and are_times(first := times.as_ours(examples[0])):
@@ -221,12 +243,9 @@ def _check_kind(dtype: Any, value: Any) -> None:
         refuse(_MIXED)
 
 
+@for_each_form
 def replaced(values: Any, is_replaced: Any, other: Any, is_sure: bool = False) -> Any:
     """It keeps its type, unless some are replaced by what that cannot hold."""
-    return by_cases(_replaced, values, is_replaced, other, is_sure)
-
-
-def _replaced(values: Any, is_replaced: Any, other: Any, is_sure: bool) -> Any:
     _check_kind(values.dtype, other)
     if _can_hold(values.dtype, other) or not (is_sure or np.any(is_replaced)):
         return np.where(is_replaced, np.asarray(other).astype(values.dtype), values)
@@ -235,18 +254,18 @@ def _replaced(values: Any, is_replaced: Any, other: Any, is_sure: bool) -> Any:
 
 def _with_word(cells: Any, places: Any, word: Any) -> Any:
     count = count_of(cells)
-    if not is_constant(count) or count > _MOST_WORDS:
+    if not isinstance(cells, Words) and Rows.numbered(count).room > _MOST_WORDS:
         return unsupported("writes to a long column of words")
-    is_written = np.zeros(count, bool)
-    is_written[places] = True
-
-    def entry(place: int) -> Any:
-        return word if is_written[place] else entry_at(cells, place)
-
-    return Words(unrolled(entry, range(count)))
+    items = list(_listed(cells))
+    for place in places if np.ndim(places) else [places]:
+        items[place] = word
+    return Words(items)
 
 
+@for_each_form
 def _written(cells: Any, places: Any, value: Any) -> Any:
+    if is_blank(cells):
+        return cells if np.ndim(places) else entry_at(cells, places)
     if are_times(cells) and type(times.as_ours(value)) is type(cells):
         return type(cells)(_written(cells.micros, places, times.as_ours(value).micros))
     if not is_numeric(cells):
@@ -264,12 +283,12 @@ def _written(cells: Any, places: Any, value: Any) -> Any:
 
 def written(cells: Any, places: Any, value: Any) -> Any:
     """New cells, with the value at one place or at an array of them."""
-    return attempted(by_cases, _written, cells, places, value)
+    return attempted(_written, cells, places, value)
 
 
 def is_blank(cells: Any) -> bool:
     """Whether it is the column of a table without rows, which takes any type."""
-    return is_numeric(cells) and cells.dtype == bool and is_constant(len(cells)) and not len(cells)
+    return is_numeric(cells) and cells.dtype == bool and not Rows.numbered(len(cells)).room
 
 
 def _listed(cells: Any) -> list[Any]:
@@ -278,6 +297,7 @@ def _listed(cells: Any) -> list[Any]:
     return [entry_at(cells, place) for place in range(count_of(cells))]
 
 
+@for_each_form
 def _appended(cells: Any, more: Any) -> Any:
     if is_blank(cells) or is_blank(more):
         return more if is_blank(cells) else cells
@@ -292,16 +312,13 @@ def _appended(cells: Any, more: Any) -> Any:
 
 
 def appended(cells: Any, more: Any) -> Any:
-    return attempted(by_cases, _appended, cells, more)
+    return attempted(_appended, cells, more)
 
 
+@for_each_form
 def with_one_more(cells: Any, value: Any) -> Any:
     """As by `loc` with a new label, which keeps their type if that can hold the value."""
-    return by_cases(_with_one_more, cells, value)
-
-
-def _with_one_more(cells: Any, value: Any) -> Any:
-    more = repeated(value, 1)
+    more: Any = Words([value]) if is_word(value) else repeated(value, 1)
     if is_numeric(cells) and is_numeric(more) and bool not in (cells.dtype, more.dtype):
         more = more.astype(cells.dtype) if _can_hold(cells.dtype, value) else more
     return appended(cells, more)

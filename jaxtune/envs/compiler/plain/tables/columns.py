@@ -16,7 +16,7 @@ STABLE = ("stable", "mergesort")
 
 
 class Column(Numbers):
-    def codes(self) -> tuple[Any, Any]:
+    def value_codes(self) -> tuple[Any, Any]:
         """For each row, its place in a real Index of the values that there may be."""
         codes, keys = cells.coded(self.all_values)
         return self.own_rows.of_data(codes), keys
@@ -27,7 +27,7 @@ class Column(Numbers):
             return self.own_values.astype(float)
         if cells.are_times(self.all_values):
             return self.own_cells().micros
-        return np.where(self.codes()[0] < 0, np.nan, self.codes()[0])
+        return np.where(self.value_codes()[0] < 0, np.nan, self.value_codes()[0])
 
     def item(self) -> Any:
         if len(self) != 1:
@@ -39,7 +39,7 @@ class Column(Numbers):
             return unsupported("multiplies a Series by a DataFrame", "Use their values.")
         if len(other) != len(self):
             raise ValueError("matrices are not aligned")
-        return np.dot(self.own_values, self.aligned(other))
+        return np.dot(self.own_values, self.aligned_values(other))
 
     def between(self, left: Any, right: Any, inclusive: str = "both") -> Any:
         above = self >= left if inclusive in ("both", "left") else self > left
@@ -55,7 +55,7 @@ class Column(Numbers):
             flags = self.of_each_word(lambda word: word in wanted).own_values
         else:
             return unsupported("asks which dates are among computed ones")
-        return flags if self.is_index else self.like(flags)
+        return flags if self.is_index else self.with_values(flags)
 
     def map(self, arg: Any) -> Any:
         import pandas as pd
@@ -66,18 +66,18 @@ class Column(Numbers):
             return unsupported("maps a Series by a dict of its own kind")
         mapping = self.wrapped(pd.Series(arg) if isinstance(arg, dict) else arg)
         if not mapping.own_rows.are_known():
-            return self.like(mapping.reindex(self).own_cells())
+            return self.with_values(mapping.reindex(self).own_cells())
         labels = mapping.index
         if cells.is_numeric(self.all_values) and not is_constant(self.all_values):
             is_it = self.own_values[:, None] == labels.to_numpy()
             places = np.where(is_it.any(axis=1), is_it.argmax(axis=1), -1)
         else:
-            codes, keys = self.codes()
+            codes, keys = self.value_codes()
             places = np.append(labels.get_indexer(keys), -1)[codes]
-        return self.like(cells.at_or_missing(mapping.own_cells(), places))
+        return self.with_values(cells.at_or_missing(mapping.own_cells(), places))
 
     def apply(self, func: Callable[[Any], Any]) -> Any:
-        return self.like(cells.cells_of([func(x) for x in self.tolist()]))
+        return self.with_values(cells.cells_of([func(x) for x in self.tolist()]))
 
     def dropna(self) -> Any:
         return self[self.notna()]
@@ -94,8 +94,9 @@ class Column(Numbers):
         return flags
 
     def unique(self) -> Any:
-        distinct = self.iloc[self._is_first()]
-        return distinct.own_values if cells.is_numeric(self.all_values) else distinct.tolist()
+        distinct = self.iloc[self._is_first()].reset_index(drop=True)
+        distinct.is_index = True
+        return distinct.own_values if cells.is_numeric(self.all_values) else distinct
 
     def nunique(self) -> int:
         return int((self._is_first() & self.notna().own_values).sum())
@@ -104,7 +105,7 @@ class Column(Numbers):
         """Of equal counts, the value that appears first comes first."""
         import pandas as pd
 
-        codes, keys = self.codes()
+        codes, keys = self.value_codes()
         if keys.dtype.name == "category":
             return unsupported("counts a table's categories at a computed place")
         is_it = codes[:, None] == np.arange(len(keys))
@@ -116,7 +117,7 @@ class Column(Numbers):
         result = pd.Series(counts / counts.sum() if normalize else counts, keys)
         return result.iloc[order[counts[order] > 0]]
 
-    def order(self, ascending: bool, is_stable: bool) -> Any:
+    def sorted_places(self, ascending: bool, is_stable: bool) -> Any:
         """Its positions by their values, with NaN last."""
         values = self._in_order()
         order = np.argsort(values if ascending else -values, kind="stable")
@@ -128,12 +129,12 @@ class Column(Numbers):
     def sort_values(
         self, *, ascending: bool = True, kind: str = "quicksort", ignore_index: bool = False
     ) -> Any:
-        result = self.iloc[self.order(ascending, kind in STABLE)]
+        result = self.iloc[self.sorted_places(ascending, kind in STABLE)]
         return result.reset_index(drop=True) if ignore_index else result
 
     def first_places(self, n: int, ascending: bool) -> Any:
         """For `nsmallest` and `nlargest`, in which the first of equal values wins."""
-        return self.order(ascending, True)[: max(n, 0)]
+        return self.sorted_places(ascending, True)[: max(n, 0)]
 
     def nlargest(self, n: int = 5) -> Any:
         return self.iloc[self.first_places(n, False)]
@@ -152,7 +153,7 @@ class Column(Numbers):
         first = np.argsort(np.argsort(values, kind="stable")) + 1.0
         ranks = {"average": (low + high) / 2, "min": low, "max": high, "first": first}[method]
         ranks = np.where(np.isnan(values), np.nan, ranks)
-        return self.like(ranks / self.count() if pct else ranks)
+        return self.with_values(ranks / self.count() if pct else ranks)
 
     def _with_key(self, label: Any) -> tuple[Any, Any]:
         """Its values and a label, as numbers."""
@@ -211,6 +212,19 @@ class Column(Numbers):
         ours, theirs, _ = self._deviations_with(other)
         scale = np.sqrt((ours * ours).sum() * (theirs * theirs).sum())
         return np.clip((ours * theirs).sum() / scale, -1.0, 1.0)
+
+    def autocorr(self, lag: int = 1) -> Any:
+        return self.corr(self.shift(lag))
+
+    def skew(self) -> Any:
+        deviations, _, count = self._deviations_with(self)
+        second, third = (deviations**2).sum(), (deviations**3).sum()
+        expect(count < 3 or second > 1e-12, "takes the skew of numbers that are nearly equal")
+        return (
+            count * (count - 1.0) ** 0.5 / (count - 2) * third / second**1.5
+            if count > 2
+            else np.nan
+        )
 
     def argmax(self) -> Any:
         return np.argmax(self.own_values == _any_of(self.max()))

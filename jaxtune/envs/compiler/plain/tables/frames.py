@@ -1,14 +1,13 @@
 """A pandas DataFrame at computed rows, or of computed values."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import (
     attempted,
-    expect,
     is_constant,
     native,
     refuse,
@@ -16,6 +15,7 @@ from jaxtune.envs.compiler.plain.hooks import (
     unsupported,
 )
 from jaxtune.envs.compiler.plain.tables import cells
+from jaxtune.envs.compiler.plain.tables.cases import for_each_form
 from jaxtune.envs.compiler.plain.tables.indexes import index_of, values_of
 from jaxtune.envs.compiler.plain.tables.moments import COMPARISONS
 from jaxtune.envs.compiler.plain.tables.records import Record, Row, columns_at, matrix_of
@@ -79,6 +79,7 @@ class Frame(Reshaped, Written):
         self.has_just_its_rows = False  # in `own_columns`, as once it has been written to
 
     @staticmethod
+    @for_each_form
     def wrapped(real: Any) -> Any:
         """A real DataFrame, Series or Index as one of these."""
         if isinstance(real, Table) or real.ndim == 1:
@@ -86,7 +87,7 @@ class Frame(Reshaped, Written):
         return Frame(real, Rows.of(real.index))
 
     @staticmethod
-    def of(names: list[Any], column: Callable[[Any], Any], rows: Rows) -> "Frame":
+    def of_cells(names: list[Any], column: Callable[[Any], Any], rows: Rows) -> "Frame":
         """If the cells for some name are not compiled, the others still are."""
         pairs = unrolled(lambda name: (name, attempted(column, name)), names)
         columns = dict(pairs)
@@ -137,7 +138,7 @@ class Frame(Reshaped, Written):
     def only_numbers(self) -> "Frame":
         return self[[name for name in self if cells.is_numeric(self[name].all_values)]]
 
-    def like(self, values: Any) -> "Frame":
+    def with_values(self, values: Any) -> "Frame":
         return Frame.of_matrix(values, self.own_rows.from_zero(), self.columns)
 
     def with_rows(self, rows: Rows) -> "Frame":
@@ -154,23 +155,21 @@ class Frame(Reshaped, Written):
 
         def cells_for(name: Any) -> Any:
             series = column(name)
-            expect(len(series) == len(rows), "combines tables whose labels differ")
-            if rows.are_known() and series.own_rows.are_known():
-                rows.check_same(series.own_rows)
+            rows.check_same(series.own_rows)
             return series.own_cells()
 
-        return Frame.of(list(self), cells_for, rows)
+        return Frame.of_cells(list(self), cells_for, rows)
 
-    def share(self, value: Any, name: Any) -> Any:
+    def share_of(self, value: Any, name: Any) -> Any:
         """What that column gets of a `value` that is for them all."""
         if callable(value) or getattr(value, "ndim", 0) < 2:
             return value
         return value[:, list(self).index(name)] if isinstance(value, np.ndarray) else value[name]
 
-    def on(self, rows: Rows) -> "Frame":
-        return Frame.of(list(self), lambda name: self[name].values_on(rows), rows)
+    def on_rows(self, rows: Rows) -> "Frame":
+        return Frame.of_cells(list(self), lambda name: self[name].values_on(rows), rows)
 
-    def aligned(self, other: Any) -> Any:
+    def aligned_values(self, other: Any) -> Any:
         if not hasattr(other, "iloc"):
             return other
         return self.united(self.wrapped(other))[1].own_values
@@ -182,29 +181,35 @@ class Frame(Reshaped, Written):
         self.own_rows.check_same(other.own_rows)
         return self, other
 
-    def operate(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
+    def apply_operator(
+        self, function: Callable[[Any, Any], Any], other: Any, is_first: bool
+    ) -> Any:
         """Any operator, with this on its left if it `is_first`."""
         if function is operator.matmul:
             return self.dot(other) if is_first else unsupported("multiplies by a DataFrame")
         if isinstance(other, Frame):
             if self.united(other)[1].common_type() is None or self.common_type() is None:
-                return self.by_column(lambda x: self[x].operate(function, other[x], is_first))
-            return self.combined(function, other.own_values, is_first)
+                return self.by_column(
+                    lambda x: self[x].apply_operator(function, other[x], is_first)
+                )
+            return self.combined_with(function, other.own_values, is_first)
         if isinstance(other, Table) and not other.is_index:
             names = Rows.of(self.columns)
             united = None if function in COMPARISONS else names.united(other.own_rows)
             if united is not None and len(united) == len(names):
                 table = self[list(united.labels())]
-                return table.operate(function, other.values_on(united), is_first)
+                return table.apply_operator(function, other.values_on(united), is_first)
             names.check_same(other.own_rows)
         if isinstance(other, Table | list | tuple):
             other = np.array(other)
         is_a_matrix = isinstance(function, np.ufunc) and function not in _AS_OPERATORS
         if is_a_matrix or self.common_type() is not None:
-            return self.combined(function, other, is_first)
+            return self.combined_with(function, other, is_first)
         if isinstance(other, np.ndarray):
             other = other * np.ones((len(self), len(self.columns)), bool)
-        return self.by_column(lambda x: self[x].operate(function, self.share(other, x), is_first))
+        return self.by_column(
+            lambda x: self[x].apply_operator(function, self.share_of(other, x), is_first)
+        )
 
     def dot(self, other: Any) -> Any:
         if np.ndim(other) > 1:
@@ -230,7 +235,7 @@ class Frame(Reshaped, Written):
             is_one = by_label and cells.is_word(key)
             found = key if is_one else names_at(self.columns, key, by_label)
             if isinstance(found, list):
-                return Frame.of(found, lambda name: self.own_columns[name], rows)
+                return Frame.of_cells(found, lambda name: self.own_columns[name], rows)
             return _column(self.own_columns[found], rows, found, True)
         is_computed = isinstance(key, int | np.integer) and not is_constant(key)
         if is_computed and not by_label and self.common_type() is not None:
@@ -250,8 +255,11 @@ class Frame(Reshaped, Written):
     def located(self, key: Any, by_label: bool) -> Any:
         if not isinstance(key, tuple):
             return super().located(key, by_label)
-        if by_label and getattr(self.own_rows.index, "nlevels", 1) > 1:
-            return unsupported("looks rows up by labels with several levels")
+        index = self.own_rows.index
+        if by_label and getattr(index, "nlevels", 1) > 1 and not isinstance(key[0], tuple):
+            is_word, is_several = cells.is_word(key[1]), isinstance(key[1], list | slice)
+            if key[1] in index.levels[1] if is_word else not is_several:  # it is no column's
+                return super().located(key, by_label)
         return self._with_columns(key[1], by_label).located(key[0], by_label)
 
     def _one_of(self, rows: Rows, nth: int) -> Series:
@@ -280,8 +288,8 @@ class Frame(Reshaped, Written):
         is_a_column = not is_in_pandas("DataFrame", name) and name in self
         return self[name] if is_a_column else super().__getattr__(name)
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(list(self.columns if self.own_columns is None else self.own_columns))
+    def as_a_list(self) -> list[Any]:
+        return list(self.columns if self.own_columns is None else self.own_columns)
 
     def __contains__(self, name: Any) -> bool:
         return name in (self.columns if self.own_columns is None else self.own_columns)

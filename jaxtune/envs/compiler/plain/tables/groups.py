@@ -21,7 +21,7 @@ def grouped(table: Any, by: Any) -> Any:
     column = table[by] if is_named else table.wrapped(by)
     if not column.is_index:
         table.own_rows.check_same(column.own_rows)
-    codes, keys = column.codes()
+    codes, keys = column.value_codes()
     if table.own_rows.room * len(keys) > _MOST_PAIRS:
         return unsupported("groups a long table", "Do that in __init__.")
     keys = keys.rename(by if is_named else column.own_name)
@@ -103,4 +103,4 @@ class Groups:
         if self._table.ndim > 1:
             return unsupported(_PROBLEM)
         expect(bool(np.all(self._codes >= 0)), "groups a table by a column that has gaps")
-        return self._table.like(self._reduced(self._table, func)[self._codes])
+        return self._table.with_values(self._reduced(self._table, func)[self._codes])

@@ -4,8 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxtune.envs.compiler.plain.hooks import expect, span
-from jaxtune.envs.compiler.plain.tables.rows import Rows
+from jaxtune.envs.compiler.plain.hooks import (
+    examples_in,
+    expect,
+    is_constant,
+    refuse,
+    span,
+    unrolled,
+)
+from jaxtune.envs.compiler.plain.tables.rows import Rows, Scattered
+from jaxtune.envs.compiler.plain.tables.table import Table
 
 
 class Grown(Rows):
@@ -29,6 +37,19 @@ class Grown(Rows):
 
     def renumbered(self) -> Rows:
         return Grown(self.flags)
+
+
+def is_new(rows: Rows, label: Any) -> bool:
+    """Whether a write adds a row. A table grows only from empty, or from a constant label."""
+    is_empty = is_constant(rows.length) and not rows.length
+    is_a_count = isinstance(label, int | np.integer) and rows.index is None
+    if is_empty and not is_a_count and not isinstance(label, slice | list | np.ndarray | Table):
+        refuse("adds rows to a table under labels that are no count")
+    if not is_a_count or isinstance(rows, Scattered):
+        return False
+    may_have_grown = any(unrolled(lambda x: isinstance(x, Grown), examples_in([rows])))
+    may_grow = may_have_grown or is_empty or is_constant((label, rows.length))
+    return may_grow and not 0 <= label - rows.offset < len(rows)
 
 
 def with_one_more(rows: Rows, label: int) -> Rows:

@@ -1,12 +1,13 @@
 """What there is to know about a real Index. None in its place stands for a count of integers."""
 
+from datetime import UTC
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import native
 from jaxtune.envs.compiler.plain.tables.moments import field_of
-from jaxtune.envs.compiler.plain.times import Day, Duration, Instant
+from jaxtune.envs.compiler.plain.times import Day, Duration, Instant, InUtc
 
 _MOST_SHARED = 1000
 
@@ -27,10 +28,13 @@ def values_of(column: Any) -> Any:
         return column.to_numpy()
     if labels.inferred_type == "date" and not labels.hasnans:
         return Day(pd.DatetimeIndex(labels).as_unit("us").asi8)
-    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "Mm":
+    zone = getattr(labels, "tz", None)
+    if labels.dtype.kind in "Mm" and zone in (None, UTC):
         micros = labels.as_unit("us")
         if (micros == labels).all():
-            return (Instant if labels.dtype.kind == "M" else Duration)(micros.asi8)
+            return (InUtc if zone else Instant if labels.dtype.kind == "M" else Duration)(
+                micros.asi8
+            )
     return labels if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex) else column.to_numpy()
 
 
@@ -139,6 +143,7 @@ def cycle_of(words: Any) -> Any:
     """The labels that it repeats over and over, as in a table with rows by day and name."""
     import pandas as pd
 
+    words = np.asarray(words)
     first = pd.unique(words)
     repeats = len(words) > len(first) and (np.resize(first, len(words)) == words).all()
     return pd.Index(first) if repeats else None

@@ -26,8 +26,8 @@ def _by_column(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(table, *args, **kwargs)
 
         def of_column(name: Any) -> Any:
-            own = unrolled(lambda x: table.share(x, name), args)
-            named = unrolled(lambda x: (x, table.share(kwargs[x], name)), list(kwargs))
+            own = unrolled(lambda x: table.share_of(x, name), args)
+            named = unrolled(lambda x: (x, table.share_of(kwargs[x], name)), list(kwargs))
             return method(table[name], *own, **dict(named))
 
         return table.by_column(of_column)
@@ -71,23 +71,23 @@ def _filled_forward(values: Any) -> Any:
 
 class Numbers(Table):
     @_by_column
-    def mapped(self, function: Callable[[Any], Any]) -> Any:
+    def mapped_by(self, function: Callable[[Any], Any]) -> Any:
         """By a function of an array of numbers."""
-        return self.like(function(self.own_values))
+        return self.with_values(function(self.own_values))
 
     def __neg__(self) -> Any:
-        return self.mapped(lambda x: ~x if x.dtype == bool else -x)
+        return self.mapped_by(lambda x: ~x if x.dtype == bool else -x)
 
     def __invert__(self) -> Any:
-        return self.mapped(np.invert)
+        return self.mapped_by(np.invert)
 
     def __abs__(self) -> Any:
-        return self.mapped(np.abs)
+        return self.mapped_by(np.abs)
 
     abs = __abs__
 
     def round(self, decimals: int = 0) -> Any:
-        return self.mapped(lambda x: x if x.dtype == bool else np.round(x, decimals))
+        return self.mapped_by(lambda x: x if x.dtype == bool else np.round(x, decimals))
 
     def astype(self, dtype: Any) -> Any:
         if isinstance(dtype, dict):
@@ -96,13 +96,15 @@ class Numbers(Table):
             return unsupported(cells.NOT_NUMBERS)
         if found.kind in "iu" and not np.isfinite(self.own_values).all():
             raise ValueError("cannot convert NaN or infinity to an integer")
-        return self.like(self.own_values.astype(found))
+        return self.with_values(self.own_values.astype(found))
 
     @_by_column
     def mask(self, cond: Any, other: Any = np.nan) -> Any:
         if callable(cond):
             return unsupported("masks a table by a function", "Pass its result.")
-        return self.like(cells.replaced(self.own_values, self.aligned(cond), self.aligned(other)))
+        return self.with_values(
+            cells.replaced(self.own_values, self.aligned_values(cond), self.aligned_values(other))
+        )
 
     def where(self, cond: Any, other: Any = np.nan) -> Any:
         cond = cond(self) if callable(cond) else cond
@@ -111,19 +113,21 @@ class Numbers(Table):
     @_by_column
     def clip(self, lower: Any = None, upper: Any = None) -> Any:
         """A limit that is NaN is none."""
-        values, low, high = self.own_values, self.aligned(lower), self.aligned(upper)
+        values, low, high = self.own_values, self.aligned_values(lower), self.aligned_values(upper)
         if low is not None and high is not None:
             expect(not np.any(low > high), "clips a table to limits in the wrong order")
         values = values if low is None else cells.replaced(values, values < low, low)
-        return self.like(values if high is None else cells.replaced(values, values > high, high))
+        return self.with_values(
+            values if high is None else cells.replaced(values, values > high, high)
+        )
 
     @_by_column
     def isna(self) -> Any:
         if self.ndim > 1 or cells.is_numeric(self.all_values):
-            return self.like(np.isnan(self.own_values))
+            return self.with_values(np.isnan(self.own_values))
         if cells.are_times(self.all_values):
-            return self.like(np.zeros(len(self), bool))
-        return self.like(self.codes()[0] < 0)
+            return self.with_values(np.zeros(len(self), bool))
+        return self.with_values(self.value_codes()[0] < 0)
 
     def notna(self) -> Any:
         return ~self.isna()
@@ -138,35 +142,37 @@ class Numbers(Table):
     @_by_column
     def _filled(self, value: Any) -> Any:
         values = self.own_values
-        if values.dtype.kind != "f":
-            return self.like(values)
+        if values.dtype.kind in "biu":
+            return self.with_values(values)
         if has_labels(value) and self.ndim == 1:
             value = self.wrapped(value).values_on(self.own_rows)
-        return self.like(cells.replaced(values, np.isnan(values), self.aligned(value)))
+        return self.with_values(
+            cells.replaced(values, np.isnan(values), self.aligned_values(value))
+        )
 
     def replace(self, to_replace: Any, value: Any) -> Any:
         if _is_a_line(value) or isinstance(to_replace, dict):
             return unsupported("replaces each of a table's values by another")
         olds = to_replace if isinstance(to_replace, list | tuple) else [to_replace]
-        return self.mask(self.mapped(lambda x: is_among(x, olds)), value)
+        return self.mask(self.mapped_by(lambda x: is_among(x, olds)), value)
 
     def ffill(self) -> Any:
-        return self.mapped(_filled_forward)
+        return self.mapped_by(_filled_forward)
 
     def bfill(self) -> Any:
-        return self.mapped(lambda x: _filled_forward(x[::-1])[::-1])
+        return self.mapped_by(lambda x: _filled_forward(x[::-1])[::-1])
 
     @_by_column
     def interpolate(self) -> Any:
         values = self.own_values
-        if values.dtype.kind != "f":
-            return self.like(values)
+        if values.dtype.kind in "biu":
+            return self.with_values(values)
         rows, before = _along_rows(np.arange(len(values)), values), _nearest_before(values)
         after = len(values) - 1 - _nearest_before(values[::-1])[::-1]
         first, last = _in_rows(values, before), _in_rows(values, after)
         between = first + (last - first) / np.maximum(after - before, 1) * (rows - before)
         is_between = np.isnan(values) & ~np.isnan(last)
-        return self.like(cells.replaced(first, is_between, between.astype(values.dtype)))
+        return self.with_values(cells.replaced(first, is_between, between.astype(values.dtype)))
 
     @_by_column
     def shift(self, periods: int = 1, *, fill_value: Any = np.nan) -> Any:
@@ -174,18 +180,18 @@ class Numbers(Table):
         places = np.arange(len(values)) - periods
         is_missing = _along_rows((places < 0) | (places >= len(values)), values)
         moved = values[np.clip(places, 0, len(values) - 1)]
-        return self.like(cells.replaced(moved, is_missing, fill_value, periods != 0))
+        return self.with_values(cells.replaced(moved, is_missing, fill_value, periods != 0))
 
     @_by_column
     def diff(self, periods: int = 1) -> Any:
         if self.own_values.dtype.kind == "u":
             return unsupported("takes differences of a table's unsigned integers")
-        return self.like(self.own_values - self.shift(periods).own_values)
+        return self.with_values(self.own_values - self.shift(periods).own_values)
 
     @_by_column
     def pct_change(self, periods: int = 1) -> Any:
         table = self.ffill() if cells.is_pandas_2() else self
-        return self.like(table.own_values / table.shift(periods).own_values - 1)
+        return self.with_values(table.own_values / table.shift(periods).own_values - 1)
 
     def _running(self, function: Callable[..., Any], neutral: float) -> Any:
         """It passes over NaN, and leaves it in its place."""
@@ -196,7 +202,7 @@ class Numbers(Table):
             result = function(np.where(np.isnan(values), neutral, values), axis=0)
             return np.where(np.isnan(values), np.nan, result)
 
-        return self.mapped(of_values)
+        return self.mapped_by(of_values)
 
     def cumsum(self) -> Any:
         return self._running(np.cumsum, 0.0)

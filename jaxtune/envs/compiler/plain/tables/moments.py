@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtune.envs.compiler.plain import times
 from jaxtune.envs.compiler.plain.hooks import expect, native, unsupported
-from jaxtune.envs.compiler.plain.times import DAY, Day, Duration, Instant
+from jaxtune.envs.compiler.plain.times import DAY, Day, Duration, Instant, InUtc
 
 _FIELDS = "year month day hour minute second dayofweek day_of_week dayofyear day_of_year quarter"
 DATE_FIELDS = (*_FIELDS.split(), "days_in_month", "is_month_start", "is_month_end")
@@ -29,8 +29,8 @@ def timestamp(*args: Any, **fields: int) -> Any:
     if len(args) != 1 or fields:
         return times.instant(*args, **fields)
     value = times.as_ours(_parsed(args[0]) if isinstance(args[0], str) else args[0])
-    if type(value) in (Instant, Day):
-        return Instant(value.micros)
+    if type(value) in (Instant, InUtc, Day):
+        return Instant(value.micros) if type(value) is Day else value
     return unsupported("makes a date of what is computed, and is no date")
 
 
@@ -61,7 +61,9 @@ class Offset:
         year, month = divmod(start.year * 12 + start.month - 1 + sign * self.months, 12)
         first = times.day_of(year, month + 1, 1)
         days = min(start.day, first.days_in_month) - 1
-        return Instant(first.micros + days * DAY + start.micros % DAY + sign * self.duration.micros)
+        return type(start)(
+            first.micros + days * DAY + start.micros % DAY + sign * self.duration.micros
+        )
 
     def __radd__(self, start: Any) -> Any:
         return self.moved(start, 1)
@@ -82,7 +84,7 @@ class BusinessDays(Offset):
         start, count = timestamp(start), sign * self.count
         weekday = start.dayofweek
         weeks, last = divmod(min(weekday, 4 if count > 0 else 5) + count, 5)
-        return Instant(start.micros + (7 * weeks + last - weekday) * DAY)
+        return type(start)(start.micros + (7 * weeks + last - weekday) * DAY)
 
 
 @native

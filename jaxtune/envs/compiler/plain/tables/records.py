@@ -78,10 +78,10 @@ class Record(Series):
         self.own_entries = self.own_entries | {key: value}
 
     def operate_in_place(self, function: Callable[[Any, Any], Any], other: Any) -> Series:
-        self.become(self.like(self.own_values).operate_in_place(function, other))
+        self.take_place_of(self.with_values(self.own_values).operate_in_place(function, other))
         return self
 
-    def become(self, other: Series) -> None:
+    def take_place_of(self, other: Series) -> None:
         cells.check_writable()
         self.own_entries = dict(zip(other.index, other.own_values, strict=True))
 
@@ -127,7 +127,7 @@ class Row(Series):
     def set_located(self, key: Any, by_label: bool, value: Any) -> None:
         refuse(*_TAKEN)
 
-    def hold(self, values: Any) -> None:
+    def hold_cells(self, values: Any) -> None:
         refuse(*_TAKEN)
 
     def drop(self, labels: Any) -> "Row":

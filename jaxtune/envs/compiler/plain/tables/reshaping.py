@@ -64,7 +64,7 @@ class Reshaped(Numbers):
 
     def rename(self, *, columns: dict[Any, Any]) -> Any:
         olds, news = list(self), [columns.get(name, name) for name in self]
-        return self.of(
+        return self.of_cells(
             news, lambda x: self[olds[news.index(x)]].own_cells(), self.own_rows.from_zero()
         )
 
@@ -76,7 +76,7 @@ class Reshaped(Numbers):
         def column(name: Any) -> Any:
             return values_for(Series(self[name].all_values, self.own_rows, is_index=True), rows)
 
-        return self.of(list(kept), column, rows)
+        return self.of_cells(list(kept), column, rows)
 
     def reset_index(self, *, drop: bool = False) -> Any:
         result, index = self.with_rows(self.own_rows.renumbered()), self.own_rows.index
@@ -89,7 +89,7 @@ class Reshaped(Numbers):
 
     def reindex(self, index: Any = None, *, columns: Any = None) -> Any:
         table = self if columns is None else self[list(columns)]
-        return table.copy() if index is None else table.on(rows_labelled(index))
+        return table.copy() if index is None else table.on_rows(rows_labelled(index))
 
     def drop(
         self, labels: Any = None, *, axis: Any = 0, index: Any = None, columns: Any = None
@@ -110,7 +110,7 @@ class Reshaped(Numbers):
         directions = ascending if isinstance(ascending, list) else [ascending] * len(names)
         result, is_stable = self, len(names) > 1 or kind in STABLE
         for name, is_ascending in list(zip(names, directions, strict=True))[::-1]:
-            result = result.iloc[result[name].order(is_ascending, is_stable)]
+            result = result.iloc[result[name].sorted_places(is_ascending, is_stable)]
         return result.reset_index(drop=True) if ignore_index else result
 
     def nlargest(self, n: int, columns: Any) -> Any:

@@ -14,6 +14,7 @@ from jaxtune.envs.compiler.plain.hooks import (
     unsupported,
 )
 from jaxtune.envs.compiler.plain.tables import indexes
+from jaxtune.envs.compiler.plain.tables.cases import for_each_form
 from jaxtune.envs.compiler.plain.tables.moments import value_among
 
 LABELS_DIFFER = "combines tables whose labels differ"
@@ -75,6 +76,10 @@ class Rows:
     def __len__(self) -> int:
         return min(self.length, self.room)
 
+    def positions(self) -> Any:
+        """From 0 on. A computed number alone would get too little room for a long table."""
+        return np.arange(self.room)[: len(self)] if is_constant(self.room) else np.arange(len(self))
+
     def are_known(self) -> bool:
         """Whether their labels are constants."""
         return is_constant((self.index, self.offset, self.length))
@@ -107,7 +112,7 @@ class Rows:
 
     def numbers(self) -> Any:
         """The places of their labels in the index, or with none, the labels themselves."""
-        return self.offset + np.arange(len(self))
+        return self.offset + self.positions()
 
     def place(self, nth: int) -> int:
         if not -self.length <= nth < self.length:
@@ -116,13 +121,13 @@ class Rows:
 
     def sliced(self, rows: slice) -> "Rows":
         if rows.step is not None:
-            return self.picked(np.arange(len(self))[rows])
+            return self.picked(self.positions()[rows])
         start, length, room = span(rows, len(self))
         return Rows(self.start + start, length, room, self.index, self.offset + start)
 
     def picked(self, key: Any) -> "Rows":
         """By flags or by positions."""
-        nths = np.arange(len(self))[key]
+        nths = self.positions()[key]
         return Picked(self.start + nths, self, nths)
 
     def labelled(self, label: Any) -> Any:
@@ -135,6 +140,8 @@ class Rows:
             return self._checked(key_for(label, None) - self.offset, label)
         if isinstance(self.index, ComputedIndex):
             return _only(self.in_index().of_data((self.index.labels == label).own_values), label)
+        if self.index.nlevels == 2:
+            return self._by_levels(label)
         if isinstance(label, str) or indexes.keys_of(self.index) is None:
             place = indexes.place_of(self.index, label)
             if place is None:
@@ -144,6 +151,25 @@ class Rows:
         if runs is None:
             return _only(self.in_index().of_data(indexes.keys_of(self.index)) == key, label)
         return self._run_of(runs, key, label)
+
+    def _by_levels(self, label: Any) -> Any:
+        """For labels that are pairs, and are sorted by their first parts."""
+        outer, inner = self.index.get_level_values(0), self.index.get_level_values(1)
+        runs = indexes.runs_of(outer)
+        if runs is None or runs.length == 1:
+            return unsupported("looks rows up by labels with several levels")
+        first = label[0] if isinstance(label, tuple) else label
+        run = Rows(self.start, self.length, self.room, outer, self.offset).labelled(first)
+        rows, cycle = (
+            Rows(run.start, run.length, run.room, inner, run.offset),
+            indexes.cycle_of(inner),
+        )
+        if cycle is not None and len(cycle) == runs.length:
+            known = Rows.of(cycle.rename(inner.name))
+            rows = Rows(run.start, run.room, run.room, known.index, known.offset, True)
+        return (
+            rows.place(rows.position(label[1])) - self.start if isinstance(label, tuple) else rows
+        )
 
     def position(self, label: Any) -> int:
         found = self.labelled(label)
@@ -224,6 +250,7 @@ class Rows:
             return index.get_indexer(self.labels())
         return index.get_indexer(self.index)[self.numbers()]
 
+    @for_each_form
     def are_plainly(self, other: "Rows") -> bool:
         """Whether it shows while tracing that they have the same labels."""
         if (
@@ -234,6 +261,7 @@ class Rows:
             return True
         return self.are_known() and other.are_known() and self.labels().equals(other.labels())
 
+    @for_each_form
     def check_same(self, other: "Rows") -> None:
         """pandas would match the rows of two tables by their labels."""
         if self.are_plainly(other):
@@ -246,22 +274,34 @@ class Rows:
                 return
         elif self.are_known() and other.are_known():
             refuse(LABELS_DIFFER)
+        elif (
+            not isinstance(self, Picked)
+            and not isinstance(other, Picked)
+            and is_same(self.index, other.index)
+        ):
+            expect(
+                self.length == other.length and (self.offset == other.offset or not self.length),
+                LABELS_DIFFER,
+            )
+            return
         numbers = other.numbers_in(self.index)
         expect(len(self) == len(other) and bool(np.all(self.numbers() == numbers)), LABELS_DIFFER)
 
+    @for_each_form
     def positions_of(self, other: "Rows") -> Any:
         """For each of the `other`, that of the row with its label, or else -1."""
         if self.are_known() and other.are_known() and self.labels().is_unique:
             return self.labels().get_indexer(other.labels())
         if self.index is not None and not self.index.is_unique:
             self.check_same(other)
-            return np.arange(len(other))
+            return other.positions()
         return self._positions_by_number(other)
 
     def _positions_by_number(self, other: "Rows") -> Any:
         nths = other.numbers_in(self.index) - self.offset
         return np.where((nths >= 0) & (nths < self.length), nths, -1)
 
+    @for_each_form
     def united(self, other: "Rows") -> "Rows | None":
         """Those that an operator gives two tables. None if they must have the same already."""
         if self.are_known() and other.are_known():
@@ -305,7 +345,7 @@ class Scattered(Rows):
         return self.picked(rows)
 
     def picked(self, key: Any) -> Rows:
-        return Picked(self.places[key], self.from_zero(), np.arange(len(self))[key])
+        return Picked(self.places[key], self.from_zero(), self.positions()[key])
 
 
 class Picked(Scattered):
@@ -324,7 +364,7 @@ class Picked(Scattered):
     def from_zero(self) -> Rows:
         if self.are_known():
             return Rows.of(self.labels())
-        return Picked(np.arange(len(self.places)), self.origin, self.nths)
+        return Picked(self.positions(), self.origin, self.nths)
 
     def in_index(self) -> Rows:
         return Scattered(self.numbers())
@@ -344,7 +384,7 @@ class Picked(Scattered):
         return _only(self.nths == nth, label)
 
     def _positions_by_number(self, other: Rows) -> Any:
-        positions, own = np.full(self.origin.room + 1, -1), np.arange(len(self))
+        positions, own = np.full(self.origin.room + 1, -1), self.positions()
         positions[self.nths] = own
         expect(bool(np.all(positions[self.nths] == own)), "looks up a row that was picked twice")
         return positions[self.origin.positions_of(other)]

@@ -1,7 +1,9 @@
 """A pandas Series or Index at a computed place, or of computed values."""
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,20 @@ from jaxtune.envs.compiler.plain.hooks import (
     unsupported,
 )
 from jaxtune.envs.compiler.plain.tables import cells, moments
+from jaxtune.envs.compiler.plain.tables.cases import for_each_form
 from jaxtune.envs.compiler.plain.tables.columns import Column
+from jaxtune.envs.compiler.plain.tables.growing import is_new, with_one_more
 from jaxtune.envs.compiler.plain.tables.indexes import cycle_of, index_of, values_of
 from jaxtune.envs.compiler.plain.tables.rows import ComputedIndex, Rows, Scattered
-from jaxtune.envs.compiler.plain.tables.table import Table, has_labels, is_by_label, is_in_pandas
+from jaxtune.envs.compiler.plain.tables.table import (
+    Table,
+    has_labels,
+    is_a_number,
+    is_by_label,
+    is_in_pandas,
+)
 
+_EQUALITIES = (operator.eq, operator.ne)
 _OF_DURATIONS = ("days", "seconds")
 
 
@@ -29,6 +40,7 @@ class Series(Column):
 
     ndim = 1
     own_name: Any = None  # None also where it has not been followed
+    most_true: int | None = None  # of its flags, which saves room in the rows that they pick
     labelled_rows: Rows | None = None  # for an index, those whose labels it has
 
     def __init__(
@@ -38,6 +50,7 @@ class Series(Column):
         self.is_index, self.is_own = is_index, is_own
 
     @staticmethod
+    @for_each_form
     def wrapped(real: Any) -> Any:
         """A real Series or Index as one of these."""
         if isinstance(real, Table):
@@ -79,7 +92,7 @@ class Series(Column):
     def dt(self) -> "Series":
         return self
 
-    def like(self, values: Any) -> "Series":
+    def with_values(self, values: Any) -> "Series":
         return Series(values, self.own_rows.from_zero(), self.is_index, True)
 
     def with_rows(self, rows: Rows) -> "Series":
@@ -109,18 +122,18 @@ class Series(Column):
         places = self.own_rows.positions_of(rows)
         return cells.at_or_missing(self.own_cells(), places, must_have_all)
 
-    def on(self, rows: Rows) -> "Series":
+    def on_rows(self, rows: Rows) -> "Series":
         return Series(self.values_on(rows), rows, is_own=True)
 
     def reindex(self, index: Any, *, fill_value: Any = np.nan) -> "Series":
         rows = rows_labelled(index)
         if fill_value != fill_value:
-            return self.on(rows)
+            return self.on_rows(rows)
         places = self.own_rows.positions_of(rows)
         found = cells.with_a_spare(self.own_values)[places]
         return Series(cells.replaced(found, places < 0, fill_value), rows, is_own=True)
 
-    def aligned(self, other: Any) -> Any:
+    def aligned_values(self, other: Any) -> Any:
         """A value for each of its rows, or one for all."""
         if has_labels(other):
             return self.wrapped(other).values_on(self.own_rows, True)
@@ -131,18 +144,24 @@ class Series(Column):
         """Both, with the labels that an operator gives them."""
         rows = self.own_rows.united(other.own_rows)
         if rows is not None:
-            return self.on(rows), other.on(rows)
+            return self.on_rows(rows), other.on_rows(rows)
         self.own_rows.check_same(other.own_rows)
         return self, other
 
-    def operate(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
+    def apply_operator(
+        self, function: Callable[[Any, Any], Any], other: Any, is_first: bool
+    ) -> Any:
         """Any operator, with this on its left if it `is_first`."""
         if function is operator.matmul and (is_first or not has_labels(other)):
             return self.dot(other) if is_first else np.asarray(other) @ self.own_values
         if not isinstance(other, Table):
-            return self._of_cells(function, other, is_first)
+            result = self._of_cells(function, other, is_first)
+            is_one = is_a_number(other) or isinstance(other, str | date)
+            if function is operator.eq and is_one and not self.is_index:
+                result.most_true = cells.most_alike(self.all_values)
+            return result
         if other.ndim > 1 or (self.is_index and not other.is_index):
-            return other.operate(function, self, not is_first)
+            return other.apply_operator(function, self, not is_first)
         ours = self
         if function in moments.COMPARISONS and not other.is_index:
             self.own_rows.check_same(other.own_rows)
@@ -151,20 +170,26 @@ class Series(Column):
         return ours._of_cells(function, other.own_cells(), is_first)
 
     def _of_cells(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
-        values, is_compared = self.all_values, function in moments.COMPARISONS
-        if cells.is_numeric(values):
+        return self._of_own_cells(self.all_values, function, other, is_first)
+
+    @for_each_form
+    def _of_own_cells(self, values: Any, function: Any, other: Any, is_first: bool) -> Any:
+        is_compared, is_equal = function in moments.COMPARISONS, function in _EQUALITIES
+        if cells.is_numeric(values) and is_equal and cells.is_word(other):
+            result = self.with_values(np.full(len(self), function is operator.ne))
+        elif cells.is_numeric(values):
             if not isinstance(other, int | float | np.generic | np.ndarray | list | tuple):
                 return unsupported(cells.NOT_NUMBERS)
-            result = self.combined(function, other, is_first)
+            result = self.combined_with(function, other, is_first)
         elif cells.are_times(values):
             if is_compared and cells.is_word(other) and type(values) is times.Instant:
                 other = moments.timestamp(other)
             pair = (self.own_cells(), other)[:: 1 if is_first else -1]
-            result = self.like(times.operate(function, *pair))
+            result = self.with_values(times.operate(function, *pair))
         elif (dates := cells.dates_in(values)) is not None and is_compared:
             numbers = Series(cells.date_field(values, "value"), self.own_rows)
-            result = numbers.combined(function, moments.value_among(other, dates), is_first)
-        elif function in (operator.eq, operator.ne) and cells.is_word(other):
+            result = numbers.combined_with(function, moments.value_among(other, dates), is_first)
+        elif is_equal and cells.is_word(other):
             result = self.of_each_word(lambda word: function(word, other))
         else:
             return unsupported(cells.NOT_NUMBERS)
@@ -182,20 +207,21 @@ class Series(Column):
             are_known = self.own_rows.are_known() and other.own_rows.are_known()
             other = other if are_known else other.values_on(self.own_rows)
         cells.check_writable()
-        self.hold(attempted(self._changed, function, other))
+        self.hold_cells(attempted(self._changed, function, other))
         return self
 
     def _changed(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
         result = function(self, other)
         return result.values_on(self.own_rows) if has_labels(other) else result.all_values
 
-    def hold(self, values: Any) -> None:
+    def hold_cells(self, values: Any) -> None:
+        self.most_true = None
         self.all_values, self.own_rows, self.is_own = values, self.own_rows.from_zero(), True
 
-    def become(self, other: "Series") -> None:
+    def take_place_of(self, other: "Series") -> None:
         """As for ``inplace=True``."""
         cells.check_writable()
-        self.hold(other.own_cells())
+        self.hold_cells(other.own_cells())
         recall(self.own_rows.room)
         self.own_rows = other.own_rows.from_zero()
 
@@ -212,10 +238,14 @@ class Series(Column):
         cells.check_writable()
         if self.is_index:
             raise TypeError("an Index cannot be changed")
-        self.hold(self.own_cells())
+        self.hold_cells(self.own_cells())
         if by_label and cells.is_word(key) and key not in self:
             self.all_values = cells.with_one_more(self.all_values, value)
             self.own_rows = Rows.of(index_of([*self.index, key]))
+            return
+        if by_label and is_new(self.own_rows, key):
+            self.all_values = cells.with_one_more(self.all_values, value)
+            self.own_rows = with_one_more(self.own_rows, key)
             return
         places, rows = self._places_for(key, by_label)
         if rows is not None and has_labels(value):
@@ -243,15 +273,12 @@ class Series(Column):
         if field in moments.DATE_FIELDS or name in _OF_DURATIONS:
             values = getattr(self.own_cells(), field)
             is_narrow = name != "days" and not name.startswith("is_")
-            return self.like(values.astype(np.int32) if is_narrow else values)
+            return self.with_values(values.astype(np.int32) if is_narrow else values)
         if name in ("total_seconds", "normalize", "floor"):
-            return lambda *args: self.like(getattr(self.own_cells(), name)(*args))
+            return lambda *args: self.with_values(getattr(self.own_cells(), name)(*args))
         if name in ("date", "time"):
-            return self.like(getattr(self.own_cells(), name)())
+            return self.with_values(getattr(self.own_cells(), name)())
         return unsupported(f"uses the {name} of a table's dates at a computed place")
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist())
 
     def __contains__(self, label: Any) -> bool:
         if not self.is_index:
@@ -266,7 +293,7 @@ class Series(Column):
             return self.own_values.tolist()
         return [self._one_of(self.own_rows, nth) for nth in range(len(self))]
 
-    to_list = tolist
+    to_list = as_a_list = tolist
 
     def items(self) -> Iterator[tuple[Any, Any]]:
         return zip(self.index.tolist(), self.tolist(), strict=True)
@@ -295,6 +322,7 @@ def _has_label(index: Any, name: str) -> bool:
     return is_words and name in index and not is_in_pandas("Series", name)
 
 
+@for_each_form
 def rows_labelled(labels: Any) -> Rows:
     """As for a table whose `index` they are."""
     if is_constant(labels) or (not isinstance(labels, Table) and hasattr(labels, "is_unique")):
@@ -317,10 +345,10 @@ def _known_rows(labels: Series) -> Rows | None:
     places = rows.of_data(np.arange(len(values)))
     if is_constant(places):
         return Rows.of(index_of(values[places], labels.own_name))
-    cycle = cycle_of(values) if values.dtype == object else None
-    if cycle is None or rows.room != len(cycle):
-        index = Rows.of(index_of(values, labels.own_name))
-        return index.picked(places).from_zero() if index_of(values).is_unique else None
+    if index_of(values).is_unique:
+        return Rows.of(index_of(values, labels.own_name)).picked(places).from_zero()
+    if values.dtype != object or (cycle := cycle_of(values)) is None:
+        return None
     is_cycle = len(rows) == len(cycle) and np.all(places % len(cycle) == np.arange(len(rows)))
     expect(bool(is_cycle), "labels a table by only some of the names in a column")
     return Rows.of(cycle.rename(labels.own_name))
@@ -339,6 +367,7 @@ def labels_of(rows: Rows) -> Any:
     return labels
 
 
+@for_each_form
 def values_for(value: Any, rows: Rows) -> Any:
     """The cells of a column that is given as that `value`."""
     if isinstance(value, dict | set) or getattr(value, "ndim", 1) > 1:
@@ -347,7 +376,7 @@ def values_for(value: Any, rows: Rows) -> Any:
         return Series.wrapped(value).values_on(rows)
     if isinstance(value, Table) or hasattr(value, "is_unique"):
         values = Series.wrapped(value).own_cells()
-    elif isinstance(value, list | tuple | range | np.ndarray):
+    elif isinstance(value, list | tuple | deque | range | np.ndarray):
         values = cells.cells_of(value)
     else:
         return cells.repeated(value, len(rows))

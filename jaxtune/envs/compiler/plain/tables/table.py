@@ -24,7 +24,7 @@ from jaxtune.envs.compiler.plain.tables.rows import Rows, Run
 OWN_ATTRIBUTES = (
     *("own_rows", "own_name", "own_columns", "own_entries", "all_values", "computed_values"),
     *("real_table", "outer_rows", "row_position", "row_place", "labelled_rows"),
-    *("is_index", "is_own", "has_just_its_rows"),
+    *("is_index", "is_own", "has_just_its_rows", "most_true"),
 )
 _REDUCING = ("sum", "mean", "std", "var", "min", "max", "amin", "amax", "prod", "any", "all")
 AS_METHODS = ("cumsum", "cumprod", "argmax", "argmin", "clip", "round", "around")
@@ -98,7 +98,7 @@ class Indexer:
 
 
 class Table:
-    """Each kind has `own_values`, and makes one `like` it of other values.
+    """Each kind has `own_values`, and makes one like it `with_values` that are given.
 
     A write never changes an array, but replaces it. So tables may share arrays, and yet be as
     independent as those of pandas 3.
@@ -142,7 +142,7 @@ class Table:
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
-        raise NotImplementedError
+        return iter(self.as_a_list())
 
     def __bool__(self) -> bool:
         raise ValueError("the truth value of a table is ambiguous")
@@ -183,7 +183,11 @@ class Table:
             key = self.wrapped(key)
         if isinstance(key, Table):
             if key.has_flags():
-                return rows.picked(key.own_values if key.is_index else key.values_on(rows, True))
+                found = rows.picked(key.own_values if key.is_index else key.values_on(rows, True))
+                if key.most_true is None:
+                    return found
+                expect(len(found) <= key.most_true, "picks rows out of those that are repeated")
+                return found.sliced(slice(key.most_true))
             key = key.tolist() if by_label else key.own_values
         if not isinstance(key, list | np.ndarray) or (isinstance(key, np.ndarray) and not key.ndim):
             return rows.labelled(key) if by_label else key
@@ -196,7 +200,7 @@ class Table:
         found = self._rows_for(key, by_label)
         if not isinstance(found, Rows):
             return self.own_rows.place(found), None
-        return found.of_data(np.arange(len(self))), found
+        return found.of_data(self.own_rows.positions()), found
 
     def through_numpy(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any
@@ -206,9 +210,9 @@ class Table:
         if name == "matmul":
             return args[0] @ args[1]
         if isinstance(function, np.ufunc) and not kwargs and len(args) == 2:
-            return self.operate(function, args[1] if is_first else args[0], is_first)
+            return self.apply_operator(function, args[1] if is_first else args[0], is_first)
         if isinstance(function, np.ufunc) and not kwargs and len(args) == 1:
-            return self.mapped(function)
+            return self.mapped_by(function)
         if is_first and name in _REDUCING and not self.is_index:
             axis = _axis_in_numpy(function) if self.ndim > 1 else 0
             own: dict[str, Any] = {"axis": args[1] if args[1:] else axis}
@@ -221,7 +225,7 @@ class Table:
             return unsupported(f"calls np.{name} on a table", "Call it on its values.")
         return function(*[x.own_values if isinstance(x, Table) else x for x in args], **kwargs)
 
-    def combined(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
+    def combined_with(self, function: Callable[[Any, Any], Any], other: Any, is_first: bool) -> Any:
         """An operator on its numbers, and an array or a number that fits them."""
         if function not in COMPARISONS and not isinstance(function, np.ufunc):
             other = as_python(other)  # so the table's type wins
@@ -231,7 +235,7 @@ class Table:
             expect(bool(np.all(np.asarray(b) != 0)), "divides a table's integers by zero")
         if function in _LOGICAL and bool in (np.asarray(a).dtype, np.asarray(b).dtype):
             result = result.astype(bool)
-        return self.like(result)
+        return self.with_values(result)
 
     def _by_name(self, function: Any, other: Any, axis: Any = None, fill_value: Any = None) -> Any:
         """An operator as a method."""

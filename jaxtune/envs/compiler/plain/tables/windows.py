@@ -26,7 +26,9 @@ class Rolling:
 
     def _where_full(self, values: Any, fewest: int = 0) -> Any:
         counts = (~np.isnan(self._windows)).sum(axis=1)
-        return self._table.like(np.where(counts >= max(self._fewest, fewest), values, np.nan))
+        return self._table.with_values(
+            np.where(counts >= max(self._fewest, fewest), values, np.nan)
+        )
 
     def _of(self, function: Callable[..., Any], **options: Any) -> Any:
         return function(self._windows, axis=1, **options)
@@ -72,7 +74,9 @@ class Expanding:
 
     def _running(self, function: Callable[..., Any], neutral: float) -> Any:
         values = function(np.where(np.isnan(self._values), neutral, self._values), axis=0)
-        return self._table.like(np.where(self._is_full & np.isfinite(values), values, np.nan))
+        return self._table.with_values(
+            np.where(self._is_full & np.isfinite(values), values, np.nan)
+        )
 
     def sum(self) -> Any:
         return self._running(np.cumsum, 0.0)
@@ -115,21 +119,34 @@ class Exponential:
         self._fewest, self._adjusts = max(min_periods, 1), adjust
 
     def mean(self) -> Any:
-        values = _finite(self._table)
-        means, shape = np.zeros_like(values), values.shape[1:]
-        mean, weight, count = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
+        return self._table.with_values(self._moments()[0])
+
+    def var(self) -> Any:
+        return self._table.with_values(self._moments()[1])
+
+    def std(self) -> Any:
+        return np.sqrt(self.var())
+
+    def _moments(self) -> tuple[Any, Any]:
+        """The mean and the unbiased variance at each row."""
+        values, decay = _finite(self._table), 1 - self._alpha
+        means, variances, shape = np.zeros_like(values), np.zeros_like(values), values.shape[1:]
+        mean, spread, weight = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+        squares, count = np.zeros(shape), np.zeros(shape, int)  # of the weights, as shares of 1
         new = 1.0 if self._adjusts else self._alpha
         for nth in range(len(values)):
             value, is_there = values[nth], ~np.isnan(values[nth])
             if not self._adjusts:  # versions of pandas weigh a gap differently
                 expect(bool(np.all(is_there | (count == 0))), "has a gap in an exponential window")
-            weight = weight * (1 - self._alpha)
-            mixed = np.where(count == 0, value, (weight * mean + new * value) / (weight + new))
-            mean = np.where(is_there & (mean != value), mixed, mean)
+            weight = weight * decay
+            share, step = np.where(is_there, new / (weight + new), 0.0), np.nan_to_num(value - mean)
+            mean, spread = mean + share * step, (1 - share) * (spread + share * step**2)
+            squares = (1 - share) ** 2 * squares + share**2
             weight = np.where(is_there, weight + new if self._adjusts else 1.0, weight)
             count = count + is_there
             means[nth] = np.where(count >= self._fewest, mean, np.nan)
-        return self._table.like(means)
+            variances[nth] = np.where(count >= max(self._fewest, 2), spread / (1 - squares), np.nan)
+        return means, variances
 
     def __getattr__(self, name: str) -> Any:
         problem = f"uses an exponential window's {name} at a computed place"

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from jaxtune.envs.compiler.plain.hooks import (
-    examples_in,
     expect,
     is_constant,
     native,
     recall,
     refuse,
-    unrolled,
 )
 from jaxtune.envs.compiler.plain.tables import cells
-from jaxtune.envs.compiler.plain.tables.growing import Grown, with_one_more
-from jaxtune.envs.compiler.plain.tables.rows import Rows, Scattered
+from jaxtune.envs.compiler.plain.tables.growing import is_new, with_one_more
+from jaxtune.envs.compiler.plain.tables.rows import Rows
 from jaxtune.envs.compiler.plain.tables.series import rows_labelled, values_for
 from jaxtune.envs.compiler.plain.tables.table import (
     Table,
@@ -64,14 +62,16 @@ class Written(Table):
 
     def as_columns(self) -> dict[Any, Any]:
         """Its cells, from place 0 on."""
-        return self.of(list(self), lambda name: self[name].own_cells(), self.own_rows).own_columns
+        return self.of_cells(
+            list(self), lambda name: self[name].own_cells(), self.own_rows
+        ).own_columns
 
-    def become(self, other: Any) -> None:
+    def take_place_of(self, other: Any) -> None:
         """As for ``inplace=True``."""
         recall(self.own_rows.room)
-        self.hold(other)
+        self.hold_cells(other)
 
-    def hold(self, other: Any) -> None:
+    def hold_cells(self, other: Any) -> None:
         cells.check_writable()
         self.own_columns, self.own_rows = other.as_columns(), other.own_rows.from_zero()
         self.real_table = self.computed_values = None
@@ -79,18 +79,20 @@ class Written(Table):
 
     def _take_over(self) -> None:
         if not self.has_just_its_rows:
-            self.hold(self)
+            self.hold_cells(self)
 
     def _set_columns(self, names: list[Any], column: Callable[[Any], Any]) -> None:
-        self.own_columns = self.own_columns | self.of(names, column, self.own_rows).own_columns
+        self.own_columns = (
+            self.own_columns | self.of_cells(names, column, self.own_rows).own_columns
+        )
 
     def operate_in_place(self, function: Callable[[Any, Any], Any], other: Any) -> Table:
-        self.hold(function(self, other)[list(self)])
+        self.hold_cells(function(self, other)[list(self)])
         return self
 
     def set_attribute(self, name: str, value: Any) -> None:
         if name == "columns":
-            self.hold(self.rename(columns=dict(zip(self, value, strict=True))))
+            self.hold_cells(self.rename(columns=dict(zip(self, value, strict=True))))
         elif name in self and not is_in_pandas("DataFrame", name):
             self[name] = value
         else:
@@ -99,7 +101,7 @@ class Written(Table):
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, slice) or (not cells.is_word(key) and is_a_mask(key)):
             if getattr(key, "ndim", 1) > 1:
-                return self.become(self.mask(key, value))
+                return self.take_place_of(self.mask(key, value))
             return self.set_located(key, not isinstance(key, slice) or is_by_label(key), value)
         self._take_over()
         is_many = has_labels(value) or isinstance(value, list | np.ndarray | range)
@@ -119,18 +121,7 @@ class Written(Table):
         )
 
     def __delitem__(self, name: Any) -> None:
-        self.hold(self.drop(columns=name))
-
-    def _is_new_row(self, label: Any) -> bool:
-        """A table grows only if it began by a constant label, or had no rows."""
-        rows = self.own_rows
-        has_grown = any(unrolled(lambda x: isinstance(x, Grown), examples_in([rows])))  # ever
-        if not isinstance(label, int | np.integer) or isinstance(rows, Scattered):
-            return False
-        is_known = is_constant(rows.length) and (is_constant(label) or not rows.length)
-        if rows.index is not None or not (is_known or has_grown):
-            return False
-        return not 0 <= label - rows.offset < len(rows)
+        self.hold_cells(self.drop(columns=name))
 
     def _add_row(self, label: int, names: list[Any], value: Any) -> None:
         is_first = is_constant(len(self)) and not len(self)
@@ -146,6 +137,8 @@ class Written(Table):
 
     def set_located(self, key: Any, by_label: bool, value: Any) -> None:
         self._take_over()
+        if by_label and getattr(self.own_rows.index, "nlevels", 1) > 1:
+            refuse("writes to a table by labels with several levels")
         row_key, column_key = key if isinstance(key, tuple) else (key, slice(None))
         is_one = by_label and cells.is_word(column_key)
         found = column_key if is_one else names_at(self.columns, column_key, by_label)
@@ -155,7 +148,7 @@ class Written(Table):
                 self[found] = value
                 return
             self[found] = np.nan
-        if by_label and self._is_new_row(row_key):
+        if by_label and is_new(self.own_rows, row_key):
             self._add_row(row_key, names, value)
             return
         places, rows = self._places_for(row_key, by_label)
