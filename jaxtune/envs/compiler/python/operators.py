@@ -29,7 +29,9 @@ from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import (
+    Bound,
     Choice,
+    Closure,
     Content,
     DictView,
     FrozenSet,
@@ -119,6 +121,8 @@ def _binary(function: Operator, a: Value, b: Value) -> Value:
         return _on_arrays(function, a, b)
     if is_sequence(a) or is_sequence(b) or any(isinstance(x, Ref) for x in (a, b)):
         return _on_containers(function, a, b)
+    if name in _REFLECTED and any(isinstance(x, Bound | Closure) for x in (a, b)):
+        paths.throw(TypeError("a function has no order"))
     a, b = operand(a), operand(b)
     return _binary(function, a, b) if is_number(a) and is_number(b) else _natively(function, a, b)
 

@@ -59,6 +59,7 @@ _ALWAYS: dict[str, Plain] = {
     **{f"stats.{x}_gen._ppf": distributions.quantile for x in _BISECTED},
     "_lib.check_random_state": distributions.as_generator,
     "_lib.apply_where": distributions.apply_where,
+    "_external.apply_where": distributions.apply_where,  # from SciPy 1.18 on
     "_lib._lazywhere": distributions.lazy_where,
 }
 _IF_TRACED: dict[str, Plain] = {

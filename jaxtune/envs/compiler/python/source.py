@@ -126,7 +126,11 @@ def tail_calls_in(node: Definition) -> list[ast.Call]:
     if any(isinstance(each, ast.Try | ast.With | ast.Yield | ast.YieldFrom) for each in inside):
         return []
     results = [each.value for each in inside if isinstance(each, ast.Return) and each.value]
-    calls = [each for each in results or _last_values(node.body) if isinstance(each, ast.Call)]
+    if not results:
+        bodies = [each.body for each in inside if isinstance(each, ast.If)]
+        early = [body[:-1] for body in bodies if isinstance(body[-1], ast.Return)]
+        results = [value for body in [node.body, *early] for value in _last_values(body)]
+    calls = [each for each in results if isinstance(each, ast.Call)]
     names = node.name, f"self.{node.name}"
     return [each for each in calls if ast.unparse(each.func) in names]
 
