@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 
 from jaxtune.envs.compiler.refusal import Refusal
+from tests.envs.compiler.expressions import differences
 from tests.envs.compiler.stepping import Base, steps_of
 
 CASES = defaultdict(list)
@@ -535,6 +536,26 @@ def reads_attributes_after_a_change(a):
     return attributes["size"]
 
 
+@case("statements")
+def iterators_read_a_list_as_they_go(a):
+    items, total = [1, 2, 3], 0
+    for x in itertools.islice(items, 3):
+        total, items[2] = total + x, a
+    for x, _ in itertools.zip_longest(items, [0]):
+        total, items[2] = total + x, 2 * a
+    for x, _ in zip(items, (n for n in range(3)), strict=False):
+        total, items[2] = total + x, 3 * a
+    return total
+
+
+@case("statements")
+def a_pattern_fails_at_a_missing_attribute(a):
+    match Job(a):
+        case Job(owner=1):
+            return -1
+    return a
+
+
 def results_of(cases, a):
     """By halves, as a long loop would be compiled into one that chooses among the cases."""
     if half := len(cases) // 2:
@@ -621,6 +642,13 @@ def draws_a_varying_amount_with_a_fixed_seed(a):
     return (a and rng.random()) + rng.random()
 
 
+def matches_a_range(a):
+    match range(a):
+        case [_]:
+            return 1
+    return 0
+
+
 def compares_a_view(a):
     return {"a": a}.keys() == {"a"}
 
@@ -638,8 +666,19 @@ def compares_a_view(a):
         (draws_a_varying_amount_with_a_fixed_seed, "a fixed seed"),
         (reads_attributes_after_a_change, "whose __dict__ was kept"),
         (compares_a_view, "a view of a dict"),
+        (matches_a_range, "a pattern that is not compiled"),
     ],
 )
 def test_what_would_differ_is_refused(each, reason):
     with pytest.raises(Refusal, match=rf"test_language\.py:\d+ .*{reason}"):
         steps_of(program_of([each]), episodes=0, length=0)
+
+
+def counts_down(n):
+    if n == 0:
+        return 7
+    return counts_down(n - 1)
+
+
+def test_a_function_that_ends_by_calling_itself_stops_at_pythons_depth():
+    assert not differences([counts_down], [{"n": 50}, {"n": 50_000}])

@@ -20,6 +20,7 @@ from jaxtune.envs.compiler.plain.hooks import (
 )
 
 _MOST_WAYS = 5000
+_RESIZED = "changes the length of a list as it goes through it"
 
 
 def product(*lists: Iterable[Any], repeat: int = 1) -> Iterator[tuple[Any, ...]]:
@@ -72,8 +73,10 @@ def chain(*lists: Iterable[Any]) -> Iterator[Any]:
 
 def part_of(items: Iterable[Any], *ends: int | None) -> Iterable[Any]:
     """As `itertools.islice`."""
-    if isinstance(items, (list, tuple, deque)):
-        return list(items)[slice(*ends)]
+    if any(end is not None and end < 0 for end in ends):
+        raise ValueError("the indices for islice() must not be negative")
+    if isinstance(items, (tuple, deque)):
+        return (item for item in list(items)[slice(*ends)])
     if len(ends) == 1:
         return _part_of(items, 0, ends[0], 1)
     return _part_of(items, ends[0] or 0, ends[1], 1 if len(ends) == 2 else ends[2] or 1)
@@ -136,32 +139,43 @@ def dropped_while(test: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[
 
 
 def zipped_to_the_longest(*iterables: Iterable[Any], fillvalue: Any = None) -> Iterator[Any]:
-    lists = [_unchanging(items) for items in iterables]
-    for nth in range(max(len(items) for items in lists)):
+    lists = tuple([_indexable(items) for items in iterables])
+    sizes = [len(items) for items in lists]
+    for nth in range(max(sizes)):
         yield tuple([items[nth] if nth < len(items) else fillvalue for items in lists])
+        expect([len(items) for items in lists] == sizes, _RESIZED)
 
 
-def _unchanging(items: Any) -> list[Any]:
-    """For a function that reads ahead, which would run a generator too early."""
+def _indexable(items: Any) -> Any:
+    """A list or an array is not copied, as a loop may change its later items."""
     if not hasattr(items, "__len__"):
         refuse("hands a generator to a function that is compiled only for lists", "Make it a list.")
-    return list(items)
+    return items if type(items) is list or isinstance(items, np.ndarray) else list(items)
 
 
 def grouped(iterable: Iterable[Any], key: Key = None) -> Iterator[tuple[Any, Iterator[Any]]]:
     """As `itertools.groupby`, in which a group can be read only before the next is taken."""
-    items = _unchanging(iterable)
-    keys, start = items if key is None else [key(item) for item in items], 0
-    for end in range(1, len(items) + 1):
-        if end == len(items) or keys[end] != keys[start]:
-            group = Cursor(items[start:end])
-            yield keys[start], group
+    items, key_of = _indexable(iterable), key or _itself
+    if not (size := len(items)):
+        return
+    start, own = 0, key_of(items[0])
+    for end in range(1, size + 1):
+        following = key_of(items[end]) if end < size else own
+        if end == size or following != own:
+            group = Cursor(list(items)[start:end])
+            yield own, group
             group.close()
-            start = end
+            expect(len(items) == size, _RESIZED)
+            start, own = end, following
+
+
+def _itself(item: Any) -> Any:
+    return item
 
 
 def transposed(rows: list[Any]) -> Iterator[tuple[Any, ...]]:
     """As ``zip(*rows)``."""
+    expect(not any(isinstance(row, dict) for row in rows), "zips a varying number of dicts")
     width = min([len(row) for row in rows], default=0)
     return (tuple([row[nth] for row in rows]) for nth in range(width))
 

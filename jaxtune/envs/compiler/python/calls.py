@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import FunctionType, MethodType
@@ -23,11 +24,12 @@ from jaxtune.envs.compiler.python.expressions import evaluate
 from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.python.models import model_of
 from jaxtune.envs.compiler.python.source import Definition, definition_of, tail_calls_in
-from jaxtune.envs.compiler.symbolic import heap, loops, paths
+from jaxtune.envs.compiler.symbolic import bounds, heap, loops, paths
 from jaxtune.envs.compiler.symbolic.machine import Handler, Machine, machine, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Bound,
     Builtin,
+    Cell,
     Choice,
     Closure,
     Opaque,
@@ -35,6 +37,7 @@ from jaxtune.envs.compiler.symbolic.values import (
     Ref,
     Scope,
     Value,
+    data_of,
 )
 
 _DEEPEST = 40
@@ -175,13 +178,16 @@ def _in_its_loop(body: Callable[[Value], None], handlers: list[Handler], item: V
 
 def _run_as_a_loop(closure: Closure, frame: Frame) -> None:
     """For a function that ends by calling itself, as to draw again."""
-    again = object()
+    again, depth = object(), heap.new(Cell, (0,))
 
     def call_last(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         if isinstance(function, Bound):
             return call_last(function.function, function.owner, *args, **kwargs)
         own = _as_closure(function) if function is closure.outer else function
         if isinstance(own, Closure) and own == closure and not frame.is_captured:
+            deeper = bounds.plus(heap.read(depth)[0], 1)
+            paths.require(data_of(deeper) < sys.getrecursionlimit(), RecursionError())
+            heap.store(depth, (deeper,))
             heap.store(frame.scopes[0], _variables(closure, args, kwargs))
             paths.leave(again)
         return call(function, *args, **kwargs)

@@ -81,7 +81,7 @@ def _zip(*iterables: Value, strict: bool = False) -> Value:
     for items in given:
         items.is_used = False
     if len(generators) == 1 and not strict:
-        return _zip_lazily(given, generators[0])
+        return _zip_lazily(iterables, given, generators[0])
     drawn = heap.read(machine().draws)
     parts = [*map(indexed, given)]
     has_cursor = any(operators.has_own(x, "next") for x in iterables)
@@ -97,10 +97,16 @@ def _zip(*iterables: Value, strict: bool = False) -> Value:
     return Indexed(size, lambda nth: tuple(part.item(nth) for part in parts))
 
 
-def _zip_lazily(given: list[Indexed | Pushed], place: int) -> Value:
+def _zip_lazily(iterables: tuple[Value, ...], given: list[Indexed | Pushed], place: int) -> Value:
     """The generator at that `place` may draw, or read what the loop changes."""
-    before = tuple(heap.new(list, collected(items)) for items in given[:place])
-    after = tuple(heap.new(list, collected(items)) for items in given[place + 1 :])
+
+    def indexable(nth: int) -> Value:
+        own = iterables[nth]
+        may_change = is_array(own) or attributes.kind_of(own) is list
+        return own if may_change else heap.new(list, collected(given[nth]))
+
+    before = tuple(map(indexable, range(place)))
+    after = tuple(map(indexable, range(place + 1, len(given))))
     return machine().call(containers.zipping, before, given[place], after)
 
 

@@ -14,7 +14,7 @@ from jaxtune.envs.compiler.python.frames import Frame
 from jaxtune.envs.compiler.symbolic import paths
 from jaxtune.envs.compiler.symbolic.conditions import as_bool
 from jaxtune.envs.compiler.symbolic.machine import machine, refusal
-from jaxtune.envs.compiler.symbolic.values import Condition, Value, data_of
+from jaxtune.envs.compiler.symbolic.values import Condition, Items, Value, data_of
 
 Test = Callable[[], Condition]
 
@@ -58,6 +58,9 @@ def _tests(pattern: ast.pattern, subject: Value, frame: Frame) -> list[Test]:
             frame.set(part.name, call(list, get(call(list, subject), key)))
         return True
 
+    def has(name: str) -> Condition:
+        return truth(call(hasattr, subject, name))
+
     match pattern:
         case ast.MatchSequence(parts) if family_of(subject) in (list, tuple, deque):
             star = next((n for n, x in enumerate(parts) if isinstance(x, ast.MatchStar)), None)
@@ -81,7 +84,11 @@ def _tests(pattern: ast.pattern, subject: Value, frame: Frame) -> list[Test]:
             kind = evaluate(written_kind, frame)
             if len(by_place) <= len(own := getattr(kind, "__match_args__", ())):
                 named = zip([*by_place, *by_name], [*own[: len(by_place)], *names], strict=True)
-                tests = [partial(part_fits, x, attributes.get, name) for x, name in named]
+                tests = [
+                    test
+                    for part, name in named
+                    for test in (partial(has, name), partial(part_fits, part, attributes.get, name))
+                ]
                 return [lambda: truth(call(isinstance, subject, kind)), *tests]
         case ast.MatchSequence() | ast.MatchMapping(rest=None) if _is_plain(subject):
             return [lambda: False]
@@ -91,4 +98,5 @@ def _tests(pattern: ast.pattern, subject: Value, frame: Frame) -> list[Test]:
 def _is_plain(subject: Value) -> bool:
     """Whether it is surely no sequence and no mapping but one of Python's own."""
     kind = attributes.kind_of(subject)
-    return kind is str or bool(family_of(subject)) or not hasattr(kind, "__getitem__")
+    may_have_items = hasattr(kind, "__getitem__") or isinstance(subject, Items)  # as a range is
+    return kind is str or bool(family_of(subject)) or not may_have_items

@@ -6,6 +6,7 @@ from dataclasses import is_dataclass
 from functools import partial
 
 from jaxtune.envs.compiler.symbolic import heap
+from jaxtune.envs.compiler.symbolic.layouts import Box, Constant, Layout
 from jaxtune.envs.compiler.symbolic.machine import machine
 from jaxtune.envs.compiler.symbolic.values import (
     Builtin,
@@ -65,12 +66,14 @@ def _may_be_a_copy(ref: Ref) -> bool:
 
 
 def _parts_of(value: Value, born: int) -> Iterable[Value]:
-    if isinstance(value, Tensor | Padded):
+    if isinstance(value, Tensor):
         return ()
+    if isinstance(value, Padded):
+        return _constants_in(value.layout)
     if isinstance(value, tuple):
         return value
     if isinstance(value, dict):
-        return value.values()
+        return [*value, *value.values()]
     if isinstance(value, View):
         return [value.base]
     if isinstance(value, DictView):
@@ -78,7 +81,17 @@ def _parts_of(value: Value, born: int) -> Iterable[Value]:
     if isinstance(value, Items) and value.serial < born:
         return ()
     if isinstance(value, Builtin) and isinstance(value.run, partial):
-        return value.run.args
+        return [*value.run.args, *value.run.keywords.values()]
     if isinstance(value, Items) or (isinstance(value, Builtin) and value.run.__closure__):
         raise _Hidden
     return vars(value).values() if is_dataclass(value) and not isinstance(value, type) else ()
+
+
+def _constants_in(layout: Layout) -> Iterator[Value]:
+    """Such as the function that makes a defaultdict's values, with the variables that it reads."""
+    if isinstance(layout, Constant):
+        yield layout.value
+    if isinstance(layout, Box):
+        yield layout.setting
+    for part in layout.parts():
+        yield from _constants_in(part)
