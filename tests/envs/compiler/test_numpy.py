@@ -117,6 +117,7 @@ PLACES = [
     lambda a: a[a > 1],
     lambda a: np.delete(a, [0, 2]),
     lambda a, i: np.delete(a, i),
+    lambda a: np.take(a, a > 1),
     lambda a, i: np.roll(a, i),
     lambda a: np.delete(a, np.flatnonzero(a > 2)),
     lambda a, i: np.insert(a, i, 9),
@@ -145,6 +146,7 @@ PLACES = [
     written_through(lambda grid: np.take(grid, 1, axis=0)),
     written_through(lambda grid: np.ascontiguousarray(grid.T)),
     written_through(np.float64),
+    written_through(lambda grid: grid.conj()),
 ]
 REDUCTIONS = [
     lambda a: a[a > 1].max(),
@@ -158,6 +160,7 @@ REDUCTIONS = [
     lambda a: np.bincount(np.flatnonzero(a > 2)),
     lambda a: np.interp(a[a > 1], [0, 5], [1, 2]),
     lambda a: np.piecewise(a, [a < 0], [np.negative, lambda x: x * x]),
+    lambda a: np.piecewise(a[:2], a[:2] > 1, [1.0, 2.0]),
     lambda x: np.linalg.cholesky(np.array([[1, 9], [x, 1]])),
     lambda x: np.linalg.lstsq(GRID[:, :2] + x, GRID[:, 0] ** 2)[0],
     lambda a: np.nanargmax(np.where(a > 0, a, np.nan)),
@@ -235,6 +238,7 @@ def with_a_changed_half():
         lambda a: [np.modf(a, a), 0][1],
         lambda a: np.median(a, overwrite_input=True),
         lambda i: np.random.default_rng(i % 2**32).random(),
+        lambda a: np.apply_along_axis(lambda x: 0 if x[0] < 1 else x[1], 1, a.reshape(2, 2)),
         with_a_changed_diagonal,
         with_a_changed_half,
         with_an_iterator_used_twice,

@@ -4,7 +4,18 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy import interpolate, linalg, ndimage, optimize, signal, sparse, spatial, special, stats
+from scipy import (
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    optimize,
+    signal,
+    sparse,
+    spatial,
+    special,
+    stats,
+)
 from scipy.spatial.transform import Rotation
 
 from jaxtune.envs.compiler.plain.scipy import filters, images, roots, summaries
@@ -71,6 +82,10 @@ def test_functions_agree():
         lambda a: signal.lfilter([1], [1, -0.5], a),
         lambda a: interpolate.CubicSpline(XS[:4], a)(a),
         lambda x: optimize.brentq(lambda v: v**3 - x, -1, 1.2, xtol=1e-2),
+        lambda x: optimize.newton(lambda v: v * v - 2 - x, 1.0, lambda v: 2 * v),
+        lambda x: integrate.quad(lambda v: np.exp(-4 * (v - 40 - x) ** 2), 0, 200)[0],
+        lambda x: stats.binom.ppf(0.5, 5, x),
+        lambda a: [special.pdtr(a, 2.0), special.psi(a), special.betaln(a, 4.0)],
         lambda x: x * linalg.solve_discrete_are(*[np.eye(1)] * 4),
     ]
     assert not differences(functions, CASES, rtol=1e-9)
@@ -80,10 +95,14 @@ def test_functions_agree():
     "function",
     [
         lambda a: [ndimage.sobel(a, output=a), a][1],
+        lambda: ndimage.label(XS, output=np.zeros(5, np.int32)),
+        lambda a: linalg.inv(np.diag(a), overwrite_a=True),
         lambda: sparse.random(2, 2).sum(),
         lambda: [SPARSE.setdiag(1), 0][1],
         lambda a: [setattr(SPARSE, "data", a), SPARSE @ a][1],
         lambda a: np.linalg.eigh(np.diag(a))[1],
+        lambda a: np.linalg.matrix_rank(np.diag(a), rtol=0.1),
+        lambda a: ndimage.sobel(a, output=int),
     ],
 )
 def test_effects_and_arbitrary_results_are_refused(function):

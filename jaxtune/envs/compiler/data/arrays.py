@@ -285,6 +285,8 @@ def attribute(value: Value, name: str, otherwise: paths.Run) -> Value:
             return content.dtype
         case "T":
             return call(np.transpose, [value], {})
+        case "conj" | "conjugate" if is_array(value) and content.dtype.kind != "c":
+            return Builtin(lambda: value)  # NumPy makes no copy
         case "real" | "imag":
             return call(getattr(np, name), [value], {})
         case "flat" if is_array(value) and not ragged.is_ragged(content):

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
+from jaxtune.envs.compiler.data import ragged
 from jaxtune.envs.compiler.symbolic import paths
 from jaxtune.envs.compiler.symbolic.conditions import every
-from jaxtune.envs.compiler.symbolic.values import Content, Data, data_of, is_numeric_content
+from jaxtune.envs.compiler.symbolic.values import Content, Data, Int, data_of, is_numeric_content
 
 _NAMES = {
     "numpy": """
@@ -35,9 +36,8 @@ _NAMES = {
     "scipy.linalg": "block_diag cholesky det expm inv solve solve_triangular toeplitz",
     "scipy.signal": "convolve correlate correlate2d fftconvolve",
     "scipy.special": """
-        beta betainc betaln boxcox boxcox1p entr erf erfc erfinv expit gamma gammainc gammaincc
-        gammaln i0 i0e i1 i1e kl_div log_ndtr log_softmax logit logsumexp ndtr ndtri rel_entr
-        softmax xlog1py xlogy
+        beta betainc boxcox boxcox1p entr erf erfc erfinv expit gamma gammaincc gammaln i0 i0e i1
+        i1e kl_div log_ndtr log_softmax logit logsumexp ndtr ndtri softmax xlog1py xlogy
     """,
     "scipy.stats": "rankdata",
 }
@@ -45,18 +45,45 @@ _NAMES = {
 
 def _students_cdf(df: Data, t: Data) -> Data:
     tail = special.betainc(df / 2, 0.5, df / (df + t * t)) / 2
-    return jnp.where(t > 0, 1 - tail, tail)
+    chance = jnp.where(df == np.inf, special.ndtr(t), jnp.where(t > 0, 1 - tail, tail))
+    return jnp.where(df > 0, chance, np.nan)
+
+
+def _lower_gamma(a: Data, x: Data) -> Data:
+    return jnp.where((a == 0) & (x > 0), 1.0, special.gammainc(a, x))
+
+
+def _log_beta(a: Data, b: Data) -> Data:
+    has_a_pole = ((a <= 0) & (a % 1 == 0)) | ((b <= 0) & (b % 1 == 0))
+    return jnp.where(has_a_pole & (a + b > 0), np.inf, special.betaln(a, b))
+
+
+def _poisson(tail: Callable[..., Data], k: Data, mean: Data) -> Data:
+    return jnp.where((k >= 0) & (mean >= 0), tail(jnp.floor(k) + 1, mean), np.nan)
 
 
 _SPECIAL: dict[str, Callable[..., Data]] = {
     **{name: getattr(jnp, name) for name in ("cbrt", "exp2", "expm1", "log1p")},
-    "chdtr": lambda df, x: special.gammainc(df / 2, x / 2),
+    "betaln": _log_beta,
+    "chdtr": lambda df, x: _lower_gamma(df / 2, x / 2),
     "chdtrc": lambda df, x: special.gammaincc(df / 2, x / 2),
     "erfcinv": lambda x: -special.ndtri(x / 2) / np.sqrt(2),
-    "pdtr": lambda k, mean: special.gammaincc(jnp.floor(k) + 1, mean),
-    "pdtrc": lambda k, mean: special.gammainc(jnp.floor(k) + 1, mean),
-    "psi": special.digamma,
+    "gammainc": _lower_gamma,
+    "pdtr": partial(_poisson, special.gammaincc),
+    "pdtrc": partial(_poisson, special.gammainc),
+    "psi": lambda x: jnp.where(x == 0, jnp.copysign(np.inf, -x), special.digamma(x)),
+    "rel_entr": lambda x, y: jnp.where((x != x) | (y != y), np.nan, special.rel_entr(x, y)),
     "stdtr": _students_cdf,
+}
+# Where SciPy's conventions are not followed.
+_IS_UNSURE: dict[str, Callable[..., Data]] = {
+    **dict.fromkeys(
+        ("chdtr", "chdtrc", "gammainc", "gammaincc", "pdtr", "pdtrc"),
+        lambda a, b: (a == np.inf) | ((a <= 0) & (b == np.inf)),
+    ),
+    **dict.fromkeys(("kl_div", "rel_entr"), lambda a, b: jnp.isinf(a) | jnp.isinf(b)),
+    "beta": lambda a, b: (a <= 0) | (b <= 0) | jnp.isinf(a + b),
+    "betaln": lambda a, b: (a + b <= 0) | jnp.isinf(a) | jnp.isinf(b),
 }
 _ONE_TRIANGLE = ("cholesky", "eigh", "eigvalsh")
 _SORTED_ARGUMENT = {"searchsorted": "a", "digitize": "bins", "interp": "xp"}
@@ -90,6 +117,13 @@ def in_jax(function: object) -> Callable[..., Data] | None:
     return partial(found, rtol=1e-15) if name == "pinv" else found
 
 
+def check_arguments(name: str, numbers: list[Data], length: Int | None) -> None:
+    """Of a special function. If there is a `length`, only so many rows count."""
+    if name in _IS_UNSURE:
+        is_unsure = ragged.filled(ragged.array_of(_IS_UNSURE[name](*numbers), length), False)
+        paths.limit(~is_unsure.any(), f"calls {name} at the edge of its domain")
+
+
 def check_values(function: Callable[..., object], given: dict[str, Content], result: Data) -> None:
     """The real one raises at some values, or gives what only its way of searching explains."""
     name = function.__name__
@@ -108,7 +142,7 @@ def check_values(function: Callable[..., object], given: dict[str, Content], res
             jnp.allclose(a, a.mT, 0, 1e-6 * abs(a).max()),
             f"hands {name} a matrix that is not symmetric",
         )
-    if name in ("expm", "cond", "geomspace"):
+    if name in ("expm", "cond", "geomspace", "polyfit"):
         paths.limit(~jnp.isnan(result).any(), f"calls {name} where JAX's gives NaN")
     if name in ("nanargmax", "nanargmin"):
         paths.require((result >= 0).all(), ValueError("All-NaN slice encountered"))

@@ -186,8 +186,9 @@ def _ufunc(function: np.ufunc, args: list[Content], kwargs: dict[str, Content]) 
         return NotImplemented
     example = natively(function, *map(_example, args))
     operands, length = same_rows(args)
-    data = in_jax(*(jnp.asarray(data_of(x), float) for x in operands))
-    return Tensor(data.astype(example.dtype), frozenset({type(example)}), length)
+    numbers = [jnp.asarray(data_of(x), float) for x in operands]
+    counterparts.check_arguments(name, numbers, length)
+    return Tensor(in_jax(*numbers).astype(example.dtype), frozenset({type(example)}), length)
 
 
 def _in_precision(x: Content, dtype: np.dtype) -> Content:
@@ -319,7 +320,8 @@ def _in_jax(
     if name in _CHECKED_PLACES and isinstance(given.get("obj"), Tensor):
         return NotImplemented  # as JAX would not check them
     is_other_quantile = name.endswith("tile") and given.get("method", "linear") != "linear"
-    if is_other_quantile or given.get("sorter") is not None:
+    is_relative_rank = name == "matrix_rank" and "rtol" in given  # JAX's is absolute
+    if is_other_quantile or is_relative_rank or given.get("sorter") is not None:
         return NotImplemented
     example = _result_for_examples(function, args, kwargs)
     examples = example if isinstance(example, tuple) else (example,)

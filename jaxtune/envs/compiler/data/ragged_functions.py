@@ -287,7 +287,9 @@ def _polyfit(x: Content, y: Content, deg: int) -> Content:
         return NotImplemented
     paths.limit(length.data > deg, "fits a polynomial to too few points")
     xs, ys = (filled(each, 0).astype(float) for each in (x, y))
-    return _tensor(jnp.polyfit(xs, ys, deg, w=in_use(x).astype(float)))
+    coefficients = jnp.asarray(jnp.polyfit(xs, ys, deg, w=in_use(x).astype(float)))
+    paths.limit(~jnp.isnan(coefficients).any(), "calls polyfit where JAX's gives NaN")
+    return _tensor(coefficients)
 
 
 def _corrcoef(x: Content, y: Content) -> Content:

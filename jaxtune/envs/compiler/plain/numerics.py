@@ -12,6 +12,8 @@ from jaxtune.envs.compiler.plain.hooks import expect, is_constant, refuse
 
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     array, places = np.ravel(a) if axis is None else np.asarray(a), np.asarray(indices)
+    if places.dtype.kind == "b":  # they are no mask here
+        places = places.astype(np.int64)
     if mode != "raise":
         size = array.shape[axis or 0]
         places = np.asarray(places % size if mode == "wrap" else np.clip(places, 0, size - 1))
@@ -270,7 +272,9 @@ def choose(a: Any, choices: Any) -> Any:
 
 
 def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
-    points, conditions = np.asarray(x), list(condlist)
+    points = np.asarray(x)
+    is_one = np.isscalar(condlist) or (points.ndim > 0 and np.ndim(condlist[0]) == 0)
+    conditions = [condlist] if is_one else list(condlist)
     if len(funclist) > len(conditions):
         conditions.append(~np.any(conditions, axis=0))
     result = np.zeros_like(points)
@@ -285,7 +289,10 @@ def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
 
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     lines = np.moveaxis(np.asarray(arr), axis, -1)
-    results = np.array([func1d(x, *args, **kwargs) for x in lines.reshape(-1, lines.shape[-1])])
+    each = [func1d(x, *args, **kwargs) for x in lines.reshape(-1, lines.shape[-1])]
+    results = np.array(each, _type_of(each[0]))
+    if results.ndim > 2:
+        refuse("applies a function that gives matrices along an axis", "Write it as a loop.")
     results = results.reshape(lines.shape[:-1] + results.shape[1:])
     return results if results.ndim < lines.ndim else np.moveaxis(results, -1, axis).copy()
 

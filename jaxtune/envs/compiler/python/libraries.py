@@ -25,6 +25,7 @@ from jaxtune.envs.compiler.python.effects import (
 )
 from jaxtune.envs.compiler.python.table_calls import as_ours, is_ours
 from jaxtune.envs.compiler.symbolic import heap, paths
+from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Choice, Items, Ref, Value, is_array
 
@@ -93,8 +94,8 @@ def _with_named_output(
         return args, kwargs
     names = numpy_functions.parameters_of(function)
     given = dict(zip(names, args, strict=False)) | kwargs
-    if library == "scipy" and any(is_array(given.get(x)) for x in _OUTPUTS_IN_SCIPY):
-        raise refusal("has SciPy write to an array", "Assign its result instead.")
+    if library == "scipy":
+        refuse_writes_by_scipy(function, args, kwargs)
     if "out" in names[: len(args)]:
         place = names.index("out")
         return args[:place], dict(zip(names[place:], args[place:], strict=False)) | kwargs
@@ -103,6 +104,19 @@ def _with_named_output(
     if given.get("overwrite_input"):
         raise refusal("lets NumPy overwrite an array", "Leave overwrite_input out.")
     return args, kwargs
+
+
+def refuse_writes_by_scipy(
+    function: Callable[..., object], args: list[Value], kwargs: dict[str, Value]
+) -> None:
+    """Its compiled code may write to an array even if that is read-only."""
+    given = dict(zip(numpy_functions.parameters_of(function), args, strict=False)) | kwargs
+    outputs = [x for name in _OUTPUTS_IN_SCIPY for x in options_of(given.get(name))]
+    if any(map(is_array, outputs)):
+        raise refusal("has SciPy write to an array", "Assign its result instead.")
+    for name, flag in given.items():
+        if name.startswith("overwrite_") and flag:
+            raise refusal("lets SciPy overwrite an array", f"Leave {name} out.")
 
 
 def _is_an_iterator(value: Value) -> bool:

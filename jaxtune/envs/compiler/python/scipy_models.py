@@ -11,6 +11,7 @@ from jaxtune.envs.compiler.plain.scipy import (
     images,
     integration,
     interpolation,
+    quadrature,
     roots,
     rotations,
     sparse,
@@ -18,7 +19,7 @@ from jaxtune.envs.compiler.plain.scipy import (
     state_space,
     summaries,
 )
-from jaxtune.envs.compiler.python import constants, randomness
+from jaxtune.envs.compiler.python import constants, libraries, randomness
 from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Ref, Value
@@ -33,7 +34,8 @@ def _alike(package: str, module: object, names: str) -> dict[str, Plain]:
 _BISECTED = ("beta", "binom", "gamma", "nbinom", "poisson")
 # By subpackage and name, as none of them need have been imported.
 _ALWAYS: dict[str, Plain] = {
-    **_alike("integrate", integration, "solve_ivp odeint quad"),
+    **_alike("integrate", integration, "solve_ivp odeint"),
+    "integrate.quad": quadrature.quad,
     **_alike("optimize", roots, "brentq bisect fsolve root_scalar"),
     **_alike(
         "spatial.Rotation", rotations, "from_euler from_matrix from_quat from_rotvec identity"
@@ -106,9 +108,9 @@ def model_of(function: Plain) -> Callable[..., Value] | None:
     if key in _ALWAYS:
         return partial(call, _ALWAYS[key])
     if key in _IF_TRACED:
-        return constants.if_traced(function, _IF_TRACED[key])
+        return partial(_if_traced, function, _IF_TRACED[key])
     if key in _LINEAR:
-        return constants.if_traced(function, partial(filters.linear, function, _LINEAR[key]))
+        return partial(_if_traced, function, partial(filters.linear, function, _LINEAR[key]))
     kind, _, method = name.partition(".")
     if package != "stats" or not kind.startswith("rv_") or method.startswith(("_", "random_state")):
         return None
@@ -117,6 +119,11 @@ def model_of(function: Plain) -> Callable[..., Value] | None:
     if method == "freeze":
         return partial(call, distributions.Frozen)
     return _rvs if method == "rvs" else partial(_of_distribution, method)
+
+
+def _if_traced(function: Plain, plain: Plain, /, *args: Value, **kwargs: Value) -> Value:
+    libraries.refuse_writes_by_scipy(function, [*args], kwargs)
+    return constants.if_traced(function, plain)(*args, **kwargs)
 
 
 def stand_in(value: Value) -> Value:

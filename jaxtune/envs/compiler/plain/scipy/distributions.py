@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxtune.envs.compiler.plain.hooks import refuse, unsupported
+from jaxtune.envs.compiler.plain.hooks import expect, refuse, unsupported
 from jaxtune.envs.compiler.plain.seeded import Seeded
 
 EVALUATED = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "sf", "ppf")
@@ -148,9 +148,12 @@ def quantile(distribution: Any, q: Any, *shapes: Any) -> Any:
     is_discrete, (_, most) = _is_discrete(distribution), distribution._get_support(*shapes)
     far = np.ceil(distribution.mean(*shapes) + 40 * distribution.std(*shapes) + 50 + 0 * q)
     below, above = 0 * far - int(is_discrete), np.minimum(far, most)
+    goal = q * (1 - 1e-13 * is_discrete)  # a tie, as at a fair coin's median, survives rounding
+    is_within = (distribution._cdf(above, *shapes) >= goal) | (above == most)
+    expect(np.all(is_within | ~(q < 1) | np.isnan(far)), "takes a quantile far out in a tail")
     while np.any(above - below > (1 if is_discrete else 1e-13 * above + 1e-30)):
         middle = np.ceil((below + above) / 2) if is_discrete else (below + above) / 2
-        is_reached = distribution._cdf(middle, *shapes) >= q
+        is_reached = distribution._cdf(middle, *shapes) >= goal
         below = np.where(is_reached, below, middle)[()]
         above = np.where(is_reached, middle, above)[()]
     return above

@@ -178,6 +178,7 @@ def _as_matrix(function: Any, shape: Any, dtype: Any, before: Any, after: Any, n
     if (
         dtype.kind != "f"
         or isinstance(offset, tuple)
+        or offset.dtype.kind != "f"
         or size * max(size, offset.size) > _MOST_WEIGHTS
     ):
         return None

@@ -268,13 +268,3 @@ def odeint(
         problem = slope, times[nth - 1], times[nth], states[nth - 1].copy()
         states[nth] = _Solver(*problem, *tolerances, hmax or np.inf).last_state()
     return states
-
-
-def quad(func: Callable[..., Any], a: float, b: float, args: Any = ()) -> tuple[float, float]:
-    def slope(share: float, _: Any) -> Any:
-        x = float(a + share * (b - a))
-        return np.array([func(x, *args) if isinstance(args, tuple) else func(x, args)], float)
-
-    expect(bool(np.isfinite(b - a)), "integrates as far as infinity")
-    mean = _Solver(slope, 0.0, 1.0, np.zeros(1), _EXACT, 1e-12, 1 / 16).last_state()[0]
-    return float(mean * (b - a)), unsupported("uses quad's estimate of its error")
