@@ -32,7 +32,7 @@ class EngineTrainer(Trainer):
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
         self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
         self.notes[ON_A_TWIN] = isinstance(workload.scoring.env, TwinEnv)
-        self._saved = cache(self._read)
+        self._agents: dict[Agent, SavedAgent] = {}
         self._originals = cache(partial(Originals, run=plan.spec.experiment.run))
 
     def running(self, check_interrupts: Callable[[], None]) -> AbstractContextManager[None]:
@@ -71,9 +71,11 @@ class EngineTrainer(Trainer):
         with closing(Players([*map(self._saved, agents)], self._programs)) as players:
             yield players.play
 
-    def _read(self, agent: Agent) -> SavedAgent:
-        (cohort,) = self._cohorts_of(agent.state, np.array([agent.row]))
-        return SavedAgent.of(agent, cohort)
+    def _saved(self, agent: Agent) -> SavedAgent:
+        if agent not in self._agents:
+            (cohort,) = self._cohorts_of(agent.state, np.array([agent.row]))
+            self._agents[agent] = SavedAgent.of(agent, cohort)
+        return self._agents[agent]
 
     def confirm(self, agents: Sequence[Agent]) -> None:
         with distributed.together():
