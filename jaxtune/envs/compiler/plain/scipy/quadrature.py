@@ -12,7 +12,8 @@ from numpy.polynomial import legendre
 
 from jaxtune.envs.compiler.plain.hooks import expect, unsupported
 
-_TOLERANCE, _MOST_PIECES = 1.49e-8, 50
+_TOLERANCE = 1.49e-8
+_MOST_PIECES = 16  # a jump or a pole takes more, and there SciPy extrapolates
 _ADDED_NODES = (
     0.2943928627014602,
     0.5627571346686047,
