@@ -19,7 +19,8 @@ def verdict(env):
     command = [sys.executable, "-m", "jaxtune", "check-env", env]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
     told = [line for line in lines if " compil" in line[:20] or line.startswith("FAIL")]
-    return any(line.startswith("ok") for line in told), told[-1].partition(": ")[2]
+    text = "; ".join(line.partition(": ")[2] for line in told)
+    return any(line.startswith("ok") for line in told), text
 
 
 def check(envs):

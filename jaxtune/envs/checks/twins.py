@@ -44,8 +44,9 @@ def compiling_findings(env: HostEnv, python_seconds: float) -> Iterator[Finding]
         yield Finding("note", "compiled scores", f"they come from workers, as {twin.memory}")
     seconds = seconds_a_step(twin)
     gain = in_workers / (seconds + _SECONDS_LEARNING)
-    text = f"{1 / seconds:,.0f} steps a second, so a small network trains about {gain:.2g} times "
-    yield Finding("ok", "compiled speed", text + "as fast as in workers")
+    times = f"{gain:.0f} times" if gain >= 10 else f"{gain:.2g} times"
+    text = f"{1 / seconds:,.0f} steps a second, so a small network trains about {times} as fast"
+    yield Finding("ok", "compiled speed", f"{text} as in workers")
     if twin.is_slow:
         text = f"it {SLOW}. So it runs in workers, unless you set run.compile_env: true"
         yield Finding("note", "compiled speed", text)
