@@ -90,13 +90,13 @@ class TwinEnv(CompiledEnv):
     Attributes:
         hosted: the original, as workers run it.
         state_digest: a checkpoint's episodes can go on only in a twin that has the same.
-        memory: in words, how an episode depends on those before it, if it does. It then cannot
+        carry_over: in words, how an episode depends on those before it, if it does. It then cannot
             score, as each of an evaluation's episodes would be a copy's first.
     """
 
     hosted: Environment
     state_digest: str
-    memory: str | None
+    carry_over: str | None
 
     @abstractmethod
     def confirm(self, choose: Choose, hp: Mapping[str, ArrayLike], seed: int) -> None:

@@ -48,8 +48,8 @@ class Compiling:
         may_score = self.before is None or SCORING in self.before
         if not is_one and may_score and (trained or not training.can_be_compiled):
             twin = self._twin(SCORING, scoring, None, metrics)
-        if twin and twin.memory:
-            self.lines.append(f"The scores come from worker processes, as {twin.memory}.")
+        if twin and twin.carry_over:
+            self.lines.append(f"The scores come from worker processes, as {twin.carry_over}.")
             twin = None
         chosen = {TRAINING: trained, SCORING: twin}
         self.twins = {key: each.state_digest for key, each in chosen.items() if each}

@@ -14,7 +14,6 @@ class Actions(Enum):
 
 
 def get_candles(n=6000):
-    # TODO swap for ccxt
     rs = np.random.RandomState(42)
     vol = 0.006 * np.exp(pd.Series(rs.randn(n)).rolling(50, min_periods=1).mean() * 2)
     close = 30000 * np.exp((rs.standard_t(4, n) * vol * 0.7).cumsum())

@@ -40,8 +40,8 @@ def compiling_findings(env: HostEnv, python_seconds: float) -> Iterator[Finding]
         yield Finding("note", "compiling", text + could * (not env.teams))
         return
     yield Finding("ok", "compiling", agrees)
-    if twin.memory:
-        yield Finding("note", "compiled scores", f"they come from workers, as {twin.memory}")
+    if twin.carry_over:
+        yield Finding("note", "compiled scores", f"they come from workers, as {twin.carry_over}")
     seconds = seconds_a_step(twin)
     gain = in_workers / (seconds + _SECONDS_LEARNING)
     times = f"{gain:.0f} times" if gain >= 10 else f"{gain:.2g} times"

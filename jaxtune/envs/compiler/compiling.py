@@ -105,7 +105,7 @@ class Compiler:
 
     def _digests(self, env: object, capacities: Mapping[str, int]) -> list[str]:
         traced, liveness = self._traced(env, Variation(), capacities)
-        graphs = [traced.reset, traced.step, *[traced.later_reset] * bool(liveness.memory)]
+        graphs = [traced.reset, traced.step, *[traced.later_reset] * bool(liveness.carry_over)]
         return [graph.only(liveness.part_of).digest() for graph in graphs]
 
 

@@ -26,13 +26,13 @@ class Liveness:
         of_the_task: those on which an observation, a reward, an end or a metric depends.
         kept: also those that only tell whether Python would have raised.
         metrics: the keys of the info that are kept.
-        memory: in words, how an episode may depend on those before it, if it may.
+        carry_over: in words, how an episode may depend on those before it, if it may.
     """
 
     of_the_task: list[bool]
     kept: list[bool]
     metrics: list[str]
-    memory: str | None = None
+    carry_over: str | None = None
 
     def part_of(self, results: Results) -> tuple[object, ...]:
         """All that the task depends on."""
@@ -46,16 +46,16 @@ class Liveness:
 
 
 def liveness_of(trace: Trace, needs_metrics: bool) -> Liveness:
-    """Unless it `needs_metrics`, any that would give the task more of a memory is left out."""
+    """Unless it `needs_metrics`, any that would carry more state over a reset is left out."""
     metrics = [*trace.step.gives.seen.metrics]
     if not needs_metrics:
         anyway = _carried_over(trace, [])
         if _carried_over(trace, metrics) != anyway:
             metrics = [x for x in metrics if _carried_over(trace, [x]) == anyway]
 
-    def along(*graphs: Graph, memory: str | None = None) -> Liveness:
+    def along(*graphs: Graph, carry_over: str | None = None) -> Liveness:
         of_the_task, kept = (_live(graphs, metrics, faults) for faults in (False, True))
-        return Liveness(of_the_task, kept, metrics, memory)
+        return Liveness(of_the_task, kept, metrics, carry_over)
 
     if carried := [*compress(trace.leaves, _carried_over(trace, metrics))]:
         leaf = next((x for x in carried if x.capacity), carried[0])
@@ -64,13 +64,13 @@ def liveness_of(trace: Trace, needs_metrics: bool) -> Liveness:
         refusal = Refusal(problem, mend, trace.writes.get(leaf.name))
         if leaf.capacity:  # no room would do for a whole run
             raise refusal
-        return along(trace.step, trace.later_reset, memory=f"{refusal.line or 'it'} {problem}")
+        return along(trace.step, trace.later_reset, carry_over=f"{refusal.line or 'it'} {problem}")
     liveness = along(trace.step)
     first, later = (x.only(liveness.part_of) for x in (trace.reset, trace.later_reset))
     if first.digest() == later.digest() or _start_alike(first, later):
         return liveness
-    memory = "it starts its first episode in another way than the later ones"
-    return along(trace.step, trace.later_reset, memory=memory)
+    carry_over = "it starts its first episode in another way than the later ones"
+    return along(trace.step, trace.later_reset, carry_over=carry_over)
 
 
 def _start_alike(first: Graph, later: Graph) -> bool:

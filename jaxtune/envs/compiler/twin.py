@@ -62,8 +62,8 @@ class Twin(TwinEnv):
         self.operations = self._reset.work.operations + self._step.work.operations
         is_heavy = self._step.work.elements_in_open_loops > _MOST_IN_OPEN_LOOPS
         self.is_slow = is_heavy and jax.default_backend() == "cpu"
-        self.memory, self._later_reset = liveness.memory, self._reset
-        if self.memory:
+        self.carry_over, self._later_reset = liveness.carry_over, self._reset
+        if self.carry_over:
             self._later_reset = Function(trace.later_reset, liveness, rooms, hoisted)
         self.params = ([], hoisted.arrays)
         self.info = {key: jax.ShapeDtypeStruct((), np.float32) for key in self._metrics}
@@ -90,7 +90,7 @@ class Twin(TwinEnv):
         self, key: jax.Array, before: Episode, params: PyTree, has_ended: ArrayLike
     ) -> Episode:
         # A reset that depends on its key alone can be computed ahead, for many steps at once.
-        reset, words = self._later_reset, before.state[0] if self.memory else ()
+        reset, words = self._later_reset, before.state[0] if self.carry_over else ()
         return self._started(*reset(has_ended if reset.may_skip else True, key, params, words))
 
     def _started(self, words: list[jax.Array], seen: Seen, fault: jax.Array) -> Episode:

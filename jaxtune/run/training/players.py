@@ -48,10 +48,8 @@ class Players:
     def _population(self, cohort: Cohort, agents: list[int]) -> Population:
         """With one key for all, and the hyperparameters of their last updates."""
         rows = [(self._agents[x].member, self._agents[x].values) for x in agents]
-        job, (saved, values) = (
-            self._agents[0].job,
-            jax.tree.map(lambda *x: np.concatenate(x), *rows),
-        )
+        saved, values = jax.tree.map(lambda *x: np.concatenate(x), *rows)
+        job = self._agents[0].job
         identity = np.array([job.seed, _STREAM, 0])
         if cohort not in self._evaluators:
             self._evaluators[cohort] = self._programs.evaluator_for(cohort)

@@ -74,18 +74,20 @@ def test_what_cannot_be_compiled_is_named_by_its_line(env, says, on_the_line, tm
 
 def test_copies_and_episodes_must_be_alike_also_where_random_play_cannot_tell():
     assert "copies that differ in prize" in refusal(t.DrawsWhenMade)
-    assert "first episode in another way" in Compiler(hosted(t.FirstEpisode)).twin().memory
-    assert "keeps start from one episode" in Compiler(hosted(t.ForgetsToReset)).twin().memory
+    assert "first episode in another way" in Compiler(hosted(t.FirstEpisode)).twin().carry_over
+    assert "keeps start from one episode" in Compiler(hosted(t.ForgetsToReset)).twin().carry_over
 
 
 def test_a_copy_keeps_what_one_episode_leaves_to_the_next():
     twin = proven(t.Curriculum, steps=60)
-    assert re.fullmatch(r"treacherous.py:\d+ keeps \w+ from one episode to the next", twin.memory)
+    assert re.fullmatch(
+        r"treacherous.py:\d+ keeps \w+ from one episode to the next", twin.carry_over
+    )
 
 
 def test_a_log_that_a_loop_writes_is_left_out():
     twin = Compiler(hosted(t.LogsInALoop)).twin()
-    assert twin.memory is None
+    assert twin.carry_over is None
     assert twin.state_digest == Compiler(hosted(t.Walk)).twin().state_digest
 
 

@@ -15,7 +15,8 @@ from jaxtune.envs.compiler.data import counterparts, indexing, ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import elementwise, same_rows
 from jaxtune.envs.compiler.data.operands import as_array, is_numeric, is_sequence, operand, widened
 from jaxtune.envs.compiler.data.places import place_in
-from jaxtune.envs.compiler.data.ragged_functions import MAKING_RAGGED, ON_RAGGED, stacked_rows
+from jaxtune.envs.compiler.data.ragged_functions import ON_RAGGED, stacked_rows
+from jaxtune.envs.compiler.data.ragged_results import MAKING_RAGGED
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
 from jaxtune.envs.compiler.symbolic.machine import opaque
 from jaxtune.envs.compiler.symbolic.values import (

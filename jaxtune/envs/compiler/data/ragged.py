@@ -7,8 +7,6 @@ import numpy as np
 
 from jaxtune.envs.compiler.symbolic import paths
 from jaxtune.envs.compiler.symbolic.bounds import (
-    between,
-    bounds_of,
     integer,
     least,
     most,
@@ -36,15 +34,11 @@ def rows_of(content: Content) -> Int:
 def array_of(data: Data, length: Int | None = None) -> Content:
     """The content whose first `length` rows are those of `data`."""
     if isinstance(length, Tensor) and most(length) is None:
-        length = smaller(length, len(data))
+        length = smaller(length, len(data))  # past its room, a fault has been noted
     if isinstance(length, int):
         data, length = data[:length], None
     if isinstance(data, np.ndarray) and length is None:
         return data
-    if length is not None and most(length) is None:  # past its room, a fault has been noted
-        known = bounds_of(length)
-        upper = (*between(None, len(data)).upper, *known.upper)
-        length = Tensor(length.data, length.kinds, bounds=known._replace(upper=upper))
     return Tensor(jnp.asarray(data), ARRAY, length)
 
 

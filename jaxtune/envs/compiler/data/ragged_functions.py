@@ -1,10 +1,9 @@
-"""NumPy's functions on arrays whose number of rows varies, and those that make such arrays.
+"""NumPy's functions on arrays whose number of rows varies.
 
 Each takes the real function's arguments. It returns NotImplemented for any that it does not know.
 """
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 
@@ -14,10 +13,9 @@ from jax.scipy import special
 
 from jaxtune.envs.compiler.data import ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import elementwise, same_rows
-from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.data.ragged import array_of, filled, in_use, is_ragged, rows_of
 from jaxtune.envs.compiler.symbolic import bounds, paths
-from jaxtune.envs.compiler.symbolic.columns import over_rows, rows_at
+from jaxtune.envs.compiler.symbolic.columns import rows_at
 from jaxtune.envs.compiler.symbolic.values import ARRAY, Content, Data, Tensor, Value, data_of
 
 
@@ -67,50 +65,24 @@ def _range_of(a: Content) -> Content:
     return _tensor(_reduced("max", a).data - _reduced("min", a).data)
 
 
-def _unique(
-    ar: Content,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-) -> Content:
-    flat = _flat(ar)
-    order, rows = data_of(_sorted("argsort", flat)), rows_of(flat)
-    data = jnp.asarray(data_of(flat))[order]
-    is_same = (data[1:] == data[:-1]) | (data[:-1] != data[:-1])  # all NaNs are last, and are one
-    is_first = jnp.append(True, ~is_same)[: len(data)] & in_use(flat)
-    places, count = ragged.places_of(is_first)
-    results = [array_of(data[places], count)]
-    if return_index:
-        results.append(array_of(order[places], count))
-    if return_inverse:
-        inverse = jnp.zeros_like(order).at[order].set(is_first.cumsum() - 1)
-        results.append(array_of(inverse.reshape(ar.shape), ar.length))
-    if return_counts:
-        is_last = np.arange(len(data)) == data_of(count) - 1
-        results.append(
-            array_of(jnp.where(is_last, data_of(rows), jnp.roll(places, -1)) - places, count)
-        )
-    return tuple(results) if results[1:] else results[0]
-
-
 def _quantile(name: str, a: Content, q: Value, axis: int | None = None) -> Content:
     return _reduced(name, a, axis, q=q)
 
 
 def _running(name: str, a: Content, axis: int | None = None) -> Content:
-    a = _flat(a) if axis is None else a
+    a = flat(a) if axis is None else a
     dtype = getattr(np, name)(np.ones(1, a.dtype)).dtype
     return array_of(getattr(jnp, name)(a.data.astype(dtype), axis=axis), a.length)
 
 
-def _flat(a: Content) -> Content:
+def flat(a: Content) -> Content:
     return array_of(data_of(a).ravel(), bounds.times(rows_of(a), math.prod(a.shape[1:])))
 
 
 def _reshape(a: Content, shape: Value) -> Content:
     shape = tuple(np.atleast_1d(shape).tolist())
     if shape == (-1,):
-        return _flat(a)
+        return flat(a)
     if shape[0] == -1 and math.prod(shape[1:]) == math.prod(a.shape[1:]):
         return array_of(a.data.reshape(shape), a.length)
     if -1 in shape or math.prod(shape) % math.prod(a.shape[1:]):
@@ -126,7 +98,7 @@ def _diff(a: Content, n: int = 1, axis: int = -1) -> Content:
 
 def _concatenate(arrays: list[Content], axis: int | None = 0, dtype: Value = None) -> Content:
     if axis is None:
-        arrays = [_flat(_at_least(1, array)) for array in arrays]
+        arrays = [flat(at_least(1, array)) for array in arrays]
     dtype = np.dtype(dtype or np.result_type(*(data_of(array).dtype for array in arrays)))
     if _is_over_rows(arrays[0], axis):
         shapes = {np.shape(data_of(array))[1:] for array in arrays}
@@ -136,14 +108,14 @@ def _concatenate(arrays: list[Content], axis: int | None = 0, dtype: Value = Non
     return array_of(jnp.concatenate([data_of(x).astype(dtype) for x in same], axis), length)
 
 
-def _at_least(ndim: int, a: Content) -> Content:
+def at_least(ndim: int, a: Content) -> Content:
     if (missing := ndim - data_of(a).ndim) <= 0:
         return a
     return array_of(data_of(ragged.full(a))[(None,) * missing])
 
 
 def _hstack(arrays: list[Content], dtype: Value = None) -> Content:
-    arrays = [_at_least(1, array) for array in arrays]
+    arrays = [at_least(1, array) for array in arrays]
     return _concatenate(arrays, min(len(arrays[0].shape) - 1, 1), dtype)
 
 
@@ -169,29 +141,7 @@ def stacked_rows(name: str, rows: Content, axis: int = 0, **others: Content) -> 
     )
 
 
-def _pad(
-    a: Content, pad_width: Value, mode: str = "constant", constant_values: Value = 0
-) -> Content:
-    widths = np.broadcast_to(np.array(pad_width, object), (len(a.shape), 2))
-    if mode not in ("constant", "edge", "wrap") or any(x != 0 for x in widths[1:].flat):
-        return NotImplemented
-    if data_of(constant_values).ndim:
-        return NotImplemented
-    before, after, rows = *map(integer_in, widths[0]), rows_of(a)
-    is_positive = (data_of(before) >= 0) & (data_of(after) >= 0)
-    paths.require(is_positive, ValueError("index can't contain negative values"))
-    if mode != "constant":
-        paths.require(data_of(rows) > 0, ValueError("can't extend an empty axis"))
-    length = bounds.plus(bounds.plus(before, rows), after)
-    places, n = np.arange(ragged.room_for(length)) - data_of(before), data_of(rows)
-    data = rows_at(data_of(a), places % n if mode == "wrap" else jnp.clip(places, 0, n - 1))
-    if mode == "constant":
-        is_inside = over_rows((places >= 0) & (places < n), data)
-        data = jnp.where(is_inside, data, data_of(constant_values).astype(a.dtype))
-    return array_of(data, length)
-
-
-def _sorted(name: str, a: Content, axis: int = -1, kind: str | None = None) -> Content:
+def in_order(name: str, a: Content, axis: int = -1, kind: str | None = None) -> Content:
     if len(a.shape) > 1:
         return NotImplemented
     order = jnp.lexsort((a.data, ~in_use(a)))
@@ -264,7 +214,7 @@ def _softmax(x: Content) -> Content:
 def _isin(element: Content, test_elements: Content) -> Content:
     if not is_ragged(test_elements):
         return NotImplemented
-    tested = _flat(test_elements)
+    tested = flat(test_elements)
     found = ((data_of(element)[..., None] == tested.data) & in_use(tested)).any(axis=-1)
     return Tensor(found, ARRAY, getattr(element, "length", None))
 
@@ -302,124 +252,19 @@ def _corrcoef(x: Content, y: Content) -> Content:
     return _tensor(jnp.clip(pair @ pair.T / sizes[:, None] / sizes, -1, 1))
 
 
-def _linspace(start: Content, stop: Content, num: Content = 50, endpoint: bool = True) -> Content:
-    if not isinstance(num, Tensor) or any(
-        data_of(x).ndim or data_of(x).dtype == np.float32 for x in (start, stop)
-    ):
-        return NotImplemented
-    first, last, rows = data_of(start).astype(float), data_of(stop).astype(float), integer_in(num)
-    paths.require(data_of(rows) >= 0, ValueError("the number of samples is negative"))
-    places, steps = np.arange(ragged.room_for(rows)), jnp.maximum(data_of(rows) - endpoint, 1)
-    data = rounding.rounded(places * ((last - first) / steps)) + first
-    return array_of(jnp.where(places == steps, last, data), rows)
-
-
-def _nonzero(a: Content) -> tuple[Content, ...]:
-    places, count = ragged.places_of((filled(a, 0) != 0).ravel())
-    return tuple(array_of(x, count) for x in jnp.unravel_index(places.astype(np.int64), a.shape))
-
-
-def _argwhere(a: Content) -> Content:
-    by_axis = _nonzero(a)
-    return array_of(jnp.stack([x.data for x in by_axis], axis=1), by_axis[0].length)
-
-
-def _full(shape: Value, fill_value: Value, dtype: Value = None) -> Content:
-    rows, *others = map(integer_in, shape if isinstance(shape, tuple | list) else [shape])
-    if any(isinstance(size, Tensor) for size in others):
-        return NotImplemented
-    paths.require(data_of(rows) >= 0, ValueError("negative dimensions are not allowed"))
-    value = data_of(ragged.full(fill_value))
-    data = jnp.broadcast_to(value.astype(dtype or value.dtype), (ragged.room_for(rows), *others))
-    return array_of(data, rows)
-
-
-def _full_like(a: Content, fill_value: Value, dtype: Value = None) -> Content:
-    data = data_of(a)
-    shape = (rows_of(a), *data.shape[1:]) if is_ragged(a) else data.shape
-    if is_ragged(a) or isinstance(fill_value, Tensor):
-        return _full(shape, fill_value, dtype or data.dtype) if shape else NotImplemented
-    return np.full(shape, fill_value, dtype or data.dtype)
-
-
-def _arange(*ends: Value, dtype: Value = None) -> Content:
-    step = ends[2] if ends[2:] else 1
-    if isinstance(step, Tensor) or any(data_of(end).dtype.kind == "f" for end in ends) or not step:
-        return NotImplemented
-    start, stop = map(integer_in, ends[:2] if ends[1:] else (0, *ends))
-    extent = bounds.larger(bounds.minus(stop, start) if step > 0 else bounds.minus(start, stop), 0)
-    rows = (
-        extent
-        if abs(step) == 1
-        else elementwise(
-            operator.floordiv, "floor_divide", bounds.plus(extent, abs(step) - 1), abs(step)
-        )
-    )
-    data = (data_of(start) + step * np.arange(ragged.room_for(rows))).astype(dtype or np.int64)
-    is_fixed = bounds.least(rows) == bounds.most(rows)
-    return array_of(data, bounds.most(rows) if is_fixed else rows)
-
-
-def _repeat(a: Content, repeats: Value, axis: int | None = None) -> Content:
-    data = data_of(ragged.full(a))
-    data = data.ravel() if axis is None else data
-    if axis or not isinstance(repeats, Tensor) or repeats.dtype.kind not in "iu":
-        return NotImplemented
-    if len(data) == 1 and not repeats.shape:
-        return _full((repeats, *data.shape[1:]), array_of(data))
-    counts = jnp.broadcast_to(data_of(ragged.full(repeats)), len(data))
-    paths.require((counts >= 0).all(), ValueError("repeats may not contain negative values"))
-    rows = (
-        bounds.integer(counts.sum())
-        if repeats.shape
-        else bounds.times(integer_in(repeats), len(data))
-    )
-    return array_of(jnp.repeat(data, counts, 0, total_repeat_length=ragged.room_for(rows)), rows)
-
-
-def _tile(a: Content, reps: Value) -> Content:
-    shape = data_of(a).shape
-    if not isinstance(reps, tuple | list):
-        return _repeat(a, reps) if shape in ((), (1,)) else NotImplemented
-    if len(reps) != 2 or reps[1] != 1 or len(shape) > 2:
-        return NotImplemented
-    return _repeat(_at_least(2, a), reps[0], 0)
-
-
-MAKING_RAGGED: dict[str, Callable[..., Content]] = {
-    "nonzero": _nonzero,
-    "flatnonzero": lambda a: _nonzero(_flat(a))[0],
-    "argwhere": _argwhere,
-    "unique": _unique,
-    "zeros": lambda shape, dtype=float: _full(shape, 0, dtype),
-    "empty": lambda shape, dtype=float: _full(shape, 0, dtype),
-    "ones": lambda shape, dtype=float: _full(shape, 1, dtype),
-    "full": _full,
-    "zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),
-    "empty_like": lambda a, dtype=None: _full_like(a, 0, dtype),
-    "ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
-    "full_like": _full_like,
-    "arange": _arange,
-    "linspace": _linspace,
-    "pad": _pad,
-    "repeat": _repeat,
-    "tile": _tile,
-}
-"""For any traced arguments."""
-
 ON_RAGGED: dict[str, Callable[..., Content]] = {
     **{x: partial(_reduced, x) for x in (*_PASSING_OVER_NAN, *_WITH_A_NEUTRAL, *_EXTREMES)},
     **{x: partial(_quantile, x) for x in _PASSING_OVER_NAN if x.endswith("tile")},
     **{name: partial(_running, name) for name in ("cumsum", "cumprod")},
-    **{name: partial(_sorted, name) for name in ("sort", "argsort")},
+    **{name: partial(in_order, name) for name in ("sort", "argsort")},
     "ptp": _range_of,
-    "ravel": _flat,
+    "ravel": flat,
     "reshape": _reshape,
     "diff": _diff,
     "concatenate": _concatenate,
     "append": lambda arr, values, axis=None: _concatenate([arr, values], axis),
     "hstack": _hstack,
-    "vstack": lambda arrays, dtype=None: _concatenate([_at_least(2, x) for x in arrays], 0, dtype),
+    "vstack": lambda arrays, dtype=None: _concatenate([at_least(2, x) for x in arrays], 0, dtype),
     "column_stack": _column_stack,
     "dot": _dot,
     "matmul": _dot,

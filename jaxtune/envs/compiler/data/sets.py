@@ -8,7 +8,7 @@ from jaxtune.envs.compiler.data.logic import truth, usable
 from jaxtune.envs.compiler.plain import containers
 from jaxtune.envs.compiler.symbolic import aliasing, heap, paths
 from jaxtune.envs.compiler.symbolic.conditions import negated
-from jaxtune.envs.compiler.symbolic.machine import machine
+from jaxtune.envs.compiler.symbolic.machine import interpreted
 from jaxtune.envs.compiler.symbolic.values import Opaque, Ref, Value
 
 
@@ -49,10 +49,6 @@ def _update(ref: Ref, *others: Value) -> None:
         for_each(other, lambda item: _add(ref, item))
 
 
-def _in_plain_python(function: Callable[..., object]) -> Callable[..., Value]:
-    return lambda *args: machine().call(function, *args)
-
-
 METHODS: dict[str, Callable[..., Value]] = {
     "add": _add,
     "discard": _discard,
@@ -60,14 +56,14 @@ METHODS: dict[str, Callable[..., Value]] = {
     "update": _update,
     "clear": lists.METHODS["clear"],
     "copy": lists.copy,
-    "union": _in_plain_python(containers.union),
-    "intersection": _in_plain_python(containers.intersection),
-    "difference": _in_plain_python(containers.difference),
-    "issubset": _in_plain_python(containers.is_subset),
-    "issuperset": _in_plain_python(containers.is_superset),
-    "symmetric_difference": _in_plain_python(containers.symmetric_difference),
-    "difference_update": _in_plain_python(containers.discard_all),
-    "intersection_update": _in_plain_python(containers.keep_only),
+    "union": interpreted(containers.union),
+    "intersection": interpreted(containers.intersection),
+    "difference": interpreted(containers.difference),
+    "issubset": interpreted(containers.is_subset),
+    "issuperset": interpreted(containers.is_superset),
+    "symmetric_difference": interpreted(containers.symmetric_difference),
+    "difference_update": interpreted(containers.discard_all),
+    "intersection_update": interpreted(containers.keep_only),
     "pop": _pop,
-    "isdisjoint": _in_plain_python(containers.is_disjoint),
+    "isdisjoint": interpreted(containers.is_disjoint),
 }

@@ -68,7 +68,7 @@ def _arranged(arrange: Any, items: list[Any], r: int) -> Iterator[tuple[Any, ...
 
 
 def chain(*lists: Iterable[Any]) -> Iterator[Any]:
-    return (item for items in lists for item in items)
+    return flattened(lists)
 
 
 def part_of(items: Iterable[Any], *ends: int | None) -> Iterable[Any]:

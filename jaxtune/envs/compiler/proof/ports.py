@@ -83,7 +83,7 @@ class Copy:
 
     def reset(self, words: np.ndarray) -> Move:
         env = self._stepper.env
-        before = self._episode if isinstance(env, TwinEnv) and env.memory else None
+        before = self._episode if isinstance(env, TwinEnv) and env.carry_over else None
         self._episode, move = self._stepper.move(self._hp, words, before)
         return move
 

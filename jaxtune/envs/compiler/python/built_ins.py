@@ -27,7 +27,7 @@ from jaxtune.envs.compiler.symbolic.aligning import give_identity
 from jaxtune.envs.compiler.symbolic.conditions import as_bool, is_present
 from jaxtune.envs.compiler.symbolic.forms import options_of
 from jaxtune.envs.compiler.symbolic.layouts import identity_of
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
+from jaxtune.envs.compiler.symbolic.machine import interpreted, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     ABSENT,
     Bound,
@@ -173,11 +173,6 @@ def _defaultdict(factory: Value = None, /, *args: Value, **kwargs: Value) -> Ref
     return ref
 
 
-def plain(function: Callable[..., object]) -> Callable[..., Value]:
-    """A model that interprets this function."""
-    return lambda *args, **kwargs: machine().call(function, *args, **kwargs)
-
-
 MODELS: dict[object, Callable[..., Value]] = {
     len: partial(paths.each, _len),
     isinstance: partial(paths.each, _isinstance),
@@ -191,8 +186,8 @@ MODELS: dict[object, Callable[..., Value]] = {
     round: math_functions.round_,
     pow: partial(operators.binary, operator.pow),
     divmod: _divmod,
-    map: plain(containers.mapping),
-    filter: plain(containers.filtering),
+    map: interpreted(containers.mapping),
+    filter: interpreted(containers.filtering),
     slice: slice,
     list: lambda iterable=(): heap.new(list, collected(iterable)),
     tuple: lambda iterable=(): operators.as_tuple(collected(iterable)),
@@ -207,21 +202,21 @@ MODELS: dict[object, Callable[..., Value]] = {
     setattr: _setattr,
     object: lambda: heap.new(object, {}),
     SimpleNamespace: lambda **named: heap.new(SimpleNamespace, named),
-    operator.itemgetter: plain(containers.item_getter),
-    operator.attrgetter: plain(containers.attribute_getter),
+    operator.itemgetter: interpreted(containers.item_getter),
+    operator.attrgetter: interpreted(containers.attribute_getter),
     operator.getitem: subscripts.get,
-    functools.partial: plain(containers.with_arguments),
-    functools.reduce: plain(containers.reduced),
-    Counter: plain(counters.counter),
+    functools.partial: interpreted(containers.with_arguments),
+    functools.reduce: interpreted(containers.reduced),
+    Counter: interpreted(counters.counter),
     counters.new_counter: lambda: heap.new(Counter, {}),
     vars: lambda value: attributes.get(value, "__dict__"),
-    heapq.heappush: plain(containers.heap_push),
-    heapq.heappop: plain(containers.heap_pop),
-    heapq.heapify: plain(containers.heapify),
-    heapq.heapreplace: plain(containers.heap_replace),
-    heapq.heappushpop: plain(containers.heap_push_pop),
-    heapq.nsmallest: plain(containers.smallest),
-    heapq.nlargest: plain(containers.largest),
+    heapq.heappush: interpreted(containers.heap_push),
+    heapq.heappop: interpreted(containers.heap_pop),
+    heapq.heapify: interpreted(containers.heapify),
+    heapq.heapreplace: interpreted(containers.heap_replace),
+    heapq.heappushpop: interpreted(containers.heap_push_pop),
+    heapq.nsmallest: interpreted(containers.smallest),
+    heapq.nlargest: interpreted(containers.largest),
     object.__init__: lambda owner: None,
     object.__setattr__: attributes.store,
 }

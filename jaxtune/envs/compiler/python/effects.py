@@ -38,15 +38,19 @@ _ONLY_WITHOUT = {
     "numpy": ("count", "repeat", "insert", "partition", "resize"),
     "pandas": ("count", "repeat", "partition"),
 }
-CONVERSIONS: tuple[str, ...] = (
+CONVERSIONS = (
     "to_numpy",
     "to_list",
     "to_dict",
     "to_frame",
     "to_series",
     "to_datetime",
+    "to_numeric",
+    "to_timedelta",
+    "to_pydatetime",
+    "to_period",
+    "to_timestamp",
 )
-CONVERSIONS += ("to_numeric", "to_timedelta", "to_pydatetime", "to_period", "to_timestamp")
 
 
 def library_of(function: object) -> str:

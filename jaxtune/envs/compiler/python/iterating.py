@@ -21,10 +21,9 @@ from jaxtune.envs.compiler.data.places import integer_in
 from jaxtune.envs.compiler.plain import containers, iterators
 from jaxtune.envs.compiler.plain.iterators import Cycle, Suspended
 from jaxtune.envs.compiler.python import attributes, operators
-from jaxtune.envs.compiler.python.built_ins import plain
 from jaxtune.envs.compiler.python.constants import if_traced
 from jaxtune.envs.compiler.symbolic import bounds, heap, paths
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
+from jaxtune.envs.compiler.symbolic.machine import interpreted, machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import (
     Indexed,
     Int,
@@ -156,21 +155,21 @@ MODELS: dict[object, Callable[..., Value]] = {
     reversed: _reversed,
     iter: _iter,
     next: partial(paths.each, _next),
-    itertools.accumulate: plain(iterators.running),
-    itertools.chain: plain(iterators.chain),
+    itertools.accumulate: interpreted(iterators.running),
+    itertools.chain: interpreted(iterators.chain),
     itertools.combinations: if_traced(itertools.combinations, iterators.combinations),
-    itertools.combinations_with_replacement: plain(iterators.multisets),
-    itertools.compress: plain(iterators.selected),
-    itertools.count: plain(containers.Count),
-    itertools.cycle: plain(Cycle),
-    itertools.dropwhile: plain(iterators.dropped_while),
-    itertools.groupby: plain(iterators.grouped),
-    itertools.islice: plain(iterators.part_of),
-    itertools.pairwise: plain(iterators.pairwise),
+    itertools.combinations_with_replacement: interpreted(iterators.multisets),
+    itertools.compress: interpreted(iterators.selected),
+    itertools.count: interpreted(containers.Count),
+    itertools.cycle: interpreted(Cycle),
+    itertools.dropwhile: interpreted(iterators.dropped_while),
+    itertools.groupby: interpreted(iterators.grouped),
+    itertools.islice: interpreted(iterators.part_of),
+    itertools.pairwise: interpreted(iterators.pairwise),
     itertools.permutations: if_traced(itertools.permutations, iterators.permutations),
     itertools.product: if_traced(itertools.product, iterators.product),
-    itertools.repeat: plain(iterators.repeated),
-    itertools.starmap: plain(iterators.called_with),
-    itertools.takewhile: plain(iterators.taken_while),
-    itertools.zip_longest: plain(iterators.zipped_to_the_longest),
+    itertools.repeat: interpreted(iterators.repeated),
+    itertools.starmap: interpreted(iterators.called_with),
+    itertools.takewhile: interpreted(iterators.taken_while),
+    itertools.zip_longest: interpreted(iterators.zipped_to_the_longest),
 }

@@ -50,11 +50,10 @@ from jaxtune.envs.compiler.python import (
     table_calls,
     table_changes,
 )
-from jaxtune.envs.compiler.python.built_ins import plain
 from jaxtune.envs.compiler.python.constants import if_traced, is_constant
 from jaxtune.envs.compiler.symbolic import heap, paths
 from jaxtune.envs.compiler.symbolic.forms import form_of, options_of
-from jaxtune.envs.compiler.symbolic.machine import machine, opaque, refusal
+from jaxtune.envs.compiler.symbolic.machine import interpreted, machine, opaque, refusal
 from jaxtune.envs.compiler.symbolic.values import Builtin, Opaque, Padded, Value, is_array, kinds_of
 
 Model = Callable[..., Value]
@@ -87,7 +86,7 @@ def _unrolled(function: Value, items: Value) -> Value:
 def _by_cases(function: Value, *args: Value) -> Value:
     """Arrays of one form are one case."""
     merged = [operators.merged(x) if all(map(is_array, options_of(x))) else x for x in args]
-    return paths.each(plain(function), *merged)
+    return paths.each(interpreted(function), *merged)
 
 
 def _examples_in(items: Value) -> Value:
@@ -182,7 +181,7 @@ _BY_OBJECT: dict[object, Model] = {
     hooks.reseed: randomness.reseed,
     hooks.drawn: randomness.note_drawn,
     hooks.is_fixed: _is_fixed,
-    hooks.with_a_fixed_seed: plain(seeded.Seeded),
+    hooks.with_a_fixed_seed: interpreted(seeded.Seeded),
     hooks.natively: lambda function, *args: constants.with_constants(function, [*args], {}),
     hooks.resume: suspending.resume,
     hooks.attempted: table_changes.attempted,
@@ -203,18 +202,18 @@ _BY_OBJECT: dict[object, Model] = {
     np.ndim: lambda a: paths.each(len, _shape(a)),
     np.size: lambda a: machine().call(math.prod, _shape(a)),
     np.isscalar: lambda x: built_ins.MODELS[isinstance](x, np.ScalarType),
-    np.fromiter: plain(numerics.from_items),
-    np.take: plain(numerics.take),
-    np.split: plain(numerics.split),
-    np.array_split: plain(numerics.array_split),
-    np.unravel_index: plain(numerics.unravel_index),
-    np.ravel_multi_index: plain(numerics.ravel_multi_index),
-    np.fill_diagonal: plain(numerics.fill_diagonal),
-    np.copyto: plain(numerics.copy_to),
+    np.fromiter: interpreted(numerics.from_items),
+    np.take: interpreted(numerics.take),
+    np.split: interpreted(numerics.split),
+    np.array_split: interpreted(numerics.array_split),
+    np.unravel_index: interpreted(numerics.unravel_index),
+    np.ravel_multi_index: interpreted(numerics.ravel_multi_index),
+    np.fill_diagonal: interpreted(numerics.fill_diagonal),
+    np.copyto: interpreted(numerics.copy_to),
     np.broadcast_shapes: if_traced(np.broadcast_shapes, numerics.broadcast_shapes),
     np.broadcast_arrays: if_traced(np.broadcast_arrays, numerics.broadcast_arrays),
-    np.ndenumerate: plain(numerics.enumerated),
-    np.fix: plain(np.trunc),
+    np.ndenumerate: interpreted(numerics.enumerated),
+    np.fix: interpreted(np.trunc),
     np.average: if_traced(np.average, numerics.average),
     np.histogram: if_traced(np.histogram, numerics.histogram),
     np.meshgrid: if_traced(np.meshgrid, numerics.meshgrid),
@@ -230,37 +229,37 @@ _BY_OBJECT: dict[object, Model] = {
     np.linalg.matrix_power: _matrix_power,
     np.block: if_traced(np.block, numerics.block),
     np.choose: if_traced(np.choose, numerics.choose),
-    np.piecewise: plain(numerics.piecewise),
+    np.piecewise: interpreted(numerics.piecewise),
     np.apply_along_axis: if_traced(np.apply_along_axis, numerics.apply_along_axis),
-    np.vectorize: plain(numerics.Vectorized),
-    np.put: plain(numerics.put),
-    np.putmask: plain(numerics.put_mask),
-    np.put_along_axis: plain(numerics.put_along_axis),
+    np.vectorize: interpreted(numerics.Vectorized),
+    np.put: interpreted(numerics.put),
+    np.putmask: interpreted(numerics.put_mask),
+    np.put_along_axis: interpreted(numerics.put_along_axis),
     np.polynomial.polynomial.polyval: if_traced(
         np.polynomial.polynomial.polyval, numerics.power_series
     ),
     sampling.symmetric_root: randomness.symmetric_root,
-    **{x.at: partial(plain(numerics.at), x) for x in _OF_TWO},
+    **{x.at: partial(interpreted(numerics.at), x) for x in _OF_TWO},
     **{x.outer: if_traced(x.outer, partial(numerics.outer, x)) for x in _WITH_OUTER},
     **{x.reduce: if_traced(x.reduce, partial(numerics.reduced, y)) for x, y in _REDUCTIONS.items()},
-    math.prod: plain(containers.product_of),
+    math.prod: interpreted(containers.product_of),
     math.fsum: if_traced(math.fsum, scalars.exact_sum),
-    math.isclose: plain(scalars.is_close),
+    math.isclose: interpreted(scalars.is_close),
     math.remainder: if_traced(math.remainder, scalars.remainder),
     **{x: if_traced(x, getattr(scalars, x.__name__)) for x in _AMONG_SCALARS},
     complex: math_functions.complex_,
     cmath.exp: if_traced(cmath.exp, scalars.complex_exp),
-    math.dist: plain(scalars.distance),
+    math.dist: interpreted(scalars.distance),
     statistics.mean: if_traced(statistics.mean, scalars.exact_mean),
     statistics.fmean: if_traced(statistics.fmean, scalars.float_mean),
     statistics.stdev: if_traced(statistics.stdev, scalars.sample_deviation),
     statistics.pstdev: if_traced(statistics.pstdev, scalars.deviation),
-    bisect.bisect_left: plain(queues.bisect_left),
-    bisect.bisect_right: plain(queues.bisect_right),
-    bisect.insort_left: plain(queues.insort_left),
-    bisect.insort_right: plain(queues.insort_right),
-    queue.Queue: plain(queues.Queue),
-    queue.PriorityQueue: plain(queues.PriorityQueue),
+    bisect.bisect_left: interpreted(queues.bisect_left),
+    bisect.bisect_right: interpreted(queues.bisect_right),
+    bisect.insort_left: interpreted(queues.insort_left),
+    bisect.insort_right: interpreted(queues.insort_right),
+    queue.Queue: interpreted(queues.Queue),
+    queue.PriorityQueue: interpreted(queues.PriorityQueue),
     datetime.timedelta: if_traced(datetime.timedelta, times.duration),
     datetime.datetime: partial(_date, datetime.datetime, times.instant),
     datetime.date: partial(_date, datetime.date, times.day_of),
@@ -277,20 +276,20 @@ _BY_OBJECT: dict[object, Model] = {
 
 # These libraries need not have been imported.
 _BY_NAME: dict[str, Model] = {
-    "dict.fromkeys": plain(containers.from_keys),
+    "dict.fromkeys": interpreted(containers.from_keys),
     "gymnasium.Env.np_random": partial(_np_random),
     "gymnasium.Space.np_random": partial(_space_generator),
     "gymnasium.Space.seed": partial(_seed_space),
-    "gymnasium.Discrete.contains": plain(gymnasium_api.is_in_discrete),
-    "gymnasium.PassiveEnvChecker.reset": plain(gymnasium_api.unchecked_reset),
-    "gymnasium.PassiveEnvChecker.step": plain(gymnasium_api.unchecked_step),
-    "gymnasium._concatenate_base": plain(gymnasium_api.stacked),
-    "collections.Mapping.items": plain(gymnasium_api.items_of),
-    "collections.Mapping.values": plain(gymnasium_api.values_of),
+    "gymnasium.Discrete.contains": interpreted(gymnasium_api.is_in_discrete),
+    "gymnasium.PassiveEnvChecker.reset": interpreted(gymnasium_api.unchecked_reset),
+    "gymnasium.PassiveEnvChecker.step": interpreted(gymnasium_api.unchecked_step),
+    "gymnasium._concatenate_base": interpreted(gymnasium_api.stacked),
+    "collections.Mapping.items": interpreted(gymnasium_api.items_of),
+    "collections.Mapping.values": interpreted(gymnasium_api.values_of),
     "gymnasium.warn": _nothing,
-    "collections.Counter.update": plain(counters.count_into),
-    "collections.Counter.elements": plain(counters.elements),
-    "chain.from_iterable": plain(iterators.flattened),
+    "collections.Counter.update": interpreted(counters.count_into),
+    "collections.Counter.elements": interpreted(counters.elements),
+    "chain.from_iterable": interpreted(iterators.flattened),
 }
 _OF_PANDAS = {
     "Timedelta": moments.timedelta,
@@ -311,14 +310,14 @@ _OF_PANDAS = {
 
 def _of_numpys_object(function: Value) -> Model | None:
     if isinstance(function, np.poly1d):
-        return partial(plain(numerics.polynomial), heap.existing(function.coeffs))
+        return partial(interpreted(numerics.polynomial), heap.existing(function.coeffs))
     if isinstance(function, np.polynomial.Polynomial):
         mapping = function.mapparms()
-        return partial(plain(numerics.scaled_series), mapping, heap.existing(function.coef))
+        return partial(interpreted(numerics.scaled_series), mapping, heap.existing(function.coef))
     if function.signature or function.excluded or function.cache:
         return None
     pyfunc, otypes = heap.existing((function.pyfunc, function.otypes))
-    return plain(machine().call(numerics.Vectorized, pyfunc, otypes))
+    return interpreted(machine().call(numerics.Vectorized, pyfunc, otypes))
 
 
 def model_of(function: object) -> Model | None:

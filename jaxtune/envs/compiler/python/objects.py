@@ -200,7 +200,7 @@ class _DeepCopy:
             if isinstance(layout, Box):
                 _refuse_own_copying(layout.kind)
             if isinstance(layout, Box) and layout.has_identity:
-                place = start + len([*layout.content.leaves()])
+                place = start + layout.identity_place
                 columns[place] = self._renamed(columns[place])
         return Padded(rows.layout, tuple(columns), rows.length, rows.capacity)
 

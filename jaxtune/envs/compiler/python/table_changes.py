@@ -115,8 +115,4 @@ def recall(room: Value) -> None:
             return False
         return not isinstance(room, int) or view_of[1] in (room, _LENT)
 
-    for ref in [*machine().flow.heap]:
-        layout = getattr(heap.read(ref), "layout", None)
-        boxes = layout.boxes() if layout else ()
-        if is_lent(ref.view_of) or any(is_lent(box.marks[0]) for box in boxes):
-            heap.store(ref, spoilt)
+    aliasing.spoil_views(is_lent, spoilt)

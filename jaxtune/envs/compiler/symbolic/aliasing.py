@@ -4,7 +4,7 @@ An object in a list of varying length, or in two places of the state, is held as
 an identity, and a write to one is made to each that turns out to have the same.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import jax.numpy as jnp
 import numpy as np
@@ -71,9 +71,11 @@ def write(ref: Ref | View, content: Content) -> None:
     identity = identity_of(ref)
     if ref.kind is np.ndarray and (ref.is_viewed or isinstance(identity, Tensor)):
         problem = "changes an array of which a slice was kept, and is read later"
-        _spoil_views(getattr(heap.read(ref), "shape", ()), opaque(problem, _COPY_IT))
+        shape = getattr(heap.read(ref), "shape", ())
+        spoil_views(lambda view_of: view_of == shape, opaque(problem, _COPY_IT))
     if (_ATTRIBUTES, ref.kind) in machine().remembered:
-        _spoil_views(_ATTRIBUTES, opaque("changes an object whose __dict__ was kept", "Copy that."))
+        spoilt = opaque("changes an object whose __dict__ was kept", "Copy that.")
+        spoil_views(lambda view_of: view_of == _ATTRIBUTES, spoilt)
     if isinstance(identity, Tensor):
         machine().writes_to_copies = True
         _identify_parts(content, set())
@@ -115,7 +117,7 @@ def _write_to_copies(
             continue
         held = heap.read(other)
         if isinstance(held, Padded) and any(_may_hold(x, ref) for x in held.layout.boxes()):
-            if rows := _with_columns_written(held, ref, identity, content):
+            if rows := _with_columns_written(held, ref, identity, content, changes):
                 heap.store(other, rows)
             else:
                 is_missed = either(is_missed, _write_to_rows(other, ref, identity, content))
@@ -146,17 +148,17 @@ def _changed_fields(ref: Ref, content: Content) -> dict[Value, Value] | None:
 
 
 def _with_columns_written(
-    rows: Padded, ref: Ref, identity: Tensor, content: Content
+    rows: Padded, ref: Ref, identity: Tensor, content: Content, changes: dict[Value, Value] | None
 ) -> Padded | None:
     """The quick way to write to the copies among some items. None if their layout must widen."""
-    columns, changes = [*rows.columns], _changed_fields(ref, content)
+    columns = [*rows.columns]
     for box, start in placed(rows.layout):
         if not isinstance(box, Box) or not _may_hold(box, ref):
             continue
         parts = _parts_written(box, ref, content, changes)
         if parts is None:
             return None
-        identities = rows.columns[start + len([*box.content.leaves()])]
+        identities = rows.columns[start + box.identity_place]
         is_copy = (identities == identity.data) & (identities != 0)
         for offset, arrays in parts:
             for nth, new in enumerate(arrays, start + offset):
@@ -250,10 +252,13 @@ def _may_hold(box: Box, ref: Ref) -> bool:
     return True
 
 
-def _spoil_views(shape: tuple[int, ...], spoilt: Opaque) -> None:
-    """A kept view is only a copy, so it can no longer be read once its array has changed."""
+def spoil_views(is_stale: Callable[[tuple[int, ...] | None], bool], spoilt: Opaque) -> None:
+    """A kept view is only a copy, so it can no longer be read once its array has changed.
+
+    `is_stale` is asked of each object's `view_of`.
+    """
     for other in [*machine().flow.heap]:
         held = heap.read(other)
         boxes = held.layout.boxes() if isinstance(held, Padded) else ()
-        if other.view_of == shape or any(box.marks[0] == shape for box in boxes):
+        if is_stale(other.view_of) or any(is_stale(box.marks[0]) for box in boxes):
             heap.store(other, spoilt)

@@ -227,6 +227,11 @@ class Box(Layout):
     has_identity: bool = False
     marks: tuple[tuple[int, ...] | None, bool, bool] = field(default=(None, False, False))
 
+    @property
+    def identity_place(self) -> int:
+        """Among its leaves, if it has an identity."""
+        return len([*self.content.leaves()])
+
     def parts(self) -> Sequence[Layout]:
         return (self.content,)
 

@@ -153,6 +153,11 @@ _current: ContextVar[Machine] = ContextVar("machine")
 machine = _current.get
 
 
+def interpreted(function: Callable[..., object]) -> Callable[..., Value]:
+    """A model that interprets this function of plain Python."""
+    return lambda *args, **kwargs: machine().call(function, *args, **kwargs)
+
+
 def refusal(problem: str, mend: str = "") -> Refusal:
     """At the line that is being interpreted."""
     return Refusal(problem, mend, machine().line)
