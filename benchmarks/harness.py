@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,7 @@ PEERS = {
     ],
     "onnxruntime": ["onnxruntime==1.32.0"],
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
+    "rltools": ["rltools==2.2.1", "mkl-static==2026.2.0", "mkl-include==2026.2.0"],
 }
 
 PEERS["sb3-with-jaxtune"] = PEERS["sb3"]
@@ -154,8 +156,19 @@ def configs_of(result):
     return [result.best.hparams | values for values in varied]
 
 
+def cpu_model():
+    """With its family and model numbers, since a virtual machine's name for it can be vague."""
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.+)$", text, re.MULTILINE))
+    if len(fields) < 3:
+        return platform.processor() or platform.machine()
+    return "{model name}, family {cpu family} model {model}".format_map(fields)
+
+
 def machine():
-    return f"{CORES} cores, Python {platform.python_version()}, jax {version('jax')}"
+    cores = f"{CORES} core{'s' * (CORES > 1)}"
+    return f"{cores} of {cpu_model()}, Python {platform.python_version()}, jax {version('jax')}"
 
 
 def heading(title):
