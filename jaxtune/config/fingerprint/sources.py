@@ -78,7 +78,8 @@ class Statements:
             if key not in self._followed:
                 self._followed.add(key)
                 self._follow(file, name, statement, attributes)
-        if name not in defining and file.name == "__init__.py":
+        # The method `__init__` must not be taken for a submodule, which would be this file again.
+        if name not in defining and file.name == "__init__.py" and name != "__init__":
             self.add_import(Import(name, 1, ()), file, attributes)
 
     def add_import(self, wanted: Import, importer: Path | None, used: Collection[str]) -> None:
