@@ -1,7 +1,7 @@
 """Qualify a GPU in under 8 minutes: tests, learning, a kill and a resume, and speed beside rejax.
 
-It needs no network once --prepare has run, and writes a page for docs/. Whatever has not ended in
-time is stopped, and the page says so.
+With the wheels from --prepare, it needs only JAX and no network. It writes a page for docs/.
+Whatever has not ended in time is stopped, and the page says so.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import harness
+import offline
 from harness import STANDARD
 from learning import MARKS, scores_of
 from wide_search import JOB, WIDE
@@ -26,6 +27,7 @@ SECONDS = 470
 # Members, and the steps of each. The most telling come first.
 SIZES = [(32, 204_800), (2048, 25_600), (1, 204_800), (16_384, 5120)]
 REHEARSED_SIZES = [(4, 5120), (16, 2560), (1, 5120), (32, 1024)]
+WHEELS = harness.HERE.parent / "wheels"
 VMAP = "run.plan=vmap"
 # The checks are not timed, so they share the card, each taking only the memory that it needs.
 SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -66,15 +68,25 @@ def kill_and_resume(steps):
     return f"{', '.join(differing)} differ" if differing else "the tables are equal", not differing
 
 
-def standard(members, steps, **env):
+def standard(members, steps, *overrides, **env):
     settings = [f"trials={members}", f"total_steps={steps}", f"eval.every={steps}"]
-    return harness.sweep(STANDARD, VMAP, *settings, **env)
+    return harness.sweep(STANDARD, VMAP, *settings, *overrides, **env)
 
 
 def without_fusing(members, steps):
     """What engine/fusing is worth on this card, beside the row of the same size."""
     run = standard(members, steps, JAXTUNE_FUSING="off")
     return f"{harness.steps_per_second(run):,.0f} steps/s", None
+
+
+def compiled_python(members, steps):
+    """Gymnasium's own CartPole, beside the row of the same size. It must not run in workers."""
+    run = standard(members, steps, "env=gymnasium:CartPole-v1")
+    summary = run.output.summary
+    text = f"{harness.steps_per_second(run):,.0f} steps/s"
+    if summary["env_on_host"]:
+        return f"{text}, in workers: it was not compiled", False
+    return f"{text}, after {summary['compile_seconds']:.1f} s compiling", True
 
 
 def speed(members, steps):
@@ -141,6 +153,7 @@ def qualify(is_rehearsal):
         for members, steps in sizes
     }
     timings["The first of those, with `JAXTUNE_FUSING=off`"] = partial(without_fusing, *sizes[0])
+    timings["The first, on Gymnasium's Python, compiled"] = partial(compiled_python, *sizes[0])
     trials = 8 if is_rehearsal else 1000
     timings[f"Wide search, {trials:,} trials"] = partial(wide_search, trials, sample=2)
     return rows + [row(name, timing) for name, timing in timings.items()]
@@ -148,16 +161,20 @@ def qualify(is_rehearsal):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prepare", action="store_true", help="install rejax, and do no more")
+    parser.add_argument("--prepare", action="store_true", help="download wheels, and do no more")
+    parser.add_argument("--without", nargs="+", default=[], help="packages for it to leave out")
+    parser.add_argument("--wheels", type=Path, default=WHEELS, help="their folder")
     parser.add_argument("--rehearse", action="store_true", help="at small sizes, on any device")
     parser.add_argument("--out", type=Path, help="the page; by default docs/<the card's name>.md")
     arguments = parser.parse_args()
     if arguments.prepare:
-        harness.prepare_rejax()
-        print(f"rejax is in {harness.REJAX}. If you move it, set JAXTUNE_PEERS to its parent.")
+        size = offline.download(arguments.wheels, arguments.without)
+        print(f"{arguments.wheels} has {size / 2**20:.1f} MiB of wheels.")
         return
-    if not (harness.REJAX / "ready").exists():
-        sys.exit(f"{harness.REJAX} is missing. Run this with --prepare, where there is a network.")
+    of_rejax = sorted(arguments.wheels.glob("rejax/*.whl"))
+    if not of_rejax and not (harness.REJAX / "ready").exists():
+        sys.exit(f"{arguments.wheels} has no rejax. Run --prepare, where there is a network.")
+    harness.prepare_rejax(of_rejax)
 
     started = time.monotonic()
     harness.DEADLINE = started + SECONDS * (3 if arguments.rehearse else 1)

@@ -119,19 +119,22 @@ def peer_python(name):
     return python
 
 
-def prepare_rejax():
+def prepare_rejax(wheels=()):
     """Install what rejax needs beyond this environment into a folder of its own.
 
-    Laid over this environment, it runs on the very same jax and CUDA libraries, and it is small
-    enough to carry to a machine with no network.
+    Laid over this environment, it runs on the very same jax and CUDA libraries. Given wheels, it
+    installs those, and needs no network.
     """
     if (REJAX / "ready").exists():
         return
     # rejax expects the five-value step of gymnax 0.0.9.
     wanted = ["rejax==0.1.3", "gymnax==0.0.9", *(f"{n}=={version(n)}" for n in ("jax", "flax"))]
     pip = [sys.executable, "-m", "pip", "install", "-q"]
-    report = subprocess.check_output([*pip, "--dry-run", "--report", "-", *wanted])
-    missing = ["{name}=={version}".format(**x["metadata"]) for x in json.loads(report)["install"]]
+    if wheels:
+        missing = ["--no-index", *wheels]
+    else:
+        report = json.loads(subprocess.check_output([*pip, "--dry-run", "--report", "-", *wanted]))
+        missing = ["{name}=={version}".format(**x["metadata"]) for x in report["install"]]
     subprocess.run([*pip, "--no-deps", "--upgrade", "--target", REJAX, *missing], check=True)
     (REJAX / "ready").touch()
 
