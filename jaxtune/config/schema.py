@@ -137,6 +137,10 @@ class Run(Section):
     plan: Annotated[str, one_of("auto", "blocks", "vmap")] = _key(
         "auto", "blocks suits a CPU and vmap an accelerator; auto picks."
     )
+    kernels: Annotated[str, one_of("auto", "native", "xla")] = _key(
+        "auto",
+        "On a CPU: native kernels, which need a C++ compiler, or XLA's; auto, native if it can.",
+    )
     max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = _key(
         "auto", "Memory for the population, such as 2GB; members that do not fit wait their turn."
     )

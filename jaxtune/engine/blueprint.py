@@ -13,6 +13,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.engine import cloning
 from jaxtune.engine.accelerator.strategy import Accelerator
 from jaxtune.engine.compiled.driver import CompiledDriver
+from jaxtune.engine.cpu.native import NativeCpu
 from jaxtune.engine.cpu.strategy import Cpu
 from jaxtune.engine.devices import backend
 from jaxtune.engine.driver import Driver
@@ -31,10 +32,15 @@ from jaxtune.envs.base import Environment
 from jaxtune.envs.episodes import CompiledEnv
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.learners.protocol import Learner
+from jaxtune.native.library import Library
 
 
-def strategy_for(device: jax.Device, plan: str = "auto") -> Strategy:
-    """The one that `run.plan` names. Each runs on any device."""
+def strategy_for(
+    device: jax.Device, plan: str = "auto", library: Library | None = None
+) -> Strategy:
+    """The one that `run.plan` names. Each runs on any device, but a `library` only on a CPU."""
+    if library:
+        return NativeCpu(library)
     is_cpus = device.platform == "cpu" if plan == "auto" else plan == Cpu.name
     return Cpu() if is_cpus else Accelerator(backend.multiprocessors(device))
 

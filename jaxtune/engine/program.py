@@ -109,8 +109,9 @@ class Program:
 
     def _sharded(self, phase: Phase) -> jax.stages.Wrapped:
         specs = _WHOLE, *[_BY_MEMBER] * len(phase.shapes)
+        function = self.strategy.phase(phase.function)
         on_every_device = jax.shard_map(
-            phase.function, mesh=self._mesh, in_specs=specs, out_specs=_BY_MEMBER, check_vma=False
+            function, mesh=self._mesh, in_specs=specs, out_specs=_BY_MEMBER, check_vma=False
         )
         on_every_device.__name__ = phase.name
         return jax.jit(on_every_device, out_shardings=self.by_member, donate_argnums=phase.donated)

@@ -114,6 +114,8 @@ class Strategy(ABC):
 
     name: str
     """What `run.plan` calls it."""
+    kernels = "xla"
+    """What `run.kernels` calls those that it runs on."""
     piece_overhead: int
     """A piece of an update costs about this many samples on top of its own."""
     narrowest_group = 1
@@ -168,6 +170,10 @@ class Strategy(ABC):
 
     def adapt(self, learner: Learner) -> None:
         return
+
+    def phase(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """A phase's function, as it is to be compiled."""
+        return function
 
     def footprint(self, steps: Steps, plain: Footprint) -> Footprint:
         """With whatever its loops hold besides one step."""

@@ -1,7 +1,6 @@
 """Advantage actor-critic (Mnih et al. 2016), as Stable-Baselines3 defines it."""
 
 import jax
-import optax
 
 from jaxtune.core.hyperparameters import LARGEST_INT
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
@@ -11,7 +10,7 @@ from jaxtune.learners.common_hyperparameters import (
     on_policy_hyperparameters,
 )
 from jaxtune.learners.on_policy import Reviewed
-from jaxtune.learners.parts.optimising import elementwise
+from jaxtune.learners.parts.optimising import Optimiser, RmsProp, elementwise
 from jaxtune.learners.protocol import Hparams
 
 
@@ -42,10 +41,9 @@ class A2C(ActorCritic):
         return 1, LARGEST_INT
 
     @elementwise
-    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
+    def optimiser(self, hp: Hparams) -> Optimiser:
         if self.config["use_rms_prop"]:
-            like_tf = self.config["rms_prop_tf_like"]
-            return optax.scale_by_rms(0.99, hp["rms_prop_eps"], float(like_tf), eps_in_sqrt=like_tf)
+            return RmsProp(hp["rms_prop_eps"], like_tf=self.config["rms_prop_tf_like"])
         return super().optimiser(hp)
 
     def loss_terms(

@@ -24,7 +24,7 @@ from jaxtune.learners.parts.kernels import Flag
 from jaxtune.learners.parts.minibatches import Minibatches, Picked, Size, TilePlace, gather
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS, Network
-from jaxtune.learners.parts.optimising import clip_scale, elementwise, learning_rate, norm_of
+from jaxtune.learners.parts.optimising import Adam, Descent, Optimiser, elementwise, learning_rate
 from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
@@ -78,9 +78,9 @@ class ActorCritic(OnPolicy):
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]: ...
 
     @elementwise
-    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
+    def optimiser(self, hp: Hparams) -> Optimiser:
         """The direction of a step, before the learning rate. It is given one flat vector."""
-        return optax.scale_by_adam(eps=1e-5)
+        return Adam(eps=1e-5)
 
     @abstractmethod
     def loss_terms(
@@ -191,9 +191,8 @@ class ActorCritic(OnPolicy):
     def _minibatches(self, hp: Hparams) -> Minibatches:
         _, batch_size = self.epochs_and_batch_size(hp)
         largest_rollout = self.config["n_steps"] * self.n_envs
-        return Minibatches(
-            hp["n_steps"], batch_size, self.n_envs, self._chunk_length, largest_rollout
-        )
+        sizes = hp["n_steps"], batch_size, self.n_envs, self._chunk_length, largest_rollout
+        return Minibatches(*sizes, self.kernels.shuffled)
 
     def _most_chunks(self, hp: Hparams) -> int:
         """The largest number of chunks in a minibatch, whatever the traced values are."""
@@ -311,16 +310,13 @@ class ActorCritic(OnPolicy):
     ) -> tuple[Agent, Update]:
         """Finish a minibatch, if that `is_due`: clip its mean gradient, and step."""
         work, means = update.work, sums.terms / sums.n
-        norm = norm_of(sums.gradient) / sums.n
-        gradient = optax.tree.scale(clip_scale(hp, norm) / sums.n, sums.gradient)
-        direction, optimiser = self.optimiser(hp).update(gradient, agent.optimiser)
-        change = optax.tree.scale(work.learning_rate, direction)
-        change = self.kernels.from_optimiser(agent.params, change)
-
         finished = self.has_gone_too_far(hp, self._named(means))
         goes = is_due if finished is None else is_due & ~finished
-        params = choose(goes, lambda: optax.tree.sub(agent.params, change), agent.params)
-        optimiser = choose(goes, lambda: optimiser, agent.optimiser)
+        optimiser, max_norm = self.optimiser(hp), hp["max_grad_norm"]
+        how = Descent(optimiser, work.learning_rate, max_norm, sums.n, is_flat=True, goes=goes)
+        params, optimiser, norm = self.kernels.descend(
+            agent.params, agent.optimiser, sums.gradient, how
+        )
 
         n_batches = work.n_batches + 1
         losses = update.losses + (jnp.append(means, norm) - update.losses) / n_batches

@@ -19,7 +19,10 @@ from jaxtune.learners.parts.features import features_for
 from jaxtune.learners.parts.inputs import Inputs
 from jaxtune.learners.parts.kernels import Kernels
 from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.parts.native_kernels import NativeKernels, NativeTower
+from jaxtune.learners.parts.networks import Network, Tower, Towers
 from jaxtune.learners.protocol import VARIED, Hparams, Learner, Transition
+from jaxtune.native.library import Library
 
 # Named tuples with the fields that are used here.
 Agent = TypeVar("Agent", bound=Any)
@@ -86,6 +89,12 @@ class BaseLearner(Learner):
     def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
         self._check_extra_loss()
         self._fine_tunes, self.pads_actions = fine_tunes, pads_actions
+
+    def suit_native_kernels(self, library: Library) -> None:
+        self.kernels, tower = NativeKernels(library), partial(NativeTower, library=library)
+        for name, module in [*vars(self).items()]:
+            if isinstance(module, Network | Towers) and module.tower is Tower:
+                setattr(self, name, module.clone(tower=tower))
 
     def suit_accelerator(self) -> None:
         self.kernels = AcceleratorKernels()

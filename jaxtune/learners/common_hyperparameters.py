@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from jaxtune.core.activations import ACTIVATIONS
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
-from jaxtune.learners.parts.layers import ACTIVATIONS
 from jaxtune.learners.parts.networks import NETWORKS, TOWERS, parse_net_arch, parse_network
 from jaxtune.learners.parts.optimising import LR_SCHEDULES
 

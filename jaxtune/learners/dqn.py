@@ -14,7 +14,6 @@ from jaxtune.envs.spaces import Discrete, Space, describe
 from jaxtune.learners.common_hyperparameters import off_policy_hyperparameters
 from jaxtune.learners.off_policy import Agent, MeanOf, Memory, OffPolicy, moved_towards
 from jaxtune.learners.parts.extra_loss import LossNames, Samples
-from jaxtune.learners.parts.optimising import clip_scale, norm_of
 from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Reach, Transition
 
@@ -167,9 +166,8 @@ class DQN(OffPolicy):
             return error, [error, value]
 
         gradient, means = mean_of(loss, "q")
-        norm = norm_of(gradient)
         agent = agent._replace(target=target, own=counts._replace(target_share=jnp.float32(0)))
-        agent = self._stepped(agent, "q", optax.tree.scale(clip_scale(hp, norm), gradient), rate)
+        agent, norm = self._stepped(agent, "q", gradient, rate, hp["max_grad_norm"])
         return agent, [*means, counts.epsilon, norm]
 
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:

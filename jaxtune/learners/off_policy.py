@@ -22,12 +22,12 @@ from jaxtune.learners.parts.extra_loss import Samples, by_sample
 from jaxtune.learners.parts.minibatches import Size, random_bits
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import Towers, new_params, not_orthogonal, widths_of
-from jaxtune.learners.parts.optimising import learning_rate
+from jaxtune.learners.parts.optimising import Adam, Descent, learning_rate
 from jaxtune.learners.parts.transitions import Batch, Row, Transitions
 from jaxtune.learners.protocol import Hparams, Reach, Transition, Update
 from jaxtune.learners.replay import Replay
 
-_ADAM = optax.scale_by_adam(eps=1e-8)
+_ADAM = Adam(eps=1e-8)
 
 
 class Agent(NamedTuple):
@@ -271,14 +271,20 @@ class OffPolicy(BaseLearner):
             0, ceil_div(size, tile), lambda nth, total: optax.tree.add(total, of_tile(nth)), zeros
         )
 
-    @staticmethod
-    def _stepped(agent: Agent, name: str, gradient: PyTree, rate: jax.Array) -> Agent:
-        """After Adam's step on one of its `params`."""
-        direction, optimiser = _ADAM.update(gradient, agent.optimiser[name])
-        params = optax.tree.add_scale(agent.params[name], -rate, direction)
-        return agent._replace(
-            params=agent.params | {name: params}, optimiser=agent.optimiser | {name: optimiser}
+    def _stepped(
+        self,
+        agent: Agent,
+        name: str,
+        gradient: PyTree,
+        rate: jax.Array,
+        max_norm: jax.Array | None = None,
+    ) -> tuple[Agent, jax.Array]:
+        """The agent after Adam's step on one of its `params`, and the gradient's norm."""
+        params, state, norm = self.kernels.descend(
+            agent.params[name], agent.optimiser[name], gradient, Descent(_ADAM, rate, max_norm)
         )
+        params, optimiser = agent.params | {name: params}, agent.optimiser | {name: state}
+        return agent._replace(params=params, optimiser=optimiser), norm
 
 
 def moved_towards(target: PyTree, params: PyTree, share: jax.Array) -> PyTree:

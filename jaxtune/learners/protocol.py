@@ -32,6 +32,7 @@ import jax
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
+from jaxtune.native.library import Library
 
 Hparams = Mapping[str, Any]
 """Every value and loop hyperparameter of one member, as scalars.
@@ -250,8 +251,12 @@ class Learner(Protocol):
         """
         return
 
+    def suit_native_kernels(self, library: Library) -> None:
+        """Called once after that, if a CPU has native kernels. They serve the built-in networks."""
+        return
+
     def suit_accelerator(self) -> None:
-        """Called once after that, under the vmap plan: switch to code that is faster there."""
+        """Called once in its place, under the vmap plan: switch to code that is faster there."""
         return
 
     def for_learning(self, agent: PyTree) -> PyTree:

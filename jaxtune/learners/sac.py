@@ -234,7 +234,7 @@ class SAC(OffPolicy):
             return loss, loss
 
         gradient, of_critic = mean_of(critic_loss, "critic")
-        agent = self._stepped(agent, "critic", gradient, rate)
+        agent, _ = self._stepped(agent, "critic", gradient, rate)
         critic = agent.params["critic"]
 
         def actor_loss(actor: PyTree, batch: Batch, bits: Bits) -> PyTree:
@@ -244,10 +244,10 @@ class SAC(OffPolicy):
             return loss, (loss, -log_prob, None if used is None else used.sum(axis=1))
 
         gradient, (of_actor, entropy, n_used) = mean_of(actor_loss, "actor")
-        agent = self._stepped(agent, "actor", gradient, rate)
+        agent, _ = self._stepped(agent, "actor", gradient, rate)
         n_actions = self._n if n_used is None else n_used
         aim = jnp.where(jnp.isinf(hp["target_entropy"]), -n_actions, hp["target_entropy"])
-        agent = self._stepped(agent, "weight", jnp.where(is_learnt, entropy - aim, 0), rate)
+        agent, _ = self._stepped(agent, "weight", jnp.where(is_learnt, entropy - aim, 0), rate)
 
         target = moved_towards(agent.target, critic, jnp.where(agent.own == 0, hp["tau"], 0))
         since = jnp.where(agent.own + 1 >= hp["target_update_interval"], 0, agent.own + 1)

@@ -15,6 +15,7 @@ from jaxtune.engine.devices import backend, distributed, machine
 from jaxtune.engine.memory import Fitting, MemoryLimit
 from jaxtune.engine.strategy import Strategy
 from jaxtune.gpu.cards import Card
+from jaxtune.native.library import widest
 
 # The rest is for Python, JAX and the compiler.
 _SHARE_FOR_CHECKPOINTS = 0.75
@@ -51,7 +52,12 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     given = None if run.max_memory == "auto" else to_bytes(run.max_memory)
     host_bytes = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
     room = MemoryLimit(*backend.usable_memory(own, given, card), host_bytes)
-    return Hardware(devices, strategy_for(devices[0], run.plan), room, processes)
+    return Hardware(
+        devices,
+        strategy_for(devices[0], run.plan, None if run.kernels == "xla" else widest()),
+        room,
+        processes,
+    )
 
 
 def _own(run: Run) -> list[jax.Device]:

@@ -8,6 +8,7 @@ import jax
 from filelock import FileLock
 
 from jaxtune.core.errors import warn
+from jaxtune.core.folders import cache_folder
 
 _CACHE_BYTES = 2 * 10**9
 _LOCK_SECONDS = 10
@@ -17,9 +18,8 @@ def cache_compiled_programs() -> None:
     """Turn on JAX's disk cache, unless the user has set it up."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         try:
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtune"
-            folder.mkdir(parents=True, exist_ok=True)
-        except (OSError, RuntimeError) as error:
+            folder = cache_folder()
+        except OSError as error:
             warn(f"compiled programs will not be cached: {error}. Set XDG_CACHE_HOME.")
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtune.engine.fusing.graph import Rules
+from jaxtune.engine.graph import Rules
 
 # XLA gives every reduction a kernel of its own, however short. Up to this many terms are spelt out.
 _FEW = 8

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtune.core.types import PyTree
-from jaxtune.engine.fusing.graph import Graph, Known, Operation
 from jaxtune.engine.fusing.packing import is_small, pack, unpack, width_of
 from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING
+from jaxtune.engine.graph import Graph, Known, Operation
 from jaxtune.engine.shapes import bytes_of
 
 Carry = TypeVar("Carry")

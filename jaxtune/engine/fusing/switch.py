@@ -9,8 +9,8 @@ import jax
 from jaxtune.core.errors import under
 from jaxtune.core.parsing import to_option
 from jaxtune.core.types import PyTree
-from jaxtune.engine.fusing.graph import rewritten
 from jaxtune.engine.fusing.scan import fused_scan
+from jaxtune.engine.graph import rewritten
 
 _VARIABLE = "JAXTUNE_FUSING"
 

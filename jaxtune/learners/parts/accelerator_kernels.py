@@ -68,12 +68,9 @@ class LayerwiseKernels(AcceleratorKernels):
     A flat one would take two more passes, to join gradients and to split steps.
     """
 
-    def for_optimiser(self, params: PyTree) -> PyTree:
+    def for_optimiser(self, gradient: PyTree) -> PyTree:
         # Otherwise XLA would assemble a layer's gradient for each moment, in a kernel each.
-        return jax.lax.optimization_barrier(params)
-
-    def from_optimiser(self, params: PyTree, step: PyTree) -> PyTree:
-        return step
+        return jax.lax.optimization_barrier(gradient)
 
     def for_learning(self, agent: PyTree) -> PyTree:
         _, unravel = ravel_pytree(agent.params)

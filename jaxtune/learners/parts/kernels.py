@@ -1,7 +1,7 @@
-"""The computations of the built-in learners that have another form on an accelerator.
+"""The computations of the built-in learners that have other forms on some hardware.
 
-These are the plain forms, which are also the fastest on a CPU. accelerator_kernels.py has the
-others, and the tests hold both to the same NumPy reference.
+These are the plain forms, which XLA runs on a CPU. native_kernels.py and accelerator_kernels.py
+have the others, and the tests hold all to the same NumPy reference.
 """
 
 from collections.abc import Callable
@@ -9,11 +9,14 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 
-from jaxtune.core.arrays import is_static
+from jaxtune.core.arrays import choose, is_static
 from jaxtune.core.types import PyTree
+from jaxtune.learners.parts.minibatches import Size, shuffled
 from jaxtune.learners.parts.moments import Moments
+from jaxtune.learners.parts.optimising import Descent, Stepped, norm_of
 from jaxtune.learners.protocol import Hparams
 
 T = TypeVar("T")
@@ -39,7 +42,7 @@ class NextStep(NamedTuple):
 
 
 class Kernels:
-    """A learner holds one, which `suit_accelerator` replaces."""
+    """A learner holds one, which `suit_native_kernels` or `suit_accelerator` replaces."""
 
     def advantages(
         self, hp: Hparams, steps: GaeInputs, after: NextStep
@@ -76,6 +79,9 @@ class Kernels:
         start = (cut, jnp.zeros(cut.shape, jnp.float32))
         return jax.lax.while_loop(lambda carry: carry[0].any(), one_cut_each, start)[1]
 
+    def shuffled(self, positions: jax.Array, n: Size, seed: jax.Array, epoch: Size) -> jax.Array:
+        return shuffled(positions, n, seed, epoch)
+
     def advantage_moments(
         self, kept: Callable[[], Moments], anew: Callable[[], Moments], tiles: int, is_whole: bool
     ) -> Moments:
@@ -92,15 +98,25 @@ class Kernels:
         """The samples of a replay buffer to take at a time, where members' minibatches differ."""
         return min(largest_batch, _REPLAY_TILE)
 
+    def descend(self, params: PyTree, state: PyTree, gradient: PyTree, how: Descent) -> Stepped:
+        """Clip the mean gradient, and take the optimiser's step.
+
+        The `gradient` is a tree like the `params`, or what `for_optimiser` makes of one.
+        """
+        norm = norm_of(gradient) / how.n_samples
+        clipping = 1 if how.max_norm is None else jnp.minimum(how.max_norm / (norm + 1e-6), 1)
+        gradient = optax.tree.scale(clipping / how.n_samples, gradient)
+        direction, new_state = how.optimiser.update(gradient, state)
+        change = optax.tree.scale(how.rate, direction)
+        if jax.tree.structure(change) != jax.tree.structure(params):
+            change = ravel_pytree(params)[1](change)
+        params = choose(how.goes, lambda: optax.tree.sub(params, change), params)
+        return Stepped(params, choose(how.goes, lambda: new_state, state), norm)
+
     # An actor-critic's optimiser works on one flat vector.
 
-    def for_optimiser(self, params: PyTree) -> PyTree:
-        """Weights or their gradient, as the optimiser takes them."""
-        return ravel_pytree(params)[0]
-
-    def from_optimiser(self, params: PyTree, step: PyTree) -> PyTree:
-        """Undoes `for_optimiser`."""
-        return ravel_pytree(params)[1](step)
+    def for_optimiser(self, gradient: PyTree) -> PyTree:
+        return ravel_pytree(gradient)[0]
 
     def for_learning(self, agent: PyTree) -> PyTree:
         """With the optimiser's state as it is during an update. In between, it is always flat."""

@@ -1,23 +1,15 @@
 """Activations, and the first weights of dense layers."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
+from jaxtune.core.activations import ACTIVATIONS
 from jaxtune.core.types import PyTree
 
 HIDDEN_GAIN = math.sqrt(2)
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "tanh": jnp.tanh,
-    "relu": jax.nn.relu,
-    "gelu": partial(jax.nn.gelu, approximate=False),
-    "elu": jax.nn.elu,
-    "leaky_relu": jax.nn.leaky_relu,
-}
 
 
 def activated(x: jax.Array, activation: str | None) -> jax.Array:

@@ -7,6 +7,7 @@ may be partly padding. So every size may be traced while every array keeps one s
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class Minibatches:
     n_envs: int
     chunk_length: int
     largest_rollout: int
+    shuffled: Callable[[jax.Array, Size, jax.Array, Size], jax.Array]
 
     @property
     def n_chunks(self) -> Size:
@@ -86,7 +88,7 @@ class Minibatches:
         positions = first + jnp.arange(count, dtype=jnp.int32)
         chunks = jnp.minimum(positions, place.stop - 1)
         if not self.is_always_whole:
-            chunks = shuffled(chunks, self.n_chunks, seed, place.epoch)
+            chunks = self.shuffled(chunks, self.n_chunks, seed, place.epoch)
         real = positions < place.stop
         if self.chunk_length == 1:
             return Picked(chunks[None], real[None])

@@ -137,7 +137,7 @@ class Network(nn.Module):
     layer_norm: bool
     lstm_size: int | None
     shows_last_layer: bool = False  # of the policy, after its outputs
-    tower: type[Tower] = Tower
+    tower: Callable[..., Tower] = Tower
     lstm: type[LSTM] = LSTM
 
     @nn.compact
@@ -183,6 +183,7 @@ class Towers(nn.Module):
     layer_norm: bool
     count: int = 1
     shows_last_layer: bool = False
+    tower: Callable[..., Tower] = Tower
 
     @nn.compact
     def __call__(self, inputs: jax.Array, action: jax.Array | None = None) -> list[jax.Array]:
@@ -190,7 +191,7 @@ class Towers(nn.Module):
         x = x if action is None else jnp.concatenate([x, action], axis=1)
         shape = self.widths, self.n_outputs, 1.0, self.activation, self.layer_norm
         names = [f"tower_{n}" for n in range(self.count)]
-        return [Tower(*shape, self.shows_last_layer, name=name)(x) for name in names]
+        return [self.tower(*shape, self.shows_last_layer, name=name)(x) for name in names]
 
     @nn.nowrap
     def outputs(self, params: PyTree, *arguments: jax.Array) -> PyTree:

@@ -1,10 +1,12 @@
-"""What every built-in learner does with a gradient, besides its optimiser's own rule."""
+"""The built-in optimisers, and what every built-in learner does with a gradient besides."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxtune.core.arrays import choose
 from jaxtune.core.types import PyTree
@@ -13,6 +15,60 @@ from jaxtune.learners.protocol import Hparams
 LR_SCHEDULES = ("constant", "linear")
 _LARGE_LAYER = 2048
 _Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+class Optimiser(Protocol):
+    """From a gradient to the direction of a step, before the learning rate, as optax's do."""
+
+    def init(self, params: PyTree, /) -> PyTree: ...
+
+    def update(self, gradient: PyTree, state: PyTree, /) -> tuple[PyTree, PyTree]: ...
+
+
+# These two are optax's. They have types, so that a native kernel can take their place.
+
+
+@dataclass(frozen=True)
+class Adam:
+    eps: float
+
+    def init(self, params: PyTree) -> PyTree:
+        return optax.scale_by_adam(eps=self.eps).init(params)
+
+    def update(self, gradient: PyTree, state: PyTree, params: None = None) -> tuple[PyTree, PyTree]:
+        return optax.scale_by_adam(eps=self.eps).update(gradient, state)
+
+
+@dataclass(frozen=True)
+class RmsProp:
+    eps: float | jax.Array
+    like_tf: bool  # epsilon goes inside the root, and the mean square starts at 1
+
+    def _optax(self) -> optax.GradientTransformation:
+        return optax.scale_by_rms(0.99, self.eps, float(self.like_tf), eps_in_sqrt=self.like_tf)
+
+    def init(self, params: PyTree) -> PyTree:
+        return self._optax().init(params)
+
+    def update(self, gradient: PyTree, state: PyTree, params: None = None) -> tuple[PyTree, PyTree]:
+        return self._optax().update(gradient, state)
+
+
+class Descent(NamedTuple):
+    """How to take one step. Arrays are scalars."""
+
+    optimiser: Optimiser
+    rate: jax.Array
+    max_norm: float | jax.Array | None = None  # None never clips
+    n_samples: int | jax.Array = 1  # that the gradient is summed over
+    is_flat: bool = False  # whether the optimiser takes all weights as one vector
+    goes: bool | jax.Array = True  # if not, only the norm is found
+
+
+class Stepped(NamedTuple):
+    params: PyTree
+    state: PyTree  # the optimiser's
+    norm: jax.Array  # of the mean gradient, before clipping
 
 
 def elementwise(optimiser: _Method) -> _Method:
@@ -35,8 +91,3 @@ def norm_of(gradient: PyTree) -> jax.Array:
     if small:
         vectors.append(jnp.concatenate(small))
     return jnp.sqrt(sum(vector @ vector for vector in vectors))
-
-
-def clip_scale(hp: Hparams, norm: jax.Array) -> jax.Array:
-    """What a gradient of that norm is scaled by."""
-    return jnp.minimum(hp["max_grad_norm"] / (norm + 1e-6), 1)

@@ -102,6 +102,7 @@ class EngineTrainer(Trainer):
             "devices": [device.device_kind for device in plan.devices],
             "processes": plan.hardware.processes,
             "plan": plan.hardware.strategy.name,
+            "kernels": plan.hardware.strategy.kernels,
             "layout": [
                 {"structure": as_data(cohort.structure), "members": cohort.size}
                 | asdict(cohort.layout)

@@ -1,11 +1,22 @@
 """A traced function as a flat list of operations, which can be replaced, or run in parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import (
+    ClosedJaxpr,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Primitive,
+    Var,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+    primitives,
+)
 
 from jaxtune.core.types import PyTree
 
@@ -19,6 +30,7 @@ Known = dict[int, jax.Array]
 # Primitives that only call a function, and the param that holds it. A graph is never
 # differentiated, so it needs no custom derivatives.
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CONTROL_FLOW = primitives.while_p, primitives.scan_p, primitives.cond_p
 
 
 class Operation(NamedTuple):
@@ -113,3 +125,24 @@ def rewritten(function: Callable[..., PyTree], rules: Rules) -> Callable[..., Py
         return graph.as_result(known[number] for number in graph.outputs)
 
     return call
+
+
+def rewritten_throughout(function: Callable[..., PyTree], rules: Rules) -> Callable[..., PyTree]:
+    """`function`, with `rules` applied inside its loops and branches too."""
+
+    def has_a_rule(jaxpr: Jaxpr) -> bool:
+        inner = (each for eqn in jaxpr.eqns for each in jaxprs_in_params(eqn.params))
+        return any(eqn.primitive.name in rules for eqn in jaxpr.eqns) or any(map(has_a_rule, inner))
+
+    def rewritten_param(param: object) -> object:
+        if isinstance(param, tuple) and param and isinstance(param[0], ClosedJaxpr):
+            return tuple(map(rewritten_param, param))
+        if not isinstance(param, ClosedJaxpr) or not has_a_rule(param.jaxpr):
+            return param
+        return jax.make_jaxpr(rewritten(jaxpr_as_fun(param), all_rules))(*param.in_avals)
+
+    def control_flow(primitive: Primitive, *operands: jax.Array, **params: object) -> PyTree:
+        return primitive.bind(*operands, **{n: rewritten_param(x) for n, x in params.items()})
+
+    all_rules = {**rules, **{each.name: partial(control_flow, each) for each in _CONTROL_FLOW}}
+    return rewritten(function, all_rules)

@@ -1,0 +1,96 @@
+"""The forms of kernels.py and of a tower that call the native kernels of a CPU."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxtune.core.types import PyTree
+from jaxtune.learners.parts.kernels import GaeInputs, Kernels, NextStep
+from jaxtune.learners.parts.layers import activated
+from jaxtune.learners.parts.minibatches import Size
+from jaxtune.learners.parts.networks import Tower
+from jaxtune.learners.parts.optimising import Adam, Descent, RmsProp, Stepped
+from jaxtune.learners.protocol import Hparams
+from jaxtune.native import optimisers
+from jaxtune.native.library import Library
+from jaxtune.native.mlp import Mlp
+from jaxtune.native.optimisers import Settings
+from jaxtune.native.primitives import like_the_first
+
+
+@dataclass(frozen=True)
+class NativeKernels(Kernels):
+    library: Library
+
+    def advantages(
+        self, hp: Hparams, steps: GaeInputs, after: NextStep
+    ) -> tuple[jax.Array, NextStep]:
+        if jnp.result_type(*steps) != jnp.float32:
+            return super().advantages(hp, steps, after)
+        decays = jnp.array([hp["gamma"], hp["gae_lambda"]], jnp.float32)
+        found = like_the_first(self.library, "advantages", 2, *steps, *after, decays)
+        return found, NextStep(steps.value[0], found[0])
+
+    def shuffled(self, positions: jax.Array, n: Size, seed: jax.Array, epoch: Size) -> jax.Array:
+        settings = jnp.stack([jnp.uint32(each) for each in (n, seed, epoch)])
+        return like_the_first(self.library, "shuffle", 1, jnp.int32(positions), settings)
+
+    def for_optimiser(self, gradient: PyTree) -> PyTree:
+        """The kernel reads each layer's where it lies."""
+        return gradient
+
+    def descend(self, params: PyTree, state: PyTree, gradient: PyTree, how: Descent) -> Stepped:
+        optimiser, dtypes = how.optimiser, {leaf.dtype for leaf in jax.tree.leaves(params)}
+        max_norm = jnp.inf if how.max_norm is None else how.max_norm
+        settings = partial(Settings, how.n_samples, max_norm, how.rate, goes=how.goes)
+        step = partial(optimisers.step, self.library, gradient=gradient, params=params)
+        match optimiser if dtypes == {jnp.dtype("float32")} else None:
+            case Adam(eps):
+                count = jnp.where(how.goes, optax.safe_increment(state.count), state.count)
+                norm, params, (mu, nu) = step("adam", settings(eps, count), (state.mu, state.nu))
+                return Stepped(params, state._replace(count=count, mu=mu, nu=nu), norm)
+            case RmsProp(eps, like_tf):
+                norm, params, state = step(
+                    "rms_prop", settings(eps, 0), state, epsilon_in_root=like_tf
+                )
+                return Stepped(params, state, norm)
+        gradient = super().for_optimiser(gradient) if how.is_flat else gradient
+        return super().descend(params, state, gradient, how)
+
+
+class NativeTower(Tower):
+    """With the same parameters. It is one call, or if something lies between layers, one each."""
+
+    library: Library | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.layer_norm or self.shows_last_layer or not self._covers(x):
+            return super().__call__(x)
+        return self._through(x, *(f"layer_{depth}" for depth in range(len(self.widths))), "head")
+
+    @nn.nowrap
+    def layer(
+        self, x: jax.Array, width: int, gain: float, activation: str | None, name: str
+    ) -> jax.Array:
+        if not self._covers(x):
+            return super().layer(x, width, gain, activation, name)
+        return activated(self._through(x, name), activation)
+
+    @nn.nowrap
+    def _covers(self, x: jax.Array) -> bool:
+        # Flax's own layers make the parameters, and show their outputs to whoever asks.
+        needs_modules = self.is_initializing() or self.is_mutable_collection("intermediates")
+        leaves = jax.tree.leaves(self.variables.get("params"))
+        return not needs_modules and x.size > 0 and jnp.result_type(x, *leaves) == jnp.float32
+
+    @nn.nowrap
+    def _through(self, x: jax.Array, *names: str) -> jax.Array:
+        assert self.library
+        layers = (self.get_variable("params", name) for name in names)
+        arrays = (layer[part] for layer in layers for part in ("kernel", "bias"))
+        return Mlp(self.library, self.activation)(*(jnp.float32(each) for each in (x, *arrays)))
