@@ -66,6 +66,8 @@ class Experience(ABC):
     """With fewer pieces than this, an accelerator computes nothing ahead of them."""
     pins_members = False
     """Whether members must stay in their slots."""
+    skips_updates = False
+    """Whether its learners leave out some updates, such as those before `learning_starts`."""
     may_be_empty = False
     """Whether an update can find nothing to learn from."""
 

@@ -13,6 +13,8 @@ _LARGE_IMAGE, _TILE_OF_IMAGES = 16_384, 32  # more of those do not stay in cache
 _WIDEST_ROLLOUT = 16
 _CACHE_BYTES = 2_000_000
 _ROLLOUT_LANES_PER_UPDATE_LANE = 4
+# Moving a member between blocks takes about as long as so many steps of a rollout.
+_SHORT_ROLLOUT = 16
 
 
 class Cpu(Strategy):
@@ -27,6 +29,8 @@ class Cpu(Strategy):
         policies = steps.workload.policies.count
         in_cache = _policies_in_cache(steps) if steps.workload.length_of_all else 1
         is_wide = in_cache >= _ROLLOUT_LANES_PER_UPDATE_LANE * policies
+        if steps.experience.skips_updates and steps.workload.largest_n_steps < _SHORT_ROLLOUT:
+            is_wide = False
         groups = ceil_div(per_device, min(widest, in_cache // policies) if is_wide else 1)
         group = ceil_div(per_device, groups)
         learn = _update_width(steps, group, in_cache)
@@ -45,8 +49,12 @@ def _policies_in_cache(steps: Steps) -> int:
 
 def _update_width(steps: Steps, group: int, in_cache: int) -> int:
     """A width that leaves no lane empty: an empty lane costs more than a narrow block does."""
-    if steps.workload.pieces_of_all is None:
+    workload = steps.workload
+    # Lanes that may rest would copy their whole agents at every piece.
+    if workload.pieces_of_all is None or steps.experience.skips_updates:
         return 1
-    policies = group * steps.workload.policies.count
+    policies = group * workload.policies.count
     limit = max(in_cache // _ROLLOUT_LANES_PER_UPDATE_LANE, 1)
+    if workload.pieces_of_all * workload.largest_n_steps < _SHORT_ROLLOUT:
+        limit = max(in_cache, 1)
     return max(width for width in range(1, limit + 1) if policies % width == 0)

@@ -31,6 +31,7 @@ class ReplayBuffers(Experience):
     steps_between_waits = 64  # as updates may come at every step
     shortest_scan = 2
     pins_members = True
+    skips_updates = True
 
     def __init__(self, workload: Workload, total_steps: int) -> None:
         super().__init__(workload, total_steps)
