@@ -139,7 +139,7 @@ class Run(Section):
     )
     kernels: Annotated[str, one_of("auto", "native", "xla")] = _key(
         "auto",
-        "On a CPU: native kernels, which need a C++ compiler, or XLA's; auto, native if it can.",
+        "A CPU's kernels. native ones need a C++ compiler; auto takes them if it can.",
     )
     max_memory: Annotated[str, auto_or(as_written_if(to_bytes))] = _key(
         "auto", "Memory for the population, such as 2GB; members that do not fit wait their turn."

@@ -92,5 +92,5 @@ def _run(command: Sequence[str | Path]) -> None:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         told = next((line for line in lines if "error" in line), lines[0])
         raise Unavailable(
-            f"{command[0]} failed ({told}). Name a C++17 compiler in CXX: g++ 9, clang++ 10 or later."
+            f"{command[0]} failed ({told}). Name a working C++17 compiler in CXX."
         )

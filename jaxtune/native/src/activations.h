@@ -9,17 +9,20 @@ enum class Activation : int8_t { kTanh, kRelu, kGelu, kElu, kLeakyRelu };
 // first + x (second + x (third + ...))
 template <class... Rest>
 inline Floats polynomial(Floats x, float first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) return splat(first);
-  else return first + x * polynomial(x, rest...);
+  if constexpr (sizeof...(rest) == 0)
+    return splat(first);
+  else
+    return first + x * polynomial(x, rest...);
 }
 
-// A minimax ratio of polynomials, with a relative error of 2e-8. At the limit, it rounds to 1.
+// A minimax ratio of polynomials, whose error is below that of rounding.
 inline Floats tanh_of(Floats x) {
   constexpr float kLimit = 8.9F;
   x = at_most(kLimit, at_least(-kLimit, x));
   const Floats s = x * x;
-  return x * polynomial(s, 1, 1.338398037e-1F, 3.498996201e-3F, 2.066126466e-5F, 1.341982492e-8F) /
-         polynomial(s, 1, 4.671730186e-1F, 2.589020684e-2F, 3.291038578e-4F, 7.804730583e-7F);
+  return quotient(
+      x * polynomial(s, 1, 1.338398037e-1F, 3.498996201e-3F, 2.066126466e-5F, 1.341982492e-8F),
+      polynomial(s, 1, 4.671730186e-1F, 2.589020684e-2F, 3.291038578e-4F, 7.804730583e-7F));
 }
 
 // e^x for x <= 0, as power × (1 + rest), from which e^x - 1 follows without cancellation.
@@ -52,11 +55,13 @@ struct Normal {
   }
 };
 
-// Activates `values` in place. GELU's slopes do not follow from its values, so it also stores them,
-// in the `size` floats after those.
-inline void activate(Activation activation, float* values, Index size) {
+// GELU's slopes do not follow from its values, so they are kept `to_slopes` floats after those.
+inline bool keeps_slopes(Activation activation) { return activation == Activation::kGelu; }
+
+inline void activate(Activation activation, float* values, Index size, Index to_slopes) {
   const auto apply = [=](auto function) {
-    by_vector(size, [=](Index at, Index n) { store(values + at, function(load(values + at, n)), n); });
+    by_vector(size,
+              [=](Index at, Index n) { store(values + at, function(load(values + at, n)), n); });
   };
   switch (activation) {
     case Activation::kTanh:
@@ -72,13 +77,14 @@ inline void activate(Activation activation, float* values, Index size) {
         const Floats x = load(values + at, n);
         const Normal normal(x);
         store(values + at, x * normal.cumulative, n);
-        store(values + size + at, normal.cumulative + x * normal.density, n);
+        store(values + to_slopes + at, normal.cumulative + x * normal.density, n);
       });
   }
 }
 
 // Takes a `gradient` back through `activate`, in place, given what that has stored.
-inline void backpropagate(Activation activation, const float* values, float* gradient, Index size) {
+inline void backpropagate(Activation activation, const float* values, Index size, Index to_slopes,
+                          float* gradient) {
   const auto apply = [=](const float* kept, auto function) {
     by_vector(size, [=](Index at, Index n) {
       store(gradient + at, function(load(kept + at, n), load(gradient + at, n)), n);
@@ -94,6 +100,6 @@ inline void backpropagate(Activation activation, const float* values, float* gra
     case Activation::kLeakyRelu:
       return apply(values, [](Floats y, Floats g) { return y >= 0 ? g : 0.01F * g; });
     case Activation::kGelu:
-      return apply(values + size, [](Floats slope, Floats g) { return g * slope; });
+      return apply(values + to_slopes, [](Floats slope, Floats g) { return g * slope; });
   }
 }

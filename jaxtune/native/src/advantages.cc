@@ -14,7 +14,8 @@ Problem advantages(Call call) {
   for (Index nth = 0; nth < 4; nth++)
     fits = fits && call.argument(nth).is(nth == 2 ? kFlag : kFloat, members, steps, envs);
   for (Index nth = 4; nth < 6; nth++) fits = fits && call.argument(nth).is(kFloat, members, envs);
-  if (!fits) return "advantages: the arrays must all be of the same members, steps and environments";
+  if (!fits)
+    return "advantages: the arrays must all be of the same members, steps and environments";
 
   for (Index member = 0; member < members; member++) {
     const auto own = [&](Index nth) -> const float* { return call.argument(nth).of(member); };
@@ -25,7 +26,8 @@ Problem advantages(Call call) {
     float* const advantage = result.of(member);
     for (Index step = steps - 1; step >= 0; step--) {
       for (Index env = 0, at = step * envs; env < envs; env++, at++) {
-        const float future = ended[at] ? bootstrap[at] : next_value[env] + lambda * next_advantage[env];
+        const float future =
+            ended[at] ? bootstrap[at] : next_value[env] + lambda * next_advantage[env];
         advantage[at] = reward[at] + gamma * future - value[at];
       }
       next_value = value + step * envs;

@@ -44,7 +44,8 @@ class Array {
  private:
   Index product(Index first, Index stop) const {
     Index size = 1;
-    for (Index axis = first; axis < stop && axis < buffer_->rank; axis++) size *= buffer_->dims[axis];
+    for (Index axis = first; axis < stop && axis < buffer_->rank; axis++)
+      size *= buffer_->dims[axis];
     return size;
   }
 
@@ -57,7 +58,8 @@ constexpr XLA_FFI_DataType kFloat = XLA_FFI_DataType_F32, kInt = XLA_FFI_DataTyp
 
 class Call {
  public:
-  explicit Call(const XLA_FFI_CallFrame* frame) : frame_(frame), member_axes_(setting("member_axes")) {}
+  explicit Call(const XLA_FFI_CallFrame* frame)
+      : frame_(frame), member_axes_(setting("member_axes")) {}
 
   Index n_arguments() const { return frame_->args.size; }
   Index n_results() const { return frame_->rets.size; }
@@ -88,7 +90,8 @@ using Problem = const char*;
 inline XLA_FFI_Error* answer(XLA_FFI_CallFrame* frame, Problem (*kernel)(Call)) {
   XLA_FFI_Extension_Base* const extension = frame->extension_start;
   if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // as it is registered
-    XLA_FFI_Metadata& metadata = *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
+    XLA_FFI_Metadata& metadata =
+        *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
     metadata.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
                             XLA_FFI_API_MINOR};
     metadata.traits = 0;

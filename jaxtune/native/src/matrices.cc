@@ -24,7 +24,8 @@ struct Start {
 // Rows of c from `row` on. Those of b must be padded to whole vectors. Inlined, its loop would
 // lose registers to the loops around it.
 template <Index Rows, Index Vectors>
-[[gnu::noinline]] void multiply_tile(const Matrix& a, const Matrix& b, Start start, const Matrix& c, Index row) {
+[[gnu::noinline]] void multiply_tile(const Matrix& a, const Matrix& b, Start start, const Matrix& c,
+                                     Index row) {
   const Index in_last = c.columns - (Vectors - 1) * kLanes;
   Floats sums[Rows][Vectors] = {};
   if (start.data) {
@@ -74,29 +75,6 @@ void multiply_panel(const Matrix& a, const Matrix& b, Start start, const Matrix&
   for (; row < c.rows; row++) multiply_tile<1, Vectors>(a, b, start, c, row);
 }
 
-// A copy of a panel in `room`, with contiguous rows that are padded to whole vectors.
-Matrix packed(const Matrix b, float* room) {
-  const Index step = (b.columns + kLanes - 1) / kLanes * kLanes;
-  if (b.column_step == 1) {
-    for (Index row = 0; row < b.rows; row++)
-      for (Index column = 0; column < b.columns; column += kLanes)
-        store(room + row * step + column, load(b.at(row, column), b.columns - column));
-    return {room, b.rows, b.columns, step, 1};
-  }
-  for (Index column = 0; column < b.columns; column += kLanes) {
-    for (Index row = 0; row < b.rows; row += kLanes) {
-      Square square;
-#pragma GCC unroll 16
-      for (Index i = 0; i < kLanes; i++)
-        square.rows[i] = load(b.at(row, smaller(column + i, b.columns - 1)), b.rows - row);
-      square.transpose();
-#pragma GCC unroll 16
-      for (Index i = 0; i < kLanes; i++) store(room + (row + i) * step + column, square.rows[i]);
-    }
-  }
-  return {room, b.rows, b.columns, step, 1};
-}
-
 // With vectors along the rows of b and c.
 void multiply_wide(const Matrix& a, const Matrix& b, const float* bias, const Matrix& c) {
   alignas(64) float room[kPanelRows * kPanelColumns];
@@ -106,7 +84,7 @@ void multiply_wide(const Matrix& a, const Matrix& b, const float* bias, const Ma
       const Matrix panel = b.part(k, column, kPanelRows, kPanelColumns);
       const bool is_readable = panel.column_step == 1 && panel.columns % kLanes == 0;
       // Rows that lie far apart evict each other from the cache, which matters if they are reused.
-      const bool is_fast = panel.row_step <= kPanelColumns || a.rows <= 2 * kTileRows;
+      const bool is_fast = panel.rows * panel.row_step <= 8192 || a.rows <= 2 * kTileRows;
       multiply_panel(a.part(0, k, a.rows, kPanelRows),
                      is_readable && is_fast ? panel : packed(panel, room), start.from(0, column),
                      c.part(0, column, c.rows, kPanelColumns));
@@ -120,7 +98,8 @@ inline void dot_four(const Matrix& a, Index row, const float* vector, Floats* to
   by_vector(a.columns, [&](Index k, Index n) {
 #pragma GCC unroll 4
     for (Index i = 0; i < 4; i++)
-      sums[i] += load(a.data + smaller(row + i, a.rows - 1) * a.row_step + k, n) * load(vector + k, n);
+      sums[i] +=
+          load(a.data + smaller(row + i, a.rows - 1) * a.row_step + k, n) * load(vector + k, n);
   });
 #pragma GCC unroll 4
   for (Index i = 0; i < 4; i++) to[i] = sums[i];
@@ -151,6 +130,28 @@ void multiply_transposed(const Matrix& a, const Matrix& b, const Matrix c) {
 }
 
 }  // namespace
+
+Matrix packed(const Matrix b, float* room) {
+  const Index step = (b.columns + kLanes - 1) / kLanes * kLanes;
+  if (b.column_step == 1) {
+    for (Index row = 0; row < b.rows; row++)
+      for (Index column = 0; column < b.columns; column += kLanes)
+        store(room + row * step + column, load(b.at(row, column), b.columns - column));
+    return {room, b.rows, b.columns, step, 1};
+  }
+  for (Index column = 0; column < b.columns; column += kLanes) {
+    for (Index row = 0; row < b.rows; row += kLanes) {
+      Square square;
+#pragma GCC unroll 16
+      for (Index i = 0; i < kLanes; i++)
+        square.rows[i] = load(b.at(row, smaller(column + i, b.columns - 1)), b.rows - row);
+      square.transpose();
+#pragma GCC unroll 16
+      for (Index i = 0; i < kLanes; i++) store(room + (row + i) * step + column, square.rows[i]);
+    }
+  }
+  return {room, b.rows, b.columns, step, 1};
+}
 
 void multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& c) {
   const auto is_long = [](Index length) { return kLanes <= length && length <= kNarrowLength; };

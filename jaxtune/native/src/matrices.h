@@ -24,3 +24,6 @@ struct Matrix {
 
 // c = a b, plus a `bias` in each row if that is not null. The rows of c are contiguous.
 void multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& c);
+
+// A copy of b with contiguous rows. Its `room` must hold both sides, rounded up to whole vectors.
+Matrix packed(Matrix b, float* room);

@@ -3,14 +3,19 @@
 #include "activations.h"
 #include "call.h"
 #include "matrices.h"
+#include "sparse.h"
 
 namespace {
+
+// Up to this width, a layer's weights and a block of samples fit in the first-level cache together.
+constexpr Index kSmallLayer = 64, kBlock = 48;
 
 struct Mlp {
   Call call;
   Index layers, members = call.argument(0).members(), batch = call.argument(0).length(0);
-  Activation activation = Activation(call.setting("activation"));
+  Index setting = call.setting("activation");
 
+  Activation activation() const { return Activation(setting); }
   Array weights(Index layer) const { return call.argument(1 + 2 * layer); }
   Array bias(Index layer) const { return call.argument(2 + 2 * layer); }
   Index inputs(Index layer) const { return weights(layer).length(0); }
@@ -20,9 +25,9 @@ struct Mlp {
     return Matrix::of(weights(layer).of(member), inputs(layer), outputs(layer));
   }
 
-  // The floats that the forward pass keeps of a hidden layer, and of all.
+  // The floats that the forward pass keeps of a hidden layer: its values, and any slopes.
   Index kept(Index layer) const {
-    return batch * outputs(layer) * (activation == Activation::kGelu ? 2 : 1);
+    return batch * outputs(layer) * (1 + keeps_slopes(activation()));
   }
   Index kept() const {
     Index size = 0;
@@ -38,8 +43,7 @@ struct Mlp {
   }
 
   Problem problem() const {
-    if (call.setting("activation") < 0 || call.setting("activation") > Index(Activation::kLeakyRelu))
-      return "mlp: unknown activation";
+    if (setting < 0 || setting > Index(Activation::kLeakyRelu)) return "mlp: unknown activation";
     Index width = inputs(0);
     if (batch < 1 || width < 1 || !call.argument(0).is(kFloat, members, batch, width))
       return "mlp: x must be float32 [members, batch, inputs], and not empty";
@@ -53,6 +57,29 @@ struct Mlp {
   }
 };
 
+// The product for a layer's inputs. Only observations can be expected to be mostly zeros.
+auto product_for(Index layer, const Matrix& inputs) {
+  return layer == 0 && is_sparse(inputs) ? multiply_sparse : multiply;
+}
+
+// Takes `count` samples of a member, from `first` on, through all layers.
+void forward(const Mlp& mlp, Index member, Index first, Index count, float* hidden) {
+  const auto rows_of = [&](float* data, Index columns) {
+    return Matrix::of(data, mlp.batch, columns).part(first, 0, count, columns);
+  };
+  Matrix in = rows_of(mlp.call.argument(0).of(member), mlp.inputs(0));
+  for (Index layer = 0; layer < mlp.layers; layer++) {
+    const bool is_head = layer + 1 == mlp.layers;
+    const Matrix out =
+        rows_of(is_head ? mlp.call.result(0).of(member) : hidden, mlp.outputs(layer));
+    product_for(layer, in)(in, mlp.weights_of(member, layer), mlp.bias(layer).of(member), out);
+    if (is_head) break;
+    activate(mlp.activation(), out.data, out.size(), mlp.batch * out.columns);
+    hidden += mlp.kept(layer);
+    in = out;
+  }
+}
+
 // Results: y [M, B, outputs], and the hidden layers [M, kept]. If nothing will read those, all
 // members share one row of them, which then stays in the cache.
 Problem mlp_forward(Call call) {
@@ -60,31 +87,77 @@ Problem mlp_forward(Call call) {
     return "mlp_forward: wrong number of arrays";
   const Mlp mlp{call, call.n_arguments() / 2};
   if (const Problem problem = mlp.problem()) return problem;
-  const Array y = call.result(0), kept = call.result(1);
+  const Array kept = call.result(1);
   const bool is_shared = kept.members() == 1;
-  if (!y.is(kFloat, mlp.members, mlp.batch, mlp.outputs(mlp.layers - 1)) ||
+  if (!call.result(0).is(kFloat, mlp.members, mlp.batch, mlp.outputs(mlp.layers - 1)) ||
       !kept.is(kFloat, is_shared ? 1 : mlp.members, mlp.kept()))
     return "mlp_forward: the results do not fit the layers";
 
-  for (Index member = 0; member < mlp.members; member++) {
-    Matrix in = Matrix::of(call.argument(0).of(member), mlp.batch, mlp.inputs(0));
-    float* hidden = kept.of(is_shared ? 0 : member);
-    for (Index layer = 0; layer < mlp.layers; layer++) {
-      const bool is_head = layer + 1 == mlp.layers;
-      const Matrix out = Matrix::of(is_head ? y.of(member) : hidden, mlp.batch, mlp.outputs(layer));
-      multiply(in, mlp.weights_of(member, layer), mlp.bias(layer).of(member), out);
-      if (is_head) break;
-      activate(mlp.activation, out.data, out.size());
-      hidden += mlp.kept(layer);
-      in = out;
-    }
-  }
+  const bool is_small = mlp.inputs(0) <= kSmallLayer && mlp.widest_hidden() <= kSmallLayer;
+  const Index block = is_small ? kBlock : mlp.batch;
+  for (Index member = 0; member < mlp.members; member++)
+    for (Index first = 0; first < mlp.batch; first += block)
+      forward(mlp, member, first, block, kept.of(is_shared ? 0 : member));
   return nullptr;
 }
 
-void sum_rows(const Matrix& rows, float* sums) {
-  float one = 1;
-  multiply({&one, 1, rows.rows, 0, 0}, rows, nullptr, Matrix::of(sums, 1, rows.columns));
+void sum_rows(const Matrix& matrix, float* to) {
+  by_vector(matrix.columns, [=](Index column, Index n) {
+    const float* const from = matrix.data + column;
+    Floats sums[4] = {};  // so that none waits for itself
+    Index row = 0;
+    for (; row + 4 <= matrix.rows; row += 4) {
+#pragma GCC unroll 4
+      for (Index i = 0; i < 4; i++) sums[i] += load(from + (row + i) * matrix.row_step, n);
+    }
+    for (; row < matrix.rows; row++) sums[0] += load(from + row * matrix.row_step, n);
+    store(to + column, (sums[0] + sums[1]) + (sums[2] + sums[3]), n);
+  });
+}
+
+// From the gradient `after` a layer to that `before` the activation which gave its inputs,
+// `hidden`.
+void step_back(Activation activation, const Matrix& weights, const Matrix& hidden,
+               const Matrix& after, const Matrix& before) {
+  alignas(64) float room[kSmallLayer * kSmallLayer];
+  const bool is_small = weights.rows <= kSmallLayer && weights.columns <= kSmallLayer;
+  const Matrix transposed = is_small ? packed(weights.transposed(), room) : weights.transposed();
+  const Index block = is_small ? kBlock : after.rows;
+  for (Index first = 0; first < after.rows; first += block) {
+    const Matrix rows = before.part(first, 0, block, before.columns);
+    multiply(after.part(first, 0, block, after.columns), transposed, nullptr, rows);
+    backpropagate(activation, hidden.at(first, 0), rows.size(), hidden.size(), rows.data);
+  }
+}
+
+void backward(const Mlp& mlp, Index member) {
+  const Call& call = mlp.call;
+  const auto wanted = [&](Index nth) {
+    return call.result(nth).size_of_each() ? call.result(nth).of(member) : nullptr;
+  };
+  const Index last = call.n_arguments() - 1;
+  const Array scratch = call.result(call.n_results() - 1);
+  float* hidden = call.argument(last - 1).of(member) + mlp.kept();
+  Matrix after = Matrix::of(call.argument(last).of(member), mlp.batch, mlp.outputs(mlp.layers - 1));
+
+  for (Index layer = mlp.layers - 1; layer >= 0; layer--) {
+    const Matrix weights = mlp.weights_of(member, layer);
+    const auto like_inputs = [&](float* data) { return Matrix::of(data, mlp.batch, weights.rows); };
+    if (layer > 0) hidden -= mlp.kept(layer - 1);
+    const Matrix in = like_inputs(layer > 0 ? hidden : call.argument(0).of(member));
+    if (float* const to = wanted(2 + 2 * layer)) sum_rows(after, to);
+    if (float* const to = wanted(1 + 2 * layer)) {
+      const Matrix of_weights = Matrix::of(to, weights.rows, weights.columns);
+      product_for(layer, in)(in.transposed(), after, nullptr, of_weights);
+    }
+    if (layer > 0) {
+      const Matrix before = like_inputs(scratch.of(0) + layer % 2 * scratch.length(1));
+      step_back(mlp.activation(), weights, in, after, before);
+      after = before;
+    } else if (float* const to = wanted(0)) {
+      multiply(after, weights.transposed(), nullptr, like_inputs(to));
+    }
+  }
 }
 
 // Further arguments: what the forward pass has kept, and the gradient of y.
@@ -97,39 +170,17 @@ Problem mlp_backward(Call call) {
   const Mlp mlp{call, n_gradients / 2};
   if (const Problem problem = mlp.problem()) return problem;
   const Array kept = call.argument(n_gradients), of_y = call.argument(n_gradients + 1);
-  const Array scratch = call.result(n_gradients);
   if (!kept.is(kFloat, mlp.members, mlp.kept()) ||
       !of_y.is(kFloat, mlp.members, mlp.batch, mlp.outputs(mlp.layers - 1)) ||
-      !scratch.is(kFloat, 1, 2, mlp.batch * mlp.widest_hidden()))
+      !call.result(n_gradients).is(kFloat, 1, 2, mlp.batch * mlp.widest_hidden()))
     return "mlp_backward: the arrays do not fit the layers";
-  const auto is_wanted = [call](Index nth) { return call.result(nth).size_of_each() > 0; };
-  for (Index nth = 0; nth < n_gradients; nth++)
-    if (is_wanted(nth) &&
-        !call.result(nth).has_floats(mlp.members, call.argument(nth).size_of_each()))
+  for (Index nth = 0; nth < n_gradients; nth++) {
+    const Array gradient = call.result(nth);
+    if (gradient.size_of_each() &&
+        !gradient.has_floats(mlp.members, call.argument(nth).size_of_each()))
       return "mlp_backward: a gradient must be as large as its argument";
-
-  for (Index member = 0; member < mlp.members; member++) {
-    Matrix gradient = Matrix::of(of_y.of(member), mlp.batch, mlp.outputs(mlp.layers - 1));
-    float* hidden = kept.of(member) + mlp.kept();
-    for (Index layer = mlp.layers - 1; layer >= 0; layer--) {
-      const Matrix weights = mlp.weights_of(member, layer);
-      if (layer > 0) hidden -= mlp.kept(layer - 1);
-      const Matrix in =
-          Matrix::of(layer > 0 ? hidden : call.argument(0).of(member), mlp.batch, weights.rows);
-      if (is_wanted(1 + 2 * layer)) {
-        float* const to = call.result(1 + 2 * layer).of(member);
-        multiply(in.transposed(), gradient, nullptr, Matrix::of(to, weights.rows, weights.columns));
-      }
-      if (is_wanted(2 + 2 * layer)) sum_rows(gradient, call.result(2 + 2 * layer).of(member));
-      if (layer == 0 && !is_wanted(0)) break;
-
-      float* const to = layer > 0 ? scratch.of(0) + layer % 2 * scratch.length(1) : call.result(0).of(member);
-      const Matrix before = Matrix::of(to, mlp.batch, weights.rows);
-      multiply(gradient, weights.transposed(), nullptr, before);
-      if (layer > 0) backpropagate(mlp.activation, hidden, before.data, before.size());
-      gradient = before;
-    }
   }
+  for (Index member = 0; member < mlp.members; member++) backward(mlp, member);
   return nullptr;
 }
 

@@ -1,8 +1,8 @@
 // Gradient clipping and an optimiser's step, in place, for M members with L arrays of weights.
 //
-// Arguments: settings [M, 6] as in `Settings`; the L gradients; the L arrays of weights; and each of
-// the optimiser's moments, either as L arrays or as one that has them end to end.
-// Results: the norms [M] of the mean gradients, and the weights and the moments in their own places.
+// Arguments: settings [M, 6] as in `Settings`; the L gradients; the L arrays of weights; and each
+// of the optimiser's moments, either as L arrays or as one that has them end to end. Results: the
+// norms [M] of the mean gradients, and the weights and the moments in their own places.
 #include "call.h"
 #include "simd.h"
 
@@ -56,7 +56,8 @@ class Step {
       const float norm = norm_of(member) / settings.n_samples;
       *call_.result(0).of(member) = norm;
       if (settings.goes == 0) continue;
-      const Floats scale = at_most(1, splat(settings.max_norm / (norm + 1e-6F))) / settings.n_samples;
+      const Floats scale =
+          at_most(1, splat(settings.max_norm / (norm + 1e-6F))) / settings.n_samples;
       const auto direction = rule(settings);
 
       for (Index leaf = 0, offset = 0; leaf < leaves_; offset += size(leaf++)) {

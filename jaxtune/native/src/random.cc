@@ -71,7 +71,7 @@ uint32_t mixed(uint32_t x) {
 // Arguments: int32 positions [M, count], and uint32 [M, 3]: the length n, the seed and the epoch.
 // Result: the items at those positions.
 Problem shuffle(Call call) {
-  constexpr Index kRounds = 20, kVectors = 4;  // side by side, as each round waits for the last
+  constexpr Index kRounds = 20, kVectors = 8;  // side by side, as each round waits for the last
   if (call.n_arguments() != 2 || call.n_results() != 1) return "shuffle: wrong number of arrays";
   const Array positions = call.argument(0), settings = call.argument(1), items = call.result(0);
   const Index members = positions.members(), count = positions.length(0);
@@ -92,9 +92,10 @@ Problem shuffle(Call call) {
       Words indices[kVectors] = {};
       memcpy(indices, positions.of<int32_t>(member) + at, bytes);
       for (Index round = 0; round < kRounds; round++) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (Words& index : indices) {
-          const Words mirror = pivots[round] - index + (n & Words(Ints(index) > int32_t(pivots[round])));
+          const Words mirror =
+              pivots[round] - index + (n & Words(Ints(index) > int32_t(pivots[round])));
           Words coin = ((index > mirror ? index : mirror) ^ salts[round]) * 0x85EBCA6B;
           coin = (coin ^ coin >> 15) * 0xC2B2AE35;
           index = Ints(coin) < 0 ? mirror : index;

@@ -20,7 +20,9 @@ inline Index smaller(Index a, Index b) { return a < b ? a : b; }
 //   load_first   the first n < kLanes floats, and zeros; it reads no others
 //   store_first  the reverse
 //   interleaved  a0 b0 a1 b1 ..., as two vectors
+//   nonzero_bits a bit for each lane that is not 0
 //   at_least     and at_most, which clip, and keep NaN
+//   quotient     a / b, for a finite b of at least 1
 //   root         the square root
 
 #if defined(__AVX512F__)
@@ -54,9 +56,14 @@ inline Pair interleaved(Floats a, Floats b) {
   return {_mm512_permutex2var_ps(a, __m512i(low), b),
           _mm512_permutex2var_ps(a, __m512i(low + 8), b)};
 }
+inline uint64_t nonzero_bits(Floats x) { return _mm512_cmp_ps_mask(x, Floats{}, _CMP_NEQ_UQ); }
 inline Floats at_least(float low, Floats x) { return _mm512_max_ps(splat(low), x); }
 inline Floats at_most(float high, Floats x) { return _mm512_min_ps(splat(high), x); }
-// An estimate and a step of Newton's method take a third of the exact instruction's time.
+// For these two, an estimate and a step of Newton's method beat the exact instruction.
+inline Floats quotient(Floats a, Floats b) {
+  const Floats inverse = _mm512_rcp14_ps(b), estimate = a * inverse;
+  return estimate + inverse * (a - b * estimate);
+}
 inline Floats root(Floats x) {
   const Floats inverse = _mm512_rsqrt14_ps(x), estimate = x * inverse;
   const Floats better = estimate + 0.5F * inverse * (x - estimate * estimate);
@@ -76,8 +83,10 @@ inline Pair interleaved(Floats a, Floats b) {
   const Floats low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
   return {_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31)};
 }
+inline uint64_t nonzero_bits(Floats x) { return _mm256_movemask_ps(Floats(x != 0)); }
 inline Floats at_least(float low, Floats x) { return _mm256_max_ps(splat(low), x); }
 inline Floats at_most(float high, Floats x) { return _mm256_min_ps(splat(high), x); }
+inline Floats quotient(Floats a, Floats b) { return a / b; }
 inline Floats root(Floats x) { return _mm256_sqrt_ps(x); }
 
 #else
@@ -90,8 +99,12 @@ inline void store_first(float* to, Index n, Floats x) {
     if (lane < n) to[lane] = x[lane];
 }
 inline Pair interleaved(Floats a, Floats b) { return {vzip1q_f32(a, b), vzip2q_f32(a, b)}; }
+inline uint64_t nonzero_bits(Floats x) {
+  return vaddvq_s32(int32x4_t((x != 0) & Ints{1, 2, 4, 8}));
+}
 inline Floats at_least(float low, Floats x) { return vmaxq_f32(splat(low), x); }
 inline Floats at_most(float high, Floats x) { return vminq_f32(splat(high), x); }
+inline Floats quotient(Floats a, Floats b) { return a / b; }
 inline Floats root(Floats x) { return vsqrtq_f32(x); }
 
 #endif
