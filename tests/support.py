@@ -2,17 +2,21 @@
 
 import dataclasses
 import json
+import os
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxtune as jt
 from jaxtune.config.source import Source
 from jaxtune.engine.population import Population
+from jaxtune.native import library
+from jaxtune.native.building import Unavailable
 from jaxtune.setup.hardware import hardware_for
 from jaxtune.setup.odd_sizes import warn_of_odd_sizes
 from jaxtune.setup.plan import plan_for
@@ -126,3 +130,17 @@ def small_pbt(hparams=(), **keys):
     mutated |= {"norm_obs": True, "lr_schedule": "linear"}
     defaults = {"scheduler": {"type": "pbt", "interval": 48}, "total_steps": 320, "seeds": 2}
     return small(mutated | dict(hparams), **defaults | keys)
+
+
+def native_library(instruction_set=None):
+    """It skips the test on a machine that cannot run those kernels, or in CI fails for none."""
+    try:
+        if instruction_set is None:
+            return library.widest()
+        if instruction_set in library.runnable():
+            return library.load(instruction_set)
+    except Unavailable as reason:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(reason))
+    pytest.skip(f"this CPU has no {instruction_set}")

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 import jax
 
 from jaxtune.core.arrays import ceil_div
+from jaxtune.core.errors import ConfigError
 from jaxtune.engine import cloning
 from jaxtune.engine.accelerator.strategy import Accelerator
 from jaxtune.engine.compiled.driver import CompiledDriver
 from jaxtune.engine.cpu.native import NativeCpu
 from jaxtune.engine.cpu.strategy import Cpu
-from jaxtune.engine.devices import backend
+from jaxtune.engine.devices import backend, distributed, machine
 from jaxtune.engine.driver import Driver
 from jaxtune.engine.experience import Experience, RolloutBuffers
 from jaxtune.engine.hosted.driver import HostDriver
@@ -32,16 +33,20 @@ from jaxtune.envs.base import Environment
 from jaxtune.envs.episodes import CompiledEnv
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.learners.protocol import Learner
-from jaxtune.native.library import Library
+from jaxtune.native import library
 
 
-def strategy_for(
-    device: jax.Device, plan: str = "auto", library: Library | None = None
-) -> Strategy:
-    """The one that `run.plan` names. Each runs on any device, but a `library` only on a CPU."""
-    if library:
-        return NativeCpu(library)
+def strategy_for(device: jax.Device, plan: str = "auto", kernels: str = "xla") -> Strategy:
+    """The one that `run.plan` and `run.kernels` name. Each plan runs on any device.
+
+    Raises Unavailable, if it would have native kernels and they cannot be built.
+    """
     is_cpus = device.platform == "cpu" if plan == "auto" else plan == Cpu.name
+    if is_cpus and device.platform == "cpu" and kernels != "xla":
+        return NativeCpu(library.widest(), machine.usable_cores() * distributed.size())
+    if kernels == "native":
+        problem = "native kernels serve only the plan blocks, on a CPU. Use auto."
+        raise ConfigError(problem, ("run", "kernels"))
     return Cpu() if is_cpus else Accelerator(backend.multiprocessors(device))
 
 

@@ -144,5 +144,5 @@ def rewritten_throughout(function: Callable[..., PyTree], rules: Rules) -> Calla
     def control_flow(primitive: Primitive, *operands: jax.Array, **params: object) -> PyTree:
         return primitive.bind(*operands, **{n: rewritten_param(x) for n, x in params.items()})
 
-    all_rules = {**rules, **{each.name: partial(control_flow, each) for each in _CONTROL_FLOW}}
+    all_rules: Rules = {**rules, **{x.name: partial(control_flow, x) for x in _CONTROL_FLOW}}
     return rewritten(function, all_rules)

@@ -14,8 +14,10 @@ from pathlib import Path
 import jax
 
 SOURCES = Path(__file__).parent / "src"
-FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-exceptions")
-FLAGS += ("-ffp-contract=fast", "-fno-math-errno")
+FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-exceptions"]
+FLAGS += ["-fno-fast-math", "-ffp-contract=fast", "-fno-math-errno"]
+# Whatever the compiler's own default is, a library needs only what its further flags name.
+FLAGS += ["-march=x86-64" if platform.machine() == "x86_64" else "-march=armv8-a"]
 
 _COMPILERS = ("c++", "g++", "clang++")
 
@@ -43,7 +45,7 @@ def _recipe_digest(flags: Sequence[str]) -> str:
     system = platform.system(), platform.machine(), *platform.libc_ver()
     header = Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h"
     texts = (path.read_bytes() for path in [header, *sorted(SOURCES.glob("*.[ch]*"))])
-    return _digest(b"\0".join([repr([system, FLAGS, [*flags]]).encode(), *texts]))
+    return _digest(b"\0".join([repr([system, _named()[1:], FLAGS, [*flags]]).encode(), *texts]))
 
 
 def _digest(data: bytes) -> str:
@@ -72,12 +74,19 @@ def _compile(scratch: Path, files: Sequence[str], flags: Sequence[str]) -> Path:
     return library
 
 
+def _named() -> list[str]:
+    """The user's own compiler, and any flags for it."""
+    try:
+        return shlex.split(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise Unavailable(f"CXX cannot be read ({error}). Correct it, or unset it.") from error
+
+
 def _compiler() -> list[str]:
-    if named := shlex.split(os.environ.get("CXX", "")):
-        if not shutil.which(named[0]):
-            raise Unavailable(
-                f"CXX names {named[0]}, which was not found. Correct it, or unset it."
-            )
+    named = _named()
+    if named and not shutil.which(named[0]):
+        raise Unavailable(f"CXX names {named[0]}, which was not found. Correct it, or unset it.")
+    if named:
         return named
     if found := next(filter(None, map(shutil.which, _COMPILERS)), None):
         return [found]
@@ -91,6 +100,4 @@ def _run(command: Sequence[str | Path]) -> None:
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         told = next((line for line in lines if "error" in line), lines[0])
-        raise Unavailable(
-            f"{command[0]} failed ({told}). Name a working C++17 compiler in CXX."
-        )
+        raise Unavailable(f"{command[0]} failed ({told}). Name a working C++17 compiler in CXX.")

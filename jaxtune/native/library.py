@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import os
 import platform
 import re
@@ -15,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxtune.core.folders import cache_folder
+from jaxtune.core.types import PyTree
 from jaxtune.native.building import Unavailable, built
 
 KERNELS = {
@@ -24,7 +26,7 @@ KERNELS = {
     "random.cc": ("threefry", "shuffle"),
     "advantages.cc": ("advantages",),
 }
-# The compiler's flags. They name instruction sets and never this CPU, so a name tells what runs.
+# The compiler's flags for each.
 INSTRUCTION_SETS = {
     "avx2": ("-mavx2", "-mfma"),
     "avx512": ("-mavx512f", "-mfma"),
@@ -40,6 +42,11 @@ class Library:
     """Kernels that XLA can call. `load` gives one."""
 
     instruction_set: str
+    largest_layer: float = math.inf  # in weights. Networks with a larger one are left to XLA
+
+    def serves(self, params: PyTree) -> bool:
+        leaves = jax.tree.leaves(params)
+        return all(x.dtype == np.float32 and 0 < x.size <= self.largest_layer for x in leaves)
 
     def call(
         self,
@@ -64,7 +71,7 @@ def widest() -> Library:
     limit = re.findall(r"--xla_cpu_max_isa=(\w+)", os.environ.get("XLA_FLAGS", ""))
     allowed = runnable()[: _XLAS_LIMITS.get(limit[-1].upper()) if limit else None]
     if not allowed:
-        raise Unavailable("they need Linux or macOS, and a CPU with AVX2 or NEON.")
+        raise Unavailable("native kernels need Linux or macOS, and a CPU with AVX2 or NEON.")
     return load(allowed[-1])
 
 
@@ -95,7 +102,7 @@ def _opened(name: str, files: Sequence[str], flags: Sequence[str]) -> ctypes.CDL
             return ctypes.CDLL(str(built(folder, name, files, flags)))
     except OSError as error:
         mend = "Set XDG_CACHE_HOME to a folder that has room, and from which programs may run."
-        raise Unavailable(f"they could not be built or loaded ({error}). {mend}") from error
+        raise Unavailable(f"the kernels could not be stored or loaded ({error}). {mend}") from error
 
 
 @contextmanager

@@ -129,7 +129,7 @@ def _derivative_on_xla(*given: jax.Array, mlp: Mlp, moving: Flags) -> Arrays:
     return [mlp.derivative(given[: len(moving)], moving)(*given[len(moving) + 1 :])]
 
 
-def _transpose(of_y: Arrays, *given: jax.Array, mlp: Mlp, moving: Flags) -> list[jax.Array | None]:
+def _transpose(of_y: Arrays, *given: jax.Array, mlp: Mlp, moving: Flags) -> list[Any]:
     known, tangents = given[: len(moving) + 1], given[len(moving) + 1 :]
     found = _backward.bind(*known, ad.instantiate_zeros(of_y[0]), mlp=mlp, moving=moving)
     pairs = zip(found, tangents, strict=True)

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +38,8 @@ from jaxtune.setup.resuming import check_all_agree
 from jaxtune.setup.spec import Spec
 from jaxtune.store.folder import RunFolder, check_is_shared, claimed, new_folder, stored_manifest
 from jaxtune.store.manifest import Manifest
+
+_say_once = cache(say)  # a notebook may start many runs
 
 
 class _Ready(NamedTuple):
@@ -86,6 +89,8 @@ class Launch:
                 say(line)
             if not quiet and (advice := backend.idle_cores()):
                 say(advice)
+            if not quiet and (advice := self._plan.hardware.advice):
+                _say_once(advice)
             try:
                 with open_display(quiet) as display:
                     while True:
@@ -189,9 +194,14 @@ def _check_processes_agree(spec: Spec) -> None:
 
 
 def _agreed_hardware(spec: Spec, card: Card | None) -> Hardware:
-    """With the least room that any process has, so that all make the same plan."""
+    """With the least room that any process has, and kernels that all have, for one plan in all."""
+    run = spec.experiment.run
     with distributed.together():
-        hardware = hardware_for(spec.experiment.run, card)
-    room = hardware.room
-    limits, host_bytes = zip(*distributed.all_gather([room.limit, room.host_bytes]), strict=True)
-    return replace(hardware, room=replace(room, limit=min(limits), host_bytes=min(host_bytes)))
+        hardware = hardware_for(run, card)
+    own = [hardware.room.limit, hardware.room.host_bytes, hardware.advice]
+    limits, host_bytes, advice = zip(*distributed.all_gather(own), strict=True)
+    if lacking := next(filter(None, advice), None):
+        on_xla = hardware_for(run.model_copy(update={"kernels": "xla"}), card)
+        hardware = replace(on_xla, advice=lacking)
+    room = replace(hardware.room, limit=min(limits), host_bytes=min(host_bytes))
+    return replace(hardware, room=room)

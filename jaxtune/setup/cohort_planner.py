@@ -50,14 +50,14 @@ class CohortPlanner:
 
     def in_shifts(self, structure: Config, size: int, fewest: int) -> Cohort:
         """A cohort of `size` members, of which `fewest` will be left at the end."""
-        blueprint = self._blueprint(structure)
+        blueprint = self._blueprint(structure, size)
         with under("run", "max_memory"):
             layout = self._hardware.fitting(blueprint, fewest).in_shifts(size)
         return self._cohort(structure, size, blueprint, layout)
 
     def for_cloning(self, structure: Config, size: int) -> Cohort:
         """A cohort whose members copy each other, and so must all be on the devices together."""
-        blueprint = self._blueprint(structure).with_cloning()
+        blueprint = self._blueprint(structure, size).with_cloning()
         with under("run", "max_memory"):
             layout = self._hardware.fitting(blueprint, size).together(size)
         return self._cohort(structure, size, blueprint, layout)
@@ -68,7 +68,7 @@ class CohortPlanner:
         sizes |= {"n_envs": workload.width, "tile": workload.loops.tile}
         return Cohort(structure, size, sizes, blueprint, layout)
 
-    def _blueprint(self, structure: Config) -> Blueprint:
+    def _blueprint(self, structure: Config, size: int) -> Blueprint:
         with under("hparams"):
             env = self._spec.envs.for_structure(structure)
             own, settings = by_name(self._learner.hyperparameters), {}
@@ -77,7 +77,8 @@ class CohortPlanner:
                     settings[name] = resolve(structure[name])
             with blaming_users_code(self._learner, settings):
                 workload = self._workload(env, settings | self._largest | self._values)
-                return Blueprint.of(workload, self._hardware.strategy, self._spec.job.total_steps)
+                strategy = self._hardware.strategy_for(size)
+                return Blueprint.of(workload, strategy, self._spec.job.total_steps)
 
     def _as_played(self, env: Environment) -> tuple[Environment, Scoring]:
         """Training and scoring, with actions scaled to each agent's bounds if the learner asks."""

@@ -39,6 +39,7 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
         *_choosing(spec),
         f"Validate: {_validation(spec, validation, steps)}",
         f"Plan:     {plan.hardware.strategy.name}, on {backend.describe(plan.devices)}",
+        f"Kernels:  {plan.hardware.advice or plan.hardware.strategy.kernels}",
         f"Programs: {len(plan.cohorts)} to compile",
         *(f"          {layout_of(cohort, varied)}" for cohort in plan.cohorts[:_ROWS]),
         *_memory(plan, validation),

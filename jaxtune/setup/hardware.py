@@ -15,7 +15,7 @@ from jaxtune.engine.devices import backend, distributed, machine
 from jaxtune.engine.memory import Fitting, MemoryLimit
 from jaxtune.engine.strategy import Strategy
 from jaxtune.gpu.cards import Card
-from jaxtune.native.library import widest
+from jaxtune.native.building import Unavailable
 
 # The rest is for Python, JAX and the compiler.
 _SHARE_FOR_CHECKPOINTS = 0.75
@@ -27,6 +27,10 @@ class Hardware:
     strategy: Strategy
     room: MemoryLimit
     processes: int
+    advice: str | None = None  # on how to get faster kernels
+
+    def strategy_for(self, members: int) -> Strategy:
+        return self.strategy.for_members(min(members, len(self.devices)))
 
     def fitting(self, blueprint: Blueprint, fewest: int) -> Fitting:
         """For a cohort of which `fewest` members will be left at the end."""
@@ -52,12 +56,14 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     given = None if run.max_memory == "auto" else to_bytes(run.max_memory)
     host_bytes = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
     room = MemoryLimit(*backend.usable_memory(own, given, card), host_bytes)
-    return Hardware(
-        devices,
-        strategy_for(devices[0], run.plan, None if run.kernels == "xla" else widest()),
-        room,
-        processes,
-    )
+    try:
+        strategy, advice = strategy_for(devices[0], run.plan, run.kernels), None
+    except Unavailable as reason:
+        if run.kernels == "native":
+            raise ConfigError(f"{reason} Or use auto.", ("run", "kernels")) from reason
+        strategy = strategy_for(devices[0], run.plan)
+        advice = f"Training on XLA's kernels, which are slower than jaxtune's own: {reason}"
+    return Hardware(devices, strategy, room, processes, advice)
 
 
 def _own(run: Run) -> list[jax.Device]:

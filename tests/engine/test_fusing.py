@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxtune.engine import keys
-from jaxtune.engine.graph import rewritten
 from jaxtune.engine.fusing.rules import FOR_LEARNING, FOR_STARTING
 from jaxtune.engine.fusing.scan import fused_scan
+from jaxtune.engine.graph import rewritten
 
 LANES = 3
 

@@ -16,7 +16,7 @@ from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
 from jaxtune.learners.parts.minibatches import shuffled
 from jaxtune.learners.parts.optimising import LR_SCHEDULES
 from tests.learners import numpy_reference as reference
-from tests.learners.support import redrawn
+from tests.learners.support import redrawn, suited
 from tests.support import flat, row
 
 OBS = jt.Box(-5, 5, (3,))
@@ -128,6 +128,9 @@ CASES = [
     (jt.A2C, DISCRETE, 64, {}, "blocks"),
     (jt.A2C, DISCRETE, 7, {"use_rms_prop": False, "normalize_advantage": True}, "blocks"),
     (jt.A2C, CONTINUOUS, 7, {"normalize_advantage": True}, "vmap"),
+    (*ONE_TILE, "native"),
+    (*PADDED_TILES, "native"),
+    (jt.A2C, DISCRETE, 7, {}, "native"),
 ]
 
 
@@ -139,8 +142,7 @@ def order_of_samples(seed, epoch):
 @pytest.mark.parametrize(("kind", "actions", "tile", "changes", "plan"), CASES)
 def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, changes, plan):
     learner, data = kind(OBS, actions, tile=tile, **SETTINGS | changes), fixed_batch()
-    if plan == "vmap":
-        learner.suit_accelerator()
+    suited(learner, plan)
     before, after, rollout, reviewed, update = play(learner, data)
     hp, params = learner.hparams, jax.tree.map(np.float64, tuple(before.params))
 
@@ -346,31 +348,34 @@ def test_each_shape_of_network_has_other_weights():
     assert len(sizes) == len(changes)
 
 
-def test_a_subclass_that_changes_nothing_is_the_same_program_even_on_an_accelerator():
+@pytest.mark.parametrize("plan", ["native", "vmap"])
+def test_a_subclass_that_changes_nothing_is_the_same_program(plan):
     class Mine(jt.PPO):
         pass
 
     learners = [kind(OBS, DISCRETE, **SETTINGS) for kind in (jt.PPO, Mine)]
     for learner in learners:
-        learner.suit_accelerator()
+        suited(learner, plan)
     ours, theirs = (program_of(each, fixed_batch()).lower().as_text() for each in learners)
     assert ours == theirs
 
 
-def test_a_subclasss_own_network_is_kept_on_an_accelerator():
+@pytest.mark.parametrize("plan", ["native", "vmap"])
+def test_a_subclasss_own_network_is_kept(plan):
     learner = jt.PPO(OBS, DISCRETE, **SETTINGS)
     learner.network = own = nn.Dense(2)
-    learner.suit_accelerator()
+    suited(learner, plan)
     assert learner.network is own
 
 
-def test_a_subclasss_own_optimiser_is_used_and_gets_one_vector_on_an_accelerator_too():
+@pytest.mark.parametrize("plan", ["native", "vmap"])
+def test_a_subclasss_own_optimiser_is_used_and_gets_one_vector(plan):
     class Normalised(jt.A2C):
         def optimiser(self, hp):
             return optax.stateless(lambda gradient, _: gradient / jnp.linalg.norm(gradient))
 
     learner = Normalised(OBS, DISCRETE, **SETTINGS)
-    learner.suit_accelerator()
+    suited(learner, plan)
     before, after, *_ = play(learner, fixed_batch())
     assert np.linalg.norm(flat(after.params) - flat(before.params)) == pytest.approx(0.05, 1e-4)
 

@@ -45,7 +45,7 @@ def test_an_epoch_takes_every_sample_once_in_minibatches_of_the_right_size(chunk
 
     @jax.jit
     def pieces(n_steps, batch_size):
-        sizes = Minibatches(n_steps, batch_size, n_envs, chunk_length, largest_rollout=999)
+        sizes = Minibatches(n_steps, batch_size, n_envs, chunk_length, 999, shuffled)
 
         def piece(nth):
             place = sizes.place_of(nth, tile)

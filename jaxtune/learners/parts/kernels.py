@@ -108,7 +108,7 @@ class Kernels:
         gradient = optax.tree.scale(clipping / how.n_samples, gradient)
         direction, new_state = how.optimiser.update(gradient, state)
         change = optax.tree.scale(how.rate, direction)
-        if jax.tree.structure(change) != jax.tree.structure(params):
+        if how.is_flat and isinstance(change, jax.Array):
             change = ravel_pytree(params)[1](change)
         params = choose(how.goes, lambda: optax.tree.sub(params, change), params)
         return Stepped(params, choose(how.goes, lambda: new_state, state), norm)

@@ -1,6 +1,6 @@
 """The forms of kernels.py and of a tower that call the native kernels of a CPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import flax.linen as nn
@@ -29,7 +29,7 @@ class NativeKernels(Kernels):
     def advantages(
         self, hp: Hparams, steps: GaeInputs, after: NextStep
     ) -> tuple[jax.Array, NextStep]:
-        if jnp.result_type(*steps) != jnp.float32:
+        if any(x.dtype != jnp.float32 for x in (steps.reward, steps.value, steps.bootstrap)):
             return super().advantages(hp, steps, after)
         decays = jnp.array([hp["gamma"], hp["gae_lambda"]], jnp.float32)
         found = like_the_first(self.library, "advantages", 2, *steps, *after, decays)
@@ -44,19 +44,17 @@ class NativeKernels(Kernels):
         return gradient
 
     def descend(self, params: PyTree, state: PyTree, gradient: PyTree, how: Descent) -> Stepped:
-        optimiser, dtypes = how.optimiser, {leaf.dtype for leaf in jax.tree.leaves(params)}
         max_norm = jnp.inf if how.max_norm is None else how.max_norm
         settings = partial(Settings, how.n_samples, max_norm, how.rate, goes=how.goes)
         step = partial(optimisers.step, self.library, gradient=gradient, params=params)
-        match optimiser if dtypes == {jnp.dtype("float32")} else None:
-            case Adam(eps):
+        match how.optimiser:
+            case Adam(eps) if self.library.serves(params):
                 count = jnp.where(how.goes, optax.safe_increment(state.count), state.count)
                 norm, params, (mu, nu) = step("adam", settings(eps, count), (state.mu, state.nu))
                 return Stepped(params, state._replace(count=count, mu=mu, nu=nu), norm)
-            case RmsProp(eps, like_tf):
-                norm, params, state = step(
-                    "rms_prop", settings(eps, 0), state, epsilon_in_root=like_tf
-                )
+            case RmsProp(eps, like_tf) if self.library.serves(params):
+                step = partial(step, epsilon_in_root=like_tf)
+                norm, params, state = step("rms_prop", settings(eps, 0), state)
                 return Stepped(params, state, norm)
         gradient = super().for_optimiser(gradient) if how.is_flat else gradient
         return super().descend(params, state, gradient, how)
@@ -65,11 +63,11 @@ class NativeKernels(Kernels):
 class NativeTower(Tower):
     """With the same parameters. It is one call, or if something lies between layers, one each."""
 
-    library: Library | None = None
+    library: Library = field(kw_only=True)
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if self.layer_norm or self.shows_last_layer or not self._covers(x):
+        if self.layer_norm or self.shows_last_layer or not self._is_served(x):
             return super().__call__(x)
         return self._through(x, *(f"layer_{depth}" for depth in range(len(self.widths))), "head")
 
@@ -77,20 +75,20 @@ class NativeTower(Tower):
     def layer(
         self, x: jax.Array, width: int, gain: float, activation: str | None, name: str
     ) -> jax.Array:
-        if not self._covers(x):
+        if not self._is_served(x):
             return super().layer(x, width, gain, activation, name)
         return activated(self._through(x, name), activation)
 
     @nn.nowrap
-    def _covers(self, x: jax.Array) -> bool:
-        # Flax's own layers make the parameters, and show their outputs to whoever asks.
-        needs_modules = self.is_initializing() or self.is_mutable_collection("intermediates")
-        leaves = jax.tree.leaves(self.variables.get("params"))
-        return not needs_modules and x.size > 0 and jnp.result_type(x, *leaves) == jnp.float32
+    def _is_served(self, x: jax.Array) -> bool:
+        # Only Flax's own layers make parameters, and show their outputs to whoever captures them.
+        if self.is_initializing() or self.is_mutable_collection("intermediates"):
+            return False
+        is_single = jnp.result_type(x, jnp.float32) == jnp.float32
+        return is_single and x.size > 0 and self.library.serves(self.variables["params"])
 
     @nn.nowrap
     def _through(self, x: jax.Array, *names: str) -> jax.Array:
-        assert self.library
-        layers = (self.get_variable("params", name) for name in names)
-        arrays = (layer[part] for layer in layers for part in ("kernel", "bias"))
-        return Mlp(self.library, self.activation)(*(jnp.float32(each) for each in (x, *arrays)))
+        layers = self.variables["params"]
+        arrays = (layers[name][part] for name in names for part in ("kernel", "bias"))
+        return Mlp(self.library, self.activation)(x.astype(jnp.float32), *arrays)

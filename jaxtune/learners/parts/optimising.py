@@ -61,7 +61,7 @@ class Descent(NamedTuple):
     rate: jax.Array
     max_norm: float | jax.Array | None = None  # None never clips
     n_samples: int | jax.Array = 1  # that the gradient is summed over
-    is_flat: bool = False  # whether the optimiser takes all weights as one vector
+    is_flat: bool = False  # whether the optimiser's state is stored as for one vector of weights
     goes: bool | jax.Array = True  # if not, only the norm is found
 
 
