@@ -4,6 +4,8 @@ Episodes are cut at 20 steps, so both terminations and time limits occur. Miniba
 rollouts, since the two libraries shuffle differently.
 """
 
+import sys
+
 import harness
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 import jaxtune as jt
 from jaxtune.envs.spaces import Pixels
+from jaxtune.native import library
 
 SHARED = {
     "n_envs": 4,
@@ -61,6 +64,12 @@ ACTIONS = {"CartPole-v1": jt.Discrete(2), "Pendulum-v1": jt.Box(-2, 2, (1,))}
 ACTIONS |= dict.fromkeys(["Masks-v0", "Images-v0"], jt.MultiDiscrete(np.array([3, 4])))
 
 
+def suit_kernels(learner):
+    """As a run on a CPU would, unless --xla is given."""
+    if "--xla" not in sys.argv and jax.default_backend() == "cpu":
+        learner.suit_native_kernels(library.widest())
+
+
 def as_params(weights, like):
     def dense(name):
         return {
@@ -95,6 +104,7 @@ def replay(algo, env, hparams, theirs):
     obs, key = rows.pop("obs"), jax.random.key(0)
     rows["last"] = jnp.arange(len(obs)) == len(obs) - 1
     learner = getattr(jt, algo)(space, ACTIONS[env], tile=100, **hparams)
+    suit_kernels(learner)
     hp = learner.hparams
 
     def step(carry, inputs):

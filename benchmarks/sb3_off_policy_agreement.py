@@ -4,7 +4,7 @@ import harness
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from sb3_agreement import gap
+from sb3_agreement import gap, suit_kernels
 
 import jaxtune as jt
 from jaxtune.learners.parts.transitions import Batch
@@ -48,6 +48,7 @@ def replay(env, config, theirs):
     else:
         learner = jt.SAC(jt.Box(-9, 9, (3,)), jt.Box(-2, 2, (1,)), **config)
         learner._normal = lambda actor, noise, purpose: jnp.array(noise[purpose - 1])
+    suit_kernels(learner)
     hp = learner.hparams
     fresh = learner.init(jax.random.key(0), hp, jnp.zeros((2, *learner.observation_space.shape)))
     agent = as_agent(theirs["before"], fresh)

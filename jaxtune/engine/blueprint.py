@@ -36,14 +36,15 @@ from jaxtune.learners.protocol import Learner
 from jaxtune.native import library
 
 
-def strategy_for(device: jax.Device, plan: str = "auto", kernels: str = "xla") -> Strategy:
+def strategy_for(device: jax.Device, plan: str, kernels: str) -> Strategy:
     """The one that `run.plan` and `run.kernels` name. Each plan runs on any device.
 
     Raises Unavailable, if it would have native kernels and they cannot be built.
     """
     is_cpus = device.platform == "cpu" if plan == "auto" else plan == Cpu.name
     if is_cpus and device.platform == "cpu" and kernels != "xla":
-        return NativeCpu(library.widest(), machine.usable_cores() * distributed.size())
+        cores = machine.usable_cores() * distributed.size()
+        return NativeCpu(library.widest(), cores if kernels == "auto" else 1)
     if kernels == "native":
         problem = "native kernels serve only the plan blocks, on a CPU. Use auto."
         raise ConfigError(problem, ("run", "kernels"))

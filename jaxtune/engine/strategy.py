@@ -168,8 +168,8 @@ class Strategy(ABC):
         """The members that take no longer together than the slowest of them would alone."""
         return 1
 
-    def for_members(self, members: int) -> "Strategy":
-        """For a program of which so many members run at once, on a device each at most."""
+    def on_devices(self, devices: int) -> "Strategy":
+        """This strategy, for a program that keeps so many devices busy."""
         return self
 
     def adapt(self, learner: Learner) -> None:

@@ -1,6 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016), as Stable-Baselines3 defines it."""
 
 import jax
+import optax
 
 from jaxtune.core.hyperparameters import LARGEST_INT
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
@@ -10,7 +11,7 @@ from jaxtune.learners.common_hyperparameters import (
     on_policy_hyperparameters,
 )
 from jaxtune.learners.on_policy import Reviewed
-from jaxtune.learners.parts.optimising import Optimiser, RmsProp, elementwise
+from jaxtune.learners.parts.optimising import RmsProp, elementwise
 from jaxtune.learners.protocol import Hparams
 
 
@@ -41,9 +42,9 @@ class A2C(ActorCritic):
         return 1, LARGEST_INT
 
     @elementwise
-    def optimiser(self, hp: Hparams) -> Optimiser:
+    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         if self.config["use_rms_prop"]:
-            return RmsProp(hp["rms_prop_eps"], like_tf=self.config["rms_prop_tf_like"])
+            return RmsProp(hp["rms_prop_eps"], self.config["rms_prop_tf_like"]).optimiser()
         return super().optimiser(hp)
 
     def loss_terms(

@@ -24,7 +24,7 @@ from jaxtune.learners.parts.kernels import Flag
 from jaxtune.learners.parts.minibatches import Minibatches, Picked, Size, TilePlace, gather
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS, Network
-from jaxtune.learners.parts.optimising import Adam, Descent, Optimiser, elementwise, learning_rate
+from jaxtune.learners.parts.optimising import Adam, Descent, elementwise, learning_rate
 from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
@@ -78,9 +78,9 @@ class ActorCritic(OnPolicy):
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]: ...
 
     @elementwise
-    def optimiser(self, hp: Hparams) -> Optimiser:
+    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
         """The direction of a step, before the learning rate. It is given one flat vector."""
-        return Adam(eps=1e-5)
+        return Adam(eps=1e-5).optimiser()
 
     @abstractmethod
     def loss_terms(

@@ -27,7 +27,7 @@ from jaxtune.learners.parts.transitions import Batch, Row, Transitions
 from jaxtune.learners.protocol import Hparams, Reach, Transition, Update
 from jaxtune.learners.replay import Replay
 
-_ADAM = Adam(eps=1e-8)
+_ADAM = Adam(eps=1e-8).optimiser()
 
 
 class Agent(NamedTuple):

@@ -256,7 +256,7 @@ class Learner(Protocol):
         return
 
     def suit_accelerator(self) -> None:
-        """Called once in its place, under the vmap plan: switch to code that is faster there."""
+        """Called once after `suit_run`, under the vmap plan: switch to code that suits that."""
         return
 
     def for_learning(self, agent: PyTree) -> PyTree:

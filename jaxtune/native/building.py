@@ -94,10 +94,14 @@ def _compiler() -> list[str]:
 
 
 def _run(command: Sequence[str | Path]) -> None:
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
+    mend = "Name a working C++17 compiler in CXX."
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise Unavailable(f"{command[0]} could not be run ({error}). {mend}") from error
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         told = next((line for line in lines if "error" in line), lines[0])
-        raise Unavailable(f"{command[0]} failed ({told}). Name a working C++17 compiler in CXX.")
+        raise Unavailable(f"{command[0]} failed ({told}). {mend}")

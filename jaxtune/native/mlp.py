@@ -7,7 +7,7 @@ derivatives are rare, and run on XLA.
 Their arrays start with x [*members, B, inputs], and then each layer's weights and bias.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -15,11 +15,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jaxtune.core.activations import ACTIVATIONS
 from jaxtune.native.library import Library
-from jaxtune.native.primitives import Arrays, Shapes, as_more_members, floats, primitive
+from jaxtune.native.primitives import (
+    Arrays,
+    Axes,
+    Batched,
+    Shapes,
+    as_more_members,
+    floats,
+    primitive,
+)
 
 # In the order of Activation in activations.h.
 _BY_NUMBER = ("tanh", "relu", "gelu", "elu", "leaky_relu")
@@ -97,13 +106,17 @@ def _run_forward(*arrays: jax.Array, mlp: Mlp, keeps: bool) -> Arrays:
     return mlp.call("mlp_forward", results, *arrays)[:1]
 
 
-def _batch_forward(
-    arrays: Arrays, axes: Sequence[int | None], *, mlp: Mlp, keeps: bool
-) -> tuple[list[jax.Array], list[int]]:
-    if keeps or axes[0] is None or any(axis is not None for axis in axes[1:]):
-        return as_more_members(_forward, arrays, axes, mlp=mlp, keeps=keeps)
+def _forward_on_xla(*arrays: jax.Array, mlp: Mlp, keeps: bool) -> Arrays:
+    """The other passes on XLA never read the hidden layers."""
+    hidden = _forward_shapes(*arrays, mlp=mlp, keeps=True)[1]
+    return [mlp.on_xla(*arrays), jnp.full(hidden.shape, jnp.nan, hidden.dtype)][: 1 + keeps]
+
+
+def _batch_forward(arrays: Arrays, axes: Axes, *, mlp: Mlp, keeps: bool) -> Batched:
+    if keeps or any(axis is not None for axis in axes[1:]):
+        return _batch(_forward, _forward_on_xla, arrays, axes, mlp=mlp, keeps=keeps)
     # The same weights serve all, so these are only more samples.
-    x = jnp.moveaxis(arrays[0], axes[0], -3)
+    x = jnp.moveaxis(arrays[0], axes[0] or 0, -3)
     (y,) = _forward.bind(jax.lax.collapse(x, -3, -1), *arrays[1:], mlp=mlp, keeps=False)
     return [y.reshape(*x.shape[:-1], y.shape[-1])], [x.ndim - 3]
 
@@ -153,6 +166,25 @@ def _backward_on_xla(*given: jax.Array, mlp: Mlp, moving: Flags) -> Arrays:
     return list(jax.linear_transpose(derivative, *compress(given, moving))(given[-1]))
 
 
+def _transpose_backward(
+    of_gradients: Arrays, *given: jax.Array, mlp: Mlp, moving: Flags
+) -> list[Any]:
+    tangents = map(ad.instantiate_zeros, of_gradients)
+    (of_y,) = _derivative.bind(*given[:-1], *tangents, mlp=mlp, moving=moving)
+    return [*[None] * len(given[:-1]), of_y]
+
+
+def _batch(
+    made: Primitive, on_xla: Callable[..., Arrays], given: Arrays, axes: Axes, **params: Any
+) -> Batched:
+    """A kernel would need shared weights copied, as for a gradient of each sample. XLA does not."""
+    n_arrays = len(params.get("moving", given))
+    if any(axis is not None for axis in axes[1:n_arrays]):
+        return as_more_members(made, given, axes, **params)
+    results = jax.vmap(partial(on_xla, **params), tuple(axes))(*given)
+    return list(results), [0] * len(results)
+
+
 def _jvp_on_xla(
     function: Callable[..., Arrays], given: Arrays, tangents: Arrays, **params: Any
 ) -> tuple[Arrays, Arrays]:
@@ -163,7 +195,10 @@ _forward = primitive("mlp_forward", _forward_shapes, _run_forward)
 _derivative = primitive("mlp_derivative", _derivative_shapes, _derivative_on_xla)
 _backward = primitive("mlp_backward", _backward_shapes, _run_backward)
 batching.primitive_batchers[_forward] = _batch_forward
+batching.primitive_batchers[_derivative] = partial(_batch, _derivative, _derivative_on_xla)
+batching.primitive_batchers[_backward] = partial(_batch, _backward, _backward_on_xla)
 ad.primitive_jvps[_forward] = _forward_jvp
 ad.primitive_jvps[_derivative] = partial(_jvp_on_xla, _derivative_on_xla)
 ad.primitive_jvps[_backward] = partial(_jvp_on_xla, _backward_on_xla)
 ad.primitive_transposes[_derivative] = _transpose
+ad.primitive_transposes[_backward] = _transpose_backward

@@ -12,6 +12,8 @@ from jax.interpreters import batching, mlir
 from jaxtune.native.library import Library
 
 Arrays = Sequence[jax.Array]
+Axes = Sequence[int | None]
+Batched = tuple[list[jax.Array], list[int]]  # results, and the mapped axis of each
 Shapes = Sequence[jax.ShapeDtypeStruct]
 
 
@@ -29,15 +31,13 @@ def primitive(name: str, shapes: Callable[..., Shapes], run: Callable[..., Array
         return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
 
     made.def_abstract_eval(types)
-    made.def_impl(lambda *arguments, **params: jax.jit(partial(made.bind, **params))(*arguments))
+    made.def_impl(run)
     mlir.register_lowering(made, mlir.lower_fun(run, multiple_results=True))
     batching.primitive_batchers[made] = partial(as_more_members, made)
     return made
 
 
-def as_more_members(
-    made: Primitive, arguments: Arrays, axes: Sequence[int | None], **params: Any
-) -> tuple[list[jax.Array], list[int]]:
+def as_more_members(made: Primitive, arguments: Arrays, axes: Axes, **params: Any) -> Batched:
     """A batching rule. It reshapes nothing, as XLA would then copy what is to change in place."""
     pairs = list(zip(arguments, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)

@@ -61,7 +61,8 @@ class Evaluation:
 
     def play(self, trial: int, seed: int, episodes: int) -> Scores:
         policy, experiment = self._policy(episodes), self._experiment
-        driver, strategy = driver_for(policy.scoring.env), strategy_for(jax.local_devices()[0])
+        driver = driver_for(policy.scoring.env)
+        strategy = strategy_for(jax.local_devices()[0], plan="auto", kernels="xla")
         with closing(environments.workers_for(experiment.run, policy.scoring.env)) as workers:
             stats = driver.play(policy, self._agent, strategy, experiment.seed, workers)
         settings = self._experiment.eval

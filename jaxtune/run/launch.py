@@ -89,8 +89,8 @@ class Launch:
                 say(line)
             if not quiet and (advice := backend.idle_cores()):
                 say(advice)
-            if not quiet and (advice := self._plan.hardware.advice):
-                _say_once(advice)
+            if not quiet and (reason := self._plan.hardware.why_no_kernels):
+                _say_once(f"Training on XLA's kernels, which are slower than jaxtune's: {reason}")
             try:
                 with open_display(quiet) as display:
                     while True:
@@ -198,10 +198,10 @@ def _agreed_hardware(spec: Spec, card: Card | None) -> Hardware:
     run = spec.experiment.run
     with distributed.together():
         hardware = hardware_for(run, card)
-    own = [hardware.room.limit, hardware.room.host_bytes, hardware.advice]
-    limits, host_bytes, advice = zip(*distributed.all_gather(own), strict=True)
-    if lacking := next(filter(None, advice), None):
+    own = [hardware.room.limit, hardware.room.host_bytes, hardware.why_no_kernels]
+    limits, host_bytes, reasons = zip(*distributed.all_gather(own), strict=True)
+    if reason := next(filter(None, reasons), None):
         on_xla = hardware_for(run.model_copy(update={"kernels": "xla"}), card)
-        hardware = replace(on_xla, advice=lacking)
+        hardware = replace(on_xla, why_no_kernels=reason)
     room = replace(hardware.room, limit=min(limits), host_bytes=min(host_bytes))
     return replace(hardware, room=room)

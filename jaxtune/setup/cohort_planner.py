@@ -77,7 +77,8 @@ class CohortPlanner:
                     settings[name] = resolve(structure[name])
             with blaming_users_code(self._learner, settings):
                 workload = self._workload(env, settings | self._largest | self._values)
-                strategy = self._hardware.strategy_for(size)
+                devices = min(size, len(self._hardware.devices))
+                strategy = self._hardware.strategy.on_devices(devices)
                 return Blueprint.of(workload, strategy, self._spec.job.total_steps)
 
     def _as_played(self, env: Environment) -> tuple[Environment, Scoring]:

@@ -26,6 +26,7 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
     if len(spec.scheduler.rungs) == 1:  # all train to the end, so their overshoot is known
         steps = experiment.seeds * sum(spec.final_steps.tolist())
     validation = spec.validation(spec.sizes, plan.costs.cheap_steps)
+    why_not = plan.hardware.why_no_kernels
     lines = [
         f"{experiment.name}: {as_data(experiment.algo)} on {as_data(experiment.env.id)}",
         *spec.envs.lines,
@@ -39,7 +40,7 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
         *_choosing(spec),
         f"Validate: {_validation(spec, validation, steps)}",
         f"Plan:     {plan.hardware.strategy.name}, on {backend.describe(plan.devices)}",
-        f"Kernels:  {plan.hardware.advice or plan.hardware.strategy.kernels}",
+        f"Kernels:  {plan.hardware.strategy.kernels}" + (f", as {why_not}" if why_not else ""),
         f"Programs: {len(plan.cohorts)} to compile",
         *(f"          {layout_of(cohort, varied)}" for cohort in plan.cohorts[:_ROWS]),
         *_memory(plan, validation),

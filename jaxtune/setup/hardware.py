@@ -27,10 +27,7 @@ class Hardware:
     strategy: Strategy
     room: MemoryLimit
     processes: int
-    advice: str | None = None  # on how to get faster kernels
-
-    def strategy_for(self, members: int) -> Strategy:
-        return self.strategy.for_members(min(members, len(self.devices)))
+    why_no_kernels: str | None = None  # if the run would have had native ones
 
     def fitting(self, blueprint: Blueprint, fewest: int) -> Fitting:
         """For a cohort of which `fewest` members will be left at the end."""
@@ -57,13 +54,12 @@ def hardware_for(run: Run, card: Card | None = None) -> Hardware:
     host_bytes = math.inf if card else _SHARE_FOR_CHECKPOINTS * machine.total_memory()
     room = MemoryLimit(*backend.usable_memory(own, given, card), host_bytes)
     try:
-        strategy, advice = strategy_for(devices[0], run.plan, run.kernels), None
+        return Hardware(devices, strategy_for(devices[0], run.plan, run.kernels), room, processes)
     except Unavailable as reason:
         if run.kernels == "native":
             raise ConfigError(f"{reason} Or use auto.", ("run", "kernels")) from reason
-        strategy = strategy_for(devices[0], run.plan)
-        advice = f"Training on XLA's kernels, which are slower than jaxtune's own: {reason}"
-    return Hardware(devices, strategy, room, processes, advice)
+        on_xla = strategy_for(devices[0], run.plan, "xla")
+        return Hardware(devices, on_xla, room, processes, why_no_kernels=str(reason))
 
 
 def _own(run: Run) -> list[jax.Device]:

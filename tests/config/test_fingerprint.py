@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from jaxtune.config.fingerprint.objects import Fingerprint
+from jaxtune.config.fingerprint.sources import Statements
 from jaxtune.core.data_files import DataFiles
 from jaxtune.core.kept_code import keep_modules, keeping_code
 
@@ -261,3 +262,15 @@ def test_kept_code_is_imported_though_its_file_is_edited_or_gone(monkeypatch, tm
         Path("gone.py").unlink()
         assert [importlib.import_module(name).X for name in ("edited", "gone")] == [1, 1]
     del sys.modules["edited"], sys.modules["gone"]
+
+
+def test_a_call_of_init_is_not_taken_for_a_module_of_a_package(tmp_path, monkeypatch):
+    (tmp_path / "depot").mkdir()
+    (tmp_path / "depot/__init__.py").write_text("")
+    (tmp_path / "env.py").write_text(
+        "class Env:\n  def __init__(self):\n    import depot\n    super().__init__()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    statements = Statements()
+    statements.add(tmp_path / "env.py", "Env")
+    assert [*statements.texts] == ["Env in env.py"]

@@ -122,6 +122,18 @@ def test_two_processes_make_the_same_copies_and_one_of_them_speaks(on_one_device
 
 
 @pytest.mark.release
+def test_all_processes_use_xlas_kernels_if_one_has_no_compiler(processes, monkeypatch, tmp_path):
+    processes.start(on_devices(1))
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    processes.start(on_devices(1))
+    (status, _, err), (other_status, *_) = processes.ends()
+    assert (status, other_status) == (0, 0), err
+    assert "CXX names no-such-compiler" in " ".join(err.split())
+    assert jt.load("run").summary["kernels"] == "xla"
+
+
+@pytest.mark.release
 def test_the_lead_is_killed_and_the_run_finishes_on_one_process(on_one_device, processes):
     for count in ("3", "0"):
         doom = ("evaluate", count, "SIGKILL")

@@ -360,6 +360,21 @@ def test_a_subclass_that_changes_nothing_is_the_same_program(plan):
     assert ours == theirs
 
 
+def test_flax_can_capture_and_intercept_the_layers_under_native_kernels():
+    learner = suited(jt.PPO(OBS, DISCRETE, **SETTINGS), "native")
+    inputs = jnp.ones((1, 2, 3)), {}, jnp.zeros((1, 2), bool)
+    variables = learner.network.init(jax.random.key(0), *inputs)
+
+    def silenced(call, args, keywords, context):
+        outputs = call(*args, **keywords)
+        return 0 * outputs + 7 if context.module.name == "head" else outputs
+
+    with nn.intercept_methods(silenced):
+        assert (learner.network.apply(variables, *inputs)[0]["vf"] == 7).all()
+    _, captured = learner.network.apply(variables, *inputs, capture_intermediates=True)
+    assert captured["intermediates"]["pi"]["layer_0"]["__call__"][0].shape == (2, 5)
+
+
 @pytest.mark.parametrize("plan", ["native", "vmap"])
 def test_a_subclasss_own_network_is_kept(plan):
     learner = jt.PPO(OBS, DISCRETE, **SETTINGS)

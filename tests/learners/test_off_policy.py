@@ -12,7 +12,7 @@ from jaxtune.engine.replay.buffers import Place, appended, rows_of, view
 from jaxtune.envs.spaces import Pixels
 from jaxtune.learners.parts.minibatches import as_normal, random_bits
 from tests.learners import numpy_reference as reference
-from tests.learners.support import redrawn
+from tests.learners.support import redrawn, suited
 from tests.support import flat, row
 
 E, T, GAMMA = 2, 40, 0.5
@@ -113,12 +113,13 @@ def test_the_cheap_random_numbers_are_even_and_independent():
     assert stats.chisquare(np.bincount(np.asarray(draw(0, 0) % 64))).pvalue > 0.01
 
 
-def stepped(kind, actions, is_traced, **hparams):
+def stepped(kind, actions, is_traced, plan="blocks", **hparams):
     """The agent before and after two gradient steps, and each step's minibatch and noise."""
     settings = {"n_envs": E, "net_arch": [5], "activation_fn": "tanh", "learning_rate": 0.02}
     learner = kind(
         VECTOR, actions, batch_size=99 if is_traced else 70, gamma=GAMMA, **settings | hparams
     )
+    suited(learner, plan)
     obs, steps = story()
     data = (
         20 * obs,
@@ -156,10 +157,13 @@ def adam_for(params):
     return step
 
 
-@pytest.mark.parametrize(("double_q", "is_traced"), [(False, False), (True, True)])
-def test_dqn_agrees_with_numpy(double_q, is_traced):
+@pytest.mark.parametrize(
+    ("double_q", "is_traced", "plan"),
+    [(False, False, "blocks"), (True, True, "blocks"), (True, True, "native")],
+)
+def test_dqn_agrees_with_numpy(double_q, is_traced, plan):
     before, after, drawn = stepped(
-        jt.DQN, jt.Discrete(3), is_traced, double_q=double_q, max_grad_norm=0.1
+        jt.DQN, jt.Discrete(3), is_traced, plan, double_q=double_q, max_grad_norm=0.1
     )
     params = before.params["q"]["tower_0"]
     target = jax.tree.map(lambda a, b: 0.75 * a + 0.25 * b, before.target["tower_0"], params)
@@ -172,10 +176,13 @@ def test_dqn_agrees_with_numpy(double_q, is_traced):
     np.testing.assert_allclose(flat(after.target), flat(target), atol=1e-6)
 
 
-@pytest.mark.parametrize(("ent_coef", "is_traced"), [("auto_0.3", False), (0.3, True)])
-def test_sac_agrees_with_numpy(ent_coef, is_traced):
+@pytest.mark.parametrize(
+    ("ent_coef", "is_traced", "plan"),
+    [("auto_0.3", False, "blocks"), (0.3, True, "blocks"), ("auto_0.3", False, "native")],
+)
+def test_sac_agrees_with_numpy(ent_coef, is_traced, plan):
     before, after, drawn = stepped(
-        jt.SAC, jt.Box(-3, 1, (2,)), is_traced, ent_coef=ent_coef, tau=0.2
+        jt.SAC, jt.Box(-3, 1, (2,)), is_traced, plan, ent_coef=ent_coef, tau=0.2
     )
     actor, critics = before.params["actor"]["network"]["tower_0"], before.params["critic"]
     target, log_weight = before.target, np.log(0.3)

@@ -131,3 +131,4 @@ def test_a_large_network_is_left_to_xla_if_cores_would_idle(monkeypatch):
     large = {"net_arch": [256, 256]}
     assert "mlp_forward" in kernels_in(small(large, trials=4, run={"devices": 4}))[0]
     assert not {"mlp_forward", "adam"} & kernels_in(small(large, trials=1))[0]
+    assert "mlp_forward" in kernels_in(small(large, trials=1, run={"kernels": "native"}))[0]

@@ -16,7 +16,6 @@ from jaxtune.learners.parts.optimising import Adam, Descent, RmsProp
 from jaxtune.native import random
 from jaxtune.native.mlp import Mlp
 from jaxtune.native.primitives import floats
-from tests.support import flat
 
 
 def normal(seed, *shapes):
@@ -119,6 +118,16 @@ def test_members_and_samples_under_vmap(library):
     assert_close(*(jax.jit(partial(ways, each))() for each in (mlp, mlp.on_xla)))
 
 
+def test_a_gradient_for_each_sample_copies_no_weights(library):
+    mlp, (x, *layers) = Mlp(library, "tanh"), network(256, [3, 64, 64, 1])
+
+    def penalty(layers, x):
+        return (jax.vmap(jax.grad(lambda one: mlp(one[None], *layers).sum()))(x) ** 2).sum()
+
+    memory = jax.jit(jax.grad(penalty)).lower(layers, x).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < len(x) * layers[2].nbytes / 2
+
+
 def test_forward_mode_and_second_derivatives(library):
     """A subclass's loss may have a gradient penalty, or a Hessian."""
     mlp, (x, *layers) = Mlp(library, "tanh"), network(4, [3, 5, 2])
@@ -133,15 +142,16 @@ def test_forward_mode_and_second_derivatives(library):
             jax.grad(lambda layers: (jax.grad(total)(x, layers) ** 2).sum())(layers),
             jax.grad(lambda layers: jax.jacfwd(total)(x, layers).sum())(layers),
             jax.grad(jax.checkpoint(total), 1)(x, layers),
+            jax.linear_transpose(jax.vjp(function, x, *layers)[1], x[:, :2])((x, *layers)),
         ]
 
     assert_close(*(jax.jit(partial(derivatives, each))() for each in (mlp, mlp.on_xla)))
 
 
 @pytest.mark.parametrize("is_flat", [False, True])
-@pytest.mark.parametrize("optimiser", [Adam(1e-5), RmsProp(1e-5, False), RmsProp(1e-2, True)])
-def test_clipping_and_an_optimisers_steps(library, optimiser, is_flat):
-    shapes = [(), (3,), (17, 5), (64,)]
+@pytest.mark.parametrize("update", [Adam(1e-5), RmsProp(1e-5, False), RmsProp(1e-2, True)])
+def test_clipping_and_an_optimisers_steps(library, update, is_flat):
+    optimiser, shapes = update.optimiser(), [(), (3,), (17, 5), (64,)]
     params = normal(0, *shapes)
     # A member each: clipped, not clipped, skipping a step, with zeros, NaN, infinity and overflow.
     gradients = normal(1, *((7, 3, *shape) for shape in shapes))

@@ -22,12 +22,12 @@ _LARGEST_LAYER_WITH_MORE_CORES = 128 * 128
 @dataclass(frozen=True)
 class NativeCpu(Cpu):
     library: Library
-    cores: int  # of all processes
+    cores: int  # over which XLA could spread the members. With 1, no network is left to it
 
     kernels = "native"
 
-    def for_members(self, members: int) -> Strategy:
-        cores_each = max(self.cores // members, 1)
+    def on_devices(self, devices: int) -> Strategy:
+        cores_each = max(self.cores // devices, 1)
         largest = _LARGEST_LAYER.get(cores_each, _LARGEST_LAYER_WITH_MORE_CORES)
         return replace(self, library=replace(self.library, largest_layer=largest))
 

@@ -42,7 +42,7 @@ def appended(replay: PyTree, places: Place, rows: PyTree, kept: jax.Array) -> tu
     earlier = np.tri(counts.shape[1], k=-1, dtype=bool)[..., None]
     is_short = counts.shape[1] <= 8
     before = (earlier * counts[:, None]).sum(2) if is_short else counts.cumsum(1) - counts
-    added = counts.sum(axis=1)
+    added = counts.sum(axis=1, dtype=jnp.int32)
     if kept.shape[1] > capacity:  # only the last may be written, or two would take one place
         kept &= before >= added[:, None] - capacity
     # Rows that are not kept get places of their own past the end, so that all places are unique.

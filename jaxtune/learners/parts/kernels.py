@@ -101,7 +101,7 @@ class Kernels:
     def descend(self, params: PyTree, state: PyTree, gradient: PyTree, how: Descent) -> Stepped:
         """Clip the mean gradient, and take the optimiser's step.
 
-        The `gradient` is a tree like the `params`, or what `for_optimiser` makes of one.
+        If the step `is_flat`, the `gradient` is from `for_optimiser`. If not, it is like `params`.
         """
         norm = norm_of(gradient) / how.n_samples
         clipping = 1 if how.max_norm is None else jnp.minimum(how.max_norm / (norm + 1e-6), 1)

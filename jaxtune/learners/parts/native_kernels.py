@@ -1,5 +1,7 @@
 """The forms of kernels.py and of a tower that call the native kernels of a CPU."""
 
+import inspect
+import traceback
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -47,7 +49,7 @@ class NativeKernels(Kernels):
         max_norm = jnp.inf if how.max_norm is None else how.max_norm
         settings = partial(Settings, how.n_samples, max_norm, how.rate, goes=how.goes)
         step = partial(optimisers.step, self.library, gradient=gradient, params=params)
-        match how.optimiser:
+        match how.optimiser.update:
             case Adam(eps) if self.library.serves(params):
                 count = jnp.where(how.goes, optax.safe_increment(state.count), state.count)
                 norm, params, (mu, nu) = step("adam", settings(eps, count), (state.mu, state.nu))
@@ -81,8 +83,9 @@ class NativeTower(Tower):
 
     @nn.nowrap
     def _is_served(self, x: jax.Array) -> bool:
-        # Only Flax's own layers make parameters, and show their outputs to whoever captures them.
-        if self.is_initializing() or self.is_mutable_collection("intermediates"):
+        # Only Flax's own layers make parameters, and can be captured or intercepted.
+        is_watched = self.is_mutable_collection("intermediates") or _is_intercepted()
+        if self.is_initializing() or is_watched:
             return False
         is_single = jnp.result_type(x, jnp.float32) == jnp.float32
         return is_single and x.size > 0 and self.library.serves(self.variables["params"])
@@ -92,3 +95,16 @@ class NativeTower(Tower):
         layers = self.variables["params"]
         arrays = (layers[name][part] for name in names for part in ("kernel", "bias"))
         return Mlp(self.library, self.activation)(x.astype(jnp.float32), *arrays)
+
+
+def _is_intercepted() -> bool:
+    """Whether `nn.intercept_methods` is at work, for which Flax has no public flag.
+
+    An interceptor runs round every call of a module, so also between a network and its tower.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_qualname in ("Network.__call__", "Towers.__call__"):
+            return False
+        if not frame.f_globals.get("__name__", "").startswith(("jaxtune.", "flax.")):
+            break
+    return True

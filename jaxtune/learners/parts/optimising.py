@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,47 +17,40 @@ _LARGE_LAYER = 2048
 _Method = TypeVar("_Method", bound=Callable[..., object])
 
 
-class Optimiser(Protocol):
-    """From a gradient to the direction of a step, before the learning rate, as optax's do."""
-
-    def init(self, params: PyTree, /) -> PyTree: ...
-
-    def update(self, gradient: PyTree, state: PyTree, /) -> tuple[PyTree, PyTree]: ...
-
-
-# These two are optax's. They have types, so that a native kernel can take their place.
-
-
 @dataclass(frozen=True)
 class Adam:
+    """The `update` of optax's Adam, as a type for which a native kernel can stand in."""
+
     eps: float
 
-    def init(self, params: PyTree) -> PyTree:
-        return optax.scale_by_adam(eps=self.eps).init(params)
+    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> tuple[PyTree, PyTree]:
+        return optax.scale_by_adam(eps=self.eps).update(*arguments, **keywords)
 
-    def update(self, gradient: PyTree, state: PyTree, params: None = None) -> tuple[PyTree, PyTree]:
-        return optax.scale_by_adam(eps=self.eps).update(gradient, state)
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(eps=self.eps)._replace(update=self)
 
 
 @dataclass(frozen=True)
 class RmsProp:
+    """The same for RMSprop. `like_tf` puts epsilon in the root, and starts the mean square at 1."""
+
     eps: float | jax.Array
-    like_tf: bool  # epsilon goes inside the root, and the mean square starts at 1
+    like_tf: bool
+
+    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> tuple[PyTree, PyTree]:
+        return self._optax().update(*arguments, **keywords)
+
+    def optimiser(self) -> optax.GradientTransformation:
+        return self._optax()._replace(update=self)
 
     def _optax(self) -> optax.GradientTransformation:
         return optax.scale_by_rms(0.99, self.eps, float(self.like_tf), eps_in_sqrt=self.like_tf)
-
-    def init(self, params: PyTree) -> PyTree:
-        return self._optax().init(params)
-
-    def update(self, gradient: PyTree, state: PyTree, params: None = None) -> tuple[PyTree, PyTree]:
-        return self._optax().update(gradient, state)
 
 
 class Descent(NamedTuple):
     """How to take one step. Arrays are scalars."""
 
-    optimiser: Optimiser
+    optimiser: optax.GradientTransformation  # which gives a direction, before the learning rate
     rate: jax.Array
     max_norm: float | jax.Array | None = None  # None never clips
     n_samples: int | jax.Array = 1  # that the gradient is summed over

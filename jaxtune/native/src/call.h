@@ -88,7 +88,7 @@ class Call {
 using Problem = const char*;
 
 inline XLA_FFI_Error* answer(XLA_FFI_CallFrame* frame, Problem (*kernel)(Call)) {
-  XLA_FFI_Extension_Base* const extension = frame->extension_start;
+  auto* const extension = frame->extension_start;
   if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // as it is registered
     XLA_FFI_Metadata& metadata =
         *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
