@@ -1,10 +1,10 @@
 """The native kernels of a CPU beside XLA's: training steps a second, and peak memory."""
 
-import os
-
 import harness
 from harness import STANDARD, figure, steps_per_second
 from speed import BREAKOUT, FLOP_PER_STEP, matrix_rate
+
+from jaxtune.native import library
 
 WORKLOADS = harness.HERE / "workloads"
 WIDE = harness.EXPERIMENTS / "ppo_wide_search.yaml"
@@ -30,9 +30,12 @@ def standard():
 
 
 def avx2():
-    """XLA's libraries of matrix products ignore this flag, which flatters XLA on a wider CPU."""
-    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX2".strip()
-    compared("standard workload, held to AVX2", STANDARD, XLA_FLAGS=flags)
+    """On a CPU with AVX-512, both are told that it has none. That needs Linux and an Intel CPU."""
+    env = {}
+    if "avx512" in library.runnable():
+        env["LD_PRELOAD"] = hiding = str(harness.scratch_folder() / "hide_avx512.so")
+        harness.timed(["cc", "-shared", "-fPIC", harness.HERE / "hide_avx512.c", "-o", hiding])
+    compared("standard workload, with only AVX2", STANDARD, **env)
 
 
 def learners():

@@ -13,6 +13,8 @@ from jaxtune.core.types import Array, PyTree
 
 T = TypeVar("T")
 
+_AXIS = "lanes"
+
 
 class Iterations(NamedTuple):
     """A count of the turns of the innermost loops, each as wide as its block, padding included."""
@@ -40,7 +42,12 @@ class Lanes:
         return (self.width,) if self.is_vmapped else ()
 
     def map(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        return jax.vmap(function, axis_size=self.width) if self.shape else function
+        return jax.vmap(function, axis_name=_AXIS, axis_size=self.width) if self.shape else function
+
+    def if_any(self, flags: jax.Array, then: Callable[[], T], otherwise: T) -> T:
+        """Inside `map`. All lanes take the same branch, so `vmap` does not make it a select."""
+        is_set = jax.lax.pmax(flags.any(), _AXIS) if self.shape else flags.any()
+        return jax.lax.cond(is_set, then, lambda: otherwise)
 
     def keep(self, live: jax.Array, new: T, old: T) -> T:
         """`new` in the live lanes. A block that is not vmapped runs only while it is live."""
@@ -65,6 +72,15 @@ class Lanes:
 
     def join(self, tree: T) -> T:
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[1 + len(self.shape) :]), tree)
+
+
+IfAny = Callable[[jax.Array, Callable[[], PyTree], PyTree], PyTree]
+"""(flags, then, otherwise) gives ``then()``, which equals `otherwise` where no flag is set."""
+
+
+def always(flags: jax.Array, then: Callable[[], T], otherwise: T) -> T:
+    """The `IfAny` without a branch."""
+    return then()
 
 
 def reshaped(tree: T, old: tuple[int, ...], new: tuple[int, ...]) -> T:

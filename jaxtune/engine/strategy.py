@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtune.core.arrays import ceil_div, is_static
 from jaxtune.core.types import PyTree
-from jaxtune.engine.lanes import Lanes
+from jaxtune.engine.lanes import IfAny, Lanes
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.member import Buffers, Member, Traced
 from jaxtune.engine.memory import Footprint
@@ -186,6 +186,10 @@ class Strategy(ABC):
     def lanes(self, width: int) -> Lanes:
         """A block of one has no member axis and no vmap, so its branches stay real ones."""
         return Lanes(width, is_vmapped=width > 1)
+
+    def if_any(self, block: Lanes) -> IfAny:
+        """How a block skips work that none of its members needs, such as resets."""
+        return block.if_any
 
     def start(self, init: Callable[..., Member], inputs: PyTree, group: int) -> Member:
         """Map `init` over a device's `inputs`. Its keywords are passed on to `Steps.init`."""

@@ -18,7 +18,7 @@ from jaxtune.engine.accelerator.layout import lay_out
 from jaxtune.engine.accelerator.rollout import packed_row_bytes, take_steps
 from jaxtune.engine.fusing import switch
 from jaxtune.engine.fusing.rules import FOR_ACTING, FOR_LEARNING, FOR_STARTING
-from jaxtune.engine.lanes import Lanes
+from jaxtune.engine.lanes import IfAny, Lanes, always
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.member import Member
 from jaxtune.engine.memory import Footprint
@@ -61,6 +61,9 @@ class Accelerator(Strategy):
 
     def side_by_side(self, layout: Layout) -> int:
         return min(layout.learn_width, layout.group)
+
+    def if_any(self, block: Lanes) -> IfAny:
+        return always  # a branch would make the host wait
 
     def adapt(self, learner: Learner) -> None:
         learner.suit_accelerator()

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
 from jaxtune.engine.experience import Experience
+from jaxtune.engine.lanes import IfAny, always
 from jaxtune.engine.member import Member, Traced, is_stuck
 from jaxtune.engine.steps import Steps
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome
@@ -36,20 +37,20 @@ class CompiledSteps(Steps):
         return start_episodes(self.env, keys, self.own_params(env_params, traced))
 
     def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> PyTree:
-        return self.take_step(member, traced, jnp.int32(0), env_params)
+        return self.take_step(member, traced, jnp.int32(0), env_params, always)
 
     def take_step(
-        self, member: Member, traced: Traced, t: jax.Array, env_params: PyTree, alone: bool = False
+        self, member: Member, traced: Traced, t: jax.Array, env_params: PyTree, if_any: IfAny
     ) -> tuple[Member, PyTree]:
-        """Step `t` of a rollout, and the row that records it. A member `alone` is not vmapped."""
+        """Step `t` of a rollout, and the row that records it."""
         keys = self.step_keys(member.key)
         action, pending = self.choose(member, traced, t, keys[1])
         params = self.own_params(env_params, traced)
-        outcome, episodes = self.advance(keys[2:], member.episodes, action, params, alone)
+        outcome, episodes = self.advance(keys[2:], member.episodes, action, params, if_any)
         return self.record(member._replace(key=keys[0]), traced, t, pending, outcome, episodes)
 
     def advance(
-        self, keys: jax.Array, episodes: Episode, action: jax.Array, params: PyTree, alone: bool
+        self, keys: jax.Array, episodes: Episode, action: jax.Array, params: PyTree, if_any: IfAny
     ) -> tuple[Outcome, Episode]:
         """Step the environments with `keys` [2 × n_envs], and restart the episodes that end."""
         step_keys, reset_keys = keys.reshape(2, self.workload.n_envs)
@@ -61,10 +62,7 @@ class CompiledSteps(Steps):
             fresh = restart(reset_keys, outcome.episode, params, done)
             return select(done, fresh, outcome.episode)
 
-        # Under vmap a branch would save nothing, and would copy `params` for every member.
-        after = (
-            jax.lax.cond(done.any(), restarted, lambda: outcome.episode) if alone else restarted()
-        )
+        after = if_any(done, restarted, outcome.episode)
         if episodes.mask is not None:  # an empty mask stays, for `end_update` to find
             stuck = is_stuck(self.env, episodes)
             after = after._replace(mask=select(stuck, episodes.mask, after.mask))

@@ -109,7 +109,9 @@ class CompiledTraining(Updater):
         steps, block, length = self.steps, self._block, self.steps.workload.length_of_all
 
         def step(t: jax.Array, members: Member) -> tuple[Member, PyTree]:
-            take = partial(steps.take_step, t=t, env_params=env_params, alone=not block.is_vmapped)
+            take = partial(
+                steps.take_step, t=t, env_params=env_params, if_any=self.strategy.if_any(block)
+            )
             stepped, row = block.map(take)(members, traced)
             return stepped if length else block.keep(t < left, stepped, members), row
 
@@ -136,7 +138,7 @@ class CompiledTraining(Updater):
                 numbers = t * 2 * n_envs + jnp.arange(2 * n_envs)
                 keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
                 params = steps.own_params(shared.env_params, traced)
-                return steps.advance(keys, episodes, action, params, not block.is_vmapped)[1]
+                return steps.advance(keys, episodes, action, params, self.strategy.if_any(block))[1]
 
             return block.map(advance)(key, episodes, action, traced)
 

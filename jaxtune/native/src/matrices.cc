@@ -107,10 +107,14 @@ inline void dot_four(const Matrix& a, Index row, const float* vector, Floats* to
 
 // For a narrow b, with vectors along the rows of a: each entry of c is a dot product.
 void multiply_by_dots(const Matrix a, const Matrix b, const float* bias, const Matrix c) {
-  alignas(64) float weights[kNarrowLength];
+  alignas(64) float room[kNarrowLength];
   Square products = {};
   for (Index column = 0; column < b.columns; column++) {
-    for (Index k = 0; k < b.rows; k++) weights[k] = *b.at(k, column);
+    const float* weights = b.at(0, column);
+    if (b.row_step != 1) {
+      for (Index k = 0; k < b.rows; k++) room[k] = *b.at(k, column);
+      weights = room;
+    }
     for (Index row = 0; row < a.rows; row += kLanes) {
       const Index rows = smaller(kLanes, a.rows - row);
       for (Index i = 0; i < rows; i += 4) dot_four(a, row + i, weights, products.rows + i);

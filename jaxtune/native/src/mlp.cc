@@ -101,10 +101,13 @@ Problem mlp_forward(Call call) {
   return nullptr;
 }
 
-void sum_rows(const Matrix& matrix, float* to) {
+// A bias's gradient, if it is wanted. The rows of a later block add to it.
+void sum_rows(const Matrix& matrix, float* to, bool adds = false) {
+  if (!to) return;
   by_vector(matrix.columns, [=](Index column, Index n) {
     const float* const from = matrix.data + column;
     Floats sums[4] = {};  // so that none waits for itself
+    if (adds) sums[0] = load(to + column, n);
     Index row = 0;
     for (; row + 4 <= matrix.rows; row += 4) {
 #pragma GCC unroll 4
@@ -118,7 +121,7 @@ void sum_rows(const Matrix& matrix, float* to) {
 // From the gradient `after` a layer to that `before` the activation which gave its inputs,
 // `hidden`.
 void step_back(Activation activation, const Matrix& weights, const Matrix& hidden,
-               const Matrix& after, const Matrix& before) {
+               const Matrix& after, const Matrix& before, float* of_bias_before) {
   alignas(64) float room[kSmallLayer * kSmallLayer];
   const bool is_small = weights.rows <= kSmallLayer && weights.columns <= kSmallLayer;
   const Matrix transposed = is_small ? packed(weights.transposed(), room) : weights.transposed();
@@ -127,6 +130,7 @@ void step_back(Activation activation, const Matrix& weights, const Matrix& hidde
     const Matrix rows = before.part(first, 0, block, before.columns);
     multiply(after.part(first, 0, block, after.columns), transposed, nullptr, rows);
     backpropagate(activation, hidden.at(first, 0), rows.size(), hidden.size(), rows.data);
+    sum_rows(rows, of_bias_before, first > 0);
   }
 }
 
@@ -139,20 +143,20 @@ void backward(const Mlp& mlp, Index member) {
   const Array scratch = call.result(call.n_results() - 1);
   float* hidden = call.argument(last - 1).of(member) + mlp.kept();
   Matrix after = Matrix::of(call.argument(last).of(member), mlp.batch, mlp.outputs(mlp.layers - 1));
+  sum_rows(after, wanted(2 * mlp.layers));
 
   for (Index layer = mlp.layers - 1; layer >= 0; layer--) {
     const Matrix weights = mlp.weights_of(member, layer);
     const auto like_inputs = [&](float* data) { return Matrix::of(data, mlp.batch, weights.rows); };
     if (layer > 0) hidden -= mlp.kept(layer - 1);
     const Matrix in = like_inputs(layer > 0 ? hidden : call.argument(0).of(member));
-    if (float* const to = wanted(2 + 2 * layer)) sum_rows(after, to);
     if (float* const to = wanted(1 + 2 * layer)) {
       const Matrix of_weights = Matrix::of(to, weights.rows, weights.columns);
       product_for(layer, in)(in.transposed(), after, nullptr, of_weights);
     }
     if (layer > 0) {
       const Matrix before = like_inputs(scratch.of(0) + layer % 2 * scratch.length(1));
-      step_back(mlp.activation(), weights, in, after, before);
+      step_back(mlp.activation(), weights, in, after, before, wanted(2 * layer));
       after = before;
     } else if (float* const to = wanted(0)) {
       multiply(after, weights.transposed(), nullptr, like_inputs(to));
