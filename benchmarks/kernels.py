@@ -33,6 +33,7 @@ def avx2():
     """On a CPU with AVX-512, both are told that it has none. That needs Linux and an Intel CPU."""
     env = {}
     if "avx512" in library.runnable():
+        library.load("avx2")  # now, as the compiler does not run in that disguise
         env["LD_PRELOAD"] = hiding = str(harness.scratch_folder() / "hide_avx512.so")
         harness.timed(["cc", "-shared", "-fPIC", harness.HERE / "hide_avx512.c", "-o", hiding])
     compared("standard workload, with only AVX2", STANDARD, **env)

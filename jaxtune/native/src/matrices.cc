@@ -10,6 +10,8 @@ constexpr Index kPanelRows = kPanelColumns > 16 ? 128 : 256;
 // So few columns would leave most of a vector empty. A network's head is often that narrow.
 constexpr Index kNarrow = kLanes / 4;
 constexpr Index kNarrowLength = 1024;
+// Rows of a that lie further apart than so many floats are seldom all in the cache.
+constexpr Index kFar = 129;
 
 // What a product is added to: a bias, whose step is 0, or the sums so far. Null is zeros.
 struct Start {
@@ -37,13 +39,8 @@ template <Index Rows, Index Vectors>
                           v + 1 < Vectors ? kLanes : in_last);
   }
 
-  // The CPU does not foresee what the next tiles read of a large a. If that is by rows, they take
-  // turns in being fetched.
-  const bool by_rows = a.column_step == 1;
-  const Index ahead = by_rows ? Rows * a.row_step : 32, turn = by_rows ? a.row_step : 0;
   const float *left = a.at(row, 0), *right = b.data;
-  for (Index k = 0; k < b.rows; k++, left += a.column_step, right += b.row_step) {
-    __builtin_prefetch(left + ahead + (k & 7) * turn, 0, 2);
+  const auto add_next = [&]() __attribute__((always_inline)) {
     Floats of_b[Vectors];
 #pragma GCC unroll 4
     for (Index v = 0; v < Vectors; v++) of_b[v] = load(right + v * kLanes);
@@ -51,6 +48,20 @@ template <Index Rows, Index Vectors>
     for (Index r = 0; r < Rows; r++)
 #pragma GCC unroll 4
       for (Index v = 0; v < Vectors; v++) sums[r][v] += left[r * a.row_step] * of_b[v];
+    left += a.column_step;
+    right += b.row_step;
+  };
+  if (Rows < kTileRows || a.row_step + a.column_step <= kFar) {
+#pragma GCC unroll 2
+    for (Index k = b.rows; k > 0; k--) add_next();
+  } else {
+    // The CPU does not foresee what the next tile reads. Rows take turns in being fetched.
+    const bool by_rows = a.column_step == 1;
+    const Index ahead = by_rows ? Rows * a.row_step : 32, turn = by_rows ? a.row_step : 0;
+    for (Index k = 0; k < b.rows; k++) {
+      __builtin_prefetch(left + ahead + (k & 7) * turn, 0, 2);
+      add_next();
+    }
   }
 
   float* const to = c.at(row, 0);
