@@ -50,7 +50,8 @@ CASES = {
             "network": "nature_cnn",
             "net_arch": [],
             "frame_stack": 2,
-            "learning_rate": 1e-4,
+            # At 1e-4, on some CPUs, rounding alone puts one ReLU on either side of its kink.
+            "learning_rate": 2e-4,
             "n_epochs": 4,  # over more, rounding errors can grow past the limit
         },
     ),
