@@ -37,10 +37,15 @@ class CompiledSteps(Steps):
         return start_episodes(self.env, keys, self.own_params(env_params, traced))
 
     def example_step(self, member: Member, traced: Traced, env_params: PyTree) -> PyTree:
-        return self.take_step(member, traced, jnp.int32(0), env_params, always)
+        return self.take_step(member, traced, jnp.int32(0), env_params)
 
     def take_step(
-        self, member: Member, traced: Traced, t: jax.Array, env_params: PyTree, if_any: IfAny
+        self,
+        member: Member,
+        traced: Traced,
+        t: jax.Array,
+        env_params: PyTree,
+        if_any: IfAny = always,
     ) -> tuple[Member, PyTree]:
         """Step `t` of a rollout, and the row that records it."""
         keys = self.step_keys(member.key)
