@@ -106,19 +106,19 @@ def _run_forward(*arrays: jax.Array, mlp: Mlp, keeps: bool) -> Arrays:
     return mlp.call("mlp_forward", results, *arrays)[:1]
 
 
-def _forward_on_xla(*arrays: jax.Array, mlp: Mlp, keeps: bool) -> Arrays:
-    """The other passes on XLA never read the hidden layers."""
-    hidden = _forward_shapes(*arrays, mlp=mlp, keeps=True)[1]
-    return [mlp.on_xla(*arrays), jnp.full(hidden.shape, jnp.nan, hidden.dtype)][: 1 + keeps]
-
-
 def _batch_forward(arrays: Arrays, axes: Axes, *, mlp: Mlp, keeps: bool) -> Batched:
-    if keeps or any(axis is not None for axis in axes[1:]):
-        return _batch(_forward, _forward_on_xla, arrays, axes, mlp=mlp, keeps=keeps)
+    as_members = partial(as_more_members, _forward, arrays, axes, mlp=mlp, keeps=keeps)
+    if any(axis is not None for axis in axes[1:]):
+        return as_members()
     # The same weights serve all, so these are only more samples.
     x = jnp.moveaxis(arrays[0], axes[0] or 0, -3)
     (y,) = _forward.bind(jax.lax.collapse(x, -3, -1), *arrays[1:], mlp=mlp, keeps=False)
-    return [y.reshape(*x.shape[:-1], y.shape[-1])], [x.ndim - 3]
+    y = y.reshape(*x.shape[:-1], y.shape[-1])
+    if not keeps:
+        return [y], [x.ndim - 3]
+    # This copies the weights, but XLA drops it unless a native backward pass reads it.
+    (_, hidden), _ = as_members()
+    return [y, hidden], [x.ndim - 3, 0]
 
 
 def _forward_jvp(arrays: Arrays, tangents: Arrays, *, mlp: Mlp, keeps: bool) -> tuple[Any, Any]:
@@ -178,7 +178,7 @@ def _batch(
     made: Primitive, on_xla: Callable[..., Arrays], given: Arrays, axes: Axes, **params: Any
 ) -> Batched:
     """A kernel would need shared weights copied, as for a gradient of each sample. XLA does not."""
-    n_arrays = len(params.get("moving", given))
+    n_arrays = len(params["moving"])
     if any(axis is not None for axis in axes[1:n_arrays]):
         return as_more_members(made, given, axes, **params)
     results = jax.vmap(partial(on_xla, **params), tuple(axes))(*given)

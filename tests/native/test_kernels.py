@@ -128,6 +128,17 @@ def test_a_gradient_for_each_sample_copies_no_weights(library):
     assert memory.temp_size_in_bytes < len(x) * layers[2].nbytes / 2
 
 
+def test_the_two_passes_may_be_vmapped_apart(library):
+    """The weights are then shared in the forward pass, and mapped in the backward one."""
+    mlp, (x, *layers) = Mlp(library, "tanh"), network(4, [3, 5, 2])
+
+    def gradients(function):
+        outputs, backward = jax.vmap(lambda one: jax.vjp(function, one[None], *layers))(x)
+        return jax.vmap(lambda backward, of_outputs: backward(of_outputs))(backward, outputs)
+
+    assert_close(*(jax.jit(partial(gradients, each))() for each in (mlp, mlp.on_xla)))
+
+
 def test_forward_mode_and_second_derivatives(library):
     """A subclass's loss may have a gradient penalty, or a Hessian."""
     mlp, (x, *layers) = Mlp(library, "tanh"), network(4, [3, 5, 2])
