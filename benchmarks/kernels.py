@@ -2,12 +2,13 @@
 
 import harness
 from harness import STANDARD, figure, steps_per_second
+from off_policy import DQN, SAC
 from speed import BREAKOUT, FLOP_PER_STEP, matrix_rate
+from wide_search import WIDE
 
 from jaxtune.native import library
 
-WORKLOADS = harness.HERE / "workloads"
-WIDE = harness.EXPERIMENTS / "ppo_wide_search.yaml"
+BATTLE = harness.HERE / "workloads" / "battle_team.yaml"
 
 
 def compared(name, experiment, *overrides, turns=3, **env):
@@ -41,9 +42,9 @@ def avx2():
 
 def learners():
     compared("wide search, 200 trials", WIDE, "trials=200", "search=sobol", turns=2)
-    compared("DQN", WORKLOADS / "dqn.yaml", turns=2)
-    compared("SAC", WORKLOADS / "sac.yaml", turns=2)
-    compared("Battle", WORKLOADS / "battle_team.yaml", "total_steps=50_000", "seeds=2", turns=2)
+    compared("DQN", DQN, turns=2)
+    compared("SAC", SAC, turns=2)
+    compared("Battle", BATTLE, "total_steps=50_000", "seeds=2", turns=2)
 
 
 def sizes():

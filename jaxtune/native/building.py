@@ -45,7 +45,9 @@ def _recipe_digest(flags: Sequence[str]) -> str:
     system = platform.system(), platform.machine(), *platform.libc_ver()
     header = Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h"
     texts = (path.read_bytes() for path in [header, *sorted(SOURCES.glob("*.[ch]*"))])
-    return _digest(b"\0".join([repr([system, _named()[1:], FLAGS, [*flags]]).encode(), *texts]))
+    return _digest(
+        b"\0".join([repr([system, _cxx_command()[1:], FLAGS, [*flags]]).encode(), *texts])
+    )
 
 
 def _digest(data: bytes) -> str:
@@ -74,7 +76,7 @@ def _compile(scratch: Path, files: Sequence[str], flags: Sequence[str]) -> Path:
     return library
 
 
-def _named() -> list[str]:
+def _cxx_command() -> list[str]:
     """The user's own compiler, and any flags for it."""
     try:
         return shlex.split(os.environ.get("CXX", ""))
@@ -83,7 +85,7 @@ def _named() -> list[str]:
 
 
 def _compiler() -> list[str]:
-    named = _named()
+    named = _cxx_command()
     if named and not shutil.which(named[0]):
         raise Unavailable(f"CXX names {named[0]}, which was not found. Correct it, or unset it.")
     if named:

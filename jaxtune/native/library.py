@@ -86,10 +86,7 @@ def runnable() -> tuple[str, ...]:
 def load(instruction_set: str) -> Library:
     """One of those that are `runnable`."""
     opened = _opened(instruction_set, [*KERNELS], INSTRUCTION_SETS[instruction_set])
-    return registered(opened, Library(instruction_set))
-
-
-def registered(opened: ctypes.CDLL, library: Library) -> Library:
+    library = Library(instruction_set)
     for kernel in (kernel for its in KERNELS.values() for kernel in its):
         handler = jax.ffi.pycapsule(opened[f"jaxtune_{kernel}"])
         jax.ffi.register_ffi_target(library.target(kernel), handler, platform="cpu")

@@ -16,25 +16,25 @@ _THREEFRY = "threefry2x32"
 
 
 def split(library: Library, keys: jax.Array, *, shape: tuple[int, ...]) -> jax.Array | None:
-    return _as_keys(_encrypted(library, keys, shape, (2,)))
+    return _as_keys(_threefry(library, keys, shape, (2,)))
 
 
 def fold_in(library: Library, keys: jax.Array, data: jax.Array) -> jax.Array | None:
     keys, data = jnp.broadcast_arrays(keys, data)
-    return _as_keys(_encrypted(library, keys, (), (2,), jnp.uint32(data)))
+    return _as_keys(_threefry(library, keys, (), (2,), jnp.uint32(data)))
 
 
 def bits(
     library: Library, keys: jax.Array, *, bit_width: int, shape: tuple[int, ...]
 ) -> jax.Array | None:
-    return _encrypted(library, keys, shape, ()) if bit_width == 32 else None
+    return _threefry(library, keys, shape, ()) if bit_width == 32 else None
 
 
 def _as_keys(words: jax.Array | None) -> jax.Array | None:
     return None if words is None else jax.random.wrap_key_data(words, impl=_THREEFRY)
 
 
-def _encrypted(
+def _threefry(
     library: Library,
     keys: jax.Array,
     shape: tuple[int, ...],
