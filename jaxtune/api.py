@@ -12,6 +12,7 @@ from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.engine.devices.joining import Rendezvous
+from jaxtune.report.feasibility import nothing_feasible
 from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.result import Result
 from jaxtune.run.callbacks import Callback
@@ -68,6 +69,8 @@ def tune(
         raise
     if result.best is None:
         warn(why_no_winner(result))
+    for line in nothing_feasible(result):
+        warn(line)
     return result
 
 

@@ -30,12 +30,21 @@ def by_rate(config, step, trial, seed):
 
 
 def episodes_of(scores, each=1):
-    returns = np.repeat(np.array(scores, float)[:, None], each, axis=1)
-    return SimpleNamespace(returns=returns, lengths=np.ones_like(returns), metric=returns)
+    """A score is a number, or a dict of the `return` and of the entries of the last info."""
+    entries = [x if isinstance(x, dict) else {"return": x} for x in scores]
+    info = {
+        key: np.repeat(np.array([x[key] for x in entries], float)[:, None], each, axis=1)
+        for key in (entries[0] if entries else ["return"])
+    }
+    returns = info.pop("return")
+    return SimpleNamespace(returns=returns, lengths=np.ones_like(returns), info=info)
 
 
 class ScriptedTrainer(Trainer):
-    """A member's score is ``score(config, step, trial, seed)``. With NaN, it has diverged."""
+    """A member's score is ``score(config, step, trial, seed)``. With NaN, it has diverged.
+
+    Its config also has the number of its `task`.
+    """
 
     metrics = ("train_return", "loss", "cut_episodes")
     costs = Costs(2_000_000, 50_000, play_off_share=0.02, free_members=1, episode_limit=6)
@@ -48,6 +57,7 @@ class ScriptedTrainer(Trainer):
         step, (_, trial, seed) = state.members.steps[row], state.identities(np.array([row]))[0]
         set_at = state.members.set_at[row]
         config = {name: value_at(form, set_at) for name, form in state.config_of(row).items()}
+        config["task"] = int(state.members.task[row])
         return self._score(config, int(step), int(trial), int(seed))
 
     def running(self, check_interrupts):
@@ -93,11 +103,12 @@ class ScriptedShift:
     def evaluate(self):
         state = self._state
         rows = self.rows[state.members.awaits_score[self.rows]]
-        scores = np.array([self._trainer.score(state, row) for row in rows.tolist()], float)
+        episodes = episodes_of([self._trainer.score(state, row) for row in rows.tolist()])
+        scores = episodes.returns[:, 0]
         state.record_progress(rows, state.members.steps[rows], np.isnan(scores), {})
         metrics = {"train_return": scores.astype(np.float32), "cut_episodes": 0 * rows}
         metrics["loss"] = (1 / state.members.steps[rows]).astype(np.float32)
-        return [Evaluated(rows, episodes_of(scores), metrics)]
+        return [Evaluated(rows, episodes, metrics)]
 
     def clone(self, donor_of):
         members, rows = self._state.members, self.rows

@@ -105,7 +105,8 @@ def examples(language):
 def source_with(keys):
     """The keys that an example leaves out, as it shows only a part of an experiment."""
     source = Source()
-    source.update({"env": "CartPole-v1", "total_steps": 100_000} | keys)
+    source.update({"env": "CartPole-v1", "total_steps": 100_000})
+    source.update(keys)
     return source
 
 

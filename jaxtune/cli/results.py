@@ -19,6 +19,7 @@ from jaxtune.store.run_data import pick_agent
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Trial = Annotated[int | None, typer.Option(metavar="N", help="The member's trial; the best.")]
 Seed = Annotated[int | None, typer.Option(metavar="K", help="The member's seed; the best.")]
+Task = Annotated[str | None, typer.Option(metavar="NAME", help="With tasks: its name or number.")]
 
 
 def report(folder: Folder) -> None:
@@ -37,6 +38,7 @@ def evaluate(
     folder: Folder,
     trial: Trial = None,
     seed: Seed = None,
+    task: Task = None,
     episodes: Annotated[
         int, typer.Option(metavar="N", min=1, max=10**6, help="Episodes to play.")
     ] = 100,
@@ -51,12 +53,12 @@ def evaluate(
     result = load(folder)
     from jaxtune.results.evaluate import Evaluation  # imports JAX
 
-    trial, seed = pick_agent(result, trial, seed)
+    agent = pick_agent(result, trial, seed, task)
     with under("--env"):
         other = None if env is None else env_written_as(env)
-    evaluation = Evaluation(result, trained_member(result, trial, seed), None, other, "--env")
+    evaluation = Evaluation(result, agent, trained_member(result, agent), None, other, "--env")
     drawn = [evaluation.draw(gif)] if gif else []
-    scores = evaluation.play(trial, seed, episodes)
+    scores = evaluation.play(episodes)
     if as_json:  # pydantic writes null for NaN, which JSON lacks
         tell(TypeAdapter(type(scores)).dump_json(scores).decode())
     else:
@@ -83,11 +85,13 @@ def export(
     ],
     trial: Trial = None,
     seed: Seed = None,
+    task: Task = None,
     agent: Annotated[
         str | None,
         typer.Option(metavar="A", help="With many agents, its number or name; the first."),
     ] = None,
 ) -> None:
     """Write a policy as ONNX, or the winning config for rl-zoo."""
-    load(folder).export(out, trial, seed, int(agent) if agent and agent.isdecimal() else agent)
+    one_of_many = int(agent) if agent and agent.isdecimal() else agent
+    load(folder).export(out, trial, seed, one_of_many, task=task)
     tell(f"Wrote {out}.")

@@ -17,6 +17,7 @@ from jaxtune.core.parsing import to_option
 from jaxtune.report.commands import sweep_command
 from jaxtune.report.terminal import outcome
 from jaxtune.store.folder import open_source
+from jaxtune.store.run_data import has_an_agent
 
 
 def sweep(
@@ -77,7 +78,7 @@ def sweep(
     with keeping_code(), watching_data():
         result = launch.run(quiet, sweep_command)
     show(outcome(result))
-    if result.best_agent is None:
+    if not has_an_agent(result):
         raise typer.Exit(FAILED)
 
 

@@ -3,12 +3,14 @@
 An experiment here is JSON data with every default filled in, as a manifest holds it.
 """
 
+import json
 from collections.abc import Mapping
 
 from jaxtune.config.references import is_in_memory, name_in_memory, wherever_it_is
-from jaxtune.core.text import brief, cell
+from jaxtune.core.text import brief, cell, counted
 from jaxtune.core.types import JsonObject
 
+_MOST_NAMED = 5
 _OF_SCORING = ("metric", "aggregate", "mode", "deterministic", "max_steps", "opponent")
 
 
@@ -24,24 +26,59 @@ def env_text(env: JsonObject) -> str:
     return name_of(env["id"]) + (f" ({', '.join(changes)})" if changes else "")
 
 
+def envs_of(experiment: JsonObject) -> list[JsonObject]:
+    """That of each task, or its one."""
+    return [task["env"] for task in experiment["tasks"] or [experiment]]
+
+
+def envs_text(experiment: JsonObject) -> str:
+    """Its environment, or the names of its tasks."""
+    if not (tasks := experiment["tasks"]):
+        return env_text(experiment["env"])
+    names = [brief(task["name"]) for task in tasks[:_MOST_NAMED]]
+    return (
+        f"{counted(len(tasks), 'task')} ({', '.join(names)}{', ...' * (len(tasks) > len(names))})"
+    )
+
+
+def bound_text(metric: str, low: float | None, high: float | None) -> str:
+    ends = [
+        f"at {word} {brief(x)}" for word, x in [("least", low), ("most", high)] if x is not None
+    ]
+    return f"{brief(metric)} {' and '.join(ends)}"
+
+
 def metric_text(experiment: JsonObject) -> str:
     scoring = experiment["eval"]
     text = f"{scoring['aggregate']} {scoring['metric']}"
     text += f" on {env_text(scoring['env'])}" if scoring["env"] else ""
     text += f" against the {scoring['opponent']} opponent" if scoring["opponent"] else ""
-    return text + (" (lower is better)" if scoring["mode"] == "min" else "")
+    text += ", normalised and averaged over the tasks" if experiment["tasks"] else ""
+    text += " (lower is better)" if scoring["mode"] == "min" else ""
+    bounds = [bound_text(name, x["min"], x["max"]) for name, x in scoring["constraints"].items()]
+    return text + (f", with {' and '.join(bounds)}" if bounds else "")
 
 
-def _wherever_it_is(env: JsonObject) -> JsonObject:
-    return env | {"id": wherever_it_is(env["id"])}
+def _wherever_they_are(envs: list[JsonObject]) -> object:
+    """In any order. One stands alone."""
+    found = [env | {"id": wherever_it_is(env["id"])} for env in envs]
+    return found[0] if len(found) == 1 else sorted(found, key=identity_of)
+
+
+def identity_of(env: JsonObject) -> str:
+    """Text that is the same for the same environment in any run."""
+    return json.dumps(env | {"id": wherever_it_is(env["id"])}, sort_keys=True)
 
 
 def scoring_of(experiment: JsonObject) -> JsonObject:
     """Two runs' scores mean the same only if they agree in all of these."""
-    scoring = experiment["eval"]
+    scoring, tasks = experiment["eval"], experiment["tasks"]
+    envs = envs_of(experiment) if tasks else [scoring["env"] or experiment["env"]]
     return {
-        "the environment that scores": _wherever_it_is(scoring["env"] or experiment["env"]),
+        "the environment that scores": _wherever_they_are(envs),
+        "eval.env": tasks and [scoring["env"]],
         **{f"eval.{key}": scoring[key] for key in _OF_SCORING},
+        "eval.constraints": scoring["constraints"] or None,
         "whether actions are masked": experiment["mask_actions"] is True,
         "the team that is scored": (experiment["train_teams"] or [None])[0],
     }
@@ -49,11 +86,15 @@ def scoring_of(experiment: JsonObject) -> JsonObject:
 
 def training_of(experiment: JsonObject) -> JsonObject:
     """A config reaches the same score in two runs only if they also agree in these."""
-    keys = ("total_steps", "init_from", "policies", "train_teams")
+    keys, tasks = ("total_steps", "init_from", "policies", "train_teams"), experiment["tasks"]
     return {
-        "env": _wherever_it_is(experiment["env"]),
+        "env": _wherever_they_are(envs_of(experiment)),
         "algo": wherever_it_is(experiment["algo"]),
         **{key: experiment[key] for key in keys},
+        "the tasks' ranges": tasks
+        and sorted(f"{identity_of(x['env'])} {x['range']}" for x in tasks),
+        "the tasks' steps": tasks
+        and sorted(f"{identity_of(x['env'])} {x['total_steps']}" for x in tasks),
     }
 
 
@@ -78,4 +119,4 @@ def _values_of(form: object) -> list[object]:
 
 
 def differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
-    return [name for name in one if one[name] != other[name]]
+    return [name for name in one if one[name] != other.get(name)]

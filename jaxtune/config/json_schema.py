@@ -60,6 +60,10 @@ def _section(section: type[Section], **forms: JsonObject) -> JsonObject:
     fields = {field.alias or name: field for name, field in section.model_fields.items()}
     if section is schema.Eval:
         forms["env"] = _any_of(_BY_TYPE[str], _section(schema.OtherEnv), _NULL)
+        forms["record"] = {"type": ["array", "string", "null"], "items": _BY_TYPE[str]}
+        forms["constraints"] = _BY_TYPE[dict] | {
+            "additionalProperties": _section(schema.Constraint)
+        }
     properties = {name: _field(field, forms.get(name)) for name, field in fields.items()}
     return _table(properties, (name for name, field in fields.items() if field.is_required()))
 
@@ -102,9 +106,12 @@ def json_schema(
     for name, settings in schedulers.items():
         keys = _section(section_of(settings))["properties"]
         with_settings.append(_table({"type": {"const": name}, **keys}, ["type"]))
+    env = _any_of(_BY_TYPE[str], _section(schema.EnvSpec))
+    task = _any_of(_BY_TYPE[str], _section(schema.TaskSpec, env=env))
     whole = _section(
         schema.Experiment,
-        env=_any_of(_BY_TYPE[str], _section(schema.EnvSpec)),
+        env=_any_of(env, _NULL),
+        tasks={"type": ["array", "null"], "items": task, "minItems": 1},
         algo={"type": "string", "examples": ["ppo", "a2c", "dqn", "sac"]},
         include={"type": ["array", "null"], "items": {"type": "object"}},
         train_teams={"type": ["array", "string", "null"]},
@@ -129,6 +136,8 @@ def json_schema(
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A jaxtune experiment",
         **whole,
+        "required": [],
+        "anyOf": [{"required": ["env", "total_steps"]}, {"required": ["tasks"]}],
         "definitions": {"hparams": known},
         "if": {"properties": {"algo": {"not": {"pattern": ":"}}}},
         "then": {"properties": {"hparams": hparams, "include": {"items": hparams}}},

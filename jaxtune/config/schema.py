@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
 from jaxtune.core.sections import (
     Count,
@@ -23,7 +23,9 @@ from jaxtune.core.sections import (
     whole,
 )
 
-MOST_MEMBERS = 1_000_000
+MOST_MEMBERS, _MOST_TASKS, _MOST_METRICS = 1_000_000, 500, 200
+_AN_ENV = "An id such as CartPole-v1, or {id, kwargs, params}."
+_A_BOUND = "{info.cost: {max: 0.02}}"
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
 _Duration = Annotated[str, BeforeValidator(as_written_if(to_seconds))]
 
@@ -89,6 +91,48 @@ def _metric(written: object) -> str:
     return to_option(written, ("return", "length", "info.<key>"))
 
 
+def _metrics(written: object) -> list[str]:
+    if len(names := _listed(() if written is None else written)) > _MOST_METRICS:
+        raise ConfigError(f"lists {len(names):,} metrics, and the limit is {_MOST_METRICS}.")
+    return list(dict.fromkeys(map(_metric, names)))
+
+
+_Number = Annotated[float, BeforeValidator(to_float)]
+
+
+class Constraint(Section):
+    min: _Number | None = _key(None, "The lowest mean that is allowed.")
+    max: _Number | None = _key(None, "The highest mean that is allowed.")
+
+
+def _constraints(written: object) -> dict[str, Constraint]:
+    if not isinstance(written := {} if written is None else written, Mapping):
+        raise ConfigError(f"expected bounds such as {_A_BOUND}, got {shown(written)}.")
+    ends: dict[str, dict[str, object]] = {}
+    for name, given in _by_dotted_names(written):
+        with under(name):
+            if not isinstance(given, Mapping) or not given:
+                raise ConfigError(f"expected min or max, as in {_A_BOUND}, got {shown(given)}.")
+            ends.setdefault(_metric(name), {}).update(given)
+    found = {}
+    for name, given in ends.items():
+        with under(name):
+            found[name] = bound = parse_section(Constraint, given)
+            if bound.min is not None and bound.max is not None and bound.min > bound.max:
+                raise ConfigError("min is above max, so nothing is feasible. Swap the two.")
+    return {name: bound for name, bound in found.items() if bound != Constraint()}
+
+
+def _by_dotted_names(written: Mapping[object, object]) -> Iterator[tuple[str, object]]:
+    """An override such as ``info.cost.max=1`` makes a level of each part of a metric's name."""
+    for name, given in written.items():
+        parts = given.values() if isinstance(given, Mapping) else ()
+        if isinstance(given, Mapping) and parts and all(isinstance(x, Mapping) for x in parts):
+            yield from ((f"{name}.{rest}", x) for rest, x in _by_dotted_names(given))
+        else:
+            yield str(name), given
+
+
 class Eval(Section):
     every: Steps | None = _key(
         None, "Steps between evaluations. By default, a tenth of the run, or more if costly."
@@ -107,6 +151,12 @@ class Eval(Section):
     rank_by: Annotated[str, one_of("curve", "last")] | None = _key(
         None, "Rank by the whole learning curve, or by the last score, as PBT does by default."
     )
+    record: Annotated[list[str], BeforeValidator(_metrics)] = _key(
+        [], "Further metrics, whose means become columns: return, length, info.<key>."
+    )
+    constraints: Annotated[dict[str, Constraint], BeforeValidator(_constraints)] = _key(
+        {}, "Bounds on the means of metrics, as {info.cost: {max: 0.02}}. They are recorded too."
+    )
     max_steps: Count | None = _key(
         None, "Cut episodes here. By default, the environment's limit or 10,000."
     )
@@ -118,16 +168,20 @@ class Eval(Section):
     )
 
     @property
-    def info_key(self) -> str | None:
-        """The key of the info that is measured, if one is."""
-        return self.metric.partition(".")[2] or None
+    def recorded(self) -> tuple[str, ...]:
+        """The constrained metrics, and then the others."""
+        return tuple(dict.fromkeys([*sorted(self.constraints), *self.record]))
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The keys of the info that are scored or recorded."""
+        keys = (metric.partition(".")[2] for metric in (self.metric, *self.recorded))
+        return tuple(dict.fromkeys(filter(None, keys)))
 
 
 class Stop(Section):
     time: _Duration | None = _key(None, "Finish after this long, such as 30m.")
-    score: Annotated[float, BeforeValidator(to_float)] | None = _key(
-        None, "Finish when a trial reaches this score."
-    )
+    score: _Number | None = _key(None, "Finish when a trial reaches this score.")
 
 
 class Run(Section):
@@ -228,6 +282,7 @@ class InitFrom(Section):
     run: Annotated[str, BeforeValidator(_run_folder)] = Field(description="A run folder.")
     trial: Annotated[int, whole(0)] | None = _key(None, "The agent's trial; by default the best.")
     seed: Annotated[int, whole(0)] | None = _key(None, "The agent's seed; by default the best.")
+    task: str | int | None = _key(None, "The agent's task, if that run has several.")
 
 
 class Validation(Section):
@@ -264,12 +319,44 @@ def _team_names(written: object) -> list[str]:
     return [str(name) for name in names]
 
 
+def _range(written: object) -> list[float]:
+    ends = [*map(to_float, written)] if isinstance(written, list | tuple) else []
+    if len(ends) != 2 or not ends[0] < ends[1]:
+        raise ConfigError(f"expected [low, high], with low below high, got {shown(written)}.")
+    return ends
+
+
+class TaskSpec(Section):
+    env: Annotated[EnvSpec, _short_for("id")] = Field(description=_AN_ENV)
+    name: Annotated[str, BeforeValidator(str)] | None = _key(
+        None, "In tables, and for task=. By default, its environment's."
+    )
+    total_steps: Steps | None = _key(None, "By default, the experiment's.")
+    range: Annotated[list[float], BeforeValidator(_range)] | None = _key(
+        None, "[low, high]: the scores that count as 0 and 1. By default, from the trials' scores."
+    )
+
+
+def _tasks(written: object) -> object:
+    if not isinstance(written, list | tuple) or not written:
+        raise ConfigError(
+            f"expected a list such as [CartPole-v1, Acrobot-v1], got {shown(written)}."
+        )
+    if len(written) > _MOST_TASKS:
+        raise ConfigError(f"lists {len(written):,} tasks, and the limit is {_MOST_TASKS}.")
+    return written
+
+
+_Tasks = Annotated[list[Annotated[TaskSpec, _short_for("env")]], BeforeValidator(_tasks)]
+
+
 class Experiment(Section):
     name: Annotated[str, BeforeValidator(_folder_name)] | None = _key(
         None, "Names the run folder. By default, the file's name."
     )
-    env: Annotated[EnvSpec, _short_for("id")] = Field(
-        description="An id such as CartPole-v1, or {id, kwargs, params}."
+    env: Annotated[EnvSpec, _short_for("id")] | None = _key(None, _AN_ENV)
+    tasks: _Tasks | None = _key(
+        None, "In place of env: one config for all these, each an id or {env, total_steps, range}."
     )
     algo: object = _key("ppo", "ppo, a2c, dqn, sac, or a learner as file.py:object.")
     policies: Annotated[str, one_of("independent", "team", "shared")] | None = _key(
@@ -317,6 +404,38 @@ class Experiment(Section):
     stop: Stop = _key(Stop(), "When to finish early.")
     run: Run = _key(Run(), "How the work is laid out.")
 
+    @property
+    def steps_by_task(self) -> list[int]:
+        """An `env` counts as one task."""
+        return [task.total_steps or self.total_steps for task in self.tasks or ()] or [
+            self.total_steps
+        ]
+
+    def on_each_task(self) -> list["Experiment"]:
+        """As an experiment with one `env` for each."""
+        return [
+            self.model_copy(update={"env": task.env, "tasks": None, "total_steps": steps})
+            for task, steps in zip(self.tasks or (), self.steps_by_task, strict=False)
+        ] or [self]
+
 
 def parse_experiment(written: object) -> Experiment:
-    return parse_section(Experiment, written)
+    if isinstance(written, Mapping):
+        written = _with_total_steps(written)
+        if written.get("env") is None and written.get("tasks") is None:
+            parse_section(Experiment, {"total_steps": 1, **written})  # a slip may be the cause
+            raise ConfigError(f"is missing. {_AN_ENV}", ("env",))
+    experiment = parse_section(Experiment, written)
+    if experiment.env and experiment.tasks:
+        raise ConfigError("stands in place of env. Remove one of the two.", ("tasks",))
+    return experiment
+
+
+def _with_total_steps(written: Mapping[str, object]) -> Mapping[str, object]:
+    """Where all tasks have steps of their own, it is the longest one's by default."""
+    if written.get("tasks") is None or written.get("total_steps") is not None:
+        return written
+    own = [
+        x.total_steps for x in parse_section(Experiment, {**written, "total_steps": 1}).tasks or ()
+    ]
+    return {**written, "total_steps": max(filter(None, own))} if all(own) else written

@@ -14,10 +14,11 @@ from jaxtune.space.env_hparams import entries_of
 from jaxtune.space.forms import as_written
 
 _SECTIONS = ("hparams", "eval", "stop", "run")
-_ENVIRONMENTS = (("env",), ("eval", "env"))
+_ANY = "*"  # place in a list
+_ENVIRONMENTS = (("env",), ("eval", "env"), ("tasks", _ANY, "env"))
 _SHORT_FORMS: dict[Key, str] = {("search",): "type", ("scheduler",): "type"}
-_SHORT_FORMS |= {("init_from",): "run"} | dict.fromkeys(_ENVIRONMENTS, "id")
-_IN_PLACE_OF = {"budget": "trials", "trials": "budget"}
+_SHORT_FORMS |= {("init_from",): "run", ("tasks", _ANY): "env"} | dict.fromkeys(_ENVIRONMENTS, "id")
+_IN_PLACE_OF = {"budget": "trials", "trials": "budget", "env": "tasks", "tasks": "env"}
 
 
 def env_written_as(text: str) -> OtherEnv:
@@ -25,6 +26,12 @@ def env_written_as(text: str) -> OtherEnv:
     if text.lstrip().startswith("{"):
         return parse_section(OtherEnv, Document(text, "", has_lines=False).data)
     return parse_section(OtherEnv, {"id": text})
+
+
+def _copy_of_task(task: object) -> object:
+    if not isinstance(task, Mapping):
+        return task
+    return {key: x if key == "env" else as_written(x) for key, x in task.items()}
 
 
 class Source:
@@ -71,11 +78,13 @@ class Source:
                 # An environment's arguments reach it as they are, tuples and arrays included.
                 if key in _ENVIRONMENTS and isinstance(change, Mapping):
                     self._set(key, dict(change), place="")
+                elif key == ("tasks",) and isinstance(change, list | tuple):
+                    self._set(key, [*map(_copy_of_task, change)], place="")
                 else:
                     self._set(key, as_written(change), place="")
 
     def _make_way_for(self, name: str, value: object, given_with_it: Container[str]) -> None:
-        """A `budget` replaces the file's `trials` and waves, and `trials` its `budget`."""
+        """`budget` replaces the file's `trials` and waves, `env` its `tasks`, and vice versa."""
         other = _IN_PLACE_OF.get(name)
         if other and value is not None and other not in given_with_it:
             self.data.pop(other, None)
@@ -99,7 +108,7 @@ class Source:
             if depth == len(key):
                 holder[name] = value
             elif not isinstance(holder[name], dict | list):
-                short = _SHORT_FORMS.get(key[:depth])
+                short = _SHORT_FORMS.get(tuple(_ANY if type(x) is int else x for x in key[:depth]))
                 holder[name] = {short: holder[name]} if short and holder[name] else {}
                 if name not in _SECTIONS:  # which are not any one override's doing
                     self._places.setdefault(key[:depth], place)

@@ -14,7 +14,7 @@ from yaml import ScalarNode as OlderNode
 from yaml.resolver import Resolver
 
 from jaxtune.config.references import in_memory_reference, reference_to
-from jaxtune.config.schema import EnvSpec, Experiment
+from jaxtune.config.schema import EnvSpec, Experiment, InitFrom
 from jaxtune.core.sections import Section
 from jaxtune.core.text import brief
 from jaxtune.space.env_hparams import nested
@@ -30,6 +30,8 @@ def as_data(value: object) -> Any:
         ]
         newer = {k: x for k, x in [("wrappers", wrappers), ("teams", _argument(value.teams))] if x}
         return {"id": as_data(value.id), **_argument(arguments), **newer}
+    if isinstance(value, InitFrom) and value.task is None:
+        return value.model_dump(exclude={"task"})
     if isinstance(value, Section):
         aliases = {name: field.alias for name, field in type(value).model_fields.items()}
         return {aliases.get(name) or name: as_data(item) for name, item in value}
@@ -65,9 +67,13 @@ def objects_in(value: object) -> dict[str, object]:
 
 def as_yaml(experiment: Experiment) -> str:
     data = as_data(experiment)
-    for section in (data, data["eval"]):
+    for section in (data, data["eval"], *(data["tasks"] or ())):
         if section["env"] and not any(x for key, x in section["env"].items() if key != "id"):
             section["env"] = section["env"]["id"]
+    if experiment.tasks and all(task.total_steps for task in experiment.tasks):
+        del data["total_steps"]  # which follows from theirs
+    for unused in [key for key in ("env", "tasks") if data[key] is None]:
+        del data[unused]
     data["hparams"], data["include"] = nested(data["hparams"]), [*map(nested, data["include"])]
     search = experiment.search
     if not search.warm_start:

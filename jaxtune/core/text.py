@@ -34,6 +34,13 @@ def brief(value: object) -> str:
     return f"{value:.6g}" if 0.99 < value < 1 else f"{value:.4g}"
 
 
+def with_interval(mean: float, low: float | None, high: float | None) -> str:
+    # An interval of no width would pass for certainty.
+    if brief(low) == brief(high):
+        return brief(mean)
+    return f"{brief(mean)} (95% interval {brief(low)} to {brief(high)})"
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

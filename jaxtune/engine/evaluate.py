@@ -1,5 +1,6 @@
 """What evaluating a member takes and gives, in any kind of environment."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,13 +21,13 @@ FRAME_MS = 80
 
 @dataclass(frozen=True, eq=False)
 class Scoring:
-    """How members are evaluated. `info_key` is read from the info of an episode's last step."""
+    """How members are evaluated. The `info_keys` are read from each episode's last info."""
 
     env: Environment
     episodes: int
     deterministic: bool
     max_steps: int
-    info_key: str | None = None
+    info_keys: tuple[str, ...] = ()
 
 
 class EvalAgent(NamedTuple):
@@ -57,7 +58,7 @@ class EpisodeStats(NamedTuple):
     lengths: Array
     cut: Array  # still going at `eval.max_steps`
     agent_is_finite: Array
-    metric: "Array | None" = None  # from the last step's info, if the score is
+    info: Mapping[str, Array] = {}  # of the last step, under the `info_keys`
     won: "Array | None" = None  # where the environment names a winner
     stuck: "Array | None" = None  # where actions are masked: a mask allowed none
     fault: "Array | None" = None  # where episodes can have one

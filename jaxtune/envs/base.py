@@ -74,8 +74,12 @@ class Environment:
         """Refuse ``eval.opponent: scripted``, unless it has a script that works."""
         raise NotImplementedError
 
-    def check_info_key(self, key: str) -> None:
-        """Refuse a metric that its info is known to lack. Otherwise that shows as it plays."""
+    def last_info(self, longest: int, timeout: float) -> Mapping[str, object] | None:
+        """One with the keys and the shapes of an episode's last, or None if nothing shows those.
+
+        Any play to find out is as that of `expected_length`.
+        """
+        return None
 
     def with_rescaled_actions(self) -> "Environment":
         """Where agents' bounds differ, each action is then scaled to its own, and not clipped."""

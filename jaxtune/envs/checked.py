@@ -26,7 +26,7 @@ from jaxtune.envs.masks import (
     meaning_of,
 )
 from jaxtune.envs.match import Match
-from jaxtune.envs.outputs import check_observation, info_value, kind_of, numbers_in
+from jaxtune.envs.outputs import check_observation, kind_of, numbers_in
 from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Spaces, parts_of
 
@@ -117,8 +117,8 @@ class CheckedEnv(CompiledEnv):
         if found != (wanted := action.shape):
             raise ConfigError(f"scripted must give actions of shape {wanted}, and gives {found}.")
 
-    def check_info_key(self, key: str) -> None:
-        info_value(self.info, key)
+    def last_info(self, longest: int, timeout: float) -> Mapping[str, object]:
+        return self.info or {}
 
     def start(self, key: jax.Array, params: PyTree) -> Episode:
         state, obs, *_ = self._reset(params[1], key, params[0])

@@ -79,12 +79,27 @@ def info_value(info: object, key: str) -> Any:
     if key not in info and rest and outer in info:
         return info_value(info[outer], rest)
     if key not in info:
-        hint = suggest(key, map(str, info)) if info else "Add it, or score by return."
-        raise ConfigError(f"the info of an episode's last step has no {key}. {hint}")
+        names = [*map(str, info)]
+        hint = f"Its keys are {', '.join(names)}." if info else "It has no keys."
+        close = suggest(key, names)
+        mend = close if close.startswith("Did") else "Add it, or name another metric."
+        raise ConfigError(f"the info of an episode's last step has no {key}. {hint} {mend}")
     metric = info[key]
     if isinstance(metric, str | Mapping | None) or np.prod(np.shape(metric)) != 1:
-        raise ConfigError(f"info[{key!r}] must be a single number, to be a score.")
+        raise ConfigError(f"info[{key!r}] must be a single number, to be a metric.")
     return metric
+
+
+def outline_of(info: object) -> dict[str, object]:
+    """An info's keys at any depth, with 0 for each single number and None for anything else."""
+    outline: dict[str, object] = {}
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if isinstance(value, Mapping):
+            outline[str(key)] = outline_of(value)
+        else:
+            numbers = numbers_in(value)
+            outline[str(key)] = 0 if numbers is not None and numbers.size == 1 else None
+    return outline
 
 
 def check_by_agent(given: object, name: str, method: str, agents: Iterable[object] = ()) -> None:

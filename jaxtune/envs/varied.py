@@ -20,12 +20,14 @@ from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.compiled_masks import own_mask
 from jaxtune.envs.hoisting import LARGE, Hoisted
-from jaxtune.envs.overrides import Overrides
+from jaxtune.envs.overrides import ArgumentPath, Overrides
 from jaxtune.envs.protocol import Env, Step
 
 Values = Mapping[str, PyTree]
 Remake = Callable[[Values], Env]
 """Makes the environment again, with changes to its constructor's arguments."""
+TASK_INDEX = "task index"
+"""Where tasks share a program, the value that tells which of them a member trains on."""
 
 
 class VariedEnv(CheckedEnv):
@@ -33,7 +35,7 @@ class VariedEnv(CheckedEnv):
 
     It holds the very same arrays as the fixed one, so that training and scoring share one copy on
     the devices. One that is only tried out is given a `hoisted` of its own, and so adds nothing to
-    those.
+    those. `by_task` has params [tasks, ...], of which a member takes the row at its TASK_INDEX.
     """
 
     def __init__(
@@ -43,20 +45,25 @@ class VariedEnv(CheckedEnv):
         declared: Mapping[str, Hyperparameter],
         overrides: Overrides,
         hoisted: Hoisted | None = None,
+        by_task: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self._declared = declared
+        self._declared, self._by_task = declared, by_task or {}
         self._shapes = {name: jax.ShapeDtypeStruct((), x.dtype) for name, x in declared.items()}
-        env = _WithValues(fixed, remake, overrides, self._shapes)
+        for name, table in self._by_task.items():
+            self._shapes[name] = jax.ShapeDtypeStruct(table.shape[1:], table.dtype)
+        paths = overrides.paths | {name: ArgumentPath("params", name) for name in self._by_task}
+        env = _WithValues(fixed, remake, replace(overrides, paths=paths), self._shapes)
         super().__init__(env, hoisted or fixed.hoisted)
         self.spaces = replace(self.spaces, masked=fixed.spaces.masked)
         self.params = (fixed.params[0], hoisted.arrays) if hoisted else fixed.params
 
     def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
         values = {name: jnp.asarray(hp[d.name], d.dtype) for name, d in self._declared.items()}
+        values |= {name: jnp.asarray(x)[hp[TASK_INDEX]] for name, x in self._by_task.items()}
         return (params[0], values), params[1]
 
     def reads_its_values(self, or_info: bool = False) -> bool:
-        """Whether any of them can change a state, an observation, a reward, an end or a script."""
+        """Whether each of them can change a state, an observation, a reward, an end or a script."""
         env: CheckedEnv = copy.copy(self)
         env.params = (self.params[0], self._shapes), self.params[1]
         env = _with_any_mask(env)
@@ -68,7 +75,7 @@ class VariedEnv(CheckedEnv):
 
         jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, *env.key_and_action()).jaxpr
         _, is_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-        return any(is_used[: len(self._shapes)])
+        return all(is_used[: len(self._shapes)])
 
 
 def _with_any_mask(env: CheckedEnv) -> CheckedEnv:
@@ -131,9 +138,11 @@ class _WithValues(Env):
             with jax.ensure_compile_time_eval():  # so that its data stay plain arrays
                 env = self._remake({name: values[name] for name in self._arguments})
             own = _sharing(getattr(env, "params", None), self.params[0], own)
-        if not isinstance(env, GymnaxEnv):
-            return env, changed(own, self._overrides.changes("params", values, own))
         env = copy.copy(env)
+        if not isinstance(env, GymnaxEnv):
+            if changes := self._overrides.changes("params", values, own):
+                own = env.params = changed(own, changes)  # as its methods may read either
+            return env, own
         changes = self._overrides.changes("params", values, env.own_params)
         env.own_params = changed(env.own_params, changes)
         return env, None

@@ -90,6 +90,8 @@ class Entry:
         env = scoring["env"] or experiment["env"]
         if scoring["metric"] != "return":
             self.lost.append(f"the score {scoring['metric']}: rl-zoo reports the return")
+        if scoring["constraints"]:
+            self.lost.append("eval.constraints: rl-zoo does not check them")
         is_same = (env["id"], env["params"]) == tuple(map(experiment["env"].get, ("id", "params")))
         monitored = with_monitor(wrappers, env.get("wrappers", [])) if is_same else None
         if monitored is None:

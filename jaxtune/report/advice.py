@@ -7,14 +7,23 @@ import numpy as np
 
 from jaxtune.core.text import brief
 from jaxtune.report.axes import axes_of
-from jaxtune.report.commands import more_retrainings, retrain_command, search_command
+from jaxtune.report.commands import (
+    more_retrainings,
+    more_steps,
+    more_trials,
+    retrain_command,
+    search_command,
+)
 from jaxtune.report.edges import edges_of
 from jaxtune.store.run_data import (
     RunData,
     candidates_of,
+    curves_of,
     experiment_of,
     leaders_of,
     objective_of,
+    steps_of_a_training,
+    tasks_of,
     trained_candidates,
 )
 
@@ -28,16 +37,26 @@ def what_to_try(result: RunData) -> list[str]:
     if result.best is None:
         return []
     ranked = trained_candidates(result)
-    total = experiment_of(result)["total_steps"]
-    finished = ranked[ranked["steps"] >= total].dropna(subset="score")
-    if tie := _tie(result, finished, total):
+    if not result.best.feasible:
+        return [_towards_the_feasible(result)]
+    finished = ranked[ranked["steps"] >= steps_of_a_training(result)].dropna(subset="score")
+    if tie := _tie(result, finished):
         return [tie]
     notes = [*_wider_ranges(result, ranked), *_few_retrainings(result)]
-    if is_rising(_leaders_curve(result, finished, total)):
-        longer = retrain_command(result, {"total_steps": 2 * total})
+    if is_rising(_leaders_curve(result, finished)):
+        longer = retrain_command(result, more_steps(result, 2))
         finding = "The leaders' scores were still improving at the end."
         notes.append(f"{finding} To train the winner for longer: {longer}")
     return notes
+
+
+def _towards_the_feasible(result: RunData) -> str:
+    advice = (
+        "Learners do not see the constraints. Put a penalty in the reward and search its weight "
+        "under hparams.env, widen the ranges, or loosen the bound."
+    )
+    can_go_on = result.varied and not result.summary["clones"] and experiment_of(result)["trials"]
+    return f"{advice} To search on: {more_trials(result)}" if can_go_on else advice
 
 
 def _wider_ranges(result: RunData, ranked: "pd.DataFrame") -> Iterator[str]:
@@ -61,15 +80,15 @@ def _few_retrainings(result: RunData) -> list[str]:
     return [f"For an interval, retrain the leaders on more seeds: {more_retrainings(result)}"]
 
 
-def _tie(result: RunData, finished: "pd.DataFrame", total: int) -> str | None:
+def _tie(result: RunData, finished: "pd.DataFrame") -> str | None:
     objective = objective_of(result)
     best = finished["score"].agg(objective.mode)
     tied = int((finished["score"] == best).sum())
     if len(finished) < _FEWEST_TO_TIE or tied <= len(finished) / 2:
         return None
     who = f"{tied:,} of the {len(finished):,} {candidates_of(result).noun}s"
-    if (objective.utility(result.metrics["score"].to_numpy()) >= objective.utility(best)).all():
-        longer = search_command(result, {"total_steps": 4 * total})
+    if (objective.utility(curves_of(result)["score"].to_numpy()) >= objective.utility(best)).all():
+        longer = search_command(result, more_steps(result, 4))
         return (
             f"{who} that finished tie at {brief(best)}, and none ever did worse. If the task is "
             "too easy, score on a harder eval.env. If they have learnt nothing, search a shaped "
@@ -81,15 +100,15 @@ def _tie(result: RunData, finished: "pd.DataFrame", total: int) -> str | None:
     )
 
 
-def _leaders_curve(result: RunData, finished: "pd.DataFrame", total: int) -> np.ndarray:
+def _leaders_curve(result: RunData, finished: "pd.DataFrame") -> np.ndarray:
     """Their mean score at even steps, with higher being better. Empty if too little is known."""
     leaders = finished[[*candidates_of(result).key]].head(_LEADERS)
-    rows = result.metrics.merge(leaders).dropna(subset="score")
+    rows = curves_of(result).merge(leaders).dropna(subset="score")
     members = [its for _, its in rows.groupby(["trial", "seed"])]
     points = min([_POINTS, *map(len, members)])
     if not members or points < _FEWEST_EVALUATIONS:
         return np.empty(0)
-    steps = np.linspace(0, total, points + 1)[1:]
+    steps = np.linspace(0, max(tasks_of(result).steps), points + 1)[1:]
     curve = np.mean([np.interp(steps, its["step"], its["score"]) for its in members], axis=0)
     return objective_of(result).utility(curve)
 

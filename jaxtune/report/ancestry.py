@@ -14,7 +14,7 @@ from jaxtune.store.run_data import RunData, pick_agent, pick_member, seeds_of
 def ancestry_text(result: RunData, trial: int | None, seed: int | None) -> str:
     if not (result.path / folder.LINEAGE).exists():
         raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
-    agent = pick_agent(result, trial, seed)
+    agent = pick_agent(result, trial, seed)[:2]
     is_member = agent[1] < seeds_of(result)  # a retraining has copied no one
     trial, seed = agent if is_member else pick_member(result, trial, seed)
     (member,) = rows_of(result.members.query(f"trial == {trial} and seed == {seed}"))

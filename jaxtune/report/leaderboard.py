@@ -11,10 +11,13 @@ from jaxtune.store.run_data import (
     leaders_of,
     objective_of,
     ranked_candidates,
+    tasks_of,
 )
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_TASKS = 6
 
 
 def leaderboard(result: RunData) -> "pd.DataFrame":
@@ -22,8 +25,10 @@ def leaderboard(result: RunData) -> "pd.DataFrame":
     candidates, ranked = candidates_of(result), ranked_candidates(result)
     retrainings = _retrainings(result)
     columns = [*candidates.key] if candidates.seeds > 1 else ["trial"]
-    columns += ["validated", *retrainings, *objective_of(result).score_columns, "win_rate"]
-    if candidates.size > 1:
+    objective, tasks = objective_of(result), tasks_of(result).names
+    columns += ["validated", *retrainings, *objective.score_columns, *objective.columns]
+    columns += [f"score.{name}" for name in tasks if len(tasks) <= _MOST_TASKS] + ["win_rate"]
+    if candidates.size > candidates.tasks:
         columns.insert(columns.index("score") + 1, "score_std")
     columns += [name for name in candidates.counted_statuses if ranked[name].any()]
     shown = ranked.assign(**retrainings).filter([*columns, "steps", *result.varied])

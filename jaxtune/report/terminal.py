@@ -3,15 +3,23 @@
 import shlex
 from pathlib import Path
 
-from jaxtune.config.compared_settings import env_text, metric_text, name_of
+from jaxtune.config.compared_settings import envs_text, metric_text, name_of
 from jaxtune.core.text import brief, counted
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.commands import retrain_command, sweep_command
 from jaxtune.report.costs import cost_lines
+from jaxtune.report.feasibility import nothing_feasible
 from jaxtune.report.leaderboard import frame_text, leaderboard
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, experiment_of, seeds_of
+from jaxtune.store.run_data import (
+    RunData,
+    experiment_of,
+    has_an_agent,
+    seeds_of,
+    steps_of_a_training,
+    tasks_of,
+)
 
 _ROWS = 10
 _UNFINISHED = ("running", "interrupted")
@@ -20,7 +28,8 @@ _UNFINISHED = ("running", "interrupted")
 def outcome(result: RunData) -> str:
     page = result.path / folder.REPORT
     report = [f"Report: {page}"] if page.exists() else []
-    parts = [cut_short(result), heading(result), _top_of_leaderboard(result)]
+    parts = [nothing_feasible(result), cut_short(result), heading(result)]
+    parts += [_top_of_leaderboard(result), _by_task(result)]
     parts.append([*_verdict(result), *cost_lines(result.summary), *report])
     if advice := what_to_try(result):
         parts.append(["What to try next:", *(f"- {line}" for line in advice)])
@@ -30,8 +39,9 @@ def outcome(result: RunData) -> str:
 def heading(result: RunData) -> list[str]:
     """The learner, the environment, the metric and the budget."""
     experiment, seeds = experiment_of(result), seeds_of(result)
-    learner, env = name_of(experiment["algo"]), env_text(experiment["env"])
-    size = f"{counted(len(result.trials), 'trial')} of {experiment['total_steps']:,} steps"
+    learner, env = name_of(experiment["algo"]), envs_text(experiment)
+    size = f"{counted(len(result.trials), 'trial')} of {steps_of_a_training(result):,} steps"
+    size += " over all tasks" if experiment["tasks"] else ""
     size += f" on {seeds:,} seeds" if seeds > 1 else ""
     size += f", sized for {result.summary['budget']}" if result.summary["budget"] else ""
     if origin := experiment["init_from"]:
@@ -44,13 +54,13 @@ def cut_short(result: RunData) -> list[str]:
     """A line that says how far the run had got, if `stop.time` ended it."""
     if (stage := result.summary["cut_short"]) is None:
         return []
-    experiment, members = experiment_of(result), result.members
+    members = result.members
     finished = int((members["status"] == "finished").sum())
     how_far = "before its winner was validated"
     if stage == "tuning" and finished:
         how_far = f"when {finished:,} of {counted(len(members), 'member')} had finished"
     elif stage == "tuning":
-        how_far = f"at step {members['steps'].max():,} of {experiment['total_steps']:,}"
+        how_far = f"at step {members['steps'].max():,} of {max(tasks_of(result).steps):,}"
     mend = "Raise it and resume the run, or give a budget, which sizes a run to its time."
     return [f"stop.time cut this run short {how_far}. {mend}"]
 
@@ -61,6 +71,13 @@ def _top_of_leaderboard(result: RunData) -> list[str]:
     if len(ranked) > _ROWS:
         lines.append(f"... and {len(ranked) - _ROWS:,} more in {folder.RESULTS}")
     return lines
+
+
+def _by_task(result: RunData) -> list[str]:
+    if not result.summary["tasks"] or not result.best:
+        return []
+    shown = result.tasks.dropna(axis="columns", how="all")
+    return [f"Trial {result.best.trial} on each task:", frame_text(shown)]
 
 
 def _verdict(result: RunData) -> list[str]:
@@ -79,18 +96,18 @@ def _verdict(result: RunData) -> list[str]:
 
 
 def why_no_winner(result: RunData) -> str:
-    if result.best_agent:
+    if has_an_agent(result) and result.summary["cut_short"]:
         return (
             "There is no winner, as stop.time came before any trial had trained for a fifth of "
             "total_steps. Scores so early say too little of the end."
         )
-    advice = ""
+    advice, on_all = "", " on every task" if result.summary["tasks"] else ""
     if (result.members["status"] == "diverged").any():
         advice = (
             " The environment may give NaN or huge numbers, which jaxtune check-env looks for. If "
             "it does not, try a lower learning_rate."
         )
-    return "\n".join([*_diverged_or_failed(result), f"No trial gave a score.{advice}"])
+    return "\n".join([*_diverged_or_failed(result), f"No trial gave a score{on_all}.{advice}"])
 
 
 def _diverged_or_failed(result: RunData) -> list[str]:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxtune.core.text import brief, counted
+from jaxtune.core.text import brief, counted, with_interval
+from jaxtune.report.feasibility import metric_lines
 from jaxtune.selection.estimates import ENOUGH_TRAININGS, Estimate, difference, is_ahead
 from jaxtune.store.run_data import (
     RunData,
@@ -11,6 +12,7 @@ from jaxtune.store.run_data import (
     leaders_of,
     objective_of,
     ranked_candidates,
+    retrainings_of,
 )
 
 
@@ -33,41 +35,46 @@ def answer(result: RunData) -> list[str]:
             f"That is its mean when retrained on {counted(first.seeds, 'new seed')}{_lost(first)}. "
             f"In tuning it scored {score}{as_others}.",
             *_doubts(first, validation["trainings"]),
+            *metric_lines(result, best.metrics, "Its"),
         ]
-        if len(is_level) > 1:
+        if len(is_level) > 1 and best.feasible:
             lines += [*_beside_the_baseline(result, leaders), *_beside_the_rivals(result, leaders)]
         return lines
     lines = [f"Best: {who}, scoring {score}{as_others}."]
-    if objective.rank_by == "curve" and not result.summary["cut_short"] and (ends > ends[0]).any():
+    by_curve = objective.rank_by == "curve" and best.feasible and not result.summary["cut_short"]
+    if by_curve and (ends > ends[0]).any():
         why = ", as the last scores are within noise" if result.summary["noise"] else ""
         lines.append(f"Another trial ended better, but the better curve wins{why}.")
     if validation:
         lines.append("No retraining of a leader gave a score, so do not rely on it.")
     elif len(result.trials) > 1:
         lines.append("It was not validated, so that score is partly luck.")
-    return lines
+    return lines + metric_lines(result, best.metrics, "Its")
 
 
 def _is_level_with_the_winner(result: RunData) -> np.ndarray:
     """For each of the `ranked_candidates`, whether only their scores can have set the two apart."""
-    others = ranked_candidates(result).filter(["rung", "diverged", "failed"])
+    others = ranked_candidates(result).filter(["rung", "diverged", "failed", "feasible"])
     return (others == others.iloc[0]).all(axis=1).to_numpy()
 
 
 def best_agent(result: RunData) -> list[str]:
     """A line on the agent that `policy()` loads, unless that is simply the winner."""
     best, agent, play_off = result.best, result.best_agent, result.summary["play_off"]
+    if best and result.summary["tasks"]:
+        return ["It has an agent for each task. To evaluate or export one, name its task."]
     if not best or not agent:
         return []
     who = candidates_of(result).name_of((agent.trial, agent.seed))
     if play_off and agent.episodes:
         if play_off["retraining"]:
             who = f"a retraining of trial {agent.trial} (seed {agent.seed})"
-        score = _with_interval(agent.score, agent.low, agent.high)
+        score = with_interval(agent.score, agent.low, agent.high)
         won = f"won a play-off among {play_off['agents']}, and " * (play_off["agents"] > 1)
         return [
             f"Best agent: {who}, scoring {score} over {counted(agent.episodes, 'new episode')}. It "
-            f"{won}is the one to evaluate and export."
+            f"{won}is the one to evaluate and export.",
+            *metric_lines(result, agent.metrics, "That agent's"),
         ]
     if agent.trial == best.trial and best.seed in (None, agent.seed):
         return []
@@ -75,20 +82,13 @@ def best_agent(result: RunData) -> list[str]:
     return [f"The best trained agent is another: {other}. Evaluating and exporting use that one."]
 
 
-def _with_interval(mean: float, low: float | None, high: float | None) -> str:
-    # An interval of no width would pass for certainty.
-    if brief(low) == brief(high):
-        return brief(mean)
-    return f"{brief(mean)} (95% interval {brief(low)} to {brief(high)})"
-
-
 def _interval(x: Estimate) -> str:
-    return _with_interval(x.mean, x.low, x.high)
+    return with_interval(x.mean, x.low, x.high)
 
 
 def _in_full(x: Estimate) -> str:
     seeds = f" on {counted(x.seeds, 'seed')}" if x.low is None else ""
-    return f"{_interval(x)}{seeds}{_lost(x)}"
+    return f"{_interval(x)}{seeds}{_lost(x)}{' and is infeasible' * bool(x.violation)}"
 
 
 def _lost(x: Estimate) -> str:
@@ -121,13 +121,13 @@ def _beside_the_baseline(result: RunData, leaders: list[Estimate]) -> list[str]:
 
         def is_no_better(x: Estimate) -> bool:
             leads = objective.utility(np.array(x.scores or [x.mean]) - first.mean)
-            return bool((leads <= 0).all()) or is_ahead(first, x, objective)
+            return bool((leads <= 0).all() or x.violation) or is_ahead(first, x, objective)
 
         if rivals and all(map(is_no_better, rivals)):
             return [f"It is the baseline ({who}): the search found nothing better."]
         return [f"It is the baseline ({who}), though another trial may be as good or better."]
     gap, margin = difference(first, baseline, chance=0.05)
-    if margin is None:
+    if margin is None or baseline.violation:
         return [f"The baseline ({who}) scores {_in_full(baseline)}."]
     is_clear = objective.utility(gap) > margin and first.is_reliable
     verdict = "clearly better than" if is_clear else "not clearly better than"
@@ -136,7 +136,7 @@ def _beside_the_baseline(result: RunData, leaders: list[Estimate]) -> list[str]:
 
 def _beside_the_rivals(result: RunData, leaders: list[Estimate]) -> list[str]:
     first, *rivals = leaders
-    if not rivals and len(result.validation) > first.seeds + first.lost:
+    if not rivals and retrainings_of(result) > first.seeds + first.lost:
         return ["No retraining of its rivals gave a score."]
     if not rivals:
         return [

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.config.compared_settings import differing, env_text, name_of, scoring_of
+from jaxtune.config.compared_settings import differing, envs_text, name_of, scoring_of
 from jaxtune.config.references import wherever_it_is
 from jaxtune.core.errors import ConfigError, StorageError
 from jaxtune.core.text import brief, counted
@@ -99,7 +99,7 @@ class Comparison:
         return {
             "run": name,
             "group": next(n for n, group in enumerate(self._groups, start=1) if name in group),
-            "env": env_text(experiment["env"]),
+            "env": envs_text(experiment),
             "algo": name_of(experiment["algo"]),
             "trials": len(run.trials),
             "steps": all_steps(summary),

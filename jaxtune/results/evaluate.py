@@ -1,6 +1,5 @@
 """Scoring a stored policy on new episodes, with the engine's own evaluation."""
 
-import math
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, under, warn
-from jaxtune.core.text import brief, counted
+from jaxtune.core.text import brief, counted, with_interval
 from jaxtune.engine import counter
 from jaxtune.engine.blueprint import driver_for, strategy_for
 from jaxtune.engine.evaluate import EvalAgent, EvalPolicy
@@ -21,32 +20,38 @@ from jaxtune.results.gif import write_gif
 from jaxtune.results.policy import Trained
 from jaxtune.results.scores import Scores
 from jaxtune.selection.estimates import interval_of
-from jaxtune.selection.objective import Objective
 from jaxtune.store import folder, upgrades
-from jaxtune.store.run_data import RunData
+from jaxtune.store.run_data import AgentId, RunData, tasks_of
 from jaxtune.task import environments
 from jaxtune.task.checks import Masking, env_for_policy
 from jaxtune.task.environments import LACKS_A_MASK
+from jaxtune.task.task_groups import on_task
 
 
 class Evaluation:
-    """A `trained` member in the environment that scored its run, or in an `other`.
+    """A `trained` agent in the environment that scored it, or in an `other`.
 
-    `own` is that environment if this process still has it. Errors in the other name the `key`.
+    `own` is the run's experiment if this process still has it. Errors in the other name the `key`.
     """
 
     def __init__(
         self,
         result: RunData,
+        agent: AgentId,
         trained: Trained,
-        own: EnvSpec | None,
+        own: Experiment | None,
         other: OtherEnv | None,
         key: str,
     ) -> None:
-        self._trained = trained
-        self._experiment, self._env = _environment(result, own, other, key, trained)
+        self._id, self._trained = agent, trained
+        self._task = (tasks_of(result).names or [None])[agent.task]
+        self._experiment, self._env = _environment(result, agent.task, own, other, key, trained)
         with under(key if other else "env"):
             check_suits(trained.spaces, trained.teams, self._env)
+        if other:
+            environments.check_metrics(self._env, self._experiment)
+        if self._task:  # a run with tasks leaves these to each environment
+            self._experiment = environments.with_teams(self._experiment, self._env)
         if trained.spaces.rescaled:
             self._env = self._env.with_rescaled_actions()
         # No member's stream starts from this key, so the episodes played no part in tuning.
@@ -59,20 +64,23 @@ class Evaluation:
         scoring = environments.scoring_on(self._env, experiment)
         return EvalPolicy(self._trained.learner, self._trained.hp, scoring)
 
-    def play(self, trial: int, seed: int, episodes: int) -> Scores:
+    def play(self, episodes: int) -> Scores:
         policy, experiment = self._policy(episodes), self._experiment
         driver = driver_for(policy.scoring.env)
         strategy = strategy_for(jax.local_devices()[0], plan="auto", kernels="xla")
         with closing(environments.workers_for(experiment.run, policy.scoring.env)) as workers:
             stats = driver.play(policy, self._agent, strategy, experiment.seed, workers)
         settings = self._experiment.eval
-        objective = Objective(metric=settings.metric, aggregate=settings.aggregate)
-        values = objective.values(stats)[0].astype(float)
-        mean = float(values.mean())
-        low, high = interval_of(values) if math.isfinite(mean) else (None, None)
+        objective = environments.objective_for(settings)
+        values = objective.values(stats)[0]
+        recorded = {name: objective.values(stats, name)[0] for name in objective.record}
+        mean, (low, high) = float(values.mean()), _interval(values)
         return Scores(
-            trial=trial,
-            seed=seed,
+            trial=self._id.trial,
+            seed=self._id.seed,
+            task=self._task,
+            metrics={name: float(x.mean()) for name, x in recorded.items()},
+            intervals={name: _interval(x) for name, x in recorded.items()},
             metric=settings.metric,
             score=float(objective.scores(stats)[0]),
             mean=mean,
@@ -90,13 +98,16 @@ class Evaluation:
         values, settings = np.array(scores.values), self._experiment.eval
         names = ("mean", "std", "min", "max")
         spread = (f"{name} {brief(float(getattr(np, name)(values)))}" for name in names)
+        task = f" on {brief(scores.task)}" if scores.task else ""
         lines = [
-            f"Trial {scores.trial}, seed {scores.seed}: score {brief(scores.score)} over "
+            f"Trial {scores.trial}{task}, seed {scores.seed}: score {brief(scores.score)} over "
             f"{counted(values.size, 'new episode')}.",
             f"Episode {scores.metric}: {', '.join(spread)}.",
         ]
         if scores.low is not None:
             lines.append(f"The mean's 95% interval is {brief(scores.low)} to {brief(scores.high)}.")
+        for name, mean in scores.metrics.items():
+            lines.append(f"Mean {brief(name)}: {with_interval(mean, *scores.intervals[name])}.")
         if scores.won is not None:
             team = (self._experiment.train_teams or [])[0]
             lines.append(
@@ -115,8 +126,17 @@ class Evaluation:
         return f"Drew one more episode, of {counted(frames - 1, 'step')}, in {gif}."
 
 
+def _interval(values: np.ndarray) -> tuple[float | None, float | None]:
+    return interval_of(values) if np.isfinite(values).all() else (None, None)
+
+
 def _environment(
-    result: RunData, own: EnvSpec | None, other: OtherEnv | None, key: str, trained: Trained
+    result: RunData,
+    task: int,
+    own: Experiment | None,
+    other: OtherEnv | None,
+    key: str,
+    trained: Trained,
 ) -> tuple[Experiment, Environment]:
     source = Source(result.path / folder.CONFIG)
     manifest = folder.read_manifest(result.path)
@@ -138,10 +158,11 @@ def _environment(
         return env
 
     with source.locating_errors():
-        experiment = parse_experiment(source.data)
-        spec = own or experiment.eval.env or experiment.env
+        whole = parse_experiment(source.data)
+        experiment = whole.on_each_task()[task]
+        spec = environments.scored_on((own or whole).on_each_task()[task])
         if other is None:
-            with under(*("eval", "env") if experiment.eval.env else ("env",)):
+            with on_task(whole, task), under(*("eval", "env") if experiment.eval.env else ("env",)):
                 return experiment, checked(spec, source.folder)
     with under(key):
         env = checked(environments.laid_over(spec, other), Path.cwd())

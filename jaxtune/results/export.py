@@ -13,10 +13,17 @@ from jaxtune.interop.zoo_files import ZooFile, entry_text
 from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, place_of
+from jaxtune.store.run_data import AgentId, RunData, place_of, tasks_of
+from jaxtune.store.task_tables import task_number
 
 
-def export(result: RunData, path: Path, policy: Callable[[], Trained], is_picked: bool) -> None:
+def export(
+    result: RunData,
+    path: Path,
+    policy: Callable[[], Trained],
+    is_picked: bool,
+    task: int | str | None,
+) -> None:
     """By the file's suffix. `is_picked` says that a member or an agent was asked for."""
     suffix = path.suffix.lower()
     if suffix not in (".onnx", ".yml", ".yaml"):
@@ -29,7 +36,7 @@ def export(result: RunData, path: Path, policy: Callable[[], Trained], is_picked
         raise ConfigError(
             "a .yml holds the winning config. Only .onnx takes a trial, seed or agent."
         )
-    content = _as_onnx(policy) if suffix == ".onnx" else _as_entry(result, path).encode()
+    content = _as_onnx(policy) if suffix == ".onnx" else _as_entry(result, path, task).encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
@@ -60,11 +67,19 @@ def _refuse_to_replace_others(path: Path, env: str) -> None:
     )
 
 
-def _as_entry(result: RunData, path: Path) -> str:
+def _as_entry(result: RunData, path: Path, task: int | str | None) -> str:
     if result.best is None:
         raise ConfigError(why_no_winner(result))
-    spaces = Spaces.from_data(read_member(*place_of(result, result.best.trial, 0)).notes)
-    entry = Entry(folder.stored_experiment(result.path), result.best.hparams, spaces)
+    experiment = folder.stored_experiment(result.path)
+    nth = task_number(experiment["tasks"] or [], task)
+    if experiment["tasks"]:
+        its = experiment["tasks"][nth]
+        experiment |= {"env": its["env"], "total_steps": tasks_of(result).steps[nth]}
+        if (other := experiment["eval"]["env"]) and other["id"] is None:
+            changes = {part: its["env"][part] | other[part] for part in ("kwargs", "params")}
+            experiment["eval"]["env"] = its["env"] | other | changes | {"id": its["env"]["id"]}
+    saved = read_member(*place_of(result, AgentId(result.best.trial, 0, nth)))
+    entry = Entry(experiment, result.best.hparams, Spaces.from_data(saved.notes))
     lost = [f"Not in this entry: {what}." for what in entry.lost]
     for line in lost:
         warn(line)

@@ -195,6 +195,7 @@ def read_member(folder: Path, member: int) -> Saved:
         for name in notes["structures"]
         if member in checkpoint.sections[name]["members"]
     )
+    notes = notes | notes["envs"].get(name, {})
     return Saved(notes, name, arrays, arrays["members"].tolist().index(member))
 
 

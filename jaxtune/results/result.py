@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.config.schema import EnvSpec, Eval, OtherEnv
+from jaxtune.config.schema import Eval, Experiment, OtherEnv
 from jaxtune.core.errors import under, warn
 from jaxtune.core.sections import parse_section
 from jaxtune.report.terminal import outcome
 from jaxtune.results.scores import Scores
 from jaxtune.results.to_optuna import study_of
-from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
+from jaxtune.store.run_data import AgentId, RunData, has_diverged, pick_agent, place_of
 
 if TYPE_CHECKING:
     import optuna
@@ -26,31 +26,40 @@ class Result(RunData):
     Attributes:
         path: the run folder.
         summary: summary.json.
-        best, best_agent: None if no member has a score.
-        trials, members, metrics, lineage, validation: the tables, as DataFrames.
+        best, best_agent: None if no member has a score. With `tasks`, each has its own best agent.
+        trials, members, metrics, lineage, validation, tasks: the tables, as DataFrames.
     """
 
     def __init__(
-        self, path: Path, objects: Mapping[str, object] | None = None, env: EnvSpec | None = None
+        self,
+        path: Path,
+        objects: Mapping[str, object] | None = None,
+        experiment: Experiment | None = None,
     ) -> None:
-        """A run that has just ended keeps its Python `objects`, and the `env` that scored it."""
+        """A run that has just ended keeps its Python `objects`, and the `experiment` with them."""
         super().__init__(path)
-        self._objects, self._env = objects or {}, env
+        self._objects, self._as_run = objects or {}, experiment
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         """IPython shows what the command line prints."""
         printer.text(outcome(self))
 
     def policy(
-        self, trial: int | None = None, seed: int | None = None, agent: int | str | None = None
+        self,
+        trial: int | None = None,
+        seed: int | None = None,
+        agent: int | str | None = None,
+        *,
+        task: int | str | None = None,
     ) -> "Policy":
         """A member's policy, as its newest checkpoint holds it; by default the best agent's.
 
         Where there are many agents, it is the policy of `agent`; by default the first one trained.
-        That is a number, or with PettingZoo also a name.
+        That is a number, or with PettingZoo also a name. A run with `tasks` needs the name or the
+        number of a `task`, and gives the winning config's best agent on it.
         This imports the user's code only if the network or the learner is the user's own.
         """
-        return trained_member(self, *pick_agent(self, trial, seed)).policy(agent)
+        return trained_member(self, pick_agent(self, trial, seed, task)).policy(agent)
 
     def evaluate(
         self,
@@ -59,6 +68,7 @@ class Result(RunData):
         *,
         episodes: int = 100,
         env: object = None,
+        task: int | str | None = None,
     ) -> Scores:
         """Score a member on episodes that tuning never saw; by default the best agent.
 
@@ -66,6 +76,7 @@ class Result(RunData):
 
         Args:
             env: another environment, or changes to the run's as ``{"kwargs": ..., "params": ...}``.
+            task: as in `policy`.
         """
         from jaxtune.results.evaluate import Evaluation  # imports JAX
 
@@ -73,9 +84,9 @@ class Result(RunData):
             written = env if isinstance(env, Mapping) else {"id": env}
             other = None if env is None else parse_section(OtherEnv, written)
         count = parse_section(Eval, {"episodes": episodes}).episodes
-        trial, seed = pick_agent(self, trial, seed)
-        trained = trained_member(self, trial, seed)
-        return Evaluation(self, trained, self._env, other, "env").play(trial, seed, count)
+        agent = pick_agent(self, trial, seed, task)
+        trained = trained_member(self, agent)
+        return Evaluation(self, agent, trained, self._as_run, other, "env").play(count)
 
     def export(
         self,
@@ -83,6 +94,8 @@ class Result(RunData):
         trial: int | None = None,
         seed: int | None = None,
         agent: int | str | None = None,
+        *,
+        task: int | str | None = None,
     ) -> None:
         """Write a file for other tools.
 
@@ -92,9 +105,10 @@ class Result(RunData):
         from jaxtune.results.export import export  # imports JAX
 
         def policy() -> "Trained":
-            return trained_member(self, *pick_agent(self, trial, seed)).of_agent(agent)
+            return trained_member(self, pick_agent(self, trial, seed, task)).of_agent(agent)
 
-        export(self, Path(path).expanduser(), policy, (trial, seed, agent) != (None, None, None))
+        is_picked = (trial, seed, agent) != (None, None, None)
+        export(self, Path(path).expanduser(), policy, is_picked, task)
 
     @property
     def plot(self) -> "Plots":
@@ -117,12 +131,12 @@ class Result(RunData):
         return study_of(self, storage, study_name or self.path.resolve().name)
 
 
-def trained_member(result: Result, trial: int, seed: int) -> "Trained":
+def trained_member(result: Result, agent: AgentId) -> "Trained":
     from jaxtune.results.policy import load_trained, read_member  # imports JAX
 
-    if has_diverged(result, trial, seed):
-        warn(f"trial {trial}, seed {seed} diverged, so its actions mean nothing.")
-    return load_trained(result.path, read_member(*place_of(result, trial, seed)), result._objects)
+    if has_diverged(result, agent):
+        warn(f"trial {agent.trial}, seed {agent.seed} diverged, so its actions mean nothing.")
+    return load_trained(result.path, read_member(*place_of(result, agent)), result._objects)
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -13,6 +13,9 @@ class Scores:
             is for this one agent, and says nothing of training its config again.
         cut: how many episodes were still going at `max_steps`.
         won: how many its team won, where the environment names a winner.
+        task: its name, if the run has tasks.
+        metrics: the mean of each recorded metric.
+        intervals: the 95% interval of each of those, as `low` and `high` are of the score.
     """
 
     trial: int
@@ -25,6 +28,9 @@ class Scores:
     cut: int
     max_steps: int
     won: int | None
+    task: str | None
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float | None, float | None]] = field(repr=False)
     values: list[float] = field(repr=False)
     returns: list[float] = field(repr=False)
     lengths: list[int] = field(repr=False)

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 from jaxtune.core.errors import ConfigError
 from jaxtune.space.forms import Range, holds
 from jaxtune.space.optuna_distributions import distribution_of, quiet_optuna
-from jaxtune.store.run_data import RunData, candidates_of, experiment_of
+from jaxtune.store.run_data import (
+    RunData,
+    candidates_of,
+    curves_of,
+    experiment_of,
+    members_of,
+    objective_of,
+)
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -14,12 +21,13 @@ if TYPE_CHECKING:
 
 
 def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) -> "Study":
-    named_by = [*candidates_of(result).key]
+    candidates, table = candidates_of(result), members_of(result)
+    named_by, ranking = [*candidates.key], candidates.rank(table, objective_of(result))
     members: Any = result.members[result.members["status"] != "pending"]
     written = experiment_of(result)["hparams"]
     forms = {key: _form(written[key], members[key].tolist()) for key in result.varied}
     distributions = {key: distribution_of(form) for key, form in forms.items()}
-    curves: dict[object, Any] = dict(iter(result.metrics.groupby(named_by)))
+    curves: dict[object, Any] = dict(iter(curves_of(result).groupby(named_by)))
     with quiet_optuna() as optuna:
         try:
             direction = f"{result.summary['mode']}imize"
@@ -28,7 +36,11 @@ def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) ->
             problem = f"the storage already has a study called {name}. Give another study_name."
             raise ConfigError(problem) from None
         for who, rows in members.groupby(named_by):
-            score, state = float(rows["score"].mean()), optuna.trial.TrialState.COMPLETE
+            number = candidates.number_of((who[0], who[-1]))
+            score, state = float(ranking.score[number]), optuna.trial.TrialState.COMPLETE
+            recorded = {name: _plain(float(x[number])) for name, x in ranking.recorded.items()}
+            # Where Optuna keeps them, so that its best trial is a feasible one.
+            constraints = {"constraints": [float(ranking.excess[number])]}
             if rows["score"].isna().any():
                 state = optuna.trial.TrialState.FAIL
             elif "rung" in rows and (rows["status"] == "stopped").any():
@@ -40,7 +52,8 @@ def study_of(result: RunData, storage: "str | BaseStorage | None", name: str) ->
                 params={key: _plain(rows[key].tolist()[0], forms[key]) for key in forms},
                 distributions=distributions,
                 intermediate_values={int(step): value for step, value in curve.items()},
-                user_attrs=dict(zip(named_by, map(int, who), strict=True)),
+                user_attrs=dict(zip(named_by, map(int, who), strict=True)) | recorded,
+                system_attrs=constraints if result.summary["constraints"] else {},
             )
             study.add_trial(trial)
     return study

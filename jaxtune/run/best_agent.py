@@ -12,7 +12,7 @@ from jaxtune.envs.episodes import IN_WORKERS
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Play, Trainer
-from jaxtune.selection.estimates import interval_of
+from jaxtune.selection.estimates import interval_of, measured
 from jaxtune.selection.objective import Episodes, Objective
 from jaxtune.selection.play_off import MOST_AGENTS, choose
 from jaxtune.setup.job import Costs
@@ -34,6 +34,7 @@ class Chosen(NamedTuple):
     """The best of so many `rivals`, and its `values` in `episodes` that did not choose it.
 
     Attributes:
+        values: [metrics, values], of the score and then of those that are recorded.
         steps: all that were played to choose and to score it.
         batches_on_the_original: of episodes, as many as it can afford there.
     """
@@ -57,7 +58,7 @@ def hold_play_off(
         scorer = _Scorer(play, objective, episodes)
         scorer.values([0], range(1))  # to learn how long episodes are
         steps_in_a_batch = max(scorer.steps, 1)
-        batches = _affordable(stages, steps_in_a_batch, trainer.costs)
+        batches = _affordable(stages, agents[0].task, steps_in_a_batch, trainer.costs)
         choice = choose(scorer.values, len(agents), batches, episodes, objective)
     if choice is None:
         return None
@@ -81,11 +82,11 @@ def confirmed(
     for agent in leaders:
         if (played := trainer.play_original(agent, batches, episodes)) is None:
             return chosen
-        own = _values_of(played, agent.state.job.objective).ravel().tolist()
+        own = np.hstack([*_values_of(played, agent.state.job.objective)]).tolist()
         # Where the original's seed does not set its episodes, each process has played others.
         values = np.array(distributed.all_gather(own)[0], float)
         steps += int(played.lengths.sum())
-        if not np.isnan(values).any():
+        if not np.isnan(values[0]).any():
             return Chosen(agent, values, batches * episodes, rivals, steps, batches)
     problem = "the leading agents' scores are not finite in the environment as it is written"
     raise RunError(f"{problem}, though they are in the compiled one. {IN_WORKERS}")
@@ -93,9 +94,15 @@ def confirmed(
 
 def summary_of(chosen: Chosen, stages: Sequence[Stage]) -> JsonObject:
     """The summary's `play_off`, with its `best_agent`."""
-    (state, _, row), (low, high) = chosen.agent, interval_of(chosen.values)
+    (state, _, row), (scores, *recorded) = chosen.agent, chosen.values
     ((_, trial, seed),) = state.identities(np.array([row])).tolist()
-    score = {"score": float(chosen.values.mean()), "low": low, "high": high}
+    (low, high), objective = interval_of(scores), state.job.objective
+    score: JsonObject = {"score": float(scores.mean()), "low": low, "high": high}
+    if objective.record:
+        score["metrics"] = {
+            name: measured(values[:, None], objective.bound_on(name))._asdict()
+            for name, values in zip(objective.record, recorded, strict=True)
+        }
     name = next(stage.name for stage in stages if stage.state is state)
     return {
         "best_agent": {"trial": trial, "seed": seed, **score, "episodes": chosen.episodes},
@@ -105,40 +112,58 @@ def summary_of(chosen: Chosen, stages: Sequence[Stage]) -> JsonObject:
     }
 
 
-def leading_agents(stages: Sequence[Stage], winner: int) -> list[Agent]:
-    """By their last scores. One that was stopped early counts only if none went further.
+def leading_agents(stages: Sequence[Stage], winner: int, task: int) -> list[Agent]:
+    """On a `task`, the feasible first, and by their last scores.
 
-    Of those that tie, the `winner` trial's go first.
+    One that was stopped early counts only if none went further. Of those that tie, the `winner`
+    trial's go first. With named tasks only the winner's count, as the point is one config for all.
     """
     keyed = []
     for stage in stages:
         members, objective = stage.state.members, stage.state.job.objective
-        rows, rung = np.flatnonzero(~np.isnan(members.score)), members.rung_to_rank_by
-        rows = rows[rung[rows] == rung[rows].max(initial=0)]
-        score, trials = members.score[rows], stage.state.identities(rows)[:, 1]
-        by_curve = objective.to_rank_by(score, members.curve_score[rows], members.noise)
-        keys = np.stack([-objective.utility(by_curve), trials != winner, -objective.utility(score)])
+        rows = np.flatnonzero(~np.isnan(members.score) & (members.task == task))
+        if members.tasks.names:
+            rows = rows[stage.state.identities(rows)[:, 1] == winner]
+        rung = members.rung_to_rank_by[rows]
+        rows = rows[rung == rung.max(initial=0)]
+        trials, scale = stage.state.identities(rows)[:, 1], stages[0].state.members.scale
+        score, curve = (
+            scale.normalised(x[rows], task) for x in (members.score, members.curve_score)
+        )
+        by_curve = objective.to_rank_by(score, curve, members.noise)
+        violation = objective.violation(
+            {k: x[rows] for k, x in members.recorded.items()}, len(rows)
+        )
+        badness = -objective.utility(by_curve), trials != winner, -objective.utility(score)
+        keys = np.stack([*badness, violation])
         for nth in np.lexsort(keys)[:MOST_AGENTS].tolist():
             agent = Agent(stage.state, stage.checkpointer, int(rows[nth]))
             keyed.append((keys[::-1, nth].tolist(), agent))
     return [agent for _, agent in sorted(keyed, key=lambda pair: pair[0])[:MOST_AGENTS]]
 
 
-def _affordable(stages: Sequence[Stage], steps_in_a_batch: int, costs: Costs) -> int:
-    """The batches of episodes that a play-off may take. Tuning is the first of the `stages`."""
-    tuning, trained = stages[0].state, sum(stage.state.env_steps for stage in stages)
+def _affordable(stages: Sequence[Stage], task: int, steps_in_a_batch: int, costs: Costs) -> int:
+    """The batches of episodes that a task's play-off may take. Tuning is the first stage."""
+    job, share = stages[0].state.job, stages[0].state.job.tasks.steps[task]
+    steps = [stage.state.env_steps * share / job.steps_of_a_training for stage in stages]
+    trained, trainings = sum(steps), steps[0] / share
     # Early episodes are often shorter than the leader's, so an evaluation counts as half a batch.
-    fewest = costs.play_off_evaluations * tuning.env_steps / tuning.job.total_steps
-    evaluations = max(tuning.env_steps / tuning.job.eval_every, fewest)
+    evaluations = trainings * max(job.total_steps / job.eval_every, costs.play_off_evaluations)
     batches = _SHARE_OF_THE_RUN * (trained / steps_in_a_batch + evaluations / 2)
     return int(max(batches, costs.free_steps / steps_in_a_batch))
 
 
 def _values_of(played: Episodes, objective: Objective) -> np.ndarray:
-    """[batches, values]: each episode's, or the score if that is no mean. NaN if there is none."""
+    """[batches, metrics, values]: each episode's, or each batch's if the score is no mean.
+
+    The score is NaN if there is none.
+    """
     scores = objective.scores(played)[:, None]
-    values = objective.values(played) if objective.aggregate == "mean" else scores
-    return np.where(np.isnan(scores), np.nan, values)
+    if objective.aggregate == "mean":
+        values = [objective.values(played, name) for name in (None, *objective.record)]
+    else:
+        values = [scores, *(x[:, None] for x in objective.recorded(played).values())]
+    return np.where(np.isnan(scores)[:, None], np.nan, np.stack(values, axis=1))
 
 
 class _Scorer:
@@ -149,13 +174,12 @@ class _Scorer:
         self.steps = 0
 
     def values(self, agents: Sequence[int], batches: range) -> np.ndarray:
-        """[agents, values], with NaN for an agent that failed."""
-        is_mean = self._objective.aggregate == "mean"
-        values = np.empty((len(agents), len(batches), self._episodes if is_mean else 1))
+        """[agents, metrics, values], with NaN for an agent that failed."""
+        each = self._episodes if self._objective.aggregate == "mean" else 1
+        values = np.empty((len(agents), len(batches), 1 + len(self._objective.record), each))
         for played in self._play(agents, batches):
             self.steps += int(played.episodes.lengths.sum())
             found = _values_of(played.episodes, self._objective)
-            values[played.agents, played.batches] = np.where(
-                played.is_sound[:, None], found, np.nan
-            )
-        return values.reshape(len(agents), -1)
+            is_sound = played.is_sound[:, None, None]
+            values[played.agents, played.batches] = np.where(is_sound, found, np.nan)
+        return values.swapaxes(1, 2).reshape(len(agents), values.shape[2], -1)

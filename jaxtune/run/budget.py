@@ -1,7 +1,8 @@
 """``budget``: sizing a run so that it ends when its time is up.
 
 The first sizes come from a few seconds of training that are thrown away. Each wave is timed too,
-and corrects the sizes of what is still to be drawn, and of validation.
+and corrects the sizes of what is still to be drawn, and of validation. A further budget sizes
+the waves that it adds in the same way. Waves here are only those that the budget pays for.
 """
 
 import bisect
@@ -9,6 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,10 +21,11 @@ from jaxtune.core.parsing import to_seconds
 from jaxtune.core.text import counted, duration
 from jaxtune.engine.devices import distributed
 from jaxtune.run.sizer import Sizer, TrainerFor
-from jaxtune.run.speed import Speed, time_training
+from jaxtune.run.speed import ShiftSpeed, Speed, time_training
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Trainer
 from jaxtune.selection.race_sizes import FEWEST_RETRAININGS, usual_retrainings
+from jaxtune.setup.draws import Draws
 from jaxtune.setup.job import Sizes
 from jaxtune.setup.resolve import with_another_search_size
 from jaxtune.setup.spec import Spec
@@ -37,8 +40,8 @@ _Seconds = Callable[[int], float]
 
 
 def sizer_for(spec: Spec, started: float, announce: Callable[[str], None], can_time: bool) -> Sizer:
-    """A run that has begun keeps its sizes. A `budget` counts from `started`."""
-    if spec.stored or not spec.budget:
+    """A run keeps the sizes that its `budget` has chosen. That counts from `started`."""
+    if not spec.budget or not spec.has_unspent_budget:
         return Sizer()
     notes = spec.budget["time"], spec.budget["sizes_validation"]
     return Budget(*notes, started, announce) if can_time else Untimed(notes[0])
@@ -86,12 +89,15 @@ class Budget(Sizer):
 
     def first_sizes(self, spec: Spec, trainer_for: TrainerFor) -> tuple[Spec, Trainer]:
         """Raises ConfigError if the time is too short for even a few trials."""
+        self._earlier = spec.earlier_waves
+        self._included = 0 if self._earlier else spec.sizes.included
         self._spec, self._trainer = _to_be_timed(spec, trainer_for)
         self._announce("Compiling, and timing this machine to size the run.")
         started = self._spent
         for widths in range(1, _MOST_WIDTHS + 1):
-            speed, timed = self._timed(widths == 1), self._spec.sizes.drawn
-            self._speed = speed.with_longer_episodes(self._trainer.costs.episode_limit)
+            speed, timed = self._timed(widths == 1), self._spec.sizes.drawn[len(self._earlier) :]
+            limit = self._trainer.costs.episode_limit
+            self._speed = Speed([each.with_longer_episodes(limit) for each in speed.groups])
             # Another width would take another compile.
             wanted = self._best_waves(self._left - self._compiling)
             tolerance = 1.6 if len(wanted) > 1 else 1.15  # later waves make up for a miss
@@ -105,8 +111,11 @@ class Budget(Sizer):
         return self._spec.resized(self._with_the_rest(timed[:1], n_waves, 0)), self._trainer
 
     def after_wave(self, state: RunState, done: int) -> Sizes:
-        waves = state.sizes.drawn
-        speed = self._speed.with_measured_episodes(state, state.sizes.waves[done - 1])
+        waves, last = state.sizes.drawn[len(self._earlier) :], state.sizes.waves[done - 1]
+        if (done := done - len(self._earlier)) <= 0:
+            return state.sizes
+        groups = [each.with_measured_episodes(state, last) for each in self._speed.groups]
+        speed = self._speed._replace(groups=groups)
         foreseen = self._tuning_seconds(speed.tuning, waves[done - 1 : done], done == 1)
         self._timed_waves.append((self._spent - self._sized_at, foreseen / speed.slowness))
         # One quick wave may have been priced badly, and a run that ends late cannot be mended.
@@ -131,10 +140,11 @@ class Budget(Sizer):
 
         draws = _most_within(left, needs, 1, self._most_draws // n_waves)
         is_pointless = needs(draws) > left or draws * grid < 2  # halving needs two to choose from
-        sizes = replace(self._spec.sizes, drawn=fixed if is_pointless else waves_with(draws))
+        waves = fixed if is_pointless else waves_with(draws)
+        sizes = replace(self._spec.sizes, drawn=self._earlier + waves)
         if self._sizes_validation:
             retrainings = _most_within(
-                left - tuning(sizes.drawn),
+                left - tuning(waves),
                 lambda n: self._validating_seconds(speed.validating, n),
                 FEWEST_RETRAININGS,
                 _MOST_RETRAININGS,
@@ -145,12 +155,8 @@ class Budget(Sizer):
 
     def _best_waves(self, left: float) -> list[int]:
         """As many waves as the search can use and as leave each enough trials, and their sizes."""
-        speed, grid = self._speed, self._spec.space.grid_size
-
-        def in_one_shift(seconds: _Seconds) -> _Seconds:
-            return lambda members: seconds(min(members, speed.many)) * max(members / speed.many, 1)
-
-        seconds, for_leaders = in_one_shift(speed.tuning), in_one_shift(speed.validating)
+        speed, grid = self._speed._replace(can_widen=True), self._spec.space.grid_size
+        seconds, for_leaders = speed.tuning, speed.validating
 
         def waves_of(n_waves: int) -> list[int]:
             def needs(draws: int) -> float:
@@ -174,11 +180,12 @@ class Budget(Sizer):
     @property
     def _most_draws(self) -> int:
         spec = self._spec
-        return (MOST_MEMBERS // spec.job.seeds - spec.sizes.included) // spec.space.grid_size
+        trials = MOST_MEMBERS // (spec.job.seeds * len(spec.job.tasks))
+        return (trials - spec.sizes.included - sum(self._earlier)) // spec.space.grid_size
 
     def _refuse_if_too_short(self, speed: Speed) -> None:
         spec, trials = self._spec, self._fewest
-        needed = speed.tuning((trials + spec.sizes.included) * spec.job.seeds)
+        needed = speed.tuning((trials + self._included) * spec.job.seeds)
         needed += self._validating_seconds(speed.tuning, FEWEST_RETRAININGS)
         if needed > self._left + 0.1 * self._seconds:
             who = counted(trials, "trial") + (" and validation" * bool(spec.sizes.validation))
@@ -187,23 +194,29 @@ class Budget(Sizer):
             raise ConfigError(f"{problem} Raise budget, or lower total_steps.", ("budget",))
 
     def _timed(self, is_first: bool) -> Speed:
-        """A few members of one structure, and then the whole of the first shift."""
-        job, trainer = self._spec.job, self._trainer
-        state = RunState(job)
-        many = trainer.shifts(state, job.sizes.waves[0])[0]
-        alike = job.by_structure(state.members.trials_of(many), job.draws.configs)[0]
-        few = alike[np.isin(alike, many)][: max(FEWEST_RETRAININGS, job.seeds)]
-        seconds = min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED)
+        """On each group of tasks, a few members of one structure, and then a whole shift."""
+        spec, trainer = self._spec, self._trainer
+        job = replace(spec.job, draws=Draws(spec.configs, {}))
+        state, seconds = (
+            RunState(job),
+            min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED),
+        )
+        shifts = trainer.shifts(state, job.sizes.waves[len(self._earlier)])
+        seconds, self._compiling, speed = seconds / len(spec.groups), 0.0, Speed([])
         with trainer.running(lambda: None):
-            started = self._spent
-            trainer.compile(state, many)
-            self._compiling = self._spent - started
-            for_few = time_training(job, trainer, few, seconds / 2)
-            if is_first:  # at once, if it would not fit even where width is free
-                self._refuse_if_too_short(Speed.of(len(few), len(many), for_few, for_few))
-            speed = Speed.of(
-                len(few), len(many), for_few, time_training(job, trainer, many, seconds)
-            )
+            for tasks, *_ in spec.groups:
+                on_them = (rows[np.isin(state.members.task[rows], tasks)] for rows in shifts)
+                many = next(rows for rows in on_them if len(rows))
+                alike = job.by_structure(state.members.trials_of(many), job.draws.configs)[0]
+                few = alike[np.isin(alike, many)][: max(FEWEST_RETRAININGS, job.seeds) * len(tasks)]
+                started = self._spent
+                trainer.compile(state, many)
+                self._compiling += self._spent - started
+                for_few = time_training(job, trainer, few, seconds / 2)
+                timed = partial(ShiftSpeed.of, tasks, len(few), len(many), for_few)
+                if is_first:  # at once, if it would not fit even where width is free
+                    self._refuse_if_too_short(Speed([*speed.groups, timed(for_few)]))
+                speed.groups.append(timed(time_training(job, trainer, many, seconds)))
         if is_first:
             self._refuse_if_too_short(speed)
         return speed
@@ -211,7 +224,7 @@ class Budget(Sizer):
     def _tuning_seconds(self, seconds: _Seconds, waves: list[int], from_the_first: bool) -> float:
         job = self._spec.job
         if from_the_first:
-            waves = [waves[0] + job.sizes.included, *waves[1:]]
+            waves = [waves[0] + self._included, *waves[1:]]
         shares = np.diff(job.scheduler.rungs, prepend=0) / job.total_steps
         return sum(
             share * seconds(job.scheduler.survivors(trials, rounds) * job.seeds)
@@ -241,7 +254,9 @@ class Budget(Sizer):
 def _to_be_timed(spec: Spec, trainer_for: TrainerFor) -> tuple[Spec, Trainer]:
     """In waves of half of its trials, or as wide as the hardware takes at no further cost."""
     grid, n_waves = spec.space.grid_size, 2 if spec.sampler.uses_history else 1
-    half = max(sum(spec.sizes.drawn) // 2, grid * ceil_div(spec.scheduler.fewest_trials, grid))
+    # A further budget starts with the width that has been compiled before.
+    half = max(spec.earlier_waves, default=sum(spec.sizes.drawn) // 2)
+    half = max(half, grid * ceil_div(spec.scheduler.fewest_trials, grid))
     spec, trainer = _with_waves(spec, [half] * n_waves, trainer_for)
     free = grid * ceil_div(trainer.costs.free_members // spec.job.seeds, grid)
     return _with_waves(spec, [free] * n_waves, trainer_for) if free > half else (spec, trainer)
@@ -251,7 +266,9 @@ def _with_waves(spec: Spec, waves: list[int], trainer_for: TrainerFor) -> tuple[
     """Or with fewer trials, if its members must all be in memory at once, and do not fit."""
     grid = spec.space.grid_size
     while True:
-        sized = with_another_search_size(spec, replace(spec.sizes, drawn=waves))
+        sized = with_another_search_size(
+            spec, replace(spec.sizes, drawn=spec.earlier_waves + waves)
+        )
         try:
             return sized, trainer_for(sized)
         except ConfigError as error:

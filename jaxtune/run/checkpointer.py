@@ -24,7 +24,7 @@ from jaxtune.store.folder import stored_status
 # Replay buffers are saved while training waits, so after a slow save the next one comes later.
 _TRAINING_PER_SAVE = 30
 ON_A_TWIN = "is_scored_on_a_twin"
-"""The note that says whether a compiled Gymnasium environment gives a checkpoint's scores."""
+"""The note that says how many compiled Gymnasium environments give a checkpoint's scores."""
 
 
 class SavedShift(NamedTuple):
@@ -79,7 +79,7 @@ class Checkpointer:
 
     def _has_a_lost_twins_scores(self, checkpoint: Checkpoint) -> bool:
         """A twin is given up because it may be wrong, so those must not count."""
-        return checkpoint.notes.get(ON_A_TWIN, False) and not self._notes.get(ON_A_TWIN)
+        return checkpoint.notes.get(ON_A_TWIN, 0) > self._notes.get(ON_A_TWIN, 0)
 
     def make_way(self) -> None:
         """Set aside any checkpoint after the one that the run goes on from."""
@@ -92,7 +92,8 @@ class Checkpointer:
         ledger = checkpoint.sections.get("ledger")
         if ledger and not self._has_a_lost_twins_scores(checkpoint):
             has_ended = ledger["dropped"] | ledger["stopped"]
-            if (has_ended | (ledger["scored_at"] >= self._state.job.total_steps)).all():
+            totals = np.resize(self._state.members.total_steps, len(has_ended))
+            if (has_ended | (ledger["scored_at"] >= totals)).all():
                 return
         for arrays in checkpoint.sections.values():
             if "state.cursor.next" in arrays:

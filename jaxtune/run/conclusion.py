@@ -18,7 +18,7 @@ from jaxtune.engine.devices import distributed
 from jaxtune.run.best_agent import Stage, confirmed, hold_play_off, leading_agents, summary_of
 from jaxtune.run.checkpointer import Checkpointer
 from jaxtune.run.display import CHOOSING
-from jaxtune.run.leaders import find_winner, worth_retraining
+from jaxtune.run.leaders import find_winner, reserves, worth_retraining
 from jaxtune.run.loop import Hooks, Loop
 from jaxtune.run.progress import Progress
 from jaxtune.run.state import RunState
@@ -26,7 +26,9 @@ from jaxtune.run.trainer import Trainer
 from jaxtune.search.checked_scheduler import no_scheduler
 from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.collapses import collapses_in
+from jaxtune.selection.estimates import Collapses
 from jaxtune.selection.race import Leader, race
+from jaxtune.selection.retrainings import over_tasks
 from jaxtune.setup.draws import Draws
 from jaxtune.setup.job import Job, Sizes
 from jaxtune.setup.spec import Spec, ValidationPlan
@@ -81,38 +83,33 @@ class Conclusion:
         self._spec, self._trainer, self._state = spec, trainer, tuning.state
         self._progress, self._hooks, self._out = progress, hooks, out
         self._validation = spec.validation(tuning.state.sizes, trainer.costs.cheap_steps)
-        self._stages, self._failures = [tuning], list[Row]()
+        self._stages, self._rows, self._failures = [tuning], list[Row](), list[Row]()
 
     def with_validation(self) -> None:
         state, plan, job = self._state, self._validation, self._state.job
         leaders = worth_retraining(state, plan.rounds[0].top, plan.baseline)
-        noise = state.members.noise
-        rows = race(plan.rounds, leaders, job.objective, self._retrain, plan.baseline, noise)
-        if rows is None:
+        of_tuning = plan.baseline, state.members.noise, reserves(state) if plan.is_race else ()
+        if race(plan.rounds, leaders, job.objective, self._retrain, *of_tuning) is None:
             state.cut_short = "validation"
             warn(
                 "time ran out before the winner was validated. Raise stop.time, and resume the run."
             )
             return
-        first_round = None if state.twin_rows else next(iter(job.scheduler.rounds), None)
-        end = None if state.copies else job.total_steps  # a clone's last score is not its config's
-        collapses = collapses_in(
-            state.metrics_that_count, rows, job.objective, plan.baseline, first_round, end
-        )
-        state.record_validation(rows, collapses, self._failures)
+        collapses = _collapses(state, self._rows, plan.baseline)
+        state.record_validation(self._rows, collapses, self._failures)
         self._hold_play_off()
         self._save()
-        self._keep_only_the_best_agents_round()
+        self._keep_only_the_best_agents_rounds()
 
     def without_validation(self) -> None:
         """It has been done before, or is not due."""
-        if not self._state.play_off:
+        if not any(self._state.play_offs):
             has_kept = any(self._out.glob(str(folder.round_kept(Path(), "*"))))
             is_late, has_kept = distributed.in_any_process([self._hooks.is_late(), has_kept])
             self._hold_play_off(is_late)
-            if self._state.play_off or self._state.retrained or has_kept:
+            if any(self._state.play_offs) or self._state.retrained or has_kept:
                 self._save()
-        self._keep_only_the_best_agents_round()
+        self._keep_only_the_best_agents_rounds()
 
     def _retrain(self, leaders: list[Leader], nths: range) -> list[Row] | None:
         hooks = Hooks(self._hooks.is_late, self._hooks.check_interrupts)
@@ -136,7 +133,9 @@ class Conclusion:
         for failure in state.failures:
             _, trial, seed = streams[state.members.row_of(failure["trial"], failure["seed"])]
             self._failures.append(failure | {"trial": trial, "seed": seed})
-        return _rows_of(state, leaders)
+        rows = _rows_of(state, leaders)
+        self._rows += rows
+        return over_tasks(rows, self._state.members, job.objective)
 
     def _hold_play_off(self, is_late: bool = False) -> None:
         state = self._state
@@ -144,17 +143,20 @@ class Conclusion:
         winner = find_winner(state, self._validation.baseline)
         try:
             with state.timers.timing("play_off"):
-                state.play_off = winner and self._best_agent(winner.leader.trial, is_late)
+                state.play_offs = [
+                    winner and self._best_agent(winner.leader.trial, task, is_late)
+                    for task in range(len(state.job.tasks))
+                ]
         except BaseException:
             state.forget_validation()  # which is not saved, so the tables must not show it
             raise
-        if state.play_off or not is_late:
+        if any(state.play_offs) or not is_late:
             state.retrained_for = what_to_validate(state)
 
-    def _best_agent(self, winner: int, is_late: bool) -> JsonObject | None:
+    def _best_agent(self, winner: int, task: int, is_late: bool) -> JsonObject | None:
         """None if the highest last score stands."""
         stages, trainer, episodes = self._stages, self._trainer, self._spec.experiment.eval.episodes
-        agents = leading_agents(stages, winner)
+        agents = leading_agents(stages, winner, task)
         chosen = None if is_late else hold_play_off(agents, stages, trainer, episodes)
         chosen = confirmed(chosen, agents, trainer, episodes)
         return summary_of(chosen, stages) if chosen else None
@@ -165,30 +167,49 @@ class Conclusion:
             self._stages[0].checkpointer.save(None)
             self._stages[0].checkpointer.wait()
 
-    def _keep_only_the_best_agents_round(self) -> None:
+    def _keep_only_the_best_agents_rounds(self) -> None:
         if not distributed.is_lead():
             return
-        retrained = (self._state.play_off or {}).get("retraining")
-        name = retrained["round"] if retrained else ""
-        kept, new = folder.round_kept(self._out, name), folder.round_under_way(self._out, name)
-        if retrained and new.exists():
-            shutil.rmtree(kept, ignore_errors=True)
-            new.rename(kept)
+        retrained = (play_off["retraining"] for play_off in filter(None, self._state.play_offs))
+        kept = {x["round"]: folder.round_kept(self._out, x["round"]) for x in retrained if x}
+        for name, place in kept.items():
+            if (new := folder.round_under_way(self._out, name)).exists():
+                shutil.rmtree(place, ignore_errors=True)
+                new.rename(place)
         for pattern in (folder.round_under_way(Path(), "*"), folder.round_kept(Path(), "*")):
-            for done in set(self._out.glob(str(pattern))) - {kept}:
+            for done in set(self._out.glob(str(pattern))) - {*kept.values()}:
                 shutil.rmtree(done, ignore_errors=True)
+
+
+def _collapses(state: RunState, retrained: list[Row], baseline: int | None) -> Collapses:
+    """What tuning shows of them. Tasks collapse independently, and a score is their mean."""
+    job, scale, found = state.job, state.members.scale, []
+    metrics = state.metrics_that_count.normalised(scale)
+    first_round = None if state.twin_rows else next(iter(job.scheduler.rounds), None)
+    end = None if state.copies else job.total_steps  # a clone's last score is not its config's
+    for task, name in enumerate(job.tasks.names or [None]):
+        rows = [row for row in retrained if row.get("task") == name]
+        rows = [row | {"score": float(scale.normalised(row["score"], task))} for row in rows]
+        steps = (x and int(job.on_tasks(x, np.array(task))) for x in (first_round, end))
+        its = metrics.only(metrics["task"] == task)
+        found.append(collapses_in(its, rows, job.objective, baseline, *steps))
+    trainings, variances = zip(*found, strict=True)
+    return Collapses(min(trainings), sum(variances) / len(found) ** 2)
 
 
 def retraining(tuning: Job, plan: ValidationPlan, leaders: list[Leader], nths: range) -> Job:
     """The job of these of the leaders' retrainings. Their seeds come after all of tuning's."""
     most = sum(each.seeds for each in plan.rounds)
     streams = [
-        (x.trial, tuning.seeds + (x.seed or 0) * most + nth) for x in leaders for nth in nths
+        (x.trial, tuning.seeds + (x.seed or 0) * most + nth)
+        for x in leaders
+        for _ in range(len(tuning.tasks))
+        for nth in nths
     ]
     job = replace(
         tuning,
         scheduler=no_scheduler(tuning.total_steps, tuning.scheduler.largest_rollout),
-        candidates=Candidates(len(nths)),
+        candidates=Candidates(len(nths), len(tuning.tasks)),
         draws=Draws([leader.config for leader in leaders], {}),
         sizes=Sizes(0, [len(leaders)]),
         stop_score=None,
@@ -205,10 +226,10 @@ def _rows_of(state: RunState, leaders: list[Leader]) -> list[Row]:
     """For validation.csv, from the state of a finished `retraining`."""
     members, status = state.members, state.status().tolist()
     scores = {name: getattr(members, name) for name in state.job.objective.score_columns}
+    scores |= members.recorded
     return [
         {
-            "trial": trial,
-            "seed": seed,
+            **members.identity(row) | {"trial": trial, "seed": seed},
             **{name: float(column[row]) for name, column in scores.items()},
             "status": status[row],
             "steps": int(members.steps[row]),

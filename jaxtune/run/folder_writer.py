@@ -53,11 +53,13 @@ class FolderWriter:
 
     def write_new_sizes(self) -> None:
         self._spec = self._spec.resized(self._state.sizes)
+        self.write_manifest()  # first, as sizes may shrink. It notes those that config.yaml has
         self.write_experiment()
 
     def _write_best(self, winner: Winner | None) -> None:
         if winner:
-            self._out.write(folder.BEST, as_yaml(best_experiment(self._spec, winner)))
+            best = best_experiment(self._spec, winner, self._state.members.scale)
+            self._out.write(folder.BEST, as_yaml(best))
         else:  # an earlier leader may have diverged since
             self._out.remove(folder.BEST)
 

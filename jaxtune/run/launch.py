@@ -85,7 +85,7 @@ class Launch:
         quiet = quiet or not distributed.is_lead()
         with distributed.noticing_lost_processes(), ExitStack() as held:
             ready, folder = self._open(held, quiet)
-            for line in () if quiet else ready.spec.envs.lines:
+            for line in () if quiet else ready.spec.lines:
                 say(line)
             if not quiet and (advice := backend.idle_cores()):
                 say(advice)
@@ -108,7 +108,7 @@ class Launch:
             with distributed.together():
                 if distributed.is_lead() and experiment.run.report:
                     write_report(Result(folder.path))
-        return Result(folder.path, objects_in(experiment), experiment.eval.env or experiment.env)
+        return Result(folder.path, objects_in(experiment), experiment)
 
     def trainer_for(self, spec: Spec) -> Trainer:
         """Plan the spec for this machine."""

@@ -10,6 +10,7 @@ from jaxtune.core.types import Row
 from jaxtune.run.state import RunState
 from jaxtune.selection import lineage
 from jaxtune.selection.candidates import Ranking
+from jaxtune.selection.constraints import pareto_front
 from jaxtune.selection.estimates import Collapses, Estimate, estimates
 from jaxtune.selection.race import Leader, with_the_best_last
 from jaxtune.setup.job import Job
@@ -29,32 +30,48 @@ class Winner(NamedTuple):
 
 def find_winner(state: RunState, baseline: int | None) -> Winner | None:
     job, ranking = state.job, state.ranking()
-    validated = estimates(state.retrained, job.objective, Collapses(**state.collapses), baseline)
+    validated = estimates(state.retrainings, job.objective, Collapses(**state.collapses), baseline)
     if validated:
         firsts = [job.candidates.number_of(validated[0].who)]
     else:  # in a run that time has cut short, those that have barely trained do not count
-        least = _LEAST_SHARE_TO_WIN * job.total_steps if state.cut_short else 0
-        steps = state.members.steps[job.candidates.rows(state.members)].max(axis=1)
+        least = _LEAST_SHARE_TO_WIN if state.cut_short else 0
         order = _in_order(state, ranking)
-        firsts = order[steps[order] >= least][:1].tolist()
+        firsts = order[_share_trained(state)[order] >= least][:1].tolist()
     leaders = _leaders(state, ranking, firsts)
     return Winner(leaders[0], validated) if leaders else None
+
+
+def _share_trained(state: RunState) -> np.ndarray:
+    """For each candidate, by its furthest member on the task that is furthest behind."""
+    members, rows = state.members, state.job.candidates.rows(state.members)
+    shares = (members.steps / members.total_steps)[rows].reshape(len(rows), len(members.tasks), -1)
+    return shares.max(axis=2).min(axis=1)
 
 
 def worth_retraining(state: RunState, top: int, baseline: int | None) -> list[Leader]:
     """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first.
 
-    The best last score is among them, whatever its curve, and so is any `baseline`.
+    The best feasible last score is among them, whatever its curve, and so is any `baseline`.
     """
     job, ranking, utility = state.job, state.ranking(), state.job.objective.utility
     if job.objective.rank_by == "last" and not state.copies:  # a clone's past is another's
-        means = state.metrics_that_count.mean_scores(state.sizes.trials)
+        means = state.metrics_that_count.normalised(state.members.scale).mean_scores(
+            state.sizes.trials
+        )
         trials, _ = state.members.trial_and_seed(job.candidates.rows(state.members)[:, 0])
         ranking = ranking._replace(order=np.lexsort((-utility(means[trials]), ranking.rank)))
     order, kept = _in_order(state, ranking), [] if baseline is None else [baseline]
-    last = np.where(ranking.is_whole, utility(ranking.score), np.nan)
+    last = np.where(ranking.is_whole & (ranking.violation == 0), utility(ranking.score), np.nan)
     best = with_the_best_last(order[~np.isin(order, kept)], last)
     return _leaders(state, ranking, best[: top - len(kept)] + kept)
+
+
+def reserves(state: RunState) -> list[Leader]:
+    """The feasible that keep the constraints with more room than any that ranks higher."""
+    ranking = state.ranking()
+    is_feasible = ranking.is_whole & (ranking.violation == 0) & bool(state.job.objective.bounds)
+    front = pareto_front(np.where(is_feasible, -ranking.rank, np.nan), ranking.excess)
+    return _leaders(state, ranking, front.tolist())
 
 
 def _in_order(state: RunState, ranking: Ranking) -> np.ndarray:
@@ -66,15 +83,17 @@ def _in_order(state: RunState, ranking: Ranking) -> np.ndarray:
 def _leaders(state: RunState, ranking: Ranking, candidates: list[int]) -> list[Leader]:
     """Those of the `candidates` that have a score."""
     job, members, leaders = state.job, state.members, []
-    rows, curves = job.candidates.rows(members), members.curve_score
+    rows, is_whole = job.candidates.rows(members), _share_trained(state) >= 1
+    curves = members.scale.normalised(members.curve_score, members.task)
     for number in (x for x in candidates if not np.isnan(ranking.score[x])):
         trial, seed = job.candidates.who(number)
         config = state.draws.configs[trial]
         if chain := lineage.ancestry(state.copies, trial, seed or 0):
             config = _lived_through(state.draws.configs[chain[0]["donor"]], chain, job)
-        is_whole = members.steps[rows[number]].max() >= job.total_steps
-        curve = float(np.nanmean(curves[rows[number]])) if is_whole else math.nan
-        leaders.append(Leader(trial, seed, float(ranking.score[number]), curve, config))
+        by_task = curves[rows[number]].reshape(len(job.tasks), -1)
+        curve = float(np.nanmean(by_task, axis=1).mean()) if is_whole[number] else math.nan
+        score, excess = float(ranking.score[number]), float(ranking.excess[number])
+        leaders.append(Leader(trial, seed, score, curve, config, excess))
     return leaders
 
 
@@ -92,6 +111,6 @@ def _lived_through(first: Config, chain: list[Row], job: Job) -> Config:
             for age in [int(start), *(age for age in changes if start < age < end)]:
                 if not points or value_at(form, age - lead) != points[max(points)]:
                     points[age] = value_at(form, age - lead)
-        points = {age: value for age, value in points.items() if age < job.total_steps}
+        points = {age: value for age, value in points.items() if age < max(job.tasks.steps)}
         config[name] = Schedule(points) if len(points) > 1 else points[0]
     return config

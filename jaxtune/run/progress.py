@@ -8,7 +8,6 @@ from jaxtune.core.text import counted
 from jaxtune.run.display import ENDED, Display, LeaderRow, Snapshot
 from jaxtune.run.state import RunState
 from jaxtune.selection.candidates import rank
-from jaxtune.selection.objective import Objective
 
 _LEADERS = 5
 _PAUSE_PER_SECOND_SHOWING = 100
@@ -54,9 +53,9 @@ class Progress:
 
     def _steps_left(self) -> int:
         """Without those of the trials that a scheduler is expected to stop."""
-        state, job = self._state, self._state.job
-        to_the_end = np.maximum(job.total_steps - state.members.steps, 0)[state.has_work_left]
-        counted_steps = np.minimum(state.members.steps, job.total_steps).sum(dtype=float)
+        state, job, members = self._state, self._state.job, self._state.members
+        to_the_end = np.maximum(members.total_steps - members.steps, 0)[state.has_work_left]
+        counted_steps = np.minimum(members.steps, members.total_steps).sum(dtype=float)
         planned = max(job.planned_steps(state.sizes) - counted_steps, 0)
         return int(min(to_the_end.sum(dtype=float), planned))
 
@@ -64,7 +63,7 @@ class Progress:
         """By the scores that are shown, and not by the curves."""
         members, job = self._tuning.members, self._tuning.job
         rows = job.candidates.rows(members)
-        ranking = rank(members, Objective(job.objective.mode), rows)
+        ranking = rank(members, job.objective.by_last_score(), rows)
         firsts = {int(rows[x, 0]): float(ranking.score[x]) for x in ranking.order[:_LEADERS]}
         return [
             LeaderRow(members.trial_of(row), score, self._tuning.varied_values(row))

@@ -15,6 +15,7 @@ from jaxtune.run.state import RunState
 from jaxtune.search.checked_scheduler import Copy, Outcome
 from jaxtune.search.protocols import Round, SearchEnded
 from jaxtune.selection.candidates import rank
+from jaxtune.selection.constraints import below_the_feasible
 from jaxtune.setup.draws import Draws, draws_as_data, draws_from_data
 
 T = TypeVar("T")
@@ -37,9 +38,10 @@ def draw_wave(state: RunState, wave: range) -> Draws:
 
     def ask() -> tuple[JsonObject, JsonObject] | None:
         ranking = state.ranking()
+        scores = below_the_feasible(ranking.utility, ranking.violation)
         try:
             configs, after = job.sampler.draw(
-                drawn[:start], ranking.utility, ranking.rank, len(wave), before
+                drawn[:start], scores, ranking.rank, len(wave), before
             )
         except SearchEnded:
             return None
@@ -61,7 +63,7 @@ def survivors(state: RunState, wave: range) -> list[int]:
 
 def is_round_due(state: RunState, wave: range) -> bool:
     """Whether the wave's members, who have all reached their goals, now wait for the scheduler."""
-    is_waiting = state.members.is_going & (state.goals < state.job.total_steps)
+    is_waiting = state.members.is_going & (state.goals < state.members.total_steps)
     return bool(is_waiting[state.members.rows_of(wave)].any())
 
 
@@ -92,7 +94,7 @@ def hold_round(state: RunState, wave: range) -> Decided:
         ]
 
     stops, copies, states = [], [], {}
-    is_done = members.steps >= state.job.total_steps
+    is_done = members.steps >= members.total_steps
     for name, rows, outcome in zip(names, groups, _as_the_lead_finds(ask), strict=True):
         stop, by_place, states[name] = outcome
         stops.append(np.repeat(stop, rows.shape[1]))
@@ -113,7 +115,7 @@ def _round(state: RunState, rows: np.ndarray) -> Round:
         number=held + 1,
         step=job.scheduler.rounds[held],
         trials=trials,
-        scores=job.objective.utility(ranking.score),
+        scores=below_the_feasible(job.objective.utility(ranking.score), ranking.violation),
         ranks=ranking.rank,
         hparams={name: [state.value_of(row, name) for row in firsts] for name in job.space.varied},
         space=job.scheduler.space,

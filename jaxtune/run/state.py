@@ -17,6 +17,7 @@ from jaxtune.selection.estimates import Collapses
 from jaxtune.selection.members import Members
 from jaxtune.selection.metrics import OWN_COLUMNS, Metrics
 from jaxtune.selection.objective import Episodes
+from jaxtune.selection.retrainings import over_tasks
 from jaxtune.setup.job import Job, Sizes
 from jaxtune.space.forms import value_at
 from jaxtune.space.search_space import Config
@@ -24,10 +25,11 @@ from jaxtune.store.checkpoints import Sections
 
 # What a checkpoint holds as JSON, under these names.
 _NOTES = (
-    "copies revived failures retrained retrained_for scheduler_states timeline collapses play_off "
+    "copies revived failures retrained retrained_for scheduler_states timeline collapses play_offs "
     "twin_rows"
 )
 _MOST_TIMES = 500
+_BETWEEN_TASKS = 0x9E3779B9  # far from the seeds that people choose
 
 
 class RunState:
@@ -43,7 +45,7 @@ class RunState:
         retrained_for: a digest of the tuning and the settings that those rows and the
             play-off followed.
         collapses: the fields of the Collapses that validation found in tuning.
-        play_off: how the agent that ships was chosen, once it has been.
+        play_offs: for each task, how the agent that ships was chosen, if it has been.
         twin_rows: how many of the first rows of `metrics` are from a twin that has been given up.
         cut_short: the stage in which `stop.time` has ended this session, if it has.
     """
@@ -51,7 +53,8 @@ class RunState:
     def __init__(self, job: Job, metrics: Sequence[str] = ()) -> None:
         """`metrics` names what evaluations give besides episodes."""
         self.job, self.draws, self.sizes, self.timers = job, job.draws, job.sizes, Timers()
-        self.members = Members(job.sizes.trials, job.seeds, job.scheduler.survivors_first)
+        survivors_first, record = job.scheduler.survivors_first, job.objective.record
+        self.members = Members(job.sizes.trials, job.seeds, survivors_first, job.tasks, record)
         self.metrics, self.metric_names = Metrics(), list(metrics)
         self.copies: list[Row] = []
         self.revived: list[Row] = []
@@ -59,7 +62,7 @@ class RunState:
         self.retrained: list[Row] = []
         self.retrained_for = ""
         self.collapses = Collapses()._asdict()
-        self.play_off: JsonObject | None = None
+        self.play_offs: list[JsonObject | None] = [None] * len(job.tasks)
         self.twin_rows = 0
         self.cut_short: str | None = None
         self.scheduler_states: dict[str, JsonObject] = {}
@@ -70,7 +73,9 @@ class RunState:
         self._set_goals()
 
     def _set_goals(self) -> None:
-        self.goals = self.job.scheduler.goals(self.members.rung)
+        self.goals = self.job.on_tasks(
+            self.job.scheduler.goals(self.members.rung), self.members.task
+        )
 
     def saved(self) -> tuple[Sections, JsonObject]:
         """A snapshot for a checkpoint, as arrays and as JSON."""
@@ -86,7 +91,8 @@ class RunState:
         """Go back to a snapshot. Since then, undrawn members may have been added or removed."""
         self.members.restore(sections["ledger"], self.sizes.trials)
         columns = {name: sections["metrics"][str(nth)] for nth, name in enumerate(notes["metrics"])}
-        if columns and (odd := {*self.metric_names} ^ (columns.keys() - OWN_COLUMNS)):
+        of_the_trainer = columns.keys() - {*OWN_COLUMNS, *self.job.objective.record}
+        if columns and (odd := {*self.metric_names} ^ of_the_trainer):
             problem = f"{min(odd)} is not both in this run's metrics.csv and a loss of the learner."
             raise ConfigError(f"{problem} Restore the learner, or start a new run.")
         # The experiment may now list its hyperparameters in another order.
@@ -107,7 +113,8 @@ class RunState:
 
         So members with long rollouts update in the same interval, where they fill blocks together.
         """
-        return np.minimum(self.job.next_evaluation(self.members.scored_at), self.goals)
+        members = self.members
+        return np.minimum(self.job.next_evaluation(members.scored_at, members.task), self.goals)
 
     @property
     def is_short_of_target(self) -> np.ndarray:
@@ -115,11 +122,16 @@ class RunState:
 
     @property
     def has_work_left(self) -> np.ndarray:
-        return self.members.is_going & (self.members.scored_at < self.job.total_steps)
+        return self.members.is_going & (self.members.scored_at < self.members.total_steps)
 
     @property
     def metrics_that_count(self) -> Metrics:
-        return self.metrics.without_first(self.twin_rows)
+        return self.metrics.only(slice(self.twin_rows, None))
+
+    @property
+    def retrainings(self) -> list[Row]:
+        """Those that are `retrained`, with each one's tasks taken together."""
+        return over_tasks(self.retrained, self.members, self.job.objective)
 
     @property
     def env_steps(self) -> int:
@@ -134,12 +146,16 @@ class RunState:
         return np.select([*conditions.values(), members.steps > 0], [*conditions, begun], "pending")
 
     def identities(self, rows: np.ndarray) -> np.ndarray:
-        """[members, 3]: the run's seed, a trial and a seed, from which a random stream follows."""
+        """[members, 3]: the run's seed, a trial and a seed, from which a random stream follows.
+
+        Each task has a run's seed of its own, so that luck on one says nothing of the others.
+        """
         streams = self.job.streams
         own = (
             np.column_stack(self.members.trial_and_seed(rows)) if streams is None else streams[rows]
         )
-        return np.column_stack([np.full_like(rows, self.job.seed), own])
+        seeds = (self.job.seed + _BETWEEN_TASKS * self.members.task[rows]) % 2**32
+        return np.column_stack([seeds, own])
 
     def config_of(self, row: int) -> Config:
         return self._cloned_configs.get(row) or self.draws.configs[self.members.trial_of(row)]
@@ -162,7 +178,11 @@ class RunState:
         wanted, utility = self.job.stop_score, self.job.objective.utility
         if wanted is None:
             return np.zeros_like(ranking.is_whole)
-        return ranking.is_whole & (utility(ranking.score) >= utility(wanted))
+        return (
+            ranking.is_whole
+            & (ranking.violation == 0)
+            & (utility(ranking.score) >= utility(wanted))
+        )
 
     # Changes
 
@@ -197,13 +217,17 @@ class RunState:
         columns = {name: metrics.get(name, missing)[is_alive] for name in self.metric_names}
         members.score[scored] = job.objective.scores(episodes)[is_alive]
         members.win_rate[scored] = columns.get("win_rate", np.nan)
+        for name, means in job.objective.recorded(episodes).items():
+            columns[name] = members.recorded[name][scored] = means[is_alive]
         # A member is evaluated once an update at most, so the longest rollout sets the steps.
         every = job.eval_every * ceil_div(job.scheduler.largest_rollout, job.eval_every)
         # Curves that begin at different steps could not be compared.
         on_time = rows[is_alive & is_due & (self.twin_rows == 0)]
-        members.extend_curves(on_time, self.goals[on_time], every, job.objective.utility(1.0))
+        spacing = job.on_tasks(every, members.task[on_time])
+        members.extend_curves(on_time, self.goals[on_time], spacing, job.objective.utility(1.0))
 
         columns["trial"], columns["seed"] = members.trial_and_seed(scored)
+        columns["task"] = members.task[scored]
         columns["step"], columns["score"] = members.steps[scored], members.score[scored]
         columns["length"] = np.mean(episodes.lengths, axis=1)[is_alive]
         columns["hparams"] = np.array([*map(self._hparams_now, scored.tolist())], int)
@@ -272,4 +296,4 @@ class RunState:
 
     def forget_validation(self) -> None:
         """And the play-off, which follows from it."""
-        self.retrained, self.play_off = [], None
+        self.retrained, self.play_offs = [], [None] * len(self.job.tasks)

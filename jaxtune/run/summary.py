@@ -15,7 +15,16 @@ from jaxtune.core.types import JsonObject
 from jaxtune.run.leaders import Winner
 from jaxtune.run.state import RunState
 from jaxtune.selection.candidates import best_member
-from jaxtune.selection.estimates import Collapses, is_clearly_ahead
+from jaxtune.selection.estimates import (
+    FEWEST_SEEDS,
+    Collapses,
+    Measured,
+    by_leader,
+    interval_of,
+    is_clearly_ahead,
+    measured,
+)
+from jaxtune.selection.tasks import Scale
 from jaxtune.setup.spec import Spec, ValidationPlan
 from jaxtune.space.env_hparams import nested
 
@@ -23,7 +32,7 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 _LONGEST_NAME = 45  # characters, which leaves room for "-best" in any script
 
 
-def best_experiment(spec: Spec, winner: Winner) -> Experiment:
+def best_experiment(spec: Spec, winner: Winner, scale: Scale) -> Experiment:
     """The config or schedule to reuse, as an experiment of one trial."""
     experiment = spec.experiment
     one_trial = {
@@ -38,6 +47,10 @@ def best_experiment(spec: Spec, winner: Winner) -> Experiment:
         "validation": None,
         "stop": Stop(),
     }
+    if experiment.tasks:  # so that its scores are on this run's scale
+        ranges = np.column_stack([scale.low, scale.high]).tolist()
+        pairs = zip(experiment.tasks, ranges, strict=True)
+        one_trial["tasks"] = [task.model_copy(update={"range": ends}) for task, ends in pairs]
     return experiment.model_copy(update=one_trial)
 
 
@@ -45,17 +58,18 @@ def summary_of(
     spec: Spec, state: RunState, winner: Winner | None, validation: ValidationPlan
 ) -> JsonObject:
     members, objective, space = state.members, state.job.objective, spec.space
-    top = best_member(members, objective, np.arange(len(members)))
-    highest = None if top is None else members.identity(top) | {"score": members.score[top]}
-    play_off, scheduler = dict(state.play_off or {}), spec.written["scheduler"]
-    best_agent = play_off.pop("best_agent", highest)
+    scheduler, budget = spec.written["scheduler"], spec.budget
+    tasks = [_task(state, winner, task) for task in range(len(members.tasks.names))]
+    agent = {"best_agent": None, "play_off": None} if tasks else _agent(state, winner, 0)
     return {
         "name": spec.experiment.name,
         "mode": objective.mode,
         "rank_by": objective.rank_by,
+        "record": list(objective.record),
+        "constraints": {x.metric: {"min": x.min, "max": x.max} for x in objective.bounds},
         "noise": members.noise,
         "cut_short": state.cut_short,
-        "budget": spec.budget and spec.budget["time"],
+        "budget": budget and " + ".join([*budget["earlier"], budget["time"]]),
         "scheduler": scheduler and scheduler["type"],
         "clones": spec.scheduler.clones,
         "varied": space.varied,
@@ -67,10 +81,77 @@ def summary_of(
         **{f"{name}_seconds": round(spent, 4) for name, spent in state.timers.totals().items()},
         "versions": _versions(),
         "validation": _validation(state, winner, validation.baseline) if state.retrained else None,
-        "best": winner and _best(spec, winner),
-        "best_agent": best_agent,
-        "play_off": play_off or None,
+        "best": winner and _best(spec, state, winner),
+        **agent,
+        "tasks": tasks or None,
     }
+
+
+def _agent(state: RunState, winner: Winner | None, task: int) -> JsonObject:
+    """A task's `best_agent`, and the `play_off` if one has chosen it."""
+    members, play_off = state.members, dict(state.play_offs[task] or {})
+    if play_off:
+        return {"best_agent": play_off.pop("best_agent"), "play_off": play_off}
+    among = np.arange(len(members))
+    if winner and members.tasks.names:
+        among = members.rows_of([winner.leader.trial])
+    if (
+        top := best_member(members, state.job.objective, among[members.task[among] == task])
+    ) is None:
+        return {"best_agent": None, "play_off": None}
+    trial, seed = (int(x) for x in members.trial_and_seed(np.array(top)))
+    agent: JsonObject = {"trial": trial, "seed": seed, "score": members.score[top]}
+    if recorded := {name: x[top].reshape(1, 1) for name, x in members.recorded.items()}:
+        agent["metrics"] = _measured(recorded, state)
+    return {"best_agent": agent, "play_off": None}
+
+
+def _task(state: RunState, winner: Winner | None, task: int) -> JsonObject:
+    """Its scale, and how the winner does on it, in its own units."""
+    members, scale = state.members, state.members.scale
+    entry: JsonObject = {"name": members.tasks.names[task], "score": None, "validation": None}
+    entry |= {"range": [scale.low[task], scale.high[task]], "metrics": {}}
+    if winner:
+        tuning = _in_tuning(state, winner)
+        entry["score"] = float(np.nanmean(tuning.pop("score")[:, task]))
+        found = _in_validation(state, winner)
+        if found:
+            scores = found.pop("score")[:, task]
+            low, high = interval_of(scores) if len(scores) >= FEWEST_SEEDS else (None, None)
+            entry["validation"] = {"mean": float(scores.mean()), "low": low, "high": high}
+        of_task = {name: x[:, [task]] for name, x in (found or tuning).items()}
+        entry["metrics"] = _measured(of_task, state, is_fresh=bool(winner.validated))
+    return entry | _agent(state, winner, task)
+
+
+def _in_tuning(state: RunState, winner: Winner) -> dict[str, np.ndarray]:
+    """The last score and recorded metrics of the winner's members, each [seeds, tasks]."""
+    members, candidates = state.members, state.job.candidates
+    rows = candidates.rows(members)[candidates.number_of(winner.leader.who)]
+    rows = rows.reshape(len(members.tasks), -1).T
+    is_whole = ~np.isnan(members.score[rows]).any(axis=1)
+    rows = rows[is_whole] if is_whole.any() else rows
+    return {name: x[rows] for name, x in ({"score": members.score} | members.recorded).items()}
+
+
+def _in_validation(state: RunState, winner: Winner) -> dict[str, np.ndarray]:
+    """As `_in_tuning`, of its retrainings that have a score on each task. Empty if it has none."""
+    if not winner.validated:
+        return {}
+    rows = sorted(by_leader(state.retrained)[winner.leader.who], key=lambda row: row["seed"])
+    columns = {
+        name: np.reshape([row[name] for row in rows], (-1, len(state.job.tasks)))
+        for name in ("score", *state.job.objective.record)
+    }
+    return {name: x[~np.isnan(columns["score"]).any(axis=1)] for name, x in columns.items()}
+
+
+def _measured(values: dict[str, np.ndarray], state: RunState, is_fresh: bool = False) -> JsonObject:
+    """Values that have helped to pick a winner flatter it, so they get no interval."""
+    found = {name: measured(x, state.job.objective.bound_on(name)) for name, x in values.items()}
+    if not is_fresh:
+        found = {name: Measured(x.mean, is_met=x.is_met) for name, x in found.items()}
+    return {name: x._asdict() for name, x in found.items()}
 
 
 @functools.cache
@@ -88,21 +169,25 @@ def _validation(state: RunState, winner: Winner | None, baseline: int | None) ->
     leaders = winner.validated if winner else []
     return {
         "steps": sum(row["steps"] for row in state.retrained),
-        "trainings": Collapses(**state.collapses).trainings + len(state.retrained),
+        "trainings": Collapses(**state.collapses).trainings + len(state.retrainings),
         "clearly_ahead": is_clearly_ahead(leaders, state.job.objective),
         "baseline": baseline,
-        "leaders": [leader._asdict() for leader in leaders],
+        "leaders": [leader.as_data() for leader in leaders],
     }
 
 
-def _best(spec: Spec, winner: Winner) -> JsonObject:
-    validation = None
+def _best(spec: Spec, state: RunState, winner: Winner) -> JsonObject:
     if winner.validated:
-        validation = {key: getattr(winner.validated[0], key) for key in ("mean", "low", "high")}
+        data = winner.validated[0].as_data()
+        validation, metrics = {key: data[key] for key in ("mean", "low", "high")}, data["metrics"]
+    else:
+        recorded = {name: x for name, x in _in_tuning(state, winner).items() if name != "score"}
+        validation, metrics = None, _measured(recorded, state)
     return {
         "trial": winner.leader.trial,
         "seed": winner.leader.seed,
-        "hparams": nested(as_data(best_experiment(spec, winner).hparams)),
+        "hparams": nested(as_data(best_experiment(spec, winner, state.members.scale).hparams)),
         "score": winner.leader.score,
         "validation": validation,
+        **({"metrics": metrics} if metrics else {}),
     }

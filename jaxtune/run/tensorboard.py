@@ -43,13 +43,16 @@ class Curves:
             n for n in space.varied if any(isinstance(x, str | None) for x in space.reach(n))
         ]
         self._can_change = bool(job.candidates.lineage_columns([]) or space.schedules)
+        # By their numbers, as a name may be no folder's.
+        self._tasks = {name: f"-task-{nth}" for nth, name in enumerate(job.tasks.names)}
         self._file_name = f"events.out.tfevents.{int(time.time())}.jaxtune"
         self._latest: dict[str, dict[Hashable, object]] = {}
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def add(self, rows: pd.DataFrame) -> None:
         for row in rows.to_dict("records"):
-            member, step = f"trial-{row.pop('trial')}-seed-{row.pop('seed')}", row.pop("step")
+            task = self._tasks[row.pop("task")] if self._tasks else ""
+            member, step = f"trial-{row.pop('trial')}{task}-seed-{row.pop('seed')}", row.pop("step")
             events = []
             if member not in self._latest:
                 events.append(Event(file_version="brain.Event:2"))

@@ -49,6 +49,10 @@ class Agent(NamedTuple):
     checkpointer: Checkpointer
     row: int
 
+    @property
+    def task(self) -> int:
+        return int(self.state.members.task[self.row])
+
 
 class Played(NamedTuple):
     """The `episodes` that each of some `agents` played in one of the `batches`.

@@ -57,6 +57,10 @@ class CheckedSampler:
             problem = f"has no effect, as {self.name} does not learn from other runs' results."
             raise ConfigError(f"{problem} Set search.type to auto, tpe or gp.", ("warm_start",))
 
+    def learn_from_now_on(self) -> None:
+        """For `auto`, where waves are added to a search that drew all of its trials at once."""
+        self.uses_history = True
+
     def _context(self, spec: Search, trials: int, algo: object) -> SamplerContext:
         grid = self._space.grid_size
         waves = [ceil_div(size, grid) for size in spec.wave_sizes]

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from jaxtune.config.references import resolve
 from jaxtune.config.schema import Algorithm, Experiment
+from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
@@ -27,7 +28,6 @@ from jaxtune.space.forms import as_written
 from jaxtune.space.search_space import Config, SearchSpace
 
 _MOST_RUNGS, _RUNGS_SHOWN = 10_000, 64
-_FIXED_POPULATION = "a scheduler's population is fixed"
 
 
 class Copy(NamedTuple):
@@ -166,8 +166,7 @@ class _Stopping(_WithRounds):
         return [f"Rungs:    {', then '.join(rungs)} steps"]
 
     def obstacles(self) -> dict[str, str]:
-        stopped = f"{self.name} has stopped trials by the old rungs"
-        return {"trials": _FIXED_POPULATION, "total_steps": stopped}
+        return {"total_steps": f"{self.name} has stopped trials by the old rungs"}
 
     def check_first_wave(self, trials: int) -> None:
         if trials < 2:
@@ -207,7 +206,7 @@ class _Cloning(_WithRounds):
         return [f"Rounds:   {self.name} {when}, mutating {', '.join(self.space) or 'nothing'}"]
 
     def obstacles(self) -> dict[str, str]:
-        return {"trials": _FIXED_POPULATION}
+        return {"trials": "a scheduler's population is fixed"}
 
     def decide(self, round: Round, state: JsonObject) -> Outcome:
         with calling(self._scheduler, "scheduler", "scheduler"):
@@ -257,19 +256,30 @@ def scheduler_for(
     total_steps, trials = experiment.total_steps, experiment.trials or 0
     # With no draws and no clones, no member can leave the included configs.
     reached = space.narrowed(range(len(space.included))) if experiment.trials == 0 else space
+
+    def on_the_shortest_task(steps: int) -> int:
+        """As a share of `total_steps`, by which rounds are placed."""
+        return ceil_div(steps * total_steps, min(experiment.steps_by_task))
+
     if (spec := experiment.scheduler) is None:
-        return no_scheduler(total_steps, reached.largest_rollout)
+        return no_scheduler(total_steps, on_the_shortest_task(reached.largest_rollout))
     name = built_in_name(spec, SCHEDULERS)
     source = SCHEDULERS[name] if name else resolve(spec.type)
     given = make(source, spec.settings, "scheduler")
     clones = getattr(given, "clones", False)
+    if clones and experiment.tasks:
+        raise ConfigError(
+            "cannot be used with tasks. Its members copy each other's weights, which suit one "
+            "task, and it finds a schedule for those weights and no config for all. Use halving, "
+            "or run it on each task."
+        )
     context = SchedulerContext(
         total_steps=total_steps,
         trials=trials + len(space.included),
         space=space.drawn,
         declared=space.declared,
-        largest_rollout=(space if clones else reached).largest_rollout,
-        warm_up_steps=space.warm_up_steps,
+        largest_rollout=on_the_shortest_task((space if clones else reached).largest_rollout),
+        warm_up_steps=on_the_shortest_task(space.warm_up_steps),
         deterministic=experiment.run.deterministic,
         cheap_interval=cheap_interval,
     )

@@ -70,8 +70,12 @@ def _suits_halving(experiment: Experiment, largest_rollout: int) -> bool:
 def _in_two_waves(search: Search, space: SearchSpace, trials: int) -> Search:
     """The search in two waves, unless it gives its own, or a second could not learn."""
     draws = trials // space.grid_size
-    structures = math.prod(map(len, space.drawn_structures.values()))
-    can_learn = space.drawn and draws >= FEWEST_DRAWS and structures <= MOST_STRUCTURES
-    if "wave" in search.model_fields_set or not can_learn:
+    if "wave" in search.model_fields_set or draws < FEWEST_DRAWS or not can_learn_in(space):
         return search
     return search.model_copy(update={"wave": space.grid_size * ceil_div(draws, 2)})
+
+
+def can_learn_in(space: SearchSpace) -> bool:
+    """Whether `auto` can draw a wave from the results of those before it."""
+    structures = math.prod(map(len, space.drawn_structures.values()))
+    return bool(space.drawn) and structures <= MOST_STRUCTURES

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from jaxtune.selection import lineage
+from jaxtune.selection.constraints import excess_of
 from jaxtune.selection.members import Members
 from jaxtune.selection.objective import Objective
 
@@ -19,46 +20,65 @@ class Ranking(NamedTuple):
 
     order: np.ndarray  # the candidates, best first
     rank: np.ndarray  # from 0 for the best, and equal for those that tie
-    score: np.ndarray  # the mean over the members that have one, or else NaN
+    score: np.ndarray  # the mean over the members that have one, and then over tasks, or else NaN
     utility: np.ndarray  # likewise, of what they are ranked by. Higher is better
     is_whole: np.ndarray  # every member has a score, or a failed environment
+    recorded: dict[str, np.ndarray]  # the means of the recorded metrics
+    excess: np.ndarray  # over the constraints. It is 0 or less for the feasible
+
+    @property
+    def violation(self) -> np.ndarray:
+        return np.maximum(self.excess, 0)
 
 
 def rank(members: Members, objective: Objective, rows: np.ndarray) -> Ranking:
     """Order candidates, given the `rows` [candidates, members of each].
 
-    A diverged member ranks its candidate down, and a higher rung may rank it up. Ties go to the
-    earlier one.
+    A diverged member ranks its candidate down, and a higher rung may rank it up. Then the feasible
+    come first, and the others by how near they are. Ties go to the earlier one.
     """
-    score, dropped, failed = members.score[rows], members.dropped[rows], members.failed[rows]
-    to_rank_by = objective.to_rank_by(score, members.curve_score[rows], members.noise)
-    scored = (~np.isnan(score)).sum(axis=1)
-    mean, utility = (
-        np.where(scored, np.nansum(values, axis=1) / np.maximum(scored, 1), np.nan)
-        for values in (score, objective.utility(to_rank_by))
+    by_task = rows.reshape(len(rows), max(rows.shape[1] // members.seeds, 1), -1)
+    scale, tasks = members.scale, members.task[by_task]
+    score, curve = (
+        scale.normalised(x[by_task], tasks) for x in (members.score, members.curve_score)
     )
-    is_whole = (~np.isnan(score) | failed).all(axis=1) & (scored > 0)
-    rung = np.where(scored, members.rung_to_rank_by[rows].max(axis=1), 0)
-    is_blamed = (dropped & ~failed).any(axis=1) | dropped.all(axis=1)
-    keys = np.stack([np.nan_to_num(-utility, nan=np.inf), -rung, ~is_whole, is_blamed, scored == 0])
+    has_score, dropped, failed = ~np.isnan(score), members.dropped[by_task], members.failed[by_task]
+
+    def over_seeds(values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # NaN where no seed has a score
+            return np.where(has_score, values, 0).sum(axis=2) / has_score.sum(axis=2)
+
+    to_rank_by = objective.to_rank_by(score, curve, members.noise)
+    mean, utility = (over_seeds(x).mean(axis=1) for x in (score, objective.utility(to_rank_by)))
+    recorded = {
+        name: objective.over_tasks(name, over_seeds(members.recorded[name][by_task]))
+        for name in objective.record
+    }
+    excess, is_scored = excess_of(objective.bounds, recorded, len(rows)), ~np.isnan(mean)
+    is_whole = (has_score | failed).all(axis=(1, 2)) & is_scored
+    rung = np.where(is_scored, members.rung_to_rank_by[rows].max(axis=1), 0)
+    is_blamed = (dropped & ~failed).any(axis=(1, 2)) | dropped.all(axis=2).any(axis=1)
+    badness = np.nan_to_num(-utility, nan=np.inf), np.maximum(excess, 0)
+    keys = np.stack([*badness, -rung, ~is_whole, is_blamed, ~is_scored])
     order = np.lexsort(keys)
     ranks = np.empty(len(order), int)
     ranks[order] = np.r_[0, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).cumsum()]
-    return Ranking(order, ranks, mean, utility, is_whole)
+    return Ranking(order, ranks, mean, utility, is_whole, recorded, excess)
 
 
 def best_member(members: Members, objective: Objective, among: np.ndarray) -> int | None:
     """The row of the one with the best last score, if any of those rows has a score."""
-    ranking = rank(members, Objective(objective.mode), among[:, None])
+    ranking = rank(members, objective.by_last_score(), among[:, None])
     best = int(among[ranking.order[0]])
     return None if np.isnan(members.score[best]) else best
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """What can win a run, numbered from 0. Usually those are trials, each with all its `seeds`."""
+    """What can win a run, numbered from 0. Usually those are trials, with all their members."""
 
     seeds: int
+    tasks: int = 1
 
     noun: ClassVar[str] = "trial"
     key: ClassVar[tuple[str, ...]] = ("trial",)
@@ -67,16 +87,16 @@ class Candidates:
     """A leaderboard tells how many of each one's members have these."""
 
     @staticmethod
-    def of(seeds: int, clones: bool) -> "Candidates":
-        return Clones(seeds) if clones else Candidates(seeds)
+    def of(seeds: int, clones: bool, tasks: int = 1) -> "Candidates":
+        return Clones(seeds) if clones else Candidates(seeds, tasks)
 
     @property
     def size(self) -> int:
         """The members of each."""
-        return self.seeds
+        return self.seeds * self.tasks
 
     def count(self, trials: int) -> int:
-        return trials * self.seeds // self.size
+        return trials * self.seeds * self.tasks // self.size
 
     def number_of(self, who: Who) -> int:
         return who[0]
@@ -98,7 +118,7 @@ class Candidates:
 
     def rivals(self, structures: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The groups that a scheduler compares, as `rows`, given each structure's members."""
-        return [np.sort(np.concatenate(structures)).reshape(-1, self.seeds)]
+        return [np.sort(np.concatenate(structures)).reshape(-1, self.size)]
 
     def baseline(self, included: int, trials: int) -> int | None:
         """The trial that others must beat: the first included one, in a search."""

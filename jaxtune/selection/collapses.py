@@ -52,7 +52,7 @@ def collapses_in(
     first_round: int | None,
     end: int | None,
 ) -> Collapses:
-    """Among all runs at a scheduler's `first_round`, and among those that reached the `end`.
+    """On one task, among all runs at a scheduler's `first_round`, and those that reached the `end`.
 
     The `baseline` trial is left out, as it may be far from the others.
     """

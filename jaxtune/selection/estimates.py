@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxtune.core.types import Row
+from jaxtune.core.types import JsonObject, Row
 from jaxtune.selection.candidates import Who
+from jaxtune.selection.constraints import Bound
 from jaxtune.selection.objective import Objective
 
 _ROUNDING = 1e-6  # scores that differ by no more than this share are the same
@@ -34,11 +35,55 @@ class Collapses(NamedTuple):
     variance: float = 0.0
 
 
+class Measured(NamedTuple):
+    """The mean of a recorded metric, with a 95% interval if there are values enough for one.
+
+    Attributes:
+        is_met: whether the mean keeps its bound, if it has one.
+        is_clear: whether all of the interval says the same.
+    """
+
+    mean: float | None
+    low: float | None = None
+    high: float | None = None
+    is_met: bool | None = None
+    is_clear: bool = False
+
+
+def measured(values: np.ndarray, bound: Bound | None) -> Measured:
+    """From independent `values` [n, tasks]. With a bound, it is the task that keeps it least."""
+    if bound is None:
+        return _with_its_interval(values.mean(axis=1))
+    each = [_with_its_interval(column) for column in values.T]
+    of_mean, *of_ends = bound.excess(np.array([x[:3] for x in each], float).T)
+    worst = int(of_mean.argmax())
+    if of_mean[worst] <= 0:
+        return each[worst]._replace(is_met=True, is_clear=bool(np.max(of_ends) <= 0))
+    is_outside = (_is_outside(x, bound) for x in each if x.low is not None)
+    return each[worst]._replace(is_met=False, is_clear=any(is_outside))
+
+
+def _is_outside(x: Measured, bound: Bound) -> bool:
+    sides = bound._replace(min=None), bound._replace(max=None)
+    given = (side for side in sides if side != Bound(bound.metric))
+    return any(side.excess(np.array([x.low, x.high])).min() > 0 for side in given)
+
+
+def _with_its_interval(values: np.ndarray) -> Measured:
+    if not np.isfinite(values).all():
+        return Measured(None)
+    mean, (low, high) = float(values.mean()), interval_of(values)
+    if low is None and len(values) >= FEWEST_SEEDS:  # they all agree
+        low = high = mean
+    return Measured(mean, low, high)
+
+
 class Estimate(NamedTuple):
     """A leader's mean over the `scores` of its retrainings, with a 95% interval.
 
     There is no interval if the seeds are too few, or if no scores differ. `lost` counts the
     retrainings that gave no score: those that `diverged`, and those whose environments failed.
+    `violation` is 0 if its `metrics` keep their bounds.
     """
 
     trial: int
@@ -50,6 +95,24 @@ class Estimate(NamedTuple):
     lost: int
     diverged: int
     scores: list[float]
+    metrics: Mapping[str, Measured] = {}
+    violation: float = 0.0
+
+    @classmethod
+    def from_data(cls, data: JsonObject) -> Self:
+        metrics = {name: Measured(**x) for name, x in data.get("metrics", {}).items()}
+        return cls(**data)._replace(metrics=metrics)
+
+    def as_data(self) -> JsonObject:
+        return self._asdict() | {"metrics": {name: x._asdict() for name, x in self.metrics.items()}}
+
+    @property
+    def is_clearly_feasible(self) -> bool:
+        return all(x.is_met and x.is_clear for x in self.metrics.values() if x.is_met is not None)
+
+    @property
+    def is_clearly_infeasible(self) -> bool:
+        return any(x.is_met is False and x.is_clear for x in self.metrics.values())
 
     @property
     def who(self) -> Who:
@@ -69,16 +132,17 @@ class Estimate(NamedTuple):
 def estimates(
     rows: Sequence[Row], objective: Objective, collapses: Collapses, baseline: int | None = None
 ) -> list[Estimate]:
-    """Each leader's estimate, from the rows of validation.csv. One without a score is left out.
+    """Each leader's estimate, from its retrainings `over_tasks`. One without a score is left out.
 
-    The best mean comes first, and unreliable ones last. Curves only break ties.
+    The best feasible mean comes first, and unreliable ones last. Curves only break ties.
     """
     rows_of, utility = by_leader(rows), objective.utility
-    found = [x for who, its in rows_of.items() if (x := _without_interval(who, its))]
+    found = [x for who, its in rows_of.items() if (x := _without_interval(who, its, objective))]
 
     def badness(x: Estimate) -> tuple[float, ...]:
         curves = np.array([row.get("curve_score", row["score"]) for row in rows_of[x.who]], float)
-        return not x.is_reliable, -utility(x.mean), -x.seeds, -utility(float(np.nanmean(curves)))
+        ties = -x.seeds, -utility(float(np.nanmean(curves)))
+        return not x.is_reliable, x.violation, -utility(x.mean), *ties
 
     found.sort(key=badness)
     # The `baseline` trial may be far from the leaders, so its spread says nothing of theirs.
@@ -98,13 +162,21 @@ def by_leader(rows: Sequence[Row]) -> dict[Who, list[Row]]:
     return rows_of
 
 
-def _without_interval(who: Who, rows: list[Row]) -> Estimate | None:
-    scores = [float(row["score"]) for row in rows if not math.isnan(row["score"])]
-    if not scores:
+def _without_interval(who: Who, rows: list[Row], objective: Objective) -> Estimate | None:
+    scored = [row for row in rows if not math.isnan(row["score"])]
+    if not (scores := [float(row["score"]) for row in scored]):
         return None
     lost, failed = len(rows) - len(scores), sum(row["status"] == "failed" for row in rows)
-    mean = float(np.mean(scores))
-    return Estimate(*who, mean, None, None, len(scores), lost, lost - failed, scores)
+    metrics = {
+        name: measured(np.array([row[name] for row in scored]), objective.bound_on(name))
+        for name in objective.record
+    }
+    means = {name: np.array([x.mean], float) for name, x in metrics.items()}
+    counts, (violation,) = (
+        (len(scores), lost, lost - failed),
+        objective.violation(means, 1).tolist(),
+    )
+    return Estimate(*who, float(np.mean(scores)), None, None, *counts, scores, metrics, violation)
 
 
 def pooled_variance(samples: Sequence[Sequence[float]]) -> float:
@@ -163,7 +235,12 @@ def difference(one: Estimate, other: Estimate, chance: float) -> tuple[float, fl
 
 
 def is_ahead(one: Estimate, other: Estimate, objective: Objective) -> bool:
-    """Whether the first's interval is clear of the second's, on the better side."""
+    """Whether the first's interval is clear of the second's, on the better side.
+
+    One that is feasible is also ahead of any that clearly is not. One that is not is never ahead.
+    """
+    if one.violation or other.is_clearly_infeasible:
+        return not one.violation
     gap = objective.utility(one.mean - other.mean)
     if one.low is None:
         are_enough = one.seeds + other.seeds >= _FEWEST_WITHOUT_SPREAD

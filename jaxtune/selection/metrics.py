@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxtune.selection.tasks import Scale
+
 Columns = Mapping[str, np.ndarray]
 
-OWN_COLUMNS = ("trial", "seed", "step", "score", "length", "hparams")
+OWN_COLUMNS = ("trial", "task", "seed", "step", "score", "length", "hparams")
 
 
 class Metrics:
     """A table that grows by a batch of rows at each evaluation.
 
-    It has OWN_COLUMNS, and whatever the trainer measures. `length` is the episodes' mean. `hparams`
-    is an index into the attribute of that name, whose entries are values of what varies.
+    It has OWN_COLUMNS, and whatever the trainer measures. `task` is a number, and `length` is the
+    episodes' mean. `hparams` is an index into the attribute of that name, whose entries are values
+    of what varies.
     """
 
     def __init__(
@@ -33,8 +36,12 @@ class Metrics:
         if len(batch["step"]):
             self.batches.append(batch)
 
-    def without_first(self, rows: int) -> "Metrics":
-        return Metrics({name: x[rows:] for name, x in self.columns().items()}, self.hparams)
+    def only(self, rows: slice | np.ndarray) -> "Metrics":
+        return Metrics({name: x[rows] for name, x in self.columns().items()}, self.hparams)
+
+    def normalised(self, scale: Scale) -> "Metrics":
+        scores = {"score": scale.normalised(self["score"], self["task"])} if self.batches else {}
+        return Metrics(self.columns() | scores, self.hparams)
 
     def index_of(self, hparams: list[object]) -> int:
         """Of the entry with those values, which is added if it is new."""

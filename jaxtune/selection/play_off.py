@@ -18,12 +18,12 @@ _EPISODES_TO_CHOOSE, _EPISODES_TO_SCORE = 384, 256  # at most, for each of the l
 _SHARE_TO_SCORE = 5
 
 Play = Callable[[Sequence[int], range], np.ndarray]
-"""Plays some agents on the batches of these numbers, and gives [agents, values], with NaN for an
-agent that failed. The mean of a row is that agent's score."""
+"""Plays some agents on the batches of these numbers, and gives [agents, metrics, values]. The
+metrics are the score, which is NaN for an agent that failed, and then those that are recorded."""
 
 
 class Choice(NamedTuple):
-    """The chosen agent of the `rivals`, and its `values` on episodes that did not choose it."""
+    """The best of the `rivals`, with its `values` [metrics, values] on further episodes."""
 
     agent: int
     rivals: int
@@ -36,28 +36,30 @@ def choose(
 ) -> Choice | None:
     """Among the first of so many `agents`, in about so many `batches`, numbered from 1.
 
-    Ties go to the earlier agent. It is None if all fail.
+    The feasible go first, and ties go to the earlier agent. It is None if all fail.
     """
     to_score = min(max(batches // _SHARE_TO_SCORE, 1), ceil_div(_EPISODES_TO_SCORE, batch_size))
     to_choose = batches - to_score
     fitting = (n for n in range(2, min(agents, MOST_AGENTS) + 1) if n * _rounds(n) <= to_choose)
     rivals = max(fitting, default=2)
     rounds = _rounds(rivals)
-    going, totals, first = np.arange(rivals), np.zeros(rivals), 1
+    going, totals, first = np.arange(rivals), np.zeros((rivals, 1 + len(objective.record))), 1
     behind: list[int] = []
     for _ in range(rounds):
         most = ceil_div(_EPISODES_TO_CHOOSE, rounds * batch_size)
         each = min(max(to_choose // (rounds * len(going)), 1), most)
-        totals[going] += each * play(going.tolist(), range(first, first + each)).mean(axis=1)
+        totals[going] += each * play(going.tolist(), range(first, first + each)).mean(axis=2)
         first += each
-        badness = np.nan_to_num(-objective.utility(totals[going]), nan=np.inf)
-        ranked = going[np.lexsort((going, badness))]
+        scores, *recorded = totals[going].T
+        means = {name: x / (first - 1) for name, x in zip(objective.record, recorded, strict=True)}
+        badness = -objective.utility(scores), objective.violation(means, len(going))
+        ranked = going[np.lexsort((going, np.nan_to_num(badness[0]), badness[1], np.isnan(scores)))]
         going, dropped = np.split(ranked, [ceil_div(len(ranked), 2)])
         behind[:0] = dropped.tolist()
     for agent in [*going.tolist(), *behind]:
-        if not math.isnan(totals[agent]):
+        if not math.isnan(totals[agent, 0]):
             (values,) = play([agent], range(first, first + to_score))
-            if not np.isnan(values).any():
+            if not np.isnan(values[0]).any():
                 return Choice(agent, rivals, values, to_score * batch_size)
     return None
 

@@ -9,7 +9,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.search.checked_sampler import trials_on_offer
 from jaxtune.search.resolve import FEWEST_DRAWS
 from jaxtune.setup.draws import count_trials, within_the_samplers_grid
-from jaxtune.setup.spec import size_keys
+from jaxtune.setup.spec import is_unspent, size_keys
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.manifest import BudgetNotes, Manifest
 
@@ -17,35 +17,52 @@ _FIRST_TRIALS = 16  # of the first timing
 
 
 def without_budget(
-    experiment: Experiment, stored: Manifest | None
+    experiment: Experiment, stored: Manifest | None, is_finished: bool, is_its_own: bool
 ) -> tuple[Experiment, BudgetNotes | None]:
     """The experiment without its `budget`, and what the manifest keeps of that.
 
-    A stored run takes the sizes that were chosen for it, and is not timed again.
+    A stored run takes the sizes that were chosen for it, and is not timed again. But one that
+    `is_finished` takes a further budget: any that it has not had, and any at all if the experiment
+    `is_its_own` config.yaml, which holds none. So running a file again adds nothing.
     """
     time, kept = experiment.budget, stored["budget"] if stored else None
     experiment = experiment.model_copy(update={"budget": None})
     if time and (experiment.trials is not None or experiment.search.wave):
         key = "search.wave" if experiment.trials is None else "trials"
         raise ConfigError(f"chooses {key} itself. Remove one of the two.", ("budget",))
-    if time and "search" not in experiment.model_fields_set:
+    may_be_auto = not stored or stored["experiment"]["search"]["type"] == "auto"
+    if time and may_be_auto and "search" not in experiment.model_fields_set:
         experiment = experiment.model_copy(update={"search": Search(type="auto")})
+    is_auto, spent = (
+        experiment.validation == "auto",
+        [*kept["earlier"], kept["time"]] if kept else [],
+    )
     if not stored:
-        is_auto = experiment.validation == "auto"
-        notes = BudgetNotes(time=time, sizes_validation=is_auto, before=None) if time else None
-        return experiment, notes
-    if time and (not kept or to_seconds(kept["time"]) != to_seconds(time)):
-        had = f"a budget of {kept['time']}" if kept else "no budget"
-        raise ConfigError(f"the run folder began with {had}. Name another folder.", ("budget",))
+        return experiment, _notes(time, [], is_auto) if time else None
+    chosen = parse_experiment(stored["experiment"])
+    is_new = time and to_seconds(time) not in map(to_seconds, spent)
+    if is_new and not is_finished:
+        had = f"its budget of {kept['time']}" if kept else "no budget"
+        mend = "Resume it without this one first, or name another folder."
+        raise ConfigError(f"the run has not finished, with {had}. {mend}", ("budget",))
     # A kill may have left config.yaml one change of sizes behind the manifest.
-    if kept and (time or size_keys(as_data(experiment)) == kept["before"]):
-        chosen = parse_experiment(stored["experiment"])
+    is_behind = kept and not is_finished and size_keys(as_data(experiment)) == kept["before"]
+    if time or is_behind:
         search = experiment.search.model_copy(update={"wave": chosen.search.wave})
         changes: JsonObject = {"trials": chosen.trials, "search": search}
-        if not time or experiment.validation == "auto":
+        if not time or is_auto:
             changes["validation"] = chosen.validation
         experiment = experiment.model_copy(update=changes)
+    if time and is_finished and (is_new or is_its_own):
+        was_sized = kept["sizes_validation"] if kept else chosen.validation == "auto"
+        return experiment, _notes(
+            time, spent, was_sized and experiment.validation == chosen.validation
+        )
     return experiment, kept
+
+
+def _notes(time: str, earlier: list[str], sizes_validation: bool) -> BudgetNotes:
+    return BudgetNotes(time=time, earlier=earlier, sizes_validation=sizes_validation, before=None)
 
 
 def first_trials(
@@ -53,7 +70,7 @@ def first_trials(
 ) -> int:
     """The trials that are drawn from the space. For a new budget, two waves of its first timing."""
     trials = count_trials(experiment, space)
-    if stored or not budget:
+    if not is_unspent(budget, stored):
         return within_the_samplers_grid(experiment.search, space, trials, stored)
     if not space.drawn:
         problem = "has no trials to size, as no hyperparameter has a range or a choice."
@@ -63,4 +80,6 @@ def first_trials(
     if is_fixed:
         problem = "has no trials to size, as the sampler's grid fixes them."
         raise ConfigError(f"{problem} Use stop.time.", ("budget",))
+    if stored:
+        return trials
     return 2 * max(ceil_div(_FIRST_TRIALS, space.grid_size), FEWEST_DRAWS // 2) * space.grid_size

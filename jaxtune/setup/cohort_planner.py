@@ -15,6 +15,7 @@ from jaxtune.engine.layout import Layout
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.workload import LoopSizes, Workload
 from jaxtune.envs.base import Environment
+from jaxtune.envs.varied import TASK_INDEX
 from jaxtune.learners.in_experiment import blaming_users_code, constructor_values, shared_values
 from jaxtune.learners.protocol import Learner
 from jaxtune.setup.cohorts import Cohort
@@ -22,6 +23,7 @@ from jaxtune.setup.hardware import Hardware
 from jaxtune.setup.spec import Spec
 from jaxtune.space.forms import Range, draw
 from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.task.task_groups import TaskGroup, on_task
 
 _PROBES = 256
 
@@ -29,9 +31,12 @@ _PROBES = 256
 class CohortPlanner:
     """Makes cohorts. Their bounds and constants come from the space, never from the draws."""
 
-    def __init__(self, spec: Spec, space: SearchSpace, hardware: Hardware) -> None:
+    def __init__(
+        self, spec: Spec, space: SearchSpace, group: TaskGroup, hardware: Hardware
+    ) -> None:
         """`space` is the spec's, or as much of it as these cohorts can reach."""
         self._spec, self._learner, self._space, self._hardware = spec, spec.learner, space, hardware
+        self._group = group
         self._constants: Config = {}
         self._traced: dict[str, jax.ShapeDtypeStruct] = {}
         self._largest: Config = {}
@@ -66,11 +71,11 @@ class CohortPlanner:
         workload = blueprint.steps.workload
         sizes = shared_values(self._values) | self._largest
         sizes |= {"n_envs": workload.width, "tile": workload.loops.tile}
-        return Cohort(structure, size, sizes, blueprint, layout)
+        return Cohort(structure, self._group.tasks, size, sizes, blueprint, layout)
 
     def _blueprint(self, structure: Config, size: int) -> Blueprint:
-        with under("hparams"):
-            env = self._spec.envs.for_structure(structure)
+        with on_task(self._spec.experiment, self._group.tasks[0]), under("hparams"):
+            env = self._group.envs.for_structure(structure)
             own, settings = by_name(self._learner.hyperparameters), {}
             for name in (name for name in structure if name in own):
                 with under(name):
@@ -79,11 +84,11 @@ class CohortPlanner:
                 workload = self._workload(env, settings | self._largest | self._values)
                 devices = min(size, len(self._hardware.devices))
                 strategy = self._hardware.strategy.on_devices(devices)
-                return Blueprint.of(workload, strategy, self._spec.job.total_steps)
+                return Blueprint.of(workload, strategy, self._group.total_steps)
 
     def _as_played(self, env: Environment) -> tuple[Environment, Scoring]:
         """Training and scoring, with actions scaled to each agent's bounds if the learner asks."""
-        scoring, scales = self._spec.envs.scoring, self._learner.scales_actions
+        scoring, scales = self._group.envs.scoring, self._learner.scales_actions
         if scales and self._spec.conventions.rescales_actions:
             env = env.with_rescaled_actions()
         if env.spaces.rescaled:
@@ -125,7 +130,10 @@ class CohortPlanner:
             tile=tile,
             shortest_span=strategy.shortest_span,
         )
-        return Workload(env, learner, n_envs, self._constants, self._traced, loops, scoring)
+        traced = dict(self._traced)
+        if len(self._group.tasks) > 1:
+            traced[TASK_INDEX] = jax.ShapeDtypeStruct((), np.int32)
+        return Workload(env, learner, n_envs, self._constants, traced, loops, scoring)
 
     def _corners(self) -> Config:
         """Every combination of the loop hyperparameters' bounds and listed values."""

@@ -4,17 +4,21 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
+
 from jaxtune.engine.blueprint import Blueprint
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.memory import Footprint, MemoryLimit
+from jaxtune.engine.population import EncodedHparams
 from jaxtune.engine.shapes import Shapes
 from jaxtune.engine.workload import Workload
+from jaxtune.envs.varied import TASK_INDEX
 from jaxtune.space.search_space import Config
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """The members of one structure.
+    """The members of one structure, on the `tasks` of one group.
 
     Attributes:
         size: the most that train in one wave. Fewer slots than that mean shifts.
@@ -22,11 +26,16 @@ class Cohort:
     """
 
     structure: Config
+    tasks: tuple[int, ...]
     size: int
     learner_sizes: Config
     blueprint: Blueprint
     layout: Layout
     first_device: int = 0
+
+    def with_task_index(self, values: EncodedHparams, tasks: np.ndarray) -> EncodedHparams:
+        """The `values` of members on those `tasks`, as its program takes them."""
+        return {**values, TASK_INDEX: np.searchsorted(self.tasks, tasks)}
 
     @property
     def workload(self) -> Workload:

@@ -37,7 +37,9 @@ def count_trials(experiment: Experiment, space: SearchSpace) -> int:
         draws = _DEFAULT_DRAWS if space.drawn else 1
         trials = 0 if only_included else grid * draws
     from_the_space = max(trials, grid) if trials else 0
-    members = (from_the_space + len(space.included)) * experiment.seeds
+    members = (
+        (from_the_space + len(space.included)) * experiment.seeds * len(experiment.steps_by_task)
+    )
     if members > MOST_MEMBERS:
         raise ConfigError(
             f"this makes {members:,} members, and the limit is {MOST_MEMBERS:,}. Use fewer trials "

@@ -1,9 +1,11 @@
 """What a run would do, as text, for ``--dry-run``."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jaxtune.config.compared_settings import envs_text
 from jaxtune.config.writing import as_data
 from jaxtune.core.parsing import size_text
 from jaxtune.core.text import brief, counted, plain, table
@@ -24,25 +26,32 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
     rows = ([nth, *(as_data(config[name]) for name in varied)] for nth, config in enumerate(shown))
     more, steps = trials - len(shown), spec.job.planned_steps(spec.sizes)
     if len(spec.scheduler.rungs) == 1:  # all train to the end, so their overshoot is known
-        steps = experiment.seeds * sum(spec.final_steps.tolist())
+        steps = experiment.seeds * sum(spec.final_steps.ravel().tolist())
     validation = spec.validation(spec.sizes, plan.costs.cheap_steps)
     why_not = plan.hardware.why_no_kernels
+    tasks = spec.job.tasks
+    env = as_data(experiment.env.id) if experiment.env else envs_text(spec.written)
+    factors = {
+        "trial": trials,
+        **dict.fromkeys(tasks.columns, len(tasks)),
+        "seed": experiment.seeds,
+    }
     lines = [
-        f"{experiment.name}: {as_data(experiment.algo)} on {as_data(experiment.env.id)}",
-        *spec.envs.lines,
+        f"{experiment.name}: {as_data(experiment.algo)} on {env}",
+        *spec.lines,
         "",
         plain(table(["trial", *varied], rows)),
         *([f"... and {more:,} more"] if more > 0 else []),
         "",
-        f"Trials:   {counted(trials, 'trial')} × {counted(experiment.seeds, 'seed')} = "
-        f"{counted(trials * experiment.seeds, 'member')}, {steps:,} steps in all",
+        f"Trials:   {' × '.join(counted(n, noun) for noun, n in factors.items())} = "
+        f"{counted(math.prod(factors.values()), 'member')}, {steps:,} steps in all",
         *sizing,
         *_choosing(spec),
         f"Validate: {_validation(spec, validation, steps)}",
         f"Plan:     {plan.hardware.strategy.name}, on {backend.describe(plan.devices)}",
         f"Kernels:  {plan.hardware.strategy.kernels}" + (f", as {why_not}" if why_not else ""),
         f"Programs: {len(plan.cohorts)} to compile",
-        *(f"          {layout_of(cohort, varied)}" for cohort in plan.cohorts[:_ROWS]),
+        *(f"          {layout_of(cohort, spec)}" for cohort in plan.cohorts[:_ROWS]),
         *_memory(plan, validation),
     ]
     return "\n".join(lines)
@@ -74,8 +83,9 @@ def _memory(plan: Plan, validation: ValidationPlan) -> Iterator[str]:
 
 def _choosing(spec: Spec) -> Iterator[str]:
     sampler, waves = spec.sampler, spec.sizes.waves
-    if sampler.uses_history:
-        sizes = " then ".join(f"{size:,}" for size in spec.experiment.search.wave_sizes[:_ROWS])
+    if sampler.uses_history or spec.waves:
+        listed = spec.waves or spec.experiment.search.wave_sizes
+        sizes = " then ".join(f"{size:,}" for size in listed[:_ROWS])
         yield f"Search:   {sampler.name}, in {counted(len(waves), 'wave')} of {sizes} trials"
     for run in sampler.earlier:
         by = "scores" if run["is_comparable"] else "ranks"
@@ -91,7 +101,7 @@ def _validation(spec: Spec, validation: ValidationPlan, tuning_steps: int) -> st
         is_wanted = spec.experiment.validation
         return "no, as the run is too small to spare the steps" if is_wanted else "no"
     first, *later = (each for each in rounds if not each.is_tie_break)
-    steps = sum(x.top * x.seeds for x in (first, *later)) * spec.experiment.total_steps
+    steps = sum(x.top * x.seeds for x in (first, *later)) * spec.job.steps_of_a_training
     who = f"the top {first.top:,} on {counted(first.seeds, 'new seed')} each"
     who += "".join(f", then {each.top:,} on {each.seeds:,} more" for each in later)
     who += ", counting the baseline" if validation.baseline is not None else ""
@@ -101,7 +111,9 @@ def _validation(spec: Spec, validation: ValidationPlan, tuning_steps: int) -> st
     return told
 
 
-def layout_of(cohort: Cohort, varied: list[str]) -> str:
+def layout_of(cohort: Cohort, spec: Spec) -> str:
+    varied, names = spec.space.varied, spec.job.tasks.names
+    tasks = [" and ".join(brief(names[task]) for task in cohort.tasks[:_ROWS])] if names else []
     structure = [f"{k} {brief(as_data(v))}" for k, v in cohort.structure.items() if k in varied]
     widths = f"acting {cohort.layout.act_width} and learning {cohort.layout.learn_width} at a time"
-    return ", ".join([*structure, counted(cohort.size, "member"), widths])
+    return ", ".join([*tasks, *structure, counted(cohort.size, "member"), widths])

@@ -33,7 +33,7 @@ def describe_programs(plan: Plan) -> Iterator[str]:
         program = compiled_for_card(plan, cohort)
         update, count, acting = cohort.blueprint.driver.kernels(program)
         yield ""
-        yield f"Program:  {layout_of(cohort, plan.spec.space.varied)}"
+        yield f"Program:  {layout_of(cohort, plan.spec)}"
         needed = _bytes_needed(program.compile()) + _bytes_beside(plan, cohort)
         yield f"Compiled: {size_text(needed)} on each device, by XLA's own count"
         if needed > plan.hardware.room.limit:

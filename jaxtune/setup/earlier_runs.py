@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxtune.config.compared_settings import differing, scoring_of, texts_of, training_of
+from jaxtune.config.compared_settings import differing, envs_of, scoring_of, texts_of, training_of
 from jaxtune.config.references import wherever_it_is
 from jaxtune.config.schema import Experiment
 from jaxtune.config.writing import as_data
@@ -15,13 +15,19 @@ from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.types import JsonObject
 from jaxtune.search.samplers.warm_start import EarlierRun, is_in_reach, trials_of
 from jaxtune.selection.candidates import Candidates
+from jaxtune.selection.constraints import below_the_feasible
 from jaxtune.selection.members import Members
-from jaxtune.selection.objective import Objective
 from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import SearchSpace, is_searched
 from jaxtune.store.folder import located_run
 from jaxtune.store.manifest import Manifest
-from jaxtune.store.run_data import RunData, experiment_of, objective_of
+from jaxtune.store.run_data import (
+    RunData,
+    curves_of,
+    experiment_of,
+    objective_of,
+    steps_of_a_training,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +68,8 @@ def _changed(run: EarlierRun, ours: JsonObject, space: SearchSpace) -> list[str]
     """What keeps an earlier run's scores from being those of the same configs here."""
     now, settings = _settings(ours, has_copies=False), run["settings"]
     changed = differing(now, settings)
+    if not all(task["range"] for task in ours["tasks"] or ()):  # each run then finds its own
+        changed = [*dict.fromkeys([*changed, "the tasks' ranges"])]
     if "algo" in changed or (theirs := settings.get("hparams")) is None:
         return changed
     for name in dict.fromkeys([*ours["hparams"], *theirs]):
@@ -78,7 +86,8 @@ def _form_in(experiment: JsonObject, name: str) -> object:
     """What a hyperparameter is set to. The environment's may be among its arguments."""
     if name in experiment["hparams"] or not name.startswith(PREFIX):
         return experiment["hparams"].get(name)
-    found = experiment["env"]["kwargs"] | experiment["env"]["params"]
+    env = envs_of(experiment)[0]
+    found = env["kwargs"] | env["params"]
     for key in name.removeprefix(PREFIX).split("."):
         found = found.get(key) if isinstance(found, dict) else None
     return found
@@ -101,15 +110,18 @@ def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
     has_copies = not run.lineage.empty
     if by_curve and not has_copies and not run.summary["twin_rows"]:
         # From the metrics, as that run may have had no curve_score.
-        metrics = run.metrics.assign(weighted=lambda rows: rows["step"] * rows["score"])
+        metrics = curves_of(run).assign(weighted=lambda rows: rows["step"] * rows["score"])
         sums = metrics.groupby("trial")[["weighted", "step"]].sum()
         curve = (sums["weighted"] / sums["step"]).reindex(trials.index)
         trials["score"] = curve.where(trials["score"].notna())
     # Each trial is ranked as if it were one member.
-    columns = {name: trials[name].to_numpy() for name in trials.filter(["score", "rung"]).columns}
+    objective = objective_of(run).by_last_score()
+    known = trials.filter(["score", "rung", *objective.record]).columns
     status = np.where(trials["diverged"] + trials["failed"], "diverged", "finished")
-    members = Members.from_results(columns | {"seed": np.zeros(1), "status": status})
-    ranking = Candidates(seeds=1).rank(members, Objective(objective_of(run).mode))
+    columns = {name: trials[name].to_numpy() for name in known} | {"status": status}
+    members = Members.from_results(columns | {"seed": np.zeros(1)}, record=objective.record)
+    ranking = Candidates(seeds=1).rank(members, objective)
+    scores = below_the_feasible(ranking.utility, ranking.violation)
 
     defaults = {x: its.default for x, its in space.declared.items() if not x.startswith(PREFIX)}
     forms = {name: x for name in space.declared if (x := _form_in(experiment, name)) is not None}
@@ -122,7 +134,7 @@ def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
         is_comparable=False,
         varied={x: _values(trials[x].tolist(), texts.get(x, ())) for x in names if x in run.varied},
         fixed={name: forms[name] for name in names if name not in run.varied},
-        scores=[None if np.isnan(score) else score for score in ranking.utility.tolist()],
+        scores=[None if np.isnan(score) else score for score in scores.tolist()],
         ranks=ranking.rank.tolist(),
     )
 
@@ -131,7 +143,7 @@ def _trials_that_count(run: RunData, space: SearchSpace) -> "pd.DataFrame":
     """Those whose training is over, by their numbers."""
     experiment, trials = experiment_of(run), run.trials.set_index("trial")
     is_lost = trials["diverged"] + trials["failed"] > 0
-    counts = is_lost | (trials["steps"] >= experiment["total_steps"])
+    counts = is_lost | (trials["steps"] >= steps_of_a_training(run))
     if run.summary["status"] == "finished" and not run.summary["cut_short"]:
         is_stopped = run.members["status"].eq("stopped").groupby(run.members["trial"]).all()
         counts |= is_stopped & (trials["steps"] > 0) & bool(experiment["scheduler"])

@@ -3,6 +3,8 @@
 It goes by counts of steps, and never by timings, so that runs repeat.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jaxtune.config.schema import Experiment
@@ -10,20 +12,34 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.parsing import to_seconds
 from jaxtune.engine.evaluate import Scoring
 from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.task.task_groups import TaskGroup
 
 USUAL_EVALUATIONS = 10
 _TRAINED_PER_STEP_SCORED = 2  # which leaves room for the play-off
 _ROUNDS_COUNTED = 1000
 
 
-def cheap_interval_for(experiment: Experiment, scoring: Scoring) -> int:
-    """The steps of training that pay for an evaluation, or 0 if no default depends on that."""
-    if experiment.eval.every or not scoring.env.is_costly_to_score:
+def cheap_interval_for(experiment: Experiment, groups: Sequence[TaskGroup]) -> int:
+    """The steps of training that pay for an evaluation, or 0 if no default depends on that.
+
+    With tasks, it is a share of `total_steps` that is enough on each.
+    """
+    if experiment.eval.every:
+        return 0
+    timeout = to_seconds(experiment.run.env_timeout)
+    return max(
+        ceil_div(_cheap_interval(envs.scoring, steps, timeout) * experiment.total_steps, steps)
+        for _, steps, envs in groups
+    )
+
+
+def _cheap_interval(scoring: Scoring, total_steps: int, timeout: float) -> int:
+    if not scoring.env.is_costly_to_score:
         return 0
     per_step = _TRAINED_PER_STEP_SCORED * scoring.episodes
     # Any longer episode leaves room for the last evaluation alone.
-    longest = min(experiment.total_steps // (2 * per_step), scoring.max_steps)
-    length = scoring.env.expected_length(longest, to_seconds(experiment.run.env_timeout))
+    longest = min(total_steps // (2 * per_step), scoring.max_steps)
+    length = scoring.env.expected_length(longest, timeout)
     return per_step * min(length or scoring.max_steps, scoring.max_steps)
 
 

@@ -219,16 +219,19 @@ def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAge
 
 def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
     run, declared = RunData(Path(wanted.run)), by_name(learner.hyperparameters)
-    trial, seed = pick_agent(run, wanted.trial, wanted.seed)
-    if has_diverged(run, trial, seed):
+    trial, seed, task = agent = pick_agent(run, wanted.trial, wanted.seed, wanted.task)
+    if has_diverged(run, agent):
         raise ConfigError(f"trial {trial}, seed {seed} diverged. Name another.")
-    saved = read_member(*place_of(run, trial, seed))
+    saved = read_member(*place_of(run, agent))
+    origin = InitFrom(run=wanted.run, trial=trial, seed=seed)
+    if run.summary["tasks"]:
+        origin = origin.model_copy(update={"task": task if wanted.task is None else wanted.task})
     structure, values = saved.settings(declared)
     del structure["n_envs"]
     kept = [name for name in learner.kept_by_init_from if name in values]
     best_starts = starts_in(declared, run.best.hparams if run.best else {})
     notes = {
-        "origin": {"run": wanted.run, "trial": trial, "seed": seed},
+        "origin": as_data(origin),
         "hparams": structure | {name: declared[name].decode(values[name]) for name in kept},
         "starts": decoded(declared, values, best_starts),
         "best_starts": best_starts,

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxtune.config.schema import Validate
 from jaxtune.search.checked_sampler import CheckedSampler
@@ -14,6 +15,7 @@ from jaxtune.search.checked_scheduler import CheckedScheduler
 from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.members import rows_of
 from jaxtune.selection.objective import Objective
+from jaxtune.selection.tasks import Tasks
 from jaxtune.setup.draws import Draws
 from jaxtune.space.search_space import Config, SearchSpace
 
@@ -36,6 +38,12 @@ class Costs(NamedTuple):
     free_members: int
     episode_limit: int
     play_off_evaluations: int = 0
+
+    @classmethod
+    def dearest(cls, each: Sequence["Costs"]) -> "Costs":
+        """For a job whose tasks have these."""
+        picks = (min, min, max, min, max, max)
+        return cls(*(pick(x) for pick, x in zip(picks, zip(*each, strict=True), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,8 @@ class Job:
 
     Attributes:
         draws, sizes: as the job starts. Its run state takes them on from there.
+        total_steps, eval_every: on a task with other steps, these and the scheduler's rounds come
+            at the same share of them.
         stop_score: the job ends when a candidate reaches it.
         streams: [members, 2], the trial and the seed that each member's random stream follows
             from, if those are not its own.
@@ -75,6 +85,7 @@ class Job:
     candidates: Candidates
     draws: Draws
     sizes: Sizes
+    tasks: Tasks
     total_steps: int
     eval_every: int
     seed: int
@@ -85,27 +96,38 @@ class Job:
     def seeds(self) -> int:
         return self.candidates.seeds
 
+    @property
+    def steps_of_a_training(self) -> int:
+        """Of one config, on one seed of each task."""
+        return sum(self.tasks.steps)
+
+    def on_tasks(self, steps: ArrayLike, tasks: np.ndarray) -> np.ndarray:
+        """What steps out of `total_steps` come to on those `tasks`."""
+        return self.tasks.in_proportion(steps, self.total_steps, tasks)
+
     @cached_property
     def inherited(self) -> list[str]:
         """The varied hyperparameters that a clone takes from its donor."""
         return [name for name in self.space.varied if self.space.declared[name].kind != "structure"]
 
-    def next_evaluation(self, steps: np.ndarray) -> np.ndarray:
-        return (steps // self.eval_every + 1) * self.eval_every
+    def next_evaluation(self, steps: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        every = self.on_tasks(self.eval_every, tasks)
+        return (steps // every + 1) * every
 
     def by_structure(self, trials: Sequence[int], configs: Sequence[Config]) -> list[np.ndarray]:
         """The members of `trials` that have each structure, given the `configs` of all."""
         groups = group_by_structure(self.space, trials, configs).values()
-        return [rows_of(its, self.seeds) for its in groups]
+        return [rows_of(its, self.seeds * len(self.tasks)) for its in groups]
 
     def planned_steps(self, sizes: Sizes) -> int:
         """The steps of all members, with no overshoot, and with the stops that are expected."""
         lengths = np.diff(self.scheduler.rungs, prepend=0).tolist()
-        return self.seeds * sum(
+        steps = self.seeds * sum(
             self.scheduler.survivors(len(wave), rounds) * steps
             for wave in sizes.waves
             for rounds, steps in enumerate(lengths)
         )
+        return steps * self.steps_of_a_training // self.total_steps
 
 
 def group_by_structure(

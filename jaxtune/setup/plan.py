@@ -24,6 +24,7 @@ from jaxtune.setup.job import Costs, group_by_structure
 from jaxtune.setup.spec import Spec
 from jaxtune.space.search_space import MOST_STRUCTURES, Config, SearchSpace
 from jaxtune.store.csv_files import FIXED_COLUMNS
+from jaxtune.task.task_groups import on_task
 
 _MANY_STRUCTURES, _TOO_MANY_STRUCTURES = 16, 500
 
@@ -49,17 +50,7 @@ class Plan:
 
     @property
     def costs(self) -> Costs:
-        blueprint, workload = self.cohorts[0].blueprint, self.cohorts[0].workload
-        scorer = blueprint.scoring_driver
-        return Costs(
-            cheap_steps=blueprint.cheap_steps // math.prod(workload.env.agent_axis),
-            free_steps=scorer.free_steps / math.prod(workload.scoring.env.agent_axis),
-            play_off_share=scorer.play_off_share,
-            free_members=min(blueprint.driver.free_members, blueprint.strategy.free_members),
-            episode_limit=workload.scoring.max_steps,
-            # Fewer evaluations in tuning must not make the best agent's score noisier.
-            play_off_evaluations=USUAL_EVALUATIONS * workload.scoring.env.is_costly_to_score,
-        )
+        return Costs.dearest([*map(_costs_of, {x.tasks: x for x in self.cohorts[::-1]}.values())])
 
     def program_for(self, cohort: Cohort) -> Program:
         devices, run = self.devices[cohort.first_device :], self.spec.experiment.run
@@ -68,8 +59,12 @@ class Plan:
     def by_cohort(self, trials: Sequence[int], configs: Sequence[Config], seeds: int) -> ByCohort:
         """The members of `trials`, given the `configs` of all."""
         groups = group_by_structure(self.spec.space, trials, configs)
-        named = {repr(cohort.structure): cohort for cohort in self.cohorts}
-        return {named[name]: rows_of(groups[name], seeds) for name in named if name in groups}
+        of_a_trial, found = np.arange(len(self.spec.job.tasks) * seeds).reshape(-1, seeds), {}
+        for cohort in self.cohorts:
+            if its := groups.get(repr(cohort.structure)):
+                rows = rows_of(its, of_a_trial.size).reshape(len(its), -1)
+                found[cohort] = rows[:, of_a_trial[[*cohort.tasks]].ravel()].ravel()
+        return found
 
     def shifts_of(self, members: ByCohort) -> list[ByCohort]:
         """What is on the devices together, one after another, as memory allows."""
@@ -98,42 +93,66 @@ class Plan:
         return max(memory_of(shift, self.hardware.room) for shift in self.shifts)
 
 
+def _costs_of(cohort: Cohort) -> Costs:
+    blueprint, workload = cohort.blueprint, cohort.workload
+    scorer = blueprint.scoring_driver
+    return Costs(
+        cheap_steps=blueprint.cheap_steps // math.prod(workload.env.agent_axis),
+        free_steps=scorer.free_steps / math.prod(workload.scoring.env.agent_axis),
+        play_off_share=scorer.play_off_share,
+        free_members=min(blueprint.driver.free_members, blueprint.strategy.free_members),
+        episode_limit=workload.scoring.max_steps,
+        # Fewer evaluations in tuning must not make the best agent's score noisier.
+        play_off_evaluations=USUAL_EVALUATIONS * workload.scoring.env.is_costly_to_score,
+    )
+
+
 def plan_for(spec: Spec, hardware: Hardware) -> Plan:
     """Raises ConfigError if the run cannot be laid out there. It traces, and compiles nothing."""
-    for key, env in [(["env"], spec.envs.fixed), (["eval", "env"], spec.envs.scoring.env)]:
-        with under(*key):
-            driver_for(env).check_processes(hardware.processes)
+    for tasks, _, envs in spec.groups:
+        for key, env in [(["env"], envs.fixed), (["eval", "env"], envs.scoring.env)]:
+            with on_task(spec.experiment, tasks[0]), under(*key):
+                driver_for(env).check_processes(hardware.processes)
     plan = Plan(spec, hardware, _cohorts(spec, hardware))
     if spec.first_agent:
         for cohort in plan.cohorts:
             spec.first_agent.for_cohort(cohort)  # which refuses one that does not fit
     losses, varied = set(plan.loss_names), set(spec.space.varied)
-    if taken := ((losses | varied) & FIXED_COLUMNS) | (losses & varied):
+    fixed = {*FIXED_COLUMNS, *spec.job.tasks.columns, *spec.job.objective.columns}
+    if taken := ((losses | varied) & fixed) | (losses & varied):
         problem = f"the results already have a column called {min(taken)}."
         raise ConfigError(f"{problem} Rename the learner's hyperparameter or loss.", ("algo",))
     return plan
 
 
 def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
-    """One for each structure of the first wave, and for any that may be drawn after it."""
+    """For each group of tasks, one for each structure that the run has or may draw.
+
+    They are as wide as the first wave, or else as the widest of a search that has been extended.
+    """
     space, scheduler, seeds = spec.space, spec.scheduler, spec.job.seeds
-    learns, n = spec.sampler.uses_history, len(spec.sizes.waves[0])
-    configs = spec.configs[:n] + (_every_structure(space) if learns else [])
+    learns, waves = spec.sampler.uses_history, spec.sizes.waves[: None if spec.waves else 1]
+    configs = spec.configs[: waves[-1].stop] + (_every_structure(space) if learns else [])
     groups = list(group_by_structure(space, range(len(configs)), configs).values())
     structures = [space.structure_of(configs[trials[0]]) for trials in groups]
     _check_count(structures)
-    sizes = [n if learns and space.drawn_structures else sum(x < n for x in its) for its in groups]
+    ends = [0, *(wave.stop for wave in waves)]
+    sizes = [int(np.diff(np.searchsorted(its, ends)).max()) for its in groups]
+    if learns and space.drawn_structures:
+        sizes = [max(map(len, waves))] * len(groups)
     # Mutation, or a later draw, can lead from an included trial to anywhere in the space.
     if scheduler.clones:
         _check_populations(groups)
-        planner = CohortPlanner(spec, space, hardware)
+        planner = CohortPlanner(spec, space, spec.groups[0], hardware)
         cohorts = [*map(planner.for_cloning, structures, (size * seeds for size in sizes))]
         return _in_one_shift(_side_by_side(cohorts, len(hardware.devices)), hardware)
     cohorts = []
     for structure, trials, size in zip(structures, groups, sizes, strict=True):
-        planner = CohortPlanner(spec, space if learns else space.narrowed(trials), hardware)
+        reached = space if learns else space.narrowed(trials)
         fewest = scheduler.survivors(size, len(scheduler.rungs) - 1)
-        cohorts.append(planner.in_shifts(structure, size * seeds, fewest * seeds))
+        for group in spec.groups:
+            planner, each = CohortPlanner(spec, reached, group, hardware), seeds * len(group.tasks)
+            cohorts.append(planner.in_shifts(structure, size * each, fewest * each))
     return _side_by_side(cohorts, len(hardware.devices))
 
 

@@ -16,7 +16,9 @@ from jaxtune.envs.spaces import Box, Spaces
 from jaxtune.learners.in_experiment import check_learner
 from jaxtune.learners.protocol import Learner, takes_masks
 from jaxtune.learners.registry import learner_of, word_for
-from jaxtune.search.resolve import is_auto, resolve_search
+from jaxtune.search.checked_sampler import CheckedSampler
+from jaxtune.search.checked_scheduler import CheckedScheduler
+from jaxtune.search.resolve import can_learn_in, is_auto, resolve_search
 from jaxtune.setup import resuming
 from jaxtune.setup.budget import first_trials, without_budget
 from jaxtune.setup.draws import Draws, count_trials, first_draws
@@ -25,16 +27,17 @@ from jaxtune.setup.evaluations import cheap_interval_for, with_eval_every
 from jaxtune.setup.first_agent import FirstAgent, with_first_agent
 from jaxtune.setup.inherited import given_keys, with_inherited
 from jaxtune.setup.job import Sizes
-from jaxtune.setup.spec import Spec, with_sizes
+from jaxtune.setup.spec import Spec, is_unspent
 from jaxtune.setup.task_digest import Task
+from jaxtune.setup.waves import extended_waves, stored_waves
 from jaxtune.setup.written_hparams import OfLearner, written_hparams
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store import upgrades
-from jaxtune.store.manifest import Conventions, Manifest, Origin
+from jaxtune.store.folder import CONFIG, stored_status
+from jaxtune.store.manifest import BudgetNotes, Conventions, Manifest, Origin
 from jaxtune.task.checks import Masking, check_before_training
-from jaxtune.task.compiling import Compiling
 from jaxtune.task.declarations import Written
-from jaxtune.task.environments import Environments, set_up
+from jaxtune.task.task_groups import TaskGroup, on_task, set_up_tasks, with_named_tasks
 
 
 def resolve(source: Source, stored: Manifest | None = None, out: Path | None = None) -> Spec:
@@ -43,8 +46,13 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
     `stored` is the manifest of the run in `out`, which this one resumes.
     """
     with source.locating_errors():
-        written, budget = without_budget(parse_experiment(source.data), stored)
+        is_finished = bool(stored and out and stored_status(out) == "finished")
+        is_its_own = bool(out and source.path and source.path.resolve() == out.resolve() / CONFIG)
+        written, budget = without_budget(
+            parse_experiment(source.data), stored, is_finished, is_its_own
+        )
         written, learner = _with_learner(_with_anchored_paths(written, source.folder))
+        written = with_named_tasks(written, source.folder)
         declared = by_name(learner.hyperparameters)
         given, accepts = given_keys(written, declared), written.run.accept_changes
         written, removed = with_inherited(written, declared, stored) if stored else (written, [])
@@ -61,44 +69,70 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         check = partial(
             check_before_training, run=written.run, is_resumed=bool(stored), masking=masking
         )
-        compiling = Compiling(written.run.compile_env, stored and stored["twins"])
-        written, envs = set_up(written, source.folder, check, of_env, compiling, bool(stored))
+        twins = stored["twins"] if stored else None
+        written, tasks = set_up_tasks(written, source.folder, check, of_env, twins)
         task.begin(before)
 
-        space = _space_of(written, learner, envs, own, of_env, agent)
+        space = _space_of(written, learner, tasks.groups, own, of_env, agent)
         experiment = _filled(written, source, space, first_trials(written, space, budget, stored))
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
-        cheap_interval = cheap_interval_for(experiment, envs.scoring)
+        cheap_interval = cheap_interval_for(experiment, tasks.groups)
         experiment, sampler, scheduler = resolve_search(experiment, space, earlier, cheap_interval)
         experiment = with_eval_every(experiment, scheduler, cheap_interval)
+        waves = _waves_of(experiment, space, sampler, scheduler, budget, stored) if stored else None
         files = references.file_digests(as_data(experiment))
         files |= {resuming.FIRST_AGENT: agent.digest} if agent else {}
-        origin = _origin(stored, files, task, given, removed, compiling.twins)
-        parts = space, sampler, scheduler, Draws([], {}), agent, budget, conventions, origin
-        spec = Spec(experiment, learner, envs, *parts, envs.warnings + warnings, stored)
+        origin = _origin(stored, files, task, given, removed, tasks.twins)
+        parts = tasks.groups, tasks.lines, space, sampler, scheduler, Draws([], {}), waves, agent
+        warnings = tasks.warnings + warnings
+        spec = Spec(experiment, learner, *parts, budget, conventions, origin, warnings, stored)
 
         if stored:
             resuming.refuse_other_settings(stored, spec)
             changed += resuming.changed_files(stored, spec)
             resuming.refuse_another_task(changed, accepts)
             changed += task.changes_to_the_search(before) if before else []
-            for note in resuming.notes_on(changed, removed) + compiling.lasting:
+            for note in resuming.notes_on(changed, removed) + tasks.lasting:
                 warn(note)
                 origin["accepted"].append(note)
         return _drawn(replace(spec, warnings=[*dict.fromkeys(spec.warnings + origin["accepted"])]))
 
 
 def with_another_search_size(spec: Spec, sizes: Sizes) -> Spec:
-    """The spec of a run that has not begun, with its sampler made and drawn again for `sizes`."""
+    """The spec of a run that a budget is sizing, with its sampler ready to draw for `sizes`."""
     # Only `auto` takes no wave to mean that all trials are drawn at once.
     needs_waves = len(sizes.drawn) > 1 or not is_auto(spec.experiment.search)
-    sized = with_sizes(spec.experiment, sizes, spec.sampler.uses_history and needs_waves)
-    experiment, sampler, scheduler = resolve_search(sized, spec.space, spec.sampler.earlier)
+    spec = spec.with_sizes(sizes, spec.sampler.uses_history and needs_waves)
+    if spec.waves:
+        return _drawn(spec)
+    experiment, sampler, scheduler = resolve_search(
+        spec.experiment, spec.space, spec.sampler.earlier
+    )
     return _drawn(replace(spec, experiment=experiment, sampler=sampler, scheduler=scheduler))
 
 
+def _waves_of(
+    experiment: Experiment,
+    space: SearchSpace,
+    sampler: CheckedSampler,
+    scheduler: CheckedScheduler,
+    budget: BudgetNotes | None,
+    stored: Manifest,
+) -> list[int] | None:
+    """Those of a stored run, if any have been added to it or a further `budget` will add some."""
+    waves = extended_waves(experiment, space, scheduler, stored)
+    if is_unspent(budget, stored):
+        if obstacle := scheduler.obstacles().get("trials"):
+            raise ConfigError(f"cannot add trials, as {obstacle}. Raise total_steps.", ("budget",))
+        waves = stored_waves(stored)
+    if waves and is_auto(experiment.search) and can_learn_in(space):
+        sampler.learn_from_now_on()
+    return waves
+
+
 def _drawn(spec: Spec) -> Spec:
-    trials = sum(spec.sizes.drawn)
+    waits = spec.waves and spec.sampler.uses_history  # added waves are drawn as their turn comes
+    trials = spec.sizes.drawn[0] if waits else sum(spec.sizes.drawn)
     return replace(spec, draws=first_draws(spec.sampler, spec.space, trials, spec.stored))
 
 
@@ -130,7 +164,7 @@ def _with_learner(experiment: Experiment) -> tuple[Experiment, type[Learner]]:
         with under("hparams"):
             if key in experiment.model_fields_set:
                 raise ConfigError("is also set at the top of the experiment. Remove one.", (key,))
-            checked = parse_experiment({"env": None, "total_steps": 1, key: hparams.pop(key)})
+            checked = parse_experiment({"env": "any", "total_steps": 1, key: hparams.pop(key)})
         changes |= {"hparams": hparams, key: checked.mask_actions}
     return experiment.model_copy(update=changes), learner
 
@@ -146,20 +180,24 @@ def _conventions_for(stored: Manifest | None, agent: FirstAgent | None) -> Conve
 def _space_of(
     experiment: Experiment,
     learner: type[Learner],
-    envs: Environments,
+    groups: list[TaskGroup],
     own: OfLearner,
     of_env: Written,
     agent: FirstAgent | None,
 ) -> SearchSpace:
     """The learner's hyperparameters and the environment's, checked against both."""
-    env, include = envs.fixed, [a | b for a, b in zip(own.include, of_env.include, strict=True)]
-    declarations = [*learner.hyperparameters, *envs.declarations]
+    include = [a | b for a, b in zip(own.include, of_env.include, strict=True)]
+    declarations = [*learner.hyperparameters, *groups[0].envs.declarations]
     space = SearchSpace(declarations, own.hparams | of_env.hparams, include)
-    if agent:
-        agent.check(space, env)
-    agents = Policies.of(env.agent_axis).agents
-    check_learner(learner, space, env.spaces, experiment.total_steps, agents, bool(env.teams))
-    space.refuse_settings_without_effect(isinstance(env.spaces.action, Box))
+    for tasks, total_steps, envs in groups:
+        env = envs.fixed
+        with on_task(experiment, tasks[0]):
+            if agent:
+                agent.check(space, env)
+            agents = Policies.of(env.agent_axis).agents
+            check_learner(learner, space, env.spaces, total_steps, agents, bool(env.teams))
+    actions = (group.envs.fixed.spaces.action for group in groups)
+    space.refuse_settings_without_effect(any(isinstance(action, Box) for action in actions))
     return space
 
 
@@ -167,6 +205,11 @@ def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: 
     if experiment.run.tensorboard and not importlib.util.find_spec("tensorboardX"):
         problem = 'tensorboardX is not installed. In the clone, run: pip install ".[tensorboard]"'
         raise ConfigError(problem, ("run", "tensorboard"))
+    if experiment.stop.score is not None and not all(x.range for x in experiment.tasks or ()):
+        problem = (
+            "needs a range for each task, as normalised scores otherwise move with the trials."
+        )
+        raise ConfigError(f"{problem} Give those, or remove it.", ("stop", "score"))
     filled = {
         "name": experiment.name or default_name(source.path.stem if source.path else ""),
         "trials": trials,

@@ -35,7 +35,9 @@ def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
     )
     changes = []
     for key, old, new in _differences(*json.loads(json.dumps([before, spec.written]))):
-        obstacle = obstacles[str(key[0])] if key[0] in obstacles and new > old else None
+        size = str(key[2] if key[0] == "tasks" and len(key) == 3 else key[0])
+        is_raised = size in obstacles and None not in (old, new) and new > old
+        obstacle = obstacles[size] if is_raised else None
         if not (key[0] in _FREE or obstacle == "" or _is_the_tasks(key, old, new, stored["task"])):
             reason = f" ({obstacle})" if obstacle else ""
             changes.append(f"  {dotted(key)}: {shown(old)} → {shown(new)}{reason}")
@@ -51,7 +53,7 @@ def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
 
 def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -> bool:
     """Whether only an object's or a file's contents can tell if this difference is one."""
-    if task is None or key[0] not in ("env", "eval", "algo"):
+    if task is None or key[0] not in ("env", "tasks", "eval", "algo"):
         return False
     if not (isinstance(old, str) and isinstance(new, str)):
         return False

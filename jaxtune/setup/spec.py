@@ -17,13 +17,16 @@ from jaxtune.search.checked_scheduler import CheckedScheduler
 from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.objective import Objective
 from jaxtune.selection.race_sizes import Retrainings
+from jaxtune.selection.tasks import Tasks
 from jaxtune.setup.draws import Draws, draws_as_data, with_stand_ins
 from jaxtune.setup.first_agent import FirstAgent
 from jaxtune.setup.job import Job, Sizes
+from jaxtune.setup.waves import stored_waves, waves_of
 from jaxtune.space.hparam_table import HparamTable
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.store.manifest import BudgetNotes, Conventions, Manifest, Origin
-from jaxtune.task.environments import Environments
+from jaxtune.task.environments import objective_for
+from jaxtune.task.task_groups import TaskGroup
 
 _ROUNDS_KEPT = 1000
 
@@ -48,7 +51,10 @@ class Spec:
 
     Attributes:
         experiment: with every default filled in, as config.yaml has it.
+        groups: its tasks, as they share programs.
+        lines: on whether Gymnasium environments are compiled.
         draws: those so far.
+        waves: the trials drawn in each, once some have been added to the search.
         first_agent: that of `init_from`.
         warnings: what is suspect about its environments, its warm start and its code.
         stored: the manifest of the run that this one resumes.
@@ -56,11 +62,13 @@ class Spec:
 
     experiment: Experiment
     learner: type[Learner]
-    envs: Environments
+    groups: list[TaskGroup]
+    lines: list[str]
     space: SearchSpace
     sampler: CheckedSampler
     scheduler: CheckedScheduler
     draws: Draws
+    waves: list[int] | None
     first_agent: FirstAgent | None
     budget: BudgetNotes | None
     conventions: Conventions
@@ -74,8 +82,16 @@ class Spec:
 
     @property
     def objective(self) -> Objective:
-        settings = self.experiment.eval
-        return Objective(settings.mode, str(settings.rank_by), settings.metric, settings.aggregate)
+        return objective_for(self.experiment.eval)
+
+    @property
+    def has_unspent_budget(self) -> bool:
+        return is_unspent(self.budget, self.stored)
+
+    @cached_property
+    def earlier_waves(self) -> list[int]:
+        """Those that a further budget comes after."""
+        return stored_waves(self.stored) if self.stored and self.has_unspent_budget else []
 
     @property
     def seconds_allowed(self) -> float:
@@ -83,34 +99,41 @@ class Spec:
 
     @cached_property
     def sizes(self) -> Sizes:
-        """The last of the search's wave sizes repeats."""
-        left, drawn = self.experiment.trials or 0, list[int]()
-        listed = self.experiment.search.wave_sizes or [left]
-        while left or not drawn:
-            drawn.append(min(listed[min(len(drawn), len(listed) - 1)], left))
-            left -= drawn[-1]
+        drawn = self.waves or waves_of(
+            self.experiment.trials or 0, self.experiment.search.wave_sizes
+        )
         return Sizes(len(self.space.included), drawn, self.experiment.validation)
 
     def resized(self, sizes: Sizes) -> "Spec":
         """With the sizes that a budget has chosen, for the same sampler and scheduler."""
         assert self.budget is not None
-        experiment = with_sizes(self.experiment, sizes, self.sampler.uses_history)
         budget: BudgetNotes = {**self.budget, "before": size_keys(self.written)}
-        return replace(self, experiment=experiment, budget=budget)
+        return replace(self.with_sizes(sizes, self.sampler.uses_history), budget=budget)
+
+    def with_sizes(self, sizes: Sizes, has_waves: bool) -> "Spec":
+        """A search that is being extended keeps its `search.wave`, as that run began with it."""
+        changes: JsonObject = {"trials": sum(sizes.drawn), "validation": sizes.validation}
+        if not self.waves:
+            wave = sizes.drawn if has_waves else None
+            changes["search"] = self.experiment.search.model_copy(update={"wave": wave})
+        experiment = self.experiment.model_copy(update=changes)
+        return replace(self, experiment=experiment, waves=sizes.drawn if self.waves else None)
 
     @cached_property
     def job(self) -> Job:
         """That of tuning."""
         experiment = self.experiment
         assert experiment.eval.every is not None
+        tasks = Tasks.of(experiment.total_steps, self.written["tasks"])
         return Job(
             self.space,
             self.sampler,
             self.scheduler,
             self.objective,
-            Candidates.of(experiment.seeds, self.scheduler.clones),
+            Candidates.of(experiment.seeds, self.scheduler.clones, len(tasks)),
             self.draws,
             self.sizes,
+            tasks,
             experiment.total_steps,
             experiment.eval.every,
             experiment.seed,
@@ -124,10 +147,11 @@ class Spec:
 
     @cached_property
     def final_steps(self) -> np.ndarray:
-        """[trials]: the steps that a member of each takes if it trains to the end."""
-        table = HparamTable(self.space.declared, self.configs)
-        total = np.full(len(self.configs), self.experiment.total_steps)
-        return table.forecast(0 * total, total)[0]
+        """[trials, tasks]: the steps that a member takes if it trains to the end."""
+        table, steps = HparamTable(self.space.declared, self.configs), self.job.tasks.steps
+        start = np.zeros(len(self.configs), np.int64)
+        ends = {total: table.forecast(start, start + total)[0] for total in set(steps)}
+        return np.column_stack([ends[total] for total in steps])
 
     def validation(self, sizes: Sizes, cheap_steps: int) -> ValidationPlan:
         """For a run of those `sizes`, in which so many training steps take only seconds."""
@@ -144,7 +168,9 @@ class Spec:
             return ValidationPlan(rounds, is_race, baseline, is_the_users)
         if wanted is None or candidates < 2:
             return ValidationPlan([])
-        trainings, cheap = (x // job.total_steps for x in (job.planned_steps(sizes), cheap_steps))
+        trainings, cheap = (
+            x // job.steps_of_a_training for x in (job.planned_steps(sizes), cheap_steps)
+        )
         members = sizes.trials * job.seeds
         rounds = race.by_default(members, trainings, cheap, candidates, baseline is not None)
         return ValidationPlan(rounds, is_race, baseline)
@@ -154,6 +180,7 @@ class Spec:
             "experiment": self.written,
             "draws": draws_as_data(self.space, draws.configs[len(self.space.included) :]),
             "sampler_states": draws.sampler_states,
+            "waves": self.waves,
             "rounds": list(self.scheduler.rounds[:_ROUNDS_KEPT]),
             "budget": self.budget,
             "earlier": self.sampler.earlier,
@@ -161,10 +188,9 @@ class Spec:
         }
 
 
-def with_sizes(experiment: Experiment, sizes: Sizes, has_waves: bool) -> Experiment:
-    search = experiment.search.model_copy(update={"wave": sizes.drawn if has_waves else None})
-    changes = {"trials": sum(sizes.drawn), "search": search, "validation": sizes.validation}
-    return experiment.model_copy(update=changes)
+def is_unspent(budget: BudgetNotes | None, stored: Manifest | None) -> bool:
+    """Whether there is one, and the run is still to be sized for it."""
+    return budget is not None and (not stored or budget != stored["budget"])
 
 
 def size_keys(written: JsonObject) -> JsonObject:

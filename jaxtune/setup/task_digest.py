@@ -40,10 +40,13 @@ class Task:
     ) -> None:
         self._fingerprint = Fingerprint()
         self._installed: dict[str, str] = {}
-        with suppress(ConfigError):  # setting the environments up will say what is wrong
-            self._add_env("env", spec := located(experiment.env, folder))
-            if other := experiment.eval.env:
-                self._add_env("eval.env", located(laid_over(spec, other), folder))
+        for nth, each in enumerate(experiment.on_each_task()):
+            task = f"tasks.{nth}." if experiment.tasks else ""
+            assert each.env is not None
+            with suppress(ConfigError):  # setting the environments up will say what is wrong
+                self._add_env(f"{task}env", spec := located(each.env, folder))
+                if other := each.eval.env:
+                    self._add_env(f"{task}eval.env", located(laid_over(spec, other), folder))
         self._add_code("algo", as_given(learner))
         defaults = {declared.name: declared.default for declared in learner.hyperparameters}
         self._add_hparams([defaults | own.hparams, *own.include], can_name_code=True)

@@ -94,10 +94,13 @@ def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
     return csv_lines(itertools.chain([cells_of(columns)], cells))
 
 
-def lines_of(numbers: Sequence[np.ndarray], endings: Iterable[list[str]]) -> str:
-    """Rows without a header, from columns of `numbers` and each row's further cells."""
-    columns = [np.where(np.isnan(column), "", column.astype(str)).tolist() for column in numbers]
-    return csv_lines([*first, *last] for *first, last in zip(*columns, endings, strict=True))
+def lines_of(columns: Sequence[np.ndarray], endings: Iterable[list[str]]) -> str:
+    """Rows without a header, from `columns` of numbers or objects, and each row's further cells."""
+    cells = [
+        cells_of(x) if x.dtype == object else np.where(np.isnan(x), "", x.astype(str)).tolist()
+        for x in columns
+    ]
+    return csv_lines([*first, *last] for *first, last in zip(*cells, endings, strict=True))
 
 
 def rows_of(frame: "pd.DataFrame") -> list[Row]:

@@ -10,6 +10,7 @@ from jaxtune.selection.race_sizes import RaceSizes
 
 class BudgetNotes(TypedDict):
     time: str
+    earlier: list[str]  # the budgets that the run had spent before this one
     sizes_validation: bool  # whether the budget chooses `validate`, and not the user
     before: JsonObject | None  # the sizes before their latest correction
 
@@ -30,6 +31,7 @@ class Manifest(Origin):
     experiment: JsonObject  # with every default filled in
     draws: JsonObject  # kept, since another version of SciPy or NumPy might not repeat them
     sampler_states: JsonObject
+    waves: list[int] | None  # the trials drawn in each, once some have been added to the search
     rounds: list[int]  # the scheduler's first ones
     budget: BudgetNotes | None
     earlier: list[Any]  # the runs of a warm start

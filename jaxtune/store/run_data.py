@@ -1,9 +1,9 @@
 """The tables and the summary of a run folder. They need neither JAX nor the user's code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.selection import lineage
 from jaxtune.selection.candidates import Candidates, best_member
+from jaxtune.selection.constraints import Bound
 from jaxtune.selection.estimates import Estimate
 from jaxtune.selection.members import Members
 from jaxtune.selection.objective import Objective
+from jaxtune.selection.tasks import Tasks
 from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.store import folder
 from jaxtune.store.checked_tables import CheckedTables
 from jaxtune.store.csv_files import csv_text, read_csv
+from jaxtune.store.task_tables import score_curves, taken_together, task_number, task_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +48,9 @@ class Best:
         score: the one that got it picked, which is partly luck.
         validation: the `mean` of its retrainings, between `low` and `high` with 95% confidence.
             Those two are None if the seeds are too few, or if no scores differ.
+        metrics: each recorded metric's `mean`, `low` and `high` over those retrainings, or else
+            its `mean` in tuning. With a bound, `is_met` tells whether the mean keeps it, and
+            `is_clear` whether all of the interval says the same.
     """
 
     trial: int
@@ -52,6 +58,12 @@ class Best:
     hparams: JsonObject
     score: float
     validation: dict[str, float] | None
+    metrics: dict[str, JsonObject] = field(default_factory=dict)
+
+    @property
+    def feasible(self) -> bool:
+        """Whether it keeps all constraints. If not, no trial has proved to, and it is nearest."""
+        return all(x["is_met"] is not False for x in self.metrics.values())
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,7 @@ class BestAgent:
     Attributes:
         score: on so many `episodes`, which played no part in choosing it, and between `low` and
             `high` with 95% confidence. Without a play-off, it is the last evaluation.
+        metrics: as in `Best`, over the same episodes.
     """
 
     trial: int
@@ -69,6 +82,15 @@ class BestAgent:
     low: float | None = None
     high: float | None = None
     episodes: int | None = None
+    metrics: dict[str, JsonObject] = field(default_factory=dict)
+
+
+class AgentId(NamedTuple):
+    """A member or a retraining that has been picked. Its `task` is a number."""
+
+    trial: int
+    seed: int
+    task: int = 0
 
 
 class RunData:
@@ -111,7 +133,13 @@ class RunData:
     @cached_property
     def validation(self) -> "pd.DataFrame":
         """validation.csv: a row for each retraining of a leader."""
-        return self._optional(folder.VALIDATION, ["trial", "seed", "score", "status", "steps"])
+        key, record = ["trial", *tasks_of(self).columns, "seed"], self.summary["record"]
+        return self._optional(folder.VALIDATION, [*key, "score", *record, "status", "steps"])
+
+    @cached_property
+    def tasks(self) -> "pd.DataFrame":
+        """A row for each of the experiment's `tasks`, with how the winner does on it."""
+        return task_table(self.summary, self._members)
 
     @property
     def varied(self) -> list[str]:
@@ -123,8 +151,9 @@ class RunData:
         """A row for each trial, with the spread over its seeds; the best first."""
         # A trial stands where its best candidate does, and shows that one's values.
         best = self._ranked.drop_duplicates("trial", ignore_index=True)
-        scores = self._scores_of(Candidates(seeds_of(self)))
+        scores = self._scores_of(Candidates(seeds_of(self), len(tasks_of(self))))
         trials = best.filter(["trial", "validated"]).merge(scores, how="left", on="trial")
+        trials = trials.assign(**{name: best[name] for name in objective_of(self).columns})
         return trials.join(best[self.varied])
 
     def _optional(self, name: str, columns: list[str]) -> "pd.DataFrame":
@@ -140,7 +169,12 @@ class RunData:
     @cached_property
     def _members(self) -> Members:
         columns = {name: self.members[name].to_numpy() for name in self.members.columns}
-        return Members.from_results(columns, self.summary["noise"])
+        summary = self.summary
+        return Members.from_results(columns, summary["noise"], tasks_of(self), summary["record"])
+
+    @cached_property
+    def _curves(self) -> "pd.DataFrame":
+        return score_curves(self.metrics, self._members)
 
     @cached_property
     def _ranked(self) -> "pd.DataFrame":
@@ -154,6 +188,11 @@ class RunData:
                 # A mean over only the retrainings that survived would flatter a rival.
                 if leader.is_reliable or leader is leaders[0]:
                     table.loc[number, "validated"] = leader.mean
+                # Retrainings tell more of its metrics than tuning did.
+                for name, found in leader.metrics.items():
+                    table.loc[number, name] = np.nan if found.mean is None else found.mean
+                if "feasible" in table:
+                    table.loc[number, "feasible"] = not leader.violation
         if self.best:  # which may have reached stop.score, or be the only one to have trained long
             firsts.append(candidates.number_of((self.best.trial, self.best.seed)))
         order = candidates.rank(self._members, objective_of(self)).order
@@ -161,12 +200,21 @@ class RunData:
 
     def _scores_of(self, candidates: Candidates) -> "pd.DataFrame":
         """A row for each of them, by their numbers, which sums up its members."""
-        status = self.members["status"]
+        import pandas as pd
+
+        status, objective = self.members["status"], objective_of(self)
         members = self.members.assign(diverged=status == "diverged", failed=status == "failed")
+        ranking = candidates.rank(self._members, objective)
+        shown = {"score": ranking.score, **ranking.recorded}
+        if objective.bounds:
+            shown["feasible"] = ranking.violation == 0
+        if names := tasks_of(self).names:
+            by_task = members.groupby(["trial", "task"])["score"].mean().unstack()
+            shown |= {f"score.{name}": by_task[name].to_numpy() for name in names}
+            members = taken_together(members, self._members)
         columns = {name: how for name, how in _OVER_MEMBERS.items() if how[0] in members}
         table = members.groupby([*candidates.key]).agg(**columns)
-        table.insert(0, "score", candidates.rank(self._members, objective_of(self)).score)
-        return table.reset_index()
+        return pd.DataFrame(shown, table.index).join(table).reset_index()
 
 
 def experiment_of(result: RunData) -> JsonObject:
@@ -175,16 +223,37 @@ def experiment_of(result: RunData) -> JsonObject:
 
 
 def seeds_of(result: RunData) -> int:
-    """Members for each trial."""
+    """Members for each trial, on each task."""
     return result._members.seeds
 
 
 def objective_of(result: RunData) -> Objective:
-    return Objective(result.summary["mode"], result.summary["rank_by"])
+    summary = result.summary
+    bounds = tuple(Bound(name, **ends) for name, ends in summary["constraints"].items())
+    record = tuple(summary["record"])
+    return Objective(summary["mode"], summary["rank_by"], record=record, bounds=bounds)
+
+
+def tasks_of(result: RunData) -> Tasks:
+    return Tasks.of(result._experiment["total_steps"], result._experiment["tasks"])
+
+
+def curves_of(result: RunData) -> "pd.DataFrame":
+    """The `metrics`, or with tasks their normalised mean score at each evaluation."""
+    return result._curves
+
+
+def members_of(result: RunData) -> Members:
+    return result._members
+
+
+def steps_of_a_training(result: RunData) -> int:
+    """The `steps` from which on a row of `trials` has trained to the end."""
+    return sum(tasks_of(result).steps)
 
 
 def candidates_of(result: RunData) -> Candidates:
-    return Candidates.of(seeds_of(result), result.summary["clones"])
+    return Candidates.of(seeds_of(result), result.summary["clones"], len(tasks_of(result)))
 
 
 def ranked_candidates(result: RunData) -> "pd.DataFrame":
@@ -199,20 +268,39 @@ def trained_candidates(result: RunData) -> "pd.DataFrame":
 
 def leaders_of(result: RunData) -> list[Estimate]:
     """What validation found, the winner first."""
-    return [Estimate(**x) for x in (result.summary["validation"] or {}).get("leaders", [])]
+    return [Estimate.from_data(x) for x in (result.summary["validation"] or {}).get("leaders", [])]
 
 
-def pick_agent(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
-    """The run's best agent if it has the trial and the seed given, or else the best such member."""
-    best = result.best_agent
-    if best and trial in (None, best.trial) and seed in (None, best.seed):
-        return best.trial, best.seed
-    return pick_member(result, trial, seed)
+def retrainings_of(result: RunData) -> int:
+    """How many validation has made. Each has a row for each task."""
+    return len(result.validation) // len(tasks_of(result))
 
 
-def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[int, int]:
+def agent_entries(result: RunData) -> list[JsonObject]:
+    """For each task, the part of the summary that has its `best_agent` and its `play_off`."""
+    return result.summary["tasks"] or [result.summary]
+
+
+def has_an_agent(result: RunData) -> bool:
+    return any(entry["best_agent"] for entry in agent_entries(result))
+
+
+def pick_agent(
+    result: RunData, trial: int | None, seed: int | None, task: int | str | None = None
+) -> AgentId:
+    """A task's best agent if it has the trial and the seed given, or else the best such member."""
+    nth = task_number(result._experiment["tasks"] or [], task)
+    best = agent_entries(result)[nth]["best_agent"]
+    if best and trial in (None, best["trial"]) and seed in (None, best["seed"]):
+        return AgentId(best["trial"], best["seed"], nth)
+    return AgentId(*pick_member(result, trial, seed, nth), nth)
+
+
+def pick_member(
+    result: RunData, trial: int | None, seed: int | None, task: int = 0
+) -> tuple[int, int]:
     """The best member of those with the trial and the seed given."""
-    among = result.members
+    among = result.members[result._members.task == task]
     for name, wanted in (("trial", trial), ("seed", seed)):
         if wanted is not None:
             if wanted not in set(among[name]):
@@ -227,17 +315,17 @@ def pick_member(result: RunData, trial: int | None, seed: int | None) -> tuple[i
     return picked["trial"], picked["seed"]
 
 
-def place_of(result: RunData, trial: int, seed: int) -> tuple[Path, int]:
-    """The folder whose checkpoints hold an agent that has been picked, and its number there."""
-    if seed < seeds_of(result):
-        return result.path, result._members.row_of(trial, seed)
-    retraining = result.summary["play_off"]["retraining"]
+def place_of(result: RunData, agent: AgentId) -> tuple[Path, int]:
+    """The folder whose checkpoints hold an agent, and its number there."""
+    if agent.seed < seeds_of(result):
+        return result.path, result._members.row_of(*agent)
+    retraining = agent_entries(result)[agent.task]["play_off"]["retraining"]
     return folder.round_kept(result.path, retraining["round"]), retraining["member"]
 
 
-def has_diverged(result: RunData, trial: int, seed: int) -> bool:
-    status = result.members.set_index(["trial", "seed"])["status"]
-    return status.get((trial, seed)) == "diverged"
+def has_diverged(result: RunData, agent: AgentId) -> bool:
+    is_a_member = agent.seed < seeds_of(result)
+    return is_a_member and result.members["status"][result._members.row_of(*agent)] == "diverged"
 
 
 class _Hparams(dict[str, Any]):

@@ -27,6 +27,7 @@ class Compiling:
     Attributes:
         setting: that of ``run.compile_env``.
         before: the `twins` of the run that this one resumes.
+        task: what stands before a key in any text, where the experiment has tasks.
         twins: the digest of the state of the twins that train and score, by their keys.
         lines: what to tell the user.
         lasting: what the results must say for good.
@@ -34,15 +35,20 @@ class Compiling:
 
     setting: bool | str
     before: Mapping[str, str] | None = None
+    task: str = ""
     twins: dict[str, str] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     lasting: list[str] = field(default_factory=list)
 
     def choose(
-        self, training: Runtime, hparams: EnvHparams | None, scoring: Runtime, metric: str | None
+        self,
+        training: Runtime,
+        hparams: EnvHparams | None,
+        scoring: Runtime,
+        metrics: Sequence[str],
     ) -> tuple[Environment | None, Environment]:
-        """The twin to train on, if there is one, and the environment to score on."""
-        metrics, is_one = [metric] if metric else [], scoring is training and not hparams
+        """The twin to train on, if there is one, and the environment that gives the `metrics`."""
+        is_one = scoring is training and not hparams
         trained = self._twin(TRAINING, training, hparams, metrics if is_one else [])
         twin = trained if is_one else None
         may_score = self.before is None or SCORING in self.before
@@ -54,7 +60,9 @@ class Compiling:
         chosen = {TRAINING: trained, SCORING: twin}
         self.twins = {key: each.state_digest for key, each in chosen.items() if each}
         if lost := [key for key in self.before or () if key not in self.twins]:
-            note = f"{lost[0]} was compiled when this run began, and then ran in workers."
+            note = (
+                f"{self.task}{lost[0]} was compiled when this run began, and then ran in workers."
+            )
             self.lasting.append(note + _SCORED_ANEW * (SCORING in lost))
         return trained, twin or scoring.env
 
@@ -72,11 +80,11 @@ class Compiling:
                     f"cannot be compiled, as {refusal} {mend}", (*key.split("."),)
                 ) from None
             if not runtime.env.teams:
-                self.lines.append(f"{key} runs in worker processes, as {refusal}")
+                self.lines.append(f"{self.task}{key} runs in worker processes, as {refusal}")
             return None
         if not self.lines:  # once is enough
             self.lines.append(
-                f"{key} is compiled from its source, and agrees with it in random play."
+                f"{self.task}{key} is compiled from its source, and agrees with it in random play."
             )
         return twin
 

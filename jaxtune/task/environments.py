@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from jaxtune.config.references import anchored, is_reference, search_working_folder
-from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, Run
+from jaxtune.config.schema import EnvSpec, Eval, Experiment, OtherEnv, Run
 from jaxtune.core.errors import ConfigError, dotted, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.parsing import to_option, to_seconds
@@ -14,7 +14,10 @@ from jaxtune.engine.evaluate import Scoring
 from jaxtune.envs import overrides
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host.workers import Workers
+from jaxtune.envs.outputs import info_value
 from jaxtune.envs.registry import check_suits, full_id
+from jaxtune.selection.constraints import Bound
+from jaxtune.selection.objective import Objective
 from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import Config
 from jaxtune.task.compiling import Compiling
@@ -56,6 +59,12 @@ def laid_over(base: EnvSpec, other: OtherEnv) -> OtherEnv:
     )
 
 
+def scored_on(experiment: Experiment) -> EnvSpec:
+    """The environment that gives the scores of an experiment with one `env`."""
+    assert experiment.env is not None
+    return laid_over(experiment.env, experiment.eval.env) if experiment.eval.env else experiment.env
+
+
 def argument_changes(spec: EnvSpec, values: Config) -> tuple[Config, list[Config]]:
     """The arguments that these values of ``hparams.env`` change: its own, and each wrapper's."""
     written = Written({PREFIX + name: value for name, value in values.items()}, [])
@@ -76,7 +85,7 @@ class Environments(NamedTuple):
         for_structure: what the members of one structure train on.
         declarations: those of ``hparams.env``.
         warnings: those that the checks have given.
-        lines: on whether Gymnasium environments are compiled.
+        runtime: that of the `fixed` one.
     """
 
     fixed: Environment
@@ -84,7 +93,7 @@ class Environments(NamedTuple):
     declarations: list[Hyperparameter]
     scoring: Scoring
     warnings: list[str]
-    lines: list[str]
+    runtime: Runtime
 
 
 def _applies_own_mask(env: Environment) -> bool:
@@ -109,7 +118,7 @@ def set_up(
 
     def tell(found: list[str], *key: str) -> None:
         for text in found:
-            warnings.append(f"{dotted(key)}: {text}")
+            warnings.append(f"{compiling.task}{dotted(key)}: {text}")
             warn(warnings[-1])
 
     def refuse(faults: list[str], *key: str) -> None:
@@ -118,6 +127,7 @@ def set_up(
         tell(faults, *key)
 
     other = experiment.eval.env
+    assert experiment.env is not None
     names_teams = experiment.env.teams or experiment.train_teams or experiment.eval.opponent
     with under("env"):
         spec = located(experiment.env, folder)
@@ -138,25 +148,45 @@ def set_up(
             check_suits(env.spaces, env.teams, scorer.env)
             if env.spaces.masked and not scorer.env.spaces.masked:
                 refuse([LACKS_A_MASK], "eval", "env")
-    twin, scored_on = compiling.choose(runtime, varied, scorer, experiment.eval.info_key)
-    max_steps = experiment.eval.max_steps or episode_limit(scored_on.max_steps)
+    if not is_resumed:
+        check_metrics(scorer.env, experiment)
+    twin, scoring_env = compiling.choose(runtime, varied, scorer, experiment.eval.info_keys)
+    max_steps = experiment.eval.max_steps or episode_limit(scoring_env.max_steps)
     evaluation = experiment.eval.model_copy(update={"env": other, "max_steps": max_steps})
-    experiment = _with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
+    experiment = with_teams(experiment.model_copy(update={"env": spec, "eval": evaluation}), env)
     _check_script(experiment, env)
-    if experiment.mask_actions == "auto" and all(map(_applies_own_mask, (env, scored_on))):
+    if experiment.mask_actions == "auto" and all(map(_applies_own_mask, (env, scoring_env))):
         experiment = experiment.model_copy(update={"mask_actions": True})  # for comparing runs
     with under("env"):
         refuse([] if names_teams else _guessed_teams(runtime), "env")
 
     def for_structure(structure: Config) -> Environment:
         own = twin or (varied.env_for(structure) if varied else env)
-        return _match(experiment, own, experiment.train_teams or [])
+        return training_on(own, experiment)
 
-    fixed = _match(experiment, twin or env, experiment.train_teams or [])
-    declarations, scoring = varied.declarations if varied else [], scoring_on(scored_on, experiment)
-    return experiment, Environments(
-        fixed, for_structure, declarations, scoring, warnings, compiling.lines
+    fixed = training_on(twin or env, experiment)
+    declarations, scoring = (
+        varied.declarations if varied else [],
+        scoring_on(scoring_env, experiment),
     )
+    return experiment, Environments(fixed, for_structure, declarations, scoring, warnings, runtime)
+
+
+def check_metrics(env: Environment, experiment: Experiment) -> None:
+    """Refuse a key of the info that is scored or recorded, and that `env` lacks."""
+    settings = experiment.eval
+    if not settings.info_keys:
+        return
+    longest = settings.max_steps or episode_limit(env.max_steps)
+    if (info := env.last_info(longest, to_seconds(experiment.run.env_timeout))) is None:
+        return
+    places = dict.fromkeys(settings.record, "record") | dict.fromkeys(
+        settings.constraints, "constraints"
+    )
+    for metric, place in ({settings.metric: "metric"} | places).items():
+        if key := metric.partition(".")[2]:
+            with under("eval", place):
+                info_value(info, key)
 
 
 def _guessed_teams(runtime: Runtime) -> list[str]:
@@ -198,16 +228,24 @@ def episode_limit(max_steps: int | None) -> int:
     return max_steps or _EPISODE_LIMIT
 
 
+def objective_for(settings: Eval) -> Objective:
+    bounds = tuple(Bound(name, x.min, x.max) for name, x in sorted(settings.constraints.items()))
+    scoring = settings.mode, str(settings.rank_by), settings.metric, settings.aggregate
+    return Objective(*scoring, settings.recorded, bounds)
+
+
+def training_on(env: Environment, experiment: Experiment) -> Environment:
+    """`env`, as the experiment's policies play it."""
+    return _match(experiment, env, experiment.train_teams or [])
+
+
 def scoring_on(env: Environment, experiment: Experiment) -> Scoring:
     """How the experiment scores on `env`. Only the first trained team plays by its policies."""
     settings = experiment.eval
-    if settings.info_key:
-        with under("eval", "metric"):
-            env.check_info_key(settings.info_key)
     _check_script(experiment, env)
     match = _match(experiment, env, (experiment.train_teams or [])[:1])
     limit = settings.max_steps or episode_limit(env.max_steps)
-    return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_key)
+    return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_keys)
 
 
 def _match(experiment: Experiment, env: Environment, playing: list[str]) -> Environment:
@@ -222,7 +260,8 @@ def _check_script(experiment: Experiment, env: Environment) -> None:
             env.check_scripted_opponent()
 
 
-def _with_teams(experiment: Experiment, env: Environment) -> Experiment:
+def with_teams(experiment: Experiment, env: Environment) -> Experiment:
+    """With the defaults of `policies`, `train_teams` and `eval.opponent` filled in."""
     settings = {
         ("policies",): experiment.policies,
         ("train_teams",): experiment.train_teams,

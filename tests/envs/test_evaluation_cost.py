@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 import jaxtune as jt
-from jaxtune.envs.host.lengths import _foreseen
 from jaxtune.envs.host.probe import Ending
+from jaxtune.envs.host.random_episodes import _foreseen
 from tests.envs.support import _InThisProcess, checked_here, make_env
 from tests.scripted import ScriptedTrainer, scripted_run, scripted_spec
 from tests.support import PROBES, manifest_of, plan_of, small
@@ -15,7 +15,7 @@ DRIFT = "tests.envs.host_probes:Drift"
 
 @pytest.fixture(autouse=True)
 def _no_workers(monkeypatch):
-    monkeypatch.setattr("jaxtune.envs.host.lengths.Workers", _InThisProcess)
+    monkeypatch.setattr("jaxtune.envs.host.random_episodes.Workers", _InThisProcess)
 
 
 def lasting(length, **keys):

@@ -138,7 +138,7 @@ def test_acting_sends_one_array_to_the_devices_and_fetches_one(dawdling):
 
 def test_the_plan_counts_the_copies_by_measuring_one():
     plan = plan_of(on_host(drift(megabytes=20)))
-    assert episodes_at_once(plan.spec.envs.scoring.env, 6) == 4
+    assert episodes_at_once(plan.spec.groups[0].envs.scoring.env, 6) == 4
     assert plan.cohorts[0].footprint.processes == pytest.approx((2 + 4) * 20e6, rel=0.15)
     room = replace(plan.hardware.room, host_bytes=3e8)
     assert len(plan_for(plan.spec, replace(plan.hardware, room=room)).shifts) == 2

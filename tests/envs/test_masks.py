@@ -14,6 +14,7 @@ import jaxtune as jt
 from jaxtune.envs.match import Match
 from jaxtune.results.evaluate import Evaluation
 from jaxtune.results.result import trained_member
+from jaxtune.store.run_data import AgentId
 from jaxtune.task.masking import Masking
 from tests import probes
 from tests.envs import host_probes
@@ -50,7 +51,7 @@ def test_an_environment_that_raises_on_an_illegal_action_trains_and_is_scored(ho
         assert {result.policy().predict(seen)[0] for _ in range(3)} == {3}
     if how == "method":
         assert result.evaluate(episodes=4).score == 4
-        trained = trained_member(result, 0, 0)
+        trained = trained_member(result, AgentId(0, 0))
         assert "4 steps" in Evaluation(result, trained, result._env, None, "").draw(Path("x.gif"))
         assert Image.open("x.gif").n_frames == 5
 

@@ -30,7 +30,7 @@ def _checks_play_here(monkeypatch):
 def one_copy(env):
     """It plays in this process."""
     rows = np.zeros(rows_shape(env, 1).shape, np.float32)
-    return env.setup(1, False, None).playing(env.factory.make(), rows[0]), rows
+    return env.setup(1, False).playing(env.factory.make(), rows[0]), rows
 
 
 class Witness(Idle):

@@ -18,7 +18,7 @@ from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.factory import EnvFactory
 from jaxtune.envs.host.faults import Cause
 from jaxtune.envs.host.messages import HEARTBEAT_BYTES, Request
-from jaxtune.envs.host.rows import StepBatch, new_file, shared_arrays
+from jaxtune.envs.host.rows import StepBatch, new_file
 from jaxtune.envs.host.vector import VectorEnv
 from jaxtune.envs.host.workers import Workers
 from tests.envs.host_probes import Flaky, HangsInClose, without_pauses
@@ -46,8 +46,8 @@ def clock(monkeypatch):
 def started_here(env, count=1):
     """A worker's copies in this process, and their rows."""
     file, heartbeat = new_file(), memoryview(bytearray(HEARTBEAT_BYTES)).cast("q")
-    copies = Copies(setup := env.setup(count, True, None), file, heartbeat)
-    rows, _ = shared_arrays(file, env.spaces, count, setup.n_agents)
+    copies = Copies(setup := env.setup(count, True), file, heartbeat)
+    rows, *_ = setup.shared_in(file)
     os.close(file)
     with closing(copies):
         assert not copies.answer(Request(starts=[(n, n, {}) for n in range(count)])).gone

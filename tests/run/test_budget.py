@@ -86,7 +86,7 @@ def test_it_resumes_with_the_sizes_that_it_chose(clock):
     with pytest.raises(KeyboardInterrupt):
         scripted_run(config=timed(), out="run", callbacks=[interrupt])
     config = Path("run/config.yaml").read_text()
-    with pytest.raises(jt.ConfigError, match="began with a budget of 60s"):
+    with pytest.raises(jt.ConfigError, match="not finished, with its budget of 60s"):
         scripted_run(config=timed(budget="2m"), out="run")
     result = scripted_run(config=timed(budget="1m"), out="run")
     assert Path("run/config.yaml").read_text() == config

@@ -28,7 +28,9 @@ def test_a_winner_is_written_without_the_settings_that_had_no_effect_on_it():
     spec, state = scripted_spec(experiment), state_of(experiment)
     for scores, size in [([1, 0, 0, 0], 256), ([0, 1, 0, 0], 2)]:
         state.members.score[:] = scores
-        retraining = scripted_spec(as_data(best_experiment(spec, find_winner(state, None))))
+        retraining = scripted_spec(
+            as_data(best_experiment(spec, find_winner(state, None), state.members.scale))
+        )
         assert retraining.configs[0]["lstm_hidden_size"] == size
 
 

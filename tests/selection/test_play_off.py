@@ -13,7 +13,8 @@ def player(values, rng, noise, played=None):
     def play(agents, batches):
         if played is not None:
             played.append((agents, batches))
-        return values[agents, None] + noise * rng.normal(size=(len(agents), BATCH * len(batches)))
+        luck = noise * rng.normal(size=(len(agents), 1, BATCH * len(batches)))
+        return values[agents, None, None] + luck
 
     return play
 

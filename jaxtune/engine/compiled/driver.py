@@ -71,7 +71,7 @@ class CompiledDriver(Driver):
     def evaluation_bytes(self, steps: Steps) -> tuple[int, int]:
         def first_step(agent: EvalAgent, traced: Traced, params: PyTree) -> PyTree:
             loop = EvalLoop(steps.workload.eval_policy, self._env, params)
-            playing = jax.tree.map(jnp.asarray, loop.begin(agent, jnp.bool_(True)))
+            playing = jax.tree.map(jnp.asarray, loop.begin(agent, traced, jnp.bool_(True)))
             return loop.step(agent.agent, traced, playing, jnp.int32(0))
 
         agent = EvalAgent.of(steps.shapes.member)
@@ -107,7 +107,7 @@ class CompiledDriver(Driver):
             )
         begin = jax.jit(lambda params, *rest: EvalLoop(policy, env, params).begin(*rest))
         step = jax.jit(lambda params, *rest: EvalLoop(policy, env, params).step(*rest))
-        playing = begin(env.params, agent._replace(steps=np.array([1, 0], np.uint32)), True)
+        playing = begin(env.params, agent._replace(steps=np.array([1, 0], np.uint32)), {}, True)
         for t in range(policy.scoring.max_steps + 1):
             state = playing.episodes.state[0] if env.teams else playing.episodes.state
             yield render(jax.tree.map(lambda x: x[0], jax.device_get(state))), FRAME_MS

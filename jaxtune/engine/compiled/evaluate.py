@@ -31,7 +31,7 @@ class EvalState(NamedTuple):
     memory: PyTree
     episodes: Episode
     going: jax.Array  # bool [episodes]
-    metric: jax.Array | None
+    info: dict[str, jax.Array]
     won: jax.Array | None
 
 
@@ -56,7 +56,7 @@ class EvalLoop:
             def step(t: jax.Array, playing: EvalState) -> EvalState:
                 return block.map(partial(self.step, t=t))(playing_agents, traced, playing)
 
-            start = block.map(self.begin)(agents, wanted)
+            start = block.map(self.begin)(agents, traced, wanted)
             _, end = jax.lax.while_loop(
                 lambda carry: (carry[0] < limit) & carry[1].going.any(),
                 lambda carry: strategy.play_on(block, step, limit, *carry),
@@ -67,19 +67,19 @@ class EvalLoop:
                 None if episodes.mask is None else block.map(partial(is_stuck, self.env))(episodes)
             )
             found = episodes.reward_sum, episodes.length, end.going, finite
-            return EpisodeStats(*found, end.metric, end.won, stuck, episodes.fault)
+            return EpisodeStats(*found, end.info, end.won, stuck, episodes.fault)
 
         return block.join(jax.lax.map(play, block.split((agents, traced, wanted))))
 
-    def begin(self, eval_agent: EvalAgent, wanted: jax.Array) -> EvalState:
+    def begin(self, eval_agent: EvalAgent, traced: Traced, wanted: jax.Array) -> EvalState:
         env, n = self.env, self.policy.scoring.episodes
         keys = jax.random.split(eval_agent.key, 1 + n)
         return EvalState(
             keys[0],
             self.policy.initial_memory(n),
-            start_episodes(env, keys[1:], self.env_params),
+            start_episodes(env, keys[1:], env.params_for(self.env_params, traced)),
             going=jnp.full(n, wanted),
-            metric=jnp.zeros(n, jnp.float32) if self.policy.scoring.info_key else None,
+            info={key: jnp.zeros(n, jnp.float32) for key in self.policy.scoring.info_keys},
             won=jnp.zeros(n, bool) if env.has_winner else None,
         )
 
@@ -89,21 +89,22 @@ class EvalLoop:
             playing = playing._replace(going=playing.going & ~is_stuck(self.env, before))
         keys = jax.random.split(jax.random.fold_in(playing.key, t), 1 + scoring.episodes)
         action, memory = self.policy.decide(agent, traced, playing.memory, before, keys[0])
-        outcome = step_episodes(self.env, keys[1:], before, action, self.env_params)
+        params = self.env.params_for(self.env_params, traced)
+        outcome = step_episodes(self.env, keys[1:], before, action, params)
 
-        def read(key: str | None, so_far: jax.Array | None) -> jax.Array | None:
-            if key is None or so_far is None:
-                return None
+        def read(key: str, so_far: jax.Array) -> jax.Array:
             metric = jax.vmap(partial(info_value, key=key), axis_size=len(so_far))(outcome.info)
             return metric.astype(so_far.dtype).reshape(so_far.shape)
 
+        info = {key: read(key, so_far) for key, so_far in playing.info.items()}
+        won = None if playing.won is None else read("won", playing.won)
         # An episode that is over keeps its last state, so the environment never runs on from there.
-        new = (outcome.episode, read(scoring.info_key, playing.metric), read("won", playing.won))
-        episodes, *metrics = select(playing.going, new, (before, playing.metric, playing.won))
+        new, old = (outcome.episode, info, won), (before, playing.info, playing.won)
+        episodes, info, won = select(playing.going, new, old)
         going = playing.going & ~(outcome.terminated | outcome.truncated)
         if episodes.fault is not None:
             going &= episodes.fault == 0
-        return EvalState(playing.key, memory, episodes, going, *metrics)
+        return EvalState(playing.key, memory, episodes, going, info, won)
 
 
 class CompiledEvaluator(Evaluator):

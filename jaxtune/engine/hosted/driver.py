@@ -139,7 +139,7 @@ class HostDriver(Driver):
         source, choose = self._env, _for_one(policy, agent)
         shapes, like = evaluation_shapes(policy, source)
         state, rows = Slots.for_one_member().zeros(shapes), np.zeros((1, *like.shape), np.float32)
-        setup, step = source.setup(1, False, None), StepBatch.of(rows)
+        setup, step = source.setup(1, False), StepBatch.of(rows)
         with closing(source.factory.make_to_draw()) as env:
             duration = 1000 / (getattr(env, "metadata", {}).get("render_fps") or 1000 / FRAME_MS)
             playing = setup.playing(env, rows[0, 0])

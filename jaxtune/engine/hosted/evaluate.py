@@ -29,7 +29,8 @@ class _Episodes:
         playing: [slots, width], each copy's episode, or _NONE.
         is_new: [slots, width], where that is just starting.
         is_lost: [slots, width], where it must start again.
-        seeds, returns, lengths, cut, metric: [slots, episodes].
+        seeds, returns, lengths, cut: [slots, episodes].
+        info: [slots, episodes, info keys].
     """
 
     def __init__(self, envs: VectorEnv, seeds: np.ndarray, limit: int) -> None:
@@ -38,7 +39,8 @@ class _Episodes:
         self.is_new, self.is_lost = np.zeros((2, *envs.shape), bool)
         self._begun, self._own_faults, self._own_deaths = np.zeros((3, envs.shape[0]), int)
         self._tries, self._has_died = np.zeros(seeds.shape, int), np.zeros(seeds.shape, bool)
-        self.returns, self.lengths, self.cut, self.metric = np.zeros((4, *seeds.shape))
+        self.returns, self.lengths, self.cut = np.zeros((3, *seeds.shape))
+        self._last_info, self.info = envs.info, np.zeros((*seeds.shape, envs.info.shape[-1]))
 
     def play_again(self, slot: int, copy: int, fault: Fault) -> bool:
         """Have a copy's episode start again. Returns False if its member has failed instead.
@@ -87,7 +89,7 @@ class _Episodes:
         has_ended = step.terminated[stepped, 0] + step.truncated[stepped, 0] > 0
         self.returns[places] += step.score[stepped, 0]
         self.lengths[places] += 1
-        self.metric[places], self.cut[places] = step.metric[stepped, 0], ~has_ended
+        self.info[places], self.cut[places] = self._last_info[stepped], ~has_ended
         is_over = has_ended | (self.lengths[places] >= self._limit)
         self.playing[stepped] = np.where(is_over, _NONE, places[1])
 
@@ -99,7 +101,7 @@ class HostEvaluator(Evaluator):
         self._scoring = scoring = policy.scoring
         self._state_shapes, rows = evaluation_shapes(policy, env)
         shape = slots, rows.shape[0]
-        self._envs = VectorEnv(workers, env, shape, resets=False, info_key=scoring.info_key)
+        self._envs = VectorEnv(workers, env, shape, resets=False, info_keys=scoring.info_keys)
 
     def take_seconds(self) -> float:
         return self._envs.take_seconds()
@@ -143,5 +145,5 @@ class HostEvaluator(Evaluator):
             episodes.note_step(ready)
         check_data()
         found = episodes.returns, episodes.lengths.astype(np.int64), episodes.cut > 0, is_finite
-        metric = episodes.metric if scoring.info_key else None
-        return slots.by_member(EpisodeStats(*found, metric)), failures
+        info = {key: episodes.info[..., nth] for nth, key in enumerate(scoring.info_keys)}
+        return slots.by_member(EpisodeStats(*found, info)), failures

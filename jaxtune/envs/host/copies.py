@@ -34,7 +34,7 @@ from jaxtune.envs.host.messages import (
     Start,
 )
 from jaxtune.envs.host.pettingzoo_copy import spaces_of
-from jaxtune.envs.host.rows import StepBatch, random_actions_for, shared_arrays
+from jaxtune.envs.host.rows import StepBatch, random_actions_for
 from jaxtune.envs.host.unwrapping import discarding
 from jaxtune.envs.packing import Words
 
@@ -75,7 +75,7 @@ class Copies:
 
     def __init__(self, setup: EnvSetup, file: int, heartbeat: memoryview) -> None:
         self._setup, self._heartbeat = setup, heartbeat
-        self._rows, self._actions = shared_arrays(file, setup.spaces, setup.copies, setup.n_agents)
+        self._rows, self._actions, self._info = setup.shared_in(file)
         self._batch, self._n_floats = StepBatch.of(self._rows), Words(setup.spaces).n_floats
         self._copies: dict[int, Copy] = {}
         self._history: dict[int, _History] = {}
@@ -244,7 +244,7 @@ class Copies:
         """That copy, which is made if there is none yet."""
         if copy not in self._copies:
             env = self._make(copy, arguments)
-            self._copies[copy] = self._setup.playing(env, self._rows[copy])
+            self._copies[copy] = self._setup.playing(env, self._rows[copy], self._info[copy])
             if arguments:
                 fixed, (spaces, _) = self._setup.spaces, spaces_of(env, self._factory.teams)
                 if not fixed.suits(spaces):

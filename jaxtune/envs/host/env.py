@@ -15,9 +15,9 @@ from jaxtune.envs.agents import agents_of, assign_policies
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host import pickling
 from jaxtune.envs.host.factory import EnvFactory, warn_of_copied_arrays, with_own_tables
-from jaxtune.envs.host.lengths import played_length
 from jaxtune.envs.host.messages import EnvSetup
 from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
+from jaxtune.envs.host.random_episodes import played_info, played_length
 from jaxtune.envs.host.unwrapping import close, dicts_of, innermost, layers_of
 from jaxtune.envs.masks import MaskSource, names_like_a_mask
 from jaxtune.envs.spaces import Spaces
@@ -131,6 +131,9 @@ class HostEnv(Environment):
         parts = self.pickled, self.spaces, self.agent_spaces
         return self.max_steps or played_length(*parts, longest, timeout)
 
+    def last_info(self, longest: int, timeout: float) -> Mapping[str, object] | None:
+        return played_info(self.pickled, self.spaces, self.agent_spaces, longest, timeout)
+
     def with_rescaled_actions(self) -> "HostEnv":
         if not self.agent_spaces:
             return self
@@ -147,12 +150,12 @@ class HostEnv(Environment):
     def check_scripted_opponent(self) -> None:
         raise ConfigError("a PettingZoo environment has no script. Use random.")
 
-    def setup(self, copies: int, resets: bool, info_key: str | None) -> EnvSetup:
+    def setup(self, copies: int, resets: bool, info_keys: Sequence[str] = ()) -> EnvSetup:
         policy_map = None
         if self.agent_spaces and self.policy_agents is not None:
             policy_map = PolicyMap(self.agent_spaces, self.policy_agents, self._scored)
         parts = self.pickled, self.spaces, policy_map
-        return EnvSetup(*parts, copies, resets, info_key, self.can_be_remade)
+        return EnvSetup(*parts, copies, resets, info_keys, self.can_be_remade)
 
     def with_arguments(
         self, fixed: Mapping[str, object], varied: Mapping[str, Hyperparameter]

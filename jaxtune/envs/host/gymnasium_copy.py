@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.host.mask_reader import MaskReader
-from jaxtune.envs.host.rows import SCALARS, StepBatch
-from jaxtune.envs.outputs import as_flag, as_number, check_count, check_observation, info_value
+from jaxtune.envs.host.rows import SCALARS, KeepInfo, StepBatch
+from jaxtune.envs.outputs import as_flag, as_number, check_count, check_observation
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Spaces
 
@@ -74,9 +74,9 @@ class GymnasiumCopy:
     """`rows` are [1, row size]. If it `resets`, a new episode starts as soon as one ends."""
 
     def __init__(
-        self, env: Any, spaces: Spaces, rows: np.ndarray, resets: bool, info_key: str | None
+        self, env: Any, spaces: Spaces, rows: np.ndarray, resets: bool, keep_info: KeepInfo | None
     ) -> None:
-        self.env, self._spaces, self._resets, self._info_key = env, spaces, resets, info_key
+        self.env, self._spaces, self._resets, self._keep_info = env, spaces, resets, keep_info
         self._words, (self._final, self._first) = Words(spaces), StepBatch.of(rows[0])[:2]
         # NumPy takes five times as long to set one number.
         self._scalars = rows[0, -SCALARS:].data.cast("B").cast("f")
@@ -97,10 +97,10 @@ class GymnasiumCopy:
             mask = self._masks.read(self._spaces, obs, info, has_ended=truncated or cut)
             self._words.write_mask(self._final, mask)
         scalars = self._scalars  # in the order of StepBatch
-        scalars[0] = scalars[4] = reward
+        scalars[0] = scalars[3] = reward
         scalars[1], scalars[2] = terminated, truncated
         if terminated or truncated or cut:
-            if self._info_key:
-                scalars[3] = as_number(info_value(info, self._info_key), self._info_key)
+            if self._keep_info:
+                self._keep_info([info])
             if self._resets:
                 self.reset(None)

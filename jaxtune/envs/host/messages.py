@@ -8,6 +8,8 @@ import numpy as np
 from jaxtune.envs.host.faults import Fault
 from jaxtune.envs.host.gymnasium_copy import GymnasiumCopy
 from jaxtune.envs.host.pettingzoo_copy import PettingZooCopy, PolicyMap
+from jaxtune.envs.host.rows import shared_arrays
+from jaxtune.envs.outputs import as_number, info_value
 from jaxtune.envs.spaces import Spaces
 
 # The heartbeat is two int64 in shared memory, from which the main process tells a hang.
@@ -28,7 +30,7 @@ class EnvSetup(NamedTuple):
         factory: an EnvFactory, pickled.
         policy_map: if there are many agents.
         resets: whether a copy starts a new episode as soon as one ends.
-        info_key: what to read from the info of an episode's last step.
+        info_keys: what to read from the info of an episode's last step.
         can_be_remade: whether a process can make it a second time.
     """
 
@@ -37,7 +39,7 @@ class EnvSetup(NamedTuple):
     policy_map: PolicyMap | None
     copies: int
     resets: bool
-    info_key: str | None
+    info_keys: Sequence[str]
     can_be_remade: bool
 
     @property
@@ -45,10 +47,22 @@ class EnvSetup(NamedTuple):
         """The rows that each copy has."""
         return self.policy_map.policy_agents.size if self.policy_map else 1
 
-    def playing(self, env: object, rows: np.ndarray) -> Copy:
+    def shared_in(self, file: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return shared_arrays(file, self.spaces, self.copies, self.n_agents, len(self.info_keys))
+
+    def playing(self, env: object, rows: np.ndarray, info: np.ndarray | None = None) -> Copy:
+        """A copy that writes to its `rows`, and at an episode's end to `info` [info keys]."""
+
+        def keep(infos: Sequence[object]) -> None:
+            for nth, key in enumerate(self.info_keys):
+                mean = np.mean([as_number(info_value(each, key), key) for each in infos])
+                if info is not None:
+                    info[nth] = mean
+
+        keep_info = keep if self.info_keys else None
         if self.policy_map:
-            return PettingZooCopy(env, self.policy_map, rows, self.resets, self.info_key)
-        return GymnasiumCopy(env, self.spaces, rows, self.resets, self.info_key)
+            return PettingZooCopy(env, self.policy_map, rows, self.resets, keep_info)
+        return GymnasiumCopy(env, self.spaces, rows, self.resets, keep_info)
 
     def for_copies(self, chosen: np.ndarray) -> np.ndarray:
         """The learners' actions [copies, agents, ...], as each copy's `step` takes them."""

@@ -11,10 +11,10 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.envs.agents import EMPTY, AgentSpaces
 from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_observation
 from jaxtune.envs.host.mask_reader import MaskReader
-from jaxtune.envs.host.rows import StepBatch, random_actions_for, row_size
+from jaxtune.envs.host.rows import KeepInfo, StepBatch, random_actions_for, row_size
 from jaxtune.envs.host.unwrapping import innermost
 from jaxtune.envs.masks import random_action
-from jaxtune.envs.outputs import as_flag, as_number, check_by_agent, info_value
+from jaxtune.envs.outputs import as_flag, as_number, check_by_agent
 from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Box, Discrete, Spaces
 
@@ -64,9 +64,14 @@ class PettingZooCopy:
     """`rows` are [P * S, row size]. If it `resets`, a new episode starts as soon as one ends."""
 
     def __init__(
-        self, env: Any, policy_map: PolicyMap, rows: np.ndarray, resets: bool, info_key: str | None
+        self,
+        env: Any,
+        policy_map: PolicyMap,
+        rows: np.ndarray,
+        resets: bool,
+        keep_info: KeepInfo | None,
     ) -> None:
-        self.env, self._resets, self._info_key = env, resets, info_key
+        self.env, self._resets, self._keep_info = env, resets, keep_info
         self._step, names = StepBatch.of(rows), policy_map.agent_spaces.names
         self._spaces = dict(zip(names, policy_map.agent_spaces.spaces, strict=True))
         self._words = {name: Words(spaces) for name, spaces in self._spaces.items()}
@@ -114,13 +119,11 @@ class PettingZooCopy:
         step.survived[[self._row_of[x] for x in survivors if x in self._row_of]] = 1
         step.score[0] = sum(rewards.get(x, 0) for x in self._scored) / len(self._scored)
         step.truncated[0] = not staying
-        if self._info_key:
+        if self._keep_info:
             self._last_infos |= {x: infos[x] for x in self._scored if x in actions and x in infos}
         if cut or not staying:
-            if self._info_key:
-                own = [*filter(None, self._last_infos.values())] or [infos]
-                key = self._info_key
-                step.metric[0] = np.mean([as_number(info_value(x, key), key) for x in own])
+            if self._keep_info:
+                self._keep_info([*filter(None, self._last_infos.values())] or [infos])
             if self._resets:
                 self.reset(None)
 
@@ -184,6 +187,9 @@ class AsOneAgent:
     """A PettingZoo environment as the checks play a Gymnasium one.
 
     It observes what all its learners would. Its action is a seed for everyone's.
+
+    Attributes:
+        last_infos: its agents' at the end of the latest episode.
     """
 
     action_space = Discrete(2**31 - 1)
@@ -193,7 +199,8 @@ class AsOneAgent:
         self.env, self._agent_spaces = env, agent_spaces
         self._rows = np.zeros((len(agents), row_size(agent_spaces.common)), np.float32)
         everyone = PolicyMap(agent_spaces, agents, agents)
-        self._copy = PettingZooCopy(env, everyone, self._rows, False, None)
+        self.last_infos: list[object] = []
+        self._copy = PettingZooCopy(env, everyone, self._rows, False, self.last_infos.extend)
         self.observation_space = self.space_for(agent_spaces)
         self.mask_reader = self._copy.mask_reader
 
@@ -210,6 +217,7 @@ class AsOneAgent:
 
     def reset(self, seed: int | None = None) -> tuple[np.ndarray, dict[str, object]]:
         self._copy.reset(seed)
+        self.last_infos.clear()
         return self._seen(StepBatch.of(self._rows).first_obs), {}
 
     def step(self, seed: int) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import itertools
 import pickle
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -30,7 +30,7 @@ from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
 from jaxtune.envs.host.unwrapping import discarding
 from jaxtune.envs.masks import nearest_legal, random_action
-from jaxtune.envs.outputs import check_observation
+from jaxtune.envs.outputs import check_observation, outline_of
 from jaxtune.envs.spaces import Spaces, as_arrays
 
 _MOST_BYTES = 50_000_000
@@ -173,6 +173,26 @@ class Prober:
                     return None
         return found
 
+    def last_info(self, longest: int) -> dict[str, object] | None:
+        """The entries at the ends of a few episodes of up to `longest` steps, if one has ended."""
+        found: dict[str, object] | None = None
+        started = time.monotonic()
+        with self._copy(seed=0) as env:
+            reader = MaskReader(env)
+            for seed in range(_EPISODES_MEASURED):
+                mask = self._mask(reader, *checked_reset(env, seed), is_first=True)
+                for chosen in itertools.islice(itertools.cycle(self.actions), longest):
+                    if time.monotonic() - started > (self.seconds if found is None else 1):
+                        return found
+                    self.beat()
+                    obs, _, *ends, info = single_agent_step(env, self._legal(chosen, mask))
+                    if any(ends):
+                        break
+                    mask = self._mask(reader, obs, info)
+                for each in env.last_infos if isinstance(env, AsOneAgent) else [info]:
+                    found = (found or {}) | outline_of(each)
+        return found
+
     def solo(self) -> Solo:
         with self._copy(seed=0) as env:
             at_birth, started = generators_of(env), time.perf_counter()
@@ -276,11 +296,13 @@ class Prober:
         return play
 
 
-def run_in_worker(prober: Prober, method: str, beat: Callable[[], None]) -> object:
+def run_in_worker(
+    prober: Prober, method: str, beat: Callable[[], None], arguments: Sequence[object] = ()
+) -> object:
     """Returns what the prober's method does, or the traceback if no copy could be made."""
     prober.beat = beat
     try:
         with repeatable_generators():
-            return getattr(prober, method)()
+            return getattr(prober, method)(*arguments)
     except (Exception, SystemExit) as error:
         return error_text(error)

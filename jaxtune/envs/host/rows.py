@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import tempfile
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,8 @@ from jaxtune.envs.packing import Words
 from jaxtune.envs.spaces import Spaces, dtype_of
 
 A = TypeVar("A", bound=Array)
+KeepInfo = Callable[[Sequence[object]], None]
+"""Takes the info of an episode's last step, from each agent that is scored."""
 
 
 class StepBatch(NamedTuple, Generic[A]):
@@ -27,7 +30,6 @@ class StepBatch(NamedTuple, Generic[A]):
     reward: A
     terminated: A  # 0 or 1
     truncated: A
-    metric: A  # from the info
     score: A  # the reward that counts towards the return
     survived: A  # 0 or 1: this agent took the step, and its task goes on
     acts: A  # 0 or 1: it takes the next step
@@ -62,13 +64,17 @@ def new_file() -> int:
 
 
 def shared_arrays(
-    file: int, spaces: Spaces, copies: int, agents: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows [copies, agents, row size] and the actions [copies, agents, ...] in that file."""
+    file: int, spaces: Spaces, copies: int, agents: int, info_keys: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, the actions, and the info of each copy's latest last step, in that file.
+
+    They are [copies, agents, row size], [copies, agents, ...] and [copies, info keys].
+    """
     shapes = [(copies, agents, row_size(spaces)), (copies, agents, *spaces.action.shape)]
-    n_rows, n_actions = map(math.prod, shapes)
+    shapes.append((copies, info_keys))
+    *starts, size = np.cumsum([*map(math.prod, shapes)]).tolist()
     if os.fstat(file).st_size == 0:
-        os.ftruncate(file, 4 * (n_rows + n_actions))
-    words = np.frombuffer(mmap.mmap(file, 0), np.float32)
-    actions = words[n_rows:].view(dtype_of(spaces.action))
-    return words[:n_rows].reshape(shapes[0]), actions.reshape(shapes[1])
+        os.ftruncate(file, 4 * size)
+    parts = np.split(np.frombuffer(mmap.mmap(file, 0), np.float32), starts)
+    rows, actions, info = map(np.reshape, parts, shapes)
+    return rows, actions.view(dtype_of(spaces.action)), info

@@ -20,7 +20,7 @@ from jaxtune.core.errors import RunError
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.host.faults import Cause, Fault
 from jaxtune.envs.host.messages import Reply, Request, Start
-from jaxtune.envs.host.rows import StepBatch, new_file, shared_arrays
+from jaxtune.envs.host.rows import StepBatch, new_file
 from jaxtune.envs.host.workers import Lost, Worker, Workers
 
 TRAINING, EVALUATING, REPLAYING = range(3)
@@ -59,6 +59,7 @@ class VectorEnv:
     Attributes:
         rows: float32 [members, width, agents, row size], which `step` names the columns of.
         actions: [members, width, agents, ...], for the copies' next steps.
+        info: float32 [members, width, info keys], of each copy's latest last step.
         busy: bool [members], those whose rows and actions are the workers' for now.
     """
 
@@ -69,7 +70,7 @@ class VectorEnv:
         shape: tuple[int, int],
         *,
         resets: bool,
-        info_key: str | None = None,
+        info_keys: Sequence[str] = (),
         has_the_cores: bool = False,
     ) -> None:
         """It `has_the_cores` to itself if the policies run on an accelerator."""
@@ -78,12 +79,12 @@ class VectorEnv:
         self._owns_workers, self._number = not env.shares_workers, next(_numbers)
         self._workers = workers.more(math.prod(shape)) if self._owns_workers else workers
         self._note_retries = workers.note_retries
-        self._setup = setup = env.setup(math.prod(shape), resets, info_key)
+        self._setup = setup = env.setup(math.prod(shape), resets, info_keys)
         self._files = [new_file(), new_file()]
         with os.fdopen(self._files[0], "wb", closefd=False) as file:
             pickle.dump(setup, file)
-        arrays = shared_arrays(self._files[1], env.spaces, setup.copies, setup.n_agents)
-        self.rows, self.actions = (x.reshape(*shape, *x.shape[1:]) for x in arrays)
+        arrays = setup.shared_in(self._files[1])
+        self.rows, self.actions, self.info = (x.reshape(*shape, *x.shape[1:]) for x in arrays)
         self.shape, self.step, self.busy = shape, StepBatch.of(self.rows), np.zeros(shape[0], bool)
         self._worker_of = np.full(shape, _NOWHERE)
         self._loads = np.zeros(len(self._workers))

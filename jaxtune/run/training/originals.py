@@ -35,7 +35,7 @@ class Originals:
         return self._policy.decide(agent, traced, memory, episodes, jax.random.key(turn))
 
     def _weights_and_hp(self, agent: SavedAgent) -> tuple[PyTree, Traced]:
-        traced = self._cohort.workload.traced_from(agent.values, agent.job.total_steps)
+        traced = self._cohort.workload.traced_from(agent.values, agent.total_steps)
         return jax.tree.map(lambda x: x[0, ...], (agent.member.agent, traced))
 
     def confirm(self, agent: SavedAgent, seed: int) -> None:

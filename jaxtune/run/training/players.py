@@ -59,7 +59,7 @@ class Players:
             self._evaluators[cohort],
             np.tile(identity, (len(agents), 1)),
             values,
-            job.total_steps,
+            self._agents[agents[0]].total_steps,
             np.ones((len(agents), 1)),
             will_load=True,
         )

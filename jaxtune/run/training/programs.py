@@ -22,8 +22,9 @@ class Programs:
 
     @contextmanager
     def running(self, check_interrupts: Callable[[], None]) -> Iterator[None]:
-        self.check_interrupts, workload = check_interrupts, self._plan.cohorts[0].workload
-        run, envs = self._plan.spec.experiment.run, (workload.env, workload.scoring.env)
+        self.check_interrupts, run = check_interrupts, self._plan.spec.experiment.run
+        workloads = [cohort.workload for cohort in self._plan.cohorts]
+        envs = [env for each in workloads for env in (each.env, each.scoring.env)]
         self._workers = workers_for(run, *envs, between_calls=check_interrupts)
         with closing(self._workers):
             yield
@@ -43,11 +44,11 @@ class Programs:
         driver = cohort.blueprint.scoring_driver
         return driver.evaluator(self.of(cohort), self._workers, self.check_interrupts)
 
-    def warn_of_cut_episodes(self) -> None:
+    def warn_of_cut_episodes(self, cohort: Cohort) -> None:
         if not self._has_warned_of_cuts:
-            self._has_warned_of_cuts = True
+            self._has_warned_of_cuts, limit = True, cohort.workload.scoring.max_steps
             warn(
-                f"evaluation episodes were cut short at {self._plan.costs.episode_limit:,} steps; "
+                f"evaluation episodes were cut short at {limit:,} steps; "
                 "metrics.csv counts them as cut_episodes. Raise eval.max_steps to see them end."
             )
 

@@ -17,6 +17,7 @@ class SavedAgent(NamedTuple):
     """Its `member`'s state, and the `values` of its last update. Their arrays have one row."""
 
     job: Job
+    total_steps: int
     cohort: Cohort
     member: Member
     values: EncodedHparams
@@ -26,4 +27,6 @@ class SavedAgent(NamedTuple):
         state, rows = agent.state, np.array([agent.row])
         ((_, member),) = saved_members(agent.checkpointer, cohort, rows)
         table = HparamTable(state.job.space.declared, [state.config_of(agent.row)])
-        return cls(state.job, cohort, member, table.values_at(state.members.set_at[rows]))
+        members = state.members
+        values = cohort.with_task_index(table.values_at(members.set_at[rows]), members.task[rows])
+        return cls(state.job, int(members.total_steps[agent.row]), cohort, member, values)

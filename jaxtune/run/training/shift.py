@@ -58,7 +58,7 @@ class EngineShift(Shift):
             programs.evaluator_for(cohort),
             self._state.identities(rows),
             self._current_values(cohort),
-            self._state.job.total_steps,
+            int(self._state.members.total_steps[rows[0]]),
             self._forecast(cohort),
             will_load=bool((self._state.members.kept_in[rows] >= 0).all()),
             trained=agent.for_cohort(cohort) if agent else None,
@@ -75,15 +75,16 @@ class EngineShift(Shift):
 
     def _current_values(self, cohort: Cohort) -> EncodedHparams:
         """The hyperparameters of the next rollouts. It notes when a schedule will change them."""
-        steps = self._state.members.steps[self._members[cohort]]
-        self._next_change[cohort] = self._hparams[cohort].next_change(steps)
-        return self._hparams[cohort].values_at(steps)
+        members, rows, table = self._state.members, self._members[cohort], self._hparams[cohort]
+        self._next_change[cohort] = table.next_change(members.steps[rows])
+        return cohort.with_task_index(table.values_at(members.steps[rows]), members.task[rows])
 
     def _forecast(self, cohort: Cohort) -> np.ndarray:
         """Updates [members, intervals]. From step 0, so that a resumed run has the same layout."""
         steps, updates = np.zeros_like(self._members[cohort]), []
+        tasks = self._state.members.task[self._members[cohort]]
         for _ in range(1 if cohort.workload.length_of_all else _FORECAST_INTERVALS):
-            targets = self._state.job.next_evaluation(steps)
+            targets = self._state.job.next_evaluation(steps, tasks)
             steps, made = self._hparams[cohort].forecast(steps, targets)
             updates.append(made)
         return np.stack(updates, axis=1)
@@ -119,7 +120,7 @@ class EngineShift(Shift):
         for cohort, wanted in due.items():
             self.populations[cohort].finish_evaluation(wanted, found[cohort])
             if found[cohort].stats.cut[wanted & ~self.populations[cohort].dropped].any():
-                self._programs.warn_of_cut_episodes()
+                self._programs.warn_of_cut_episodes(cohort)
         self._report()
         return [_evaluated(self._members[cohort], due[cohort], found[cohort]) for cohort in due]
 
@@ -140,7 +141,7 @@ class EngineShift(Shift):
             self._state.timers.add_environments(*seconds)
 
     def save(self, replay_folder: Path) -> SavedShift:
-        sections, structures, sizes, seconds = {}, {}, {}, 0.0
+        sections, structures, sizes, envs, seconds = {}, {}, {}, {}, 0.0
         for nth, (cohort, rows) in enumerate(self._members.items()):
             name, population = f"part{nth}", self.populations[cohort]
             started = time.monotonic()
@@ -150,7 +151,10 @@ class EngineShift(Shift):
             sections[name] = named({"members": rows, "values": last_values})
             sections[name] |= _arrays_of(population)
             structures[name], sizes[name] = as_data(cohort.structure), cohort.learner_sizes
-        return SavedShift(sections, {"structures": structures, "sizes": sizes}, seconds)
+            if cohort.tasks != self._plan.cohorts[0].tasks:  # whose are in the trainer's notes
+                envs[name] = cohort.workload.env.as_data()
+        notes = {"structures": structures, "sizes": sizes, "envs": envs}
+        return SavedShift(sections, notes, seconds)
 
     def _restore(self, cohort: Cohort, saved: Checkpointer) -> None:
         """Put back the members that have trained before."""

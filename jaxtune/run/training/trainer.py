@@ -26,12 +26,15 @@ from jaxtune.setup.plan import ByCohort, Plan
 class EngineTrainer(Trainer):
     def __init__(self, plan: Plan) -> None:
         self.plan, self._programs = plan, Programs(plan)
-        workload = plan.cohorts[0].workload
-        wins = ["win_rate"] if workload.scoring.env.has_winner else []
+        workload, scored_on = (
+            plan.cohorts[0].workload,
+            [x.envs.scoring.env for x in plan.spec.groups],
+        )
+        wins = ["win_rate"] if any(env.has_winner for env in scored_on) else []
         self.metrics = [*wins, "train_return", *plan.loss_names, "cut_episodes"]
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
         self.notes = {"algo": as_data(plan.spec.experiment.algo), **workload.env.as_data()}
-        self.notes[ON_A_TWIN] = isinstance(workload.scoring.env, TwinEnv)
+        self.notes[ON_A_TWIN] = sum(isinstance(env, TwinEnv) for env in scored_on)
         self._agents: dict[Agent, SavedAgent] = {}
         self._originals = cache(partial(Originals, run=plan.spec.experiment.run))
 
@@ -43,7 +46,8 @@ class EngineTrainer(Trainer):
 
     def _cohorts_of(self, state: RunState, rows: np.ndarray) -> ByCohort:
         whole_trials = self._by_cohort(state, state.members.trials_of(rows))
-        return {cohort: its[np.isin(its, rows)] for cohort, its in whole_trials.items()}
+        found = {cohort: its[np.isin(its, rows)] for cohort, its in whole_trials.items()}
+        return {cohort: its for cohort, its in found.items() if len(its)}
 
     def shifts(self, state: RunState, trials: Sequence[int]) -> list[np.ndarray]:
         shifts = self.plan.shifts_of(self._by_cohort(state, trials))
@@ -84,7 +88,8 @@ class EngineTrainer(Trainer):
                 self._originals(saved.cohort).confirm(saved, agent.row)
 
     def play_original(self, agent: Agent, batches: int, episodes: int) -> EpisodeStats | None:
-        if not self.notes[ON_A_TWIN]:
+        (cohort,) = self._cohorts_of(agent.state, np.array([agent.row]))
+        if not isinstance(cohort.workload.scoring.env, TwinEnv):
             return None
         with distributed.together():
             saved = self._saved(agent)
@@ -96,8 +101,8 @@ class EngineTrainer(Trainer):
         waves = (range(x.start, min(x.stop, drawn)) for x in state.sizes.waves if x.start < drawn)
         begun = members.trials_of(np.flatnonzero((members.steps > 0) | members.dropped))
         return {
-            "env_on_host": plan.cohorts[0].blueprint.driver.on_host,
-            "env_limit": workload.scoring.env.max_steps,
+            "env_on_host": any(cohort.blueprint.driver.on_host for cohort in plan.cohorts),
+            "env_limit": None if members.tasks.names else workload.scoring.env.max_steps,
             "programs": len(self._by_cohort(state, begun)),
             "devices": [device.device_kind for device in plan.devices],
             "processes": plan.hardware.processes,
@@ -105,6 +110,7 @@ class EngineTrainer(Trainer):
             "kernels": plan.hardware.strategy.kernels,
             "layout": [
                 {"structure": as_data(cohort.structure), "members": cohort.size}
+                | ({"tasks": list(cohort.tasks)} if members.tasks.names else {})
                 | asdict(cohort.layout)
                 | {"tile": cohort.workload.loops.tile}
                 for cohort in plan.cohorts

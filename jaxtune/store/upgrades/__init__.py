@@ -7,6 +7,8 @@ the file lacks the value that keeps the run's old behaviour. No other package kn
 from collections.abc import Callable
 from types import ModuleType
 
+import numpy as np
+
 from jaxtune.core.types import JsonObject
 from jaxtune.store.manifest import Conventions, Manifest
 from jaxtune.store.upgrades import format_1, format_2
@@ -24,7 +26,7 @@ def _steps_for(stored: JsonObject) -> list[ModuleType]:
 def summary(stored: JsonObject) -> JsonObject:
     for step in _steps_for(stored):
         stored = step.summary(stored)
-    return {"twin_rows": 0} | stored
+    return {"twin_rows": 0, "tasks": None, "record": [], "constraints": {}} | stored
 
 
 def manifest(stored: JsonObject) -> JsonObject:
@@ -32,14 +34,24 @@ def manifest(stored: JsonObject) -> JsonObject:
         stored = stored | {"format": 2}
     for step in _steps_for(stored):
         stored = step.manifest(stored)
-    return {"twins": {}} | stored  # also from before format 3 was complete
+    experiment = {"tasks": None} | stored["experiment"]
+    experiment["eval"] = {"record": [], "constraints": {}} | experiment["eval"]
+    budget = stored["budget"] and {"earlier": []} | stored["budget"]
+    return {"twins": {}, "waves": None} | stored | {"experiment": experiment, "budget": budget}
 
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
     """Update both in place. `read` gives the sections of another checkpoint, by its number."""
     for step in _steps_for(notes):
         step.checkpoint(notes, sections, read)
-    notes.get("ledger", {}).setdefault("twin_rows", 0)
+    notes.setdefault("envs", {})
+    if state := notes.get("ledger"):
+        state.setdefault("twin_rows", 0)
+        state.setdefault("play_offs", [state.pop("play_off", None)])
+        if state["metrics"] and "task" not in state["metrics"]:
+            columns = sections["metrics"]
+            columns[str(len(columns))] = np.zeros(len(columns["0"]), int)
+            state["metrics"].append("task")
 
 
 def conventions_of(stored: Manifest | None) -> Conventions:

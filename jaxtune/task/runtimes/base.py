@@ -1,12 +1,13 @@
 """What setting up a run asks of an environment, and each kind answers in its own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from jaxtune.config.schema import Run
+from jaxtune.config.schema import EnvSpec, Run
 from jaxtune.envs.base import Environment
 from jaxtune.envs.checks.findings import Finding
 from jaxtune.envs.episodes import TwinEnv
+from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written
 from jaxtune.task.hparams import EnvHparams
 from jaxtune.task.masking import Masking
@@ -26,6 +27,7 @@ class Runtime(ABC):
         can_be_compiled: whether it is Python, and so may have a `twin`.
     """
 
+    spec: EnvSpec
     env: Environment
     guesses_teams: bool
     can_be_compiled = False
@@ -51,6 +53,15 @@ class Runtime(ABC):
     ) -> TwinEnv:
         """It compiled, with these keys of its info, once the checks have run. Raises Refusal."""
         raise NotImplementedError
+
+    def shared_with(
+        self, others: Sequence["Runtime"], written: Written
+    ) -> Callable[[Config], Environment] | None:
+        """The environment of each structure that serves these `others` too, if there is one.
+
+        A member picks its task by TASK_INDEX, which is 0 for this one.
+        """
+        return None
 
     @abstractmethod
     def vary(self, written: Written) -> EnvHparams:

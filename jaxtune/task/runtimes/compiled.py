@@ -1,9 +1,10 @@
 """A JAX environment, which is compiled into the learner's program."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.config.references import is_reference, resolve
@@ -13,6 +14,7 @@ from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.engine.devices.backend import options_for
 from jaxtune.envs.adapters.jaxmarl import is_jaxmarl
 from jaxtune.envs.arguments import fields_of
+from jaxtune.envs.base import Environment
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.checks.compiled import played_findings, static_findings
 from jaxtune.envs.checks.findings import Finding
@@ -22,6 +24,7 @@ from jaxtune.envs.overrides import ArgumentPath, Overrides
 from jaxtune.envs.registry import Constructed, in_protocol, unchecked_env
 from jaxtune.envs.spaces import Spaces
 from jaxtune.envs.varied import VariedEnv
+from jaxtune.space.search_space import Config
 from jaxtune.task.declarations import Written
 from jaxtune.task.masking import Masking
 from jaxtune.task.runtimes.base import SECONDS_THOROUGHLY, Runtime
@@ -35,7 +38,7 @@ class CompiledRuntime(Runtime):
     env: CheckedEnv
 
     def __init__(self, spec: EnvSpec, made: Constructed) -> None:
-        self._spec = spec
+        self.spec = spec
         if spec.teams and not is_jaxmarl(made.env):
             problem = "only a PettingZoo or JaxMARL environment takes them. Remove it."
             raise ConfigError(problem, ("teams",))
@@ -57,9 +60,9 @@ class CompiledRuntime(Runtime):
         options = options_for("check", jax.default_backend(), deterministic=False)
         played = played_findings(self.env, _SECONDS_QUICKLY, options)
         # A library's own, as it comes, is known to be sound, and may take long to compile.
-        if not isinstance(self._spec.id, str) or is_reference(self._spec.id):
+        if not isinstance(self.spec.id, str) or is_reference(self.spec.id):
             yield from played
-        elif self._spec.params:  # some of gymnax's leave their bounds, which does no harm
+        elif self.spec.params:  # some of gymnax's leave their bounds, which does no harm
             yield from (finding for finding in played if finding.verdict == "FAIL")
 
     def check_again(self, run: Run, masking: Masking) -> Iterator[Finding]:
@@ -73,11 +76,11 @@ class CompiledRuntime(Runtime):
         return masking.settle(env, env.mask_offers, unread)
 
     def idle_params(self) -> list[str]:
-        numbers = [name for name, value in self._spec.params.items() if type(value) in (int, float)]
+        numbers = [name for name, value in self.spec.params.items() if type(value) in (int, float)]
         return [f"params.{name} {NEVER_READ}" for name in numbers if self._is_idle(name)]
 
     def _is_idle(self, name: str) -> bool:
-        env, spec, value = self.env, self._spec, self._spec.params[name]
+        env, spec, value = self.env, self.spec, self.spec.params[name]
         declared = {name: Hyperparameter(name, "value", type(value), None, "")}
         overrides = Overrides({name: ArgumentPath("params", name)})
         others = {other: x for other, x in spec.params.items() if other != name}
@@ -92,5 +95,22 @@ class CompiledRuntime(Runtime):
             return is_same and bool(np.any(before != value))
         return False
 
+    def shared_with(
+        self, others: Sequence[Runtime], written: Written
+    ) -> Callable[[Config], Environment] | None:
+        """The tasks must differ in nothing but params that can be traced."""
+        tasks = [self, *(x for x in others if isinstance(x, CompiledRuntime))]
+        names = {name for task in tasks for name in task.spec.params}
+        if written.names and any(task.spec.params.keys() != names for task in tasks):
+            return None  # a param that a task leaves out may follow from a searched argument
+        with suppress(ConfigError, TypeError, ValueError):  # as when one is text, or sets a shape
+            params = [fields_of(params_of(task.env.original)) for task in tasks]
+            tables = {x: np.asarray(jnp.array([its[x] for its in params])) for x in sorted(names)}
+            tables = {name: x for name, x in tables.items() if (x != x[0]).any()}
+            hparams = CompiledHparams(self.spec, self.env, written, tables)
+            if tables and hparams.can_take_each_task():
+                return hparams.env_for
+        return None
+
     def vary(self, written: Written) -> CompiledHparams:
-        return CompiledHparams(self._spec, self.env, written)
+        return CompiledHparams(self.spec, self.env, written)

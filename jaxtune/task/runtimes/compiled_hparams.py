@@ -34,8 +34,15 @@ _MOST_TRIED = 16  # values or structures, each of which is made and traced
 class CompiledHparams(EnvHparams):
     _fixed: CheckedEnv
 
-    def __init__(self, spec: EnvSpec, fixed: CheckedEnv, written: Written) -> None:
-        self._spec, self._source = spec, resolve(spec.id)
+    def __init__(
+        self,
+        spec: EnvSpec,
+        fixed: CheckedEnv,
+        written: Written,
+        by_task: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """`by_task` has the params in which tasks that share its programs differ."""
+        self._spec, self._source, self._by_task = spec, resolve(spec.id), by_task or {}
         self._made: dict[str, CheckedEnv] = {}
         self._unread: list[str] = []
         settable = Settable(spec, params_of(fixed.original), dicts_of(fixed.original))
@@ -48,14 +55,28 @@ class CompiledHparams(EnvHparams):
         values, varied = self._values_in(structure), self._of("value")
         if (key := repr(values)) not in self._made:
             with blaming("env", values):
-                self._made[key] = self._varied(values, varied) if varied else self._checked(values)
+                if varied or self._by_task:
+                    self._made[key] = self._varied(values, varied, by_task=self._by_task)
+                else:
+                    self._made[key] = self._checked(values)
         return self._made[key]
 
+    def can_take_each_task(self) -> bool:
+        """Whether the tasks' params are all read when they are traced, and none is searched."""
+        searched = {*self._declared, *(path.argument for path in self.overrides.paths.values())}
+        if searched & self._by_task.keys():
+            return False
+        return self._varied({}, {}, Hoisted(), self._by_task).reads_its_values(or_info=True)
+
     def _varied(
-        self, values: Config, varied: Mapping[str, Hyperparameter], hoisted: Hoisted | None = None
+        self,
+        values: Config,
+        varied: Mapping[str, Hyperparameter],
+        hoisted: Hoisted | None = None,
+        by_task: Mapping[str, np.ndarray] | None = None,
     ) -> VariedEnv:
         remake = partial(self._unchecked, values)
-        return VariedEnv(self._checked(values), remake, varied, self.overrides, hoisted)
+        return VariedEnv(self._checked(values), remake, varied, self.overrides, hoisted, by_task)
 
     def _checked(self, values: Config) -> CheckedEnv:
         if not values:

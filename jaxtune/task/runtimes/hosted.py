@@ -52,12 +52,12 @@ class HostedRuntime(Runtime):
         load = partial(resolve, spec.id) if is_reference(spec.id) else lambda: source
         wrappers = [_wrapping(nth, each) for nth, each in enumerate(spec.wrappers or ())]
         self.env = HostEnv(made.env, EnvFactory(load, made.kwargs, wrappers, spec.teams), source)
-        self._spec, self.guesses_teams = spec, not spec.teams
+        self.spec, self.guesses_teams = spec, not spec.teams
         self._rival_arguments: Config = {}
         self._tables = Hoisted()
 
     def vary(self, written: Written) -> "HostedHparams":
-        hparams = HostedHparams(self._spec, self.env, written)
+        hparams = HostedHparams(self.spec, self.env, written)
         self._rival_arguments = hparams.rival_arguments
         return hparams
 

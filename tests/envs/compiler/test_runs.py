@@ -114,15 +114,15 @@ def test_a_scripts_own_class_compiles_though_the_checks_unpickle_it():
 def test_the_setting_chooses_and_one_line_tells():
     prints = idle(env=f"{FILE}:Prints")
     spec = spec_of(prints)
-    (line,) = spec.envs.lines
+    (line,) = spec.lines
     assert line.startswith("env runs in worker processes, as treacherous.py:")
-    assert not isinstance(spec.envs.fixed, TwinEnv)
+    assert not isinstance(spec.groups[0].envs.fixed, TwinEnv)
     with pytest.raises(
         jt.ConfigError, match=r"cannot be compiled, as treacherous.py:\d+ calls print"
     ):
         spec_of(idle(env=f"{FILE}:Prints", run={"compile_env": True}))
     spec = spec_of(idle(env=f"{FILE}:Walk", run={"compile_env": False}))
-    assert (spec.envs.lines, spec.origin["twins"]) == ([], {})
+    assert (spec.lines, spec.origin["twins"]) == ([], {})
     # A run that began in workers stays there.
     resumed = spec_of(idle(env=f"{FILE}:Walk"), manifest_of(spec))
     assert not isinstance(resumed.envs.fixed, TwinEnv)
@@ -135,7 +135,7 @@ def test_a_twin_that_would_be_slower_is_compiled_only_on_demand(monkeypatch):
     (line,) = spec_of(idle(env=f"{FILE}:LogsInALoop")).envs.lines
     assert "faster in Python. Set run.compile_env: true" in line
     spec = spec_of(idle(env=f"{FILE}:LogsInALoop", run={"compile_env": True}))
-    assert isinstance(spec.envs.fixed, TwinEnv)
+    assert isinstance(spec.groups[0].envs.fixed, TwinEnv)
 
 
 def test_a_curriculum_goes_on_in_training_and_is_scored_in_workers():
@@ -152,8 +152,8 @@ def test_settings_vary_in_one_program_where_the_constructor_can_be_followed():
         return spec_of(idle({"env": env}, env=f"{FILE}:Derives"))
 
     spec = spec_with(fee={"low": 0.0, "high": 50.0}, side={"choice": ["left", "right"]})
-    assert isinstance(spec.envs.fixed, TwinEnv)
-    assert {each.kind for each in spec.envs.declarations} == {"value"}
+    assert isinstance(spec.groups[0].envs.fixed, TwinEnv)
+    assert {each.kind for each in spec.groups[0].envs.declarations} == {"value"}
     (line,) = spec_with(curve={"low": 0.0, "high": 2.0}).envs.lines
     assert "derives bend from hparams.env.curve" in line
 

@@ -1,5 +1,6 @@
-"""How long a Python environment's episodes are likely to last, if it declares no time limit."""
+"""What a few random episodes show of a Python environment: their length, and their last info."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 
@@ -11,6 +12,7 @@ from jaxtune.envs.host.workers import Lost, Workers
 from jaxtune.envs.spaces import Spaces
 
 _GROWTH = 10  # of episodes that end by what the agent does, as it learns
+_ACTIONS_DRAWN, _SECONDS_FOR_AN_END = 1000, 20.0
 
 
 def played_length(
@@ -20,13 +22,27 @@ def played_length(
     if not longest:
         return None
     prober = Prober.at_random(factory, spaces, agent_spaces, longest, np.inf, spaces.masked)
+    endings = _in_a_worker(prober, "endings", timeout)
+    return _foreseen(endings) if isinstance(endings, list) else None
+
+
+def played_info(
+    factory: bytes, spaces: Spaces, agent_spaces: AgentSpaces | None, longest: int, timeout: float
+) -> Mapping[str, object] | None:
+    """Of episodes that are cut at `longest` steps. None if none ends in time, or one fails."""
+    steps, masked = min(longest, _ACTIONS_DRAWN), spaces.masked
+    prober = Prober.at_random(factory, spaces, agent_spaces, steps, _SECONDS_FOR_AN_END, masked)
+    info = _in_a_worker(prober, "last_info", timeout, longest)
+    return info if isinstance(info, Mapping) else None
+
+
+def _in_a_worker(prober: Prober, method: str, timeout: float, *arguments: object) -> object:
     with closing(Workers(1, timeout)) as workers:
-        workers[0].call(partial(run_in_worker, prober, "endings"))
+        workers[0].call(partial(run_in_worker, prober, method, arguments=arguments))
         try:
-            endings = workers[0].receive()
+            return workers[0].receive()
         except Lost:
             return None
-    return _foreseen(endings) if isinstance(endings, list) else None
 
 
 def _foreseen(endings: list[Ending]) -> int:
