@@ -9,14 +9,14 @@ import numpy as np
 from jaxtune.config.compared_settings import env_text, metric_text
 from jaxtune.report import plotly_json
 from jaxtune.report.html_parts import document, paragraphs, plots, table
-from jaxtune.report.plotly_json import COLOURS, Figure, label, spread_out
+from jaxtune.report.plotly_json import Figure, Trace, label, nth_colour, nth_dash, spread_out
+from jaxtune.report.y_range import readable
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_DASHES = ("solid", "dash", "dot", "dashdot")
 _MOST_POINTS = 500
 Runs = Mapping[str, RunData]
 _Curve = tuple[np.ndarray, np.ndarray]
@@ -59,20 +59,17 @@ def _figures(runs: Runs) -> str:
     )
 
 
-def _colour(nth: int) -> str:
-    return f"rgb({COLOURS[nth % len(COLOURS)]})"
-
-
 def _figure(curves: Mapping[str, _Curve], x: str, y: str, shape: str = "linear") -> Figure | None:
-    data = []
+    data: list[Trace] = []
     for nth, (name, (xs, ys)) in enumerate(curves.items()):
         kept = spread_out(len(xs), _MOST_POINTS)
-        line = plotly_json.line(xs[kept], ys[kept], _colour(nth), 2, shape, name=label(name))
-        line["line"]["dash"] = _DASHES[nth // len(COLOURS) % len(_DASHES)]
+        line = plotly_json.line(xs[kept], ys[kept], nth_colour(nth), 2, shape, name=label(name))
+        line["line"]["dash"] = nth_dash(nth)
         data += [line | {"mode": "lines" if len(xs) > 1 else "markers"}] if len(xs) else []
-    legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
+    legend = {"orientation": "h", "y": 1.06, "yanchor": "bottom"}
     toolbar = {"orientation": "v"}  # along the top, it would cover a legend of two rows
-    return plotly_json.figure(data, x, y, 400, legend=legend, modebar=toolbar) if data else None
+    figure = plotly_json.figure(data, x, y, 400, legend=legend, modebar=toolbar)
+    return readable(figure, [trace["y"][-1] for trace in data]) if data else None
 
 
 def _winners(runs: Runs) -> Figure | None:
@@ -84,8 +81,13 @@ def _winners(runs: Runs) -> Figure | None:
                 0 if found[end] is None else abs(found[end] - found["mean"])
                 for end in ("low", "high")
             )
-            bar = {"type": "data", "array": [above], "arrayminus": [below], "color": _colour(nth)}
-            marker = {"color": _colour(nth), "size": 10}
+            bar = {
+                "type": "data",
+                "array": [above],
+                "arrayminus": [below],
+                "color": nth_colour(nth),
+            }
+            marker = {"color": nth_colour(nth), "size": 10}
             data.append(plotly_json.points([found["mean"]], [len(names)], marker, error_x=bar))
             names.append(label(name))
     y = {"tickvals": [*range(len(names))], "ticktext": names, "range": [len(names) - 0.5, -0.5]}

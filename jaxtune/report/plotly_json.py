@@ -17,7 +17,24 @@ _Curve = tuple[Iterable[float], Iterable[float]]  # x and y
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = ("213,94,0", "0,114,178", "0,158,115", "204,121,167", "230,159,0")
 WINNER, PLAIN, FAINT = f"rgb({COLOURS[0]})", f"rgb({COLOURS[1]})", "rgba(130,130,130,0.3)"
-MOST_POINTS = 5000
+_DASHES = ("solid", "dash", "dot", "dashdot")
+MOST_POINTS, MOST_LINES = 5000, 200
+LAST_DRAWN_FIRST = {"traceorder": "reversed"}
+
+
+def nth_colour(nth: int, opacity: float = 1) -> str:
+    """The colour of the `nth` of some runs, the same in every figure."""
+    return f"rgba({COLOURS[nth % len(COLOURS)]},{opacity})"
+
+
+def nth_dash(nth: int) -> str:
+    """What tells a run's line from an earlier one of the same colour."""
+    return _DASHES[nth // len(COLOURS) % len(_DASHES)]
+
+
+def grey(n_lines: int) -> str:
+    """The colour of background lines: fainter if there are many, so that the leaders stand out."""
+    return FAINT if n_lines <= 50 else "rgba(130,130,130,0.16)"
 
 
 def label(value: object) -> str:
