@@ -1,6 +1,6 @@
 """The report's figures. Each is None where the run has nothing for it to show."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,20 +9,13 @@ from jaxtune.core.text import duration
 from jaxtune.report import plotly_json
 from jaxtune.report.axes import Axis, axes_of
 from jaxtune.report.costs import time_spent
+from jaxtune.report.curves import learning_curves, loss_curves, loss_names
 from jaxtune.report.family_tree import family_tree
-from jaxtune.report.importances import MOST_FOR_IMPORTANCES, evenly_drawn, importances
-from jaxtune.report.plotly_json import COLOURS, FAINT, PLAIN, WINNER, Figure, label, spread_out
+from jaxtune.report.plotly_json import COLOURS, MOST_LINES, PLAIN, WINNER, Figure, label, spread_out
 from jaxtune.store.csv_files import rows_of
 from jaxtune.store.run_data import RunData, candidates_of, objective_of, trained_candidates
 
-_MOST_LINES, _MOST_IN_COLOUR = 200, 25
-_POINTS_A_LEADER, _POINTS_A_LINE = 1000, 100
-_LAST_DRAWN_FIRST = {"traceorder": "reversed"}
-
-
-def _grey(n_lines: int) -> str:
-    """The colour of background lines: fainter if there are many, so that the leaders stand out."""
-    return FAINT if n_lines <= 50 else "rgba(130,130,130,0.16)"
+_MOST_IN_COLOUR = 25
 
 
 class Figures:
@@ -32,41 +25,19 @@ class Figures:
         self._result, self._objective = result, objective_of(result)
         self._ranked, candidates = trained_candidates(result), candidates_of(result)
         self.axes = axes_of(result, self._ranked)
-        self._key = [*candidates.key]
+        self._candidates, self._key = candidates, [*candidates.key]
         rows = rows_of(self._ranked[self._key])
         self._names = [candidates.name_of((row["trial"], row.get("seed"))) for row in rows]
 
     def curves(self) -> Figure | None:
-        """The leaders' mean scores, with a band from the worst seed to the best."""
+        return learning_curves(self._result.metrics, "score", self._ranked, self._candidates)
+
+    def losses(self) -> Iterator[tuple[str, Figure]]:
+        """A figure for each of the learner's columns in which a leader has a number."""
         metrics = self._result.metrics
-        if metrics.empty:
-            return None
-        by_step = metrics.groupby([*self._key, "step"])["score"].agg(["mean", "min", "max"])
-        curves = dict(iter(by_step.reset_index().groupby(self._key)))
-        keys = self._ranked[self._key].itertuples(index=False, name=None)
-        named = [(name, k) for name, k in zip(self._names, keys, strict=True) if k in curves]
-
-        def curve_of(key: tuple[Hashable, ...], most: int) -> pd.DataFrame:
-            return curves[key].iloc[spread_out(len(curves[key]), most)]
-
-        data, rest = [], named[len(COLOURS) :]
-        others = [curve_of(rest[n][1], _POINTS_A_LINE) for n in spread_out(len(rest), _MOST_LINES)]
-        if others:
-            name = "the others" if len(others) == len(rest) else f"{len(others)} of the others"
-            each = [(curve["step"], curve["mean"]) for curve in others]
-            data.append(plotly_json.lines(each, _grey(len(each)), name=name))
-        for (name, key), rgb in reversed([*zip(named, COLOURS, strict=False)]):
-            curve = curve_of(key, _POINTS_A_LEADER)
-            steps = curve["step"]
-            if (curve["max"] > curve["min"]).any():
-                band = [*steps, *steps[::-1]], [*curve["max"], *curve["min"][::-1]]
-                fill = {"fill": "toself", "fillcolor": f"rgba({rgb},0.15)", "legendgroup": name}
-                data.append(plotly_json.lines([band], FAINT, 0) | fill)
-            mean = plotly_json.line(
-                steps, curve["mean"], f"rgb({rgb})", name=name, legendgroup=name
-            )
-            data.append(mean | {"mode": "lines+markers" if len(steps) <= 50 else "lines"})
-        return plotly_json.figure(data, "steps", "score", 420, legend=_LAST_DRAWN_FIRST)
+        for name in loss_names(metrics):
+            if figure := loss_curves(metrics, name, self._ranked, self._candidates):
+                yield name, figure
 
     def score_against(self, axis: Axis) -> Figure:
         """Scores against one hyperparameter. Trials without one are crosses along the bottom."""
@@ -132,12 +103,14 @@ class Figures:
                 ticks.append({"x": nth, "y": heights[-1][row], "text": label(values[row])} | style)
         each = [(range(len(axes)), row) for row in np.transpose(heights)]
         top = min(max(len(each) // 10, 2), _MOST_IN_COLOUR)
-        rest = [each[top + nth] for nth in spread_out(len(each) - top, _MOST_LINES)]
+        rest = [each[top + nth] for nth in spread_out(len(each) - top, MOST_LINES)]
         # The winner is missing if it has null where the others have a range.
         winner = each[:1] if shown.index[0] == 0 else []
         leaders = each[len(winner) : top]
         data = [
-            plotly_json.lines(rest, _grey(len(rest)), name="others", showlegend=bool(rest)),
+            plotly_json.lines(
+                rest, plotly_json.grey(len(rest)), name="others", showlegend=bool(rest)
+            ),
             plotly_json.lines(leaders, f"rgba({COLOURS[1]},0.6)", 1.5, name=f"the top {top}"),
             plotly_json.lines(winner, WINNER, 3, name="the winner", showlegend=bool(winner)),
         ]
@@ -147,18 +120,8 @@ class Figures:
             "gridcolor": "#555",
             "range": [-0.1, len(axes) - 0.6],
         }
-        y = {"visible": False}
-        return plotly_json.figure(data, x, y, 400, annotations=ticks, legend=_LAST_DRAWN_FIRST)
-
-    def importances(self) -> Figure | None:
-        early = evenly_drawn(self._result, self._ranked)
-        if not (shares := importances(early, self.axes)):
-            return None
-        which = "the" if len(early) == len(self._ranked) else f"the first {len(early):,}"
-        title = f"share in telling the best quarter of {which} trials from the rest"
-        if len(early) > MOST_FOR_IMPORTANCES:
-            title += f", in a sample of {MOST_FOR_IMPORTANCES:,}"
-        return plotly_json.bars(shares, [f"{share:.0%}" for share in shares.values()], title)
+        y, legend = {"visible": False}, plotly_json.LAST_DRAWN_FIRST
+        return plotly_json.figure(data, x, y, 400, annotations=ticks, legend=legend)
 
     def family_tree(self) -> Figure | None:
         return family_tree(self._result)

@@ -39,15 +39,19 @@ def paragraphs(lines: Iterable[str], kind: str = "") -> str:
     return "".join(f'<p class="{kind}">{escape(line)}</p>' for line in lines)
 
 
-def table(frame: "pd.DataFrame") -> str:
-    def cell(value: object) -> str:
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        key = f' data-number="{value}"' if is_number else ""
-        return f"<td{key}>{escape(f'{value:,}' if type(value) is int else brief(value))}</td>"
+def table(frame: "pd.DataFrame", sort_by: "pd.DataFrame | None" = None) -> str:
+    """One that sorts by any column. Where `frame` has numbers as text, `sort_by` has them whole."""
+
+    def cell(value: object, key: object) -> str:
+        is_number = isinstance(key, int | float) and not isinstance(key, bool)
+        number = f' data-number="{key}"' if is_number else ""
+        return f"<td{number}>{escape(f'{value:,}' if type(value) is int else brief(value))}</td>"
 
     shown = frame.head(_MOST_ROWS).astype(object)
+    keys = shown if sort_by is None else sort_by.head(_MOST_ROWS).astype(object)
     head = "".join(f"<th><button>{escape(name)}</button></th>" for name in shown.columns)
-    rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in shown.itertuples(index=False))
+    pairs = zip(shown.itertuples(index=False), keys.itertuples(index=False), strict=True)
+    rows = "".join(f"<tr>{''.join(map(cell, *pair))}</tr>" for pair in pairs)
     rest = len(frame) - len(shown)
     more = [f"{rest:,} more are in {folder.RESULTS}."] if rest else []
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"

@@ -1,5 +1,6 @@
 """report.html: what a run found, on one page."""
 
+from collections.abc import Iterable
 from html import escape
 
 from jaxtune.core.text import brief
@@ -8,6 +9,7 @@ from jaxtune.report.commands import retrain_command
 from jaxtune.report.costs import time_advice
 from jaxtune.report.html_parts import document, paragraphs, plots, table
 from jaxtune.report.leaderboard import leaderboard
+from jaxtune.report.plotly_json import Figure
 from jaxtune.report.terminal import cut_short, heading, why_no_winner
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
@@ -34,6 +36,7 @@ def page(result: RunData) -> str:
     sections = {
         "Leaderboard": table(leaderboard(result)),
         "Learning curves": plots(figures.curves()),
+        "The leaders' losses": _losses(figure for _, figure in figures.losses()),
         "Family tree": plots(figures.family_tree()),
         "The winner's schedule": plots(*dict(figures.schedules()).values()),
         "The grid": plots(figures.heat_map()),
@@ -41,7 +44,7 @@ def page(result: RunData) -> str:
             *map(figures.score_against, figures.axes)
         ),
         f"All hyperparameters together{last}": plots(figures.parallel()),
-        "What matters": plots(None if has_copies else figures.importances()),
+        "What matters": _what_matters(result) if figures.axes else "",
         "What diverged or failed": _diverged_or_failed(result),
         "Where the time went": plots(figures.time()) + paragraphs(time_advice(result.summary)),
         "What to try next": paragraphs(what_to_try(result), "note"),
@@ -74,6 +77,27 @@ def value_text(value: object) -> str:
         values = [*value["schedule"].values()]
         return f"{brief(values[0])} → {brief(values[-1])}"
     return brief(value)
+
+
+def _losses(figures: Iterable[Figure]) -> str:
+    """Side by side, they have no room for a legend each."""
+    row = plots(*(x | {"layout": x["layout"] | {"showlegend": False}} for x in figures))
+    note = "Of the last update before each evaluation, in the colours of the learning curves."
+    return row and paragraphs([note], "size") + row
+
+
+def _what_matters(result: RunData) -> str:
+    from jaxtune.report.importance_bars import importance_bars  # imports pandas
+    from jaxtune.report.importances import importances
+
+    found = importances(result)
+    if found.table.empty:
+        return paragraphs([found.caption])
+    note = "Those that are unclear could be chance, so their order says little."
+    notes = [] if found.table["matters"].all() else [note]
+    shown = table(found.as_text(), sort_by=found.table)
+    both = f'<div class="pair">{shown}{plots(importance_bars(found))}</div>'
+    return paragraphs([found.caption], "size") + both + paragraphs(notes, "size")
 
 
 def _diverged_or_failed(result: RunData) -> str:

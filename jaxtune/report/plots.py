@@ -6,6 +6,8 @@ import plotly.graph_objects as go
 
 from jaxtune.core.errors import ConfigError, suggest
 from jaxtune.report.figures import Figures
+from jaxtune.report.importance_bars import importance_bars
+from jaxtune.report.importances import importances
 from jaxtune.report.plotly_json import Figure
 from jaxtune.store.run_data import RunData
 
@@ -28,11 +30,16 @@ class Plots:
     """The figures of one run. Each method returns a ``plotly.graph_objects.Figure``."""
 
     def __init__(self, result: RunData) -> None:
-        self._figures = Figures(result)
+        self._result, self._figures = result, Figures(result)
 
     def curves(self) -> go.Figure:
         """Scores over steps, with bands over the leaders' seeds."""
         return _shown(self._figures.curves(), "an evaluation")
+
+    def losses(self, name: str) -> go.Figure:
+        """One of the learner's columns of metrics.csv over steps, for the leaders."""
+        known = dict(self._figures.losses())
+        return _shown(_picked(name, known, "is not among the leaders' losses"), "an update")
 
     def score(self, name: str) -> go.Figure:
         """Scores against one hyperparameter."""
@@ -48,8 +55,8 @@ class Plots:
         return _shown(self._figures.parallel(), "two scores and two varied hyperparameters")
 
     def importances(self) -> go.Figure:
-        """How far each hyperparameter tells the best trials from the rest."""
-        return _shown(self._figures.importances(), "8 trials and two varied hyperparameters")
+        """The rows of ``result.importances`` as bars, or else the reason why it has none."""
+        return _shown(importance_bars(importances(self._result)), "trials")
 
     def family_tree(self) -> go.Figure:
         """Who copied whom under PBT."""

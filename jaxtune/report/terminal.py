@@ -29,7 +29,7 @@ def outcome(result: RunData) -> str:
     page = result.path / folder.REPORT
     report = [f"Report: {page}"] if page.exists() else []
     parts = [nothing_feasible(result), cut_short(result), heading(result)]
-    parts += [_top_of_leaderboard(result), _by_task(result)]
+    parts += [_top_of_leaderboard(result), _by_task(result), _what_matters(result)]
     parts.append([*_verdict(result), *cost_lines(result.summary), *report])
     if advice := what_to_try(result):
         parts.append(["What to try next:", *(f"- {line}" for line in advice)])
@@ -93,6 +93,19 @@ def _verdict(result: RunData) -> list[str]:
         member = f"--trial {result.best.trial} --seed {result.best.seed}"
         lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
     return [*lines, f"Retrain it: {retrain_command(result)}", *best_agent(result)]
+
+
+def _what_matters(result: RunData) -> list[str]:
+    from jaxtune.report.importances import importances  # imports pandas
+
+    if not (result.best and result.varied and len(result.trials) > 1):
+        return []
+    found = importances(result)
+    if found.table.empty:
+        return [found.caption]
+    rest = len(found.table) - _ROWS
+    more = [f"... and {rest:,} more"] if rest > 0 else []
+    return [found.caption, frame_text(found.as_text().head(_ROWS)), *more]
 
 
 def why_no_winner(result: RunData) -> str:

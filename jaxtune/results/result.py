@@ -15,6 +15,7 @@ from jaxtune.store.run_data import AgentId, RunData, has_diverged, pick_agent, p
 
 if TYPE_CHECKING:
     import optuna
+    import pandas as pd
 
     from jaxtune.report.plots import Plots
     from jaxtune.results.policy import Policy, Trained
@@ -109,6 +110,21 @@ class Result(RunData):
 
         is_picked = (trial, seed, agent) != (None, None, None)
         export(self, Path(path).expanduser(), policy, is_picked, task)
+
+    @property
+    def importances(self) -> "pd.DataFrame":
+        """A row for each varied hyperparameter, the most important first.
+
+        `importance` is the share of the variance in the trials' ranks that it explains, between
+        `low` and `high` with 95% confidence. It `matters` if that is clear of chance. Where the
+        trials cannot tell, there are no rows, and a warning says why.
+        """
+        from jaxtune.report.importances import importances  # imports pandas
+
+        found = importances(self)
+        if found.table.empty:
+            warn(found.caption)
+        return found.table
 
     @property
     def plot(self) -> "Plots":

@@ -7,7 +7,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import optuna
 import pandas as pd
 import pytest
 from tensorboardX.proto.event_pb2 import Event
@@ -16,8 +15,6 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
-from jaxtune.report.axes import Axis
-from jaxtune.report.importances import importances
 from jaxtune.report.page import write_report
 from jaxtune.run.display import say
 from jaxtune.selection.lineage import ancestry
@@ -56,6 +53,7 @@ def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened
     assert page.locator("h2").all_inner_texts() == [
         "Leaderboard",
         "Learning curves",
+        "The leaders' losses",
         "The grid",
         "Score against each hyperparameter",
         "All hyperparameters together",
@@ -63,7 +61,7 @@ def test_the_page_of_a_sweep_opens_with_the_answer_draws_and_sorts(sweep, opened
         "What diverged or failed",
         "Where the time went",
     ]
-    assert page.locator(".js-plotly-plot").count() == 7
+    assert page.locator(".js-plotly-plot").count() == 8
 
     board = page.locator("table").first
     for order in (sweep.trials["score"].idxmax(), sweep.trials["score"].idxmin()):
@@ -137,27 +135,7 @@ def test_the_page_of_1000_trials_with_many_evaluations_stays_small(sweep, opened
     assert Path("large/report.html").stat().st_size < 7e6
     page = opened(large.path / "report.html")
     assert page.locator("tbody").first.locator("tr").count() == 1000
-    assert page.get_by_text("the best quarter of the first 125 trials").count() == 1
-
-
-def test_importances_follow_the_ranks():
-    ranked = pd.DataFrame({"x": [0.95, 0.9, 0.5, 0.1] * 2, "y": [0.5, 0.4, 0.9, 0.0] * 2})
-    axes = [Axis.of(name, {"low": 0, "high": 1}, ranked[name]) for name in "xy"]
-    ranked["score"] = range(8, 0, -1)
-    assert importances(ranked.assign(score=500), axes) == {}
-    mostly_tied = ranked.sample(40, replace=True, random_state=0).assign(score=0)
-    mostly_tied = pd.concat([ranked.head(2), mostly_tied.assign(x=mostly_tied["x"] / 2)])
-    assert importances(mostly_tied, axes)["x"] > 0.55
-
-
-def test_importances_are_judged_on_a_bounded_sample(monkeypatch):
-    added = []
-    add = optuna.Study.add_trial
-    monkeypatch.setattr(optuna.Study, "add_trial", lambda *x: added.append(1) or add(*x))
-    ranked = pd.DataFrame(np.random.default_rng(0).random((5000, 2)), columns=["x", "y"])
-    ranked = ranked.assign(score=ranked["x"]).sort_values("score", ascending=False)
-    shares = importances(ranked, [Axis(name, {"low": 0}, False, None) for name in "xy"])
-    assert (len(added), shares["x"] > 0.9) == (2000, True)
+    assert page.get_by_text("the first 125 trials").count() == 1
 
 
 def test_odd_runs_get_their_report():
