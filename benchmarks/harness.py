@@ -36,6 +36,7 @@ PEERS = {
         "pandas==3.1.2",  # for the trading environment
     ],
     "onnxruntime": ["onnxruntime==1.32.0"],
+    "rliable": ["rliable==1.2.0", "arch==7.2.0", "pandas==2.3.3"],  # arch 7 fails on pandas 3
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
     "rltools": ["rltools==2.2.1", "mkl-static==2026.2.0", "mkl-include==2026.2.0"],
 }
