@@ -1,16 +1,19 @@
-"""What PBT, halving, checkpoints and a very wide population cost beside the training itself."""
+"""What PBT, halving, tasks, metrics, checkpoints and a wide population cost beside training."""
 
+import json
 import resource
 import time
 
 import harness
+import numpy as np
 from harness import STANDARD, figure
 
 from jaxtune.store.checkpoints import Checkpoints
 
 TINY = harness.HERE / "workloads" / "tiny.yaml"
 MUTATED = ["hparams.gamma={low: 0.9, high: 0.999}", "hparams.clip_range={choice: [0.1, 0.2, 0.3]}"]
-INTERVAL = 10_000
+EXPERIMENTS = harness.HERE.parent / "experiments"
+INTERVAL, REPEATS = 10_000, 3
 
 
 def cost_of_rounds(kind, members, intervals):
@@ -57,6 +60,49 @@ def checkpoints():
     figure("256 members: saving to training", f"{share:.1%}")
 
 
+def tasks():
+    """Whole commands, from a cold cache, on the same trials and steps."""
+    experiment, envs = (
+        EXPERIMENTS / "three_tasks.yaml",
+        ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"],
+    )
+    gravities = [{"id": "Pendulum-v1", "params": {"g": g}} for g in (5, 10, 15)]
+    for name, each in [("three environments", envs), ("three gravities", gravities)]:
+        listed, ratios = json.dumps([{"env": env} for env in each]), []
+        for _ in range(REPEATS):
+            together = harness.sweep(experiment, "search=sobol", f"tasks={listed}").seconds
+            apart = (
+                harness.sweep(experiment, "search=sobol", f"env={json.dumps(x)}") for x in each
+            )
+            ratios.append(together / sum(run.seconds for run in apart))
+        figure(f"{name}: one run to three", spread(ratios))
+
+
+def metrics():
+    """Training and evaluating, with two keys of the info recorded and with none."""
+    cache, plain = harness.scratch_folder(), ["eval.constraints=null", "search=sobol"]
+    for name, sizes in [
+        ("compiled", ["total_steps=204_800"]),
+        ("in workers", ["run.compile_env=false", "total_steps=10_240"]),
+    ]:
+
+        def seconds(record, sizes=sizes):
+            overrides = [*plain, *sizes, f"eval.record={record}"]
+            run = harness.sweep(EXPERIMENTS / "inventory.yaml", *overrides, cache=cache)
+            working = sum(run.output.summary[f"{x}_seconds"] for x in ("train", "eval", "save"))
+            return working, run.seconds
+
+        both = "[info.stockouts, info.stock]"
+        seconds(both), seconds("[]")  # to fill the cache
+        pairs = np.array([np.divide(seconds(both), seconds("[]")) for _ in range(2 * REPEATS + 1)])
+        figure(f"two metrics, {name}: training and evaluating", spread(pairs[:, 0]))
+        figure(f"two metrics, {name}: the whole command", spread(pairs[:, 1]))
+
+
+def spread(ratios):
+    return f"{np.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def cpu_seconds():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -75,4 +121,4 @@ def width():
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Overheads", pbt, halving, checkpoints, width)
+    harness.run_parts(__doc__, "Overheads", pbt, halving, tasks, metrics, checkpoints, width)

@@ -10,6 +10,7 @@ seven seeds. Its winner is judged on the other three. All tuners of a repeat sha
 import argparse
 import os
 import zlib
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +38,7 @@ from jaxtune.selection.estimates import (
 from jaxtune.selection.members import Members
 from jaxtune.selection.race import Leader, race, with_the_best_last
 from jaxtune.setup.spec import Spec
+from jaxtune.setup.waves import extended_waves
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.manifest import Conventions
 
@@ -60,6 +62,11 @@ VARIANTS = {
     "auto without halving": {"search": "auto", "scheduler": None},
 }
 SLOW_VARIANTS = {"tpe": {"search": "tpe"}, "gp": {"search": "gp"}}
+BY_TRIALS = {  # whether half of them are added to a finished search
+    f"{name}{how}": (keys, bool(is_extended))
+    for name, keys in [("auto", {"search": "auto"}), ("halving", {"scheduler": "halving"})]
+    for is_extended, how in enumerate([" at once", ", extended"])
+}
 
 
 class Task(NamedTuple):
@@ -89,10 +96,28 @@ def spec_of(keys, dimensions, trials, earlier=()):
     keys = keys | {"eval": {"every": EVERY} | keys.get("eval", {})}
     experiment, sampler, scheduler = resolve_search(parse_experiment(given | keys), space, earlier)
     absent = dict.fromkeys(
-        ["learner", "envs", "draws", "first_agent", "budget", "origin", "stored"]
+        [
+            "learner",
+            "groups",
+            "lines",
+            "draws",
+            "waves",
+            "first_agent",
+            "budget",
+            "origin",
+            "stored",
+        ]
     )
     parts = {"space": space, "sampler": sampler, "scheduler": scheduler, "warnings": []}
     return Spec(experiment, conventions=Conventions(), **parts, **absent)
+
+
+def extended(spec, trials):
+    """As ``jaxtune sweep DIR trials=...`` makes it of a finished run."""
+    stored = {"experiment": spec.written, "waves": None, "given": []}
+    experiment = spec.experiment.model_copy(update={"trials": trials})
+    waves = extended_waves(experiment, spec.space, spec.scheduler, stored)
+    return replace(spec, experiment=experiment, waves=waves)
 
 
 def rounds_of(spec):
@@ -116,6 +141,14 @@ def largest_within(tuner, dimensions, trainings):
     # Halving makes a trial cost a third, and the cost does not rise evenly.
     specs = (spec_of(keys, dimensions, trials) for trials in range(3 * trainings, 1, -1))
     return next(spec for spec in specs if cost_of(spec) <= trainings)
+
+
+@cache
+def of_so_many_trials(tuner, dimensions, trials):
+    keys, is_extended = BY_TRIALS[tuner]
+    if is_extended:
+        return extended(spec_of(keys, dimensions, trials // 2), trials)
+    return spec_of(keys, dimensions, trials)
 
 
 class Outcome(NamedTuple):
@@ -155,7 +188,7 @@ class Replay:
             ends = spec.scheduler.rungs[rung[trials], None]
             members = Members(len(trials), 1, survivors_first=True)
             members.score, members.rung = curves[trials][ends == STEPS], rung[trials]
-            members.curve_sum, members.noise = curve_score(curves[trials], ends), noise()
+            members.curve_sum, members._stored_noise = curve_score(curves[trials], ends), noise()
             members.curve_weight[:] = 1
             return rank(members, spec.objective, np.arange(len(trials))[:, None])
 
@@ -235,6 +268,8 @@ def curve_score(curves, ends):
 
 def replay_of(task, repeat, tuner, trainings):
     replay, dimensions = Replay(task, repeat), task.places.shape[1]
+    if tuner in BY_TRIALS:
+        return replay.run(of_so_many_trials(tuner, dimensions, trainings))
     spec = largest_within(tuner, dimensions, trainings)
     if tuner == "warm start":  # from a search of its own, which cannot name the winner
         earlier = replay.earlier_run(largest_within("auto", dimensions, EARLIER_TRAININGS))
@@ -295,12 +330,17 @@ def main():
     choices = [*VARIANTS, *SLOW_VARIANTS]
     parser.add_argument("--variants", nargs="*", choices=choices, help="compare only these")
     parser.add_argument("--warm-start", action="store_true", help="compare it with a cold start")
+    parser.add_argument("--extending", action="store_true", help="32 trials and 32 more, beside 64")
     arguments = parser.parse_args()
     bench = Bench(list(tasks_in(arguments.runs)), arguments.repeats)
     harness.heading(f"Replay of {len(bench.tasks)} tasks, {arguments.repeats} paired repeats each")
     if arguments.variants is not None:
         for variant in arguments.variants or VARIANTS:
             bench.compare(variant, "random", 64)
+        return
+    if arguments.extending:
+        for tuner in ("auto", "halving"):
+            bench.compare(f"{tuner}, extended", f"{tuner} at once", 64)
         return
     if arguments.warm_start:
         for trainings in (32, 64):

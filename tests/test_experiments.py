@@ -31,10 +31,12 @@ def test_it_is_a_valid_experiment(path, monkeypatch):
 
 @pytest.mark.release
 @pytest.mark.filterwarnings(
-    "ignore:a member ends at a whole", "ignore:evaluation episodes were cut"
+    "ignore:Nothing is feasible",
+    "ignore:a member ends at a whole",
+    "ignore:evaluation episodes were cut",
 )
 @each_file
-def test_it_trains_in_one_program(path):
+def test_it_trains_in_one_program_for_each_task(path):
     """With its own environment, learner and space, and a small network, for some short rollouts."""
     written = Source(path).data
     keys = {"total_steps": 512, "seeds": 1, "validate": None}
@@ -46,11 +48,14 @@ def test_it_trains_in_one_program(path):
         keys["search"] = {"type": written["search"], "wave": 1}
     if "scheduler" in written:
         keys["scheduler"] = written["scheduler"] | {"interval": 256}
+    if "tasks" in written:
+        keys["tasks"] = [task["env"] for task in written["tasks"]]
     if path.stem == "battle_independent":
         keys["env"] = {"id": "Battle", "kwargs": {"map_size": 12}}
 
     result = jt.tune(path, quiet=True, **keys)
-    assert (result.summary["status"], result.summary["programs"]) == ("finished", 1)
+    programs = len(written.get("tasks", [path]))
+    assert (result.summary["status"], result.summary["programs"]) == ("finished", programs)
     assert result.members["steps"].max() >= keys["total_steps"]
     winner = result.metrics[result.metrics["trial"] == result.best.trial]
     assert winner.filter(like="loss").abs().sum(axis=None) > 0

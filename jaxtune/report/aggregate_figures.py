@@ -13,12 +13,12 @@ from jaxtune.report import plotly_json
 from jaxtune.report.plotly_json import Figure, Trace, label, nth_colour, nth_dash, spread_out
 from jaxtune.report.y_range import fences
 
-_Interval = tuple[float, float, float]  # the estimate, low and high
-_Profile = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # thresholds, then as above
+Interval = tuple[float, float, float]  # the estimate, low and high
+Profile = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # thresholds, then as above
 _MOST_POINTS, _MARGIN = 500, 0.06
 
 
-def iqm_intervals(means: Mapping[str, _Interval], tuning_steps: Mapping[str, int]) -> Figure | None:
+def iqm_intervals(means: Mapping[str, Interval], tuning_steps: Mapping[str, int]) -> Figure | None:
     """Each run's interquartile mean, beside the environment steps that its tuning took."""
     if not means:
         return None
@@ -32,7 +32,7 @@ def iqm_intervals(means: Mapping[str, _Interval], tuning_steps: Mapping[str, int
     return _rows(data, [*map(label, means)], x, annotations=notes, margin=margin)
 
 
-def improvement_intervals(chances: Mapping[str, Mapping[str, _Interval]]) -> Figure | None:
+def improvement_intervals(chances: Mapping[str, Mapping[str, Interval]]) -> Figure | None:
     """A row for each ``chances[run][other]``: the probability that the run beats the other."""
     data, names = list[Trace](), list[str]()
     for nth, (name, over) in enumerate(chances.items()):
@@ -46,7 +46,7 @@ def improvement_intervals(chances: Mapping[str, Mapping[str, _Interval]]) -> Fig
     return _rows(data, names, x, shapes=[even]) if names else None
 
 
-def profile_curves(profiles: Mapping[str, _Profile]) -> Figure | None:
+def profile_curves(profiles: Mapping[str, Profile]) -> Figure | None:
     """Each run's performance profile, with its band. One that starts below 1 has diverged seeds."""
     if not profiles:
         return None
@@ -80,7 +80,7 @@ def _span(values: np.ndarray) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _interval(interval: _Interval, row: int, colour: str, left: float) -> list[Trace]:
+def _interval(interval: Interval, row: int, colour: str, left: float) -> list[Trace]:
     """A point on a bar. What is -inf ends in an arrowhead at the `left` edge."""
     estimate, low, high = np.maximum(interval, left)
     hover = {"text": ["{:.3g} ({:.3g} to {:.3g})".format(*interval)], "hoverinfo": "text"}

@@ -2,24 +2,49 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxtune.config.compared_settings import env_text, metric_text
+from jaxtune.config.compared_settings import envs_text, metric_text
 from jaxtune.report import plotly_json
+from jaxtune.report.aggregate_figures import (
+    Interval,
+    Profile,
+    improvement_intervals,
+    iqm_intervals,
+    profile_curves,
+)
+from jaxtune.report.costs import all_steps
 from jaxtune.report.html_parts import document, paragraphs, plots, table
 from jaxtune.report.plotly_json import Figure, Trace, label, nth_colour, nth_dash, spread_out
 from jaxtune.report.y_range import readable
+from jaxtune.selection.estimates import Estimate
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of
+from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of, tasks_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_POINTS = 500
-Runs = Mapping[str, RunData]
 _Curve = tuple[np.ndarray, np.ndarray]
+
+
+class Plotted(NamedTuple):
+    """A run, with its `curves` and its `validated` winner on the scale of those beside it.
+
+    The rest are its statistics over tasks, if it has any.
+    """
+
+    run: RunData
+    curves: "pd.DataFrame"
+    validated: Estimate | None
+    iqm: Interval | None = None
+    chances: Mapping[str, Interval] | None = None
+    profile: Profile | None = None
+
+
+Runs = Mapping[str, Plotted]
 
 
 def comparison_page(
@@ -29,24 +54,37 @@ def comparison_page(
     first, *rest = tables
     sections = {first: table(tables[first])}
     for nth, runs in enumerate(groups, start=1):
-        experiment = experiment_of(next(iter(runs.values())))
-        scored_on = "" if experiment["eval"]["env"] else f" on {env_text(experiment['env'])}"
+        experiment = experiment_of(next(iter(runs.values())).run)
+        scored_on = "" if experiment["eval"]["env"] else f" on {envs_text(experiment)}"
         title = f"Group {nth}" if len(groups) > 1 else "Scores"
-        sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _figures(runs)
+        sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _over_tasks(runs) + _figures(
+            runs
+        )
     sections |= {name: table(tables[name]) for name in rest if len(tables[name])}
     opening = f'<div class="answer">{paragraphs(verdict)}</div>'
     return document(f"{sum(map(len, groups))} runs compared", opening, sections)
 
 
+def _over_tasks(runs: Runs) -> str:
+    means = {name: x.iqm for name, x in runs.items() if x.iqm}
+    chances = {name: runs[name].chances or {} for name in means}
+    profiles = {name: x.profile for name, x in runs.items() if x.profile}
+    steps = {name: all_steps(runs[name].run.summary) for name in means}
+    intervals = plots(iqm_intervals(means, steps), improvement_intervals(chances))
+    return intervals + plots(profile_curves(profiles))
+
+
 def _figures(runs: Runs) -> str:
-    best = {name: best_so_far(run) for name, run in runs.items()}
-    timelines = {name: _timeline(run) for name, run in runs.items()}
+    best = {name: best_so_far(x.run, x.curves) for name, x in runs.items()}
+    timelines = {name: _timeline(x.run) for name, x in runs.items()}
     over_time = {
-        name: (np.interp(steps, *(timelines[name] or _even_pace(runs[name]))), scores)
+        name: (np.interp(steps, *(timelines[name] or _even_pace(runs[name].run))), scores)
         for name, (steps, scores) in best.items()
     }
-    winners = {name: _winners_curve(run) for name, run in runs.items()}
+    winners = {name: _winners_curve(x.run, x.curves) for name, x in runs.items()}
     notes = ["The best score so far is one evaluation of one member, so it is partly luck."]
+    if any(x.run.summary["constraints"] for x in runs.values()):
+        notes.append("That member need not have been feasible.")
     if untimed := [name for name, timeline in timelines.items() if not timeline]:
         notes.append(f"No timeline is stored for {', '.join(untimed)}, so an even pace is assumed.")
     return (
@@ -75,11 +113,10 @@ def _figure(curves: Mapping[str, _Curve], x: str, y: str, shape: str = "linear")
 def _winners(runs: Runs) -> Figure | None:
     """The validated means with their intervals."""
     data, names = [], list[str]()
-    for nth, (name, run) in enumerate(runs.items()):
-        if run.best and (found := run.best.validation):
+    for nth, (name, plotted) in enumerate(runs.items()):
+        if found := plotted.validated:
             below, above = (
-                0 if found[end] is None else abs(found[end] - found["mean"])
-                for end in ("low", "high")
+                0 if x is None else abs(x - found.mean) for x in (found.low, found.high)
             )
             bar = {
                 "type": "data",
@@ -88,18 +125,18 @@ def _winners(runs: Runs) -> Figure | None:
                 "color": nth_colour(nth),
             }
             marker = {"color": nth_colour(nth), "size": 10}
-            data.append(plotly_json.points([found["mean"]], [len(names)], marker, error_x=bar))
+            data.append(plotly_json.points([found.mean], [len(names)], marker, error_x=bar))
             names.append(label(name))
     y = {"tickvals": [*range(len(names))], "ticktext": names, "range": [len(names) - 0.5, -0.5]}
     x = "validated score, with its 95% interval"
     return plotly_json.figure(data, x, y, 400) if data else None
 
 
-def best_so_far(run: RunData) -> _Curve:
+def best_so_far(run: RunData, metrics: "pd.DataFrame") -> _Curve:
     """The steps that all members had taken, and the best score until then."""
-    metrics, utility = run.metrics, objective_of(run).utility
+    utility, lengths = objective_of(run).utility, tasks_of(run).steps
     before = metrics.groupby(["trial", "seed"])["step"].shift(fill_value=0)
-    steps = (metrics["step"] - before).cumsum().to_numpy(float)
+    steps = (metrics["step"] - before).cumsum().to_numpy(float) * (sum(lengths) / max(lengths))
     best = utility(np.fmax.accumulate(utility(metrics["score"].to_numpy(float))))
     # Members that are evaluated together have all trained before the first of them has a score.
     if timeline := _timeline(run):
@@ -109,8 +146,7 @@ def best_so_far(run: RunData) -> _Curve:
     return steps[is_last], best[is_last]
 
 
-def _winners_curve(run: RunData) -> _Curve:
-    rows = run.metrics
+def _winners_curve(run: RunData, rows: "pd.DataFrame") -> _Curve:
     for name in candidates_of(run).key:
         rows = rows[rows[name] == getattr(run.best, name, -1)]
     curve = rows.groupby("step")["score"].mean()

@@ -12,8 +12,15 @@ from jaxtune.report.costs import time_spent
 from jaxtune.report.curves import learning_curves, loss_curves, loss_names
 from jaxtune.report.family_tree import family_tree
 from jaxtune.report.plotly_json import COLOURS, MOST_LINES, PLAIN, WINNER, Figure, label, spread_out
+from jaxtune.report.trade_off import trade_off
 from jaxtune.store.csv_files import rows_of
-from jaxtune.store.run_data import RunData, candidates_of, objective_of, trained_candidates
+from jaxtune.store.run_data import (
+    RunData,
+    candidates_of,
+    curves_of,
+    objective_of,
+    trained_candidates,
+)
 
 _MOST_IN_COLOUR = 25
 
@@ -29,12 +36,25 @@ class Figures:
         rows = rows_of(self._ranked[self._key])
         self._names = [candidates.name_of((row["trial"], row.get("seed"))) for row in rows]
 
-    def curves(self) -> Figure | None:
-        return learning_curves(self._result.metrics, "score", self._ranked, self._candidates)
+    def curves(self, task: str | None = None) -> Figure | None:
+        """Of the normalised scores where there are tasks, unless one is named."""
+        metrics = curves_of(self._result) if task is None else self._metrics_on(task)
+        return learning_curves(metrics, "score", self._ranked, self._candidates)
 
-    def losses(self) -> Iterator[tuple[str, Figure]]:
-        """A figure for each of the learner's columns in which a leader has a number."""
+    def _metrics_on(self, task: str | None) -> pd.DataFrame:
         metrics = self._result.metrics
+        return metrics if task is None else metrics[metrics["task"] == task]
+
+    def trade_offs(self) -> Iterator[tuple[str, Figure]]:
+        """A figure for each recorded metric."""
+        has_winner = self._result.best is not None
+        for name in self._objective.record:
+            if figure := trade_off(self._ranked, self._names, name, self._objective, has_winner):
+                yield name, figure
+
+    def losses(self, task: str | None = None) -> Iterator[tuple[str, Figure]]:
+        """A figure for each of the learner's columns in which a leader has a number."""
+        metrics = self._metrics_on(task)
         for name in loss_names(metrics):
             if figure := loss_curves(metrics, name, self._ranked, self._candidates):
                 yield name, figure

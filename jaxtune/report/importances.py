@@ -21,6 +21,7 @@ from jaxtune.store.run_data import (
     RunData,
     candidates_of,
     experiment_of,
+    members_of,
     objective_of,
     trained_candidates,
 )
@@ -108,7 +109,7 @@ def _evenly_drawn(result: RunData) -> float:
 def _ranks(result: RunData, ranked: pd.DataFrame) -> pd.Series:
     """By trial, as tuning gave them: the diverged last, and those that halving stopped by rung."""
     candidates = candidates_of(result)
-    ranking = candidates.rank(result._members, objective_of(result))
+    ranking = candidates.rank(members_of(result), objective_of(result))
     keys = ranked.reindex(columns=["trial", "seed"], fill_value=0).itertuples(index=False)
     ranks = ranking.rank[[candidates.number_of(who) for who in keys]]
     return pd.Series(ranks, ranked["trial"]).groupby(level=0).mean()

@@ -7,15 +7,16 @@ from jaxtune.core.text import brief
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.commands import retrain_command
 from jaxtune.report.costs import time_advice
+from jaxtune.report.feasibility import nothing_feasible
 from jaxtune.report.html_parts import document, paragraphs, plots, table
 from jaxtune.report.leaderboard import leaderboard
 from jaxtune.report.plotly_json import Figure
 from jaxtune.report.terminal import cut_short, heading, why_no_winner
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData
+from jaxtune.store.run_data import RunData, has_an_agent, tasks_of
 
-_MOST_TRACEBACK_CHARACTERS = 20_000
+_MOST_TRACEBACK_CHARACTERS, _MOST_TASKS = 20_000, 8
 _UNFINISHED = {
     "running": "This run has not finished: it is still going, or it was killed.",
     "interrupted": "This run was interrupted, and can be resumed.",
@@ -30,13 +31,20 @@ def write_report(result: RunData) -> None:
 def page(result: RunData) -> str:
     from jaxtune.report.figures import Figures  # imports pandas
 
-    figures = Figures(result)
+    figures, tasks = Figures(result), tasks_of(result).names
     has_copies = not result.lineage.empty  # so a score is not that of the last values alone
     last = " at the end" if has_copies else ""
     sections = {
         "Leaderboard": table(leaderboard(result)),
+        "The winner on each task": table(result.tasks) if tasks and result.best else "",
+        "Score against each recorded metric": plots(*dict(figures.trade_offs()).values()),
         "Learning curves": plots(figures.curves()),
-        "The leaders' losses": _losses(figure for _, figure in figures.losses()),
+        "The leaders' losses": "" if tasks else _losses(dict(figures.losses()).values()),
+        **{
+            f"Curves and losses on {task}": plots(figures.curves(task))
+            + _losses(dict(figures.losses(task)).values())
+            for task in tasks[:_MOST_TASKS]
+        },
         "Family tree": plots(figures.family_tree()),
         "The winner's schedule": plots(*dict(figures.schedules()).values()),
         "The grid": plots(figures.heat_map()),
@@ -55,10 +63,12 @@ def page(result: RunData) -> str:
 def _opening(result: RunData) -> str:
     summary, best = result.summary, result.best
     state = [_UNFINISHED[summary["status"]]] if summary["status"] in _UNFINISHED else []
-    head = paragraphs(cut_short(result), "note") + paragraphs(heading(result), "size")
+    head = paragraphs(nothing_feasible(result) + cut_short(result), "note") + paragraphs(
+        heading(result), "size"
+    )
     head += paragraphs([*state, *(f"Warning: {text}" for text in summary["warnings"])], "note")
     if best is None:
-        why = why_no_winner(result) if result.best_agent else "No trial has a score."
+        why = why_no_winner(result) if has_an_agent(result) else "No trial has a score."
         return f'{head}<div class="answer">{paragraphs([why], "verdict")}</div>'
     first, *more = answer(result) + best_agent(result)
     values = "".join(
@@ -105,7 +115,7 @@ def _diverged_or_failed(result: RunData) -> str:
     import pandas as pd
 
     members, copies = result.members, result.lineage
-    columns = ["trial", "seed", "status", "steps", *result.varied]
+    columns = ["trial", *tasks_of(result).columns, "seed", "status", "steps", *result.varied]
     lost = members[members["status"].isin(["diverged", "failed"])][columns]
     names = {"step": "steps", **{f"{name}_old": name for name in result.varied}}
     replaced = copies[copies["trial_score"].isna()].rename(columns=names).assign(status="replaced")

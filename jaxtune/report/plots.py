@@ -9,7 +9,8 @@ from jaxtune.report.figures import Figures
 from jaxtune.report.importance_bars import importance_bars
 from jaxtune.report.importances import importances
 from jaxtune.report.plotly_json import Figure
-from jaxtune.store.run_data import RunData
+from jaxtune.store.run_data import RunData, experiment_of, tasks_of
+from jaxtune.store.task_tables import task_number
 
 T = TypeVar("T")
 
@@ -32,14 +33,24 @@ class Plots:
     def __init__(self, result: RunData) -> None:
         self._result, self._figures = result, Figures(result)
 
-    def curves(self) -> go.Figure:
-        """Scores over steps, with bands over the leaders' seeds."""
-        return _shown(self._figures.curves(), "an evaluation")
+    def curves(self, task: int | str | None = None) -> go.Figure:
+        """Scores over steps, with bands over the leaders' seeds; of one `task`, or of all."""
+        named = None if task is None else self._name_of(task)
+        return _shown(self._figures.curves(named), "an evaluation")
 
-    def losses(self, name: str) -> go.Figure:
+    def losses(self, name: str, task: int | str | None = None) -> go.Figure:
         """One of the learner's columns of metrics.csv over steps, for the leaders."""
-        known = dict(self._figures.losses())
+        known = dict(self._figures.losses(self._name_of(task)))
         return _shown(_picked(name, known, "is not among the leaders' losses"), "an update")
+
+    def _name_of(self, task: int | str | None) -> str | None:
+        nth = task_number(experiment_of(self._result)["tasks"] or [], task)
+        return (tasks_of(self._result).names or [None])[nth]
+
+    def trade_off(self, metric: str) -> go.Figure:
+        """Scores against a recorded metric, with its bound and the Pareto front."""
+        known = dict(self._figures.trade_offs())
+        return _shown(_picked(metric, known, "was not recorded"), "a score")
 
     def score(self, name: str) -> go.Figure:
         """Scores against one hyperparameter."""

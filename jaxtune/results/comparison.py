@@ -12,13 +12,15 @@ from jaxtune.core.errors import ConfigError, StorageError
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import JsonObject
 from jaxtune.report.commands import more_retrainings
-from jaxtune.report.comparison_page import comparison_page
+from jaxtune.report.comparison_page import Plotted, comparison_page
 from jaxtune.report.costs import all_steps, time_spent
 from jaxtune.report.leaderboard import frame_text
 from jaxtune.report.page import value_text
+from jaxtune.results.over_tasks import OverTasks
 from jaxtune.selection.estimates import Estimate, difference
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, experiment_of, leaders_of, objective_of
+from jaxtune.store.run_data import RunData, experiment_of, leaders_of, objective_of, tasks_of
+from jaxtune.store.task_tables import score_curves
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,32 +37,69 @@ class Comparison:
             Only runs of one `group` are scored alike.
         settings: a row for each key in which the experiments differ, and a column for each run.
         verdict: sentences on who is ahead, and whether that is beyond noise.
+        scores: the winners' fresh scores on each task, and their `normalised` values. This and the
+            next three have rows only for runs with `tasks`. Intervals go from `low` to `high`.
+        iqm: each run's interquartile mean, beside what its tuning cost.
+        improvement: for each pair, the `probability` that the `run` beats the `other`.
+        profiles: the `fraction` of each run's scores above each `threshold`.
     """
 
     table: "pd.DataFrame"
     settings: "pd.DataFrame"
     verdict: list[str]
+    scores: "pd.DataFrame"
+    iqm: "pd.DataFrame"
+    improvement: "pd.DataFrame"
+    profiles: "pd.DataFrame"
 
     def __init__(self, runs: Sequence[RunData]) -> None:
         import pandas as pd
 
         self._runs = dict(zip(_names_of([run.path for run in runs]), runs, strict=True))
         self._experiments = {name: experiment_of(run) for name, run in self._runs.items()}
+        self._over_tasks: dict[str, OverTasks] = {}
+        for group in self._groups:
+            if self._experiments[group[0]]["tasks"]:
+                self._over_tasks |= dict.fromkeys(
+                    group, OverTasks({x: self._runs[x] for x in group})
+                )
         self.table = pd.DataFrame(map(self._row, self._runs))
         self.settings = _differences({n: _settings_of(x) for n, x in self._experiments.items()})
         self.verdict = list(self._verdict())
+        self._tabulate_the_statistics()
+
+    def _tabulate_the_statistics(self) -> None:
+        import pandas as pd
+
+        scores, means, chances, profiles = [], [], [], []
+        costs, ends = ["trials", "steps", "seconds"], ["low", "high"]
+        for name, found in self._over_tasks.items():
+            if name in found.scores:
+                scores += [(name, *row) for row in found.scores[name].itertuples(index=False)]
+            if name in found.means:
+                cost = self.table.set_index("run").loc[[name], costs].itertuples(index=False)
+                means.append((name, *found.means[name], found.seeds[name], *next(cost)))
+                chances += [(name, other, *x) for other, x in found.chances[name].items()]
+                profiles += [(name, *point) for point in zip(*found.profiles[name], strict=True)]
+        self.scores = pd.DataFrame(scores, columns=["run", "task", "seed", "score", "normalised"])
+        self.iqm = pd.DataFrame(means, columns=["run", "iqm", *ends, "seeds", *costs])
+        self.improvement = pd.DataFrame(chances, columns=["run", "other", "probability", *ends])
+        self.profiles = pd.DataFrame(profiles, columns=["run", "threshold", "fraction", *ends])
 
     def __repr__(self) -> str:
-        parts = [frame_text(self._shown), "\n".join(self.verdict)]
+        parts = [frame_text(self._shown), *[frame_text(self.iqm)] * bool(len(self.iqm))]
+        parts.append("\n".join(self.verdict))
         if len(self.settings):
             parts.append(frame_text(self.settings.reset_index()))
         return "\n\n".join(parts)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Save it as a page with the runs' curves, which needs no network."""
-        groups = [{name: self._runs[name] for name in group} for group in self._groups]
+        groups = [{name: self._plotted(name) for name in group} for group in self._groups]
         tables = {
             "Runs": self._shown,
+            "Interquartile means": self.iqm,
+            "Probabilities of improvement": self.improvement,
             "Settings that differ": self.settings.reset_index(),
             "Where the winners differ": self._winners().reset_index(),
         }
@@ -69,6 +108,15 @@ class Comparison:
             Path(path).expanduser().write_text(text, encoding="utf-8")
         except OSError as error:
             raise StorageError.writing(Path(path), error) from error
+
+    def _plotted(self, name: str) -> Plotted:
+        run, found = self._runs[name], self._over_tasks.get(name)
+        plotted = Plotted(run, run.metrics, self._estimate(name))
+        if found:
+            curves = score_curves(run.metrics, tasks_of(run), found.scales[name])
+            statistics = found.means.get(name), found.chances.get(name), found.profiles.get(name)
+            plotted = Plotted(run, curves, plotted.validated, *statistics)
+        return plotted
 
     @cached_property
     def _groups(self) -> list[list[str]]:
@@ -86,12 +134,15 @@ class Comparison:
         return differing(*(scoring_of(self._experiments[name]) for name in (one, other)))
 
     def _estimate(self, name: str) -> Estimate | None:
-        return next(iter(leaders_of(self._runs[name])), None)
+        first, found = next(iter(leaders_of(self._runs[name])), None), self._over_tasks.get(name)
+        return found.on_the_common_scale(name, first) if first and found else first
 
     def _row(self, name: str) -> JsonObject:
         run, experiment, estimate = self._runs[name], self._experiments[name], self._estimate(name)
         summary, nan = run.summary, float("nan")
         validated: JsonObject = {"validated": nan, "low": nan, "high": nan, "seeds": 0}
+        score, found = run.best.score if run.best else nan, self._over_tasks.get(name)
+        score = found.tuning_score(name) if found else score
         if estimate:
             validated |= {"validated": estimate.mean, "seeds": estimate.seeds}
         if estimate and estimate.low is not None:
@@ -105,8 +156,9 @@ class Comparison:
             "steps": all_steps(summary),
             "seconds": round(sum(time_spent(summary).values()), 1),
             "winner": run.best.trial if run.best else None,
-            "score": run.best.score if run.best else nan,
+            "score": score,
             **validated,
+            **{name: x["mean"] for name, x in (run.best.metrics if run.best else {}).items()},
         }
 
     @property
@@ -132,6 +184,9 @@ class Comparison:
         for group in self._groups:
             if len(group) > 1:
                 yield from self._who_is_ahead(group)
+                yield from (
+                    self._over_tasks[group[0]].verdict() if group[0] in self._over_tasks else ()
+                )
                 yield from self._changed_files(group)
         for name, run in self._runs.items():
             if run.summary["status"] != "finished" or run.summary["cut_short"]:
@@ -140,7 +195,10 @@ class Comparison:
     def _who_is_ahead(self, group: list[str]) -> Iterator[str]:
         validated = {name: x for name in group if (x := self._estimate(name))}
         utility = objective_of(self._runs[group[0]]).utility
-        order = sorted(validated, key=lambda name: -utility(validated[name].mean))
+        feasible = [name for name, x in validated.items() if not x.violation]
+        order = sorted(feasible, key=lambda name: -utility(validated[name].mean))
+        for name in (x for x in validated if x not in feasible):
+            yield f"The winner of {name} is not feasible, so its score does not count."
         # The leader is picked afterwards, so chance has as many tries as there are pairs.
         pairs = len(order) * (len(order) - 1) // 2
         for name in order[1:]:
@@ -151,17 +209,21 @@ class Comparison:
                 lost = counted(estimate.lost, "retraining")
                 yield f"The mean of {name} leaves out {lost} that gave no score."
         for name in group:
-            if name not in validated:
+            has_seeds = name in self._over_tasks and name in self._over_tasks[name].scores
+            if name not in validated and not has_seeds:
                 command = more_retrainings(self._runs[name])
                 problem = f"{name} has no validated winner, so any difference may be luck."
                 yield f"{problem} For one: {command}"
 
     def _changed_files(self, group: list[str]) -> Iterator[str]:
-        file = scoring_of(self._experiments[group[0]])["the environment that scores"]["id"]
-        file = file.rpartition(":")[0].removesuffix(".py").rpartition(".")[2] + ".py"
-        manifests = (folder.read_json(self._runs[name].path, folder.MANIFEST) for name in group)
-        if len({manifest["files"].get(file) for manifest in manifests}) > 1:
-            yield f"{file} changed between these runs. If its scoring did, they cannot be compared."
+        scored_on = scoring_of(self._experiments[group[0]])["the environment that scores"]
+        manifests = [folder.read_json(self._runs[name].path, folder.MANIFEST) for name in group]
+        ids = (env["id"] for env in (scored_on if isinstance(scored_on, list) else [scored_on]))
+        modules = (x.rpartition(":")[0].removesuffix(".py").rpartition(".")[2] for x in ids)
+        for file in dict.fromkeys(f"{module}.py" for module in modules):
+            if len({manifest["files"].get(file) for manifest in manifests}) > 1:
+                doubt = "If its scoring did, they cannot be compared."
+                yield f"{file} changed between these runs. {doubt}"
 
 
 def _lead_text(leader: str, other: str, gap: float, margin: float | None) -> str:
@@ -191,6 +253,8 @@ def _settings_of(experiment: JsonObject, prefix: str = "") -> dict[str, str]:
     for name, value in experiment.items():
         if not prefix and name in ("name", "run"):
             continue
+        if name == "tasks" and not prefix and value:
+            value = dict(enumerate(value))
         if isinstance(value, dict) and prefix != "hparams.":
             flat |= _settings_of(value, f"{prefix}{name}.")
         elif value is not None or prefix == "hparams.":

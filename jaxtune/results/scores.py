@@ -28,9 +28,9 @@ class Scores:
     cut: int
     max_steps: int
     won: int | None
-    task: str | None
-    metrics: dict[str, float]
-    intervals: dict[str, tuple[float | None, float | None]] = field(repr=False)
     values: list[float] = field(repr=False)
     returns: list[float] = field(repr=False)
     lengths: list[int] = field(repr=False)
+    task: str | None
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float | None, float | None]] = field(repr=False)

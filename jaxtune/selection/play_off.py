@@ -43,25 +43,41 @@ def choose(
     fitting = (n for n in range(2, min(agents, MOST_AGENTS) + 1) if n * _rounds(n) <= to_choose)
     rivals = max(fitting, default=2)
     rounds = _rounds(rivals)
-    going, totals, first = np.arange(rivals), np.zeros((rivals, 1 + len(objective.record))), 1
-    behind: list[int] = []
+    going, first, behind = np.arange(rivals), 1, list[int]()
+    played: list[np.ndarray] = []  # by those that are still going
+    has_failed = np.zeros(rivals, bool)
     for _ in range(rounds):
         most = ceil_div(_EPISODES_TO_CHOOSE, rounds * batch_size)
         each = min(max(to_choose // (rounds * len(going)), 1), most)
-        totals[going] += each * play(going.tolist(), range(first, first + each)).mean(axis=2)
+        played.append(play(going.tolist(), range(first, first + each)))
         first += each
-        scores, *recorded = totals[going].T
-        means = {name: x / (first - 1) for name, x in zip(objective.record, recorded, strict=True)}
-        badness = -objective.utility(scores), objective.violation(means, len(going))
-        ranked = going[np.lexsort((going, np.nan_to_num(badness[0]), badness[1], np.isnan(scores)))]
-        going, dropped = np.split(ranked, [ceil_div(len(ranked), 2)])
-        behind[:0] = dropped.tolist()
+        scores, *recorded = np.concatenate(played, axis=2).swapaxes(0, 1)
+        has_failed[going] = np.isnan(scores).any(axis=1)
+        badness = np.nan_to_num(-objective.utility(scores.mean(axis=1)))
+        order = np.lexsort(
+            (going, badness, _violation(recorded, objective, len(going)), has_failed[going])
+        )
+        kept, dropped = np.split(order, [ceil_div(len(order), 2)])
+        behind[:0] = going[dropped].tolist()
+        going, played = going[kept], [values[kept] for values in played]
     for agent in [*going.tolist(), *behind]:
-        if not math.isnan(totals[agent, 0]):
+        if not has_failed[agent]:
             (values,) = play([agent], range(first, first + to_score))
             if not np.isnan(values[0]).any():
                 return Choice(agent, rivals, values, to_score * batch_size)
     return None
+
+
+def _violation(recorded: Sequence[np.ndarray], objective: Objective, agents: int) -> np.ndarray:
+    """With a standard error to spare, or the best would be one that luck has made feasible."""
+    ends = [
+        {
+            name: x.mean(axis=1) + sign * x.std(axis=1) / math.sqrt(x.shape[1])
+            for name, x in zip(objective.record, recorded, strict=True)
+        }
+        for sign in (-1, 1)
+    ]
+    return np.maximum(*(objective.violation(means, agents) for means in ends))
 
 
 def _rounds(agents: int) -> int:

@@ -174,7 +174,7 @@ class RunData:
 
     @cached_property
     def _curves(self) -> "pd.DataFrame":
-        return score_curves(self.metrics, self._members)
+        return score_curves(self.metrics, tasks_of(self), self._members.scale)
 
     @cached_property
     def _ranked(self) -> "pd.DataFrame":

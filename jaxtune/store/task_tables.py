@@ -10,6 +10,7 @@ from jaxtune.core.errors import ConfigError, suggest
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.selection.members import Members
+from jaxtune.selection.tasks import Scale, Tasks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,9 +32,7 @@ def task_number(tasks: Sequence[JsonObject], wanted: object) -> int:
     if not tasks:
         raise ConfigError("this run has one environment. Drop `task`.")
     if wanted is None:
-        raise ConfigError(
-            f"this run has an agent for each task. Name one as task: {', '.join(names)}."
-        )
+        raise ConfigError(f"this run has several tasks. Name one as task: {', '.join(names)}.")
     ids = [(task["env"]["id"], name_of(task["env"]["id"])) for task in tasks]
     with_the_id = [nth for nth, its in enumerate(ids) if wanted in its]
     if wanted in names:
@@ -62,24 +61,23 @@ def task_table(summary: JsonObject, members: Members) -> "pd.DataFrame":
     return pd.DataFrame(rows, columns=["task", *scores, "range_low", "range_high", "total_steps"])
 
 
-def normalised(table: "pd.DataFrame", members: Members) -> "pd.DataFrame":
-    """A table with a `task` column, with its scores on the scale that these `members` set."""
-    numbers = {name: nth for nth, name in enumerate(members.tasks.names)}
-    tasks, scale = table["task"].map(numbers).to_numpy(int), members.scale
+def normalised(table: "pd.DataFrame", names: Sequence[str], scale: Scale) -> "pd.DataFrame":
+    """A table with a `task` column of those `names`, with its scores on that `scale`."""
+    tasks = table["task"].map({name: nth for nth, name in enumerate(names)}).to_numpy(int)
     scores = table.columns.intersection(["score", "curve_score"])
     return table.assign(**{name: scale.normalised(table[name], tasks) for name in scores})
 
 
 def taken_together(results: "pd.DataFrame", members: Members) -> "pd.DataFrame":
     """A row for each seed of each trial. It has a score if each of its tasks has one."""
-    grouped = normalised(results, members).groupby(["trial", "seed"])
+    grouped = normalised(results, members.tasks.names, members.scale).groupby(["trial", "seed"])
     scores = grouped[[*results.columns.intersection(["score", "curve_score"])]]
     means = scores.mean().where(scores.count() == len(members.tasks))
     others = grouped.agg({name: how for name, how in _OVER_TASKS.items() if name in results})
     return means.join(others).reset_index()
 
 
-def score_curves(metrics: "pd.DataFrame", members: Members) -> "pd.DataFrame":
+def score_curves(metrics: "pd.DataFrame", tasks: Tasks, scale: Scale) -> "pd.DataFrame":
     """The `trial`, `seed`, `step` and `score` of each evaluation, as if there were one task.
 
     The steps are those of the longest task. Each other task gives its score at the nearest share
@@ -87,10 +85,9 @@ def score_curves(metrics: "pd.DataFrame", members: Members) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    tasks = members.tasks
     if not tasks.names or metrics.empty:
         return metrics
-    rows = normalised(metrics[["trial", "task", "seed", "step", "score"]], members)
+    rows = normalised(metrics[["trial", "task", "seed", "step", "score"]], tasks.names, scale)
     rows = rows.assign(
         share=rows["step"] / rows["task"].map(dict(zip(tasks.names, tasks.steps, strict=True)))
     )

@@ -19,7 +19,7 @@ from jaxtune.setup.plan import plan_for
 from jaxtune.store.checkpoints import Checkpoints
 from tests.run import score_probes
 from tests.scripted import ScriptedShift, ScriptedTrainer, by_rate, scripted_run, scripted_spec
-from tests.support import counting_compiles, small, source_of
+from tests.support import PROBES, counting_compiles, small, source_of
 
 SECONDS_A_TRAINING = 2.0
 
@@ -91,6 +91,66 @@ def test_it_resumes_with_the_sizes_that_it_chose(clock):
     result = scripted_run(config=timed(budget="1m"), out="run")
     assert Path("run/config.yaml").read_text() == config
     assert result.best.validation
+
+
+def test_it_ends_on_time_over_tasks_of_different_lengths(clock, monkeypatch):
+    def timed_by_task(job, trainer, rows, limit):
+        steps = job.tasks.steps[rows[0] % len(job.tasks)]
+        return speed.Timing(SECONDS_A_TRAINING * len(rows) * steps / 160, 0, 1)
+
+    monkeypatch.setattr(budget, "time_training", timed_by_task)
+    tasks = [small()["env"], {"env": f"{PROBES}:Constant", "total_steps": 480}]
+    result = scripted_run(config=timed(env=None, tasks=tasks, budget="300s"))
+    assert clock[0] == pytest.approx(300, rel=0.1)
+    assert result.tasks["validated"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("first", "slack"),  # one wave cannot make up for a machine that has slowed
+    [
+        ({}, 0.12),
+        ({"budget": None, "trials": 8, "search": "auto"}, 0.12),
+        ({"search": "sobol"}, 0.25),
+    ],
+)
+def test_a_further_budget_adds_waves_and_ends_on_time(clock, first, slack):
+    before = scripted_run(config=timed(**first), out="run")
+    for _ in range(2):
+        clock[0] = 0
+        result = scripted_run(config="run", budget="90s")
+        assert clock[0] == pytest.approx(90, rel=slack)
+        assert len(result.trials) > len(before.trials) + 8
+        assert result.members.head(len(before.members)).equals(before.members)
+        assert result.best.validation
+        before = result
+    assert result.summary["budget"].endswith("90s + 90s")
+    clock[0] = 0
+    assert tables(scripted_run(config="run")) == tables(result)
+    assert clock[0] == 0
+
+
+def test_a_file_that_is_run_again_spends_no_budget_twice(clock):
+    scripted_run(config=timed(), out="run")
+    scripted_run(config=timed(budget="90s"), out="run")
+    clock[0] = 0
+    for time_given in ("60s", "90s"):
+        scripted_run(config=timed(budget=time_given), out="run")
+    assert clock[0] == 0
+
+
+def test_an_interrupted_further_budget_resumes_by_the_same_command(clock):
+    trials = len(scripted_run(config=timed(), out="run").trials)
+    with pytest.raises(KeyboardInterrupt):
+        scripted_run(config="run", budget="90s", callbacks=[lambda _: signal.raise_signal(2)])
+    result = scripted_run(config="run", budget="90s")
+    assert (result.summary["budget"], result.summary["status"]) == ("60s + 90s", "finished")
+    assert len(result.trials) > trials
+
+
+def test_pbt_takes_no_further_budget(clock):
+    scripted_run(out="run", scheduler=jt.PBT(interval=32))
+    with pytest.raises(jt.ConfigError, match="budget: cannot add trials, as a scheduler's popul"):
+        scripted_run(config="run", budget="90s")
 
 
 def test_too_little_time_is_refused_with_the_time_that_is_needed(clock):

@@ -125,7 +125,9 @@ def test_a_score_can_be_a_figure_of_the_last_step_in_another_environment():
     result = score_probes.tune(env=Counting, eval=other)
     assert set(result.metrics["score"]) == {30}
     assert set(result.metrics["train_return"]) == {5}
-    with pytest.raises(jt.ConfigError, match=r"eval.metric: .* has no tin. Did you mean ten"):
+    with pytest.raises(
+        jt.ConfigError, match=r"eval.metric: .* has no tin. Its keys are ten. Did you"
+    ):
         tune(env=Counting, eval={"metric": "info.tin"})
 
 

@@ -33,7 +33,7 @@ EARLIER = EarlierRun(
 
 
 def resolved(earlier=(), **keys):
-    written = as_written({"env": None, "total_steps": 10**6, "trials": 16} | keys)
+    written = as_written({"env": "any", "total_steps": 10**6, "trials": 16} | keys)
     return resolve_search(parse_experiment(written), SPACE, earlier)
 
 
@@ -65,7 +65,7 @@ def test_a_copy_of_the_adapter_to_optuna_keeps_its_generations_and_its_grid():
     assert searched(mine(cma))[0] == 6
     assert searched(mine(cma), warm_start="earlier") == ("search", "warm_start")
     grid = optuna.samplers.GridSampler({"learning_rate": [1e-3], "gamma": [0.9, 1]})
-    search = parse_experiment({"env": None, "total_steps": 1, "search": mine(grid)}).search
+    search = parse_experiment({"env": "any", "total_steps": 1, "search": mine(grid)}).search
     assert trials_on_offer(search, SPACE, 16) == 2
 
 

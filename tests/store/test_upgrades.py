@@ -98,5 +98,5 @@ def test_an_unstamped_checkpoint_keeps_what_it_has_of_format_3():
     state |= (notes := {"play_off": {"rivals": 2}, "collapses": {"trainings": 8}})
     members |= (columns := {"curve_step": members["steps"] - 1, "curve_last": members["score"] - 1})
     upgrades.checkpoint(newest.notes, newest.sections, read=None)
-    assert notes.items() <= state.items()
+    assert (state["play_offs"], state["collapses"]) == ([notes["play_off"]], notes["collapses"])
     assert all(members[name] is column for name, column in columns.items())
