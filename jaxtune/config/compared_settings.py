@@ -74,12 +74,14 @@ def scoring_of(experiment: JsonObject) -> JsonObject:
     """Two runs' scores mean the same only if they agree in all of these."""
     scoring, tasks = experiment["eval"], experiment["tasks"]
     envs = envs_of(experiment) if tasks else [scoring["env"] or experiment["env"]]
+    # With tasks, auto stays as it is, since it may mask some of them.
+    is_masked = experiment["mask_actions"] in ([True, "auto"] if tasks else [True])
     return {
         "the environment that scores": _wherever_they_are(envs),
-        "eval.env": tasks and [scoring["env"]],
+        "eval.env": tasks and scoring["env"] and _wherever_they_are([scoring["env"]]),
         **{f"eval.{key}": scoring[key] for key in _OF_SCORING},
         "eval.constraints": scoring["constraints"] or None,
-        "whether actions are masked": experiment["mask_actions"] is True,
+        "whether actions are masked": is_masked,
         "the team that is scored": (experiment["train_teams"] or [None])[0],
     }
 

@@ -1,5 +1,6 @@
 """The keys of an experiment. Hyperparameters are checked apart, against their learner."""
 
+import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -88,12 +89,20 @@ def _metric(written: object) -> str:
     kind, dot, key = str(written).strip().partition(".")
     if kind.lower() == "info" and dot and key:
         return f"info.{key}"
+    if re.fullmatch(r"\w+", name := str(written).strip()) and not difflib.get_close_matches(
+        name.lower(), ["return", "length"]
+    ):
+        raise ConfigError(
+            f"{name} is not return or length. For a key of the info, write info.{name}."
+        )
     return to_option(written, ("return", "length", "info.<key>"))
 
 
 def _metrics(written: object) -> list[str]:
     if len(names := _listed(() if written is None else written)) > _MOST_METRICS:
         raise ConfigError(f"lists {len(names):,} metrics, and the limit is {_MOST_METRICS}.")
+    if isinstance(written, str) and "," in written:
+        raise ConfigError(f"write several metrics as a list, in brackets: [{written}].")
     return list(dict.fromkeys(map(_metric, names)))
 
 

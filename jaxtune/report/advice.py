@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxtune.core.text import brief
+from jaxtune.core.text import brief, counted
 from jaxtune.report.axes import axes_of
 from jaxtune.report.commands import (
     more_retrainings,
@@ -15,12 +15,14 @@ from jaxtune.report.commands import (
     search_command,
 )
 from jaxtune.report.edges import edges_of
+from jaxtune.space.env_hparams import PREFIX
 from jaxtune.store.run_data import (
     RunData,
     candidates_of,
     curves_of,
     experiment_of,
     leaders_of,
+    members_of,
     objective_of,
     steps_of_a_training,
     tasks_of,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_TO_TIE, _LEADERS, _FEWEST_EVALUATIONS, _POINTS = 4, 5, 6, 10
+_NARROW = 0.1  # a range, as a share of its scores
 
 
 def what_to_try(result: RunData) -> list[str]:
@@ -42,7 +45,7 @@ def what_to_try(result: RunData) -> list[str]:
     finished = ranked[ranked["steps"] >= steps_of_a_training(result)].dropna(subset="score")
     if tie := _tie(result, finished):
         return [tie]
-    notes = [*_wider_ranges(result, ranked), *_few_retrainings(result)]
+    notes = [*_doubtful_ranges(result), *_wider_ranges(result, ranked), *_few_retrainings(result)]
     if is_rising(_leaders_curve(result, finished)):
         longer = retrain_command(result, more_steps(result, 2))
         finding = "The leaders' scores were still improving at the end."
@@ -51,12 +54,36 @@ def what_to_try(result: RunData) -> list[str]:
 
 
 def _towards_the_feasible(result: RunData) -> str:
-    advice = (
-        "Learners do not see the constraints. Put a penalty in the reward and search its weight "
-        "under hparams.env, widen the ranges, or loosen the bound."
-    )
-    can_go_on = result.varied and not result.summary["clones"] and experiment_of(result)["trials"]
-    return f"{advice} To search on: {more_trials(result)}" if can_go_on else advice
+    """Learners do not see the constraints, so something that is searched must move the metric."""
+    forms = experiment_of(result)["hparams"]
+    if not any(name.startswith(PREFIX) for name in result.varied):
+        return (
+            "Learners do not see the constraints. Put a penalty in the reward, and search its "
+            "weight under hparams.env."
+        )
+    advice = "In a new run, widen the ranges under hparams.env, or loosen the bound."
+    is_drawn = any(isinstance(x, dict) and "low" in x for x in forms.values())
+    can_go_on = is_drawn and not result.summary["clones"]
+    return f"{advice} Or search on: {more_trials(result)}" if can_go_on else advice
+
+
+def _doubtful_ranges(result: RunData) -> Iterator[str]:
+    """Where a range that the run has found may give a task too much weight, or too little."""
+    members, utility = members_of(result), objective_of(result).utility
+    low, high, is_given = members.scale
+    for task in np.flatnonzero(~is_given).tolist():
+        name, width = brief(members.tasks.names[task]), high[task] - low[task]
+        lead = utility(members.score[members.task == task]) - max(
+            utility(low)[task], utility(high)[task]
+        )
+        found = f"The range that was found for {name} is {brief(low[task])} to {brief(high[task])}"
+        if far := int((lead > width).sum()):
+            problem = f"so {counted(far, 'score')} far better than that count for little more"
+        elif width < _NARROW * max(abs(low[task]), abs(high[task])):
+            problem = "so differences that may be noise count in full"
+        else:
+            continue
+        yield f"{found}, {problem}. If that is wrong, give the task a range."
 
 
 def _wider_ranges(result: RunData, ranked: "pd.DataFrame") -> Iterator[str]:

@@ -42,7 +42,7 @@ def improvement_intervals(chances: Mapping[str, Mapping[str, Interval]]) -> Figu
     title = {"text": "probability of improvement,<br>with its 95% interval"}
     x = {"title": title, "range": [-0.02, 1.02], "dtick": 0.25}
     even = {"type": "line", "x0": 0.5, "x1": 0.5, "yref": "paper", "y0": 0, "y1": 1}
-    even |= {"line": {"color": "#777", "width": 1, "dash": "dash"}, "layer": "below"}
+    even |= {"line": {"color": "#777", "width": 1, "dash": "dash"}}
     return _rows(data, names, x, shapes=[even]) if names else None
 
 

@@ -56,6 +56,7 @@ def comparison_page(
     for nth, runs in enumerate(groups, start=1):
         experiment = experiment_of(next(iter(runs.values())).run)
         scored_on = "" if experiment["eval"]["env"] else f" on {envs_text(experiment)}"
+        scored_on = "" if experiment["tasks"] else scored_on
         title = f"Group {nth}" if len(groups) > 1 else "Scores"
         sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _over_tasks(runs) + _figures(
             runs
@@ -83,8 +84,6 @@ def _figures(runs: Runs) -> str:
     }
     winners = {name: _winners_curve(x.run, x.curves) for name, x in runs.items()}
     notes = ["The best score so far is one evaluation of one member, so it is partly luck."]
-    if any(x.run.summary["constraints"] for x in runs.values()):
-        notes.append("That member need not have been feasible.")
     if untimed := [name for name, timeline in timelines.items() if not timeline]:
         notes.append(f"No timeline is stored for {', '.join(untimed)}, so an even pace is assumed.")
     return (
@@ -133,17 +132,27 @@ def _winners(runs: Runs) -> Figure | None:
 
 
 def best_so_far(run: RunData, metrics: "pd.DataFrame") -> _Curve:
-    """The steps that all members had taken, and the best score until then."""
+    """The steps that all members had taken, and the best feasible score until then."""
     utility, lengths = objective_of(run).utility, tasks_of(run).steps
     before = metrics.groupby(["trial", "seed"])["step"].shift(fill_value=0)
     steps = (metrics["step"] - before).cumsum().to_numpy(float) * (sum(lengths) / max(lengths))
-    best = utility(np.fmax.accumulate(utility(metrics["score"].to_numpy(float))))
+    scores = metrics["score"].where(_is_feasible(run, metrics)).to_numpy(float)
+    best = utility(np.fmax.accumulate(utility(scores)))
     # Members that are evaluated together have all trained before the first of them has a score.
     if timeline := _timeline(run):
         ends = np.append(timeline[0], steps[-1:])
         steps = ends[np.minimum(timeline[0].searchsorted(steps), len(ends) - 1)]
     is_last = np.diff(steps, append=np.inf) != 0
     return steps[is_last], best[is_last]
+
+
+def _is_feasible(run: RunData, metrics: "pd.DataFrame") -> np.ndarray:
+    """For each evaluation. With tasks, it goes by where its trial ended."""
+    objective = objective_of(run)
+    if objective.bounds and run.summary["tasks"]:
+        return metrics["trial"].isin(run.trials["trial"][run.trials["feasible"]]).to_numpy()
+    means = {bound.metric: metrics[bound.metric].to_numpy(float) for bound in objective.bounds}
+    return objective.violation(means, len(metrics)) == 0
 
 
 def _winners_curve(run: RunData, rows: "pd.DataFrame") -> _Curve:

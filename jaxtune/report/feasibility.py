@@ -28,11 +28,13 @@ def nothing_feasible(result: RunData) -> list[str]:
     return [f"Nothing is feasible: {which} has {bounds}. The winner is only the nearest."]
 
 
-def metric_lines(result: RunData, metrics: Mapping[str, JsonObject], whose: str) -> list[str]:
+def metric_lines(
+    result: RunData, metrics: Mapping[str, JsonObject], whose: str, where: str = ""
+) -> list[str]:
     """One for each metric that has a bound, and one for the others."""
     bounds, lines = result.summary["constraints"], []
     for name in (x for x in metrics if x in bounds):
-        found, where = metrics[name], " on its worst task" * bool(result.summary["tasks"])
+        found = metrics[name]
         bound = bound_text(name, *bounds[name].values()).removeprefix(f"{brief(name)} ")
         verdict = _VERDICTS[found["is_met"], found["is_clear"]]
         if found["low"] is None:

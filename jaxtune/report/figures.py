@@ -12,7 +12,7 @@ from jaxtune.report.costs import time_spent
 from jaxtune.report.curves import learning_curves, loss_curves, loss_names
 from jaxtune.report.family_tree import family_tree
 from jaxtune.report.plotly_json import COLOURS, MOST_LINES, PLAIN, WINNER, Figure, label, spread_out
-from jaxtune.report.trade_off import trade_off
+from jaxtune.report.trade_off import INFEASIBLE, bound_lines, trade_off
 from jaxtune.store.csv_files import rows_of
 from jaxtune.store.run_data import (
     RunData,
@@ -59,26 +59,34 @@ class Figures:
             if figure := loss_curves(metrics, name, self._ranked, self._candidates):
                 yield name, figure
 
-    def score_against(self, axis: Axis) -> Figure:
-        """Scores against one hyperparameter. Trials without one are crosses along the bottom."""
+    def score_against(self, axis: Axis, column: str = "score") -> Figure:
+        """Scores, or a recorded metric, against one hyperparameter.
+
+        Trials without one are crosses along the bottom, and the infeasible are rings.
+        """
         kept = spread_out(len(self._ranked), plotly_json.MOST_POINTS)
         shown, names = self._ranked.iloc[kept], np.array(self._names)[kept]
-        has_score, size = shown["score"].notna().to_numpy(), 8 if len(kept) < 200 else 4
+        has_score, size = shown[column].notna().to_numpy(), 8 if len(kept) < 200 else 4
         winner = [getattr(self._result.best, key, -1) for key in self._key]
         is_winner = has_score & (shown[self._key] == winner).all(axis=1).to_numpy()
+        is_feasible = np.asarray(shown.get("feasible", True), bool)
 
         def points(which: np.ndarray, **marker: object) -> plotly_json.Trace:
-            x, y = axis.plotted(shown[axis.name][which]), shown["score"][which].fillna(0.03)
+            x, y = axis.plotted(shown[axis.name][which]), shown[column][which].fillna(0.03)
             return plotly_json.points(x, y, marker, text=names[which].tolist())
 
         crosses = points(~has_score, color="#666", size=size, symbol="x")
         data = [
-            points(has_score & ~is_winner, color=PLAIN, size=size, opacity=0.6),
+            points(has_score & ~is_winner & is_feasible, color=PLAIN, size=size, opacity=0.6),
             points(is_winner, color=WINNER, size=14, symbol="star"),
             crosses | {"yaxis": "y2", "hoverinfo": "x+text"},
         ]
+        if not is_feasible.all():
+            data.insert(0, points(has_score & ~is_winner & ~is_feasible, size=size, **INFEASIBLE))
         floor = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
-        return plotly_json.figure(data, axis.layout(shown[axis.name]), "score", 280, yaxis2=floor)
+        shapes = bound_lines(self._objective.bound_on(column), "y", shown[column].to_numpy(float))
+        x = axis.layout(shown[axis.name])
+        return plotly_json.figure(data, x, label(column), 280, yaxis2=floor, shapes=shapes)
 
     def heat_map(self) -> Figure | None:
         """Scores over a two-way grid. Where more is varied, a cell holds its best score."""

@@ -16,7 +16,7 @@ from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, has_an_agent, tasks_of
 
-_MOST_TRACEBACK_CHARACTERS, _MOST_TASKS = 20_000, 8
+_MOST_TRACEBACK_CHARACTERS, _MOST_TASKS, _MOST_BOUNDS = 20_000, 8, 4
 _UNFINISHED = {
     "running": "This run has not finished: it is still going, or it was killed.",
     "interrupted": "This run was interrupted, and can be resumed.",
@@ -51,6 +51,12 @@ def page(result: RunData) -> str:
         f"Score against each hyperparameter{last}": plots(
             *map(figures.score_against, figures.axes)
         ),
+        **{
+            f"{name} against each hyperparameter{last}": plots(
+                *(figures.score_against(axis, name) for axis in figures.axes)
+            )
+            for name in [*result.summary["constraints"]][:_MOST_BOUNDS]
+        },
         f"All hyperparameters together{last}": plots(figures.parallel()),
         "What matters": _what_matters(result) if figures.axes else "",
         "What diverged or failed": _diverged_or_failed(result),

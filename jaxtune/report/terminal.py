@@ -43,7 +43,10 @@ def heading(result: RunData) -> list[str]:
     size = f"{counted(len(result.trials), 'trial')} of {steps_of_a_training(result):,} steps"
     size += " over all tasks" if experiment["tasks"] else ""
     size += f" on {seeds:,} seeds" if seeds > 1 else ""
-    size += f", sized for {result.summary['budget']}" if result.summary["budget"] else ""
+    if folder.read_manifest(result.path)["waves"]:
+        size += ", some of them added later"
+    elif result.summary["budget"]:
+        size += f", sized for {result.summary['budget']}"
     if origin := experiment["init_from"]:
         size += f", starting from trial {origin['trial']} of {Path(origin['run']).name}"
     env += " with action masks" if experiment["mask_actions"] is True else ""
@@ -109,12 +112,13 @@ def _what_matters(result: RunData) -> list[str]:
 
 
 def why_no_winner(result: RunData) -> str:
+    on_all = " on every task" if result.summary["tasks"] else ""
     if has_an_agent(result) and result.summary["cut_short"]:
         return (
             "There is no winner, as stop.time came before any trial had trained for a fifth of "
-            "total_steps. Scores so early say too little of the end."
+            f"total_steps{on_all}. Scores so early say too little of the end."
         )
-    advice, on_all = "", " on every task" if result.summary["tasks"] else ""
+    advice = ""
     if (result.members["status"] == "diverged").any():
         advice = (
             " The environment may give NaN or huge numbers, which jaxtune check-env looks for. If "

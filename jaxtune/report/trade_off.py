@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxtune.core.types import JsonObject
 from jaxtune.report import plotly_json
 from jaxtune.report.plotly_json import COLOURS, PLAIN, WINNER, Figure, label, spread_out
-from jaxtune.selection.constraints import pareto_front
+from jaxtune.selection.constraints import Bound, pareto_front
 from jaxtune.selection.objective import Objective
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FRONT, _INFEASIBLE = f"rgb({COLOURS[2]})", "#888"
+INFEASIBLE = {"color": "#888", "symbol": "circle-open"}
+_FRONT = f"rgb({COLOURS[2]})"
 
 
 def trade_off(
@@ -53,21 +55,34 @@ def trade_off(
     others, usual = ~is_winner, "feasible" if objective.bounds else "the others"
     data = [
         plotly_json.line(x[front], y[front], _FRONT, 1.5, name="Pareto front", hoverinfo="skip"),
-        *points(
-            "infeasible", others & ~is_feasible, color=_INFEASIBLE, size=size, symbol="circle-open"
-        ),
+        *points("infeasible", others & ~is_feasible, size=size, **INFEASIBLE),
         *points(usual, others & is_feasible, color=PLAIN, size=size, opacity=0.6),
         *points("the winner", is_winner, color=WINNER, size=14, symbol="star"),
     ]
-    ends = {"min": bound.min, "max": bound.max} if bound else {}
-    shapes = [_bound_line(side, end) for side, end in ends.items() if end is not None]
+    shapes = bound_lines(bound, "x", x)
     legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"} | plotly_json.LAST_DRAWN_FIRST
     layout = {"legend": legend, "shapes": shapes, "modebar": {"orientation": "v"}}
     return plotly_json.figure(data, label(metric), "score", 360, **layout)
 
 
-def _bound_line(side: str, end: float) -> dict[str, object]:
-    place = {"type": "line", "x0": end, "x1": end, "yref": "paper", "y0": 0, "y1": 1}
-    text = {"text": f"{side} {label(end)}", "textposition": "start", "textangle": 0}
-    text |= {"xanchor": "left", "yanchor": "bottom"}
-    return place | {"line": {"color": "#444", "width": 1.5, "dash": "dash"}, "label": text}
+def bound_lines(bound: Bound | None, axis: str, values: np.ndarray) -> list[JsonObject]:
+    """Plotly's shapes for its ends, on the `axis` x or y, labelled on the side of the `values`."""
+    across, ends, shapes = "xy".replace(axis, ""), bound._asdict() if bound else {}, []
+    for side in (side for side in ("min", "max") if ends.get(side) is not None):
+        end, text = ends[side], {"textposition": "start", "textangle": 0}
+        is_below = np.nanmax(values, initial=-np.inf) - end < end - np.nanmin(
+            values, initial=np.inf
+        )
+        text |= {"text": f"{side} {label(end)}", "xanchor": "left", "yanchor": "bottom"}
+        if is_below:
+            text |= {"xanchor": "right"} if axis == "x" else {"yanchor": "top"}
+        place = {
+            f"{axis}0": end,
+            f"{axis}1": end,
+            f"{across}ref": "paper",
+            f"{across}0": 0,
+            f"{across}1": 1,
+        }
+        style = {"color": "#444", "width": 1.5, "dash": "dash"}
+        shapes.append({"type": "line", **place, "line": style, "label": text})
+    return shapes

@@ -28,6 +28,8 @@ def answer(result: RunData) -> list[str]:
     own = result.members[result.members["trial"] == best.trial]
     if (own["status"] == "stopped").any():
         as_others += f", and was stopped at step {own['steps'].max():,}"
+    where = " on its worst task" if result.summary["tasks"] else ""
+    metrics = metric_lines(result, best.metrics, "Its", where)
     if leaders:
         first = leaders[0]
         lines = [
@@ -35,7 +37,7 @@ def answer(result: RunData) -> list[str]:
             f"That is its mean when retrained on {counted(first.seeds, 'new seed')}{_lost(first)}. "
             f"In tuning it scored {score}{as_others}.",
             *_doubts(first, validation["trainings"]),
-            *metric_lines(result, best.metrics, "Its"),
+            *metrics,
         ]
         if len(is_level) > 1 and best.feasible:
             lines += [*_beside_the_baseline(result, leaders), *_beside_the_rivals(result, leaders)]
@@ -49,7 +51,7 @@ def answer(result: RunData) -> list[str]:
         lines.append("No retraining of a leader gave a score, so do not rely on it.")
     elif len(result.trials) > 1:
         lines.append("It was not validated, so that score is partly luck.")
-    return lines + metric_lines(result, best.metrics, "Its")
+    return lines + metrics
 
 
 def _is_level_with_the_winner(result: RunData) -> np.ndarray:

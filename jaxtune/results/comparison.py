@@ -197,13 +197,14 @@ class Comparison:
         utility = objective_of(self._runs[group[0]]).utility
         feasible = [name for name, x in validated.items() if not x.violation]
         order = sorted(feasible, key=lambda name: -utility(validated[name].mean))
-        for name in (x for x in validated if x not in feasible):
+        for name in (x for x in group if (best := self._runs[x].best) and not best.feasible):
             yield f"The winner of {name} is not feasible, so its score does not count."
         # The leader is picked afterwards, so chance has as many tries as there are pairs.
         pairs = len(order) * (len(order) - 1) // 2
         for name in order[1:]:
             gap, margin = difference(validated[order[0]], validated[name], 0.05 / pairs)
-            yield _lead_text(order[0], name, utility(gap), margin)
+            lead = _lead_text(order[0], name, utility(gap), margin)
+            yield f"By the mean score, {lead}" if name in self._over_tasks else lead
         for name, estimate in validated.items():
             if estimate.lost:
                 lost = counted(estimate.lost, "retraining")

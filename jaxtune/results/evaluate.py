@@ -9,17 +9,18 @@ import numpy as np
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.core.errors import ConfigError, under, warn
-from jaxtune.core.text import brief, counted, with_interval
+from jaxtune.core.text import brief, counted
 from jaxtune.engine import counter
 from jaxtune.engine.blueprint import driver_for, strategy_for
 from jaxtune.engine.evaluate import EvalAgent, EvalPolicy
 from jaxtune.envs.base import Environment
 from jaxtune.envs.registry import check_suits
 from jaxtune.learners.protocol import takes_masks
+from jaxtune.report.feasibility import metric_lines
 from jaxtune.results.gif import write_gif
 from jaxtune.results.policy import Trained
 from jaxtune.results.scores import Scores
-from jaxtune.selection.estimates import interval_of
+from jaxtune.selection.estimates import interval_of, measured
 from jaxtune.store import folder, upgrades
 from jaxtune.store.run_data import AgentId, RunData, tasks_of
 from jaxtune.task import environments
@@ -43,7 +44,7 @@ class Evaluation:
         other: OtherEnv | None,
         key: str,
     ) -> None:
-        self._id, self._trained = agent, trained
+        self._result, self._id, self._trained = result, agent, trained
         self._task = (tasks_of(result).names or [None])[agent.task]
         self._experiment, self._env = _environment(result, agent.task, own, other, key, trained)
         with under(key if other else "env"):
@@ -75,6 +76,10 @@ class Evaluation:
         values = objective.values(stats)[0]
         recorded = {name: objective.values(stats, name)[0] for name in objective.record}
         mean, (low, high) = float(values.mean()), _interval(values)
+        self._measured = {
+            name: measured(x[:, None], objective.bound_on(name))._asdict()
+            for name, x in recorded.items()
+        }
         return Scores(
             trial=self._id.trial,
             seed=self._id.seed,
@@ -95,6 +100,7 @@ class Evaluation:
         )
 
     def told(self, scores: Scores) -> list[str]:
+        """Of those that `play` has just given."""
         values, settings = np.array(scores.values), self._experiment.eval
         names = ("mean", "std", "min", "max")
         spread = (f"{name} {brief(float(getattr(np, name)(values)))}" for name in names)
@@ -106,8 +112,7 @@ class Evaluation:
         ]
         if scores.low is not None:
             lines.append(f"The mean's 95% interval is {brief(scores.low)} to {brief(scores.high)}.")
-        for name, mean in scores.metrics.items():
-            lines.append(f"Mean {brief(name)}: {with_interval(mean, *scores.intervals[name])}.")
+        lines += metric_lines(self._result, self._measured, "Its mean")
         if scores.won is not None:
             team = (self._experiment.train_teams or [])[0]
             lines.append(

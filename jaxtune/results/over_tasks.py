@@ -48,6 +48,7 @@ class OverTasks:
             name: [its["normalised"].to_numpy() for _, its in rows.groupby("task")]
             for name, rows in self.scores.items()
         }
+        arrays = {name: its for name, its in arrays.items() if _is_feasible(runs[name])}
         self.seeds = {name: min(map(len, its)) for name, its in arrays.items()}
         arrays = {name: its for name, its in arrays.items() if self.seeds[name] >= FEWEST_SEEDS}
         self.means = {name: interquartile_mean(its) for name, its in arrays.items()}
@@ -116,7 +117,12 @@ class OverTasks:
             yield f"These runs had different ranges, so here all are normalised by {ranges}."
 
 
+def _is_feasible(run: RunData) -> bool:
+    return run.best is None or run.best.feasible
+
+
 def _order_of(run: RunData) -> list[int]:
     """The numbers of its tasks, in an order that all runs over them share."""
-    identities = [identity_of(task["env"]) for task in experiment_of(run)["tasks"]]
-    return sorted(range(len(identities)), key=identities.__getitem__)
+    tasks, envs = tasks_of(run), (identity_of(x["env"]) for x in experiment_of(run)["tasks"])
+    keys = [*zip(envs, tasks.steps, tasks.names, strict=True)]
+    return sorted(range(len(keys)), key=keys.__getitem__)

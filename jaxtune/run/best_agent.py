@@ -130,7 +130,7 @@ def leading_agents(stages: Sequence[Stage], winner: int, task: int) -> list[Agen
         score, curve = (
             scale.normalised(x[rows], task) for x in (members.score, members.curve_score)
         )
-        by_curve = objective.to_rank_by(score, curve, members.noise)
+        by_curve = objective.to_rank_by(score, curve, stages[0].state.members.noise)
         violation = objective.violation(
             {k: x[rows] for k, x in members.recorded.items()}, len(rows)
         )

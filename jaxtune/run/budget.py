@@ -24,6 +24,7 @@ from jaxtune.run.sizer import Sizer, TrainerFor
 from jaxtune.run.speed import ShiftSpeed, Speed, time_training
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Trainer
+from jaxtune.selection.estimates import SURE_OF_AN_INTERVAL
 from jaxtune.selection.race_sizes import FEWEST_RETRAININGS, usual_retrainings
 from jaxtune.setup.draws import Draws
 from jaxtune.setup.job import Sizes
@@ -92,6 +93,10 @@ class Budget(Sizer):
         self._earlier = spec.earlier_waves
         self._included = 0 if self._earlier else spec.sizes.included
         self._spec, self._trainer = _to_be_timed(spec, trainer_for)
+        # The winner is validated anew, and should not end up less sure than it was.
+        rounds = spec.validation(spec.sizes, self._trainer.costs.cheap_steps).rounds
+        had = sum(x.top * x.seeds for x in rounds if self._earlier and not x.is_tie_break)
+        self._fewest_retrainings = max(min(had, SURE_OF_AN_INTERVAL), FEWEST_RETRAININGS)
         self._announce("Compiling, and timing this machine to size the run.")
         started = self._spent
         for widths in range(1, _MOST_WIDTHS + 1):
@@ -146,7 +151,7 @@ class Budget(Sizer):
             retrainings = _most_within(
                 left - tuning(waves),
                 lambda n: self._validating_seconds(speed.validating, n),
-                FEWEST_RETRAININGS,
+                self._fewest_retrainings,
                 _MOST_RETRAININGS,
             )
             sizes = replace(sizes, validation=Race(retrainings=retrainings))
@@ -186,7 +191,7 @@ class Budget(Sizer):
     def _refuse_if_too_short(self, speed: Speed) -> None:
         spec, trials = self._spec, self._fewest
         needed = speed.tuning((trials + self._included) * spec.job.seeds)
-        needed += self._validating_seconds(speed.tuning, FEWEST_RETRAININGS)
+        needed += self._validating_seconds(speed.tuning, self._fewest_retrainings)
         if needed > self._left + 0.1 * self._seconds:
             who = counted(trials, "trial") + (" and validation" * bool(spec.sizes.validation))
             whole = duration(self._spent + needed + self._to_finish)
@@ -197,12 +202,11 @@ class Budget(Sizer):
         """On each group of tasks, a few members of one structure, and then a whole shift."""
         spec, trainer = self._spec, self._trainer
         job = replace(spec.job, draws=Draws(spec.configs, {}))
-        state, seconds = (
-            RunState(job),
-            min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED),
-        )
+        state, speed, self._compiling = RunState(job), Speed([]), 0.0
         shifts = trainer.shifts(state, job.sizes.waves[len(self._earlier)])
-        seconds, self._compiling, speed = seconds / len(spec.groups), 0.0, Speed([])
+        seconds = min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED) / len(
+            spec.groups
+        )
         with trainer.running(lambda: None):
             for tasks, *_ in spec.groups:
                 on_them = (rows[np.isin(state.members.task[rows], tasks)] for rows in shifts)
@@ -239,7 +243,7 @@ class Budget(Sizer):
         trainings = self._tuning_seconds(float, waves, True)  # if a training took a second
         least, usual = (
             self._validating_seconds(for_leaders, retrainings)
-            for retrainings in (FEWEST_RETRAININGS, usual_retrainings(trainings))
+            for retrainings in (self._fewest_retrainings, usual_retrainings(trainings))
         )
         return max(least, min(usual, self._tuning_seconds(seconds, waves, True) / 3))
 

@@ -41,7 +41,7 @@ def draw_wave(state: RunState, wave: range) -> Draws:
         scores = below_the_feasible(ranking.utility, ranking.violation)
         try:
             configs, after = job.sampler.draw(
-                drawn[:start], scores, ranking.rank, len(wave), before
+                drawn[:start], scores, ranking.rank, len(wave), before, ranking.excess
             )
         except SearchEnded:
             return None

@@ -26,7 +26,7 @@ from jaxtune.store.checkpoints import Sections
 # What a checkpoint holds as JSON, under these names.
 _NOTES = (
     "copies revived failures retrained retrained_for scheduler_states timeline collapses play_offs "
-    "twin_rows"
+    "twin_rows earlier_validation_steps"
 )
 _MOST_TIMES = 500
 _BETWEEN_TASKS = 0x9E3779B9  # far from the seeds that people choose
@@ -44,6 +44,7 @@ class RunState:
         retrained: the rows of validation.csv, once they are all in.
         retrained_for: a digest of the tuning and the settings that those rows and the
             play-off followed.
+        earlier_validation_steps: those of retrainings that have been forgotten since.
         collapses: the fields of the Collapses that validation found in tuning.
         play_offs: for each task, how the agent that ships was chosen, if it has been.
         twin_rows: how many of the first rows of `metrics` are from a twin that has been given up.
@@ -60,7 +61,7 @@ class RunState:
         self.revived: list[Row] = []
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
-        self.retrained_for = ""
+        self.retrained_for, self.earlier_validation_steps = "", 0
         self.collapses = Collapses()._asdict()
         self.play_offs: list[JsonObject | None] = [None] * len(job.tasks)
         self.twin_rows = 0
@@ -296,4 +297,5 @@ class RunState:
 
     def forget_validation(self) -> None:
         """And the play-off, which follows from it."""
+        self.earlier_validation_steps += sum(row["steps"] for row in self.retrained)
         self.retrained, self.play_offs = [], [None] * len(self.job.tasks)

@@ -110,16 +110,18 @@ def _task(state: RunState, winner: Winner | None, task: int) -> JsonObject:
     """Its scale, and how the winner does on it, in its own units."""
     members, scale = state.members, state.members.scale
     entry: JsonObject = {"name": members.tasks.names[task], "score": None, "validation": None}
-    entry |= {"range": [scale.low[task], scale.high[task]], "metrics": {}}
+    entry |= {"range": [scale.low[task], scale.high[task]], "normalised": None, "metrics": {}}
     if winner:
         tuning = _in_tuning(state, winner)
-        entry["score"] = float(np.nanmean(tuning.pop("score")[:, task]))
+        scores = tuning.pop("score")[:, task]
+        entry["score"] = float(np.nanmean(scores))
         found = _in_validation(state, winner)
         if found:
             scores = found.pop("score")[:, task]
             low, high = interval_of(scores) if len(scores) >= FEWEST_SEEDS else (None, None)
             entry["validation"] = {"mean": float(scores.mean()), "low": low, "high": high}
-        of_task = {name: x[:, [task]] for name, x in (found or tuning).items()}
+        entry["normalised"] = float(np.nanmean(scale.normalised(scores, task)))
+        of_task = {name: x[~np.isnan(scores)][:, [task]] for name, x in (found or tuning).items()}
         entry["metrics"] = _measured(of_task, state, is_fresh=bool(winner.validated))
     return entry | _agent(state, winner, task)
 
@@ -129,8 +131,6 @@ def _in_tuning(state: RunState, winner: Winner) -> dict[str, np.ndarray]:
     members, candidates = state.members, state.job.candidates
     rows = candidates.rows(members)[candidates.number_of(winner.leader.who)]
     rows = rows.reshape(len(members.tasks), -1).T
-    is_whole = ~np.isnan(members.score[rows]).any(axis=1)
-    rows = rows[is_whole] if is_whole.any() else rows
     return {name: x[rows] for name, x in ({"score": members.score} | members.recorded).items()}
 
 
@@ -168,7 +168,7 @@ def _limits(declared: Hyperparameter) -> JsonObject:
 def _validation(state: RunState, winner: Winner | None, baseline: int | None) -> JsonObject:
     leaders = winner.validated if winner else []
     return {
-        "steps": sum(row["steps"] for row in state.retrained),
+        "steps": sum(row["steps"] for row in state.retrained) + state.earlier_validation_steps,
         "trainings": Collapses(**state.collapses).trainings + len(state.retrainings),
         "clearly_ahead": is_clearly_ahead(leaders, state.job.objective),
         "baseline": baseline,
@@ -181,7 +181,8 @@ def _best(spec: Spec, state: RunState, winner: Winner) -> JsonObject:
         data = winner.validated[0].as_data()
         validation, metrics = {key: data[key] for key in ("mean", "low", "high")}, data["metrics"]
     else:
-        recorded = {name: x for name, x in _in_tuning(state, winner).items() if name != "score"}
+        ranking, number = state.ranking(), state.job.candidates.number_of(winner.leader.who)
+        recorded = {name: x[number].reshape(1, 1) for name, x in ranking.recorded.items()}
         validation, metrics = None, _measured(recorded, state)
     return {
         "trial": winner.leader.trial,

@@ -11,6 +11,7 @@ from jaxtune.engine.devices import distributed
 from jaxtune.run.callbacks import Callback, Callbacks
 from jaxtune.run.conclusion import Conclusion, open_stage, owes_validation, what_to_validate
 from jaxtune.run.display import Display
+from jaxtune.run.extending import check_extension
 from jaxtune.run.folder_writer import FolderWriter
 from jaxtune.run.interrupts import held_interrupts
 from jaxtune.run.loop import Hooks, Loop
@@ -36,6 +37,7 @@ def run_to_the_end(
         stack.enter_context(trainer.running(check_interrupts))
         tuning = open_stage(spec, trainer, spec.job, out.path)
         state, checkpointer = tuning.state, stack.enter_context(closing(tuning.checkpointer))
+        check_extension(spec, state)
         state.timers.add("compile", sizer.seconds_before_training)
         if state.retrained_for != what_to_validate(state):
             state.forget_validation()

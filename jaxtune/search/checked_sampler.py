@@ -101,10 +101,12 @@ class CheckedSampler:
         ranks: np.ndarray,
         trials: int,
         state: JsonObject,
+        excess: np.ndarray | None = None,
     ) -> tuple[list[Config], JsonObject]:
         """The configs of `trials` more trials after those `tried`, and the sampler's next state."""
         space, n, state = self._space, trials // self._space.grid_size, copy.deepcopy(state)
-        history = self._history(tried, scores, ranks)
+        excess = np.full(len(tried), -np.inf) if excess is None else excess
+        history = self._history(tried, scores, ranks, excess)
         if self.earlier:
             history = merged(self._comparable, self._others, history)
         rng = np.random.default_rng([self._seed, len(tried)])
@@ -118,7 +120,7 @@ class CheckedSampler:
             return configs, as_saved(state)
 
     def _history(
-        self, tried: Sequence[Config], scores: np.ndarray, ranks: np.ndarray
+        self, tried: Sequence[Config], scores: np.ndarray, ranks: np.ndarray, excess: np.ndarray
     ) -> list[Trial]:
         """A draw is as good as its best grid point. An included trial counts if it could be one."""
         forms, included = self._space.drawn, min(len(self._space.included), len(tried))
@@ -128,7 +130,9 @@ class CheckedSampler:
             best = first + int(ranks[first:end].argmin())
             draw = {name: tried[best][name] for name in forms}
             if all(holds(form, draw[name]) for name, form in forms.items()):
-                history.append(Trial(draw, float(scores[best]), int(ranks[best])))
+                history.append(
+                    Trial(draw, float(scores[best]), int(ranks[best]), float(excess[best]))
+                )
         return history
 
     def _checked(self, draw: Draw) -> Config:

@@ -10,6 +10,7 @@ Only `propose`, or `rounds` and `decide`, are required. The built-in algorithms 
 those on this page. Any method may raise ConfigError to refuse the experiment.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -35,11 +36,14 @@ class Trial(NamedTuple):
     Attributes:
         score: the mean over its seeds of what `eval.rank_by` names, or NaN if it has none.
         rank: lower is better, and ties are equal. It also counts diverged seeds and early stops.
+        excess: above 0 if it breaks `eval.constraints`, and below by the room that they leave it.
+            Its score and rank are then below those of the feasible. It is -inf without any.
     """
 
     hparams: Draw
     score: float
     rank: int
+    excess: float = -math.inf
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,7 +73,9 @@ def _with_its_interval(values: np.ndarray) -> Measured:
     if not np.isfinite(values).all():
         return Measured(None)
     mean, (low, high) = float(values.mean()), interval_of(values)
-    if low is None and len(values) >= FEWEST_SEEDS:  # they all agree
+    if len(values) < FEWEST_SEEDS:
+        return Measured(mean)
+    if low is None:  # they all agree
         low = high = mean
     return Measured(mean, low, high)
 
@@ -134,7 +136,7 @@ def estimates(
 ) -> list[Estimate]:
     """Each leader's estimate, from its retrainings `over_tasks`. One without a score is left out.
 
-    The best feasible mean comes first, and unreliable ones last. Curves only break ties.
+    The feasible come first, then the reliable, and then the best mean. Curves only break ties.
     """
     rows_of, utility = by_leader(rows), objective.utility
     found = [x for who, its in rows_of.items() if (x := _without_interval(who, its, objective))]
@@ -142,7 +144,7 @@ def estimates(
     def badness(x: Estimate) -> tuple[float, ...]:
         curves = np.array([row.get("curve_score", row["score"]) for row in rows_of[x.who]], float)
         ties = -x.seeds, -utility(float(np.nanmean(curves)))
-        return not x.is_reliable, x.violation, -utility(x.mean), *ties
+        return x.violation > 0, not x.is_reliable, x.violation, -utility(x.mean), *ties
 
     found.sort(key=badness)
     # The `baseline` trial may be far from the leaders, so its spread says nothing of theirs.
@@ -172,10 +174,7 @@ def _without_interval(who: Who, rows: list[Row], objective: Objective) -> Estima
         for name in objective.record
     }
     means = {name: np.array([x.mean], float) for name, x in metrics.items()}
-    counts, (violation,) = (
-        (len(scores), lost, lost - failed),
-        objective.violation(means, 1).tolist(),
-    )
+    counts, violation = (len(scores), lost, lost - failed), objective.violation(means, 1).item()
     return Estimate(*who, float(np.mean(scores)), None, None, *counts, scores, metrics, violation)
 
 

@@ -68,6 +68,7 @@ class Members:
         self.survivors_first = survivors_first
         self.recorded: dict[str, np.ndarray] = dict.fromkeys(record, np.empty(0))
         self._stored_noise: float | None = None
+        self._scaled: tuple[np.ndarray, Scale] | None = None  # some scores, and the scale of those
         self.restore({}, trials)
 
     @classmethod
@@ -142,8 +143,10 @@ class Members:
     @property
     def scale(self) -> Scale:
         """A task without a range takes that of its members' last scores."""
-        by_task = self.score.reshape(-1, len(self.tasks), self.seeds).swapaxes(0, 1)
-        return Scale.of(self.tasks.ranges, list(by_task))
+        if self._scaled is None or not np.array_equal(self._scaled[0], self.score, equal_nan=True):
+            by_task = self.score.reshape(-1, len(self.tasks), self.seeds).swapaxes(0, 1)
+            self._scaled = self.score.copy(), Scale.of(self.tasks.ranges, list(by_task))
+        return self._scaled[1]
 
     @property
     def noise(self) -> float | None:

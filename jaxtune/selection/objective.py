@@ -59,13 +59,9 @@ class Objective:
 
     def values(self, episodes: Episodes, metric: str | None = None) -> np.ndarray:
         """[members, episodes]: a metric of each episode. By default, the one that is scored."""
-        metric, built_in = (
-            metric or self.metric,
-            {"return": episodes.returns, "length": episodes.lengths},
-        )
-        found = (
-            built_in[metric] if metric in built_in else episodes.info[metric.removeprefix("info.")]
-        )
+        by_name = {"return": episodes.returns, "length": episodes.lengths}
+        by_name |= {f"info.{key}": values for key, values in episodes.info.items()}
+        found = by_name[metric or self.metric]
         return np.asarray(found, np.float64)
 
     def recorded(self, episodes: Episodes) -> dict[str, np.ndarray]:

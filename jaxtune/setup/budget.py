@@ -1,11 +1,10 @@
 """``budget`` as it is written: it stands for sizes that are still to be chosen, or have been."""
 
-from jaxtune.config.schema import Experiment, Search, parse_experiment
+from jaxtune.config.schema import Experiment, Search, Validate, parse_experiment
 from jaxtune.config.writing import as_data
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.parsing import to_seconds
-from jaxtune.core.types import JsonObject
 from jaxtune.search.checked_sampler import trials_on_offer
 from jaxtune.search.resolve import FEWEST_DRAWS
 from jaxtune.setup.draws import count_trials, within_the_samplers_grid
@@ -31,34 +30,32 @@ def without_budget(
         key = "search.wave" if experiment.trials is None else "trials"
         raise ConfigError(f"chooses {key} itself. Remove one of the two.", ("budget",))
     may_be_auto = not stored or stored["experiment"]["search"]["type"] == "auto"
-    if time and may_be_auto and "search" not in experiment.model_fields_set:
+    if (time or kept) and may_be_auto and "search" not in experiment.model_fields_set:
         experiment = experiment.model_copy(update={"search": Search(type="auto")})
-    is_auto, spent = (
-        experiment.validation == "auto",
-        [*kept["earlier"], kept["time"]] if kept else [],
-    )
     if not stored:
-        return experiment, _notes(time, [], is_auto) if time else None
+        return experiment, _notes(time, [], experiment.validation == "auto") if time else None
     chosen = parse_experiment(stored["experiment"])
-    is_new = time and to_seconds(time) not in map(to_seconds, spent)
-    if is_new and not is_finished:
-        had = f"its budget of {kept['time']}" if kept else "no budget"
-        mend = "Resume it without this one first, or name another folder."
-        raise ConfigError(f"the run has not finished, with {had}. {mend}", ("budget",))
-    # A kill may have left config.yaml one change of sizes behind the manifest.
-    is_behind = kept and not is_finished and size_keys(as_data(experiment)) == kept["before"]
-    if time or is_behind:
-        search = experiment.search.model_copy(update={"wave": chosen.search.wave})
-        changes: JsonObject = {"trials": chosen.trials, "search": search}
-        if not time or is_auto:
-            changes["validation"] = chosen.validation
-        experiment = experiment.model_copy(update=changes)
-    if time and is_finished and (is_new or is_its_own):
+    if not time:
+        # A kill may have left config.yaml one change of sizes behind the manifest.
+        if kept and not is_finished and size_keys(as_data(experiment)) == kept["before"]:
+            experiment = _with_sizes_of(chosen, experiment, chosen.validation)
+        return experiment, kept
+    validation = chosen.validation if experiment.validation == "auto" else experiment.validation
+    spent = [*kept["earlier"], kept["time"]] if kept else []
+    if to_seconds(time) not in map(to_seconds, spent) or (is_finished and is_its_own):
+        if not is_finished:
+            had = f"its budget of {kept['time']}" if kept else "no budget"
+            mend = "Resume it without this one first, or name another folder."
+            raise ConfigError(f"the run has not finished, with {had}. {mend}", ("budget",))
         was_sized = kept["sizes_validation"] if kept else chosen.validation == "auto"
-        return experiment, _notes(
-            time, spent, was_sized and experiment.validation == chosen.validation
-        )
-    return experiment, kept
+        kept = _notes(time, spent, was_sized and validation == chosen.validation)
+    return _with_sizes_of(chosen, experiment, validation), kept
+
+
+def _with_sizes_of(chosen: Experiment, experiment: Experiment, validation: Validate) -> Experiment:
+    search = experiment.search.model_copy(update={"wave": chosen.search.wave})
+    changes = {"trials": chosen.trials, "search": search, "validation": validation}
+    return experiment.model_copy(update=changes)
 
 
 def _notes(time: str, earlier: list[str], sizes_validation: bool) -> BudgetNotes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxtune.config.compared_settings import envs_text
+from jaxtune.config.compared_settings import bound_text, envs_text
 from jaxtune.config.writing import as_data
 from jaxtune.core.parsing import size_text
 from jaxtune.core.text import brief, counted, plain, table
@@ -46,6 +46,7 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
         f"Trials:   {' × '.join(counted(n, noun) for noun, n in factors.items())} = "
         f"{counted(math.prod(factors.values()), 'member')}, {steps:,} steps in all",
         *sizing,
+        *_metrics(spec),
         *_choosing(spec),
         f"Validate: {_validation(spec, validation, steps)}",
         f"Plan:     {plan.hardware.strategy.name}, on {backend.describe(plan.devices)}",
@@ -79,6 +80,13 @@ def _memory(plan: Plan, validation: ValidationPlan) -> Iterator[str]:
         saving = max(checkpoints_of(shift) for shift in shifts)
         purpose = "the environments' processes and checkpoints" if processes else "checkpoints"
         yield f"          and up to {size_text(saving)} on the host, for {purpose}"
+
+
+def _metrics(spec: Spec) -> Iterator[str]:
+    if bounds := spec.objective.bounds:
+        yield f"Bounds:   {', '.join(bound_text(*bound) for bound in bounds)}"
+    if record := spec.objective.record:
+        yield f"Recorded: {', '.join(map(brief, record))}"
 
 
 def _choosing(spec: Spec) -> Iterator[str]:

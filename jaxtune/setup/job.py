@@ -42,8 +42,14 @@ class Costs(NamedTuple):
     @classmethod
     def dearest(cls, each: Sequence["Costs"]) -> "Costs":
         """For a job whose tasks have these."""
-        picks = (min, min, max, min, max, max)
-        return cls(*(pick(x) for pick, x in zip(picks, zip(*each, strict=True), strict=True)))
+        return cls(
+            cheap_steps=min(x.cheap_steps for x in each),
+            free_steps=min(x.free_steps for x in each),
+            play_off_share=max(x.play_off_share for x in each),
+            free_members=min(x.free_members for x in each),
+            episode_limit=max(x.episode_limit for x in each),
+            play_off_evaluations=max(x.play_off_evaluations for x in each),
+        )
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ class Plan:
                 shifts.append({})
             shifts[-1][cohort] = first
             shifts += [{cohort: some} for some in rest]
+        if len(self.spec.groups) > 1:  # a trial has no score until it has one on each task
+            shifts.sort(key=lambda shift: min(its[0] for its in shift.values()))
         return shifts
 
     def _fit_together(self, cohorts: Collection[Cohort]) -> bool:

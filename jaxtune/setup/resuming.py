@@ -34,9 +34,11 @@ def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
         spec.learner.why_total_steps_is_fixed(reach_of(spec.space)) or ""
     )
     changes = []
-    for key, old, new in _differences(*json.loads(json.dumps([before, spec.written]))):
+    for key, old, new in _differences(
+        *json.loads(json.dumps([*map(_with_own_steps, (before, spec.written))]))
+    ):
         size = str(key[2] if key[0] == "tasks" and len(key) == 3 else key[0])
-        is_raised = size in obstacles and None not in (old, new) and new > old
+        is_raised = size in obstacles and new > old
         obstacle = obstacles[size] if is_raised else None
         if not (key[0] in _FREE or obstacle == "" or _is_the_tasks(key, old, new, stored["task"])):
             reason = f" ({obstacle})" if obstacle else ""
@@ -49,6 +51,13 @@ def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
             "\n".join(["the run folder holds another experiment:", *changes[:_MOST_NAMED]])
             + "\nUndo these changes to resume the run, or name another folder."
         )
+
+
+def _with_own_steps(experiment: JsonObject) -> JsonObject:
+    """With each task's steps filled in."""
+    steps, tasks = experiment["total_steps"], experiment["tasks"]
+    own = [task | {"total_steps": task["total_steps"] or steps} for task in tasks or ()]
+    return experiment | {"tasks": own or None}
 
 
 def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -> bool:

@@ -32,7 +32,9 @@ def task_number(tasks: Sequence[JsonObject], wanted: object) -> int:
     if not tasks:
         raise ConfigError("this run has one environment. Drop `task`.")
     if wanted is None:
-        raise ConfigError(f"this run has several tasks. Name one as task: {', '.join(names)}.")
+        raise ConfigError(
+            f"this run has several tasks. Name one, with task= or --task: {', '.join(names)}."
+        )
     ids = [(task["env"]["id"], name_of(task["env"]["id"])) for task in tasks]
     with_the_id = [nth for nth, its in enumerate(ids) if wanted in its]
     if wanted in names:
@@ -46,18 +48,16 @@ def task_number(tasks: Sequence[JsonObject], wanted: object) -> int:
 
 
 def task_table(summary: JsonObject, members: Members) -> "pd.DataFrame":
-    """The winner's scores in each task's own units, and their `normalised` value."""
+    """The winner's scores in each task's own units. `normalised` is of the validated, if any."""
     import pandas as pd
 
     rows = []
     for nth, task in enumerate(summary["tasks"] or ()):
         found = task["validation"] or dict.fromkeys(("mean", "low", "high"))
-        judged = task["score"] if found["mean"] is None else found["mean"]
-        normalised = members.scale.normalised(np.array(judged, float), nth)
         metrics = [task["metrics"].get(name, {}).get("mean") for name in summary["record"]]
-        scores = [*found.values(), task["score"], normalised, *metrics, *task["range"]]
+        scores = [*found.values(), task["normalised"], task["score"], *metrics, *task["range"]]
         rows.append([task["name"], *np.array(scores, float), members.tasks.steps[nth]])
-    scores = ["validated", "low", "high", "score", "normalised", *summary["record"]]
+    scores = ["validated", "low", "high", "normalised", "score", *summary["record"]]
     return pd.DataFrame(rows, columns=["task", *scores, "range_low", "range_high", "total_steps"])
 
 

@@ -165,10 +165,8 @@ def set_up(
         return training_on(own, experiment)
 
     fixed = training_on(twin or env, experiment)
-    declarations, scoring = (
-        varied.declarations if varied else [],
-        scoring_on(scoring_env, experiment),
-    )
+    declarations = varied.declarations if varied else []
+    scoring = scoring_on(scoring_env, experiment)
     return experiment, Environments(fixed, for_structure, declarations, scoring, warnings, runtime)
 
 

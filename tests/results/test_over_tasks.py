@@ -7,9 +7,11 @@ import pytest
 from scipy import stats
 
 import jaxtune as jt
+from jaxtune.report.comparison_page import best_so_far
 from jaxtune.report.page import write_report
+from jaxtune.store.run_data import curves_of
 from tests.run.test_constraints import constrained, greed
-from tests.run.test_tasks import NAMES, THREE, on, pulled_apart
+from tests.run.test_tasks import NAMES, THREE, Wage, on, pulled_apart
 from tests.scripted import scripted_run
 
 SCALES, HOSTILE = [1000, 1, 30], "<img src=x onerror=alert(1)>"
@@ -55,7 +57,7 @@ def test_runs_that_found_their_own_ranges_are_put_on_one_scale():
     compared = jt.compare(low, high)
     for scores in (compared.table["validated"], compared.table["score"], compared.iqm["iqm"]):
         assert scores[1] - scores[0] > 0.5
-    assert compared.verdict[0].startswith("high is ahead of low")
+    assert compared.verdict[0].startswith("By the mean score, high is ahead of low")
     assert "had different ranges" in compared.verdict[-1]
 
 
@@ -127,3 +129,29 @@ def test_the_report_plots_the_score_against_a_metric_with_its_bound_and_front(op
     assert len(traces["Pareto front"].x) < 20
     write_report(result)
     assert "Pareto front" in opened(result.path / "report.html").inner_text("body")
+
+
+def test_tasks_on_one_environment_are_paired_by_their_steps():
+    tasks = [
+        {"env": THREE[0], "total_steps": x, "range": [0, x], "name": f"to {x}"} for x in (160, 640)
+    ]
+    runs = [
+        scripted_run(lambda config, step, *_: step / 2, out, on(its, total_steps=None, trials=8))
+        for out, its in [("a", tasks), ("b", tasks[::-1])]
+    ]
+    assert set(jt.compare(runs).scores["normalised"]) == {0.5}
+
+
+def test_an_infeasible_winner_has_no_statistics_and_no_best_score_so_far():
+    def experiment(low):
+        tasks = [{"env": {"id": Wage, "params": {"wage": x}}, "range": [0, 1]} for x in (1.0, 2.0)]
+        scoring = {"constraints": {"info.cost": {"max": 0.4}}}
+        return on(tasks, {"ent_coef": jt.Range(low, 1.0)}, eval=scoring, trials=8)
+
+    fair, greedy = (scripted_run(greed, str(low), experiment(low)) for low in (0.0, 0.8))
+    compared = jt.compare(fair, greedy)
+    assert (compared.iqm["run"].tolist(), len(compared.improvement)) == (["0.0"], 0)
+    compared.write("page.html")
+    assert np.nanmax(best_so_far(fair, curves_of(fair))[1]) < 0.42
+    alone = scripted_run(greed, config=constrained())
+    assert np.nanmax(best_so_far(alone, alone.metrics)[1]) < 0.42

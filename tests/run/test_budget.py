@@ -117,13 +117,13 @@ def test_a_further_budget_adds_waves_and_ends_on_time(clock, first, slack):
     before = scripted_run(config=timed(**first), out="run")
     for _ in range(2):
         clock[0] = 0
-        result = scripted_run(config="run", budget="90s")
-        assert clock[0] == pytest.approx(90, rel=slack)
+        result = scripted_run(config="run", budget="240s")
+        assert clock[0] == pytest.approx(240, rel=slack)
         assert len(result.trials) > len(before.trials) + 8
         assert result.members.head(len(before.members)).equals(before.members)
         assert result.best.validation
         before = result
-    assert result.summary["budget"].endswith("90s + 90s")
+    assert result.summary["budget"].endswith("240s + 240s")
     clock[0] = 0
     assert tables(scripted_run(config="run")) == tables(result)
     assert clock[0] == 0
@@ -145,6 +145,25 @@ def test_an_interrupted_further_budget_resumes_by_the_same_command(clock):
     result = scripted_run(config="run", budget="90s")
     assert (result.summary["budget"], result.summary["status"]) == ("60s + 90s", "finished")
     assert len(result.trials) > trials
+
+
+def test_a_further_budget_validates_no_less_than_the_run_had(clock):
+    scripted_run(out="auto", search="auto", trials=32, validate="auto")
+    clock[0] = 0
+    with pytest.raises(jt.ConfigError, match="4 trials and validation take about"):
+        scripted_run(config="auto", budget="25s")
+    assert len(scripted_run(config="auto", budget="70s").validation) >= 14
+
+
+def test_a_further_budget_does_not_pay_for_earlier_trials(clock):
+    scripted_run(out="run")
+    with pytest.raises(jt.ConfigError, match="earlier ones have steps left"):
+        scripted_run(config="run", budget="90s", total_steps=320)
+
+
+def test_a_file_with_a_budget_takes_more_trials(clock):
+    trials = len(scripted_run(config=timed(), out="run").trials) + 8
+    assert len(scripted_run(config=timed(budget=None, trials=trials), out="run").trials) == trials
 
 
 def test_pbt_takes_no_further_budget(clock):

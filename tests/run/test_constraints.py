@@ -7,8 +7,10 @@ import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import jaxtune as jt
+from jaxtune.cli import app
 from jaxtune.report.terminal import outcome
 from jaxtune.selection.constraints import Bound, below_the_feasible, pareto_front
 from jaxtune.selection.estimates import measured
@@ -199,7 +201,7 @@ def test_a_key_that_the_environment_lacks_is_refused_with_those_that_it_has(env)
         ({"info.cost": 0.02}, "expected min or max"),
         ({"info.cost": {"min": 2, "max": 1}}, "min is above max"),
         ({"info.cost": {"maximum": 1}}, "maximum: unknown key"),
-        ({"cost": {"max": 1}}, "info.<key>"),
+        ({"cost": {"max": 1}}, "write info.cost"),
         (["info.cost"], "expected bounds such as"),
     ],
 )
@@ -241,3 +243,28 @@ def test_a_play_off_seldom_ships_an_agent_that_only_luck_made_feasible():
     shipped = costs[[choose(play, 16, 400, 16, objective).agent for _ in range(200)]]
     assert (shipped > 1).mean() < 0.05
     assert shipped.mean() > 0.85
+
+
+def test_auto_draws_where_the_bound_is_and_not_away_from_it():
+    def draws(seed):
+        result = scripted_run(greed, config=constrained(search="auto", validate=None, seed=seed))
+        return result.members["ent_coef"][16:]
+
+    assert np.median(np.concatenate([*map(draws, range(3))])) > 0.33
+
+
+def test_a_feasible_leader_wins_though_one_of_its_retrainings_diverged():
+    def shaky(config, step, trial, seed):
+        return {"return": np.nan if (trial, seed) == (0, 3) else 1, "cost": config["ent_coef"]}
+
+    experiment = constrained(trials=None, validate={"top": 2, "seeds": 10})
+    experiment["hparams"]["ent_coef"] = jt.Grid([0.1, 0.9])
+    best = scripted_run(shaky, config=experiment).best
+    assert (best.trial, best.feasible) == (0, True)
+
+
+def test_evaluating_on_the_command_line_says_whether_the_bound_is_met():
+    with pytest.warns(jt.JaxtuneWarning, match="Nothing is feasible"):
+        result = tune(env=Costly, eval={"constraints": {"info.cost": {"max": 29}}}, trials=2)
+    told = CliRunner().invoke(app, ["evaluate", str(result.path), "--episodes", "4"]).output
+    assert "info.cost is 30, so the bound of at most 29 is clearly not met." in told

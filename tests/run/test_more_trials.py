@@ -74,3 +74,20 @@ def test_a_wider_wave_with_new_structures_trains_and_old_policies_still_load():
     assert after.summary["shifts"] == 2
     assert after.members["score"].notna().all()
     assert np.array_equal(after.policy(0, 0).predict(np.ones(2), deterministic=True)[0], action)
+
+
+@pytest.mark.parametrize("more", [{"trials": 32}, {"total_steps": 320}], ids=str)
+@pytest.mark.parametrize(("key", "limit"), [("score", 4.0), ("time", "0.001s")])
+def test_an_extension_that_could_not_train_is_refused_and_nothing_is_lost(more, key, limit):
+    scripted_run(out="run", trials=16, validate="auto")
+    files = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    with pytest.raises(jt.ConfigError, match=f"stop.{key}: .* Raise it, or set it to null"):
+        scripted_run(config="run", stop={key: limit}, **more)
+    assert all(path.read_bytes() == content for path, content in files.items())
+
+
+def test_the_cost_counts_every_validation():
+    before = scripted_run(out="run", trials=16, validate="auto")
+    after = scripted_run(config="run", trials=32)
+    steps = before.validation["steps"].sum() + after.validation["steps"].sum()
+    assert after.summary["validation"]["steps"] == steps

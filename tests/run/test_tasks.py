@@ -182,7 +182,7 @@ def test_tasks_of_every_kind_train_and_each_has_a_policy():
     assert result.policy(task="=5").predict(np.ones(1))[0] in (0, 1)
     assert jt.load(result.path).policy(task=2).predict(np.ones(2))[0].shape == (1,)
     assert len([*result.path.glob("tensorboard/*")]) == 6
-    with pytest.raises(jt.ConfigError, match="Name one as task: =2, =5"):
+    with pytest.raises(jt.ConfigError, match="Name one, with task= or --task: =2, =5"):
         result.policy()
     tuned = jt.tune(small(env=Wage, init_from={"run": result, "task": "=5"}, trials=1), quiet=True)
     assert tuned.best.score == 3
@@ -248,3 +248,37 @@ def test_what_cannot_work_is_refused_before_training(keys, problem):
 def test_total_steps_that_no_task_uses_is_warned_of():
     with pytest.warns(jt.JaxtuneWarning, match="total_steps has no effect"):
         scripted_spec(on([{"env": x, "total_steps": 320} for x in THREE]))
+
+
+def test_the_rows_of_the_tasks_add_up_to_the_winners_scores():
+    def uneven(config, step, trial, seed):
+        return np.nan if (config["task"], seed) == (0, 0) else seed**3 + config["ent_coef"]
+
+    result = scripted_run(uneven, config=on(seeds=2, trials=4))
+    assert result.tasks["normalised"].mean() == pytest.approx(result.best.validation["mean"])
+    by_task = result.trials.filter(like="score.").iloc[0]
+    assert result.tasks["score"].tolist() == pytest.approx(by_task.tolist())
+
+
+def test_the_advice_doubts_a_range_that_hides_rare_successes_or_stretches_noise():
+    def sparse(config, step, trial, seed):
+        luck = np.random.default_rng([step, trial, seed]).normal()
+        return [95 * (config["ent_coef"] > 0.93) + luck, 500 + luck, 3 + luck][config["task"]]
+
+    told = outcome(scripted_run(sparse, config=on()))
+    assert "far better than that count for little more" in told
+    assert "differences that may be noise count in full" in told
+    assert f"found for {NAMES[2]}" not in told
+
+
+def test_shifts_take_the_tasks_in_turn_so_that_trials_get_whole_scores():
+    room = plan_of(on(THREE[:2], trials=16)).memory // 5
+    shifts = plan_of(on(THREE[:2], trials=16, run={"max_memory": f"{room}B"})).shifts
+    assert len(shifts) > 2
+    assert {task for shift in shifts[:2] for cohort in shift for task in cohort.tasks} == {0, 1}
+
+
+def test_steps_that_a_task_had_from_the_experiment_can_be_raised():
+    scripted_run(pulled_apart, "run", on(THREE[:2], trials=4))
+    longer = [THREE[0], {"env": THREE[1], "total_steps": 320}]
+    assert scripted_run(pulled_apart, config="run", tasks=longer).trials["steps"].max() == 480

@@ -23,7 +23,9 @@ def order_of(scores, mode="max", failed=()):
     ("aggregate", "score"), [("mean", 16), ("median", 3.5), ("iqm", 4), ("min", 0), ("max", 100)]
 )
 def test_aggregates(aggregate, score):
-    played = SimpleNamespace(returns=[[100, 0, 1, 2, 3, 4, 7, 11]], lengths=None, metric=None)
+    played = SimpleNamespace(
+        info={}, returns=[[100, 0, 1, 2, 3, 4, 7, 11]], lengths=None, metric=None
+    )
     assert Objective(aggregate=aggregate).scores(played).tolist() == [score]
 
 

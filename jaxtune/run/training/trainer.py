@@ -26,10 +26,8 @@ from jaxtune.setup.plan import ByCohort, Plan
 class EngineTrainer(Trainer):
     def __init__(self, plan: Plan) -> None:
         self.plan, self._programs = plan, Programs(plan)
-        workload, scored_on = (
-            plan.cohorts[0].workload,
-            [x.envs.scoring.env for x in plan.spec.groups],
-        )
+        workload = plan.cohorts[0].workload
+        scored_on = [group.envs.scoring.env for group in plan.spec.groups]
         wins = ["win_rate"] if any(env.has_winner for env in scored_on) else []
         self.metrics = [*wins, "train_return", *plan.loss_names, "cut_episodes"]
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)

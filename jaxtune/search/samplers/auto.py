@@ -2,10 +2,11 @@
 
 The first wave is a portfolio and Sobol points. The second follows a regression of the ranks on
 each hyperparameter alone, which learns from a few dozen noisy runs what a Gaussian process cannot.
+Under constraints, a second regression tells where they are kept.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +20,11 @@ from jaxtune.space.forms import Choice, Range, draw_at, holds, nearest_in, units
 _CANDIDATES, _PICKS_AT_ONCE = 32, 64
 _DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
-_ITERATIONS = 10
+_ITERATIONS, _FEWEST_FEASIBLE = 10, 3
 _NEAR = 0.05  # of each range
+
+_Judge = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+"""From candidates' features [picks, candidates, k], their order for each pick, the best first."""
 
 
 @dataclass
@@ -120,6 +124,51 @@ def _regression(features: list[np.ndarray], y: np.ndarray) -> tuple[np.ndarray, 
     return mean, covariance
 
 
+class _Model:
+    """A regression of some trials' `values`. Its guesses differ by so much of its own `doubt`."""
+
+    def __init__(
+        self, space: Forms, trials: Sequence[Trial], values: np.ndarray, doubt: float
+    ) -> None:
+        tried = np.array([units_of(space, trial.hparams) for trial in trials])
+        self._mean, covariance = _regression(_features(space, tried), values)
+        self._spread = doubt * np.linalg.cholesky(covariance)
+
+    def guess(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """[picks, candidates], by a model of each pick's own."""
+        weights = self._mean + rng.normal(size=(len(features), len(self._mean))) @ self._spread.T
+        return np.einsum("pcf,pf->pc", features, weights)
+
+
+def _judge(space: Forms, history: Sequence[Trial]) -> _Judge:
+    """By a model of the ranks, and first by one of the excess if only some trials are feasible.
+
+    The ranks are then those of the feasible alone. They fall off a cliff at a bound, and a smooth
+    model of that would keep away from it, where the best configs usually are.
+    """
+    from scipy.stats import norm, rankdata  # slow to import
+
+    feasible = [trial for trial in history if trial.excess <= 0]
+    is_split = _FEWEST_FEASIBLE <= len(feasible) < len(history)
+    ranked = feasible if is_split else history
+    ranks = rankdata([trial.rank for trial in ranked])
+    promise = _Model(space, ranked, -norm.ppf((ranks - 0.5) / len(ranks)), _DOUBT)
+    if not is_split:
+        return lambda features, rng: np.argsort(-promise.guess(features, rng))
+    measured = [trial for trial in history if np.isfinite(trial.excess)]
+    excess = np.array([trial.excess for trial in measured])
+    # Large ones are drawn in, as all that matters is where it crosses 0.
+    excess = np.clip(np.arcsinh(2 * excess / (np.median(abs(excess)) or 1)), -4, 4)
+    mean, deviation = excess.mean(), excess.std() or 1
+    risk = _Model(space, measured, (excess - mean) / deviation, doubt=1)
+
+    def order(features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        violation = np.maximum(mean + deviation * risk.guess(features, rng), 0)
+        return np.lexsort([-promise.guess(features, rng), violation])
+
+    return order
+
+
 def _promising(
     space: Forms,
     history: Sequence[Trial],
@@ -128,19 +177,13 @@ def _promising(
     taken: Sequence[Draw] = (),
 ) -> list[Draw]:
     """Each pick is the best of a few random candidates, so that a wave stays spread out."""
-    from scipy.stats import norm, rankdata  # slow to import
-
-    ranks = rankdata([trial.rank for trial in history])
-    tried = np.array([units_of(space, trial.hparams) for trial in history])
-    mean, covariance = _regression(_features(space, tried), -norm.ppf((ranks - 0.5) / len(ranks)))
-    spread = _DOUBT * np.linalg.cholesky(covariance)
+    judge = _judge(space, history)
     picks: list[Draw] = []
     seen = set(map(repr, taken))
     while len(picks) < n:  # always as many at once, so that asking for more changes none before
         candidates = rng.random((_PICKS_AT_ONCE, _CANDIDATES, len(space)))
-        weights = mean + rng.normal(size=(_PICKS_AT_ONCE, len(mean))) @ spread.T
-        promise = np.einsum("pcf,pf->pc", np.concatenate(_features(space, candidates), -1), weights)
-        for points, order in zip(candidates[: n - len(picks)], np.argsort(-promise), strict=False):
+        orders = judge(np.concatenate(_features(space, candidates), -1), rng)
+        for points, order in zip(candidates[: n - len(picks)], orders, strict=False):
             draws = (draw_at(space, point.tolist()) for point in points[order])
             new = next((draw for draw in draws if repr(draw) not in seen), None)
             picks.append(new or draw_at(space, points[order[0]].tolist()))

@@ -47,6 +47,7 @@ def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sect
     notes.setdefault("envs", {})
     if state := notes.get("ledger"):
         state.setdefault("twin_rows", 0)
+        state.setdefault("earlier_validation_steps", 0)
         state.setdefault("play_offs", [state.pop("play_off", None)])
         if state["metrics"] and "task" not in state["metrics"]:
             columns = sections["metrics"]

@@ -100,6 +100,7 @@ class CompiledRuntime(Runtime):
     ) -> Callable[[Config], Environment] | None:
         """The tasks must differ in nothing but params that can be traced."""
         tasks = [self, *(x for x in others if isinstance(x, CompiledRuntime))]
+        assert len(tasks) == 1 + len(others)
         names = {name for task in tasks for name in task.spec.params}
         if written.names and any(task.spec.params.keys() != names for task in tasks):
             return None  # a param that a task leaves out may follow from a searched argument
