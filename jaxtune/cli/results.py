@@ -14,7 +14,7 @@ from jaxtune.report.page import write_report
 from jaxtune.report.terminal import outcome
 from jaxtune.results import comparison
 from jaxtune.results.result import load, trained_member
-from jaxtune.store.run_data import pick_agent
+from jaxtune.store.agents import pick_agent
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Trial = Annotated[int | None, typer.Option(metavar="N", help="The member's trial; the best.")]

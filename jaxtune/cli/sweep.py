@@ -16,8 +16,8 @@ from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
 from jaxtune.report.commands import sweep_command
 from jaxtune.report.terminal import outcome
+from jaxtune.store.agents import has_an_agent
 from jaxtune.store.folder import open_source
-from jaxtune.store.run_data import has_an_agent
 
 
 def sweep(

@@ -7,8 +7,9 @@ from jaxtune.core.text import brief
 from jaxtune.core.types import Row
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store import folder
+from jaxtune.store.agents import pick_agent, pick_member
 from jaxtune.store.csv_files import rows_of
-from jaxtune.store.run_data import RunData, pick_agent, pick_member, seeds_of
+from jaxtune.store.run_data import RunData, seeds_of
 
 
 def ancestry_text(result: RunData, trial: int | None, seed: int | None) -> str:

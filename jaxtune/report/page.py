@@ -14,7 +14,8 @@ from jaxtune.report.plotly_json import Figure
 from jaxtune.report.terminal import cut_short, heading, why_no_winner
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, has_an_agent, tasks_of
+from jaxtune.store.agents import has_an_agent
+from jaxtune.store.run_data import RunData, tasks_of
 
 _MOST_TRACEBACK_CHARACTERS, _MOST_TASKS, _MOST_BOUNDS = 20_000, 8, 4
 _UNFINISHED = {

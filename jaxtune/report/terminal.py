@@ -12,14 +12,8 @@ from jaxtune.report.feasibility import nothing_feasible
 from jaxtune.report.leaderboard import frame_text, leaderboard
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
-from jaxtune.store.run_data import (
-    RunData,
-    experiment_of,
-    has_an_agent,
-    seeds_of,
-    steps_of_a_training,
-    tasks_of,
-)
+from jaxtune.store.agents import has_an_agent
+from jaxtune.store.run_data import RunData, experiment_of, seeds_of, steps_of_a_training, tasks_of
 
 _ROWS = 10
 _UNFINISHED = ("running", "interrupted")

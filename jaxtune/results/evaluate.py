@@ -22,7 +22,8 @@ from jaxtune.results.policy import Trained
 from jaxtune.results.scores import Scores
 from jaxtune.selection.estimates import interval_of, measured
 from jaxtune.store import folder, upgrades
-from jaxtune.store.run_data import AgentId, RunData, tasks_of
+from jaxtune.store.agents import AgentId
+from jaxtune.store.run_data import RunData, tasks_of
 from jaxtune.task import environments
 from jaxtune.task.checks import Masking, env_for_policy
 from jaxtune.task.environments import LACKS_A_MASK

@@ -13,7 +13,8 @@ from jaxtune.interop.zoo_files import ZooFile, entry_text
 from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.store import folder
-from jaxtune.store.run_data import AgentId, RunData, place_of, tasks_of
+from jaxtune.store.agents import AgentId, place_of
+from jaxtune.store.run_data import RunData, tasks_of
 from jaxtune.store.task_tables import task_number
 
 

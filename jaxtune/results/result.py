@@ -11,7 +11,8 @@ from jaxtune.core.sections import parse_section
 from jaxtune.report.terminal import outcome
 from jaxtune.results.scores import Scores
 from jaxtune.results.to_optuna import study_of
-from jaxtune.store.run_data import AgentId, RunData, has_diverged, pick_agent, place_of
+from jaxtune.store.agents import AgentId, has_diverged, pick_agent, place_of
+from jaxtune.store.run_data import RunData
 
 if TYPE_CHECKING:
     import optuna

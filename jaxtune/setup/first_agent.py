@@ -30,10 +30,11 @@ from jaxtune.results.policy import read_member
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh, starts_in
 from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.store.agents import has_diverged, pick_agent, place_of
 from jaxtune.store.checkpoints import Arrays, named
 from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
 from jaxtune.store.manifest import Manifest
-from jaxtune.store.run_data import RunData, has_diverged, pick_agent, place_of
+from jaxtune.store.run_data import RunData
 from jaxtune.store.upgrades.first_agent import upgraded_notes
 
 _AGENT, _NOTES = "state.agent", "notes"

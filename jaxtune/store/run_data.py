@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.selection import lineage
-from jaxtune.selection.candidates import Candidates, best_member
+from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.constraints import Bound
 from jaxtune.selection.estimates import Estimate
 from jaxtune.selection.members import Members
@@ -20,7 +19,7 @@ from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.store import folder
 from jaxtune.store.checked_tables import CheckedTables
 from jaxtune.store.csv_files import csv_text, read_csv
-from jaxtune.store.task_tables import score_curves, taken_together, task_number, task_table
+from jaxtune.store.task_tables import score_curves, taken_together, task_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,14 +82,6 @@ class BestAgent:
     high: float | None = None
     episodes: int | None = None
     metrics: dict[str, JsonObject] = field(default_factory=dict)
-
-
-class AgentId(NamedTuple):
-    """A member or a retraining that has been picked. Its `task` is a number."""
-
-    trial: int
-    seed: int
-    task: int = 0
 
 
 class RunData:
@@ -274,58 +265,6 @@ def leaders_of(result: RunData) -> list[Estimate]:
 def retrainings_of(result: RunData) -> int:
     """How many validation has made. Each has a row for each task."""
     return len(result.validation) // len(tasks_of(result))
-
-
-def agent_entries(result: RunData) -> list[JsonObject]:
-    """For each task, the part of the summary that has its `best_agent` and its `play_off`."""
-    return result.summary["tasks"] or [result.summary]
-
-
-def has_an_agent(result: RunData) -> bool:
-    return any(entry["best_agent"] for entry in agent_entries(result))
-
-
-def pick_agent(
-    result: RunData, trial: int | None, seed: int | None, task: int | str | None = None
-) -> AgentId:
-    """A task's best agent if it has the trial and the seed given, or else the best such member."""
-    nth = task_number(result._experiment["tasks"] or [], task)
-    best = agent_entries(result)[nth]["best_agent"]
-    if best and trial in (None, best["trial"]) and seed in (None, best["seed"]):
-        return AgentId(best["trial"], best["seed"], nth)
-    return AgentId(*pick_member(result, trial, seed, nth), nth)
-
-
-def pick_member(
-    result: RunData, trial: int | None, seed: int | None, task: int = 0
-) -> tuple[int, int]:
-    """The best member of those with the trial and the seed given."""
-    among = result.members[result._members.task == task]
-    for name, wanted in (("trial", trial), ("seed", seed)):
-        if wanted is not None:
-            if wanted not in set(among[name]):
-                raise ConfigError(
-                    f"there is no {name} {wanted}. Choose from 0 to {among[name].max()}."
-                )
-            among = among[among[name] == wanted]
-    best = best_member(result._members, objective_of(result), among.index.to_numpy())
-    if best is None and trial is None:
-        raise ConfigError("no member has a score, so none is the best. Name a trial.")
-    picked = result._members.identity(among.index[0] if best is None else best)
-    return picked["trial"], picked["seed"]
-
-
-def place_of(result: RunData, agent: AgentId) -> tuple[Path, int]:
-    """The folder whose checkpoints hold an agent, and its number there."""
-    if agent.seed < seeds_of(result):
-        return result.path, result._members.row_of(*agent)
-    retraining = agent_entries(result)[agent.task]["play_off"]["retraining"]
-    return folder.round_kept(result.path, retraining["round"]), retraining["member"]
-
-
-def has_diverged(result: RunData, agent: AgentId) -> bool:
-    is_a_member = agent.seed < seeds_of(result)
-    return is_a_member and result.members["status"][result._members.row_of(*agent)] == "diverged"
 
 
 class _Hparams(dict[str, Any]):

@@ -14,7 +14,7 @@ import jaxtune as jt
 from jaxtune.envs.match import Match
 from jaxtune.results.evaluate import Evaluation
 from jaxtune.results.result import trained_member
-from jaxtune.store.run_data import AgentId
+from jaxtune.store.agents import AgentId
 from jaxtune.task.masking import Masking
 from tests import probes
 from tests.envs import host_probes

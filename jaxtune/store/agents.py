@@ -1,0 +1,71 @@
+"""Picking one of a run's trained agents, and finding where it is saved."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.types import JsonObject
+from jaxtune.selection.candidates import best_member
+from jaxtune.store import folder
+from jaxtune.store.run_data import RunData, experiment_of, members_of, objective_of, seeds_of
+from jaxtune.store.task_tables import task_number
+
+
+class AgentId(NamedTuple):
+    """A member or a retraining that has been picked. Its `task` is a number."""
+
+    trial: int
+    seed: int
+    task: int = 0
+
+
+def agent_entries(result: RunData) -> list[JsonObject]:
+    """For each task, the part of the summary that has its `best_agent` and its `play_off`."""
+    return result.summary["tasks"] or [result.summary]
+
+
+def has_an_agent(result: RunData) -> bool:
+    return any(entry["best_agent"] for entry in agent_entries(result))
+
+
+def pick_agent(
+    result: RunData, trial: int | None, seed: int | None, task: int | str | None = None
+) -> AgentId:
+    """A task's best agent if it has the trial and the seed given, or else the best such member."""
+    nth = task_number(experiment_of(result)["tasks"] or [], task)
+    best = agent_entries(result)[nth]["best_agent"]
+    if best and trial in (None, best["trial"]) and seed in (None, best["seed"]):
+        return AgentId(best["trial"], best["seed"], nth)
+    return AgentId(*pick_member(result, trial, seed, nth), nth)
+
+
+def pick_member(
+    result: RunData, trial: int | None, seed: int | None, task: int = 0
+) -> tuple[int, int]:
+    """The best member of those with the trial and the seed given."""
+    among = result.members[members_of(result).task == task]
+    for name, wanted in (("trial", trial), ("seed", seed)):
+        if wanted is not None:
+            if wanted not in set(among[name]):
+                raise ConfigError(
+                    f"there is no {name} {wanted}. Choose from 0 to {among[name].max()}."
+                )
+            among = among[among[name] == wanted]
+    best = best_member(members_of(result), objective_of(result), among.index.to_numpy())
+    if best is None and trial is None:
+        raise ConfigError("no member has a score, so none is the best. Name a trial.")
+    picked = members_of(result).identity(among.index[0] if best is None else best)
+    return picked["trial"], picked["seed"]
+
+
+def place_of(result: RunData, agent: AgentId) -> tuple[Path, int]:
+    """The folder whose checkpoints hold an agent, and its number there."""
+    if agent.seed < seeds_of(result):
+        return result.path, members_of(result).row_of(*agent)
+    retraining = agent_entries(result)[agent.task]["play_off"]["retraining"]
+    return folder.round_kept(result.path, retraining["round"]), retraining["member"]
+
+
+def has_diverged(result: RunData, agent: AgentId) -> bool:
+    is_a_member = agent.seed < seeds_of(result)
+    return is_a_member and result.members["status"][members_of(result).row_of(*agent)] == "diverged"
