@@ -52,7 +52,8 @@ def test_an_environment_that_raises_on_an_illegal_action_trains_and_is_scored(ho
     if how == "method":
         assert result.evaluate(episodes=4).score == 4
         trained = trained_member(result, AgentId(0, 0))
-        assert "4 steps" in Evaluation(result, trained, result._env, None, "").draw(Path("x.gif"))
+        evaluation = Evaluation(result, AgentId(0, 0), trained, result._as_run, None, "")
+        assert "4 steps" in evaluation.draw(Path("x.gif"))
         assert Image.open("x.gif").n_frames == 5
 
 
@@ -107,7 +108,7 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied(monkeypatch):
     skip_random_play(monkeypatch)
 
     def is_masked(**keys):
-        return spec_of(small(**{"env": PICKER} | keys)).envs.fixed.spaces.masked
+        return spec_of(small(**{"env": PICKER} | keys)).groups[0].envs.fixed.spaces.masked
 
     assert is_masked()
     assert spec_of(small(env=PICKER)).experiment.mask_actions is True  # which compare looks at
@@ -120,7 +121,7 @@ def test_the_setting_and_the_learner_decide_whether_it_is_applied(monkeypatch):
     own = {"env": PICKER, "algo": f"{ROOT}/experiments/reinforce.py:Reinforce", "total_steps": 9999}
     with pytest.raises(jt.ConfigError, match="take no mask"):
         spec_of(own)
-    assert not spec_of(own | {"mask_actions": False}).envs.fixed.spaces.masked
+    assert not spec_of(own | {"mask_actions": False}).groups[0].envs.fixed.spaces.masked
 
 
 def test_masks_of_many_agents_bind_learners_and_the_random_opponent():

@@ -56,7 +56,7 @@ def started_here(env, count=1):
 
 def evaluated(env, monkeypatch, speed=0.0, episodes=20):
     monkeypatch.setattr(host_evaluate, "evaluation_shapes", lambda policy, env: ((), np.zeros(4)))
-    policy = SimpleNamespace(scoring=Scoring(env, episodes, True, 9, None))
+    policy = SimpleNamespace(scoring=Scoring(env, episodes, True, 9, ()))
 
     def predict(state, rows):
         return state, np.full((1, 4, 2), speed), np.ones(1, bool)

@@ -115,7 +115,7 @@ def test_bad_input_is_refused(arguments, message):
 def exported(hparams):
     env = {"id": "gymnasium:Pendulum-v1", "kwargs": {"g": 3}, "params": {}}
     keys = {"algo": "ppo", "env": env, "total_steps": 99, "train_teams": None, "init_from": None}
-    keys |= {"hparams": {}, "eval": {"env": None, "metric": "return"}}
+    keys |= {"hparams": {}, "eval": {"env": None, "metric": "return", "constraints": {}}}
     return Entry(keys, hparams, Spaces.of(jt.Box(-1, 1, (3,)), jt.Box(-2, 2, (1,))))
 
 

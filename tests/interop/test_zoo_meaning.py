@@ -49,7 +49,10 @@ def returns(experiment):
 
 def exported(env=WALK, hparams=(), scoring=None, algo="ppo"):
     keys = {"algo": algo, "env": env, "total_steps": 99, "train_teams": None, "init_from": None}
-    keys |= {"hparams": flattened(dict(hparams)), "eval": {"env": scoring, "metric": "return"}}
+    keys |= {
+        "hparams": flattened(dict(hparams)),
+        "eval": {"env": scoring, "metric": "return", "constraints": {}},
+    }
     return Entry(keys, dict(hparams), Spaces.of(jt.Box(-1, 1, (1,)), jt.Box(-1, 1, (1,))))
 
 

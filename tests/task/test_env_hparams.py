@@ -158,7 +158,9 @@ def test_an_override_changes_one_name_and_keeps_the_others():
 
 def test_each_policy_of_many_agents_is_given_the_members_values():
     env = {"id": "Battle", "kwargs": {"map_size": 12}}
-    match = spec_of(paid({"step_reward": jt.Range(0.0, 10.0)}, env)).envs.for_structure({})
+    match = (
+        spec_of(paid({"step_reward": jt.Range(0.0, 10.0)}, env)).groups[0].envs.for_structure({})
+    )
 
     @jax.jit
     def reward(key, value):

@@ -83,7 +83,10 @@ def test_an_included_trial_has_the_fixed_entries_that_it_leaves_out():
 
 def test_the_environment_that_scores_keeps_the_entries_that_it_leaves_out():
     scoring = {"env": {"kwargs": {"config": {"bonus": 30.0}}}}
-    assert pay_in(spec_of(experiment(CONFIGURED, {}, eval=scoring)).envs.scoring.env, {}) == 1035
+    assert (
+        pay_in(spec_of(experiment(CONFIGURED, {}, eval=scoring)).groups[0].envs.scoring.env, {})
+        == 1035
+    )
 
 
 @pytest.mark.release
@@ -112,7 +115,7 @@ def test_a_run_in_which_a_dict_replaced_the_fixed_one_goes_on_so():
     manifest = manifest_of(spec_of(keys)) | {"began_in": 2}
     stored = manifest["experiment"]["hparams"]
     stored["env.config"] = {"bonus": stored.pop("env.config.bonus")}
-    env = spec_of(keys, manifest).envs.for_structure({"env.config": {"bonus": 2.0}})
+    env = spec_of(keys, manifest).groups[0].envs.for_structure({"env.config": {"bonus": 2.0}})
     assert pay_in(env, {}) == 1003
 
 

@@ -107,8 +107,8 @@ def test_a_scripts_own_class_compiles_though_the_checks_unpickle_it():
     file, names = Path("script.py").resolve(), {"__name__": "__main__"}
     file.write_text(Path(FILE).read_text())
     exec(compile(file.read_text(), file, "exec"), names)
-    assert isinstance(spec_of(idle(env=names["GlobalGenerators"])).envs.fixed, TwinEnv)
-    assert "script.py:" in spec_of(idle(env=names["Prints"])).envs.lines[0]
+    assert isinstance(spec_of(idle(env=names["GlobalGenerators"])).groups[0].envs.fixed, TwinEnv)
+    assert "script.py:" in spec_of(idle(env=names["Prints"])).lines[0]
 
 
 def test_the_setting_chooses_and_one_line_tells():
@@ -125,14 +125,14 @@ def test_the_setting_chooses_and_one_line_tells():
     assert (spec.lines, spec.origin["twins"]) == ([], {})
     # A run that began in workers stays there.
     resumed = spec_of(idle(env=f"{FILE}:Walk"), manifest_of(spec))
-    assert not isinstance(resumed.envs.fixed, TwinEnv)
+    assert not isinstance(resumed.groups[0].envs.fixed, TwinEnv)
     with pytest.raises(jt.ConfigError, match="has run in worker processes"):
         spec_of(idle(env=f"{FILE}:Walk", run={"compile_env": True}), manifest_of(spec))
 
 
 def test_a_twin_that_would_be_slower_is_compiled_only_on_demand(monkeypatch):
     monkeypatch.setattr("jaxtune.envs.compiler.twin._MOST_IN_OPEN_LOOPS", 0)
-    (line,) = spec_of(idle(env=f"{FILE}:LogsInALoop")).envs.lines
+    (line,) = spec_of(idle(env=f"{FILE}:LogsInALoop")).lines
     assert "faster in Python. Set run.compile_env: true" in line
     spec = spec_of(idle(env=f"{FILE}:LogsInALoop", run={"compile_env": True}))
     assert isinstance(spec.groups[0].envs.fixed, TwinEnv)
@@ -154,7 +154,7 @@ def test_settings_vary_in_one_program_where_the_constructor_can_be_followed():
     spec = spec_with(fee={"low": 0.0, "high": 50.0}, side={"choice": ["left", "right"]})
     assert isinstance(spec.groups[0].envs.fixed, TwinEnv)
     assert {each.kind for each in spec.groups[0].envs.declarations} == {"value"}
-    (line,) = spec_with(curve={"low": 0.0, "high": 2.0}).envs.lines
+    (line,) = spec_with(curve={"low": 0.0, "high": 2.0}).lines
     assert "derives bend from hparams.env.curve" in line
 
 
