@@ -29,6 +29,8 @@ def as_data(value: object) -> Any:
             {"id": as_data(x.id), "kwargs": _argument(x.kwargs)} for x in value.wrappers or ()
         ]
         newer = {k: x for k, x in [("wrappers", wrappers), ("teams", _argument(value.teams))] if x}
+        if value.id is None and value.wrappers == []:  # left out, it would mean those of training
+            newer["wrappers"] = []
         return {"id": as_data(value.id), **_argument(arguments), **newer}
     if isinstance(value, InitFrom) and value.task is None:
         return value.model_dump(exclude={"task"})
@@ -68,8 +70,9 @@ def objects_in(value: object) -> dict[str, object]:
 def as_yaml(experiment: Experiment) -> str:
     data = as_data(experiment)
     for section in (data, data["eval"], *(data["tasks"] or ())):
-        if section["env"] and not any(x for key, x in section["env"].items() if key != "id"):
-            section["env"] = section["env"]["id"]
+        env = section["env"]
+        if env and env["id"] and not any(x for key, x in env.items() if key != "id"):
+            section["env"] = env["id"]
     if experiment.tasks and all(task.total_steps for task in experiment.tasks):
         del data["total_steps"]  # which follows from theirs
     for unused in [key for key in ("env", "tasks") if data[key] is None]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from jaxtune.config.schema import parse_experiment
+from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, warn
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.to_zoo import Entry
@@ -14,8 +16,9 @@ from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.store import folder
 from jaxtune.store.agents import AgentId, place_of
-from jaxtune.store.run_data import RunData, tasks_of
+from jaxtune.store.run_data import RunData
 from jaxtune.store.task_tables import task_number
+from jaxtune.task.environments import scored_on
 
 
 def export(
@@ -74,11 +77,10 @@ def _as_entry(result: RunData, path: Path, task: int | str | None) -> str:
     experiment = folder.stored_experiment(result.path)
     nth = task_number(experiment["tasks"] or [], task)
     if experiment["tasks"]:
-        its = experiment["tasks"][nth]
-        experiment |= {"env": its["env"], "total_steps": tasks_of(result).steps[nth]}
-        if (other := experiment["eval"]["env"]) and other["id"] is None:
-            changes = {part: its["env"][part] | other[part] for part in ("kwargs", "params")}
-            experiment["eval"]["env"] = its["env"] | other | changes | {"id": its["env"]["id"]}
+        own = parse_experiment(experiment).on_each_task()[nth]
+        experiment |= {"env": as_data(own.env), "total_steps": own.total_steps}
+        if own.eval.env:
+            experiment["eval"]["env"] = as_data(scored_on(own))
     saved = read_member(*place_of(result, AgentId(result.best.trial, 0, nth)))
     entry = Entry(experiment, result.best.hparams, Spaces.from_data(saved.notes))
     lost = [f"Not in this entry: {what}." for what in entry.lost]

@@ -100,7 +100,7 @@ def set_up_tasks(
         compiling = Compiling(experiment.run.compile_env, before, task)
         with on_task(experiment, nth):
             own, envs = set_up(own, folder, check, written, compiling, twins is not None)
-            _check_hparams_agree(envs, each[0][1] if each else envs)
+            _check_hparams_agree(envs, each[0][1] if each else envs, written)
         each.append((own, envs))
         found.twins.update({task + key: digest for key, digest in compiling.twins.items()})
         found.warnings.extend(envs.warnings)
@@ -114,12 +114,16 @@ def set_up_tasks(
     return experiment if experiment.tasks else each[0][0], found
 
 
-def _check_hparams_agree(envs: Environments, first: Environments) -> None:
+def _check_hparams_agree(envs: Environments, first: Environments, written: Written) -> None:
     """One config must mean the same on all tasks."""
     for ours, theirs in zip(envs.declarations, first.declarations, strict=True):
         if (ours.kind, ours.type) != (theirs.kind, theirs.type):
             problem = "it has another type than on the first task, or sets a shape on only one."
             raise ConfigError(f"{problem} Search it on tasks that agree.", ("hparams", ours.name))
+        if written.is_left_out(ours.name) and ours.default != theirs.default:
+            problem = "some trials leave it out, and its fixed value differs from the first task's."
+            mend = "Give it under hparams, and in each entry of include."
+            raise ConfigError(f"{problem} {mend}", ("hparams", ours.name))
 
 
 def _alike(each: Sequence[tuple[Experiment, Environments]]) -> list[tuple[int, ...]]:

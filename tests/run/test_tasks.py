@@ -1,5 +1,6 @@
 """One config for several tasks."""
 
+import shlex
 import signal
 from pathlib import Path
 
@@ -282,3 +283,36 @@ def test_steps_that_a_task_had_from_the_experiment_can_be_raised():
     scripted_run(pulled_apart, "run", on(THREE[:2], trials=4))
     longer = [THREE[0], {"env": THREE[1], "total_steps": 320}]
     assert scripted_run(pulled_apart, config="run", tasks=longer).trials["steps"].max() == 480
+
+
+def test_a_trial_cannot_leave_out_a_param_in_which_the_tasks_differ():
+    tasks = [{"env": {"id": Wage, "params": {"wage": x}}} for x in (1.0, 5.0)]
+    wage, bonus = ({"env": {name: jt.Range(0.0, 2.0)}} for name in ("wage", "bonus"))
+    with pytest.raises(jt.ConfigError, match="some trials leave it out, and its fixed value"):
+        scripted_spec(on(tasks, wage, include=[{}]))
+    result = jt.tune(on(tasks, bonus, include=[{}], trials=1, validate=None), quiet=True)
+    assert result.metrics.query("trial == 0")["train_return"].unique().tolist() == [3, 15]
+
+
+class Doubled(gym.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+
+def test_a_stored_run_still_scores_its_tasks_without_their_wrappers():
+    tasks = [{"env": {"id": WageInPython, "wrappers": [Doubled]}}]
+    keys = {"trials": 1, "validate": None, "run": {"compile_env": False}}
+    result = jt.tune(on(tasks, eval={"env": {"wrappers": []}}, **keys), quiet=True)
+    assert result.members["score"].tolist() == [400]
+    assert jt.load(result.path).evaluate(episodes=2).score == 400
+
+
+def test_an_exported_entry_scores_with_the_nested_arguments_that_the_run_did(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Nested-v0", lambda pay: WageInPython())
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    tasks = [{"env": {"id": "gymnasium:Nested-v0", "kwargs": {"pay": {"wage": 1, "bonus": 2}}}}]
+    keys = {"trials": 1, "validate": None, "run": {"compile_env": False}}
+    scoring = {"env": {"kwargs": {"pay": {"bonus": 0}}}}
+    jt.tune(on(tasks, eval=scoring, **keys), quiet=True).export("entry.yml")
+    given = Path("entry.yml").read_text().partition("--eval-env-kwargs")[2].splitlines()[0]
+    assert shlex.split(given) == ["pay:{'wage': 1, 'bonus': 0}"]
