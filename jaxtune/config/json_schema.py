@@ -9,6 +9,7 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 
 from jaxtune.config import schema
+from jaxtune.config.metrics import Constraint
 from jaxtune.core.hyperparameters import Hyperparameter, NumberOrAuto
 from jaxtune.core.sections import Section, Settings, section_of
 from jaxtune.core.types import JsonObject
@@ -61,9 +62,7 @@ def _section(section: type[Section], **forms: JsonObject) -> JsonObject:
     if section is schema.Eval:
         forms["env"] = _any_of(_BY_TYPE[str], _section(schema.OtherEnv), _NULL)
         forms["record"] = {"type": ["array", "string", "null"], "items": _BY_TYPE[str]}
-        forms["constraints"] = _BY_TYPE[dict] | {
-            "additionalProperties": _section(schema.Constraint)
-        }
+        forms["constraints"] = _BY_TYPE[dict] | {"additionalProperties": _section(Constraint)}
     properties = {name: _field(field, forms.get(name)) for name, field in fields.items()}
     return _table(properties, (name for name, field in fields.items() if field.is_required()))
 

@@ -1,32 +1,33 @@
 """The keys of an experiment. Hyperparameters are checked apart, against their learner."""
 
-import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from jaxtune.core.errors import ConfigError, under
-from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_option, to_seconds
+from jaxtune.config.metrics import Constraint, to_constraints, to_metric, to_metrics
+from jaxtune.core.errors import ConfigError
+from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_seconds
 from jaxtune.core.sections import (
     Count,
+    Number,
     Section,
     Steps,
     Switch,
     Table,
     as_written_if,
     auto_or,
+    listed,
     one_of,
     or_empty,
     parse_section,
     whole,
 )
 
-MOST_MEMBERS, _MOST_TASKS, _MOST_METRICS = 1_000_000, 500, 200
+MOST_MEMBERS, _MOST_TASKS = 1_000_000, 500
 _AN_ENV = "An id such as CartPole-v1, or {id, kwargs, params}."
-_A_BOUND = "{info.cost: {max: 0.02}}"
 _NOT_IN_A_NAME = r"[/\\:\x00-\x1f\x7f]"
 _Duration = Annotated[str, BeforeValidator(as_written_if(to_seconds))]
 
@@ -57,16 +58,12 @@ def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda x: x if isinstance(x, Mapping) else {key: x})
 
 
-def _listed(written: object) -> list[object]:
-    return list(written) if isinstance(written, list | tuple) else [written]
-
-
 class Wrapper(Section):
     id: object = Field(description="A wrapper's class, as module:object or file.py:object.")
     kwargs: Table = _key({}, "Its arguments after the environment.")
 
 
-_Wrappers = Annotated[list[Annotated[Wrapper, _short_for("id")]], BeforeValidator(_listed)]
+_Wrappers = Annotated[list[Annotated[Wrapper, _short_for("id")]], BeforeValidator(listed)]
 
 
 class EnvSpec(Section):
@@ -85,70 +82,13 @@ class OtherEnv(EnvSpec):
     id: object = _key(None, "Without one, the same environment, with changes.")
 
 
-def _metric(written: object) -> str:
-    kind, dot, key = str(written).strip().partition(".")
-    if kind.lower() == "info" and dot and key:
-        return f"info.{key}"
-    if re.fullmatch(r"\w+", name := str(written).strip()) and not difflib.get_close_matches(
-        name.lower(), ["return", "length"]
-    ):
-        raise ConfigError(
-            f"{name} is not return or length. For a key of the info, write info.{name}."
-        )
-    return to_option(written, ("return", "length", "info.<key>"))
-
-
-def _metrics(written: object) -> list[str]:
-    if len(names := _listed(() if written is None else written)) > _MOST_METRICS:
-        raise ConfigError(f"lists {len(names):,} metrics, and the limit is {_MOST_METRICS}.")
-    if isinstance(written, str) and "," in written:
-        raise ConfigError(f"write several metrics as a list, in brackets: [{written}].")
-    return list(dict.fromkeys(map(_metric, names)))
-
-
-_Number = Annotated[float, BeforeValidator(to_float)]
-
-
-class Constraint(Section):
-    min: _Number | None = _key(None, "The lowest mean that is allowed.")
-    max: _Number | None = _key(None, "The highest mean that is allowed.")
-
-
-def _constraints(written: object) -> dict[str, Constraint]:
-    if not isinstance(written := {} if written is None else written, Mapping):
-        raise ConfigError(f"expected bounds such as {_A_BOUND}, got {shown(written)}.")
-    ends: dict[str, dict[str, object]] = {}
-    for name, given in _by_dotted_names(written):
-        with under(name):
-            if not isinstance(given, Mapping) or not given:
-                raise ConfigError(f"expected min or max, as in {_A_BOUND}, got {shown(given)}.")
-            ends.setdefault(_metric(name), {}).update(given)
-    found = {}
-    for name, given in ends.items():
-        with under(name):
-            found[name] = bound = parse_section(Constraint, given)
-            if bound.min is not None and bound.max is not None and bound.min > bound.max:
-                raise ConfigError("min is above max, so nothing is feasible. Swap the two.")
-    return {name: bound for name, bound in found.items() if bound != Constraint()}
-
-
-def _by_dotted_names(written: Mapping[object, object]) -> Iterator[tuple[str, object]]:
-    """An override such as ``info.cost.max=1`` makes a level of each part of a metric's name."""
-    for name, given in written.items():
-        parts = given.values() if isinstance(given, Mapping) else ()
-        if isinstance(given, Mapping) and parts and all(isinstance(x, Mapping) for x in parts):
-            yield from ((f"{name}.{rest}", x) for rest, x in _by_dotted_names(given))
-        else:
-            yield str(name), given
-
-
 class Eval(Section):
     every: Steps | None = _key(
         None, "Steps between evaluations. By default, a tenth of the run, or more if costly."
     )
     episodes: Count = _key(16, "Episodes behind each score.")
     deterministic: Switch = _key(True, "Take the likeliest action.")
-    metric: Annotated[str, BeforeValidator(_metric)] = _key(
+    metric: Annotated[str, BeforeValidator(to_metric)] = _key(
         "return", "What is measured of an episode: return, length, info.<key>."
     )
     aggregate: Annotated[str, one_of("mean", "median", "iqm", "min", "max")] = _key(
@@ -160,10 +100,10 @@ class Eval(Section):
     rank_by: Annotated[str, one_of("curve", "last")] | None = _key(
         None, "Rank by the whole learning curve, or by the last score, as PBT does by default."
     )
-    record: Annotated[list[str], BeforeValidator(_metrics)] = _key(
+    record: Annotated[list[str], BeforeValidator(to_metrics)] = _key(
         [], "Further metrics, whose means become columns: return, length, info.<key>."
     )
-    constraints: Annotated[dict[str, Constraint], BeforeValidator(_constraints)] = _key(
+    constraints: Annotated[dict[str, Constraint], BeforeValidator(to_constraints)] = _key(
         {}, "Bounds on the means of metrics, as {info.cost: {max: 0.02}}. They are recorded too."
     )
     max_steps: Count | None = _key(
@@ -190,7 +130,7 @@ class Eval(Section):
 
 class Stop(Section):
     time: _Duration | None = _key(None, "Finish after this long, such as 30m.")
-    score: _Number | None = _key(None, "Finish when a trial reaches this score.")
+    score: Number | None = _key(None, "Finish when a trial reaches this score.")
 
 
 class Run(Section):
@@ -246,7 +186,7 @@ def _not_grid(written: object) -> object:
 
 
 def _wave(written: object) -> object:
-    sizes = [to_int(size) for size in _listed(written)]
+    sizes = [to_int(size) for size in listed(written)]
     if not sizes or not all(1 <= size < 2**31 for size in sizes):
         raise ConfigError(f"expected a number of trials, or a list of those, got {shown(written)}.")
     return sizes if isinstance(written, list | tuple) else sizes[0]
@@ -260,7 +200,7 @@ def _run_folder(written: object) -> str:
 
 
 def _run_folders(written: object) -> list[str]:
-    return [*map(_run_folder, _listed(written))]
+    return [*map(_run_folder, listed(written))]
 
 
 def _search(written: object) -> object:
@@ -322,7 +262,7 @@ def _validation(written: object) -> Validate:
 
 
 def _team_names(written: object) -> list[str]:
-    names = _listed(written)
+    names = listed(written)
     if not names or not all(isinstance(name, str | int) for name in names):
         raise ConfigError("expected at least one team's name, such as [red].")
     return [str(name) for name in names]
@@ -416,16 +356,18 @@ class Experiment(Section):
     @property
     def steps_by_task(self) -> list[int]:
         """An `env` counts as one task."""
-        return [task.total_steps or self.total_steps for task in self.tasks or ()] or [
-            self.total_steps
-        ]
+        if not self.tasks:
+            return [self.total_steps]
+        return [task.total_steps or self.total_steps for task in self.tasks]
 
     def on_each_task(self) -> list["Experiment"]:
         """As an experiment with one `env` for each."""
+        if not self.tasks:
+            return [self]
         return [
             self.model_copy(update={"env": task.env, "tasks": None, "total_steps": steps})
-            for task, steps in zip(self.tasks or (), self.steps_by_task, strict=False)
-        ] or [self]
+            for task, steps in zip(self.tasks, self.steps_by_task, strict=True)
+        ]
 
 
 def parse_experiment(written: object) -> Experiment:

@@ -59,6 +59,12 @@ def or_empty(kind: type) -> BeforeValidator:
     return BeforeValidator(lambda written: kind() if written is None else written)
 
 
+def listed(written: object) -> list[object]:
+    """Accepts one value in place of a list."""
+    return list(written) if isinstance(written, list | tuple) else [written]
+
+
+Number = Annotated[float, BeforeValidator(to_float)]
 Count = Annotated[int, whole(1)]
 Steps = Annotated[int, whole(1, MOST_STEPS)]
 Switch = Annotated[bool, BeforeValidator(to_bool)]

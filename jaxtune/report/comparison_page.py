@@ -55,8 +55,8 @@ def comparison_page(
     sections = {first: table(tables[first])}
     for nth, runs in enumerate(groups, start=1):
         experiment = experiment_of(next(iter(runs.values())).run)
-        scored_on = "" if experiment["eval"]["env"] else f" on {envs_text(experiment)}"
-        scored_on = "" if experiment["tasks"] else scored_on
+        is_named = experiment["eval"]["env"] or experiment["tasks"]  # by `metric_text`
+        scored_on = "" if is_named else f" on {envs_text(experiment)}"
         title = f"Group {nth}" if len(groups) > 1 else "Scores"
         sections[f"{title}: {metric_text(experiment)}{scored_on}"] = _over_tasks(runs) + _figures(
             runs

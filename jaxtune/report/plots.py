@@ -45,7 +45,7 @@ class Plots:
 
     def _name_of(self, task: int | str | None) -> str | None:
         nth = task_number(experiment_of(self._result)["tasks"] or [], task)
-        return (tasks_of(self._result).names or [None])[nth]
+        return tasks_of(self._result).name_of(nth)
 
     def trade_off(self, metric: str) -> go.Figure:
         """Scores against a recorded metric, with its bound and the Pareto front."""

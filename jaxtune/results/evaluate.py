@@ -46,7 +46,7 @@ class Evaluation:
         key: str,
     ) -> None:
         self._result, self._id, self._trained = result, agent, trained
-        self._task = (tasks_of(result).names or [None])[agent.task]
+        self._task = tasks_of(result).name_of(agent.task)
         self._experiment, self._env = _environment(result, agent.task, own, other, key, trained)
         with under(key if other else "env"):
             check_suits(trained.spaces, trained.teams, self._env)

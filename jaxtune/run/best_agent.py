@@ -118,7 +118,7 @@ def leading_agents(stages: Sequence[Stage], winner: int, task: int) -> list[Agen
     One that was stopped early counts only if none went further. Of those that tie, the `winner`
     trial's go first. With named tasks only the winner's count, as the point is one config for all.
     """
-    keyed = []
+    keyed, scale, noise = [], stages[0].state.members.scale, stages[0].state.members.noise
     for stage in stages:
         members, objective = stage.state.members, stage.state.job.objective
         rows = np.flatnonzero(~np.isnan(members.score) & (members.task == task))
@@ -126,14 +126,13 @@ def leading_agents(stages: Sequence[Stage], winner: int, task: int) -> list[Agen
             rows = rows[stage.state.identities(rows)[:, 1] == winner]
         rung = members.rung_to_rank_by[rows]
         rows = rows[rung == rung.max(initial=0)]
-        trials, scale = stage.state.identities(rows)[:, 1], stages[0].state.members.scale
+        trials = stage.state.identities(rows)[:, 1]
         score, curve = (
             scale.normalised(x[rows], task) for x in (members.score, members.curve_score)
         )
-        by_curve = objective.to_rank_by(score, curve, stages[0].state.members.noise)
-        violation = objective.violation(
-            {k: x[rows] for k, x in members.recorded.items()}, len(rows)
-        )
+        by_curve = objective.to_rank_by(score, curve, noise)
+        recorded = {name: x[rows] for name, x in members.recorded.items()}
+        violation = objective.violation(recorded, len(rows))
         badness = -objective.utility(by_curve), trials != winner, -objective.utility(score)
         keys = np.stack([*badness, violation])
         for nth in np.lexsort(keys)[:MOST_AGENTS].tolist():

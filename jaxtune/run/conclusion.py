@@ -187,8 +187,8 @@ def _collapses(state: RunState, retrained: list[Row], baseline: int | None) -> C
     metrics = state.metrics_that_count.normalised(scale)
     first_round = None if state.twin_rows else next(iter(job.scheduler.rounds), None)
     end = None if state.copies else job.total_steps  # a clone's last score is not its config's
-    for task, name in enumerate(job.tasks.names or [None]):
-        rows = [row for row in retrained if row.get("task") == name]
+    for task in range(len(job.tasks)):
+        rows = [row for row in retrained if row.get("task") == job.tasks.name_of(task)]
         rows = [row | {"score": float(scale.normalised(row["score"], task))} for row in rows]
         steps = (x and int(job.on_tasks(x, np.array(task))) for x in (first_round, end))
         its = metrics.only(metrics["task"] == task)

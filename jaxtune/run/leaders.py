@@ -61,7 +61,7 @@ def worth_retraining(state: RunState, top: int, baseline: int | None) -> list[Le
         trials, _ = state.members.trial_and_seed(job.candidates.rows(state.members)[:, 0])
         ranking = ranking._replace(order=np.lexsort((-utility(means[trials]), ranking.rank)))
     order, kept = _in_order(state, ranking), [] if baseline is None else [baseline]
-    last = np.where(ranking.is_whole & (ranking.violation == 0), utility(ranking.score), np.nan)
+    last = np.where(ranking.is_eligible, utility(ranking.score), np.nan)
     best = with_the_best_last(order[~np.isin(order, kept)], last)
     return _leaders(state, ranking, best[: top - len(kept)] + kept)
 
@@ -69,7 +69,7 @@ def worth_retraining(state: RunState, top: int, baseline: int | None) -> list[Le
 def reserves(state: RunState) -> list[Leader]:
     """The feasible that keep the constraints with more room than any that ranks higher."""
     ranking = state.ranking()
-    is_feasible = ranking.is_whole & (ranking.violation == 0) & bool(state.job.objective.bounds)
+    is_feasible = ranking.is_eligible & bool(state.job.objective.bounds)
     front = pareto_front(np.where(is_feasible, -ranking.rank, np.nan), ranking.excess)
     return _leaders(state, ranking, front.tolist())
 

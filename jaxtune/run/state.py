@@ -179,11 +179,7 @@ class RunState:
         wanted, utility = self.job.stop_score, self.job.objective.utility
         if wanted is None:
             return np.zeros_like(ranking.is_whole)
-        return (
-            ranking.is_whole
-            & (ranking.violation == 0)
-            & (utility(ranking.score) >= utility(wanted))
-        )
+        return ranking.is_eligible & (utility(ranking.score) >= utility(wanted))
 
     # Changes
 

@@ -59,7 +59,7 @@ def summary_of(
 ) -> JsonObject:
     members, objective, space = state.members, state.job.objective, spec.space
     scheduler, budget = spec.written["scheduler"], spec.budget
-    tasks = [_task(state, winner, task) for task in range(len(members.tasks.names))]
+    tasks = _tasks(state, winner) if members.tasks.names else []
     agent = {"best_agent": None, "play_off": None} if tasks else _agent(state, winner, 0)
     return {
         "name": spec.experiment.name,
@@ -95,9 +95,8 @@ def _agent(state: RunState, winner: Winner | None, task: int) -> JsonObject:
     among = np.arange(len(members))
     if winner and members.tasks.names:
         among = members.rows_of([winner.leader.trial])
-    if (
-        top := best_member(members, state.job.objective, among[members.task[among] == task])
-    ) is None:
+    top = best_member(members, state.job.objective, among[members.task[among] == task])
+    if top is None:
         return {"best_agent": None, "play_off": None}
     trial, seed = (int(x) for x in members.trial_and_seed(np.array(top)))
     agent: JsonObject = {"trial": trial, "seed": seed, "score": members.score[top]}
@@ -106,24 +105,26 @@ def _agent(state: RunState, winner: Winner | None, task: int) -> JsonObject:
     return {"best_agent": agent, "play_off": None}
 
 
-def _task(state: RunState, winner: Winner | None, task: int) -> JsonObject:
-    """Its scale, and how the winner does on it, in its own units."""
-    members, scale = state.members, state.members.scale
-    entry: JsonObject = {"name": members.tasks.names[task], "score": None, "validation": None}
-    entry |= {"range": [scale.low[task], scale.high[task]], "normalised": None, "metrics": {}}
-    if winner:
-        tuning = _in_tuning(state, winner)
-        scores = tuning.pop("score")[:, task]
-        entry["score"] = float(np.nanmean(scores))
-        found = _in_validation(state, winner)
-        if found:
-            scores = found.pop("score")[:, task]
-            low, high = interval_of(scores) if len(scores) >= FEWEST_SEEDS else (None, None)
-            entry["validation"] = {"mean": float(scores.mean()), "low": low, "high": high}
-        entry["normalised"] = float(np.nanmean(scale.normalised(scores, task)))
-        of_task = {name: x[~np.isnan(scores)][:, [task]] for name, x in (found or tuning).items()}
-        entry["metrics"] = _measured(of_task, state, is_fresh=bool(winner.validated))
-    return entry | _agent(state, winner, task)
+def _tasks(state: RunState, winner: Winner | None) -> list[JsonObject]:
+    """Each one's scale, and how the winner does on it, in its own units."""
+    scale, entries = state.members.scale, []
+    tuning = _in_tuning(state, winner) if winner else {}
+    validation = _in_validation(state, winner) if winner else {}
+    for task, name in enumerate(state.members.tasks.names):
+        entry: JsonObject = {"name": name, "score": None, "validation": None}
+        entry |= {"range": [scale.low[task], scale.high[task]], "normalised": None, "metrics": {}}
+        if winner:
+            columns = {key: x[:, task] for key, x in (validation or tuning).items()}
+            scores = columns.pop("score")
+            entry["score"] = float(np.nanmean(tuning["score"][:, task]))
+            if validation:
+                low, high = interval_of(scores) if len(scores) >= FEWEST_SEEDS else (None, None)
+                entry["validation"] = {"mean": float(scores.mean()), "low": low, "high": high}
+            entry["normalised"] = float(np.nanmean(scale.normalised(scores, task)))
+            recorded = {key: x[~np.isnan(scores), None] for key, x in columns.items()}
+            entry["metrics"] = _measured(recorded, state, is_fresh=bool(validation))
+        entries.append(entry | _agent(state, winner, task))
+    return entries
 
 
 def _in_tuning(state: RunState, winner: Winner) -> dict[str, np.ndarray]:

@@ -69,10 +69,17 @@ def _suits_halving(experiment: Experiment, largest_rollout: int) -> bool:
 
 def _in_two_waves(search: Search, space: SearchSpace, trials: int) -> Search:
     """The search in two waves, unless it gives its own, or a second could not learn."""
-    draws = trials // space.grid_size
-    if "wave" in search.model_fields_set or draws < FEWEST_DRAWS or not can_learn_in(space):
+    if "wave" in search.model_fields_set or not (wave := wave_of_auto(space, trials)):
         return search
-    return search.model_copy(update={"wave": space.grid_size * ceil_div(draws, 2)})
+    return search.model_copy(update={"wave": wave})
+
+
+def wave_of_auto(space: SearchSpace, trials: int) -> int | None:
+    """Half of the `trials`, or None if `auto` draws them all at once."""
+    draws = trials // space.grid_size
+    if draws < FEWEST_DRAWS or not can_learn_in(space):
+        return None
+    return space.grid_size * ceil_div(draws, 2)
 
 
 def can_learn_in(space: SearchSpace) -> bool:

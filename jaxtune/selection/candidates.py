@@ -30,6 +30,11 @@ class Ranking(NamedTuple):
     def violation(self) -> np.ndarray:
         return np.maximum(self.excess, 0)
 
+    @property
+    def is_eligible(self) -> np.ndarray:
+        """Whole and feasible."""
+        return self.is_whole & (self.violation == 0)
+
 
 def rank(members: Members, objective: Objective, rows: np.ndarray) -> Ranking:
     """Order candidates, given the `rows` [candidates, members of each].

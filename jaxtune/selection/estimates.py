@@ -126,6 +126,11 @@ class Estimate(NamedTuple):
         return not self.diverged and self.lost <= self.seeds
 
     @property
+    def faults(self) -> tuple[float, ...]:
+        """What ranks it down whatever its score, the gravest first."""
+        return self.violation > 0, not self.is_reliable, self.violation
+
+    @property
     def has_no_spread(self) -> bool:
         is_flat = not self.scores or np.ptp(self.scores) <= _ROUNDING * abs(self.mean)
         return bool(self.low is None and self.seeds > 1 and is_flat)
@@ -144,7 +149,7 @@ def estimates(
     def badness(x: Estimate) -> tuple[float, ...]:
         curves = np.array([row.get("curve_score", row["score"]) for row in rows_of[x.who]], float)
         ties = -x.seeds, -utility(float(np.nanmean(curves)))
-        return x.violation > 0, not x.is_reliable, x.violation, -utility(x.mean), *ties
+        return *x.faults, -utility(x.mean), *ties
 
     found.sort(key=badness)
     # The `baseline` trial may be far from the leaders, so its spread says nothing of theirs.

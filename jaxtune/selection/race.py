@@ -121,9 +121,7 @@ def _by_curve(
         score, curve = (np.array([run[name] for run in runs]) for name in ("score", "curve_score"))
         return objective.utility(float(np.nanmean(objective.to_rank_by(score, curve, noise))))
 
-    return sorted(
-        ranked, key=lambda x: (x.violation > 0, not x.is_reliable, x.violation, -utility(x))
-    )
+    return sorted(ranked, key=lambda x: (*x.faults, -utility(x)))
 
 
 def _going_on(

@@ -89,6 +89,9 @@ class Tasks:
         """Those that a table has for them."""
         return ["task"] if self.names else []
 
+    def name_of(self, task: int) -> str | None:
+        return self.names[task] if self.names else None
+
     def in_proportion(self, steps: ArrayLike, total_steps: int, tasks: np.ndarray) -> np.ndarray:
         """The steps on those `tasks` that are the same share as `steps` are of `total_steps`."""
         own = np.array(self.steps, np.int64)[tasks]

@@ -1,9 +1,8 @@
 """The waves of a search, and those that more `trials` or a further `budget` add to it."""
 
 from jaxtune.config.schema import Experiment, parse_experiment
-from jaxtune.core.arrays import ceil_div
 from jaxtune.search.checked_scheduler import CheckedScheduler
-from jaxtune.search.resolve import FEWEST_DRAWS, can_learn_in, is_auto
+from jaxtune.search.resolve import is_auto, wave_of_auto
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.manifest import Manifest
 
@@ -18,8 +17,10 @@ def waves_of(trials: int, listed: list[int]) -> list[int]:
 
 
 def stored_waves(stored: Manifest) -> list[int]:
+    if stored["waves"]:
+        return stored["waves"]
     before = parse_experiment(stored["experiment"])
-    return stored["waves"] or waves_of(before.trials or 0, before.search.wave_sizes)
+    return waves_of(before.trials or 0, before.search.wave_sizes)
 
 
 def extended_waves(
@@ -34,8 +35,8 @@ def extended_waves(
         return stored["waves"]
     if not (stored["waves"] or scheduler.rounds or is_auto(search)):
         return None
-    listed, draws = search.wave_sizes[-1:], added // space.grid_size
+    listed = search.wave_sizes[-1:]
     if is_auto(search) and "search.wave" not in stored["given"]:
-        is_halved = draws >= FEWEST_DRAWS and can_learn_in(space)
-        listed = [space.grid_size * ceil_div(draws, 2)] if is_halved else []
+        wave = wave_of_auto(space, added)
+        listed = [wave] if wave else []
     return stored_waves(stored) + waves_of(added, listed)

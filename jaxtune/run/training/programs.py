@@ -9,7 +9,6 @@ from jaxtune.engine.population import Evaluator, Rollout
 from jaxtune.engine.program import Program
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.plan import Plan
-from jaxtune.space.optuna_distributions import import_optuna
 from jaxtune.task.environments import workers_for
 
 
@@ -56,4 +55,3 @@ class Programs:
 def _import_what_the_end_needs() -> None:
     for slow in ("orbax.checkpoint", "pandas"):
         importlib.import_module(slow)
-    import_optuna()
