@@ -97,12 +97,9 @@ def spec_of(keys, dimensions, trials, earlier=()):
     experiment, sampler, scheduler = resolve_search(parse_experiment(given | keys), space, earlier)
     absent = dict.fromkeys(
         [
-            "learner",
-            "groups",
             "lines",
             "draws",
             "waves",
-            "first_agent",
             "budget",
             "origin",
             "stored",

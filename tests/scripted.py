@@ -145,7 +145,7 @@ def scripted_run(score=by_rate, out=None, config=None, callbacks=(), trainer=Non
 
 def _unplayed():
     """No member meets the environment, so the random play that checks it is left out."""
-    return mock.patch("jaxtune.setup.resolve.check_before_training", return_value=[])
+    return mock.patch("jaxtune.setup.learner_subject.check_before_training", return_value=[])
 
 
 def _resume(folder):

@@ -16,7 +16,7 @@ from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
 from jaxtune.report.commands import sweep_command
 from jaxtune.report.terminal import outcome
-from jaxtune.store.agents import has_an_agent
+from jaxtune.store.agents import has_a_score
 from jaxtune.store.folder import open_source
 
 
@@ -78,7 +78,7 @@ def sweep(
     with keeping_code(), watching_data():
         result = launch.run(quiet, sweep_command)
     show(outcome(result))
-    if not has_an_agent(result):
+    if not has_a_score(result):
         raise typer.Exit(FAILED)
 
 

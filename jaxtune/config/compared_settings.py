@@ -5,12 +5,15 @@ An experiment here is JSON data with every default filled in, as a manifest hold
 
 import json
 from collections.abc import Mapping
+from pathlib import PurePath
 
 from jaxtune.config.references import is_in_memory, name_in_memory, wherever_it_is
 from jaxtune.core.text import brief, cell, counted
 from jaxtune.core.types import JsonObject
+from jaxtune.envs.opponents import BUILT_IN
 
 _MOST_NAMED = 5
+_OF_A_FUNCTION: JsonObject = {"id": "its own environment", "kwargs": {}, "params": {}}
 _OF_SCORING = ("metric", "aggregate", "mode", "deterministic", "max_steps", "opponent")
 
 
@@ -27,14 +30,19 @@ def env_text(env: JsonObject) -> str:
 
 
 def envs_of(experiment: JsonObject) -> list[JsonObject]:
-    """That of each task, or its one."""
-    return [task["env"] for task in experiment["tasks"] or [experiment]]
+    """That of each task, or its one. A training function's is not known."""
+    return [task["env"] or _OF_A_FUNCTION for task in experiment["tasks"] or [experiment]]
+
+
+def learner_text(experiment: JsonObject) -> str:
+    """The name of its learner, or of its training function."""
+    return name_of(experiment["algo"] or experiment["train"])
 
 
 def envs_text(experiment: JsonObject) -> str:
     """Its environment, or the names of its tasks."""
     if not (tasks := experiment["tasks"]):
-        return env_text(experiment["env"])
+        return env_text(*envs_of(experiment))
     names = [brief(task["name"]) for task in tasks[:_MOST_NAMED]]
     return (
         f"{counted(len(tasks), 'task')} ({', '.join(names)}{', ...' * (len(tasks) > len(names))})"
@@ -48,11 +56,19 @@ def bound_text(metric: str, low: float | None, high: float | None) -> str:
     return f"{brief(metric)} {' and '.join(ends)}"
 
 
+def opponent_text(opponent: str) -> str:
+    if opponent in BUILT_IN:
+        return f"the {opponent} opponent"
+    return f"the best agent of {brief(PurePath(opponent).name)}"
+
+
 def metric_text(experiment: JsonObject) -> str:
     scoring = experiment["eval"]
     text = f"{scoring['aggregate']} {scoring['metric']}"
+    if experiment["train"]:
+        text = f"the {scoring['metric'].partition('.')[2] or 'score'} that it returns"
     text += f" on {env_text(scoring['env'])}" if scoring["env"] else ""
-    text += f" against the {scoring['opponent']} opponent" if scoring["opponent"] else ""
+    text += f" against {opponent_text(scoring['opponent'])}" if scoring["opponent"] else ""
     text += ", normalised and averaged over the tasks" if experiment["tasks"] else ""
     text += " (lower is better)" if scoring["mode"] == "min" else ""
     bounds = [bound_text(name, x["min"], x["max"]) for name, x in scoring["constraints"].items()]
@@ -73,7 +89,7 @@ def identity_of(env: JsonObject) -> str:
 def scoring_of(experiment: JsonObject) -> JsonObject:
     """Two runs' scores mean the same only if they agree in all of these."""
     scoring, tasks = experiment["eval"], experiment["tasks"]
-    envs = envs_of(experiment) if tasks else [scoring["env"] or experiment["env"]]
+    envs = envs_of(experiment) if tasks else [scoring["env"] or envs_of(experiment)[0]]
     # With tasks, auto stays as it is, since it may mask some of them.
     is_masked = experiment["mask_actions"] in ([True, "auto"] if tasks else [True])
     return {
@@ -91,7 +107,7 @@ def training_of(experiment: JsonObject) -> JsonObject:
     keys, tasks = ("total_steps", "init_from", "policies", "train_teams"), experiment["tasks"]
     return {
         "env": _wherever_they_are(envs_of(experiment)),
-        "algo": wherever_it_is(experiment["algo"]),
+        "algo": wherever_it_is(experiment["algo"] or experiment["train"]),
         **{key: experiment[key] for key in keys},
         "the tasks' ranges": tasks
         and sorted(f"{identity_of(x['env'])} {x['range']}" for x in tasks),

@@ -112,6 +112,7 @@ def json_schema(
         env=_any_of(env, _NULL),
         tasks={"type": ["array", "null"], "items": task, "minItems": 1},
         algo={"type": "string", "examples": ["ppo", "a2c", "dqn", "sac"]},
+        train=_any_of(reference, _NULL),
         include={"type": ["array", "null"], "items": {"type": "object"}},
         train_teams={"type": ["array", "string", "null"]},
         init_from=_any_of(_BY_TYPE[str], _section(schema.InitFrom), _NULL),
@@ -136,8 +137,12 @@ def json_schema(
         "title": "A jaxtune experiment",
         **whole,
         "required": [],
-        "anyOf": [{"required": ["env", "total_steps"]}, {"required": ["tasks"]}],
+        "anyOf": [
+            {"required": ["env", "total_steps"]},
+            {"required": ["tasks"]},
+            {"required": ["train"]},
+        ],
         "definitions": {"hparams": known},
-        "if": {"properties": {"algo": {"not": {"pattern": ":"}}}},
+        "if": {"properties": {"algo": {"not": {"pattern": ":"}}, "train": _NULL}},
         "then": {"properties": {"hparams": hparams, "include": {"items": hparams}}},
     }

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from jaxtune.config.function_keys import refuse_what_a_function_lacks
 from jaxtune.config.metrics import Constraint, to_constraints, to_metric, to_metrics
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import shown, to_bool, to_bytes, to_float, to_int, to_seconds
@@ -25,6 +26,7 @@ from jaxtune.core.sections import (
     parse_section,
     whole,
 )
+from jaxtune.envs.opponents import BUILT_IN
 
 MOST_MEMBERS, _MOST_TASKS = 1_000_000, 500
 _AN_ENV = "An id such as CartPole-v1, or {id, kwargs, params}."
@@ -82,6 +84,18 @@ class OtherEnv(EnvSpec):
     id: object = _key(None, "Without one, the same environment, with changes.")
 
 
+def _run_folder(written: object) -> str:
+    path = getattr(written, "path", written)  # of a Result
+    if isinstance(path, bool) or not isinstance(path, str | int | os.PathLike) or path == "":
+        raise ConfigError(f"expected the path of a run folder, got {shown(written)}.")
+    return str(path)
+
+
+def _opponent(written: object) -> str:
+    word = str(written).strip().lower()
+    return word if isinstance(written, str) and word in BUILT_IN else _run_folder(written)
+
+
 class Eval(Section):
     every: Steps | None = _key(
         None, "Steps between evaluations. By default, a tenth of the run, or more if costly."
@@ -112,8 +126,8 @@ class Eval(Section):
     env: Annotated[OtherEnv, _short_for("id")] | None = _key(
         None, "Another environment to score on."
     )
-    opponent: Annotated[str, one_of("random", "scripted")] | None = _key(
-        None, "With many agents, who plays the other teams: random or scripted."
+    opponent: Annotated[str, BeforeValidator(_opponent)] | None = _key(
+        None, "With many agents, who plays the other teams: random, scripted or a run folder."
     )
 
     @property
@@ -190,13 +204,6 @@ def _wave(written: object) -> object:
     if not sizes or not all(1 <= size < 2**31 for size in sizes):
         raise ConfigError(f"expected a number of trials, or a list of those, got {shown(written)}.")
     return sizes if isinstance(written, list | tuple) else sizes[0]
-
-
-def _run_folder(written: object) -> str:
-    path = getattr(written, "path", written)  # of a Result
-    if isinstance(path, bool) or not isinstance(path, str | int | os.PathLike) or path == "":
-        raise ConfigError(f"expected the path of a run folder, got {shown(written)}.")
-    return str(path)
 
 
 def _run_folders(written: object) -> list[str]:
@@ -308,6 +315,9 @@ class Experiment(Section):
         None, "In place of env: one config for all these, each an id or {env, total_steps, range}."
     )
     algo: object = _key("ppo", "ppo, a2c, dqn, sac, or a learner as file.py:object.")
+    train: object = _key(
+        None, "In place of env and algo: a whole training function, as file.py:function."
+    )
     policies: Annotated[str, one_of("independent", "team", "shared")] | None = _key(
         None, "With many agents, who shares weights: independent, team, shared."
     )
@@ -371,6 +381,13 @@ class Experiment(Section):
 
 
 def parse_experiment(written: object) -> Experiment:
+    if isinstance(written, Mapping) and written.get("train") is not None:
+        steps = (
+            {"total_steps": 1} if written.get("total_steps") is None else {}
+        )  # until it is traced
+        experiment = parse_section(Experiment, {"algo": None, **written, **steps})
+        refuse_what_a_function_lacks(experiment)
+        return experiment
     if isinstance(written, Mapping):
         written = _with_total_steps(written)
         if written.get("env") is None and written.get("tasks") is None:

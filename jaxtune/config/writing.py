@@ -3,6 +3,8 @@
 import io
 import re
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from yaml.resolver import Resolver
 
 from jaxtune.config.references import in_memory_reference, reference_to
 from jaxtune.config.schema import EnvSpec, Experiment, InitFrom
+from jaxtune.core.errors import Key
 from jaxtune.core.sections import Section
 from jaxtune.core.text import brief
 from jaxtune.space.env_hparams import nested
@@ -67,7 +70,7 @@ def objects_in(value: object) -> dict[str, object]:
     return {} if isinstance(value, str | int | float | None) else {reference_to(value): value}
 
 
-def as_yaml(experiment: Experiment) -> str:
+def as_yaml(experiment: Experiment, without: Iterable[Key] = ()) -> str:
     data = as_data(experiment)
     for section in (data, data["eval"], *(data["tasks"] or ())):
         env = section["env"]
@@ -75,8 +78,10 @@ def as_yaml(experiment: Experiment) -> str:
             section["env"] = env["id"]
     if experiment.tasks and all(task.total_steps for task in experiment.tasks):
         del data["total_steps"]  # which follows from theirs
-    for unused in [key for key in ("env", "tasks") if data[key] is None]:
+    for unused in [key for key in ("env", "tasks", "train") if data[key] is None]:
         del data[unused]
+    for *path, name in without:
+        reduce(getitem, path, data).pop(name, None)
     data["hparams"], data["include"] = nested(data["hparams"]), [*map(nested, data["include"])]
     search = experiment.search
     if not search.warm_start:

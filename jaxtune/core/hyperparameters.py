@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError, suggest, under
 from jaxtune.core.other_tools import LIKE_A_SLIP, advice_for
-from jaxtune.core.parsing import to_bool, to_float, to_int, to_option
+from jaxtune.core.parsing import shown, to_bool, to_float, to_int, to_option
 
 LARGEST_INT = 2**31 - 1
 LINEAR_SCHEDULES = {"learning_rate": "lr_schedule", "clip_range": "clip_schedule"}
@@ -29,8 +29,10 @@ class Hyperparameter:
         nullable: whether ``null`` is allowed. A learner sees it as infinity, or as the largest
             int32, so it suits limits that can be lifted.
         only_with: ``(name, value)`` of the setting without which this one has no effect.
+        not_with: ``(name, values)`` of a setting under which this one has no effect.
         continuous_only: whether it has no effect with discrete actions.
         start_only: whether it is read only when a member starts.
+        of_optimiser: whether it is a structure that shapes nothing but the `optimiser_state`.
     """
 
     name: str
@@ -43,8 +45,10 @@ class Hyperparameter:
     high: float = math.inf
     nullable: bool = False
     only_with: tuple[str, object] | None = None
+    not_with: tuple[str, tuple[object, ...]] | None = None
     continuous_only: bool = False
     start_only: bool = False
+    of_optimiser: bool = False
 
     @property
     def is_number(self) -> bool:
@@ -133,6 +137,32 @@ def rollout_length(declared: Mapping[str, Hyperparameter]) -> str:
     """The name of the steps between a learner's updates. Off policy, `n_steps` means otherwise."""
     is_loop = "n_steps" in declared and declared["n_steps"].kind == "loop"
     return "n_steps" if is_loop else "train_freq"
+
+
+def why_idle(
+    name: str, declared: Mapping[str, Hyperparameter], values_of: Callable[[str], Iterable[object]]
+) -> str | None:
+    """The condition under which it has no effect, if that holds for all of the others' values."""
+    if only_with := declared[name].only_with:
+        other, needed = only_with
+        if needed not in values_of(other):
+            return f"unless {other} is {shown(needed)}"
+        if reason := why_idle(other, declared, values_of):
+            return reason
+    if not_with := declared[name].not_with:
+        other, excluded = not_with
+        if all(value in excluded for value in values_of(other)):
+            return f"while {other} is {' or '.join(map(str, excluded))}"
+    return None
+
+
+def idle_in(config: Mapping[str, object], declared: Mapping[str, Hyperparameter]) -> list[str]:
+    """The names in `config` that its other values, or their defaults, leave without effect."""
+
+    def values_of(name: str) -> list[object]:
+        return [config.get(name, declared[name].default)]
+
+    return [name for name in config if name in declared and why_idle(name, declared, values_of)]
 
 
 def declaration_of(name: str, declared: Mapping[str, Hyperparameter]) -> Hyperparameter:

@@ -60,6 +60,7 @@ _CONVERTED = {
         "observation_filter": "For MeanStdFilter, set norm_obs: true.",
     },
     "lr_schedule": {"anneal_lr": "For true, set lr_schedule: linear."},
+    "optimizer": {"optimizer_class": "Set optimizer: adam, adamw, rmsprop, muon or your own."},
     "batch_size": {
         "num_minibatches nminibatches": "Set batch_size to n_envs × n_steps divided by this."
     },
@@ -98,7 +99,7 @@ _ELSEWHERE = {
 }
 
 _NOT_SUPPORTED = """
-full_std squash_output optimizer_class
+full_std squash_output
 share_features_extractor vf_share_layers enable_critic_lstm shared_lstm n_lstm_layers free_log_std
 optimizer_kwargs vec_env_wrapper kl_coeff kl_coef use_kl_loss use_critic grad_clip_by batch_mode
 lstm_use_prev_action lstm_use_prev_reward clip_rewards clip_actions normalize_actions clip_obs

@@ -15,3 +15,10 @@ def wrapped(tree: PyTree, like: PyTree) -> PyTree:
         return jax.random.wrap_key_data(x, dtype=original.dtype) if is_key(original) else x
 
     return jax.tree.map(leaf, tree, like)
+
+
+def key_of(identity: jax.Array) -> jax.Array:
+    """The root of a member's random stream, from uint32 [3]: a run's seed, a trial and a seed."""
+    return jax.random.fold_in(
+        jax.random.wrap_key_data(identity[:2], impl="threefry2x32"), identity[2]
+    )

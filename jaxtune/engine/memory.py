@@ -27,6 +27,10 @@ class MemoryLimit:
     are_separate: bool
     host_bytes: float
 
+    @property
+    def told(self) -> str:
+        return f"{size_text(self.limit)} allowed{' on each device' if self.are_separate else ''}"
+
     def share(self, size: int, layout: Layout) -> int:
         """The part of a layout's bytes that counts against the limit."""
         return ceil_div(size, layout.devices) if self.are_separate else size

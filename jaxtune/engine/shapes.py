@@ -42,11 +42,11 @@ def bytes_of(shapes: PyTree) -> int:
 def measure(function: Callable[..., PyTree], *shapes: PyTree) -> tuple[PyTree, int]:
     """The shapes of a function's results, and the most bytes that its own values hold at once."""
     closed, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    return results, _peak_bytes(closed.jaxpr)
+    return results, peak_bytes(closed.jaxpr)
 
 
-def _peak_bytes(jaxpr: Jaxpr) -> int:
-    """Before XLA fuses any values away."""
+def peak_bytes(jaxpr: Jaxpr) -> int:
+    """The most that its own values hold at once, before XLA fuses any away."""
     readers = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
     last_read = {v: nth for nth, read in enumerate(readers) for v in read if isinstance(v, Var)}
     freed_after = [0] * len(readers)
@@ -56,6 +56,6 @@ def _peak_bytes(jaxpr: Jaxpr) -> int:
         for var in [] if is_view else eqn.outvars:
             held += bytes_of(var.aval)
             freed_after[last_read.get(var, nth)] += bytes_of(var.aval)
-        peak = max(peak, held + max(map(_peak_bytes, jaxprs_in_params(eqn.params)), default=0))
+        peak = max(peak, held + max(map(peak_bytes, jaxprs_in_params(eqn.params)), default=0))
         held -= freed_after[nth]
     return peak

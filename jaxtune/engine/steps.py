@@ -12,6 +12,7 @@ import numpy as np
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter
 from jaxtune.engine.experience import Experience
+from jaxtune.engine.keys import key_of
 from jaxtune.engine.member import Buffers, Member, Pending, Tally, Traced, is_stuck
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.shapes import Shapes, measure, stacked
@@ -71,8 +72,7 @@ class Steps(ABC):
         over_policies: Callable[..., PyTree] = Policies.in_turn,
     ) -> Member:
         workload, policies = self.workload, self.workload.policies
-        trials_key = jax.random.wrap_key_data(identity[:2], impl="threefry2x32")
-        keys = jax.random.split(jax.random.fold_in(trials_key, identity[2]), 3 + workload.n_envs)
+        keys = jax.random.split(key_of(identity), 3 + workload.n_envs)
         episodes = self.first_episodes(keys[3:], traced, env_params, obs)
 
         def new_agent(key: jax.Array, obs: jax.Array, alive: jax.Array | None) -> PyTree:
@@ -140,6 +140,9 @@ class Steps(ABC):
         if workload.learner.pads_actions and workload.env.used_actions is not None:
             used = np.tile(workload.env.used_actions, (1, workload.n_envs, 1))
             transition = transition._replace(final_mask=jnp.asarray(used))
+        if shown := workload.global_state:
+            before, after = (policies.by_policy(shown.of(x)) for x in (member.episodes, stepped))
+            transition = transition._replace(global_state=before, final_global_state=after)
 
         def observe(agent: PyTree, pending: Pending, transition: Transition) -> PyTree:
             return workload.learner.observe(agent, hp, pending.memory, pending.note, transition)

@@ -1,5 +1,6 @@
 """How a kind of hardware lays members out, and how it loops over their steps."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
@@ -126,6 +127,8 @@ class Strategy(ABC):
     free_members = 1
     """So many members take little longer than one."""
     leaves_the_cores = False
+    batch_bytes = math.inf
+    """Beyond so many on a device, a wider batch of whole training functions is no faster."""
     """Whether the host's cores are free for Python environments while it runs."""
 
     @abstractmethod

@@ -12,6 +12,7 @@ from jaxtune.core.arrays import ceil_div, is_static
 from jaxtune.core.hyperparameters import by_name, rollout_length
 from jaxtune.core.types import PyTree
 from jaxtune.engine.evaluate import EvalPolicy, Scoring
+from jaxtune.engine.global_state import GlobalState
 from jaxtune.engine.member import Traced
 from jaxtune.engine.policies import Policies
 from jaxtune.envs.base import Environment
@@ -46,6 +47,7 @@ class Workload:
     Attributes:
         constants: the hyperparameters that all members share, as Python values.
         traced: a scalar's type for each of the others.
+        global_state: what the learner is shown besides, if it takes that.
     """
 
     env: Environment
@@ -55,6 +57,7 @@ class Workload:
     traced: Mapping[str, jax.ShapeDtypeStruct]
     loops: LoopSizes
     scoring: Scoring
+    global_state: GlobalState | None = None
 
     def hp(self, traced: Traced) -> Hparams:
         return {**self.constants, **traced}

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.envs.agents import AgentSpaces
+from jaxtune.envs.opponents import Opponent, Players
 from jaxtune.envs.spaces import Spaces
 
 
@@ -19,6 +20,7 @@ class Environment:
         max_steps: its time limit, if it has one.
         params: the arrays that all its copies share, which compiled programs take as an argument.
         policy_agents: int [P, S], the agents that each policy plays, padded with EMPTY.
+        opponents: the trained policies that play its other agents, if any do.
         agent_spaces: its agents' names and own spaces, which may differ from the common `spaces`.
         has_winner: whether the info of an episode's last step has ``won``.
         is_costly_to_score: whether a step of evaluation takes about as long as one of training.
@@ -31,6 +33,7 @@ class Environment:
     params: PyTree = None
     policy_agents: np.ndarray | None = None
     agent_spaces: AgentSpaces | None = None
+    opponents: Players | None = None
     has_winner = False
     is_costly_to_score = False
 
@@ -50,6 +53,10 @@ class Environment:
             return None
         return self.agent_spaces.used_actions[self.policy_agents]
 
+    def has_like_teams(self, one: str, other: str) -> bool:
+        """Whether, for all that their spaces show, a policy for one team could play the other."""
+        return True
+
     @property
     def shares_workers(self) -> bool:
         """Whether its copies are stepped in the run's common worker processes."""
@@ -66,7 +73,16 @@ class Environment:
         """From now on, its episodes hold the action mask that it offers."""
         raise NotImplementedError
 
-    def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> "Environment":
+    def with_global_state(self, timeout: float) -> "Environment":
+        """A copy whose episodes hold the global state that it offers, or itself if it has none.
+
+        Any play to find out stops at a call of `timeout` seconds.
+        """
+        return self
+
+    def with_policies(
+        self, playing: Sequence[str], policies: str, opponent: Opponent
+    ) -> "Environment":
         """As the policies of the teams `playing` see it. The first of those teams is scored."""
         raise NotImplementedError
 

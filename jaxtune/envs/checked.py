@@ -1,5 +1,6 @@
 """Checking a JAX environment, and giving it fixed shapes, fixed dtypes and a time limit."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,13 @@ from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import fields_of
-from jaxtune.envs.compiled_masks import as_flags, mask_entries, mask_member_of, own_mask
+from jaxtune.envs.compiled_masks import (
+    as_flags,
+    call_with_params,
+    mask_entries,
+    mask_member_of,
+    own_mask,
+)
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of, is_key
 from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.masks import (
@@ -26,7 +33,8 @@ from jaxtune.envs.masks import (
     meaning_of,
 )
 from jaxtune.envs.match import Match
-from jaxtune.envs.outputs import check_observation, kind_of, numbers_in
+from jaxtune.envs.opponents import Opponent
+from jaxtune.envs.outputs import check_observation, flat_global_state, kind_of, numbers_in
 from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Spaces, parts_of
 
@@ -104,7 +112,30 @@ class CheckedEnv(CompiledEnv):
             episode = jax.eval_shape(self.start, key, self.params)
             jax.eval_shape(self.step, key, episode, action, self.params)
 
-    def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> Match:
+    def with_global_state(self, timeout: float) -> "CheckedEnv":
+        if not callable(getattr(self.original, "global_state", None)):
+            return self
+        with users_code("the environment's global_state"):
+            found = jax.eval_shape(self._global_state, self._state_types, self.params)
+        env = copy.copy(self)
+        env.spaces = replace(self.spaces, global_size=found.size)
+        return env
+
+    def _global_state(self, state: PyTree, params: PyTree) -> jax.Array:
+        return flat_global_state(
+            call_with_params(self.original.global_state, state, params[0]), jnp
+        )
+
+    def _with_global_state(self, episode: Episode, params: PyTree) -> Episode:
+        if not self.spaces.global_size:
+            return episode
+        return episode._replace(global_state=self._global_state(episode.state, params))
+
+    def has_like_teams(self, one: str, other: str) -> bool:
+        shapes = getattr(self.original, "_shapes_by_team", {})  # of an adapter that pads them
+        return shapes.get(one) == shapes.get(other)
+
+    def with_policies(self, playing: Sequence[str], policies: str, opponent: Opponent) -> Match:
         return Match(self, playing, policies, opponent)
 
     def check_scripted_opponent(self) -> None:
@@ -124,7 +155,7 @@ class CheckedEnv(CompiledEnv):
         state, obs, *_ = self._reset(params[1], key, params[0])
         state, nothing = self._typed(state), jnp.zeros(self.agent_axis, jnp.float32)
         episode = Episode(state, obs, nothing, jnp.int32(0), self._alive(state, params))
-        return self._with_mask(episode, None, False, params)
+        return self._with_mask(self._with_global_state(episode, params), None, False, params)
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
         chex.assert_shape(action, self.agent_axis + self.spaces.action.shape)
@@ -137,6 +168,7 @@ class CheckedEnv(CompiledEnv):
             reward = jnp.where(episode.alive, reward, 0)
         alive = self._alive(state, params)
         episode = Episode(state, step.obs, episode.reward_sum + reward, length, alive)
+        episode = self._with_global_state(episode, params)
         episode = self._with_mask(episode, step.info, step.terminated | truncated, params)
         return Outcome(episode, reward, step.terminated, truncated, step.info)
 

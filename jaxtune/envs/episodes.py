@@ -30,6 +30,7 @@ class Episode(NamedTuple):
     alive: jax.Array | None = None  # where there are many agents
     mask: jax.Array | None = None  # of the legal actions, where it is applied
     fault: jax.Array | None = None  # int32 []: if not 0, the environment cannot go on
+    global_state: jax.Array | None = None  # float32 [global_size], where a learner takes it
 
 
 class Outcome(NamedTuple):
@@ -103,7 +104,7 @@ class TwinEnv(CompiledEnv):
         """Raise RunError unless both agree on the episodes of a member with these `hp`."""
 
 
-def is_key(leaf: jax.ShapeDtypeStruct) -> bool:
+def is_key(leaf: jax.ShapeDtypeStruct | jax.Array) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 

@@ -1,5 +1,6 @@
 """Multi-agent play in a compiled environment: some agents follow policies, and the rest oppose."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtune.core.types import PyTree
 from jaxtune.envs.agents import EMPTY, agents_of, assign_policies
 from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, random_legal_actions
+from jaxtune.envs.opponents import Opponent
 from jaxtune.envs.spaces import Box
 
 
@@ -21,8 +23,9 @@ class Match(CompiledEnv):
     ``won`` where the environment names a winner.
     """
 
-    def __init__(self, env: CompiledEnv, playing: Sequence[str], policies: str, opponent: str):
-        self._env, self._opponent = env, opponent
+    def __init__(self, env: CompiledEnv, playing: Sequence[str], policies: str, opponent: Opponent):
+        self._env, self._is_scripted = env, opponent == "scripted"
+        self.opponents = None if isinstance(opponent, str) else opponent.players(env, playing)
         self.original, self.name, self.info = env.original, env.name, env.info
         self.spaces, self.teams = env.spaces, env.teams
         self.max_steps, self.params = env.max_steps, env.params
@@ -38,16 +41,28 @@ class Match(CompiledEnv):
     def params_for(self, params: PyTree, hp: Mapping[str, ArrayLike]) -> PyTree:
         return self._env.params_for(params, hp)
 
+    def with_global_state(self, timeout: float) -> "Match":
+        match, inner = copy.copy(self), self._env.with_global_state(timeout)
+        assert isinstance(inner, CompiledEnv)
+        match._env, match.spaces = inner, inner.spaces
+        return match
+
     def start(self, key: jax.Array, params: PyTree) -> Episode:
-        return self._for_policies(self._env.start(key, params), jnp.float32(0))
+        memory = self.opponents and self.opponents.initial_memory()
+        return self._for_policies(self._env.start(key, params), jnp.float32(0), memory)
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
-        state, alive, *mask = episode.state
+        state, alive, *rest = episode.state
+        mask, memory = rest[0] if self.spaces.masked else None, None
         flat = action.reshape(-1, *action.shape[2:])
         actions = flat[self._row_of]
         if (is_fixed := self._row_of == EMPTY).any():
             key, opponent_key = jax.random.split(key)
-            fixed = self._opponents_actions(opponent_key, state, params, *mask)
+            if self.opponents:
+                theirs, memory = self.opponents.act(opponent_key, *rest[-1])
+                fixed = actions.at[self.opponents.agents].set(theirs)
+            else:
+                fixed = self._built_in_actions(opponent_key, state, params, mask)
             actions = jnp.where(is_fixed.reshape(-1, *[1] * (actions.ndim - 1)), fixed, actions)
         whole = Episode(state, episode.obs, jnp.float32(0), episode.length, alive)
         outcome = self._env.step(key, whole, actions, params)
@@ -58,15 +73,15 @@ class Match(CompiledEnv):
         if info is not None and self.has_winner:
             info = {**info, "won": info["winner"] == self._team}
         return outcome._replace(
-            episode=self._for_policies(outcome.episode, reward_sum),
+            episode=self._for_policies(outcome.episode, reward_sum, memory),
             reward=self._by_policy(reward),
             info=info,
         )
 
-    def _opponents_actions(
-        self, key: jax.Array, state: PyTree, params: PyTree, mask: jax.Array | None = None
+    def _built_in_actions(
+        self, key: jax.Array, state: PyTree, params: PyTree, mask: jax.Array | None
     ) -> jax.Array:
-        if self._opponent == "random":
+        if not self._is_scripted:
             return random_legal_actions(self.spaces, key, mask, len(self._row_of))
         space, scripted = self.spaces.action, self.original.scripted(key, state, params[0])
         if isinstance(space, Box):
@@ -88,14 +103,27 @@ class Match(CompiledEnv):
         taken = by_agent[first : first + len(agents)] if is_run else by_agent[agents]
         return taken.reshape(*self.agent_axis, *by_agent.shape[1:])
 
-    def _for_policies(self, whole: Episode, reward_sum: jax.Array) -> Episode:
+    def _for_policies(self, whole: Episode, reward_sum: jax.Array, memory: PyTree) -> Episode:
+        """Its state is the whole one, who lives, any mask, and what trained opponents act on."""
         assert whole.alive is not None
+        state: tuple[PyTree, ...] = (
+            whole.state,
+            whole.alive,
+            *[whole.mask] * (whole.mask is not None),
+        )
+        if self.opponents:
+            theirs = (whole.obs, whole.mask, whole.alive)
+            theirs = jax.tree.map(lambda x, at=self.opponents.agents: x[at], theirs)
+            state = *state, (memory, *_of_the_living(*theirs))
         alive = self._by_policy(whole.alive) & self._is_filled
-        obs = self._by_policy(whole.obs)
-        # Whatever the dead observe, NaN included, must not reach a gradient.
-        obs = jnp.where(alive.reshape(*alive.shape, *[1] * (obs.ndim - 2)), obs, 0)
-        episode = Episode((whole.state, whole.alive), obs, reward_sum, whole.length, alive)
-        if whole.mask is None:
-            return episode
-        mask = self._by_policy(whole.mask) | ~alive[..., None]
-        return episode._replace(state=(*episode.state, whole.mask), mask=mask)
+        seen = jax.tree.map(self._by_policy, (whole.obs, whole.mask))
+        obs, mask = _of_the_living(seen[0], seen[1], alive)
+        return whole._replace(state=state, obs=obs, reward_sum=reward_sum, alive=alive, mask=mask)
+
+
+def _of_the_living(
+    obs: jax.Array, mask: jax.Array | None, alive: jax.Array
+) -> tuple[jax.Array, jax.Array | None]:
+    """Whatever the dead observe, NaN included, must reach no gradient and no action."""
+    obs = jnp.where(alive.reshape(*alive.shape, *[1] * (obs.ndim - alive.ndim)), obs, 0)
+    return obs, None if mask is None else mask | ~alive[..., None]

@@ -118,3 +118,19 @@ def check_count(returned: object, method: str, *names: str) -> None:
     if count != len(names):
         found = kind_of(returned) if count is None else f"{count} values"
         raise ConfigError(f"{method} returned {found}. Return ({', '.join(names)}).")
+
+
+def flat_global_state(given: object, xp: ModuleType = np) -> Any:
+    """An array, or a dict or tuple of arrays, as float32 [size]. Images are scaled to at most 1."""
+    if isinstance(given, Mapping) and given:
+        given = tuple(given[name] for name in sorted(given))
+    if isinstance(given, tuple) and given:
+        return xp.concatenate([flat_global_state(part, xp) for part in given])
+    array = numbers_in(given, xp)
+    if array is None or not array.size:
+        problem = (
+            f"the global state must be an array, or a dict of arrays, and is {kind_of(given)}."
+        )
+        raise ConfigError(f"{problem} Return one, or use critic: local.")
+    is_an_image = array.dtype == np.uint8 and array.ndim == 3
+    return xp.asarray(given, np.float32).ravel() / (255 if is_an_image else 1)

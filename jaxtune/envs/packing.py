@@ -75,6 +75,7 @@ class Words:
     """An observation and its mask on their way from a worker, as one row of four-byte words.
 
     The floats come first. The other words hold the observation's bytes, and then the mask's.
+    Any global state comes last, in the row of the first agent.
     """
 
     spaces: Spaces
@@ -90,7 +91,7 @@ class Words:
     @cached_property
     def size(self) -> int:
         flags = self.spaces.mask_size if self.spaces.masked else 0
-        return self.n_floats + math.ceil((self.n_bytes + flags) / 4)
+        return self.n_floats + math.ceil((self.n_bytes + flags) / 4) + self.spaces.global_size
 
     @cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
@@ -124,6 +125,9 @@ class Words:
     def write_mask(self, row: np.ndarray, mask: np.ndarray | None) -> None:
         """None is written as an empty one."""
         self.mask_in(row)[:] = 0 if mask is None else mask
+
+    def global_state_in(self, rows: Any) -> Any:
+        return rows[..., self.size - self.spaces.global_size :]
 
     def read(self, rows: Any) -> tuple[Any, Any]:
         """The observations and the masks in a JAX array [envs, size]."""

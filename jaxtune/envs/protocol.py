@@ -34,6 +34,9 @@ class Env(Protocol):
     It may also have ``action_masks(state, params)``, which gives a flag for each discrete action:
     true where it is legal. With many agents, there is a row of them for each.
 
+    And it may have ``global_state(state, params)``, which gives an array, or a dict of arrays, that
+    a central critic sees in training and no policy does. With many agents, it is one for all.
+
     Attributes:
         observation_space: a space of jaxtune, Gymnasium or gymnax, or a dict or tuple of them.
         action_space: a Discrete, MultiDiscrete, MultiBinary or Box.

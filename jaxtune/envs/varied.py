@@ -9,16 +9,16 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 from jax.typing import ArrayLike
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.tracing import used_arguments
 from jaxtune.core.types import PyTree
 from jaxtune.envs.adapters.gymnax import GymnaxEnv
 from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import CheckedEnv
-from jaxtune.envs.compiled_masks import own_mask
+from jaxtune.envs.compiled_masks import call_with_params, own_mask
 from jaxtune.envs.hoisting import LARGE, Hoisted
 from jaxtune.envs.overrides import ArgumentPath, Overrides
 from jaxtune.envs.protocol import Env, Step
@@ -73,9 +73,8 @@ class VariedEnv(CheckedEnv):
             started, outcome, script = _first_step(env, params, key, action)
             return started, outcome if or_info else outcome._replace(info=None), script
 
-        jaxpr = jax.make_jaxpr(one_step)(self._shapes, self.params, *env.key_and_action()).jaxpr
-        _, is_used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-        return all(is_used[: len(self._shapes)])
+        is_used, *_ = used_arguments(one_step, self._shapes, self.params, *env.key_and_action())
+        return all(is_used.values())
 
 
 def _with_any_mask(env: CheckedEnv) -> CheckedEnv:
@@ -130,6 +129,8 @@ class _WithValues(Env):
         self.max_steps, self.teams = fixed.max_steps, fixed.teams or None
         self._pays_the_dead, self.params = fixed.pays_the_dead, (fixed.params[0], shapes)
         self.action_masks = self._action_masks if fixed.mask_source == "method" else None
+        has_global_state = callable(getattr(env, "global_state", None))
+        self.global_state = self._global_state if has_global_state else None
 
     def _made(self, params: PyTree) -> tuple[PyTree, PyTree]:
         """The member's environment, and the params that it takes."""
@@ -162,6 +163,10 @@ class _WithValues(Env):
     def _action_masks(self, state: PyTree, params: PyTree) -> ArrayLike:
         env, params = self._made(params)
         return own_mask(env, state, params)
+
+    def _global_state(self, state: PyTree, params: PyTree) -> PyTree:
+        env, params = self._made(params)
+        return call_with_params(env.global_state, state, params)
 
     def scripted(self, key: jax.Array, state: PyTree, params: PyTree) -> jax.Array:
         env, params = self._made(params)

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxtune.config.schema import parse_experiment
 from jaxtune.core.errors import ConfigError, Key, suggest, under, warn
-from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
+from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name, idle_in
 from jaxtune.core.parsing import shown, to_bool, to_int, to_option
 from jaxtune.core.types import JsonObject
 from jaxtune.interop import zoo_conventions as zoo
@@ -250,11 +250,9 @@ class Conversion:
 
     def _drop_idle_settings(self) -> None:
         """Stable-Baselines3 accepts settings that have no effect, and jaxtune refuses them."""
-        for name in list(self._hparams):
-            other, needed = self._declared[name].only_with or (name, self._hparams[name])
-            if self._hparams.get(other, self._declared[other].default) != needed:
-                self.notes.append(f"{name} is left out: it has no effect unless {other} is set.")
-                del self._hparams[name]
+        for name in idle_in(self._hparams, self._declared):
+            self.notes.append(f"{name} is left out: it has no effect beside the other settings.")
+            del self._hparams[name]
 
     def _towers(self, arch: object) -> object:
         """Stable-Baselines3 also takes its dict inside a list, and with a tower left out."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxtune.config.references import file_of, is_in_memory
 from jaxtune.config.schema import EnvSpec
 from jaxtune.core.errors import ConfigError
-from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name
+from jaxtune.core.hyperparameters import LINEAR_SCHEDULES, by_name, idle_in
 from jaxtune.core.parsing import shown
 from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
@@ -19,7 +19,8 @@ from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.space.forms import as_written
 from jaxtune.task.environments import argument_changes, located
 
-_ONLY_HERE = ("layer_norm", "image_layout", "lstm_chunk_length", "double_q")
+_ONLY_HERE = ["layer_norm", "image_layout", "lstm_chunk_length", "double_q"]
+_ONLY_HERE += ["optimizer", "weight_decay", "critic"]
 
 
 class Entry:
@@ -108,12 +109,9 @@ class Entry:
         return wrappers if monitored is None else monitored
 
     def _take_hparams(self, values: JsonObject, spaces: Spaces) -> None:
-        def has_effect(name: str) -> bool:
-            other, needed = self._declared[name].only_with or (name, values[name])
-            is_for_others = self._declared[name].continuous_only and bool(spaces.options)
-            return values[other] == needed and not is_for_others
-
-        values = {name: values[name] for name in filter(has_effect, values)}
+        idle = idle_in(values, self._declared)
+        idle += [x for x, d in self._declared.items() if d.continuous_only and spaces.options]
+        values = {name: value for name, value in values.items() if name not in idle}
         if self.algo == "sac" and (changes := zoo.interval_for_zoo(values)):
             self.lost.append(
                 f"{zoo.INTERVAL}: {values[zoo.INTERVAL]}, which Stable-Baselines3 would count "
@@ -125,8 +123,10 @@ class Entry:
         if any(normalisers.values()):
             self.settings["normalize"] = all(normalisers.values()) or repr(normalisers)
         for name, schedule in LINEAR_SCHEDULES.items():
-            if values.pop(schedule, None) == "linear":
+            if (kind := values.pop(schedule, "constant")) == "linear":
                 values[name] = f"lin_{values[name]}"
+            elif kind != "constant":
+                self.lost.append(f"{schedule}: {kind}")
         for name in _ONLY_HERE:
             if name in values and values.pop(name) != self._declared[name].default:
                 self.lost.append(name)

@@ -10,7 +10,6 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
 
 from jaxtune.core.arrays import ceil_div, choose, is_static, select
 from jaxtune.core.errors import ConfigError
@@ -24,7 +23,8 @@ from jaxtune.learners.parts.kernels import Flag
 from jaxtune.learners.parts.minibatches import Minibatches, Picked, Size, TilePlace, gather
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import TOWERS, Network
-from jaxtune.learners.parts.optimising import Adam, Descent, elementwise, learning_rate
+from jaxtune.learners.parts.optimisers import Optimiser, optimiser_for
+from jaxtune.learners.parts.optimising import Descent, learning_rate
 from jaxtune.learners.protocol import Hparams, Update
 
 # Advantages are only scalars, so their moments are gathered over this many tiles at a time.
@@ -58,9 +58,15 @@ class ActorCritic(OnPolicy):
     _diagnostics: tuple[str, ...] = ()  # those of `loss_terms` that are only logged
 
     def __init__(
-        self, observation_space: Space, action_space: Space, *, tile: int = 256, **hparams: Any
+        self,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        tile: int = 256,
+        global_size: int = 0,
+        **hparams: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, hparams)
+        super().__init__(observation_space, action_space, hparams, global_size)
         self._chunk_length = self.config["lstm_chunk_length"] if self.network.lstm_size else 1
         self._largest_batch = int(self._minibatches(self.hparams).chunks_per_batch)
         tiles_per_batch = ceil_div(self._largest_batch, max(tile // self._chunk_length, 1))
@@ -77,10 +83,8 @@ class ActorCritic(OnPolicy):
     @abstractmethod
     def epochs_and_batch_size(self, hp: Hparams) -> tuple[Size, Size]: ...
 
-    @elementwise
-    def optimiser(self, hp: Hparams) -> optax.GradientTransformation:
-        """The direction of a step, before the learning rate. It is given one flat vector."""
-        return Adam(eps=1e-5).optimiser()
+    def _optimiser_for(self, chosen: object) -> Optimiser:
+        return optimiser_for(chosen, adam_eps=1e-5, is_flat=True)
 
     @abstractmethod
     def loss_terms(
@@ -108,14 +112,13 @@ class ActorCritic(OnPolicy):
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
     ) -> Agent:
         agent = super().init(key, hp, obs, alive)
-        return agent._replace(optimiser=self.optimiser(hp).init(ravel_pytree(agent.params)[0]))
+        return agent._replace(optimiser=self._optimiser.init(hp, agent.params))
 
     def suit_accelerator(self) -> None:
         super().suit_accelerator()
-        # A subclass's own `learn`, `optimiser` or network may rely on the plain layout.
-        is_unchanged = type(self).learn is ActorCritic.learn and type(self.network) is Network
-        if is_unchanged and hasattr(self.optimiser, "is_elementwise"):
-            self.kernels = LayerwiseKernels()
+        # A subclass's own `learn` or network may rely on the plain layout.
+        if type(self).learn is ActorCritic.learn and type(self.network) is Network:
+            self.kernels = LayerwiseKernels() if self._optimiser.is_flat else self.kernels
             self.network = self.network.clone(tower=TransposedTower, lstm=RecomputingLSTM)
 
     def for_learning(self, agent: Agent) -> Agent:
@@ -135,7 +138,7 @@ class ActorCritic(OnPolicy):
         seed = jax.random.bits(key, dtype=jnp.uint32)
         work = Work(seed, rate, zero, None, None, self.annealed(hp, budget_left))
         if self._most_chunks(hp) > self._tile:
-            gradient = self.kernels.for_optimiser(optax.tree.zeros_like(agent.params))
+            gradient = self._for_optimiser(optax.tree.zeros_like(agent.params))
             sums = Sums(gradient, terms, zero)
             work = work._replace(sums=sums, advantage_moments=Moments.prior(n=0))
         may_stop = self.has_gone_too_far(hp, self._named(terms)) is not None
@@ -184,6 +187,9 @@ class ActorCritic(OnPolicy):
         sums = jax.tree.map(lambda new, total: new + jnp.where(is_first, 0, total), sums, work.sums)
         update = update._replace(work=work._replace(sums=sums, advantage_moments=moments))
         return step(update, sums, is_due=place.tile_start + self._tile >= place.stop)
+
+    def _for_optimiser(self, gradient: Params) -> PyTree:
+        return self.kernels.for_optimiser(gradient) if self._optimiser.is_flat else gradient
 
     def _named(self, terms: jax.Array) -> dict[str, jax.Array]:
         return dict(zip(self._all_terms, terms, strict=True))
@@ -250,12 +256,15 @@ class ActorCritic(OnPolicy):
         columns = acted.obs, acted.action, acted.mask, rollout.ended, rollout.used
         obs, action, mask, ended, used = gather(columns, picked.samples)
         state = gather(acted.recurrent, picked.samples[0])
+        central = (
+            (TOWERS, gather(rollout.global_state, picked.samples)) if self._global_size else ()
+        )
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
         )
 
         def summed_loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
-            outputs, _ = self.forward(params, obs, state, ended)
+            outputs, _ = self.forward(params, obs, state, ended, *central)
             policy = self.masked(outputs["pi"], mask)
             log_prob, entropy = self.distribution.log_prob_and_entropy(
                 params.distribution, policy, action, used
@@ -265,7 +274,12 @@ class ActorCritic(OnPolicy):
             self._check_are_trained_on(terms)
             loss = terms["policy_loss"] + hp["vf_coef"] * terms["value_loss"]
             if self.extra_names:
-                batch = Samples(self.inputs.loaded(obs), action, policy, value, log_prob, advantage)
+                reward, after = gather((rollout.reward, rollout.final_obs), picked.samples)
+                inputs, after = map(self.inputs.loaded, (obs, after))
+                features = self._last_layer(params, inputs, state, ended)
+                batch = Samples(
+                    inputs, action, policy, features, value, reward, after, log_prob, advantage
+                )
                 batch = jax.tree.map(
                     lambda x: jax.lax.collapse(x, 0, 2), self._for_extra_loss(batch, used)
                 )
@@ -278,7 +292,7 @@ class ActorCritic(OnPolicy):
         gradient, terms = jax.grad(summed_loss, has_aux=True)(params)
         stacked = jnp.stack([jnp.where(picked.real, terms[name], 0) for name in self._all_terms])
         n = picked.real.sum(dtype=jnp.float32)
-        return Sums(self.kernels.for_optimiser(gradient), stacked.sum(axis=(1, 2)), n)
+        return Sums(self._for_optimiser(gradient), stacked.sum(axis=(1, 2)), n)
 
     def _check_are_trained_on(self, terms: dict[str, jax.Array]) -> None:
         if others := sorted(terms.keys() - {"policy_loss", "value_loss", *self._diagnostics}):
@@ -297,12 +311,14 @@ class ActorCritic(OnPolicy):
     def _example_samples(
         self, agent: Agent, inputs: jax.Array, key: jax.Array
     ) -> tuple[Params, Samples]:
-        params, state = agent.params, self.network.initial_state(len(inputs))
-        outputs, _ = self._one_step(params, inputs, state, TOWERS)
-        policy, value = outputs["pi"], outputs["vf"][:, 0]
+        params, (_, state, ended, *central) = agent.params, self._example(len(inputs))
+        outputs, _ = self.forward(params, inputs[None], state, ended, *central)
+        policy, value = outputs["pi"][0], outputs["vf"][0, :, 0]
+        features = self._last_layer(params, inputs[None], state, ended)[0]
         action = self.distribution.draw(params.distribution, policy, key)
         log_prob, _ = self.distribution.log_prob_and_entropy(params.distribution, policy, action)
-        batch = Samples(inputs, action, policy, value, log_prob, jnp.linspace(-1, 2, len(inputs)))
+        numbers, after = jnp.linspace(-1, 2, len(inputs)), inputs[::-1]
+        batch = Samples(inputs, action, policy, features, value, numbers, after, log_prob, numbers)
         return params, self._for_extra_loss(batch)
 
     def _step(
@@ -312,10 +328,9 @@ class ActorCritic(OnPolicy):
         work, means = update.work, sums.terms / sums.n
         finished = self.has_gone_too_far(hp, self._named(means))
         goes = is_due if finished is None else is_due & ~finished
-        optimiser, max_norm = self.optimiser(hp), hp["max_grad_norm"]
-        how = Descent(optimiser, work.learning_rate, max_norm, sums.n, is_flat=True, goes=goes)
-        params, optimiser, norm = self.kernels.descend(
-            agent.params, agent.optimiser, sums.gradient, how
+        how = Descent(work.learning_rate, hp["max_grad_norm"], sums.n, goes)
+        params, optimiser, norm = self._optimiser.step(
+            self.kernels, hp, agent.params, agent.optimiser, sums.gradient, how
         )
 
         n_batches = work.n_batches + 1

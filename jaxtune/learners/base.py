@@ -14,13 +14,14 @@ from jaxtune.core.hyperparameters import by_name, with_defaults
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space, dtype_of
 from jaxtune.learners.parts.accelerator_kernels import AcceleratorKernels
-from jaxtune.learners.parts.extra_loss import Samples, by_sample, check_are_means
-from jaxtune.learners.parts.features import features_for
+from jaxtune.learners.parts.extra_loss import Forward, Samples, by_sample, check_are_means
+from jaxtune.learners.parts.features import features_for, flat
 from jaxtune.learners.parts.inputs import Inputs
 from jaxtune.learners.parts.kernels import Kernels
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.native_kernels import NativeKernels, NativeTower
 from jaxtune.learners.parts.networks import Network, Tower, Towers
+from jaxtune.learners.parts.optimisers import Optimiser
 from jaxtune.learners.protocol import VARIED, Hparams, Learner, Transition
 from jaxtune.native.library import Library
 
@@ -67,7 +68,7 @@ class BaseLearner(Learner):
     """
 
     takes_values = True
-    reset_by_init_from = ("optimiser",)
+    optimiser_state = ("optimiser",)
 
     kernels = Kernels()
     _fine_tunes = False
@@ -85,8 +86,14 @@ class BaseLearner(Learner):
         self.n_envs: int = config["n_envs"]
         with under("network"):
             self._features = features_for(config["network"], self.inputs)
+        self._optimiser = self._optimiser_for(config["optimizer"])
+
+    @abstractmethod
+    def _optimiser_for(self, chosen: object) -> Optimiser:
+        """The one that `optimizer` names."""
 
     def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
+        self._check_optimiser()
         self._check_extra_loss()
         self._fine_tunes, self.pads_actions = fine_tunes, pads_actions
 
@@ -106,6 +113,29 @@ class BaseLearner(Learner):
         """
         return {}
 
+    def extra_params(self, key: jax.Array, batch: Samples) -> PyTree:
+        """Further weights for `extra_loss` to train, such as a head's. `batch` gives shapes."""
+        return None
+
+    @abstractmethod
+    def run_network(
+        self, params: PyTree, obs: jax.Array, action: jax.Array | None = None
+    ) -> Forward:
+        """For `extra_loss`: the network on any `obs` [B, ...] that are like those of its batch."""
+
+    def _encoded(self, weights: PyTree, obs: jax.Array) -> jax.Array:
+        """By the `network` module of a network with these weights."""
+        if self._features is None:
+            return flat(obs)
+        return flat(self._features.apply({"params": weights.get("features", {})}, obs))  # type: ignore[arg-type]
+
+    def _new_extra_params(self, key: jax.Array, agent: Any) -> PyTree:
+        if type(self).extra_params is BaseLearner.extra_params:
+            return None
+        inputs = jnp.zeros((1, *self.inputs.space.shape), jnp.float32)
+        _, batch = self._example_samples(agent, inputs, key)
+        return self.extra_params(jax.random.fold_in(key, 2), batch)
+
     @cached_property
     def extra_names(self) -> tuple[str, ...]:
         """Those of the terms of `extra_loss`."""
@@ -117,9 +147,31 @@ class BaseLearner(Learner):
 
         return tuple(jax.eval_shape(terms))
 
+    def _check_optimiser(self) -> None:
+        if hasattr(self, "optimiser") or hasattr(self, "optimizer"):
+            raise ConfigError(
+                "a learner's method cannot choose the optimiser. Remove it, and give a function, "
+                "as optimizer=lambda learning_rate, hp: optax.sgd(learning_rate).",
+                ("optimizer",),
+            )
+        shared, declared, needed = dict(self.config), by_name(self.hyperparameters), {}
+        is_set = {name: shared.get(name) != d.default for name, d in declared.items()}
+        if is_set["learning_rate"] or is_set["lr_schedule"]:
+            mend = "Pass its first argument on, and leave out optax.inject_hyperparams."
+            needed["learning_rate"] = mend
+        if is_set["weight_decay"]:
+            needed["weight_decay"] = 'Pass hp["weight_decay"] on in a function, or remove it.'
+        self._optimiser.check(self._some_hp, self._weights_like, needed)
+
+    def _weights_like(self) -> PyTree:
+        """The shapes of a tree of weights that the optimiser is given."""
+        return jax.eval_shape(self._example_agent).params
+
     def _check_extra_loss(self) -> None:
         """Raise ConfigError for terms that could not be trained on or logged as they are meant."""
         if not self.extra_names:
+            if type(self).extra_params is not BaseLearner.extra_params:
+                raise ConfigError("nothing trains extra_params. Use them in extra_loss.")
             return
         if taken := [name for name in self.extra_names if self.loss_names.count(name) != 1]:
             problem = f"extra_loss gives {taken[0]}, which needs a column of its own."
@@ -132,13 +184,15 @@ class BaseLearner(Learner):
         hp = self._example_hp
         return {name: jnp.float32(x) if isinstance(x, float) else x for name, x in hp.items()}
 
+    def _example_agent(self) -> PyTree:
+        space = self.observation_space
+        obs = jnp.zeros((self.n_envs, *space.shape), dtype_of(space))
+        return self.init(jax.random.key(0), self._some_hp, obs)
+
     def _extra_loss_example(self) -> tuple[PyTree, Samples]:
         """Arguments for `extra_loss`: a new agent's weights, and a few random samples."""
-        hp, space = self._some_hp, self.observation_space
-        obs = jnp.zeros((self.n_envs, *space.shape), dtype_of(space))
-        agent = self.init(jax.random.key(0), hp, obs)
         inputs = jax.random.uniform(jax.random.key(1), (8, *self.inputs.space.shape))
-        return self._example_samples(agent, inputs, jax.random.key(2))
+        return self._example_samples(self._example_agent(), inputs, jax.random.key(2))
 
     @abstractmethod
     def _example_samples(

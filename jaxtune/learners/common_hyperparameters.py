@@ -5,6 +5,7 @@ from functools import partial
 from jaxtune.core.activations import ACTIVATIONS
 from jaxtune.core.hyperparameters import Hyperparameter as Declare
 from jaxtune.learners.parts.networks import NETWORKS, TOWERS, parse_net_arch, parse_network
+from jaxtune.learners.parts.optimisers import OPTIMISERS, WITHOUT_DECAY, parse_optimiser
 from jaxtune.learners.parts.optimising import LR_SCHEDULES
 
 _LSTM = ("network", "lstm")
@@ -36,12 +37,18 @@ SDE_HYPERPARAMETERS = (
 )
 
 
-def _rate_hyperparameters(learning_rate: float) -> tuple[Declare, ...]:
+def _optimiser_hyperparameters(learning_rate: float, optimiser: str) -> tuple[Declare, ...]:
     return (
         Declare("learning_rate", "value", float, learning_rate,
                 "The optimiser's step size.", low=0),
         Declare("lr_schedule", "value", LR_SCHEDULES, "constant",
-                "With linear, the learning rate falls with the share of total_steps left."),
+                "With linear or cosine, the learning rate falls to 0 at total_steps."),
+        Declare("optimizer", "structure", parse_optimiser, optimiser,
+                f"{', '.join(OPTIMISERS)}, or any of optax's as file.py:object.",
+                of_optimiser=True),
+        Declare("weight_decay", "value", float, 0.0,
+                "The decoupled weight decay of adamw and muon.",
+                low=0, not_with=("optimizer", WITHOUT_DECAY)),
     )
 
 
@@ -70,11 +77,12 @@ def _network_hyperparameters(
 
 
 def on_policy_hyperparameters(
-    *, learning_rate: float, n_steps: int, gae_lambda: float, normalize_advantage: bool
+    *, learning_rate: float, optimiser: str, n_steps: int, gae_lambda: float,
+    normalize_advantage: bool
 ) -> tuple[Declare, ...]:
     """Those of PPO and A2C, given the defaults in which the two differ."""
     return (
-        *_rate_hyperparameters(learning_rate),
+        *_optimiser_hyperparameters(learning_rate, optimiser),
         Declare("n_steps", "loop", int, n_steps,
                 "Steps of each environment in one rollout.", low=1),
         Declare("n_envs", "structure", int, 1,
@@ -100,6 +108,8 @@ def on_policy_hyperparameters(
         Declare("ortho_init", "value", bool, True,
                 "Start with orthogonal weights; false starts as PyTorch's layers do.",
                 start_only=True),
+        Declare("critic", "structure", ("local", "central"), "local",
+                "A central critic also sees the global state, or else its team's observations."),
         *_network_hyperparameters([64, 64], "tanh", TOWERS, is_recurrent=True),
         Declare("lstm_hidden_size", "structure", int, 256,
                 "Units in each tower's LSTM.", low=1, high=2**16, only_with=_LSTM),
@@ -114,7 +124,7 @@ def off_policy_hyperparameters(
 ) -> tuple[Declare, ...]:
     """Those of DQN and SAC, given the defaults in which the two differ."""
     return (
-        *_rate_hyperparameters(learning_rate),
+        *_optimiser_hyperparameters(learning_rate, "adam"),
         Declare("buffer_size", "loop", int, 1_000_000,
                 "The latest transitions that minibatches are drawn from.", low=1),
         Declare("learning_starts", "value", int, 100,

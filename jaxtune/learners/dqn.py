@@ -13,7 +13,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Discrete, Space, describe
 from jaxtune.learners.common_hyperparameters import off_policy_hyperparameters
 from jaxtune.learners.off_policy import Agent, MeanOf, Memory, OffPolicy, moved_towards
-from jaxtune.learners.parts.extra_loss import LossNames, Samples
+from jaxtune.learners.parts.extra_loss import Forward, LossNames, Samples
 from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Reach, Transition
 
@@ -167,15 +167,22 @@ class DQN(OffPolicy):
 
         gradient, means = mean_of(loss, "q")
         agent = agent._replace(target=target, own=counts._replace(target_share=jnp.float32(0)))
-        agent, norm = self._stepped(agent, "q", gradient, rate, hp["max_grad_norm"])
+        agent, norm = self._stepped(agent, hp, "q", gradient, rate, hp["max_grad_norm"])
         return agent, [*means, counts.epsilon, norm]
 
+    def run_network(
+        self, params: dict[str, PyTree], obs: jax.Array, action: jax.Array | None = None
+    ) -> Forward:
+        weights = params["q"]
+        values, features = self._values(weights, obs), self._last_layer(self.network, weights, obs)
+        value = None if action is None else self._value_of(values, action[:, None])
+        return Forward(values, features, self._encoded(weights, obs), value)
+
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
-        values = self._values(networks["q"], batch.inputs)
-        action, value = batch.action[:, 0].astype(jnp.int32), self._value_of(values, batch.action)
-        return Samples(
-            batch.inputs, action, values, value, reward=batch.reward, next_obs=batch.next_inputs
-        )
+        action = batch.action[:, 0].astype(jnp.int32)
+        values, features, *_ = self.run_network(networks, batch.inputs)
+        value, after = self._value_of(values, batch.action), batch.next_inputs
+        return Samples(batch.inputs, action, values, features, value, batch.reward, after)
 
     def _random_actions(self, key: jax.Array, n: int) -> jax.Array:
         return jax.random.randint(key, (n, 1), 0, self._n_actions)

@@ -32,6 +32,14 @@ def check_learner(
         raise ConfigError(f"{problem} See jaxtune.Learner, or use ppo or a2c.", ("algo",))
 
 
+def may_take_global_state(learner: type[Learner], space: SearchSpace) -> bool:
+    """Whether it does with any of the structures' values, each beside the others' first."""
+    reach = {name: space.reach(name) for name, d in space.declared.items() if d.kind == "structure"}
+    first = {name: values[0] for name, values in reach.items()}
+    structures = (first | {name: value} for name in reach for value in reach[name])
+    return any(map(learner.takes_global_state, structures))
+
+
 def constructor_values(learner: type[Learner], space: SearchSpace) -> Config:
     """What its constructor gets besides the structure and the loops. See `Learner.takes_values`."""
     if not learner.takes_values:

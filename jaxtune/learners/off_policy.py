@@ -22,12 +22,13 @@ from jaxtune.learners.parts.extra_loss import Samples, by_sample
 from jaxtune.learners.parts.minibatches import Size, random_bits
 from jaxtune.learners.parts.moments import Moments
 from jaxtune.learners.parts.networks import Towers, new_params, not_orthogonal, widths_of
-from jaxtune.learners.parts.optimising import Adam, Descent, learning_rate
+from jaxtune.learners.parts.optimisers import Optimiser, optimiser_for
+from jaxtune.learners.parts.optimising import Descent, learning_rate
 from jaxtune.learners.parts.transitions import Batch, Row, Transitions
 from jaxtune.learners.protocol import Hparams, Reach, Transition, Update
 from jaxtune.learners.replay import Replay
 
-_ADAM = Adam(eps=1e-8).optimiser()
+_ADAM_EPS = 1e-8
 
 
 class Agent(NamedTuple):
@@ -109,6 +110,12 @@ class OffPolicy(BaseLearner):
         layers = config["activation_fn"], config["layer_norm"]
         return Towers(self._features, *shape, *layers, **settings)
 
+    @staticmethod
+    def _last_layer(module: Towers, weights: PyTree, inputs: jax.Array) -> jax.Array:
+        """[B, n]. It is a pass of its own, which costs nothing unless it is used."""
+        (outputs,) = module.clone(shows_last_layer=True).outputs(weights, inputs)
+        return outputs[:, module.n_outputs :]
+
     def _new_params(self, key: jax.Array, module: Towers, *action: jax.Array) -> PyTree:
         example = jnp.zeros((1, *self.inputs.space.shape), jnp.float32)
         return not_orthogonal(key, module.features, new_params(module, key, example, *action))
@@ -136,12 +143,22 @@ class OffPolicy(BaseLearner):
         """The `params` of `extra_loss`."""
         return agent.params
 
+    def _optimiser_for(self, chosen: object) -> Optimiser:
+        return optimiser_for(chosen, _ADAM_EPS, is_flat=False)
+
+    def _optimiser_of(self, name: str) -> Optimiser:
+        """Of the weights with this name in an agent's `params`."""
+        return self._optimiser
+
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
     ) -> Agent:
         params, target, own = self._init_parts(key, hp)
-        optimiser = {name: _ADAM.init(each) for name, each in params.items()}
-        agent = Agent(params, target, optimiser, *self._no_moments(), own)
+        agent = Agent(params, target, {}, *self._no_moments(), own)
+        if (extra := self._new_extra_params(key, agent)) is not None:
+            params = params | {"extra": extra}
+        optimiser = {name: self._optimiser_of(name).init(hp, each) for name, each in params.items()}
+        agent = agent._replace(params=params, optimiser=optimiser)
         return self._with_obs_moments(agent, hp, obs, alive)
 
     def initial_memory(self, n_envs: int) -> Memory:
@@ -215,8 +232,15 @@ class OffPolicy(BaseLearner):
             return optax.tree.add(gradient, of_extra[name]) if of_extra else gradient, means
 
         stepped, losses = self._step(agent, hp, mean_of, update.work.learning_rate)
+        if "extra" in of_extra:
+            rate = update.work.learning_rate
+            stepped, _ = self._stepped(stepped, hp, "extra", of_extra["extra"], rate)
         means = update.losses + (jnp.stack([*losses, *extra]) - update.losses) / (piece + 1)
         return stepped, update._replace(losses=means)
+
+    def _weights_like(self) -> PyTree:
+        first, *_ = super()._weights_like().values()
+        return first
 
     def _example_samples(
         self, agent: Agent, inputs: jax.Array, key: jax.Array
@@ -274,14 +298,16 @@ class OffPolicy(BaseLearner):
     def _stepped(
         self,
         agent: Agent,
+        hp: Hparams,
         name: str,
         gradient: PyTree,
         rate: jax.Array,
         max_norm: jax.Array | None = None,
     ) -> tuple[Agent, jax.Array]:
-        """The agent after Adam's step on one of its `params`, and the gradient's norm."""
-        params, state, norm = self.kernels.descend(
-            agent.params[name], agent.optimiser[name], gradient, Descent(_ADAM, rate, max_norm)
+        """The agent after a step on one of its `params`, and the gradient's norm."""
+        before, how = (agent.params[name], agent.optimiser[name]), Descent(rate, max_norm)
+        params, state, norm = self._optimiser_of(name).step(
+            self.kernels, hp, *before, gradient, how
         )
         params, optimiser = agent.params | {name: params}, agent.optimiser | {name: state}
         return agent._replace(params=params, optimiser=optimiser), norm

@@ -1,5 +1,6 @@
 """The rollout half of an actor-critic: choosing actions, recording steps, finding advantages."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -12,6 +13,7 @@ from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Box, Space
 from jaxtune.learners.base import BaseLearner
 from jaxtune.learners.parts.distributions import Gaussian, Noise, StateDependent, distribution_for
+from jaxtune.learners.parts.extra_loss import Forward
 from jaxtune.learners.parts.inputs import Stored
 from jaxtune.learners.parts.kernels import GaeInputs, NextStep
 from jaxtune.learners.parts.moments import Moments
@@ -22,6 +24,7 @@ from jaxtune.learners.protocol import Hparams, Transition
 class Params(NamedTuple):
     network: PyTree
     distribution: PyTree
+    extra: PyTree = None  # from `extra_params`
 
 
 class Agent(NamedTuple):
@@ -29,6 +32,7 @@ class Agent(NamedTuple):
     optimiser: PyTree
     obs_moments: Moments
     return_moments: Moments
+    global_moments: Moments | None = None  # of a central critic
 
 
 class Memory(NamedTuple):
@@ -58,6 +62,8 @@ class RolloutStep(NamedTuple):
     final_obs: Stored  # normalised
     alive: jax.Array | None = None
     used: jax.Array | None = None  # the entries of a padded action that the agent takes
+    global_state: jax.Array | None = None  # normalised, for a central critic
+    final_global_state: jax.Array | None = None
 
 
 class Reviewed(NamedTuple):
@@ -71,8 +77,17 @@ class Reviewed(NamedTuple):
 class OnPolicy(BaseLearner):
     """The methods of `Learner` that collect a rollout. `ActorCritic` adds the update."""
 
-    def __init__(self, observation_space: Space, action_space: Space, hparams: dict[str, Any]):
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        hparams: dict[str, Any],
+        global_size: int,
+    ) -> None:
         super().__init__(observation_space, hparams)
+        self._global_size = global_size
+        if self.takes_global_state(self.config) != bool(global_size):
+            raise ConfigError("central needs a global_size, and local takes none.", ("critic",))
         self.distribution = distribution_for(action_space)
         config = self.config
         self.network = Network(
@@ -87,6 +102,10 @@ class OnPolicy(BaseLearner):
         if self.network.shows_last_layer:
             self.distribution = self._state_dependent(action_space)
 
+    @classmethod
+    def takes_global_state(cls, structure: Mapping[str, Any]) -> bool:
+        return structure["critic"] == "central"
+
     def _state_dependent(self, action_space: Space) -> StateDependent:
         if not isinstance(action_space, Box):
             raise ConfigError(
@@ -97,10 +116,13 @@ class OnPolicy(BaseLearner):
         )
         return StateDependent(action_space, outputs["pi"].shape[-1] - self.distribution.n_outputs)
 
-    def _example(self, n: int) -> tuple[jax.Array, PyTree, jax.Array]:
+    def _example(self, n: int) -> tuple[PyTree, ...]:
         """Arguments for the network, of one step in `n` environments."""
         inputs = jnp.zeros((1, n, *self.inputs.space.shape), jnp.float32)
-        return inputs, self.network.initial_state(n), jnp.zeros((1, n), bool)
+        arguments = inputs, self.network.initial_state(n), jnp.zeros((1, n), bool)
+        if not self._global_size:
+            return arguments
+        return *arguments, TOWERS, jnp.zeros((1, n, self._global_size), jnp.float32)
 
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
@@ -110,7 +132,9 @@ class OnPolicy(BaseLearner):
         is_plain = hp["ortho_init"] ^ True  # unlike `not`, this also takes a traced flag
         weights = choose(is_plain, lambda: not_orthogonal(key, self.network.features, drawn), drawn)
         params = Params(weights, self.distribution.init(hp["log_std_init"]))
-        agent = Agent(params, None, *self._no_moments())
+        global_moments = Moments.prior((self._global_size,)) if self._global_size else None
+        agent = Agent(params, None, *self._no_moments(), global_moments)
+        agent = agent._replace(params=params._replace(extra=self._new_extra_params(key, agent)))
         return self._with_obs_moments(agent, hp, obs, alive)
 
     def initial_memory(self, n_envs: int) -> Memory:
@@ -141,7 +165,8 @@ class OnPolicy(BaseLearner):
         mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory, PolicyStep]:
         # Values wait for the review, which is one wide pass. Only a critic's state cannot wait.
-        towers, params = TOWERS if memory.recurrent else ("pi",), agent.params.distribution
+        towers = TOWERS if memory.recurrent and not self._global_size else ("pi",)
+        params = agent.params.distribution
         inputs, outputs, after = self._policy_outputs(agent, hp, memory, obs, mask, towers)
         if memory.noise and isinstance(self.distribution, StateDependent):
             noise = memory.noise.for_step(key, hp["sde_sample_freq"])
@@ -159,13 +184,35 @@ class OnPolicy(BaseLearner):
         chex.assert_shape([reward, terminated, transition.truncated], (self.n_envs,))
         agent, memory = self._with_moments(agent, hp, memory, transition)
         final_obs = self.inputs.stored(hp, self._inputs(agent, hp, memory, transition.final_obs)[0])
+        agent, seen, seen_after = self._with_global_moments(agent, hp, transition)
+        if memory.recurrent and self._global_size:  # `act` has not seen what this critic needs
+            _, after = self._one_step(agent.params, note.obs, note.recurrent, ("vf",), seen)
+            memory = memory._replace(recurrent=memory.recurrent | {"vf": after["vf"]})
         done, noise = terminated | transition.truncated, memory.noise
         memory = select(done, self.initial_memory(self.n_envs), memory)
         memory = memory._replace(noise=noise and noise.moved_on(transition.last))
         ended, reward = done | transition.last, self._scaled_reward(agent, hp, reward)
         used = transition.final_mask if self.pads_actions else None
         row = RolloutStep(note, reward, terminated, ended, final_obs, transition.alive, used)
-        return agent, memory, row
+        return agent, memory, row._replace(global_state=seen, final_global_state=seen_after)
+
+    def _with_global_moments(
+        self, agent: Agent, hp: Hparams, transition: Transition
+    ) -> tuple[Agent, PyTree, PyTree]:
+        """And the step's two global states, standardised as observations are."""
+        before, after = transition.global_state, transition.final_global_state
+        if (known := agent.global_moments) is None:
+            return agent, None, None
+        chex.assert_shape([before, after], (self.n_envs, self._global_size))
+        assert before is not None
+        moments = choose(
+            hp["norm_obs"], lambda: known.merged(Moments.of(before, transition.alive)), known
+        )
+
+        def standardised(x: PyTree) -> jax.Array:
+            return choose(hp["norm_obs"], lambda: moments.scale(x - moments.mean), x)
+
+        return agent._replace(global_moments=moments), standardised(before), standardised(after)
 
     def begin_review(self, agent: Agent, hp: Hparams) -> NextStep:
         zeros = jnp.zeros(self.n_envs, jnp.float32)
@@ -176,22 +223,25 @@ class OnPolicy(BaseLearner):
     ) -> tuple[Reviewed, NextStep]:
         params, policy_step = agent.params, span.policy_step
 
-        def critic(obs: Stored, state: PyTree) -> tuple[jax.Array, PyTree]:
-            outputs, state = self._one_step(params, obs, state, ("vf",))
+        def critic(obs: Stored, global_state: PyTree, state: PyTree) -> tuple[jax.Array, PyTree]:
+            outputs, state = self._one_step(params, obs, state, ("vf",), global_state)
             return outputs["vf"][:, 0], state
+
+        def before(rows: RolloutStep) -> tuple[jax.Array, PyTree]:
+            return critic(rows.policy_step.obs, rows.global_state, rows.policy_step.recurrent)
+
+        def after(rows: RolloutStep, state: PyTree) -> jax.Array:
+            return critic(rows.final_obs, rows.final_global_state, state)[0]
 
         def value_after(rows: jax.Array) -> jax.Array:
             row = jax.tree.map(lambda column: column[rows, jnp.arange(self.n_envs)], span)
-            state = row.policy_step.recurrent
-            if state:
-                _, state = critic(row.policy_step.obs, state)
-            return critic(row.final_obs, state)[0]
+            return after(row, row.policy_step.recurrent and before(row)[1])
 
         flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), span)
-        value, state = critic(flat.policy_step.obs, flat.policy_step.recurrent)
+        value, state = before(flat)
         value, is_cut = value.reshape(span.reward.shape), span.ended & ~span.terminated
         bootstrap = self.kernels.bootstrap_values(
-            is_cut, value_after, lambda: critic(flat.final_obs, state)[0].reshape(value.shape)
+            is_cut, value_after, lambda: after(flat, state).reshape(value.shape)
         )
         steps = GaeInputs(span.reward, value, span.ended, bootstrap)
         chex.assert_equal_shape(steps)
@@ -226,12 +276,40 @@ class OnPolicy(BaseLearner):
         return self.distribution.masked(outputs, mask)
 
     def _one_step(
-        self, params: Params, stored: Stored, state: PyTree, towers: tuple[str, ...]
+        self,
+        params: Params,
+        stored: Stored,
+        state: PyTree,
+        towers: tuple[str, ...],
+        global_state: jax.Array | None = None,
     ) -> tuple[dict[str, jax.Array], PyTree]:
         inputs = self.inputs.loaded(stored)
         ended = jnp.zeros((1, inputs.shape[0]), bool)
-        outputs, state = self.forward(params, inputs[None], state, ended, towers)
+        central = () if global_state is None else (global_state[None],)
+        outputs, state = self.forward(params, inputs[None], state, ended, towers, *central)
         return {name: values[0] for name, values in outputs.items()}, state
 
     def forward(self, params: Params, inputs: Stored, *args: PyTree) -> PyTree:
         return self.network.apply({"params": params.network}, self.inputs.loaded(inputs), *args)
+
+    def _last_layer(
+        self, params: Params, inputs: jax.Array, state: PyTree, ended: jax.Array
+    ) -> jax.Array:
+        """The policy's, [L, B, n], by a pass of its own, which costs nothing unless it is used."""
+        network = self.network.clone(shows_last_layer=True)
+        outputs: PyTree = network.apply({"params": params.network}, inputs, state, ended, ("pi",))
+        return outputs[0]["pi"][..., self.distribution.n_outputs :]
+
+    def run_network(
+        self, params: Params, obs: jax.Array, action: jax.Array | None = None
+    ) -> Forward:
+        if self.network.lstm_size:
+            problem = "run_network cannot know an LSTM's state at other observations."
+            raise ConfigError(f"{problem} Use the batch's outputs, features and value.")
+        outputs, _ = self._one_step(params, obs, {}, ("pi",) if self._global_size else TOWERS)
+        return Forward(
+            outputs["pi"][:, : self.distribution.n_outputs],
+            self._last_layer(params, obs[None], {}, jnp.zeros((1, len(obs)), bool))[0],
+            self._encoded(params.network, obs),
+            outputs["vf"][:, 0] if "vf" in outputs else None,
+        )

@@ -14,8 +14,9 @@ from jaxtune.learners.common_hyperparameters import (
 )
 from jaxtune.learners.on_policy import Reviewed
 from jaxtune.learners.parts.minibatches import Size
-from jaxtune.learners.parts.optimising import LR_SCHEDULES
 from jaxtune.learners.protocol import Hparams, Reach
+
+_CLIP_SCHEDULES = ("constant", "linear")
 
 
 def _is_null(limit: object) -> bool:
@@ -29,7 +30,8 @@ class PPO(ActorCritic):
     # fmt: off
     hyperparameters = (
         *on_policy_hyperparameters(
-            learning_rate=3e-4, n_steps=2048, gae_lambda=0.95, normalize_advantage=True
+            learning_rate=3e-4, optimiser="adam", n_steps=2048, gae_lambda=0.95,
+            normalize_advantage=True
         ),
         Declare("n_epochs", "loop", int, 10,
                 "Passes over each rollout.", low=1, high=10_000),
@@ -38,7 +40,7 @@ class PPO(ActorCritic):
                 low=1, nullable=True),
         Declare("clip_range", "value", float, 0.2,
                 "How far the probability ratio may move from 1 and still be rewarded.", low=0),
-        Declare("clip_schedule", "value", LR_SCHEDULES, "constant",
+        Declare("clip_schedule", "value", _CLIP_SCHEDULES, "constant",
                 "With linear, clip_range falls with the share of total_steps left."),
         Declare("clip_range_vf", "value", float, None,
                 "How far a value may move in one update; null sets no limit.",
@@ -68,7 +70,7 @@ class PPO(ActorCritic):
         return hp["n_epochs"], hp["batch_size"]
 
     def annealed(self, hp: Hparams, budget_left: jax.Array) -> dict[str, jax.Array]:
-        is_linear = hp["clip_schedule"] == LR_SCHEDULES.index("linear")
+        is_linear = hp["clip_schedule"] == _CLIP_SCHEDULES.index("linear")
         if is_static(is_linear) and not is_linear:
             return {}
         return {"clip_range": hp["clip_range"] * jnp.where(is_linear, budget_left, 1)}

@@ -62,6 +62,8 @@ class Transition(NamedTuple):
             step, and who takes the next. Nothing may be learnt from the others.
         final_mask: bool [E, n] where actions are masked, and else None: those that are legal
             after `final_obs`.
+        global_state, final_global_state: float32 [E, global_size] for a learner that
+            `takes_global_state`, and else None: before the action, and beside `final_obs`.
     """
 
     reward: jax.Array
@@ -73,6 +75,8 @@ class Transition(NamedTuple):
     alive: jax.Array | None = None
     next_alive: jax.Array | None = None
     final_mask: jax.Array | None = None
+    global_state: jax.Array | None = None
+    final_global_state: jax.Array | None = None
 
 
 class Update(NamedTuple):
@@ -141,7 +145,13 @@ class Learner(Protocol):
     """Those under another value of which the trained agent's weights would be another policy."""
 
     reset_by_init_from: ClassVar[Sequence[str]] = ()
-    """The fields of the agent that start afresh, such as an optimiser's state."""
+    """The fields of the agent that start afresh."""
+
+    optimiser_state: ClassVar[Sequence[str]] = ()
+    """The fields of the agent that acting does not need.
+
+    A policy is loaded without them. ``init_from`` starts them afresh under another optimiser.
+    """
 
     def __init__(
         self, observation_space: Space, action_space: Space, *, tile: int, **hparams: Any
@@ -238,9 +248,17 @@ class Learner(Protocol):
     @classmethod
     def why_total_steps_is_fixed(cls, reach: Reach) -> str | None:
         """Why a run may not be resumed with more `total_steps`, or None if it may."""
-        if "linear" in reach.get("lr_schedule", ()):
+        if any(x in ("linear", "cosine") for x in reach.get("lr_schedule", ())):
             return "the learning rate has been annealed towards the old end"
         return None
+
+    @classmethod
+    def takes_global_state(cls, structure: Mapping[str, Any]) -> bool:
+        """Whether, with this structure, it learns from more than its own observations.
+
+        Its constructor then also gets ``global_size``, and each `Transition` the global state.
+        """
+        return False
 
     def suit_run(self, *, fine_tunes: bool, pads_actions: bool) -> None:
         """Called once before training. It may raise ConfigError.

@@ -1,5 +1,6 @@
 """What `algo` can name: a built-in learner by its word, or a class that follows `Learner`."""
 
+import inspect
 from typing import Any
 
 from jaxtune.core.errors import ConfigError
@@ -26,8 +27,9 @@ def learner_of(algo: object) -> type[Learner]:
             )
         return LEARNERS[algo.strip().lower()]
     if not isinstance(algo, type) or not getattr(algo, "hyperparameters", ()):
+        mend = " Give a whole training function as train, without env." * inspect.isfunction(algo)
         raise ConfigError(
-            f"expected a name such as ppo or a jaxtune.Learner class, got {shown(algo)}."
+            f"expected a name such as ppo or a jaxtune.Learner class, got {shown(algo)}.{mend}"
         )
     learner = _with_defaults(algo)
     _check_declarations(learner)

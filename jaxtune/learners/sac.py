@@ -21,8 +21,9 @@ from jaxtune.learners.parts.distributions import (
     sde_variances,
     summed,
 )
-from jaxtune.learners.parts.extra_loss import LossNames, Samples
+from jaxtune.learners.parts.extra_loss import Forward, LossNames, Samples
 from jaxtune.learners.parts.minibatches import as_normal
+from jaxtune.learners.parts.optimisers import Optimiser
 from jaxtune.learners.parts.transitions import Batch
 from jaxtune.learners.protocol import Hparams, Reach, Transition
 
@@ -113,6 +114,10 @@ class SAC(OffPolicy):
         log_weight = jnp.log(jnp.where(hp["ent_coef"] < 0, -hp["ent_coef"], 1)).astype(jnp.float32)
         params = {"actor": actor, "critic": critic, "weight": log_weight}
         return params, critic, jnp.int32(0)  # and the gradient steps since the target moved
+
+    def _optimiser_of(self, name: str) -> Optimiser:
+        # The entropy's weight is no network: decay would pull it towards 1.
+        return self._optimiser_for("adam") if name == "weight" else self._optimiser
 
     def initial_memory(self, n_envs: int) -> Memory:
         noise = Noise.start(n_envs) if self._uses_sde else None
@@ -205,16 +210,23 @@ class SAC(OffPolicy):
 
     @staticmethod
     def _networks(agent: Agent) -> dict[str, PyTree]:
-        return {name: agent.params[name] for name in ("actor", "critic")}
+        return {name: each for name, each in agent.params.items() if name != "weight"}
+
+    def run_network(
+        self, params: dict[str, PyTree], obs: jax.Array, action: jax.Array | None = None
+    ) -> Forward:
+        (means, _), weights = self._outputs(params["actor"], obs), params["actor"]["network"]
+        value = None if action is None else jnp.minimum(*self._q(params["critic"], obs, action))
+        features = self._last_layer(self.actor, weights, obs)
+        return Forward(means, features, self._encoded(weights, obs), value)
 
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
-        action, (means, _) = batch.action, self._outputs(networks["actor"], batch.inputs)
+        action, (means, features, *_) = batch.action, self.run_network(networks, batch.inputs)
         value = jnp.minimum(*self._q(networks["critic"], batch.inputs, action))
         if (used := self._used(batch)) is not None:
             action, means = jnp.where(used, action, 0), jnp.where(used, means, 0)
-        return Samples(
-            batch.inputs, action, means, value, reward=batch.reward, next_obs=batch.next_inputs
-        )
+        after = batch.next_inputs
+        return Samples(batch.inputs, action, means, features, value, batch.reward, after)
 
     def _random_actions(self, key: jax.Array, n: int) -> jax.Array:
         return jax.random.uniform(key, (n, self._n), minval=-1)
@@ -234,7 +246,7 @@ class SAC(OffPolicy):
             return loss, loss
 
         gradient, of_critic = mean_of(critic_loss, "critic")
-        agent, _ = self._stepped(agent, "critic", gradient, rate)
+        agent, _ = self._stepped(agent, hp, "critic", gradient, rate)
         critic = agent.params["critic"]
 
         def actor_loss(actor: PyTree, batch: Batch, bits: Bits) -> PyTree:
@@ -244,10 +256,11 @@ class SAC(OffPolicy):
             return loss, (loss, -log_prob, None if used is None else used.sum(axis=1))
 
         gradient, (of_actor, entropy, n_used) = mean_of(actor_loss, "actor")
-        agent, _ = self._stepped(agent, "actor", gradient, rate)
+        agent, _ = self._stepped(agent, hp, "actor", gradient, rate)
         n_actions = self._n if n_used is None else n_used
         aim = jnp.where(jnp.isinf(hp["target_entropy"]), -n_actions, hp["target_entropy"])
-        agent, _ = self._stepped(agent, "weight", jnp.where(is_learnt, entropy - aim, 0), rate)
+        gradient = jnp.where(is_learnt, entropy - aim, 0)
+        agent, _ = self._stepped(agent, hp, "weight", gradient, rate)
 
         target = moved_towards(agent.target, critic, jnp.where(agent.own == 0, hp["tau"], 0))
         since = jnp.where(agent.own + 1 >= hp["target_update_interval"], 0, agent.own + 1)

@@ -10,7 +10,7 @@ from jaxtune.selection.estimates import SURE_OF_AN_INTERVAL
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData, experiment_of, retrainings_of
 
-_OF_ONE_TRIAL = ("env", "tasks", "algo", "hparams", "eval")
+_OF_ONE_TRIAL = ("env", "tasks", "algo", "train", "hparams", "eval")
 
 
 def sweep_command(config: Path) -> str:

@@ -11,6 +11,8 @@ from jaxtune.report import plotly_json
 from jaxtune.report.plotly_json import COLOURS, FAINT, MOST_LINES, Figure, Trace, label, spread_out
 from jaxtune.report.y_range import readable
 from jaxtune.selection.candidates import Candidates
+from jaxtune.store.csv_files import FIXED_COLUMNS
+from jaxtune.store.run_data import RunData, tasks_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,12 +45,10 @@ def loss_curves(
     return _figure(curves, [], column, height=280, most_markers=10)
 
 
-def loss_names(metrics: "pd.DataFrame") -> list[str]:
+def loss_names(result: RunData) -> list[str]:
     """The columns that the learner reports: its losses, and others such as KL and entropy."""
-    names = [*metrics.columns]
-    if not {"train_return", "cut_episodes"} <= {*names}:
-        return []
-    return names[names.index("train_return") + 1 : names.index("cut_episodes")]
+    others = {*FIXED_COLUMNS, *tasks_of(result).columns, *result.varied, *result.summary["record"]}
+    return [name for name in result.metrics.columns if name not in others]
 
 
 def _evaluated(

@@ -55,7 +55,7 @@ class Figures:
     def losses(self, task: str | None = None) -> Iterator[tuple[str, Figure]]:
         """A figure for each of the learner's columns in which a leader has a number."""
         metrics = self._metrics_on(task)
-        for name in loss_names(metrics):
+        for name in loss_names(self._result):
             if figure := loss_curves(metrics, name, self._ranked, self._candidates):
                 yield name, figure
 

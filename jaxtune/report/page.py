@@ -14,7 +14,7 @@ from jaxtune.report.plotly_json import Figure
 from jaxtune.report.terminal import cut_short, heading, why_no_winner
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
-from jaxtune.store.agents import has_an_agent
+from jaxtune.store.agents import has_a_score
 from jaxtune.store.run_data import RunData, tasks_of
 
 _MOST_TRACEBACK_CHARACTERS, _MOST_TASKS, _MOST_BOUNDS = 20_000, 8, 4
@@ -75,7 +75,7 @@ def _opening(result: RunData) -> str:
     )
     head += paragraphs([*state, *(f"Warning: {text}" for text in summary["warnings"])], "note")
     if best is None:
-        why = why_no_winner(result) if has_an_agent(result) else "No trial has a score."
+        why = why_no_winner(result) if has_a_score(result) else "No trial has a score."
         return f'{head}<div class="answer">{paragraphs([why], "verdict")}</div>'
     first, *more = answer(result) + best_agent(result)
     values = "".join(

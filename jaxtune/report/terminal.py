@@ -3,16 +3,16 @@
 import shlex
 from pathlib import Path
 
-from jaxtune.config.compared_settings import envs_text, metric_text, name_of
+from jaxtune.config.compared_settings import envs_text, learner_text, metric_text
 from jaxtune.core.text import brief, counted
 from jaxtune.report.advice import what_to_try
 from jaxtune.report.commands import retrain_command, sweep_command
-from jaxtune.report.costs import cost_lines
+from jaxtune.report.costs import cost_lines, counts_steps
 from jaxtune.report.feasibility import nothing_feasible
 from jaxtune.report.leaderboard import frame_text, leaderboard
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
-from jaxtune.store.agents import has_an_agent
+from jaxtune.store.agents import has_a_score
 from jaxtune.store.run_data import RunData, experiment_of, seeds_of, steps_of_a_training, tasks_of
 
 _ROWS = 10
@@ -33,8 +33,9 @@ def outcome(result: RunData) -> str:
 def heading(result: RunData) -> list[str]:
     """The learner, the environment, the metric and the budget."""
     experiment, seeds = experiment_of(result), seeds_of(result)
-    learner, env = name_of(experiment["algo"]), envs_text(experiment)
-    size = f"{counted(len(result.trials), 'trial')} of {steps_of_a_training(result):,} steps"
+    learner, env = learner_text(experiment), envs_text(experiment)
+    size = counted(len(result.trials), "trial")
+    size += f" of {steps_of_a_training(result):,} steps" if counts_steps(result.summary) else ""
     size += " over all tasks" if experiment["tasks"] else ""
     size += f" on {seeds:,} seeds" if seeds > 1 else ""
     if folder.read_manifest(result.path)["waves"]:
@@ -44,7 +45,9 @@ def heading(result: RunData) -> list[str]:
     if origin := experiment["init_from"]:
         size += f", starting from trial {origin['trial']} of {Path(origin['run']).name}"
     env += " with action masks" if experiment["mask_actions"] is True else ""
-    return [f"{learner} on {env}, scored by {metric_text(experiment)}.", f"{size}."]
+    scored = "ranked" if experiment["train"] else "scored"
+    what = learner if experiment["train"] else f"{learner} on {env}"
+    return [f"{what}, {scored} by {metric_text(experiment)}.", f"{size}."]
 
 
 def cut_short(result: RunData) -> list[str]:
@@ -58,8 +61,9 @@ def cut_short(result: RunData) -> list[str]:
         how_far = f"when {finished:,} of {counted(len(members), 'member')} had finished"
     elif stage == "tuning":
         how_far = f"at step {members['steps'].max():,} of {max(tasks_of(result).steps):,}"
-    mend = "Raise it and resume the run, or give a budget, which sizes a run to its time."
-    return [f"stop.time cut this run short {how_far}. {mend}"]
+    mend = "Raise it and resume the run"
+    mend += "" if result.summary["train"] else ", or give a budget, which sizes a run to its time"
+    return [f"stop.time cut this run short {how_far}. {mend}."]
 
 
 def _top_of_leaderboard(result: RunData) -> list[str]:
@@ -107,13 +111,15 @@ def _what_matters(result: RunData) -> list[str]:
 
 def why_no_winner(result: RunData) -> str:
     on_all = " on every task" if result.summary["tasks"] else ""
-    if has_an_agent(result) and result.summary["cut_short"]:
+    if has_a_score(result) and result.summary["cut_short"]:
         return (
             "There is no winner, as stop.time came before any trial had trained for a fifth of "
             f"total_steps{on_all}. Scores so early say too little of the end."
         )
     advice = ""
-    if (result.members["status"] == "diverged").any():
+    if result.summary["train"]:
+        advice = " The last score that train returns is NaN or infinite."
+    elif (result.members["status"] == "diverged").any():
         advice = (
             " The environment may give NaN or huge numbers, which jaxtune check-env looks for. If "
             "it does not, try a lower learning_rate."

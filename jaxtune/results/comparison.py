@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.config.compared_settings import differing, envs_text, name_of, scoring_of
+from jaxtune.config.compared_settings import differing, envs_text, learner_text, scoring_of
 from jaxtune.config.references import wherever_it_is
 from jaxtune.core.errors import ConfigError, StorageError
 from jaxtune.core.text import brief, counted
@@ -19,6 +19,7 @@ from jaxtune.report.page import value_text
 from jaxtune.results.over_tasks import OverTasks
 from jaxtune.selection.estimates import Estimate, difference
 from jaxtune.store import folder
+from jaxtune.store.manifest import OPPONENTS_DIGEST
 from jaxtune.store.run_data import RunData, experiment_of, leaders_of, objective_of, tasks_of
 from jaxtune.store.task_tables import score_curves
 
@@ -151,7 +152,7 @@ class Comparison:
             "run": name,
             "group": next(n for n, group in enumerate(self._groups, start=1) if name in group),
             "env": envs_text(experiment),
-            "algo": name_of(experiment["algo"]),
+            "algo": learner_text(experiment),
             "trials": len(run.trials),
             "steps": all_steps(summary),
             "seconds": round(sum(time_spent(summary).values()), 1),
@@ -221,6 +222,10 @@ class Comparison:
         manifests = [folder.read_json(self._runs[name].path, folder.MANIFEST) for name in group]
         ids = (env["id"] for env in (scored_on if isinstance(scored_on, list) else [scored_on]))
         modules = (x.rpartition(":")[0].removesuffix(".py").rpartition(".")[2] for x in ids)
+        if len({self._experiments[name]["train"] for name in group}) > 1:
+            yield "Each training function gives its own scores. Check that they measure the same."
+        if len({manifest["files"].get(OPPONENTS_DIGEST) for manifest in manifests}) > 1:
+            yield "The opponent's run had another best agent each time, so they cannot be compared."
         for file in dict.fromkeys(f"{module}.py" for module in modules):
             if len({manifest["files"].get(file) for manifest in manifests}) > 1:
                 doubt = "If its scoring did, they cannot be compared."

@@ -6,8 +6,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxtune.config.compared_settings import opponent_text
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
 from jaxtune.config.source import Source
+from jaxtune.config.writing import objects_in
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.engine import counter
@@ -18,6 +20,7 @@ from jaxtune.envs.registry import check_suits
 from jaxtune.learners.protocol import takes_masks
 from jaxtune.report.feasibility import metric_lines
 from jaxtune.results.gif import write_gif
+from jaxtune.results.opponent import saved_opponent
 from jaxtune.results.policy import Trained
 from jaxtune.results.scores import Scores
 from jaxtune.selection.estimates import interval_of, measured
@@ -56,6 +59,8 @@ class Evaluation:
             self._experiment = environments.with_teams(self._experiment, self._env)
         if trained.spaces.rescaled:
             self._env = self._env.with_rescaled_actions()
+        objects = objects_in(own) if own else {}
+        self._opponent = saved_opponent(self._experiment.eval, [result.path], objects)
         # No member's stream starts from this key, so the episodes played no part in tuning.
         stream = jax.random.key(self._experiment.seed)
         self._agent = EvalAgent(jax.device_put(trained.agent), stream, counter.zero())
@@ -63,7 +68,7 @@ class Evaluation:
     def _policy(self, episodes: int) -> EvalPolicy:
         settings = self._experiment.eval.model_copy(update={"episodes": episodes})
         experiment = self._experiment.model_copy(update={"eval": settings})
-        scoring = environments.scoring_on(self._env, experiment)
+        scoring = environments.scoring_on(self._env, experiment, self._opponent)
         return EvalPolicy(self._trained.learner, self._trained.hp, scoring)
 
     def play(self, episodes: int) -> Scores:
@@ -117,8 +122,8 @@ class Evaluation:
         if scores.won is not None:
             team = (self._experiment.train_teams or [])[0]
             lines.append(
-                f"Team {team} won {scores.won:,} of {values.size:,} against the "
-                f"{settings.opponent} opponent."
+                f"Team {team} won {scores.won:,} of {values.size:,} against "
+                f"{opponent_text(str(settings.opponent))}."
             )
         if scores.cut:
             lines.append(f"{scores.cut:,} were cut short at {scores.max_steps:,} steps.")

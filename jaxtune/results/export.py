@@ -15,7 +15,7 @@ from jaxtune.interop.zoo_files import ZooFile, entry_text
 from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.policy import Trained, read_member
 from jaxtune.store import folder
-from jaxtune.store.agents import AgentId, place_of
+from jaxtune.store.agents import AgentId, check_has_agents, place_of
 from jaxtune.store.run_data import RunData
 from jaxtune.store.task_tables import task_number
 from jaxtune.task.environments import scored_on
@@ -29,6 +29,7 @@ def export(
     task: int | str | None,
 ) -> None:
     """By the file's suffix. `is_picked` says that a member or an agent was asked for."""
+    check_has_agents(result)
     suffix = path.suffix.lower()
     if suffix not in (".onnx", ".yml", ".yaml"):
         raise ConfigError(

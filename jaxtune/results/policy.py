@@ -1,8 +1,9 @@
 """A trained member's policy, from a checkpoint."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from jaxtune.core.hyperparameters import Hyperparameter, by_name
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.shapes import stacked
 from jaxtune.envs.agents import EMPTY, AgentSpaces, agents_of
-from jaxtune.envs.episodes import example_of
+from jaxtune.envs.episodes import example_of, is_key
 from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
@@ -96,20 +97,51 @@ class Policy:
         Returns:
             The action or actions, and the next state, which is None if the policy has none.
         """
-        try:
-            leading = self._spaces.batch_of(observation)
-            obs = self._spaces.observe(observation, np, leading)
-        except (TypeError, ValueError) as error:
-            raise self._not_an_observation(observation, error) from None
-        batch = obs if leading else obs[None]
+        leading, batch = self._observed(observation, np)
         flags = np.asarray(False if episode_start is None else episode_start, bool)
         starts = np.broadcast_to(flags, len(batch))
         seed = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
-        mask = self._spaces.mask_for_learner(self._mask(batch, action_masks), np, (len(batch),))
+        mask = self._mask(batch, action_masks, np)
         action, state = self._act(self._agent, batch, state, starts, seed, mask)
         actions = np.array(action, self._spaces.action_dtype)
         # One Discrete action is a NumPy integer, which an environment can look up in a dict.
         return actions if leading else actions[0], jax.device_get(state)
+
+    def apply(
+        self,
+        obs: PyTree,
+        state: PyTree = None,
+        key: jax.Array | None = None,
+        *,
+        episode_start: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[jax.Array, PyTree]:
+        """`predict` as a pure function, for `jit`, `vmap` and `scan`. It is greedy without a `key`.
+
+        Compiled code cannot refuse a mask that allows no action, so that gives any action.
+        """
+        leading, batch = self._observed(obs, jnp)
+        starts = jnp.broadcast_to(
+            jnp.bool_(False if episode_start is None else episode_start), len(batch)
+        )
+        mask = self._mask(batch, action_masks, jnp)
+        action, state = self._traced_act(self._agent, batch, state, starts, key, mask)
+        return action if leading else action[0], state
+
+    def initial_state(self, batch: int = 1) -> PyTree:
+        """The `state` at the start of so many episodes, for a loop to carry. It may be None."""
+        example = example_of(self._spaces.observed, batch), None, np.False_, None, None
+        has_one = jax.eval_shape(self._traced_act, self._agent, *example)[1] is not None
+        return self._learner.initial_memory(batch) if has_one else None
+
+    def _observed(self, observation: PyTree, xp: ModuleType) -> tuple[tuple[int, ...], Any]:
+        """The leading axis of raw observations, if any, and them as the learner's batch."""
+        try:
+            leading = self._spaces.batch_of(observation)
+            obs = self._spaces.observe(observation, xp, leading)
+        except (TypeError, ValueError) as error:
+            raise self._not_an_observation(observation, error) from None
+        return leading, obs if leading else obs[None]
 
     def _not_an_observation(self, given: object, error: Exception) -> ConfigError:
         space, found = self.observation_space, f"got a {type(given).__name__}"
@@ -121,7 +153,10 @@ class Policy:
             problem += " A policy acts for one agent; result.policy(agent=...) gives the others'."
         return ConfigError(problem)
 
-    def _mask(self, batch: np.ndarray, given: ArrayLike | None) -> np.ndarray | None:
+    def _mask(self, batch: Any, given: ArrayLike | None, xp: ModuleType) -> Any:
+        return self._spaces.mask_for_learner(self._own_mask(batch, given, xp), xp, (len(batch),))
+
+    def _own_mask(self, batch: Any, given: ArrayLike | None, xp: ModuleType) -> Any:
         spaces = self._spaces
         if given is None and spaces.masked and spaces.mask_columns:
             given = batch[:, spaces.mask_columns]
@@ -134,8 +169,8 @@ class Policy:
             if not spaces.options or not takes_masks(self._learner):
                 raise ConfigError("this policy's actions or its learner take no mask. Remove it.")
             # One environment's may have a row for each choice.
-            mask = as_mask(spaces, given, np, (len(batch),) * (len(batch) > 1))
-            if not has_legal_action(spaces, mask).all():
+            mask = as_mask(spaces, given, xp, (len(batch),) * (len(batch) > 1))
+            if xp is np and not has_legal_action(spaces, mask).all():
                 raise ConfigError("a mask allows no action. Allow at least one.")
         return mask.reshape(len(batch), -1)
 
@@ -145,12 +180,13 @@ class Policy:
         obs: jax.Array,
         state: PyTree,
         starts: jax.Array,
-        seed: jax.Array | None,
+        key: jax.Array | None,
         mask: jax.Array | None,
     ) -> tuple[jax.Array, PyTree]:
         fresh = self._learner.initial_memory(len(obs))
         before = fresh if state is None else select(starts, fresh, state)
-        key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
+        if key is not None and not is_key(key):
+            key = jax.random.wrap_key_data(key, impl="threefry2x32")
         action, after = self._learner.predict(agent, self._hp, before, obs, key, **masked_by(mask))
         is_stateless = all(jax.tree.leaves(jax.tree.map(lambda a, b: a is b, before, after)))
         return self._spaces.act(action), None if is_stateless else after
@@ -199,13 +235,22 @@ def read_member(folder: Path, member: int) -> Saved:
     return Saved(notes, name, arrays, arrays["members"].tolist().index(member))
 
 
+def _without(agent: PyTree, fields: Sequence[str]) -> PyTree:
+    """With None for each array in those of its fields."""
+
+    def kept(path: jax.tree_util.KeyPath, leaf: PyTree) -> PyTree:
+        return None if jax.tree_util.keystr(path[:1], simple=True) in fields else leaf
+
+    return jax.tree.map_with_path(kept, agent)
+
+
 def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> Trained:
     """A member of the run in `folder`, which was given these `objects` in memory, by reference."""
     notes, name, arrays, row = saved
 
     def made(value: Any) -> Any:
-        if file_of(value):  # config.yaml says where the file is now
-            written = references_in(Source(folder / CONFIG).data)
+        if file_of(value):  # config.yaml says where the file is now, unless the run is gone
+            written = references_in(Source(folder / CONFIG).data if folder.exists() else None)
             moved = [now for now in written if wherever_it_is(now) == wherever_it_is(value)]
             return resolve(anchored(value if value in moved or not moved else moved[0], folder))
         return objects[value] if isinstance(value, str) and value in objects else resolve(value)
@@ -215,7 +260,7 @@ def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> T
     kind = learner_of(made(notes["algo"]))
     declared = by_name(kind.hyperparameters)
     structure, values = saved.settings(declared)
-    structure = {key: made(value) for key, value in structure.items()}
+    structure = {key: made(x) for key, x in structure.items() if not declared[key].of_optimiser}
     learner = kind(spaces.observed, spaces.chosen, **structure | notes["sizes"][name])
     defaults = {key: d.encode(d.default) for key, d in declared.items() if d.kind != "structure"}
     hp = {key: _as_in_training(value) for key, value in (defaults | values).items()}
@@ -226,6 +271,7 @@ def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> T
         example_of(spaces.observed, width),
         *alive,
     )
+    like = _without(like, kind.optimiser_state)
     if agents is not None:
         like = stacked(like, len(agents))
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]

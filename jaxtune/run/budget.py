@@ -205,10 +205,10 @@ class Budget(Sizer):
         state, speed, self._compiling = RunState(job), Speed([]), 0.0
         shifts = trainer.shifts(state, job.sizes.waves[len(self._earlier)])
         seconds = min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED) / len(
-            spec.groups
+            spec.tasks_by_program
         )
         with trainer.running(lambda: None):
-            for tasks, *_ in spec.groups:
+            for tasks in spec.tasks_by_program:
                 on_them = (rows[np.isin(state.members.task[rows], tasks)] for rows in shifts)
                 many = next(rows for rows in on_them if len(rows))
                 alike = job.by_structure(state.members.trials_of(many), job.draws.configs)[0]

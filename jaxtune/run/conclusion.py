@@ -155,6 +155,8 @@ class Conclusion:
 
     def _best_agent(self, winner: int, task: int, is_late: bool) -> JsonObject | None:
         """None if the highest last score stands."""
+        if not self._state.job.keeps_agents:
+            return None
         stages, trainer, episodes = self._stages, self._trainer, self._spec.experiment.eval.episodes
         agents = leading_agents(stages, winner, task)
         chosen = None if is_late else hold_play_off(agents, stages, trainer, episodes)

@@ -44,9 +44,9 @@ class FolderWriter:
         spec = self._spec
         if not spec.stored:
             self.write_manifest()
-        if spec.first_agent:
-            self._out.write(folder.FIRST_AGENT, spec.first_agent.as_bytes())
-        self._out.write(folder.CONFIG, as_yaml(spec.experiment))
+        for name, copy in spec.copies.items():
+            self._out.write(name, copy.as_bytes())
+        self._out.write(folder.CONFIG, as_yaml(spec.experiment, spec.unwritten))
         if spec.stored:
             self.write_manifest()
             self._write_best(self._winner())
@@ -59,7 +59,7 @@ class FolderWriter:
     def _write_best(self, winner: Winner | None) -> None:
         if winner:
             best = best_experiment(self._spec, winner, self._state.members.scale)
-            self._out.write(folder.BEST, as_yaml(best))
+            self._out.write(folder.BEST, as_yaml(best, self._spec.unwritten))
         else:  # an earlier leader may have diverged since
             self._out.remove(folder.BEST)
 

@@ -26,13 +26,17 @@ from jaxtune.run.callbacks import Callback
 from jaxtune.run.display import open_display, say
 from jaxtune.run.sizer import Sizer
 from jaxtune.run.trainer import Trainer
+from jaxtune.run.training.function import FunctionTrainer
 from jaxtune.run.training.trainer import EngineTrainer
 from jaxtune.run.whole_run import run_to_the_end
-from jaxtune.setup.dry_run import describe
-from jaxtune.setup.dry_run_gpu import describe_programs
+from jaxtune.setup.dry_run import describe, describe_function
+from jaxtune.setup.dry_run_gpu import describe_batches, describe_programs
+from jaxtune.setup.function.plan import FunctionPlan, plan_function
+from jaxtune.setup.function.subject import FunctionSpec
 from jaxtune.setup.hardware import Hardware, hardware_for
+from jaxtune.setup.learner_spec import LearnerSpec
 from jaxtune.setup.odd_sizes import warn_of_odd_sizes
-from jaxtune.setup.plan import plan_for
+from jaxtune.setup.plan import Plan, plan_for
 from jaxtune.setup.resolve import resolve
 from jaxtune.setup.resuming import check_all_agree
 from jaxtune.setup.spec import Spec
@@ -46,6 +50,21 @@ class _Ready(NamedTuple):
     spec: Spec
     trainer: Trainer
     sizer: Sizer
+
+
+class _Kind(NamedTuple):
+    """What plans one kind of spec, and what takes that plan."""
+
+    plan: Callable[..., Plan | FunctionPlan]
+    trainer: Callable[..., Trainer]
+    describe: Callable[..., str]
+    describe_on_card: Callable[..., Iterator[str]]
+
+
+_KINDS: dict[type[Spec], _Kind] = {
+    LearnerSpec: _Kind(plan_for, EngineTrainer, describe, describe_programs),
+    FunctionSpec: _Kind(plan_function, FunctionTrainer, describe_function, describe_batches),
+}
 
 
 class Launch:
@@ -74,10 +93,10 @@ class Launch:
     def dry_run(self) -> Iterator[str]:
         """What the run would do, a few lines at a time."""
         spec, _, sizer = self._prepare(stored_manifest(self._out), self._out, quiet=True)
-        plan = replace(self._plan, spec=spec)
-        yield describe(plan, sizer.describe())
+        plan, kind = replace(self._plan, spec=spec), _KINDS[type(spec)]  # type: ignore[arg-type]
+        yield kind.describe(plan, sizer.describe())
         if self._card:
-            yield from describe_programs(plan)
+            yield from kind.describe_on_card(plan)
 
     def run(
         self, quiet: bool, how_to_resume: Callable[[Path], str], callbacks: Sequence[Callback] = ()
@@ -114,9 +133,10 @@ class Launch:
         """Plan the spec for this machine."""
         if self._hardware is None:
             self._hardware = _agreed_hardware(spec, self._card)
+        kind = _KINDS[type(spec)]
         with distributed.together():
-            self._plan = plan_for(spec, self._hardware)
-        return EngineTrainer(self._plan)
+            self._plan = kind.plan(spec, self._hardware)
+        return kind.trainer(self._plan)
 
     def _prepare(self, stored: Manifest | None, out: Path | None, quiet: bool) -> _Ready:
         with distributed.together():

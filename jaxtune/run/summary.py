@@ -63,6 +63,7 @@ def summary_of(
     agent = {"best_agent": None, "play_off": None} if tasks else _agent(state, winner, 0)
     return {
         "name": spec.experiment.name,
+        "train": None,
         "mode": objective.mode,
         "rank_by": objective.rank_by,
         "record": list(objective.record),
@@ -96,7 +97,7 @@ def _agent(state: RunState, winner: Winner | None, task: int) -> JsonObject:
     if winner and members.tasks.names:
         among = members.rows_of([winner.leader.trial])
     top = best_member(members, state.job.objective, among[members.task[among] == task])
-    if top is None:
+    if top is None or not state.job.keeps_agents:
         return {"best_agent": None, "play_off": None}
     trial, seed = (int(x) for x in members.trial_and_seed(np.array(top)))
     agent: JsonObject = {"trial": trial, "seed": seed, "score": members.score[top]}

@@ -1,6 +1,6 @@
-"""What the loop asks of whatever trains its members. `run.training` does it on the engine."""
+"""What the loop asks of whatever trains its members. `run.training` has the real ones."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -30,8 +30,8 @@ class Shift(Protocol):
     def train(self) -> None:
         """For some seconds, towards the run state's `targets`."""
 
-    def evaluate(self) -> list[Evaluated]:
-        """Play every member that awaits a score."""
+    def evaluate(self) -> Iterable[Evaluated]:
+        """Score every member that awaits that. Record each result before taking the next."""
 
     def clone(self, donor_of: np.ndarray) -> None:
         """Follow the copies that the run state has recorded. `donor_of` is for all its members."""

@@ -9,8 +9,10 @@ import numpy as np
 from jaxtune.config.references import resolve
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.core.hyperparameters import LARGEST_INT, by_name
+from jaxtune.core.parsing import to_seconds
 from jaxtune.engine.blueprint import Blueprint
 from jaxtune.engine.evaluate import Scoring
+from jaxtune.engine.global_state import GlobalState, global_state_in
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.workload import LoopSizes, Workload
@@ -20,7 +22,7 @@ from jaxtune.learners.in_experiment import blaming_users_code, constructor_value
 from jaxtune.learners.protocol import Learner
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.hardware import Hardware
-from jaxtune.setup.spec import Spec
+from jaxtune.setup.learner_spec import LearnerSpec
 from jaxtune.space.forms import Range, draw
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.task.task_groups import TaskGroup, on_task
@@ -28,11 +30,16 @@ from jaxtune.task.task_groups import TaskGroup, on_task
 _PROBES = 256
 
 
+def _global_size(global_state: GlobalState | None) -> Config:
+    """The argument that a learner's constructor gets only if it `takes_global_state`."""
+    return {"global_size": global_state.size} if global_state else {}
+
+
 class CohortPlanner:
     """Makes cohorts. Their bounds and constants come from the space, never from the draws."""
 
     def __init__(
-        self, spec: Spec, space: SearchSpace, group: TaskGroup, hardware: Hardware
+        self, spec: LearnerSpec, space: SearchSpace, group: TaskGroup, hardware: Hardware
     ) -> None:
         """`space` is the spec's, or as much of it as these cohorts can reach."""
         self._spec, self._learner, self._space, self._hardware = spec, spec.learner, space, hardware
@@ -71,6 +78,7 @@ class CohortPlanner:
         workload = blueprint.steps.workload
         sizes = shared_values(self._values) | self._largest
         sizes |= {"n_envs": workload.width, "tile": workload.loops.tile}
+        sizes |= _global_size(workload.global_state)
         return Cohort(structure, self._group.tasks, size, sizes, blueprint, layout)
 
     def _blueprint(self, structure: Config, size: int) -> Blueprint:
@@ -97,6 +105,10 @@ class CohortPlanner:
 
     def _workload(self, env: Environment, settings: Config) -> Workload:
         env, scoring = self._as_played(env)
+        global_state = None
+        if self._learner.takes_global_state(settings):
+            env = env.with_global_state(to_seconds(self._spec.experiment.run.env_timeout))
+            global_state = global_state_in(env)
         length = self._space.rollout_length
         n_envs, n_steps = settings["n_envs"], settings[length]
         width = n_envs * Policies.of(env.agent_axis).agents
@@ -109,7 +121,7 @@ class CohortPlanner:
             spaces = spaces.with_bytes(spaces.are_images)
 
         def make(tile: int) -> Learner:
-            hparams = settings | {"n_envs": width}
+            hparams = settings | {"n_envs": width} | _global_size(global_state)
             return self._learner(spaces.observed, spaces.chosen, tile=tile, **hparams)
 
         probes, strategy = self._probes(), self._hardware.strategy
@@ -133,7 +145,7 @@ class CohortPlanner:
         traced = dict(self._traced)
         if len(self._group.tasks) > 1:
             traced[TASK_INDEX] = jax.ShapeDtypeStruct((), np.int32)
-        return Workload(env, learner, n_envs, self._constants, traced, loops, scoring)
+        return Workload(env, learner, n_envs, self._constants, traced, loops, scoring, global_state)
 
     def _corners(self) -> Config:
         """Every combination of the loop hyperparameters' bounds and listed values."""

@@ -12,6 +12,7 @@ from jaxtune.core.text import brief, counted, plain, table
 from jaxtune.engine.devices import backend
 from jaxtune.search.samplers.warm_start import trials_of
 from jaxtune.setup.cohorts import Cohort, checkpoints_of
+from jaxtune.setup.function.plan import FunctionPlan
 from jaxtune.setup.plan import Plan
 from jaxtune.setup.spec import Spec, ValidationPlan
 
@@ -20,6 +21,30 @@ _ROWS = 64
 
 def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
     """`sizing` has any lines on how the run's sizes were chosen."""
+    spec, why_not = plan.spec, plan.hardware.why_no_kernels
+    env = as_data(spec.experiment.env.id) if spec.experiment.env else envs_text(spec.written)
+    validation = spec.validation(spec.sizes, plan.costs.cheap_steps)
+    lines = [
+        f"{spec.experiment.name}: {spec.written['algo']} on {env}",
+        *_search(plan, validation, sizing),
+        f"Kernels:  {plan.hardware.strategy.kernels}" + (f", as {why_not}" if why_not else ""),
+        f"Programs: {len(plan.cohorts)} to compile",
+        *(f"          {layout_of(cohort, spec)}" for cohort in plan.cohorts[:_ROWS]),
+        *_memory(plan, validation),
+    ]
+    return "\n".join(lines)
+
+
+def describe_function(plan: FunctionPlan, sizing: Sequence[str] = ()) -> str:
+    spec = plan.spec
+    search = _search(plan, spec.validation(spec.sizes, plan.costs.cheap_steps), sizing)
+    return "\n".join([f"{spec.experiment.name}: {spec.written['train']}", *search, *plan.lines()])
+
+
+def _search(
+    plan: Plan | FunctionPlan, validation: ValidationPlan, sizing: Sequence[str]
+) -> list[str]:
+    """The lines that do not depend on what trains."""
     spec = plan.spec
     experiment, varied, trials = spec.experiment, spec.space.varied, spec.sizes.trials
     shown = spec.draws.configs[:_ROWS]
@@ -27,17 +52,13 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
     more, steps = trials - len(shown), spec.job.planned_steps(spec.sizes)
     if len(spec.scheduler.rungs) == 1:  # all train to the end, so their overshoot is known
         steps = experiment.seeds * sum(spec.final_steps.ravel().tolist())
-    validation = spec.validation(spec.sizes, plan.costs.cheap_steps)
-    why_not = plan.hardware.why_no_kernels
     tasks = spec.job.tasks
-    env = as_data(experiment.env.id) if experiment.env else envs_text(spec.written)
     factors = {
         "trial": trials,
         **dict.fromkeys(tasks.columns, len(tasks)),
         "seed": experiment.seeds,
     }
-    lines = [
-        f"{experiment.name}: {as_data(experiment.algo)} on {env}",
+    return [
         *spec.lines,
         "",
         plain(table(["trial", *varied], rows)),
@@ -50,19 +71,13 @@ def describe(plan: Plan, sizing: Sequence[str] = ()) -> str:
         *_choosing(spec),
         f"Validate: {_validation(spec, validation, steps)}",
         f"Plan:     {plan.hardware.strategy.name}, on {backend.describe(plan.devices)}",
-        f"Kernels:  {plan.hardware.strategy.kernels}" + (f", as {why_not}" if why_not else ""),
-        f"Programs: {len(plan.cohorts)} to compile",
-        *(f"          {layout_of(cohort, spec)}" for cohort in plan.cohorts[:_ROWS]),
-        *_memory(plan, validation),
     ]
-    return "\n".join(lines)
 
 
 def _memory(plan: Plan, validation: ValidationPlan) -> Iterator[str]:
     room, shifts, cohorts = plan.hardware.room, plan.shifts, plan.cohorts
-    allowed = f"{size_text(room.limit)} allowed{' on each device' if room.are_separate else ''}"
     in_shifts = f"in {counted(len(shifts), 'shift')}"
-    yield f"Memory:   about {size_text(plan.memory)} of the {allowed}, {in_shifts}"
+    yield f"Memory:   about {size_text(plan.memory)} of the {room.told}, {in_shifts}"
     if any(cohort.footprint.replay for cohort in cohorts):
         sizes = [
             sum(len(its) * (c.footprint.state + c.footprint.replay) for c, its in shift.items())
@@ -124,4 +139,6 @@ def layout_of(cohort: Cohort, spec: Spec) -> str:
     tasks = [" and ".join(brief(names[task]) for task in cohort.tasks[:_ROWS])] if names else []
     structure = [f"{k} {brief(as_data(v))}" for k, v in cohort.structure.items() if k in varied]
     widths = f"acting {cohort.layout.act_width} and learning {cohort.layout.learn_width} at a time"
+    if shown := cohort.workload.global_state:
+        structure.append(f"a critic that sees {shown.source} ({counted(shown.size, 'number')})")
     return ", ".join([*tasks, *structure, counted(cohort.size, "member"), widths])

@@ -1,6 +1,7 @@
 """What a card would run, for ``--dry-run --gpu``: each program compiled for it, and counted."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
 
@@ -12,19 +13,33 @@ from jaxtune.gpu.cards import HOW_TO_INSTALL
 from jaxtune.gpu.counting import Count
 from jaxtune.setup.cohorts import Cohort, resident_bytes
 from jaxtune.setup.dry_run import layout_of
+from jaxtune.setup.function.plan import FunctionPlan
 from jaxtune.setup.plan import Plan
 
 
 def compiled_for_card(plan: Plan, cohort: Cohort) -> Program:
     program = plan.program_for(cohort)
-    try:
+    with _explaining_missing_tools():
         program.compile()
+    return program
+
+
+@contextmanager
+def _explaining_missing_tools() -> Iterator[None]:
+    try:
+        yield
     except jax.errors.JaxRuntimeError as error:
         if not any(tool in str(error).lower() for tool in ("ptxas", "libdevice")):
             raise
         problem = f"XLA needs ptxas and its library, and says: {str(error).splitlines()[0]}"
         raise ConfigError(f"{problem}\n{HOW_TO_INSTALL}", ("--gpu",)) from None
-    return program
+
+
+def describe_batches(plan: FunctionPlan) -> Iterator[str]:
+    for batches in plan.programs.values():
+        with _explaining_missing_tools():
+            needed = _bytes_needed({"train": batches.program.compiled})
+        yield f"Compiled: {size_text(needed)} on each device, by XLA's own count"
 
 
 def describe_programs(plan: Plan) -> Iterator[str]:

@@ -3,22 +3,18 @@
 A run keeps a copy of it, so that it resumes, and its best.yaml runs, when the source is gone.
 """
 
-import hashlib
-import io
-import json
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from jaxtune.config.references import is_in_memory
+from jaxtune.config.references import is_in_memory, wherever_it_is
 from jaxtune.config.schema import Experiment, InitFrom
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under
-from jaxtune.core.hyperparameters import Hyperparameter, by_name
+from jaxtune.core.hyperparameters import Hyperparameter, by_name, idle_in
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.envs.agents import EMPTY, agents_of
@@ -30,6 +26,7 @@ from jaxtune.results.policy import read_member
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh, starts_in
 from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.store.agent_copies import AgentCopy
 from jaxtune.store.agents import has_diverged, pick_agent, place_of
 from jaxtune.store.checkpoints import Arrays, named
 from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
@@ -37,7 +34,7 @@ from jaxtune.store.manifest import Manifest
 from jaxtune.store.run_data import RunData
 from jaxtune.store.upgrades.first_agent import upgraded_notes
 
-_AGENT, _NOTES = "state.agent", "notes"
+_AGENT = "state.agent"
 
 
 @dataclass(frozen=True)
@@ -54,17 +51,9 @@ class FirstAgent:
     arrays: Arrays
     _afresh: list[tuple[Hyperparameter, list[object]]] = field(default_factory=list)  # by `check`
 
-    def as_bytes(self) -> bytes:
-        file, notes = io.BytesIO(), np.frombuffer(json.dumps(self.notes).encode(), np.uint8)
-        np.savez(file, allow_pickle=False, **self.arrays, **{_NOTES: notes})
-        return file.getvalue()
-
     @property
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for name in sorted(self.arrays):
-            digest.update(self.arrays[name].tobytes())
-        return digest.hexdigest()
+    def copy(self) -> AgentCopy:
+        return AgentCopy(self.notes, self.arrays)
 
     def defaults(self, declared: Mapping[str, Hyperparameter], given: Config) -> Config:
         """Its network's, normalisers' and starting values, for an experiment `given` others."""
@@ -75,10 +64,8 @@ class FirstAgent:
         own |= {
             name: x for name, x in starts.items() if name in declared and declared[name].start_only
         }
-        needs = {name: declared[name].only_with for name in own}
-        return {
-            name: own[name] for name, x in needs.items() if not x or (own | given).get(x[0]) == x[1]
-        }
+        idle = idle_in(own | given, declared)
+        return {name: value for name, value in own.items() if name not in idle}
 
     def check(self, space: SearchSpace, env: Environment) -> None:
         """Refuse an experiment in which its weights would not be the policy that they were.
@@ -106,7 +93,8 @@ class FirstAgent:
     def for_cohort(self, cohort: Cohort) -> PyTree:
         """As the cohort's agent, with None where a member keeps its own.
 
-        Those are random keys, what the learner resets, and what other starting values set.
+        Those are random keys, what the learner resets, another optimiser's state, and what other
+        starting values set.
         """
         workload, arrays = cohort.workload, self.arrays
         if (agents := workload.env.policy_agents) is not None:
@@ -115,8 +103,12 @@ class FirstAgent:
         shapes = cohort.shapes.member.agent
         leaves: dict[str, PyTree] = named({"state": {"agent": shapes}})
         own = tuple(name for name, leaf in leaves.items() if is_key(leaf) or not leaf.size)
-        reset = tuple(f"{_AGENT}.{name}." for name in self.learner.reset_by_init_from)
-        own += tuple(name for name in leaves | arrays if f"{name}.".startswith(reset))
+        reset = _in_fields(self.learner.reset_by_init_from, leaves | arrays)
+        optimisers = _in_fields(self.learner.optimiser_state, leaves | arrays)
+        fits = all(
+            _shape(arrays.get(x)) == _shape(leaves.get(x)) for x in optimisers if x not in own
+        )
+        own += (*reset, *([] if fits and self._has_same_optimiser(cohort) else optimisers))
         for name in leaves | arrays:
             has, needs = _shape(arrays.get(name)), _shape(leaves.get(name))
             if has != needs and name not in own:
@@ -124,6 +116,11 @@ class FirstAgent:
         own += tuple([*leaves][nth] for nth in self._leaves_afresh(cohort))
         taken = [None if name in own else arrays[name] for name in leaves]
         return jax.tree.unflatten(jax.tree.structure(shapes), taken)
+
+    def _has_same_optimiser(self, cohort: Cohort) -> bool:
+        theirs, ours = self.notes["hparams"], as_data(cohort.structure)
+        names = (x.name for x in self.learner.hyperparameters if x.of_optimiser)
+        return all(wherever_it_is(theirs.get(x)) == wherever_it_is(ours[x]) for x in names)
 
     def _leaves_afresh(self, cohort: Cohort) -> Iterator[int]:
         for declared, values in self._afresh:
@@ -172,6 +169,12 @@ class FirstAgent:
         return rows
 
 
+def _in_fields(fields: Iterable[str], names: Iterable[str]) -> list[str]:
+    """Those `names` of an agent's arrays that are in these of its fields."""
+    starts = tuple(f"{_AGENT}.{name}." for name in fields)
+    return [name for name in names if f"{name}.".startswith(starts)]
+
+
 def _shape(leaf: np.ndarray | None) -> str:
     return "nothing" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"
 
@@ -209,12 +212,9 @@ def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAge
         hparams = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
         return starts_in(by_name(learner.hyperparameters), hparams)
 
-    try:
-        with np.load(folder / FIRST_AGENT) as file:
-            arrays = dict(file)
-        notes = json.loads(arrays.pop(_NOTES).tobytes())
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    if (copy := AgentCopy.read(folder / FIRST_AGENT)) is None:
         return None
+    notes, arrays = copy
     return FirstAgent(learner, upgraded_notes(notes, is_resumed, starts_of_its_run), arrays)
 
 
@@ -229,6 +229,7 @@ def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
         origin = origin.model_copy(update={"task": task if wanted.task is None else wanted.task})
     structure, values = saved.settings(declared)
     del structure["n_envs"]
+    structure = {x: d.default for x, d in declared.items() if d.of_optimiser} | structure
     kept = [name for name in learner.kept_by_init_from if name in values]
     best_starts = starts_in(declared, run.best.hparams if run.best else {})
     notes = {

@@ -82,6 +82,7 @@ class Job:
         stop_score: the job ends when a candidate reaches it.
         streams: [members, 2], the trial and the seed that each member's random stream follows
             from, if those are not its own.
+        keeps_agents: whether its members leave agents that can play.
     """
 
     space: SearchSpace
@@ -97,6 +98,7 @@ class Job:
     seed: int
     stop_score: float | None = None
     streams: np.ndarray | None = None
+    keeps_agents: bool = True
 
     @property
     def seeds(self) -> int:

@@ -21,7 +21,7 @@ from jaxtune.setup.cohorts import Cohort, checkpoints_of, memory_of
 from jaxtune.setup.evaluations import USUAL_EVALUATIONS
 from jaxtune.setup.hardware import Hardware
 from jaxtune.setup.job import Costs, group_by_structure
-from jaxtune.setup.spec import Spec
+from jaxtune.setup.learner_spec import LearnerSpec
 from jaxtune.space.search_space import MOST_STRUCTURES, Config, SearchSpace
 from jaxtune.store.csv_files import FIXED_COLUMNS
 from jaxtune.task.task_groups import on_task
@@ -34,7 +34,7 @@ ByCohort = dict[Cohort, np.ndarray]
 
 @dataclass(frozen=True)
 class Plan:
-    spec: Spec
+    spec: LearnerSpec
     hardware: Hardware
     cohorts: list[Cohort]
 
@@ -109,7 +109,7 @@ def _costs_of(cohort: Cohort) -> Costs:
     )
 
 
-def plan_for(spec: Spec, hardware: Hardware) -> Plan:
+def plan_for(spec: LearnerSpec, hardware: Hardware) -> Plan:
     """Raises ConfigError if the run cannot be laid out there. It traces, and compiles nothing."""
     for tasks, _, envs in spec.groups:
         for key, env in [(["env"], envs.fixed), (["eval", "env"], envs.scoring.env)]:
@@ -127,7 +127,7 @@ def plan_for(spec: Spec, hardware: Hardware) -> Plan:
     return plan
 
 
-def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
+def _cohorts(spec: LearnerSpec, hardware: Hardware) -> list[Cohort]:
     """For each group of tasks, one for each structure that the run has or may draw.
 
     They are as wide as the first wave, or else as the widest of a search that has been extended.
@@ -137,7 +137,7 @@ def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
     configs = spec.configs[: waves[-1].stop] + (_every_structure(space) if learns else [])
     groups = list(group_by_structure(space, range(len(configs)), configs).values())
     structures = [space.structure_of(configs[trials[0]]) for trials in groups]
-    _check_count(structures)
+    check_program_count(structures)
     ends = [0, *(wave.stop for wave in waves)]
     sizes = [int(np.diff(np.searchsorted(its, ends)).max()) for its in groups]
     if learns and space.drawn_structures:
@@ -158,7 +158,7 @@ def _cohorts(spec: Spec, hardware: Hardware) -> list[Cohort]:
     return _side_by_side(cohorts, len(hardware.devices))
 
 
-def _check_count(structures: Sequence[Config]) -> None:
+def check_program_count(structures: Sequence[Config]) -> None:
     if len(structures) <= _MANY_STRUCTURES:
         return
     first = structures[0]

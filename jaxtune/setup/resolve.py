@@ -2,7 +2,6 @@
 
 import importlib.util
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from jaxtune.config import references
@@ -10,34 +9,24 @@ from jaxtune.config.schema import Algorithm, Experiment, default_name, parse_exp
 from jaxtune.config.source import Source
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under, warn
-from jaxtune.core.hyperparameters import by_name
-from jaxtune.engine.policies import Policies
-from jaxtune.envs.spaces import Box, Spaces
-from jaxtune.learners.in_experiment import check_learner
-from jaxtune.learners.protocol import Learner, takes_masks
-from jaxtune.learners.registry import learner_of, word_for
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
 from jaxtune.search.resolve import can_learn_in, is_auto, resolve_search
 from jaxtune.setup import resuming
 from jaxtune.setup.budget import first_trials, without_budget
-from jaxtune.setup.draws import Draws, count_trials, first_draws
+from jaxtune.setup.draws import Draws, first_draws
 from jaxtune.setup.earlier_runs import with_earlier_runs
-from jaxtune.setup.evaluations import cheap_interval_for, with_eval_every
-from jaxtune.setup.first_agent import FirstAgent, with_first_agent
-from jaxtune.setup.inherited import given_keys, with_inherited
+from jaxtune.setup.evaluations import with_eval_every
+from jaxtune.setup.function.subject import function_subject
 from jaxtune.setup.job import Sizes
+from jaxtune.setup.learner_subject import learner_subject
 from jaxtune.setup.spec import Spec, is_unspent
-from jaxtune.setup.task_digest import Task
+from jaxtune.setup.subject import Subject
 from jaxtune.setup.waves import extended_waves, stored_waves
-from jaxtune.setup.written_hparams import OfLearner, written_hparams
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store import upgrades
 from jaxtune.store.folder import CONFIG, stored_status
-from jaxtune.store.manifest import BudgetNotes, Conventions, Manifest, Origin
-from jaxtune.task.checks import Masking, check_before_training
-from jaxtune.task.declarations import Written
-from jaxtune.task.task_groups import TaskGroup, on_task, set_up_tasks, with_named_tasks
+from jaxtune.store.manifest import BudgetNotes, Manifest, Origin
 
 
 def resolve(source: Source, stored: Manifest | None = None, out: Path | None = None) -> Spec:
@@ -51,48 +40,39 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         written, budget = without_budget(
             parse_experiment(source.data), stored, is_finished, is_its_own
         )
-        written, learner = _with_learner(_with_anchored_paths(written, source.folder))
-        written = with_named_tasks(written, source.folder)
-        declared = by_name(learner.hyperparameters)
-        given, accepts = given_keys(written, declared), written.run.accept_changes
-        written, removed = with_inherited(written, declared, stored) if stored else (written, [])
-        written, agent = with_first_agent(written, learner, source.folder, stored, out)
-        conventions = _conventions_for(stored, agent)
+        written = _with_anchored_paths(written, source.folder)
+        subject_of = learner_subject if written.train is None else function_subject
+        subject = subject_of(written, source, stored, out)
+        space, cheap_interval = subject.space, subject.cheap_interval
 
-        own, of_env = written_hparams(written, learner, agent, conventions, stored)
-        if not of_env.names:  # too many are refused before an environment is made
-            count_trials(written, SearchSpace(learner.hyperparameters, *own))
-        task, before = Task(written, source.folder, learner, own, of_env), stored and stored["task"]
-        changed = task.changes_since(before) if before else []
-        resuming.refuse_another_task(changed, accepts)  # or its checks would hide the cause
-        masking = Masking(written.mask_actions, takes_masks(learner), conventions.mask_sources)
-        check = partial(
-            check_before_training, run=written.run, is_resumed=bool(stored), masking=masking
-        )
-        twins = stored["twins"] if stored else None
-        written, tasks = set_up_tasks(written, source.folder, check, of_env, twins)
-        task.begin(before)
-
-        space = _space_of(written, learner, tasks.groups, own, of_env, agent)
-        experiment = _filled(written, source, space, first_trials(written, space, budget, stored))
+        trials = first_trials(subject.experiment, space, budget, stored)
+        experiment = _filled(subject.experiment, source, space, trials)
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
-        cheap_interval = cheap_interval_for(experiment, tasks.groups)
         experiment, sampler, scheduler = resolve_search(experiment, space, earlier, cheap_interval)
         experiment = with_eval_every(experiment, scheduler, cheap_interval)
         waves = _waves_of(experiment, space, sampler, scheduler, budget, stored) if stored else None
-        files = references.file_digests(as_data(experiment))
-        files |= {resuming.FIRST_AGENT: agent.digest} if agent else {}
-        origin = _origin(stored, files, task, given, removed, tasks.twins)
-        parts = tasks.groups, tasks.lines, space, sampler, scheduler, Draws([], {}), waves, agent
-        warnings = tasks.warnings + warnings
-        spec = Spec(experiment, learner, *parts, budget, conventions, origin, warnings, stored)
+        origin = _origin(stored, references.file_digests(as_data(experiment)), subject)
+        spec = subject.spec(
+            experiment=experiment,
+            lines=list(subject.lines),
+            space=space,
+            sampler=sampler,
+            scheduler=scheduler,
+            draws=Draws([], {}),
+            waves=waves,
+            budget=budget,
+            conventions=subject.conventions,
+            origin=origin,
+            warnings=[*subject.warnings, *warnings],
+            stored=stored,
+        )
 
         if stored:
             resuming.refuse_other_settings(stored, spec)
-            changed += resuming.changed_files(stored, spec)
-            resuming.refuse_another_task(changed, accepts)
-            changed += task.changes_to_the_search(before) if before else []
-            for note in resuming.notes_on(changed, removed) + tasks.lasting:
+            changed = subject.changed + resuming.changed_files(stored, spec)
+            resuming.refuse_another_task(changed, written.run.accept_changes)
+            changed += subject.task.changes_to_the_search(stored["task"]) if stored["task"] else []
+            for note in [*resuming.notes_on(changed, subject.removed), *subject.lasting]:
                 warn(note)
                 origin["accepted"].append(note)
         return _drawn(replace(spec, warnings=[*dict.fromkeys(spec.warnings + origin["accepted"])]))
@@ -148,57 +128,12 @@ def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
             return references.anchored(value, folder)
 
     given = experiment.model_fields_set  # which must stay so, as some defaults depend on it
-    keys = [key for key in ("algo", "hparams", "include", "search", "scheduler") if key in given]
+    with_code = ["train", "search", "scheduler"]
+    with_code += ["algo", "hparams", "include"] * (experiment.train is None)  # or they are data
+    keys = [key for key in with_code if key in given]
     return experiment.model_copy(
         update={key: anchor(getattr(experiment, key), key) for key in keys}
     )
-
-
-def _with_learner(experiment: Experiment) -> tuple[Experiment, type[Learner]]:
-    with under("algo"):
-        learner = learner_of(references.resolve(experiment.algo))
-    changes = {"algo": word_for(learner) or experiment.algo}
-    # `mask_actions` may also be written under `hparams`, as it is a choice of MaskablePPO's.
-    key, hparams = "mask_actions", dict(experiment.hparams)
-    if key in hparams and key not in by_name(learner.hyperparameters):
-        with under("hparams"):
-            if key in experiment.model_fields_set:
-                raise ConfigError("is also set at the top of the experiment. Remove one.", (key,))
-            checked = parse_experiment({"env": "any", "total_steps": 1, key: hparams.pop(key)})
-        changes |= {"hparams": hparams, key: checked.mask_actions}
-    return experiment.model_copy(update=changes), learner
-
-
-def _conventions_for(stored: Manifest | None, agent: FirstAgent | None) -> Conventions:
-    """A first agent's actions must go on meaning what they did."""
-    conventions = upgrades.conventions_of(stored)
-    if agent and not Spaces.from_data(agent.notes).rescaled:
-        return replace(conventions, rescales_actions=False)
-    return conventions
-
-
-def _space_of(
-    experiment: Experiment,
-    learner: type[Learner],
-    groups: list[TaskGroup],
-    own: OfLearner,
-    of_env: Written,
-    agent: FirstAgent | None,
-) -> SearchSpace:
-    """The learner's hyperparameters and the environment's, checked against both."""
-    include = [a | b for a, b in zip(own.include, of_env.include, strict=True)]
-    declarations = [*learner.hyperparameters, *groups[0].envs.declarations]
-    space = SearchSpace(declarations, own.hparams | of_env.hparams, include)
-    for tasks, total_steps, envs in groups:
-        env = envs.fixed
-        with on_task(experiment, tasks[0]):
-            if agent:
-                agent.check(space, env)
-            agents = Policies.of(env.agent_axis).agents
-            check_learner(learner, space, env.spaces, total_steps, agents, bool(env.teams))
-    actions = (group.envs.fixed.spaces.action for group in groups)
-    space.refuse_settings_without_effect(any(isinstance(action, Box) for action in actions))
-    return space
 
 
 def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: int) -> Experiment:
@@ -221,21 +156,15 @@ def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: 
     return experiment.model_copy(update=filled)
 
 
-def _origin(
-    stored: Manifest | None,
-    files: dict[str, str],
-    task: Task,
-    given: list[str],
-    removed: list[str],
-    twins: dict[str, str],
-) -> Origin:
-    """The code as it is now, and the rest as the run began. A `removed` key stays as it was."""
+def _origin(stored: Manifest | None, files: dict[str, str], subject: Subject) -> Origin:
+    """The code as it is now, and the rest as the run began. A removed key stays as it was."""
+    given, removed = subject.given, subject.removed
     return Origin(
         began_in=stored["began_in"] if stored else upgrades.FORMAT,
-        files=files,
-        task=task.as_data(),
+        files={**files, **subject.agents},
+        task=subject.task.as_data(),
         given=[key for key in stored["given"] if key not in removed] if stored else given,
         old_defaults=[*stored["old_defaults"], *removed] if stored else [],
         accepted=list(stored["accepted"]) if stored else [],
-        twins=twins,
+        twins=dict(subject.twins),
     )

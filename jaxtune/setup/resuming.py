@@ -11,13 +11,14 @@ from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, Key, dotted
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
-from jaxtune.learners.in_experiment import reach_of
 from jaxtune.setup.spec import Spec
-from jaxtune.store.manifest import Manifest
+from jaxtune.setup.task_digest import Task
+from jaxtune.space.env_hparams import PREFIX
+from jaxtune.store.manifest import OPPONENTS_DIGEST, Manifest
 from jaxtune.store.upgrades.code_digests import changed_code
 
-FIRST_AGENT = "the agent of init_from"
-"""Its name among the digests of a manifest's `files`."""
+FIRST_AGENT, OPPONENT = "the agent of init_from", OPPONENTS_DIGEST
+"""Their names among the digests of a manifest's `files`."""
 
 _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
@@ -27,12 +28,11 @@ _MOST_NAMED = 20
 def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
     """Refuse any change but more steps or trials, `run`, `stop` and `validate`."""
     # A hyperparameter that is newer than the run has had its default.
-    defaults = {each.name: as_data(each.default) for each in spec.learner.hyperparameters}
+    defaults = {each.name: as_data(each.default) for each in spec.space.declared.values()}
+    defaults = {name: x for name, x in defaults.items() if not name.startswith(PREFIX)}
     before = stored["experiment"] | {"hparams": defaults | stored["experiment"]["hparams"]}
     obstacles = {"trials": "", "total_steps": ""} | spec.scheduler.obstacles()
-    obstacles["total_steps"] = obstacles["total_steps"] or (
-        spec.learner.why_total_steps_is_fixed(reach_of(spec.space)) or ""
-    )
+    obstacles["total_steps"] = obstacles["total_steps"] or (spec.why_total_steps_is_fixed() or "")
     changes = []
     for key, old, new in _differences(
         *json.loads(json.dumps([*map(_with_own_steps, (before, spec.written))]))
@@ -62,7 +62,7 @@ def _with_own_steps(experiment: JsonObject) -> JsonObject:
 
 def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -> bool:
     """Whether only an object's or a file's contents can tell if this difference is one."""
-    if task is None or key[0] not in ("env", "tasks", "eval", "algo"):
+    if task is None or key[0] not in ("env", "tasks", "eval", "algo", "train"):
         return False
     if not (isinstance(old, str) and isinstance(new, str)):
         return False
@@ -73,10 +73,17 @@ def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -
 
 
 def changed_files(stored: Manifest, spec: Spec) -> list[str]:
-    """The first agent, and whole files where the manifest has no digests of the task."""
+    """Other runs' agents, and whole files where the manifest has no digests of the task."""
     before, now = stored["files"], spec.origin["files"]
-    changed = [FIRST_AGENT] if before.get(FIRST_AGENT) != now.get(FIRST_AGENT) else []
+    changed = [name for name in (FIRST_AGENT, OPPONENT) if before.get(name) != now.get(name)]
     return changed + ([] if stored["task"] else changed_code(spec.experiment, spec.written, before))
+
+
+def changes_to(task: Task, stored: Manifest | None, accepts: bool) -> list[str]:
+    """They are refused before the task is checked, as its checks would hide the cause."""
+    changed = task.changes_since(stored["task"]) if stored and stored["task"] else []
+    refuse_another_task(changed, accepts)
+    return changed
 
 
 def refuse_another_task(changed: list[str], accepts: bool) -> None:

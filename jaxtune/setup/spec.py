@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from jaxtune.config.schema import Experiment, Race, Validation
 from jaxtune.config.writing import as_data
+from jaxtune.core.errors import Key
 from jaxtune.core.parsing import to_seconds
 from jaxtune.core.types import JsonObject
-from jaxtune.learners.protocol import Learner
 from jaxtune.search.checked_sampler import CheckedSampler
 from jaxtune.search.checked_scheduler import CheckedScheduler
 from jaxtune.selection.candidates import Candidates
@@ -19,14 +19,12 @@ from jaxtune.selection.objective import Objective
 from jaxtune.selection.race_sizes import Retrainings
 from jaxtune.selection.tasks import Tasks
 from jaxtune.setup.draws import Draws, draws_as_data, with_stand_ins
-from jaxtune.setup.first_agent import FirstAgent
 from jaxtune.setup.job import Job, Sizes
 from jaxtune.setup.waves import stored_waves, waves_of
-from jaxtune.space.hparam_table import HparamTable
 from jaxtune.space.search_space import Config, SearchSpace
+from jaxtune.store.agent_copies import AgentCopy
 from jaxtune.store.manifest import BudgetNotes, Conventions, Manifest, Origin
 from jaxtune.task.environments import objective_for
-from jaxtune.task.task_groups import TaskGroup
 
 _ROUNDS_KEPT = 1000
 
@@ -49,32 +47,50 @@ class ValidationPlan(NamedTuple):
 class Spec:
     """All that a run is, whatever the machine. `setup.resolve` makes it.
 
+    A subclass has what trains: a learner and its environments, or a training function.
+
     Attributes:
         experiment: with every default filled in, as config.yaml has it.
-        groups: its tasks, as they share programs.
         lines: on whether Gymnasium environments are compiled.
         draws: those so far.
         waves: the trials drawn in each, once some have been added to the search.
-        first_agent: that of `init_from`.
         warnings: what is suspect about its environments, its warm start and its code.
         stored: the manifest of the run that this one resumes.
     """
 
     experiment: Experiment
-    learner: type[Learner]
-    groups: list[TaskGroup]
     lines: list[str]
     space: SearchSpace
     sampler: CheckedSampler
     scheduler: CheckedScheduler
     draws: Draws
     waves: list[int] | None
-    first_agent: FirstAgent | None
     budget: BudgetNotes | None
     conventions: Conventions
     origin: Origin
     warnings: list[str]
     stored: Manifest | None
+
+    keeps_agents: ClassVar[bool] = True
+
+    @property
+    def tasks_by_program(self) -> list[tuple[int, ...]]:
+        """The tasks that train in one program."""
+        return [(0,)]
+
+    @property
+    def copies(self) -> dict[str, AgentCopy]:
+        """Those of other runs' agents that its folder keeps, by their files' names."""
+        return {}
+
+    @property
+    def unwritten(self) -> list[Key]:
+        """The keys that config.yaml and best.yaml leave out."""
+        return []
+
+    def why_total_steps_is_fixed(self) -> str | None:
+        """Why it may not be resumed with more, or None if it may."""
+        return None
 
     @cached_property
     def written(self) -> JsonObject:
@@ -138,6 +154,7 @@ class Spec:
             experiment.eval.every,
             experiment.seed,
             experiment.stop.score,
+            keeps_agents=self.keeps_agents,
         )
 
     @cached_property
@@ -148,10 +165,7 @@ class Spec:
     @cached_property
     def final_steps(self) -> np.ndarray:
         """[trials, tasks]: the steps that a member takes if it trains to the end."""
-        table, steps = HparamTable(self.space.declared, self.configs), self.job.tasks.steps
-        start = np.zeros(len(self.configs), np.int64)
-        ends = {total: table.forecast(start, start + total)[0] for total in set(steps)}
-        return np.column_stack([ends[total] for total in steps])
+        return np.tile(self.job.tasks.steps, (len(self.configs), 1))
 
     def validation(self, sizes: Sizes, cheap_steps: int) -> ValidationPlan:
         """For a run of those `sizes`, in which so many training steps take only seconds."""

@@ -1,4 +1,4 @@
-"""A run's task, which is the code and data of its environments and learner, and changes to it."""
+"""A run's task, which is the code and data of what it trains, and changes to it."""
 
 import hashlib
 import inspect
@@ -12,7 +12,7 @@ from jaxtune.config.fingerprint.settings import digest_of
 from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Experiment
 from jaxtune.core.data_files import DataFiles, watch
-from jaxtune.core.errors import ConfigError, users_code
+from jaxtune.core.errors import ConfigError, under, users_code
 from jaxtune.core.kept_code import is_users_file, keep_modules
 from jaxtune.core.types import JsonObject
 from jaxtune.learners.protocol import Learner
@@ -24,22 +24,45 @@ from jaxtune.task.environments import laid_over, located
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 # An upgrade of one of these is no change of the task, and summary.json has their versions.
-_OUR_LIBRARIES = ("jaxtune", "gymnasium", "gymnax", "brax", "jaxmarl", "pettingzoo", "flax", "jax")
+_OUR_LIBRARIES = ["jaxtune", "gymnasium", "gymnax", "brax", "jaxmarl", "pettingzoo"]
+_OUR_LIBRARIES += ["flax", "optax", "jax"]
 
 
 class Task:
     """The task as it is now. Make it before any environment, as using one may change it."""
 
-    def __init__(
-        self,
+    def __init__(self) -> None:
+        self._fingerprint = Fingerprint()
+        self._installed: dict[str, str] = {}
+
+    @classmethod
+    def of_function(cls, experiment: Experiment) -> "Task":
+        task = cls()
+        with under("train"):
+            task._add_code("train", resolve(experiment.train))
+        task._add_hparams([experiment.hparams, *experiment.include], can_name_code=False)
+        task._finish(experiment)
+        return task
+
+    @classmethod
+    def of_learner(
+        cls,
         experiment: Experiment,
         folder: Path,
         learner: type[Learner],
         own: OfLearner,
         of_env: Written,
-    ) -> None:
-        self._fingerprint = Fingerprint()
-        self._installed: dict[str, str] = {}
+    ) -> "Task":
+        task = cls()
+        task._add_envs(experiment, folder)
+        task._add_code("algo", as_given(learner))
+        defaults = {declared.name: declared.default for declared in learner.hyperparameters}
+        task._add_hparams([defaults | own.hparams, *own.include], can_name_code=True)
+        task._add_hparams([of_env.hparams, *of_env.include], can_name_code=False)
+        task._finish(experiment)
+        return task
+
+    def _add_envs(self, experiment: Experiment, folder: Path) -> None:
         for nth, each in enumerate(experiment.on_each_task()):
             task = f"tasks.{nth}." if experiment.tasks else ""
             assert each.env is not None
@@ -47,10 +70,8 @@ class Task:
                 self._add_env(f"{task}env", spec := located(each.env, folder))
                 if other := each.eval.env:
                     self._add_env(f"{task}eval.env", located(laid_over(spec, other), folder))
-        self._add_code("algo", as_given(learner))
-        defaults = {declared.name: declared.default for declared in learner.hyperparameters}
-        self._add_hparams([defaults | own.hparams, *own.include], can_name_code=True)
-        self._add_hparams([of_env.hparams, *of_env.include], can_name_code=False)
+
+    def _finish(self, experiment: Experiment) -> None:
         self._digests = self._fingerprint.finish()
         self._digests["written"] |= self._installed
         self._files = DataFiles(self._fingerprint.texts)

@@ -13,7 +13,9 @@ from jaxtune.core.hyperparameters import (
     Hyperparameter,
     by_name,
     declaration_of,
+    idle_in,
     rollout_length,
+    why_idle,
 )
 from jaxtune.core.other_searches import advice_on, search_meant
 from jaxtune.core.parsing import could_be_one_number, shown, to_bool, to_float, to_int
@@ -149,8 +151,7 @@ class SearchSpace:
 
     def without_idle_settings(self, config: Config) -> Config:
         """`config`, with the default for each setting that the others leave without effect."""
-        needs = {name: d.only_with for name, d in self.declared.items() if d.only_with}
-        idle = [name for name, (other, needed) in needs.items() if config[other] != needed]
+        idle = idle_in(config, self.declared)
         return config | {name: self.declared[name].default for name in idle}
 
     def structure_of(self, config: Config) -> Config:
@@ -164,11 +165,8 @@ class SearchSpace:
             key = ("hparams", name)
             if declaration.continuous_only and not continuous_actions:
                 raise ConfigError("has no effect, as the actions are discrete. Remove it.", key)
-            if declaration.only_with:
-                other, needed = declaration.only_with
-                if needed not in self.reach(other):
-                    problem = f"has no effect unless {other} is {shown(needed)}."
-                    raise ConfigError(f"{problem} Set that, or remove it.", key)
+            if reason := why_idle(name, self.declared, self.reach):
+                raise ConfigError(f"has no effect {reason}. Change that, or remove it.", key)
 
     def refuse_idle_settings_of_included(self) -> None:
         """Refuse what an included trial lists, if its other settings leave that without effect."""
@@ -176,10 +174,14 @@ class SearchSpace:
             zip(self.included, self.included_configs(), strict=True)
         ):
             used = self.without_idle_settings(config)
+            values = {name: [value] for name, value in config.items()}
             for name in listed:
-                if used[name] != listed[name] and (needs := self.declared[name].only_with):
-                    problem = f"has no effect unless this trial's {needs[0]} is {shown(needs[1])}."
-                    raise ConfigError(f"{problem} Set that, or remove it.", ("include", nth, name))
+                if used[name] != listed[name]:
+                    reason = why_idle(name, self.declared, values.__getitem__)
+                    problem = f"has no effect in this trial {reason}."
+                    raise ConfigError(
+                        f"{problem} Change that, or remove it.", ("include", nth, name)
+                    )
 
 
 def _reach(form: object) -> Iterable[object]:

@@ -24,14 +24,23 @@ def agent_entries(result: RunData) -> list[JsonObject]:
     return result.summary["tasks"] or [result.summary]
 
 
-def has_an_agent(result: RunData) -> bool:
-    return any(entry["best_agent"] for entry in agent_entries(result))
+def has_a_score(result: RunData) -> bool:
+    return bool(result.best) or any(entry["best_agent"] for entry in agent_entries(result))
+
+
+def check_has_agents(result: RunData) -> None:
+    if result.summary["train"]:
+        raise ConfigError(
+            f"{result.path} tuned a training function, and keeps its scores but no agents. To get "
+            "one, call the function with result.best.hparams."
+        )
 
 
 def pick_agent(
     result: RunData, trial: int | None, seed: int | None, task: int | str | None = None
 ) -> AgentId:
     """A task's best agent if it has the trial and the seed given, or else the best such member."""
+    check_has_agents(result)
     nth = task_number(experiment_of(result)["tasks"] or [], task)
     best = agent_entries(result)[nth]["best_agent"]
     if best and trial in (None, best["trial"]) and seed in (None, best["seed"]):

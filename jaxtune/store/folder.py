@@ -21,7 +21,7 @@ from jaxtune.store.manifest import Manifest
 CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "manifest.json"
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
 VALIDATION, FAILURES, REPORT = "validation.csv", "failures.txt", "report.html"
-FIRST_AGENT, TIMELINE = "init_from.npz", "timeline.json"
+FIRST_AGENT, OPPONENT, TIMELINE = "init_from.npz", "opponent.npz", "timeline.json"
 _LOCK, _LEASE = ".jaxtune.lock", ".jaxtune.lease"
 LEASE_SECONDS = 30
 _DRAFT = ".jaxtune.draft"

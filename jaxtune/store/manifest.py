@@ -7,6 +7,9 @@ from typing import Any, TypedDict
 from jaxtune.core.types import JsonObject
 from jaxtune.selection.race_sizes import RaceSizes
 
+OPPONENTS_DIGEST = "the agent of eval.opponent"
+"""Its name among a manifest's `files`."""
+
 
 class BudgetNotes(TypedDict):
     time: str

@@ -28,6 +28,7 @@ class Compiling:
         setting: that of ``run.compile_env``.
         before: the `twins` of the run that this one resumes.
         task: what stands before a key in any text, where the experiment has tasks.
+        needs_global_state: whether a learner takes one, which no twin has.
         twins: the digest of the state of the twins that train and score, by their keys.
         lines: what to tell the user.
         lasting: what the results must say for good.
@@ -36,6 +37,7 @@ class Compiling:
     setting: bool | str
     before: Mapping[str, str] | None = None
     task: str = ""
+    needs_global_state: bool = False
     twins: dict[str, str] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     lasting: list[str] = field(default_factory=list)
@@ -93,6 +95,8 @@ class Compiling:
     ) -> TwinEnv:
         if self.before is not None and key not in self.before:
             raise Refusal("has run in worker processes", "Only a new run can compile it.")
+        if self.needs_global_state and key == TRAINING:
+            raise Refusal("must give a central critic its global state")
         twin = runtime.twin(hparams, metrics, may_be_slow=self.setting is True or bool(self.before))
         if self.before and key == TRAINING and twin.state_digest != self.before[key]:
             raise Refusal("keeps another state than when this run began")

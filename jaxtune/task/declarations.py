@@ -54,9 +54,9 @@ def typed_declaration(name: str, argument: Argument, written: Written) -> Hyperp
     default = as_written(np.asarray(argument.value) if is_array else argument.value)
     if getattr(argument.value, "dtype", None) == np.float32 and isinstance(default, float):
         default = as_trained(default)
-    values = [value for form in written.forms_of(name) for value in _values_in(form, default)]
+    values = [value for form in written.forms_of(name) for value in values_in(form, default)]
     for value in values if written.is_exact else ():
-        _check_is_data(value, default)
+        check_is_data(value, default)
     values = [as_declared(value, argument.annotation, default) for value in values]
     if default is UNKNOWN:
         if written.is_left_out(name):
@@ -66,10 +66,10 @@ def typed_declaration(name: str, argument: Argument, written: Written) -> Hyperp
         default = values[0] if values else None
     elif written.include:  # a trial that does not list it has the fixed value
         values.append(plain_data(default))
-    return Hyperparameter(name, "value", _type_of(values, default), default, "")
+    return Hyperparameter(name, "value", type_of(values, default), default, "")
 
 
-def _check_is_data(value: object, usual: object) -> None:
+def check_is_data(value: object, usual: object) -> None:
     """Refuse a search that would reach the environment as it is written."""
     for key, form in searches_in(value, usual, is_hparam=True):
         if meant := search_meant(form):
@@ -83,7 +83,7 @@ def _check_is_data(value: object, usual: object) -> None:
         )
 
 
-def _values_in(form: object, default: object) -> list[object]:
+def values_in(form: object, default: object) -> list[object]:
     """Of a form that has not been checked yet."""
     if is_shaped_like(form, default) or search_meant(form):
         return [form]
@@ -97,7 +97,7 @@ def _values_in(form: object, default: object) -> list[object]:
     return [form]
 
 
-def _type_of(values: list[object], default: object) -> Any:
+def type_of(values: list[object], default: object) -> Any:
     kinds = set(map(type, values))
     # Where one number or switch is expected, anything else is a mistyped form.
     if kinds & {list, dict} and type(default) in (bool, int, float):
@@ -120,6 +120,6 @@ def plain_data(value: object) -> object:
     elif not isinstance(value, str | int | float | None):
         raise ConfigError(
             f"{shown(value)} cannot be written to a file. Search numbers, words, or lists of "
-            "those, and look the object up in the constructor."
+            "those, and look the object up in your own code."
         )
     return value

@@ -14,6 +14,7 @@ from jaxtune.engine.evaluate import Scoring
 from jaxtune.envs import overrides
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host.workers import Workers
+from jaxtune.envs.opponents import TrainedOpponent
 from jaxtune.envs.outputs import info_value
 from jaxtune.envs.registry import check_suits, full_id
 from jaxtune.selection.constraints import Bound
@@ -108,6 +109,7 @@ def set_up(
     check: Check,
     written: Written,
     compiling: Compiling,
+    opponent: TrainedOpponent | None,
     is_resumed: bool = False,
 ) -> tuple[Experiment, Environments]:
     """Make and check the environments, and fill in what the experiment leaves to them.
@@ -162,11 +164,11 @@ def set_up(
 
     def for_structure(structure: Config) -> Environment:
         own = twin or (varied.env_for(structure) if varied else env)
-        return training_on(own, experiment)
+        return training_on(own, experiment, opponent)
 
-    fixed = training_on(twin or env, experiment)
+    fixed = training_on(twin or env, experiment, opponent)
     declarations = varied.declarations if varied else []
-    scoring = scoring_on(scoring_env, experiment)
+    scoring = scoring_on(scoring_env, experiment, opponent)
     return experiment, Environments(fixed, for_structure, declarations, scoring, warnings, runtime)
 
 
@@ -232,24 +234,32 @@ def objective_for(settings: Eval) -> Objective:
     return Objective(*scoring, settings.recorded, bounds)
 
 
-def training_on(env: Environment, experiment: Experiment) -> Environment:
+def training_on(
+    env: Environment, experiment: Experiment, opponent: TrainedOpponent | None
+) -> Environment:
     """`env`, as the experiment's policies play it."""
-    return _match(experiment, env, experiment.train_teams or [])
+    return _match(experiment, env, experiment.train_teams or [], opponent)
 
 
-def scoring_on(env: Environment, experiment: Experiment) -> Scoring:
+def scoring_on(
+    env: Environment, experiment: Experiment, opponent: TrainedOpponent | None
+) -> Scoring:
     """How the experiment scores on `env`. Only the first trained team plays by its policies."""
     settings = experiment.eval
     _check_script(experiment, env)
-    match = _match(experiment, env, (experiment.train_teams or [])[:1])
+    match = _match(experiment, env, (experiment.train_teams or [])[:1], opponent)
     limit = settings.max_steps or episode_limit(env.max_steps)
     return Scoring(match, settings.episodes, settings.deterministic, limit, settings.info_keys)
 
 
-def _match(experiment: Experiment, env: Environment, playing: list[str]) -> Environment:
+def _match(
+    experiment: Experiment, env: Environment, playing: list[str], trained: TrainedOpponent | None
+) -> Environment:
     if not env.teams:
         return env
-    return env.with_policies(playing, str(experiment.policies), str(experiment.eval.opponent))
+    with under("eval", "opponent"):
+        opponent = trained or str(experiment.eval.opponent)
+        return env.with_policies(playing, str(experiment.policies), opponent)
 
 
 def _check_script(experiment: Experiment, env: Environment) -> None:

@@ -11,6 +11,7 @@ from jaxtune.config.schema import Experiment, TaskSpec
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.text import brief
+from jaxtune.envs.opponents import TrainedOpponent
 from jaxtune.task.compiling import Compiling
 from jaxtune.task.declarations import Written
 from jaxtune.task.environments import Check, Environments, located, scoring_on, set_up, training_on
@@ -88,6 +89,8 @@ def set_up_tasks(
     check: Check,
     written: Written,
     twins: Mapping[str, str] | None,
+    opponent: TrainedOpponent | None,
+    needs_global_state: bool,
 ) -> tuple[Experiment, TaskGroups]:
     """As `set_up`, for each task. `twins` are those of the run that this one resumes.
 
@@ -97,9 +100,9 @@ def set_up_tasks(
     for nth, own in enumerate(experiment.on_each_task()):
         task = f"tasks.{nth}." if experiment.tasks else ""
         before = twins and {k.removeprefix(task): x for k, x in twins.items() if k.startswith(task)}
-        compiling = Compiling(experiment.run.compile_env, before, task)
+        compiling = Compiling(experiment.run.compile_env, before, task, needs_global_state)
         with on_task(experiment, nth):
-            own, envs = set_up(own, folder, check, written, compiling, twins is not None)
+            own, envs = set_up(own, folder, check, written, compiling, opponent, twins is not None)
             _check_hparams_agree(envs, each[0][1] if each else envs, written)
         each.append((own, envs))
         found.twins.update({task + key: digest for key, digest in compiling.twins.items()})
@@ -107,7 +110,7 @@ def set_up_tasks(
         found.lines.extend(compiling.lines)
         found.lasting.extend(compiling.lasting)
     for tasks in _alike(each):
-        if envs_of_all := _shared([each[nth] for nth in tasks], written):
+        if envs_of_all := _shared([each[nth] for nth in tasks], written, opponent):
             found.groups.append(TaskGroup(tasks, each[tasks[0]][0].total_steps, envs_of_all))
         else:
             found.groups.extend(TaskGroup((x,), each[x][0].total_steps, each[x][1]) for x in tasks)
@@ -149,7 +152,9 @@ def _by_identity(value: object) -> object:
 
 
 def _shared(
-    tasks: Sequence[tuple[Experiment, Environments]], written: Written
+    tasks: Sequence[tuple[Experiment, Environments]],
+    written: Written,
+    opponent: TrainedOpponent | None,
 ) -> Environments | None:
     """Those that serve all of these tasks, if their params can be traced."""
     (experiment, envs), others = tasks[0], [envs.runtime for _, envs in tasks[1:]]
@@ -160,6 +165,6 @@ def _shared(
     if not fixed or not varied:
         return None
     return envs._replace(
-        for_structure=lambda structure: training_on(varied(structure), experiment),
-        scoring=scoring_on(fixed({}), experiment),
+        for_structure=lambda structure: training_on(varied(structure), experiment, opponent),
+        scoring=scoring_on(fixed({}), experiment, opponent),
     )

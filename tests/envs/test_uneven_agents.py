@@ -15,6 +15,7 @@ import jaxtune as jt
 from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
+from jaxtune.results.policy import read_member
 from jaxtune.setup.resolve import _conventions_for
 from jaxtune.store import folder
 from tests.envs.support import play_here, skip_random_play
@@ -131,5 +132,6 @@ def test_a_policy_takes_no_step_before_its_agent_has_acted(algo):
     keys = {"policies": "independent", "total_steps": 24, "hparams": hparams}
     result = jt.tune(env=env, algo=algo, **keys, **QUICKLY)
     assert result.members["status"].tolist() == ["finished"]
-    optimisers = [result.policy(agent=n)._agent.optimiser for n in range(2)]
-    assert [jax.tree.leaves(x)[0] for x in optimisers] == [12, 2]  # Adam's counts of steps
+    arrays = read_member(result.path, 0).arrays
+    counts = next(x for name, x in arrays.items() if "optimiser" in name and name.endswith("count"))
+    assert counts[0].tolist() == [12, 2]  # Adam's, of steps

@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import jaxtune as jt
@@ -330,7 +329,7 @@ def test_the_activation_is_the_chosen_one():
 
 def test_tensorflows_rms_prop_starts_at_one_and_has_epsilon_inside_the_root():
     learner = jt.A2C(OBS, DISCRETE, rms_prop_tf_like=True, rms_prop_eps=0.5)
-    optimiser, gradient = learner.optimiser(learner.hparams), np.float32([3, -1])
+    optimiser, gradient = learner._optimiser.rule(learner.hparams).in_optax(), np.float32([3, -1])
     direction, _ = optimiser.update(gradient, optimiser.init(gradient))
     np.testing.assert_allclose(direction, gradient / (0.99 + 0.01 * gradient**2 + 0.5) ** 0.5, 1e-5)
 
@@ -381,18 +380,6 @@ def test_a_subclasss_own_network_is_kept(plan):
     learner.network = own = nn.Dense(2)
     suited(learner, plan)
     assert learner.network is own
-
-
-@pytest.mark.parametrize("plan", ["native", "vmap"])
-def test_a_subclasss_own_optimiser_is_used_and_gets_one_vector(plan):
-    class Normalised(jt.A2C):
-        def optimiser(self, hp):
-            return optax.stateless(lambda gradient, _: gradient / jnp.linalg.norm(gradient))
-
-    learner = Normalised(OBS, DISCRETE, **SETTINGS)
-    suited(learner, plan)
-    before, after, *_ = play(learner, fixed_batch())
-    assert np.linalg.norm(flat(after.params) - flat(before.params)) == pytest.approx(0.05, 1e-4)
 
 
 @pytest.mark.parametrize(

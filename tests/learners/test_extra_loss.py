@@ -8,6 +8,7 @@ import pytest
 import jaxtune as jt
 from tests.learners import test_actor_critic as on_policy
 from tests.learners import test_off_policy as off_policy
+from tests.learners.support import suited
 from tests.support import PROBES, flat, plan_of, small
 
 
@@ -123,3 +124,55 @@ def test_a_recurrent_learner_has_an_extra_loss_on_an_accelerators_plan_too():
     learner.suit_accelerator()
     update = on_policy.play(learner, on_policy.fixed_batch())[-1]
     assert update.losses[learner.loss_names.index("one")] == pytest.approx(1)
+
+
+def spread_of_features(self, hp, params, batch):
+    return {"size": hp["ent_coef"] * (batch.features**2).mean()}
+
+
+@pytest.mark.parametrize("plan", ["blocks", "native", "vmap"])
+def test_a_weight_of_zero_changes_no_bit(plan):
+    def learnt(kind):
+        settings = on_policy.SETTINGS | {"n_epochs": 2, "batch_size": 16, "ent_coef": 0.0}
+        learner = suited(kind(on_policy.OBS, on_policy.DISCRETE, **settings), plan)
+        program = on_policy.program_of(learner, on_policy.fixed_batch(), ent_coef=jnp.float32(0))
+        return flat(program()[1].params).tolist()
+
+    assert learnt(type("Mine", (jt.PPO,), {"extra_loss": spread_of_features})) == learnt(jt.PPO)
+
+
+class Predicting:
+    """A head of its own predicts the reward from the features."""
+
+    def extra_params(self, key, batch):
+        return jnp.zeros(batch.features.shape[1])
+
+    def extra_loss(self, hp, params, batch):
+        head = params["extra"] if isinstance(params, dict) else params.extra
+        again = self.run_network(params, batch.obs, batch.action)
+        gap = sum(
+            abs(batch[x] - getattr(again, x)).mean() for x in ("outputs", "features", "value")
+        )
+        return {
+            "reward_loss": hp["weight"] * ((batch.features @ head - batch.reward) ** 2).mean(),
+            "error": jax.lax.stop_gradient((batch.features @ head - batch.reward) ** 2).mean(),
+            "gap": jax.lax.stop_gradient(gap + abs(again.encoded - batch.obs).mean()),
+        }
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [jt.PPO, jt.DQN, *(pytest.param(x, marks=pytest.mark.release) for x in (jt.A2C, jt.SAC))],
+)
+def test_a_term_on_the_features_falls_with_a_weight_and_not_without(kind):
+    declared = (*kind.hyperparameters, jt.Hyperparameter("weight", "value", float, 0.0, ""))
+    mine = type("Mine", (Predicting, kind), {"hyperparameters": declared})
+    hparams = {"weight": jt.Grid([0, 1]), "learning_rate": 0.02, "net_arch": [8]}
+    hparams |= {"learning_starts": 8, "batch_size": 8} if kind.uses_replay else {"n_steps": 8}
+    env = f"{PROBES}:{'Aim' if kind is jt.SAC else 'Constant'}"
+    keys = {"total_steps": 400, "validate": None, "quiet": True, "run": {"report": False}}
+    result = jt.tune(env=env, algo=mine, hparams=hparams, **keys)
+    without, with_it = result.metrics.groupby("trial")["error"].last()
+    assert with_it < 0.5 * without
+    assert result.metrics["gap"].max() < 1e-5
+    result.policy().predict(np.ones(1))

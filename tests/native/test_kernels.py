@@ -12,7 +12,7 @@ from jaxtune.core.activations import ACTIVATIONS
 from jaxtune.engine.graph import rewritten_throughout
 from jaxtune.learners.parts.kernels import GaeInputs, Kernels, NextStep
 from jaxtune.learners.parts.native_kernels import NativeKernels
-from jaxtune.learners.parts.optimising import Adam, Descent, RmsProp
+from jaxtune.learners.parts.optimising import Adam, Descent, Direction, RmsProp
 from jaxtune.native import random
 from jaxtune.native.mlp import Mlp
 from jaxtune.native.primitives import floats
@@ -162,7 +162,7 @@ def test_forward_mode_and_second_derivatives(library):
 @pytest.mark.parametrize("is_flat", [False, True])
 @pytest.mark.parametrize("update", [Adam(1e-5), RmsProp(1e-5, False), RmsProp(1e-2, True)])
 def test_clipping_and_an_optimisers_steps(library, update, is_flat):
-    optimiser, shapes = update.optimiser(), [(), (3,), (17, 5), (64,)]
+    optimiser, shapes = update.in_optax(), [(), (3,), (17, 5), (64,)]
     params = normal(0, *shapes)
     # A member each: clipped, not clipped, skipping a step, with zeros, NaN, infinity and overflow.
     gradients = normal(1, *((7, 3, *shape) for shape in shapes))
@@ -174,8 +174,8 @@ def test_clipping_and_an_optimisers_steps(library, update, is_flat):
         def step(carry, inputs):
             gradient, goes = inputs
             gradient = kernels.for_optimiser(gradient) if is_flat else gradient
-            how = Descent(optimiser, 0.1, max_norm, 4, is_flat, goes)
-            *carry, norm = kernels.descend(*carry, gradient, how)
+            how = Descent(0.1, max_norm, 4, goes)
+            *carry, norm = kernels.descend(Direction(update, is_flat), *carry, gradient, how)
             return carry, norm
 
         start = [params, optimiser.init(Kernels().for_optimiser(params) if is_flat else params)]

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -9,7 +10,7 @@ from typer.testing import CliRunner
 import jaxtune as jt
 from jaxtune.cli import app
 from tests import probes
-from tests.support import PROBES, tune
+from tests.support import PROBES, flat, tune
 
 
 def tune_with(network, out=None):
@@ -29,7 +30,7 @@ def test_a_policy_normalises_raw_observations_and_each_member_has_its_own(result
     for trial, seed in np.ndindex(2, 2):
         policy = result.policy(trial=trial, seed=seed)
         action, state = policy.predict(obs, deterministic=True)
-        (params, _), _, moments, _ = policy._agent
+        params, moments = policy._agent.params.network, policy._agent.obs_moments
         x = ((obs - moments.mean) / np.sqrt(moments.var)).clip(-10, 10) if trial else obs
         x = np.asarray(probes.Features().apply({"params": params["features"]}, x))
         layer, head = params["pi"]["layer_0"], params["pi"]["head"]
@@ -102,3 +103,38 @@ def test_a_network_from_memory_serves_the_result_that_tune_returns(result):
     assert result.policy().predict([0, 0])[0].shape == (2,)
     with pytest.raises(jt.ConfigError, match="was given Features as a Python object"):
         jt.load(result.path).policy()
+
+
+def test_apply_is_predict_inside_jit_and_vmap(result):
+    policy, obs = result.policy(trial=1), np.float32([[0.5, -1], [3, 2], [-2, 0]])
+    wanted, _ = policy.predict(obs, deterministic=True)
+    for apply in (policy.apply, jax.jit(policy.apply), jax.jit(jax.vmap(policy.apply))):
+        action, state = apply(obs)
+        np.testing.assert_allclose(action, wanted, atol=1e-6)
+        assert state is policy.initial_state() is None
+
+    keys = jax.random.split(jax.random.key(0), 2)
+    drawn = [
+        policy.apply(obs, key=key)[0].tolist() for key in (*keys, jax.random.key_data(keys[0]))
+    ]
+    assert drawn[0] == drawn[2] != drawn[1]
+
+
+def test_apply_carries_a_recurrent_state_through_a_scan_and_obeys_a_mask():
+    hparams = {"network": "lstm", "lstm_hidden_size": 3, "frame_stack": 2, "ortho_init": False}
+    policy = tune(hparams, env=f"{PROBES}:Picker", trials=1, total_steps=16).policy()
+    rng = np.random.default_rng(0)
+    obs, starts = np.float32(9 * rng.normal(size=(12, 1))), np.arange(12) % 5 == 0
+    masks = rng.random((12, 4)).argsort(axis=1) < 2
+
+    def step(state, now):
+        return policy.apply(now[0], state, episode_start=now[1], action_masks=now[2])[::-1]
+
+    last, actions = jax.lax.scan(step, policy.initial_state(), (obs, starts, masks))
+    state = None
+    for nth, action in enumerate(actions):
+        wanted, state = policy.predict(obs[nth], state, starts[nth], True, masks[nth])
+        assert action == wanted
+    assert masks[np.arange(12), actions].all()
+    np.testing.assert_allclose(flat(last), flat(state), atol=1e-6)
+    assert flat(last).any()

@@ -74,11 +74,14 @@ def test_validation_and_best_yaml_start_from_it_too():
     assert found == pytest.approx([wanted] * 5)
 
 
-def test_a_trial_can_be_named_and_the_optimiser_starts_afresh(source):
+def test_a_trial_can_be_named_and_only_the_same_optimiser_goes_on(source):
     other = int(source.trials["trial"].iloc[-1])
     agent = first_agent_of(small(init_from={"run": str(source.path), "trial": other}))
     assert (flat(agent.params) == flat(source.policy(other)._agent.params)).all()
-    assert flat(agent.optimiser).size == 0
+    assert agent.optimiser.count == 10 * 2 * 2  # updates, epochs and minibatches
+    for optimiser in ("adamw", "rmsprop"):
+        agent = first_agent_of(small({"optimizer": optimiser}, init_from=str(source.path)))
+        assert flat(agent.optimiser).size == 0
 
 
 @pytest.mark.release

@@ -54,7 +54,7 @@ def test_a_run_whose_copy_notes_no_starting_values_resumes_and_its_best_yaml_run
         arrays = dict(file)
     notes = json.loads(arrays.pop("notes").tobytes())
     del notes["starts"], notes["best_starts"]
-    Path("old", FIRST_AGENT).write_bytes(FirstAgent(jt.PPO, notes, arrays).as_bytes())
+    Path("old", FIRST_AGENT).write_bytes(FirstAgent(jt.PPO, notes, arrays).copy.as_bytes())
     shutil.copytree("old", "other")
     assert log_std_of(jt.tune("old", trials=2, quiet=True), 1) == log_std_of(source)
     assert first_agent_in("other/best.yaml").params.distribution[0] == log_std_of(source)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from jaxtune.core.types import PyTree
+from jaxtune.engine.cpu import linear_algebra
 from jaxtune.engine.cpu.strategy import Cpu
 from jaxtune.engine.graph import rewritten_throughout
 from jaxtune.engine.strategy import Strategy
@@ -37,4 +38,4 @@ class NativeCpu(Cpu):
     def phase(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """With native random numbers, for environments and users' own learners too."""
         rules = {name: partial(rule, self.library) for name, rule in random.RULES.items()}
-        return rewritten_throughout(function, rules)
+        return rewritten_throughout(function, {**rules, **linear_algebra.RULES})

@@ -1,6 +1,11 @@
 """The plan `blocks`: as many members at a time as stay in a core's cache, in plain loops."""
 
+from collections.abc import Callable
+
 from jaxtune.core.arrays import ceil_div
+from jaxtune.core.types import PyTree
+from jaxtune.engine.cpu import linear_algebra
+from jaxtune.engine.graph import rewritten_throughout
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.shapes import bytes_of
 from jaxtune.engine.steps import Steps
@@ -19,7 +24,11 @@ _SHORT_ROLLOUT = 16
 
 class Cpu(Strategy):
     name = "blocks"
+    batch_bytes = 16e6
     piece_overhead = 40  # measured
+
+    def phase(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        return rewritten_throughout(function, linear_algebra.RULES)
 
     def largest_tile(self, observed: int) -> int:
         return _TILE_OF_IMAGES if observed >= _LARGE_IMAGE else _LARGEST_TILE

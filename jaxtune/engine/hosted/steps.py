@@ -4,7 +4,7 @@ The call is given every member's rows. A flag in them says whose are news. The o
 written, and have no effect, so a member's results do not depend on who else is ready.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +15,14 @@ from jaxtune.core.types import PyTree
 from jaxtune.engine import keys
 from jaxtune.engine.evaluate import EvalAgent, EvalPolicy, all_finite
 from jaxtune.engine.experience import Experience
-from jaxtune.engine.hosted.episodes import outcome_of, rows_shape, started
+from jaxtune.engine.hosted.episodes import (
+    for_workers,
+    opponents_memory,
+    opponents_turn,
+    outcome_of,
+    rows_shape,
+    started,
+)
 from jaxtune.engine.member import Buffers, Member, Pending, Traced
 from jaxtune.engine.shapes import bytes_of, stacked
 from jaxtune.engine.steps import Steps
@@ -27,6 +34,7 @@ from jaxtune.envs.host.rows import StepBatch
 # plus the number of the episode that has started.
 RESTED, STEPPED, STARTED = range(3)
 
+_OPPONENTS = 2  # their key, beside the two that a split gives
 _FEW_COPIES, _MANY_COPIES, _SMALL_COPY = 4, 16, 200_000  # the last in bytes
 
 
@@ -36,6 +44,7 @@ class RolloutState(NamedTuple):
     buffers: Buffers
     pending: Pending
     t: PyTree  # int32 []
+    opposing: PyTree  # trained opponents' next actions, and their memory after those
 
 
 class HostSteps(Steps):
@@ -61,7 +70,11 @@ class HostSteps(Steps):
         member, workload = self.shapes.member, self.workload
         _, pending = jax.eval_shape(self.choose, member, workload.traced, 0, member.key)
         buffers = stacked(self.shapes.buffers, *workload.policies.shape)
-        return RolloutState(buffers, pending, jax.ShapeDtypeStruct((), jnp.int32))
+        turn = partial(opponents_turn, env := workload.env)
+        memory = jax.eval_shape(lambda: opponents_memory(env, workload.n_envs))
+        is_new = jax.ShapeDtypeStruct((workload.n_envs,), bool)
+        opposing = jax.eval_shape(turn, member.key, memory, self.first_obs_shape, is_new)
+        return RolloutState(buffers, pending, jax.ShapeDtypeStruct((), jnp.int32), opposing)
 
     def act(
         self, member: Member, traced: Traced, state: RolloutState, rows: jax.Array
@@ -70,7 +83,8 @@ class HostSteps(Steps):
         workload = self.workload
         event, fresh = StepBatch.of(rows).flag[0, 0], started(workload.env, rows)
         outcome, going_on = outcome_of(workload.env, member.episodes, rows)
-        episodes = select(outcome.terminated | outcome.truncated, fresh, going_on)
+        has_ended = outcome.terminated | outcome.truncated
+        episodes = select(has_ended, fresh, going_on)
         moved_on = member._replace(key=jax.random.split(member.key)[0])
         recorded, row = self.record(moved_on, traced, state.t, state.pending, outcome, episodes)
 
@@ -85,7 +99,11 @@ class HostSteps(Steps):
         t = jnp.where(event == STARTED, 0, t)
         # The key moves on only with a step, so a member at rest is given the same actions again.
         action, pending = self.choose(member, traced, t, jax.random.split(member.key)[1])
-        return member, (RolloutState(state.buffers._replace(rollout=rollout), pending, t), action)
+        is_new, key = has_ended | (event == STARTED), jax.random.fold_in(member.key, _OPPONENTS)
+        opposing = opponents_turn(workload.env, key, state.opposing[1], rows, is_new)
+        opposing = select(event == RESTED, state.opposing, opposing)
+        state = RolloutState(state.buffers._replace(rollout=rollout), pending, t, opposing)
+        return member, (state, for_workers(action, opposing[0]))
 
 
 class PolicyState(NamedTuple):
@@ -93,6 +111,7 @@ class PolicyState(NamedTuple):
 
     key: PyTree  # as plain numbers
     memory: PyTree
+    opponents_memory: PyTree
 
 
 def episodes_at_once(env: HostEnv, episodes: int) -> int:
@@ -106,8 +125,8 @@ def episodes_at_once(env: HostEnv, episodes: int) -> int:
 def evaluation_shapes(policy: EvalPolicy, env: HostEnv) -> tuple[PolicyState, jax.ShapeDtypeStruct]:
     """Of the last two arguments of `predict`, for one member."""
     width = episodes_at_once(env, policy.scoring.episodes)
-    memory = jax.eval_shape(lambda: policy.initial_memory(1))
-    state = stacked(PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), memory), width)
+    memories = jax.eval_shape(lambda: (policy.initial_memory(1), opponents_memory(env, 1)))
+    state = stacked(PolicyState(jax.ShapeDtypeStruct((2,), jnp.uint32), *memories), width)
     return state, rows_shape(env, width)
 
 
@@ -126,10 +145,14 @@ def predict(
         flag, fresh = StepBatch.of(rows).flag[0].astype(jnp.int32), started(env, rows[None])
         seen = select(flag >= STARTED, fresh, outcome_of(env, fresh, rows[None])[1])
         first_key = keys.unwrapped(jax.random.fold_in(agent.key, flag))
-        state = select(flag >= STARTED, PolicyState(first_key, policy.initial_memory(1)), before)
-        later, now = jax.random.split(keys.wrapped(state.key, agent.eval_key))
+        first = before._replace(key=first_key, memory=policy.initial_memory(1))
+        state = select(flag >= STARTED, first, before)
+        later, now = jax.random.split(key := keys.wrapped(state.key, agent.eval_key))
         action, memory = policy.decide(agent.agent, traced, state.memory, seen, now)
-        return select(flag == RESTED, before, PolicyState(keys.unwrapped(later), memory)), action[0]
+        key, is_new = jax.random.fold_in(key, _OPPONENTS), flag[None] >= STARTED
+        theirs, their_memory = opponents_turn(env, key, state.opponents_memory, rows[None], is_new)
+        after = PolicyState(keys.unwrapped(later), memory, their_memory)
+        return select(flag == RESTED, before, after), for_workers(action, theirs)[0]
 
     is_due, unchecked = (StepBatch.of(rows).flag == STARTED).any(), jnp.ones(len(rows), bool)
     is_finite = jax.lax.cond(is_due, jax.vmap(all_finite), lambda _: unchecked, agents.agent)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import changed
-from jaxtune.envs.compiled_masks import mask_member_of, own_mask
+from jaxtune.envs.compiled_masks import call_with_params, mask_member_of, own_mask
 from jaxtune.envs.outputs import check_count
 from jaxtune.envs.protocol import Env, Step
 from jaxtune.envs.spaces import Spaces
@@ -76,6 +76,12 @@ class GymnaxEnv(Env):
         if not self.mask_name:
             return None
         return lambda state: own_mask(self._env, state, self._params, Spaces.of_env(self))
+
+    @property
+    def global_state(self) -> Callable[[PyTree], PyTree] | None:
+        if not callable(method := getattr(self._env, "global_state", None)):
+            return None
+        return lambda state: call_with_params(method, state, self._params)
 
     def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
         started = self._env.reset_env(key, self._params)

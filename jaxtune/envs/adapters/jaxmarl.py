@@ -1,7 +1,8 @@
 """JaxMARL's environments in jaxtune's protocol."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import PyTree
-from jaxtune.envs.agents import AgentSpaces
+from jaxtune.envs.agents import AgentSpaces, agents_of
 from jaxtune.envs.compiled_masks import as_flags, call_with_params
 from jaxtune.envs.masks import Meaning, mask_names, needed_arguments
 from jaxtune.envs.outputs import check_by_agent, check_count, kind_of, numbers_in
@@ -57,6 +58,7 @@ class JaxMarlEnv(MultiAgentEnv):
         started = jax.eval_shape(env.reset, jax.random.key(0))
         check_count(started, "reset", "observations", "state")
         _check_observations(obs := started[0], "reset", env.agents)
+        self.global_state = _world_state_of(env, obs)
         shape = np.max([obs[agent].shape for agent in env.agents], axis=0)
         self.observation_space = Box(-np.inf, np.inf, tuple(shape))
         agents = SimpleNamespace(
@@ -66,6 +68,10 @@ class JaxMarlEnv(MultiAgentEnv):
         )
         agent_spaces = AgentSpaces.of_env(agents, teams)
         self._agents, self.teams, spaces = agent_spaces.names, agent_spaces.teams, agent_spaces.own
+        self._shapes_by_team = {
+            team: {obs[self._agents[nth]].shape for nth in its}
+            for team, its in agents_of(self.teams).items()
+        }
         self.action_space = spaces[0].action
         for agent, own in zip(self._agents, spaces, strict=True):
             if not own.suits(spaces[0]):
@@ -120,6 +126,23 @@ class JaxMarlEnv(MultiAgentEnv):
 
     def alive(self, state: State, params: None) -> jax.Array:
         return state.alive
+
+
+def _world_state_of(env: Any, obs: Mapping[str, PyTree]) -> Callable[[State], PyTree] | None:
+    if callable(getattr(env, "get_world_state", None)):
+        return lambda state: env.get_world_state(state.inner)
+    if hasattr(env, "map_global_obs_to_agents"):  # MABrax, whose agents each see a part of it
+        return lambda state: state.inner.obs
+    if "world_state" in obs:
+        return lambda state: _among_observations(env, state.inner)
+    return None
+
+
+def _among_observations(env: Any, inner: PyTree) -> PyTree:
+    with suppress(AttributeError, NotImplementedError, KeyError):
+        return env.get_obs(inner)["world_state"]
+    problem = "its observations have a world_state, which get_obs(state) does not give."
+    raise ConfigError(f"{problem} Give it a method get_world_state(state).")
 
 
 def _without_auto_reset(env: Any) -> Any:

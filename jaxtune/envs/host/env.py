@@ -17,9 +17,10 @@ from jaxtune.envs.host import pickling
 from jaxtune.envs.host.factory import EnvFactory, warn_of_copied_arrays, with_own_tables
 from jaxtune.envs.host.messages import EnvSetup
 from jaxtune.envs.host.pettingzoo_copy import PolicyMap, is_pettingzoo, spaces_of
-from jaxtune.envs.host.random_episodes import played_info, played_length
+from jaxtune.envs.host.random_episodes import played_global_size, played_info, played_length
 from jaxtune.envs.host.unwrapping import close, dicts_of, innermost, layers_of
 from jaxtune.envs.masks import MaskSource, names_like_a_mask
+from jaxtune.envs.opponents import Opponent
 from jaxtune.envs.spaces import Spaces
 
 
@@ -123,6 +124,11 @@ class HostEnv(Environment):
     def apply_masks(self) -> None:
         self.change_spaces(lambda spaces: replace(spaces, masked=True))
 
+    def has_like_teams(self, one: str, other: str) -> bool:
+        assert self.agent_spaces is not None
+        own, agents = self.agent_spaces.own, agents_of(self.teams)
+        return all(own[a].suits(own[b]) for a, b in zip(agents[one], agents[other], strict=False))
+
     @property
     def shares_workers(self) -> bool:
         return self.process_bytes is None
@@ -141,8 +147,15 @@ class HostEnv(Environment):
         env.change_spaces(lambda spaces: replace(spaces, rescaled=True))
         return env
 
-    def with_policies(self, playing: Sequence[str], policies: str, opponent: str) -> "HostEnv":
+    def with_global_state(self, timeout: float) -> "HostEnv":
+        size = played_global_size(self.pickled, self.spaces, self.agent_spaces, timeout)
+        env = copy.copy(self)
+        env.change_spaces(lambda spaces: replace(spaces, global_size=size))
+        return env
+
+    def with_policies(self, playing: Sequence[str], policies: str, opponent: Opponent) -> "HostEnv":
         env, agents = copy.copy(self), assign_policies(self.teams, playing, policies)
+        env.opponents = None if isinstance(opponent, str) else opponent.players(self, playing)
         env.policy_agents, env.agent_axis = agents, agents.shape
         env._scored = agents_of(self.teams)[playing[0]]
         return env
@@ -153,7 +166,12 @@ class HostEnv(Environment):
     def setup(self, copies: int, resets: bool, info_keys: Sequence[str] = ()) -> EnvSetup:
         policy_map = None
         if self.agent_spaces and self.policy_agents is not None:
-            policy_map = PolicyMap(self.agent_spaces, self.policy_agents, self._scored)
+            agents, own = self.policy_agents.ravel(), list(self.agent_spaces.own)
+            if self.opponents:
+                agents = np.concatenate([agents, self.opponents.agents])
+                for agent in self.opponents.agents:  # whose actions must mean what they did
+                    own[agent] = replace(own[agent], rescaled=self.opponents.rescaled)
+            policy_map = PolicyMap(replace(self.agent_spaces, own=own), agents, self._scored)
         parts = self.pickled, self.spaces, policy_map
         return EnvSetup(*parts, copies, resets, info_keys, self.can_be_remade)
 

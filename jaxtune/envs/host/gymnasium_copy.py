@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.envs.host.global_state import GlobalStateWriter
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import SCALARS, KeepInfo, StepBatch
 from jaxtune.envs.outputs import as_flag, as_number, check_count, check_observation
@@ -81,10 +82,12 @@ class GymnasiumCopy:
         # NumPy takes five times as long to set one number.
         self._scalars = rows[0, -SCALARS:].data.cast("B").cast("f")
         self._masks = MaskReader(env)
+        self._global_state = GlobalStateWriter(env, self._words, has_agents=False)
 
     def reset(self, seed: int | None) -> None:
         obs, info = checked_reset(self.env, seed)
         write_observation(self._words, self._first, obs)
+        self._global_state.write(self._first)
         if self._spaces.masked:
             mask = self._masks.read(self._spaces, obs, info, is_first=True)
             self._words.write_mask(self._first, mask)
@@ -93,6 +96,7 @@ class GymnasiumCopy:
         """With `cut`, this step is the episode's last, whatever the environment says."""
         obs, reward, terminated, truncated, info = single_agent_step(self.env, action)
         write_observation(self._words, self._final, obs, not terminated)
+        self._global_state.write(self._final)
         if self._spaces.masked and not terminated:
             mask = self._masks.read(self._spaces, obs, info, has_ended=truncated or cut)
             self._words.write_mask(self._final, mask)

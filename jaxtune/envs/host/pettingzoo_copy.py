@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError
 from jaxtune.envs.agents import EMPTY, AgentSpaces
+from jaxtune.envs.host.global_state import GlobalStateWriter
 from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_observation
 from jaxtune.envs.host.mask_reader import MaskReader
 from jaxtune.envs.host.rows import KeepInfo, StepBatch, random_actions_for, row_size
@@ -56,12 +57,12 @@ class PolicyMap(NamedTuple):
     """Which policy plays which agent, by their numbers. Those with no policy act at random."""
 
     agent_spaces: AgentSpaces
-    policy_agents: np.ndarray  # int [P, S]
+    policy_agents: np.ndarray  # int, one for each row: the learners', then any trained opponents'
     scored: np.ndarray  # the agents whose mean reward is the return
 
 
 class PettingZooCopy:
-    """`rows` are [P * S, row size]. If it `resets`, a new episode starts as soon as one ends."""
+    """`rows` are [agents, row size]. If it `resets`, a new episode starts as soon as one ends."""
 
     def __init__(
         self,
@@ -76,6 +77,7 @@ class PettingZooCopy:
         self._spaces = dict(zip(names, policy_map.agent_spaces.spaces, strict=True))
         self._words = {name: Words(spaces) for name, spaces in self._spaces.items()}
         self._common = Words(policy_map.agent_spaces.common)
+        self._global_state = GlobalStateWriter(env, self._common, has_agents=True)
         self._row_of = {
             names[a]: nth for nth, a in enumerate(policy_map.policy_agents.flat) if a != EMPTY
         }
@@ -160,6 +162,8 @@ class PettingZooCopy:
         if blind := acting - obs.keys():
             raise ConfigError(f"{blind.pop()} is in `agents`, but has no observation. Give it one.")
         rows[:] = self._step.acts[:] = 0
+        if seen:  # or else all have terminated, and nothing is valued
+            self._global_state.write(rows[0])
         for name in seen:
             spaces, row, mask = self._spaces[name], self._row_of.get(name), None
             try:

@@ -25,6 +25,7 @@ from jaxtune.envs.host.generators import (
     repeatable_generators,
     seed_globals,
 )
+from jaxtune.envs.host.global_state import global_size
 from jaxtune.envs.host.gymnasium_copy import checked_reset, single_agent_step
 from jaxtune.envs.host.mask_reader import MaskReader, MasksSeen
 from jaxtune.envs.host.pettingzoo_copy import AsOneAgent
@@ -150,6 +151,11 @@ class Prober:
         factory = self._factory  # as in a worker, the copies share the arrays in its kwargs
         with self._copy(0, factory) as env:
             return self._play(env, seed=0, between=self._other_copy(factory).__next__)
+
+    def global_size(self) -> int:
+        with self._copy(seed=0) as env:
+            checked_reset(env, 0)
+            return global_size(env.env if self.agent_spaces else env, bool(self.agent_spaces))
 
     def only_reset(self) -> Play:
         self.actions = self.actions[:0]

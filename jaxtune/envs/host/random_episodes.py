@@ -1,4 +1,4 @@
-"""What a few random episodes show of a Python environment: their length, and their last info."""
+"""What a few random episodes show of a Python environment: their length, infos and global state."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from jaxtune.core.errors import ConfigError
 from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.host.probe import Ending, Prober, run_in_worker
 from jaxtune.envs.host.workers import Lost, Workers
@@ -34,6 +35,16 @@ def played_info(
     prober = Prober.at_random(factory, spaces, agent_spaces, steps, _SECONDS_FOR_AN_END, masked)
     info = _in_a_worker(prober, "last_info", timeout, longest)
     return info if isinstance(info, Mapping) else None
+
+
+def played_global_size(
+    factory: bytes, spaces: Spaces, agent_spaces: AgentSpaces | None, timeout: float
+) -> int:
+    prober = Prober.at_random(factory, spaces, agent_spaces, 1, np.inf, spaces.masked)
+    size = _in_a_worker(prober, "global_size", timeout)
+    if not isinstance(size, int):
+        raise ConfigError(f"the environment's global state could not be read:\n{size or 'it hung'}")
+    return size
 
 
 def _in_a_worker(prober: Prober, method: str, timeout: float, *arguments: object) -> object:

@@ -54,6 +54,7 @@ class Spaces:
     rescaled: bool = False  # where agents' bounds differ, actions are scaled to each's, not clipped
     mask_entry: str = MASK_ENTRY  # where a Dict observation holds the mask
     mask_lists_actions: bool = False  # of two actions, [0, 1] then means both, not the second
+    global_size: int = 0  # of the global state, where episodes hold one
 
     @classmethod
     def of(cls, observation: object, action: object) -> "Spaces":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,28 +20,46 @@ Terms = dict[str, jax.Array]
 class Samples:
     """The `batch` of `extra_loss`: B samples that living agents have given.
 
-    Gradients reach the weights through `outputs`, `value` and `log_prob`.
+    Gradients reach the weights through `outputs`, `features`, `value` and `log_prob`.
 
     Attributes:
         obs: float32 [B, ...], as the network takes it: one-hot, normalised and stacked.
         action: int32 [B] of a Discrete space, and else [B, n]. SAC's run from -1 to 1.
         outputs: [B, n], the policy's logits or means, or DQN's Q-values.
+        features: [B, n], the last hidden layer before those outputs.
         value: [B], the critic's estimate. Off policy, it is of the action that was taken.
+        reward, next_obs: [B] and [B, ...], what the action led to, before any reset. Off policy,
+            they span `n_steps` steps.
         log_prob, advantage: [B], of that action, under PPO and A2C.
-        reward, next_obs: [B] and [B, ...], under DQN and SAC. They span `n_steps` steps.
     """
 
     obs: jax.Array
     action: jax.Array
     outputs: jax.Array
+    features: jax.Array
     value: jax.Array
+    reward: jax.Array
+    next_obs: jax.Array
     log_prob: jax.Array | None = None
     advantage: jax.Array | None = None
-    reward: jax.Array | None = None
-    next_obs: jax.Array | None = None
 
     def __getitem__(self, name: str) -> jax.Array | None:
         return vars(self)[name]
+
+
+class Forward(NamedTuple):
+    """What `run_network` gives for B observations.
+
+    Attributes:
+        outputs, features: as in `Samples`, but without any action mask.
+        encoded: [B, n], what the `network` module makes of them, before the `net_arch` layers.
+        value: [B]. It is None from a central critic, and off policy without an action.
+    """
+
+    outputs: jax.Array
+    features: jax.Array
+    encoded: jax.Array
+    value: jax.Array | None
 
 
 ExtraLoss = Callable[[PyTree, Samples], Mapping[str, jax.Array]]

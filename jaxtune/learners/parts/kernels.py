@@ -16,7 +16,7 @@ from jaxtune.core.arrays import choose, is_static
 from jaxtune.core.types import PyTree
 from jaxtune.learners.parts.minibatches import Size, shuffled
 from jaxtune.learners.parts.moments import Moments
-from jaxtune.learners.parts.optimising import Descent, Stepped, norm_of
+from jaxtune.learners.parts.optimising import Descent, Direction, Stepped
 from jaxtune.learners.protocol import Hparams
 
 T = TypeVar("T")
@@ -98,22 +98,22 @@ class Kernels:
         """The samples of a replay buffer to take at a time, where members' minibatches differ."""
         return min(largest_batch, _REPLAY_TILE)
 
-    def descend(self, params: PyTree, state: PyTree, gradient: PyTree, how: Descent) -> Stepped:
-        """Clip the mean gradient, and take the optimiser's step.
+    def descend(
+        self, direction: Direction, params: PyTree, state: PyTree, gradient: PyTree, how: Descent
+    ) -> Stepped:
+        """Clip the mean gradient, and take a step.
 
-        If the step `is_flat`, the `gradient` is from `for_optimiser`. If not, it is like `params`.
+        If the direction `is_flat`, the `gradient` is from `for_optimiser`, and else like `params`.
         """
-        norm = norm_of(gradient) / how.n_samples
-        clipping = 1 if how.max_norm is None else jnp.minimum(how.max_norm / (norm + 1e-6), 1)
-        gradient = optax.tree.scale(clipping / how.n_samples, gradient)
-        direction, new_state = how.optimiser.update(gradient, state)
-        change = optax.tree.scale(how.rate, direction)
-        if how.is_flat and isinstance(change, jax.Array):
+        gradient, norm = how.clipped(gradient)
+        scaled, new_state = direction.rule.in_optax().update(gradient, state)
+        change = optax.tree.scale(how.rate, scaled)
+        if direction.is_flat and isinstance(change, jax.Array):
             change = ravel_pytree(params)[1](change)
         params = choose(how.goes, lambda: optax.tree.sub(params, change), params)
         return Stepped(params, choose(how.goes, lambda: new_state, state), norm)
 
-    # An actor-critic's optimiser works on one flat vector.
+    # An actor-critic's Adam or RMSprop works on one flat vector.
 
     def for_optimiser(self, gradient: PyTree) -> PyTree:
         return ravel_pytree(gradient)[0]

@@ -15,7 +15,7 @@ from jaxtune.learners.parts.kernels import GaeInputs, Kernels, NextStep
 from jaxtune.learners.parts.layers import activated
 from jaxtune.learners.parts.minibatches import Size
 from jaxtune.learners.parts.networks import Tower
-from jaxtune.learners.parts.optimising import Adam, Descent, RmsProp, Stepped
+from jaxtune.learners.parts.optimising import Adam, Descent, Direction, RmsProp, Stepped
 from jaxtune.learners.protocol import Hparams
 from jaxtune.native import optimisers
 from jaxtune.native.library import Library
@@ -45,11 +45,13 @@ class NativeKernels(Kernels):
         """The kernel reads each layer's where it lies."""
         return gradient
 
-    def descend(self, params: PyTree, state: PyTree, gradient: PyTree, how: Descent) -> Stepped:
+    def descend(
+        self, direction: Direction, params: PyTree, state: PyTree, gradient: PyTree, how: Descent
+    ) -> Stepped:
         max_norm = jnp.inf if how.max_norm is None else how.max_norm
         settings = partial(Settings, how.n_samples, max_norm, how.rate, goes=how.goes)
         step = partial(optimisers.step, self.library, gradient=gradient, params=params)
-        match how.optimiser.update:
+        match direction.rule:
             case Adam(eps) if self.library.serves(params):
                 count = jnp.where(how.goes, optax.safe_increment(state.count), state.count)
                 norm, params, (mu, nu) = step("adam", settings(eps, count), (state.mu, state.nu))
@@ -58,8 +60,8 @@ class NativeKernels(Kernels):
                 step = partial(step, epsilon_in_root=like_tf)
                 norm, params, state = step("rms_prop", settings(eps, 0), state)
                 return Stepped(params, state, norm)
-        gradient = super().for_optimiser(gradient) if how.is_flat else gradient
-        return super().descend(params, state, gradient, how)
+        gradient = super().for_optimiser(gradient) if direction.is_flat else gradient
+        return super().descend(direction, params, state, gradient, how)
 
 
 class NativeTower(Tower):

@@ -142,9 +142,17 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(
-        self, obs: jax.Array, state: PyTree, ended: jax.Array, towers: Sequence[str] = TOWERS
+        self,
+        obs: jax.Array,
+        state: PyTree,
+        ended: jax.Array,
+        towers: Sequence[str] = TOWERS,
+        global_state: jax.Array | None = None,
     ) -> tuple[dict[str, jax.Array], PyTree]:
-        """Map B sequences obs [L, B, ...] to each tower's outputs [L, B, n], and the next state."""
+        """Map B sequences obs [L, B, ...] to each tower's outputs [L, B, n], and the next state.
+
+        A central critic also sees the `global_state` [L, B, G].
+        """
         length, batch = ended.shape
         x = obs.reshape(length * batch, *obs.shape[2:])
         if self.features is not None:
@@ -154,9 +162,11 @@ class Network(nn.Module):
         outputs, state = {}, dict(state)
         for name in towers:
             y = x
+            if name == "vf" and global_state is not None:
+                y = jnp.concatenate([x, global_state.reshape(length * batch, -1)], axis=1)
             if self.lstm_size:
                 lstm = self.lstm(self.lstm_size, self.layer_norm, name=f"{name}_lstm")
-                y, state[name] = lstm(x.reshape(length, batch, -1), state[name], ended)
+                y, state[name] = lstm(y.reshape(length, batch, -1), state[name], ended)
                 y = y.reshape(length * batch, -1)
             widths = self.widths[TOWERS.index(name)]
             n_outputs = self.n_outputs if name == "pi" else 1

@@ -1,8 +1,7 @@
-"""The built-in optimisers, and what every built-in learner does with a gradient besides."""
+"""One step of gradient descent: its learning rate, its clipping, and the default directions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,50 +11,49 @@ from jaxtune.core.arrays import choose
 from jaxtune.core.types import PyTree
 from jaxtune.learners.protocol import Hparams
 
-LR_SCHEDULES = ("constant", "linear")
+LR_SCHEDULES = ("constant", "linear", "cosine")
 _LARGE_LAYER = 2048
-_Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
 class Adam:
-    """The `update` of optax's Adam, as a type for which a native kernel can stand in."""
-
     eps: float
 
-    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> tuple[PyTree, PyTree]:
-        return optax.scale_by_adam(eps=self.eps).update(*arguments, **keywords)
-
-    def optimiser(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(eps=self.eps)._replace(update=self)
+    def in_optax(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(eps=self.eps)
 
 
 @dataclass(frozen=True)
 class RmsProp:
-    """The same for RMSprop. `like_tf` puts epsilon in the root, and starts the mean square at 1."""
+    """`like_tf` puts epsilon inside the root, and starts the mean square at 1."""
 
     eps: float | jax.Array
-    like_tf: bool
+    like_tf: bool = False
 
-    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> tuple[PyTree, PyTree]:
-        return self._optax().update(*arguments, **keywords)
-
-    def optimiser(self) -> optax.GradientTransformation:
-        return self._optax()._replace(update=self)
-
-    def _optax(self) -> optax.GradientTransformation:
+    def in_optax(self) -> optax.GradientTransformation:
         return optax.scale_by_rms(0.99, self.eps, float(self.like_tf), eps_in_sqrt=self.like_tf)
 
 
 class Descent(NamedTuple):
     """How to take one step. Arrays are scalars."""
 
-    optimiser: optax.GradientTransformation  # which gives a direction, before the learning rate
     rate: jax.Array
     max_norm: float | jax.Array | None = None  # None never clips
     n_samples: int | jax.Array = 1  # that the gradient is summed over
-    is_flat: bool = False  # whether the optimiser's state is stored as for one vector of weights
     goes: bool | jax.Array = True  # if not, only the norm is found
+
+    def clipped(self, gradient: PyTree) -> tuple[PyTree, jax.Array]:
+        """The mean gradient after clipping, and its norm before."""
+        norm = norm_of(gradient) / self.n_samples
+        clipping = 1 if self.max_norm is None else jnp.minimum(self.max_norm / (norm + 1e-6), 1)
+        return optax.tree.scale(clipping / self.n_samples, gradient), norm
+
+
+class Direction(NamedTuple):
+    """Adam or RMSprop, before the learning rate and the minus sign. They have fast kernels."""
+
+    rule: Adam | RmsProp
+    is_flat: bool  # whether the state is stored as for one vector of weights
 
 
 class Stepped(NamedTuple):
@@ -64,16 +62,11 @@ class Stepped(NamedTuple):
     norm: jax.Array  # of the mean gradient, before clipping
 
 
-def elementwise(optimiser: _Method) -> _Method:
-    """Marks an `optimiser` method that treats each weight alone, and so takes any layout."""
-    vars(optimiser)["is_elementwise"] = True
-    return optimiser
-
-
 def learning_rate(hp: Hparams, budget_left: jax.Array) -> jax.Array:
-    rate = jnp.float32(hp["learning_rate"])
-    is_linear = hp["lr_schedule"] == LR_SCHEDULES.index("linear")
-    return choose(is_linear, lambda: rate * budget_left, rate)
+    rate, schedule = jnp.float32(hp["learning_rate"]), hp["lr_schedule"]
+    annealed = choose(schedule == LR_SCHEDULES.index("linear"), lambda: rate * budget_left, rate)
+    is_cosine = schedule == LR_SCHEDULES.index("cosine")
+    return choose(is_cosine, lambda: rate * jnp.sin(jnp.pi / 2 * budget_left) ** 2, annealed)
 
 
 def norm_of(gradient: PyTree) -> jax.Array:

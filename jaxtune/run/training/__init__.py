@@ -1,1 +1,1 @@
-"""The trainer that runs a plan on the engine."""
+"""The trainers that run a plan on the engine: of a learner, and of a training function."""

@@ -26,7 +26,7 @@ def _steps_for(stored: JsonObject) -> list[ModuleType]:
 def summary(stored: JsonObject) -> JsonObject:
     for step in _steps_for(stored):
         stored = step.summary(stored)
-    return {"twin_rows": 0, "tasks": None, "record": [], "constraints": {}} | stored
+    return {"twin_rows": 0, "tasks": None, "record": [], "constraints": {}, "train": None} | stored
 
 
 def manifest(stored: JsonObject) -> JsonObject:
@@ -34,7 +34,7 @@ def manifest(stored: JsonObject) -> JsonObject:
         stored = stored | {"format": 2}
     for step in _steps_for(stored):
         stored = step.manifest(stored)
-    experiment = {"tasks": None} | stored["experiment"]
+    experiment = {"tasks": None, "train": None} | stored["experiment"]
     experiment["eval"] = {"record": [], "constraints": {}} | experiment["eval"]
     budget = stored["budget"] and {"earlier": []} | stored["budget"]
     return {"twins": {}, "waves": None} | stored | {"experiment": experiment, "budget": budget}

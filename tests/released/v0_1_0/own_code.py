@@ -10,7 +10,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 import jaxtune as jt
 
@@ -150,10 +149,7 @@ class Regression(jt.Learner):
 
 
 class DecayingPPO(jt.PPO):
-    """PPO with plain gradient steps, whose weights shrink a little after each."""
-
-    def optimiser(self, hp):
-        return optax.identity()
+    """PPO whose weights shrink a little after each step."""
 
     def learn(self, agent, hp, rollout, reviewed, update, piece):
         agent, update = super().learn(agent, hp, rollout, reviewed, update, piece)

@@ -1,0 +1,87 @@
+"""Refusing a name under `hparams` that makes no difference to a training function."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import jax
+
+from jaxtune.core.errors import ConfigError, suggest
+from jaxtune.setup.function.variants import TrainingFunction
+from jaxtune.space.search_space import Config
+
+
+class _Watched(dict[str, Any]):
+    """Notes the names that are looked up. Copying it whole, as ``{**hparams}`` does, notes none."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(copy.deepcopy(config))
+        self.looked_up: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.looked_up.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.looked_up.add(name)
+        return super().get(name, default)
+
+
+class _Unusable:
+    """Stands in for a value. Any use of it raises."""
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise TypeError("the value is used")
+
+    __eq__ = __ne__ = __bool__ = __hash__ = _refuse
+
+
+def refuse_unused_names(function: TrainingFunction) -> None:
+    """A name counts as used if it is beside any one other value, as an optimiser's settings are."""
+    watched, fixed = (
+        _Watched(function.first_config),
+        function.space.declared.keys() - function.varied,
+    )
+    if fixed:
+        _trace(function, watched)
+    for name in function.space.declared:
+        if name in fixed:
+            uses = (_reads(function, config, name) for config in _configs(function))
+        else:
+            uses = (_varies_with(function, config, name) for config in _configs(function))
+        if name in fixed & watched.looked_up or any(uses):
+            continue
+        _trace(function, watched)
+        lacking = sorted(map(str, watched.looked_up - watched.keys()))
+        mend = suggest(name, lacking) if lacking else "Check its spelling, or remove it."
+        raise ConfigError(f"makes no difference to what train returns. {mend}", ("hparams", name))
+
+
+def _trace(function: TrainingFunction, watched: _Watched) -> None:
+    with suppress(ConfigError):  # as when it needs a plain dict
+        jax.eval_shape(lambda: function.call(jax.random.key(0), watched))
+
+
+def _configs(function: TrainingFunction) -> Iterator[Config]:
+    """The first, then each with one other value, and then that with the last of all."""
+    first, reach = function.first_config, function.space.reach
+    yield first
+    yield from (first | {name: value} for name in function.varied for value in reach(name)[1:])
+    if len(function.varied) > 1:
+        yield {name: reach(name)[-1] for name in first}
+
+
+def _varies_with(function: TrainingFunction, config: Config, name: str) -> bool:
+    variant = function.variant_for(config)
+    return name not in variant.idle if name in variant.traced else function.depends_on(config, name)
+
+
+def _reads(function: TrainingFunction, config: Config, name: str) -> bool:
+    # A switch may be read by `is`, which raises nothing.
+    other = not config[name] if isinstance(config[name], bool) else _Unusable()
+    try:
+        changed = function.program_text(copy.deepcopy(config) | {name: other})
+    except ConfigError:
+        return True
+    return changed != function.program_text(copy.deepcopy(config))
