@@ -72,6 +72,7 @@ def _changed(run: EarlierRun, ours: JsonObject, space: SearchSpace) -> list[str]
         changed = [*dict.fromkeys([*changed, "the tasks' ranges"])]
     if "algo" in changed or (theirs := settings.get("hparams")) is None:
         return changed
+    theirs = _defaults(space) | theirs  # a stored run may have read it before a name existed
     for name in dict.fromkeys([*ours["hparams"], *theirs]):
         if name not in space.drawn:
             is_same = _same(_form_in(ours, name), theirs.get(name))
@@ -80,6 +81,12 @@ def _changed(run: EarlierRun, ours: JsonObject, space: SearchSpace) -> list[str]
             is_same = is_near and not _is_schedule(theirs.get(name))
         changed += [] if is_same else [f"hparams.{name}"]
     return changed
+
+
+def _defaults(space: SearchSpace) -> JsonObject:
+    return {
+        x: as_data(its.default) for x, its in space.declared.items() if not x.startswith(PREFIX)
+    }
 
 
 def _form_in(experiment: JsonObject, name: str) -> object:
@@ -123,9 +130,8 @@ def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
     ranking = Candidates(seeds=1).rank(members, objective)
     scores = below_the_feasible(ranking.utility, ranking.violation)
 
-    defaults = {x: its.default for x, its in space.declared.items() if not x.startswith(PREFIX)}
     forms = {name: x for name in space.declared if (x := _form_in(experiment, name)) is not None}
-    forms = as_data(defaults) | forms | experiment["hparams"]
+    forms = _defaults(space) | forms | experiment["hparams"]
     names = [name for name in space.drawn if name in forms and not _is_schedule(forms[name])]
     texts = texts_of(experiment)
     return EarlierRun(

@@ -22,9 +22,10 @@ from jaxtune.envs.base import Environment
 from jaxtune.envs.episodes import is_key
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.protocol import Learner
-from jaxtune.results.policy import read_member
+from jaxtune.results.policy import Saved, read_member
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh, starts_in
+from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import Config, SearchSpace
 from jaxtune.store.agent_copies import AgentCopy
 from jaxtune.store.agents import has_diverged, pick_agent, place_of
@@ -218,6 +219,11 @@ def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAge
     return FirstAgent(learner, upgraded_notes(notes, is_resumed, starts_of_its_run), arrays)
 
 
+def _is_of_the_same_kind(saved: Saved, declared: Mapping[str, Hyperparameter]) -> bool:
+    theirs = {name for name in saved.notes["structures"][saved.name] if not name.startswith(PREFIX)}
+    return theirs == {name for name, x in declared.items() if x.kind == "structure"}
+
+
 def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
     run, declared = RunData(Path(wanted.run)), by_name(learner.hyperparameters)
     trial, seed, task = agent = pick_agent(run, wanted.trial, wanted.seed, wanted.task)
@@ -229,7 +235,8 @@ def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
         origin = origin.model_copy(update={"task": task if wanted.task is None else wanted.task})
     structure, values = saved.settings(declared)
     del structure["n_envs"]
-    structure = {x: d.default for x, d in declared.items() if d.of_optimiser} | structure
+    if not _is_of_the_same_kind(saved, declared):  # whose optimiser's settings are others
+        structure = {name: x for name, x in structure.items() if not declared[name].of_optimiser}
     kept = [name for name in learner.kept_by_init_from if name in values]
     best_starts = starts_in(declared, run.best.hparams if run.best else {})
     notes = {

@@ -82,6 +82,8 @@ def test_a_trial_can_be_named_and_only_the_same_optimiser_goes_on(source):
     for optimiser in ("adamw", "rmsprop"):
         agent = first_agent_of(small({"optimizer": optimiser}, init_from=str(source.path)))
         assert flat(agent.optimiser).size == 0
+    keys = {"env": f"{PROBES}:Drift", "total_steps": 160, "init_from": str(source.path)}
+    assert spec_of(keys | {"algo": "a2c"}).configs[0]["optimizer"] == "rmsprop"
 
 
 @pytest.mark.release

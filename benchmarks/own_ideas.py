@@ -1,0 +1,77 @@
+"""A researcher's own ideas: a training function's speed, rejax's, MAPPO and a trained opponent."""
+
+import statistics
+
+import harness
+from harness import EXPERIMENTS, figure
+from scipy import stats
+
+PLAIN = EXPERIMENTS / "plain_ppo.yaml"
+BATTLE = harness.HERE / "workloads" / "battle_team.yaml"
+SPREAD = harness.HERE / "workloads" / "spread.yaml"
+PAIRS = 3
+
+
+def plain_function():
+    """In turns, so that both meet the same load. Its own vmap runs on one device and on all."""
+    cache, ratios = harness.scratch_folder(), {"one device": [], "all devices": []}
+    for _ in range(PAIRS):
+        result = harness.sweep(PLAIN, cache=cache).output
+        job = {"file": str(EXPERIMENTS / "plain_ppo.py"), "configs": harness.configs_of(result)}
+        ours = result.summary["train_seconds"]
+        for name, devices in zip(ratios, (1, harness.CORES), strict=True):
+            own = harness.peer(None, "own_vmap.py", job, cache, JAX_NUM_CPU_DEVICES=str(devices))
+            ratios[name].append(own.output["seconds"] / ours)
+            figure(
+                f"jaxtune; its own vmap on {name}", f"{ours:.1f} s; {own.output['seconds']:.1f} s"
+            )
+    for name, found in ratios.items():
+        figure(f"speed beside its own vmap on {name}, median", f"{statistics.median(found):.2f}×")
+
+
+def rejax():
+    found = harness.peer("rejax", "rejax_function.py", {"out": str(harness.scratch_folder())})
+    figure("rejax's PPO.train, 16 trials: programs", found.output["programs"])
+    figure(
+        "the worst trial, and the winner on new seeds",
+        "{worst:.0f}, {best:.0f}".format_map(found.output),
+    )
+    figure("whole script", f"{found.seconds:.0f} s")
+
+
+def mappo():
+    """Each critic gets the same grid of learning rates. Its best then runs on 8 other seeds."""
+    scores = {}
+    for critic in ("local", "central"):
+        tuned = harness.sweep(SPREAD, f"hparams.critic={critic}").output
+        result = harness.sweep(tuned.path / "best.yaml", "seeds=8").output
+        scores[critic] = result.members["score"]
+        loss = result.metrics.groupby("seed")["value_loss"].last().mean()
+        rate = tuned.best.hparams["learning_rate"]
+        mean, margin = scores[critic].mean(), stats.t.ppf(0.975, 7) * scores[critic].sem()
+        figure(
+            f"{critic} critic, learning rate {rate}",
+            f"{mean:.2f} ± {margin:.2f}, value loss {loss:.3f}",
+        )
+    low, high = stats.ttest_rel(scores["central"], scores["local"]).confidence_interval()
+    figure(
+        "central less local, paired by seed", f"{(low + high) / 2:.2f} ({low:.2f} to {high:.2f})"
+    )
+
+
+def opponent():
+    """Both sides learn in the first run. Red then goes on against that run, or stays as it was."""
+    first = harness.sweep(BATTLE, "train_teams=[red, blue]", "total_steps=100000").output
+    against = [f"init_from={first.path}", f"eval.opponent={first.path}", "seeds=4", "seed=1"]
+    against += ["eval={episodes: 100, every: 100000}"]
+    still = ["hparams.learning_rate=0", "total_steps=512"]
+    for name, changes in [("its starting point", still), ("trained", ["total_steps=100000"])]:
+        wins = harness.sweep(BATTLE, *against, *changes).output.members["win_rate"]
+        figure(
+            f"{name}: wins in 100 games, on each of 4 seeds",
+            " ".join(f"{100 * x:.0f}" for x in wins),
+        )
+
+
+if __name__ == "__main__":
+    harness.run_parts(__doc__, "Ideas of one's own", plain_function, rejax, mappo, opponent)
