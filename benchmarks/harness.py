@@ -39,6 +39,14 @@ PEERS = {
     "rliable": ["rliable==1.2.0", "arch==7.2.0", "pandas==2.3.3"],  # arch 7 fails on pandas 3
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
     "rltools": ["rltools==2.2.1", "mkl-static==2026.2.0", "mkl-include==2026.2.0"],
+    "suites": [
+        "jumanji==1.1.2",
+        "dm-tree==0.1.10",
+        "craftax==1.6.1",
+        "playground==0.2.0",
+        "mujoco==3.17.0",
+        "mujoco-mjx==3.17.0",
+    ],
 }
 
 PEERS["sb3-with-jaxtune"] = PEERS["sb3"]

@@ -130,6 +130,12 @@ def test_a_command_has_valid_options_and_overrides(example):
             parse_experiment(source.data)
 
 
+def skip_without_its_suite(example):
+    """benchmarks/suites.py runs these examples, whose suites are too heavy for the tests."""
+    for suite in re.findall(r"(?m)^(?:import|from) (jumanji|craftax|mujoco_playground)", example):
+        pytest.importorskip(suite)
+
+
 class Resolved(Exception):
     """Ends an example where it would begin to train."""
 
@@ -141,6 +147,7 @@ def test_a_python_example_runs_as_far_as_a_valid_experiment(example, monkeypatch
         scripted_spec(keys)
         raise Resolved
 
+    skip_without_its_suite(example)
     monkeypatch.setattr(jt, "tune", resolve)
     with suppress(Resolved):
         exec(example, {"__name__": "__main__"})
@@ -150,6 +157,7 @@ def test_a_python_example_runs_as_far_as_a_valid_experiment(example, monkeypatch
 @pytest.mark.parametrize("example", examples("python"))
 def test_a_python_example_trains(example):
     """One with assertions runs as it is, and the others with fewer trials and steps."""
+    skip_without_its_suite(example)
     if "\nassert " not in example:
         example = example.replace("100_000", "2048").replace("10_000", "1024")
         example = example.replace("trials=32", "trials=2") + "assert action in (0, 1)\n"

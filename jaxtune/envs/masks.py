@@ -133,7 +133,7 @@ def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int
         )
     mask = mask.reshape(*batch, spaces.mask_size)
     if mask.dtype == bool:
-        return mask
+        return _filled(spaces, mask, xp)
     # Otherwise a list of the legal actions, or logits of 0 and -inf, would be read as flags.
     are_flags = ((mask == 0) | (mask == 1)).all(axis=-1, keepdims=True)
     if xp is np and not are_flags.all():
@@ -141,7 +141,16 @@ def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int
             "the action mask holds numbers other than 0 and 1. Give 1 for each legal action, or "
             "set mask_actions: false."
         )
-    return (mask == 1) & are_flags  # compiled code cannot raise, so it allows nothing
+    # Compiled code cannot raise, so it allows nothing.
+    return _filled(spaces, mask == 1, xp) & are_flags
+
+
+def _filled(spaces: Spaces, mask: Array, xp: ModuleType) -> Any:
+    """Where the environment `allows_empty_masks`, a choice with no legal option gets them all."""
+    if not spaces.allows_empty_masks:
+        return mask
+    rows = xp.split(mask, np.cumsum(spaces.options)[:-1], axis=-1)
+    return xp.concatenate([row | ~row.any(axis=-1, keepdims=True) for row in rows], axis=-1)
 
 
 def has_legal_action(spaces: Spaces, mask: Array) -> Any:

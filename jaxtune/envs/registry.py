@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 import io
 import sys
 import warnings
@@ -14,8 +15,11 @@ from typing import Any, NamedTuple
 from jaxtune.core.errors import ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown, to_int
 from jaxtune.envs.adapters.brax import BraxEnv, is_brax
+from jaxtune.envs.adapters.craftax import CraftaxEnv, is_craftax
 from jaxtune.envs.adapters.gymnax import GymnaxEnv, is_gymnax
 from jaxtune.envs.adapters.jaxmarl import JaxMarlEnv, is_jaxmarl
+from jaxtune.envs.adapters.jumanji import JumanjiEnv, is_jumanji
+from jaxtune.envs.adapters.playground import PlaygroundEnv, is_playground
 from jaxtune.envs.arguments import Argument, arguments_of, changed, typed, with_values
 from jaxtune.envs.base import Environment
 from jaxtune.envs.battle.env import Battle
@@ -29,6 +33,10 @@ _Maker = Callable[..., object]
 _OTHER_FORMS = (
     "Name others as file.py:Class, gymnasium:<id>, gymnasium:<module>:<id>, or for PettingZoo "
     "<module>:parallel_env."
+)
+SEE_THE_RECIPE = (
+    "To use another library's JAX environment, write a short jaxtune.Env round it, as in "
+    "docs/suites.md#any-other-library."
 )
 
 
@@ -181,19 +189,44 @@ def in_protocol(env: Any, params: _Kwargs, teams: _Teams | None) -> Env:
     """A JAX environment of any library as a jaxtune.Env, with these changes to its params."""
     if (is_gymnax(env) or is_jaxmarl(env)) and not hasattr(type(env), "step_env"):
         library = "gymnax" if is_gymnax(env) else "JaxMARL"
+        library = "Craftax" if hasattr(env, "static_env_params") else library
         raise ConfigError(
             f"{type(env).__name__} wraps a {library} environment, and jaxtune would bypass it. "
             "Pass the environment itself, which needs no flattening or logging, or subclass it."
         )
+    if is_craftax(env):
+        return CraftaxEnv(env, params)
     if is_gymnax(env):
         return GymnaxEnv(env, params)
     if not (hasattr(env, "reset") and hasattr(env, "step")):
-        raise ConfigError(f"{shown(env)} is no environment: it needs reset and step methods.")
-    if is_brax(env):
+        problem = f"{shown(env)} is no environment: it needs reset and step methods."
+        raise ConfigError(f"{problem} {SEE_THE_RECIPE}")
+    if is_jumanji(env):
+        env = JumanjiEnv(env)
+    elif is_playground(env):
+        env = PlaygroundEnv(env)
+    elif is_brax(env):
         env = BraxEnv(env)
     elif is_jaxmarl(env):
         env = JaxMarlEnv(env, teams)
+    elif Env not in type(env).__mro__ and (fault := _unlike_the_protocol(env)):
+        problem = f"{type(env).__name__} is of no library that jaxtune knows, and {fault}."
+        raise ConfigError(f"{problem} {SEE_THE_RECIPE}")
     if params:
         env = copy.copy(env)
         env.params = changed(getattr(env, "params", None), params)
     return env
+
+
+def _unlike_the_protocol(env: Any) -> str | None:
+    """In words, the first thing that keeps it from being a jaxtune.Env."""
+    calls = {"reset": ("key", "params"), "step": ("key", "state", "action", "params")}
+    for name, arguments in calls.items():
+        try:
+            inspect.signature(getattr(env, name)).bind(*arguments)
+        except TypeError:
+            return f"its {name} does not take ({', '.join(arguments)})"
+    for name in ("observation_space", "action_space"):
+        if (space := getattr(env, name, None)) is None or inspect.ismethod(space):
+            return f"its {name} is {'missing' if space is None else 'a method'}"
+    return None

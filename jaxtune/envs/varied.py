@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import PyTree
+from jaxtune.envs.adapters.craftax import CraftaxEnv
 from jaxtune.envs.adapters.gymnax import GymnaxEnv
 from jaxtune.envs.arguments import changed
 from jaxtune.envs.checked import CheckedEnv
@@ -129,6 +130,7 @@ class _WithValues(Env):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_steps, self.teams = fixed.max_steps, fixed.teams or None
         self._pays_the_dead, self.params = fixed.pays_the_dead, (fixed.params[0], shapes)
+        self.allows_empty_masks = fixed.spaces.allows_empty_masks
         self.action_masks = self._action_masks if fixed.mask_source == "method" else None
 
     def _made(self, params: PyTree) -> tuple[PyTree, PyTree]:
@@ -139,7 +141,7 @@ class _WithValues(Env):
                 env = self._remake({name: values[name] for name in self._arguments})
             own = _sharing(getattr(env, "params", None), self.params[0], own)
         env = copy.copy(env)
-        if not isinstance(env, GymnaxEnv):
+        if not isinstance(env, GymnaxEnv | CraftaxEnv):
             if changes := self._overrides.changes("params", values, own):
                 own = env.params = changed(own, changes)  # as its methods may read either
             return env, own

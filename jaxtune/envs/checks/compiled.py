@@ -12,6 +12,7 @@ from jaxtune.core.errors import users_code
 from jaxtune.core.parsing import size_text
 from jaxtune.core.types import PyTree
 from jaxtune.envs.adapters.gymnax import GymnaxEnv
+from jaxtune.envs.adapters.playground import LOAD_FOR_JAX, PlaygroundEnv
 from jaxtune.envs.checked import CheckedEnv
 from jaxtune.envs.checks.findings import (
     SAME_EPISODES,
@@ -41,6 +42,12 @@ def static_findings(env: CheckedEnv) -> Iterator[Finding]:
     if isinstance(env.original, GymnaxEnv) and env.original.ignores_the_carts_mass:
         problem = "masscart has no effect, as gymnax's CartPole reads only total_mass."
         yield Finding("FAIL", "params", f"{problem} Set that to masscart + masspole.")
+    if isinstance(env.original, PlaygroundEnv) and env.original.was_warp:
+        problem = (
+            "it is loaded for MuJoCo Warp, whose copies cannot be reset one by one, so it runs on "
+            "MJX's JAX implementation, where contacts may differ."
+        )
+        yield Finding("warn", "impl", f"{problem} {LOAD_FOR_JAX}")
     if baked := env.hoisted.baked_bytes:
         problem = f"{size_text(baked)} of its data is behind a jit of its own, and so is baked"
         mend = "Remove that jit, or pass the data in params."

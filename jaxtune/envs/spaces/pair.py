@@ -54,6 +54,7 @@ class Spaces:
     rescaled: bool = False  # where agents' bounds differ, actions are scaled to each's, not clipped
     mask_entry: str = MASK_ENTRY  # where a Dict observation holds the mask
     mask_lists_actions: bool = False  # of two actions, [0, 1] then means both, not the second
+    allows_empty_masks: bool = False  # a choice with no legal option may then take any
 
     @classmethod
     def of(cls, observation: object, action: object) -> "Spaces":
@@ -77,7 +78,8 @@ class Spaces:
 
     @classmethod
     def of_env(cls, env: object) -> "Spaces":
-        return cls.of(getattr(env, "observation_space", None), getattr(env, "action_space", None))
+        spaces = cls.of(getattr(env, "observation_space", None), getattr(env, "action_space", None))
+        return replace(spaces, allows_empty_masks=getattr(env, "allows_empty_masks", False))
 
     def told(self, teams: Mapping[str, int] | None = None) -> str:
         """For a message, after the environment's name."""
@@ -212,6 +214,7 @@ class Spaces:
             "bytes": self.are_bytes,
             "rescaled": self.rescaled,
             "mask_entry": self.mask_entry,
+            **({"allows_empty_masks": True} if self.allows_empty_masks else {}),
         }
 
     @classmethod
@@ -219,6 +222,7 @@ class Spaces:
         spaces = cls.of(from_json(data["observation_space"]), from_json(data["action_space"]))
         spaces = spaces.with_bytes(data["bytes"]) if data.get("bytes") else spaces
         names = "rounds", "action_dtype", "masked", "observation_dtypes", "rescaled", "mask_entry"
+        spaces = replace(spaces, allows_empty_masks=data.get("allows_empty_masks", False))
         return replace(spaces, **{name: data[name] for name in names if name in data})
 
 

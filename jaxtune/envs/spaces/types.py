@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -111,11 +111,16 @@ def parts_of(
         return
     for key in space if isinstance(space, dict) else range(len(space)):
         try:
-            part = obs[key]
-        except (LookupError, TypeError):
+            part = getattr(obs, key) if isinstance(key, str) and _has_fields(obs) else obs[key]
+        except (AttributeError, LookupError, TypeError):
             problem = f"the {name} has no entry {key!r}, but observation_space does."
             raise ConfigError(f"{problem} Make them agree.") from None
         yield from parts_of(space[key], part, f"{name}[{key!r}]")
+
+
+def _has_fields(obs: PyTree) -> bool:
+    """A named tuple or a dataclass serves as a Dict observation."""
+    return hasattr(obs, "_fields") or is_dataclass(obs)
 
 
 def as_arrays(space: NestedSpace, obs: PyTree, xp: ModuleType = np) -> list[PyTree]:
