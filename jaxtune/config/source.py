@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxtune.config.schema import OtherEnv
 from jaxtune.config.yaml_text import Document, read_text
-from jaxtune.core.errors import ConfigError, Key, dotted
+from jaxtune.core.errors import SEE_THE_RECIPE, ConfigError, Key, dotted
 from jaxtune.core.sections import parse_section
 from jaxtune.core.types import JsonObject
 from jaxtune.space.env_hparams import entries_of
@@ -77,6 +77,9 @@ class Source:
             for key, change in changes.items():
                 # An environment's arguments reach it as they are, tuples and arrays included.
                 if key in _ENVIRONMENTS and isinstance(change, Mapping):
+                    if hasattr(change, "step"):  # as chex's dataclasses are mappings
+                        problem = f"{type(change).__name__} is a mapping, and no jaxtune.Env."
+                        raise ConfigError(f"{problem} {SEE_THE_RECIPE}", key)
                     self._set(key, dict(change), place="")
                 elif key == ("tasks",) and isinstance(change, list | tuple):
                     self._set(key, [*map(_copy_of_task, change)], place="")

@@ -18,6 +18,10 @@ Key = tuple[str | int, ...]
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
+SEE_THE_RECIPE = (
+    "To use another library's JAX environment, write a short jaxtune.Env round it, as in "
+    "docs/suites.md#any-other-library."
+)
 LOOK_FOR_GAPS = "Look for gaps in its data, or x / 0."
 
 # What JAX raises for code that it cannot compile, and what to write in its place.

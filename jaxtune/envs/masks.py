@@ -133,7 +133,7 @@ def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int
         )
     mask = mask.reshape(*batch, spaces.mask_size)
     if mask.dtype == bool:
-        return _filled(spaces, mask, xp)
+        return filled(spaces, mask, xp)
     # Otherwise a list of the legal actions, or logits of 0 and -inf, would be read as flags.
     are_flags = ((mask == 0) | (mask == 1)).all(axis=-1, keepdims=True)
     if xp is np and not are_flags.all():
@@ -142,10 +142,10 @@ def as_mask(spaces: Spaces, given: object, xp: ModuleType = np, batch: tuple[int
             "set mask_actions: false."
         )
     # Compiled code cannot raise, so it allows nothing.
-    return _filled(spaces, mask == 1, xp) & are_flags
+    return filled(spaces, mask == 1, xp) & are_flags
 
 
-def _filled(spaces: Spaces, mask: Array, xp: ModuleType) -> Any:
+def filled(spaces: Spaces, mask: Array, xp: ModuleType) -> Any:
     """Where the environment `allows_empty_masks`, a choice with no legal option gets them all."""
     if not spaces.allows_empty_masks:
         return mask

@@ -12,7 +12,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from jaxtune.core.errors import ConfigError, suggest, users_code
+from jaxtune.core.errors import SEE_THE_RECIPE, ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown, to_int
 from jaxtune.envs.adapters.brax import BraxEnv, is_brax
 from jaxtune.envs.adapters.craftax import CraftaxEnv, is_craftax
@@ -33,10 +33,6 @@ _Maker = Callable[..., object]
 _OTHER_FORMS = (
     "Name others as file.py:Class, gymnasium:<id>, gymnasium:<module>:<id>, or for PettingZoo "
     "<module>:parallel_env."
-)
-SEE_THE_RECIPE = (
-    "To use another library's JAX environment, write a short jaxtune.Env round it, as in "
-    "docs/suites.md#any-other-library."
 )
 
 

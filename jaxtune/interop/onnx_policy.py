@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtune.core import VERSION
 from jaxtune.core.types import PyTree
 from jaxtune.envs.episodes import example_of
+from jaxtune.envs.masks import filled
 from jaxtune.envs.spaces import Box, MultiBinary, NestedSpace, Pixels, Space, Spaces
 from jaxtune.interop.onnx_check import Ports, check_acts_alike
 from jaxtune.interop.onnx_graph import BATCH, Graph, Tensor, onnx_type
@@ -85,7 +86,7 @@ class _GreedyPolicy:
         obs = spaces.observe(_nested(spaces.observation, iter(arrays)), jnp)[None]
         mask = given["action_masks"][None] if "action_masks" in given else None
         if spaces.masked and spaces.mask_columns:
-            mask = obs[:, spaces.mask_columns] != 0
+            mask = filled(spaces, obs[:, spaces.mask_columns] != 0, jnp)
         memory, mask = dict(self._fresh), spaces.mask_for_learner(mask, jnp, (1,))
         if self._changing:
             memory |= self._unravel((given["state"] + self._start).astype(self._start.dtype))

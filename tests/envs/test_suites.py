@@ -206,11 +206,11 @@ class Slide(MjxEnv):
     def reset(self, rng):
         zero, info = jnp.zeros(()), {"start": jax.random.uniform(rng), "rng": rng}
         data = {"x": jnp.zeros(1), "tendons": jnp.zeros((0, 3))}
-        return State(data, self._observed(data), zero, zero, {"moves": zero}, info)
+        return State(data, self._observed(data), zero, zero, {"moves": 0}, info)
 
     def step(self, state, action):
         data = {"x": state.data["x"] + action + state.data["tendons"].sum()}
-        state.metrics["moves"] += 1
+        state.metrics["moves"] += 1.0
         done = jnp.float32(data["x"][0] < -1)
         changes = {"obs": self._observed(data), "reward": jnp.ones(()), "done": done}
         return state.replace(data=state.data | data, **changes)
@@ -273,6 +273,7 @@ REFUSED = [
     (SimpleNamespace(init=None, step=None), f"needs reset and step.*{RECIPE}"),
     (SimpleNamespace(reset=lambda key: 0, step=lambda x, a: 0), f"reset does not take.*{RECIPE}"),
     (SimpleNamespace(reset=lambda *x: 0, step=lambda *x: 0), f"space is missing.*{RECIPE}"),
+    (SimpleNamespace(reset=lambda: 0, step=lambda a: 0, action_spec=0), f"has specs.*{RECIPE}"),
 ]
 
 
@@ -280,3 +281,8 @@ REFUSED = [
 def test_what_would_be_played_wrongly_is_refused(env, message):
     with pytest.raises(ConfigError, match=message):
         make_env(env)
+
+
+def test_an_environment_that_is_a_mapping_is_not_read_as_keys():
+    with pytest.raises(ConfigError, match=f"Odd is a mapping.*{RECIPE}"):
+        jt.tune(env=of("mine", "Odd", dict, step=None)(), total_steps=32)

@@ -1,7 +1,6 @@
 """Jumanji's environments in jaxtune's protocol."""
 
 import copy
-import math
 from typing import Any
 
 import jax
@@ -32,8 +31,8 @@ class JumanjiEnv(Env):
         for layer in layers:
             if inherits(layer, "jumanji", *_TRAINING_WRAPPERS):
                 raise ConfigError(
-                    f"this Jumanji environment is wrapped in {type(layer).__name__}, but jaxtune batches "
-                    "and resets environments itself. Leave that wrapper out."
+                    f"this Jumanji environment is wrapped in {type(layer).__name__}, but jaxtune "
+                    "batches and resets environments itself. Leave that wrapper out."
                 )
         first = jax.eval_shape(env.reset, jax.random.PRNGKey(0))[1]
         if first.reward.shape:
@@ -53,11 +52,12 @@ class JumanjiEnv(Env):
         spec, mask = env.action_spec, fields_of(first.observation).get(MASK_ENTRY)
         self._action_dtype, self._lowest = spec.dtype, getattr(spec, "minimum", 0)
         self.action_space = _action_space(spec, mask)
-        # A mask of whole combinations, such as a board's cells, cannot be applied choice by choice.
         self._combined: tuple[int, ...] = ()
-        if _masks_combinations(self.action_space, mask) and not hasattr(env, "num_agents"):
-            self._combined = np.shape(mask)
-            self.action_space = Discrete(math.prod(self._combined))
+        # A mask of whole combinations, such as a board's cells, cannot be applied choice by choice.
+        # But for two agents with two actions each, a row for each agent has that shape too.
+        is_one_agent = not hasattr(env, "num_agents")
+        if mask is not None and is_one_agent and _masks_combinations(self.action_space, mask):
+            self._combined, self.action_space = mask.shape, Discrete(mask.size)
 
     def reset(self, key: jax.Array, params: None) -> tuple[PyTree, PyTree]:
         state, timestep = self._env.reset(jax.random.key_data(key))
@@ -123,8 +123,6 @@ def _action_space(spec: Any, mask: jax.ShapeDtypeStruct | None) -> Space:
     return space
 
 
-def _masks_combinations(space: Space, mask: jax.ShapeDtypeStruct | None) -> bool:
+def _masks_combinations(space: Space, mask: jax.ShapeDtypeStruct) -> bool:
     """Whether the mask has an axis for each choice, and not a row."""
-    if mask is None or not isinstance(space, MultiDiscrete):
-        return False
-    return len(space.shape) == 1 and mask.shape == tuple(space.nvec)
+    return isinstance(space, MultiDiscrete) and list(mask.shape) == space.nvec.tolist()

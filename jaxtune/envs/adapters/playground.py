@@ -40,9 +40,9 @@ class PlaygroundEnv(Env):
         for layer in layers_of(env, is_playground):
             if _is_a_training_wrapper(layer):
                 raise ConfigError(
-                    f"this Playground environment is wrapped in {type(layer).__name__}, but jaxtune "
-                    "batches, limits and resets episodes itself. Pass what registry.load gives, "
-                    "with any episode_length and action_repeat in its config_overrides."
+                    f"this Playground environment is wrapped in {type(layer).__name__}, but "
+                    "jaxtune batches, limits and resets episodes itself. Pass what registry.load "
+                    "gives, with any episode_length and action_repeat in its config_overrides."
                 )
         config = env.unwrapped._config  # nothing else tells the limit that it was loaded with
         if config.get("vision"):
@@ -74,6 +74,9 @@ class PlaygroundEnv(Env):
         if self._repeats == 1:
             state, reward = once(state, None)
         else:
+            # A scan keeps its types, and a reset may give 0 where a step gives a float.
+            types = jax.eval_shape(once, state, None)[0]
+            state = jax.tree.map(lambda x, like: x.astype(like.dtype), state, types)
             state, rewards = jax.lax.scan(once, state, length=self._repeats)
             reward = rewards.sum()
         numbers = {name: x for name, x in state.info.items() if getattr(x, "shape", None) == ()}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import SEE_THE_RECIPE, ConfigError
 from jaxtune.envs.agents import EMPTY, AgentSpaces
 from jaxtune.envs.host.gymnasium_copy import checked_reset, checked_step, write_observation
 from jaxtune.envs.host.mask_reader import MaskReader
@@ -46,6 +46,9 @@ def spaces_of(
     env: Any, teams: Mapping[str, Sequence[object]] | None
 ) -> tuple[Spaces, AgentSpaces | None]:
     """What learners see of a Python environment, and its agents if it has many."""
+    if hasattr(env, "action_spec") and not hasattr(env, "action_space"):  # as in dm_env
+        problem = f"{type(env).__name__} has specs, and no spaces. Wrap it as a gymnasium.Env."
+        raise ConfigError(f"{problem} {SEE_THE_RECIPE}")
     if not is_pettingzoo(env):
         return Spaces.of_env(env), None
     agent_spaces = AgentSpaces.of_env(env, teams)
