@@ -23,14 +23,13 @@ CRAFTAX = [
     ("Craftax-Classic-Pixels-v1", False),
     ("Craftax-Symbolic-v1", False),
 ]
-# Its other environments download their robots.
+# Its locomotion and manipulation environments download their robots.
 PLAYGROUND = [
     ("CartpoleBalance", {}),
     ("CartpoleSwingup", {"impl": "warp"}),
     ("PendulumSwingup", {"action_repeat": 5}),
     ("AcrobotSwingup", {}),
     ("PointMass", {}),
-    ("ReacherEasy", {}),
     ("BallInCup", {}),
     ("FingerSpin", {}),
     ("HopperHop", {}),
@@ -204,6 +203,7 @@ def playground():
 def resuming():
     """A run from a file that is extended in a new process, beside one that ran unbroken."""
     import jaxtune as jt
+    from jaxtune.results.policy import read_member
 
     for suite, maker in MAKERS.items():
         folder = harness.scratch_folder()
@@ -214,8 +214,10 @@ def resuming():
         harness.timed([*sweep, *keys, "total_steps=1024", "--out", folder / "whole"])
         harness.timed([*sweep, *keys, "total_steps=512", "--out", folder / "parts"])
         harness.timed([*sweep, folder / "parts", "total_steps=1024"])
-        scores = [jt.load(folder / run).evaluate(episodes=4).mean for run in ("whole", "parts")]
-        harness.must_agree(f"{suite}: resumed, and scored anew", abs(scores[0] - scores[1]), 0)
+        whole, parts = (read_member(folder / run, 0).arrays for run in ("whole", "parts"))
+        differing = sum(not np.array_equal(whole[name], parts[name]) for name in whole)
+        harness.must_agree(f"{suite}: the checkpoint's {len(whole)} arrays", differing, 0)
+        figure(f"{suite}: loaded, and scored", jt.load(folder / "parts").evaluate(episodes=4).mean)
         file.write_text(maker.format(limit=60))
         extended = [*sweep, folder / "parts", "total_steps=2048"]
         status = subprocess.run(extended, capture_output=True).returncode
