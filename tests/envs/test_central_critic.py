@@ -68,7 +68,8 @@ def test_where_only_the_global_state_tells_the_value_a_central_critic_learns_it(
     loss = result.metrics.query("step == 2560").groupby("critic")["value_loss"].max()
     assert loss["central"] < 0.01 < 0.1 < loss["local"]
     # Twice the secret, as the time limit bootstraps from the last global state.
-    policy = result.policy(int(result.members.query("critic == 'central'")["trial"].iloc[0]))
+    trial = int(result.members.query("critic == 'central'")["trial"].iloc[0])
+    policy = result.policy(trial, agent=1 if "policies" in keys else None)
     weights = policy._agent.params.network["vf"]["head"]["kernel"]
     assert weights[1:].sum() == pytest.approx(2, abs=0.2)
     assert policy.predict(np.zeros(1))[0] in (0, 1)

@@ -16,7 +16,7 @@ from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
 from jaxtune.results.policy import read_member
-from jaxtune.setup.resolve import _conventions_for
+from jaxtune.setup.learner_subject import _conventions_for
 from jaxtune.store import folder
 from tests.envs.support import play_here, skip_random_play
 from tests.envs.uneven_agents import Dials
