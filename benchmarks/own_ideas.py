@@ -9,24 +9,28 @@ from scipy import stats
 PLAIN = EXPERIMENTS / "plain_ppo.yaml"
 BATTLE = harness.HERE / "workloads" / "battle_team.yaml"
 SPREAD = harness.HERE / "workloads" / "spread.yaml"
-PAIRS = 3
+PAIRS, TRIES = 3, 5
+
+
+def seconds_of_own_vmap(job, cache):
+    for _ in range(TRIES):
+        if seconds := harness.peer(None, "own_vmap.py", job, cache).output["seconds"]:
+            return seconds
+        figure("its own vmap", "hung, and is run again")
+    raise harness.Failed("its own vmap hangs on this machine")
 
 
 def plain_function():
-    """In turns, so that both meet the same load. Its own vmap runs on one device and on all."""
-    cache, ratios = harness.scratch_folder(), {"one device": [], "all devices": []}
+    """In turns, so that both meet the same load."""
+    cache, ratios = harness.scratch_folder(), []
     for _ in range(PAIRS):
         result = harness.sweep(PLAIN, cache=cache).output
         job = {"file": str(EXPERIMENTS / "plain_ppo.py"), "configs": harness.configs_of(result)}
         ours = result.summary["train_seconds"]
-        for name, devices in zip(ratios, (1, harness.CORES), strict=True):
-            own = harness.peer(None, "own_vmap.py", job, cache, JAX_NUM_CPU_DEVICES=str(devices))
-            ratios[name].append(own.output["seconds"] / ours)
-            figure(
-                f"jaxtune; its own vmap on {name}", f"{ours:.1f} s; {own.output['seconds']:.1f} s"
-            )
-    for name, found in ratios.items():
-        figure(f"speed beside its own vmap on {name}, median", f"{statistics.median(found):.2f}×")
+        own = seconds_of_own_vmap(job, cache)
+        ratios.append(own / ours)
+        figure("32 trials: jaxtune; its own vmap", f"{ours:.1f} s; {own:.1f} s")
+    figure("speed beside its own vmap, median", f"{statistics.median(ratios):.2f}×")
 
 
 def rejax():

@@ -39,6 +39,7 @@ OTHER_VALUE = {
 @pytest.mark.parametrize("algo", [jt.PPO, jt.A2C])
 def test_every_hyperparameter_has_an_effect_from_the_start_and_mid_run(algo):
     declared = [d for d in algo.hyperparameters if d.kind != "structure"]
+    declared = [d for d in declared if not d.not_with]  # test_optimisers.py has weight_decay
     others = {d.name: OTHER_VALUE.get(d.name, not d.default) for d in declared}
     experiment = small({"learning_rate": 0.01, "use_sde": True}, algo=algo, trials=0)
     experiment["include"] = [{}, {}, *({name: value} for name, value in others.items())]

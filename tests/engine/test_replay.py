@@ -75,7 +75,7 @@ def each_hyperparameter_changed(algo):
     others = {
         d.name: OTHER_VALUE.get(d.name, not d.default)
         for d in {"dqn": jt.DQN, "sac": jt.SAC}[algo].hyperparameters
-        if d.kind != "structure"
+        if d.kind != "structure" and not d.not_with  # test_optimisers.py has weight_decay
     }
     base = {"learning_rate": 0.1, "tau": 0.3}
     base |= (
