@@ -44,17 +44,17 @@ def rejax():
 
 
 def mappo():
-    """Each critic gets the same grid of learning rates. Its best then runs on 8 other seeds."""
+    """Each critic gets the same grid. Its best then runs on 8 other seeds."""
     scores = {}
     for critic in ("local", "central"):
         tuned = harness.sweep(SPREAD, f"hparams.critic={critic}").output
         result = harness.sweep(tuned.path / "best.yaml", "seeds=8").output
         scores[critic] = result.members["score"]
         loss = result.metrics.groupby("seed")["value_loss"].last().mean()
-        rate = tuned.best.hparams["learning_rate"]
+        best = ", ".join(f"{name} {tuned.best.hparams[name]}" for name in tuned.varied)
         mean, margin = scores[critic].mean(), stats.t.ppf(0.975, 7) * scores[critic].sem()
         figure(
-            f"{critic} critic, learning rate {rate}",
+            f"{critic} critic, {best}",
             f"{mean:.2f} ± {margin:.2f}, value loss {loss:.3f}",
         )
     low, high = stats.ttest_rel(scores["central"], scores["local"]).confidence_interval()
@@ -64,17 +64,21 @@ def mappo():
 
 
 def opponent():
-    """Both sides learn in the first run. Red then goes on against that run, or stays as it was."""
+    """Both sides learn in the first run. Each then goes on against that run, or stays as it was."""
     first = harness.sweep(BATTLE, "train_teams=[red, blue]", "total_steps=100000").output
     against = [f"init_from={first.path}", f"eval.opponent={first.path}", "seeds=4", "seed=1"]
-    against += ["eval={episodes: 100, every: 100000}"]
-    still = ["hparams.learning_rate=0", "total_steps=512"]
-    for name, changes in [("its starting point", still), ("trained", ["total_steps=100000"])]:
-        wins = harness.sweep(BATTLE, *against, *changes).output.members["win_rate"]
-        figure(
-            f"{name}: wins in 100 games, on each of 4 seeds",
-            " ".join(f"{100 * x:.0f}" for x in wins),
-        )
+    against += ["eval.episodes=100", "eval.every=100000"]
+    lengths = {
+        "its starting point": ["hparams.learning_rate=0", "total_steps=512"],
+        "trained": ["total_steps=100000"],
+    }
+    for team in ("red", "blue"):
+        for name, changes in lengths.items():
+            members = harness.sweep(
+                BATTLE, *against, f"train_teams=[{team}]", *changes
+            ).output.members
+            wins = " ".join(f"{100 * rate:.0f}" for rate in members["win_rate"])
+            figure(f"{team}, {name}: wins in 100 games on 4 seeds", wins)
 
 
 if __name__ == "__main__":

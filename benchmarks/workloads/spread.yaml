@@ -11,4 +11,5 @@ hparams:
   norm_reward: true
   ent_coef: 0.01
   lr_schedule: linear
-  learning_rate: {grid: [5.0e-4, 1.0e-3, 2.0e-3, 4.0e-3]}
+  learning_rate: {grid: [5.0e-4, 1.5e-3, 4.0e-3]}
+  gamma: {grid: [0.9, 0.95, 0.99]}

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtune.core.errors import users_code
 from jaxtune.core.types import PyTree
 from jaxtune.engine.cpu import linear_algebra
 from jaxtune.engine.devices import distributed
@@ -51,7 +52,9 @@ class BatchProgram:
         sharded = jax.shard_map(batched, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
         shapes = column(3, dtype=np.uint32), {name: column(dtype=float) for name in self.names}
         options = options_for("train", self.devices[0].platform, self.deterministic)
-        return jax.jit(sharded, keep_unused=True).lower(*shapes).compile(options)
+        with users_code("vmapping the function over the devices", "train"):
+            lowered = jax.jit(sharded, keep_unused=True).lower(*shapes)
+        return lowered.compile(options)
 
     def run(self, identities: np.ndarray, values: Mapping[str, np.ndarray]) -> PyTree:
         """Of at most `slots` members, with `identities` [members, 3] and `values` [members]."""

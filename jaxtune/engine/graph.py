@@ -30,7 +30,8 @@ Known = dict[int, jax.Array]
 # Primitives that only call a function, and the param that holds it. A graph is never
 # differentiated, so it needs no custom derivatives.
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_CONTROL_FLOW = primitives.while_p, primitives.scan_p, primitives.cond_p, primitives.linear_solve_p
+_CONTROL_FLOW = [primitives.while_p, primitives.scan_p, primitives.cond_p]
+_CONTROL_FLOW += [primitives.linear_solve_p, primitives.remat_p]
 
 
 class Operation(NamedTuple):
@@ -137,6 +138,9 @@ def rewritten_throughout(function: Callable[..., PyTree], rules: Rules) -> Calla
     def rewritten_param(param: object) -> object:
         if isinstance(param, tuple) and param and isinstance(param[0], ClosedJaxpr):
             return getattr(param, "_make", tuple)(map(rewritten_param, param))
+        if isinstance(param, Jaxpr) and not isinstance(param, ClosedJaxpr):  # of jax.checkpoint
+            closed: Any = rewritten_param(ClosedJaxpr(param, ()))
+            return param if closed.consts else closed.jaxpr
         if not isinstance(param, ClosedJaxpr) or not has_a_rule(param.jaxpr):
             return param
         return jax.make_jaxpr(rewritten(jaxpr_as_fun(param), all_rules))(*param.in_avals)

@@ -127,9 +127,10 @@ class Strategy(ABC):
     free_members = 1
     """So many members take little longer than one."""
     leaves_the_cores = False
-    batch_bytes = math.inf
-    """Beyond so many on a device, a wider batch of whole training functions is no faster."""
     """Whether the host's cores are free for Python environments while it runs."""
+
+    batch_bytes = math.inf
+    """Beyond so many on a device, a wider batch of whole training functions gains little."""
 
     @abstractmethod
     def largest_tile(self, observed: int) -> int:

@@ -52,14 +52,13 @@ class Match(CompiledEnv):
         return self._for_policies(self._env.start(key, params), jnp.float32(0), memory)
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array, params: PyTree) -> Outcome:
-        state, alive, *rest = episode.state
-        mask, memory = rest[0] if self.spaces.masked else None, None
+        (state, alive, mask, opponents_see), memory = self._parts_of(episode.state), None
         flat = action.reshape(-1, *action.shape[2:])
         actions = flat[self._row_of]
         if (is_fixed := self._row_of == EMPTY).any():
             key, opponent_key = jax.random.split(key)
             if self.opponents:
-                theirs, memory = self.opponents.act(opponent_key, *rest[-1])
+                theirs, memory = self.opponents.act(opponent_key, *opponents_see)
                 fixed = actions.at[self.opponents.agents].set(theirs)
             else:
                 fixed = self._built_in_actions(opponent_key, state, params, mask)
@@ -102,6 +101,11 @@ class Match(CompiledEnv):
         is_run = (agents == first + np.arange(len(agents))).all()
         taken = by_agent[first : first + len(agents)] if is_run else by_agent[agents]
         return taken.reshape(*self.agent_axis, *by_agent.shape[1:])
+
+    def _parts_of(self, state: tuple[PyTree, ...]) -> tuple[PyTree, PyTree, PyTree, PyTree]:
+        """With None for those that it lacks. Checkpoints name them by their places."""
+        mask, opponents_see = state[2] if self.spaces.masked else None, self.opponents and state[-1]
+        return state[0], state[1], mask, opponents_see
 
     def _for_policies(self, whole: Episode, reward_sum: jax.Array, memory: PyTree) -> Episode:
         """Its state is the whole one, who lives, any mask, and what trained opponents act on."""

@@ -256,15 +256,13 @@ class ActorCritic(OnPolicy):
         columns = acted.obs, acted.action, acted.mask, rollout.ended, rollout.used
         obs, action, mask, ended, used = gather(columns, picked.samples)
         state = gather(acted.recurrent, picked.samples[0])
-        central = (
-            (TOWERS, gather(rollout.global_state, picked.samples)) if self._global_size else ()
-        )
+        global_state = gather(rollout.global_state, picked.samples)
         advantage = choose(
             hp["normalize_advantage"], lambda: moments.standardise(old.advantage), old.advantage
         )
 
         def summed_loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
-            outputs, _ = self.forward(params, obs, state, ended, *central)
+            outputs, _ = self.forward(params, obs, state, ended, TOWERS, global_state)
             policy = self.masked(outputs["pi"], mask)
             log_prob, entropy = self.distribution.log_prob_and_entropy(
                 params.distribution, policy, action, used
@@ -311,8 +309,8 @@ class ActorCritic(OnPolicy):
     def _example_samples(
         self, agent: Agent, inputs: jax.Array, key: jax.Array
     ) -> tuple[Params, Samples]:
-        params, (_, state, ended, *central) = agent.params, self._example(len(inputs))
-        outputs, _ = self.forward(params, inputs[None], state, ended, *central)
+        params, (_, state, ended, _, global_state) = agent.params, self._example(len(inputs))
+        outputs, _ = self.forward(params, inputs[None], state, ended, TOWERS, global_state)
         policy, value = outputs["pi"][0], outputs["vf"][0, :, 0]
         features = self._last_layer(params, inputs[None], state, ended)[0]
         action = self.distribution.draw(params.distribution, policy, key)

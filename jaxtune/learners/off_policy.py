@@ -233,8 +233,8 @@ class OffPolicy(BaseLearner):
 
         stepped, losses = self._step(agent, hp, mean_of, update.work.learning_rate)
         if "extra" in of_extra:
-            rate = update.work.learning_rate
-            stepped, _ = self._stepped(stepped, hp, "extra", of_extra["extra"], rate)
+            rate, max_norm = update.work.learning_rate, hp.get("max_grad_norm")
+            stepped, _ = self._stepped(stepped, hp, "extra", of_extra["extra"], rate, max_norm)
         means = update.losses + (jnp.stack([*losses, *extra]) - update.losses) / (piece + 1)
         return stepped, update._replace(losses=means)
 

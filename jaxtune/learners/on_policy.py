@@ -119,10 +119,9 @@ class OnPolicy(BaseLearner):
     def _example(self, n: int) -> tuple[PyTree, ...]:
         """Arguments for the network, of one step in `n` environments."""
         inputs = jnp.zeros((1, n, *self.inputs.space.shape), jnp.float32)
-        arguments = inputs, self.network.initial_state(n), jnp.zeros((1, n), bool)
-        if not self._global_size:
-            return arguments
-        return *arguments, TOWERS, jnp.zeros((1, n, self._global_size), jnp.float32)
+        size = self._global_size
+        global_state = jnp.zeros((1, n, size), jnp.float32) if size else None
+        return inputs, self.network.initial_state(n), jnp.zeros((1, n), bool), TOWERS, global_state
 
     def init(
         self, key: jax.Array, hp: Hparams, obs: jax.Array, alive: jax.Array | None = None
@@ -285,8 +284,8 @@ class OnPolicy(BaseLearner):
     ) -> tuple[dict[str, jax.Array], PyTree]:
         inputs = self.inputs.loaded(stored)
         ended = jnp.zeros((1, inputs.shape[0]), bool)
-        central = () if global_state is None else (global_state[None],)
-        outputs, state = self.forward(params, inputs[None], state, ended, towers, *central)
+        global_state = None if global_state is None else global_state[None]
+        outputs, state = self.forward(params, inputs[None], state, ended, towers, global_state)
         return {name: values[0] for name, values in outputs.items()}, state
 
     def forward(self, params: Params, inputs: Stored, *args: PyTree) -> PyTree:

@@ -134,7 +134,8 @@ def _best_agent_of(path: Path) -> Saved:
     if not (path / MANIFEST).exists():
         problem = f"{path} is no run folder, and no copy of its agent is at hand."
         raise ConfigError(f"{problem} {suggest(path.name, [*BUILT_IN, 'a run folder'])}")
-    run = RunData(path)
+    if (run := RunData(path)).summary["tasks"]:
+        raise ConfigError("that run has an agent for each of its tasks. Name a run with one env.")
     return read_member(*place_of(run, pick_agent(run, None, None)))
 
 

@@ -23,7 +23,7 @@ from jaxtune.envs.episodes import example_of, is_key
 from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
-from jaxtune.learners.registry import learner_of
+from jaxtune.learners.registry import as_given, learner_of
 from jaxtune.store.checkpoints import Arrays, Checkpoints, shaped_like
 from jaxtune.store.folder import CONFIG
 
@@ -38,6 +38,7 @@ class Trained(NamedTuple):
     teams: Mapping[str, int]
     policy_agents: np.ndarray | None  # int [policies, agents of each]
     agent_spaces: AgentSpaces | None = None  # where the agents have names
+    code: Sequence[object] = ()  # its learner's class, and any network of the user's
 
     def policy(self, agent: int | str | None) -> "Policy":
         return Policy(self.of_agent(agent))
@@ -276,4 +277,5 @@ def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> T
         like = stacked(like, len(agents))
     agent = shaped_like({"state": {"agent": like}}, arrays, row)["state"]["agent"]
     agent_spaces = notes["roster"] and AgentSpaces.from_data(notes["roster"], notes["teams"])
-    return Trained(learner, agent, hp, spaces, notes["teams"], agents, agent_spaces or None)
+    code = [as_given(kind), *filter(callable, structure.values())]
+    return Trained(learner, agent, hp, spaces, notes["teams"], agents, agent_spaces or None, code)

@@ -132,11 +132,13 @@ class Checkpointer:
         """Copy the run, or only the shift, to the host now, and write it in the background."""
         self.wait()
         state, self.is_behind = self._state, not in_full
-        self._number += 1
         saved = SavedShift({}, {"structures": {}, "sizes": {}})
         if shift is not None:
-            saved = shift.save(self.replay_folder(self._number))
-            state.members.kept_in[shift.rows] = self._number
+            saved = shift.save(self.replay_folder(self._number + 1))
+            state.members.kept_in[shift.rows] = self._number + 1 if saved.sections else -1
+        if not (in_full or saved.sections):
+            return
+        self._number += 1
         sections, notes, kept = saved.sections, self._notes | saved.notes, None
         self._seconds_to_save = saved.seconds
         if in_full:

@@ -186,7 +186,7 @@ class Loop:
             return
         self._hooks.check_interrupts()
         self._progress.show("compiling")
-        with self._timing("compile"):
+        with self._timing("compile"), self._saving_on_error():
             self._trainer.compile(state, rows)
             trials = state.members.trials_of(rows)
             for size in {len(group) for group in rounds.rivals(state, trials)}:

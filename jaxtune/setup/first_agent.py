@@ -13,7 +13,7 @@ import numpy as np
 from jaxtune.config.references import is_in_memory, wherever_it_is
 from jaxtune.config.schema import Experiment, InitFrom
 from jaxtune.config.writing import as_data
-from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter, by_name, idle_in
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
@@ -61,6 +61,8 @@ class FirstAgent:
         own = {
             k: v for k, v in self.notes["hparams"].items() if k in declared and not is_in_memory(v)
         }
+        if is_in_memory(self.notes["hparams"].get("optimizer")) and "optimizer" not in given:
+            warn("the optimizer of init_from was a Python object. Pass it again, or name another.")
         starts = self.notes["starts"] or {}
         own |= {
             name: x for name, x in starts.items() if name in declared and declared[name].start_only
@@ -221,7 +223,7 @@ def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAge
 
 def _is_of_the_same_kind(saved: Saved, declared: Mapping[str, Hyperparameter]) -> bool:
     theirs = {name for name in saved.notes["structures"][saved.name] if not name.startswith(PREFIX)}
-    return theirs == {name for name, x in declared.items() if x.kind == "structure"}
+    return {name for name, x in declared.items() if x.of_optimiser} <= theirs <= declared.keys()
 
 
 def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
@@ -235,8 +237,8 @@ def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
         origin = origin.model_copy(update={"task": task if wanted.task is None else wanted.task})
     structure, values = saved.settings(declared)
     del structure["n_envs"]
-    if not _is_of_the_same_kind(saved, declared):  # whose optimiser's settings are others
-        structure = {name: x for name, x in structure.items() if not declared[name].of_optimiser}
+    if not _is_of_the_same_kind(saved, declared):  # whose default may be another
+        structure.pop("optimizer", None)
     kept = [name for name in learner.kept_by_init_from if name in values]
     best_starts = starts_in(declared, run.best.hparams if run.best else {})
     notes = {

@@ -30,7 +30,7 @@ from jaxtune.setup.written_hparams import OfLearner, written_hparams
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store import upgrades
 from jaxtune.store.folder import located_run
-from jaxtune.store.manifest import Conventions, Manifest
+from jaxtune.store.manifest import FIRST_AGENTS_DIGEST, OPPONENTS_DIGEST, Conventions, Manifest
 from jaxtune.task.checks import Masking, check_before_training
 from jaxtune.task.declarations import Written
 from jaxtune.task.task_groups import TaskGroup, on_task, set_up_tasks, with_named_tasks
@@ -52,7 +52,9 @@ def learner_subject(
     learners_space = SearchSpace(learner.hyperparameters, *own)
     if not of_env.names:  # too many are refused before an environment is made
         count_trials(written, learners_space)
-    task = Task.of_learner(written, source.folder, learner, own, of_env)
+    task = Task.of_learner(
+        written, source.folder, learner, own, of_env, opponent.trained.code if opponent else ()
+    )
     changed = resuming.changes_to(task, stored, written.run.accept_changes)
     masking = Masking(written.mask_actions, takes_masks(learner), conventions.mask_sources)
     check = partial(
@@ -67,7 +69,7 @@ def learner_subject(
     )
     task.begin(stored["task"] if stored else None)
 
-    agents = {resuming.FIRST_AGENT: agent, resuming.OPPONENT: opponent}
+    agents = {FIRST_AGENTS_DIGEST: agent, OPPONENTS_DIGEST: opponent}
     return Subject(
         experiment=written,
         spec=partial(

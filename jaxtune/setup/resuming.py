@@ -14,11 +14,8 @@ from jaxtune.core.types import JsonObject
 from jaxtune.setup.spec import Spec
 from jaxtune.setup.task_digest import Task
 from jaxtune.space.env_hparams import PREFIX
-from jaxtune.store.manifest import OPPONENTS_DIGEST, Manifest
+from jaxtune.store.manifest import FIRST_AGENTS_DIGEST, OPPONENTS_DIGEST, Manifest
 from jaxtune.store.upgrades.code_digests import changed_code
-
-FIRST_AGENT, OPPONENT = "the agent of init_from", OPPONENTS_DIGEST
-"""Their names among the digests of a manifest's `files`."""
 
 _FREE = ("run", "stop", "validate")
 _ABSENT = "nothing"
@@ -75,7 +72,11 @@ def _is_the_tasks(key: Key, old: object, new: object, task: JsonObject | None) -
 def changed_files(stored: Manifest, spec: Spec) -> list[str]:
     """Other runs' agents, and whole files where the manifest has no digests of the task."""
     before, now = stored["files"], spec.origin["files"]
-    changed = [name for name in (FIRST_AGENT, OPPONENT) if before.get(name) != now.get(name)]
+    changed = [
+        name
+        for name in (FIRST_AGENTS_DIGEST, OPPONENTS_DIGEST)
+        if before.get(name) != now.get(name)
+    ]
     return changed + ([] if stored["task"] else changed_code(spec.experiment, spec.written, before))
 
 

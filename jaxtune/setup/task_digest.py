@@ -52,10 +52,13 @@ class Task:
         learner: type[Learner],
         own: OfLearner,
         of_env: Written,
+        opponents_code: Sequence[object],
     ) -> "Task":
         task = cls()
         task._add_envs(experiment, folder)
         task._add_code("algo", as_given(learner))
+        for nth, code in enumerate(opponents_code):
+            task._add_code(f"eval.opponent.{nth}", code)
         defaults = {declared.name: declared.default for declared in learner.hyperparameters}
         task._add_hparams([defaults | own.hparams, *own.include], can_name_code=True)
         task._add_hparams([of_env.hparams, *of_env.include], can_name_code=False)

@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 from jaxtune.core.types import JsonObject
 from jaxtune.selection.race_sizes import RaceSizes
 
-OPPONENTS_DIGEST = "the agent of eval.opponent"
-"""Its name among a manifest's `files`."""
+# Names among a manifest's `files`.
+FIRST_AGENTS_DIGEST, OPPONENTS_DIGEST = "the agent of init_from", "the agent of eval.opponent"
 
 
 class BudgetNotes(TypedDict):

@@ -71,7 +71,7 @@ def test_where_only_the_global_state_tells_the_value_a_central_critic_learns_it(
     trial = int(result.members.query("critic == 'central'")["trial"].iloc[0])
     policy = result.policy(trial, agent=1 if "policies" in keys else None)
     weights = policy._agent.params.network["vf"]["head"]["kernel"]
-    assert weights[1:].sum() == pytest.approx(2, abs=0.2)
+    assert weights[1, 0] == pytest.approx(2, abs=0.2)  # after that of its own observation
     assert policy.predict(np.zeros(1))[0] in (0, 1)
 
 

@@ -143,7 +143,7 @@ def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, chang
     learner, data = kind(OBS, actions, tile=tile, **SETTINGS | changes), fixed_batch()
     suited(learner, plan)
     before, after, rollout, reviewed, update = play(learner, data)
-    hp, params = learner.hparams, jax.tree.map(np.float64, tuple(before.params))
+    hp, params = learner.hparams, jax.tree.map(np.float64, before.params[:2])
 
     advantage, value = reference.advantages(params[0]["vf"], data, hp["gamma"], hp["gae_lambda"])
     np.testing.assert_allclose(reviewed.advantage, advantage, atol=1e-5)
@@ -166,7 +166,7 @@ def test_advantages_losses_and_steps_agree_with_numpy(kind, actions, tile, chang
         order = np.asarray(order_of_samples(update.work.seed, epoch))
         for start in range(0, 33, size):
             batch = row(samples, order[start : start + size])
-            batch_losses, gradient = reference.losses_and_gradient(*params[:2], batch, hp)
+            batch_losses, gradient = reference.losses_and_gradient(*params, batch, hp)
             norm = np.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)))
             scale = min(hp["max_grad_norm"] / (norm + 1e-6), 1)
             params = jax.tree.map(

@@ -85,7 +85,7 @@ def test_total_steps_only_labels_the_curve_whatever_its_length():
 
     result = tune(train, {"n": jt.Grid([4, 2, 1000])}, total_steps=1000)
     steps = result.metrics.groupby("trial")["step"].agg(list).tolist()
-    assert steps == [[250, 500, 750, 1000], [500, 1000], [250, 500, 750, 1000]]
+    assert steps == [[250, 500, 750, 1000], [500, 1000], [*range(4, 1001, 4)]]
     np.testing.assert_allclose(result.metrics["score"], result.metrics["step"] / 1000, rtol=1e-6)
     assert "3 trials of 1,000 steps" in outcome(result)
 
@@ -105,6 +105,7 @@ def test_a_gap_in_a_curve_is_passed_over_and_a_last_score_that_is_not_finite_div
         (lambda x: jnp.sin(x), [0.5, 2.0], 1),
         (lambda x: math.sin(x), [0.5, 2.0], 2),
         (lambda x: x if isinstance(x, float) else 0.0, [0.5, 2.0], 2),
+        (lambda x: x - 10 * x * isinstance(x, float), [0.5, 2.0], 2),
         (lambda x: 10**x, [-2, -1], 2),
         (lambda x: float(len(x)), ["a:b.py:c", "A"], 2),
         (lambda x: 1.0 if x is None else sum(x), [None, [2, 3]], 2),
@@ -219,7 +220,7 @@ def test_batched_linear_algebra_is_cut_into_parts_that_give_the_same():
     """A whole batch of large matrices can hang XLA's threads on a CPU."""
 
     def train(key, hparams):
-        q = jax.nn.initializers.orthogonal()(key, (48, 48))
+        q = jax.checkpoint(lambda key: jax.nn.initializers.orthogonal()(key, (48, 48)))(key)
         return jnp.linalg.solve(q + hparams["x"] * q.T, jnp.arange(48.0))[:3]
 
     arguments = jax.random.split(jax.random.key(0), 6), {"x": jnp.linspace(0, 0.3, 6)}
@@ -231,3 +232,26 @@ def test_batched_linear_algebra_is_cut_into_parts_that_give_the_same():
     ]
     assert len(calls) >= 4
     assert not any("6x48x48" in call for call in calls)
+
+
+def test_a_config_that_it_raises_for_is_refused_at_first_and_fails_in_a_later_wave():
+    def train(hparams):
+        assert hparams["n"] != 2, "does not divide"
+        return float(hparams["n"])
+
+    class Counting(jt.Sampler):
+        def propose(self, space, history, n, rng, state):
+            return [{"n": len(history) + nth} for nth in range(n)]
+
+    hparams = {"n": jt.Range(0, 5)}
+    with pytest.raises(jt.ConfigError, match="with n 2, the function raised AssertionError"):
+        tune(lucky(train), hparams, trials=6, search={"type": Counting, "wave": 3})
+    keys = {"search": {"type": Counting, "wave": 2}, "out": "run", "validate": {"seeds": 12}}
+    tune(lucky(train), hparams, trials=4, **keys)
+    result = tune(lucky(train), hparams, trials=6, **keys)
+    assert result.members["status"].tolist() == ["finished"] * 2 + ["failed"] + ["finished"] * 3
+    assert "does not divide" in outcome(result)
+    assert result.best.score == 5
+    # The leaders' programs have been widened for their retrainings.
+    assert [each["members"] for each in result.summary["layout"]] == [1, 1, 12, 12, 12]
+    assert len([*Path("run/checkpoints").iterdir()]) <= 2

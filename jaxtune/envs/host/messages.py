@@ -45,7 +45,7 @@ class EnvSetup(NamedTuple):
     @property
     def n_agents(self) -> int:
         """The rows that each copy has."""
-        return self.policy_map.policy_agents.size if self.policy_map else 1
+        return len(self.policy_map.agent_of_row) if self.policy_map else 1
 
     def shared_in(self, file: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return shared_arrays(file, self.spaces, self.copies, self.n_agents, len(self.info_keys))

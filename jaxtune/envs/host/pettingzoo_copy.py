@@ -60,7 +60,7 @@ class PolicyMap(NamedTuple):
     """Which policy plays which agent, by their numbers. Those with no policy act at random."""
 
     agent_spaces: AgentSpaces
-    policy_agents: np.ndarray  # int, one for each row: the learners', then any trained opponents'
+    agent_of_row: np.ndarray  # the learners' agents, then any that trained opponents play
     scored: np.ndarray  # the agents whose mean reward is the return
 
 
@@ -82,7 +82,7 @@ class PettingZooCopy:
         self._common = Words(policy_map.agent_spaces.common)
         self._global_state = GlobalStateWriter(env, self._common, has_agents=True)
         self._row_of = {
-            names[a]: nth for nth, a in enumerate(policy_map.policy_agents.flat) if a != EMPTY
+            names[a]: nth for nth, a in enumerate(policy_map.agent_of_row) if a != EMPTY
         }
         self._scored = [names[agent] for agent in policy_map.scored]
         self._masks: dict[object, np.ndarray | None] = {}

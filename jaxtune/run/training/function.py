@@ -13,14 +13,14 @@ from jaxtune.run.checkpointer import Checkpointer, SavedShift
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Evaluated, Play, Shift, Trainer
 from jaxtune.setup.function.outputs import RETURN
-from jaxtune.setup.function.plan import Batches, FunctionPlan
+from jaxtune.setup.function.plan import Batches, FunctionPlan, Refused
 
 _SECTION = "part0"
 
 
 class FunctionTrainer(Trainer):
     def __init__(self, plan: FunctionPlan) -> None:
-        self._plan, self._compiled = plan, set[Batches]()
+        self._plan, self._compiled = plan, set[Batches | Refused]()
         self.metrics, self.notes = [*plan.columns.values()], {}
         self.costs, self.hardware = plan.costs, backend.describe(plan.devices)
 
@@ -29,25 +29,24 @@ class FunctionTrainer(Trainer):
 
     def shifts(self, state: RunState, trials: Sequence[int]) -> list[np.ndarray]:
         groups = self._plan.by_program(trials, state.draws.configs, state.job.seeds)
-        return [
-            rows[first : first + batches.program.slots]
-            for batches, rows in groups.items()
-            for first in range(0, len(rows), batches.program.slots)
-        ]
-
-    def _batches_of(self, state: RunState, rows: np.ndarray) -> Batches:
-        return self._plan.programs[self._plan.spec.function.variant_for(state.config_of(rows[0]))]
+        shifts = []
+        for batches, rows in groups.items():
+            size = batches.program.slots if isinstance(batches, Batches) else len(rows)
+            shifts += np.split(rows, range(size, len(rows), size))
+        return shifts
 
     def is_compiled(self, state: RunState, rows: np.ndarray) -> bool:
-        return self._batches_of(state, rows) in self._compiled
+        return self._plan.program_of(state.config_of(rows[0])) in self._compiled
 
     def compile(self, state: RunState, rows: np.ndarray) -> None:
-        batches = self._batches_of(state, rows)
-        batches.program.compiled  # noqa: B018
+        if isinstance(batches := self._plan.program_of(state.config_of(rows[0])), Batches):
+            batches.program.compiled  # noqa: B018
         self._compiled.add(batches)
 
     def start(self, state: RunState, rows: np.ndarray, saved: Checkpointer | None) -> Shift:
-        return _Batch(self._batches_of(state, rows), self._plan.columns, state, rows, saved)
+        if isinstance(batches := self._plan.program_of(state.config_of(rows[0])), Refused):
+            return _Failing(state, rows, batches.error.problem)
+        return _Batch(batches, self._plan.columns, state, rows, saved)
 
     def check_saved(self, state: RunState, saved: Checkpointer) -> None:
         """Whatever cannot be loaded is computed again."""
@@ -88,7 +87,33 @@ class _Point(NamedTuple):
     info: Mapping[str, np.ndarray]
 
 
-class _Batch(Shift):
+class _Members(Shift):
+    """They hold nothing on the devices, and only curves that await recording are worth saving."""
+
+    def evaluate(self) -> Iterator[Evaluated]:
+        return iter(())
+
+    def clone(self, donor_of: np.ndarray) -> None:
+        raise NotImplementedError("no scheduler runs beside a training function")
+
+    def save(self, replay_folder: Path) -> SavedShift:
+        return SavedShift({}, {"structures": {}})
+
+    def close(self) -> None:
+        return
+
+
+class _Failing(_Members):
+    def __init__(self, state: RunState, rows: np.ndarray, reason: str) -> None:
+        self._state, self.rows, self._reason = state, rows, reason
+
+    def train(self) -> None:
+        n, steps = len(self.rows), self._state.members.steps[self.rows]
+        reasons = dict.fromkeys(range(n), f"{self._reason}\n")
+        self._state.record_progress(self.rows, steps, np.ones(n, bool), reasons)
+
+
+class _Batch(_Members):
     """One call trains all its members to the end. Their curves are then recorded point by point."""
 
     def __init__(
@@ -159,15 +184,8 @@ class _Batch(Shift):
         }
         return Evaluated(rows, point, metrics)
 
-    def clone(self, donor_of: np.ndarray) -> None:
-        raise NotImplementedError("no scheduler runs beside a training function")
-
     def save(self, replay_folder: Path) -> SavedShift:
-        """Only the curves that are not in the run state yet."""
         if not (kept := self._has_curves & self._state.members.awaits_score[self.rows]).any():
-            return SavedShift({}, {"structures": {}})
+            return super().save(replay_folder)
         arrays = {"members": self.rows[kept], "curves": self._curves[kept]}
         return SavedShift({_SECTION: arrays}, {"structures": {_SECTION: {}}})
-
-    def close(self) -> None:
-        """It holds nothing on the devices."""

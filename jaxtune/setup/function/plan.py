@@ -23,7 +23,7 @@ from jaxtune.space.search_space import Config
 from jaxtune.store.csv_files import FIXED_COLUMNS
 
 _COPIES = 2  # a loop holds its state before a turn and after it
-_WIDEST = 4096
+_WIDEST, _OUTGROWN = 4096, 4
 _SHOWN = 64
 _OWN_COLUMNS = {*FIXED_COLUMNS, *OWN_COLUMNS}
 
@@ -47,6 +47,13 @@ class Batches:
         return _COPIES * self.variant.bytes * self.program.width
 
 
+@dataclass(frozen=True, eq=False)
+class Refused:
+    """In place of a program, for a config on which the function raises."""
+
+    error: ConfigError
+
+
 @dataclass(frozen=True)
 class FunctionPlan:
     """A later wave may draw a config that needs another program, which is then planned too."""
@@ -54,21 +61,41 @@ class FunctionPlan:
     spec: FunctionSpec
     hardware: Hardware
     programs: dict[Variant, Batches] = field(default_factory=dict)
+    _refused: dict[str, Refused] = field(default_factory=dict)
 
     # Nothing is known of the function's steps, and it plays no episodes here.
     costs = Costs(cheap_steps=0, free_steps=0, play_off_share=0, free_members=1, episode_limit=1)
 
     def by_program(
         self, trials: Sequence[int], configs: Sequence[Config], seeds: int
-    ) -> dict[Batches, np.ndarray]:
+    ) -> dict[Batches | Refused, np.ndarray]:
         """The members of `trials`, given the `configs` of all."""
-        groups: dict[Variant, list[int]] = {}
+        groups: dict[Variant | Refused, list[int]] = {}
         for trial in trials:
-            groups.setdefault(self.spec.function.variant_for(configs[trial]), []).append(trial)
+            groups.setdefault(self._variant_for(configs[trial]), []).append(trial)
         for variant, its in groups.items():
-            if variant not in self.programs:
-                self.programs[variant] = self._laid_out(variant, len(its) * seeds)
-        return {self.programs[variant]: rows_of(its, seeds) for variant, its in groups.items()}
+            if isinstance(variant, Variant):
+                self._make_room(variant, len(its) * seeds)
+        return {self.program_of(configs[its[0]]): rows_of(its, seeds) for its in groups.values()}
+
+    def program_of(self, config: Config) -> Batches | Refused:
+        """Of one that has been planned."""
+        variant = self._variant_for(config)
+        return self.programs[variant] if isinstance(variant, Variant) else variant
+
+    def _variant_for(self, config: Config) -> Variant | Refused:
+        if self._refused and (known := self._refused.get(repr(config))):
+            return known
+        try:
+            return self.spec.function.variant_for(config)
+        except ConfigError as error:
+            return self._refused.setdefault(repr(config), Refused(error))
+
+    def _make_room(self, variant: Variant, members: int) -> None:
+        """A program that is far too narrow, as for many retrainings, is worth another compile."""
+        fresh, known = self._laid_out(variant, members), self.programs.get(variant)
+        if known is None or fresh.program.slots >= _OUTGROWN * known.program.slots:
+            self.programs[variant] = fresh
 
     def _laid_out(self, variant: Variant, members: int) -> Batches:
         hardware, room, each = self.hardware, self.hardware.room, max(_COPIES * variant.bytes, 1)
@@ -110,7 +137,7 @@ class FunctionPlan:
         """Of metrics.csv, for the further metrics: each one's key, unless that is taken."""
         function, objective = self.spec.function, self.spec.objective
         taken = {*_OWN_COLUMNS, *self.spec.space.varied, *objective.columns}
-        metrics = function.variant_for(function.first_config).metrics
+        metrics = [name for variant in function.probed for name in variant.metrics]
         keys = {x: x.removeprefix("info.") for x in metrics if x not in (RETURN, *objective.record)}
         return {metric: metric if key in taken else key for metric, key in keys.items()}
 
@@ -145,10 +172,13 @@ def plan_function(spec: FunctionSpec, hardware: Hardware) -> FunctionPlan:
         problem = "the results already have a column of that name. Rename it."
         raise ConfigError(problem, ("hparams", min(taken)))
     plan, function = FunctionPlan(spec, hardware), spec.function
-    traced = function.variant_for(function.first_config).traced
+    traced = function.probed[-1].traced
     values = [{x: c[x] for x in function.varied if x not in traced} for c in spec.configs]
     check_program_count([*{repr(each): each for each in values}.values()])
     for wave in spec.sizes.waves:
         drawn = range(wave.start, min(wave.stop, len(spec.draws.configs)))
-        plan.by_program(drawn, spec.draws.configs, spec.job.seeds)
+        for program in plan.by_program(drawn, spec.draws.configs, spec.job.seeds):
+            # Once a run has begun, such a trial fails, and the others go on.
+            if isinstance(program, Refused) and not (spec.stored and plan.programs):
+                raise program.error
     return plan

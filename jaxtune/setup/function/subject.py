@@ -30,7 +30,7 @@ _SAME_SEEDS = (
 
 @dataclass(frozen=True)
 class FunctionSpec(Spec):
-    """Unless it `counts_steps`, as `total_steps` is given, a step is a point of the curve."""
+    """It `counts_steps` if `total_steps` is given. If not, a step is a point of a curve."""
 
     function: TrainingFunction
     counts_steps: bool
@@ -62,18 +62,18 @@ def function_subject(
 
     outputs = Outputs(written.eval.metric, written.eval.recorded)
     function = TrainingFunction(resolve(written.train), space, outputs)
-    first = function.variant_for(function.first_config)
+    points = max(variant.points for variant in function.probed)
     if not stored:
         refuse_unused_names(function)
     task.begin(stored["task"] if stored else None)
-    warnings = [] if first.uses_key else [_SAME_SEEDS]
+    warnings = [] if any(variant.uses_key for variant in function.probed) else [_SAME_SEEDS]
     for text in warnings:
         warn(text)
 
     counts_steps = source.data.get("total_steps") is not None
-    total = written.total_steps if counts_steps else first.points
-    every = written.eval.every or max(total // min(first.points, _MOST_POINTS), 1)
-    if first.points == 1 and every < total:
+    total = written.total_steps if counts_steps else points
+    every = written.eval.every or max(total // min(points, _MOST_POINTS), 1)
+    if points == 1 and every < total:
         problem = "has no effect, as train gives one score. Return a curve, or remove it."
         raise ConfigError(problem, ("eval", "every"))
     filled = {

@@ -1,7 +1,6 @@
 """Refusing a name under `hparams` that makes no difference to a training function."""
 
 import copy
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -40,16 +39,16 @@ class _Unusable:
 def refuse_unused_names(function: TrainingFunction) -> None:
     """A name counts as used if it is beside any one other value, as an optimiser's settings are."""
     watched, fixed = (
-        _Watched(function.first_config),
+        _Watched(function.probed[0].config),
         function.space.declared.keys() - function.varied,
     )
     if fixed:
         _trace(function, watched)
     for name in function.space.declared:
         if name in fixed:
-            uses = (_reads(function, config, name) for config in _configs(function))
+            uses = (_reads(function, config, name) for config in function.probes())
         else:
-            uses = (_varies_with(function, config, name) for config in _configs(function))
+            uses = (_varies_with(function, config, name) for config in function.probes())
         if name in fixed & watched.looked_up or any(uses):
             continue
         _trace(function, watched)
@@ -63,18 +62,14 @@ def _trace(function: TrainingFunction, watched: _Watched) -> None:
         jax.eval_shape(lambda: function.call(jax.random.key(0), watched))
 
 
-def _configs(function: TrainingFunction) -> Iterator[Config]:
-    """The first, then each with one other value, and then that with the last of all."""
-    first, reach = function.first_config, function.space.reach
-    yield first
-    yield from (first | {name: value} for name in function.varied for value in reach(name)[1:])
-    if len(function.varied) > 1:
-        yield {name: reach(name)[-1] for name in first}
-
-
 def _varies_with(function: TrainingFunction, config: Config, name: str) -> bool:
-    variant = function.variant_for(config)
-    return name not in variant.idle if name in variant.traced else function.depends_on(config, name)
+    try:
+        variant = function.variant_for(config)
+        if name in variant.traced:
+            return name not in variant.idle
+        return function.depends_on(config, name)
+    except ConfigError:  # which one of its values may have caused
+        return True
 
 
 def _reads(function: TrainingFunction, config: Config, name: str) -> bool:

@@ -2,11 +2,13 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 
 import jax
+import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxtune.core.errors import ConfigError, suggest, under, users_code
@@ -18,6 +20,7 @@ from jaxtune.space.search_space import Config, SearchSpace
 
 Curves = dict[str, jax.Array]
 
+_MOST_PROBED = 32
 _FORM = "It must be a function f(key, hparams)."
 
 
@@ -57,7 +60,29 @@ class TrainingFunction:
         """With the first value of each name, so that it does not depend on any draw."""
         return {name: self.space.reach(name)[0] for name in self.space.declared}
 
+    def probes(self) -> Iterator[Config]:
+        """The first config, then each with one other value, and then that with the last of all."""
+        first, reach = self.first_config, self.space.reach
+        yield first
+        yield from (first | {name: value} for name in self.varied for value in reach(name)[1:])
+        if len(self.varied) > 1:
+            yield {name: reach(name)[-1] for name in first}
+
+    @cached_property
+    def probed(self) -> list[Variant]:
+        """Those of the `probes` that can be traced. Raises ConfigError if there are none."""
+        found, errors = [], []
+        for config in islice(self.probes(), _MOST_PROBED):
+            try:
+                found.append(self.variant_for(config))
+            except ConfigError as error:  # as when two values do not go together
+                errors.append(error)
+        if not found:
+            raise errors[0]
+        return list(dict.fromkeys(found))
+
     def variant_for(self, config: Config) -> Variant:
+        """A float that one config has needed in Python is not traced for any later one."""
         for traced, known in self._variants.items():
             if variant := known.get(self._identity(config, traced)):
                 return variant
@@ -76,11 +101,23 @@ class TrainingFunction:
             self._traced(config, [])  # which raises if no traced value is to blame
             self._floats = self._traceable(config)
             variant = self._traced(config, self._floats)
-        # Code such as isinstance(x, float) may pass over a traced value without any error.
-        if needed := [name for name in variant.idle if self.depends_on(config, name)]:
+        # Code that asks for a value's type may pass over a traced one without any error.
+        needed = [name for name in variant.idle if self.depends_on(config, name)]
+        if not self._variants and self._asks_for_floats(config, self._floats):
+            needed += [name for name in self._floats if self._asks_for_floats(config, [name])]
+        if needed:
             self._floats = [name for name in self._floats if name not in needed]
             return self._traced(config, self._floats)
         return variant
+
+    def _asks_for_floats(self, config: Config, names: list[str]) -> bool:
+        """These two kinds compute alike, but only the first is an instance of float."""
+        kinds = (np.float64, np.array) if names else ()
+        configs = (copy.deepcopy(config) | {x: kind(config[x]) for x in names} for kind in kinds)
+        try:
+            return len({*map(self.program_text, configs)}) > 1
+        except ConfigError:
+            return False
 
     def _traceable(self, config: Config) -> list[str]:
         found: list[str] = []
@@ -113,6 +150,8 @@ class TrainingFunction:
 
     def call(self, key: jax.Array, hparams: Config) -> Curves:
         """Raises ConfigError for any error in the function."""
+        plain = {name: x for name, x in hparams.items() if not isinstance(x, jax.Array)}
+        values = [f"{name} {shown(plain[name])}" for name in self.varied if name in plain]
         try:
             with users_code("the function", "train"):
                 return self.outputs.curves(self._function(key, hparams))
@@ -121,6 +160,8 @@ class TrainingFunction:
             if isinstance(missing, str) and missing not in hparams:
                 close = suggest(missing, hparams) if hparams else ""
                 error.problem += f". If that is a hyperparameter, give it under hparams. {close}"
+            if values:
+                error.problem = f"with {' and '.join(values)}, {error.problem}"
             raise
 
     def program_text(self, hparams: Config) -> str:
