@@ -69,6 +69,7 @@ class BaseLearner(Learner):
 
     takes_values = True
     optimiser_state = ("optimiser",)
+    kept_by_init_from = (*Learner.kept_by_init_from, "weight_decay")
 
     kernels = Kernels()
     _fine_tunes = False

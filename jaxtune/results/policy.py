@@ -122,6 +122,10 @@ class Policy:
         Compiled code cannot refuse a mask that allows no action, so that gives any action.
         """
         leading, batch = self._observed(obs, jnp)
+        fresh = jax.eval_shape(lambda: self._learner.initial_memory(len(batch)))
+        if state is not None and len({*map(jax.tree.structure, (state, fresh))}) > 1:
+            problem = "state must be None, or what apply or initial_state has given."
+            raise ConfigError(f"{problem} Pass a random key as key=.")
         starts = jnp.broadcast_to(
             jnp.bool_(False if episode_start is None else episode_start), len(batch)
         )

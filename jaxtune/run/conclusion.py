@@ -139,7 +139,8 @@ class Conclusion:
 
     def _hold_play_off(self, is_late: bool = False) -> None:
         state = self._state
-        self._progress.show(CHOOSING)
+        if state.job.keeps_agents:
+            self._progress.show(CHOOSING)
         winner = find_winner(state, self._validation.baseline)
         try:
             with state.timers.timing("play_off"):

@@ -45,6 +45,8 @@ def resolve(source: Source, stored: Manifest | None = None, out: Path | None = N
         subject = subject_of(written, source, stored, out)
         space, cheap_interval = subject.space, subject.cheap_interval
 
+        if not stored:
+            _check_values_can_be_told_apart(space)
         trials = first_trials(subject.experiment, space, budget, stored)
         experiment = _filled(subject.experiment, source, space, trials)
         experiment, earlier, warnings = with_earlier_runs(experiment, space, source.folder, stored)
@@ -134,6 +136,14 @@ def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
     return experiment.model_copy(
         update={key: anchor(getattr(experiment, key), key) for key in keys}
     )
+
+
+def _check_values_can_be_told_apart(space: SearchSpace) -> None:
+    for name in space.varied:
+        objects = [as_data(value) for value in space.reach(name) if callable(value)]
+        if len(set(objects)) < len(objects):
+            problem = "two of its objects have the same name, so no table could tell them apart."
+            raise ConfigError(f"{problem} Define each by a name of its own.", ("hparams", name))
 
 
 def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: int) -> Experiment:

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path, PurePath
 
 from jaxtune.config.fingerprint.objects import Fingerprint
@@ -138,6 +139,14 @@ class Task:
                         self._fingerprint.texts[place] = str(value)
                     else:
                         self._add_code(f"hparams.{name}", value)
+
+    def add_traces(self, digests: Sequence[str]) -> None:
+        """A training function's. They show values that its source hides, as in a dict it changes.
+
+        Another version of a library traces another program, so then they are not compared.
+        """
+        libraries = " and ".join(f"{name} {version(name)}" for name in ("jax", "flax", "optax"))
+        self._digests["loaded"][f"what train computes under {libraries}"] = " ".join(digests)
 
     def begin(self, stored: JsonObject | None) -> None:
         """Once the environments have been checked: hold the run to its data files from now on."""

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxtune as jt
@@ -101,6 +102,11 @@ class Reading(jt.PPO):
         (with_extra(jt.PPO, lambda hp, params, batch: batch.value.mean()), "{name: scalar}"),
         (with_extra(jt.PPO, lambda hp, params, batch: {"entropy": 0.0}), "column of its own"),
         (with_extra(jt.PPO, lambda hp, params, batch: {"x": batch.value.var()}), "not a mean"),
+        (
+            with_extra(jt.PPO, lambda hp, p, b: {"x": jax.nn.relu(b.reward.mean() - 6)}),
+            "not a mean",
+        ),
+        (with_extra(jt.PPO, lambda hp, p, b: {"x": jnp.diff(b.value).mean()}), "not a mean"),
         (Logged, "l2, which would not be trained on. Return it from extra_loss"),
         (Reading, r'Read hp\["learning_rate"\]'),
     ],
@@ -176,3 +182,19 @@ def test_a_term_on_the_features_falls_with_a_weight_and_not_without(kind):
     assert with_it < 0.5 * without
     assert result.metrics["gap"].max() < 1e-5
     result.policy().predict(np.ones(1))
+
+
+def test_the_usual_ways_to_write_a_mean_are_taken():
+    def terms(hp, params, batch):
+        target, n = jax.nn.one_hot(batch.action, 2), len(batch.obs)
+        means = jnp.stack([batch.value.mean(), jnp.abs(batch.obs).ravel().mean()])
+        return {
+            "weighted": jnp.where(hp["gamma"] > 0.5, means @ jnp.array([1.0, 2.0]), 0)
+            / hp["gamma"],
+            "by_hand": -(batch.value @ batch.advantage) / n + squares(params),
+            "of_optax": optax.softmax_cross_entropy(batch.outputs, target).mean(),
+            "mapped": jax.vmap(jnp.linalg.norm)(batch.features[:, :3] + 1).mean(axis=0).sum(),
+        }
+
+    (cohort,) = plan_of(small(algo=with_extra(jt.PPO, terms), env=f"{PROBES}:Constant")).cohorts
+    assert len(cohort.workload.learner.extra_names) == 4

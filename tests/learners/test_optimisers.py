@@ -145,6 +145,15 @@ class WithAMethod(jt.PPO):
         ({"optimizer": lambda rate, hp: rate}, "must return an optax optimiser"),
         ({"optimizer": lambda rate, hp: optax.adam(0.1)}, "learning_rate: has no effect"),
         ({"optimizer": lambda x, hp: optax.inject_hyperparams(optax.sgd)(x)}, "inject_hyperparams"),
+        (
+            {
+                "optimizer": lambda x, hp: optax.adam(
+                    optax.warmup_cosine_decay_schedule(0, x, 5, 40)
+                )
+            },
+            "make one that peaks at 1",
+        ),
+        ({"optimizer": jt.Grid([lambda x: optax.sgd(x), lambda x: optax.lion(x)])}, "same name"),
         ({"optimizer": "optax:lion", "weight_decay": 0.1}, "weight_decay: has no effect on"),
         ({"optimizer": lambda rate, hp: optax.sgd(hp["mu"])}, "the optimizer raised KeyError"),
     ],

@@ -118,6 +118,8 @@ def test_apply_is_predict_inside_jit_and_vmap(result):
         policy.apply(obs, key=key)[0].tolist() for key in (*keys, jax.random.key_data(keys[0]))
     ]
     assert drawn[0] == drawn[2] != drawn[1]
+    with pytest.raises(jt.ConfigError, match="Pass a random key as key="):
+        policy.apply(obs, keys[0])
 
 
 def test_apply_carries_a_recurrent_state_through_a_scan_and_obeys_a_mask():

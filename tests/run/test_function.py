@@ -146,10 +146,11 @@ def defaults_and(hparams):
         ({"hparams": X | {"y": jt.Grid(["a", "b"])}}, "hparams.y: makes no difference"),
         ({"train": lucky(defaults_and), "hparams": {"rat": "a"}}, "rat: makes no difference"),
         ({"train": lucky(lambda hp: hp.get("rate", 1)), "hparams": {"rat": 2}}, "mean rate"),
+        ({"train": lambda key, hp: {"score": 1, **hp}}, "hparams.x: makes no difference"),
         ({"hparams": {"xx": 1}}, "KeyError at test_function.py.*give it under hparams"),
         ({"hparams": {"x": jt.Range(0, 1)}}, "Write 0.0 and 1.0"),
         ({"hparams": {"x": jt.Schedule({0: 1.0})}}, "Schedule it inside"),
-        ({"hparams": {"x": {"inner": jt.Range(0.0, 1.0)}}}, "where it is not searched"),
+        ({"hparams": {"x": {"inner": jt.Range(0.0, 1.0)}}}, "only a name directly under hparams"),
         ({"hparams": {"x": jnp.tanh}}, "cannot be written to a file"),
         ({"include": [{}]}, "some trials leave it out"),
         ({"scheduler": "pbt"}, "scheduler: .*jaxtune.Learner"),
@@ -255,3 +256,18 @@ def test_a_config_that_it_raises_for_is_refused_at_first_and_fails_in_a_later_wa
     # The leaders' programs have been widened for their retrainings.
     assert [each["members"] for each in result.summary["layout"]] == [1, 1, 12, 12, 12]
     assert len([*Path("run/checkpoints").iterdir()]) <= 2
+
+
+def test_a_config_that_it_writes_to_is_left_as_it_was_and_an_edit_to_that_is_another_task():
+    config = {"x": 0.0, "scale": 1.0}
+
+    def train(key, hparams):
+        config.update(hparams)
+        return config["scale"] * config["x"] + 0 * jax.random.uniform(key)
+
+    tune(train, trials=2, out="run")
+    tune(train, trials=3, out="run")
+    assert config == {"x": 0.0, "scale": 1.0}
+    config["scale"] = 100.0
+    with pytest.raises(jt.ConfigError, match="its task differs"):
+        tune(train, trials=4, out="run")

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
+from jaxtune.learners.parts.pooling import terms_that_mix_samples
 
 Terms = dict[str, jax.Array]
 
@@ -111,12 +112,13 @@ def check_are_means(extra_loss: ExtraLoss, example: Callable[[], tuple[PyTree, S
 
     with jax.default_matmul_precision("highest"):
         whole, each = jax.device_get(jax.jit(both_ways)())
+    mixed = terms_that_mix_samples(lambda *x: _checked(extra_loss(*x)), *jax.eval_shape(example))
     for name, values in each.items():
-        if np.isfinite(values).all() and (
-            abs(whole[name] - values.mean()) > 0.01 * abs(values).max() + 1e-10
-        ):
+        differs = abs(whole[name] - values.mean()) > 0.01 * abs(values).max() + 1e-10
+        if name in mixed or (np.isfinite(values).all() and differs):
             raise ConfigError(
                 f"extra_loss's {name} is not a mean over the batch. A minibatch is worked through "
-                "in parts, so a sample's loss cannot depend on the others. Use mean() in place of "
-                "a sum, a maximum or a variance over the batch's first axis."
+                "in parts, so a sample's loss cannot depend on the others. Compute each sample's "
+                "loss on its own, and end with mean(): no sum, maximum or variance over the batch, "
+                "and no function of a mean."
             )

@@ -24,6 +24,10 @@ OPTIMISERS = ("adam", "adamw", "rmsprop", "muon")
 WITHOUT_DECAY = ("adam", "rmsprop")
 _RMS_PROP_EPS = 1e-5
 _EXAMPLE = "lambda learning_rate, hp: optax.lion(learning_rate)"
+_FOR_A_SCHEDULE = (
+    "The learning rate is such a value. For a schedule of your own, make one that peaks at 1, and "
+    "pass lambda step: learning_rate * schedule(step)."
+)
 
 Make = Callable[[jax.Array, Hparams], optax.GradientTransformation]
 """From the learning rate and a member's hyperparameters to an ordinary optax optimiser."""
@@ -109,6 +113,20 @@ class FromOptax(Optimiser):
 
 
 class UsersOwn(FromOptax):
+    def _check_can_be_made(self, hp: Hparams) -> None:
+        def make(rate: jax.Array) -> None:
+            made = self.make(rate, hp)
+            if not (hasattr(made, "init") and hasattr(made, "update")):
+                raise ConfigError(f"it must return an optax optimiser, and gives {shown(made)}.")
+
+        try:
+            with users_code("the optimizer", "optimizer"):
+                jax.eval_shape(make, jnp.float32(1))
+        except ConfigError as error:
+            if isinstance(error.__cause__, jax.errors.ConcretizationTypeError):
+                error.problem += f" {_FOR_A_SCHEDULE}"
+            raise
+
     def check(self, hp: Hparams, like: Callable[[], PyTree], given: Mapping[str, str]) -> None:
         def updates(values: Hparams, state: PyTree, params: PyTree) -> PyTree:
             ones = optax.tree.ones_like(params)
@@ -120,10 +138,7 @@ class UsersOwn(FromOptax):
             return optax.tree.sum(updates(values, self.init(hp, small), small)[0])
 
         values = {name: jnp.float32(1e-3) for name in ("learning_rate", *given)}
-        with users_code("the optimizer", "optimizer"):
-            made = self.make(values["learning_rate"], hp)
-            if not isinstance(made, optax.GradientTransformation):
-                raise ConfigError(f"it must return an optax optimiser, and gives {shown(made)}.")
+        self._check_can_be_made(hp)
         params = like()
         with users_code("the optimizer", "optimizer"):
             if jax.jit(slope)() > 0:

@@ -22,10 +22,14 @@ class Outputs:
     scored: str
     recorded: tuple[str, ...]
 
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return self.scored, *self.recorded
+
     def curves(self, returned: object) -> dict[str, jax.Array]:
         """Each metric's, [points]. One that has only a final value is NaN before that."""
         entries = _entries(returned)
-        needed = {name: _needed(name, entries) for name in (self.scored, *self.recorded)}
+        needed = {name: _needed(name, entries) for name in self.needed}
         points = needed[self.scored].size
         others = {name: numbers_in(x, jnp) for name, x in entries.items() if _is_array(x)}
         others = {name: x for name, x in others.items() if x is not None}

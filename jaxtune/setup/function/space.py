@@ -52,6 +52,9 @@ def _declaration(name: str, written: Written) -> Hyperparameter:
         )
     values = [value for form in forms for value in values_in(form, None)]
     for value in values:
+        if isinstance(value, dict) and any(map(is_searched, value.values())):
+            problem = "only a name directly under hparams is searched."
+            raise ConfigError(f"{problem} Move it there, and build this dict in the function.")
         check_is_data(plain_data(value), None)
     is_varied = len(forms) > 1 or is_searched(forms[0])
     kind = type_of(values, None) if is_varied else plain_data

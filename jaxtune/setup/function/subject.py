@@ -58,11 +58,13 @@ def function_subject(
     space = space_of(written)
     count_trials(written, space)
     task = Task.of_function(written)
-    changed = resuming.changes_to(task, stored, written.run.accept_changes)
+    resuming.changes_to(task, stored, written.run.accept_changes)
 
     outputs = Outputs(written.eval.metric, written.eval.recorded)
     function = TrainingFunction(resolve(written.train), space, outputs)
     points = max(variant.points for variant in function.probed)
+    task.add_traces([variant.digest for variant in function.probed])
+    changed = resuming.changes_to(task, stored, written.run.accept_changes)
     if not stored:
         refuse_unused_names(function)
     task.begin(stored["task"] if stored else None)

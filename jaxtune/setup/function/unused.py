@@ -44,17 +44,21 @@ def refuse_unused_names(function: TrainingFunction) -> None:
     )
     if fixed:
         _trace(function, watched)
+    unused = []
     for name in function.space.declared:
         if name in fixed:
             uses = (_reads(function, config, name) for config in function.probes())
         else:
             uses = (_varies_with(function, config, name) for config in function.probes())
-        if name in fixed & watched.looked_up or any(uses):
-            continue
+        if name not in fixed & watched.looked_up and not any(uses):
+            unused.append(name)
+    if unused:
         _trace(function, watched)
+        first, *others = unused
         lacking = sorted(map(str, watched.looked_up - watched.keys()))
-        mend = suggest(name, lacking) if lacking else "Check its spelling, or remove it."
-        raise ConfigError(f"makes no difference to what train returns. {mend}", ("hparams", name))
+        mend = suggest(first, lacking) if lacking else "Check its spelling, or remove it."
+        mend += f" The same goes for {', '.join(others)}." * bool(others)
+        raise ConfigError(f"makes no difference to train's score. {mend}", ("hparams", first))
 
 
 def _trace(function: TrainingFunction, watched: _Watched) -> None:

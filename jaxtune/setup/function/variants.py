@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -13,6 +14,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxtune.core.errors import ConfigError, suggest, under, users_code
 from jaxtune.core.parsing import shown
+from jaxtune.core.tracing import digest_of_trace
 from jaxtune.core.types import PyTree
 from jaxtune.engine.shapes import peak_bytes
 from jaxtune.setup.function.outputs import Outputs
@@ -31,9 +33,10 @@ class Variant:
     Attributes:
         config: the first that it served.
         curves: from a key and the traced values.
-        idle: those of the traced names on which nothing depends.
+        idle: those of the traced names on which no scored or recorded metric depends.
         metrics: the names of its curves, which all have so many `points`.
         bytes: the most that one call holds at once.
+        digest: of what it computes.
     """
 
     config: Config
@@ -44,6 +47,7 @@ class Variant:
     metrics: tuple[str, ...]
     points: int
     bytes: int
+    digest: str
 
 
 class TrainingFunction:
@@ -137,7 +141,9 @@ class TrainingFunction:
             name: jax.ShapeDtypeStruct((), jax.dtypes.canonicalize_dtype(float)) for name in names
         }
         closed, shapes = jax.make_jaxpr(curves, return_shape=True)(_key_shape(), values)
-        jaxpr, (uses_key, *are_used) = dce_jaxpr(closed.jaxpr, [True] * len(shapes))
+        # What is only printed or logged does not count as a use.
+        silent = closed.jaxpr.replace(eqns=[x for x in closed.jaxpr.eqns if x.outvars])
+        _, (uses_key, *are_used) = dce_jaxpr(silent, [x in self.outputs.needed for x in shapes])
         idle = [name for name, is_used in zip(sorted(values), are_used, strict=True) if not is_used]
 
         def replayed(key: jax.Array, values: Mapping[str, jax.Array]) -> Curves:
@@ -145,15 +151,24 @@ class TrainingFunction:
             found = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, key, *jax.tree.leaves(values))
             return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
-        points, size = shapes[self.outputs.scored].size, peak_bytes(jaxpr)
-        return Variant(config, (*values,), replayed, (*idle,), uses_key, (*shapes,), points, size)
+        return Variant(
+            config=config,
+            traced=tuple(values),
+            curves=replayed,
+            idle=tuple(idle),
+            uses_key=uses_key,
+            metrics=tuple(shapes),
+            points=shapes[self.outputs.scored].size,
+            bytes=peak_bytes(dce_jaxpr(closed.jaxpr, [True] * len(shapes))[0]),
+            digest=digest_of_trace(closed),
+        )
 
     def call(self, key: jax.Array, hparams: Config) -> Curves:
         """Raises ConfigError for any error in the function."""
         plain = {name: x for name, x in hparams.items() if not isinstance(x, jax.Array)}
         values = [f"{name} {shown(plain[name])}" for name in self.varied if name in plain]
         try:
-            with users_code("the function", "train"):
+            with users_code("the function", "train"), _restoring_dicts(self._function):
                 return self.outputs.curves(self._function(key, hparams))
         except ConfigError as error:
             missing = error.__cause__.args[0] if type(error.__cause__) is KeyError else None
@@ -165,14 +180,38 @@ class TrainingFunction:
             raise
 
     def program_text(self, hparams: Config) -> str:
-        """With all values as Python's own."""
-        return jax.jit(lambda key: self.call(key, hparams)).lower(_key_shape()).as_text()
+        """Of the metrics that are scored or recorded, with all values as Python's own."""
+
+        def needed(key: jax.Array) -> list[jax.Array]:
+            curves = self.call(key, hparams)
+            return [curves[name] for name in self.outputs.needed]
+
+        return jax.jit(needed).lower(_key_shape()).as_text()
 
     def depends_on(self, config: Config, name: str) -> bool:
         """Whether any two values of that name give different programs, beside this `config`."""
         configs = (copy.deepcopy(config | {name: value}) for value in self.space.reach(name))
         first = self.program_text(next(configs))
         return any(self.program_text(other) != first for other in configs)
+
+
+@contextmanager
+def _restoring_dicts(function: Callable[..., object]) -> Iterator[None]:
+    """A function may write its hparams into a config of its module, where they must not stay."""
+    reached: list[object] = []
+    while isinstance(function, partial):
+        reached += [*function.args, *function.keywords.values()]
+        function = function.func
+    if inspect.isfunction(function):
+        names = inspect.getclosurevars(function)
+        reached += [*names.nonlocals.values(), *names.globals.values()]
+    before = [(each, dict(each)) for each in reached if type(each) is dict]
+    try:
+        yield
+    finally:
+        for each, entries in before:
+            each.clear()
+            each.update(entries)
 
 
 def _key_shape() -> jax.ShapeDtypeStruct:
