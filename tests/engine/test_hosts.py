@@ -300,3 +300,17 @@ def test_deterministic_asks_only_a_gpu_and_xla_knows_the_options(monkeypatch):
     assert options["xla_gpu_deterministic_ops"]
     assert options["xla_gpu_shard_autotuning"] is False
     assert jax.jit(abs, compiler_options=options)(-1) == 1
+
+
+@pytest.mark.release
+def test_two_processes_share_out_the_batches_of_a_training_function(processes):
+    Path("mine.py").write_text("import jax\nf = lambda key, hp: hp['x'] + jax.random.normal(key)\n")
+    experiment = {"train": "mine.py:f", "trials": 5, "hparams": {"x": {"low": 0.0, "high": 9.0}}}
+    experiment |= {"validate": {"top": 2, "seeds": 2}, "run": {"report": False}}
+    processes.start(experiment)
+    processes.start(experiment)
+    (status, _, err), (other_status, _, other_err) = processes.ends()
+    assert (status, other_status) == (0, 0), err + other_err
+    result, alone = jt.load("run"), jt.tune(experiment, quiet=True)
+    assert result.summary["processes"] == 2
+    pd.testing.assert_frame_equal(result.validation, alone.validation, rtol=1e-5)
