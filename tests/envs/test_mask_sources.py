@@ -123,7 +123,7 @@ def test_each_pettingzoo_agent_has_its_own_and_the_random_opponent_obeys(place):
     agent_spaces = AgentSpaces.of_env(env).with_masks()
     rows = np.zeros((1, row_size(agent_spaces.common)), np.float32)
     copy = PettingZooCopy(
-        env, PolicyMap(agent_spaces, np.array([[0]]), np.array([0])), rows, False, None
+        env, PolicyMap(agent_spaces, np.array([0]), np.array([0])), rows, False, None
     )
     copy.reset(0)
     for _ in range(9):
