@@ -35,7 +35,9 @@ def test_it_is_a_valid_experiment(path, monkeypatch):
     "ignore:a member ends at a whole",
     "ignore:evaluation episodes were cut",
 )
-@each_file
+@pytest.mark.parametrize(
+    "path", [x for x in FILES if "train" not in Source(x).data], ids=lambda path: path.stem
+)
 def test_it_trains_in_one_program_for_each_task(path):
     """With its own environment, learner and space, and a small network, for some short rollouts."""
     written = Source(path).data
@@ -59,6 +61,14 @@ def test_it_trains_in_one_program_for_each_task(path):
     assert result.members["steps"].max() >= keys["total_steps"]
     winner = result.metrics[result.metrics["trial"] == result.best.trial]
     assert winner.filter(like="loss").abs().sum(axis=None) > 0
+
+
+@pytest.mark.release
+def test_the_training_function_trains_in_one_program():
+    keys = {"trials": 2, "validate": None, "hparams": {"TOTAL_TIMESTEPS": 2048}}
+    result = jt.tune(ROOT / "experiments" / "plain_ppo.yaml", quiet=True, **keys)
+    assert (result.summary["status"], result.summary["programs"]) == ("finished", 1)
+    assert result.metrics["entropy"].between(0.1, 0.7).all()
 
 
 def test_the_tracker_gets_each_score_and_stops_the_run():

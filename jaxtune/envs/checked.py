@@ -116,7 +116,9 @@ class CheckedEnv(CompiledEnv):
         if not callable(getattr(self.original, "global_state", None)):
             return self
         with users_code("the environment's global_state"):
-            found = jax.eval_shape(self._global_state, self._state_types, self.params)
+            # Unlike `params`, these have a place for each member's values of hparams.env.
+            params = getattr(self.original, "params", None), self.params[1]
+            found = jax.eval_shape(self._global_state, self._state_types, params)
         env = copy.copy(self)
         env.spaces = replace(self.spaces, global_size=found.size)
         return env
