@@ -382,9 +382,8 @@ class Experiment(Section):
 
 def parse_experiment(written: object) -> Experiment:
     if isinstance(written, Mapping) and written.get("train") is not None:
-        steps = (
-            {"total_steps": 1} if written.get("total_steps") is None else {}
-        )  # until it is traced
+        # Until the function is traced, 1 stands in for its steps.
+        steps = {"total_steps": 1} if written.get("total_steps") is None else {}
         experiment = parse_section(Experiment, {"algo": None, **written, **steps})
         refuse_what_a_function_lacks(experiment)
         return experiment

@@ -8,6 +8,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxtune.core.keys import unwrapped
 from jaxtune.core.types import PyTree
 
 
@@ -26,8 +27,7 @@ def digest_of_trace(closed: ClosedJaxpr) -> str:
 
 def _parts(traced: ClosedJaxpr | Jaxpr) -> Iterator[bytes]:
     for constant in getattr(traced, "consts", ()):
-        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-        yield np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+        yield np.asarray(unwrapped(constant)).tobytes()
     for equation in traced.eqns:
         inputs = [x.val if isinstance(x, Literal) else x.aval.str_short() for x in equation.invars]
         params = jax.tree.leaves(equation.params)

@@ -9,12 +9,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtune.core.errors import users_code
+from jaxtune.core.keys import key_of
 from jaxtune.core.types import PyTree
 from jaxtune.engine.cpu import linear_algebra
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.devices.backend import options_for
 from jaxtune.engine.graph import rewritten_throughout
-from jaxtune.engine.keys import key_of
 from jaxtune.engine.phase import AXIS
 
 

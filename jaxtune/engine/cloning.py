@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from jaxtune.core import keys
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
-from jaxtune.engine import keys
 from jaxtune.engine.layout import Layout
 from jaxtune.engine.member import Member
 from jaxtune.engine.phase import AXIS, Phase, Shared

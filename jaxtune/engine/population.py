@@ -8,9 +8,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxtune.core import keys
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
-from jaxtune.engine import counter, keys
+from jaxtune.engine import counter
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.evaluate import EpisodeStats
 from jaxtune.engine.experience import Fill, Write

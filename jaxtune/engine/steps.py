@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.core.keys import key_of
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter
 from jaxtune.engine.experience import Experience
-from jaxtune.engine.keys import key_of
 from jaxtune.engine.member import Buffers, Member, Pending, Tally, Traced, is_stuck
 from jaxtune.engine.policies import Policies
 from jaxtune.engine.shapes import Shapes, measure, stacked

@@ -12,6 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxtune.core.errors import ConfigError, users_code
+from jaxtune.core.keys import is_key
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import fields_of
@@ -22,7 +23,7 @@ from jaxtune.envs.compiled_masks import (
     mask_member_of,
     own_mask,
 )
-from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of, is_key
+from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, example_of
 from jaxtune.envs.hoisting import Hoisted
 from jaxtune.envs.masks import (
     OR_NO_MASKS,

@@ -104,10 +104,6 @@ class TwinEnv(CompiledEnv):
         """Raise RunError unless both agree on the episodes of a member with these `hp`."""
 
 
-def is_key(leaf: jax.ShapeDtypeStruct | jax.Array) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def example_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((*batch, *space.shape), dtype_of(space))
 

@@ -110,11 +110,9 @@ class Match(CompiledEnv):
     def _for_policies(self, whole: Episode, reward_sum: jax.Array, memory: PyTree) -> Episode:
         """Its state is the whole one, who lives, any mask, and what trained opponents act on."""
         assert whole.alive is not None
-        state: tuple[PyTree, ...] = (
-            whole.state,
-            whole.alive,
-            *[whole.mask] * (whole.mask is not None),
-        )
+        state: tuple[PyTree, ...] = whole.state, whole.alive
+        if whole.mask is not None:
+            state = *state, whole.mask
         if self.opponents:
             theirs = (whole.obs, whole.mask, whole.alive)
             theirs = jax.tree.map(lambda x, at=self.opponents.agents: x[at], theirs)

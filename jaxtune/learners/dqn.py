@@ -180,8 +180,9 @@ class DQN(OffPolicy):
 
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
         action = batch.action[:, 0].astype(jnp.int32)
-        values, features, *_ = self.run_network(networks, batch.inputs)
-        value, after = self._value_of(values, batch.action), batch.next_inputs
+        values, features, _, value = self.run_network(networks, batch.inputs, action)
+        assert value is not None
+        after = batch.next_inputs
         return Samples(batch.inputs, action, values, features, value, batch.reward, after)
 
     def _random_actions(self, key: jax.Array, n: int) -> jax.Array:

@@ -221,8 +221,9 @@ class SAC(OffPolicy):
         return Forward(means, features, self._encoded(weights, obs), value)
 
     def _samples(self, networks: dict[str, PyTree], batch: Batch) -> Samples:
-        action, (means, features, *_) = batch.action, self.run_network(networks, batch.inputs)
-        value = jnp.minimum(*self._q(networks["critic"], batch.inputs, action))
+        action = batch.action
+        means, features, _, value = self.run_network(networks, batch.inputs, action)
+        assert value is not None
         if (used := self._used(batch)) is not None:
             action, means = jnp.where(used, action, 0), jnp.where(used, means, 0)
         after = batch.next_inputs

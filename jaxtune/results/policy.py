@@ -16,10 +16,11 @@ from jaxtune.config.source import Source
 from jaxtune.core.arrays import select
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter, by_name
+from jaxtune.core.keys import is_key
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.shapes import stacked
 from jaxtune.envs.agents import EMPTY, AgentSpaces, agents_of
-from jaxtune.envs.episodes import example_of, is_key
+from jaxtune.envs.episodes import example_of
 from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks

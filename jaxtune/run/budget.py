@@ -204,9 +204,8 @@ class Budget(Sizer):
         job = replace(spec.job, draws=Draws(spec.configs, {}))
         state, speed, self._compiling = RunState(job), Speed([]), 0.0
         shifts = trainer.shifts(state, job.sizes.waves[len(self._earlier)])
-        seconds = min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED) / len(
-            spec.tasks_by_program
-        )
+        in_all = min(max(_TIMED_SHARE * self._seconds, _LEAST_TIMED), _MOST_TIMED)
+        seconds = in_all / len(spec.tasks_by_program)
         with trainer.running(lambda: None):
             for tasks in spec.tasks_by_program:
                 on_them = (rows[np.isin(state.members.task[rows], tasks)] for rows in shifts)

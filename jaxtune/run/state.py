@@ -109,6 +109,12 @@ class RunState:
     # Questions
 
     @property
+    def drawn_waves(self) -> list[range]:
+        """The trials of each wave, as far as they have been drawn."""
+        drawn = len(self.draws.configs)
+        return [range(x.start, min(x.stop, drawn)) for x in self.sizes.waves if x.start < drawn]
+
+    @property
     def targets(self) -> np.ndarray:
         """Each member heads for its own next evaluation, as far as its goal.
 

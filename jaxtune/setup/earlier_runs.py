@@ -17,6 +17,7 @@ from jaxtune.search.samplers.warm_start import EarlierRun, is_in_reach, trials_o
 from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.constraints import below_the_feasible
 from jaxtune.selection.members import Members
+from jaxtune.setup.inherited import default_hparams
 from jaxtune.space.env_hparams import PREFIX
 from jaxtune.space.search_space import SearchSpace, is_searched
 from jaxtune.store.folder import located_run
@@ -72,7 +73,7 @@ def _changed(run: EarlierRun, ours: JsonObject, space: SearchSpace) -> list[str]
         changed = [*dict.fromkeys([*changed, "the tasks' ranges"])]
     if "algo" in changed or (theirs := settings.get("hparams")) is None:
         return changed
-    theirs = _defaults(space) | theirs  # a stored run may have read it before a name existed
+    theirs = default_hparams(space) | theirs  # a stored run may have read it before a name existed
     for name in dict.fromkeys([*ours["hparams"], *theirs]):
         if name not in space.drawn:
             is_same = _same(_form_in(ours, name), theirs.get(name))
@@ -81,12 +82,6 @@ def _changed(run: EarlierRun, ours: JsonObject, space: SearchSpace) -> list[str]
             is_same = is_near and not _is_schedule(theirs.get(name))
         changed += [] if is_same else [f"hparams.{name}"]
     return changed
-
-
-def _defaults(space: SearchSpace) -> JsonObject:
-    return {
-        x: as_data(its.default) for x, its in space.declared.items() if not x.startswith(PREFIX)
-    }
 
 
 def _form_in(experiment: JsonObject, name: str) -> object:
@@ -131,7 +126,7 @@ def _read(path: Path, space: SearchSpace, by_curve: bool) -> EarlierRun:
     scores = below_the_feasible(ranking.utility, ranking.violation)
 
     forms = {name: x for name in space.declared if (x := _form_in(experiment, name)) is not None}
-    forms = _defaults(space) | forms | experiment["hparams"]
+    forms = default_hparams(space) | forms | experiment["hparams"]
     names = [name for name in space.drawn if name in forms and not _is_schedule(forms[name])]
     texts = texts_of(experiment)
     return EarlierRun(

@@ -15,11 +15,11 @@ from jaxtune.config.schema import Experiment, InitFrom
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.hyperparameters import Hyperparameter, by_name, idle_in
+from jaxtune.core.keys import is_key
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.envs.agents import EMPTY, agents_of
 from jaxtune.envs.base import Environment
-from jaxtune.envs.episodes import is_key
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.protocol import Learner
 from jaxtune.results.policy import Saved, read_member

@@ -10,6 +10,7 @@ import jax
 from jaxtune.config.schema import Run
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_bytes
+from jaxtune.core.types import JsonObject
 from jaxtune.engine.blueprint import Blueprint, strategy_for
 from jaxtune.engine.devices import backend, distributed, machine
 from jaxtune.engine.memory import Fitting, MemoryLimit
@@ -28,6 +29,15 @@ class Hardware:
     room: MemoryLimit
     processes: int
     why_no_kernels: str | None = None  # if the run would have had native ones
+
+    def summary(self, used: Sequence[jax.Device]) -> JsonObject:
+        """What summary.json says of it, for a run that has `used` those of its devices."""
+        return {
+            "devices": [device.device_kind for device in used],
+            "processes": self.processes,
+            "plan": self.strategy.name,
+            "kernels": self.strategy.kernels,
+        }
 
     def fitting(self, blueprint: Blueprint, fewest: int) -> Fitting:
         """For a cohort of which `fewest` members will be left at the end."""

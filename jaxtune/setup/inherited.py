@@ -12,11 +12,19 @@ from jaxtune.config.schema import Algorithm, Experiment
 from jaxtune.config.writing import as_data
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.core.types import JsonObject
+from jaxtune.space.env_hparams import PREFIX
+from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.manifest import Manifest
 
 # Their defaults follow from the run's size.
 _BY_SIZE = ["scheduler", "eval.every", "scheduler.interval", "scheduler.min_steps", "search.wave"]
 _OTHERS = ["mask_actions", "eval.rank_by"]
+
+
+def default_hparams(space: SearchSpace) -> JsonObject:
+    """What a stored run has had for any of the learner's hyperparameters that are newer than it."""
+    declared = space.declared.items()
+    return {name: as_data(its.default) for name, its in declared if not name.startswith(PREFIX)}
 
 
 def given_keys(experiment: Experiment, declared: Mapping[str, Hyperparameter]) -> list[str]:

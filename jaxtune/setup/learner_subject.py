@@ -60,10 +60,8 @@ def learner_subject(
     check = partial(
         check_before_training, run=written.run, is_resumed=bool(stored), masking=masking
     )
-    twins, is_central = (
-        stored["twins"] if stored else None,
-        may_take_global_state(learner, learners_space),
-    )
+    twins = stored["twins"] if stored else None
+    is_central = may_take_global_state(learner, learners_space)
     written, tasks = set_up_tasks(
         written, source.folder, check, of_env, twins, opponent, is_central
     )

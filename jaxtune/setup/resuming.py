@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxtune.config.references import is_in_memory, name_in_memory, wherever_it_is
-from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, Key, dotted
 from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
+from jaxtune.setup.inherited import default_hparams
 from jaxtune.setup.spec import Spec
 from jaxtune.setup.task_digest import Task
-from jaxtune.space.env_hparams import PREFIX
 from jaxtune.store.manifest import FIRST_AGENTS_DIGEST, OPPONENTS_DIGEST, Manifest
 from jaxtune.store.upgrades.code_digests import changed_code
 
@@ -24,10 +23,8 @@ _MOST_NAMED = 20
 
 def refuse_other_settings(stored: Manifest, spec: Spec) -> None:
     """Refuse any change but more steps or trials, `run`, `stop` and `validate`."""
-    # A hyperparameter that is newer than the run has had its default.
-    defaults = {each.name: as_data(each.default) for each in spec.space.declared.values()}
-    defaults = {name: x for name, x in defaults.items() if not name.startswith(PREFIX)}
-    before = stored["experiment"] | {"hparams": defaults | stored["experiment"]["hparams"]}
+    hparams = default_hparams(spec.space) | stored["experiment"]["hparams"]
+    before = stored["experiment"] | {"hparams": hparams}
     obstacles = {"trials": "", "total_steps": ""} | spec.scheduler.obstacles()
     obstacles["total_steps"] = obstacles["total_steps"] or (spec.why_total_steps_is_fixed() or "")
     changes = []

@@ -51,7 +51,7 @@ class Spec:
 
     Attributes:
         experiment: with every default filled in, as config.yaml has it.
-        lines: on whether Gymnasium environments are compiled.
+        lines: on which Gymnasium environments are compiled, and who plays the opponents.
         draws: those so far.
         waves: the trials drawn in each, once some have been added to the search.
         warnings: what is suspect about its environments, its warm start and its code.

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxtune.engine import keys
+from jaxtune.core import keys
 from jaxtune.engine.fusing.rules import FOR_LEARNING, FOR_STARTING
 from jaxtune.engine.fusing.scan import fused_scan
 from jaxtune.engine.graph import rewritten

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from jaxtune.engine import keys
-from jaxtune.envs.episodes import is_key
+from jaxtune.core import keys
 
 # Numbers in a lane. A larger array keeps a kernel busy by itself, and packing would only copy it.
 _SMALL = 512
@@ -29,7 +28,7 @@ def width_of(x: _Shaped) -> int:
 
 def _as_numbers(x: _Shaped) -> jax.ShapeDtypeStruct:
     shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
-    return jax.eval_shape(jax.random.key_data, shape) if is_key(shape) else shape
+    return jax.eval_shape(jax.random.key_data, shape) if keys.is_key(shape) else shape
 
 
 def pack(arrays: Sequence[jax.Array]) -> jax.Array | None:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core import keys
 from jaxtune.core.arrays import select
 from jaxtune.core.types import PyTree
-from jaxtune.engine import keys
 from jaxtune.engine.evaluate import EvalAgent, EvalPolicy, all_finite
 from jaxtune.engine.experience import Experience
 from jaxtune.engine.hosted.episodes import (

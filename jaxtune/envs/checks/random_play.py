@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtune.core.arrays import select
+from jaxtune.core.keys import is_key
 from jaxtune.core.types import PyTree
-from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, is_key, random_legal_actions
+from jaxtune.envs.episodes import CompiledEnv, Episode, Outcome, random_legal_actions
 
 COPIES, STEPS_A_CALL = 16, 50
 

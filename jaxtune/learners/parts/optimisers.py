@@ -91,7 +91,8 @@ class FromOptax(Optimiser):
     """It is made anew for each step, so that schedules and PBT can change what it is made from."""
 
     make: Make
-    is_flat: bool = False
+
+    is_flat = False
 
     def init(self, hp: Hparams, params: PyTree) -> PyTree:
         state = self.make(jnp.float32(hp["learning_rate"]), hp).init(params)

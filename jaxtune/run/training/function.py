@@ -58,24 +58,19 @@ class FunctionTrainer(Trainer):
         """It has no twins."""
 
     def summary(self, state: RunState) -> JsonObject:
-        plan, drawn = self._plan, range(len(state.draws.configs))
-        waves = (range(x.start, min(x.stop, drawn.stop)) for x in state.sizes.waves)
-        shifts = sum(len(self.shifts(state, wave)) for wave in waves)
+        plan = self._plan
         return {
             "train": {"counts_steps": plan.spec.counts_steps},
             "env_on_host": False,
             "env_limit": None,
             "programs": len(plan.programs),
-            "devices": [device.device_kind for device in plan.devices],
-            "processes": plan.hardware.processes,
-            "plan": plan.hardware.strategy.name,
-            "kernels": plan.hardware.strategy.kernels,
+            **plan.hardware.summary(plan.devices),
             "layout": [
                 {"structure": plan.python_values(x.variant), "members": x.members}
                 | {"devices": len(x.program.devices), "per_device": x.program.width}
                 for x in plan.programs.values()
             ],
-            "shifts": shifts,
+            "shifts": sum(len(self.shifts(state, wave)) for wave in state.drawn_waves),
         }
 
 
@@ -156,10 +151,8 @@ class _Batch(_Members):
         self._compute()
         state, steps = self._state, self._batches.steps
         awaits = state.members.awaits_score[self.rows]
-        rows, curves = (
-            self.rows[awaits],
-            dict(zip(self._metrics, self._curves[awaits].swapaxes(0, 1), strict=True)),
-        )
+        rows = self.rows[awaits]
+        curves = dict(zip(self._metrics, self._curves[awaits].swapaxes(0, 1), strict=True))
         has_score = np.isfinite(curves[state.job.objective.metric])
         for nth in np.flatnonzero(has_score.any(axis=0)).tolist():
             scored = rows[has_score[:, nth]]
@@ -168,10 +161,8 @@ class _Batch(_Members):
             )
             yield self._evaluated(scored, {x: y[has_score[:, nth], nth] for x, y in curves.items()})
         # It has diverged at the point after its last score.
-        ends, has_diverged = (
-            (has_score * np.arange(1, len(steps) + 1)).max(axis=1),
-            ~has_score[:, -1],
-        )
+        ends = (has_score * np.arange(1, len(steps) + 1)).max(axis=1)
+        has_diverged = ~has_score[:, -1]
         lost = rows[has_diverged]
         state.record_progress(lost, steps[ends[has_diverged]], np.ones(len(lost), bool), {})
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxtune.config.writing import as_data
-from jaxtune.engine import keys
+from jaxtune.core import keys
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import EncodedHparams, Evaluation, Population

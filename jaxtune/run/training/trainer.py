@@ -94,18 +94,14 @@ class EngineTrainer(Trainer):
             return self._originals(saved.cohort).play(saved, batches, episodes)
 
     def summary(self, state: RunState) -> JsonObject:
-        plan, members, drawn = self.plan, state.members, len(state.draws.configs)
+        plan, members = self.plan, state.members
         workload = plan.cohorts[0].workload
-        waves = (range(x.start, min(x.stop, drawn)) for x in state.sizes.waves if x.start < drawn)
         begun = members.trials_of(np.flatnonzero((members.steps > 0) | members.dropped))
         return {
             "env_on_host": any(cohort.blueprint.driver.on_host for cohort in plan.cohorts),
             "env_limit": None if members.tasks.names else workload.scoring.env.max_steps,
             "programs": len(self._by_cohort(state, begun)),
-            "devices": [device.device_kind for device in plan.devices],
-            "processes": plan.hardware.processes,
-            "plan": plan.hardware.strategy.name,
-            "kernels": plan.hardware.strategy.kernels,
+            **plan.hardware.summary(plan.devices),
             "layout": [
                 {"structure": as_data(cohort.structure), "members": cohort.size}
                 | ({"tasks": list(cohort.tasks)} if members.tasks.names else {})
@@ -113,5 +109,5 @@ class EngineTrainer(Trainer):
                 | {"tile": cohort.workload.loops.tile}
                 for cohort in plan.cohorts
             ],
-            "shifts": sum(len(self.shifts(state, wave)) for wave in waves),
+            "shifts": sum(len(self.shifts(state, wave)) for wave in state.drawn_waves),
         }

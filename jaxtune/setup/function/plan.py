@@ -146,7 +146,7 @@ class FunctionPlan:
         return {x: variant.config[x] for x in self.spec.function.varied if x not in variant.traced}
 
     def lines(self) -> Iterator[str]:
-        """Its own in a dry run."""
+        """What a dry run says of its programs and its memory."""
         programs, room = [*self.programs.values()], self.hardware.room
         names = dict.fromkeys(name for x in programs for name in self.python_values(x.variant))
         why = f", as train takes {' and '.join(names)} as Python values" * bool(names)

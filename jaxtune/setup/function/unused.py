@@ -38,10 +38,8 @@ class _Unusable:
 
 def refuse_unused_names(function: TrainingFunction) -> None:
     """A name counts as used if it is beside any one other value, as an optimiser's settings are."""
-    watched, fixed = (
-        _Watched(function.probed[0].config),
-        function.space.declared.keys() - function.varied,
-    )
+    watched = _Watched(function.probed[0].config)
+    fixed = function.space.declared.keys() - function.varied
     if fixed:
         _trace(function, watched)
     unused = []

@@ -3,7 +3,10 @@
 import jax
 
 from jaxtune.core.types import PyTree
-from jaxtune.envs.episodes import is_key
+
+
+def is_key(leaf: jax.ShapeDtypeStruct | jax.Array) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def unwrapped(tree: PyTree) -> PyTree:
