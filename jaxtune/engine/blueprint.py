@@ -11,7 +11,7 @@ import jax
 
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
-from jaxtune.engine import cloning
+from jaxtune.engine import cloning, copying
 from jaxtune.engine.accelerator.strategy import Accelerator
 from jaxtune.engine.compiled.driver import CompiledDriver
 from jaxtune.engine.cpu.native import NativeCpu
@@ -107,6 +107,7 @@ class Blueprint:
         phases = [
             *steps.experience.phases(steps.shapes.replay, layout.slots),
             self.scoring_driver.evaluation_phase(steps, strategy, layout),
+            copying.phase(steps, layout),
             *(extra(steps, layout) for extra in self.extras),
             *self.driver.training_phases(steps, strategy, layout),
         ]

@@ -252,6 +252,14 @@ class Population:
         """All state as NumPy arrays, with a row for each member."""
         return jax.tree.map(self.slots.fetch_large, keys.unwrapped(self.members))
 
+    def agent_of(self, member: int) -> PyTree:
+        """As NumPy arrays with one row."""
+        layout = self.program.layout
+        device, slot = divmod(self.slots.of_member[member], layout.slots // layout.devices)
+        slots = distributed.put(np.full(layout.devices, slot, np.int32), self.program.by_member)
+        agents = self.program.phase("copy")(self.shared, self.members.agent, slots)
+        return jax.tree.map(lambda x: x[[device]], distributed.fetch(agents))
+
     def load(self, which: np.ndarray, saved: Member) -> None:
         """Replace the members where `which` holds by the rows of an earlier `dump`."""
         state, shapes = saved, self._shapes.member

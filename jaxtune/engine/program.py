@@ -4,6 +4,7 @@ Each *phase* takes what all members share, and then arrays with a row for each s
 
     start(traced, identities, first_obs)            -> members
     replay(slots)                                   -> empty replay buffers, if there are any
+    copy(agents, slots)                             -> one agent from each device
     clone(members, donor_slots, own_slots)          -> members, if cloning was asked for
 
     From the driver of JAX environments:

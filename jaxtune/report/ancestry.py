@@ -7,7 +7,7 @@ from jaxtune.core.text import brief
 from jaxtune.core.types import Row
 from jaxtune.selection.lineage import ancestry
 from jaxtune.store import folder
-from jaxtune.store.agents import pick_agent, pick_member
+from jaxtune.store.agents import AgentId, pick_agent, pick_member
 from jaxtune.store.csv_files import rows_of
 from jaxtune.store.run_data import RunData, seeds_of
 
@@ -15,15 +15,19 @@ from jaxtune.store.run_data import RunData, seeds_of
 def ancestry_text(result: RunData, trial: int | None, seed: int | None) -> str:
     if not (result.path / folder.LINEAGE).exists():
         raise ConfigError(f"{result.path} ran without PBT, so no member copied another.")
-    agent = pick_agent(result, trial, seed)[:2]
-    is_member = agent[1] < seeds_of(result)  # a retraining has copied no one
-    trial, seed = agent if is_member else pick_member(result, trial, seed)
-    (member,) = rows_of(result.members.query(f"trial == {trial} and seed == {seed}"))
-    chain = ancestry(rows_of(result.lineage), trial, seed)
+    agent = pick_agent(result, trial, seed)
+    if agent.seed >= seeds_of(result):  # a retraining has copied no one
+        agent = AgentId(*pick_member(result, trial, seed))
+    own = f"trial == {agent.trial} and seed == {agent.seed}"
+    (member,), copies = rows_of(result.members.query(own)), result.lineage
+    score, steps = member["score"], member["steps"]
+    if agent.step:  # a snapshot, from before the member's later copies
+        *_, evaluation = rows_of(result.metrics.query(f"{own} and step == {agent.step}"))
+        score, steps = evaluation["score"], agent.step
+        copies = copies.query(f"not ({own} and step >= {steps})")
+    chain = ancestry(rows_of(copies), agent.trial, agent.seed)
     names = [name for name in result.varied if f"{name}_new" in result.lineage]
-    lines = [
-        f"Trial {trial}, seed {seed}: {_score(member['score'])} after {member['steps']:,} steps."
-    ]
+    lines = [f"Trial {agent.trial}, seed {agent.seed}: {_score(score)} after {steps:,} steps."]
     if not chain:
         return f"{lines[0]}\nIt never copied another member."
 

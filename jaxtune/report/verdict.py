@@ -71,6 +71,8 @@ def best_agent(result: RunData) -> list[str]:
     if play_off and agent.episodes:
         if play_off["retraining"]:
             who = f"a retraining of trial {agent.trial} (seed {agent.seed})"
+        if agent.step:
+            who += f" as it was at step {agent.step:,}"
         score = with_interval(agent.score, agent.low, agent.high)
         won = f"won a play-off among {play_off['agents']}, and " * (play_off["agents"] > 1)
         return [

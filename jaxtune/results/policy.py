@@ -25,7 +25,8 @@ from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
 from jaxtune.learners.registry import as_given, learner_of
-from jaxtune.store.checkpoints import Arrays, Checkpoints, shaped_like
+from jaxtune.store.agent_copies import SNAPSHOT, AgentCopy
+from jaxtune.store.checkpoints import Arrays, Checkpoint, Checkpoints, shaped_like
 from jaxtune.store.folder import CONFIG
 
 
@@ -222,10 +223,15 @@ class Saved(NamedTuple):
         return structure, values
 
 
-def read_member(folder: Path, member: int) -> Saved:
-    """From the newest checkpoint that holds it. This needs none of the user's code."""
+def read_member(folder: Path, member: int, step: int | None = None) -> Saved:
+    """From the newest checkpoint that holds it, or its snapshot of that `step`.
+
+    This needs none of the user's code.
+    """
     checkpoints = Checkpoints(folder)
     checkpoint = checkpoints.newest()
+    if checkpoint and step is not None:
+        return _snapshot_in(checkpoint, member, step)
     kept_in = np.array([]) if checkpoint is None else checkpoint.sections["ledger"]["kept_in"]
     if checkpoint is None or member >= len(kept_in) or kept_in[member] < 0:
         raise ConfigError(f"no checkpoint in {folder} holds this member yet. Let the run go on.")
@@ -239,6 +245,13 @@ def read_member(folder: Path, member: int) -> Saved:
     )
     notes = notes | notes["envs"].get(name, {})
     return Saved(notes, name, arrays, arrays["members"].tolist().index(member))
+
+
+def _snapshot_in(checkpoint: Checkpoint, member: int, step: int) -> Saved:
+    if (array := checkpoint.sections.get("snapshots", {}).get(f"{member}-{step}")) is None:
+        raise ConfigError("the run has gone on since it named this agent. Load it again.")
+    own, arrays = AgentCopy.from_array(array)
+    return Saved(checkpoint.notes | own | own["envs"].get(SNAPSHOT, {}), SNAPSHOT, arrays, 0)
 
 
 def _without(agent: PyTree, fields: Sequence[str]) -> PyTree:

@@ -1,5 +1,6 @@
 """Finding the agent that a run ships: a play-off among its best members and retrainings."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from jaxtune.core.types import JsonObject
 from jaxtune.engine.devices import distributed
 from jaxtune.envs.episodes import IN_WORKERS
 from jaxtune.run.checkpointer import Checkpointer
+from jaxtune.run.snapshots import badness_of
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Agent, Play, Trainer
 from jaxtune.selection.estimates import interval_of, measured
@@ -94,10 +96,12 @@ def confirmed(
 
 def summary_of(chosen: Chosen, stages: Sequence[Stage]) -> JsonObject:
     """The summary's `play_off`, with its `best_agent`."""
-    (state, _, row), (scores, *recorded) = chosen.agent, chosen.values
+    (state, _, row, snapshot), (scores, *recorded) = chosen.agent, chosen.values
     ((_, trial, seed),) = state.identities(np.array([row])).tolist()
     (low, high), objective = interval_of(scores), state.job.objective
     score: JsonObject = {"score": float(scores.mean()), "low": low, "high": high}
+    if snapshot:
+        score["step"] = snapshot.step
     if objective.record:
         score["metrics"] = {
             name: measured(values[:, None], objective.bound_on(name))._asdict()
@@ -113,6 +117,32 @@ def summary_of(chosen: Chosen, stages: Sequence[Stage]) -> JsonObject:
 
 
 def leading_agents(stages: Sequence[Stage], winner: int, task: int) -> list[Agent]:
+    """Those that play off on a `task`: the best at their ends, in turn with the best snapshots.
+
+    The best of a member's many scores is luckier than its last, so the two are not ranked together.
+    """
+    last = _best_at_their_ends(stages, winner, task)
+    earlier = _snapshots_as_good_as(last[0], stages, winner) if last else []
+    in_turn = itertools.chain(*itertools.zip_longest(last, earlier))
+    return [agent for agent in in_turn if agent][:MOST_AGENTS]
+
+
+def _snapshots_as_good_as(leader: Agent, stages: Sequence[Stage], winner: int) -> list[Agent]:
+    """Those that scored at least as well as the `leader`, and whose members have lost since."""
+    state = leader.state
+    (to_match,) = badness_of(state.members, state.job.objective, np.array([leader.row]))
+    keyed = []
+    for state, checkpointer, _ in stages:
+        for snapshot in state.snapshots:
+            agent, members = Agent(state, checkpointer, snapshot.member, snapshot), state.members
+            ((_, trial, _),) = state.identities(np.array([agent.row]))
+            counts = agent.task == leader.task and (trial == winner or not members.tasks.names)
+            if counts and snapshot.step < members.steps[agent.row] and snapshot.badness <= to_match:
+                keyed.append((snapshot.badness, agent))
+    return [agent for _, agent in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def _best_at_their_ends(stages: Sequence[Stage], winner: int, task: int) -> list[Agent]:
     """On a `task`, the feasible first, and by their last scores.
 
     One that was stopped early counts only if none went further. Of those that tie, the `winner`

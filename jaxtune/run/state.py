@@ -9,6 +9,7 @@ from jaxtune.config.writing import as_data
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject, Row
+from jaxtune.run.snapshots import CopyAgents, Snapshots
 from jaxtune.run.timers import Timers
 from jaxtune.search.checked_scheduler import Copy
 from jaxtune.selection import lineage
@@ -47,6 +48,7 @@ class RunState:
         earlier_validation_steps: those of retrainings that have been forgotten since.
         collapses: the fields of the Collapses that validation found in tuning.
         play_offs: for each task, how the agent that ships was chosen, if it has been.
+        snapshots: the best policies that members have had.
         twin_rows: how many of the first rows of `metrics` are from a twin that has been given up.
         cut_short: the stage in which `stop.time` has ended this session, if it has.
     """
@@ -64,7 +66,7 @@ class RunState:
         self.retrained_for, self.earlier_validation_steps = "", 0
         self.collapses = Collapses()._asdict()
         self.play_offs: list[JsonObject | None] = [None] * len(job.tasks)
-        self.twin_rows = 0
+        self.snapshots, self.twin_rows = Snapshots(), 0
         self.cut_short: str | None = None
         self.scheduler_states: dict[str, JsonObject] = {}
         self.timeline: list[tuple[int, float]] = []
@@ -79,17 +81,18 @@ class RunState:
         )
 
     def saved(self) -> tuple[Sections, JsonObject]:
-        """A snapshot for a checkpoint, as arrays and as JSON."""
+        """A copy for a checkpoint, as arrays and as JSON."""
         metrics = self.metrics.columns()
         numbered = {str(nth): column for nth, column in enumerate(metrics.values())}
         notes = {name: copy.copy(getattr(self, name)) for name in _NOTES.split()}
         notes |= {"seconds": dict(self.timers.seconds), "elapsed": self.timers.elapsed}
         notes |= {"metrics": list(metrics), "varied": self._varied}
         notes["hparams"] = list(self.metrics.hparams)
-        return {"ledger": self.members.columns(), "metrics": numbered}, notes
+        sections = {"ledger": self.members.columns(), "metrics": numbered}
+        return sections | {"snapshots": self.snapshots.saved()}, notes
 
     def restore(self, sections: Sections, notes: JsonObject) -> None:
-        """Go back to a snapshot. Since then, undrawn members may have been added or removed."""
+        """Go back to such a copy. Since then, undrawn members may have been added or removed."""
         self.members.restore(sections["ledger"], self.sizes.trials)
         columns = {name: sections["metrics"][str(nth)] for nth, name in enumerate(notes["metrics"])}
         of_the_trainer = columns.keys() - {*OWN_COLUMNS, *self.job.objective.record}
@@ -102,6 +105,7 @@ class RunState:
         self._set_goals()
         for name in _NOTES.split():
             setattr(self, name, notes[name])
+        self.snapshots = Snapshots(sections.get("snapshots"))
         self.timers.resume(notes["seconds"], notes["elapsed"])
         for row in self.copies:
             self._inherit(row)
@@ -206,12 +210,16 @@ class RunState:
             self.failures.append(self.members.identity(rows[nth]) | failure)
 
     def record_evaluation(
-        self, rows: np.ndarray, episodes: Episodes, metrics: Mapping[str, np.ndarray]
+        self,
+        rows: np.ndarray,
+        episodes: Episodes,
+        metrics: Mapping[str, np.ndarray],
+        copy_agents: CopyAgents = lambda rows: (),
     ) -> None:
         """Score those members, and add a row for each to the metrics.
 
-        A score before the step that it was due at, as when time is up, is left out of the curve.
-        A run that is then resumed would otherwise rank differently from an unbroken one.
+        A score before the step that it was due at, as when time is up, is left out of the curve
+        and the snapshots. A run that is then resumed would otherwise differ from an unbroken one.
         """
         members, job = self.members, self.job
         is_alive, is_due = ~members.dropped[rows], members.steps[rows] >= self.targets[rows]
@@ -222,6 +230,7 @@ class RunState:
         members.win_rate[scored] = columns.get("win_rate", np.nan)
         for name, means in job.objective.recorded(episodes).items():
             columns[name] = members.recorded[name][scored] = means[is_alive]
+        self.snapshots.update(rows[is_alive & is_due], members, job.objective, copy_agents)
         # A member is evaluated once an update at most, so the longest rollout sets the steps.
         every = job.eval_every * ceil_div(job.scheduler.largest_rollout, job.eval_every)
         # Curves that begin at different steps could not be compared.
@@ -296,6 +305,7 @@ class RunState:
         """All so far. They stay in `metrics`, and count for nothing."""
         self.twin_rows = len(self.metrics["step"])
         self.members.forget_scores()
+        self.snapshots = Snapshots()
 
     def forget_validation(self) -> None:
         """And the play-off, which follows from it."""

@@ -9,17 +9,22 @@ import numpy as np
 
 from jaxtune.core.types import JsonObject
 from jaxtune.run.checkpointer import Checkpointer, SavedShift
+from jaxtune.run.snapshots import CopyAgents, Snapshot
 from jaxtune.run.state import RunState
 from jaxtune.selection.objective import Episodes
 from jaxtune.setup.job import Costs
 
 
 class Evaluated(NamedTuple):
-    """The `episodes` that the members of these `rows` played, and their further `metrics`."""
+    """The `episodes` that the members of these `rows` played, and their further `metrics`.
+
+    `copy_agents` serves until they train on.
+    """
 
     rows: np.ndarray
     episodes: Episodes
     metrics: Mapping[str, np.ndarray]
+    copy_agents: CopyAgents = lambda rows: ()
 
 
 class Shift(Protocol):
@@ -43,11 +48,15 @@ class Shift(Protocol):
 
 
 class Agent(NamedTuple):
-    """A member that has trained, by its `row` in a run state, and where it has been saved."""
+    """A member that has trained, by its `row` in a run state, and where it has been saved.
+
+    With a `snapshot`, it is the policy that the member had then.
+    """
 
     state: RunState
     checkpointer: Checkpointer
     row: int
+    snapshot: Snapshot | None = None
 
     @property
     def task(self) -> int:

@@ -228,7 +228,7 @@ def _is_of_the_same_kind(saved: Saved, declared: Mapping[str, Hyperparameter]) -
 
 def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
     run, declared = RunData(Path(wanted.run)), by_name(learner.hyperparameters)
-    trial, seed, task = agent = pick_agent(run, wanted.trial, wanted.seed, wanted.task)
+    trial, seed, task, _ = agent = pick_agent(run, wanted.trial, wanted.seed, wanted.task)
     if has_diverged(run, agent):
         raise ConfigError(f"trial {trial}, seed {seed} diverged. Name another.")
     saved = read_member(*place_of(run, agent))

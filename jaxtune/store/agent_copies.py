@@ -1,4 +1,4 @@
-"""A run's copy of another run's agent, so that it resumes when that run is gone."""
+"""One agent in one file or array: another run's, which may be gone by a resume, or a snapshot."""
 
 import hashlib
 import io
@@ -13,6 +13,8 @@ from jaxtune.core.types import JsonObject
 from jaxtune.store.checkpoints import Arrays
 
 _NOTES = "notes"
+SNAPSHOT = "snapshot"
+"""What a snapshot's notes call its one section."""
 
 
 class AgentCopy(NamedTuple):
@@ -23,11 +25,23 @@ class AgentCopy(NamedTuple):
     def read(cls, path: Path) -> Self | None:
         """None if it is missing or damaged."""
         try:
-            with np.load(path) as file:
-                arrays = dict(file)
-            return cls(json.loads(arrays.pop(_NOTES).tobytes()), arrays)
+            return cls._load(path)
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             return None
+
+    @classmethod
+    def from_array(cls, array: np.ndarray) -> Self:
+        return cls._load(io.BytesIO(array.tobytes()))
+
+    @classmethod
+    def _load(cls, source: Path | io.BytesIO) -> Self:
+        with np.load(source) as file:
+            arrays = dict(file)
+        return cls(json.loads(arrays.pop(_NOTES).tobytes()), arrays)
+
+    def as_array(self) -> np.ndarray:
+        """For a checkpoint, where each array takes its time however small it is."""
+        return np.frombuffer(self.as_bytes(), np.uint8)
 
     def as_bytes(self) -> bytes:
         file, notes = io.BytesIO(), np.frombuffer(json.dumps(self.notes).encode(), np.uint8)

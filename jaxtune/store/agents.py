@@ -12,11 +12,15 @@ from jaxtune.store.task_tables import task_number
 
 
 class AgentId(NamedTuple):
-    """A member or a retraining that has been picked. Its `task` is a number."""
+    """A member or a retraining that has been picked. Its `task` is a number.
+
+    With a `step`, it is the snapshot of that step, and otherwise the last policy.
+    """
 
     trial: int
     seed: int
     task: int = 0
+    step: int | None = None
 
 
 def agent_entries(result: RunData) -> list[JsonObject]:
@@ -44,7 +48,7 @@ def pick_agent(
     nth = task_number(experiment_of(result)["tasks"] or [], task)
     best = agent_entries(result)[nth]["best_agent"]
     if best and trial in (None, best["trial"]) and seed in (None, best["seed"]):
-        return AgentId(best["trial"], best["seed"], nth)
+        return AgentId(best["trial"], best["seed"], nth, best.get("step"))
     return AgentId(*pick_member(result, trial, seed, nth), nth)
 
 
@@ -67,14 +71,18 @@ def pick_member(
     return picked["trial"], picked["seed"]
 
 
-def place_of(result: RunData, agent: AgentId) -> tuple[Path, int]:
-    """The folder whose checkpoints hold an agent, and its number there."""
+def place_of(result: RunData, agent: AgentId) -> tuple[Path, int, int | None]:
+    """The folder whose checkpoints hold an agent, its number there, and any snapshot's step."""
     if agent.seed < seeds_of(result):
-        return result.path, members_of(result).row_of(*agent)
+        return result.path, _row_of(result, agent), agent.step
     retraining = agent_entries(result)[agent.task]["play_off"]["retraining"]
-    return folder.round_kept(result.path, retraining["round"]), retraining["member"]
+    return folder.round_kept(result.path, retraining["round"]), retraining["member"], agent.step
 
 
 def has_diverged(result: RunData, agent: AgentId) -> bool:
-    is_a_member = agent.seed < seeds_of(result)
-    return is_a_member and result.members["status"][members_of(result).row_of(*agent)] == "diverged"
+    is_a_members_last = agent.seed < seeds_of(result) and agent.step is None
+    return is_a_members_last and result.members["status"][_row_of(result, agent)] == "diverged"
+
+
+def _row_of(result: RunData, agent: AgentId) -> int:
+    return members_of(result).row_of(agent.trial, agent.seed, agent.task)

@@ -73,6 +73,7 @@ class BestAgent:
         score: on so many `episodes`, which played no part in choosing it, and between `low` and
             `high` with 95% confidence. Without a play-off, it is the last evaluation.
         metrics: as in `Best`, over the same episodes.
+        step: if it is the policy of an earlier evaluation than its last, the step of that one.
     """
 
     trial: int
@@ -82,6 +83,7 @@ class BestAgent:
     high: float | None = None
     episodes: int | None = None
     metrics: dict[str, JsonObject] = field(default_factory=dict)
+    step: int | None = None
 
 
 class RunData:

@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxtune.config.writing import as_data
 from jaxtune.core import keys
+from jaxtune.core.types import JsonObject
 from jaxtune.engine.devices import distributed
 from jaxtune.engine.member import Member
 from jaxtune.engine.population import EncodedHparams, Evaluation, Population
 from jaxtune.run.checkpointer import Checkpointer, SavedShift
+from jaxtune.run.snapshots import CopyAgents
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Evaluated, Shift
 from jaxtune.run.training.programs import Programs
@@ -22,6 +24,7 @@ from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.plan import ByCohort, Plan
 from jaxtune.space.hparam_table import HparamTable
 from jaxtune.store import replay_files
+from jaxtune.store.agent_copies import SNAPSHOT, AgentCopy
 from jaxtune.store.checkpoints import Arrays, named, shaped_like, shard_checksums
 
 # Devices are balanced by the work of this many evaluation intervals.
@@ -122,7 +125,32 @@ class EngineShift(Shift):
             if found[cohort].stats.cut[wanted & ~self.populations[cohort].dropped].any():
                 self._programs.warn_of_cut_episodes(cohort)
         self._report()
-        return [_evaluated(self._members[cohort], due[cohort], found[cohort]) for cohort in due]
+        return [
+            _evaluated(self._members[x], due[x], found[x], partial(self._copy_agents, x))
+            for x in due
+        ]
+
+    def _copy_agents(self, cohort: Cohort, rows: np.ndarray) -> list[AgentCopy]:
+        """Each as a checkpoint with that one member."""
+        values, copies = self._last_values(cohort), []
+        for nth in self._members[cohort].searchsorted(rows).tolist():
+            agent = self.populations[cohort].agent_of(nth)
+            its_values = {name: column[[nth]] for name, column in values.items()}
+            arrays = named({"values": its_values, "state": {"agent": agent}})
+            copies.append(AgentCopy(self._notes_on({SNAPSHOT: cohort}), arrays))
+        return copies
+
+    def _last_values(self, cohort: Cohort) -> EncodedHparams:
+        return self._hparams[cohort].values_at(self._state.members.set_at[self._members[cohort]])
+
+    def _notes_on(self, sections: dict[str, Cohort]) -> JsonObject:
+        """What a checkpoint says of its sections of members, by their names."""
+        first = self._plan.cohorts[0].tasks  # whose environment is in the trainer's notes
+        return {
+            "structures": {name: as_data(x.structure) for name, x in sections.items()},
+            "sizes": {name: x.learner_sizes for name, x in sections.items()},
+            "envs": {n: x.workload.env.as_data() for n, x in sections.items() if x.tasks != first},
+        }
 
     def clone(self, donor_of: np.ndarray) -> None:
         for cohort, rows in self._members.items():
@@ -141,20 +169,16 @@ class EngineShift(Shift):
             self._state.timers.add_environments(*seconds)
 
     def save(self, replay_folder: Path) -> SavedShift:
-        sections, structures, sizes, envs, seconds = {}, {}, {}, {}, 0.0
-        for nth, (cohort, rows) in enumerate(self._members.items()):
-            name, population = f"part{nth}", self.populations[cohort]
+        cohorts = {f"part{nth}": cohort for nth, cohort in enumerate(self._members)}
+        sections, seconds = {}, 0.0
+        for name, cohort in cohorts.items():
+            rows, population = self._members[cohort], self.populations[cohort]
             started = time.monotonic()
             population.save_replay(rows, partial(replay_files.write, replay_folder, name))
             seconds += time.monotonic() - started
-            last_values = self._hparams[cohort].values_at(self._state.members.set_at[rows])
-            sections[name] = named({"members": rows, "values": last_values})
+            sections[name] = named({"members": rows, "values": self._last_values(cohort)})
             sections[name] |= _arrays_of(population)
-            structures[name], sizes[name] = as_data(cohort.structure), cohort.learner_sizes
-            if cohort.tasks != self._plan.cohorts[0].tasks:  # whose are in the trainer's notes
-                envs[name] = cohort.workload.env.as_data()
-        notes = {"structures": structures, "sizes": sizes, "envs": envs}
-        return SavedShift(sections, notes, seconds)
+        return SavedShift(sections, self._notes_on(cohorts), seconds)
 
     def _restore(self, cohort: Cohort, saved: Checkpointer) -> None:
         """Put back the members that have trained before."""
@@ -192,14 +216,17 @@ def _arrays_of(population: Population) -> Arrays:
     return arrays | {"slots": population.slots.of_member, "shards": np.array(checksums, np.int64)}
 
 
-def _evaluated(rows: np.ndarray, wanted: np.ndarray, evaluation: Evaluation) -> Evaluated:
+def _evaluated(
+    rows: np.ndarray, wanted: np.ndarray, evaluation: Evaluation, copy_agents: CopyAgents
+) -> Evaluated:
     stats, (reward_sum, episodes) = evaluation.stats, evaluation.tally
     mean_return = reward_sum / np.maximum(episodes, 1).astype(np.float32)
     metrics = {"train_return": np.where(episodes, mean_return, np.nan), **evaluation.losses}
     metrics["cut_episodes"] = np.sum(stats.cut, axis=1)
     if stats.won is not None:
         metrics["win_rate"] = np.mean(stats.won, axis=1)
-    return Evaluated(*jax.tree.map(lambda column: column[wanted], (rows, stats, metrics)))
+    rows, stats, metrics = jax.tree.map(lambda column: column[wanted], (rows, stats, metrics))
+    return Evaluated(rows, stats, metrics, copy_agents)
 
 
 def _on_different_devices(cohorts: list[Cohort]) -> list[list[Cohort]]:
