@@ -8,6 +8,8 @@ import zoo
 from harness import figure
 from speed import matrix_rate
 
+import jaxtune as jt
+
 DQN, SAC = (harness.HERE / "workloads" / f"{name}.yaml" for name in ("dqn", "sac"))
 ENVS = {DQN: "CartPole-v1", SAC: "Pendulum-v1"}
 
@@ -66,13 +68,18 @@ def learning():
 
 
 def tuning():
-    """Five searches, since DQN is too unsteady for one to say much."""
+    """Ten searches, since DQN is too unsteady for one to say much."""
     experiment = harness.EXPERIMENTS / "dqn_cartpole.yaml"
-    runs = [harness.sweep(experiment, "validate=auto", f"seed={seed}").output for seed in range(5)]
+    settings = {"quiet": True, "run": {"report": False}}
+    runs = [
+        jt.tune(experiment, seed=n, out=harness.scratch_folder(), **settings) for n in range(10)
+    ]
     retrained = [run.best.validation["mean"] for run in runs]
     agents = [run.evaluate().score for run in runs]
+    steps = [run.summary["env_steps"] + run.summary["validation"]["steps"] for run in runs]
     figure("tuned DQN on CartPole-v1, retrained", ", ".join(f"{s:.0f}" for s in retrained))
     figure("the best agents on new episodes", ", ".join(f"{s:.0f}" for s in agents))
+    figure("steps of a search and its validation, on average", f"{sum(steps) / len(steps):,.0f}")
 
 
 def stable_baselines3():

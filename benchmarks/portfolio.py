@@ -14,23 +14,39 @@ import numpy as np
 
 import jaxtune as jt
 
-# benchmarks/quality.py tests on other tasks. Keep the two lists apart.
-TASKS = (
-    "CartPole-v1",
-    "MountainCarContinuous-v0",
-    "Reacher-misc",
-    "FourRooms-misc",
-    "Catch-bsuite",
-    "Breakout-MinAtar",
+# Each task, with its steps. quality.py and off_policy.py test on others, so keep those out.
+ON_POLICY = dict.fromkeys(
+    [
+        "CartPole-v1",
+        "MountainCarContinuous-v0",
+        "Reacher-misc",
+        "FourRooms-misc",
+        "Catch-bsuite",
+        "Breakout-MinAtar",
+    ],
+    51_200,
 )
-CONFIGS, STEPS, SIZE = 96, 51_200, 8
+TASKS = {
+    "ppo": ON_POLICY,
+    "a2c": ON_POLICY,
+    "dqn": {
+        "Acrobot-v1": 20_000,
+        "MountainCar-v0": 40_000,
+        "Catch-bsuite": 4_000,
+        "Breakout-MinAtar": 12_000,
+    },
+    "sac": {"Reacher-misc": 6_000, "Swimmer-misc": 6_000, "PointRobot-misc": 6_000},
+}
+CONFIGS, SIZE = 96, 8
 PORTFOLIO = harness.HERE.parent / "jaxtune" / "search" / "samplers" / "portfolio.json"
 
 
 def train(folder, algo, task):
-    keys = {"space": "default", "trials": CONFIGS, "total_steps": STEPS, "validate": None}
-    scoring = {"episodes": 8, "every": STEPS // 5, "max_steps": 500}
-    return jt.tune(env=task, algo=algo, eval=scoring, out=folder, quiet=True, **keys)
+    keys = {"space": "default", "search": "sobol", "trials": CONFIGS, "validate": None}
+    steps = TASKS[algo][task]
+    scoring = {"episodes": 8, "every": steps // 5, "max_steps": 500}
+    keys |= {"total_steps": steps, "eval": scoring, "run": {"report": False}}
+    return jt.tune(env=task, algo=algo, out=folder, quiet=True, **keys)
 
 
 def percentiles(result):
@@ -56,10 +72,11 @@ def choose(standings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/portfolio"))
-    out, portfolio = parser.parse_args().out, {}
+    parser.add_argument("--only", nargs="+", choices=TASKS, default=[*TASKS])
+    arguments, portfolio = parser.parse_args(), json.loads(PORTFOLIO.read_text())
     warnings.simplefilter("ignore", jt.JaxtuneWarning)
-    for algo in ("ppo", "a2c"):
-        results = [train(out / f"{algo}-{task}", algo, task) for task in TASKS]
+    for algo in arguments.only:
+        results = [train(arguments.out / f"{algo}-{x}", algo, x) for x in TASKS[algo]]
         standings = np.array([percentiles(result) for result in results])
         chosen = choose(standings)
         print(algo, "mean percentiles:", standings[:, chosen].mean(axis=0).round(2))

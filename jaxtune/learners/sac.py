@@ -61,10 +61,13 @@ class SAC(OffPolicy):
         "batch_size": 128,
         "net_arch": [64, 64],
         "learning_starts": 1000,
-        "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+        "n_steps": 3,
+        "norm_reward": True,
+        "ent_coef": "auto_0.1",
+        "learning_rate": {"low": 3e-4, "high": 1e-2, "log": True},
         "gamma": {"choice": [0.9, 0.95, 0.98, 0.99, 0.995]},
         "buffer_size": {"choice": [10_000, 50_000, 1_000_000]},
-        "tau": {"low": 0.002, "high": 0.1, "log": True},
+        "tau": {"low": 0.005, "high": 0.1, "log": True},
     }
     loss_names = LossNames(("critic_loss", "actor_loss", "entropy", "entropy_weight"))
     scales_actions = True

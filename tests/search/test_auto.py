@@ -40,7 +40,7 @@ def first_wave(space, algo, n=16):
     return sampler.propose(space, [], n, np.random.default_rng(0), {})
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac"])
 def test_half_of_the_first_wave_is_the_portfolio_as_far_as_the_space_reaches(algo):
     rates = [config["learning_rate"] for config in PORTFOLIOS[algo]]
     space = {"learning_rate": jt.Range(1e-5, 1.0, log=True), "gamma": jt.Range(0.1, 0.2)}

@@ -15,6 +15,7 @@ from tests.store.archives import unpack
 from tests.support import manifest_of, small
 
 OF_FORMAT_3 = ("began_in", "old_defaults", "task", "given", "accepted")
+OF_0_2_0 = {"format": 2, "races": True}
 
 
 def without(manifest, *keys):
@@ -100,3 +101,19 @@ def test_an_unstamped_checkpoint_keeps_what_it_has_of_format_3():
     upgrades.checkpoint(newest.notes, newest.sections, read=None)
     assert (state["play_offs"], state["collapses"]) == ([notes["play_off"]], notes["collapses"])
     assert all(members[name] is column for name, column in columns.items())
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "then"),
+    [
+        ("dqn", "CartPole-v1", {"layer_norm": False, "lr_schedule": "constant"}),
+        ("sac", "Pendulum-v1", {"ent_coef": "auto", "tau": jt.Range(0.002, 0.1, log=True)}),
+    ],
+)
+def test_a_run_keeps_the_default_space_that_it_began_with(algo, env, then):
+    experiment = {"env": env, "algo": algo, "total_steps": 4000, "trials": 4, "space": "default"}
+    then = then | {"n_steps": 1, "learning_rate": jt.Range(1e-4, 1e-2, log=True)}
+    began = scripted_spec(experiment | {"hparams": then})
+    stored = upgrades.manifest(without(manifest_of(began), *OF_FORMAT_3) | OF_0_2_0)
+    assert scripted_spec(experiment, stored).written == began.written
+    assert scripted_spec(experiment).written["hparams"]["n_steps"] == 3

@@ -27,6 +27,15 @@ Sections = dict[str, dict[str, np.ndarray]]
 # The hyperparameters that this format brought, with their defaults.
 _NEW: JsonObject = {"frame_stack": 1, "ortho_init": True, "use_sde": False, "sde_sample_freq": -1}
 _NEW |= {"clip_schedule": "constant", "rms_prop_tf_like": False}
+# What `space: default` has changed in, for the learners that have each of these hyperparameters.
+_IN_BOTH_SPACES = ["learning_rate", "n_steps", "norm_reward"]
+_CHANGED_IN_SPACES = {
+    "double_q": [
+        *_IN_BOTH_SPACES,
+        *("layer_norm", "lr_schedule", "target_update_interval", "exploration_fraction"),
+    ],
+    "target_entropy": [*_IN_BOTH_SPACES, "ent_coef", "tau"],
+}
 _WHOLE_NUMBERS = ("trial", "seed", "step", "cut_episodes")
 
 
@@ -79,11 +88,15 @@ def manifest(stored: JsonObject) -> JsonObject:
     if experiment["scheduler"] and ":" in experiment["scheduler"]["type"]:  # the user's own
         given += [f"scheduler.{key}" for key in experiment["scheduler"] if key != "type"]
     given = stored.get("given", given + unusual * (began_in == 2))
+    old_defaults = [key for key in unusual if key not in given]
+    for mark, names in _CHANGED_IN_SPACES.items():
+        if experiment["space"] and mark in hparams:
+            old_defaults += [f"hparams.{name}" for name in names if name in hparams]
     return {
         "began_in": began_in,
         "task": None,
         "given": given,
-        "old_defaults": [key for key in unusual if key not in given],
+        "old_defaults": old_defaults,
         "accepted": [],
     } | stored
 
