@@ -24,7 +24,7 @@ def plain_function():
     """In turns, so that both meet the same load."""
     cache, ratios = harness.scratch_folder(), []
     for _ in range(PAIRS):
-        result = harness.sweep(PLAIN, cache=cache).output
+        result = harness.sweep(PLAIN, "search=sobol", cache=cache).output
         job = {"file": str(EXPERIMENTS / "plain_ppo.py"), "configs": harness.configs_of(result)}
         ours = result.summary["train_seconds"]
         own = seconds_of_own_vmap(job, cache)

@@ -14,7 +14,7 @@ ENV = f"{harness.HERE / 'workloads' / 'spaces.py'}:Pixels"
 def images():
     path = harness.scratch_folder() / "pixels.yaml"
     keys = {"env": ENV, "total_steps": STEPS, "trials": 8, "eval": {"every": STEPS}}
-    path.write_text(json.dumps(keys | {"hparams": HPARAMS}))
+    path.write_text(json.dumps(keys | {"search": "sobol", "hparams": HPARAMS}))
     ours = harness.sweep(path)
     configs = harness.configs_of(ours.output)[: harness.CORES]
     job = {"env": ENV, "total_steps": STEPS, "eval_every": STEPS, "configs": configs}

@@ -106,6 +106,7 @@ def exported_entry():
     """The winner of a search on Acrobot, retrained on five seeds here and in rl-zoo."""
     path = harness.scratch_folder() / "search.yaml"
     search = {"env": "Acrobot-v1", "total_steps": 60_000, "space": "default", "trials": 16}
+    search["search"] = "sobol"
     path.write_text(json.dumps(search))
     result = harness.sweep(path).output
     result.export(path.with_name("ppo.yml"))

@@ -33,6 +33,8 @@ def small(hparams=(), **keys):
     """An experiment on which most tests of whole runs agree, so that they share programs."""
     fixed = {"n_envs": 2, "n_steps": 8, "n_epochs": 2, "batch_size": 8, "net_arch": [8]}
     defaults = {"env": f"{PROBES}:Drift", "total_steps": 160, "trials": 4, "validate": None}
+    if "budget" not in keys:  # one wave with no stops, whatever the test's size
+        defaults["search"] = "sobol"
     keys["run"] = {"devices": 2, "report": False} | keys.get("run", {})
     searched = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
     evaluation = {"every": 32, "episodes": 4} | keys.pop("eval", {})

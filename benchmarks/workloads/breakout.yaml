@@ -2,6 +2,7 @@
 env: Breakout-MinAtar
 total_steps: 10_240
 trials: 32
+search: sobol
 hparams:
   n_envs: 32
   n_steps: 32

@@ -3,6 +3,7 @@ env: CartPole-v1
 algo: dqn
 total_steps: 20_000
 trials: 32
+search: sobol
 hparams:
   learning_rate: {low: 1e-4, high: 1e-2, log: true}
   n_envs: 4

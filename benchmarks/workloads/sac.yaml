@@ -3,6 +3,7 @@ env: Pendulum-v1
 algo: sac
 total_steps: 1000
 trials: 32
+search: sobol
 hparams:
   learning_rate: {low: 1e-4, high: 1e-2, log: true}
   net_arch: [64, 64]

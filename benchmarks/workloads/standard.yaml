@@ -2,6 +2,7 @@
 env: CartPole-v1
 total_steps: 51_200
 trials: 32
+search: sobol
 hparams:
   n_envs: 4
   n_steps: 128

@@ -2,6 +2,7 @@
 env: tiny.py:Coin
 algo: a2c
 total_steps: 80
+search: sobol
 eval: {episodes: 2}
 hparams:
   n_envs: 1

@@ -210,16 +210,9 @@ def _run_folders(written: object) -> list[str]:
     return [*map(_run_folder, listed(written))]
 
 
-def _search(written: object) -> object:
-    """A warm start needs a search that learns, so it changes the default."""
-    if not isinstance(written, Mapping):
-        return {"type": written}
-    return {"type": "auto", **written} if written.get("warm_start") else written
-
-
 class Search(Algorithm):
     type: Annotated[object, BeforeValidator(_not_grid)] = _key(
-        "sobol", "auto, sobol, random, tpe or gp, or your own as file.py:object."
+        "auto", "auto, sobol, random, tpe or gp, or your own as file.py:object."
     )
     wave: Annotated[int | list[int], BeforeValidator(_wave)] | None = _key(
         None, "Where the search learns, the trials that are drawn together, or a list of those."
@@ -348,7 +341,7 @@ class Experiment(Section):
     init_from: Annotated[InitFrom, _short_for("run")] | None = _key(
         None, "Start from a trained agent: a run folder, or {run, trial, seed}."
     )
-    search: Annotated[Search, BeforeValidator(_search)] = _key(
+    search: Annotated[Search, _short_for("type")] = _key(
         Search(), "What draws the configs: auto, sobol, random, tpe, gp or your own."
     )
     scheduler: Annotated[Algorithm, _short_for("type")] | None = _key(

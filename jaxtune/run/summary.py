@@ -42,7 +42,7 @@ def best_experiment(spec: Spec, winner: Winner, scale: Scale) -> Experiment:
         "space": None,
         "hparams": spec.space.without_idle_settings(winner.leader.config),
         "include": [],
-        "search": Search(),
+        "search": Search(type="sobol"),
         "scheduler": None,
         "validation": None,
         "stop": Stop(),

@@ -33,7 +33,7 @@ def resolve_search(
     trials, search = experiment.trials or 0, experiment.search
     with under("scheduler"):
         scheduler = scheduler_for(experiment, space, cheap_interval)
-        if is_auto(search) and _suits_halving(experiment, scheduler.largest_rollout):
+        if is_auto(search) and _suits_halving(experiment, space, scheduler.largest_rollout):
             halving = experiment.model_copy(update={"scheduler": Algorithm(type="halving")})
             scheduler = scheduler_for(halving, space, cheap_interval)
     if is_auto(search) and scheduler.most_waves >= 2:
@@ -59,9 +59,12 @@ def is_auto(search: Search) -> bool:
     return isinstance(search.type, str) and search.type.strip().lower() == "auto"
 
 
-def _suits_halving(experiment: Experiment, largest_rollout: int) -> bool:
-    """Whether the experiment leaves the scheduler open, and is large enough for a rung."""
-    if "scheduler" in experiment.model_fields_set:
+def _suits_halving(experiment: Experiment, space: SearchSpace, largest_rollout: int) -> bool:
+    """Whether the experiment leaves the scheduler open, and is large enough for a rung.
+
+    Whoever lists every config, as a grid does, wants to compare them at the end.
+    """
+    if "scheduler" in experiment.model_fields_set or not space.drawn:
         return False
     has_room = 2 * largest_rollout <= experiment.total_steps
     return has_room and (experiment.trials or 0) >= FEWEST_DRAWS

@@ -1,6 +1,6 @@
 """``budget`` as it is written: it stands for sizes that are still to be chosen, or have been."""
 
-from jaxtune.config.schema import Experiment, Search, Validate, parse_experiment
+from jaxtune.config.schema import Experiment, Validate, parse_experiment
 from jaxtune.config.writing import as_data
 from jaxtune.core.arrays import ceil_div
 from jaxtune.core.errors import ConfigError, under
@@ -29,9 +29,6 @@ def without_budget(
     if time and (experiment.trials is not None or experiment.search.wave):
         key = "search.wave" if experiment.trials is None else "trials"
         raise ConfigError(f"chooses {key} itself. Remove one of the two.", ("budget",))
-    may_be_auto = not stored or stored["experiment"]["search"]["type"] == "auto"
-    if (time or kept) and may_be_auto and "search" not in experiment.model_fields_set:
-        experiment = experiment.model_copy(update={"search": Search(type="auto")})
     if not stored:
         return experiment, _notes(time, [], experiment.validation == "auto") if time else None
     chosen = parse_experiment(stored["experiment"])

@@ -18,7 +18,7 @@ from jaxtune.store.manifest import Manifest
 
 # Their defaults follow from the run's size.
 _BY_SIZE = ["scheduler", "eval.every", "scheduler.interval", "scheduler.min_steps", "search.wave"]
-_OTHERS = ["mask_actions", "eval.rank_by"]
+_OTHERS = ["mask_actions", "eval.rank_by", "search.type"]
 
 
 def default_hparams(space: SearchSpace) -> JsonObject:

@@ -121,7 +121,7 @@ def _drawn(spec: Spec) -> Spec:
 def _with_anchored_paths(experiment: Experiment, folder: Path) -> Experiment:
     def anchor(value: object, *key: str | int) -> object:
         with under(*key):
-            if isinstance(value, Algorithm):
+            if isinstance(value, Algorithm) and "type" in value.model_fields_set:
                 return value.model_copy(update={"type": references.anchored(value.type, folder)})
             if isinstance(value, dict):
                 return {name: anchor(item, name) for name, item in value.items()}

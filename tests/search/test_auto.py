@@ -10,10 +10,17 @@ from jaxtune.search.protocols import SamplerContext
 from jaxtune.search.samplers.auto import AutoSampler
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.space.forms import holds
-from tests.search.support import spec_with
-from tests.support import ROOT
+from jaxtune.store import upgrades
+from tests.support import ROOT, manifest_of, small, spec_of
 
 PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_text())
+RATES = [nth / 1000 for nth in range(1, 21)]
+
+
+def unnamed(**keys):
+    """An experiment that has a `search` only if the `keys` do."""
+    experiment = small(env="CartPole-v1", **keys)
+    return {key: x for key, x in experiment.items() if key != "search" or key in keys}
 
 
 @pytest.mark.parametrize(
@@ -26,12 +33,39 @@ PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_t
         ({"total_steps": 16}, [16, 16], None),
         ({"search": {"type": "auto", "wave": [8, 16, 4]}}, [8, 16, 4, 4], "halving"),
         ({"hparams": {"learning_rate": jt.Grid([0.1, 0.2])}, "trials": None}, [2], None),
+        ({"hparams": {"learning_rate": jt.Grid(RATES)}, "trials": None}, [20], None),
+        ({"include": [{"learning_rate": rate} for rate in RATES], "trials": 0}, [0], None),
+        ({"search": {"wave": 8}}, [8] * 4, "halving"),
     ],
 )
-def test_it_takes_any_experiment(keys, waves, scheduler):
-    spec = spec_with(**{"search": "auto", "trials": 32} | keys)
+def test_it_is_the_default_and_takes_any_experiment(keys, waves, scheduler):
+    spec = spec_of(unnamed(**{"trials": 32} | keys))
+    assert spec.written["search"]["type"] == "auto"
     assert spec.sizes.drawn == waves
     assert (spec.written["scheduler"] or {}).get("type") == scheduler
+
+
+def stored_with(search, is_named):
+    """Manifests did not record whether a search was named while Sobol was the default."""
+    stored = manifest_of(spec_of(unnamed(search=search, trials=32)))
+    given = [key for key in stored["given"] if is_named or key != "search.type"]
+    return upgrades.manifest(stored | {"format": upgrades.FORMAT, "given": given})
+
+
+@pytest.mark.parametrize("keys", [{}, {"search": {}}, {"search": "sobol"}, {"trials": 48}])
+def test_a_run_that_took_sobol_by_default_keeps_it(keys):
+    stored, experiment = stored_with("sobol", is_named=False), unnamed(**{"trials": 32} | keys)
+    for _ in range(2):  # the manifest that a resume writes must serve the next
+        spec = spec_of(experiment, stored)
+        assert (spec.written["search"]["type"], spec.written["scheduler"]) == ("sobol", None)
+        assert spec.sizes.drawn == [experiment["trials"]]
+        stored = upgrades.manifest(manifest_of(spec) | {"format": upgrades.FORMAT})
+
+
+@pytest.mark.parametrize(("search", "is_named"), [("sobol", True), ("random", False)])
+def test_leaving_out_a_search_that_was_named_is_a_change(search, is_named):
+    with pytest.raises(jt.ConfigError, match=f"search.type: .?{search}.? → .?auto"):
+        spec_of(unnamed(trials=32), stored_with(search, is_named))
 
 
 def first_wave(space, algo, n=16):

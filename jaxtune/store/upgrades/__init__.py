@@ -37,6 +37,10 @@ def manifest(stored: JsonObject) -> JsonObject:
     experiment = {"tasks": None, "train": None} | stored["experiment"]
     experiment["eval"] = {"record": [], "constraints": {}} | experiment["eval"]
     budget = stored["budget"] and {"earlier": []} | stored["budget"]
+    # Sobol was the default search, so a run that has it may never have named it.
+    known = [*stored["given"], *stored["old_defaults"]]
+    if experiment["search"]["type"] == "sobol" and "search.type" not in known:
+        stored = stored | {"old_defaults": [*stored["old_defaults"], "search.type"]}
     return {"twins": {}, "waves": None} | stored | {"experiment": experiment, "budget": budget}
 
 
