@@ -1,6 +1,6 @@
 """From `search` and `scheduler` as they are written to the two objects that a run asks.
 
-``search: auto`` is a preset, and is expanded here: two waves of its sampler, under halving. That
+``search: auto``, the default, is a preset, and is expanded here: two waves of its sampler, under halving. That
 recipe does best in benchmarks/replay.py.
 """
 
@@ -17,6 +17,7 @@ from jaxtune.space.search_space import MOST_STRUCTURES, SearchSpace
 
 FEWEST_DRAWS = 16
 """For `auto`'s waves and halving. A smaller search trains all at once, to the end."""
+_DRAWS_EACH = 4  # drawn hyperparameter. From fewer, a second wave learns more noise than trend
 
 
 def resolve_search(
@@ -80,7 +81,7 @@ def _in_two_waves(search: Search, space: SearchSpace, trials: int) -> Search:
 def wave_of_auto(space: SearchSpace, trials: int) -> int | None:
     """Half of the `trials`, or None if `auto` draws them all at once."""
     draws = trials // space.grid_size
-    if draws < FEWEST_DRAWS or not can_learn_in(space):
+    if draws < max(FEWEST_DRAWS, _DRAWS_EACH * len(space.drawn)) or not can_learn_in(space):
         return None
     return space.grid_size * ceil_div(draws, 2)
 

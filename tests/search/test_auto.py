@@ -15,6 +15,9 @@ from tests.support import ROOT, manifest_of, small, spec_of
 
 PORTFOLIOS = json.loads((ROOT / "jaxtune/search/samplers/portfolio.json").read_text())
 RATES = [nth / 1000 for nth in range(1, 21)]
+MANY = dict.fromkeys(
+    ["gamma", "gae_lambda", "ent_coef", "vf_coef", "clip_range"], jt.Range(0.1, 0.9)
+)
 
 
 def unnamed(**keys):
@@ -35,6 +38,8 @@ def unnamed(**keys):
         ({"hparams": {"learning_rate": jt.Grid([0.1, 0.2])}, "trials": None}, [2], None),
         ({"hparams": {"learning_rate": jt.Grid(RATES)}, "trials": None}, [20], None),
         ({"include": [{"learning_rate": rate} for rate in RATES], "trials": 0}, [0], None),
+        ({"hparams": MANY, "trials": 20}, [20], "halving"),
+        ({"hparams": MANY, "trials": 24}, [12, 12], "halving"),
         ({"search": {"wave": 8}}, [8] * 4, "halving"),
     ],
 )
@@ -99,3 +104,22 @@ def test_the_second_wave_finds_what_matters_among_much_that_does_not():
     assert np.mean([abs(x["x3"] - 0.3) < 0.3 for x in picks]) > 0.9
     assert np.mean([x["kind"] == "b" and x["size"] > 4 for x in picks]) > 0.8
     assert len({repr(x) for x in picks}) == 300
+
+
+def picks_after(scores, state=()):
+    """From 40 trials spread over x, which rank as their `scores` do, or else from low x to high."""
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    history = [jt.Trial({"x": (n + 0.5) / 40}, scores[n], ranks[n]) for n in range(40)]
+    space, rng = {"x": jt.Range(0.0, 1.0)}, np.random.default_rng(0)
+    return np.array([x["x"] for x in AutoSampler().propose(space, history, 50, rng, dict(state))])
+
+
+def test_the_second_wave_goes_where_the_best_are_though_the_worst_are_there_too():
+    scores = np.linspace(1, 0, 40)
+    scores[28:] = [-5, -6, 9] * 4
+    assert np.mean(picks_after(scores) > 0.7) > 0.9
+    assert np.mean(picks_after(scores, {"normal_scores": True}) > 0.7) < 0.1
+
+
+def test_the_second_wave_needs_no_scores_besides_the_ranks():
+    assert np.mean(picks_after(np.full(40, np.nan)) < 0.3) > 0.9

@@ -1,6 +1,6 @@
 """The sampler of ``search: auto``, which search/resolve.py runs in two waves under halving.
 
-The first wave is a portfolio and Sobol points. The second follows a regression of the ranks on
+The first wave is a portfolio and Sobol points. The second follows a regression of the results on
 each hyperparameter alone, which learns from a few dozen noisy runs what a Gaussian process cannot.
 Under constraints, a second regression tells where they are kept.
 """
@@ -15,13 +15,18 @@ import numpy as np
 from jaxtune.core.types import JsonObject
 from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, Trial
 from jaxtune.search.samplers.sobol import sobol_draws
+from jaxtune.search.samplers.warm_start import in_order_of_rank
 from jaxtune.space.forms import Choice, Range, draw_at, holds, nearest_in, units_of
 
 _CANDIDATES, _PICKS_AT_ONCE = 32, 64
 _DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
 _ITERATIONS, _FEWEST_FEASIBLE = 10, 3
+_TRUST_IN_SCORES = 2  # to that in ranks
 _NEAR = 0.05  # of each range
+
+_Target = Callable[[Sequence[Trial]], np.ndarray]
+"""What the regression learns of each trial, with a mean of 0 and a variance of about 1."""
 
 _Judge = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """From candidates' features [picks, candidates, k], their order for each pick, the best first."""
@@ -51,12 +56,13 @@ class AutoSampler(Sampler):
         rng: np.random.Generator,
         state: JsonObject,
     ) -> list[Draw]:
+        target = _normal_scores if state.get("normal_scores") else _promise
         if self.is_warm and not state:
             state["has_drawn"] = True
             near = _near_the_best(space, history, n // 2, rng)
-            return near + _promising(space, history, n - len(near), rng, near)
+            return near + _promising(space, history, target, n - len(near), rng, near)
         if history:
-            return _promising(space, history, n, rng)
+            return _promising(space, history, target, n, rng)
         draws = sobol_draws(space, n, rng)
         for nth, known in enumerate(self.portfolio[: n // 2]):
             draw = {
@@ -140,19 +146,42 @@ class _Model:
         return np.einsum("pcf,pf->pc", features, weights)
 
 
-def _judge(space: Forms, history: Sequence[Trial]) -> _Judge:
-    """By a model of the ranks, and first by one of the excess if only some trials are feasible.
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() or 1)
 
-    The ranks are then those of the feasible alone. They fall off a cliff at a bound, and a smooth
-    model of that would keep away from it, where the best configs usually are.
+
+def _promise(trials: Sequence[Trial]) -> np.ndarray:
+    """How far each stands out. Only the best will matter, so the worse half hardly differ.
+
+    Scores tell a clear lead from a narrow one, and ranks keep a single outlier from deciding all.
     """
+    from scipy.stats import rankdata  # slow to import
+
+    by_rank = -np.log((rankdata([trial.rank for trial in trials]) - 0.5) / len(trials))
+    scores = in_order_of_rank(trials)
+    lead = np.maximum(scores - np.median(scores), 0)
+    if not np.isfinite(lead).all():  # the best have no scores, as those of another task do not
+        return _standardised(by_rank)
+    return _standardised(_standardised(by_rank) + _TRUST_IN_SCORES * _standardised(lead))
+
+
+def _normal_scores(trials: Sequence[Trial]) -> np.ndarray:
+    """Of the ranks, for a stored run that began with those."""
     from scipy.stats import norm, rankdata  # slow to import
 
+    return -norm.ppf((rankdata([trial.rank for trial in trials]) - 0.5) / len(trials))
+
+
+def _judge(space: Forms, history: Sequence[Trial], target: _Target) -> _Judge:
+    """By a model of the `target`, and first by one of the excess if only some trials are feasible.
+
+    The target is then that of the feasible alone. Ranks fall off a cliff at a bound, and a smooth
+    model of that would keep away from it, where the best configs usually are.
+    """
     feasible = [trial for trial in history if trial.excess <= 0]
     is_split = _FEWEST_FEASIBLE <= len(feasible) < len(history)
     ranked = feasible if is_split else history
-    ranks = rankdata([trial.rank for trial in ranked])
-    promise = _Model(space, ranked, -norm.ppf((ranks - 0.5) / len(ranks)), _DOUBT)
+    promise = _Model(space, ranked, target(ranked), _DOUBT)
     if not is_split:
         return lambda features, rng: np.argsort(-promise.guess(features, rng))
     measured = [trial for trial in history if np.isfinite(trial.excess)]
@@ -172,12 +201,13 @@ def _judge(space: Forms, history: Sequence[Trial]) -> _Judge:
 def _promising(
     space: Forms,
     history: Sequence[Trial],
+    target: _Target,
     n: int,
     rng: np.random.Generator,
     taken: Sequence[Draw] = (),
 ) -> list[Draw]:
     """Each pick is the best of a few random candidates, so that a wave stays spread out."""
-    judge = _judge(space, history)
+    judge = _judge(space, history, target)
     picks: list[Draw] = []
     seen = set(map(repr, taken))
     while len(picks) < n:  # always as many at once, so that asking for more changes none before

@@ -92,6 +92,9 @@ def manifest(stored: JsonObject) -> JsonObject:
     for mark, names in _CHANGED_IN_SPACES.items():
         if experiment["space"] and mark in hparams:
             old_defaults += [f"hparams.{name}" for name in names if name in hparams]
+    if experiment["search"]["type"] == "auto":  # its later waves learnt from the ranks alone
+        states = stored["sampler_states"].items()
+        stored = stored | {"sampler_states": {k: x | {"normal_scores": True} for k, x in states}}
     return {
         "began_in": began_in,
         "task": None,
