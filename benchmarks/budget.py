@@ -10,7 +10,12 @@ def on_time(name, *overrides):
     cache, experiment = harness.scratch_folder(), harness.EXPERIMENTS / "cartpole.yaml"
     for state in ("cold", "cached"):
         run = harness.sweep(
-            experiment, f"budget={SECONDS}s", "validate=auto", *overrides, cache=cache
+            experiment,
+            f"budget={SECONDS}s",
+            "search=auto",
+            "validate=auto",
+            *overrides,
+            cache=cache,
         )
         result = run.output
         told = f"{run.seconds:.0f} s, {len(result.trials)} trials"

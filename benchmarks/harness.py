@@ -39,6 +39,7 @@ PEERS = {
     "rliable": ["rliable==1.2.0", "arch==7.2.0", "pandas==2.3.3"],  # arch 7 fails on pandas 3
     "magent": ["torch==2.13.0", "magent2==0.3.4"],
     "rltools": ["rltools==2.2.1", "mkl-static==2026.2.0", "mkl-include==2026.2.0"],
+    "tuners": ["optuna==5.1.0", "smac==2.4.1", "dehb==0.1.2"],
     "suites": [
         "jumanji==1.1.2",
         "dm-tree==0.1.10",
