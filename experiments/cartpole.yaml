@@ -3,6 +3,7 @@ env: CartPole-v1
 algo: ppo
 total_steps: 100_000
 trials: 32
+search: sobol # one wave, with no trial stopped early
 hparams:
   n_envs: 4
   n_steps: 128

@@ -1,4 +1,4 @@
-# 32 PPO configs on Pendulum at once, beside the default values. Swinging up scores about -200.
+# 32 PPO configs on Pendulum, beside the default values. Swinging up scores about -200.
 env: Pendulum-v1
 algo: ppo
 total_steps: 204_800

@@ -3,6 +3,7 @@ env: shaped_car.py:ShapedCar
 algo: ppo
 total_steps: 102_400
 trials: 16
+search: sobol # no trial is stopped early, as all score -200 for a long time
 hparams:
   n_envs: 8
   n_steps: 64
