@@ -13,7 +13,7 @@ from jaxtune.core.arrays import ceil_div
 from jaxtune.core.types import PyTree
 from jaxtune.engine import counter
 from jaxtune.engine.devices import distributed
-from jaxtune.engine.evaluate import EpisodeStats
+from jaxtune.engine.evaluate import EpisodeStats, EvalAgent
 from jaxtune.engine.experience import Fill, Write
 from jaxtune.engine.member import Member, Tally
 from jaxtune.engine.program import Program
@@ -121,6 +121,7 @@ class Population:
         self.steps = np.zeros(len(identities), np.int64)
         self.dropped = np.zeros(len(identities), bool)
         self._failures: Failures = {}
+        self._common: np.ndarray | None = None
         self._pacer = program.pacer()
         self._is_empty = True
         self._experience, self._shapes = program.steps.experience, program.steps.shapes
@@ -196,6 +197,27 @@ class Population:
         started = time.perf_counter()
         self.rollout.train(self, quota)
         self._pacer.took(distributed.agree(time.perf_counter() - started))
+
+    def share_episodes(self, common: np.ndarray | None) -> None:
+        """Evaluate on episodes that follow from `common`, and not from each member's own stream.
+
+        It is [members, 3]: two numbers of 32 bits, and a step. Equal rows give the same episodes.
+        """
+        self._common = common
+
+    def to_evaluate(self) -> EvalAgent:
+        """A row for each slot."""
+        if self._common is None:
+            return EvalAgent.of(self.members)
+        streams = self._common[:, :2].astype(np.uint32), counter.from_int64(self._common[:, 2])
+        key, steps = self.slots.put(streams)
+        return EvalAgent(self.members.agent, keys.wrapped(key, self.members.eval_key), steps)
+
+    def evaluation_streams(self, purpose: int) -> np.ndarray:
+        """As `streams`, or what members that share their episodes have in common."""
+        if self._common is None:
+            return self.streams(purpose)
+        return np.column_stack([self._common, np.full_like(self.steps, purpose)])
 
     def evaluate(self, wanted: np.ndarray) -> Evaluation:
         """Play the `wanted` members. Nothing changes until `finish_evaluation`."""

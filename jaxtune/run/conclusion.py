@@ -217,6 +217,7 @@ def retraining(tuning: Job, plan: ValidationPlan, leaders: list[Leader], nths: r
         sizes=Sizes(0, [len(leaders)]),
         stop_score=None,
         streams=np.array(streams),
+        shares_episodes=False,
     )
     if plan.is_race and job.objective.rank_by == "curve":
         return job

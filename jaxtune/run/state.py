@@ -30,6 +30,8 @@ _NOTES = (
     "twin_rows earlier_validation_steps"
 )
 _MOST_TIMES = 500
+# In place of a trial's number in a random stream. Populations count down from it.
+_COMMON_EPISODES = 2**32 - 3
 _BETWEEN_TASKS = 0x9E3779B9  # far from the seeds that people choose
 
 
@@ -167,6 +169,18 @@ class RunState:
         )
         seeds = (self.job.seed + _BETWEEN_TASKS * self.members.task[rows]) % 2**32
         return np.column_stack([seeds, own])
+
+    def common_episodes(self, rows: np.ndarray) -> np.ndarray | None:
+        """[members, 3]: what the episodes follow from where each population plays the same ones.
+
+        It has the step that the evaluation was due at, as members overshoot that differently.
+        """
+        if not self.job.shares_episodes:
+            return None
+        steps, goals, every = self.members.steps[rows], self.goals[rows], self.job.eval_every
+        due_at = np.where(steps >= goals, goals, steps // every * every)
+        run_seed, _, population = self.identities(rows).T
+        return np.column_stack([run_seed, _COMMON_EPISODES - population, due_at])
 
     def config_of(self, row: int) -> Config:
         return self._cloned_configs.get(row) or self.draws.configs[self.members.trial_of(row)]

@@ -83,6 +83,7 @@ class Job:
         streams: [members, 2], the trial and the seed that each member's random stream follows
             from, if those are not its own.
         keeps_agents: whether its members leave agents that can play.
+        shares_episodes: whether the members of each seed are evaluated on the same episodes.
     """
 
     space: SearchSpace
@@ -99,6 +100,7 @@ class Job:
     stop_score: float | None = None
     streams: np.ndarray | None = None
     keeps_agents: bool = True
+    shares_episodes: bool = False
 
     @property
     def seeds(self) -> int:

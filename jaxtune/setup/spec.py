@@ -155,6 +155,7 @@ class Spec:
             experiment.seed,
             experiment.stop.score,
             keeps_agents=self.keeps_agents,
+            shares_episodes=self.scheduler.clones and self.conventions.shares_episodes,
         )
 
     @cached_property

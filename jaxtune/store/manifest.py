@@ -50,10 +50,13 @@ class Conventions:
         keeps_bytes: all arrays of uint8 are bytes in buffers. Otherwise only images are.
         mask_sources: the only places where an action mask is looked for, or None for all.
         exact_env_hparams: a name under ``hparams.env`` sets only the argument that it names.
+        shares_episodes: members that may copy each other are evaluated on the same episodes, so
+            that luck is not copied.
     """
 
     rescales_actions: bool = True
     keeps_bytes: bool = True
     mask_sources: Sequence[str] | None = None
     exact_env_hparams: bool = True
+    shares_episodes: bool = True
     race_sizes: RaceSizes = field(default_factory=RaceSizes)

@@ -115,7 +115,7 @@ class CompiledEvaluator(Evaluator):
 
     def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
         program, slots = population.program, population.slots
-        arguments = population.shared, EvalAgent.of(population.members), population.traced
+        arguments = population.shared, population.to_evaluate(), population.traced
         owed, steps = slots.spread(wanted.astype(int)), population.steps[slots.member_in]
         stats = None
         while owed.any():

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxtune.core.data_files import check_data
-from jaxtune.engine.evaluate import EpisodeStats, EvalAgent, EvalPolicy
+from jaxtune.engine.evaluate import EpisodeStats, EvalPolicy
 from jaxtune.engine.hosted.steps import RESTED, STARTED, STEPPED, PolicyState, evaluation_shapes
 from jaxtune.engine.population import Evaluator, Failures, Population
 from jaxtune.engine.slots import Slots
@@ -110,9 +110,10 @@ class HostEvaluator(Evaluator):
         self._envs.close()
 
     def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
-        arguments = population.shared, EvalAgent.of(population.members), population.traced
+        arguments = population.shared, population.to_evaluate(), population.traced
         predict = partial(population.program.phase("predict"), *arguments)
-        return self.play(predict, population.slots, population.streams(EVALUATING), wanted)
+        streams = population.evaluation_streams(EVALUATING)
+        return self.play(predict, population.slots, streams, wanted)
 
     def play(
         self, predict: Predict, slots: Slots, streams: np.ndarray, wanted: np.ndarray

@@ -39,7 +39,7 @@ Quantile = Annotated[
 BurnIn = Annotated[int, whole(0, MOST_STEPS), about("No round comes before this step.")]
 Mutate = Annotated[
     Annotated[Sequence[str], BeforeValidator(_names)] | None,
-    about("What is mutated; every range and choice that can change."),
+    about("What is mutated; every range and choice that can change. [] only copies."),
 ]
 
 
@@ -53,10 +53,10 @@ class JittedScheduler(Scheduler):
     def __init__(self, settings: Any, context: SchedulerContext) -> None:
         self._interval = settings.interval or self._default_interval(context, settings.burn_in)
         self._forms, self._declared = mutable_forms(context, settings.mutate), context.declared
-        if not self._forms:
+        if not self._forms and settings.mutate is None:
             raise ConfigError(
                 "there is nothing to mutate. Give a hyperparameter such as learning_rate a range "
-                "or a choice; a grid only sets where members start."
+                "or a choice; a grid only sets where members start. To only copy, set mutate: []."
             )
         self.mutate = list(self._forms)
         self.settings = replace(settings, interval=self._interval, mutate=self.mutate)

@@ -61,6 +61,7 @@ CONVENTIONS = Conventions(
         "JaxMARL's get_avail_actions()",
     ],
     exact_env_hparams=False,
+    shares_episodes=False,
     race_sizes=WithoutTieBreaks(),
 )
 
