@@ -89,9 +89,9 @@ def smac(runs, seed, folder):
         output_directory=folder,
         **budgets,
     )
-    # The facade's own forest, but for the million leaves that each tree would spend its time on
-    # allocating. No tree has more leaves than there are trials, so the search is the same.
-    trees = {"ratio_features": 1.0, "min_samples_split": 2, "min_samples_leaf": 1}
+    # The facade's own forest, without its threads and its room for a million leaves, which only
+    # cost time here. No tree has more leaves than there are trials, so the search is the same.
+    trees = {"ratio_features": 1.0, "min_samples_split": 2, "min_samples_leaf": 1, "n_jobs": 1}
     forest = RandomForest(
         scenario.configspace, log_y=True, max_leaf_nodes=2**14, seed=seed, **trees
     )
