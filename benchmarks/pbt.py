@@ -2,6 +2,8 @@
 
 In each repeat, all tuners have the same seed, and all populations the same first draws. They take
 the same steps, evaluations included. What counts is the run's best agent, on new episodes.
+
+The first draws are Sobol's, as a portfolio would make half of them the same in every repeat.
 """
 
 import argparse
@@ -42,7 +44,7 @@ def task(env, algo, steps, hparams):
 
 
 TASKS = {
-    "Pendulum": task("Pendulum-v1", "ppo", 40_960, FIXED_LOOPS),
+    "Pendulum": task("Pendulum-v1", "ppo", 20_480, SMALL),
     "Reacher": task("Reacher-misc", "ppo", 40_960, SMALL),
     "PointRobot": task("PointRobot-misc", "ppo", 40_960, FIXED_LOOPS),
     "Breakout": task("Breakout-MinAtar", "ppo", 20_480, FIXED_LOOPS),

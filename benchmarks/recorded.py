@@ -1,7 +1,8 @@
 """One search, by jaxtune's own samplers, halving and validation, replayed on recorded RL runs.
 
 The runs are an .npz file with, for each task, `<task>/configs` [config, hyperparameter],
-`<task>/scores` [config, seed, evaluation] and `<task>/steps`. docs/benchmarks.md names the data.
+`<task>/names`, `<task>/scores` [config, seed, evaluation] and `<task>/steps`. A task's name ends in
+its learner's. docs/benchmarks.md names the data.
 
 A tuner searches the unit cube, and a draw trains as the recorded config nearest to it, on one of
 seven seeds. Its winner is judged on the other three. All tuners of a repeat share that split.
@@ -19,6 +20,7 @@ from jaxtune.config.schema import parse_experiment
 from jaxtune.core.hyperparameters import Hyperparameter
 from jaxtune.search.protocols import Round
 from jaxtune.search.resolve import resolve_search
+from jaxtune.search.samplers.auto import AutoSampler, portfolio_of
 from jaxtune.search.samplers.warm_start import EarlierRun
 from jaxtune.selection.candidates import rank
 from jaxtune.selection.collapses import collapse_variance
@@ -61,12 +63,18 @@ BY_TRIALS = {  # whether half of them are added to a finished search
     for name, keys in [("auto", TUNERS["auto"]), ("halving", VARIANTS["halving"])]
     for is_extended, how in enumerate([" at once", ", extended"])
 }
+IN_JAXTUNE = {
+    "clip_eps": "clip_range",
+    "minibatch_size": "batch_size",
+    "target_epsilon": "exploration_final_eps",
+}
 
 
 class Task(NamedTuple):
     name: str
     places: np.ndarray  # [config, hyperparameter], from 0 to 1
     scores: np.ndarray  # [config, seed, evaluation]
+    portfolio: tuple[dict, ...] = ()  # `auto`'s, as places
 
     def regret(self, scores):
         """Of a config's last `scores`: 0 for the task's best config, and 1 for its median one."""
@@ -76,7 +84,17 @@ class Task(NamedTuple):
         return (means.max() - np.maximum(scores, floor).mean()) / (means.max() - np.median(means))
 
 
-def tasks_in(path, has_curves=True):
+def as_places(draw, names, configs):
+    """Those of its values that the recorded configs reach."""
+    places = {}
+    for nth, (name, column) in enumerate(zip(names, configs.T, strict=True)):
+        value, column = draw.get(IN_JAXTUNE.get(name, name), np.nan), column[np.isfinite(column)]
+        if column.min() <= value <= column.max():
+            places[f"x{nth}"] = float(np.mean([column < value, column <= value]))
+    return places
+
+
+def tasks_in(path, has_curves=True, has_portfolio=True):
     """Where only the last evaluation is recorded, it stands for all, so no trial may stop."""
     with np.load(path) as data:
         for name in [key.removesuffix("/scores") for key in data if key.endswith("/scores")]:
@@ -85,7 +103,10 @@ def tasks_in(path, has_curves=True):
                 ranks = rankdata(configs, axis=0, nan_policy="omit") - 0.5
                 # A hyperparameter that is inactive lies in the middle.
                 places = np.nan_to_num(ranks / np.isfinite(configs).sum(axis=0), nan=0.5)
-                yield Task(name, places, scores.repeat(EVALUATIONS // scores.shape[2], axis=2))
+                draws = portfolio_of(name.rpartition("_")[2]) if has_portfolio else ()
+                portfolio = tuple(as_places(x, data[f"{name}/names"], configs) for x in draws)
+                scores = scores.repeat(EVALUATIONS // scores.shape[2], axis=2)
+                yield Task(name, places, scores, portfolio)
 
 
 def spec_of(keys, dimensions, trials, earlier=()):
@@ -201,6 +222,8 @@ class Replay:
 
     def search(self, spec, name=""):
         spec.sampler._seed = zlib.crc32(f"{self.name}{name}".encode())
+        if isinstance(spec.sampler._sampler, AutoSampler):
+            spec.sampler._sampler.portfolio = self.task.portfolio
         tried, state = Tried([], np.empty((0, EVALUATIONS)), np.empty(0, int)), {}
         rungs = spec.scheduler.rungs
         for wave in spec.sizes.waves:

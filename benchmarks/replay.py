@@ -69,7 +69,7 @@ class Bench:
             Replay(Task(name, places[:1], scores[None, repeat % len(scores)]), repeat)
             .run(spec_of(TUNERS["sobol"], places.shape[1], 32))
             .is_clear
-            for name, places, scores in self.tasks
+            for name, places, scores, _ in self.tasks
             for repeat in range(self.repeats)
         ]
         harness.figure("32 identical configs: clearly ahead", f"{np.mean(clear):.3f}")

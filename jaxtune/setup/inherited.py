@@ -17,8 +17,9 @@ from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.manifest import Manifest
 
 # Their defaults follow from the run's size.
-_BY_SIZE = ["scheduler", "eval.every", "scheduler.interval", "scheduler.min_steps", "search.wave"]
-_OTHERS = ["mask_actions", "eval.rank_by", "search.type"]
+_BY_SIZE = ["scheduler", "eval.every", "search.wave"]
+_BY_SIZE += ["scheduler.interval", "scheduler.burn_in", "scheduler.min_steps"]
+_OTHERS = ["mask_actions", "eval.rank_by", "search.type", "scheduler.quantile", "scheduler.factors"]
 
 
 def default_hparams(space: SearchSpace) -> JsonObject:

@@ -61,7 +61,9 @@ def as_written(value: object) -> Any:
         case Settings():
             kind = type(value)
             name = kind.__name__.lower() if kind.__module__.startswith("jaxtune.") else kind
-            return as_written({"type": name, **vars(value)})
+            # Defaults are left out, so that a stored run keeps those that it began with.
+            given, defaults = as_written(vars(value)), as_written(vars(kind()))
+            return {"type": name} | {key: x for key, x in given.items() if x != defaults[key]}
         case Mapping():
             return {as_written(key): as_written(item) for key, item in value.items()}
         case list() | tuple() | range():

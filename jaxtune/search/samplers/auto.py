@@ -18,6 +18,7 @@ from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.search.samplers.warm_start import in_order_of_rank
 from jaxtune.space.forms import Choice, Range, draw_at, holds, nearest_in, units_of
 
+_PORTFOLIOS = Path(__file__).with_name("portfolio.json")
 _CANDIDATES, _PICKS_AT_ONCE = 32, 64
 _DOUBT = 0.3  # of the regression's own, by which each pick's model differs from its mean
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a number's effect: its trend, one bend, two bends
@@ -32,18 +33,23 @@ _Judge = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """From candidates' features [picks, candidates, k], their order for each pick, the best first."""
 
 
+def portfolio_of(algo: str) -> list[Draw]:
+    """A built-in learner's configs that did well across tasks, from benchmarks/portfolio.py."""
+    portfolios: dict[str, list[Draw]] = json.loads(_PORTFOLIOS.read_bytes())
+    return portfolios.get(algo, [])
+
+
 @dataclass
 class AutoSampler(Sampler):
-    portfolio: Sequence[Draw] = ()  # benchmarks/portfolio.py makes one for each learner
+    portfolio: Sequence[Draw] = ()
     is_warm: bool = False
     uses_history: bool = True
 
     uses_warm_start = True  # also with only one wave
 
     def for_run(self, context: SamplerContext) -> "AutoSampler":
-        portfolios = json.loads(Path(__file__).with_name("portfolio.json").read_bytes())
         return AutoSampler(
-            portfolio=portfolios.get(context.algo, ()) if isinstance(context.algo, str) else (),
+            portfolio=portfolio_of(context.algo) if isinstance(context.algo, str) else (),
             is_warm=context.warm_start is not None,
             uses_history=context.wave is not None,
         )

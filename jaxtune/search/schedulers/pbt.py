@@ -1,7 +1,7 @@
 """Population Based Training (Jaderberg et al. 2017)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import chex
@@ -49,16 +49,23 @@ class PBT(Settings):
     """Population Based Training, as `scheduler`. docs/pbt.md explains the settings."""
 
     interval: Interval = None
-    quantile: Quantile = 0.25
+    quantile: Quantile = 0.4
     resample_probability: ResampleProbability = 0.25
-    factors: Factors = (0.8, 1.25)
-    burn_in: BurnIn = 0
+    factors: Factors = (0.5, 2.0)
+    burn_in: Annotated[
+        BurnIn | None,
+        about("No round comes before this step; a quarter of the run, unless interval is set."),
+    ] = None
     mutate: Mutate = None
 
     clones = True
 
     def for_run(self, context: SchedulerContext) -> Scheduler:
-        return PbtScheduler(self, context)
+        if self.burn_in is not None:
+            return PbtScheduler(self, context)
+        # The first scores can mislead: members that learn fast often get worse before better.
+        burn_in = 0 if self.interval else context.total_steps // 4
+        return PbtScheduler(replace(self, burn_in=burn_in), context)
 
 
 class PbtScheduler(JittedScheduler):
@@ -97,9 +104,9 @@ def pbt_step(
     hparams: Values,
     space: Mapping[str, Range | Choice],
     *,
-    quantile: float = 0.25,
-    resample_probability: float = 0.25,
-    factors: Sequence[float] = (0.8, 1.25),
+    quantile: float = PBT.quantile,
+    resample_probability: float = PBT.resample_probability,
+    factors: Sequence[float] = PBT.factors,
     mode: str = "max",
 ) -> tuple[PyTree, Values, jax.Array]:
     """One round of PBT on a population of n members. It is pure, so it can be jitted or scanned.

@@ -36,6 +36,7 @@ _CHANGED_IN_SPACES = {
     ],
     "target_entropy": [*_IN_BOTH_SPACES, "ent_coef", "tau"],
 }
+_PBT = {"quantile": 0.25, "factors": [0.8, 1.25]}  # the defaults that have changed
 _WHOLE_NUMBERS = ("trial", "seed", "step", "cut_episodes")
 
 
@@ -86,10 +87,15 @@ def manifest(stored: JsonObject) -> JsonObject:
     began_in = 3 if stored.get("tie_breaks") else 2 if stored["races"] else 1
     hparams = experiment["hparams"]
     given = [f"hparams.{x}" for x, default in _NEW.items() if hparams.get(x, default) != default]
-    if experiment["scheduler"] and ":" in experiment["scheduler"]["type"]:  # the user's own
-        given += [f"scheduler.{key}" for key in experiment["scheduler"] if key != "type"]
+    scheduler = experiment["scheduler"] or {"type": ""}
+    if ":" in scheduler["type"]:  # the user's own
+        given += [f"scheduler.{key}" for key in scheduler if key != "type"]
+    elif scheduler.get("burn_in"):
+        given.append("scheduler.burn_in")
     given = stored.get("given", given + unusual * (began_in == 2))
     old_defaults = [key for key in unusual if key not in given]
+    if scheduler["type"] == "pbt":
+        old_defaults += [f"scheduler.{key}" for key, x in _PBT.items() if scheduler[key] == x]
     for mark, names in _CHANGED_IN_SPACES.items():
         if experiment["space"] and mark in hparams:
             old_defaults += [f"hparams.{name}" for name in names if name in hparams]
