@@ -202,7 +202,7 @@ class _Cloning(_WithRounds):
     def describe(self, trials_in_first_wave: int) -> list[str]:
         when = f"{len(self.rounds)} times"
         if isinstance(self.rounds, range):
-            when = f"every {self.rounds.step:,} steps"
+            when = f"every {self.rounds.step:,} steps from step {self.rounds.start:,}"
         return [f"Rounds:   {self.name} {when}, mutating {', '.join(self.space) or 'nothing'}"]
 
     def obstacles(self) -> dict[str, str]:

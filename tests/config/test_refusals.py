@@ -102,6 +102,8 @@ def test_bad_hyperparameters(line, message):
     (PBT + "scheduler: {type: pb2, factors: [2]}", "scheduler.factors: unknown key"),
     (PBT + "scheduler: {type: pbt, mutate: [n_envs]}", "n_envs cannot change during training"),
     (PBT + "scheduler: {type: pbt, mutate: [vf_coef]}", "vf_coef has no range or choice"),
+    (PBT + "scheduler: {type: pbt, mutate: [], factors: [3]}", "scheduler.factors: has no effect"),
+    (PBT + "scheduler: {type: pb2, mutate: []}", "scheduler.mutate: leaves pb2 nothing to choose"),
     (PBT + "scheduler: {type: pbt, mutate: [lr]}", "Here it is called learning_rate"),
     (PBT + "scheduler: {type: pbt, perturbation_interval: 5}", "Did you mean interval?"),
     (PBT + "scheduler: {interval: 5}", "scheduler.type: is missing"),

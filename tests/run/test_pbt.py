@@ -1,5 +1,7 @@
 """Population Based Training in whole runs."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,7 +129,7 @@ def test_a_clone_that_is_behind_its_donor_takes_the_weights_through_a_schedule_a
 
 def test_a_dry_run_tells_the_rounds():
     told = describe(plan_of(tiny(scheduler=jt.PBT(interval=48))), [])
-    assert "Rounds:   pbt every 48 steps, mutating learning_rate" in told
+    assert "Rounds:   pbt every 48 steps from step 48, mutating learning_rate" in told
 
 
 def test_members_that_have_finished_are_not_replaced():
@@ -201,6 +203,52 @@ def test_burn_in_mutate_and_mode_take_effect():
     assert (copies["n_epochs_new"] == copies["n_epochs_donor"]).all()
     assert (copies["learning_rate_new"] != copies["learning_rate_donor"]).all()
     assert (copies["donor_score"] < copies["trial_score"]).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "rounds"),
+    [
+        ({}, [96, 128, 160, 192, 224, 256, 288]),
+        ({"burn_in": 0}, [32, 64, 96, 128, 160, 192, 224, 256, 288]),
+        ({"interval": 64}, [64, 128, 192, 256]),
+    ],
+)
+def test_the_default_rounds_begin_after_a_quarter_of_the_run(settings, rounds):
+    result = scripted_run(**small(scheduler=jt.PBT(**settings), total_steps=320))
+    assert result.lineage["step"].tolist() == rounds
+
+
+@pytest.mark.parametrize("kind", [jt.PBT, jt.MFPBT])
+def test_with_nothing_to_mutate_members_only_copy(kind):
+    scheduler, rates = kind(interval=32, mutate=[]), [0.001 * n for n in range(1, 9)]
+    experiment = small({"learning_rate": jt.Grid(rates)}, trials=8, scheduler=scheduler)
+    result = scripted_run(**experiment)
+    assert len(result.lineage) >= 4
+    assert {*result.members["learning_rate"]} < {*rates}
+    assert result.best.hparams["learning_rate"] in rates
+    assert "from step 32, mutating nothing" in describe(plan_of(experiment), [])
+    assert "<table" in page(result)
+    command = ["lineage", str(result.path), "--trial", str(result.lineage["trial"].iloc[-1])]
+    assert "copied trial" in CliRunner().invoke(app, command).stdout
+
+
+class PaysByTheEpisode(score_probes.Pays):
+    def step(self, key, state, action, params):
+        return jt.Step(state, jnp.zeros(1), action[0] + 100 * jax.random.normal(key), True)
+
+
+@pytest.mark.parametrize("env", [PaysByTheEpisode, score_probes.PaysInPython])
+def test_a_population_plays_the_same_episodes_so_that_luck_is_not_copied(env):
+    """Also where its members overshoot a round by different steps."""
+    hparams = {"end": jt.Grid([1, 2, 3]), "n_steps": jt.Grid([7, 8])}
+    keys = {"scheduler": jt.PBT(interval=48, mutate=[]), "seeds": 2, "validate": None}
+    result = score_probes.tune(env=env, hparams=hparams, eval={"episodes": 2}, **keys)
+    rows = result.metrics
+    luck = (rows["score"] - rows["end"]).groupby([rows["seed"], rows["step"] // 8])
+    assert (luck.size() == 6).all()
+    assert (luck.max() - luck.min()).max() < 1e-3
+    assert luck.mean().round(2).is_unique
+    assert set(result.members["end"]) == {3}
 
 
 def test_members_copy_only_their_own_structure_and_keep_it():

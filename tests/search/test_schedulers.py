@@ -94,10 +94,10 @@ def test_the_settings_of_pbt_step_take_effect():
         )
 
     replaced, donors, new = step()
-    assert replaced.tolist() == list(range(100))
-    assert donors.min() >= 300
+    assert replaced.tolist() == list(range(160))
+    assert donors.min() >= 240
     assert len(set(donors.tolist())) > 50
-    assert 0.6 < np.isin(new, [8e-4, 1.25e-3]).mean() < 0.9
+    assert 0.6 < np.isin(new, [5e-4, 2e-3]).mean() < 0.9
     replaced, donors, new = step(quantile=0.1, resample_probability=0, factors=[0.5, 3], mode="min")
     assert replaced.tolist() == list(range(360, 400))
     assert donors.max() < 40

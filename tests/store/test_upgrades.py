@@ -117,3 +117,12 @@ def test_a_run_keeps_the_default_space_that_it_began_with(algo, env, then):
     stored = upgrades.manifest(without(manifest_of(began), *OF_FORMAT_3) | OF_0_2_0)
     assert scripted_spec(experiment, stored).written == began.written
     assert scripted_spec(experiment).written["hparams"]["n_steps"] == 3
+
+
+@pytest.mark.parametrize("scheduler", ["pbt", jt.PBT()])
+def test_a_run_keeps_the_defaults_of_pbt_that_it_began_with(scheduler):
+    then = jt.PBT(quantile=0.25, factors=[0.8, 1.25], burn_in=0)
+    began = scripted_spec(small(scheduler=then))
+    stored = upgrades.manifest(without(manifest_of(began), *OF_FORMAT_3) | OF_0_2_0)
+    assert scripted_spec(small(scheduler=scheduler), stored).written == began.written
+    assert scripted_spec(small(scheduler=scheduler)).written["scheduler"]["burn_in"] == 40

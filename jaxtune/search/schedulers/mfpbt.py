@@ -17,7 +17,7 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.parsing import to_int
 from jaxtune.core.sections import Settings, Steps, about
 from jaxtune.search.protocols import Scheduler, SchedulerContext
-from jaxtune.search.schedulers.pbt import Factors, ResampleProbability, explored
+from jaxtune.search.schedulers.pbt import Factors, ResampleProbability, explored, refuse_idle_moves
 from jaxtune.search.schedulers.pbt_base import BurnIn, JittedScheduler, Mutate, Values
 
 _PERIODS = (1, 10, 25, 50)
@@ -52,6 +52,7 @@ class MFPBT(Settings):
     clones = True
 
     def for_run(self, context: SchedulerContext) -> Scheduler:
+        refuse_idle_moves(self)
         return MfpbtScheduler(self, context)
 
 

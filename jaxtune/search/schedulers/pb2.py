@@ -14,6 +14,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jaxtune.core.arrays import ceil_div, select
+from jaxtune.core.errors import ConfigError
 from jaxtune.core.sections import Settings, about, whole
 from jaxtune.search.protocols import Scheduler, SchedulerContext
 from jaxtune.search.schedulers.pbt_base import (
@@ -49,6 +50,8 @@ class PB2(Settings):
     clones = True
 
     def for_run(self, context: SchedulerContext) -> Scheduler:
+        if self.mutate is not None and not self.mutate:
+            raise ConfigError("leaves pb2 nothing to choose. To only copy, use pbt.", ("mutate",))
         return Pb2Scheduler(self, context)
 
 

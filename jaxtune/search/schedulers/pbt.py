@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import chex
 import jax
@@ -61,11 +61,21 @@ class PBT(Settings):
     clones = True
 
     def for_run(self, context: SchedulerContext) -> Scheduler:
+        refuse_idle_moves(self)
         if self.burn_in is not None:
             return PbtScheduler(self, context)
         # The first scores can mislead: members that learn fast often get worse before better.
         burn_in = 0 if self.interval else context.total_steps // 4
         return PbtScheduler(replace(self, burn_in=burn_in), context)
+
+
+def refuse_idle_moves(settings: Any) -> None:
+    """Where `settings` only copy, those for moving values must be left at their defaults."""
+    if settings.mutate is None or settings.mutate:
+        return
+    for name in ("resample_probability", "factors"):
+        if as_written(getattr(settings, name)) != as_written(getattr(type(settings), name)):
+            raise ConfigError("has no effect, as mutate is empty. Remove one of the two.", (name,))
 
 
 class PbtScheduler(JittedScheduler):

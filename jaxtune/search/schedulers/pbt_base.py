@@ -39,7 +39,7 @@ Quantile = Annotated[
 BurnIn = Annotated[int, whole(0, MOST_STEPS), about("No round comes before this step.")]
 Mutate = Annotated[
     Annotated[Sequence[str], BeforeValidator(_names)] | None,
-    about("What is mutated; every range and choice that can change. [] only copies."),
+    about("What is mutated; every range and choice that can change."),
 ]
 
 
@@ -56,7 +56,7 @@ class JittedScheduler(Scheduler):
         if not self._forms and settings.mutate is None:
             raise ConfigError(
                 "there is nothing to mutate. Give a hyperparameter such as learning_rate a range "
-                "or a choice; a grid only sets where members start. To only copy, set mutate: []."
+                "or a choice; a grid only sets where members start."
             )
         self.mutate = list(self._forms)
         self.settings = replace(settings, interval=self._interval, mutate=self.mutate)
