@@ -94,7 +94,7 @@ def as_places(draw, names, configs):
     return places
 
 
-def tasks_in(path, has_curves=True, has_portfolio=True):
+def tasks_in(path, has_curves=True, has_portfolio=False):
     """Where only the last evaluation is recorded, it stands for all, so no trial may stop."""
     with np.load(path) as data:
         for name in [key.removesuffix("/scores") for key in data if key.endswith("/scores")]:

@@ -54,7 +54,7 @@ class Bench:
         told = f"{ours.mean():.3f}, {ratio:.2f} ({low:.2f} to {high:.2f}) of {other}'s"
         harness.figure(f"{name}: regret", told)
 
-    def share_to_match(self, tuner, budgets=(16, 32, 64)):
+    def share_to_match(self, tuner, budgets=(16, 20, 24, 32, 64)):
         """Of random search's 64 trainings, interpolated in the logarithm of those really spent."""
         goal = self.outcomes("random", 64).regret.mean()
         outcomes = [self.outcomes(tuner, trainings) for trainings in budgets]
@@ -84,8 +84,10 @@ def main():
     parser.add_argument("--warm-start", action="store_true", help="compare it with a cold start")
     parser.add_argument("--extending", action="store_true", help="32 trials and 32 more, beside 64")
     parser.add_argument("--no-curves", action="store_true", help="the tasks with one evaluation")
+    parser.add_argument("--portfolio", action="store_true", help="start from the learner's")
     arguments = parser.parse_args()
-    bench = Bench(list(tasks_in(arguments.runs, not arguments.no_curves)), arguments.repeats)
+    tasks = tasks_in(arguments.runs, not arguments.no_curves, arguments.portfolio)
+    bench = Bench(list(tasks), arguments.repeats)
     harness.heading(f"Replay of {len(bench.tasks)} tasks, {arguments.repeats} paired repeats each")
     if arguments.no_curves:
         bench.compare("auto without halving", "random", 64)

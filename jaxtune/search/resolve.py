@@ -1,7 +1,7 @@
 """From `search` and `scheduler` as they are written to the two objects that a run asks.
 
-``search: auto``, the default, is a preset, and is expanded here: two waves of its sampler, under halving. That
-recipe does best in benchmarks/replay.py.
+``search: auto``, the default, is a preset, and is expanded here: two waves of its sampler, under
+halving. That recipe does best in benchmarks/replay.py.
 """
 
 import math
