@@ -33,7 +33,7 @@ from jaxtune.setup.plan import Plan, plan_for
 from jaxtune.setup.resolve import resolve, with_another_search_size
 from jaxtune.store.folder import claimed
 
-MEMBERS, EPISODES_TO_JUDGE = 16, 256
+EPISODES_TO_JUDGE = 256
 SMALL = {"net_arch": [32, 32]}
 FIXED_LOOPS = SMALL | {"n_steps": 64, "n_epochs": 4, "batch_size": 128}
 REACTOR = f"{harness.HERE}/workloads/users/cstr_env.py:CSTR"
@@ -102,20 +102,20 @@ class Judging(EngineTrainer):
         return None
 
 
-def spec_of(task, tuner):
+def spec_of(task, tuner, members):
     def with_trials(trials):
         source = Source()
         source.update(task | {"space": "default", "search": "sobol", "validate": None})
         source.update(tuner | {"trials": trials})
         return resolve(source)
 
-    spec = with_trials(MEMBERS)
+    spec = with_trials(members)
     if tuner.get("search") != "auto":
         return spec
     # Trials that halving stops cost less, so there are more of them.
-    wanted = MEMBERS * task["total_steps"]
-    spec = with_trials(3 * MEMBERS)
-    return with_trials(3 * MEMBERS * wanted // spec.job.planned_steps(spec.sizes))
+    wanted = members * task["total_steps"]
+    spec = with_trials(3 * members)
+    return with_trials(3 * members * wanted // spec.job.planned_steps(spec.sizes))
 
 
 def one_repeat(plan, repeat, folder):
@@ -131,10 +131,10 @@ def one_repeat(plan, repeat, folder):
     return {"repeat": repeat, "score": float(trainer.score), "steps": steps}
 
 
-def repeats_of(task, tuner, repeats, path):
+def repeats_of(task, tuner, members, repeats, path):
     rows = json.loads(path.read_text()) if path.exists() else []
     if len(rows) < repeats:
-        spec = spec_of(task, tuner)
+        spec = spec_of(task, tuner, members)
         plan = CompiledOnce(**vars(plan_for(spec, hardware_for(spec.experiment.run))))
     for repeat in range(len(rows), repeats):
         rows.append(one_repeat(plan, repeat, path.with_suffix("")))
@@ -166,6 +166,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/pbt"))
     parser.add_argument("--repeats", type=int, default=24)
+    parser.add_argument("--members", type=int, default=16)
     parser.add_argument("--tasks", nargs="+", choices=every_task, default=[*every_task])
     parser.add_argument("--skip", nargs="+", choices=[*tuners(0)][1:], default=[], help="tuners")
     arguments = parser.parse_args()
@@ -180,9 +181,9 @@ def main():
         for label, tuner in tuners(every_task[name]["total_steps"]).items():
             if label not in arguments.skip:
                 repeats = LONGER_REPEATS if label == LONGER else arguments.repeats
-                path = arguments.out / f"{name}, {label}.json"
+                path = arguments.out / f"{name}, {arguments.members} members, {label}.json"
                 with keeping_code(), watching_data():
-                    rows = repeats_of(every_task[name], tuner, repeats, path)
+                    rows = repeats_of(every_task[name], tuner, arguments.members, repeats, path)
                 tables.append(rows.assign(task=name, tuner=label))
     rows = pd.concat(tables)
     for title, names in [("The tasks", TASKS), ("The tasks kept aside", KEPT_ASIDE)]:
