@@ -4,4 +4,3 @@ algo: dqn
 total_steps: 60_000
 trials: 48
 space: default
-search: auto

@@ -4,7 +4,7 @@ env: Acrobot-v1
 algo: ppo
 total_steps: 200_000
 trials: 16
-scheduler: {type: pbt, interval: 20_000}
+scheduler: pbt
 hparams:
   n_envs: 10
   norm_obs: true
