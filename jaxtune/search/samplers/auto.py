@@ -143,7 +143,9 @@ class _Model:
         self, space: Forms, trials: Sequence[Trial], values: np.ndarray, doubt: float
     ) -> None:
         tried = np.array([units_of(space, trial.hparams) for trial in trials])
-        self._mean, covariance = _regression(_features(space, tried), values)
+        features = _features(space, tried)
+        self._mean, covariance = _regression(features, values)
+        self.misses = values - np.hstack(features) @ self._mean
         self._spread = doubt * np.linalg.cholesky(covariance)
 
     def guess(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -198,7 +200,9 @@ def _judge(space: Forms, history: Sequence[Trial], target: _Target) -> _Judge:
     risk = _Model(space, measured, (excess - mean) / deviation, doubt=1)
 
     def order(features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        violation = np.maximum(mean + deviation * risk.guess(features, rng), 0)
+        # Each pick allows for one of the model's misses, so that its bias cannot spoil them all.
+        guess = risk.guess(features, rng) + abs(rng.choice(risk.misses, (len(features), 1)))
+        violation = np.maximum(mean + deviation * guess, 0)
         return np.lexsort([-promise.guess(features, rng), violation])
 
     return order
