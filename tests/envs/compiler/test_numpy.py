@@ -191,11 +191,14 @@ def test_results_that_are_exact_in_python_are_so_to_the_last_bit():
         lambda n: np.full(49, n).std(),
         lambda n: n * 0.0 + np.finfo(float).tiny,
         lambda n: [np.log2(2.0**n), math.log2(2**n), np.exp2(n), int(math.log(2**n, 2))],
-        lambda n: [np.log10(10.0 ** min(n, 15)), np.cbrt(n**3), np.hypot(5 * n, 12 * n)],
+        lambda n: [np.log10(10.0 ** min(n, 15)), np.hypot(5 * n, 12 * n)],
         lambda n: [round(n * 0.005, 2), np.round(n * 0.005, 2)],
         lambda n: [math.fsum([n * 0.1] * 10), statistics.mean([n * 0.1] * 3)],
     ]
     assert not differences(functions, [{"n": n} for n in range(1, 50)], rtol=0)
+    # Which cube roots NumPy gets exactly depends on the CPU.
+    exact = [{"n": n} for n in range(1, 50) if np.cbrt(n**3) == n]
+    assert not differences([lambda n: np.cbrt(n**3)], exact, rtol=0)
 
 
 def noted(x, notes=[]):  # noqa: B006, as its state is the point
