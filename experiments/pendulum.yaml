@@ -1,8 +1,9 @@
-# 32 PPO configs on Pendulum, beside the default values. Swinging up scores about -200.
+# 32 PPO configs on Pendulum at once, beside the default values. Swinging up scores about -200.
 env: Pendulum-v1
 algo: ppo
 total_steps: 204_800
 trials: 31
+search: sobol # all at once and to the end; the default, auto, stops bad trials early
 include:
   - {} # the baseline: PPO's default for each searched hyperparameter
 hparams:

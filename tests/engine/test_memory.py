@@ -78,7 +78,8 @@ def test_a_population_beyond_the_limit_runs_in_shifts_of_one_program(whole, monk
     assert shifts.summary["shifts"] == len(held) > 1
     assert held == held[:1] * len(held), "a finished shift should hold no memory"
     assert max(at_once) == 1, "nor should those that have had their turn in the play-off"
-    assert sorted(compiled) == ["jit(environments)", "jit(evaluate)", "jit(start)", "jit(train)"]
+    phases = ["copy", "environments", "evaluate", "start", "train"]
+    assert sorted(compiled) == [f"jit({name})" for name in phases]
     pd.testing.assert_frame_equal(shifts.members, whole.members, rtol=1e-3)
 
 

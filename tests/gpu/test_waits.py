@@ -65,7 +65,7 @@ PAIRS = [
 )
 def test_the_host_waits_once_an_update_and_once_a_chunk_of_evaluation(hparams, keys):
     waits = turns_around_waits(hparams, **keys)
-    assert waits == {"start": [], "train": [1], "evaluate": [1], "environments": [1]}
+    assert waits == {"start": [], "train": [1], "evaluate": [1], "environments": [1], "copy": []}
 
 
 def longest_fixed_loop(jaxpr):

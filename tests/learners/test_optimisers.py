@@ -109,7 +109,8 @@ def test_a_search_over_decay_and_schedules_is_one_program_and_a_policy_needs_no_
 
     hparams = {"optimizer": decaying, "learning_rate": 0.1, "log_std_init": 1.0}
     hparams |= {"weight_decay": jt.Grid([0, 0.2]), "lr_schedule": jt.Grid(["constant", "cosine"])}
-    result = jt.load(tune(hparams).path)
+    # With one evaluation, no earlier policy can be the best agent.
+    result = jt.load(tune(hparams, eval={"every": 160}).path)
     assert result.summary["programs"] == 1
     cosine = 0.1 * optax.cosine_decay_schedule(1, 10)(np.arange(10))
     for trial in result.members.itertuples():

@@ -80,7 +80,9 @@ def test_an_interval_allows_for_collapses_that_only_tuning_saw():
     def lucky_in_validation(config, step, trial, seed):
         return as_the_learner_would(config | {"collapse": 0.1 * (seed == 0)}, step, trial, seed)
 
-    lucky = scripted(lucky_in_validation, hparams=hparams, validate={"retrainings": 8})
+    lucky = scripted(
+        lucky_in_validation, hparams=hparams, search="sobol", validate={"retrainings": 8}
+    )
     assert lucky.validation["score"].min() > 400
     assert lucky.members["score"].min() < 100
     assert lucky.best.validation["low"] < 450
