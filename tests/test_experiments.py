@@ -46,10 +46,10 @@ def test_it_trains_in_one_program_for_each_task(path):
     keys["eval"] = {"every": 256, "episodes": 1, "max_steps": 5}
     keys["trials"] = 2 if "trials" in written or "budget" in written else None
     keys["hparams"] = {"net_arch": [8]} | SHORTER.get(path.stem, {"n_steps": 8})
-    if "search" in written:
+    if written.get("search") == "tpe":
         keys["search"] = {"type": written["search"], "wave": 1}
     if "scheduler" in written:
-        keys["scheduler"] = written["scheduler"] | {"interval": 256}
+        keys["scheduler"] = {"type": "pbt", "interval": 256}
     if "tasks" in written:
         keys["tasks"] = [task["env"] for task in written["tasks"]]
     if path.stem == "battle_independent":

@@ -45,7 +45,7 @@ def on_one_device(tmp_path_factory):
 def assert_same_run(result, expected):
     """Scores agree to rounding, so they rank alike, and the same copies must follow."""
     assert result.summary["status"] == "finished"
-    assert len(expected.lineage) == 4
+    assert len(expected.lineage) == 4 * 2
     for table in ("lineage", "metrics", "validation"):
         pd.testing.assert_frame_equal(
             getattr(result, table), getattr(expected, table), rtol=1e-3, atol=1e-5

@@ -78,8 +78,9 @@ def test_sac_finds_each_agents_best_action_in_its_own_range(policies):
     small, large = (result.policy(agent=n).predict([1], deterministic=True)[0] for n in range(2))
     places = np.append(small / 0.1, (large + 500) / 2000)
     np.testing.assert_allclose(places, 0.75, atol=0.1)
-    assert result.best.score == pytest.approx(-10 * abs(places - 0.75).sum() / 2, abs=1e-3)
-    assert result.evaluate(episodes=1).score == pytest.approx(result.best.score, abs=1e-3)
+    score = result.best_agent.score
+    assert score == pytest.approx(-10 * abs(places - 0.75).sum() / 2, abs=1e-3)
+    assert result.evaluate(episodes=1).score == pytest.approx(score, abs=1e-3)
     result.export("small.onnx", agent=0)
     (exported,) = InferenceSession("small.onnx").run(None, {"observation": np.ones((1, 1), "f4")})
     np.testing.assert_allclose(exported[0], small, rtol=1e-4)
