@@ -46,7 +46,7 @@ def test_it_trains_in_one_program_for_each_task(path):
     keys["eval"] = {"every": 256, "episodes": 1, "max_steps": 5}
     keys["trials"] = 2 if "trials" in written or "budget" in written else None
     keys["hparams"] = {"net_arch": [8]} | SHORTER.get(path.stem, {"n_steps": 8})
-    if written.get("search") == "tpe":
+    if written.get("search", "sobol") != "sobol":
         keys["search"] = {"type": written["search"], "wave": 1}
     if "scheduler" in written:
         keys["scheduler"] = {"type": "pbt", "interval": 256}
