@@ -77,9 +77,16 @@ def test_the_best_feasible_config_wins(keys):
     assert result.metrics["score"].max() > 0.9  # which breaks the bound
 
 
+def test_a_search_that_learns_draws_near_the_bound_and_halving_keeps_the_feasible():
+    result = scripted_run(greed, config=constrained(search="auto", trials=64))
+    first, second = np.split(result.members["ent_coef"].to_numpy(), 2)
+    assert (second <= 0.4).mean() > (first <= 0.4).mean() + 0.2
+    assert result.members.query("status == 'finished'")["info.cost"].max() < 0.42
+
+
 @pytest.mark.parametrize("bound", [0.2, 0.4])
-def test_a_search_that_learns_draws_near_the_bound_and_halving_keeps_the_feasible(bound):
-    """The portfolio's values all lie near 0, so the model of the bound is a little off."""
+def test_a_model_of_the_bound_that_is_a_little_off_does_not_spoil_a_wave(bound):
+    """It is off because the portfolio's values all lie near 0."""
     result = scripted_run(greed, config=constrained(bound, search="auto", trials=64))
     _, second = np.split(result.members["ent_coef"].to_numpy(), 2)
     assert np.median(abs(second - bound)) < 0.06

@@ -174,7 +174,7 @@ def _promise(trials: Sequence[Trial]) -> np.ndarray:
 
 
 def _normal_scores(trials: Sequence[Trial]) -> np.ndarray:
-    """Of the ranks, for a stored run that began with those."""
+    """Of the ranks alone. They serve near a bound, and in a stored run that began with them."""
     from scipy.stats import norm, rankdata  # slow to import
 
     return -norm.ppf((rankdata([trial.rank for trial in trials]) - 0.5) / len(trials))
@@ -183,15 +183,15 @@ def _normal_scores(trials: Sequence[Trial]) -> np.ndarray:
 def _judge(space: Forms, history: Sequence[Trial], target: _Target) -> _Judge:
     """By a model of the `target`, and first by one of the excess if only some trials are feasible.
 
-    The target is then that of the feasible alone. Ranks fall off a cliff at a bound, and a smooth
-    model of that would keep away from it, where the best configs usually are.
+    It then learns the ranks of the feasible alone. Ranks fall off a cliff at a bound, and a smooth
+    model of that would keep away from it, where the best configs usually are. A target that
+    stresses the best would push the picks past it.
     """
     feasible = [trial for trial in history if trial.excess <= 0]
-    is_split = _FEWEST_FEASIBLE <= len(feasible) < len(history)
-    ranked = feasible if is_split else history
-    promise = _Model(space, ranked, target(ranked), _DOUBT)
-    if not is_split:
-        return lambda features, rng: np.argsort(-promise.guess(features, rng))
+    if not _FEWEST_FEASIBLE <= len(feasible) < len(history):
+        of_all = _Model(space, history, target(history), _DOUBT)
+        return lambda features, rng: np.argsort(-of_all.guess(features, rng))
+    promise = _Model(space, feasible, _normal_scores(feasible), _DOUBT)
     measured = [trial for trial in history if np.isfinite(trial.excess)]
     excess = np.array([trial.excess for trial in measured])
     # Large ones are drawn in, as all that matters is where it crosses 0.
