@@ -81,8 +81,12 @@ class Evaluator(PopulationEnvs, ABC):
 
     @abstractmethod
     def evaluate(
-        self, population: "Population", wanted: np.ndarray
-    ) -> tuple[EpisodeStats, Failures]: ...
+        self, population: "Population", wanted: np.ndarray, common: np.ndarray | None = None
+    ) -> tuple[EpisodeStats, Failures]:
+        """The episodes follow from each member's own random stream, or else from `common`.
+
+        That is [members, 3]: two numbers of 32 bits, and a step. Equal rows give equal episodes.
+        """
 
 
 class Population:
@@ -121,7 +125,6 @@ class Population:
         self.steps = np.zeros(len(identities), np.int64)
         self.dropped = np.zeros(len(identities), bool)
         self._failures: Failures = {}
-        self._common: np.ndarray | None = None
         self._pacer = program.pacer()
         self._is_empty = True
         self._experience, self._shapes = program.steps.experience, program.steps.shapes
@@ -198,30 +201,17 @@ class Population:
         self.rollout.train(self, quota)
         self._pacer.took(distributed.agree(time.perf_counter() - started))
 
-    def share_episodes(self, common: np.ndarray | None) -> None:
-        """Evaluate on episodes that follow from `common`, and not from each member's own stream.
-
-        It is [members, 3]: two numbers of 32 bits, and a step. Equal rows give the same episodes.
-        """
-        self._common = common
-
-    def to_evaluate(self) -> EvalAgent:
-        """A row for each slot."""
-        if self._common is None:
+    def to_evaluate(self, common: np.ndarray | None) -> EvalAgent:
+        """A row for each slot, with any `common` episodes as `Evaluator.evaluate` takes them."""
+        if common is None:
             return EvalAgent.of(self.members)
-        streams = self._common[:, :2].astype(np.uint32), counter.from_int64(self._common[:, 2])
+        streams = common[:, :2].astype(np.uint32), counter.from_int64(common[:, 2])
         key, steps = self.slots.put(streams)
         return EvalAgent(self.members.agent, keys.wrapped(key, self.members.eval_key), steps)
 
-    def evaluation_streams(self, purpose: int) -> np.ndarray:
-        """As `streams`, or what members that share their episodes have in common."""
-        if self._common is None:
-            return self.streams(purpose)
-        return np.column_stack([self._common, np.full_like(self.steps, purpose)])
-
-    def evaluate(self, wanted: np.ndarray) -> Evaluation:
+    def evaluate(self, wanted: np.ndarray, common: np.ndarray | None = None) -> Evaluation:
         """Play the `wanted` members. Nothing changes until `finish_evaluation`."""
-        stats, failures = self.evaluator.evaluate(self, wanted)
+        stats, failures = self.evaluator.evaluate(self, wanted, common)
         tally, losses = self.slots.fetch((self.members.tally, self.members.losses))
         names = self.program.workload.learner.loss_names
         return Evaluation(stats, failures, tally, dict(zip(names, losses.T, strict=True)))

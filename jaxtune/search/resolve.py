@@ -17,7 +17,7 @@ from jaxtune.space.search_space import MOST_STRUCTURES, SearchSpace
 
 FEWEST_DRAWS = 16
 """For `auto`'s waves and halving. A smaller search trains all at once, to the end."""
-_DRAWS_EACH = 4  # drawn hyperparameter. From fewer, a second wave learns more noise than trend
+_DRAWS_PER_HYPERPARAMETER = 4  # from fewer, a second wave learns more noise than trend
 
 
 def resolve_search(
@@ -81,7 +81,8 @@ def _in_two_waves(search: Search, space: SearchSpace, trials: int) -> Search:
 def wave_of_auto(space: SearchSpace, trials: int) -> int | None:
     """Half of the `trials`, or None if `auto` draws them all at once."""
     draws = trials // space.grid_size
-    if draws < max(FEWEST_DRAWS, _DRAWS_EACH * len(space.drawn)) or not can_learn_in(space):
+    fewest = max(FEWEST_DRAWS, _DRAWS_PER_HYPERPARAMETER * len(space.drawn))
+    if draws < fewest or not can_learn_in(space):
         return None
     return space.grid_size * ceil_div(draws, 2)
 

@@ -113,9 +113,11 @@ class CompiledEvaluator(Evaluator):
     def __init__(self, env: CompiledEnv, pacer: Pacer, between_calls: Callable[[], None]) -> None:
         self._env, self._pacer, self._between_calls = env, pacer, between_calls
 
-    def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
+    def evaluate(
+        self, population: Population, wanted: np.ndarray, common: np.ndarray | None = None
+    ) -> tuple[EpisodeStats, Failures]:
         program, slots = population.program, population.slots
-        arguments = population.shared, population.to_evaluate(), population.traced
+        arguments = population.shared, population.to_evaluate(common), population.traced
         owed, steps = slots.spread(wanted.astype(int)), population.steps[slots.member_in]
         stats = None
         while owed.any():

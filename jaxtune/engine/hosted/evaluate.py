@@ -109,10 +109,15 @@ class HostEvaluator(Evaluator):
     def close(self) -> None:
         self._envs.close()
 
-    def evaluate(self, population: Population, wanted: np.ndarray) -> tuple[EpisodeStats, Failures]:
-        arguments = population.shared, population.to_evaluate(), population.traced
+    def evaluate(
+        self, population: Population, wanted: np.ndarray, common: np.ndarray | None = None
+    ) -> tuple[EpisodeStats, Failures]:
+        arguments = population.shared, population.to_evaluate(common), population.traced
         predict = partial(population.program.phase("predict"), *arguments)
-        streams = population.evaluation_streams(EVALUATING)
+        if common is None:
+            streams = population.streams(EVALUATING)
+        else:
+            streams = np.column_stack([common, np.full(len(common), EVALUATING)])
         return self.play(predict, population.slots, streams, wanted)
 
     def play(

@@ -118,11 +118,9 @@ class EngineShift(Shift):
     def evaluate(self) -> list[Evaluated]:
         awaits = self._state.members.awaits_score
         due = {cohort: awaits[rows] for cohort, rows in self._members.items() if awaits[rows].any()}
-        for cohort in due:
-            common = self._state.common_episodes(self._members[cohort])
-            self.populations[cohort].share_episodes(common)
+        common = {cohort: self._state.common_episodes(self._members[cohort]) for cohort in due}
         # All play before anything changes, so that an interrupt leaves no interval half done.
-        found = {cohort: self.populations[cohort].evaluate(due[cohort]) for cohort in due}
+        found = {x: self.populations[x].evaluate(due[x], common[x]) for x in due}
         for cohort, wanted in due.items():
             self.populations[cohort].finish_evaluation(wanted, found[cohort])
             if found[cohort].stats.cut[wanted & ~self.populations[cohort].dropped].any():
