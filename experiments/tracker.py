@@ -1,6 +1,6 @@
 """Logging to another tracker through `callbacks=`, and stopping once a trial is good enough.
 
-`Tracker` stands in for yours: with MLflow or Weights & Biases, call their `log` in its place.
+`Tracker` stands in for yours. MLflow and Weights & Biases need only `run.tracker`.
 """
 
 import json

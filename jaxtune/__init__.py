@@ -8,8 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxtune.core import VERSION
+from jaxtune.core.interrupts import whole_imports
 
 if TYPE_CHECKING:
+    from jaxtune.api import check_env as check_env
     from jaxtune.api import tune as tune
     from jaxtune.core.errors import ConfigError as ConfigError
     from jaxtune.core.errors import JaxtuneWarning as JaxtuneWarning
@@ -53,7 +55,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _EXPORTS = {
-    "api": ["tune"],
+    "api": ["check_env", "tune"],
     "space.forms": ["Choice", "Grid", "Range", "Schedule"],
     "envs.protocol": ["Env", "MultiAgentEnv", "Step"],
     "envs.spaces": ["Box", "Discrete", "MultiBinary", "MultiDiscrete"],
@@ -89,7 +91,8 @@ __all__ = list(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'jaxtune' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"jaxtune.{_MODULE_OF[name]}"), name)
+    with whole_imports():
+        return getattr(importlib.import_module(f"jaxtune.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

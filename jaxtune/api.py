@@ -1,4 +1,4 @@
-"""Running an experiment from Python."""
+"""Running an experiment, and checking an environment, from Python."""
 
 import os
 import signal
@@ -7,22 +7,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxtune.config.source import Source
+from jaxtune.config.source import Source, env_given_as
 from jaxtune.core.data_files import watching_data
-from jaxtune.core.errors import ConfigError, warn
+from jaxtune.core.errors import ConfigError, under, warn, with_short_tracebacks
+from jaxtune.core.interrupts import SIGNALLED, Interrupted
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.engine.devices.joining import Rendezvous
 from jaxtune.report.feasibility import nothing_feasible
 from jaxtune.report.terminal import why_no_winner
 from jaxtune.results.result import Result
 from jaxtune.run.callbacks import Callback
-from jaxtune.run.interrupts import Interrupted
 from jaxtune.run.launch import Launch
 from jaxtune.store.folder import open_source
+from jaxtune.task.checks import check_environment
 
 PathLike = str | os.PathLike[str]
 
 
+@with_short_tracebacks
 def tune(
     config: PathLike | Mapping[str, Any] | None = None,
     /,
@@ -65,13 +67,32 @@ def tune(
             result = launch.run(quiet, _call_again, callbacks)
     except Interrupted as interrupt:
         if interrupt.signal_number == signal.SIGTERM:
-            raise SystemExit(128 + signal.SIGTERM) from None
+            raise SystemExit(SIGNALLED + signal.SIGTERM) from None
         raise
     if result.best is None:
         warn(why_no_winner(result))
     for line in nothing_feasible(result):
         warn(line)
     return result
+
+
+@with_short_tracebacks
+def check_env(env: object, *, against: object = None) -> None:
+    """Check that an environment can be tuned on, and print a line for each check.
+
+    Args:
+        env: an id, a class, a function, an instance, or a dict with `id` and `kwargs`.
+        against: the Gymnasium environment that `env` is a port of, to play the two side by side.
+
+    Raises:
+        ConfigError: if a check fails.
+    """
+    with under("against"):
+        original = None if against is None else env_given_as(against)
+    findings = check_environment(env_given_as(env), original, "against")
+    print(*findings, sep="\n")
+    if faults := [f"{x.subject}: {x.text}" for x in findings if x.verdict == "FAIL"]:
+        raise ConfigError("\n".join(faults))
 
 
 def _as_path(path: PathLike | None) -> Path | None:

@@ -1,6 +1,6 @@
 """``python -m jaxtune.sweep``."""
 
-from jaxtune.cli import sweep_main
+from jaxtune.core.interrupts import import_for_a_command
 
 if __name__ == "__main__":
-    sweep_main()
+    import_for_a_command("jaxtune.cli").sweep_main()

@@ -33,6 +33,12 @@ if not os.environ.get("JAXTUNE_TEST_AS_SHIPPED"):
     jax.config.update("jax_num_cpu_devices", 4)
     collect_ignore = ["as_shipped"]  # test_as_shipped.py runs them, in a process of their own
 
+# No tracker may reach a server, or tell its makers of the tests.
+for name in [x for x in os.environ if x.startswith(("WANDB_", "MLFLOW_"))]:
+    del os.environ[name]
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true"}
+
 gc.set_threshold(200_000)  # tracing makes many objects, and searching them is slow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -11,9 +11,10 @@ from typing import Any
 import typer
 
 from jaxtune.core.errors import ConfigError, JaxtuneWarning, RunError, StorageError
+from jaxtune.core.interrupts import SIGNALLED
 from jaxtune.run.display import say
 
-FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
+FAILED, _BAD_INPUT = 1, 2
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def plain_messages() -> Iterator[None]:
             os._exit(FAILED)  # at exit, JAX would wait for the other processes
         raise typer.Exit(_BAD_INPUT if isinstance(error, ConfigError) else FAILED) from None
     except KeyboardInterrupt as interrupt:
-        raise typer.Exit(_SIGNALLED + getattr(interrupt, "signal_number", signal.SIGINT)) from None
+        raise typer.Exit(SIGNALLED + getattr(interrupt, "signal_number", signal.SIGINT)) from None
     finally:
         warnings.showwarning = show_others
 

@@ -8,8 +8,11 @@ import typer
 
 from jaxtune.cli.common import FAILED, tell
 from jaxtune.config.json_schema import json_schema
+from jaxtune.config.source import env_written_as
 from jaxtune.config.writing import yaml_text
-from jaxtune.core.errors import warn
+from jaxtune.core.errors import ConfigError, under, warn
+from jaxtune.core.interrupts import whole_imports
+from jaxtune.core.user_files import write_for_the_user
 
 
 def check_env(
@@ -25,9 +28,12 @@ def check_env(
     ] = None,
 ) -> None:
     """Check that an environment can be tuned on, and measure its speed."""
-    from jaxtune.task.checks import check_environment
+    with whole_imports():
+        from jaxtune.task.checks import check_environment
 
-    findings = check_environment(env, against)
+    with under("--against"):
+        original = env_written_as(against) if against else None
+    findings = check_environment(env_written_as(env), original, "--against")
     tell("\n".join(map(str, findings)))
     if any(finding.verdict == "FAIL" for finding in findings):
         raise typer.Exit(FAILED)
@@ -46,21 +52,35 @@ def convert(
     algo: Annotated[
         str | None, typer.Option(metavar="A", help="The file's algorithm; by default its name.")
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file to write; by default stdout.")
+    ] = None,
 ) -> None:
-    """Print an rl-zoo entry as an experiment."""
-    from jaxtune.interop.from_zoo import Conversion
+    """Turn an rl-zoo entry into an experiment."""
+    with whole_imports():
+        from jaxtune.interop.from_zoo import Conversion
 
     conversion = Conversion(file, env, algo)
     lost = [f"Left out, as jaxtune has no equivalent: {what}" for what in conversion.lost]
     for line in lost:
         warn(line)
-    tell(yaml_text(conversion.experiment, [*conversion.notes, *lost]).rstrip())
+    text = yaml_text(conversion.experiment, [*conversion.notes, *lost])
+    if out is None:
+        tell(text.rstrip())
+        return
+    with under("--out"):
+        # It may be rl-zoo's own file, or an experiment that has been edited since.
+        if out.is_file() and out.read_bytes() not in (b"", text.encode()):
+            raise ConfigError(f"{out} holds something else, which would be lost. Name a new file.")
+        write_for_the_user(out, text.encode())
+    tell(f"Wrote {out}.")
 
 
 def schema() -> None:
     """Print the JSON Schema of experiment files, for editors."""
-    from jaxtune.learners.registry import LEARNERS
-    from jaxtune.search.registry import SAMPLERS, SCHEDULERS
+    with whole_imports():
+        from jaxtune.learners.registry import LEARNERS
+        from jaxtune.search.registry import SAMPLERS, SCHEDULERS
 
     declared = [each for learner in LEARNERS.values() for each in learner.hyperparameters]
     print(json.dumps(json_schema(declared, SAMPLERS, SCHEDULERS), indent=2))

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from jaxtune.cli.common import tell
 from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.interrupts import whole_imports
 from jaxtune.report.ancestry import ancestry_text
 from jaxtune.report.page import write_report
 from jaxtune.report.terminal import outcome
@@ -51,7 +52,8 @@ def evaluate(
 ) -> None:
     """Score a member's policy on new episodes."""
     result = load(folder)
-    from jaxtune.results.evaluate import Evaluation  # imports JAX
+    with whole_imports():
+        from jaxtune.results.evaluate import Evaluation  # imports JAX
 
     agent = pick_agent(result, trial, seed, task)
     with under("--env"):

@@ -12,6 +12,7 @@ from jaxtune.config.schema import parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.core.data_files import watching_data
 from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.interrupts import whole_imports
 from jaxtune.core.kept_code import keeping_code
 from jaxtune.core.parsing import to_option
 from jaxtune.report.commands import sweep_command
@@ -62,10 +63,11 @@ def sweep(
     if gpu is not None and (not dry_run or processes != (None, None, None)):
         problem = "goes with --dry-run, in one process. A run uses the GPUs that it finds."
         raise ConfigError(problem, ("--gpu",))
-    from jaxtune.engine.devices import distributed
-    from jaxtune.engine.devices.joining import Rendezvous
-    from jaxtune.gpu.cards import CARDS
-    from jaxtune.run.launch import Launch
+    with whole_imports():
+        from jaxtune.engine.devices import distributed
+        from jaxtune.engine.devices.joining import Rendezvous
+        from jaxtune.gpu.cards import CARDS
+        from jaxtune.run.launch import Launch
 
     with under("--gpu"):
         card = None if gpu is None else CARDS[to_option(gpu, tuple(CARDS))]

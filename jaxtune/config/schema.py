@@ -165,8 +165,11 @@ class Run(Section):
     deterministic: Switch = _key(
         False, "Ask XLA for GPU results that repeat, at some cost in speed."
     )
-    report: Switch = _key(True, "Write report.html at the end.")
+    report: Switch = _key(True, "Write report.html, and keep it current while the run goes.")
     tensorboard: Switch = _key(False, "Write curves for TensorBoard.")
+    tracker: Annotated[str, one_of("wandb", "mlflow")] | None = _key(
+        None, "Send the trials, the winner and the report to wandb or mlflow."
+    )
     compile_env: Annotated[bool | str, auto_or(to_bool)] = _key(
         "auto", "Compile a Gymnasium environment's own Python; auto, if it gives the same task."
     )

@@ -23,9 +23,13 @@ _IN_PLACE_OF = {"budget": "trials", "trials": "budget", "env": "tasks", "tasks":
 
 def env_written_as(text: str) -> OtherEnv:
     """Parse a command line's environment: an id, a reference, or ``{id: ..., kwargs: {...}}``."""
-    if text.lstrip().startswith("{"):
-        return parse_section(OtherEnv, Document(text, "", has_lines=False).data)
-    return parse_section(OtherEnv, {"id": text})
+    is_a_mapping = text.lstrip().startswith("{")
+    return env_given_as(Document(text, "", has_lines=False).data if is_a_mapping else text)
+
+
+def env_given_as(env: object) -> OtherEnv:
+    """Parse an environment from Python: an id, an object, or a dict as in an experiment."""
+    return parse_section(OtherEnv, env if isinstance(env, Mapping) else {"id": env})
 
 
 def _copy_of_task(task: object) -> object:

@@ -2,20 +2,25 @@
 
 import difflib
 import errno
+import functools
 import os
 import sys
 import sysconfig
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
+from jaxtune.core.interrupts import Interrupted
 from jaxtune.core.process_state import kept_process_state
 
 Key = tuple[str | int, ...]
 """The path to a value in an experiment, such as ``("hparams", "gamma", "low")``."""
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
 SEE_THE_RECIPE = (
@@ -39,7 +44,14 @@ _UNTRACEABLE = {
 }
 
 
-class ConfigError(ValueError):
+class _SaysItAll(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows, in place of the calls inside jaxtune."""
+        kind = next(x for x in type(self).__mro__ if _SaysItAll in x.__bases__)
+        return f"{kind.__name__}: {self}".splitlines()
+
+
+class ConfigError(ValueError, _SaysItAll):
     """Bad input. The message names the key, where it was written, and how to fix it."""
 
     def __init__(self, problem: str, key: Key = (), place: str = "") -> None:
@@ -50,7 +62,7 @@ class ConfigError(ValueError):
         return ": ".join(part for part in (self.place, dotted(self.key), self.problem) if part)
 
 
-class StorageError(OSError):
+class StorageError(OSError, _SaysItAll):
     """The run folder could not be written. What it held before is still good."""
 
     @classmethod
@@ -63,7 +75,7 @@ class StorageError(OSError):
         return cls(f"could not write {path}: {reason}. {advice}")
 
 
-class RunError(RuntimeError):
+class RunError(RuntimeError, _SaysItAll):
     """The run cannot go on. Its last checkpoint is still good."""
 
 
@@ -85,6 +97,21 @@ def warn(message: str) -> None:
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     outermost = max(nth for nth, file in enumerate(files) if file.startswith(_PACKAGE))
     warnings.warn(message, JaxtuneWarning, stacklevel=outermost + 2)
+
+
+def with_short_tracebacks(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """For a public function: bad input and interrupts show the user's calls, and not jaxtune's."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except (_SaysItAll, Interrupted) as error:
+            raise error.with_traceback(None) from error.__cause__
+        except KeyboardInterrupt:
+            raise Interrupted from None
+
+    return call
 
 
 def dotted(key: Key) -> str:

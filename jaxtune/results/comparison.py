@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxtune.config.compared_settings import differing, envs_text, learner_text, scoring_of
 from jaxtune.config.references import wherever_it_is
-from jaxtune.core.errors import ConfigError, StorageError
+from jaxtune.core.errors import ConfigError, StorageError, with_short_tracebacks
 from jaxtune.core.text import brief, counted
 from jaxtune.core.types import JsonObject
 from jaxtune.report.commands import more_retrainings
@@ -285,6 +285,7 @@ def _differences(columns: dict[str, dict[str, str]]) -> "pd.DataFrame":
     return frame[frame.nunique(axis=1) > 1]
 
 
+@with_short_tracebacks
 def compare(*runs: Run | Sequence[Run]) -> Comparison:
     """Put runs side by side. Each is a run folder or a Result; a list of those will do too."""
     given: list[Run] = []

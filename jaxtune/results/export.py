@@ -9,6 +9,7 @@ from pathlib import Path
 from jaxtune.config.schema import parse_experiment
 from jaxtune.config.writing import as_data
 from jaxtune.core.errors import ConfigError, warn
+from jaxtune.core.user_files import write_for_the_user
 from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import ZooFile, entry_text
@@ -42,11 +43,7 @@ def export(
             "a .yml holds the winning config. Only .onnx takes a trial, seed or agent."
         )
     content = _as_onnx(policy) if suffix == ".onnx" else _as_entry(result, path, task).encode()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}. Name another file.") from None
+    write_for_the_user(path, content)
 
 
 def _as_onnx(policy: Callable[[], Trained]) -> bytes:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxtune.config.schema import Eval, Experiment, OtherEnv
-from jaxtune.core.errors import under, warn
+from jaxtune.config.schema import Eval, Experiment
+from jaxtune.config.source import env_given_as
+from jaxtune.core.errors import under, warn, with_short_tracebacks
+from jaxtune.core.interrupts import whole_imports
 from jaxtune.core.sections import parse_section
 from jaxtune.report.terminal import outcome
 from jaxtune.results.scores import Scores
@@ -46,6 +48,7 @@ class Result(RunData):
         """IPython shows what the command line prints."""
         printer.text(outcome(self))
 
+    @with_short_tracebacks
     def policy(
         self,
         trial: int | None = None,
@@ -63,6 +66,7 @@ class Result(RunData):
         """
         return trained_member(self, pick_agent(self, trial, seed, task)).policy(agent)
 
+    @with_short_tracebacks
     def evaluate(
         self,
         trial: int | None = None,
@@ -80,16 +84,17 @@ class Result(RunData):
             env: another environment, or changes to the run's as ``{"kwargs": ..., "params": ...}``.
             task: as in `policy`.
         """
-        from jaxtune.results.evaluate import Evaluation  # imports JAX
+        with whole_imports():
+            from jaxtune.results.evaluate import Evaluation  # imports JAX
 
         with under("env"):
-            written = env if isinstance(env, Mapping) else {"id": env}
-            other = None if env is None else parse_section(OtherEnv, written)
+            other = None if env is None else env_given_as(env)
         count = parse_section(Eval, {"episodes": episodes}).episodes
         agent = pick_agent(self, trial, seed, task)
         trained = trained_member(self, agent)
         return Evaluation(self, agent, trained, self._as_run, other, "env").play(count)
 
+    @with_short_tracebacks
     def export(
         self,
         path: str | os.PathLike[str],
@@ -104,7 +109,8 @@ class Result(RunData):
         A ``.onnx`` holds the deterministic policy that `policy` gives for the same arguments. A
         ``.yml`` holds the winning config as an rl-zoo entry, with a warning for what that lacks.
         """
-        from jaxtune.results.export import export  # imports JAX
+        with whole_imports():
+            from jaxtune.results.export import export  # imports JAX
 
         def policy() -> "Trained":
             return trained_member(self, pick_agent(self, trial, seed, task)).of_agent(agent)
@@ -149,13 +155,15 @@ class Result(RunData):
 
 
 def trained_member(result: Result, agent: AgentId) -> "Trained":
-    from jaxtune.results.policy import load_trained, read_member  # imports JAX
+    with whole_imports():
+        from jaxtune.results.policy import load_trained, read_member  # imports JAX
 
     if has_diverged(result, agent):
         warn(f"trial {agent.trial}, seed {agent.seed} diverged, so its actions mean nothing.")
     return load_trained(result.path, read_member(*place_of(result, agent)), result._objects)
 
 
+@with_short_tracebacks
 def load(path: str | os.PathLike[str]) -> Result:
     """Open a run folder, finished or not."""
     return Result(Path(path).expanduser())

@@ -54,6 +54,7 @@ class Checkpointer:
         self._notes, self._every = notes, every
         self._writer = ThreadPoolExecutor(1, "jaxtune-checkpoint")
         self._writing: Future[None] | None = None
+        self._tell: Callable[[int], None] = lambda rows: None
         self._saved_at, self._seconds_to_save = time.monotonic(), 0.0
         with distributed.together():
             self._open(path)
@@ -122,6 +123,11 @@ class Checkpointer:
         if distributed.is_lead():
             self._checkpoints.remove_replay()
 
+    def tell_of_saved_rows(self, tell: Callable[[int], None]) -> None:
+        """Call `tell` with the rows of metrics that are saved: now, and after each checkpoint."""
+        self._tell = tell
+        tell(len(self._state.metrics))
+
     def is_due(self) -> bool:
         """Whether it is time to save, by this process's clock."""
         interval = max(self._every, _TRAINING_PER_SAVE * self._seconds_to_save)
@@ -156,12 +162,13 @@ class Checkpointer:
         # Shards must be copied before the next call reuses their memory.
         begin = self._checkpoints.begin_writing
         finish = (lambda: begin(checkpoint)()) if is_alone else begin(checkpoint)
-        self._writing = self._writer.submit(self._write, finish, kept)
+        self._writing = self._writer.submit(self._write, finish, kept, len(state.metrics))
 
-    def _write(self, finish: Callable[[], None], kept: set[int] | None) -> None:
+    def _write(self, finish: Callable[[], None], kept: set[int] | None, rows: int) -> None:
         finish()
         if kept and distributed.is_lead():
             self._checkpoints.keep_only(kept)
+            self._tell(rows)
 
     def wait(self) -> None:
         """Wait until the last save is on disk. Raises StorageError if it failed."""

@@ -112,7 +112,8 @@ class Conclusion:
         self._keep_only_the_best_agents_rounds()
 
     def _retrain(self, leaders: list[Leader], nths: range) -> list[Row] | None:
-        hooks = Hooks(self._hooks.is_late, self._hooks.check_interrupts)
+        tuning = self._hooks
+        hooks = Hooks(tuning.is_late, tuning.check_interrupts, after_training=tuning.after_training)
         if self._validation.is_required:  # it comes on top of the time limit
             hooks = replace(hooks, is_late=lambda: False)
         if distributed.in_any_process([hooks.is_late()])[0]:

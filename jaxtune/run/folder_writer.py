@@ -1,11 +1,15 @@
 """Keeping a run's folder up to date with its run state. Only the lead process writes."""
 
 import json
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
 
 from jaxtune.config.writing import as_yaml
+from jaxtune.core.errors import warn
 from jaxtune.core.types import JsonObject
 from jaxtune.engine.devices import distributed
+from jaxtune.report.page import write_report
 from jaxtune.run.leaders import Winner, find_winner
 from jaxtune.run.state import RunState
 from jaxtune.run.summary import best_experiment, summary_of
@@ -14,10 +18,27 @@ from jaxtune.run.trainer import Trainer
 from jaxtune.setup.spec import Spec, ValidationPlan
 from jaxtune.store import folder
 from jaxtune.store.csv_files import fingerprint
+from jaxtune.store.run_data import RunData
 
-# Files are rewritten whole, so the pause between writes grows with the time that they take.
 _SHORTEST_PAUSE = 2.0
-_PAUSE_PER_SECOND_WRITING = 200
+
+
+class _Pace:
+    """When to rewrite a file, so that this takes at most a `share` of the run's time."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._next, self._rows = share, 0.0, 0
+
+    def is_due(self, rows: int) -> bool:
+        """Never unless the run has more `rows` of metrics than the file."""
+        return rows > self._rows and monotonic() >= self._next
+
+    @contextmanager
+    def writing(self, rows: int) -> Iterator[None]:
+        started = monotonic()
+        yield
+        now, self._rows = monotonic(), rows
+        self._next = now + max((now - started) / self._share, _SHORTEST_PAUSE)
 
 
 class FolderWriter:
@@ -25,7 +46,8 @@ class FolderWriter:
         self, spec: Spec, trainer: Trainer, state: RunState, out: folder.RunFolder
     ) -> None:
         self._spec, self._trainer, self._state, self._out = spec, trainer, state, out
-        self.tables, self._next_write = Tables(state), 0.0
+        self.tables, self._of_tables, self._of_report = Tables(state), _Pace(0.005), _Pace(0.01)
+        self._keeps_a_report = spec.experiment.run.report and distributed.is_lead()
 
     @property
     def validation(self) -> ValidationPlan:
@@ -68,16 +90,37 @@ class FolderWriter:
             manifest = self._spec.manifest(self._state.draws)
             self._out.write(folder.MANIFEST, folder.json_text(manifest, indent=None))
 
-    def write_if_due(self) -> None:
-        if time.monotonic() >= self._next_write:
+    def keep_current(self) -> None:
+        """Write the tables and the report of a live run, if they are behind and it is time."""
+        if not distributed.is_lead():
+            return
+        rows = len(self._state.metrics)
+        is_report_due = self._keeps_a_report and self._of_report.is_due(rows)
+        if is_report_due or self._of_tables.is_due(rows):
             self.write("running")
+        if is_report_due:
+            self.write_report()
+
+    def write_report(self) -> None:
+        """That of a run which has not finished, from its tables. A fault here costs no training."""
+        if not self._keeps_a_report:
+            return
+        with self._state.timers.timing("save"):
+            import jaxtune.report.figures  # noqa: F401  (slow once, so it must not set the pace)
+
+            try:
+                with self._of_report.writing(len(self._state.metrics)):
+                    write_report(RunData(self._out.path))
+            except Exception as error:
+                self._keeps_a_report = False
+                warn(f"{folder.REPORT} will be written only when the run ends: {error}")
 
     def write(self, status: str) -> None:
         """The tables, the winner and the summary."""
         if not distributed.is_lead():
             return
-        state, out, started = self._state, self._out, time.monotonic()
-        with state.timers.timing("save"):
+        state, out = self._state, self._out
+        with state.timers.timing("save"), self._of_tables.writing(len(state.metrics)):
             tables, winner = self.tables.by_name(is_over=status == "finished"), self._winner()
             self._write_best(winner)
             summary = {"status": status, **summary_of(self._spec, state, winner, self.validation)}
@@ -85,8 +128,6 @@ class FolderWriter:
             if not state.retrained:  # it may be that of a run that has since been extended
                 out.remove(folder.VALIDATION)
             out.write(folder.TIMELINE, json.dumps(state.timeline))
-        pause = _PAUSE_PER_SECOND_WRITING * (time.monotonic() - started)
-        self._next_write = time.monotonic() + max(pause, _SHORTEST_PAUSE)
 
     def _write_tables(self, tables: dict[str, str], summary: JsonObject) -> None:
         checksums = {name: fingerprint(text.encode()) for name, text in tables.items()}

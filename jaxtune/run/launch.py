@@ -42,6 +42,7 @@ from jaxtune.setup.resuming import check_all_agree
 from jaxtune.setup.spec import Spec
 from jaxtune.store.folder import RunFolder, check_is_shared, claimed, new_folder, stored_manifest
 from jaxtune.store.manifest import Manifest
+from jaxtune.trackers.process import TrackerProcess, Tracking
 
 _say_once = cache(say)  # a notebook may start many runs
 
@@ -110,11 +111,13 @@ class Launch:
                 say(advice)
             if not quiet and (reason := self._plan.hardware.why_no_kernels):
                 _say_once(f"Training on XLA's kernels, which are slower than jaxtune's: {reason}")
+            tracking = _tracking(ready.spec, folder.path, quiet)
+            held.callback(tracking.close)  # after the report, which it sends too
             try:
                 with open_display(quiet) as display:
                     while True:
                         try:
-                            run_to_the_end(*ready, folder, display, callbacks)
+                            run_to_the_end(*ready, folder, display, callbacks, tracking)
                             break
                         except Exception as error:
                             _raise_unless_out_of_memory(error)
@@ -195,6 +198,13 @@ class Launch:
             )
             return ready
         raise RunError(f"the device ran out of memory, and less will not do: {obstacle}")
+
+
+def _tracking(spec: Spec, out: Path, quiet: bool) -> Tracking:
+    name = spec.experiment.run.tracker
+    if name is None or not distributed.is_lead():
+        return Tracking()
+    return TrackerProcess(name, out, (lambda line: None) if quiet else say)
 
 
 def _raise_unless_out_of_memory(error: Exception) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxtune.core.interrupts import Interrupted
 from jaxtune.engine.devices import distributed
 from jaxtune.run import rounds
 from jaxtune.run.checkpointer import Checkpointer
-from jaxtune.run.interrupts import Interrupted
 from jaxtune.run.progress import Progress
 from jaxtune.run.sizer import Sizer
 from jaxtune.run.state import RunState
@@ -23,6 +23,7 @@ class Hooks:
     Attributes:
         is_late: whether time is up, by this process's clock.
         check_interrupts: raises Interrupted. Every process must call it at the same points.
+        after_training: follows each call of the training program.
         after_evaluation: returns whether the run should stop.
     """
 
@@ -30,6 +31,7 @@ class Hooks:
     check_interrupts: Callable[[], None]
     after_draws: Callable[[], None] = lambda: None
     after_resizing: Callable[[], None] = lambda: None
+    after_training: Callable[[], None] = lambda: None
     after_evaluation: Callable[[], bool] = lambda: False
 
 
@@ -122,6 +124,8 @@ class Loop:
             with self._timing("train"):
                 shift.train()
             self._progress.show("training")
+            with self._saving_on_error():
+                self._hooks.after_training()
             self._agree()
             if self._must_save:
                 self._save()

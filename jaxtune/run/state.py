@@ -317,7 +317,7 @@ class RunState:
 
     def forget_twins_scores(self) -> None:
         """All so far. They stay in `metrics`, and count for nothing."""
-        self.twin_rows = len(self.metrics["step"])
+        self.twin_rows = len(self.metrics)
         self.members.forget_scores()
         self.snapshots = Snapshots()
 

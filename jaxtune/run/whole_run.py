@@ -21,6 +21,7 @@ from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Trainer
 from jaxtune.setup.spec import Spec
 from jaxtune.store.folder import RunFolder, stored_status
+from jaxtune.trackers.process import Tracking
 
 
 def run_to_the_end(
@@ -30,6 +31,7 @@ def run_to_the_end(
     out: RunFolder,
     display: Display,
     functions: Sequence[Callback],
+    tracking: Tracking,
 ) -> None:
     """Run a spec, or resume it from the folder's newest checkpoint."""
     with ExitStack() as stack:
@@ -47,13 +49,19 @@ def run_to_the_end(
             _touch_up(spec, writer)
         else:
             writer.write_experiment()
+            writer.write("running")
+        checkpointer.tell_of_saved_rows(tracking.rows_saved)
         callbacks = stack.enter_context(
             closing(Callbacks(spec, state, writer.tables, out, functions))
         )
         progress = Progress(display, str(spec.experiment.name), trainer.hardware, state)
 
+        def keep_current() -> None:
+            writer.keep_current()
+            tracking.warn_of_trouble()
+
         def after_evaluation() -> bool:
-            writer.write_if_due()
+            keep_current()
             return callbacks.show_new_rows()
 
         hooks = Hooks(
@@ -61,6 +69,7 @@ def run_to_the_end(
             check_interrupts=check_interrupts,
             after_draws=writer.write_manifest,
             after_resizing=writer.write_new_sizes,
+            after_training=keep_current,
             after_evaluation=after_evaluation,
         )
         if not is_complete:
@@ -82,12 +91,12 @@ def run_to_the_end(
 @contextmanager
 def _noting_how_it_fails(writer: FolderWriter) -> Iterator[None]:
     """If the block raises, the folder is left with the status that says so."""
-    writer.write("running")
     try:
         yield
     except BaseException as cause:
         with suppress(StorageError):
             writer.write("interrupted" if isinstance(cause, KeyboardInterrupt) else "failed")
+            writer.write_report()
         raise
 
 

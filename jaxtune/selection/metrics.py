@@ -23,8 +23,12 @@ class Metrics:
         self, columns: Columns | None = None, hparams: Sequence[list[object]] = ()
     ) -> None:
         self.batches = [columns] if columns else []
+        self._rows = len(columns["step"]) if columns else 0
         self.hparams = list(hparams)
         self._index_of = {repr(values): nth for nth, values in enumerate(hparams)}
+
+    def __len__(self) -> int:
+        return self._rows
 
     def __getitem__(self, name: str) -> np.ndarray:
         return np.concatenate([batch[name] for batch in self.batches] or [np.empty(0, int)])
@@ -35,6 +39,7 @@ class Metrics:
     def add(self, batch: Columns) -> None:
         if len(batch["step"]):
             self.batches.append(batch)
+            self._rows += len(batch["step"])
 
     def only(self, rows: slice | np.ndarray) -> "Metrics":
         return Metrics({name: x[rows] for name, x in self.columns().items()}, self.hparams)

@@ -146,10 +146,18 @@ def _check_values_can_be_told_apart(space: SearchSpace) -> None:
             raise ConfigError(f"{problem} Define each by a name of its own.", ("hparams", name))
 
 
+def _require(library: str, extra: str, key: str) -> None:
+    found = importlib.util.find_spec(library)
+    if not (found and found.origin):  # W&B's folder of logs would pass for a package
+        problem = f'{library} is not installed. In the clone, run: pip install ".[{extra}]"'
+        raise ConfigError(problem, ("run", key))
+
+
 def _filled(experiment: Experiment, source: Source, space: SearchSpace, trials: int) -> Experiment:
-    if experiment.run.tensorboard and not importlib.util.find_spec("tensorboardX"):
-        problem = 'tensorboardX is not installed. In the clone, run: pip install ".[tensorboard]"'
-        raise ConfigError(problem, ("run", "tensorboard"))
+    if experiment.run.tensorboard:
+        _require("tensorboardX", "tensorboard", "tensorboard")
+    if tracker := experiment.run.tracker:
+        _require(tracker, tracker, "tracker")
     if experiment.stop.score is not None and not all(x.range for x in experiment.tasks or ()):
         problem = (
             "needs a range for each task, as normalised scores otherwise move with the trials."

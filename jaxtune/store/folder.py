@@ -22,6 +22,7 @@ CONFIG, SUMMARY, BEST, MANIFEST = "config.yaml", "summary.json", "best.yaml", "m
 RESULTS, METRICS, LINEAGE = "results.csv", "metrics.csv", "lineage.csv"
 VALIDATION, FAILURES, REPORT = "validation.csv", "failures.txt", "report.html"
 FIRST_AGENT, OPPONENT, TIMELINE = "init_from.npz", "opponent.npz", "timeline.json"
+TRACKERS = "trackers"
 _LOCK, _LEASE = ".jaxtune.lock", ".jaxtune.lease"
 LEASE_SECONDS = 30
 _DRAFT = ".jaxtune.draft"

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from jaxtune.config.references import resolve
 from jaxtune.config.schema import EnvSpec, Run
-from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import ConfigError, under
 from jaxtune.envs.base import Environment
 from jaxtune.envs.checks.findings import Finding
@@ -20,21 +19,22 @@ from jaxtune.task.runtimes.choosing import runtime_for
 _NOT_COMPARED = Finding("note", "agreement", "not tried, as the original fails its own checks")
 
 
-def _spec_of(written: str) -> EnvSpec:
-    spec = located(env_written_as(written), Path.cwd())
+def _located(env: EnvSpec) -> EnvSpec:
+    spec = located(env, Path.cwd())
     if resolve(spec.id) is None:
         raise ConfigError("is missing. Name an environment.", ("id",))
     return spec
 
 
-def check_environment(written: str, against: str | None = None) -> list[Finding]:
+def check_environment(env: EnvSpec, against: EnvSpec | None, option: str) -> list[Finding]:
     """All that the checks find, also beside the original that it is played `against`.
 
     Raises ConfigError only if either names nothing, or the original is no Gymnasium environment.
+    Such an error names the original by its `option`.
     """
-    spec = _spec_of(written)
-    with under("--against"):
-        original, findings = _original(_spec_of(against)) if against else (None, [])
+    spec = _located(env)
+    with under(option):
+        original, findings = _original(_located(against)) if against else (None, [])
     is_sound, of_original = all(x.verdict != "FAIL" for x in findings), len(findings)
     try:
         runtime = runtime_for(spec)

@@ -67,3 +67,13 @@ def test_each_finding_is_told_in_the_users_terms(env, status, lines, monkeypatch
     assert result.exit_code == status, result.output
     for line in lines:
         assert line in result.output
+
+
+def test_from_python_it_prints_the_checks_and_raises_if_one_fails(capsys):
+    jt.check_env({"id": probes.Corridor})
+    assert "ok    jit and vmap" in capsys.readouterr().out
+    with pytest.raises(jt.ConfigError, match=r"(?s)holds fractions.*reward is NaN"):
+        jt.check_env(Sloppy())
+    assert "FAIL  values" in capsys.readouterr().out
+    with pytest.raises(jt.ConfigError, match=r"^against: is no Gymnasium environment"):
+        jt.check_env(probes.Corridor, against=probes.Corridor)

@@ -77,6 +77,18 @@ def test_an_entry_becomes_an_experiment_that_runs():
     assert len(plan.spec.draws.configs) == len(plan.cohorts) == 1
 
 
+def test_out_writes_what_is_printed_and_replaces_no_other_file():
+    converted("Pendulum-v1")
+    command = ["convert", "ppo.yml", "--env", "Pendulum-v1"]
+    for _ in range(2):
+        assert CliRunner().invoke(app, [*command, "--out", "new/a.yaml"]).exit_code == 0
+    assert Path("new/a.yaml").read_text() == CliRunner().invoke(app, command).stdout
+    for other, problem in [("ppo.yml", "would be lost"), ("new", "cannot write new")]:
+        refused = CliRunner().invoke(app, [*command, "--out", other])
+        assert (refused.exit_code, problem in refused.stderr) == (2, True)
+    assert Path("ppo.yml").read_text() == ENTRIES
+
+
 def test_what_has_no_equivalent_is_named_and_no_code_is_run():
     found = converted("Odd-v0")
     names = [line.partition(":")[0] for line in found.lost]

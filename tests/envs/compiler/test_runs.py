@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxtune as jt
+from jaxtune.config.source import env_written_as
 from jaxtune.core.errors import RunError
 from jaxtune.envs.compiler import compiling
 from jaxtune.envs.compiler.proof.original import Original
@@ -158,12 +159,16 @@ def test_settings_vary_in_one_program_where_the_constructor_can_be_followed():
     assert "derives bend from hparams.env.curve" in line
 
 
+def findings_on(env, against=None):
+    return check_environment(env_written_as(env), against and env_written_as(against), "against")
+
+
 def test_check_env_says_whether_it_compiles_and_what_that_gains():
-    said = {x.subject: x for x in check_environment(f"{FILE}:Prints")}
+    said = {x.subject: x for x in findings_on(f"{FILE}:Prints")}
     assert said["compiling"].verdict == "note"
     assert "calls print" in said["compiling"].text
     assert "times as fast" in said["compiling"].text
-    said = {x.subject: x for x in check_environment(f"{FILE}:Walk")}
+    said = {x.subject: x for x in findings_on(f"{FILE}:Walk")}
     assert "agrees with its source" in said["compiling"].text
     assert "times as fast as in workers" in said["compiled speed"].text
 
@@ -171,16 +176,16 @@ def test_check_env_says_whether_it_compiles_and_what_that_gains():
 def test_a_port_is_held_to_its_original(monkeypatch):
     monkeypatch.setattr("jaxtune.task.runtimes.compiled.played_findings", lambda *_: [])
     port = f"{ROOT}/experiments/trading_jax.py:Trading"
-    assert check_environment(port, TRADING)[-1][:2] == ("ok", "agreement")
-    found = check_environment(f"{{id: '{port}', kwargs: {{fee: 0.06}}}}", TRADING)[-1]
+    assert findings_on(port, TRADING)[-1][:2] == ("ok", "agreement")
+    found = findings_on(f"{{id: '{port}', kwargs: {{fee: 0.06}}}}", TRADING)[-1]
     assert found.verdict == "FAIL"
     assert found.text.startswith("at step ")
     normaliser = "{id: 'gymnasium.wrappers:NormalizeReward'}"
-    found = check_environment(port, f"{{id: '{TRADING}', wrappers: [{normaliser}]}}")
+    found = findings_on(port, f"{{id: '{TRADING}', wrappers: [{normaliser}]}}")
     assert ("FAIL", "the original's rewards") in [x[:2] for x in found]
     assert found[-1][:2] == ("note", "agreement")
     with pytest.raises(jt.ConfigError, match="--against: is no Gymnasium environment"):
-        check_environment(TRADING, port)
+        findings_on(TRADING, port)
 
 
 @pytest.mark.release

@@ -1,0 +1,1 @@
+"""Sending a run folder to Weights & Biases or MLflow, from a process beside the run."""
