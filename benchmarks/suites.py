@@ -203,7 +203,7 @@ def playground():
 def resuming():
     """A run from a file that is extended in a new process, beside one that ran unbroken."""
     import jaxtune as jt
-    from jaxtune.results.policy import read_member
+    from jaxtune.store.saved_member import read_member
 
     for suite, maker in MAKERS.items():
         folder = harness.scratch_folder()

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from jaxtune.cli.common import tell
 from jaxtune.config.source import env_written_as
-from jaxtune.core.errors import ConfigError, under
+from jaxtune.core.errors import under
 from jaxtune.core.interrupts import whole_imports
 from jaxtune.report.ancestry import ancestry_text
 from jaxtune.report.page import write_report
@@ -47,6 +47,10 @@ def evaluate(
         str | None,
         typer.Option(metavar="ENV", help="Another environment, or changes: '{kwargs: {...}}'."),
     ] = None,
+    max_steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=2**31 - 1, help="Cut episodes here; as in the run."),
+    ] = None,
     gif: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw an episode.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -60,7 +64,7 @@ def evaluate(
         other = None if env is None else env_written_as(env)
     evaluation = Evaluation(result, agent, trained_member(result, agent), None, other, "--env")
     drawn = [evaluation.draw(gif)] if gif else []
-    scores = evaluation.play(episodes)
+    scores = evaluation.play(episodes, max_steps)
     if as_json:  # pydantic writes null for NaN, which JSON lacks
         tell(TypeAdapter(type(scores)).dump_json(scores).decode())
     else:
@@ -72,11 +76,10 @@ def compare(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("comparison.html"),
 ) -> None:
     """Put runs side by side, as a table and as a page with their curves."""
-    if out.suffix.lower() not in (".html", ".htm"):  # it might be one of a run's own files
-        raise ConfigError(f"{out} is no page. Name a file that ends in .html.", ("--out",))
     compared = comparison.compare(folders)
     tell(f"{compared}\n")
-    compared.write(out)
+    with under("--out"):
+        compared.write(out)
     tell(f"Page: {out}")
 
 

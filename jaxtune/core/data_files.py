@@ -100,6 +100,17 @@ class DataFiles:
         return digests
 
 
+def texts_and_objects(
+    value: object, key: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], object]]:
+    """Those in plain data, each with the keys that lead to it."""
+    if isinstance(value, dict | list | tuple):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from texts_and_objects(item, (*key, str(name)))
+    elif not isinstance(value, int | float | None):
+        yield key, value
+
+
 def _may_be_a_path(text: str) -> bool:
     return 0 < len(text) < 4096 and "\0" not in text and bool(text.strip("*/ "))
 

@@ -52,6 +52,18 @@ _SAME_KEY = {
     "min_steps": "grace_period min_resource",
 }
 
+_IN_STEPS = "It counts environment steps, not iterations."
+# What there is to add, or to say where no key of this section is meant.
+_ON_KEYS = {
+    "perturbation_interval burn_in_period grace_period": _IN_STEPS,
+    "custom_explore_fn": "Wrap the scheduler: docs/own-algorithms.md#change-what-pbt-decides.",
+    "metric mode direction": "Scores are set by eval.metric and eval.mode.",
+    "training_iteration time_attr": "A run's length is total_steps, in environment steps.",
+    "timesteps_total num_env_steps_sampled_lifetime": "A run's length is total_steps.",
+    "episode_reward_mean episode_return_mean": "To end a run at a score, set stop.score.",
+    "time_total_s": "To end a run after some time, set stop.time.",
+}
+
 # By the hyperparameter that a learner needs for the advice to hold.
 _CONVERTED = {
     "norm_obs": {
@@ -119,6 +131,10 @@ exploration_fraction exploration_initial_eps exploration_final_eps double_q targ
 
 def key_meant(name: str) -> str | None:
     return next((ours for ours, theirs in _SAME_KEY.items() if name in theirs.split()), None)
+
+
+def note_on_key(name: str) -> str | None:
+    return next((note for theirs, note in _ON_KEYS.items() if name in theirs.split()), None)
 
 
 def advice_for(name: str, declared: Collection[str]) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Annotated, Any, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Self, TypeVar, get_args, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from jaxtune.core.errors import ConfigError, Key, suggest, under
-from jaxtune.core.other_tools import LIKE_A_SLIP, is_a_learners_setting, key_meant
+from jaxtune.core.other_tools import LIKE_A_SLIP, is_a_learners_setting, key_meant, note_on_key
 from jaxtune.core.parsing import shown, to_bool, to_float, to_int, to_option
 
 MOST_STEPS = 2**53
@@ -79,12 +79,21 @@ def about(text: str) -> FieldInfo:
 def refuse_unknown_keys(written: Iterable[str], known: list[str]) -> None:
     for key in written:
         if key not in known:
-            advice = suggest(key_meant(key) or key, known, LIKE_A_SLIP)
-            if "hparams" in known and not key_meant(key) and is_a_learners_setting(str(key)):
-                advice = "A learner's settings go under hparams."
-            if "hparams" in known and re.fullmatch(r"default|atari|.+-v\d+", str(key)):
-                advice = "If this is one of rl-zoo's files, run jaxtune convert on it first."
-            raise ConfigError(f"unknown key. {advice}", (key,))
+            raise ConfigError(f"unknown key. {_advice_on(str(key), known)}", (key,))
+
+
+def _advice_on(key: str, known: list[str]) -> str:
+    meant = key_meant(key)
+    advice = suggest(meant or key, known, LIKE_A_SLIP)
+    if "kwargs" in known:
+        return f"{advice} An argument goes under kwargs."
+    if note := note_on_key(key):
+        return f"{advice} {note}" if meant in known else note
+    if "hparams" in known and re.fullmatch(r"default|atari|.+-v\d+", key):
+        return "If this is one of rl-zoo's files, run jaxtune convert on it first."
+    if "hparams" in known and not meant and is_a_learners_setting(key):
+        return "A learner's settings go under hparams."
+    return advice
 
 
 class Section(BaseModel):
@@ -106,6 +115,11 @@ class Section(BaseModel):
 
 class Settings:
     """The base of a scheduler's dataclass of settings, whose annotations check their keys."""
+
+    def __new__(cls, *_: object, **keys: object) -> Self:
+        if fields := vars(cls).get("__dataclass_fields__"):  # with more help than a TypeError
+            refuse_unknown_keys(keys, list(fields))
+        return super().__new__(cls)
 
 
 def section_of(settings: type[Settings]) -> type[Section]:

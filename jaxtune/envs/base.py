@@ -24,6 +24,8 @@ class Environment:
         agent_spaces: its agents' names and own spaces, which may differ from the common `spaces`.
         has_winner: whether the info of an episode's last step has ``won``.
         is_costly_to_score: whether a step of evaluation takes about as long as one of training.
+        remembers_episodes: whether an episode depends on those that its copy played before, as
+            when each reset takes the next day of data. One new copy then plays an evaluation.
     """
 
     spaces: Spaces
@@ -36,6 +38,7 @@ class Environment:
     opponents: Players | None = None
     has_winner = False
     is_costly_to_score = False
+    remembers_episodes = False
 
     def as_data(self) -> JsonObject:
         """What a checkpoint notes, so that a policy can be loaded without the environment."""

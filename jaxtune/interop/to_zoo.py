@@ -17,7 +17,7 @@ from jaxtune.interop.zoo_scores import MONITOR, with_monitor
 from jaxtune.learners.registry import LEARNERS
 from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.space.forms import as_written
-from jaxtune.task.environments import argument_changes, located
+from jaxtune.task.env_specs import argument_changes, located
 
 _ONLY_HERE = ["layer_norm", "image_layout", "lstm_chunk_length", "double_q"]
 _ONLY_HERE += ["optimizer", "weight_decay", "critic"]

@@ -27,6 +27,7 @@ from jaxtune.store.run_data import (
     steps_of_a_training,
     tasks_of,
     trained_candidates,
+    tuned_a_function,
 )
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def what_to_try(result: RunData) -> list[str]:
     notes = [*_doubtful_ranges(result), *_wider_ranges(result, ranked), *_few_retrainings(result)]
     if is_rising(_leaders_curve(result, finished)):
         longer = f"To train the winner for longer: {retrain_command(result, more_steps(result, 2))}"
-        longer = "Let the function train for longer." if result.summary["train"] else longer
+        longer = "Let the function train for longer." if tuned_a_function(result) else longer
         notes.append(f"The leaders' scores were still improving at the end. {longer}")
     return notes
 
@@ -56,7 +57,7 @@ def what_to_try(result: RunData) -> list[str]:
 def _towards_the_feasible(result: RunData) -> str:
     """Learners do not see the constraints, so something that is searched must move the metric."""
     forms = experiment_of(result)["hparams"]
-    if result.summary["train"]:
+    if tuned_a_function(result):
         return "In a new run, widen the ranges, or loosen the bound."
     if not any(name.startswith(PREFIX) for name in result.varied):
         return (
@@ -116,7 +117,7 @@ def _tie(result: RunData, finished: "pd.DataFrame") -> str | None:
     if len(finished) < _FEWEST_TO_TIE or tied <= len(finished) / 2:
         return None
     who = f"{tied:,} of the {len(finished):,} {candidates_of(result).noun}s"
-    if result.summary["train"]:
+    if tuned_a_function(result):
         return f"{who} that finished tie at {brief(best)}. Return a score that tells them apart."
     if (objective.utility(curves_of(result)["score"].to_numpy()) >= objective.utility(best)).all():
         longer = search_command(result, more_steps(result, 4))

@@ -28,6 +28,9 @@ def ancestry_text(result: RunData, trial: int | None, seed: int | None) -> str:
     chain = ancestry(rows_of(copies), agent.trial, agent.seed)
     names = [name for name in result.varied if f"{name}_new" in result.lineage]
     lines = [f"Trial {agent.trial}, seed {agent.seed}: {_score(score)} after {steps:,} steps."]
+    if agent.step:
+        end = f"{_score(member['score'])} after {member['steps']:,}"
+        lines[0] += f" That is the best agent. The member went on, to {end}."
     if not chain:
         return f"{lines[0]}\nIt never copied another member."
 

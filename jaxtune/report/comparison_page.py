@@ -21,7 +21,14 @@ from jaxtune.report.plotly_json import Figure, Trace, label, nth_colour, nth_das
 from jaxtune.report.y_range import readable
 from jaxtune.selection.estimates import Estimate
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, candidates_of, experiment_of, objective_of, tasks_of
+from jaxtune.store.run_data import (
+    RunData,
+    candidates_of,
+    experiment_of,
+    has_tasks,
+    objective_of,
+    tasks_of,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,13 +73,18 @@ def comparison_page(
     return document(f"{sum(map(len, groups))} runs compared", opening, sections)
 
 
-def _over_tasks(runs: Runs) -> str:
+def statistics_figures(runs: Runs) -> tuple[Figure | None, Figure | None, Figure | None]:
+    """Of interquartile means, probabilities of improvement and performance profiles."""
     means = {name: x.iqm for name, x in runs.items() if x.iqm}
     chances = {name: runs[name].chances or {} for name in means}
     profiles = {name: x.profile for name, x in runs.items() if x.profile}
     steps = {name: all_steps(runs[name].run.summary) for name in means}
-    intervals = plots(iqm_intervals(means, steps), improvement_intervals(chances))
-    return intervals + plots(profile_curves(profiles))
+    return iqm_intervals(means, steps), improvement_intervals(chances), profile_curves(profiles)
+
+
+def _over_tasks(runs: Runs) -> str:
+    *intervals, profiles = statistics_figures(runs)
+    return plots(*intervals) + plots(profiles)
 
 
 def _figures(runs: Runs) -> str:
@@ -149,7 +161,7 @@ def best_so_far(run: RunData, metrics: "pd.DataFrame") -> _Curve:
 def _is_feasible(run: RunData, metrics: "pd.DataFrame") -> np.ndarray:
     """For each evaluation. With tasks, it goes by where its trial ended."""
     objective = objective_of(run)
-    if objective.bounds and run.summary["tasks"]:
+    if objective.bounds and has_tasks(run):
         return metrics["trial"].isin(run.trials["trial"][run.trials["feasible"]]).to_numpy()
     means = {bound.metric: metrics[bound.metric].to_numpy(float) for bound in objective.bounds}
     return objective.violation(means, len(metrics)) == 0

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from jaxtune.config.compared_settings import bound_text
 from jaxtune.core.text import brief, with_interval
 from jaxtune.core.types import JsonObject
-from jaxtune.store.run_data import RunData, ranked_candidates
+from jaxtune.store.run_data import RunData, objective_of, ranked_candidates
 
 _MOST_NAMED = 8
 _VERDICTS = {
@@ -26,6 +26,19 @@ def nothing_feasible(result: RunData) -> list[str]:
     if ranked_candidates(result)["feasible"].any():
         which += " that was retrained" if result.best.validation else " that trained to the end"
     return [f"Nothing is feasible: {which} has {bounds}. The winner is only the nearest."]
+
+
+def broken_by_retrainings(result: RunData) -> list[str]:
+    """A bound is on the mean over seeds, so a feasible config may still train agents past it."""
+    best, objective = result.best, objective_of(result)
+    if best is None or not best.feasible or not objective.bounds:
+        return []
+    rows = result.validation.query(f"status == 'finished' and trial == {best.trial}")
+    rows = rows[rows["population"] == best.seed] if "population" in rows else rows
+    means = {bound.metric: rows[bound.metric].to_numpy(float) for bound in objective.bounds}
+    broken = rows["seed"][objective.violation(means, len(rows)) > 0].nunique()
+    line = f"That is the mean: {broken} of its {rows['seed'].nunique()} retrainings broke a bound."
+    return [line] if broken else []
 
 
 def metric_lines(

@@ -5,6 +5,7 @@ from typing import TypeVar
 import plotly.graph_objects as go
 
 from jaxtune.core.errors import ConfigError, suggest
+from jaxtune.report.comparison_page import Runs, statistics_figures
 from jaxtune.report.figures import Figures
 from jaxtune.report.importance_bars import importance_bars
 from jaxtune.report.importances import importances
@@ -81,3 +82,24 @@ class Plots:
     def time(self) -> go.Figure:
         """Where the time went."""
         return _shown(self._figures.time(), "timings")
+
+
+class StatisticsPlots:
+    """The figures of a comparison over tasks. Each method returns a Plotly figure."""
+
+    _NEEDS = "tasks, and three fresh seeds on each"
+
+    def __init__(self, runs: Runs) -> None:
+        self._iqm, self._improvement, self._profiles = statistics_figures(runs)
+
+    def iqm(self) -> go.Figure:
+        """Each run's interquartile mean, with its interval."""
+        return _shown(self._iqm, self._NEEDS)
+
+    def improvement(self) -> go.Figure:
+        """The probability that one run beats another, with its interval."""
+        return _shown(self._improvement, self._NEEDS)
+
+    def profiles(self) -> go.Figure:
+        """Performance profiles."""
+        return _shown(self._profiles, self._NEEDS)

@@ -13,7 +13,16 @@ from jaxtune.report.leaderboard import frame_text, leaderboard
 from jaxtune.report.verdict import answer, best_agent
 from jaxtune.store import folder
 from jaxtune.store.agents import has_a_score
-from jaxtune.store.run_data import RunData, experiment_of, seeds_of, steps_of_a_training, tasks_of
+from jaxtune.store.run_data import (
+    RunData,
+    experiment_of,
+    has_tasks,
+    objective_of,
+    seeds_of,
+    steps_of_a_training,
+    tasks_of,
+    tuned_a_function,
+)
 
 _ROWS = 10
 _UNFINISHED = ("running", "interrupted")
@@ -45,8 +54,8 @@ def heading(result: RunData) -> list[str]:
     if origin := experiment["init_from"]:
         size += f", starting from trial {origin['trial']} of {Path(origin['run']).name}"
     env += " with action masks" if experiment["mask_actions"] is True else ""
-    scored = "ranked" if experiment["train"] else "scored"
-    what = learner if experiment["train"] else f"{learner} on {env}"
+    scored = "ranked" if tuned_a_function(result) else "scored"
+    what = learner if tuned_a_function(result) else f"{learner} on {env}"
     return [f"{what}, {scored} by {metric_text(experiment)}.", f"{size}."]
 
 
@@ -62,7 +71,7 @@ def cut_short(result: RunData) -> list[str]:
     elif stage == "tuning":
         how_far = f"at step {members['steps'].max():,} of {max(tasks_of(result).steps):,}"
     mend = "Raise it and resume the run"
-    mend += "" if result.summary["train"] else ", or give a budget, which sizes a run to its time"
+    mend += "" if tuned_a_function(result) else ", or give a budget, which sizes a run to its time"
     return [f"stop.time cut this run short {how_far}. {mend}."]
 
 
@@ -75,7 +84,7 @@ def _top_of_leaderboard(result: RunData) -> list[str]:
 
 
 def _by_task(result: RunData) -> list[str]:
-    if not result.summary["tasks"] or not result.best:
+    if not has_tasks(result) or not result.best:
         return []
     shown = result.tasks.dropna(axis="columns", how="all")
     return [f"Trial {result.best.trial} on each task:", frame_text(shown)]
@@ -89,11 +98,21 @@ def _verdict(result: RunData) -> list[str]:
         lines[:0] = [f"The run is not finished; its status is {status}.", resume]
     if result.best is None:
         return [*lines, why_no_winner(result)]
-    lines += [*_diverged_or_failed(result), *answer(result)]
+    lines += [*_diverged_or_failed(result), *_reached_stop_score(result), *answer(result)]
     if not result.lineage.empty:
         member = f"--trial {result.best.trial} --seed {result.best.seed}"
         lines.append(f"Its history: jaxtune lineage {shlex.quote(str(result.path))} {member}")
     return [*lines, f"Retrain it: {retrain_command(result)}", *best_agent(result)]
+
+
+def _reached_stop_score(result: RunData) -> list[str]:
+    wanted, utility = experiment_of(result)["stop"]["score"], objective_of(result).utility
+    if wanted is None or result.best is None or utility(result.best.score) < utility(wanted):
+        return []
+    has_ended_early = result.members["status"].isin(["stopped", "pending"]).any()
+    return [f"The run ended when a trial reached stop.score, {brief(wanted)}."] * int(
+        has_ended_early
+    )
 
 
 def _what_matters(result: RunData) -> list[str]:
@@ -110,14 +129,14 @@ def _what_matters(result: RunData) -> list[str]:
 
 
 def why_no_winner(result: RunData) -> str:
-    on_all = " on every task" if result.summary["tasks"] else ""
+    on_all = " on every task" if has_tasks(result) else ""
     if has_a_score(result) and result.summary["cut_short"]:
         return (
             "There is no winner, as stop.time came before any trial had trained for a fifth of "
             f"total_steps{on_all}. Scores so early say too little of the end."
         )
     advice = ""
-    if result.summary["train"]:
+    if tuned_a_function(result):
         advice = " The last score that train returns is NaN or infinite."
     elif (result.members["status"] == "diverged").any():
         advice = (

@@ -3,16 +3,18 @@
 import numpy as np
 
 from jaxtune.core.text import brief, counted, with_interval
-from jaxtune.report.feasibility import metric_lines
+from jaxtune.report.feasibility import broken_by_retrainings, metric_lines
 from jaxtune.selection.estimates import ENOUGH_TRAININGS, Estimate, difference, is_ahead
 from jaxtune.store.run_data import (
     RunData,
     candidates_of,
     experiment_of,
+    has_tasks,
     leaders_of,
     objective_of,
     ranked_candidates,
     retrainings_of,
+    winners_estimate,
 )
 
 
@@ -28,7 +30,7 @@ def answer(result: RunData) -> list[str]:
     own = result.members[result.members["trial"] == best.trial]
     if (own["status"] == "stopped").any():
         as_others += f", and was stopped at step {own['steps'].max():,}"
-    where = " on its worst task" if result.summary["tasks"] else ""
+    where = " on its worst task" if has_tasks(result) else ""
     metrics = metric_lines(result, best.metrics, "Its", where)
     if leaders:
         first = leaders[0]
@@ -38,6 +40,7 @@ def answer(result: RunData) -> list[str]:
             f"In tuning it scored {score}{as_others}.",
             *_doubts(first, validation["trainings"]),
             *metrics,
+            *broken_by_retrainings(result),
         ]
         if len(is_level) > 1 and best.feasible:
             lines += [*_beside_the_baseline(result, leaders), *_beside_the_rivals(result, leaders)]
@@ -51,6 +54,8 @@ def answer(result: RunData) -> list[str]:
         lines.append("No retraining of a leader gave a score, so do not rely on it.")
     elif len(result.trials) > 1:
         lines.append("It was not validated, so that score is partly luck.")
+    elif (alone := winners_estimate(result)) and alone.low is not None:
+        lines.append(f"Over its {alone.seeds} seeds, the mean is {_interval(alone)}.")
     return lines + metrics
 
 
@@ -63,7 +68,7 @@ def _is_level_with_the_winner(result: RunData) -> np.ndarray:
 def best_agent(result: RunData) -> list[str]:
     """A line on the agent that `policy()` loads, unless that is simply the winner."""
     best, agent, play_off = result.best, result.best_agent, result.summary["play_off"]
-    if best and result.summary["tasks"]:
+    if best and has_tasks(result):
         return ["It has an agent for each task. To evaluate or export one, name its task."]
     if not best or not agent:
         return []

@@ -20,11 +20,13 @@ from jaxtune.results.over_tasks import OverTasks
 from jaxtune.selection.estimates import Estimate, difference
 from jaxtune.store import folder
 from jaxtune.store.manifest import OPPONENTS_DIGEST
-from jaxtune.store.run_data import RunData, experiment_of, leaders_of, objective_of, tasks_of
+from jaxtune.store.run_data import RunData, experiment_of, objective_of, tasks_of, winners_estimate
 from jaxtune.store.task_tables import score_curves
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from jaxtune.report.plots import StatisticsPlots
 
 Run = str | os.PathLike[str] | RunData
 
@@ -96,6 +98,9 @@ class Comparison:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Save it as a page with the runs' curves, which needs no network."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() not in (".html", ".htm"):  # it might be one of a run's own files
+            raise ConfigError(f"{path} is no page. Name a file that ends in .html.")
         groups = [{name: self._plotted(name) for name in group} for group in self._groups]
         tables = {
             "Runs": self._shown,
@@ -106,9 +111,18 @@ class Comparison:
         }
         try:
             text = comparison_page(groups, self.verdict, tables)
-            Path(path).expanduser().write_text(text, encoding="utf-8")
+            path.write_text(text, encoding="utf-8")
         except OSError as error:
-            raise StorageError.writing(Path(path), error) from error
+            raise StorageError.writing(path, error) from error
+
+    @property
+    def plot(self) -> "StatisticsPlots":
+        """For runs with `tasks`, the figures of those three, such as ``plot.iqm()``."""
+        from jaxtune.report.plots import StatisticsPlots  # imports Plotly
+
+        if len(self._groups) > 1:
+            raise ConfigError("these runs are not all scored alike. Compare only those that are.")
+        return StatisticsPlots({name: self._plotted(name) for name in self._runs})
 
     def _plotted(self, name: str) -> Plotted:
         run, found = self._runs[name], self._over_tasks.get(name)
@@ -135,7 +149,7 @@ class Comparison:
         return differing(*(scoring_of(self._experiments[name]) for name in (one, other)))
 
     def _estimate(self, name: str) -> Estimate | None:
-        first, found = next(iter(leaders_of(self._runs[name])), None), self._over_tasks.get(name)
+        first, found = winners_estimate(self._runs[name]), self._over_tasks.get(name)
         return found.on_the_common_scale(name, first) if first and found else first
 
     def _row(self, name: str) -> JsonObject:

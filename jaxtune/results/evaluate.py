@@ -10,6 +10,7 @@ from jaxtune.config.compared_settings import opponent_text
 from jaxtune.config.schema import EnvSpec, Experiment, OtherEnv, parse_experiment
 from jaxtune.config.source import Source
 from jaxtune.config.writing import objects_in
+from jaxtune.core.data_files import DataFiles, texts_and_objects
 from jaxtune.core.errors import ConfigError, under, warn
 from jaxtune.core.text import brief, counted
 from jaxtune.engine import counter
@@ -26,9 +27,11 @@ from jaxtune.results.scores import Scores
 from jaxtune.selection.estimates import interval_of, measured
 from jaxtune.store import folder, upgrades
 from jaxtune.store.agents import AgentId
+from jaxtune.store.manifest import Manifest
 from jaxtune.store.run_data import RunData, tasks_of
 from jaxtune.task import environments
 from jaxtune.task.checks import Masking, env_for_policy
+from jaxtune.task.env_specs import laid_over, located, scored_on
 from jaxtune.task.environments import LACKS_A_MASK
 from jaxtune.task.task_groups import on_task
 
@@ -65,18 +68,27 @@ class Evaluation:
         stream = jax.random.key(self._experiment.seed)
         self._agent = EvalAgent(jax.device_put(trained.agent), stream, counter.zero())
 
-    def _policy(self, episodes: int) -> EvalPolicy:
-        settings = self._experiment.eval.model_copy(update={"episodes": episodes})
+    def _policy(self, episodes: int, max_steps: int | None = None) -> EvalPolicy:
+        limit = max_steps or self._experiment.eval.max_steps
+        settings = self._experiment.eval.model_copy(
+            update={"episodes": episodes, "max_steps": limit}
+        )
         experiment = self._experiment.model_copy(update={"eval": settings})
         scoring = environments.scoring_on(self._env, experiment, self._opponent)
         return EvalPolicy(self._trained.learner, self._trained.hp, scoring)
 
-    def play(self, episodes: int) -> Scores:
-        policy, experiment = self._policy(episodes), self._experiment
+    def play(self, episodes: int, max_steps: int | None = None) -> Scores:
+        policy, experiment = self._policy(episodes, max_steps), self._experiment
         driver = driver_for(policy.scoring.env)
         strategy = strategy_for(jax.local_devices()[0], plan="auto", kernels="xla")
         with closing(environments.workers_for(experiment.run, policy.scoring.env)) as workers:
             stats = driver.play(policy, self._agent, strategy, experiment.seed, workers)
+        limit, cut = policy.scoring.max_steps, int(stats.cut.sum())
+        if cut and not max_steps and limit == environments.episode_limit(None):
+            warn(
+                f"{counted(cut, 'episode')} did not end, and got cut at {limit:,} steps. To score "
+                "more of an episode, give max_steps, or --max-steps."
+            )
         settings = self._experiment.eval
         objective = environments.objective_for(settings)
         values = objective.values(stats)[0]
@@ -97,8 +109,8 @@ class Evaluation:
             mean=mean,
             low=low,
             high=high,
-            cut=int(stats.cut.sum()),
-            max_steps=policy.scoring.max_steps,
+            cut=cut,
+            max_steps=limit,
             won=None if stats.won is None else int(stats.won.sum()),
             values=values.tolist(),
             returns=stats.returns[0].tolist(),
@@ -111,9 +123,10 @@ class Evaluation:
         names = ("mean", "std", "min", "max")
         spread = (f"{name} {brief(float(getattr(np, name)(values)))}" for name in names)
         task = f" on {brief(scores.task)}" if scores.task else ""
+        earlier = f", as it was at step {self._id.step:,}" if self._id.step else ""
+        who = f"Trial {scores.trial}{task}, seed {scores.seed}{earlier}"
         lines = [
-            f"Trial {scores.trial}{task}, seed {scores.seed}: score {brief(scores.score)} over "
-            f"{counted(values.size, 'new episode')}.",
+            f"{who}: score {brief(scores.score)} over {counted(values.size, 'new episode')}.",
             f"Episode {scores.metric}: {', '.join(spread)}.",
         ]
         if scores.low is not None:
@@ -141,6 +154,15 @@ def _interval(values: np.ndarray) -> tuple[float | None, float | None]:
     return interval_of(values) if np.isfinite(values).all() else (None, None)
 
 
+def _warn_of_other_data(spec: EnvSpec, place: str, manifest: Manifest) -> None:
+    """A file may have been edited since the run, and a relative path may now mean another."""
+    arguments = texts_and_objects({"kwargs": spec.kwargs, "params": spec.params}, (place,))
+    named = {".".join(key): x for key, x in arguments if isinstance(x, str)}
+    stored = manifest["task"]["data"] if manifest["task"] else {}
+    for name in DataFiles(named).changes_since(stored):
+        warn(f"{name} is not as it was in the run, so this score is on other data.")
+
+
 def _environment(
     result: RunData,
     task: int,
@@ -154,7 +176,7 @@ def _environment(
 
     def checked(spec: EnvSpec, start: Path) -> Environment:
         """The run's own environment is never refused, and has the mask that it had."""
-        spec = environments.located(spec, start)
+        spec = located(spec, start)
         by_return = experiment.eval.metric == "return"
         # Not config.yaml's, where a run from before that key would get today's default.
         setting = manifest["experiment"]["mask_actions"]
@@ -171,12 +193,15 @@ def _environment(
     with source.locating_errors():
         whole = parse_experiment(source.data)
         experiment = whole.on_each_task()[task]
-        spec = environments.scored_on((own or whole).on_each_task()[task])
+        spec = scored_on((own or whole).on_each_task()[task])
         if other is None:
-            with on_task(whole, task), under(*("eval", "env") if experiment.eval.env else ("env",)):
+            scored_by = "eval.env" if experiment.eval.env else "env"
+            place = f"tasks.{task}.{scored_by}" if whole.tasks else scored_by
+            _warn_of_other_data(spec, place, manifest)
+            with on_task(whole, task), under(*scored_by.split(".")):
                 return experiment, checked(spec, source.folder)
     with under(key):
-        env = checked(environments.laid_over(spec, other), Path.cwd())
+        env = checked(laid_over(spec, other), Path.cwd())
     # A limit that only followed from the run's environment follows from this one.
     default = environments.episode_limit(result.summary["env_limit"])
     is_default = experiment.eval.max_steps == default

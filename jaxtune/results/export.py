@@ -14,12 +14,13 @@ from jaxtune.envs.spaces import Spaces
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import ZooFile, entry_text
 from jaxtune.report.terminal import why_no_winner
-from jaxtune.results.policy import Trained, read_member
+from jaxtune.results.policy import Trained
 from jaxtune.store import folder
 from jaxtune.store.agents import AgentId, check_has_agents, place_of
 from jaxtune.store.run_data import RunData
+from jaxtune.store.saved_member import read_member
 from jaxtune.store.task_tables import task_number
-from jaxtune.task.environments import scored_on
+from jaxtune.task.env_specs import scored_on
 
 
 def export(

@@ -13,12 +13,13 @@ from jaxtune.core.types import Array, PyTree
 from jaxtune.envs.agents import agents_of
 from jaxtune.envs.opponents import BUILT_IN, HasTeams, Players
 from jaxtune.learners.protocol import masked_by, takes_masks
-from jaxtune.results.policy import Saved, Trained, load_trained, read_member
+from jaxtune.results.policy import Trained, load_trained
 from jaxtune.store.agent_copies import AgentCopy
 from jaxtune.store.agents import pick_agent, place_of
 from jaxtune.store.checkpoints import named
 from jaxtune.store.folder import MANIFEST, OPPONENT
-from jaxtune.store.run_data import RunData
+from jaxtune.store.run_data import RunData, has_tasks
+from jaxtune.store.saved_member import SavedMember, read_member
 
 
 @dataclass(frozen=True)
@@ -123,23 +124,23 @@ def saved_opponent(
     copy = next((x for x in copies if x and x.notes["origin"] == origin), None)
     with under("eval", "opponent"):
         if copy:
-            saved = Saved(copy.notes, copy.notes["section"], copy.arrays, 0)
+            saved = SavedMember(copy.notes, copy.notes["section"], copy.arrays, 0)
         else:
             saved = _best_agent_of(Path(origin))
         trained = load_trained(Path(origin), saved, objects)
     return SavedOpponent(copy or _copy_of(origin, saved, trained), trained, settings.deterministic)
 
 
-def _best_agent_of(path: Path) -> Saved:
+def _best_agent_of(path: Path) -> SavedMember:
     if not (path / MANIFEST).exists():
         problem = f"{path} is no run folder, and no copy of its agent is at hand."
         raise ConfigError(f"{problem} {suggest(path.name, [*BUILT_IN, 'a run folder'])}")
-    if (run := RunData(path)).summary["tasks"]:
+    if has_tasks(run := RunData(path)):
         raise ConfigError("that run has an agent for each of its tasks. Name a run with one env.")
     return read_member(*place_of(run, pick_agent(run, None, None)))
 
 
-def _copy_of(origin: str, saved: Saved, trained: Trained) -> AgentCopy:
+def _copy_of(origin: str, saved: SavedMember, trained: Trained) -> AgentCopy:
     """As a checkpoint with that one member, and only what its policies need."""
     notes = {name: x for name, x in saved.notes.items() if name not in ("ledger", "envs")}
     arrays = {name: x[saved.row] for name, x in saved.arrays.items() if name.startswith("values.")}

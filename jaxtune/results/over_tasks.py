@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtune.config.compared_settings import identity_of
 from jaxtune.core.text import brief, with_interval
+from jaxtune.report.commands import retrain_command
 from jaxtune.results.aggregates import (
     Interval,
     interquartile_mean,
@@ -16,7 +17,15 @@ from jaxtune.results.aggregates import (
 )
 from jaxtune.selection.estimates import FEWEST_SEEDS, Estimate, interval_of
 from jaxtune.selection.tasks import Scale
-from jaxtune.store.run_data import RunData, experiment_of, members_of, objective_of, tasks_of
+from jaxtune.store.run_data import (
+    RunData,
+    experiment_of,
+    fresh_rows_of,
+    leaders_of,
+    members_of,
+    objective_of,
+    tasks_of,
+)
 from jaxtune.store.task_tables import normalised
 
 if TYPE_CHECKING:
@@ -70,7 +79,7 @@ class OverTasks:
     def _fresh_scores(self, name: str) -> "pd.DataFrame":
         """Its winner's retrainings, or the members of a run of one trial, which picked none."""
         run, names = self._runs[name], tasks_of(self._runs[name]).names
-        rows = run.members if len(run.trials) == 1 and run.validation.empty else run.validation
+        rows = fresh_rows_of(run)
         is_winner = rows["trial"] == getattr(run.best, "trial", 0)
         rows = rows[is_winner & rows["status"].isin(["finished", "diverged"])]
         scores = normalised(rows, names, self.scales[name])["score"]
@@ -84,7 +93,7 @@ class OverTasks:
         run, scale = self._runs[name], self.scales[name]
         if np.array_equal(scale, members_of(run).scale):
             return estimate
-        rows = run.validation[run.validation["trial"] == estimate.trial]
+        rows = fresh_rows_of(run).query(f"trial == {estimate.trial}")
         by_seed = normalised(rows, tasks_of(run).names, scale).groupby("seed")["score"]
         scores = by_seed.mean()[by_seed.count() == len(self._names)].to_numpy()
         low, high = (None, None) if estimate.low is None else interval_of(scores)
@@ -106,9 +115,13 @@ class OverTasks:
         if few := [name for name, seeds in self.seeds.items() if seeds < _ENOUGH_SEEDS]:
             yield (
                 f"With under {_ENOUGH_SEEDS} seeds on a task ({', '.join(few)}), bootstrap "
-                f"intervals are too narrow, and under {FEWEST_SEEDS} there are no such statistics. "
-                f"For more, resume a run with validate='{{top: 1, seeds: {_ENOUGH_SEEDS}}}'."
+                f"intervals are too narrow, and under {FEWEST_SEEDS} there are no such statistics."
             )
+        if chosen := [name for name in self.seeds if len(leaders_of(self._runs[name])) > 1]:
+            yield f"The seeds of {', '.join(chosen)} also chose a winner, so they flatter it."
+        for name in dict.fromkeys(few + chosen):
+            command = retrain_command(self._runs[name], {"seeds": _ENOUGH_SEEDS})
+            yield f"For a paper, compare this run in place of {name}: {command}"
         first, order = next(iter(self._orders.items()))
         scales = ((self.scales[name], members_of(run).scale) for name, run in self._runs.items())
         if not all(np.array_equal(*pair) for pair in scales):

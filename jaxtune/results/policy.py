@@ -15,9 +15,9 @@ from jaxtune.config.references import anchored, file_of, references_in, resolve,
 from jaxtune.config.source import Source
 from jaxtune.core.arrays import select
 from jaxtune.core.errors import ConfigError, under, warn
-from jaxtune.core.hyperparameters import Hyperparameter, by_name
+from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.keys import is_key
-from jaxtune.core.types import JsonObject, PyTree
+from jaxtune.core.types import PyTree
 from jaxtune.engine.shapes import stacked
 from jaxtune.envs.agents import EMPTY, AgentSpaces, agents_of
 from jaxtune.envs.episodes import example_of
@@ -25,9 +25,9 @@ from jaxtune.envs.masks import as_mask, has_legal_action
 from jaxtune.envs.spaces import Spaces, describe
 from jaxtune.learners.protocol import Hparams, Learner, masked_by, takes_masks
 from jaxtune.learners.registry import as_given, learner_of
-from jaxtune.store.agent_copies import SNAPSHOT, AgentCopy
-from jaxtune.store.checkpoints import Arrays, Checkpoint, Checkpoints, shaped_like
+from jaxtune.store.checkpoints import shaped_like
 from jaxtune.store.folder import CONFIG
+from jaxtune.store.saved_member import SavedMember
 
 
 class Trained(NamedTuple):
@@ -203,57 +203,6 @@ def _as_in_training(value: float) -> float | jax.Array:
     return jnp.float32(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
-class Saved(NamedTuple):
-    """One member's place in a checkpoint: its `row` of the `arrays` of the section `name`."""
-
-    notes: JsonObject
-    name: str
-    arrays: Arrays
-    row: int
-
-    def settings(self, declared: Mapping[str, Hyperparameter]) -> tuple[JsonObject, JsonObject]:
-        """Its structure as written, and its other hyperparameters as numbers, where `declared`."""
-        stored = self.notes["structures"][self.name]
-        structure = {key: value for key, value in stored.items() if key in declared}
-        values = {
-            key: self.arrays[f"values.{key}"][self.row].item()
-            for key in declared
-            if f"values.{key}" in self.arrays
-        }
-        return structure, values
-
-
-def read_member(folder: Path, member: int, step: int | None = None) -> Saved:
-    """From the newest checkpoint that holds it, or its snapshot of that `step`.
-
-    This needs none of the user's code.
-    """
-    checkpoints = Checkpoints(folder)
-    checkpoint = checkpoints.newest()
-    if checkpoint and step is not None:
-        return _snapshot_in(checkpoint, member, step)
-    kept_in = np.array([]) if checkpoint is None else checkpoint.sections["ledger"]["kept_in"]
-    if checkpoint is None or member >= len(kept_in) or kept_in[member] < 0:
-        raise ConfigError(f"no checkpoint in {folder} holds this member yet. Let the run go on.")
-    if kept_in[member] != checkpoint.number:
-        checkpoint = checkpoints.read(int(kept_in[member]))
-    notes = checkpoint.notes
-    name, arrays = next(
-        (name, checkpoint.sections[name])
-        for name in notes["structures"]
-        if member in checkpoint.sections[name]["members"]
-    )
-    notes = notes | notes["envs"].get(name, {})
-    return Saved(notes, name, arrays, arrays["members"].tolist().index(member))
-
-
-def _snapshot_in(checkpoint: Checkpoint, member: int, step: int) -> Saved:
-    if (array := checkpoint.sections.get("snapshots", {}).get(f"{member}-{step}")) is None:
-        raise ConfigError("the run has gone on since it named this agent. Load it again.")
-    own, arrays = AgentCopy.from_array(array)
-    return Saved(checkpoint.notes | own | own["envs"].get(SNAPSHOT, {}), SNAPSHOT, arrays, 0)
-
-
 def _without(agent: PyTree, fields: Sequence[str]) -> PyTree:
     """With None for each array in those of its fields."""
 
@@ -263,7 +212,7 @@ def _without(agent: PyTree, fields: Sequence[str]) -> PyTree:
     return jax.tree.map_with_path(kept, agent)
 
 
-def load_trained(folder: Path, saved: Saved, objects: Mapping[str, object]) -> Trained:
+def load_trained(folder: Path, saved: SavedMember, objects: Mapping[str, object]) -> Trained:
     """A member of the run in `folder`, which was given these `objects` in memory, by reference."""
     notes, name, arrays, row = saved
 

@@ -75,24 +75,27 @@ class Result(RunData):
         episodes: int = 100,
         env: object = None,
         task: int | str | None = None,
+        max_steps: int | None = None,
     ) -> Scores:
-        """Score a member on episodes that tuning never saw; by default the best agent.
+        """Score a member on episodes with new seeds; by default the best agent.
 
         Runs with the same `seed` key get the same episodes.
 
         Args:
             env: another environment, or changes to the run's as ``{"kwargs": ..., "params": ...}``.
             task: as in `policy`.
+            max_steps: where an episode is cut, in place of the run's `eval.max_steps`.
         """
         with whole_imports():
             from jaxtune.results.evaluate import Evaluation  # imports JAX
 
         with under("env"):
             other = None if env is None else env_given_as(env)
-        count = parse_section(Eval, {"episodes": episodes}).episodes
+        wanted = parse_section(Eval, {"episodes": episodes, "max_steps": max_steps})
         agent = pick_agent(self, trial, seed, task)
         trained = trained_member(self, agent)
-        return Evaluation(self, agent, trained, self._as_run, other, "env").play(count)
+        evaluation = Evaluation(self, agent, trained, self._as_run, other, "env")
+        return evaluation.play(wanted.episodes, wanted.max_steps)
 
     @with_short_tracebacks
     def export(
@@ -156,7 +159,8 @@ class Result(RunData):
 
 def trained_member(result: Result, agent: AgentId) -> "Trained":
     with whole_imports():
-        from jaxtune.results.policy import load_trained, read_member  # imports JAX
+        from jaxtune.results.policy import load_trained  # imports JAX
+        from jaxtune.store.saved_member import read_member
 
     if has_diverged(result, agent):
         warn(f"trial {agent.trial}, seed {agent.seed} diverged, so its actions mean nothing.")

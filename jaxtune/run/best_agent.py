@@ -52,8 +52,8 @@ class Chosen(NamedTuple):
 def hold_play_off(
     agents: Sequence[Agent], stages: Sequence[Stage], trainer: Trainer, episodes: int
 ) -> Chosen | None:
-    """In batches of so many `episodes`. It is None if the first agent has no rival, or all fail."""
-    if len(agents) < 2:
+    """In batches of so many `episodes`. It is None if there can be none, or all fail."""
+    if len(agents) < 2 or not trainer.has_new_episodes(agents[0]):
         return None
     objective = agents[0].state.job.objective
     with trainer.playing(agents) as play:
@@ -136,7 +136,7 @@ def _snapshots_as_good_as(leader: Agent, stages: Sequence[Stage], winner: int) -
         for snapshot in state.snapshots:
             agent, members = Agent(state, checkpointer, snapshot.member, snapshot), state.members
             ((_, trial, _),) = state.identities(np.array([agent.row]))
-            counts = agent.task == leader.task and (trial == winner or not members.tasks.names)
+            counts = agent.task == leader.task and (trial == winner or not members.tasks.are_named)
             if counts and snapshot.step < members.steps[agent.row] and snapshot.badness <= to_match:
                 keyed.append((snapshot.badness, agent))
     return [agent for _, agent in sorted(keyed, key=lambda pair: pair[0])]
@@ -152,7 +152,7 @@ def _best_at_their_ends(stages: Sequence[Stage], winner: int, task: int) -> list
     for stage in stages:
         members, objective = stage.state.members, stage.state.job.objective
         rows = np.flatnonzero(~np.isnan(members.score) & (members.task == task))
-        if members.tasks.names:
+        if members.tasks.are_named:
             rows = rows[stage.state.identities(rows)[:, 1] == winner]
         rung = members.rung_to_rank_by[rows]
         rows = rows[rung == rung.max(initial=0)]

@@ -21,16 +21,12 @@ from jaxtune.run.display import CHOOSING
 from jaxtune.run.leaders import find_winner, reserves, worth_retraining
 from jaxtune.run.loop import Hooks, Loop
 from jaxtune.run.progress import Progress
+from jaxtune.run.retraining import collapses_of, retraining, validation_rows
 from jaxtune.run.state import RunState
 from jaxtune.run.trainer import Trainer
-from jaxtune.search.checked_scheduler import no_scheduler
-from jaxtune.selection.candidates import Candidates
-from jaxtune.selection.collapses import collapses_in
-from jaxtune.selection.estimates import Collapses
 from jaxtune.selection.race import Leader, race
 from jaxtune.selection.retrainings import over_tasks
-from jaxtune.setup.draws import Draws
-from jaxtune.setup.job import Job, Sizes
+from jaxtune.setup.job import Job
 from jaxtune.setup.spec import Spec, ValidationPlan
 from jaxtune.store import folder
 
@@ -95,7 +91,7 @@ class Conclusion:
                 "time ran out before the winner was validated. Raise stop.time, and resume the run."
             )
             return
-        collapses = _collapses(state, self._rows, plan.baseline)
+        collapses = collapses_of(state, self._rows, plan.baseline)
         state.record_validation(self._rows, collapses, self._failures)
         self._hold_play_off()
         self._save()
@@ -134,7 +130,7 @@ class Conclusion:
         for failure in state.failures:
             _, trial, seed = streams[state.members.row_of(failure["trial"], failure["seed"])]
             self._failures.append(failure | {"trial": trial, "seed": seed})
-        rows = _rows_of(state, leaders)
+        rows = validation_rows(state, leaders)
         self._rows += rows
         return over_tasks(rows, self._state.members, job.objective)
 
@@ -183,62 +179,3 @@ class Conclusion:
         for pattern in (folder.round_under_way(Path(), "*"), folder.round_kept(Path(), "*")):
             for done in set(self._out.glob(str(pattern))) - {*kept.values()}:
                 shutil.rmtree(done, ignore_errors=True)
-
-
-def _collapses(state: RunState, retrained: list[Row], baseline: int | None) -> Collapses:
-    """What tuning shows of them. Tasks collapse independently, and a score is their mean."""
-    job, scale, found = state.job, state.members.scale, []
-    metrics = state.metrics_that_count.normalised(scale)
-    first_round = None if state.twin_rows else next(iter(job.scheduler.rounds), None)
-    end = None if state.copies else job.total_steps  # a clone's last score is not its config's
-    for task in range(len(job.tasks)):
-        rows = [row for row in retrained if row.get("task") == job.tasks.name_of(task)]
-        rows = [row | {"score": float(scale.normalised(row["score"], task))} for row in rows]
-        steps = (x and int(job.on_tasks(x, np.array(task))) for x in (first_round, end))
-        its = metrics.only(metrics["task"] == task)
-        found.append(collapses_in(its, rows, job.objective, baseline, *steps))
-    trainings, variances = zip(*found, strict=True)
-    return Collapses(min(trainings), sum(variances) / len(found) ** 2)
-
-
-def retraining(tuning: Job, plan: ValidationPlan, leaders: list[Leader], nths: range) -> Job:
-    """The job of these of the leaders' retrainings. Their seeds come after all of tuning's."""
-    most = sum(each.seeds for each in plan.rounds)
-    streams = [
-        (x.trial, tuning.seeds + (x.seed or 0) * most + nth)
-        for x in leaders
-        for _ in range(len(tuning.tasks))
-        for nth in nths
-    ]
-    job = replace(
-        tuning,
-        scheduler=no_scheduler(tuning.total_steps, tuning.scheduler.largest_rollout),
-        candidates=Candidates(len(nths), len(tuning.tasks)),
-        draws=Draws([leader.config for leader in leaders], {}),
-        sizes=Sizes(0, [len(leaders)]),
-        stop_score=None,
-        streams=np.array(streams),
-        shares_episodes=False,
-    )
-    if plan.is_race and job.objective.rank_by == "curve":
-        return job
-    return replace(
-        job, eval_every=job.total_steps, objective=replace(job.objective, rank_by="last")
-    )
-
-
-def _rows_of(state: RunState, leaders: list[Leader]) -> list[Row]:
-    """For validation.csv, from the state of a finished `retraining`."""
-    members, status = state.members, state.status().tolist()
-    scores = {name: getattr(members, name) for name in state.job.objective.score_columns}
-    scores |= members.recorded
-    return [
-        {
-            **members.identity(row) | {"trial": trial, "seed": seed},
-            **{name: float(column[row]) for name, column in scores.items()},
-            "status": status[row],
-            "steps": int(members.steps[row]),
-            "population": leaders[members.trial_of(row)].seed,
-        }
-        for row, (_, trial, seed) in enumerate(state.identities(np.arange(len(members))).tolist())
-    ]

@@ -41,7 +41,7 @@ class LeaderRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ProgressReport:
     title: str
     activity: str  # compiling, training, CHOOSING, or one of ENDED
     steps: int
@@ -74,7 +74,7 @@ class Snapshot:
         return ", ".join(parts)
 
 
-Display = Callable[[Snapshot], None]
+Display = Callable[[ProgressReport], None]
 
 
 class Lines:
@@ -82,23 +82,23 @@ class Lines:
         self._title = self._activity = ""
         self._shown_at = 0.0
 
-    def __call__(self, snapshot: Snapshot) -> None:
+    def __call__(self, report: ProgressReport) -> None:
         now = time.monotonic()
-        if snapshot.title != self._title and snapshot.activity not in (*ENDED, CHOOSING):
-            self._title = snapshot.title
-            say(snapshot.title)
-        has_changed = snapshot.activity != self._activity and snapshot.activity != "training"
-        self._activity = snapshot.activity
+        if report.title != self._title and report.activity not in (*ENDED, CHOOSING):
+            self._title = report.title
+            say(report.title)
+        has_changed = report.activity != self._activity and report.activity != "training"
+        self._activity = report.activity
         if has_changed or now - self._shown_at >= _SECONDS_BETWEEN_LINES:
             self._shown_at = now
-            leaders = ", ".join(f"trial {x.trial} ({brief(x.score)})" for x in snapshot.leaders[:3])
-            say(f"{snapshot.status}; leading: {leaders}" if leaders else snapshot.status)
+            leaders = ", ".join(f"trial {x.trial} ({brief(x.score)})" for x in report.leaders[:3])
+            say(f"{report.status}; leading: {leaders}" if leaders else report.status)
 
 
-def _dashboard(snapshot: Snapshot) -> Group:
-    bar = ProgressBar(1, snapshot.share_done, width=50, pulse=snapshot.activity == "compiling")
-    group = Group(Text(printable(snapshot.title), "bold"), bar, Text(f" {snapshot.status}"))
-    if leaders := snapshot.leaders:
+def _dashboard(report: ProgressReport) -> Group:
+    bar = ProgressBar(1, report.share_done, width=50, pulse=report.activity == "compiling")
+    group = Group(Text(printable(report.title), "bold"), bar, Text(f" {report.status}"))
+    if leaders := report.leaders:
         rows = ([x.trial, x.score, *x.hparams.values()] for x in leaders)
         group.renderables.extend([Text(), table(["trial", "score", *leaders[0].hparams], rows)])
     return group
@@ -112,14 +112,14 @@ class Notebook:
         self._output.display({"text/plain": ""}, raw=True)
         self._next_update = 0.0
 
-    def __call__(self, snapshot: Snapshot) -> None:
-        if snapshot.activity == "training" and time.monotonic() < self._next_update:
+    def __call__(self, report: ProgressReport) -> None:
+        if report.activity == "training" and time.monotonic() < self._next_update:
             return
         self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
         console = Console(
             record=True, file=io.StringIO(), width=160, force_jupyter=False, force_terminal=True
         )
-        console.print(_dashboard(snapshot))
+        console.print(_dashboard(report))
         text = console.export_text(clear=False)
         html = console.export_html(inline_styles=True, code_format="<pre>{code}</pre>")
         self._output.update({"text/plain": text, "text/html": html}, raw=True)
@@ -129,11 +129,11 @@ class Notebook:
 def open_display(quiet: bool) -> Iterator[Display]:
     console = Console(stderr=True)
     if quiet:
-        yield lambda snapshot: None
+        yield lambda report: None
     elif console.is_jupyter:
         yield Notebook()
     elif console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, transient=True, redirect_stdout=False) as live:
-            yield lambda snapshot: live.update(_dashboard(snapshot))
+            yield lambda report: live.update(_dashboard(report))
     else:
         yield Lines()

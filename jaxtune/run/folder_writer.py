@@ -66,7 +66,7 @@ class FolderWriter:
         spec = self._spec
         if not spec.stored:
             self.write_manifest()
-        for name, copy in spec.copies.items():
+        for name, copy in spec.agent_files.items():
             self._out.write(name, copy.as_bytes())
         self._out.write(folder.CONFIG, as_yaml(spec.experiment, spec.unwritten))
         if spec.stored:

@@ -52,6 +52,7 @@ def worth_retraining(state: RunState, top: int, baseline: int | None) -> list[Le
     """The `top` leaders. Of those that tie, as at a ceiling, the best all along go first.
 
     The best feasible last score is among them, whatever its curve, and so is any `baseline`.
+    So is the winner of a validation that this one replaces.
     """
     job, ranking, utility = state.job, state.ranking(), state.job.objective.utility
     if job.objective.rank_by == "last" and not state.copies:  # a clone's past is another's
@@ -63,7 +64,10 @@ def worth_retraining(state: RunState, top: int, baseline: int | None) -> list[Le
     order, kept = _in_order(state, ranking), [] if baseline is None else [baseline]
     last = np.where(ranking.is_eligible, utility(ranking.score), np.nan)
     best = with_the_best_last(order[~np.isin(order, kept)], last)
-    return _leaders(state, ranking, best[: top - len(kept)] + kept)
+    best = best[: top - len(kept)] + kept
+    if state.earlier_winner and (won := job.candidates.number_of(state.earlier_winner)) not in best:
+        best[-1 - len(kept)] = won
+    return _leaders(state, ranking, best)
 
 
 def reserves(state: RunState) -> list[Leader]:

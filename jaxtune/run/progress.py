@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from jaxtune.core.text import counted
-from jaxtune.run.display import ENDED, Display, LeaderRow, Snapshot
+from jaxtune.run.display import ENDED, Display, LeaderRow, ProgressReport
 from jaxtune.run.state import RunState
 from jaxtune.selection.candidates import rank
 
@@ -36,7 +36,7 @@ class Progress:
         if activity == "training" and started < self._next_show:
             return
         who = counted(len(members), "member" if state is self._tuning else "retraining")
-        snapshot = Snapshot(
+        report = ProgressReport(
             title=f"{self._name}: {who} on {self._hardware}",
             activity=activity,
             steps=state.env_steps,
@@ -47,7 +47,7 @@ class Progress:
             failed=int(members.failed.sum()),
             leaders=self._leaders(),
         )
-        self._display(snapshot)
+        self._display(report)
         # Ranking a wide run takes a while, and it may have many short calls.
         self._next_show = started + _PAUSE_PER_SECOND_SHOWING * (time.monotonic() - started)
 

@@ -13,7 +13,7 @@ from jaxtune.run.snapshots import CopyAgents, Snapshots
 from jaxtune.run.timers import Timers
 from jaxtune.search.checked_scheduler import Copy
 from jaxtune.selection import lineage
-from jaxtune.selection.candidates import Ranking
+from jaxtune.selection.candidates import Ranking, Who
 from jaxtune.selection.estimates import Collapses
 from jaxtune.selection.members import Members
 from jaxtune.selection.metrics import OWN_COLUMNS, Metrics
@@ -48,6 +48,7 @@ class RunState:
         retrained_for: a digest of the tuning and the settings that those rows and the
             play-off followed.
         earlier_validation_steps: those of retrainings that have been forgotten since.
+        earlier_winner: that of those retrainings, if nothing has trained since. It is not saved.
         collapses: the fields of the Collapses that validation found in tuning.
         play_offs: for each task, how the agent that ships was chosen, if it has been.
         snapshots: the best policies that members have had.
@@ -66,6 +67,7 @@ class RunState:
         self.failures: list[Row] = []
         self.retrained: list[Row] = []
         self.retrained_for, self.earlier_validation_steps = "", 0
+        self.earlier_winner: Who | None = None
         self.collapses = Collapses()._asdict()
         self.play_offs: list[JsonObject | None] = [None] * len(job.tasks)
         self.snapshots, self.twin_rows = Snapshots(), 0
@@ -202,7 +204,7 @@ class RunState:
         """For each candidate. None has if there is no `stop.score`."""
         wanted, utility = self.job.stop_score, self.job.objective.utility
         if wanted is None:
-            return np.zeros_like(ranking.is_whole)
+            return np.zeros_like(ranking.is_complete)
         return ranking.is_eligible & (utility(ranking.score) >= utility(wanted))
 
     # Changes
@@ -325,3 +327,4 @@ class RunState:
         """And the play-off, which follows from it."""
         self.earlier_validation_steps += sum(row["steps"] for row in self.retrained)
         self.retrained, self.play_offs = [], [None] * len(self.job.tasks)
+        self.earlier_winner = None

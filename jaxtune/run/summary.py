@@ -59,7 +59,7 @@ def summary_of(
 ) -> JsonObject:
     members, objective, space = state.members, state.job.objective, spec.space
     scheduler, budget = spec.written["scheduler"], spec.budget
-    tasks = _tasks(state, winner) if members.tasks.names else []
+    tasks = _tasks(state, winner) if members.tasks.are_named else []
     agent = {"best_agent": None, "play_off": None} if tasks else _agent(state, winner, 0)
     return {
         "name": spec.experiment.name,
@@ -94,7 +94,7 @@ def _agent(state: RunState, winner: Winner | None, task: int) -> JsonObject:
     if play_off:
         return {"best_agent": play_off.pop("best_agent"), "play_off": play_off}
     among = np.arange(len(members))
-    if winner and members.tasks.names:
+    if winner and members.tasks.are_named:
         among = members.rows_of([winner.leader.trial])
     top = best_member(members, state.job.objective, among[members.task[among] == task])
     if top is None or not state.job.keeps_agents:

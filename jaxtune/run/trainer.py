@@ -113,6 +113,10 @@ class Trainer(Protocol):
     def check_saved(self, state: RunState, saved: Checkpointer) -> None:
         """Raise ConfigError unless the members that have more to train can be loaded."""
 
+    def has_new_episodes(self, agent: Agent) -> bool:
+        """Whether its environment can give others than those that it has been scored on."""
+        return True
+
     def playing(self, agents: Sequence[Agent]) -> AbstractContextManager[Play]:
         """For a play-off among the `agents`."""
 

@@ -14,6 +14,7 @@ from jaxtune.run.display import Display
 from jaxtune.run.extending import check_extension
 from jaxtune.run.folder_writer import FolderWriter
 from jaxtune.run.interrupts import held_interrupts
+from jaxtune.run.leaders import find_winner
 from jaxtune.run.loop import Hooks, Loop
 from jaxtune.run.progress import Progress
 from jaxtune.run.sizer import Sizer
@@ -42,7 +43,9 @@ def run_to_the_end(
         check_extension(spec, state)
         state.timers.add("compile", sizer.seconds_before_training)
         if state.retrained_for != what_to_validate(state):
+            winner = find_winner(state, baseline=None)
             state.forget_validation()
+            state.earlier_winner = winner.leader.who if winner and winner.validated else None
         writer = FolderWriter(spec, trainer, state, out)
         (is_complete,) = distributed.in_any_process([_is_complete(spec, state, writer, out)])
         if is_complete:

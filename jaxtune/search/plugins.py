@@ -48,6 +48,12 @@ def for_run(algorithm: Any, context: object, what: str) -> Any:
         ready = algorithm.for_run(context)
     if ready is None:
         raise ConfigError(f"for_run must return the {what} to use, which may be self.")
+    has_its_own = any(hasattr(algorithm, name) for name in ("rounds", "decide"))
+    if isinstance(algorithm, Settings) and has_its_own and not isinstance(ready, type(algorithm)):
+        raise ConfigError(
+            f"the rounds and decide of {type(algorithm).__name__} would never be called, as its "
+            "base only holds settings. Wrap it: docs/own-algorithms.md#change-what-pbt-decides."
+        )
     return ready
 
 

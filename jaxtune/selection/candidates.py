@@ -22,7 +22,7 @@ class Ranking(NamedTuple):
     rank: np.ndarray  # from 0 for the best, and equal for those that tie
     score: np.ndarray  # the mean over the members that have one, and then over tasks, or else NaN
     utility: np.ndarray  # likewise, of what they are ranked by. Higher is better
-    is_whole: np.ndarray  # every member has a score, or a failed environment
+    is_complete: np.ndarray  # every member has a score, or a failed environment
     recorded: dict[str, np.ndarray]  # the means of the recorded metrics
     excess: np.ndarray  # over the constraints. It is 0 or less for the feasible
 
@@ -33,7 +33,7 @@ class Ranking(NamedTuple):
     @property
     def is_eligible(self) -> np.ndarray:
         """Whole and feasible."""
-        return self.is_whole & (self.violation == 0)
+        return self.is_complete & (self.violation == 0)
 
 
 def rank(members: Members, objective: Objective, rows: np.ndarray) -> Ranking:
@@ -60,15 +60,15 @@ def rank(members: Members, objective: Objective, rows: np.ndarray) -> Ranking:
         for name in objective.record
     }
     excess, is_scored = excess_of(objective.bounds, recorded, len(rows)), ~np.isnan(mean)
-    is_whole = (has_score | failed).all(axis=(1, 2)) & is_scored
+    is_complete = (has_score | failed).all(axis=(1, 2)) & is_scored
     rung = np.where(is_scored, members.rung_to_rank_by[rows].max(axis=1), 0)
     is_blamed = (dropped & ~failed).any(axis=(1, 2)) | dropped.all(axis=2).any(axis=1)
     badness = np.nan_to_num(-utility, nan=np.inf), np.maximum(excess, 0)
-    keys = np.stack([*badness, -rung, ~is_whole, is_blamed, ~is_scored])
+    keys = np.stack([*badness, -rung, ~is_complete, is_blamed, ~is_scored])
     order = np.lexsort(keys)
     ranks = np.empty(len(order), int)
     ranks[order] = np.r_[0, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).cumsum()]
-    return Ranking(order, ranks, mean, utility, is_whole, recorded, excess)
+    return Ranking(order, ranks, mean, utility, is_complete, recorded, excess)
 
 
 def best_member(members: Members, objective: Objective, among: np.ndarray) -> int | None:

@@ -22,7 +22,7 @@ Play = Callable[[Sequence[int], range], np.ndarray]
 metrics are the score, which is NaN for an agent that failed, and then those that are recorded."""
 
 
-class Choice(NamedTuple):
+class PlayOffResult(NamedTuple):
     """The best of the `rivals`, with its `values` [metrics, values] on further episodes."""
 
     agent: int
@@ -33,7 +33,7 @@ class Choice(NamedTuple):
 
 def choose(
     play: Play, agents: int, batches: int, batch_size: int, objective: Objective
-) -> Choice | None:
+) -> PlayOffResult | None:
     """Among the first of so many `agents`, in about so many `batches`, numbered from 1.
 
     The feasible go first, and ties go to the earlier agent. It is None if all fail.
@@ -64,7 +64,7 @@ def choose(
         if not has_failed[agent]:
             (values,) = play([agent], range(first, first + to_score))
             if not np.isnan(values[0]).any():
-                return Choice(agent, rivals, values, to_score * batch_size)
+                return PlayOffResult(agent, rivals, values, to_score * batch_size)
     return None
 
 

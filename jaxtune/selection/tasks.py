@@ -14,10 +14,10 @@ _REACH = 0.5  # of the other scores' spread, that the trimmed ones may add at ea
 _MOST_BEYOND = 0.1  # that a score outside a range counts for, unless the range was given
 _ROUNDING = 1e-6
 
-Range = tuple[float, float]
+ScoreRange = tuple[float, float]
 
 
-def range_of(scores: np.ndarray) -> Range:
+def range_of(scores: np.ndarray) -> ScoreRange:
     """From the lowest to the highest, as far as those are no outliers. NaN is left out.
 
     It reaches beyond the middle 80% of them by at most half of that part's width.
@@ -43,7 +43,7 @@ class Scale(NamedTuple):
     is_given: np.ndarray
 
     @classmethod
-    def of(cls, ranges: Sequence[Range | None], scores: Sequence[np.ndarray]) -> Self:
+    def of(cls, ranges: Sequence[ScoreRange | None], scores: Sequence[np.ndarray]) -> Self:
         """A task without a range takes that of its `scores`."""
         ends = [given or range_of(its) for given, its in zip(ranges, scores, strict=True)]
         low, high = np.transpose(np.array(ends, float))
@@ -70,7 +70,7 @@ class Tasks:
 
     steps: tuple[int, ...] = (1,)
     names: tuple[str, ...] = ()
-    ranges: tuple[Range | None, ...] = ((0.0, 1.0),)
+    ranges: tuple[ScoreRange | None, ...] = ((0.0, 1.0),)
 
     @classmethod
     def of(cls, total_steps: int, written: Sequence[JsonObject] | None) -> Self:
@@ -85,12 +85,17 @@ class Tasks:
         return len(self.steps)
 
     @property
+    def are_named(self) -> bool:
+        """Whether the experiment has `tasks`, in place of one `env`."""
+        return bool(self.names)
+
+    @property
     def columns(self) -> list[str]:
         """Those that a table has for them."""
-        return ["task"] if self.names else []
+        return ["task"] if self.are_named else []
 
     def name_of(self, task: int) -> str | None:
-        return self.names[task] if self.names else None
+        return self.names[task] if self.are_named else None
 
     def in_proportion(self, steps: ArrayLike, total_steps: int, tasks: np.ndarray) -> np.ndarray:
         """The steps on those `tasks` that are the same share as `steps` are of `total_steps`."""

@@ -130,7 +130,7 @@ class CohortPlanner:
         learner = make(tile)
         if np.max(learner.n_pieces(probes | {length: n_steps})) > LARGEST_INT // 2:
             raise ConfigError("an update takes too many steps. Reduce n_epochs or n_steps.")
-        fine_tunes = self._spec.first_agent is not None
+        fine_tunes = self._spec.pretrained_agent is not None
         learner.suit_run(fine_tunes=fine_tunes, pads_actions=env.used_actions is not None)
         loops = LoopSizes(
             largest={

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtune.learners.in_experiment import reach_of
 from jaxtune.learners.protocol import Learner
 from jaxtune.results.opponent import SavedOpponent
-from jaxtune.setup.first_agent import FirstAgent
+from jaxtune.setup.pretrained_agent import PretrainedAgent
 from jaxtune.setup.spec import Spec
 from jaxtune.space.hparam_table import HparamTable
 from jaxtune.store.agent_copies import AgentCopy
@@ -18,11 +18,11 @@ from jaxtune.task.task_groups import TaskGroup
 
 @dataclass(frozen=True)
 class LearnerSpec(Spec):
-    """Its `groups` are its tasks, as they share programs. Its `first_agent` is `init_from`'s."""
+    """Its `groups` are its tasks, as they share programs. `pretrained_agent` is `init_from`'s."""
 
     learner: type[Learner]
     groups: list[TaskGroup]
-    first_agent: FirstAgent | None
+    pretrained_agent: PretrainedAgent | None
     opponent: SavedOpponent | None
 
     @property
@@ -30,8 +30,8 @@ class LearnerSpec(Spec):
         return [group.tasks for group in self.groups]
 
     @property
-    def copies(self) -> dict[str, AgentCopy]:
-        agents = {FIRST_AGENT: self.first_agent, OPPONENT: self.opponent}
+    def agent_files(self) -> dict[str, AgentCopy]:
+        agents = {FIRST_AGENT: self.pretrained_agent, OPPONENT: self.opponent}
         return {name: agent.copy for name, agent in agents.items() if agent}
 
     def why_total_steps_is_fixed(self) -> str | None:

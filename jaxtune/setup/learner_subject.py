@@ -21,11 +21,11 @@ from jaxtune.results.opponent import SavedOpponent, saved_opponent
 from jaxtune.setup import resuming
 from jaxtune.setup.draws import count_trials
 from jaxtune.setup.evaluations import cheap_interval_for
-from jaxtune.setup.first_agent import FirstAgent, with_first_agent
 from jaxtune.setup.inherited import given_keys, with_inherited
 from jaxtune.setup.learner_spec import LearnerSpec
+from jaxtune.setup.pretrained_agent import PretrainedAgent, with_pretrained_agent
 from jaxtune.setup.subject import Subject
-from jaxtune.setup.task_digest import Task
+from jaxtune.setup.task_digest import TaskDigest
 from jaxtune.setup.written_hparams import OfLearner, written_hparams
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store import upgrades
@@ -44,7 +44,7 @@ def learner_subject(
     declared = by_name(learner.hyperparameters)
     given = given_keys(written, declared)
     written, removed = with_inherited(written, declared, stored) if stored else (written, [])
-    written, agent = with_first_agent(written, learner, source.folder, stored, out)
+    written, agent = with_pretrained_agent(written, learner, source.folder, stored, out)
     written, opponent = _with_opponent(written, source.folder, stored, out)
     conventions = _conventions_for(stored, agent)
 
@@ -52,7 +52,7 @@ def learner_subject(
     learners_space = SearchSpace(learner.hyperparameters, *own)
     if not of_env.names:  # too many are refused before an environment is made
         count_trials(written, learners_space)
-    task = Task.of_learner(
+    task = TaskDigest.of_learner(
         written, source.folder, learner, own, of_env, opponent.trained.code if opponent else ()
     )
     changed = resuming.changes_to(task, stored, written.run.accept_changes)
@@ -71,7 +71,11 @@ def learner_subject(
     return Subject(
         experiment=written,
         spec=partial(
-            LearnerSpec, learner=learner, groups=tasks.groups, first_agent=agent, opponent=opponent
+            LearnerSpec,
+            learner=learner,
+            groups=tasks.groups,
+            pretrained_agent=agent,
+            opponent=opponent,
         ),
         space=_space_of(written, learner, tasks.groups, own, of_env, agent),
         conventions=conventions,
@@ -130,7 +134,7 @@ def _with_learner(experiment: Experiment) -> tuple[Experiment, type[Learner]]:
     return experiment.model_copy(update=changes), learner
 
 
-def _conventions_for(stored: Manifest | None, agent: FirstAgent | None) -> Conventions:
+def _conventions_for(stored: Manifest | None, agent: PretrainedAgent | None) -> Conventions:
     """A first agent's actions must go on meaning what they did."""
     conventions = upgrades.conventions_of(stored)
     if agent and not Spaces.from_data(agent.notes).rescaled:
@@ -144,7 +148,7 @@ def _space_of(
     groups: list[TaskGroup],
     own: OfLearner,
     of_env: Written,
-    agent: FirstAgent | None,
+    agent: PretrainedAgent | None,
 ) -> SearchSpace:
     """The learner's hyperparameters and the environment's, checked against both."""
     include = [a | b for a, b in zip(own.include, of_env.include, strict=True)]

@@ -116,9 +116,9 @@ def plan_for(spec: LearnerSpec, hardware: Hardware) -> Plan:
             with on_task(spec.experiment, tasks[0]), under(*key):
                 driver_for(env).check_processes(hardware.processes)
     plan = Plan(spec, hardware, _cohorts(spec, hardware))
-    if spec.first_agent:
+    if spec.pretrained_agent:
         for cohort in plan.cohorts:
-            spec.first_agent.for_cohort(cohort)  # which refuses one that does not fit
+            spec.pretrained_agent.for_cohort(cohort)  # which refuses one that does not fit
     losses, varied = set(plan.loss_names), set(spec.space.varied)
     fixed = {*FIXED_COLUMNS, *spec.job.tasks.columns, *spec.job.objective.columns}
     if taken := ((losses | varied) & fixed) | (losses & varied):

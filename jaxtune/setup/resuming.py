@@ -12,7 +12,7 @@ from jaxtune.core.parsing import shown
 from jaxtune.core.types import JsonObject
 from jaxtune.setup.inherited import default_hparams
 from jaxtune.setup.spec import Spec
-from jaxtune.setup.task_digest import Task
+from jaxtune.setup.task_digest import TaskDigest
 from jaxtune.store.manifest import FIRST_AGENTS_DIGEST, OPPONENTS_DIGEST, Manifest
 from jaxtune.store.upgrades.code_digests import changed_code
 
@@ -77,7 +77,7 @@ def changed_files(stored: Manifest, spec: Spec) -> list[str]:
     return changed + ([] if stored["task"] else changed_code(spec.experiment, spec.written, before))
 
 
-def changes_to(task: Task, stored: Manifest | None, accepts: bool) -> list[str]:
+def changes_to(task: TaskDigest, stored: Manifest | None, accepts: bool) -> list[str]:
     """They are refused before the task is checked, as its checks would hide the cause."""
     changed = task.changes_since(stored["task"]) if stored and stored["task"] else []
     refuse_another_task(changed, accepts)

@@ -79,7 +79,7 @@ class Spec:
         return [(0,)]
 
     @property
-    def copies(self) -> dict[str, AgentCopy]:
+    def agent_files(self) -> dict[str, AgentCopy]:
         """Those of other runs' agents that its folder keeps, by their files' names."""
         return {}
 

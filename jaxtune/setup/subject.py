@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxtune.config.schema import Experiment
 from jaxtune.setup.spec import Spec
-from jaxtune.setup.task_digest import Task
+from jaxtune.setup.task_digest import TaskDigest
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.manifest import Conventions
 
@@ -27,7 +27,7 @@ class Subject(NamedTuple):
     spec: Callable[..., Spec]
     space: SearchSpace
     conventions: Conventions
-    task: Task
+    task: TaskDigest
     changed: list[str]
     given: list[str]
     removed: list[str]

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path, PurePath
@@ -12,7 +12,7 @@ from jaxtune.config.fingerprint.objects import Fingerprint
 from jaxtune.config.fingerprint.settings import digest_of
 from jaxtune.config.references import is_reference, resolve
 from jaxtune.config.schema import EnvSpec, Experiment
-from jaxtune.core.data_files import DataFiles, watch
+from jaxtune.core.data_files import DataFiles, texts_and_objects, watch
 from jaxtune.core.errors import ConfigError, under, users_code
 from jaxtune.core.kept_code import is_users_file, keep_modules
 from jaxtune.core.types import JsonObject
@@ -21,7 +21,7 @@ from jaxtune.learners.registry import as_given
 from jaxtune.setup.written_hparams import OfLearner
 from jaxtune.space.forms import as_written
 from jaxtune.task.declarations import Written
-from jaxtune.task.environments import laid_over, located
+from jaxtune.task.env_specs import laid_over, located
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 # An upgrade of one of these is no change of the task, and summary.json has their versions.
@@ -29,7 +29,7 @@ _OUR_LIBRARIES = ["jaxtune", "gymnasium", "gymnax", "brax", "jaxmarl", "pettingz
 _OUR_LIBRARIES += ["flax", "optax", "jax"]
 
 
-class Task:
+class TaskDigest:
     """The task as it is now. Make it before any environment, as using one may change it."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Task:
         self._installed: dict[str, str] = {}
 
     @classmethod
-    def of_function(cls, experiment: Experiment) -> "Task":
+    def of_function(cls, experiment: Experiment) -> "TaskDigest":
         task = cls()
         with under("train"):
             task._add_code("train", resolve(experiment.train))
@@ -54,7 +54,7 @@ class Task:
         own: OfLearner,
         of_env: Written,
         opponents_code: Sequence[object],
-    ) -> "Task":
+    ) -> "TaskDigest":
         task = cls()
         task._add_envs(experiment, folder)
         task._add_code("algo", as_given(learner))
@@ -120,7 +120,7 @@ class Task:
 
     def _add_data(self, place: str, arguments: object) -> None:
         """Only objects and files, as the experiment itself shows any change to plain values."""
-        for key, value in _leaves(arguments):
+        for key, value in texts_and_objects(arguments):
             at = ".".join([place, *key])
             if isinstance(value, str):
                 self._fingerprint.texts[at] = value
@@ -130,7 +130,7 @@ class Task:
     def _add_hparams(self, configs: Sequence[Mapping[str, object]], can_name_code: bool) -> None:
         for config in configs:
             for name, form in config.items():
-                for _, value in _leaves(as_written(form)):
+                for _, value in texts_and_objects(as_written(form)):
                     if can_name_code and is_reference(value):
                         with suppress(ConfigError):
                             self._add_code(f"hparams.{name}", resolve(value))
@@ -182,15 +182,6 @@ class Task:
 def _differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """A name that only one of them has comes with a change to whatever uses it."""
     return [name for name, digest in now.items() if before.get(name, digest) != digest]
-
-
-def _leaves(value: object, key: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
-    """The text and the objects in plain data."""
-    if isinstance(value, dict | list | tuple):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*key, str(name)))
-    elif not isinstance(value, int | float | None):
-        yield key, value
 
 
 def _search_digests(experiment: Experiment) -> tuple[dict[str, str], list[Path]]:

@@ -8,7 +8,7 @@ from jaxtune.core.errors import ConfigError, Key, under, warn
 from jaxtune.core.hyperparameters import by_name
 from jaxtune.core.types import JsonObject
 from jaxtune.learners.protocol import Learner
-from jaxtune.setup.first_agent import FirstAgent
+from jaxtune.setup.pretrained_agent import PretrainedAgent
 from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.space.search_space import Config, SearchSpace, is_searched
 from jaxtune.store.manifest import Conventions, Manifest
@@ -25,7 +25,7 @@ class OfLearner(NamedTuple):
 def written_hparams(
     experiment: Experiment,
     learner: type[Learner],
-    agent: FirstAgent | None,
+    agent: PretrainedAgent | None,
     conventions: Conventions,
     stored: Manifest | None,
 ) -> tuple[OfLearner, Written]:

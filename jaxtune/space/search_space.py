@@ -221,6 +221,11 @@ def _parse_form(declaration: Hyperparameter, written: object, is_scalar: bool) -
             "a bare list is ambiguous. Write {grid: [...]} to try every value, {choice: [...]} "
             "to draw one, or {low: ..., high: ...} for a range."
         )
+    if callable(written) and declaration.type in (float, int):
+        raise ConfigError(
+            "a function is no value. Use jaxtune.Range or jaxtune.Choice to search, and "
+            "jaxtune.Schedule or lr_schedule for a value that changes."
+        )
     if not isinstance(written, Mapping) or is_shaped_like(written, declaration.default):
         return declaration.parse(written)
     form = next((key for key in written if key in _FORMS), None)

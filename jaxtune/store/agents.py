@@ -7,7 +7,14 @@ from jaxtune.core.errors import ConfigError
 from jaxtune.core.types import JsonObject
 from jaxtune.selection.candidates import best_member
 from jaxtune.store import folder
-from jaxtune.store.run_data import RunData, experiment_of, members_of, objective_of, seeds_of
+from jaxtune.store.run_data import (
+    RunData,
+    experiment_of,
+    members_of,
+    objective_of,
+    seeds_of,
+    tuned_a_function,
+)
 from jaxtune.store.task_tables import task_number
 
 
@@ -33,7 +40,7 @@ def has_a_score(result: RunData) -> bool:
 
 
 def check_has_agents(result: RunData) -> None:
-    if result.summary["train"]:
+    if tuned_a_function(result):
         raise ConfigError(
             f"{result.path} tuned a training function, and keeps its scores but no agents. To get "
             "one, call the function with result.best.hparams."

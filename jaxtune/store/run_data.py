@@ -11,14 +11,15 @@ from jaxtune.core.types import JsonObject
 from jaxtune.selection import lineage
 from jaxtune.selection.candidates import Candidates
 from jaxtune.selection.constraints import Bound
-from jaxtune.selection.estimates import Estimate
+from jaxtune.selection.estimates import Collapses, Estimate, estimates
 from jaxtune.selection.members import Members
 from jaxtune.selection.objective import Objective
+from jaxtune.selection.retrainings import over_tasks
 from jaxtune.selection.tasks import Tasks
 from jaxtune.space.env_hparams import PREFIX, flattened
 from jaxtune.store import folder
 from jaxtune.store.checked_tables import CheckedTables
-from jaxtune.store.csv_files import csv_text, read_csv
+from jaxtune.store.csv_files import csv_text, read_csv, rows_of
 from jaxtune.store.task_tables import score_curves, taken_together, task_table
 
 if TYPE_CHECKING:
@@ -231,6 +232,16 @@ def tasks_of(result: RunData) -> Tasks:
     return Tasks.of(result._experiment["total_steps"], result._experiment["tasks"])
 
 
+def has_tasks(result: RunData) -> bool:
+    """In place of one `env`."""
+    return bool(result.summary["tasks"])
+
+
+def tuned_a_function(result: RunData) -> bool:
+    """In place of a learner. Such a run has no episodes, and keeps no agents."""
+    return bool(result.summary["train"])
+
+
 def curves_of(result: RunData) -> "pd.DataFrame":
     """The `metrics`, or with tasks their normalised mean score at each evaluation."""
     return result._curves
@@ -262,6 +273,23 @@ def trained_candidates(result: RunData) -> "pd.DataFrame":
 def leaders_of(result: RunData) -> list[Estimate]:
     """What validation found, the winner first."""
     return [Estimate.from_data(x) for x in (result.summary["validation"] or {}).get("leaders", [])]
+
+
+def fresh_rows_of(result: RunData) -> "pd.DataFrame":
+    """The trainings whose seeds tuning did not use: validation's, or those of a lone trial."""
+    is_alone = len(result.trials) == 1 and result.validation.empty
+    return result.members if is_alone else result.validation
+
+
+def winners_estimate(result: RunData) -> Estimate | None:
+    """From validation, or from the seeds of a lone trial that has trained to the end."""
+    if leaders := leaders_of(result):
+        return leaders[0]
+    rows, objective = fresh_rows_of(result), objective_of(result)
+    if seeds_of(result) < 2 or not rows["status"].isin(["finished", "diverged", "failed"]).all():
+        return None
+    by_seed = over_tasks(rows_of(rows.assign(population=None)), result._members, objective)
+    return next(iter(estimates(by_seed, objective, Collapses())), None)
 
 
 def retrainings_of(result: RunData) -> int:

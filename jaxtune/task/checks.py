@@ -11,7 +11,7 @@ from jaxtune.envs.checks.twins import port_finding
 from jaxtune.envs.host.env import HostEnv
 from jaxtune.envs.registry import check_suits
 from jaxtune.envs.spaces import describe
-from jaxtune.task.environments import located
+from jaxtune.task.env_specs import located
 from jaxtune.task.masking import Masking
 from jaxtune.task.runtimes.base import Runtime
 from jaxtune.task.runtimes.choosing import runtime_for

@@ -14,7 +14,8 @@ from jaxtune.core.text import brief
 from jaxtune.envs.opponents import TrainedOpponent
 from jaxtune.task.compiling import Compiling
 from jaxtune.task.declarations import Written
-from jaxtune.task.environments import Check, Environments, located, scoring_on, set_up, training_on
+from jaxtune.task.env_specs import located
+from jaxtune.task.environments import Check, Environments, scoring_on, set_up, training_on
 
 
 class TaskGroup(NamedTuple):

@@ -224,3 +224,38 @@ class Bonus(gym.RewardWrapper):
 
     def reward(self, reward):
         return reward + self.amount
+
+
+class NextDay(gym.Env):
+    """A backtest: each reset takes the next of 20 days, which pays its number."""
+
+    observation_space, action_space = gym.spaces.Box(0, 20, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self):
+        self.day = -1
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = (self.day + 1) % 20
+        return np.float32([self.day]), {}
+
+    def step(self, action):
+        return np.float32([self.day]), float(self.day), True, False, {}
+
+
+class LongBacktest(gym.Env):
+    """Pays the number in a file at each of so many `steps`."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, prices, steps=5):
+        self.price, self.steps = float(Path(prices).read_text()), steps
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.zeros(1, np.float32), self.price, self.t == self.steps, False, {}

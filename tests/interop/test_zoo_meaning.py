@@ -14,7 +14,7 @@ from jaxtune.interop.from_zoo import Conversion
 from jaxtune.interop.to_zoo import Entry
 from jaxtune.interop.zoo_files import entry_text
 from jaxtune.space.env_hparams import flattened
-from jaxtune.task.environments import laid_over
+from jaxtune.task.env_specs import laid_over
 from jaxtune.task.runtimes.choosing import runtime_for
 from tests.envs.support import skip_random_play
 

@@ -8,7 +8,7 @@ import pytest
 
 import jaxtune as jt
 from jaxtune.learners.parts.optimising import LR_SCHEDULES, learning_rate
-from jaxtune.results.policy import read_member
+from jaxtune.store.saved_member import read_member
 from tests.learners import test_actor_critic as on_policy
 from tests.learners import test_off_policy as off_policy
 from tests.learners.support import suited

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import jaxtune as jt
 from jaxtune.cli import app
+from jaxtune.report.terminal import outcome
 from tests.scripted import scripted_run
 from tests.store.archives import unpack
 
@@ -32,7 +33,7 @@ def runs(tmp_path_factory):
         "fast": run(folder / "fast", 0.01),
         "again": run(folder / "again", 0.011, seed=2),
         "slow": run(folder / HOSTILE, 1e-5, luck=1),
-        "unvalidated": run(folder / "unvalidated", 0.01, validate=None),
+        "unvalidated": run(folder / "unvalidated", 0.01, validate=None, seeds=1),
         "by length": run(folder / "by length", 0.01, eval={"metric": "length"}),
     }
 
@@ -52,6 +53,17 @@ def test_a_difference_is_held_against_welchs_interval(runs):
     gap = f"{(low + high) / 2:.4g} ± {(high - low) / 2:.4g}"
     assert verdict == f"fast is ahead of {HOSTILE} by {gap}, which is beyond noise."
     assert jt.compare([runs["fast"], runs["again"]]).verdict[0].endswith("within noise.")
+
+
+def test_the_seeds_of_a_lone_trial_give_its_interval(runs):
+    alone = run("alone", 1e-5, validate=None, seeds=8, luck=2)
+    compared = jt.compare(alone, runs["fast"])
+    interval = stats.ttest_1samp(alone.members["score"], 0).confidence_interval()
+    assert compared.table.loc[0, ["low", "high", "seeds"]].tolist() == pytest.approx([*interval, 8])
+    assert compared.verdict[0].endswith("beyond noise.")
+    assert f"(95% interval {interval.low:.4g} to {interval.high:.4g})" in outcome(alone)
+    with pytest.raises(jt.ConfigError, match="is no page"):
+        compared.write("figure.pdf")
 
 
 def test_it_says_what_cannot_be_compared(runs):

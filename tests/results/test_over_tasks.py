@@ -78,7 +78,16 @@ def test_the_seeds_of_a_single_trial_count_and_too_few_do_not():
     alone = run("alone", 0.5, trials=1, seeds=10, validate=None)
     compared = jt.compare(alone, run("few", 0.5, validate={"top": 1, "seeds": 2}))
     assert compared.iqm[["run", "seeds"]].values.tolist() == [["alone", 10]]
-    assert "With under 10 seeds on a task (few)" in compared.verdict[-1]
+    assert "With under 10 seeds on a task (few)" in compared.verdict[-2]
+    assert {x for trace in compared.plot.iqm().data for x in trace.x} >= {*compared.iqm["iqm"]}
+
+
+def test_seeds_that_chose_a_winner_are_said_to_flatter_it():
+    raced = run("raced", 0.5, validate={"top": 2, "seeds": 10})
+    *_, doubt, advice = jt.compare(raced, run("single", 0.4)).verdict
+    assert doubt == "The seeds of raced also chose a winner, so they flatter it."
+    assert advice.startswith("For a paper, compare this run in place of raced: ")
+    assert "raced/best.yaml" in advice
 
 
 def test_other_tasks_are_not_compared_and_an_infeasible_winner_is_not_ahead():

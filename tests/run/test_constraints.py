@@ -278,3 +278,12 @@ def test_evaluating_on_the_command_line_says_whether_the_bound_is_met():
         result = tune(env=Costly, eval={"constraints": {"info.cost": {"max": 29}}}, trials=2)
     told = CliRunner().invoke(app, ["evaluate", str(result.path), "--episodes", "4"]).output
     assert "info.cost is 30, so the bound of at most 29 is clearly not met." in told
+
+
+def test_it_says_how_many_retrainings_broke_a_bound_that_their_mean_keeps():
+    def score(config, step, trial, seed):
+        return {"return": seed, "cost": 0.5 * (seed in (2, 3))}
+
+    result = scripted_run(score, config=constrained(trials=2, validate={"top": 1, "seeds": 7}))
+    assert result.best.feasible
+    assert "2 of its 7 retrainings broke a bound." in outcome(result)

@@ -27,17 +27,17 @@ def source(tmp_path_factory):
     return tune({"norm_obs": True}, out=tmp_path_factory.mktemp("source"))
 
 
-def first_agent_of(experiment):
+def pretrained_agent_of(experiment):
     plan = plan_of(experiment)
-    return plan.spec.first_agent.for_cohort(plan.cohorts[0])
+    return plan.spec.pretrained_agent.for_cohort(plan.cohorts[0])
 
 
-def first_agent_in(file, **changes):
+def pretrained_agent_in(file, **changes):
     source = Source(Path(file).resolve())
     source.update(changes)
     spec = resolve(source, None)
     (cohort,) = plan_for(spec, hardware_for(spec.experiment.run)).cohorts
-    return spec.first_agent.for_cohort(cohort)
+    return spec.pretrained_agent.for_cohort(cohort)
 
 
 def acts(policy, obs=OBS):
@@ -54,7 +54,7 @@ def test_without_learning_it_scores_what_its_source_scores_also_when_that_is_gon
     assert result.metrics["train_return"].nunique() == len(result.metrics)  # streams of their own
 
     shutil.rmtree("source")
-    agent = first_agent_in("my run/best.yaml")
+    agent = pretrained_agent_in("my run/best.yaml")
     assert (flat(agent.params) == flat(source.policy()._agent.params)).all()
     Path("my run/init_from.npz").write_bytes(b"PK")
     with pytest.raises(jt.ConfigError, match=r"missing or damaged, and .*source is gone"):
@@ -76,11 +76,11 @@ def test_validation_and_best_yaml_start_from_it_too():
 
 def test_a_trial_can_be_named_and_only_the_same_optimiser_goes_on(source):
     other = int(source.trials["trial"].iloc[-1])
-    agent = first_agent_of(small(init_from={"run": str(source.path), "trial": other}))
+    agent = pretrained_agent_of(small(init_from={"run": str(source.path), "trial": other}))
     assert (flat(agent.params) == flat(source.policy(other)._agent.params)).all()
     assert agent.optimiser.count == 10 * 2 * 2  # updates, epochs and minibatches
     for optimiser in ("adamw", "rmsprop"):
-        agent = first_agent_of(small({"optimizer": optimiser}, init_from=str(source.path)))
+        agent = pretrained_agent_of(small({"optimizer": optimiser}, init_from=str(source.path)))
         assert flat(agent.optimiser).size == 0
     keys = {"env": f"{PROBES}:Drift", "total_steps": 160, "init_from": str(source.path)}
     assert spec_of(keys | {"algo": "a2c"}).configs[0]["optimizer"] == "rmsprop"
@@ -124,7 +124,7 @@ def starting_from_released(name):
 
 def test_it_starts_from_a_released_folder():
     old, experiment = starting_from_released("pb2")
-    assert (flat(first_agent_of(experiment).params) == flat(old.policy()._agent.params)).all()
+    assert (flat(pretrained_agent_of(experiment).params) == flat(old.policy()._agent.params)).all()
 
 
 @pytest.mark.release

@@ -278,3 +278,16 @@ def test_clones_take_the_weights_of_donors_in_their_own_program():
     assert len(result.lineage) == result.summary["programs"] == 2
     ends = result.members["score"][result.lineage["trial"]].tolist()
     assert ends == pytest.approx(result.lineage["donor_score"].tolist(), abs=0.01)
+
+
+def test_what_a_user_of_ray_would_write_is_not_ignored():
+    class Explores(jt.PBT):
+        def decide(self, round, state):
+            return jt.Decision()
+
+    with pytest.raises(jt.ConfigError, match="decide of Explores would never be called"):
+        scripted_run(scheduler=Explores())
+    with pytest.raises(jt.ConfigError, match=r"Did you mean interval\? It counts environment"):
+        jt.PBT(perturbation_interval=4)
+    with pytest.warns(jt.JaxtuneWarning, match="counts steps, not iterations"):
+        scripted_run(scheduler=jt.PBT(burn_in=3))

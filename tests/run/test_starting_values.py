@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
-from jaxtune.setup.first_agent import FirstAgent
+from jaxtune.setup.pretrained_agent import PretrainedAgent
 from jaxtune.setup.starting_values import started_afresh
 from jaxtune.space.search_space import SearchSpace
 from jaxtune.store.folder import FIRST_AGENT
-from tests.run.test_init_from import first_agent_in, first_agent_of
+from tests.run.test_init_from import pretrained_agent_in, pretrained_agent_of
 from tests.support import PROBES, flat, small, spec_of, tune
 
 AIM = {"env": f"{PROBES}:Aim", "trials": None, "total_steps": 32}
@@ -42,7 +42,7 @@ def test_each_trial_starts_with_its_own_deviation_and_the_trained_weights(source
 @pytest.mark.parametrize("given", [{}, {"log_std_init": -3, "ortho_init": False}])
 def test_the_sources_own_value_keeps_what_was_learnt(source, given):
     experiment = small({"learning_rate": 0.0} | given, init_from=source, **AIM)
-    assert first_agent_of(experiment).params.distribution[0] == log_std_of(source) != -3
+    assert pretrained_agent_of(experiment).params.distribution[0] == log_std_of(source) != -3
     (config,) = spec_of(experiment).configs
     assert (config["log_std_init"], config["ortho_init"]) == (-3, False)
 
@@ -54,11 +54,11 @@ def test_a_run_whose_copy_notes_no_starting_values_resumes_and_its_best_yaml_run
         arrays = dict(file)
     notes = json.loads(arrays.pop("notes").tobytes())
     del notes["starts"], notes["best_starts"]
-    Path("old", FIRST_AGENT).write_bytes(FirstAgent(jt.PPO, notes, arrays).copy.as_bytes())
+    Path("old", FIRST_AGENT).write_bytes(PretrainedAgent(jt.PPO, notes, arrays).copy.as_bytes())
     shutil.copytree("old", "other")
     assert log_std_of(jt.tune("old", trials=2, quiet=True), 1) == log_std_of(source)
-    assert first_agent_in("other/best.yaml").params.distribution[0] == log_std_of(source)
-    afresh = first_agent_in("other/best.yaml", hparams={"log_std_init": -2})
+    assert pretrained_agent_in("other/best.yaml").params.distribution[0] == log_std_of(source)
+    afresh = pretrained_agent_in("other/best.yaml", hparams={"log_std_init": -2})
     assert afresh.params.distribution is None
 
 
@@ -79,7 +79,9 @@ def test_sacs_entropy_weight_starts_afresh_only_from_another_start():
 
     def weight(ent_coef):
         hparams = OFF_POLICY | {"ent_coef": ent_coef}
-        params = first_agent_of(SAC | {"hparams": hparams, "init_from": str(first.path)}).params
+        params = pretrained_agent_of(
+            SAC | {"hparams": hparams, "init_from": str(first.path)}
+        ).params
         assert flat(params["actor"]).size
         return params["weight"]
 

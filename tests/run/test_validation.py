@@ -143,3 +143,18 @@ def test_in_a_run_that_is_cut_short_a_trained_trial_beats_a_lucky_start():
     record(state, [0, 1], [160, 16], [1, 9])
     state.cut_short = "tuning"
     assert find_winner(state, None).leader.trial == 0
+
+
+def test_validating_again_keeps_the_winner_that_tuning_had_not_put_first():
+    def score(config, step, trial, seed):
+        return -trial if seed == 0 else trial + seed / 100
+
+    assert scripted_run(score, "run", validate={"top": 3, "seeds": 2}).best.trial == 2
+    again = scripted_run(score, config="run", validate={"top": 1, "seeds": 10})
+    assert (again.best.trial, len(again.validation)) == (2, 10)
+
+
+def test_a_run_that_reached_stop_score_says_so():
+    line = "The run ended when a trial reached stop.score, 2."
+    assert line in outcome(scripted_run(lambda c, step, *_: step / 32, stop={"score": 2}))
+    assert line not in outcome(scripted_run(lambda *_: 1.0, stop={"score": 2}))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtune as jt
+from jaxtune.learners.registry import LEARNERS
 from jaxtune.search.protocols import SamplerContext
 from jaxtune.search.samplers.auto import AutoSampler
 from jaxtune.search.samplers.sobol import sobol_draws
@@ -53,8 +54,8 @@ def test_it_is_the_default_and_takes_any_experiment(keys, waves, scheduler):
 def stored_with(search, is_named):
     """Manifests did not record whether a search was named while Sobol was the default."""
     stored = manifest_of(spec_of(unnamed(search=search, trials=32)))
-    given = [key for key in stored["given"] if is_named or key != "search.type"]
-    return upgrades.manifest(stored | {"format": upgrades.FORMAT, "given": given})
+    of_0_2_0 = {"format": 2, "races": True}
+    return stored if is_named else upgrades.manifest(stored | of_0_2_0)
 
 
 @pytest.mark.parametrize("keys", [{}, {"search": {}}, {"search": "sobol"}, {"trials": 48}])
@@ -89,7 +90,8 @@ def test_half_of_the_first_wave_is_the_portfolio_as_far_as_the_space_reaches(alg
     assert [(x["gamma"], x["own"]) for x in draws] == [(x["gamma"], x["own"]) for x in sobol]
     assert all(holds(space[name], value) for draw in draws for name, value in draw.items())
     assert draws[8:] == sobol[8:]
-    assert first_wave(space, "own.py:Learner") == sobol
+    assert first_wave(space, f"{ROOT}/experiments/reinforce.py:Reinforce") == sobol
+    assert first_wave(space, type("Mine", (LEARNERS[algo],), {})) == draws
 
 
 def test_the_second_wave_finds_what_matters_among_much_that_does_not():

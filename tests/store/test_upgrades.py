@@ -80,30 +80,6 @@ def test_accepting_changes_takes_no_key_of_an_old_folder_for_removed():
 
 
 @pytest.mark.parametrize(
-    ("races", "tie_breaks", "began_in"), [(True, True, 3), (True, False, 2), (False, False, 1)]
-)
-def test_a_manifest_with_a_part_of_format_3_keeps_that_part(races, tie_breaks, began_in):
-    experiment = small(mask_actions=False)
-    whole = manifest_of(scripted_spec(experiment)) | {"accepted": ["env has changed"]}
-    older = {"format": 3, "races": races, "tie_breaks": tie_breaks}
-    stored = upgrades.manifest(without(whole, "began_in", "old_defaults") | older)
-    origin = scripted_spec(experiment, stored).origin
-    assert origin == {key: whole[key] for key in origin} | {"began_in": began_in}
-    assert stored["task"] == whole["task"]
-
-
-def test_an_unstamped_checkpoint_keeps_what_it_has_of_format_3():
-    saved = Checkpoints(unpack("release-0.2.0/race/finished"))
-    newest = saved._read(saved.numbers()[-1])
-    state, members = newest.notes["ledger"], newest.sections["ledger"]
-    state |= (notes := {"play_off": {"rivals": 2}, "collapses": {"trainings": 8}})
-    members |= (columns := {"curve_step": members["steps"] - 1, "curve_last": members["score"] - 1})
-    upgrades.checkpoint(newest.notes, newest.sections, read=None)
-    assert (state["play_offs"], state["collapses"]) == ([notes["play_off"]], notes["collapses"])
-    assert all(members[name] is column for name, column in columns.items())
-
-
-@pytest.mark.parametrize(
     ("algo", "env", "then"),
     [
         ("dqn", "CartPole-v1", {"layer_norm": False, "lr_schedule": "constant"}),

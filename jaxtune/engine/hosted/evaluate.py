@@ -100,8 +100,11 @@ class HostEvaluator(Evaluator):
     def __init__(self, policy: EvalPolicy, env: HostEnv, slots: int, workers: Workers) -> None:
         self._scoring = scoring = policy.scoring
         self._state_shapes, rows = evaluation_shapes(policy, env)
-        shape = slots, rows.shape[0]
-        self._envs = VectorEnv(workers, env, shape, resets=False, info_keys=scoring.info_keys)
+        shape, info_keys = (slots, rows.shape[0]), scoring.info_keys
+        self._make = partial(VectorEnv, workers, env, shape, resets=False, info_keys=info_keys)
+        self._envs, self._are_used = self._make(), False
+        # So that all are scored on the same episodes. A simulator's own process is too slow for it.
+        self._needs_new_copies = env.remembers_episodes and env.shares_workers
 
     def take_seconds(self) -> float:
         return self._envs.take_seconds()
@@ -124,6 +127,10 @@ class HostEvaluator(Evaluator):
         self, predict: Predict, slots: Slots, streams: np.ndarray, wanted: np.ndarray
     ) -> tuple[EpisodeStats, Failures]:
         """The episodes of the `wanted` members, whose seeds follow from their `streams`."""
+        if self._needs_new_copies and self._are_used:
+            self._envs.close()
+            self._envs = self._make()
+        self._are_used = True
         envs, scoring, state = self._envs, self._scoring, slots.zeros(self._state_shapes)
         seeds = seeds_for(streams, scoring.episodes)[slots.member_in]
         episodes = _Episodes(envs, seeds, scoring.max_steps)

@@ -116,7 +116,7 @@ class PolicyState(NamedTuple):
 
 def episodes_at_once(env: HostEnv, episodes: int) -> int:
     """Each is one more copy of the environment for every member."""
-    if env.process_bytes is not None:
+    if env.process_bytes is not None or env.remembers_episodes:
         return 1
     size = env.copy_bytes + bytes_of(rows_shape(env, 1))
     return min(episodes, _MANY_COPIES if size < _SMALL_COPY else _FEW_COPIES)

@@ -25,7 +25,8 @@ _SMALL_COPY = 200_000  # bytes, which cannot be told from what Python keeps in r
 class HostChecks:
     """Plays in worker processes, which survive a crash or a hang, for `seconds` a play at most.
 
-    It notes in `env` what a copy takes in memory, and which observations are really bytes.
+    It notes in `env` what a copy takes in memory, whether it remembers its episodes, and which
+    observations are really bytes.
 
     Attributes:
         disturbs: whether copies in one process disturb one another; None if that cannot be told.
@@ -86,6 +87,7 @@ class HostChecks:
             yield Finding("ok", "memory", f"each copy takes about {size_text(env.copy_bytes)}")
         yield self._company(solo.first, in_company)
         if self.disturbs is not None:
+            env.remembers_episodes = not solo.repeats and not solo.has_own_generator
             yield from _seeding(solo, env)
             yield from self._as_in_this_process(solo.first)
         sample = _sample(solo.first)
@@ -191,11 +193,11 @@ def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
         problem = "it draws from a generator that the seed does not set, so runs may not repeat."
         yield Finding("warn", "seeding", f"{problem} Draw only from self.np_random.", is_mild=True)
     elif not env.reward_normalisers and not env.observation_normalisers:
-        yield Finding(
-            "warn",
-            "seeding",
-            f"{SAME_EPISODES if solo.ignores_seed else ''} The same seed and actions give another "
-            "episode the second time, so something outlasts reset. If it is a generator, draw from "
-            "self.np_random. If it is running statistics, scores are not raw: remove them, and set "
-            "hparams.norm_obs or hparams.norm_reward.".lstrip(),
+        text = (
+            "the same seed and actions give another episode the second time, so something outlasts "
+            "reset. Each score is therefore of a new copy's first eval.episodes episodes. If reset "
+            "takes the next part of some data, set that to the number of parts. If it is a "
+            "generator, draw from self.np_random. If it is running statistics, scores are not raw: "
+            "remove them, and set hparams.norm_obs or hparams.norm_reward."
         )
+        yield Finding("warn", "seeding", text)

@@ -53,7 +53,11 @@ class EngineShift(Shift):
         self._report()
 
     def _start(self, cohort: Cohort) -> Population:
-        rows, programs, agent = self._members[cohort], self._programs, self._plan.spec.first_agent
+        rows, programs, agent = (
+            self._members[cohort],
+            self._programs,
+            self._plan.spec.pretrained_agent,
+        )
         self._read_configs(cohort)
         return Population(
             programs.of(cohort),

@@ -66,6 +66,10 @@ class EngineTrainer(Trainer):
             for _ in saved_members(saved, cohort, rows[state.has_work_left[rows]]):
                 pass
 
+    def has_new_episodes(self, agent: Agent) -> bool:
+        (cohort,) = self._cohorts_of(agent.state, np.array([agent.row]))
+        return not cohort.workload.scoring.env.remembers_episodes
+
     @contextmanager
     def playing(self, agents: Sequence[Agent]) -> Iterator[Play]:
         for agent in sorted(agents, key=lambda x: x.state.members.kept_in[x.row]):
@@ -99,12 +103,12 @@ class EngineTrainer(Trainer):
         begun = members.trials_of(np.flatnonzero((members.steps > 0) | members.dropped))
         return {
             "env_on_host": any(cohort.blueprint.driver.on_host for cohort in plan.cohorts),
-            "env_limit": None if members.tasks.names else workload.scoring.env.max_steps,
+            "env_limit": None if members.tasks.are_named else workload.scoring.env.max_steps,
             "programs": len(self._by_cohort(state, begun)),
             **plan.hardware.summary(plan.devices),
             "layout": [
                 {"structure": as_data(cohort.structure), "members": cohort.size}
-                | ({"tasks": list(cohort.tasks)} if members.tasks.names else {})
+                | ({"tasks": list(cohort.tasks)} if members.tasks.are_named else {})
                 | asdict(cohort.layout)
                 | {"tile": cohort.workload.loops.tile}
                 for cohort in plan.cohorts

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxtune.config.references import resolve
 from jaxtune.core.types import JsonObject
+from jaxtune.learners.registry import LEARNERS
 from jaxtune.search.protocols import Draw, Forms, Sampler, SamplerContext, Trial
 from jaxtune.search.samplers.sobol import sobol_draws
 from jaxtune.search.samplers.warm_start import in_order_of_rank
@@ -39,6 +41,14 @@ def portfolio_of(algo: str) -> list[Draw]:
     return portfolios.get(algo, [])
 
 
+def _built_in_base(algo: object) -> str:
+    """A subclass starts where its base would, so that a method and its baseline are tuned alike."""
+    learner = resolve(algo)
+    if not isinstance(learner, type):
+        return str(learner)
+    return next((word for word, base in LEARNERS.items() if issubclass(learner, base)), "")
+
+
 @dataclass
 class AutoSampler(Sampler):
     portfolio: Sequence[Draw] = ()
@@ -49,7 +59,7 @@ class AutoSampler(Sampler):
 
     def for_run(self, context: SamplerContext) -> "AutoSampler":
         return AutoSampler(
-            portfolio=portfolio_of(context.algo) if isinstance(context.algo, str) else (),
+            portfolio=portfolio_of(_built_in_base(context.algo)),
             is_warm=context.warm_start is not None,
             uses_history=context.wave is not None,
         )

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from jaxtune.core.arrays import ceil_div
-from jaxtune.core.errors import ConfigError
+from jaxtune.core.errors import ConfigError, warn
 from jaxtune.core.sections import MOST_STEPS, Steps, about, between, whole
 from jaxtune.core.types import JsonObject, PyTree
 from jaxtune.engine.devices.backend import gpu_options
@@ -61,6 +61,9 @@ class JittedScheduler(Scheduler):
         self.mutate = list(self._forms)
         self.settings = replace(settings, interval=self._interval, mutate=self.mutate)
         check_interval(self._interval, context, "interval")
+        is_the_default = settings.burn_in == context.total_steps // 4
+        if 0 < settings.burn_in < context.largest_rollout and not is_the_default:
+            warn("scheduler.burn_in is within the first rollout. It counts steps, not iterations.")
         too_late = "interval" if self._interval >= settings.burn_in else "burn_in"
         check_first_round(self.rounds(context.total_steps).start, context, too_late)
 

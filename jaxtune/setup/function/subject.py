@@ -18,7 +18,7 @@ from jaxtune.setup.function.variants import TrainingFunction
 from jaxtune.setup.inherited import given_keys, with_inherited
 from jaxtune.setup.spec import Spec
 from jaxtune.setup.subject import Subject
-from jaxtune.setup.task_digest import Task
+from jaxtune.setup.task_digest import TaskDigest
 from jaxtune.store.manifest import Conventions, Manifest
 
 _MOST_POINTS = 250  # of a curve, that are recorded by default
@@ -57,7 +57,7 @@ def function_subject(
     written, removed = with_inherited(written, {}, stored) if stored else (written, [])
     space = space_of(written)
     count_trials(written, space)
-    task = Task.of_function(written)
+    task = TaskDigest.of_function(written)
     resuming.changes_to(task, stored, written.run.accept_changes)
 
     outputs = Outputs(written.eval.metric, written.eval.recorded)

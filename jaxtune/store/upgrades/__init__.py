@@ -7,8 +7,6 @@ the file lacks the value that keeps the run's old behaviour. No other package kn
 from collections.abc import Callable
 from types import ModuleType
 
-import numpy as np
-
 from jaxtune.core.types import JsonObject
 from jaxtune.store.manifest import Conventions, Manifest
 from jaxtune.store.upgrades import format_1, format_2
@@ -26,37 +24,19 @@ def _steps_for(stored: JsonObject) -> list[ModuleType]:
 def summary(stored: JsonObject) -> JsonObject:
     for step in _steps_for(stored):
         stored = step.summary(stored)
-    return {"twin_rows": 0, "tasks": None, "record": [], "constraints": {}, "train": None} | stored
+    return stored
 
 
 def manifest(stored: JsonObject) -> JsonObject:
-    if stored["format"] == 3 and "began_in" not in stored:  # from before format 3 was complete
-        stored = stored | {"format": 2}
     for step in _steps_for(stored):
         stored = step.manifest(stored)
-    experiment = {"tasks": None, "train": None} | stored["experiment"]
-    experiment["eval"] = {"record": [], "constraints": {}} | experiment["eval"]
-    budget = stored["budget"] and {"earlier": []} | stored["budget"]
-    # Sobol was the default search, so a run that has it may never have named it.
-    known = [*stored["given"], *stored["old_defaults"]]
-    if experiment["search"]["type"] == "sobol" and "search.type" not in known:
-        stored = stored | {"old_defaults": [*stored["old_defaults"], "search.type"]}
-    return {"twins": {}, "waves": None} | stored | {"experiment": experiment, "budget": budget}
+    return stored
 
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
     """Update both in place. `read` gives the sections of another checkpoint, by its number."""
     for step in _steps_for(notes):
         step.checkpoint(notes, sections, read)
-    notes.setdefault("envs", {})
-    if state := notes.get("ledger"):
-        state.setdefault("twin_rows", 0)
-        state.setdefault("earlier_validation_steps", 0)
-        state.setdefault("play_offs", [state.pop("play_off", None)])
-        if state["metrics"] and "task" not in state["metrics"]:
-            columns = sections["metrics"]
-            columns[str(len(columns))] = np.zeros(len(columns["0"]), int)
-            state["metrics"].append("task")
 
 
 def conventions_of(stored: Manifest | None) -> Conventions:

@@ -1,7 +1,4 @@
-"""From format 2, of version 0.2.0, to format 3.
-
-Development versions after 0.2.0 wrote a part of format 3, so these steps add only what is missing.
-"""
+"""From format 2, of version 0.2.0, to format 3."""
 
 import csv
 import io
@@ -69,6 +66,7 @@ CONVENTIONS = Conventions(
 
 def summary(stored: JsonObject) -> JsonObject:
     lacking: JsonObject = {"noise": None, "play_off": None, "play_off_seconds": 0.0, "limits": {}}
+    lacking |= {"twin_rows": 0, "tasks": None, "record": [], "constraints": {}, "train": None}
     if validation := stored["validation"]:
         leaders = [{"diverged": x["lost"], "scores": []} | x for x in validation["leaders"]]
         validation = {"baseline": None, "trainings": None} | validation | {"leaders": leaders}
@@ -77,14 +75,15 @@ def summary(stored: JsonObject) -> JsonObject:
 
 def manifest(stored: JsonObject) -> JsonObject:
     """It has no list of the keys that were set, so their values must tell."""
-    experiment = stored["experiment"]
+    experiment = {"tasks": None, "train": None} | stored["experiment"]
+    experiment["eval"] = {"record": [], "constraints": {}} | experiment["eval"]
     as_in_format_1 = {
         "mask_actions": experiment["mask_actions"] is False,
         "eval.rank_by": experiment["eval"]["rank_by"] == "last",
         "hparams.image_layout": experiment["hparams"].get("image_layout") == "channels_last",
     }
     unusual = [key for key, holds in as_in_format_1.items() if holds]
-    began_in = 3 if stored.get("tie_breaks") else 2 if stored["races"] else 1
+    began_in = 2 if stored["races"] else 1
     hparams = experiment["hparams"]
     given = [f"hparams.{x}" for x, default in _NEW.items() if hparams.get(x, default) != default]
     scheduler = experiment["scheduler"] or {"type": ""}
@@ -92,8 +91,10 @@ def manifest(stored: JsonObject) -> JsonObject:
         given += [f"scheduler.{key}" for key in scheduler if key != "type"]
     elif scheduler.get("burn_in"):
         given.append("scheduler.burn_in")
-    given = stored.get("given", given + unusual * (began_in == 2))
+    given += unusual * (began_in == 2)
     old_defaults = [key for key in unusual if key not in given]
+    if experiment["search"]["type"] == "sobol":  # the default then, so it may never have been named
+        old_defaults.append("search.type")
     if scheduler["type"] == "pbt":
         old_defaults += [f"scheduler.{key}" for key, x in _PBT.items() if scheduler[key] == x]
     for mark, names in _CHANGED_IN_SPACES.items():
@@ -102,24 +103,27 @@ def manifest(stored: JsonObject) -> JsonObject:
     if experiment["search"]["type"] == "auto":  # its later waves learnt from the ranks alone
         states = stored["sampler_states"].items()
         stored = stored | {"sampler_states": {k: x | {"normal_scores": True} for k, x in states}}
-    return {
+    return stored | {
+        "experiment": experiment,
+        "budget": stored["budget"] and {"earlier": []} | stored["budget"],
+        "twins": {},
+        "waves": None,
         "began_in": began_in,
         "task": None,
         "given": given,
         "old_defaults": old_defaults,
         "accepted": [],
-    } | stored
+    }
 
 
 def checkpoint(notes: JsonObject, sections: Sections, read: Callable[[int], Sections]) -> None:
+    notes["envs"] = {}
     if "ledger" not in notes:  # it holds only members
         return
     state, members = notes["ledger"], sections["ledger"]
-    members.setdefault("curve_step", members["scored_at"])
-    members.setdefault("curve_last", members["score"])
+    members |= {"curve_step": members["scored_at"], "curve_last": members["score"]}
     members["rung"] = members["rung"] + state["rounds_held"]  # which PBT counted apart
-    state.setdefault("collapses", {})
-    state.setdefault("play_off", None)
+    state |= {"collapses": {}, "play_offs": [None], "twin_rows": 0, "earlier_validation_steps": 0}
     names, *rows = csv.reader(io.StringIO(state["metrics"]))
     n = names.index("cut_episodes") + 1
     columns, state["hparams"] = _metrics(names[:n], rows) if rows else ({}, [])
@@ -135,6 +139,7 @@ def _metrics(
     distinct: dict[tuple[str, ...], int] = {}
     hparams = [distinct.setdefault(tuple(row[len(names) :]), len(distinct)) for row in rows]
     columns |= {"length": np.full(len(rows), np.nan), "hparams": np.array(hparams)}
+    columns["task"] = np.zeros(len(rows), int)
     return columns, [[_value(cell) for cell in cells] for cells in distinct]
 
 

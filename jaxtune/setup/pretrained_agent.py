@@ -22,7 +22,6 @@ from jaxtune.envs.agents import EMPTY, agents_of
 from jaxtune.envs.base import Environment
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.protocol import Learner
-from jaxtune.results.policy import Saved, read_member
 from jaxtune.setup.cohorts import Cohort
 from jaxtune.setup.starting_values import decoded, leaves_set_by, started_afresh, starts_in
 from jaxtune.space.env_hparams import PREFIX
@@ -32,14 +31,15 @@ from jaxtune.store.agents import has_diverged, pick_agent, place_of
 from jaxtune.store.checkpoints import Arrays, named
 from jaxtune.store.folder import FIRST_AGENT, MANIFEST, located_run, stored_experiment
 from jaxtune.store.manifest import Manifest
-from jaxtune.store.run_data import RunData
+from jaxtune.store.run_data import RunData, has_tasks
+from jaxtune.store.saved_member import SavedMember, read_member
 from jaxtune.store.upgrades.first_agent import upgraded_notes
 
 _AGENT = "state.agent"
 
 
 @dataclass(frozen=True)
-class FirstAgent:
+class PretrainedAgent:
     """An agent's `arrays`, by their names in a checkpoint.
 
     The `notes` have its `origin`, the `hparams` that its weights depend on, and its environment's
@@ -182,13 +182,13 @@ def _shape(leaf: np.ndarray | None) -> str:
     return "nothing" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"
 
 
-def with_first_agent(
+def with_pretrained_agent(
     experiment: Experiment,
     learner: type[Learner],
     start: Path,
     stored: Manifest | None,
     out: Path | None,
-) -> tuple[Experiment, FirstAgent | None]:
+) -> tuple[Experiment, PretrainedAgent | None]:
     """The experiment with `init_from` in full, and that agent. Paths start at `start`.
 
     `stored` is the manifest of the run in `out`, which this one resumes.
@@ -210,7 +210,7 @@ def with_first_agent(
     return experiment.model_copy(update={"init_from": InitFrom(**agent.notes["origin"])}), agent
 
 
-def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAgent | None:
+def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> PretrainedAgent | None:
     def starts_of_its_run() -> JsonObject:
         hparams = stored_experiment(folder)["hparams"] if (folder / MANIFEST).exists() else {}
         return starts_in(by_name(learner.hyperparameters), hparams)
@@ -218,22 +218,22 @@ def _copy_in(folder: Path, learner: type[Learner], is_resumed: bool) -> FirstAge
     if (copy := AgentCopy.read(folder / FIRST_AGENT)) is None:
         return None
     notes, arrays = copy
-    return FirstAgent(learner, upgraded_notes(notes, is_resumed, starts_of_its_run), arrays)
+    return PretrainedAgent(learner, upgraded_notes(notes, is_resumed, starts_of_its_run), arrays)
 
 
-def _is_of_the_same_kind(saved: Saved, declared: Mapping[str, Hyperparameter]) -> bool:
+def _is_of_the_same_kind(saved: SavedMember, declared: Mapping[str, Hyperparameter]) -> bool:
     theirs = {name for name in saved.notes["structures"][saved.name] if not name.startswith(PREFIX)}
     return {name for name, x in declared.items() if x.of_optimiser} <= theirs <= declared.keys()
 
 
-def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
+def _read(wanted: InitFrom, learner: type[Learner]) -> PretrainedAgent:
     run, declared = RunData(Path(wanted.run)), by_name(learner.hyperparameters)
     trial, seed, task, _ = agent = pick_agent(run, wanted.trial, wanted.seed, wanted.task)
     if has_diverged(run, agent):
         raise ConfigError(f"trial {trial}, seed {seed} diverged. Name another.")
     saved = read_member(*place_of(run, agent))
     origin = InitFrom(run=wanted.run, trial=trial, seed=seed)
-    if run.summary["tasks"]:
+    if has_tasks(run):
         origin = origin.model_copy(update={"task": task if wanted.task is None else wanted.task})
     structure, values = saved.settings(declared)
     del structure["n_envs"]
@@ -251,4 +251,4 @@ def _read(wanted: InitFrom, learner: type[Learner]) -> FirstAgent:
         "seats": saved.notes["seats"],
     }
     arrays = {k: np.array(v[saved.row]) for k, v in saved.arrays.items() if k.startswith(_AGENT)}
-    return FirstAgent(learner, notes, arrays)
+    return PretrainedAgent(learner, notes, arrays)
