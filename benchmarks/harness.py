@@ -25,6 +25,10 @@ STANDARD = HERE / "workloads" / "standard.yaml"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 HAS_GPU = shutil.which("nvidia-smi") is not None and os.environ.get("JAX_PLATFORMS") != "cpu"
 
+# Trackers then write under the working folder, and reach no server.
+OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+OFFLINE |= {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
 PEERS_FOLDER = Path(os.environ.get("JAXTUNE_PEERS") or Path.home() / ".cache" / "jaxtune-peers")
 REJAX = PEERS_FOLDER.resolve() / f"rejax-python{sys.version_info.minor}-jax{version('jax')}"
 PEERS = {

@@ -1,16 +1,18 @@
-"""What PBT, halving, tasks, metrics, checkpoints and a wide population cost beside training."""
+"""What PBT, halving, tasks, metrics, checkpoints, trackers and width cost beside training."""
 
 import json
+import os
 import resource
 import time
 
 import harness
 import numpy as np
-from harness import STANDARD, figure
+from harness import OFFLINE, STANDARD, figure
 
 from jaxtune.store.checkpoints import Checkpoints
 
 TINY = harness.HERE / "workloads" / "tiny.yaml"
+TILL = f"{TINY.with_suffix('.py')}:Till"
 MUTATED = ["hparams.gamma={low: 0.9, high: 0.999}", "hparams.clip_range={choice: [0.1, 0.2, 0.3]}"]
 EXPERIMENTS = harness.HERE.parent / "experiments"
 INTERVAL, REPEATS = 10_000, 3
@@ -120,5 +122,38 @@ def width():
         figure(f"{members:,} members", f"{seconds:.0f} CPU s, {disk / 1e6:.0f} MB")
 
 
+def cost_of(trials, tasks, metrics, cache):
+    """The CPU seconds and the peak memory of a command that is nearly all bookkeeping."""
+    listed = [{"env": {"id": TILL, "params": {"scale": nth + 1}}} for nth in range(tasks)]
+    overrides = [f"trials={trials}", "env=null", f"tasks={json.dumps(listed)}", "validate=auto"]
+    overrides.append(f"eval.record={[f'info.m{nth}' for nth in range(metrics)]}")
+    before = cpu_seconds()
+    run = harness.sweep(TINY, "search=auto", *overrides, cache=cache)
+    return cpu_seconds() - before, run.peak_bytes
+
+
+def tenfold():
+    """Ten times the usual trials, tasks and recorded metrics: each alone, and then together."""
+    sizes = [(32, 3, 2), (320, 3, 2), (32, 30, 2), (32, 3, 20), (320, 30, 20), (3200, 30, 20)]
+    for size in sizes:
+        seconds, peak = cost_of(*size, cache=harness.scratch_folder())
+        name = "{:,} trials, {} tasks, {} metrics".format(*size)
+        figure(name, f"{seconds:.0f} CPU s, {peak / 1e6:,.0f} MB")
+
+
+def trackers():
+    """Offline and on a local store. The wait is from the report's writing to the command's end."""
+    for tracker in ("wandb", "mlflow"):
+        for trials in (100, 1000):
+            os.chdir(harness.scratch_folder())
+            run = harness.sweep(TINY, f"trials={trials}", f"run.tracker={tracker}", **OFFLINE)
+            waited = time.time() - (run.output.path / "report.html").stat().st_mtime
+            sent = len([*run.output.path.glob("trackers/*/trial-*.json")])
+            figure(
+                f"{tracker}, {trials:,} trials", f"{sent:,} sent, after a wait of {waited:.0f} s"
+            )
+
+
 if __name__ == "__main__":
-    harness.run_parts(__doc__, "Overheads", pbt, halving, tasks, metrics, checkpoints, width)
+    parts = pbt, halving, tasks, metrics, checkpoints, width, tenfold, trackers
+    harness.run_parts(__doc__, "Overheads", *parts)
