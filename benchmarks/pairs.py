@@ -191,7 +191,7 @@ def experiment(case, folder, earlier=None):
             keys["tasks"] = [keys["tasks"][0], f"gymnasium:{keys['tasks'][0]}"]
     if case["budget"]:
         del keys["trials"]
-        keys["budget"] = "30s"
+        keys["budget"] = "60s"
     return keys
 
 

@@ -1,3 +1,3 @@
 """What every package shares: errors, parsing, text, hyperparameters and array helpers."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

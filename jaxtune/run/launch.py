@@ -42,9 +42,10 @@ from jaxtune.setup.resuming import check_all_agree
 from jaxtune.setup.spec import Spec
 from jaxtune.store.folder import RunFolder, check_is_shared, claimed, new_folder, stored_manifest
 from jaxtune.store.manifest import Manifest
-from jaxtune.trackers.process import TrackerProcess, Tracking
+from jaxtune.trackers.process import LONGEST_WAIT, TrackerProcess, Tracking
 
 _say_once = cache(say)  # a notebook may start many runs
+_LONGEST_WAIT_OF_A_LEAD = 40  # seconds. After 60, JAX aborts the processes that wait for it at exit
 
 
 class _Ready(NamedTuple):
@@ -204,7 +205,8 @@ def _tracking(spec: Spec, out: Path, quiet: bool) -> Tracking:
     name = spec.experiment.run.tracker
     if name is None or not distributed.is_lead():
         return Tracking()
-    return TrackerProcess(name, out, (lambda line: None) if quiet else say)
+    longest_wait = LONGEST_WAIT if distributed.size() == 1 else _LONGEST_WAIT_OF_A_LEAD
+    return TrackerProcess(name, out, (lambda line: None) if quiet else say, longest_wait)
 
 
 def _raise_unless_out_of_memory(error: Exception) -> None:

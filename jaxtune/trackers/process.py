@@ -16,6 +16,7 @@ from jaxtune.core.text import duration
 
 LONGEST_WAIT = 300
 """Seconds, once the run is over."""
+END = b"end\n"
 _LONGEST_SILENCE_AT_THE_END, _LONGEST_SILENCE_IN_TRAINING = 30, 120
 _SECONDS_BEFORE_SAYING_SO = 3
 _SERVE = (
@@ -51,8 +52,10 @@ class Tracking:
 class TrackerProcess(Tracking):
     """One process sends all trials, so a tracker's library can neither hold up nor end the run."""
 
-    def __init__(self, name: str, path: Path, say: Callable[[str], None]) -> None:
-        self._name, self._say = name, say
+    def __init__(
+        self, name: str, path: Path, say: Callable[[str], None], longest_wait: float
+    ) -> None:
+        self._name, self._say, self._longest_wait = name, say, longest_wait
         self._news, self._heard_at, self._has_warned = News(), time.monotonic(), False
         arguments = json.dumps([sys.path, [name, path.resolve()]], default=str)
         self._process = subprocess.Popen(
@@ -77,8 +80,11 @@ class TrackerProcess(Tracking):
                     self._news, self._heard_at = News(*json.loads(line)), time.monotonic()
 
     def rows_saved(self, rows: int) -> None:
+        self._tell(b"%d\n" % rows)
+
+    def _tell(self, line: bytes) -> None:
         with suppress(BrokenPipeError, ValueError):  # it has died, or has been closed
-            self._input.write(b"%d\n" % rows)
+            self._input.write(line)
 
     def warn_of_trouble(self) -> None:
         problem = self._problem(_LONGEST_SILENCE_IN_TRAINING)
@@ -98,6 +104,7 @@ class TrackerProcess(Tracking):
         return f"it has not answered for {duration(longest)}" if is_silent else None
 
     def close(self) -> None:
+        self._tell(END)  # a process that the user has forked may hold the pipe open
         self._input.close()
         try:
             problem = self._wait()
@@ -120,10 +127,10 @@ class TrackerProcess(Tracking):
         while not self._has_ended(0.1):
             if silence := self._silence(_LONGEST_SILENCE_AT_THE_END):
                 return self._news.problem or silence
-            if time.monotonic() - started > LONGEST_WAIT:
-                return f"it has taken over {duration(LONGEST_WAIT)}"
+            if time.monotonic() - started > self._longest_wait:
+                return f"it has taken over {duration(self._longest_wait)}"
         self._listener.join(1)
-        return self._problem(LONGEST_WAIT)
+        return self._problem(self._longest_wait)
 
     def _has_ended(self, within: float) -> bool:
         with suppress(subprocess.TimeoutExpired):

@@ -38,6 +38,11 @@ def trial_runs(result: RunData, status: str, rows: int) -> Iterator[TrackedRun]:
     metrics = result.metrics.head(rows)
     points = _points(result, metrics)
     first_rows = {row["trial"]: row for row in rows_of(metrics.drop_duplicates("trial"))}
+    # A member may have been replaced before its first score.
+    for copy in rows_of(result.lineage.drop_duplicates("trial")):
+        if copy["trial"] in first_rows:
+            old = {name: copy[f"{name}_old"] for name in result.varied if f"{name}_old" in copy}
+            first_rows[copy["trial"]] |= old
     summaries = _summaries(result) if status == "finished" else {}
     for trial in sorted(first_rows.keys() | summaries.keys()):
         summary = summaries.get(trial, {})
@@ -71,10 +76,10 @@ def _is_a_schedule(form: object) -> bool:
 def _points(result: RunData, metrics: pd.DataFrame) -> dict[int, list[Point]]:
     """By trial. Several seeds have curves of their own, and the last one's row adds their mean."""
     at, seeds = ["trial", *tasks_of(result).columns, "step"], seeds_of(result)
-    metrics = metrics.drop_duplicates([*at, "seed"])
     measured = metrics.drop(columns=[*at, "seed", *result.varied]).astype(float)
     changing = metrics[_changing_hparams(result)].select_dtypes("number")
-    by_step = measured.groupby([metrics[name] for name in at])
+    is_the_twins = metrics.index < result.summary["twin_rows"]  # whose last steps come again
+    by_step = measured.groupby([is_the_twins, *(metrics[name] for name in at)])
     # A mean without the seeds that have diverged would flatter the trial.
     means = by_step.transform("mean").where(by_step.transform("count") == seeds)
     means = means.assign(is_last=by_step.cumcount() == seeds - 1)

@@ -1,7 +1,7 @@
 """The process that follows a run folder and sends it to a tracker. It never imports JAX.
 
 It reads how many rows of metrics.csv a checkpoint holds, a number to a line, and writes News, one
-to a line. When its input ends, as the run is over or killed, it sends the rest and exits.
+to a line. At END, or when a kill ends its input, it sends the rest and exits.
 """
 
 import json
@@ -19,7 +19,7 @@ import filelock
 
 from jaxtune.store import folder
 from jaxtune.store.run_data import RunData
-from jaxtune.trackers.process import LONGEST_WAIT, News
+from jaxtune.trackers.process import END, LONGEST_WAIT, News
 from jaxtune.trackers.protocol import TrackedRun
 from jaxtune.trackers.registry import tracker_class
 from jaxtune.trackers.runs import parent_run, trial_runs
@@ -63,7 +63,10 @@ class _Sender:
         return self._problem is None
 
     def _listen(self) -> None:
-        for line in os.fdopen(os.dup(0)):  # Python would wait for sys.stdin at exit
+        lines = os.fdopen(os.dup(0), "rb")  # Python would wait for sys.stdin at exit
+        for line in lines:
+            if line == END:
+                break
             self._rows_saved = int(line)
         self._has_ended.set()
         signal.alarm(LONGEST_WAIT + 10)  # if the run was killed, nobody else will end this

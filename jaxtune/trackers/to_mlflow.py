@@ -5,12 +5,14 @@ import os
 import re
 import time
 import zlib
+from collections import Counter
+from collections.abc import Sequence
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from jaxtune.core.text import cell
-from jaxtune.trackers.protocol import Group, TrackedRun
+from jaxtune.trackers.protocol import Group, Point, TrackedRun
 
 _GROUP, _NAME = "jaxtune.group", "jaxtune.run"
 _STATUSES = {
@@ -46,15 +48,9 @@ class Mlflow:
         stored = self._find_or_create(group, run)
         run_id = stored.info.run_id
         if run.name in self._up_to_date:
-            points, logged = run.points[points_sent:], set()
+            metrics = _metrics(run.points[points_sent:], now, logged=Counter())
         else:
-            points, logged = run.points, self._logged(stored)
-        metrics = [
-            Metric(_key(name), value, now, point.step)
-            for point in points
-            for name, value in point.values.items()
-        ]
-        metrics = [x for x in metrics if (x.key, x.step) not in logged]
+            metrics = _metrics(run.points, now, self._logged(stored))
         params = [Param(_key(name), _text(value)) for name, value in run.config.items()]
         params = [x for x in params if x.key not in stored.data.params]
         numbers, tags = self._summary(run, stored, now)
@@ -89,10 +85,10 @@ class Mlflow:
             if not (token := page.token):
                 return ids
 
-    def _logged(self, stored: Run) -> set[tuple[str, int]]:
+    def _logged(self, stored: Run) -> Counter[tuple[str, int]]:
         """The key and step of all that it has, some of which a kill may have left unrecorded."""
         history = (self._history(stored, key) for key in stored.data.metrics)
-        return {(x.key, x.step) for metrics in history for x in metrics}
+        return Counter((x.key, x.step) for metrics in history for x in metrics)
 
     def _history(self, stored: Run, key: str) -> list[Metric]:
         return self._client.get_metric_history(stored.info.run_id, key)
@@ -111,6 +107,18 @@ class Mlflow:
             if text != stored.data.tags.get(key, ""):
                 tags.append(RunTag(key, text))
         return numbers, tags
+
+
+def _metrics(points: Sequence[Point], now: int, logged: Counter[tuple[str, int]]) -> list[Metric]:
+    """Without those `logged`. Of two scores at one step, MLflow shows that with the later time."""
+    metrics = []
+    for nth, point in enumerate(points):
+        for name, value in point.values.items():
+            key = _key(name)
+            logged[key, point.step] -= 1
+            if logged[key, point.step] < 0:
+                metrics.append(Metric(key, value, now + nth, point.step))
+    return metrics
 
 
 def _key(name: str) -> str:

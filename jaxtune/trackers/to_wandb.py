@@ -52,7 +52,7 @@ class WeightsAndBiases:
             for nth, point in enumerate(run.points[first:], first):
                 opened.log({"step": point.step, **point.values}, step=nth, commit=True)
             opened.summary.update({"status": run.status, **run.summary})
-            for file in run.files:
+            for file in () if opened.disabled else run.files:
                 _attach(file, opened)
         finally:
             opened.finish(exit_code=int(run.status == "failed"))

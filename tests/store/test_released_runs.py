@@ -14,6 +14,8 @@ OF_0_1_0 = ["battle", "gp", "gymnasium-lstm", "halving", "pb2", "tpe", "validati
 OF_0_2_0 = ["dqn-auto", "own-clones", "own-warm", "pettingzoo-budget", "ppo-sde", "sac-mfpbt"]
 OF_0_2_0 += ["race", "race-gymnasium", "race-pbt"]  # interrupted in validation's second round
 RUNS = [f"format-1/{name}" for name in OF_0_1_0] + [f"release-0.2.0/{name}" for name in OF_0_2_0]
+OF_0_3_0 = ["function", "opponent", "pbt-own-loss", "tasks-extended", "twin-constraint"]
+RUNS += [f"release-0.3.0/{name}" for name in OF_0_3_0]
 TABLES = ("members", "metrics", "lineage", "validation")
 
 pytestmark = pytest.mark.filterwarnings("ignore:search.warm_start")
@@ -55,7 +57,9 @@ def test_a_run_opens_whole(run, stage):
     result = jt.load(unpack(f"{run}/{stage}"))
     assert result.summary["status"] == stage
     assert all(isinstance(getattr(result, table), pd.DataFrame) for table in (*TABLES, "trials"))
-    assert action_of(run, result.policy()) == pytest.approx(recorded_action(run, stage), abs=1e-6)
+    if not run.endswith("function"):  # which keeps no agents
+        action = action_of(run, result.policy(task=1 if "tasks" in run else None))
+        assert action == pytest.approx(recorded_action(run, stage), abs=1e-6)
     assert "Learning curves" in page(result)
 
 
@@ -122,3 +126,12 @@ def test_a_run_of_0_2_0_ends_as_it_did(name):
             assert len(both) >= len(wanted) / 2
             found, wanted = both.merge(found), both.merge(wanted)
         assert_close(found, wanted)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("name", OF_0_3_0)
+def test_a_run_of_0_3_0_ends_as_it_did(name):
+    resumed, expected = resumed_and_expected(f"release-0.3.0/{name}")
+    for table in TABLES:
+        assert_close(getattr(resumed, table), getattr(expected, table))
+    assert resumed.best.trial == expected.best.trial

@@ -1,6 +1,7 @@
 """What a run folder gives a tracker."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxtune as jt
@@ -58,3 +59,22 @@ def test_a_schedule_is_given_whole_and_a_trial_that_diverged_at_once_has_a_run()
     assert run.config["ent_coef"] == {"schedule": {"0": 0.1, "64": 0.2}}
     assert curve(run, "hparams/ent_coef")[160] == pytest.approx(0.2)
     assert not curve(run, "hparams/learning_rate")
+
+
+def test_a_member_that_is_replaced_before_its_first_score_keeps_the_values_that_it_began_with():
+    def score(config, *rest):
+        return np.nan if config["learning_rate"] == 0.009 else by_rate(config, *rest)
+
+    keys = {"include": [{"learning_rate": 0.009}], "scheduler": {"type": "pbt", "interval": 48}}
+    revived, *_ = runs_of(scripted_run(score, **keys))
+    assert revived.points
+    assert revived.config["learning_rate"] == 0.009
+
+
+def test_the_score_that_replaces_a_twins_at_the_same_step_is_a_point_too():
+    result = scripted_run(lambda *_: 1000.0, seeds=2, trials=1)
+    result.summary["twin_rows"] = len(result.metrics)
+    anew = result.metrics.tail(2).assign(score=3.0)
+    result.metrics = pd.concat([result.metrics, anew], ignore_index=True)
+    (run,) = runs_of(result)
+    assert (curve(run, "score")[128], curve(run, "score")[160]) == (1000, 3)

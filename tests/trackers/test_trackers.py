@@ -1,5 +1,6 @@
 """`run.tracker`, with the real libraries: W&B offline, and MLflow on a local store."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -173,3 +174,17 @@ def test_a_library_that_is_missing_is_refused_before_anything_is_written(monkeyp
     with pytest.raises(jt.ConfigError, match=r"run.tracker: wandb is not installed.*\[wandb\]"):
         scripted_run(out="run", run={"tracker": "wandb"})
     assert not Path("run").exists()
+
+
+def test_wandb_can_be_switched_off_and_a_process_that_holds_the_pipe_is_not_waited_for(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    monkeypatch.setattr("jaxtune.run.launch.LONGEST_WAIT", 60)
+    close = process.TrackerProcess.close
+
+    def close_as_after_a_fork(tracking):
+        with os.fdopen(os.dup(tracking._input.fileno()), "wb"):
+            close(tracking)
+
+    monkeypatch.setattr(process.TrackerProcess, "close", close_as_after_a_fork)
+    assert scripted_run(run={"tracker": "wandb"}).best  # and there has been no warning
+    assert not [*Path().glob("wandb/*run-*")]

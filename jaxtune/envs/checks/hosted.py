@@ -195,9 +195,10 @@ def _seeding(solo: Solo, env: HostEnv) -> Iterator[Finding]:
     elif not env.reward_normalisers and not env.observation_normalisers:
         text = (
             "the same seed and actions give another episode the second time, so something outlasts "
-            "reset. Each score is therefore of a new copy's first eval.episodes episodes. If reset "
-            "takes the next part of some data, set that to the number of parts. If it is a "
-            "generator, draw from self.np_random. If it is running statistics, scores are not raw: "
-            "remove them, and set hparams.norm_obs or hparams.norm_reward."
+            "reset. Each score is therefore of a new copy's first eval.episodes episodes, unless "
+            "copies have processes of their own. If reset takes the next part of some data, set "
+            "that to the number of parts. If it is a generator, draw from self.np_random. If it is "
+            "running statistics, scores are not raw: remove them, and set hparams.norm_obs or "
+            "hparams.norm_reward."
         )
         yield Finding("warn", "seeding", text)
