@@ -6,6 +6,7 @@ import numbers
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
+from types import UnionType
 
 from jaxtune.core.errors import ConfigError, suggest
 
@@ -75,10 +76,17 @@ def to_bool(value: object) -> bool:
     return _SWITCHES[word]
 
 
+def type_named_by(annotation: object) -> str:
+    """Such as "int", for ``int`` and for ``int | None``, also where those are text."""
+    if not isinstance(annotation, UnionType):  # which is named Union from Python 3.14
+        annotation = getattr(annotation, "__name__", annotation)
+    return str(annotation).removesuffix(" | None")
+
+
 def as_declared(value: object, annotation: object, default: object) -> object:
     """Convert an argument for the user's code to the type that its annotation or default shows."""
     parsers = {"bool": to_bool, "int": to_int, "float": to_float}
-    declared = parsers.get(getattr(annotation, "__name__", str(annotation)).removesuffix(" | None"))
+    declared = parsers.get(type_named_by(annotation))
     if declared and isinstance(value, str | int | float) and value not in (math.inf, -math.inf):
         return declared(value)
     # A default of 1 does not rule out 0.5, so it only tells how to read text.

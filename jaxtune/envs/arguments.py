@@ -1,7 +1,6 @@
 """Converting an experiment's `kwargs` and `params` to the types that an environment expects."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError, Key, suggest, under
 from jaxtune.core.parsing import as_declared
+from jaxtune.core.signatures import signature
 
 
 class Argument(NamedTuple):
@@ -26,7 +26,7 @@ def arguments_of(maker: Callable[..., object]) -> dict[str, Argument]:
     found: dict[str, Argument] = {}
     for each in [maker, *getattr(inner, "__mro__", ())[1:-1]]:
         try:
-            parameters = inspect.signature(each).parameters.values()
+            parameters = signature(each).parameters.values()
         except ValueError:  # a class that is written in C
             break
         for x in parameters:

@@ -1,12 +1,12 @@
 """Finding the action mask of a JAX environment, wherever it offers one."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
 
+from jaxtune.core.signatures import signature
 from jaxtune.core.types import PyTree
 from jaxtune.envs.arguments import fields_of
 from jaxtune.envs.masks import (
@@ -25,7 +25,7 @@ _NOT_THE_STATE = ("obs", "observation", "action", "key", "rng", "agent")
 
 def call_with_params(method: Callable[..., PyTree], state: PyTree, params: PyTree) -> PyTree:
     """Call an environment's method that takes the state and the params, or only some of them."""
-    names = [*inspect.signature(method).parameters]
+    names = [*signature(method).parameters]
     return method(params) if names == ["params"] else method(*(state, params)[: len(names)])
 
 

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.signatures import signature
 from jaxtune.core.types import Array
 from jaxtune.envs.outputs import kind_of, numbers_in
 from jaxtune.envs.spaces import MASK_ENTRY, Box, Discrete, Spaces, bounds_of, describe, has_range
@@ -80,7 +81,7 @@ class MaskSource(NamedTuple):
 def needed_arguments(method: Callable[..., object]) -> list[str]:
     """The names of the parameters that have no default."""
     try:
-        parameters = inspect.signature(method).parameters.values()
+        parameters = signature(method).parameters.values()
     except ValueError:  # as for one that is written in C
         return []
     packs = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD

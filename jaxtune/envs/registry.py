@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from jaxtune.core.errors import SEE_THE_RECIPE, ConfigError, suggest, users_code
 from jaxtune.core.parsing import shown, to_int
+from jaxtune.core.signatures import signature
 from jaxtune.envs.adapters.brax import BraxEnv, is_brax
 from jaxtune.envs.adapters.craftax import CraftaxEnv, is_craftax
 from jaxtune.envs.adapters.gymnax import GymnaxEnv, is_gymnax
@@ -219,7 +220,7 @@ def _unlike_the_protocol(env: Any) -> str | None:
     calls = {"reset": ("key", "params"), "step": ("key", "state", "action", "params")}
     for name, arguments in calls.items():
         try:
-            inspect.signature(getattr(env, name)).bind(*arguments)
+            signature(getattr(env, name)).bind(*arguments)
         except TypeError:
             return f"its {name} does not take ({', '.join(arguments)})"
     for name in ("observation_space", "action_space"):

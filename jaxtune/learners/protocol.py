@@ -23,13 +23,13 @@ With many agents, a learner is one policy, and each of its agents counts as an e
 A learner observes a Box, or a Discrete that starts at 0: jaxtune lays other spaces flat.
 """
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 
 from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.signatures import signature
 from jaxtune.core.types import PyTree
 from jaxtune.envs.spaces import Space
 from jaxtune.native.library import Library
@@ -294,11 +294,11 @@ class Learner(Protocol):
 
 
 def takes_alive(learner: "Learner | type[Learner]") -> bool:
-    return "alive" in inspect.signature(learner.init).parameters
+    return "alive" in signature(learner.init).parameters
 
 
 def takes_masks(learner: "Learner | type[Learner]") -> bool:
-    return all("mask" in inspect.signature(x).parameters for x in (learner.act, learner.predict))
+    return all("mask" in signature(x).parameters for x in (learner.act, learner.predict))
 
 
 def masked_by(mask: jax.Array | None) -> dict[str, jax.Array]:

@@ -6,7 +6,7 @@ from jaxtune.config.references import resolve
 from jaxtune.config.schema import EnvSpec
 from jaxtune.core.errors import ConfigError, dotted
 from jaxtune.core.other_searches import search_meant
-from jaxtune.core.parsing import shown
+from jaxtune.core.parsing import shown, type_named_by
 from jaxtune.envs.arguments import Argument, named_params
 from jaxtune.envs.registry import constructor_arguments, unchecked_env
 from jaxtune.space.env_hparams import searches_in
@@ -57,4 +57,4 @@ def _default_of(spec: EnvSpec, part: str, wrapper: object, name: str) -> object:
     if value is not None and value is not UNKNOWN:
         return value
     examples = {"float": 0.0, "int": 0, "bool": False, "str": ""}
-    return examples.get(getattr(annotation, "__name__", str(annotation)).removesuffix(" | None"))
+    return examples.get(type_named_by(annotation))

@@ -1,7 +1,6 @@
 """What the main process knows of a Python environment, which workers step."""
 
 import copy
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.hyperparameters import Hyperparameter
+from jaxtune.core.signatures import signature
 from jaxtune.envs.agents import agents_of, assign_policies
 from jaxtune.envs.base import Environment
 from jaxtune.envs.host import pickling
@@ -31,9 +31,9 @@ def is_gymnasium(env: object) -> bool:
         return True
     if not callable(reset) or hasattr(env, "step_env"):
         return False
-    names = list(inspect.signature(reset).parameters)
+    names = list(signature(reset).parameters)
     step = getattr(env, "step", None)
-    taken = list(inspect.signature(step).parameters.values()) if callable(step) else []
+    taken = list(signature(step).parameters.values()) if callable(step) else []
     takes_only_an_action = len(taken) == 1 and taken[0].kind == taken[0].POSITIONAL_OR_KEYWORD
     return "seed" in names or not names or takes_only_an_action
 

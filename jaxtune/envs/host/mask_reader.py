@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtune.core.errors import ConfigError
+from jaxtune.core.signatures import signature
 from jaxtune.envs.host.unwrapping import innermost, layers_of
 from jaxtune.envs.masks import (
     Form,

@@ -1,6 +1,5 @@
 """What `optimizer` can name: the default optimisers with their fast kernels, or any of optax's."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtune.core.arrays import choose
 from jaxtune.core.errors import ConfigError, users_code
 from jaxtune.core.parsing import shown, to_option
+from jaxtune.core.signatures import signature
 from jaxtune.core.tracing import used_arguments
 from jaxtune.core.types import PyTree
 from jaxtune.learners.parts.kernels import Kernels
@@ -193,5 +193,5 @@ def optimiser_for(chosen: object, adam_eps: float, is_flat: bool) -> Optimiser:
 
 def _takes_hp(make: Callable[..., object]) -> bool:
     """Optax's own functions take the learning rate, and then settings with defaults."""
-    second = list(inspect.signature(make).parameters.values())[1:2]
+    second = list(signature(make).parameters.values())[1:2]
     return any(x.name == "hp" or (x.default is x.empty and x.kind != x.VAR_KEYWORD) for x in second)

@@ -14,6 +14,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxtune.core.errors import ConfigError, suggest, under, users_code
 from jaxtune.core.parsing import shown
+from jaxtune.core.signatures import signature
 from jaxtune.core.tracing import digest_of_trace
 from jaxtune.core.types import PyTree
 from jaxtune.engine.shapes import peak_bytes
@@ -223,7 +224,7 @@ def _checked(function: object) -> Callable[[jax.Array, Config], PyTree]:
         if not callable(function):
             raise ConfigError(f"expected file.py:function, got {shown(function)}. {_FORM}")
         try:
-            inspect.signature(function).bind("key", "hparams")
+            signature(function).bind("key", "hparams")
         except TypeError:
             raise ConfigError(
                 f"it takes other arguments. {_FORM} For a make_train(config), write "

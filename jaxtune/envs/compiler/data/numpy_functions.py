@@ -1,6 +1,5 @@
 """Calling NumPy's functions with traced arguments."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.lib import stride_tricks
 from scipy import special
 
+from jaxtune.core.signatures import signature
 from jaxtune.envs.compiler.data import counterparts, indexing, ragged, rounding
 from jaxtune.envs.compiler.data.arithmetic import elementwise, same_rows
 from jaxtune.envs.compiler.data.operands import as_array, is_numeric, is_sequence, operand, widened
@@ -160,7 +160,7 @@ def _takes(
     function: Callable[..., object], args: list[Content], kwargs: dict[str, Content]
 ) -> bool:
     try:
-        inspect.signature(function).bind(*args, **kwargs)
+        signature(function).bind(*args, **kwargs)
     except TypeError:
         return False
     return "keepdims" not in kwargs and not isinstance(kwargs.get("axis"), tuple)
@@ -362,7 +362,7 @@ def parameters_of(function: Callable[..., object]) -> list[str]:
     if isinstance(function, np.ufunc):
         return [*(f"x{nth}" for nth in range(function.nin)), "out"]
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
     except (TypeError, ValueError):  # it is written in C
         return ["a", "b", "out"] if function is np.dot else []
     return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]

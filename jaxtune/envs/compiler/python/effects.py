@@ -9,6 +9,7 @@ from types import FunctionType, MethodType, ModuleType
 
 import numpy as np
 
+from jaxtune.core.signatures import signature
 from jaxtune.envs.compiler.symbolic import heap
 from jaxtune.envs.compiler.symbolic.values import Bound, Choice, Closure, Items, Ref, Value
 
@@ -84,7 +85,7 @@ def only_computes(function: object) -> bool:
 def _computes_in_scipy(function: Value) -> bool:
     """A method may change its object, and what takes a seed draws random numbers."""
     try:
-        is_random = bool(_SEEDS & {*inspect.signature(function).parameters})
+        is_random = bool(_SEEDS & {*signature(function).parameters})
     except ValueError:  # it is written in C
         is_random = False
     return "." not in getattr(function, "__qualname__", ".") and not is_random

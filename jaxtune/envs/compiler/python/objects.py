@@ -8,6 +8,7 @@ from enum import Enum, Flag
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtune.core.signatures import signature
 from jaxtune.envs.compiler.data import arrays, dicts, sequences
 from jaxtune.envs.compiler.data.logic import family_of, overrides
 from jaxtune.envs.compiler.data.operands import operand
@@ -61,11 +62,11 @@ def construct(kind: type, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 
 def _arguments(kind: type, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
-    signature = inspect.signature(kind)
-    given = paths.natively(signature.bind, *args, **kwargs).arguments
+    takes = signature(kind)
+    given = paths.natively(takes.bind, *args, **kwargs).arguments
     return {
         name: given[name] if name in given else _default(kind, x)
-        for name, x in signature.parameters.items()
+        for name, x in takes.parameters.items()
     }
 
 

@@ -1,6 +1,8 @@
 """Random numbers in a twin. Each call has one stream of them, which follows from its seed."""
 
 import math
+import sys
+import types
 from typing import Any
 
 import numpy as np
@@ -82,6 +84,8 @@ def stand_in(real: object) -> Value | None:
 def global_in(names: dict[str, Any], name: str) -> Value:
     """Read a module's variable, and note one that the original must not draw from in a proof."""
     real, noted = names[name], machine().random_names
+    if sys.version_info >= (3, 15) and isinstance(real, types.LazyImportType):
+        real = real.resolve()
     if can_stand_in(real) and not any(x is names and y == name for x, y in noted):
         noted.append((names, name))
     return heap.existing(real)

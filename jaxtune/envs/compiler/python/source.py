@@ -16,6 +16,8 @@ from jaxtune.envs.host.pickling import file_of
 Definition = ast.FunctionDef | ast.Lambda
 
 _WITH_A_VALUE = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+# Operators, and the constants that have instructions of their own from Python 3.14.
+_ALSO_WITH_A_VALUE = ("_OP", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _PADDING = ("PUSH_NULL", "NOP", "EXTENDED_ARG")
 
 
@@ -112,7 +114,7 @@ def _gist(code: CodeType) -> set[tuple[object, ...]]:
 def _value_of(instruction: dis.Instruction, code: CodeType) -> object:
     if instruction.opcode in dis.hasconst:
         return code.co_consts[instruction.arg or 0]
-    if instruction.opcode in _WITH_A_VALUE or instruction.opname.endswith("_OP"):
+    if instruction.opcode in _WITH_A_VALUE or instruction.opname.endswith(_ALSO_WITH_A_VALUE):
         return instruction.argval
     return instruction.opname if instruction.opname.startswith("UNARY") else None
 
