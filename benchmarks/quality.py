@@ -1,4 +1,4 @@
-"""Live tuning: does `search: auto` match random search with a third of its steps?
+"""Live tuning: does `search: auto` match random search in fewer steps?
 
 Stop it at any time, and run it again. Each repeat gives both the same seed, and their winners are
 retrained on fresh seeds. None of the tasks is one that the portfolio learnt from.
@@ -21,7 +21,6 @@ import jaxtune as jt
 
 TASKS = ("Pendulum-v1", "Acrobot-v1", "PointRobot-misc", "Swimmer-misc")
 STEPS, FRESH_SEEDS, EPISODES = 30_720, 4, 8
-# Under halving and with its validation, 28 trials cost less than a third of 48 full ones.
 RANDOM_TRIALS, AUTO_TRIALS = 48, 28
 TUNERS = ("random", "random, a third", "auto")
 
