@@ -1,5 +1,4 @@
 import gc
-import importlib.util
 import json
 import os
 import signal
@@ -39,9 +38,6 @@ for name in [x for x in os.environ if x.startswith(("WANDB_", "MLFLOW_"))]:
     del os.environ[name]
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true"}
-
-if not importlib.util.find_spec("onnxruntime"):  # which has no build for the newest Python
-    collect_ignore_glob = ["interop/test_onnx.py"]
 
 gc.set_threshold(200_000)  # tracing makes many objects, and searching them is slow
 

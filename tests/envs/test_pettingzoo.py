@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -80,7 +81,6 @@ def test_each_agent_trains_with_its_own_spaces_and_masks_and_gets_its_own_policy
     with pytest.raises(jt.ConfigError, match="Did you mean coach"):
         result.policy(agent="couch")
 
-    onnxruntime = pytest.importorskip("onnxruntime")
     commands = ["export", "--out", "x.onnx", "--agent", "coach"], ["evaluate", "--gif", "x.gif"]
     for name, *options in commands:
         done = CliRunner().invoke(app, [name, str(result.path), *options])

@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 
 import jaxtune as jt
 from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
+from jaxtune.results.policy import read_member
 from jaxtune.setup.learner_subject import _conventions_for
 from jaxtune.store import folder
-from jaxtune.store.saved_member import read_member
 from tests.envs.support import play_here, skip_random_play
 from tests.envs.uneven_agents import Dials
 from tests.store.archives import unpack
@@ -80,10 +81,8 @@ def test_sac_finds_each_agents_best_action_in_its_own_range(policies):
     score = result.best_agent.score
     assert score == pytest.approx(-10 * abs(places - 0.75).sum() / 2, abs=1e-3)
     assert result.evaluate(episodes=1).score == pytest.approx(score, abs=1e-3)
-    onnxruntime = pytest.importorskip("onnxruntime")
     result.export("small.onnx", agent=0)
-    session = onnxruntime.InferenceSession("small.onnx")
-    (exported,) = session.run(None, {"observation": np.ones((1, 1), "f4")})
+    (exported,) = InferenceSession("small.onnx").run(None, {"observation": np.ones((1, 1), "f4")})
     np.testing.assert_allclose(exported[0], small, rtol=1e-4)
     # The aim is minus the actions that an agent has, which are 2 on average.
     assert result.metrics["entropy"].iloc[-1] == pytest.approx(-2, abs=0.6)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 from typer.testing import CliRunner
 
@@ -52,7 +53,6 @@ def test_a_policy_normalises_raw_observations_and_each_member_has_its_own(result
 
 def test_a_run_is_exported_by_the_files_suffix(result):
     obs = np.ones((2, 2), np.float32)
-    onnxruntime = pytest.importorskip("onnxruntime")
     result.export("out/policy.onnx", trial=1, seed=0)
     (action,) = onnxruntime.InferenceSession("out/policy.onnx").run(None, {"observation": obs})
     np.testing.assert_allclose(

@@ -9,6 +9,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from typer.testing import CliRunner
 
@@ -103,7 +104,6 @@ def test_evaluating(runs):
 def test_a_policy_and_its_export_obey_masks(runs):
     obs, masks = np.ones((4, 4), np.float32), np.eye(4, dtype=bool)
     assert runs["dqn-auto"].policy().predict(obs, action_masks=masks)[0].tolist() == [0, 1, 2, 3]
-    onnxruntime = pytest.importorskip("onnxruntime")
     runs["dqn-auto"].export("policy.onnx", trial=0, seed=0)
     session = onnxruntime.InferenceSession("policy.onnx")
     (actions,) = session.run(["action"], {"observation": obs, "action_masks": masks})
