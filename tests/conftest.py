@@ -38,6 +38,7 @@ for name in [x for x in os.environ if x.startswith(("WANDB_", "MLFLOW_"))]:
     del os.environ[name]
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true"}
+os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"  # or its open files warn in other tests
 
 gc.set_threshold(200_000)  # tracing makes many objects, and searching them is slow
 

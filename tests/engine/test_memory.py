@@ -94,7 +94,7 @@ def test_running_out_of_memory_retries_in_smaller_shifts(whole, monkeypatch):
     monkeypatch.setattr(Population, "train_towards", cramped)
     with pytest.warns(jt.JaxtuneWarning) as warned:
         result = jt.tune(tiny(trials=12, run={"max_memory": "4kB", "devices": 2}), quiet=True)
-    assert "the device ran out of memory" in str(warned[0].message)
+    assert "the device ran out of memory" in str(warned.pop(jt.JaxtuneWarning).message)
     assert result.summary["shifts"] > 1
     pd.testing.assert_frame_equal(result.members, whole.members, rtol=1e-3)
 

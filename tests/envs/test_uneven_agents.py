@@ -15,9 +15,9 @@ import jaxtune as jt
 from jaxtune.envs.agents import AgentSpaces
 from jaxtune.envs.spaces import Spaces
 from jaxtune.learners.parts.distributions import Gaussian, StateDependent
-from jaxtune.results.policy import read_member
 from jaxtune.setup.learner_subject import _conventions_for
 from jaxtune.store import folder
+from jaxtune.store.saved_member import read_member
 from tests.envs.support import play_here, skip_random_play
 from tests.envs.uneven_agents import Dials
 from tests.store.archives import unpack

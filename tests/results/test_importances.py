@@ -36,7 +36,7 @@ def why_none_is_ranked(result):
     assert table.empty
     assert [*table] == ["hyperparameter", "importance", "low", "high", "matters"]
     assert not result.plot.importances().data[0].y
-    why = str(told[0].message)
+    why = str(told.pop(jt.JaxtuneWarning).message)
     assert why in outcome(result)
     return why
 

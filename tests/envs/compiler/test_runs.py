@@ -160,7 +160,7 @@ def test_settings_vary_in_one_program_where_the_constructor_can_be_followed():
 
 
 def findings_on(env, against=None):
-    return check_environment(env_written_as(env), against and env_written_as(against), "against")
+    return check_environment(env_written_as(env), against and env_written_as(against), "--against")
 
 
 def test_check_env_says_whether_it_compiles_and_what_that_gains():

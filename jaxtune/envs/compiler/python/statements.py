@@ -284,4 +284,7 @@ def _import(statement: ast.Import | ast.ImportFrom, frame: Frame) -> None:
             frame.set(alias.asname or alias.name, attributes.get(sys.modules[name], alias.name))
         else:
             name = name if alias.asname else name.partition(".")[0]
-            frame.set(alias.asname or name, sys.modules[name])
+            if frame.outside.get(alias.asname or name) == "global":  # as Counter does on first use
+                frame.outer.__globals__[alias.asname or name] = sys.modules[name]
+            else:
+                frame.set(alias.asname or name, sys.modules[name])
